@@ -1,0 +1,94 @@
+"""Every error that Coterie raises.
+
+CoterieError
+├── ConfigError     a mistake in a team, a file or an argument; nothing was called for it
+├── StoreError      the store cannot be opened, read or written
+├── ModelError      a model could not be reached, or did not give a whole reply
+├── OutputError     an agent's answer was empty, cut, invalid or refused by a check
+├── StepError       a plain function raised, timed out or returned what cannot be recorded
+├── TeamError       team code raised, did I/O of its own, or deadlocked
+├── Diverged        the team no longer does what its run recorded
+└── Unfinished      the output of a run that has none was read
+"""
+
+from __future__ import annotations
+
+import difflib
+import importlib.util
+import shlex
+import sys
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .record import Run
+
+
+class CoterieError(Exception):
+    """The root of the tree. `path` is where it happened, and `run` holds the work so far, if a run began."""
+
+    def __init__(self, message: str, *, path: str | None = None, blame: Iterable[str] = ()) -> None:
+        super().__init__(message)
+        self.message = message
+        self.path = path
+        self.run: Run[Any] | None = None
+        # The paths of the recorded outcomes that led here: continuing the run tries these again.
+        self._blame = tuple(blame)
+
+    def __str__(self) -> str:
+        return f"{self.path}: {self.message}" if self.path else self.message
+
+
+class ConfigError(CoterieError):
+    """A mistake in a team, a team file, an argument or the environment."""
+
+
+class StoreError(CoterieError):
+    """The store cannot be opened, read or written. What it had committed is intact."""
+
+
+class ModelError(CoterieError):
+    """A model could not be reached, rejected the request, or did not give a whole reply."""
+
+
+class OutputError(CoterieError):
+    """An agent gave no answer fit to pass on."""
+
+
+class StepError(CoterieError):
+    """A plain function failed. `kind` names the class of what it raised, such as "ValueError".
+
+    Team code gets this in place of the exception itself, so that a replay raises what the live run did.
+    """
+
+    kind = ""
+
+
+class TeamError(CoterieError):
+    """Team code raised an exception (see `__cause__`), did I/O outside a step, or deadlocked."""
+
+
+class Diverged(CoterieError):
+    """The team asked for something other than what its run recorded."""
+
+
+class Unfinished(CoterieError):
+    """The run has no output yet."""
+
+
+def nearest(name: str, choices: Iterable[str]) -> str:
+    """The sentence that follows "unknown name": the closest valid one, or else the valid ones."""
+    valid = list(choices)
+    folded = {choice.casefold(): choice for choice in valid}
+    if close := difflib.get_close_matches(name.casefold()[:100], folded, n=1):
+        return f"Did you mean {folded[close[0]]!r}?"
+    if not valid:
+        return "There are none."
+    return f"Choose from: {', '.join(valid[:20])}{', ...' if len(valid) > 20 else '.'}"
+
+
+def require_extra(extra: str, purpose: str, *modules: str) -> None:
+    """Raise a `ConfigError` with the install command unless all `modules` can be imported."""
+    if any(importlib.util.find_spec(module) is None for module in modules):
+        command = f'{shlex.quote(sys.executable)} -m pip install "coterie[{extra}]"'
+        raise ConfigError(f"{purpose} needs the {extra!r} extra. Install it with: {command}")
