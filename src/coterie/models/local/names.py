@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from ...errors import ConfigError, nearest
 
@@ -116,8 +116,7 @@ def choose_gguf(files: Iterable[str], pick: str | None, where: str) -> list[str]
             if re.search(rf"(^|[-._/]){re.escape(wanted)}[-./]", file, re.IGNORECASE):
                 return _shards(file)
     if pick:
-        hint = nearest(pick if PurePosixPath(pick).suffix else "", models)
-        raise ConfigError(f"{where} has no GGUF file for {pick!r}. {hint}")
+        raise ConfigError(f"{where} has no GGUF file for {pick!r}. {nearest(pick, models)}")
     if len(models) > 1:
         raise ConfigError(f"{where} has several GGUF files, so add /FILE to its name. {nearest('', models)}")
     return _shards(models[0])

@@ -13,7 +13,10 @@ _MARK = "\x1ecoterie "
 
 def send(kind: str, **fields: object) -> None:
     # One write, so that a line from another thread cannot land inside it.
-    os.write(1, f"{_MARK}{json.dumps({'kind': kind, **fields})}\n".encode())
+    try:
+        os.write(1, f"{_MARK}{json.dumps({'kind': kind, **fields})}\n".encode())
+    except BrokenPipeError:  # The parent has gone.
+        os._exit(0)
 
 
 def receive(line: bytes) -> dict[str, Any]:

@@ -121,10 +121,6 @@ class _Child:
 
 
 def _spawn(name: str) -> "subprocess.Popen[bytes]":
-    # The child finds packages where we do, except among the user's own files, which could shadow them.
-    own = {Path.cwd(), Path(sys.argv[0] if sys.argv else "").resolve().parent}
-    paths = [str(p) for p in sys.path if Path(p).is_absolute() and Path(p).resolve() not in own]
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(paths), "HF_HUB_DISABLE_TELEMETRY": "1"}
     # Its own session or console keeps the terminal's Ctrl-C away: the parent decides what that means.
     flags = 0
     if sys.platform == "win32":
@@ -136,12 +132,21 @@ def _spawn(name: str) -> "subprocess.Popen[bytes]":
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             bufsize=0,  # A buffered file has a lock, which a fork could copy while it is held.
-            env=environment,
+            env=os.environ | {"PYTHONPATH": _import_path(), "HF_HUB_DISABLE_TELEMETRY": "1"},
             start_new_session=True,
             creationflags=flags,
         )
     except OSError as error:
         raise ModelError(f"Cannot start a process for the local model: {error}") from None
+
+
+def _import_path() -> str:
+    """The child finds packages where we do, except among the user's own files, which could shadow them."""
+    own = {Path.cwd().resolve()}
+    if sys.argv and sys.argv[0].endswith(".py"):
+        own.add(Path(sys.argv[0]).resolve().parent)
+    paths = map(Path, sys.path)
+    return os.pathsep.join(str(path) for path in paths if path.is_absolute() and path.resolve() not in own)
 
 
 def _explain(name: str, failure: dict[str, Any], log: list[str], status: int | None) -> CoterieError:
@@ -182,8 +187,7 @@ def stop_all() -> None:
 
 
 def _after_fork() -> None:
-    global _lock
-    _lock = threading.Lock()
+    _lock.release()
     while _children:
         _children.popitem()[1].disown()
 
@@ -192,4 +196,4 @@ _lock = threading.Lock()
 _children: dict[str, _Child] = {}
 atexit.register(stop_all)
 if sys.platform != "win32":
-    os.register_at_fork(after_in_child=_after_fork)
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_after_fork)

@@ -1,12 +1,14 @@
 """The child's main: get the weights, serve them, and end when the parent does."""
 
+import ctypes
 import http.client
 import json
 import os
 import secrets
+import signal
 import sys
 import threading
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -33,6 +35,16 @@ def _follow_parent() -> None:
     # Moved off descriptor 0, because on Windows a pending read there blocks the loading of libraries.
     lifeline = os.dup(0)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    if sys.platform != "win32":
+        import fcntl
+
+        # llama.cpp holds the GIL while it loads, which can take minutes, and no Python runs meanwhile.
+        # So the pipe is also set to raise a signal, whose handler is C's own _exit.
+        libc = ctypes.CDLL(None)
+        libc.signal(signal.SIGIO, libc._exit)
+        with suppress(OSError):
+            fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
+            fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
 
     def watch() -> None:
         try:
@@ -48,9 +60,10 @@ def _serve(name: str) -> None:
     llama = _import_llama()  # Before a download that would be of no use without it.
     from . import weights
 
-    file = weights.obtain(names.parse(name), settings.cache)
+    source = names.parse(name)
+    file = weights.obtain(source, settings.cache)
     advice = "Check that it is a whole GGUF file of a chat model, or upgrade xllamacpp for a newer model."
-    if file.is_relative_to(settings.cache):
+    if file != source and file.is_relative_to(settings.cache / "models"):
         advice = f"Delete {file.parent} to fetch it again, or upgrade xllamacpp for a newer model."
     pipe.send("loading", file=str(file), advice=advice)
     key = secrets.token_urlsafe(32)

@@ -1,6 +1,5 @@
 """What the environment says about the embedded model."""
 
-import math
 import os
 import sys
 from dataclasses import dataclass
@@ -52,12 +51,14 @@ def _number(variable: str, least: int, most: int) -> int | None:
 
 
 def _threads() -> int:
+    cpus = os.cpu_count() or 1
+    if sys.platform == "linux":
+        cpus = len(os.sched_getaffinity(0))
     # llama.cpp's threads wait for each other at every layer, so one too many costs far more than one
     # too few. On a larger machine, half the CPUs are usually hyperthreads or efficiency cores.
-    cpus = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     threads = min(cpus, max(4, cpus // 2), 16)
     try:
         quota, period = _CPU_QUOTA.read_text(encoding="ascii").split()
-        return min(threads, max(1, math.floor(int(quota) / int(period))))
+        return min(threads, max(1, int(quota) // int(period)))
     except (OSError, ValueError):  # No container limit.
         return threads

@@ -58,6 +58,8 @@ def _from_hub(repository: Repository, work: Path) -> list[Path]:
     snapshot = Snapshot(repository.id, work)
     if parts := published(snapshot):
         return parts
+    if repository.pick and repository.pick.lower().endswith(".gguf"):
+        raise ConfigError(f"{snapshot.id} has no GGUF files. Leave {repository.pick} out of the name.")
     files = choose_safetensors(snapshot.files, snapshot.id)
     with suppress(ConfigError, ModelError):  # Most publishers have no such repository.
         if parts := published(Snapshot(f"{repository.id}-GGUF", work)):
