@@ -1,1 +1,5 @@
 """Clients for language models."""
+
+from .catalog import Catalog
+
+__all__ = ["Catalog"]

@@ -1,0 +1,308 @@
+"""`Agent`: the only loop between a model and its tools."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Annotated, Any, Generic, Literal, Self, TypeAlias, cast
+
+from pydantic import Field, PydanticUserError, WithJsonSchema, field_validator, model_validator
+from typing_extensions import TypeForm, TypeVar
+
+from .context import Context
+from .errors import ConfigError, OutputError, nearest
+from .jsonvalue import as_text
+from .member import AnyMember, Declared, Member, Name, Scope
+from .messages import Message, Part, extend
+from .model import ModelField, Reply, Request, Settings
+from .output import TypedOutput, visible
+from .review import REVIEW, Review, objection
+from .spec import FieldError
+from .template import fill, placeholders, unknown
+from .tools import Toolbox
+from .tools.toolbox import legal_name
+
+T = TypeVar("T", default=str)
+
+if TYPE_CHECKING:
+    OutputType: TypeAlias = TypeForm[T] | None
+else:
+    OutputType = type[T] | None  # pydantic does not know TypeForm, and `_take_output` does the checking
+
+RETRIES = 2
+
+IN_A_TEAM = "The team's task:\n{task}\n\nYour input:\n{input}"
+FORMAT = "Give your final answer as JSON alone, matching this schema:\n{schema}"
+TRY_AGAIN = "That reply cannot be used: {reason}\nReply again."
+LAST_TURN = "You cannot call any more tools. Give the best final answer that you can from what you have."
+
+# A team file knows from these markers how to read the fields that hold Python objects.
+TOOL = WithJsonSchema({"x-coterie": "tool"})
+OUTPUT = WithJsonSchema({"x-coterie": "output"})
+_EXAMPLES = {
+    "type": "array",
+    "items": {"type": "object", "properties": {"input": {}, "output": {}}, "required": ["input", "output"]},
+}
+
+
+class Agent(Declared, Generic[T]):
+    """A model with instructions, and optionally tools and a typed output.
+
+    An empty, invalid or refused answer is asked for again, twice, and then raises `OutputError`, as does one
+    that its token cap cuts. A mistake in a field raises `ConfigError`.
+    """
+
+    _kind = "agent"
+    _positional = ("name", "instructions")
+
+    name: Name = Field(kw_only=False)
+    instructions: str = Field(
+        default="", kw_only=False, description="The system prompt. It may use values that the user sets."
+    )
+    role: str = Field(default="", description="Who the agent is, beside or in place of `instructions`.")
+    goal: str = Field(default="", description="What the agent works towards.")
+    backstory: str = Field(default="", description="What the agent brings to the work.")
+    description: str = Field(default="", description="What other members are told about it.")
+    capabilities: Sequence[str] = Field(default=(), description="What it can do, for patterns that choose.")
+    model: ModelField = Field(default=None, description="Its own model, which outranks the run's.")
+    prompt: str | None = Field(
+        default=None, description="The user turn: a template over {task}, {input} and earlier stages."
+    )
+    examples: Sequence[tuple[Any, Any] | Mapping[str, Any]] = Field(
+        default=(), description="Sample exchanges, each an `input` and an `output`."
+    )
+    tools: Sequence[Annotated[Callable[..., Any], TOOL]] = Field(
+        default=(), description="Functions or members that it may call."
+    )
+    must_call: Sequence[str] = Field(
+        default=(), description="Tools that must have been called, with success, before it may answer."
+    )
+    output: OutputType[T] = Field(default=None, description="The type of its answer; by default text.")
+    checks: Sequence[AnyMember] = Field(
+        default=(), description="Functions or agents that must approve the answer before it is passed on."
+    )
+    max_tokens: int | None = Field(default=None, gt=0, description="The cap on each reply.")
+    on_length: Literal["fail", "keep"] = Field(
+        default="fail", description="Whether text that the cap cuts fails, or is kept and marked."
+    )
+    max_turns: int = Field(
+        default=10, ge=1, description="Model calls in the tool loop. The last is made with tools off."
+    )
+    settings: Settings = Field(default={}, description="Request fields, such as temperature.")
+
+    async def __call__(self, ctx: Context, task: Any, /) -> T:
+        toolbox = Toolbox((*self.tools, *ctx.tools)) if ctx.tools else self._toolbox
+        system, messages = self._opening(ctx, task)
+        schema = self._typed.schema if self._typed else None
+        uncalled = [legal_name(name) for name in self.must_call]
+        rejected: list[str] = []
+        turns = 0
+        while True:
+            last = turns >= self.max_turns - 1 and bool(turns or toolbox.schemas)
+            if last:
+                ctx.note(f"Reached max_turns ({self.max_turns}), so tools are now off.", kind="limit")
+                extend(messages, Message("user", (LAST_TURN,)))
+            request = Request(
+                self.name,
+                system,
+                tuple(messages),
+                toolbox.schemas,
+                last,
+                schema,
+                self.max_tokens,
+                self.settings,
+            )
+            path, reply = await ctx._ask_model(self.model, request)
+            calls = reply.message.calls
+            if reply.cut:
+                self._allow_cut(ctx, reply, [*rejected, path])
+            if calls and not last:
+                results = await toolbox.answer(ctx, calls)
+                worked = {call.name for call, result in zip(calls, results, strict=True) if not result.error}
+                uncalled = [name for name in uncalled if name not in worked]
+                messages += reply.message, Message("user", tuple(results))
+                turns += 1
+                continue
+            output, reason = await self._consider(ctx, task, reply, uncalled)
+            if reason is None:
+                return cast(T, output)
+            rejected.append(path)
+            if last or len(rejected) > RETRIES:
+                tried = f"within max_turns ({self.max_turns})" if last else f"in {len(rejected)} tries"
+                said = f" It last said: {reply.message.text!r:.200}" if reply.message.text.strip() else ""
+                raise OutputError(f"No usable answer {tried}: {reason}{said}", path=ctx.path, blame=rejected)
+            ctx.note(f"Asking again: {reason}", kind="retry")
+            # Providers refuse an empty turn.
+            messages.append(
+                reply.message if reply.message.text.strip() else Message("assistant", ("(empty)",))
+            )
+            messages.append(Message("user", fill(TRY_AGAIN, {"reason": reason})))
+
+    def _opening(self, ctx: Context, task: Any) -> tuple[str, list[Message]]:
+        own = {"schema": self._typed.described} if self._typed else {}
+        settings: Mapping[str, Any] = {**ctx._shared.values, **own}
+        values = ChainMap({"task": ctx.task, "input": task, **own}, cast(dict[str, Any], ctx._values))
+        try:
+            system = "".join(fill(self._system, settings))
+            prompt: tuple[Part, ...] = fill(self.prompt or default_prompt(ctx, task), values)
+        except KeyError:
+            self._check_templates(frozenset(ctx._shared.values), frozenset(values))
+            raise
+        messages = [*self._examples]
+        if ctx.history:
+            extend(messages, ctx.history[0])
+            messages += ctx.history[1:]
+        extend(messages, Message("user", prompt or ("(empty)",)))
+        return system, messages
+
+    def _allow_cut(self, ctx: Context, reply: Reply, blame: list[str]) -> None:
+        cap = f"max_tokens ({self.max_tokens})" if self.max_tokens else "the model's default token cap"
+        keepable = not reply.message.calls and not self._typed and visible(reply.message.text)
+        if keepable and self.on_length == "keep":
+            ctx.note(f"Kept a reply that was cut by {cap}.", kind="cut")
+            return
+        hint = ", or set on_length to 'keep'" if keepable else ""
+        message = f"The reply was cut by {cap}. Give {self.name} a higher max_tokens{hint}."
+        raise OutputError(message, path=ctx.path, blame=blame)
+
+    async def _consider(
+        self, ctx: Context, task: Any, reply: Reply, uncalled: list[str]
+    ) -> tuple[Any, str | None]:
+        """The answer in a reply, and the reason why it will not do, if there is one."""
+        if reply.message.calls:
+            return None, "it still called a tool."
+        if uncalled:
+            return None, f"you have not called {', '.join(uncalled)}. Saying so does nothing; make the call."
+        output: Any = visible(reply.message.text)
+        if not output:
+            return None, "it is empty."
+        if self._typed:
+            try:
+                output, dug_out = self._typed.read(output)
+            except ValueError as error:
+                return None, f"it does not match the schema: {error}."
+            if dug_out:
+                ctx.note(
+                    "The reply was not JSON alone, so the answer was taken from within it.", kind="fallback"
+                )
+        for check in self.checks:
+            if reason := await objection(ctx, as_judge(check, ctx, task), output, judged(output, task)):
+                return None, reason
+        return output, None
+
+    @cached_property
+    def _toolbox(self) -> Toolbox:
+        return Toolbox(self.tools)
+
+    @cached_property
+    def _typed(self) -> TypedOutput | None:
+        return None if self.output in (None, str) else TypedOutput(self.output)
+
+    @cached_property
+    def _system(self) -> str:
+        lines = [
+            self.role and f"Your role: {self.role}",
+            self.goal and f"Your goal: {self.goal}",
+            self.backstory and f"Your background: {self.backstory}",
+            self.instructions,
+        ]
+        placed = "schema" in placeholders(f"{self.instructions}\n{self.prompt}")
+        return "\n\n".join(
+            line.strip() for line in [*lines, FORMAT if self._typed and not placed else ""] if line
+        )
+
+    @cached_property
+    def _examples(self) -> tuple[Message, ...]:
+        write = self._typed.write if self._typed else as_text
+        turns: list[Message] = []
+        for asked, answered in self.examples:
+            turns += Message("user", (as_text(asked),)), Message("assistant", (write(answered),))
+        return tuple(turns)
+
+    def _check(self, scope: Scope) -> None:
+        self._check_templates(scope.settings, scope.names)
+        scope.models.append(self.model or scope.model)
+        for check in self.checks:
+            scope.check(check, *JUDGED)
+        for each in self.tools:
+            scope.check(each)
+
+    def _check_templates(self, settings: frozenset[str], names: frozenset[str]) -> None:
+        own = {"schema"} if self._typed else set()
+        for field in ("instructions", "role", "goal", "backstory"):
+            name = unknown(getattr(self, field), settings | own)
+            if name in names:
+                raise self._mistake(
+                    field,
+                    f"{{{name}}} belongs in `prompt`: a system prompt takes only values that you set.",
+                )
+            self._check_template(field, getattr(self, field), settings | own)
+        self._check_template("prompt", self.prompt or "", names | own)
+
+    @field_validator("capabilities", "must_call", "tools", "checks", mode="wrap")
+    @classmethod
+    def _freeze(cls, items: Any, validate: Callable[[Any], Any]) -> tuple[Any, ...]:
+        return tuple(validate([items] if isinstance(items, str) or callable(items) else items))
+
+    @field_validator("output", mode="plain", json_schema_input_type=Annotated[Any, OUTPUT])
+    @classmethod
+    def _take_output(cls, output: Any) -> Any:
+        if isinstance(output, str | dict | list):
+            raise ValueError(f"should be a type, such as a pydantic model or list[str], not {output!r:.60}.")
+        return output
+
+    @field_validator(
+        "examples", mode="plain", json_schema_input_type=Annotated[Any, WithJsonSchema(_EXAMPLES)]
+    )
+    @classmethod
+    def _pair_examples(cls, examples: Any) -> tuple[tuple[Any, Any], ...]:
+        pairs = []
+        for example in examples if isinstance(examples, list | tuple) else [examples]:
+            if isinstance(example, Mapping) and example.keys() == {"input", "output"}:
+                example = example["input"], example["output"]
+            if not isinstance(example, list | tuple) or len(example) != 2:
+                raise ValueError(f"each needs an `input` and an `output`, unlike {example!r:.60}.")
+            pairs.append((example[0], example[1]))
+        return tuple(pairs)
+
+    @model_validator(mode="after")
+    def _build(self) -> Self:
+        """Find mistakes where the agent is written, and not in the middle of a run."""
+        for field, part in (("tools", "_toolbox"), ("output", "_typed"), ("examples", "_examples")):
+            try:
+                getattr(self, part)
+            except PydanticUserError:
+                raise FieldError(f"Agent {self.name!r}", (field,), "cannot be made from JSON.") from None
+            except (ConfigError, ValueError) as error:
+                raise FieldError(f"Agent {self.name!r}", (field,), str(error)) from None
+        for name in self.must_call:
+            if legal_name(name) not in self._toolbox:
+                hint = nearest(name, [schema.name for schema in self._toolbox.schemas])
+                raise FieldError(f"Agent {self.name!r}", ("must_call",), f"it has no tool {name!r}. {hint}")
+        return self
+
+
+def default_prompt(ctx: Context, task: Any) -> str:
+    return "{input}" if task is ctx.task or task == ctx.task else IN_A_TEAM
+
+
+JUDGED = ("draft", "assignment")
+
+
+def judged(draft: Any, assignment: Any) -> dict[str, Any]:
+    """The values that a check or a critic can read."""
+    return {"draft": draft, "assignment": assignment}
+
+
+def as_judge(member: Member[Any], ctx: Context, assignment: Any) -> Member[Any]:
+    """A check or a critic. An agent is given the prompt and the output of one, unless it has its own."""
+    if not isinstance(member, Agent):
+        return member
+    asked = "" if default_prompt(ctx, assignment) == "{input}" else "The author's input:\n{assignment}\n\n"
+    prompt = f"The team's task:\n{{task}}\n\n{asked}The draft:\n{{draft}}"
+    if member.output is None:
+        return member.model_copy(
+            update={"output": Review, "prompt": member.prompt or f"{prompt}\n\n{REVIEW}"}
+        )
+    return member.model_copy(update={"prompt": member.prompt or prompt})

@@ -1,0 +1,33 @@
+"""coterie run"""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+import typer
+
+from ..runtime.order import Order
+from .shared import JsonOption, ModelOption, QuietOption, SetOption, StoreOption, Team, read_values
+from .teams import open_team, read_task, typed_task
+from .watching import watch
+
+
+def run(
+    team: Team,
+    task: Annotated[
+        str, typer.Argument(help="What to do, or - to read it from standard input.", metavar="TASK")
+    ],
+    model: ModelOption = None,
+    id: Annotated[
+        str | None, typer.Option("--id", metavar="ID", help="Name the run, or continue it.")
+    ] = None,
+    values: SetOption = None,
+    json: JsonOption = False,
+    quiet: QuietOption = False,
+    store: StoreOption = None,
+) -> None:
+    """Run a team on a task."""
+    member, origin = open_team(team)
+    given = typed_task(member, read_task(task))
+    order = Order(member, given, model=model, store=store, id=id, values=read_values(values), origin=origin)
+    watch(order, json=json, quiet=quiet)

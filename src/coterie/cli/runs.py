@@ -1,0 +1,59 @@
+"""coterie runs"""
+
+from __future__ import annotations
+
+import asyncio
+import sys
+from datetime import datetime
+from typing import Annotated
+
+import typer
+
+from ..store import Listing, open_store
+from ..trace.data import dumps, totals
+from ..trace.terminal import console, dollars, one_line, safe, table
+from .shared import JsonOption, StoreOption, say
+
+
+def runs(
+    limit: Annotated[int, typer.Option(min=1, max=10**9, metavar="N", help="How many to list.")] = 20,
+    json: JsonOption = False,
+    store: StoreOption = None,
+) -> None:
+    """List runs, newest first."""
+
+    async def read() -> tuple[str, list[Listing]]:
+        async with open_store(store, create=False) as opened:
+            return opened.name, await opened.runs(limit=limit + 1)
+
+    name, found = asyncio.run(read())
+    if json:
+        print(dumps([{**_named(each), "usage": totals(each.usage)} for each in found[:limit]]))
+    elif found:
+        _print(found[:limit])
+    else:
+        say(f"There are no runs in {name}.")
+    if len(found) > limit:
+        say(f"These are the newest {limit}. Raise --limit for more.")
+
+
+def _named(listing: Listing) -> dict[str, object]:
+    return {name: getattr(listing, name) for name in ("id", "status", "team", "task", "started", "updated")}
+
+
+def _print(found: list[Listing]) -> None:
+    out = console(sys.stdout)
+    listed = table("run", "status", "started", "team", "task", "calls", "cost", left=5)
+    listed.columns[0].no_wrap = listed.columns[1].no_wrap = listed.columns[2].no_wrap = True
+    listed.padding = (0, 0)
+    for each in found:
+        listed.add_row(
+            safe(each.id),
+            each.status,
+            f"{datetime.fromtimestamp(each.started):%b %d %H:%M}",
+            one_line(each.team, 16),
+            one_line(each.task, max(out.width - 68, 12)),
+            f"{each.usage.calls:,}",
+            dollars(each.usage.cost),
+        )
+    out.print(listed)

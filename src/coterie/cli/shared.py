@@ -1,0 +1,84 @@
+"""What the commands have in common: their options, and how they end."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+import traceback
+from collections.abc import Callable
+from functools import wraps
+from typing import Annotated, Any
+
+import typer
+
+from ..errors import ConfigError, CoterieError, StoreError
+from ..events import Failure
+from ..keys import redact
+from ..trace import data
+from ..trace.terminal import safe
+
+Team = Annotated[str, typer.Argument(help="A team file, or file.py:name.", metavar="TEAM")]
+RunName = Annotated[str, typer.Argument(help="A run's id, a unique prefix of it, or 'last'.", metavar="RUN")]
+StoreOption = Annotated[
+    str | None, typer.Option(metavar="FILE", help="The store; by default COTERIE_STORE or .coterie/runs.db.")
+]
+ModelOption = Annotated[
+    str | None,
+    typer.Option("--model", metavar="MODEL", help="The model for agents that have none of their own."),
+]
+SetOption = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="NAME=VALUE", help="Fill {NAME} in templates; repeatable."),
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+QuietOption = Annotated[bool, typer.Option("--quiet", "-q", help="Show no progress.")]
+_Debug = Annotated[bool, typer.Option("--debug", help="Show the traceback of an error.")]
+
+FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+
+
+def command(function: Callable[..., None]) -> Callable[..., None]:
+    """Add `--debug`, and end any error in one message and the right exit status."""
+
+    @wraps(function)
+    def guarded(*, debug: bool, **arguments: Any) -> None:
+        try:
+            function(**arguments)
+        except (typer.Exit, BrokenPipeError):
+            raise
+        except KeyboardInterrupt:
+            raise typer.Exit(INTERRUPTED) from None
+        except Exception as error:
+            if debug:
+                say(traceback.format_exc())
+            message = str(Failure.of(error))
+            if not isinstance(error, CoterieError):
+                message = f"Unexpected {message}. Run it again with --debug to see where."
+            run = error.run if isinstance(error, CoterieError) else None
+            say(f"Error: {message}")
+            if arguments.get("json"):
+                print(data.dumps(data.result(run, message)))
+            refused = isinstance(error, ConfigError) or (isinstance(error, StoreError) and run is None)
+            raise typer.Exit(BAD_INPUT if refused else FAILED) from None
+
+    signature = inspect.signature(function, eval_str=True)
+    debug = inspect.Parameter("debug", inspect.Parameter.KEYWORD_ONLY, default=False, annotation=_Debug)
+    parameters = [*signature.parameters.values(), debug]
+    vars(guarded)["__signature__"] = signature.replace(parameters=parameters)
+    guarded.__annotations__ = {each.name: each.annotation for each in parameters}
+    return guarded
+
+
+def say(text: str) -> None:
+    """Tell the person something, leaving standard output to the answer."""
+    print(safe(redact(text)), file=sys.stderr, flush=True)
+
+
+def read_values(pairs: list[str] | None) -> dict[str, str] | None:
+    values = {}
+    for pair in pairs or ():
+        name, equals, value = pair.partition("=")
+        if not equals or not name.strip():
+            raise ConfigError(f"--set takes NAME=VALUE, not {pair!r:.60}.")
+        values[name.strip()] = value
+    return values or None

@@ -1,0 +1,294 @@
+"""`Context`: all that team code can do."""
+
+from __future__ import annotations
+
+import asyncio
+import copy
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from types import MappingProxyType
+from typing import Any, ParamSpec, TypeVar, overload
+
+from pydantic import PydanticUserError
+
+from . import errors
+from .effects import ModelCall, Step
+from .errors import ConfigError, ModelError, StepError, TeamError
+from .events import Failure, MemberEnded, MemberStarted, Note, Remark, Replied, StepEnded
+from .function import Function, Unresolved, describe
+from .jsonvalue import adapter, decode, plain
+from .kernel import Call, Kernel, Place, current_place
+from .keys import redact
+from .member import Awaited, Declared, Member, name_of
+from .messages import History, Message, conversation
+from .model import ModelChoice, Reply, Request
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+@dataclass(slots=True)
+class Shared:
+    """What every member of one run has in common."""
+
+    kernel: Kernel
+    task: Any
+    values: Mapping[str, Any]  # the ones that the user set
+    model: ModelChoice | None  # the one that the user asked for, which outranks a team file's
+    emit: Callable[[Remark], None]
+
+
+class Context:
+    """A member's handle on its run. A team function gets one as its first argument.
+
+    Team code is run again on replay, so it must decide the same way each time: clocks, randomness, files,
+    the network and the order of a `set` belong in `step`.
+    """
+
+    __slots__ = ("_model", "_place", "_shared", "_values", "history", "tools")
+
+    def __init__(self, shared: Shared, place: Place, history: tuple[Message, ...]) -> None:
+        self._shared = shared
+        self._place = place
+        self._values = shared.values
+        self._model = shared.model
+        self.history = history
+        """The conversation before this task."""
+        self.tools: Sequence[Callable[..., Any]] = ()
+        """The extra tools that this member was given."""
+
+    @property
+    def task(self) -> Any:
+        """The task of the whole team."""
+        return self._shared.task
+
+    @property
+    def values(self) -> Mapping[str, Any]:
+        """The named material that this member can read, such as earlier stages."""
+        return MappingProxyType(self._values)
+
+    @property
+    def path(self) -> str:
+        """Where this member stands in the run, such as "pipeline/writer#2"."""
+        return self._place.path
+
+    @overload
+    def run(
+        self,
+        member: Awaited[T],
+        task: Any,
+        *,
+        values: Mapping[str, Any] | None = None,
+        history: History | None = None,
+        tools: Sequence[Callable[..., Any]] = (),
+        key: str | int | None = None,
+    ) -> Coroutine[Any, Any, T]: ...
+    @overload
+    def run(
+        self,
+        member: Member[T],
+        task: Any,
+        *,
+        values: Mapping[str, Any] | None = None,
+        history: History | None = None,
+        tools: Sequence[Callable[..., Any]] = (),
+        key: str | int | None = None,
+    ) -> Coroutine[Any, Any, T]: ...
+    def run(
+        self,
+        member: Member[Any],
+        task: Any,
+        *,
+        values: Mapping[str, Any] | None = None,
+        history: History | None = None,
+        tools: Sequence[Callable[..., Any]] = (),
+        key: str | int | None = None,
+    ) -> Coroutine[Any, Any, Any]:
+        """Run a member on a task and return its output. Raises whatever the member raises.
+
+        `values` adds to the named material that it and its own members can read. `history` replaces the
+        conversation so far. `tools` are added to an agent's own. `key` gives the call a path that does not
+        depend on how many came before it.
+        """
+        name = name_of(member)
+        child = self._child(name, None if key is None else str(key))
+        child.tools = tools
+        if values:
+            child._values = {**self._values, **values}
+        if history is not None:
+            child.history = conversation(history)
+        return child._enter(name, kind_of(member), task, partial(invoke, member, child, task))
+
+    @overload
+    async def map(
+        self,
+        member: Awaited[T],
+        tasks: Iterable[Any],
+        *,
+        limit: int | None = None,
+    ) -> list[T]: ...
+    @overload
+    async def map(self, member: Member[T], tasks: Iterable[Any], *, limit: int | None = None) -> list[T]: ...
+    def map(self, member: Member[Any], tasks: Iterable[Any], *, limit: int | None = None) -> Any:
+        """Run a member on each task, at most `limit` at once, and return the outputs in order.
+
+        The first failure cancels the rest and is raised.
+        """
+        if limit is not None and limit < 1:
+            raise ConfigError(f"limit must be at least 1, not {limit}.", path=self.path)
+        if isinstance(tasks, str):
+            raise ConfigError("ctx.map takes a list of tasks, not one string.", path=self.path)
+        return Call(self._shared.kernel.number(), together([self.run(member, task) for task in tasks], limit))
+
+    @overload
+    def step(
+        self, function: Callable[P, Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs
+    ) -> Coroutine[Any, Any, T]: ...
+    @overload
+    def step(
+        self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> Coroutine[Any, Any, T]: ...
+    def step(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Coroutine[Any, Any, Any]:
+        """Call a plain function once, outside of team code, and record its result. It may do any I/O.
+
+        It gets copies of the arguments. Its result passes through JSON and is decoded by its return
+        annotation. Raises `StepError` if it fails.
+        """
+        described = describe(function)
+        if described.takes_context:
+            raise ConfigError(f"{described.name} is team code, so call it with ctx.run.", path=self.path)
+        returns = _return_type(described)
+        arguments = self._json([*args, kwargs] if kwargs else args, f"An argument of {described.name}")
+        # A step that changed team code's own objects would not do so on replay.
+        args, kwargs = copy.deepcopy((args, kwargs))
+        return self._step(described, arguments, partial(described.call, *args, **kwargs), returns=returns)
+
+    def note(self, text: str, /, *, kind: str = "info", **data: Any) -> None:
+        """Put a remark in the trace. Any `kind` but "info" marks something that went wrong or nearly did."""
+        path, details = self._place.effect("note"), self._json(data, "A note's data")
+        self._shared.emit(Note(self._shared.kernel.now, path, redact(plain(str(text))), kind, details))
+
+    def _child(self, name: str, key: str | None = None) -> Context:
+        child = Context(self._shared, self._place.member(name, key), self.history)
+        child._values, child._model = self._values, self._model
+        return child
+
+    def _enter(self, name: str, kind: str, task: Any, work: Callable[[], Awaitable[T]]) -> Call[T]:
+        return Call(self._shared.kernel.number(), self._work(name, kind, task, work))
+
+    async def _work(self, name: str, kind: str, task: Any, work: Callable[[], Awaitable[T]]) -> T:
+        kernel, emit, path = self._shared.kernel, self._shared.emit, self._place.path
+        emit(MemberStarted(kernel.now, path, name, kind, self._json(task, "Its task")))
+        outer = current_place.set(self._place)
+        try:
+            output = await work()
+            recorded = self._json(output, "Its output")
+        except (Exception, asyncio.CancelledError) as error:
+            if not hasattr(error, "_coterie_path"):
+                error._coterie_path = path  # type: ignore[union-attr]
+            current_place.reset(outer)
+            emit(MemberEnded(kernel.now, path, error=Failure.of(error)))
+            raise
+        # Not in `finally`: the garbage collector may close this coroutine from any other context.
+        current_place.reset(outer)
+        emit(MemberEnded(kernel.now, path, recorded))
+        return output
+
+    def _json(self, value: Any, what: str) -> Any:
+        try:
+            return plain(value)
+        except ValueError as error:
+            raise TeamError(f"{what} cannot be recorded as JSON: {error}.", path=self.path) from None
+
+    async def _ask_model(self, model: ModelChoice | None, request: Request) -> tuple[str, Reply]:
+        """One model call: its path and its reply."""
+        path = self._place.effect("model")
+        outcome: Replied = await self._shared.kernel.perform(ModelCall(path, model or self._model, request))
+        if outcome.reply is None:
+            assert outcome.error
+            known = getattr(errors, outcome.error.kind, None)
+            kind = known if isinstance(known, type) and issubclass(known, errors.CoterieError) else ModelError
+            raise kind(outcome.error.message, path=self.path, blame=[path])
+        return path, outcome.reply
+
+    def _step(
+        self,
+        function: Function,
+        arguments: Any,
+        call: Callable[[], Any],
+        *,
+        returns: Any = Any,
+        timeout: float | None = None,
+    ) -> Call[Any]:
+        path = self._place.effect(function.name)
+        step = Step(path, function.name, arguments, call, function.is_async, function.timeout or timeout)
+        return Call(self._shared.kernel.number(), self._finish_step(step, returns))
+
+    async def _finish_step(self, step: Step, returns: Any) -> Any:
+        outcome: StepEnded = await self._shared.kernel.perform(step)
+        if outcome.error:
+            error = StepError(str(outcome.error), path=step.path, blame=[step.path])
+            error.kind = outcome.error.kind
+            if outcome.error.traceback:
+                error.add_note(outcome.error.traceback)
+            raise error
+        try:
+            return decode(outcome.result, returns)
+        except ValueError as problem:
+            message = f"The result does not fit the function's return annotation: {problem}."
+            raise StepError(message, path=step.path) from None
+
+
+def invoke(member: Member[Any], ctx: Context, task: Any) -> Awaitable[Any]:
+    """Do a member's work in a context that has been made for it."""
+    if isinstance(member, Declared):
+        return member(ctx, task)
+    function = describe(member)
+    call: Callable[..., Awaitable[Any]] = member
+    return call(ctx, task) if function.takes_context else ctx.step(call, task)
+
+
+async def together(calls: Sequence[Coroutine[Any, Any, T]], limit: int | None = None) -> list[T]:
+    """Await calls, at most `limit` at once. The first failure cancels the rest and is raised as itself."""
+    outputs: list[Any] = [None] * len(calls)
+    waiting = enumerate(calls)
+
+    async def work() -> None:
+        for index, call in waiting:
+            outputs[index] = await call
+
+    try:
+        async with asyncio.TaskGroup() as group:
+            for _ in range(min(limit or len(calls), len(calls))):
+                group.create_task(work())
+    except ExceptionGroup as failures:
+        first = failures.exceptions[0]
+    else:
+        return outputs
+    finally:
+        for _, call in waiting:
+            call.close()
+    raise first
+
+
+def kind_of(member: Member[Any]) -> str:
+    if isinstance(member, Declared):
+        return member._kind
+    return "team" if describe(member).takes_context else "function"
+
+
+def _return_type(function: Function) -> Any:
+    """Checked before the function runs, so that its side effects are not wasted."""
+    returns = function.returns
+    if isinstance(returns, Unresolved):
+        raise ConfigError(
+            f"The return annotation of {function.name}, {returns.text}, cannot be found at run time, and "
+            "its result is decoded by it. Define or import it at the top of the module."
+        )
+    try:
+        if returns not in (str, Any):
+            adapter(returns)
+    except PydanticUserError:
+        raise ConfigError(f"{function.name} returns {returns!r}, which cannot be recorded as JSON.") from None
+    return returns

@@ -1,0 +1,163 @@
+"""The typed events of a run. The journal stores them, and every view of a run is made from them.
+
+Outcomes (`reply`, `step_ended`, `timer`) are what replay feeds back to team code. The others are only read.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
+
+from . import errors
+from .jsonvalue import whole
+from .keys import redact
+from .messages import Message
+from .model import Reply, Request
+from .usage import Usage
+
+if TYPE_CHECKING:
+    from .record import Run
+
+Status = Literal["running", "done", "failed", "waiting", "out_of_budget", "cancelled"]
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    """An exception as plain data."""
+
+    kind: str  # the name of its class
+    message: str
+    traceback: str = ""
+
+    @classmethod
+    def of(cls, error: BaseException, traceback: str = "") -> Failure:
+        return cls(type(error).__name__, redact(whole(str(error))), redact(whole(traceback)))
+
+    def __str__(self) -> str:
+        if hasattr(errors, self.kind):
+            return self.message
+        return f"{self.kind}: {self.message}" if self.message else self.kind
+
+
+@dataclass(slots=True)
+class RunStarted:
+    type: ClassVar[Literal["run_started"]] = "run_started"
+    at: float  # seconds since the epoch, in every event
+    id: str
+    team: str
+    task: Any
+    default_model: str  # for agents that nothing else gives one
+    model: Any = None  # the one that the user asked for
+    values: dict[str, Any] = field(default_factory=dict)
+    history: tuple[Message, ...] = ()
+    origin: dict[str, Any] = field(default_factory=dict)  # where the team came from, such as its file
+
+
+@dataclass(slots=True)
+class RunResumed:
+    type: ClassVar[Literal["run_resumed"]] = "run_resumed"
+    at: float
+    model: Any = None
+    # The retry mark: these outcomes ended the run, and are void from here on.
+    retry: list[str] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class RunEnded:
+    type: ClassVar[Literal["run_ended"]] = "run_ended"
+    at: float
+    status: Status
+    output: Any = None
+    error: Failure | None = None
+    blame: list[str] = field(default_factory=list)  # the paths of the outcomes that made it fail
+    run: Run[Any] | None = field(default=None, repr=False, compare=False)  # only in a live stream
+
+
+@dataclass(slots=True)
+class MemberStarted:
+    type: ClassVar[Literal["member_started"]] = "member_started"
+    at: float
+    path: str
+    name: str
+    kind: str  # "agent", "function", "team" or a pattern's name
+    input: Any = None
+
+
+@dataclass(slots=True)
+class MemberEnded:
+    type: ClassVar[Literal["member_ended"]] = "member_ended"
+    at: float
+    path: str
+    output: Any = None
+    error: Failure | None = None
+
+
+@dataclass(slots=True)
+class Note:
+    type: ClassVar[Literal["note"]] = "note"
+    at: float
+    path: str
+    text: str
+    kind: str = "info"
+    data: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class Text:
+    """A piece of a reply as it streams. It is not stored, and a reader that falls behind misses some."""
+
+    type: ClassVar[Literal["text"]] = "text"
+    at: float
+    path: str
+    agent: str
+    text: str
+
+
+@dataclass(slots=True)
+class Replied:
+    type: ClassVar[Literal["reply"]] = "reply"
+    at: float
+    path: str
+    hash: str
+    model: str
+    request: Request
+    usage: Usage
+    reply: Reply | None = None
+    error: Failure | None = None
+    reused: bool = False
+
+
+@dataclass(slots=True)
+class StepStarted:
+    type: ClassVar[Literal["step_started"]] = "step_started"
+    at: float
+    path: str
+    hash: str
+    name: str
+    arguments: Any = None
+
+
+@dataclass(slots=True)
+class StepEnded:
+    type: ClassVar[Literal["step_ended"]] = "step_ended"
+    at: float
+    path: str
+    hash: str
+    result: Any = None
+    error: Failure | None = None
+    reused: bool = False
+
+
+@dataclass(slots=True)
+class TimerFired:
+    type: ClassVar[Literal["timer"]] = "timer"
+    error: ClassVar[None] = None
+    at: float
+    path: str
+    hash: str
+    reused: bool = False
+
+
+Outcome = Replied | StepEnded | TimerFired
+Remark = MemberStarted | MemberEnded | Note  # what team code says about itself
+Event = RunStarted | RunResumed | RunEnded | Remark | Text | StepStarted | Outcome

@@ -1,0 +1,173 @@
+"""What Coterie needs to know about a user's function, and `tool`, which sets its flags."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+import typing
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache, partial, update_wrapper
+from types import MethodType
+from typing import Any, Generic, ParamSpec, TypeVar, overload
+
+from .errors import ConfigError
+
+P = ParamSpec("P")
+R = TypeVar("R", covariant=True)
+S = TypeVar("S")
+
+
+class Tool(Generic[P, R]):
+    """A function with flags. Calling it calls the function."""
+
+    def __init__(self, function: Callable[P, R], flags: dict[str, Any]) -> None:
+        update_wrapper(self, function, updated=())
+        self.function = function
+        self.flags = flags
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self.function(*args, **kwargs)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Tool[..., R]:
+        return self if instance is None else Tool(MethodType(self.function, instance), self.flags)
+
+
+@overload
+def tool(
+    function: Callable[P, S],
+    /,
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    timeout: float | None = None,
+) -> Tool[P, S]: ...
+@overload
+def tool(
+    *, name: str | None = None, description: str | None = None, timeout: float | None = None
+) -> Callable[[Callable[P, S]], Tool[P, S]]: ...
+def tool(
+    function: Any = None,
+    /,
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    timeout: float | None = None,
+) -> Any:
+    """Set a function's flags as a tool or a step; also a decorator. A plain function works without it.
+
+    `name` and `description` replace the function's own. `timeout` is in seconds: by default 60 for an
+    agent's tool, and none for a step. Raises `ConfigError` for a flag that makes no sense.
+    """
+    if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
+        raise ConfigError(f"A tool's timeout is a number of seconds above zero, not {timeout!r}.")
+    given = {"name": name, "description": description, "timeout": timeout}
+    flags = {flag: value for flag, value in given.items() if value is not None}
+
+    def wrap(function: Any) -> Tool[..., Any]:
+        if not callable(function):
+            raise ConfigError(f"A tool is a function, not {function!r:.60}.")
+        if isinstance(function, Tool):
+            return Tool(function.function, function.flags | flags)
+        return Tool(function, flags)
+
+    return wrap if function is None else wrap(function)
+
+
+@dataclass(frozen=True, slots=True)
+class Function:
+    """A callable, inspected once."""
+
+    call: Callable[..., Any]
+    name: str
+    doc: str
+    parameters: tuple[inspect.Parameter, ...]  # without the context, and with annotations evaluated
+    returns: Any
+    takes_context: bool
+    is_async: bool
+    description: str | None = None
+    timeout: float | None = None
+
+
+def describe(function: Any) -> Function:
+    """Raises `ConfigError` unless `function` is one."""
+    if not callable(function):
+        raise ConfigError(f"Expected an agent, a pattern or a function, not {function!r:.60}.")
+    if inspect.isfunction(function) or isinstance(function, Tool):
+        return _described(function)
+    return _describe(function)  # bound methods and other objects may be unhashable, or equal but distinct
+
+
+def _describe(function: Any) -> Function:
+    flags = function.flags if isinstance(function, Tool) else {}
+    call = function.function if isinstance(function, Tool) else function
+    inner = call
+    while isinstance(inner, partial):
+        inner = inner.func
+    body = inner if inspect.isroutine(inner) or inspect.isclass(inner) else type(inner).__call__
+    name = getattr(inner, "__name__", None) or getattr(inner, "name", None) or type(inner).__name__
+    try:
+        signature = inspect.signature(call)
+    except (TypeError, ValueError):  # some built-ins have none
+        signature = inspect.signature(lambda *args: None)
+    fixed = call.keywords if isinstance(call, partial) else {}
+    parameters = [
+        parameter.replace(annotation=_evaluate(parameter.annotation, body))
+        for parameter in signature.parameters.values()
+        if parameter.name not in fixed
+    ]
+    takes_context = bool(parameters) and _is_context(parameters[0])
+    is_async = inspect.iscoroutinefunction(body) or inspect.iscoroutinefunction(inspect.unwrap(body))
+    if takes_context and not is_async:
+        raise ConfigError(f"{name} takes a Context, so it is a team function and must be `async def`.")
+    flags = {"name": "lambda" if name == "<lambda>" else name, **flags}
+    return Function(
+        call=call,
+        doc=inspect.getdoc(inner) or "",
+        parameters=tuple(parameters[takes_context:]),
+        returns=inner if inspect.isclass(inner) else _evaluate(signature.return_annotation, body),
+        takes_context=takes_context,
+        is_async=is_async,
+        **flags,
+    )
+
+
+_described = lru_cache(maxsize=512)(_describe)
+
+
+@dataclass(frozen=True)
+class Unresolved:
+    """An annotation that names something which does not exist at run time."""
+
+    text: str
+
+
+def _evaluate(annotation: Any, function: Any) -> Any:
+    if annotation is inspect.Parameter.empty:
+        return Any
+    if isinstance(annotation, type):
+        return annotation
+    function = inspect.unwrap(function)
+    module = sys.modules.get(getattr(function, "__module__", ""))
+    names = getattr(function, "__globals__", vars(module) if module else {})
+    holder = type("holder", (), {"__annotations__": {"it": annotation}})
+    try:
+        enclosing = inspect.getclosurevars(function).nonlocals if inspect.isfunction(function) else {}
+    except ValueError:
+        enclosing = {}
+    try:
+        return typing.get_type_hints(holder, names, dict(enclosing), include_extras=True)["it"]
+    except (NameError, AttributeError, TypeError, SyntaxError):
+        return Unresolved(str(annotation))
+
+
+def _is_context(parameter: inspect.Parameter) -> bool:
+    annotation = parameter.annotation
+    if isinstance(annotation, Unresolved):
+        return annotation.text.rpartition(".")[2] == "Context"
+    if annotation is Any:
+        return parameter.name == "ctx"
+    return (
+        isinstance(annotation, type)
+        and f"{annotation.__module__}.{annotation.__name__}" == "coterie.context.Context"
+    )

@@ -1,0 +1,110 @@
+"""Members: agents, patterns, team functions and plain functions, each of which fits wherever one does."""
+
+from __future__ import annotations
+
+import inspect
+from abc import abstractmethod
+from collections.abc import Awaitable, Callable, Collection
+from functools import cached_property
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, TypeAlias, TypeVar
+
+from pydantic import AfterValidator, PlainValidator, WithJsonSchema
+
+from .errors import ConfigError
+from .function import describe
+from .jsonvalue import plain
+from .model import ModelChoice
+from .spec import Spec
+from .template import no_value, unknown
+
+if TYPE_CHECKING:
+    from .context import Context
+
+T = TypeVar("T")
+
+# To a type checker, an agent or a pattern is a team function too.
+Awaited: TypeAlias = Callable[["Context", Any], Awaitable[T]] | Callable[[Any], Awaitable[T]]
+Member: TypeAlias = Awaited[T] | Callable[[Any], T]
+
+
+class Declared(Spec):
+    """A member made of fields, which can therefore be checked before it runs: an agent or a pattern."""
+
+    _kind: ClassVar[str]
+    name: str
+    description: str = ""
+
+    @abstractmethod
+    async def __call__(self, ctx: Context, task: Any, /) -> Any: ...
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    def _check(self, scope: Scope) -> None:
+        """Raise `ConfigError` for what would fail at run time, here or in any member within."""
+
+    @cached_property
+    def _lines(self) -> dict[str, str]:
+        """Where each field was written, as "team.yaml:12", if in a file."""
+        return {}
+
+    def _mistake(self, field: str, problem: str) -> ConfigError:
+        line = self._lines.get(field)
+        return ConfigError(f"{f'{line}: ' if line else ''}{self._kind} {self.name!r}: {field}: {problem}")
+
+    def _check_template(self, field: str, template: str, names: Collection[str]) -> None:
+        if name := unknown(template, names):
+            raise self._mistake(field, no_value(name, names))
+
+
+class Scope:
+    """What a member can count on where it stands in a team. Checking gathers the models in use."""
+
+    def __init__(self, settings: Collection[str], model: ModelChoice | None) -> None:
+        self.settings = frozenset(settings)  # the values that the user set
+        self.names = self.settings | {"task", "input"}
+        self.asked = self.model = model  # a team file changes `model`, unless the user asked for one
+        self.models: list[ModelChoice | None] = []
+
+    def check(self, member: Member[Any], *names: str) -> None:
+        """Check a member that is also given the values `names`. Functions are checked as they run."""
+        if isinstance(member, Declared):
+            outer, self.names = self.names, self.names.union(names)
+            member._check(self)
+            self.names = outer
+
+
+def name_of(member: Any) -> str:
+    return member.name if isinstance(member, Declared) else describe(member).name
+
+
+def check_member(member: Any) -> Any:
+    """Return `member`, or raise ValueError if it cannot be one."""
+    if isinstance(member, Declared):
+        return member
+    if isinstance(member, list | tuple):
+        raise ValueError("should be one member, not a list. Give several one by one, or unpack them with *.")
+    try:
+        function = describe(member)
+    except ConfigError as error:
+        raise ValueError(str(error)) from None
+    try:
+        inspect.Signature(function.parameters).bind("task")
+    except TypeError:
+        shape = (
+            "(ctx, task)" if function.takes_context else "(task), or (ctx: Context, task) as a team function"
+        )
+        raise ValueError(f"{function.name} cannot be a member unless it takes {shape}.") from None
+    return member
+
+
+def _check_name(name: str) -> str:
+    if not (name := " ".join(plain(name).split())) or len(name) > 100 or not name.isprintable():
+        raise ValueError("should be 1 to 100 printable characters.")
+    return name
+
+
+# A team file knows from this marker which fields hold members.
+MEMBER = WithJsonSchema({"x-coterie": "member"})
+AnyMember = Annotated[Callable[..., Any], PlainValidator(check_member), MEMBER]
+Name = Annotated[str, AfterValidator(_check_name)]

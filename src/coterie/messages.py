@@ -1,0 +1,92 @@
+"""The one message type that every model's wire format is made from."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from .errors import ConfigError
+from .jsonvalue import as_text, digest, encode
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    id: str
+    name: str
+    arguments: str  # as the model wrote them, which need not be valid JSON
+
+
+@dataclass(frozen=True, slots=True)
+class ToolResult:
+    id: str
+    text: str
+    error: bool = False
+
+
+# A prompt keeps the pieces that it was filled from, so that the store holds each long text once.
+Part = str | ToolCall | ToolResult
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    """One turn of a conversation. Tool calls are parts of an assistant's turn, and results of a user's."""
+
+    role: Literal["user", "assistant"]
+    parts: tuple[Part, ...]
+    # A model's label, and JSON that only that model may be sent, such as signed reasoning.
+    opaque: tuple[str, str] | None = field(default=None, repr=False)
+    _digest: str = field(default="", init=False, repr=False, compare=False)
+
+    @property
+    def text(self) -> str:
+        return "".join([part for part in self.parts if isinstance(part, str)])
+
+    @property
+    def calls(self) -> list[ToolCall]:
+        return [part for part in self.parts if isinstance(part, ToolCall)]
+
+    @property
+    def results(self) -> list[ToolResult]:
+        return [part for part in self.parts if isinstance(part, ToolResult)]
+
+
+def fingerprint(message: Message) -> str:
+    """A hash of what a message says. Call ids are left out, since providers draw them at random."""
+    if not message._digest:
+        calls = [(call.name, call.arguments) for call in message.calls]
+        results = [(result.text, result.error) for result in message.results]
+        object.__setattr__(message, "_digest", digest(encode((message.role, message.text, calls, results))))
+    return message._digest
+
+
+def extend(conversation: list[Message], message: Message) -> None:
+    """Add a turn, keeping the shape that every provider accepts: a user first, then roles in turn."""
+    if not conversation and message.role == "assistant":
+        conversation.append(Message("user", ("(The conversation begins.)",)))
+    if conversation and conversation[-1].role == message.role:
+        last = conversation.pop()
+        gap = ("\n\n",) if last.text and message.text else ()
+        message = Message(last.role, (*last.parts, *gap, *message.parts))
+    conversation.append(message)
+
+
+History = Iterable[Message | Mapping[str, Any]]
+
+
+def conversation(history: History) -> tuple[Message, ...]:
+    """Messages from a run's `history`, or from mappings such as `{"role": "user", "content": "Hi"}`."""
+    if isinstance(history, str | Mapping) or not isinstance(history, Iterable):
+        raise ConfigError("history must be a list of messages, such as an earlier run's `history`.")
+    turns: list[Message] = []
+    for number, item in enumerate(history):
+        if not isinstance(item, Message):
+            role = item.get("role") if isinstance(item, Mapping) else None
+            if role not in ("user", "assistant") or not isinstance(item.get("content"), str):
+                raise ConfigError(
+                    f"history[{number}] needs a 'role' of 'user' or 'assistant', and text as its 'content'. "
+                    "A system message belongs in an agent's instructions."
+                )
+            item = Message(role, (as_text(item["content"]),))
+        extend(turns, item)
+    return tuple(turns)

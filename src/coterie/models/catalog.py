@@ -1,0 +1,98 @@
+"""From what a user calls a model to something that answers."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from ..errors import ConfigError, nearest
+from ..model import Model, ModelChoice, OnText, Provider, Reply, Request
+from ..usage import Usage
+from .embedded import Embedded
+from .http import Connections
+from .remote import Remote
+
+PREFIXES = ("local", "openai-chat")
+
+
+def parse(text: str, named: Mapping[str, Model]) -> Model | str:
+    """A model string as a `Model`, or as the name of a local model. Raises `ConfigError`."""
+    if text in named:
+        return named[text]
+    prefix, colon, name = (part.strip() for part in text.partition(":"))
+    prefix = prefix.lower()
+    if prefix == "local":
+        return name
+    if prefix not in PREFIXES:
+        hint = nearest(prefix, [*named, *PREFIXES])
+        form = "" if colon or named else " A model is written as 'local', or as in 'openai-chat:NAME'."
+        raise ConfigError(f"Unknown model {text!r:.100}. {hint}{form}")
+    if not name:
+        raise ConfigError(f"The model {text!r} lacks a name. Write it as '{prefix}:NAME'.")
+    return Model(name=name)
+
+
+class Catalog:
+    """The providers of one run."""
+
+    real_calls_forbidden: ClassVar[int] = 0
+
+    def __init__(self, default: str, named: Mapping[str, Model]) -> None:
+        self._default = default
+        self._named = named
+        self._connections = Connections()
+        self._providers: dict[object, tuple[ModelChoice, Provider]] = {}
+        self._checked: set[Provider] = set()
+
+    def provider(self, choice: ModelChoice | None) -> Provider:
+        """Needs no key and no network, so it serves replays too."""
+        if isinstance(choice, Provider):
+            return choice
+        choice = choice or self._default
+        key = choice if isinstance(choice, str) else id(choice)
+        if key not in self._providers:
+            model = parse(choice, self._named) if isinstance(choice, str) else choice
+            made = (
+                Remote(model, self._connections)
+                if isinstance(model, Model)
+                else Embedded(model, self._connections)
+            )
+            self._providers[key] = choice, made  # holding the choice keeps its id its own
+        return self._providers[key][1]
+
+    def check(self, provider: Provider) -> None:
+        """Raise `ConfigError` if the provider cannot or may not be called."""
+        if Catalog.real_calls_forbidden and isinstance(provider, Remote | Embedded):
+            raise ConfigError(f"A call to {provider.label} was stopped by forbid_real_calls().")
+        if provider not in self._checked:
+            provider.check()
+            self._checked.add(provider)
+
+    async def close(self) -> None:
+        await self._connections.close()
+
+
+def to_record(choice: ModelChoice | None) -> Any:
+    """A choice of model as JSON, so that its run can be continued without naming it again."""
+    if isinstance(choice, Model):
+        return choice.model_dump(mode="json", exclude_defaults=True)
+    return {"label": choice.label} if isinstance(choice, Provider) else choice
+
+
+def from_record(record: Any) -> ModelChoice | None:
+    if not isinstance(record, dict):
+        return record if isinstance(record, str) else None
+    return _Absent(record["label"]) if "label" in record else Model(**record)
+
+
+class _Absent(Provider):
+    """Stands for a model that was an object in another process. Its recorded replies still match."""
+
+    def __init__(self, label: str) -> None:
+        self.label = label
+
+    def check(self) -> None:
+        raise ConfigError(f"This run began on the model {self.label!r}. Pass it as model= to go on.")
+
+    async def reply(self, request: Request, on_text: OnText) -> tuple[Reply, Usage | None]:
+        raise AssertionError("check() comes first")

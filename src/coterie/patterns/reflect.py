@@ -1,0 +1,104 @@
+"""Draft, critique, revise."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Generic, Self, cast, overload
+
+from pydantic import Field, model_validator
+from typing_extensions import TypeVar
+
+from ..agent import JUDGED, Agent, as_judge, default_prompt, judged
+from ..context import Context
+from ..member import AnyMember, Awaited, Declared, Member, Name, Scope
+from ..review import objection
+from ..template import fill
+
+T = TypeVar("T", default=Any)
+
+REVISE = """
+
+Your draft:
+{draft}
+
+Feedback on it:
+{feedback}
+
+Write a new version that takes up the feedback. Reply with the new version alone."""
+
+
+class Reflect(Declared, Generic[T]):
+    """The author drafts and revises until the critic is satisfied, or `rounds` revisions have been made."""
+
+    _kind = "reflect"
+    _positional = ("author", "critic")
+
+    author: AnyMember = Field(description="Writes the draft and each revision.")
+    critic: AnyMember | None = Field(default=None, description="Judges each draft; by default the author.")
+    rounds: int = Field(default=2, ge=1, description="The most revisions to make.")
+    revise: str | None = Field(
+        default=None, description="The author's whole prompt for a revision; adds {draft} and {feedback}."
+    )
+    name: Name = "reflect"
+
+    if TYPE_CHECKING:
+
+        @overload
+        def __init__(
+            self,
+            author: Awaited[T],
+            critic: Member[Any] | None = None,
+            *,
+            rounds: int = 2,
+            revise: str | None = None,
+            name: str = ...,
+            description: str = ...,
+        ) -> None: ...
+        @overload
+        def __init__(
+            self,
+            author: Member[T],
+            critic: Member[Any] | None = None,
+            *,
+            rounds: int = 2,
+            revise: str | None = None,
+            name: str = ...,
+            description: str = ...,
+        ) -> None: ...
+        def __init__(self, *members: Any, **fields: Any) -> None: ...
+
+    async def __call__(self, ctx: Context, task: Any, /) -> T:
+        critic = as_judge(self.critic or self._own_critic(), ctx, task)
+        draft = await ctx.run(self.author, task)
+        for _ in range(self.rounds):
+            feedback = await objection(ctx, critic, draft, judged(draft, task))
+            if feedback is None:
+                return cast(T, draft)
+            draft = await self._revision(ctx, task, {"draft": draft, "feedback": feedback})
+        ctx.note(f"Reached rounds ({self.rounds}), so the last revision was not reviewed.", kind="limit")
+        return cast(T, draft)
+
+    async def _revision(self, ctx: Context, task: Any, values: dict[str, Any]) -> Any:
+        if isinstance(self.author, Agent):
+            prompt = self.revise or (self.author.prompt or default_prompt(ctx, task)) + REVISE
+            return await ctx.run(self.author.model_copy(update={"prompt": prompt}), task, values=values)
+        asked = fill(
+            self.revise or "{input}" + REVISE, {**ctx.values, "task": ctx.task, "input": task, **values}
+        )
+        return await ctx.run(self.author, "".join(asked), values=values)
+
+    def _own_critic(self) -> Member[Any]:
+        assert isinstance(self.author, Agent)
+        as_critic = {"prompt": None, "output": None, "examples": (), "checks": (), "must_call": ()}
+        return self.author.model_copy(update=as_critic)
+
+    def _check(self, scope: Scope) -> None:
+        self._check_template("revise", self.revise or "", scope.names | {"draft", "feedback"})
+        scope.check(self.author)
+        if self.critic:
+            scope.check(self.critic, *JUDGED)
+
+    @model_validator(mode="after")
+    def _needs_a_critic(self) -> Self:
+        if self.critic is None and not isinstance(self.author, Agent):
+            raise ValueError("only an agent can critique itself, so this author needs a critic.")
+        return self

@@ -1,0 +1,55 @@
+"""Having one member judge another's work, as checks and critics do."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+from .context import Context
+from .errors import StepError, TeamError
+from .jsonvalue import as_text, plain
+from .member import Member, name_of
+
+REVIEW = """\
+Judge the draft above. Do not rewrite it. In "feedback", say what must change. Set "approved" to true only \
+if nothing must."""
+
+
+class Review(BaseModel):
+    # Feedback comes first, so that a model reasons before it decides.
+    model_config = ConfigDict(defer_build=True, json_schema_extra={"additionalProperties": False})
+    feedback: str
+    approved: bool
+
+
+async def objection(ctx: Context, judge: Member[Any], draft: Any, values: Mapping[str, Any]) -> str | None:
+    """What `judge` has against `draft`, or None if it is satisfied.
+
+    A judge is satisfied if it returns True, None, no text, or an object whose `approved` is true. It objects
+    with False, with text, with an `approved` that is false, or by raising ValueError or AssertionError.
+    """
+    try:
+        verdict = plain(await ctx.run(judge, draft, values=values))
+    except StepError as error:
+        if error.kind not in ("ValueError", "ValidationError", "JSONDecodeError", "AssertionError"):
+            raise
+        verdict = error.message.removeprefix(f"{error.kind}: ")
+    except (ValueError, AssertionError) as error:
+        verdict = str(error) or False
+    if isinstance(verdict, dict) and isinstance(verdict.get("approved"), bool):
+        rest = {name: value for name, value in verdict.items() if name != "approved" and value}
+        feedback = as_text(next(iter(rest.values())) if len(rest) == 1 else rest or "")
+        verdict = verdict["approved"] or feedback.strip() or False
+    if verdict is False:
+        return f"It did not pass {name_of(judge)}."
+    if verdict is True or verdict is None:
+        return None
+    if isinstance(verdict, str):
+        return verdict.strip() or None
+    raise TeamError(
+        f"{name_of(judge)} gave {verdict!r:.60}, which is no verdict. Return True, False, a reason, "
+        "or an object with a boolean `approved`.",
+        path=ctx.path,
+    )

@@ -1,0 +1,57 @@
+"""Saying how a team differs from the run that it is asked to repeat."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable, Iterator
+
+from ..effects import Effect, ModelCall, Step
+from ..errors import Diverged
+from ..events import Failure, Outcome
+from ..jsonvalue import encode
+from ..model import Request
+from .work import Work
+
+ADVICE = "If the team was changed on purpose, rerun it: that reuses every answer that still applies."
+_MOST_LINES = 30
+
+
+def changed(recorded: Outcome, work: Work) -> Diverged:
+    effect = work.effect
+    if recorded.type == "reply" and isinstance(effect, ModelCall) and work.provider:
+        lines = diff(_lines(recorded.model, recorded.request), _lines(work.provider.label, effect.request))
+    else:
+        lines = f"It now is {_describe(effect)}."
+    return Diverged(f"This differs from what was recorded.\n{lines}\n{ADVICE}", path=recorded.path)
+
+
+def missing(recorded: Outcome, wanted: Iterable[str], failure: BaseException | None) -> Diverged:
+    asks = ", ".join(list(wanted)[:5]) or "nothing more"
+    instead = f"fails before it ({Failure.of(failure)})" if failure else f"asks for {asks}"
+    return Diverged(f"This was recorded, but the team now {instead}. {ADVICE}", path=recorded.path)
+
+
+def diff(before: Iterable[str], after: Iterable[str]) -> str:
+    changes = difflib.unified_diff(list(before), list(after), "recorded", "now", n=1, lineterm="")
+    lines = [line[:300] for line in changes if not line.startswith("@@")]
+    return "\n".join(lines[:_MOST_LINES] + ["..."] * (len(lines) > _MOST_LINES))
+
+
+def _describe(effect: Effect) -> str:
+    if isinstance(effect, Step):
+        return f"a call of {effect.name} with {encode(effect.arguments).decode():.300}"
+    return "a model call" if isinstance(effect, ModelCall) else f"a wait of {effect.delay:g} s"
+
+
+def _lines(model: str, request: Request) -> Iterator[str]:
+    yield f"model: {model}"
+    for name in ("max_tokens", "settings", "output", "tools_off"):
+        yield f"{name}: {encode(getattr(request, name)).decode()}"
+    for tool in request.tools:
+        yield f"tool {tool.name}: {tool.description}"
+        yield f"tool {tool.name} takes: {encode(tool.parameters).decode()}"
+    yield from (f"system: {line}" for line in request.system.splitlines())
+    for message in request.messages:
+        yield from (f"result: {result.text}" for result in message.results)
+        yield from (f"{message.role}: {line}" for line in message.text.splitlines())
+        yield from (f"call: {call.name}({call.arguments})" for call in message.calls)

@@ -1,0 +1,41 @@
+"""From what team code raised to the error that a user sees, and the outcomes to try again."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ..errors import CoterieError, TeamError
+from ..events import Failure
+
+
+def as_coterie_error(error: BaseException) -> CoterieError:
+    first = error
+    while isinstance(first, BaseExceptionGroup):
+        first = first.exceptions[0]
+    if isinstance(first, CoterieError):
+        first.path = first.path or getattr(first, "_coterie_path", None)
+        return first
+    what = "a time-out ran out" if type(first) is TimeoutError and not first.args else Failure.of(first)
+    wrapped = TeamError(f"Team code failed: {what}", path=getattr(first, "_coterie_path", None))
+    wrapped.__cause__ = error
+    return wrapped
+
+
+def blame(error: BaseException, timed_out: list[str]) -> list[str]:
+    """The paths of the outcomes that led to `error`. Errors that team code got over are not among them."""
+    paths: list[str] = []
+    for each in _causes(error, set()):
+        if isinstance(each, CoterieError):
+            paths += each._blame
+        elif isinstance(each, TimeoutError):
+            paths += timed_out[-1:]
+    return list(dict.fromkeys(paths))
+
+
+def _causes(error: BaseException | None, seen: set[int]) -> Iterator[BaseException]:
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        yield error
+        for inner in error.exceptions if isinstance(error, BaseExceptionGroup) else ():
+            yield from _causes(inner, seen)
+        error = error.__cause__ or error.__context__

@@ -1,0 +1,92 @@
+"""The writing end of one run's journal."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+from ..errors import StoreError
+from ..events import Event
+from ..record import Run
+from ..store import Batch, Lease, Store
+from ..store.codec import Packer
+
+# Events that nothing waits for ride along with the next commit, or are written after this many seconds.
+LINGER = 0.25
+
+
+class Journal:
+    """Keeps one commit in flight. Whatever is written meanwhile shares the next."""
+
+    def __init__(self, store: Store, run: Run[Any], position: int = 0) -> None:
+        self.lease: Lease | None = None
+        self.on_error: Callable[[StoreError], None] = lambda error: None
+        self._store = store
+        self._run = run
+        self._loop = asyncio.get_running_loop()
+        self._packer = Packer()
+        self._position = position
+        self._batch = Batch()
+        self._waiting: list[Callable[[], None]] = []
+        self._in_flight: list[Callable[[], None]] | None = None
+        self._linger: asyncio.TimerHandle | None = None
+        self._error: StoreError | None = None
+
+    def write(self, event: Event) -> None:
+        self._run._add(event)
+        self._batch.rows.append((self._position, event.type, self._packer.pack(event)))
+        self._batch.at = event.at
+        self._position += 1
+        if self._linger is None:
+            self._linger = self._loop.call_later(LINGER, self._lingered)
+
+    def take(self) -> Batch:
+        """What has been written and not yet handed to the store."""
+        batch, self._batch = self._batch, Batch(at=self._batch.at)
+        batch.blobs, self._packer.blobs = self._packer.blobs, []
+        batch.status, batch.usage = self._run.status, self._run.usage
+        return batch
+
+    def when_durable(self, callback: Callable[[], None]) -> None:
+        """Call back once all that has been written is on disk. If it cannot be, `on_error` comes first."""
+        self._waiting.append(callback)
+        self._flush()
+
+    async def durable(self) -> None:
+        """Wait until all that has been written is on disk. Raises `StoreError`."""
+        done = self._loop.create_future()
+        self.when_durable(lambda: None if done.done() else done.set_result(None))
+        await done
+        if self._error:
+            raise self._error
+
+    def close(self) -> None:
+        if self._linger:
+            self._linger.cancel()
+
+    def _lingered(self) -> None:
+        self._linger = None
+        if self._batch.rows:
+            self.when_durable(lambda: None)
+
+    def _flush(self) -> None:
+        if self._in_flight is not None or not self._waiting:
+            return
+        self._in_flight, self._waiting = self._waiting, []
+        batch = self.take()
+        if self._error or not batch.rows:  # after a lost batch, a later one would leave a hole
+            self._loop.call_soon(self._committed, None)
+        else:
+            assert self.lease
+            self._store.append(self.lease, batch, self._committed)
+
+    def _committed(self, error: StoreError | None) -> None:
+        if error:
+            self._error = error
+            self.on_error(error)
+        callbacks = self._in_flight or []
+        for callback in callbacks:
+            callback()
+        self._in_flight = None
+        self._flush()

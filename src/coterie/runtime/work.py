@@ -1,0 +1,43 @@
+"""An effect made ready to be matched against a journal, or performed."""
+
+from __future__ import annotations
+
+import asyncio
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ..effects import Effect, ModelCall, Step
+from ..jsonvalue import digest, encode
+from ..messages import fingerprint
+from ..model import Provider, Request
+from ..models import Catalog
+
+
+@dataclass(slots=True)
+class Work:
+    effect: Effect
+    hash: str
+    provider: Provider | None = None
+    task: asyncio.Task[None] | None = None
+
+
+def prepare(effect: Effect, catalog: Catalog) -> Work:
+    """Hash what decides an effect's outcome: not keys, addresses, time-outs or call ids."""
+    if isinstance(effect, ModelCall):
+        provider, request = catalog.provider(effect.model), effect.request
+        if provider.settings or provider.max_tokens:
+            request = effect.request = replace(
+                request,
+                settings={**provider.settings, **request.settings},
+                max_tokens=request.max_tokens or provider.max_tokens,
+            )
+        messages = "".join([fingerprint(message) for message in request.messages])
+        return Work(effect, digest(encode((provider.label, _setup(request), messages))), provider)
+    if isinstance(effect, Step):
+        return Work(effect, digest(encode((effect.name, effect.arguments))))
+    return Work(effect, str(effect.delay))
+
+
+def _setup(request: Request) -> tuple[Any, ...]:
+    tools = [(each.name, each.description, each.parameters) for each in request.tools]
+    return request.system, tools, request.tools_off, request.output, request.max_tokens, request.settings

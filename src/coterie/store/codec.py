@@ -1,0 +1,217 @@
+"""Events as rows, in format 1.
+
+A row is a JSON object of the event's fields, less those at their default. Bulk lives in blobs that are keyed
+by their hash and shared by all runs: the string "@HASH" stands for a blob's text, and "&HASH" for the JSON in
+it. Any real string that begins with either mark is itself made a blob, so no value can be taken for a
+reference. A conversation is a chain of blobs, each naming the one before, so a request that holds a long
+history costs one reference.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import MISSING, Field, fields
+from typing import Any, get_args
+
+from pydantic_core import to_json
+
+from ..events import Event, Failure
+from ..jsonvalue import digest
+from ..messages import Message, Part, ToolCall, ToolResult
+from ..model import Reply, Request, ToolSchema
+from ..usage import Usage
+
+REFERENCE = re.compile(r'"[@&]([A-Za-z0-9+/]{22})"')
+_MARKS = ("@", "&")
+_LONG = 128
+_REMEMBERED_LINKS = 50_000
+
+
+def _default(field: Field[Any]) -> Any:
+    return field.default if field.default_factory is MISSING else field.default_factory()
+
+
+_EVENTS = {kind.type: kind for kind in get_args(Event)}
+_FIELDS = {
+    kind: [(field.name, _default(field)) for field in fields(kind) if field.compare]
+    for kind in (*_EVENTS.values(), Usage, Failure)
+}
+
+
+def _set_fields(value: Any) -> dict[str, Any]:
+    return {name: item for name, default in _FIELDS[type(value)] if (item := getattr(value, name)) != default}
+
+
+class Packer:
+    """Packs the events of one run. `blobs` collects those that it has not handed out before."""
+
+    def __init__(self) -> None:
+        self.blobs: list[tuple[str, str]] = []
+        self._written: set[str] = set()
+        self._links: dict[tuple[str | None, Message], str] = {}
+
+    def pack(self, event: Event) -> str:
+        row = _set_fields(event)
+        for name, value in row.items():
+            kind = type(value)
+            if kind is str:
+                if name != "path":
+                    row[name] = self._value(value)
+            elif kind is Usage or kind is Failure:
+                row[name] = self._value(_set_fields(value))
+            elif kind is Request:
+                row[name] = self._request(value)
+            elif kind is Reply:
+                row[name] = [self._message(value.message), value.cut]
+            elif name == "history":
+                row[name] = self._chain(value)
+            elif kind is dict or kind is list:
+                row[name] = self._container(value)
+        return to_json(row).decode()
+
+    def _blob(self, text: str) -> str:
+        key = digest(text.encode())
+        if key not in self._written:
+            self._written.add(key)
+            self.blobs.append((key, text))
+        return key
+
+    def _value(self, value: Any) -> Any:
+        if isinstance(value, str):
+            return "@" + self._blob(value) if len(value) >= _LONG or value.startswith(_MARKS) else value
+        if isinstance(value, dict):
+            return {name: self._value(item) for name, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [self._value(item) for item in value]
+        return value
+
+    def _container(self, value: Any) -> Any:
+        packed = self._value(value)
+        text = to_json(packed).decode()
+        return "&" + self._blob(text) if len(text) >= _LONG else packed
+
+    def _request(self, request: Request) -> list[Any]:
+        tools = [(each.name, each.description, each.parameters) for each in request.tools]
+        setup = request.agent, request.system, tools, request.output, request.max_tokens, request.settings
+        return [self._container(setup), self._chain(request.messages), request.tools_off]
+
+    def _chain(self, messages: Sequence[Message]) -> str | None:
+        if len(self._links) > _REMEMBERED_LINKS:
+            self._links.clear()
+        head = None
+        for message in messages:
+            link = self._links.get((head, message))
+            if link is None:
+                link = "&" + self._blob(to_json([head, self._message(message)]).decode())
+                self._links[head, message] = link
+            head = link
+        return head
+
+    def _message(self, message: Message) -> Any:
+        parts = [part if isinstance(part, str) else _tool_part(part) for part in message.parts]
+        return self._value([message.role, parts, *(message.opaque or ())])
+
+
+def _tool_part(part: ToolCall | ToolResult) -> list[Any]:
+    if isinstance(part, ToolCall):
+        return ["call", part.id, part.name, part.arguments]
+    return ["result", part.id, part.text, part.error]
+
+
+class Unpacker:
+    """Turns rows back into events. It builds only Coterie's own plain data, whatever a row holds."""
+
+    def __init__(self, fetch: Callable[[str], str]) -> None:
+        self._fetch = fetch
+        self._texts: dict[str, str] = {}
+        self._chains: dict[str, _Chain] = {}
+
+    def unpack(self, kind: str, data: str) -> Event:
+        row = json.loads(data)
+        for name, value in row.items():
+            if name == "request":
+                row[name] = self._request(*value)
+            elif name == "reply":
+                row[name] = Reply(self._message(value[0]), value[1])
+            elif name == "history":
+                row[name] = tuple(self._chain(value))
+            elif name == "usage":
+                row[name] = Usage(**value)
+            elif name == "error":
+                row[name] = Failure(**self._value(value))
+            elif name != "path":
+                row[name] = self._value(value)
+        event: Event = _EVENTS[kind](**row)
+        return event
+
+    def _value(self, value: Any) -> Any:
+        if isinstance(value, str):
+            if not value.startswith(_MARKS):
+                return value
+            if value not in self._texts:
+                self._texts[value] = self._fetch(value[1:])
+            return self._texts[value] if value[0] == "@" else self._value(json.loads(self._texts[value]))
+        if isinstance(value, dict):
+            return {name: self._value(item) for name, item in value.items()}
+        if isinstance(value, list):
+            return [self._value(item) for item in value]
+        return value
+
+    def _request(self, setup: Any, head: str | None, tools_off: bool) -> Request:
+        agent, system, tools, output, max_tokens, settings = self._value(setup)
+        schemas = tuple(ToolSchema(*each) for each in tools)
+        return Request(agent, system, self._chain(head), schemas, tools_off, output, max_tokens, settings)
+
+    def _chain(self, head: str | None) -> Sequence[Message]:
+        unread = []
+        while head is not None and head not in self._chains:
+            before, message = json.loads(self._fetch(head[1:]))
+            unread.append((head, self._message(message)))
+            head = before
+        chain = None if head is None else self._chains[head]
+        for link, message in reversed(unread):
+            chain = self._chains[link] = _Chain(chain, message)
+        return chain or ()
+
+    def _message(self, packed: Any) -> Message:
+        role, parts, *opaque = self._value(packed)
+        return Message(role, tuple(map(_part, parts)), (opaque[0], opaque[1]) if opaque else None)
+
+
+def _part(part: Any) -> Part:
+    if isinstance(part, str):
+        return part
+    return ToolCall(*part[1:]) if part[0] == "call" else ToolResult(*part[1:])
+
+
+class _Chain(Sequence[Message]):
+    """A conversation that shares its beginning with others, so that reading a long run stays linear."""
+
+    __slots__ = ("_before", "_last", "_length")
+
+    def __init__(self, before: _Chain | None, last: Message) -> None:
+        self._before, self._last = before, last
+        self._length: int = len(before or ()) + 1
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __iter__(self) -> Iterator[Message]:
+        return reversed(list(reversed(self)))
+
+    def __reversed__(self) -> Iterator[Message]:
+        link: _Chain | None = self
+        while link:
+            yield link._last
+            link = link._before
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._last if index == -1 else tuple(self)[index]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and tuple(self) == tuple(other)
+
+    def __repr__(self) -> str:
+        return repr(tuple(self))

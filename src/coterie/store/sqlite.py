@@ -1,0 +1,119 @@
+"""The SQLite store: one thread does its work, and appends that arrive together share one commit."""
+
+from __future__ import annotations
+
+import asyncio
+import sqlite3
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Any, NamedTuple, TypeVar
+
+from ..errors import StoreError
+from ..events import Event
+from .database import Database
+from .protocol import Batch, Lease, Listing
+
+T = TypeVar("T")
+
+
+class _Append(NamedTuple):
+    loop: asyncio.AbstractEventLoop
+    lease: Lease
+    batch: Batch
+    done: Callable[[StoreError | None], None]
+
+
+class SQLiteStore:
+    def __init__(self, path: Path | None) -> None:
+        self.name = str(path or ":memory:")
+        self._database = Database(path)
+        self._jobs: SimpleQueue[_Append | Callable[[], None] | None] = SimpleQueue()
+        threading.Thread(target=self._serve, name="coterie-store", daemon=True).start()
+
+    async def create(self, id: str, team: str, task: str, first: Batch) -> Lease | None:
+        return await self._lease(self._submit(self._database.create, id, team, task, first))
+
+    async def acquire(self, id: str) -> Lease:
+        return await self._lease(self._submit(self._database.acquire, id))
+
+    def append(self, lease: Lease, batch: Batch, done: Callable[[StoreError | None], None]) -> None:
+        self._jobs.put(_Append(asyncio.get_running_loop(), lease, batch, done))
+
+    async def release(self, lease: Lease) -> None:
+        await self._submit(self._database.release, lease)
+
+    async def read(self, id: str) -> list[Event]:
+        return await self._submit(self._database.read, id)
+
+    async def runs(self, *, prefix: str = "", limit: int) -> list[Listing]:
+        return await self._submit(self._database.runs, prefix, limit)
+
+    async def close(self) -> None:
+        closed = self._submit(self._database.close)
+        self._jobs.put(None)
+        await closed
+
+    async def _lease(self, granted: asyncio.Future[T]) -> T:
+        """A lease that is granted to a caller who has been cancelled must not stay held."""
+        try:
+            return await asyncio.shield(granted)
+        except asyncio.CancelledError:
+            with suppress(StoreError):
+                if isinstance(lease := await granted, Lease):
+                    await self.release(lease)
+            raise
+
+    def _submit(self, work: Callable[..., T], *args: Any) -> asyncio.Future[T]:
+        future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+
+        def job() -> None:
+            try:
+                settle = partial(future.set_result, work(*args))
+            except Exception as error:
+                settle = partial(future.set_exception, self._explain(error))
+            _call_back(future.get_loop(), lambda: future.done() or settle())
+
+        self._jobs.put(job)
+        return future
+
+    def _serve(self) -> None:
+        appends: list[_Append] = []
+        while True:
+            job = self._jobs.get()
+            if isinstance(job, _Append):
+                appends.append(job)
+                if not self._jobs.empty():
+                    continue
+            if appends:
+                self._commit(appends)
+                appends = []
+            if job is None:
+                return
+            if not isinstance(job, _Append):
+                job()
+
+    def _commit(self, appends: list[_Append]) -> None:
+        try:
+            with self._database.transaction():
+                errors = [self._database.append(each.lease, each.batch) for each in appends]
+        except Exception as error:
+            errors = [self._explain(error) for _ in appends]
+        for each, outcome in zip(appends, errors, strict=True):
+            _call_back(each.loop, each.done, outcome)
+
+    def _explain(self, error: Exception) -> StoreError:
+        if isinstance(error, StoreError):
+            return error
+        cause = error.strerror or error if isinstance(error, OSError) else error
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        hint = " Check that the disk has room." if code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR) else ""
+        return StoreError(f"Cannot use the store {self.name}: {cause}.{hint}")
+
+
+def _call_back(loop: asyncio.AbstractEventLoop, callback: Callable[..., Any], *args: Any) -> None:
+    with suppress(RuntimeError):  # its loop has closed, so nobody is waiting
+        loop.call_soon_threadsafe(callback, *args)

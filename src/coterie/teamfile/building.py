@@ -1,0 +1,171 @@
+"""From nodes to members. Each class's own fields say how its part of the file is read."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
+
+from ..agent import TOOL, Agent
+from ..errors import ConfigError, nearest
+from ..member import MEMBER, Declared, check_member
+from ..model import Model, ModelChoice
+from ..models.catalog import parse as parse_model
+from ..patterns import PATTERNS
+from ..spec import FieldError, Spec
+from .code import Code, is_reference
+from .nodes import Node, fold
+from .outputs import output_type
+
+S = TypeVar("S", bound=Spec)
+KEYS = ("model", "models", "agents", "team")
+
+
+class Builder:
+    def __init__(self, root: Node, code: Code) -> None:
+        self._code = code
+        top = root.fields("A team file", KEYS)
+        nothing = Node(root.where, "")
+        self.models = {
+            name: self._spec(Model, f"Model {name!r}", node)
+            for name, node in top.get("models", nothing).mapping("models").items()
+        }
+        self.model = self._model(top["model"]) if "model" in top else None
+        self._written = top.get("agents", nothing).mapping("agents")
+        self._building: list[str] = []
+        self.agents: dict[str, Agent[Any]] = {}
+        for name in self._written:
+            self._agent(name, root)
+        if "team" in top:
+            self.team = self._member(top["team"])
+        elif len(self.agents) == 1:
+            (self.team,) = self.agents.values()
+        else:
+            raise root.mistake(
+                "`team` is missing. It names an agent, or a pattern such as `pipeline: [a, b]`."
+            )
+
+    def _agent(self, name: str, used_at: Node) -> Agent[Any]:
+        if name in self._building:
+            raise used_at.mistake(f"agent {name!r} uses itself: {' > '.join([*self._building, name])}.")
+        if len(self._building) > 40:
+            raise used_at.mistake("agents use one another more than 40 levels deep.")
+        if name not in self.agents:
+            self._building.append(name)
+            node = self._written[name]
+            self.agents[name] = self._spec(Agent, f"Agent {name!r}", node, "instructions", name=name)
+            self._building.pop()
+        return self.agents[name]
+
+    def _member(self, node: Node) -> Any:
+        if isinstance(node.content, str):
+            member = self._named(node)
+            try:
+                return check_member(member)
+            except ValueError as error:
+                raise node.mistake(str(error)) from None
+        if isinstance(node.content, list):
+            raise node.mistake("a list is not a member. To run these in order, put them under `pipeline:`.")
+        if len(node.content) != 1:
+            raise node.mistake(
+                "a member is an agent's name, file.py:function, or one pattern with its fields beneath it."
+            )
+        ((key, fields),) = node.content.items()
+        pattern = next((pattern for name, pattern in PATTERNS.items() if fold(name) == fold(key)), None)
+        if pattern is None:
+            hint = "Agents are described under `agents`." if key in self._written else nearest(key, PATTERNS)
+            raise node.mistake(f"there is no pattern {key!r:.60}. {hint}", key)
+        return self._spec(pattern, pattern._kind, fields, pattern._positional[0].lstrip("*"))
+
+    def _named(self, node: Node) -> Any:
+        name = node.text("A name")
+        if name in self._written:
+            return self._agent(name, node)
+        if is_reference(name):
+            return self._python(node)
+        alike = [each for each in self._written if fold(each) == fold(name)]
+        if len(alike) == 1:
+            return self._agent(alike[0], node)
+        hint = "Python is named as file.py:name." if ".py" in name else nearest(name, self._written)
+        raise node.mistake(f"there is no agent {name!r:.60}. {hint}")
+
+    def _tool(self, node: Node) -> Any:
+        name = node.text("A tool")
+        if not is_reference(name) and not any(fold(each) == fold(name) for each in self._written):
+            raise node.mistake(
+                f"{name!r:.60} is not a tool. Name a function as file.py:name, or another agent."
+            )
+        return self._named(node)
+
+    def _python(self, node: Node) -> Any:
+        try:
+            return self._code.find(node.text("Python code"))
+        except ConfigError as error:
+            raise node.mistake(error.message) from error
+
+    def _model(self, node: Node) -> ModelChoice:
+        name = node.text("model").strip()
+        alike = [each for each in self.models if each == name] or [
+            e for e in self.models if fold(e) == fold(name)
+        ]
+        if len(alike) == 1:
+            return self.models[alike[0]]
+        try:
+            parse_model(name, self.models)
+        except ConfigError as error:
+            raise node.mistake(error.message) from None
+        return self._code.beside(name)
+
+    def _output(self, node: Node) -> Any:
+        if not (isinstance(node.content, str) and is_reference(node.content)):
+            return output_type(node)
+        found = self._python(node)
+        return Any if hasattr(found, "unloaded") else found
+
+    def _spec(self, cls: type[S], what: str, node: Node, short: str | None = None, **fixed: Any) -> S:
+        """`short` is the field that a bare text or list stands for."""
+        if short and not isinstance(node.content, dict) and not node.is_blank:
+            nodes = {short: node}
+        else:
+            nodes = node.fields(what, [name for name in cls.model_fields if name not in fixed])
+        fields = {name: self._field(cls, name, each) for name, each in nodes.items()}
+        try:
+            built = cls(**fields, **fixed)
+        except FieldError as error:
+            at = nodes.get(str(error.location[0]), node) if error.location else node
+            raise at.mistake(f"{what}: {error.cause}") from None
+        if isinstance(built, Declared):
+            built._lines.update({name: each.where for name, each in nodes.items()})
+        return built
+
+    def _field(self, cls: type[Spec], name: str, node: Node) -> Any:
+        info = cls.model_fields[name]
+        if info.default is None and node.value() is None and node.content not in self._written:
+            return None
+        if name == "model":
+            return self._model(node)
+        if name == "output":
+            return self._output(node)
+        return self._member(node) if MEMBER in info.metadata else self._value(info.annotation, name, node)
+
+    def _value(self, annotation: Any, name: str, node: Node) -> Any:
+        origin, arguments = get_origin(annotation), get_args(annotation)
+        if origin is Annotated:
+            if MEMBER in arguments:
+                return self._member(node)
+            return self._tool(node) if TOOL in arguments else self._value(arguments[0], name, node)
+        if origin in (Union, UnionType) and len(arguments) == 2 and arguments[1] is NoneType:
+            return self._value(arguments[0], name, node)
+        if origin in (Sequence, tuple):
+            return [self._value(arguments[0], name, each) for each in node.items()]
+        if origin in (Mapping, dict) and arguments[1] is not Any:
+            return {key: self._value(arguments[1], name, each) for key, each in node.mapping(name).items()}
+        if origin is Literal:
+            return next((each for each in arguments if fold(each) == fold(node.text(name))), node.content)
+        if annotation is str:
+            return node.text(name)
+        if name in ("price", "examples") and isinstance(node.content, dict):
+            return {key.lower().replace("-", "_"): value for key, value in node.value().items()}
+        if annotation in (int, float) and isinstance(node.content, str):
+            return node.content  # or `true` would be taken for 1
+        return node.value()

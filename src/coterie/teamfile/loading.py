@@ -1,0 +1,40 @@
+"""Loading a team file."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from ..member import name_of
+from .team import TeamFile
+from .text import read_text
+
+MAX_BYTES = 256 * 1024
+
+
+def load(path: str | os.PathLike[str]) -> TeamFile:
+    """A team file's team, ready for `run`. This runs any Python that the file names.
+
+    Raises `ConfigError` with the file, the line and the cause of a mistake.
+    """
+    return from_text(read_text(Path(path), MAX_BYTES), Path(path))
+
+
+def from_text(
+    text: str, path: Path, *, execute: bool = True, on_load: Callable[[Path], None] | None = None
+) -> TeamFile:
+    # Imported late, so that a team written in Python never pays for the YAML parser.
+    from .building import Builder
+    from .code import Code
+    from .parsing import parse
+
+    built = Builder(parse(text, str(path)), Code(path.absolute().parent, execute=execute, on_load=on_load))
+    return TeamFile(
+        name=name_of(built.team),
+        description=getattr(built.team, "description", ""),
+        team=built.team,
+        model=built.model,
+        models=built.models,
+        origin={"title": path.stem, "file": str(path.absolute()), "text": text},
+    )

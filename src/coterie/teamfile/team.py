@@ -1,0 +1,34 @@
+"""A loaded team file, as a member."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..context import Context, invoke, kind_of
+from ..member import AnyMember, Declared, Scope
+from ..model import Model, ModelField
+
+
+class TeamFile(Declared):
+    """Its team, with the file's own defaults. It adds no level to a path."""
+
+    team: AnyMember
+    model: ModelField = None
+    models: dict[str, Model]
+    origin: dict[str, Any]  # stored with each run
+
+    @property
+    def _kind(self) -> str:  # type: ignore[override]
+        return kind_of(self.team)
+
+    async def __call__(self, ctx: Context, task: Any, /) -> Any:
+        ctx._model = ctx._shared.model or self.model or ctx._model
+        return await invoke(self.team, ctx, task)
+
+    def _check(self, scope: Scope) -> None:
+        outer, scope.model = scope.model, scope.asked or self.model or scope.model
+        scope.check(self.team)
+        scope.model = outer
+
+    def __repr__(self) -> str:
+        return f"<team {self.origin['file']}>"

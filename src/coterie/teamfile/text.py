@@ -1,0 +1,49 @@
+"""Reading a text file however it was saved."""
+
+from __future__ import annotations
+
+import codecs
+from pathlib import Path
+
+from ..errors import ConfigError, nearest
+
+_MARKS = (  # UTF-32 first, since its mark begins with UTF-16's
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+def read_text(path: Path, limit: int) -> str:
+    """Raises `ConfigError` if the file cannot be read, or holds over `limit` bytes."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(limit + 1)
+    except FileNotFoundError:
+        beside = [each.name for each in path.parent.glob(f"*{path.suffix}")] if path.suffix.isascii() else []
+        hint = nearest(path.name, beside)
+        raise ConfigError(
+            f"There is no file {path}. {hint if hint.startswith('Did') else ''}".strip()
+        ) from None
+    except (OSError, ValueError) as error:
+        raise ConfigError(f"Cannot read {path}: {getattr(error, 'strerror', error)}.") from None
+    if len(data) > limit:
+        raise ConfigError(f"{path} is over the limit of {limit // 1024} KiB.")
+    return decode_text(data, str(path))
+
+
+def decode_text(data: bytes, source: str) -> str:
+    """UTF-8, UTF-16 or UTF-32, with any line endings. A legacy code page could be any of many: refused."""
+    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), None)
+    if encoding is None:
+        zeros = tuple(byte == 0 for byte in data[:2])
+        encoding = {(False, True): "utf-16-le", (True, False): "utf-16-be"}.get(zeros, "utf-8")  # type: ignore[arg-type]
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise ConfigError(
+            f"{source}:{line}: this is not {encoding.upper()} text. Save it as UTF-8."
+        ) from None
+    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")

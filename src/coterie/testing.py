@@ -1,0 +1,96 @@
+"""For testing teams: a model that follows a script, and a switch that forbids real ones."""
+
+from __future__ import annotations
+
+import inspect
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+from .errors import ConfigError
+from .jsonvalue import encode, plain
+from .messages import Message, ToolCall
+from .model import OnText, Provider, Reply, Request
+from .models import Catalog
+from .usage import Usage
+
+__all__ = ["ScriptedModel", "call", "cut", "forbid_real_calls"]
+
+
+class ScriptedModel(Provider):
+    """A model that gives the replies that you wrote. Pass it wherever a model is asked for.
+
+    Replies by position serve any agent, in order. `writer=[...]` gives one agent a script of its own. A reply
+    is text, any other value (sent as JSON), a `call`, a list of calls, a `cut`, or a `ModelError` to raise.
+    It may also be a function, sync or async, from the request to one of those; a function that comes last in
+    its script answers every later request too. A request past the end of its script raises `ConfigError`.
+
+    `requests` holds what was asked, each with its `agent`, `system`, `messages` and `tools`. A call counts
+    one token a word, and is free.
+    """
+
+    label = "scripted"
+
+    def __init__(self, /, *replies: Any, **by_agent: Any) -> None:
+        self.requests: list[Request] = []
+        self._shared = deque(replies)
+        self._own = {
+            agent: deque(script if isinstance(script, list) else [script])
+            for agent, script in by_agent.items()
+        }
+
+    def cost(self, usage: Usage) -> float:
+        return 0.0
+
+    async def reply(self, request: Request, on_text: OnText) -> tuple[Reply, Usage]:
+        self.requests.append(request)
+        script = self._own.get(request.agent, self._shared)
+        if not script:
+            raise ConfigError(
+                f"The script has no reply left for {request.agent} (request {len(self.requests)})."
+            )
+        line = script[0] if len(script) == 1 and callable(script[0]) else script.popleft()
+        line = line(request) if callable(line) else line
+        line = await line if inspect.isawaitable(line) else line
+        if isinstance(line, BaseException):
+            raise line
+        reply = _as_reply(line, len(request.messages))
+        if text := reply.message.text:
+            on_text(text)
+        read = len(request.system.split()) + sum(len(message.text.split()) for message in request.messages)
+        return reply, Usage(1, read, len(text.split()) + len(reply.message.calls))
+
+
+def _as_reply(line: Any, turn: int) -> Reply:
+    if isinstance(line, Reply):
+        return line
+    parts: Sequence[Any] = line if isinstance(line, list) else [line]
+    if not any(isinstance(part, ToolCall) for part in parts):
+        parts = [plain(line) if isinstance(line, str) else encode(line).decode()]
+    numbered = (
+        replace(part, id=f"call_{turn}_{index}") if isinstance(part, ToolCall) else part
+        for index, part in enumerate(parts)
+    )
+    return Reply(Message("assistant", tuple(numbered)))
+
+
+def call(tool: str, /, **arguments: Any) -> ToolCall:
+    """A scripted reply that calls a tool."""
+    return ToolCall("", tool, encode(arguments).decode())
+
+
+def cut(text: str) -> Reply:
+    """A scripted reply that its token cap cut short."""
+    return Reply(Message("assistant", (text,)), cut=True)
+
+
+@contextmanager
+def forbid_real_calls() -> Iterator[None]:
+    """Within this block, in every thread, a run that would call a real model raises `ConfigError`."""
+    Catalog.real_calls_forbidden += 1
+    try:
+        yield
+    finally:
+        Catalog.real_calls_forbidden -= 1

@@ -1,0 +1,115 @@
+"""An agent's tools: what a model is told about them, and what happens when it calls one."""
+
+from __future__ import annotations
+
+import asyncio
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from pydantic_core import from_json
+
+from ..context import Context, together
+from ..errors import ConfigError, CoterieError, OutputError, StepError
+from ..events import Failure
+from ..function import Function, Tool, describe
+from ..jsonvalue import digest, encode, plain
+from ..member import Declared
+from ..messages import ToolCall, ToolResult
+from ..model import ToolSchema
+from .signature import Signature
+
+DEFAULT_TIMEOUT = 60.0
+
+
+@dataclass(frozen=True, slots=True)
+class _Entry:
+    function: Function
+    signature: Signature
+    schema: ToolSchema
+
+
+class Toolbox:
+    """Raises `ConfigError` if a tool cannot be described, or two have one name."""
+
+    def __init__(self, tools: Iterable[Callable[..., Any]]) -> None:
+        self._entries: dict[str, _Entry] = {}
+        for each in tools:
+            function = describe(each)
+            member = each.function if isinstance(each, Tool) else each
+            signature = Signature(describe(_delegate) if isinstance(member, Declared) else function)
+            name = legal_name(function.name)
+            if name in self._entries:
+                raise ConfigError(f"Two tools are both called {name!r}. Rename one with tool(..., name=).")
+            own = member.description if isinstance(member, Declared) else signature.description
+            schema = ToolSchema(name, function.description or own, signature.schema)
+            self._entries[name] = _Entry(function, signature, schema)
+        self.schemas = tuple(entry.schema for entry in self._entries.values())
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._entries
+
+    async def answer(self, ctx: Context, calls: list[ToolCall]) -> list[ToolResult]:
+        """Run the calls of one reply at once. Each gets exactly one result, whatever goes wrong with it."""
+        return await together([self._answer(ctx, call) for call in calls])
+
+    async def _answer(self, ctx: Context, call: ToolCall) -> ToolResult:
+        entry = self._entries.get(call.name)
+        if entry is None:
+            real = f"The tools are: {', '.join(self._entries)}." if self._entries else "You have no tools."
+            return _failed(ctx, call, f"There is no tool called {call.name!r}. {real}")
+        arguments = call.arguments.strip() or "{}"
+        try:
+            args, kwargs = entry.signature.bind(arguments)
+        except ValueError as error:
+            return _failed(ctx, call, f"The arguments for {call.name} are not valid: {error}")
+        try:
+            result = plain(await _call(ctx, entry.function, from_json(arguments), args, kwargs))
+        except (StepError, OutputError) as error:
+            return _failed(ctx, call, error.message)
+        except _Raised as raised:
+            return _failed(ctx, call, str(raised))
+        return ToolResult(call.id, result if isinstance(result, str) else encode(result).decode())
+
+
+class _Raised(Exception):
+    """An exception of the user's own, from a tool that is team code."""
+
+
+async def _call(ctx: Context, function: Function, given: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    if not function.takes_context:
+        call = partial(function.call, *args, **kwargs)
+        return await ctx._step(function, given, call, timeout=DEFAULT_TIMEOUT)
+    limit = asyncio.timeout(function.timeout)
+    try:
+        async with limit:
+            if isinstance(function.call, Declared):
+                return await ctx.run(function.call, kwargs["task"], history=())
+            child = ctx._child(function.name)
+            return await child._enter(
+                function.name, "team", given, partial(function.call, child, *args, **kwargs)
+            )
+    except CoterieError:
+        raise
+    except Exception as error:
+        timed_out = f"TimeoutError: no result within {function.timeout} s"
+        raise _Raised(timed_out if limit.expired() else Failure.of(error)) from None
+
+
+def _failed(ctx: Context, call: ToolCall, problem: str) -> ToolResult:
+    ctx.note(f"The call to {call.name} failed. {problem}", kind="tool_error")
+    return ToolResult(call.id, problem, error=True)
+
+
+def _delegate(task: str) -> None:
+    """The signature of an agent or a pattern as a tool."""
+
+
+def legal_name(name: str) -> str:
+    """A name that every provider accepts. One that would lose letters gets a hash, to stay distinct."""
+    legal = re.sub(r"[^A-Za-z0-9_-]+", "_", name)
+    if name.isascii() and 0 < len(legal) <= 64:
+        return legal
+    return f"{legal[:50].strip('_') or 'tool'}_{re.sub('[+/]', '', digest(name.encode()))[:8]}"

@@ -1,0 +1,57 @@
+"""A run as JSON, for other programs."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, fields
+from typing import Any
+
+from pydantic_core import to_json
+
+from ..events import Event
+from ..messages import Message
+from ..model import Reply, Request
+from ..record import Run, summarise
+from ..usage import Usage
+
+
+def dumps(data: Any, indent: int | None = None) -> str:
+    return to_json(data, indent=indent, inf_nan_mode="null").decode()
+
+
+def result(run: Run[Any] | None, error: str | None = None) -> dict[str, Any]:
+    """What `--json` prints, whatever the status, and even if no run began."""
+    return {
+        "id": run.id if run else None,
+        "status": run.status if run and not (error and run.status in ("running", "done")) else "failed",
+        "output": run.output if run and run.status == "done" and not error else None,
+        "error": error or (run.error if run else None),
+        "questions": [],
+        "usage": totals(run.usage if run else Usage()),
+    }
+
+
+def totals(usage: Usage) -> dict[str, Any]:
+    return {name: getattr(usage, name) for name in ("calls", "input_tokens", "output_tokens", "cost")}
+
+
+def everything(events: list[Event]) -> dict[str, Any]:
+    run = summarise(events)
+    return {
+        **result(run),
+        "task": run._started.task,
+        "usage_by_agent": {agent: asdict(usage) for agent, usage in run.usage_by_agent.items()},
+        "outputs": run.outputs,
+        "events": [{"type": event.type, **_fields(event)} for event in events],
+    }
+
+
+def _fields(value: Any) -> dict[str, Any]:
+    return {each.name: _data(each.name, getattr(value, each.name)) for each in fields(value) if each.compare}
+
+
+def _data(name: str, value: Any) -> Any:
+    if isinstance(value, Request | Reply):
+        return _fields(value)
+    if isinstance(value, Message):
+        return {"role": value.role, "text": value.text, "calls": value.calls, "results": value.results}
+    return [_data("", message) for message in value] if name in ("messages", "history") else value

@@ -1,0 +1,113 @@
+"""A run on a terminal as it happens: each stage under its own heading."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic_core import from_json
+from rich.console import Console
+from rich.text import Text
+
+from ..events import Event, Replied
+from ..jsonvalue import encode
+from .terminal import one_line, safe
+
+
+@dataclass
+class _Block:
+    """One reply as it streams, or one finished line."""
+
+    owner: str  # the path of the member that it belongs under
+    text: str = ""
+    style: str = ""
+    done: bool = False
+    shown: str = field(default="", repr=False)
+
+
+class Live:
+    """One reply streams at a time. Members that work meanwhile wait their turn, so none is interleaved."""
+
+    def __init__(self, console: Console) -> None:
+        self._console = console
+        self._blocks: dict[str, _Block] = {}
+        self._heading: str | None = None
+
+    def __call__(self, event: Event) -> None:
+        if event.type == "text":
+            self._block(event.path).text += event.text
+        elif event.type == "reply":
+            self._replied(event)
+        elif event.type == "step_started":
+            self._line(
+                event.path, f"{event.name}({one_line(encode(event.arguments).decode()[1:-1], 100)})", "cyan"
+            )
+        elif event.type == "step_ended" and not event.error:
+            self._line(f"{event.path}=", f"= {one_line(event.result, 200)}", "dim")
+        elif event.type == "note":
+            self._line(event.path, f"({event.text})", "dim" if event.kind == "info" else "yellow")
+        elif event.type in ("member_ended", "run_ended"):  # a cancelled reply has no other end
+            for block in self._blocks.values():
+                block.done |= event.type == "run_ended" or block.owner == event.path
+        self._show()
+
+    def _block(self, path: str) -> _Block:
+        return self._blocks.setdefault(path, _Block(path.rpartition("/")[0]))
+
+    def _line(self, path: str, text: str, style: str) -> None:
+        block = self._block(path)
+        block.text, block.style, block.done = text, style, True
+
+    def _replied(self, event: Replied) -> None:
+        block = self._block(event.path)
+        block.done = True
+        if event.reply:
+            block.text = event.reply.message.text
+
+    def _show(self) -> None:
+        while self._blocks:
+            path, block = next(iter(self._blocks.items()))
+            text = safe(block.text if block.style else _readable(block.text.strip()))
+            if not text.startswith(block.shown):
+                if not block.done:
+                    return
+                self._console.out("")  # the reply is not what streamed, as when its JSON turned out broken
+                block.shown = ""
+            if fresh := text[len(block.shown) :]:
+                self._head(block.owner)
+                self._console.out(fresh, end="", style=block.style)
+                block.shown = text
+            if not block.done:
+                return
+            if block.shown:
+                self._console.out("")
+            del self._blocks[path]
+
+    def _head(self, owner: str) -> None:
+        if owner != self._heading:
+            self._heading = owner
+            *parents, name = safe(owner).split("/")
+            heading(self._console, name.replace("#", " #"), "/".join(parents))
+
+
+def heading(console: Console, title: str, detail: str = "") -> None:
+    console.print()
+    console.rule(
+        Text.assemble((title, "bold"), (f"  {detail}" if detail else "", "dim")), align="left", style="dim"
+    )
+
+
+def _readable(text: str) -> str:
+    """A JSON object, even half of one, as a line for each field."""
+    if not text.startswith("{"):
+        return text
+    try:
+        fields: dict[str, Any] = from_json(text, allow_partial="trailing-strings")
+    except ValueError:
+        return text
+    if not text.endswith("}") and fields and not isinstance(fields[last := next(reversed(fields))], str):
+        del fields[last]  # only text grows at its end alone
+    return "\n".join(
+        f"{name}: {value if isinstance(value, str) else encode(value).decode()}"
+        for name, value in fields.items()
+    )

@@ -1,0 +1,77 @@
+"""Putting figures, and text from anywhere, on a terminal."""
+
+from __future__ import annotations
+
+import re
+from typing import IO, Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from ..jsonvalue import as_text
+from ..record import Run
+from ..usage import Usage
+
+# Control characters other than tab and newline, and the marks that reorder what follows them.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def console(file: IO[str]) -> Console:
+    """It reads no markup, so brackets and colons in a reply stay as they are."""
+    made = Console(file=file, markup=False, emoji=False, highlight=False)
+    if not made.is_terminal:
+        made.width = 120
+    return made
+
+
+def safe(text: str) -> str:
+    """`text` with anything that a terminal would obey spelt out."""
+    return _UNSAFE.sub(lambda found: "" if found[0] == "\r" else ascii(found[0])[1:-1], text)
+
+
+def one_line(value: Any, width: int) -> str:
+    text = safe(" ".join(as_text(value)[: width * 20].split()))
+    return text if len(text) <= width else f"{text[: width - 3]}..."
+
+
+def dollars(cost: float | None) -> str:
+    if cost is None:
+        return "unknown"
+    if 0 < cost < 0.0001:
+        return f"${cost:.6f}"
+    return f"${cost:,.2f}" if cost == 0 or cost >= 1 else f"${cost:.4f}"
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.1f} {unit}"
+    return f"{seconds:.1f} s"
+
+
+def table(*columns: str, left: int = 1) -> Table:
+    """The first `left` columns hold text, and the others figures."""
+    made = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for index, name in enumerate(columns):
+        made.add_column(name, justify="left" if index < left else "right", overflow="fold")
+    return made
+
+
+def usage_table(run: Run[Any]) -> Table:
+    def figures(usage: Usage) -> list[str]:
+        about = "~" if usage.estimated else ""
+        tokens = [f"{about}{count:,}" for count in (usage.input_tokens, usage.output_tokens)]
+        return [
+            f"{usage.calls:,}",
+            *tokens,
+            (about if usage.cost else "") + dollars(usage.cost),
+            duration(usage.seconds),
+        ]
+
+    made = table("agent", "calls", "tokens in", "tokens out", "cost", "model time")
+    for agent, usage in run.usage_by_agent.items():
+        made.add_row(safe(agent), *figures(usage))
+    if len(run.usage_by_agent) > 1:
+        made.add_row("total", *figures(run.usage), style="bold")
+    return made

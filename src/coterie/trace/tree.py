@@ -1,0 +1,105 @@
+"""A recorded run as a tree of its members and their work."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from rich.console import Console
+from rich.text import Text
+
+from ..events import Event
+from ..jsonvalue import as_text, encode
+from ..record import summarise
+from ..usage import Usage
+from .live import heading
+from .terminal import dollars, duration, one_line, safe, usage_table
+
+
+@dataclass
+class Node:
+    path: str
+    began: float
+    ended: float | None = None
+    usage: Usage = field(default_factory=Usage)
+    said: Any = ""
+    style: str = ""
+    is_note: bool = False
+    children: list[Node] = field(default_factory=list)
+
+
+def grow(events: list[Event]) -> Node:
+    """Work that was tried again shows its last try, and the usage of all."""
+    nodes = {"": Node("", events[0].at)}
+
+    def at(path: str, when: float) -> Node:
+        if path not in nodes:
+            nodes[path] = Node(path, when)
+            at(path.rpartition("/")[0], when).children.append(nodes[path])
+        return nodes[path]
+
+    for event in events:
+        if event.type == "member_started":
+            at(event.path, event.at)
+        elif event.type == "step_started":
+            at(event.path, event.at).said = encode(event.arguments).decode()
+        elif event.type == "note":
+            node = at(event.path, event.at)
+            node.said, node.is_note, node.style = event.text, True, "" if event.kind == "info" else "yellow"
+        elif event.type == "member_ended" or event.type == "step_ended" or event.type == "reply":
+            node = at(event.path, event.at - (event.usage.seconds if event.type == "reply" else 0))
+            node.ended, node.style = event.at, "red" if event.error else ""
+            node.said = f"failed: {event.error}" if event.error else _said(event)
+        if event.type == "reply":
+            path = event.path
+            while path:
+                nodes[path].usage += event.usage
+                path = path.rpartition("/")[0]
+    return nodes[""]
+
+
+def _said(event: Any) -> Any:
+    if event.type == "reply":
+        calls = [f"{call.name}({call.arguments})" for call in event.reply.message.calls]
+        return " ".join([event.reply.message.text, *calls]).strip()
+    return event.result if event.type == "step_ended" else event.output
+
+
+def print_tree(console: Console, events: list[Event], status: str) -> None:
+    run = summarise(events)
+    console.print(Text.assemble((f"Run {safe(run.id)}", "bold"), f"  {status}"))
+    console.out(f"Task: {one_line(run._started.task, 400)}\n")
+    marks = ("|- ", "`- ", "|  ") if console.options.ascii_only else ("├─ ", "└─ ", "│  ")
+    for root in grow(events).children:
+        for line in _lines(root, "", "", marks, console.width):
+            console.print(line, soft_wrap=True)
+    if run.usage.calls:
+        console.print()
+        console.print(usage_table(run))
+    if run.status == "done" or run.error:
+        heading(console, "Error" if run.error else "Answer")
+        console.out(safe(run.error or as_text(run.output)))
+
+
+def _lines(node: Node, lead: str, indent: str, marks: tuple[str, str, str], width: int) -> Iterator[Text]:
+    line = Text.assemble((lead, "dim"))
+    children = node.children
+    if len(children) == 1 and children[0].usage.calls and not children[0].children:
+        children = []  # an agent's one call would only repeat its line
+    if not node.is_note:
+        figures = ["unfinished" if node.ended is None else duration(max(node.ended - node.began, 0))]
+        if usage := node.usage if node.usage.calls else None:
+            figures += [f"{usage.input_tokens + usage.output_tokens:,} tokens"]
+            figures += [] if usage.cost is None else [dollars(usage.cost)]
+        line = Text.assemble(
+            (lead, "dim"), (safe(node.path.rpartition("/")[2]), "bold"), (f"  {', '.join(figures)}  ", "dim")
+        )
+    if not children:
+        room = 400 if node.style or node.is_note else max(width - len(line), 30)
+        line = Text.assemble(line, (one_line(node.said, room), node.style))
+    line.rstrip()
+    yield line
+    for child in children:
+        last = child is children[-1]
+        yield from _lines(child, indent + marks[last], indent + ("   " if last else marks[2]), marks, width)

@@ -1,0 +1,38 @@
+"""What model calls used."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """What one or more model calls used. Usages add up with `+`.
+
+    `input_tokens` includes those read from and written to a cache, and `output_tokens` includes reasoning.
+    `cost` is in dollars, or None if any call had no known price. `estimated` says that some server did not
+    report its usage. `seconds` is the time spent waiting for replies.
+    """
+
+    calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: float | None = 0.0
+    seconds: float = 0.0
+    cached_tokens: int = 0
+    cache_write_tokens: int = 0
+    reasoning_tokens: int = 0
+    estimated: bool = False
+
+    def __add__(self, other: Usage) -> Usage:
+        return Usage(
+            self.calls + other.calls,
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            None if self.cost is None or other.cost is None else round(self.cost + other.cost, 12),
+            round(self.seconds + other.seconds, 3),
+            self.cached_tokens + other.cached_tokens,
+            self.cache_write_tokens + other.cache_write_tokens,
+            self.reasoning_tokens + other.reasoning_tokens,
+            self.estimated or other.estimated,
+        )
