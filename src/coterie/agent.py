@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, Generic, Literal, Self, TypeAlias, cast
 
 from pydantic import Field, PydanticUserError, WithJsonSchema, field_validator, model_validator
+from pydantic_core import SchemaError
 from typing_extensions import TypeForm, TypeVar
 
 from .context import Context
@@ -63,7 +64,6 @@ class Agent(Declared, Generic[T]):
     role: str = Field(default="", description="Who the agent is, beside or in place of `instructions`.")
     goal: str = Field(default="", description="What the agent works towards.")
     backstory: str = Field(default="", description="What the agent brings to the work.")
-    description: str = Field(default="", description="What other members are told about it.")
     capabilities: Sequence[str] = Field(default=(), description="What it can do, for patterns that choose.")
     model: ModelField = Field(default=None, description="Its own model, which outranks the run's.")
     prompt: str | None = Field(
@@ -274,8 +274,8 @@ class Agent(Declared, Generic[T]):
                 getattr(self, part)
             except PydanticUserError:
                 raise FieldError(f"Agent {self.name!r}", (field,), "cannot be made from JSON.") from None
-            except (ConfigError, ValueError) as error:
-                raise FieldError(f"Agent {self.name!r}", (field,), str(error)) from None
+            except (ConfigError, ValueError, SchemaError) as error:
+                raise FieldError(f"Agent {self.name!r}", (field,), " ".join(str(error).split())) from None
         for name in self.must_call:
             if legal_name(name) not in self._toolbox:
                 hint = nearest(name, [schema.name for schema in self._toolbox.schemas])

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Collection
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, TypeAlias, TypeVar
 
-from pydantic import AfterValidator, PlainValidator, WithJsonSchema
+from pydantic import AfterValidator, Field, PlainValidator, WithJsonSchema
 
 from .errors import ConfigError
 from .function import describe
@@ -27,12 +27,21 @@ Awaited: TypeAlias = Callable[["Context", Any], Awaitable[T]] | Callable[[Any], 
 Member: TypeAlias = Awaited[T] | Callable[[Any], T]
 
 
+def _check_name(name: str) -> str:
+    if not (name := " ".join(plain(name).split())) or len(name) > 100 or not name.isprintable():
+        raise ValueError("should be 1 to 100 printable characters.")
+    return name
+
+
+Name = Annotated[str, AfterValidator(_check_name), Field(description="Its name in paths and in prompts.")]
+
+
 class Declared(Spec):
     """A member made of fields, which can therefore be checked before it runs: an agent or a pattern."""
 
     _kind: ClassVar[str]
-    name: str
-    description: str = ""
+    name: Name = ""
+    description: str = Field(default="", description="What other members are told about it.")
 
     @abstractmethod
     async def __call__(self, ctx: Context, task: Any, /) -> Any: ...
@@ -65,12 +74,15 @@ class Scope:
         self.names = self.settings | {"task", "input"}
         self.asked = self.model = model  # a team file changes `model`, unless the user asked for one
         self.models: list[ModelChoice | None] = []
+        self._checked: set[object] = set()  # one member may stand in very many places
 
     def check(self, member: Member[Any], *names: str) -> None:
         """Check a member that is also given the values `names`. Functions are checked as they run."""
         if isinstance(member, Declared):
             outer, self.names = self.names, self.names.union(names)
-            member._check(self)
+            if (seen := (id(member), id(self.model), self.names)) not in self._checked:
+                self._checked.add(seen)
+                member._check(self)
             self.names = outer
 
 
@@ -98,13 +110,6 @@ def check_member(member: Any) -> Any:
     return member
 
 
-def _check_name(name: str) -> str:
-    if not (name := " ".join(plain(name).split())) or len(name) > 100 or not name.isprintable():
-        raise ValueError("should be 1 to 100 printable characters.")
-    return name
-
-
 # A team file knows from this marker which fields hold members.
 MEMBER = WithJsonSchema({"x-coterie": "member"})
 AnyMember = Annotated[Callable[..., Any], PlainValidator(check_member), MEMBER]
-Name = Annotated[str, AfterValidator(_check_name)]

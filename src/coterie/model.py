@@ -47,8 +47,8 @@ Settings = Annotated[dict[str, Any], AfterValidator(_check_settings)]
 class Price(Spec):
     """Dollars for a million tokens."""
 
-    input: float = Field(ge=0)
-    output: float = Field(ge=0)
+    input: float = Field(ge=0, description="Input.")
+    output: float = Field(ge=0, description="Output, reasoning included.")
     cached: float | None = Field(default=None, ge=0, description="Input read from a cache; default `input`.")
     cache_write: float | None = Field(
         default=None, ge=0, description="Input written to a cache; default `input`."

@@ -67,6 +67,8 @@ def _explain(owner: str, cls: type[Spec], error: ValidationError) -> FieldError:
         return FieldError(owner, location, f"no such field. {nearest(str(location[-1]), cls.model_fields)}")
     if first["type"] == "missing":
         return FieldError(owner, location, "is required.")
+    if first["type"] in ("too_short", "string_too_short"):
+        return FieldError(owner, location, "should not be empty.")
     if first["type"] == "value_error":
         return FieldError(owner, location, first["msg"].removeprefix("Value error, "))
     problem = first["msg"].replace("Input should", "should").replace("valid tuple", "list")

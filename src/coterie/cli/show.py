@@ -18,7 +18,8 @@ from .shared import RunName, StoreOption
 def show(
     run: RunName,
     format: Annotated[
-        Literal["text", "json"], typer.Option(case_sensitive=False, help="A tree, or every event as JSON.")
+        Literal["text", "json"],
+        typer.Option(case_sensitive=False, metavar="FORMAT", help="text, a tree; or json, every event."),
     ] = "text",
     store: StoreOption = None,
 ) -> None:

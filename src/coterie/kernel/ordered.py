@@ -58,6 +58,8 @@ class Call(Coroutine[Any, Any, T]):
     def __await__(self) -> Generator[Any, None, T]:
         return self  # type: ignore[return-value]
 
+    __iter__ = __await__
+
     def __next__(self) -> Any:
         return self.cr_await.send(None)
 
@@ -85,6 +87,6 @@ def batch_of(coroutine: Any) -> list[Any] | None:
                 return [item for item in dict.fromkeys(given) if asyncio.iscoroutine(item)]
             if isinstance(coroutine, Call):
                 return None
-            raise TeamError("Give asyncio.as_completed a list: a set or generator has no order to replay.")
+            raise TeamError("Give asyncio.as_completed a list: a set or an iterator has no order to replay.")
         frame = frame.f_back
     return None

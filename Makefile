@@ -1,0 +1,42 @@
+# Each target sets up what it needs in a private environment, $(VENV).
+VENV ?= .venv
+BIN := $(VENV)/bin
+PYTHON ?= $(shell for each in python3 python3.14 python3.13 python3.12 python3.11 python; do \
+	$$each -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$each && break; done)
+QUESTION ?= What is a multi-agent system?
+export QUESTION
+
+.PHONY: demo test test-model test-install lint docs bench
+
+demo: $(VENV)/.local
+	@$(BIN)/coterie run examples/explain.yaml "$$QUESTION"
+
+test: $(VENV)/.dev
+	$(BIN)/pytest -q
+
+test-model: $(VENV)/.dev
+	$(BIN)/pytest -q -m model
+
+test-install: $(VENV)/.dev
+	$(BIN)/pytest -q -m install
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+docs: $(VENV)/.dev
+	$(BIN)/python docs/generate.py > docs/reference.md
+
+bench: $(VENV)/.dev
+	$(BIN)/python benchmarks/step.py
+
+$(BIN)/pip:
+	@test -n "$(PYTHON)" || { echo "Coterie needs Python 3.11 or newer. Name one: make PYTHON=..." >&2; exit 1; }
+	@$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.local $(VENV)/.dev: $(VENV)/.%: pyproject.toml | $(BIN)/pip
+	@echo "Installing Coterie into $(VENV) ..." >&2
+	@$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]" >&2
+	@touch $@

@@ -1,0 +1,50 @@
+"""Prints reference.md, from the commands and the fields themselves."""
+
+import typer.main
+
+from coterie.agent import Agent
+from coterie.cli import app
+from coterie.model import Model, Price
+from coterie.patterns import PATTERNS
+
+
+def rows(heading, lines):
+    print(f"\n| {' | '.join(heading)} |\n|{'---|' * len(heading)}")
+    for line in lines:
+        print(f"| {' | '.join(line)} |")
+
+
+def default(field):
+    if field.is_required():
+        return "required"
+    return "" if field.default in (None, "", (), {}) else f"`{field.default}`"
+
+
+def main():
+    print(
+        "# Reference\n\nMade by `make docs`.\n\n## Commands\n\nEach also takes `--debug`, to show tracebacks."
+    )
+    for name, command in typer.main.get_command(app).commands.items():
+        arguments = [each for each in command.params if each.param_type_name == "argument"]
+        print(f"\n### {' '.join(['coterie', name, *(each.metavar for each in arguments)])}\n\n{command.help}")
+        described = [
+            (
+                f"`{each.metavar if each in arguments else ' '.join([each.opts[0], each.metavar or '']).strip()}`",
+                each.help,
+            )
+            for each in command.params
+            if each.name != "debug"
+        ]
+        if described:
+            rows(("Argument", "Meaning"), described)
+    print("\n## Fields\n\nThe same in Python and in team files.")
+    for spec in (Agent, *PATTERNS.values(), Model, Price):
+        print(f"\n### {spec.__name__}\n\n{spec.__doc__.splitlines()[0]}")
+        fields = spec.model_fields.items()
+        rows(
+            ("Field", "Default", "Meaning"), [(f"`{n}`", default(f), f.description or "") for n, f in fields]
+        )
+
+
+if __name__ == "__main__":
+    main()

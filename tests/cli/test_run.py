@@ -1,0 +1,134 @@
+import asyncio
+import json
+import re
+import signal
+import threading
+from pathlib import Path
+
+import pytest
+
+from tests.journals import recorded, until
+from tests.server import Raw, Say, delta, events, prompt
+
+
+def test_piped_standard_output_holds_only_the_answer(coterie, team, server):
+    server.says("Notes.", "The answer.", "Notes.", "The answer.")
+    loud, quiet = coterie("run", team, "Go."), coterie("run", team, "Go.", "--quiet")
+    assert (loud.returncode, loud.stdout) == (0, "The answer.\n")
+    assert "Notes." in loud.stderr
+    assert (quiet.stdout, quiet.stderr) == ("The answer.\n", "")
+
+
+def test_a_terminal_shows_each_stage_as_it_streams_and_then_the_bill(terminal, team, server):
+    seen = threading.Event()
+    halves = [events(delta(content="Half"), done=False), events(delta("stop", content=" done."))]
+    server.says("Some notes.", Raw([halves[0], lambda: asyncio.to_thread(seen.wait, 60), halves[1]]))
+    shown = terminal("run", team, "Go.")
+    assert re.search(r"first  pipeline ─+\nSome notes.\n\nsecond  pipeline ─+\nHalf$", shown.read("Half"))
+    seen.set()
+    assert re.search(
+        r"Answer ─+\nHalf done.\n\nagent +calls +tokens in +tokens out +cost +model time", shown.read()
+    )
+    assert re.search(r"first +1 +4 +2 +\$0.0012 +\d+\.\d s", shown.screen)
+    assert shown.process.returncode == 0
+
+
+def test_members_that_stream_at_once_are_not_interleaved(coterie, server):
+    Path("fan.py").write_text(
+        "import coterie\nasync def team(ctx, words: list[str]):\n"
+        "    return await ctx.map(coterie.Agent('w', prompt='{input}'), words)",
+        encoding="utf-8",
+    )
+
+    def slowly(body):
+        piece = events(delta(content=prompt(body)), done=False)
+        return Raw([*[piece, lambda: asyncio.sleep(0.005)] * 5, events(delta("stop"))])
+
+    server.says(slowly)
+    done = coterie("run", "fan.py:team", '["a", "b", "c"]', "--model", "openai-chat:mock")
+    assert json.loads(done.stdout) == ["aaaaa", "bbbbb", "ccccc"]
+    assert sorted(re.findall(r"^[abc]+$", done.stderr, re.MULTILINE)) == ["aaaaa", "bbbbb", "ccccc"]
+    assert f"Loading code from {Path('fan.py').resolve()}" in done.stderr
+
+
+def test_model_text_is_never_obeyed_by_the_terminal(terminal, team, server):
+    hostile = "[bold red]x[/] :smile: \x1b]0;owned\x07\x1b[2J\x9b"
+    server.says(hostile, hostile)
+    for arguments in (("run", team, hostile), ("show", "last"), ("runs",)):
+        shown = terminal(*arguments)
+        assert "[bold" in shown.read()
+        assert not re.search("[\x1b\x07\x9b]", shown.screen)
+
+
+def test_a_legacy_console_degrades_while_pipes_stay_utf8(coterie, terminal, team, server):
+    server.says(lambda body: "a → b 😀")
+    legacy = {"PYTHONIOENCODING": "cp1252"}
+    assert coterie("run", team, "Go.", env=legacy).stdout == "a → b 😀\n"
+    for arguments in (("run", team, "Go."), ("show", "last")):
+        shown = terminal(*arguments, env=legacy)
+        assert "a \\u2192 b \\U0001f600" in shown.read()
+        assert shown.process.returncode == 0
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupt_stops_cleanly_and_keeps_what_was_recorded(coterie, terminal, team, server, stop):
+    server.says("Notes.", Say("lost", delay=600), "The answer.")
+    shown = terminal("run", team, "Go.", "--id", "r")
+    until(lambda: len(server.requests) == 2)
+    shown.process.send_signal(stop)
+    assert "Interrupted" in shown.read()
+    assert (shown.process.returncode, "Traceback" in shown.screen) == (130, False)
+    assert recorded()[-1].status == "cancelled"
+    assert coterie("run", team, "Go.", "--id", "r").stdout == "The answer.\n"
+    assert len(server.requests) == 3
+
+
+def test_json_is_one_object_whatever_happens(coterie, team, server):
+    server.says("Notes.", "Done.", "Notes.", Raw("Nope", 400))
+    done = coterie("run", team, "-", "--json", "--id", "r", input="\ufeffFrom stdin.\r\n")
+    assert json.loads(done.stdout) == {
+        "id": "r",
+        "status": "done",
+        "output": "Done.",
+        "error": None,
+        "questions": [],
+        "usage": {"calls": 2, "input_tokens": 16, "output_tokens": 2, "cost": pytest.approx(0.0024)},
+    }
+    assert prompt(server.requests[0]) == "From stdin."
+    for file, status, calls in ((team, 1, 1), ("none.yaml", 2, 0)):
+        failed = coterie("run", file, "Go.", "--json")
+        result = json.loads(failed.stdout)
+        assert (failed.returncode, result["status"], result["usage"]["calls"]) == (status, "failed", calls)
+        assert result["error"] in failed.stderr
+
+
+def test_set_fills_templates(coterie, server):
+    Path("t.yaml").write_text("agents: {a: 'Speak {language}.'}", encoding="utf-8")
+    server.says(lambda body: body["messages"][0]["content"])
+    done = coterie("run", "t.yaml", "Go.", "--set", "language=a=b", "--model", "openai-chat:mock")
+    assert done.stdout == "Speak a=b.\n"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        (["taem.yaml", "Go."], 2, "There is no file taem.yaml. Did you mean 'team.yaml'?"),
+        (["broken.yaml", "Go."], 2, "broken.yaml:1: this is not valid YAML"),
+        (["team.yaml", " "], 2, "The task is empty."),
+        (["team.py", "Go."], 2, "as in team.py:team"),
+        (["team.yaml", "Go.", "--set", "x"], 2, "--set takes NAME=VALUE"),
+        (["team.yaml", "Go.", "--model", "openai-chat:m"], 2, "OPENAI_API_KEY is not set"),
+        (["team.yaml", "Go.", "--store", "broken.yaml"], 2, "is not a Coterie store"),
+        (["team.yaml", "Go."], 1, "pipeline/first: openai-chat:mock at 127.0.0.1"),
+    ],
+)
+def test_bad_input_gives_one_message_and_no_traceback(coterie, team, server, arguments, status, message):
+    Path("broken.yaml").write_text("agents: [a", encoding="utf-8")
+    server.says(Raw("Nope", 400))
+    done = coterie("run", *arguments, "--quiet", env={"OPENAI_BASE_URL": ""})
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (status, "", 1)
+    assert message in done.stderr
+
+
+def test_debug_shows_the_traceback(coterie):
+    assert "Traceback" in coterie("run", "none.yaml", "Go.", "--debug").stderr

@@ -1,0 +1,52 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.server import Server
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.fixture(autouse=True)
+def _own_folder_and_no_keys(tmp_path, monkeypatch):
+    for variable in list(os.environ):
+        if variable.startswith(("COTERIE_MODEL", "COTERIE_STORE", "OPENAI_", "ANTHROPIC_", "FORCE_COLOR")):
+            monkeypatch.delenv(variable)
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def server():
+    """A model's server on loopback, which the model string `openai-chat:mock` reaches too."""
+    with Server() as server, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("OPENAI_BASE_URL", server.url)
+        yield server
+
+
+@pytest.fixture
+def coterie():
+    """Runs the command in a process of its own."""
+
+    def command(*arguments, input="", env=None):
+        return subprocess.run(
+            [sys.executable, "-m", "coterie", *map(str, arguments)],
+            input=input,
+            capture_output=True,
+            encoding="utf-8",
+            env=os.environ | (env or {}),
+        )
+
+    return command
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of public test data."""
+    folder = Path(os.environ.get("COTERIE_TEST_DATA") or ROOT.parent / "shared" / "data")
+    if not folder.is_dir():
+        pytest.skip("set COTERIE_TEST_DATA to the folder of public test data")
+    return folder
