@@ -20,6 +20,11 @@ def default(field):
     return "" if field.default in (None, "", (), {}) else f"`{field.default}`"
 
 
+def spelling(parameter):
+    flag = parameter.opts[0] if parameter.param_type_name == "option" else ""
+    return f"{flag} {parameter.metavar or ''}".strip()
+
+
 def main():
     print(
         "# Reference\n\nMade by `make docs`.\n\n## Commands\n\nEach also takes `--debug`, to show tracebacks."
@@ -27,14 +32,7 @@ def main():
     for name, command in typer.main.get_command(app).commands.items():
         arguments = [each for each in command.params if each.param_type_name == "argument"]
         print(f"\n### {' '.join(['coterie', name, *(each.metavar for each in arguments)])}\n\n{command.help}")
-        described = [
-            (
-                f"`{each.metavar if each in arguments else ' '.join([each.opts[0], each.metavar or '']).strip()}`",
-                each.help,
-            )
-            for each in command.params
-            if each.name != "debug"
-        ]
+        described = [(f"`{spelling(each)}`", each.help) for each in command.params if each.name != "debug"]
         if described:
             rows(("Argument", "Meaning"), described)
     print("\n## Fields\n\nThe same in Python and in team files.")
