@@ -30,7 +30,8 @@ docs: $(VENV)/.dev
 	$(BIN)/python docs/generate.py > docs/reference.md
 
 bench: $(VENV)/.dev
-	$(BIN)/python benchmarks/step.py
+	$(BIN)/python -m benchmarks.step
+	$(BIN)/python -m benchmarks.promises
 
 $(BIN)/pip:
 	@test -n "$(PYTHON)" || { echo "Coterie needs Python 3.11 or newer. Name one: make PYTHON=..." >&2; exit 1; }

@@ -16,8 +16,8 @@ from contextlib import closing
 from pathlib import Path
 
 import aiohttp
-from server import mock
 
+from benchmarks.server import mock
 from coterie import Agent, Context, Model, run
 
 STEPS, TRIALS, LIMIT = 200, 15, 3.0

@@ -3,9 +3,10 @@
 import typer.main
 
 from coterie.agent import Agent
+from coterie.budget import Budget
 from coterie.cli import app
 from coterie.model import Model, Price
-from coterie.patterns import PATTERNS
+from coterie.teamfile.building import KINDS
 
 
 def rows(heading, lines):
@@ -36,7 +37,7 @@ def main():
         if described:
             rows(("Argument", "Meaning"), described)
     print("\n## Fields\n\nThe same in Python and in team files.")
-    for spec in (Agent, *PATTERNS.values(), Model, Price):
+    for spec in (Agent, *KINDS.values(), Budget, Model, Price):
         print(f"\n### {spec.__name__}\n\n{spec.__doc__.splitlines()[0]}")
         fields = spec.model_fields.items()
         rows(

@@ -1,6 +1,9 @@
 import os
+import signal
 import subprocess
 import sys
+import time
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
@@ -8,6 +11,9 @@ import pytest
 from tests.server import Server
 
 ROOT = Path(__file__).parents[1]
+
+# A background job ignores Ctrl-C and passes that on, but its children here must be interruptible.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)
@@ -50,3 +56,14 @@ def data():
     if not folder.is_dir():
         pytest.skip("set COTERIE_TEST_DATA to the folder of public test data")
     return folder
+
+
+@pytest.fixture
+def later(monkeypatch):
+    """Moves the wall clock on."""
+
+    def move(**span):
+        now, ahead = time.time, timedelta(**span).total_seconds()
+        monkeypatch.setattr(time, "time", lambda: now() + ahead)
+
+    return move

@@ -1,5 +1,6 @@
 import asyncio
 import json
+import uuid
 from typing import Literal
 
 import pytest
@@ -199,8 +200,14 @@ async def test_an_invented_tool_in_the_tenth_reply_is_answered_with_the_real_one
 async def test_inventing_tools_for_ever_is_bounded():
     model = ScriptedModel(lambda request: call("ghost"))
     with pytest.raises(OutputError, match=r"max_turns \(4\)"):
-        await run(Agent("a", max_turns=4), "Go.", model=model)
+        await run(Agent("a", tools=[add], max_turns=4), "Go.", model=model)
     assert len(model.requests) == 4
+
+
+async def test_an_agent_without_tools_is_told_so_and_asked_again(server):
+    done = await run(Agent("a"), "Go.", model=server.says(Say(calls=[("ghost", {})]), "Sorry.").model())
+    assert done.output == "Sorry."
+    assert server.requests[1]["messages"][-2]["content"] == "Error: You have no tools."
 
 
 async def test_saying_that_a_tool_was_called_is_not_calling_it():
@@ -223,7 +230,7 @@ async def test_the_last_turn_has_tools_off_and_gives_the_best_answer(server):
 async def test_a_last_turn_that_fails_carries_the_work_done():
     ran = []
     agent = Agent("a", tools=[lambda: ran.append(1)], max_turns=3)
-    with pytest.raises(OutputError, match="still called a tool") as caught:
+    with pytest.raises(OutputError, match="called a tool, and none can be called now") as caught:
         await answer(agent, lambda request: call("lambda"))
     assert (caught.value.run.usage.calls, len(ran)) == (3, 2)
 
@@ -322,3 +329,41 @@ def test_a_mistake_in_a_field_is_refused_where_it_is_written(fields, message):
     with pytest.raises(ConfigError) as caught:
         Agent("a", **fields)
     assert message in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("reply", "text"),
+    [
+        ("A or B?</think>\nC", "C"),
+        ("<think>a</think><think>b</think> C", "C"),
+        ("\n    a = 1\n    b = 2\n", "    a = 1\n    b = 2"),
+        (" One.\nTwo.", "One.\nTwo."),
+        ("Write <think> and </think>\naround it.", "Write <think> and </think>\naround it."),
+    ],
+)
+async def test_text_loses_its_reasoning_and_keeps_its_shape(reply, text):
+    assert (await answer(Agent("a"), reply))[0] == text
+
+
+async def test_a_citation_is_not_taken_for_a_list():
+    assert (await answer(Agent("a", output=list[int]), "Not in source [1].", "```json\n[7]\n```"))[0] == [7]
+
+
+async def test_an_output_with_a_fresh_default_replays_as_it_was():
+    class Ticket(BaseModel):
+        title: str
+        id: uuid.UUID = Field(default_factory=uuid.uuid4)
+
+    agent = Agent("a", output=Ticket)
+    first, _ = await answer(agent, {"title": "x"}, id="r")
+    assert (await answer(agent, id="r"))[0] == first
+
+
+async def test_a_check_may_raise_its_own_kind_of_value_error():
+    class Rude(ValueError): ...
+
+    def polite(text):
+        if text == "bad":
+            raise Rude("Too rude.")
+
+    assert (await answer(Agent("a", checks=[polite]), "bad", "good"))[0] == "good"

@@ -1,13 +1,15 @@
 import asyncio
 import contextvars
 import datetime
+import threading
 from dataclasses import dataclass
 
 import pytest
+from pydantic import BaseModel, Field, SecretStr, create_model
 
 from coterie import Agent, ConfigError, Context, StepError, TeamError, run, tool
 from coterie.testing import ScriptedModel
-from tests.journals import recorded
+from tests.journals import recorded, until
 
 
 @dataclass
@@ -157,3 +159,93 @@ async def test_run_passes_values_and_history_down():
     assert [(note.path, note.text, note.data) for note in recorded("last", "note")] == [
         ("team/note#1", "Asking.", {"who": ["a"]})
     ]
+
+
+async def test_an_iterator_is_refused_instead_of_being_used_up():
+    async def passes(ctx: Context, task):
+        return await ctx.run(Agent("a"), (letter for letter in task))
+
+    async def forgets(ctx: Context, task):
+        return [asyncio.get_running_loop().create_future()]
+
+    with pytest.raises(TeamError, match="recording a generator would use it up"):
+        await run(passes, "abc", model=ScriptedModel())
+    with pytest.raises(ConfigError, match="task: cannot be recorded as JSON: recording a map"):
+        await run(passes, map(str, "abc"))
+    with pytest.raises(TeamError, match="it has not been awaited"):
+        await run(forgets, "abc")
+
+
+async def test_a_generator_step_is_run_to_its_end_off_the_loop():
+    def lines():
+        yield threading.current_thread().name
+
+    async def more():
+        yield "async"
+
+    assert (await run(stepping(lines), "x")).output == ["coterie-step"]
+    assert (await run(stepping(more), "x")).output == ["async"]
+
+
+class Account(BaseModel):
+    user_id: int = Field(serialization_alias="userId")
+    tags: set[str] = Field(default=set(), alias="Tags")
+
+
+async def test_aliases_survive_a_step_and_sets_are_recorded_in_order():
+    def account() -> Account:
+        return Account(user_id=1, Tags=set("zyxwvu"))
+
+    assert (await run(stepping(account), "x")).output == account()
+    assert recorded()[-1].output == {"user_id": 1, "tags": list("uvwxyz")}
+
+
+@pytest.mark.parametrize("field", [(SecretStr, SecretStr("x")), (int, Field(default=1, exclude=True))])
+async def test_a_result_that_would_not_come_back_whole_is_refused(field):
+    with pytest.raises(StepError, match="come back"):
+        await run(stepping(lambda: create_model("Lossy", it=field)()), "x")
+
+
+async def test_a_context_used_within_a_step_is_refused_before_any_call():
+    async def team(ctx: Context, task):
+        async def inner():
+            return await ctx.run(Agent("a"), task)
+
+        return await ctx.step(inner)
+
+    model = ScriptedModel("unused")
+    with pytest.raises(StepError, match="works only in its own run's team code"):
+        await run(team, "x", model=model)
+    assert model.requests == []
+
+
+async def test_an_abandoned_async_generator_is_closed_within_the_run():
+    closed = []
+
+    async def team(ctx: Context, task):
+        async def pages():
+            try:
+                yield 1
+            finally:
+                await ctx.step(lambda: closed.append(True))
+
+        async for _ in pages():
+            break
+        await asyncio.sleep(0)
+        await ctx.step(lambda: until(lambda: closed))
+        return "over"
+
+    assert [(await run(team, "x", id="r")).output for _ in range(2)] == ["over", "over"]
+    assert closed == [True]
+
+
+async def test_any_exception_ends_the_run_instead_of_hanging_it():
+    class Odd(BaseException): ...
+
+    async def odd(*args):
+        raise Odd
+
+    with pytest.raises(StepError, match="Odd"):
+        await run(stepping(odd), "x")
+    with pytest.raises(Odd):
+        await run(Agent("a"), "x", model=ScriptedModel(odd))

@@ -1,34 +1,18 @@
 """Teams of LLM agents. Whatever is not exported here or from `coterie.testing` is private."""
 
-from .agent import Agent
-from .context import Context
-from .errors import (
-    ConfigError,
-    CoterieError,
-    Diverged,
-    ModelError,
-    OutputError,
-    StepError,
-    StoreError,
-    TeamError,
-    Unfinished,
-)
-from .events import Event
-from .function import tool
-from .messages import Message
-from .model import Model
-from .patterns import Pipeline, Reflect
-from .record import Run
-from .runtime import run, run_sync, stream
-from .teamfile import load
+from importlib import import_module
+from typing import TYPE_CHECKING
 
 __all__ = [
     "Agent",
+    "Budget",
+    "BudgetExceeded",
     "ConfigError",
     "Context",
     "CoterieError",
     "Diverged",
     "Event",
+    "Human",
     "Message",
     "Model",
     "ModelError",
@@ -40,9 +24,50 @@ __all__ = [
     "StoreError",
     "TeamError",
     "Unfinished",
+    "idempotency_key",
     "load",
+    "replay",
     "run",
     "run_sync",
     "stream",
     "tool",
 ]
+
+if TYPE_CHECKING:
+    from .agent import Agent
+    from .budget import Budget
+    from .context import Context
+    from .errors import (
+        BudgetExceeded,
+        ConfigError,
+        CoterieError,
+        Diverged,
+        ModelError,
+        OutputError,
+        StepError,
+        StoreError,
+        TeamError,
+        Unfinished,
+    )
+    from .events import Event
+    from .function import tool
+    from .human import Human
+    from .messages import Message
+    from .model import Model
+    from .patterns import Pipeline, Reflect
+    from .record import Run
+    from .runtime import idempotency_key, replay, run, run_sync, stream
+    from .teamfile import load
+else:
+    # Imported on first use, so that the command can handle Ctrl-C from its first moment.
+    _MODULES = """errors budget function messages model events record context human agent patterns teamfile
+        runtime"""
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'coterie' has no attribute {name!r}")
+        modules = (import_module(f".{each}", __name__) for each in _MODULES.split())
+        return globals().setdefault(name, next(vars(each)[name] for each in modules if name in vars(each)))
+
+    def __dir__() -> list[str]:
+        return __all__

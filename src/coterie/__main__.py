@@ -1,3 +1,15 @@
-from .cli import main
+"""The entry point of the `coterie` command."""
 
-main()
+import sys
+
+
+def main() -> None:
+    try:
+        from . import cli
+    except KeyboardInterrupt:
+        sys.exit(130)
+    cli.main()
+
+
+if __name__ == "__main__":
+    main()

@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+import math
 from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
-from typing import TYPE_CHECKING, Annotated, Any, Generic, Literal, Self, TypeAlias, cast
+from functools import cached_property, partial
+from typing import Annotated, Any, Generic, Literal, Self, cast
 
 from pydantic import Field, PydanticUserError, WithJsonSchema, field_validator, model_validator
 from pydantic_core import SchemaError
-from typing_extensions import TypeForm, TypeVar
+from typing_extensions import TypeVar
 
 from .context import Context
 from .errors import ConfigError, OutputError, nearest
+from .function import describe, tool
+from .human import Approver, Human
 from .jsonvalue import as_text
 from .member import AnyMember, Declared, Member, Name, Scope
-from .messages import Message, Part, extend
+from .messages import Message, Part, ToolResult, extend
 from .model import ModelField, Reply, Request, Settings
-from .output import TypedOutput, visible
+from .output import OutputField, TypedOutput, visible
 from .review import REVIEW, Review, objection
 from .spec import FieldError
 from .template import fill, placeholders, unknown
@@ -26,11 +29,6 @@ from .tools.toolbox import legal_name
 
 T = TypeVar("T", default=str)
 
-if TYPE_CHECKING:
-    OutputType: TypeAlias = TypeForm[T] | None
-else:
-    OutputType = type[T] | None  # pydantic does not know TypeForm, and `_take_output` does the checking
-
 RETRIES = 2
 
 IN_A_TEAM = "The team's task:\n{task}\n\nYour input:\n{input}"
@@ -38,13 +36,16 @@ FORMAT = "Give your final answer as JSON alone, matching this schema:\n{schema}"
 TRY_AGAIN = "That reply cannot be used: {reason}\nReply again."
 LAST_TURN = "You cannot call any more tools. Give the best final answer that you can from what you have."
 
-# A team file knows from these markers how to read the fields that hold Python objects.
+# A team file knows from this marker which fields hold tools.
 TOOL = WithJsonSchema({"x-coterie": "tool"})
-OUTPUT = WithJsonSchema({"x-coterie": "output"})
 _EXAMPLES = {
     "type": "array",
     "items": {"type": "object", "properties": {"input": {}, "output": {}}, "required": ["input", "output"]},
 }
+
+
+# Records an output whose fields have defaults that would be made anew, and differently, on replay.
+_DEFAULTS = describe(tool(lambda: None, name="defaults", idempotent=True))
 
 
 class Agent(Declared, Generic[T]):
@@ -78,7 +79,7 @@ class Agent(Declared, Generic[T]):
     must_call: Sequence[str] = Field(
         default=(), description="Tools that must have been called, with success, before it may answer."
     )
-    output: OutputType[T] = Field(default=None, description="The type of its answer; by default text.")
+    output: OutputField[T] = Field(default=None, description="The type of its answer; by default text.")
     checks: Sequence[AnyMember] = Field(
         default=(), description="Functions or agents that must approve the answer before it is passed on."
     )
@@ -99,7 +100,7 @@ class Agent(Declared, Generic[T]):
         rejected: list[str] = []
         turns = 0
         while True:
-            last = turns >= self.max_turns - 1 and bool(turns or toolbox.schemas)
+            last = turns >= self.max_turns - 1 and bool(toolbox.schemas)
             if last:
                 ctx.note(f"Reached max_turns ({self.max_turns}), so tools are now off.", kind="limit")
                 extend(messages, Message("user", (LAST_TURN,)))
@@ -117,7 +118,7 @@ class Agent(Declared, Generic[T]):
             calls = reply.message.calls
             if reply.cut:
                 self._allow_cut(ctx, reply, [*rejected, path])
-            if calls and not last:
+            if calls and toolbox.schemas and not last:
                 results = await toolbox.answer(ctx, calls)
                 worked = {call.name for call, result in zip(calls, results, strict=True) if not result.error}
                 uncalled = [name for name in uncalled if name not in worked]
@@ -133,11 +134,7 @@ class Agent(Declared, Generic[T]):
                 said = f" It last said: {reply.message.text!r:.200}" if reply.message.text.strip() else ""
                 raise OutputError(f"No usable answer {tried}: {reason}{said}", path=ctx.path, blame=rejected)
             ctx.note(f"Asking again: {reason}", kind="retry")
-            # Providers refuse an empty turn.
-            messages.append(
-                reply.message if reply.message.text.strip() else Message("assistant", ("(empty)",))
-            )
-            messages.append(Message("user", fill(TRY_AGAIN, {"reason": reason})))
+            messages += _sent_back(reply.message, reason)
 
     def _opening(self, ctx: Context, task: Any) -> tuple[str, list[Message]]:
         own = {"schema": self._typed.described} if self._typed else {}
@@ -171,7 +168,7 @@ class Agent(Declared, Generic[T]):
     ) -> tuple[Any, str | None]:
         """The answer in a reply, and the reason why it will not do, if there is one."""
         if reply.message.calls:
-            return None, "it still called a tool."
+            return None, "it called a tool, and none can be called now."
         if uncalled:
             return None, f"you have not called {', '.join(uncalled)}. Saying so does nothing; make the call."
         output: Any = visible(reply.message.text)
@@ -182,6 +179,9 @@ class Agent(Declared, Generic[T]):
                 output, dug_out = self._typed.read(output)
             except ValueError as error:
                 return None, f"it does not match the schema: {error}."
+            if self._typed.varies:
+                text, keep = visible(reply.message.text), partial(lambda made: made, output)
+                output = await ctx._step(_DEFAULTS, [text], keep, returns=self.output)
             if dug_out:
                 ctx.note(
                     "The reply was not JSON alone, so the answer was taken from within it.", kind="fallback"
@@ -222,11 +222,17 @@ class Agent(Declared, Generic[T]):
 
     def _check(self, scope: Scope) -> None:
         self._check_templates(scope.settings, scope.names)
-        scope.models.append(self.model or scope.model)
+        scope.models.append((self.model or scope.model, scope.priced))
         for check in self.checks:
             scope.check(check, *JUDGED)
         for each in self.tools:
             scope.check(each)
+
+    def _most_calls(self, count: Callable[[Any], float]) -> float:
+        if any(count(each) for each in self.tools):
+            return math.inf  # one reply may call a tool any number of times
+        answers = 1 + RETRIES
+        return (self.max_turns - 1 if self.tools else 0) + answers * (1 + sum(map(count, self.checks)))
 
     def _check_templates(self, settings: frozenset[str], names: frozenset[str]) -> None:
         own = {"schema"} if self._typed else set()
@@ -244,13 +250,6 @@ class Agent(Declared, Generic[T]):
     @classmethod
     def _freeze(cls, items: Any, validate: Callable[[Any], Any]) -> tuple[Any, ...]:
         return tuple(validate([items] if isinstance(items, str) or callable(items) else items))
-
-    @field_validator("output", mode="plain", json_schema_input_type=Annotated[Any, OUTPUT])
-    @classmethod
-    def _take_output(cls, output: Any) -> Any:
-        if isinstance(output, str | dict | list):
-            raise ValueError(f"should be a type, such as a pydantic model or list[str], not {output!r:.60}.")
-        return output
 
     @field_validator(
         "examples", mode="plain", json_schema_input_type=Annotated[Any, WithJsonSchema(_EXAMPLES)]
@@ -283,6 +282,13 @@ class Agent(Declared, Generic[T]):
         return self
 
 
+def _sent_back(reply: Message, reason: str) -> tuple[Message, Message]:
+    """Providers refuse an empty turn, and a call without a result."""
+    refusals = [ToolResult(call.id, "You have no tools.", error=True) for call in reply.calls]
+    said = reply if refusals or reply.text.strip() else Message("assistant", ("(empty)",))
+    return said, Message("user", (*refusals, *fill(TRY_AGAIN, {"reason": reason})))
+
+
 def default_prompt(ctx: Context, task: Any) -> str:
     return "{input}" if task is ctx.task or task == ctx.task else IN_A_TEAM
 
@@ -297,6 +303,8 @@ def judged(draft: Any, assignment: Any) -> dict[str, Any]:
 
 def as_judge(member: Member[Any], ctx: Context, assignment: Any) -> Member[Any]:
     """A check or a critic. An agent is given the prompt and the output of one, unless it has its own."""
+    if isinstance(member, Human) and member.output is None:
+        return Approver(**{name: getattr(member, name) for name in member.model_fields_set})
     if not isinstance(member, Agent):
         return member
     asked = "" if default_prompt(ctx, assignment) == "{input}" else "The author's input:\n{assignment}\n\n"

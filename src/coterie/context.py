@@ -8,16 +8,18 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, S
 from dataclasses import dataclass
 from functools import partial
 from types import MappingProxyType
-from typing import Any, ParamSpec, TypeVar, overload
+from typing import Any, Literal, ParamSpec, TypeVar, overload
 
 from pydantic import PydanticUserError
+from typing_extensions import TypeForm
 
 from . import errors
-from .effects import ModelCall, Step
-from .errors import ConfigError, ModelError, StepError, TeamError
+from .budget import Budget, Limit, amount, checked_budget
+from .effects import Ask, ModelCall, Step, Timer
+from .errors import BudgetExceeded, ConfigError, ModelError, StepError, TeamError
 from .events import Failure, MemberEnded, MemberStarted, Note, Remark, Replied, StepEnded
 from .function import Function, Unresolved, describe
-from .jsonvalue import adapter, decode, plain
+from .jsonvalue import adapter, decode, plain, tidy
 from .kernel import Call, Kernel, Place, current_place
 from .keys import redact
 from .member import Awaited, Declared, Member, name_of
@@ -46,13 +48,14 @@ class Context:
     the network and the order of a `set` belong in `step`.
     """
 
-    __slots__ = ("_model", "_place", "_shared", "_values", "history", "tools")
+    __slots__ = ("_limits", "_model", "_place", "_shared", "_values", "history", "tools")
 
     def __init__(self, shared: Shared, place: Place, history: tuple[Message, ...]) -> None:
         self._shared = shared
         self._place = place
         self._values = shared.values
         self._model = shared.model
+        self._limits: tuple[Limit, ...] = ()
         self.history = history
         """The conversation before this task."""
         self.tools: Sequence[Callable[..., Any]] = ()
@@ -82,6 +85,7 @@ class Context:
         values: Mapping[str, Any] | None = None,
         history: History | None = None,
         tools: Sequence[Callable[..., Any]] = (),
+        budget: Budget | str | None = None,
         key: str | int | None = None,
     ) -> Coroutine[Any, Any, T]: ...
     @overload
@@ -93,6 +97,7 @@ class Context:
         values: Mapping[str, Any] | None = None,
         history: History | None = None,
         tools: Sequence[Callable[..., Any]] = (),
+        budget: Budget | str | None = None,
         key: str | int | None = None,
     ) -> Coroutine[Any, Any, T]: ...
     def run(
@@ -103,14 +108,16 @@ class Context:
         values: Mapping[str, Any] | None = None,
         history: History | None = None,
         tools: Sequence[Callable[..., Any]] = (),
+        budget: Budget | str | None = None,
         key: str | int | None = None,
     ) -> Coroutine[Any, Any, Any]:
         """Run a member on a task and return its output. Raises whatever the member raises.
 
         `values` adds to the named material that it and its own members can read. `history` replaces the
-        conversation so far. `tools` are added to an agent's own. `key` gives the call a path that does not
-        depend on how many came before it.
+        conversation so far. `tools` are added to an agent's own. `budget` caps this call, which raises
+        `BudgetExceeded` past it. `key` gives it a path that does not depend on how many came before.
         """
+        self._shared.kernel.require_team_code()
         name = name_of(member)
         child = self._child(name, None if key is None else str(key))
         child.tools = tools
@@ -118,7 +125,10 @@ class Context:
             child._values = {**self._values, **values}
         if history is not None:
             child.history = conversation(history)
-        return child._enter(name, kind_of(member), task, partial(invoke, member, child, task))
+        work: Callable[[], Awaitable[Any]] = partial(invoke, member, child, task)
+        if budget is not None:
+            work = partial(within, child, checked_budget(budget), work)
+        return child._enter(name, kind_of(member), task, work)
 
     @overload
     async def map(
@@ -155,6 +165,7 @@ class Context:
         It gets copies of the arguments. Its result passes through JSON and is decoded by its return
         annotation. Raises `StepError` if it fails.
         """
+        self._shared.kernel.require_team_code()
         described = describe(function)
         if described.takes_context:
             raise ConfigError(f"{described.name} is team code, so call it with ctx.run.", path=self.path)
@@ -164,14 +175,26 @@ class Context:
         args, kwargs = copy.deepcopy((args, kwargs))
         return self._step(described, arguments, partial(described.call, *args, **kwargs), returns=returns)
 
+    @overload
+    def ask(self, text: str, *, show: Any = None) -> Coroutine[Any, Any, str]: ...
+    @overload
+    def ask(self, text: str, *, show: Any = None, output: TypeForm[T]) -> Coroutine[Any, Any, T]: ...
+    def ask(self, text: str, *, show: Any = None, output: Any = str) -> Coroutine[Any, Any, Any]:
+        """Ask a person, showing them `show`, and return their answer as an `output`.
+
+        Other tasks go on meanwhile. Once nothing else can, the run is "waiting" and its process may end.
+        """
+        return self._ask(text, show, "question", output)
+
     def note(self, text: str, /, *, kind: str = "info", **data: Any) -> None:
         """Put a remark in the trace. Any `kind` but "info" marks something that went wrong or nearly did."""
+        self._shared.kernel.require_team_code()
         path, details = self._place.effect("note"), self._json(data, "A note's data")
         self._shared.emit(Note(self._shared.kernel.now, path, redact(plain(str(text))), kind, details))
 
     def _child(self, name: str, key: str | None = None) -> Context:
         child = Context(self._shared, self._place.member(name, key), self.history)
-        child._values, child._model = self._values, self._model
+        child._values, child._model, child._limits = self._values, self._model, self._limits
         return child
 
     def _enter(self, name: str, kind: str, task: Any, work: Callable[[], Awaitable[T]]) -> Call[T]:
@@ -201,10 +224,28 @@ class Context:
         except ValueError as error:
             raise TeamError(f"{what} cannot be recorded as JSON: {error}.", path=self.path) from None
 
+    def _ask(self, text: str, show: Any, kind: Literal["question", "approval"], output: Any) -> Call[Any]:
+        self._shared.kernel.require_team_code()
+        try:
+            schema = tidy(adapter(output).json_schema())
+        except PydanticUserError:
+            raise ConfigError(
+                f"An answer cannot be a {output!r}, which has no JSON form.", path=self.path
+            ) from None
+        shown = self._json(show, "What a question shows")
+        question = Ask(self._place.effect("ask"), plain(str(text)), shown, kind, schema, output)
+        return Call(self._shared.kernel.number(), self._finish_step(question, output))
+
+    async def _approve(self, function: Function, arguments: Any) -> None:
+        """Team code is no step, so one that needs approval gets a step that does nothing else."""
+        if function.approval:
+            await self._step(function, arguments, None)
+
     async def _ask_model(self, model: ModelChoice | None, request: Request) -> tuple[str, Reply]:
         """One model call: its path and its reply."""
         path = self._place.effect("model")
-        outcome: Replied = await self._shared.kernel.perform(ModelCall(path, model or self._model, request))
+        call = ModelCall(path, model or self._model, request, self._limits)
+        outcome: Replied = await self._shared.kernel.perform(call)
         if outcome.reply is None:
             assert outcome.error
             known = getattr(errors, outcome.error.kind, None)
@@ -216,20 +257,20 @@ class Context:
         self,
         function: Function,
         arguments: Any,
-        call: Callable[[], Any],
+        call: Callable[[], Any] | None,
         *,
         returns: Any = Any,
         timeout: float | None = None,
     ) -> Call[Any]:
         path = self._place.effect(function.name)
-        step = Step(path, function.name, arguments, call, function.is_async, function.timeout or timeout)
+        step = Step(path, function, arguments, call, function.timeout or timeout)
         return Call(self._shared.kernel.number(), self._finish_step(step, returns))
 
-    async def _finish_step(self, step: Step, returns: Any) -> Any:
+    async def _finish_step(self, step: Step | Ask, returns: Any) -> Any:
         outcome: StepEnded = await self._shared.kernel.perform(step)
         if outcome.error:
             error = StepError(str(outcome.error), path=step.path, blame=[step.path])
-            error.kind = outcome.error.kind
+            error.kind, error._invalid = outcome.error.kind, outcome.error.invalid
             if outcome.error.traceback:
                 error.add_note(outcome.error.traceback)
             raise error
@@ -237,16 +278,47 @@ class Context:
             return decode(outcome.result, returns)
         except ValueError as problem:
             message = f"The result does not fit the function's return annotation: {problem}."
-            raise StepError(message, path=step.path) from None
+            raise StepError(message, path=step.path, blame=[step.path]) from None
 
 
 def invoke(member: Member[Any], ctx: Context, task: Any) -> Awaitable[Any]:
     """Do a member's work in a context that has been made for it."""
     if isinstance(member, Declared):
+        if isinstance(member.budget, Budget):
+            return within(ctx, member.budget, partial(member, ctx, task))
         return member(ctx, task)
     function = describe(member)
     call: Callable[..., Awaitable[Any]] = member
-    return call(ctx, task) if function.takes_context else ctx.step(call, task)
+    return _team_function(function, ctx, task) if function.takes_context else ctx.step(call, task)
+
+
+async def _team_function(function: Function, ctx: Context, task: Any) -> Any:
+    if function.approval:
+        await ctx._approve(function, ctx._json([task], "Its task"))
+    if isinstance(function.call, Declared):
+        return await invoke(function.call, ctx, task)
+    return await function.call(ctx, task)
+
+
+async def within(ctx: Context, budget: Budget, work: Callable[[], Awaitable[T]]) -> T:
+    """Do a member's work under its own budget. Model calls carry the caps; time is kept here."""
+    ctx._limits = (*ctx._limits, (ctx.path, budget))
+    if budget.seconds is None:
+        return await work()
+    kernel, path = ctx._shared.kernel, ctx._place.effect("budget")
+    alarm = kernel.perform(Timer(path, budget.seconds, kernel.now + budget.seconds, running=True))
+    try:
+        async with asyncio.timeout(None) as limit:
+            alarm.add_done_callback(lambda _: None if alarm.cancelled() else limit.reschedule(kernel.now))
+            return await work()
+    except TimeoutError:
+        if not limit.expired():
+            raise
+    finally:
+        alarm.cancel()
+    raise BudgetExceeded(
+        f"Its budget of {amount('seconds', budget.seconds)} ran out.", path=ctx.path, blame=[path]
+    )
 
 
 async def together(calls: Sequence[Coroutine[Any, Any, T]], limit: int | None = None) -> list[T]:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
+from .budget import Limit
+from .function import Function
 from .model import ModelChoice, Request
 
 
@@ -14,15 +16,15 @@ class ModelCall:
     path: str
     model: ModelChoice | None  # None is the run's default
     request: Request
+    limits: tuple[Limit, ...]  # of the members around it
 
 
 @dataclass(slots=True)
 class Step:
     path: str
-    name: str
+    function: Function
     arguments: Any  # as JSON, for the hash and the trace
-    call: Callable[[], Any]
-    is_async: bool
+    call: Callable[[], Any] | None  # None asks only for the approval of a function that is team code
     timeout: float | None
 
 
@@ -31,6 +33,18 @@ class Timer:
     path: str
     delay: float
     deadline: float  # seconds since the epoch
+    is_limit: bool = True  # a time-out, and not a sleep
+    running: bool = False  # counts only the time that the run spends running
 
 
-Effect = ModelCall | Step | Timer
+@dataclass(slots=True)
+class Ask:
+    path: str
+    text: str
+    show: Any
+    kind: Literal["question", "approval", "repeat"]
+    schema: dict[str, Any]
+    annotation: Any
+
+
+Effect = ModelCall | Step | Timer | Ask

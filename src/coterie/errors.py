@@ -5,8 +5,9 @@ CoterieError
 ├── StoreError      the store cannot be opened, read or written
 ├── ModelError      a model could not be reached, or did not give a whole reply
 ├── OutputError     an agent's answer was empty, cut, invalid or refused by a check
-├── StepError       a plain function raised, timed out or returned what cannot be recorded
+├── StepError       a plain function raised, timed out, or was refused by a person
 ├── TeamError       team code raised, did I/O of its own, or deadlocked
+├── BudgetExceeded  a member's own budget ran out
 ├── Diverged        the team no longer does what its run recorded
 └── Unfinished      the output of a run that has none was read
 """
@@ -22,6 +23,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .record import Run
+    from .usage import Usage
 
 
 class CoterieError(Exception):
@@ -50,6 +52,9 @@ class StoreError(CoterieError):
 class ModelError(CoterieError):
     """A model could not be reached, rejected the request, or did not give a whole reply."""
 
+    # What the attempt used, where that is known.
+    _usage: Usage | None = None
+
 
 class OutputError(CoterieError):
     """An agent gave no answer fit to pass on."""
@@ -58,14 +63,21 @@ class OutputError(CoterieError):
 class StepError(CoterieError):
     """A plain function failed. `kind` names the class of what it raised, such as "ValueError".
 
+    It is "Refused" if a person would not let the function run.
+
     Team code gets this in place of the exception itself, so that a replay raises what the live run did.
     """
 
     kind = ""
+    _invalid = False
 
 
 class TeamError(CoterieError):
     """Team code raised an exception (see `__cause__`), did I/O outside a step, or deadlocked."""
+
+
+class BudgetExceeded(CoterieError):
+    """A member's own budget ran out. Its parent may catch this; a run's budget pauses the run instead."""
 
 
 class Diverged(CoterieError):

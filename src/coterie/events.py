@@ -28,10 +28,12 @@ class Failure:
     kind: str  # the name of its class
     message: str
     traceback: str = ""
+    invalid: bool = False  # it was a ValueError or an AssertionError, which is how a check objects
 
     @classmethod
     def of(cls, error: BaseException, traceback: str = "") -> Failure:
-        return cls(type(error).__name__, redact(whole(str(error))), redact(whole(traceback)))
+        invalid = isinstance(error, ValueError | AssertionError)
+        return cls(type(error).__name__, redact(whole(str(error))), redact(whole(traceback)), invalid)
 
     def __str__(self) -> str:
         if hasattr(errors, self.kind):
@@ -48,9 +50,14 @@ class RunStarted:
     task: Any
     default_model: str  # for agents that nothing else gives one
     model: Any = None  # the one that the user asked for
+    budget: str | None = None
+    budget_given: bool = False  # by the caller, and not by a team file
     values: dict[str, Any] = field(default_factory=dict)
     history: tuple[Message, ...] = ()
     origin: dict[str, Any] = field(default_factory=dict)  # where the team came from, such as its file
+    previous: str | None = None  # the run whose history this one goes on from
+    reuse: str | None = None  # the run that this is a rerun of
+    fork: str | None = None
 
 
 @dataclass(slots=True)
@@ -58,6 +65,7 @@ class RunResumed:
     type: ClassVar[Literal["run_resumed"]] = "run_resumed"
     at: float
     model: Any = None
+    budget: str | None = None
     # The retry mark: these outcomes ended the run, and are void from here on.
     retry: list[str] = field(default_factory=list)
 
@@ -70,6 +78,8 @@ class RunEnded:
     output: Any = None
     error: Failure | None = None
     blame: list[str] = field(default_factory=list)  # the paths of the outcomes that made it fail
+    needs: str | None = None  # what a paused run lacks, other than answers
+    enough: str | None = None  # a budget with which it could go on
     run: Run[Any] | None = field(default=None, repr=False, compare=False)  # only in a live stream
 
 
@@ -124,7 +134,59 @@ class Replied:
     usage: Usage
     reply: Reply | None = None
     error: Failure | None = None
-    reused: bool = False
+    reused: bool = False  # then `usage` was paid for by an earlier run
+
+
+@dataclass(slots=True)
+class Reserved:
+    """The most that a call can use. It is committed before the request leaves, and charged after a crash."""
+
+    type: ClassVar[Literal["reserved"]] = "reserved"
+    at: float
+    path: str
+    hash: str
+    agent: str
+    usage: Usage
+
+
+@dataclass(slots=True)
+class Abandoned:
+    """An attempt at a model call that gave team code no outcome, and is paid for all the same."""
+
+    type: ClassVar[Literal["abandoned"]] = "abandoned"
+    at: float
+    path: str
+    hash: str
+    agent: str
+    usage: Usage
+    reason: str
+
+
+@dataclass(slots=True)
+class Question:
+    """Something that only a person can say. Its `id` is bound to its place and to its exact content."""
+
+    type: ClassVar[Literal["question"]] = "question"
+    at: float
+    path: str
+    hash: str
+    id: str
+    text: str
+    # An "approval" lets a tool run, and a "repeat" lets one run again whose result was lost.
+    kind: Literal["question", "approval", "repeat"] = "question"
+    show: Any = None
+    schema: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class Answered:
+    type: ClassVar[Literal["answer"]] = "answer"
+    at: float
+    path: str
+    id: str
+    value: Any = None
+    waited: float = 0.0  # seconds in which the run did nothing but wait for people
+    withdrawn: bool = False  # team code stopped waiting, so there is no value
 
 
 @dataclass(slots=True)
@@ -134,17 +196,22 @@ class StepStarted:
     path: str
     hash: str
     name: str
+    key: str  # for idempotency
     arguments: Any = None
 
 
 @dataclass(slots=True)
 class StepEnded:
+    """The outcome of a step, or of `ctx.ask`."""
+
     type: ClassVar[Literal["step_ended"]] = "step_ended"
     at: float
     path: str
     hash: str
     result: Any = None
     error: Failure | None = None
+    source: str = ""  # a hash of the function's source
+    unsure: bool = False  # it failed in a way that does not tell whether it took effect
     reused: bool = False
 
 
@@ -160,4 +227,5 @@ class TimerFired:
 
 Outcome = Replied | StepEnded | TimerFired
 Remark = MemberStarted | MemberEnded | Note  # what team code says about itself
-Event = RunStarted | RunResumed | RunEnded | Remark | Text | StepStarted | Outcome
+Progress = Text | Reserved | Abandoned | Question | Answered | StepStarted
+Event = RunStarted | RunResumed | RunEnded | Remark | Progress | Outcome

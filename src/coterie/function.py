@@ -9,9 +9,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache, partial, update_wrapper
 from types import MethodType
-from typing import Any, Generic, ParamSpec, TypeVar, overload
+from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
-from .errors import ConfigError
+from .errors import ConfigError, nearest
 
 P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
@@ -33,43 +33,41 @@ class Tool(Generic[P, R]):
         return self if instance is None else Tool(MethodType(self.function, instance), self.flags)
 
 
+class Flags(TypedDict, total=False):
+    name: str
+    description: str
+    timeout: float | None
+    idempotent: bool
+    approval: bool
+
+
 @overload
-def tool(
-    function: Callable[P, S],
-    /,
-    *,
-    name: str | None = None,
-    description: str | None = None,
-    timeout: float | None = None,
-) -> Tool[P, S]: ...
+def tool(function: Callable[P, S], /, **flags: Unpack[Flags]) -> Tool[P, S]: ...
 @overload
-def tool(
-    *, name: str | None = None, description: str | None = None, timeout: float | None = None
-) -> Callable[[Callable[P, S]], Tool[P, S]]: ...
-def tool(
-    function: Any = None,
-    /,
-    *,
-    name: str | None = None,
-    description: str | None = None,
-    timeout: float | None = None,
-) -> Any:
+def tool(**flags: Unpack[Flags]) -> Callable[[Callable[P, S]], Tool[P, S]]: ...
+def tool(function: Any = None, /, **flags: Unpack[Flags]) -> Any:
     """Set a function's flags as a tool or a step; also a decorator. A plain function works without it.
 
     `name` and `description` replace the function's own. `timeout` is in seconds: by default 60 for an
-    agent's tool, and none for a step. Raises `ConfigError` for a flag that makes no sense.
+    agent's tool, and none for a step. An `idempotent` function is run again unasked if its result was lost.
+    With `approval`, a person must allow each call. Raises `ConfigError` for a flag that makes no sense.
     """
-    if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
-        raise ConfigError(f"A tool's timeout is a number of seconds above zero, not {timeout!r}.")
-    given = {"name": name, "description": description, "timeout": timeout}
-    flags = {flag: value for flag, value in given.items() if value is not None}
+    kinds = typing.get_type_hints(Flags)
+    for flag, value in flags.items():
+        if flag not in kinds:
+            raise ConfigError(f"tool has no flag {flag!r}. {nearest(flag, kinds)}")
+        if flag == "timeout":
+            if value is not None and not (isinstance(value, int | float) and value > 0):
+                raise ConfigError(f"A tool's timeout is a number of seconds above zero, not {value!r}.")
+        elif not isinstance(value, kinds[flag]):
+            raise ConfigError(f"A tool's {flag} is a {kinds[flag].__name__}, not {value!r:.60}.")
 
     def wrap(function: Any) -> Tool[..., Any]:
         if not callable(function):
             raise ConfigError(f"A tool is a function, not {function!r:.60}.")
         if isinstance(function, Tool):
-            return Tool(function.function, function.flags | flags)
-        return Tool(function, flags)
+            return Tool(function.function, {**function.flags, **flags})
+        return Tool(function, {**flags})
 
     return wrap if function is None else wrap(function)
 
@@ -79,6 +77,7 @@ class Function:
     """A callable, inspected once."""
 
     call: Callable[..., Any]
+    body: Any  # the function whose source does the work
     name: str
     doc: str
     parameters: tuple[inspect.Parameter, ...]  # without the context, and with annotations evaluated
@@ -87,6 +86,8 @@ class Function:
     is_async: bool
     description: str | None = None
     timeout: float | None = None
+    idempotent: bool = False
+    approval: bool = False
 
 
 def describe(function: Any) -> Function:
@@ -123,6 +124,7 @@ def _describe(function: Any) -> Function:
     flags = {"name": "lambda" if name == "<lambda>" else name, **flags}
     return Function(
         call=call,
+        body=inspect.unwrap(body),
         doc=inspect.getdoc(inner) or "",
         parameters=tuple(parameters[takes_context:]),
         returns=inner if inspect.isclass(inner) else _evaluate(signature.return_annotation, body),

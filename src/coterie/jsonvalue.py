@@ -3,24 +3,71 @@
 from __future__ import annotations
 
 from binascii import b2a_base64
+from collections.abc import Awaitable, Iterable, Iterator
+from dataclasses import fields, is_dataclass
 from functools import lru_cache
 from hashlib import sha256
 from typing import Any
 
-from pydantic import TypeAdapter, ValidationError
-from pydantic_core import from_json, to_json
+from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic_core import SchemaSerializer, core_schema, from_json, to_json
+
+_SCALARS = (str, int, float, bool, type(None))
+_ANYTHING = SchemaSerializer(core_schema.any_schema())
 
 
-def plain(value: Any) -> Any:
-    """`value` as it would come back from JSON. Raises ValueError if it has no such form."""
+def plain(value: Any, *, lossless: bool = False) -> Any:
+    """`value` as it would come back from JSON, the same in every process. Raises ValueError if it cannot.
+
+    `lossless` also refuses objects that hold back a field when they are written.
+    """
     if type(value) is str:
         return value if value.isascii() else whole(value)
+    try:
+        if _holds_a_set(value, lossless):
+            value = _sorted_sets(_ANYTHING.to_python(value, by_alias=False))
+    except RecursionError:
+        raise ValueError("it holds itself, or is nested too deeply") from None
     return from_json(encode(value))
 
 
-def encode(value: Any) -> bytes:
+def _holds_a_set(value: Any, lossless: bool) -> bool:
+    """Also refuses what writing it would use up or change."""
+    if type(value) in _SCALARS:
+        return False
+    if isinstance(value, Awaitable):
+        raise ValueError("it has not been awaited")
+    if isinstance(value, Iterator):
+        raise ValueError(
+            f"recording a {type(value).__name__} would use it up, so read it or make it a list first"
+        )
+    if lossless and hasattr(value, "get_secret_value"):
+        raise ValueError("it holds a secret, which would come back as asterisks")
+    items: Iterable[Any] = ()
+    if isinstance(value, dict):
+        items = value.values()
+    elif isinstance(value, list | tuple):
+        items = value
+    elif isinstance(value, BaseModel):
+        if lossless and any(field.exclude for field in type(value).model_fields.values()):
+            raise ValueError(f"{type(value).__name__} has an excluded field, which would not come back")
+        items = [item for _, item in value]
+    elif is_dataclass(value) and not isinstance(value, type):
+        items = [getattr(value, field.name, None) for field in fields(value)]
+    return sum([_holds_a_set(item, lossless) for item in items]) > 0 or isinstance(value, set | frozenset)
+
+
+def _sorted_sets(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _sorted_sets(item) for name, item in value.items()}
+    if isinstance(value, set | frozenset):
+        return sorted(map(_sorted_sets, value), key=encode)
+    return [_sorted_sets(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+def encode(value: Any, *, by_alias: bool = False) -> bytes:
     try:
-        return to_json(value, by_alias=True)
+        return to_json(value, by_alias=by_alias)
     except (ValueError, TypeError, RecursionError) as error:
         raise ValueError(str(error).removeprefix("Error serializing to JSON: ")) from None
 
@@ -30,7 +77,7 @@ def decode(value: Any, annotation: Any) -> Any:
     if type(value) is str and annotation in (str, Any):
         return value
     try:
-        return adapter(annotation).validate_json(to_json(value))
+        return adapter(annotation).validate_json(to_json(value), by_alias=True, by_name=True)
     except ValidationError as error:
         raise ValueError(problems(error)) from None
 
@@ -46,6 +93,23 @@ def adapter(annotation: Any) -> TypeAdapter[Any]:
 @lru_cache(maxsize=1024)
 def _adapter(annotation: Any, spelling: str) -> TypeAdapter[Any]:
     return TypeAdapter(annotation)
+
+
+def tidy(schema: Any) -> Any:
+    """A JSON Schema without the titles that pydantic adds, which cost tokens and say nothing."""
+    if isinstance(schema, list):
+        return [tidy(item) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    cleaned = {}
+    for keyword, value in schema.items():
+        if keyword in ("properties", "$defs", "patternProperties"):
+            cleaned[keyword] = {name: tidy(inner) for name, inner in value.items()}
+        elif keyword in ("default", "const", "enum", "examples"):
+            cleaned[keyword] = value
+        elif keyword != "title":
+            cleaned[keyword] = tidy(value)
+    return cleaned
 
 
 def problems(error: ValidationError) -> str:

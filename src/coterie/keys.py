@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import os
+from typing import Any
 
 from .errors import ConfigError
 
-# Local servers take any word as a key, and blanking "x" or "ollama" everywhere would garble honest text.
-_SHORTEST = 8
 _seen: tuple[str, ...] = ()
 
 
@@ -25,7 +24,9 @@ def read_key(variable: str) -> str | None:
 def hide(key: str) -> None:
     """Have `redact` remove this key from now on."""
     global _seen
-    if len(key) >= _SHORTEST and key not in _seen:
+    # Local servers take any word as a key, and blanking "anything" everywhere would garble honest text.
+    mixed = any(map(str.isdigit, key)) and not key.isdigit()
+    if len(key) >= (8 if mixed else 20) and key not in _seen:
         _seen = tuple(sorted((*_seen, key), key=len, reverse=True))
 
 
@@ -33,3 +34,17 @@ def redact(text: str) -> str:
     for key in _seen:
         text = text.replace(key, "[key]")
     return text
+
+
+def redact_value(value: Any) -> Any:
+    """A JSON value with no key in any of its strings; the same object if it had none."""
+    shown = repr(value) if _seen else ""
+    return _redacted(value) if any(key in shown for key in _seen) else value
+
+
+def _redacted(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {redact(name): _redacted(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_redacted(item) for item in value]
+    return redact(value) if isinstance(value, str) else value

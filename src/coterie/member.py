@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import inspect
+import math
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Collection
 from functools import cached_property
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, TypeAlias, TypedDict, TypeVar
 
 from pydantic import AfterValidator, Field, PlainValidator, WithJsonSchema
 
+from .budget import Budget, BudgetField
 from .errors import ConfigError
 from .function import describe
 from .jsonvalue import plain
@@ -42,6 +44,7 @@ class Declared(Spec):
     _kind: ClassVar[str]
     name: Name = ""
     description: str = Field(default="", description="What other members are told about it.")
+    budget: BudgetField = Field(default=None, description="Caps on each use of it, such as 10 calls.")
 
     @abstractmethod
     async def __call__(self, ctx: Context, task: Any, /) -> Any: ...
@@ -51,6 +54,10 @@ class Declared(Spec):
 
     def _check(self, scope: Scope) -> None:
         """Raise `ConfigError` for what would fail at run time, here or in any member within."""
+
+    def _most_calls(self, count: Callable[[Any], float]) -> float:
+        """The most model calls of one use, given how to `count` those of its own members."""
+        return math.inf
 
     @cached_property
     def _lines(self) -> dict[str, str]:
@@ -73,17 +80,43 @@ class Scope:
         self.settings = frozenset(settings)  # the values that the user set
         self.names = self.settings | {"task", "input"}
         self.asked = self.model = model  # a team file changes `model`, unless the user asked for one
-        self.models: list[ModelChoice | None] = []
+        self.priced = False  # whether a cap in dollars applies here
+        self.models: list[tuple[ModelChoice | None, bool]] = []
         self._checked: set[object] = set()  # one member may stand in very many places
 
     def check(self, member: Member[Any], *names: str) -> None:
         """Check a member that is also given the values `names`. Functions are checked as they run."""
         if isinstance(member, Declared):
-            outer, self.names = self.names, self.names.union(names)
-            if (seen := (id(member), id(self.model), self.names)) not in self._checked:
+            outer = self.names, self.priced
+            self.names = self.names.union(names)
+            self.priced |= isinstance(member.budget, Budget) and member.budget.dollars is not None
+            if (seen := (id(member), id(self.model), self.names, self.priced)) not in self._checked:
                 self._checked.add(seen)
                 member._check(self)
-            self.names = outer
+            self.names, self.priced = outer
+
+
+class Common(TypedDict, total=False):
+    """The fields of every pattern, for the constructors that are spelt out for type checkers."""
+
+    name: str
+    description: str
+    budget: Budget | str | None
+
+
+def most_calls(team: Member[Any]) -> float:
+    """The most model calls that a team can make, or infinity where only running it would tell."""
+    known: dict[int, tuple[Any, float]] = {}  # holding each member keeps its id its own
+
+    def count(member: Any) -> float:
+        if not isinstance(member, Declared):
+            return math.inf if describe(member).takes_context else 0
+        if id(member) not in known:
+            cap = member.budget.calls if isinstance(member.budget, Budget) else None
+            known[id(member)] = member, min(member._most_calls(count), math.inf if cap is None else cap)
+        return known[id(member)][1]
+
+    return count(team)
 
 
 def name_of(member: Any) -> str:

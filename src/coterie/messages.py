@@ -71,6 +71,12 @@ def extend(conversation: list[Message], message: Message) -> None:
     conversation.append(message)
 
 
+class Transcript(tuple[Message, ...]):
+    """A run's history, which links the next turn to that run."""
+
+    after: str
+
+
 History = Iterable[Message | Mapping[str, Any]]
 
 

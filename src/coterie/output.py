@@ -6,11 +6,12 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Annotated, Any, TypeAlias, TypeVar
 
-from pydantic import ValidationError
+from pydantic import PlainValidator, ValidationError, WithJsonSchema
+from typing_extensions import TypeForm
 
-from .jsonvalue import adapter, encode, problems
+from .jsonvalue import adapter, encode, problems, tidy
 
 _THINKING = re.compile(r"\s*<(think|thinking)>.*?(?:</\1>|\Z)", re.DOTALL)
 _FENCE = re.compile(r"```\w*\s(.*?)```", re.DOTALL)
@@ -18,27 +19,30 @@ _OPENING = re.compile(r"[{\[]")
 _MOST_OPENINGS = 200  # bounds the search in a reply that is nothing but brackets
 
 
+def _check_type(output: Any) -> Any:
+    if isinstance(output, str | dict | list):
+        raise ValueError(f"should be a type, such as a pydantic model or list[str], not {output!r:.60}.")
+    return output
+
+
+T = TypeVar("T")
+if TYPE_CHECKING:
+    OutputField: TypeAlias = TypeForm[T] | None
+else:  # pydantic does not know TypeForm
+    OutputField = Annotated[
+        type[T] | None, PlainValidator(_check_type), WithJsonSchema({"x-coterie": "output"})
+    ]
+
+
 def visible(text: str) -> str:
     """A reply without the reasoning that some models put before it."""
-    thinking = _THINKING.match(text)
-    return (text[thinking.end() :] if thinking else text).strip()
-
-
-def tidy(schema: Any) -> Any:
-    """A JSON Schema without the titles that pydantic adds, which cost tokens and say nothing."""
-    if isinstance(schema, list):
-        return [tidy(item) for item in schema]
-    if not isinstance(schema, dict):
-        return schema
-    cleaned = {}
-    for keyword, value in schema.items():
-        if keyword in ("properties", "$defs", "patternProperties"):
-            cleaned[keyword] = {name: tidy(inner) for name, inner in value.items()}
-        elif keyword in ("default", "const", "enum", "examples"):
-            cleaned[keyword] = value
-        elif keyword != "title":
-            cleaned[keyword] = tidy(value)
-    return cleaned
+    if "<think>" not in text:  # some chat templates write the opening tag themselves
+        text = text.rpartition("</think>\n")[2]
+    while thinking := _THINKING.match(text):
+        text = text[thinking.end() :]
+    text, trimmed = text.rstrip(), text.strip()
+    indent = text[: len(text) - len(trimmed)].rpartition("\n")[2]
+    return indent + trimmed if "\n" in trimmed and indent != " " else trimmed  # code keeps its shape
 
 
 class TypedOutput:
@@ -53,11 +57,13 @@ class TypedOutput:
         if self._wrapped:
             schema = {"type": "object", "properties": {"value": schema}, "required": ["value"]}
         self.schema: dict[str, Any] = schema | ({"$defs": definitions} if definitions else {})
+        self.varies = _has_factory(self._adapter.core_schema)
+        """Whether reading one reply twice may give two values, as with a field that defaults to a new id."""
         self.described = encode(self.schema).decode()
 
     def write(self, value: Any) -> str:
         """The reply that would give `value`. Raises ValueError if it is not of the type."""
-        text = encode({"value": value} if self._wrapped else value).decode()
+        text = encode({"value": value} if self._wrapped else value, by_alias=True).decode()
         try:
             self.read(text)
         except ValueError:
@@ -95,10 +101,10 @@ class TypedOutput:
 
     def _candidates(self, text: str) -> Iterator[Any]:
         text = "\n".join(_FENCE.findall(text)).strip() or text
+        with suppress(ValueError, RecursionError):
+            yield json.loads(text)
+            return
         if self._wrapped and not _OPENING.search(text):
-            with suppress(ValueError):
-                yield json.loads(text)
-                return
             yield text
         position = 0
         for _ in range(_MOST_OPENINGS):
@@ -112,7 +118,15 @@ class TypedOutput:
             except (ValueError, RecursionError):
                 return
             else:
-                yield data
+                if isinstance(data, dict):  # in prose, [1] is more likely a citation than an answer
+                    yield data
+
+
+def _has_factory(schema: Any) -> bool:
+    if isinstance(schema, dict):
+        own = schema.get("type") == "default" and schema.get("default_factory", list) not in (list, dict, set)
+        return own or any(map(_has_factory, schema.values()))
+    return isinstance(schema, list | tuple) and any(map(_has_factory, schema))
 
 
 def _past_broken(text: str, start: int, stopped: int) -> int:

@@ -7,9 +7,9 @@ from typing import Any, Generic, cast
 from typing_extensions import TypeVar
 
 from .errors import Unfinished
-from .events import Event, RunStarted, Status
+from .events import Event, Question, RunStarted, Status
 from .jsonvalue import as_text
-from .messages import Message, extend
+from .messages import Message, Transcript, extend
 from .usage import Usage
 
 T = TypeVar("T", covariant=True, default=Any)
@@ -29,21 +29,42 @@ class Run(Generic[T]):
         self.usage_by_agent: dict[str, Usage] = {}
         self.outputs: dict[str, Any] = {}
         """The output of every member that finished, by path, as JSON values."""
+        self.needs: str | None = None
+        """What a paused run lacks, other than answers: more budget, or a time to come."""
+        self.reused: list[str] = []
+        """The paths of the model calls, steps and answers that were taken from an earlier run or try."""
         self._started = started
+        self._open: dict[str, Question] = {}
+        self._enough: str | None = None
+        self._reused_calls: set[str] = set()
         self._output: Any = None
 
     @property
     def output(self) -> T:
         """The team's answer. Raises `Unfinished` unless `status` is "done"."""
         if self.status != "done":
-            why = f" ({self.error})" if self.error else ""
+            why = f": {reason}" if (reason := self.error or self.needs) else ""
             error = Unfinished(
-                f"Run {self.id} has no output, since it is {self.status.replace('_', ' ')}{why}. "
-                f"The work so far is in `outputs`. To go on, run it again with id={self.id!r}."
+                f"Run {self.id} has no output, since it is {self.status.replace('_', ' ')}{why.rstrip('.')}. "
+                f"The work so far is in `outputs`. {self._way_on()}"
             )
             error.run = self
             raise error
         return cast(T, self._output)
+
+    @property
+    def questions(self) -> list[Question]:
+        """Those that wait for an answer, each with an `id`, a `text` and what to `show`."""
+        return list(self._open.values())
+
+    def _way_on(self) -> str:
+        again = f"run it again with id={self.id!r}"
+        if self.status == "out_of_budget":
+            return f"To go on, {again} and a larger total, such as budget={self._enough!r}."
+        if self.status == "waiting" and self._open:
+            first = self.questions[0]
+            return f"It asks {first.text!r:.200}. To go on, {again} and answers={{{first.id!r}: ...}}."
+        return f"To go on, {again}."
 
     @property
     def history(self) -> tuple[Message, ...]:
@@ -52,7 +73,9 @@ class Run(Generic[T]):
         if self.status == "done":
             extend(turns, Message("user", (as_text(self._started.task),)))
             extend(turns, Message("assistant", (as_text(self._output),)))
-        return tuple(turns)
+        transcript = Transcript(turns)
+        transcript.after = self.id
+        return transcript
 
     def __repr__(self) -> str:
         return f"<Run {self.id} {self.status}, {self.usage.calls} calls>"
@@ -62,12 +85,27 @@ class Run(Generic[T]):
             if event.error is None:
                 self.outputs[event.path] = event.output
         elif event.type == "reply":
-            self._charge(event.request.agent, event.usage)
+            if event.reused:
+                self.reused.append(event.path)
+                self._reused_calls.add(event.path)
+            else:
+                self._charge(event.request.agent, event.usage)
+        elif event.type == "step_ended" and event.reused:
+            self.reused.append(event.path)
+        elif event.type == "abandoned":
+            self._charge(event.agent, event.usage)
+        elif event.type == "question":
+            self._open[event.id] = event
+        elif event.type == "answer":
+            self._open.pop(event.id, None)
         elif event.type == "run_resumed":
-            self.status, self.error = "running", None
+            self.status, self.error, self.needs = "running", None, None
         elif event.type == "run_ended":
             self.status, self._output = event.status, event.output
             self.error = str(event.error) if event.error else None
+            self.needs, self._enough = event.needs, event.enough
+            if event.status in ("done", "failed"):
+                self._open.clear()
 
     def _charge(self, agent: str, usage: Usage) -> None:
         self.usage += usage

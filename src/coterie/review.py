@@ -33,7 +33,7 @@ async def objection(ctx: Context, judge: Member[Any], draft: Any, values: Mappin
     try:
         verdict = plain(await ctx.run(judge, draft, values=values))
     except StepError as error:
-        if error.kind not in ("ValueError", "ValidationError", "JSONDecodeError", "AssertionError"):
+        if not error._invalid:
             raise
         verdict = error.message.removeprefix(f"{error.kind}: ")
     except (ValueError, AssertionError) as error:

@@ -57,6 +57,8 @@ class ScriptedModel(Provider):
         if isinstance(line, BaseException):
             raise line
         reply = _as_reply(line, len(request.messages))
+        if request.max_tokens and len(words := reply.message.text.split()) > request.max_tokens:
+            reply = cut(" ".join(words[: request.max_tokens]))
         if text := reply.message.text:
             on_text(text)
         read = len(request.system.split()) + sum(len(message.text.split()) for message in request.messages)

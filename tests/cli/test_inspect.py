@@ -13,8 +13,9 @@ def test_check_finds_mistakes_without_running_code(coterie):
     )
     Path("t.yaml").write_text(text, encoding="utf-8")
     Path("bad.yaml").write_text(text.replace("search", "serach"), encoding="utf-8")
+    bound = "Model calls: at most 12, if every guard asks again as often as it may."
     good = coterie("check", "t.yaml", "--set", "topic=x")
-    assert (good.returncode, good.stdout) == (0, "t.yaml is valid.\nModels: openai-chat:m\n")
+    assert (good.returncode, good.stdout) == (0, f"t.yaml is valid.\nModels: openai-chat:m\n{bound}\n")
     assert "OPENAI_API_KEY is not set" in good.stderr
     for file, message in (("t.yaml", "--set topic="), ("bad.yaml", "Did you mean 'search'")):
         bad = coterie("check", file)
@@ -62,7 +63,7 @@ def test_show_gives_the_tree_and_every_event(coterie, team, server):
         "pipeline",
         "├─ first",
         "│  ├─ model#1  ghost({})",
-        "│  ├─ The call to ghost failed. There is no tool called 'ghost'. You have no tools.",
+        "│  ├─ Asking again: it called a tool, and none can be called now.",
         "│  └─ model#2  Notes.",
         "└─ second  The answer.",
     ]

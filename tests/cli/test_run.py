@@ -1,7 +1,10 @@
 import asyncio
 import json
 import re
+import shlex
 import signal
+import subprocess
+import sys
 import threading
 from pathlib import Path
 
@@ -95,7 +98,7 @@ def test_json_is_one_object_whatever_happens(coterie, team, server):
         "usage": {"calls": 2, "input_tokens": 16, "output_tokens": 2, "cost": pytest.approx(0.0024)},
     }
     assert prompt(server.requests[0]) == "From stdin."
-    for file, status, calls in ((team, 1, 1), ("none.yaml", 2, 0)):
+    for file, status, calls in ((team, 1, 2), ("none.yaml", 2, 0)):
         failed = coterie("run", file, "Go.", "--json")
         result = json.loads(failed.stdout)
         assert (failed.returncode, result["status"], result["usage"]["calls"]) == (status, "failed", calls)
@@ -132,3 +135,18 @@ def test_bad_input_gives_one_message_and_no_traceback(coterie, team, server, arg
 
 def test_debug_shows_the_traceback(coterie):
     assert "Traceback" in coterie("run", "none.yaml", "Go.", "--debug").stderr
+
+
+def test_what_a_teams_code_prints_stays_out_of_standard_output(coterie):
+    code = "import os\nprint('loading')\ndef work(task): return print('busy') or os.system('echo child') + 7"
+    Path("noisy.py").write_text(code, encoding="utf-8")
+    done = coterie("run", "noisy.py:work", "Go.", "--quiet")
+    assert (done.stdout, done.stderr.split()[-3:]) == ("7\n", ["loading", "busy", "child"])
+
+
+@pytest.mark.parametrize("redirect", ["2>/dev/full", "2>&-"])
+def test_the_run_outlives_its_standard_error(team, server, redirect):
+    server.says("Notes.", "The answer.")
+    command = f"{shlex.quote(sys.executable)} -m coterie run {team} Go. {redirect}"
+    assert subprocess.run(["sh", "-c", command], capture_output=True, text=True).stdout == "The answer.\n"
+    assert recorded()[-1].status == "done"

@@ -5,7 +5,7 @@ import itertools
 import random
 from contextlib import suppress
 
-from coterie import Agent, Context, ModelError, StepError
+from coterie import Agent, Context, ModelError, StepError, tool
 
 LEAVES = ["agent", "agent", "step", "sleep"]
 BRANCHES = ["sequence", "gather", "wait", "as_completed", "own_coroutines", "group", "queue", "timeout"]
@@ -24,6 +24,7 @@ def program(seed, depth=3):
     return grow(random.Random(seed), depth, itertools.count())
 
 
+@tool(idempotent=True)
 async def flaky(number: int) -> str:
     await asyncio.sleep(random.random() / 500)
     if random.random() < 0.15:

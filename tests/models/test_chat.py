@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import pytest
 
-from coterie import Agent, ConfigError, Model, ModelError, run, stream
+from coterie import Agent, ConfigError, Model, ModelError, Pipeline, run, stream
 from coterie.models.sse import EventStream
 from coterie.testing import ScriptedModel
 from tests.journals import recorded
@@ -70,6 +70,7 @@ async def test_a_models_cap_and_settings_yield_to_the_agents(server):
         ),
         (Raw(events(delta("stop", refusal="I will not."))), "refused: I will not"),
         (Say("some", finish="content_filter"), "content_filter"),
+        (Say("The steps are", finish="abort"), "stopped its reply with the reason 'abort'"),
         (
             Raw('{"error": {"message": "No such model"}}', 404, JSON),
             "404: No such model. Check the model's name",
@@ -144,3 +145,25 @@ async def test_a_key_with_a_line_break_inside_is_refused_without_being_shown(ser
 async def test_a_script_that_runs_out_says_so():
     with pytest.raises(ConfigError, match="no reply left for a"):
         await run(agent, "Go.", model=ScriptedModel())
+
+
+async def test_a_reply_that_echoes_the_key_is_recorded_without_it(server, monkeypatch):
+    monkeypatch.setenv("LAB_KEY", KEY)
+    done = await run(agent, "Go.", model=server.says(f"You sent {KEY}").model(api_key_env="LAB_KEY"))
+    assert done.output == "You sent [key]"
+    assert KEY not in str(recorded())
+
+
+@pytest.mark.parametrize("placeholder", ["anything", "12345678"])
+async def test_a_placeholder_key_garbles_nothing(server, monkeypatch, placeholder):
+    monkeypatch.setenv("LAB_KEY", placeholder)
+    model = server.says("Ask anything").model(api_key_env="LAB_KEY")
+    done = await run(Pipeline(agent, lambda text: [text, 9123456780]), "Go.", model=model)
+    assert done.output == ["Ask anything", 9123456780]
+
+
+async def test_a_filtered_reply_is_still_paid_for(server):
+    model = server.says(Say("some words", finish="content_filter")).model(price={"input": 1e6, "output": 0})
+    with pytest.raises(ModelError) as caught:
+        await run(agent, "Go.", model=model)
+    assert (caught.value.run.usage.calls, caught.value.run.usage.cost) == (1, server.input_tokens)

@@ -88,7 +88,10 @@ def test_a_value_shaped_like_a_marker_comes_back_as_data(marker):
 
 
 def any_json(rng, depth=4):
-    text = rng.choice(["", "@", "&", '"@', "\x00é😀"]) + "x" * rng.choice([0, 22, 200])
+    text = rng.choice(["", "@", "&", '"@', "\x00é😀", " ", "\n|"]) + rng.choice("x ") * rng.choice(
+        [0, 22, 200]
+    )
+    text += rng.choice(["", " \n"])
     if depth and rng.random() < 0.6:
         items = [any_json(rng, depth - 1) for _ in range(rng.randrange(4))]
         return items if rng.random() < 0.5 else {f"{text}{n}": item for n, item in enumerate(items)}

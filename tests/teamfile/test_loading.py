@@ -119,6 +119,10 @@ def test_anchors_and_merges_share_fields():
             "t.yaml:3: list the fields of an output under `properties`",
         ),
         ("agents:\n  a:\n    output: {type: string, pattern: (}", "t.yaml:3: Agent 'a': output:"),
+        ("agents:\n  a:\n    output: {type: string, minimum: 1}", "t.yaml:3: minimum does not apply"),
+        ("model:\u00a0local\nagents:\n  a: x", "A no-break space follows the colon"),
+        ("```yaml\nagents: {a: x}\n```", "Remove the ``` lines"),
+        ("agents: {a: x}\nbudget: 5", "t.yaml:2: budget: '5' is not a budget"),
         ("agents: {a: x, b: y}", "t.yaml:1: `team` is missing"),
         (
             "agents: {writer: x}\nteam:\n  pipeline:\n  - writer\n  - writter",

@@ -8,7 +8,14 @@ import sys
 
 import typer
 
+from .answer import answer
+from .cancel import cancel
+from .chat import chat
 from .check import check
+from .replay import replay
+from .rerun import rerun
+from .resume import resume
+from .rm import rm
 from .run import run
 from .runs import runs
 from .schema import schema
@@ -23,11 +30,16 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _each in (run, check, runs, show, schema):
-    app.command()(command(_each))
+for _each in (run, chat, resume, answer, rerun, replay, runs, show, cancel, rm, check, schema):
+    # An answer may be a negative number.
+    app.command(context_settings={"ignore_unknown_options": _each is answer})(command(_each))
 
 
 def main() -> None:
+    for number, name in ((1, "stdout"), (2, "stderr")):
+        if getattr(sys, name) is None:  # closed by whoever started us
+            os.dup2(os.open(os.devnull, os.O_WRONLY), number)
+            setattr(sys, name, os.fdopen(number, "w", encoding="utf-8", closefd=False))
     # Programs get UTF-8, whatever the locale. A console shows what it can, and an escape for the rest.
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):

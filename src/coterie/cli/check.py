@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import math
+
+from ..display import safe
 from ..errors import ConfigError
-from ..member import Scope
-from ..runtime.session import default_model, make_catalog
-from ..trace.terminal import safe
+from ..member import Scope, most_calls
+from ..runtime.casting import make_catalog
+from ..runtime.opening import default_model
 from .shared import ModelOption, SetOption, Team, read_values, say
 from .teams import open_team
 
@@ -16,8 +19,11 @@ def check(team: Team, model: ModelOption = None, values: SetOption = None) -> No
     scope = Scope(read_values(values) or {}, model)
     scope.check(member)
     catalog = make_catalog(member, default_model())
-    providers = list(dict.fromkeys(catalog.provider(choice) for choice in scope.models))
-    for provider in providers:
+    providers = [catalog.provider(choice) for choice, _ in scope.models]
+    for provider, (_, priced) in zip(providers, scope.models, strict=True):
+        if priced:
+            catalog.check_price(provider)
+    for provider in dict.fromkeys(providers):
         try:
             catalog.check(provider)
         except ConfigError as error:  # the file may be meant for a machine that has the key
@@ -25,3 +31,9 @@ def check(team: Team, model: ModelOption = None, values: SetOption = None) -> No
     print(safe(f"{team} is valid."))
     if providers:
         print(safe(f"Models: {', '.join(dict.fromkeys(provider.label for provider in providers))}"))
+    most = most_calls(member)
+    print(
+        f"Model calls: at most {most:,.0f}, if every guard asks again as often as it may."
+        if most < math.inf
+        else "Model calls: no bound, since code or a model decides how many. A budget sets one."
+    )

@@ -7,7 +7,16 @@ from typing import Annotated
 import typer
 
 from ..runtime.order import Order
-from .shared import JsonOption, ModelOption, QuietOption, SetOption, StoreOption, Team, read_values
+from .shared import (
+    BudgetOption,
+    JsonOption,
+    ModelOption,
+    QuietOption,
+    SetOption,
+    StoreOption,
+    Team,
+    read_values,
+)
 from .teams import open_team, read_task, typed_task
 from .watching import watch
 
@@ -18,6 +27,7 @@ def run(
         str, typer.Argument(help="What to do, or - to read it from standard input.", metavar="TASK")
     ],
     model: ModelOption = None,
+    budget: BudgetOption = None,
     id: Annotated[
         str | None, typer.Option("--id", metavar="ID", help="Name the run, or continue it.")
     ] = None,
@@ -29,5 +39,14 @@ def run(
     """Run a team on a task."""
     member, origin = open_team(team)
     given = typed_task(member, read_task(task))
-    order = Order(member, given, model=model, store=store, id=id, values=read_values(values), origin=origin)
+    order = Order(
+        member,
+        given,
+        model=model,
+        budget=budget,
+        store=store,
+        id=id,
+        values=read_values(values),
+        origin=origin,
+    )
     watch(order, json=json, quiet=quiet)

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import asyncio
 import sys
 from datetime import datetime
 from typing import Annotated
 
 import typer
 
-from ..store import Listing, open_store
+from ..display import safe
+from ..store import Listing, Store
 from ..trace.data import dumps, totals
-from ..trace.terminal import console, dollars, one_line, safe, table
-from .shared import JsonOption, StoreOption, say
+from ..trace.terminal import console, dollars, one_line, table
+from .shared import JsonOption, StoreOption, in_store, say
 
 
 def runs(
@@ -22,11 +22,10 @@ def runs(
 ) -> None:
     """List runs, newest first."""
 
-    async def read() -> tuple[str, list[Listing]]:
-        async with open_store(store, create=False) as opened:
-            return opened.name, await opened.runs(limit=limit + 1)
+    async def read(opened: Store) -> tuple[str, list[Listing]]:
+        return opened.name, await opened.runs(limit=limit + 1)
 
-    name, found = asyncio.run(read())
+    name, found = in_store(store, read)
     if json:
         print(dumps([{**_named(each), "usage": totals(each.usage)} for each in found[:limit]]))
     elif found:

@@ -2,20 +2,27 @@
 
 from __future__ import annotations
 
+import asyncio
+import atexit
 import inspect
+import os
 import sys
 import traceback
-from collections.abc import Callable
-from functools import wraps
-from typing import Annotated, Any
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import cache, wraps
+from typing import Annotated, Any, TextIO, TypeVar
 
 import typer
 
+from ..display import safe
 from ..errors import ConfigError, CoterieError, StoreError
 from ..events import Failure
 from ..keys import redact
+from ..store import Store, open_store
 from ..trace import data
-from ..trace.terminal import safe
+
+T = TypeVar("T")
 
 Team = Annotated[str, typer.Argument(help="A team file, or file.py:name.", metavar="TEAM")]
 RunName = Annotated[str, typer.Argument(help="A run's id, a unique prefix of it, or 'last'.", metavar="RUN")]
@@ -30,11 +37,18 @@ SetOption = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="NAME=VALUE", help="Fill {NAME} in templates; repeatable."),
 ]
+BudgetOption = Annotated[
+    str | None,
+    typer.Option("--budget", metavar="CAPS", help="The run's total, such as '$0.50' or '40 calls, 5 min'."),
+]
+TeamOption = Annotated[
+    str | None, typer.Option("--team", metavar="TEAM", help="In place of the run's own team.")
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 QuietOption = Annotated[bool, typer.Option("--quiet", "-q", help="Show no progress.")]
 _Debug = Annotated[bool, typer.Option("--debug", help="Show the traceback of an error.")]
 
-FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+FAILED, BAD_INPUT, PAUSED, INTERRUPTED = 1, 2, 3, 130
 
 
 def command(function: Callable[..., None]) -> Callable[..., None]:
@@ -56,8 +70,10 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
                 message = f"Unexpected {message}. Run it again with --debug to see where."
             run = error.run if isinstance(error, CoterieError) else None
             say(f"Error: {message}")
+            for note in getattr(error, "_hints", ()):
+                say(note)
             if arguments.get("json"):
-                print(data.dumps(data.result(run, message)))
+                print(data.dumps(data.result(run, message)), file=answers(), flush=True)
             refused = isinstance(error, ConfigError) or (isinstance(error, StoreError) and run is None)
             raise typer.Exit(BAD_INPUT if refused else FAILED) from None
 
@@ -71,7 +87,34 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
 
 def say(text: str) -> None:
     """Tell the person something, leaving standard output to the answer."""
-    print(safe(redact(text)), file=sys.stderr, flush=True)
+    with suppress(OSError):
+        print(safe(redact(text)), file=sys.stderr, flush=True)
+
+
+@cache
+def answers() -> TextIO:
+    """Standard output, for the answer alone. From now on, a team's own prints go to standard error."""
+    sys.stdout.flush()
+    kept = os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding, errors=sys.stdout.errors)
+    atexit.register(_close, kept)
+    os.dup2(2, 1)
+    sys.stdout = sys.stderr
+    return kept
+
+
+def _close(file: TextIO) -> None:
+    with suppress(OSError):
+        file.close()
+
+
+def in_store(name: str | None, work: Callable[[Store], Awaitable[T]]) -> T:
+    """Do something with a store, without making one."""
+
+    async def main() -> T:
+        async with open_store(name, create=False) as store:
+            return await work(store)
+
+    return asyncio.run(main())
 
 
 def read_values(pairs: list[str] | None) -> dict[str, str] | None:

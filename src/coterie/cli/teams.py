@@ -8,43 +8,65 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import ConfigError
-from ..function import Unresolved, describe
+from ..events import RunStarted
 from ..jsonvalue import decode
-from ..member import Declared, Member, check_member
-from ..teamfile import TeamFile
+from ..member import Member, check_member, name_of
+from ..runtime.replaying import task_type
 from ..teamfile.code import Code, is_reference
 from ..teamfile.loading import MAX_BYTES, from_text
 from ..teamfile.text import decode_text, read_text
-from .shared import say
+from .shared import answers, say
 
-MAX_TASK = 16 * 2**20
+MAX_INPUT = 16 * 2**20
 
 
 def open_team(name: str, *, execute: bool = True) -> tuple[Member[Any], dict[str, Any]]:
     """The team, and what a run records about where it came from."""
-
-    def on_load(path: Path) -> None:
-        say(f"Loading code from {path}" if execute else f"Not loading the code in {path}")
-
+    on_load = _loading if execute else lambda path: say(f"Not loading the code in {path}")
     if is_reference(name):
         team = Code(Path.cwd(), execute=execute, on_load=on_load).find(name)
         file, _, attribute = name.rpartition(":")
         try:
-            return check_member(team), {"python": f"{Path(file).absolute()}:{attribute}"}
+            return check_member(team), {"cli": True, "python": f"{Path(file).absolute()}:{attribute}"}
         except ValueError as error:
             raise ConfigError(f"{name}: {error}") from None
     if name.lower().endswith(".py"):
         raise ConfigError(f"Say which team in {name} to use, as in {name}:team.")
     path = Path(name).expanduser()
-    return from_text(read_text(path, MAX_BYTES), path, execute=execute, on_load=on_load), {}
+    return from_text(read_text(path, MAX_BYTES), path, execute=execute, on_load=on_load), {"cli": True}
+
+
+def team_as_it_is(started: RunStarted, instead: str | None) -> tuple[Member[Any], dict[str, Any]]:
+    name = instead or started.origin.get("python") or started.origin.get("file")
+    if not name:
+        raise ConfigError(f"Run {started.id} was begun from Python. Name its team with --team file.py:name.")
+    return open_team(name)
+
+
+def team_as_it_was(started: RunStarted, instead: str | None = None) -> Member[Any]:
+    """A team file is stored with its run. Any Python that it names is read as it is now."""
+    if "text" in started.origin and not instead:
+        return from_text(started.origin["text"], Path(started.origin["file"]), on_load=_loading)
+    return team_as_it_is(started, instead)[0]
+
+
+def _loading(path: Path) -> None:
+    answers()
+    say(f"Loading code from {path}")
+
+
+def read_input(text: str) -> str:
+    """An argument, or standard input if it is "-"."""
+    if text != "-":
+        return text
+    given = sys.stdin.buffer.read(MAX_INPUT + 1) if sys.stdin else b""
+    if len(given) > MAX_INPUT:
+        raise ConfigError(f"Standard input is over the limit of {MAX_INPUT // 2**20} MiB.")
+    return decode_text(given, "standard input").removesuffix("\n")
 
 
 def read_task(text: str) -> str:
-    if text == "-":
-        given = sys.stdin.buffer.read(MAX_TASK + 1) if sys.stdin else b""
-        if len(given) > MAX_TASK:
-            raise ConfigError(f"The task is over the limit of {MAX_TASK // 2**20} MiB.")
-        text = decode_text(given, "standard input").removesuffix("\n")
+    text = read_input(text)
     if not text.strip():
         raise ConfigError("The task is empty.")
     return text
@@ -52,13 +74,7 @@ def read_task(text: str) -> str:
 
 def typed_task(team: Member[Any], task: Any) -> Any:
     """A function that asks for something other than text gets its task from JSON."""
-    team = team.team if isinstance(team, TeamFile) else team
-    if isinstance(team, Declared):
-        return task
-    function = describe(team)
-    wanted = function.parameters[0].annotation
-    if isinstance(wanted, Unresolved):
-        return task
+    wanted = task_type(team)
     try:
         return decode(task, wanted)
     except ValueError as error:
@@ -70,4 +86,4 @@ def typed_task(team: Member[Any], task: Any) -> Any:
     except ValueError as error:
         problem = str(error)
     shown = wanted.__name__ if type(wanted) is type else wanted
-    raise ConfigError(f"{function.name} takes {shown}, so give the task as JSON: {problem}.")
+    raise ConfigError(f"{name_of(team)} takes {shown}, so give the task as JSON: {problem}.")

@@ -10,68 +10,95 @@ from typing import Any
 
 import typer
 
+from ..display import safe
+from ..errors import CoterieError, StoreError
 from ..events import Event
 from ..jsonvalue import as_text
 from ..record import Run
 from ..runtime.blocking import block_on
 from ..runtime.order import Order
+from ..runtime.prompting import Prompter, is_attended
 from ..runtime.session import conduct
 from ..trace import data
 from ..trace.live import Live, heading
-from ..trace.terminal import console, safe, usage_table
-from .shared import INTERRUPTED, say
+from ..trace.terminal import console, usage_table
+from .shared import INTERRUPTED, PAUSED, answers, say
+from .status import reuse_report, way_on, work_so_far
 
 
-class _Watcher:
-    def __init__(self, json: bool, quiet: bool) -> None:
-        self.run: Run[Any] | None = None
-        self._json, self._quiet = json, quiet
-        self._console = console(sys.stderr)
-        self._live = Live(self._console)
+class Watcher:
+    """Shows one run. Raises its error, or `typer.Exit` if it is interrupted."""
 
-    def __call__(self, event: Event) -> None:
-        if event.type == "run_ended":
-            self.run = event.run
-        if not self._quiet:
-            self._live(event)
+    def __init__(self, order: Order, *, json: bool = False, quiet: bool = False) -> None:
+        self._order, self._json, self._quiet = order, json, quiet
+        self._run: Run[Any] | None = None
+        self._out, self._console = answers(), console(sys.stderr)
+        self.live = Live(self._console)
+        if is_attended() and not json:
+            order.attendant = Prompter(self.live.floor)
 
-    def answer(self, run: Run[Any]) -> None:
-        if self._json:
-            print(data.dumps(data.result(run)), flush=True)
-        elif run.status == "done":
-            if not self._quiet:
-                heading(self._console, "Answer")
-            text = as_text(run.output)
-            print(safe(text) if sys.stdout.isatty() else text, flush=True)
+    def drive(self) -> Run[Any]:
+        try:
+            return block_on(self._conduct)
+        except (KeyboardInterrupt, asyncio.CancelledError):
+            if self._run:
+                self.answer(self._run)
+                self.summary(self._run)
+            raise typer.Exit(INTERRUPTED) from None
+        except CoterieError as error:
+            if self._run:
+                self._bill(self._run)
+            stopped = self._run or (error.run if isinstance(error, StoreError) else None)
+            if stopped and not self._quiet:
+                vars(error)["_hints"] = way_on(stopped, self._order.store)
+            raise
 
-    def summary(self) -> None:
-        if self.run and not self._quiet:
-            if self.run.usage.calls:
-                self._console.print()
-                self._console.print(usage_table(self.run))
-            say(f"\nRun {self.run.id}: {self.run.status.replace('_', ' ')}.")
-
-
-def watch(order: Order, *, json: bool, quiet: bool) -> None:
-    watcher = _Watcher(json, quiet)
-
-    async def main() -> Run[Any]:
+    async def _conduct(self) -> Run[Any]:
         task = asyncio.current_task()
         assert task
         with suppress(NotImplementedError):  # Windows
             asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
-        return await conduct(order, watcher)
+        return await conduct(self._order, self._listen)
 
-    try:
-        run = block_on(main)
-    except (KeyboardInterrupt, asyncio.CancelledError):
-        watcher.summary()
-        if watcher.run:
-            watcher.answer(watcher.run)
-            say(f"Interrupted. What was recorded is kept; to go on, run it again with --id {watcher.run.id}")
-        raise typer.Exit(INTERRUPTED) from None
-    except Exception:
-        watcher.summary()
-        raise
+    def _listen(self, event: Event) -> None:
+        if event.type == "run_ended":
+            self._run = event.run
+        if not self._quiet:
+            with suppress(OSError, SystemExit):  # rich exits when its pipe breaks
+                self.live(event)
+
+    def answer(self, run: Run[Any]) -> None:
+        if self._json:
+            print(data.dumps(data.result(run)), file=self._out, flush=True)
+        elif run.status == "done":
+            if not self._quiet:
+                with suppress(OSError, SystemExit):
+                    heading(self._console, "Answer")
+            text = as_text(run.output)
+            print(safe(text) if self._out.isatty() else text, file=self._out, flush=True)
+
+    def summary(self, run: Run[Any]) -> None:
+        if run.status == "out_of_budget" and not self._quiet:
+            say(work_so_far(run))
+        self._bill(run)
+        if run._started.reuse:
+            say(reuse_report(run, brief=self._quiet))
+        for line in way_on(run, self._order.store):
+            say(line)
+
+    def _bill(self, run: Run[Any]) -> None:
+        if not self._quiet:
+            if run.usage.calls:
+                with suppress(OSError, SystemExit):
+                    self._console.print()
+                    self._console.print(usage_table(run))
+            say(f"\nRun {run.id}: {run.status.replace('_', ' ')}.")
+
+
+def watch(order: Order, *, json: bool, quiet: bool) -> None:
+    watcher = Watcher(order, json=json, quiet=quiet)
+    run = watcher.drive()
     watcher.answer(run)
-    watcher.summary()
+    watcher.summary(run)
+    if run.status != "done":
+        raise typer.Exit(INTERRUPTED if run.status == "cancelled" else PAUSED)

@@ -9,8 +9,9 @@ from __future__ import annotations
 import asyncio
 import contextvars
 import itertools
+import sys
 from collections import deque
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncGenerator, Callable, Coroutine
 from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
@@ -101,7 +102,15 @@ class Kernel(asyncio.AbstractEventLoop):
 
     # What team code calls, through `Context`.
 
+    def require_team_code(self) -> None:
+        if asyncio._get_running_loop() is not self:
+            raise TeamError(
+                "A Context works only in its own run's team code, and not within a step or a plain tool. "
+                "For a tool that runs members, make `ctx: Context` its first parameter."
+            )
+
     def perform(self, effect: Effect) -> Future:
+        self.require_team_code()
         future = self.create_future()
         future.on_cancel = partial(self._withdraw, effect.path)
         self._want(effect, future)
@@ -119,6 +128,8 @@ class Kernel(asyncio.AbstractEventLoop):
     def _drain(self) -> None:
         host = asyncio._get_running_loop()
         asyncio._set_running_loop(self)
+        hooks = sys.get_asyncgen_hooks()
+        sys.set_asyncgen_hooks(None, self._finalise)
         ready = self._ready
         try:
             for _ in range(MAX_ROUNDS):
@@ -137,8 +148,14 @@ class Kernel(asyncio.AbstractEventLoop):
             self.failure = error
         finally:
             asyncio._set_running_loop(host)
+            sys.set_asyncgen_hooks(*hooks)
         if not self.wanted and not self.finished:
             self.failure = deadlock((self._path(context), task) for task, context in self._tasks.items())
+
+    def _finalise(self, generator: AsyncGenerator[Any, Any]) -> None:
+        """An async generator that team code has let go of is closed here, and not on the host loop."""
+        if asyncio._get_running_loop() is self:
+            self._spawn(generator.aclose())
 
     def _path(self, context: contextvars.Context) -> str:
         return context.get(current_place, self.root).path
@@ -186,7 +203,8 @@ class Kernel(asyncio.AbstractEventLoop):
         handle = asyncio.TimerHandle(when, callback, args, self, context)
         path = current_place.get(self.root).effect("timer")
         self._timers[id(handle)] = path
-        self._want(Timer(path, round(when - self.now, 4), when), handle)
+        is_sleep = callback is vars(asyncio.futures)["_set_result_unless_cancelled"]
+        self._want(Timer(path, round(when - self.now, 4), when, not is_sleep), handle)
         return handle
 
     def _timer_handle_cancelled(self, handle: asyncio.TimerHandle) -> None:

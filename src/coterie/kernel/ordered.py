@@ -56,7 +56,7 @@ class Call(Coroutine[Any, Any, T]):
         return self._number
 
     def __await__(self) -> Generator[Any, None, T]:
-        return self  # type: ignore[return-value]
+        return self
 
     __iter__ = __await__
 

@@ -43,6 +43,7 @@ class Catalog:
         self._connections = Connections()
         self._providers: dict[object, tuple[ModelChoice, Provider]] = {}
         self._checked: set[Provider] = set()
+        self._priced: set[Provider] = set()
 
     def provider(self, choice: ModelChoice | None) -> Provider:
         """Needs no key and no network, so it serves replays too."""
@@ -60,8 +61,19 @@ class Catalog:
             self._providers[key] = choice, made  # holding the choice keeps its id its own
         return self._providers[key][1]
 
-    def check(self, provider: Provider) -> None:
+    def check_price(self, provider: Provider) -> None:
+        """Raise `ConfigError` if the provider cannot be held to a budget in dollars."""
+        if provider not in self._priced and provider.cost(Usage(1, 1, 1)) is None:
+            raise ConfigError(
+                f"A budget in dollars needs the price of {provider.label}, which is not known. Give the "
+                "model a `price`, such as {input: 1.0, output: 4.0}, or cap tokens or calls instead."
+            )
+        self._priced.add(provider)
+
+    def check(self, provider: Provider, *, priced: bool = False) -> None:
         """Raise `ConfigError` if the provider cannot or may not be called."""
+        if priced:
+            self.check_price(provider)
         if Catalog.real_calls_forbidden and isinstance(provider, Remote | Embedded):
             raise ConfigError(f"A call to {provider.label} was stopped by forbid_real_calls().")
         if provider not in self._checked:

@@ -11,6 +11,10 @@ from ..model import OnText, Reply, Request
 from ..usage import Usage
 from .http import Endpoint
 
+# Any other reason, such as "abort", may leave half an answer.
+_WHOLE = ("stop", "tool_calls", "function_call", "tool_use", "end_turn", "stop_sequence", "eos", "eos_token")
+_CUT = ("length", "model_length", "max_tokens")
+
 
 async def complete(
     endpoint: Endpoint, name: str, request: Request, on_text: OnText, *, cap_field: str = "max_tokens"
@@ -21,9 +25,9 @@ async def complete(
     if not (marked or reader.finish):
         raise endpoint.error("ended its stream before the reply was complete.")
     if reader.refusal:
-        raise endpoint.error(f"refused: {''.join(reader.refusal)}")
-    if reader.finish in ("content_filter", "error"):
-        raise endpoint.error(f"stopped its reply with the reason {reader.finish!r}.")
+        raise endpoint.error(f"refused: {''.join(reader.refusal)}", reader.usage)
+    if reader.finish and reader.finish not in _WHOLE + _CUT:
+        raise endpoint.error(f"stopped its reply with the reason {reader.finish!r}.", reader.usage)
     return reader.reply(len(request.messages)), reader.usage
 
 
@@ -111,7 +115,8 @@ class _Reader:
                 self.refusal.append(str(refusal))
             for fragment in delta.get("tool_calls") or ():
                 self._take_call(fragment)
-            self.finish = choice.get("finish_reason") or self.finish
+            if finish := choice.get("finish_reason"):
+                self.finish = finish.lower()
 
     def _take_call(self, fragment: dict[str, Any]) -> None:
         index, id, function = fragment.get("index"), fragment.get("id"), fragment.get("function") or {}
@@ -134,7 +139,7 @@ class _Reader:
             calls[id] = ToolCall(id, plain(call["name"]), plain("".join(call["arguments"])))
         text = plain("".join(self._text))
         parts = (text, *calls.values()) if text else tuple(calls.values())
-        return Reply(Message("assistant", parts), cut=self.finish in ("length", "model_length"))
+        return Reply(Message("assistant", parts), cut=self.finish in _CUT)
 
 
 def _usage(usage: dict[str, Any]) -> Usage | None:

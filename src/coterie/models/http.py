@@ -14,6 +14,7 @@ from pydantic_core import from_json, to_json
 
 from ..errors import ModelError
 from ..keys import redact
+from ..usage import Usage
 from .sse import EventStream
 
 if TYPE_CHECKING:
@@ -65,8 +66,11 @@ class Endpoint:
             return None
         return getproxies().get(parts.scheme)
 
-    def error(self, problem: str) -> ModelError:
-        return ModelError(f"{self._who} {problem}")
+    def error(self, problem: str, usage: Usage | None = None) -> ModelError:
+        """`usage` is what the attempt is known to have used. Without it, the worst is assumed."""
+        error = ModelError(f"{self._who} {problem}")
+        error._usage = usage
+        return error
 
     async def post(self, body: dict[str, Any], on_event: Callable[[Any], None]) -> bool:
         """Hand each JSON event of the response to `on_event`, and say whether its end was marked."""
@@ -85,8 +89,10 @@ class Endpoint:
         except aiohttp.ClientConnectorError as error:
             cause = re.sub(r"^Connect call failed.*", "connection refused", error.strerror or str(error))
             raise self.error(
-                f"cannot be reached: {cause}. Check the address, and that the server is up."
+                f"cannot be reached: {cause}. Check the address, and that the server is up.", Usage()
             ) from None
+        except aiohttp.ConnectionTimeoutError:
+            raise self.error(f"cannot be reached within {CONNECT_TIMEOUT:g} s.", Usage()) from None
         except TimeoutError:
             raise self.error("timed out.") from None
         except (aiohttp.ClientError, OSError) as error:
@@ -119,8 +125,10 @@ class Endpoint:
             raise self.error(f"sent something that is not a model's reply: {_cause(data)}") from None
 
     def _rejection(self, status: int, body: bytes) -> ModelError:
+        # A gateway that gave up waiting says nothing about what the model behind it went on to do.
+        usage = None if status in (408, 504, 524) else Usage(calls=1)
         hints = {401: " Check the key.", 404: " Check the model's name and the base URL."}
-        return self.error(f"answered {status}: {_cause(body)}{hints.get(status, '')}")
+        return self.error(f"answered {status}: {_cause(body)}{hints.get(status, '')}", usage)
 
 
 async def _read(response: aiohttp.ClientResponse, limit: int) -> bytes:

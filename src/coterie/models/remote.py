@@ -11,6 +11,7 @@ from ..model import Model, OnText, Price, Provider, Reply, Request, server_addre
 from ..usage import Usage
 from . import chat
 from .http import Connections, Endpoint
+from .prices import list_price
 
 _OPENAI = "https://api.openai.com/v1"
 
@@ -29,7 +30,7 @@ class Remote(Provider):
     def cost(self, usage: Usage) -> float | None:
         price = self._model.price
         if not isinstance(price, Price):
-            return None
+            return list_price(self._model, usage)
         fresh = max(usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens, 0)
         return (
             fresh * price.input

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Generic, cast, overload
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Generic, Unpack, cast, overload
 
 from pydantic import Field
 from typing_extensions import TypeVar
 
 from ..context import Context
-from ..member import AnyMember, Awaited, Declared, Member, Name, Scope, name_of
+from ..member import AnyMember, Awaited, Common, Declared, Member, Name, Scope, name_of
 
 T = TypeVar("T", default=Any)
 
@@ -26,17 +27,11 @@ class Pipeline(Declared, Generic[T]):
 
         @overload
         def __init__(
-            self,
-            *members: *tuple[*tuple[Member[Any], ...], Awaited[T]],
-            name: str = ...,
-            description: str = ...,
+            self, *members: *tuple[*tuple[Member[Any], ...], Awaited[T]], **common: Unpack[Common]
         ) -> None: ...
         @overload
         def __init__(
-            self,
-            *members: *tuple[*tuple[Member[Any], ...], Member[T]],
-            name: str = ...,
-            description: str = ...,
+            self, *members: *tuple[*tuple[Member[Any], ...], Member[T]], **common: Unpack[Common]
         ) -> None: ...
         def __init__(self, *members: Any, **fields: Any) -> None: ...  # type: ignore[misc]
 
@@ -51,3 +46,6 @@ class Pipeline(Declared, Generic[T]):
         for member in self.members:
             scope.check(member, *earlier)
             earlier[name_of(member)] = None
+
+    def _most_calls(self, count: Callable[[Any], float]) -> float:
+        return sum(map(count, self.members))

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Generic, Self, cast, overload
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Generic, Self, Unpack, cast, overload
 
 from pydantic import Field, model_validator
 from typing_extensions import TypeVar
 
 from ..agent import JUDGED, Agent, as_judge, default_prompt, judged
 from ..context import Context
-from ..member import AnyMember, Awaited, Declared, Member, Name, Scope
+from ..member import AnyMember, Awaited, Common, Declared, Member, Name, Scope
 from ..review import objection
 from ..template import fill
 
@@ -50,8 +51,7 @@ class Reflect(Declared, Generic[T]):
             *,
             rounds: int = 2,
             revise: str | None = None,
-            name: str = ...,
-            description: str = ...,
+            **common: Unpack[Common],
         ) -> None: ...
         @overload
         def __init__(
@@ -61,8 +61,7 @@ class Reflect(Declared, Generic[T]):
             *,
             rounds: int = 2,
             revise: str | None = None,
-            name: str = ...,
-            description: str = ...,
+            **common: Unpack[Common],
         ) -> None: ...
         def __init__(self, *members: Any, **fields: Any) -> None: ...
 
@@ -96,6 +95,9 @@ class Reflect(Declared, Generic[T]):
         scope.check(self.author)
         if self.critic:
             scope.check(self.critic, *JUDGED)
+
+    def _most_calls(self, count: Callable[[Any], float]) -> float:
+        return (self.rounds + 1) * count(self.author) + self.rounds * count(self.critic or self._own_critic())
 
     @model_validator(mode="after")
     def _needs_a_critic(self) -> Self:

@@ -1,5 +1,6 @@
 """Running a team: the kernel inside, and the journal and the world outside."""
 
-from .api import run, run_sync, stream
+from .api import replay, run, run_sync, stream
+from .steps import idempotency_key
 
-__all__ = ["run", "run_sync", "stream"]
+__all__ = ["idempotency_key", "replay", "run", "run_sync", "stream"]

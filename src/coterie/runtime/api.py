@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import asyncio
+import threading
 from collections.abc import AsyncGenerator, Mapping
 from typing import Any, TypedDict, TypeVar, Unpack, overload
 
+from ..budget import Budget
 from ..errors import ConfigError, nearest
 from ..events import Event
-from ..member import Awaited, Member
+from ..member import Awaited, Member, check_member
 from ..messages import History
 from ..model import ModelChoice
 from ..record import Run
+from ..store.finding import read_run
 from ..store.opening import StoreName
 from .blocking import block_on
 from .order import Order
+from .prompting import Prompter, is_attended
+from .replaying import recorded_task, replay_events
 from .session import conduct
 
 T = TypeVar("T")
@@ -28,6 +33,11 @@ class Options(TypedDict, total=False):
     id: str | None
     values: Mapping[str, Any] | None
     history: History | None
+    budget: Budget | str | None
+    answers: Mapping[str, Any] | None
+    reuse: str | None
+    fork: str | None
+    chat: str | None
 
 
 def _order(team: Member[Any], task: Any, options: Options) -> Order:
@@ -46,7 +56,9 @@ async def run(team: Member[Any], task: Any, **options: Unpack[Options]) -> Run[A
     `model` serves the agents that have none of their own; else the team file's, COTERIE_MODEL, or "local".
     `store` is a file or ":memory:"; else COTERIE_STORE, or `.coterie/runs.db`. `id` names the run: the same
     id again continues it, or returns it if it is done. `values` fills templates. `history` is the
-    conversation so far.
+    conversation so far, and `chat` names a conversation that is kept for you. `budget` caps the run's total;
+    past it the run pauses. `answers` answers its questions, by id. `reuse` makes this a rerun of another
+    run, and `fork` is a path from which nothing is reused.
 
     Raises a `CoterieError`, whose `run` holds the work so far.
     """
@@ -58,9 +70,31 @@ def run_sync(team: Awaited[T], task: Any, **options: Unpack[Options]) -> Run[T]:
 @overload
 def run_sync(team: Member[T], task: Any, **options: Unpack[Options]) -> Run[T]: ...
 def run_sync(team: Member[Any], task: Any, **options: Unpack[Options]) -> Run[Any]:
-    """`run`, blocking. It also works inside a running event loop, as in Jupyter."""
+    """`run`, blocking. It also works inside a running event loop, as in Jupyter.
+
+    In a terminal it asks the run's questions there and then, unless `answers` is given, even empty.
+    """
     order = _order(team, task, options)
+    if order.answers is None and is_attended() and threading.current_thread() is threading.main_thread():
+        order.attendant = Prompter()
     return block_on(lambda: conduct(order))
+
+
+@overload
+async def replay(team: Awaited[T], id: str, *, store: StoreName = None) -> Run[T]: ...
+@overload
+async def replay(team: Member[T], id: str, *, store: StoreName = None) -> Run[T]: ...
+async def replay(team: Member[Any], id: str, *, store: StoreName = None) -> Run[Any]:
+    """Run a team against a recorded run: read-only, offline and free.
+
+    Raises `Diverged` if the team now asks for or returns anything else, and the run's own error if it failed.
+    """
+    try:
+        check_member(team)
+    except ValueError as error:
+        raise ConfigError(f"team: {error}") from None
+    _, events = await read_run(store, id)
+    return await replay_events(team, recorded_task(team, events), events, None)
 
 
 async def stream(team: Member[Any], task: Any, **options: Unpack[Options]) -> AsyncGenerator[Event, None]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 from collections.abc import Iterable, Iterator
 
-from ..effects import Effect, ModelCall, Step
+from ..effects import Ask, Effect, ModelCall, Step
 from ..errors import Diverged
 from ..events import Failure, Outcome
 from ..jsonvalue import encode
@@ -39,7 +39,9 @@ def diff(before: Iterable[str], after: Iterable[str]) -> str:
 
 def _describe(effect: Effect) -> str:
     if isinstance(effect, Step):
-        return f"a call of {effect.name} with {encode(effect.arguments).decode():.300}"
+        return f"a call of {effect.function.name} with {encode(effect.arguments).decode():.300}"
+    if isinstance(effect, Ask):
+        return f"the question {effect.text!r:.300}, showing {encode(effect.show).decode():.300}"
     return "a model call" if isinstance(effect, ModelCall) else f"a wait of {effect.delay:g} s"
 
 

@@ -1,27 +1,26 @@
 """The driver: it performs what the kernel wants, commits each outcome, and only then delivers it.
 
-A new run, a resumed run and a replay all take this one path. They differ only in how many outcomes are due
-from the start, and in whether there is a world to turn to once those run out.
+A new run, a resume, a rerun and a replay all take this one path. They differ only in how many outcomes are
+due from the start, which are spare, and whether there is a world to turn to once those run out.
 """
 
 from __future__ import annotations
 
 import asyncio
 import contextvars
-import heapq
 from collections import deque
 from collections.abc import Callable, Coroutine
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from ..errors import Diverged
+from ..effects import Ask
 from ..events import Event, Failure, Note, Outcome, Remark
 from ..kernel import Ending, Kernel
 from ..models import Catalog
-from ..usage import Usage
 from . import divergence
 from .past import Past
+from .reuse import Spares
+from .stage import Pause
 from .work import Work, prepare
 from .world import World
 
@@ -30,47 +29,52 @@ _GRACE = 2.0  # seconds for cancelled work to end
 
 
 class Driver:
-    def __init__(self, kernel: Kernel, catalog: Catalog, past: Past, world: World | None) -> None:
+    def __init__(
+        self, kernel: Kernel, catalog: Catalog, past: Past, world: World | None, fork: str | None
+    ) -> None:
         self.held: list[Event] | None = []
         """Written only once the past has replayed, so that a refused resume changes nothing. Then None."""
         self.unheard: list[str] = []
         """The paths of recorded failures that team code never looked at."""
         self.timed_out: list[str] = []
         """The paths of the timers that cancelled something."""
+        self.wanted: dict[str, Work] = {}
         self._kernel, self._catalog, self._past, self._world = kernel, catalog, past, world
         self._loop = asyncio.get_running_loop()
         self._context = contextvars.copy_context()
         self._ended: asyncio.Future[Ending] = self._loop.create_future()
         self._due: deque[Outcome] = deque(past.order)
+        self._spares = Spares(past, fork)
         self._committing = 0
         self._asked: dict[str, str] = {}
-        self._wanted: dict[str, Work] = {}
         self._unstarted: dict[str, Work] = {}
-        self._spare: list[tuple[int, Outcome]] = []
+        self._overdue: Work | None = None
         self._tasks: set[asyncio.Task[None]] = set()
         self._muted = False
 
     async def drive(self, main: Callable[[], Coroutine[Any, Any, Any]]) -> Ending:
-        """Return how team code ended. Raises what stops the run from outside of it."""
-        if self._world:
-            self._world.journal.on_error = self._stop
+        """Return how team code ended. Raises what stops the run from outside of it, a `Pause` included."""
+        if world := self._world:
+            world.stage.journal.on_error = self.stop
+            world.stage.on_holdup = self._advance
+            self._tasks.add(self._loop.create_task(self._watch_time(world)))
         self._loop.call_soon(self._advance, main)
         try:
             return await self._ended
         finally:
             await self._wind_down()
 
+    def stop(self, error: BaseException) -> None:
+        if not self._ended.done():
+            self._ended.set_exception(error)
+
     def remark(self, event: Remark) -> None:
         if self._muted or not self._world or (event.type, event.path, event.at) in self._past.remarks:
             return
         if self.held is None:
-            self._world.record(event)
+            self._world.stage.record(event)
         else:
             self.held.append(event)
-
-    def _stop(self, error: BaseException) -> None:
-        if not self._ended.done():
-            self._ended.set_exception(error)
 
     def _advance(self, main: Callable[[], Coroutine[Any, Any, Any]] | None = None) -> None:
         """Runs as a callback of the host loop, since the kernel cannot be entered from within a task."""
@@ -84,7 +88,7 @@ class Driver:
                     return
             self._loop.call_soon(self._advance)
         except Exception as error:
-            self._stop(error)
+            self.stop(error)
 
     def _step(self) -> bool:
         """Do the next thing, and say whether there may be another."""
@@ -92,94 +96,116 @@ class Driver:
         if self._due:
             self._deliver(self._due.popleft())
             return True
-        if self.held is not None and self._world:
+        world = self._world
+        if world and self.held is not None:
+            world.desk.vet(each.effect for each in self.wanted.values() if isinstance(each.effect, Ask))
             held, self.held = self.held, None
             for event in held:
-                self._world.record(event)
+                world.stage.record(event)
+            world.desk.withdraw(self.wanted)
         if self._kernel.finished:
             self._ended.set_result(self._kernel.ending())
-        elif not self._world:
-            path = next(iter(self._wanted))
-            raise Diverged(f"The recording ends before this. {divergence.ADVICE}", path=path)
-        elif self._spare:
-            # A spare outcome is delivered at once, so those ahead of it in the journal must go first.
-            return not self._committing and self._reuse(self._world)
+        elif not world:
+            raise Pause("running")
+        elif self._spares:
+            if self._committing:  # a spare is delivered at once, so those ahead of it in the journal go first
+                return False
+            if outcome := self._spares.take(self.wanted, world.stage.now()):
+                world.reuse(outcome)
+                self._deliver(outcome)
+            return True
         else:
-            for work in self._unstarted.values():
-                work.task = self._loop.create_task(
-                    self._perform(self._world, work), context=self._context.copy()
-                )
-                self._tasks.add(work.task)
-            self._unstarted.clear()
+            self._start_work(world)
         return False
 
     def _take_changes(self) -> None:
         kernel = self._kernel
         for effect in kernel.added:
-            work = self._wanted[effect.path] = self._unstarted[effect.path] = prepare(effect, self._catalog)
+            work = self.wanted[effect.path] = self._unstarted[effect.path] = prepare(effect, self._catalog)
             self._asked[effect.path] = work.hash
-            if spare := self._past.spare.get((effect.path, work.hash)):
-                heapq.heappush(self._spare, spare)
+            self._spares.consider(work)
         for effect in kernel.withdrawn:
             self._unstarted.pop(effect.path, None)
-            if task := self._wanted.pop(effect.path).task:
+            if task := self.wanted.pop(effect.path).task:
                 task.cancel()
+        if kernel.withdrawn and self._world and self.held is None:
+            self._world.desk.withdraw(self.wanted)
         kernel.added.clear()
         kernel.withdrawn.clear()
 
     def _deliver(self, outcome: Outcome) -> None:
         path = outcome.path
         if self._asked.get(path) != outcome.hash:
-            if work := self._wanted.get(path):
+            if work := self.wanted.get(path):
                 raise divergence.changed(outcome, work)
             failure = self._kernel.ending().error if self._kernel.finished else None
-            raise divergence.missing(outcome, self._wanted, failure) from failure
-        if path not in self._wanted or self._kernel.finished:
+            raise divergence.missing(outcome, self.wanted, failure) from failure
+        if path not in self.wanted or self._kernel.finished:
             # It was withdrawn between its commit and its turn.
             if outcome.error:
                 self.unheard.append(path)
             return
-        del self._wanted[path]
+        del self.wanted[path]
         self._unstarted.pop(path, None)
+        self._spares.delivered(path)
         self._kernel.settle(path, outcome, outcome.at)
         if outcome.type == "timer" and self._kernel.withdrawn:
             self.timed_out.append(path)
 
-    def _reuse(self, world: World) -> bool:
-        _, outcome = heapq.heappop(self._spare)
-        if outcome.path in self._unstarted:
-            outcome = replace(outcome, at=world.now(), reused=True)
-            if outcome.type == "reply":
-                outcome.usage = Usage()
-            world.record(outcome)
-            self._deliver(outcome)
-        return True
+    def _start_work(self, world: World) -> None:
+        if self._overdue and self._overdue.effect.path in self.wanted:
+            return
+        if self._unstarted and (pause := world.out_of_time()):
+            raise pause
+        self._overdue = world.overdue(self._unstarted.values())
+        for work in [self._overdue] if self._overdue else list(self._unstarted.values()):
+            del self._unstarted[work.effect.path]
+            work.task = self._loop.create_task(self._perform(world, work), context=self._context.copy())
+            self._tasks.add(work.task)
+        if not self._committing and (pause := world.stage.standstill(self.wanted)):
+            raise pause
 
     async def _perform(self, world: World, work: Work) -> None:
         try:
             outcome = await world.perform(work)
-            world.journal.write(outcome)
+            world.stage.journal.write(outcome)
             self._committing += 1
-            world.journal.when_durable(partial(self._committed, world, outcome))
-        except Exception as error:
-            self._stop(error)
+            world.stage.journal.when_durable(partial(self._committed, world, outcome))
+        except (asyncio.CancelledError, KeyboardInterrupt, GeneratorExit):
+            raise
+        except BaseException as error:  # a test's own failure, too, must end the run and not hang it
+            self.stop(error)
         finally:
             self._tasks.discard(work.task)
 
     def _committed(self, world: World, outcome: Outcome) -> None:
         self._committing -= 1
         self._due.append(outcome)
-        world.announce(outcome)
+        try:
+            world.stage.announce(outcome)
+        except Exception as error:
+            self.stop(error)
         self._advance()
 
+    async def _watch_time(self, world: World) -> None:
+        await world.time_is_up()
+        while self.held is not None:  # a run with no time left may still replay to its end
+            await asyncio.sleep(0.01)
+        self.stop(world.out_of_time() or Pause("out_of_budget"))
+
     async def _wind_down(self) -> None:
-        """Stop all work. An interrupted run will go on, so its members are not shown as ended."""
+        """Stop all work. A run that has not finished will go on, so its members are not shown as ended."""
         self._muted = not self._kernel.finished
         closed = self._loop.create_future()
         self._loop.call_soon(self._close_kernel, closed)
-        for task in self._tasks:
+        # A thread cannot be stopped. If it ends soon, its result spares a person a question later.
+        busy = self._world.in_threads if self._world and self._muted else ()
+        threads = {work.task for path, work in self.wanted.items() if path in busy}
+        for task in self._tasks - threads:
             task.cancel()
         await asyncio.wait([closed, *self._tasks], timeout=_GRACE)
+        for task in self._tasks:
+            task.cancel()
         self._muted = True
 
     def _close_kernel(self, closed: asyncio.Future[None]) -> None:

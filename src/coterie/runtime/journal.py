@@ -32,14 +32,22 @@ class Journal:
         self._in_flight: list[Callable[[], None]] | None = None
         self._linger: asyncio.TimerHandle | None = None
         self._error: StoreError | None = None
+        self._closed = False
 
     def write(self, event: Event) -> None:
+        if self._closed:  # by work that outlasted its cancellation
+            return
         self._run._add(event)
         self._batch.rows.append((self._position, event.type, self._packer.pack(event)))
         self._batch.at = event.at
         self._position += 1
         if self._linger is None:
             self._linger = self._loop.call_later(LINGER, self._lingered)
+
+    def strike(self, letter: int) -> None:
+        """Remove a letter in the same commit as the events that deal with it."""
+        if letter:  # a caller's own answers were never in the store
+            self._batch.taken.append(letter)
 
     def take(self) -> Batch:
         """What has been written and not yet handed to the store."""
@@ -62,6 +70,8 @@ class Journal:
             raise self._error
 
     def close(self) -> None:
+        """Take no more events. Those written so far can still be made durable."""
+        self._closed = True
         if self._linger:
             self._linger.cancel()
 
@@ -75,7 +85,9 @@ class Journal:
             return
         self._in_flight, self._waiting = self._waiting, []
         batch = self.take()
-        if self._error or not batch.rows:  # after a lost batch, a later one would leave a hole
+        if self._error or not (
+            batch.rows or batch.taken
+        ):  # after a lost batch, a later one would leave a hole
             self._loop.call_soon(self._committed, None)
         else:
             assert self.lease
@@ -85,8 +97,9 @@ class Journal:
         if error:
             self._error = error
             self.on_error(error)
-        callbacks = self._in_flight or []
-        for callback in callbacks:
-            callback()
-        self._in_flight = None
-        self._flush()
+        try:
+            for callback in self._in_flight or ():
+                callback()
+        finally:
+            self._in_flight = None
+            self._flush()

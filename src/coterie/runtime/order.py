@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..budget import Budget, checked_budget
 from ..errors import ConfigError
 from ..events import RunStarted
 from ..jsonvalue import plain
@@ -13,6 +14,7 @@ from ..member import Member, check_member
 from ..messages import History, Message, conversation
 from ..model import ModelChoice, model_choice
 from ..store.opening import StoreName
+from .desk import Attendant
 
 MAX_ID = 200
 
@@ -26,7 +28,14 @@ class Order:
     id: str | None = None
     values: Mapping[str, Any] | None = None
     history: History | None = None
+    budget: Budget | str | None = None
+    answers: Mapping[str, Any] | None = None
+    reuse: str | None = None
+    fork: str | None = None
+    chat: str | None = None
     origin: dict[str, Any] = field(default_factory=dict)
+    attendant: Attendant | None = None
+    cap: Budget | None = field(init=False)
     turns: tuple[Message, ...] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -40,15 +49,24 @@ class Order:
                 check(getattr(self, name))
             except ValueError as error:
                 raise ConfigError(f"{name}: {error}") from None
-        if self.id is not None and not (
-            isinstance(self.id, str)
-            and 0 < len(self.id) <= MAX_ID
-            and self.id.isprintable()
-            and self.id != "last"
-        ):
+        for name in ("id", "chat", "reuse"):
+            given = getattr(self, name)
+            usable = isinstance(given, str) and 0 < len(given) <= MAX_ID and given.isprintable()
+            if given is not None and (not usable or (given == "last" and name != "reuse")):
+                raise ConfigError(
+                    f"{name} is 1 to {MAX_ID} printable characters, and not 'last': {given!r:.60}"
+                )
+        if self.answers is not None and not isinstance(self.answers, Mapping):
+            raise ConfigError("answers maps each question's id to its answer.")
+        if self.answers and not (self.id or self.chat):
+            raise ConfigError("answers needs the id of the run that asked.")
+        if self.fork and not self.reuse:
+            raise ConfigError("fork needs reuse, the id of the run to fork from.")
+        if self.chat and (self.id or self.history):
             raise ConfigError(
-                f"A run's id is 1 to {MAX_ID} printable characters, and not 'last': {self.id!r:.60}"
+                "A chat names its turns and keeps its history, so it takes neither id nor history."
             )
+        self.cap = None if self.budget is None else checked_budget(self.budget)
         self.turns = conversation(self.history or ())
 
     def must_match(self, started: RunStarted) -> None:

@@ -3,30 +3,28 @@
 from __future__ import annotations
 
 import asyncio
-import os
-import secrets
+import time
 from contextlib import AsyncExitStack, suppress
-from functools import partial
 from typing import Any
 
-from ..context import Context, Shared
-from ..errors import CoterieError, Diverged, StoreError, TeamError
-from ..events import Event, Failure, RunEnded, RunResumed, RunStarted
+from ..answers import read_answer, which
+from ..budget import Budget, checked_budget
+from ..errors import ConfigError, CoterieError, StoreError, TeamError
+from ..events import Abandoned, Event, Failure, RunEnded, RunResumed
 from ..jsonvalue import as_text, plain
-from ..kernel import Ending, Kernel
-from ..member import Member, Scope, name_of
-from ..models import Catalog
+from ..kernel import Kernel
 from ..models.catalog import from_record, to_record
 from ..record import Run, summarise
-from ..store import Store, open_store
-from ..teamfile import TeamFile
-from . import divergence
-from .driver import Driver
+from ..store import Lease, Letter, Store, open_store
+from .casting import Cast
 from .failure import as_coterie_error, blame
 from .journal import Journal
+from .opening import first_event, latest, place_in_chat, recall
 from .order import Order
-from .past import Past
-from .world import Clock, Listener, World
+from .past import blamed
+from .replaying import replay_events
+from .stage import Listener, Pause, Stage
+from .world import World
 
 
 async def conduct(order: Order, listener: Listener | None = None) -> Run[Any]:
@@ -34,6 +32,8 @@ async def conduct(order: Order, listener: Listener | None = None) -> Run[Any]:
     if isinstance(asyncio.get_running_loop(), Kernel):
         raise TeamError("Team code runs other members with `await ctx.run(member, task)`.")
     async with open_store(order.store) as store, AsyncExitStack() as cleanup:
+        if order.chat:
+            await place_in_chat(order, store)
         session = Session(order, store, listener, cleanup)
         events = await store.read(order.id) if order.id else []
         if not events and (run := await session.begin()):
@@ -42,152 +42,165 @@ async def conduct(order: Order, listener: Listener | None = None) -> Run[Any]:
         return await session.go_on(events or await store.read(order.id))
 
 
-def default_model() -> str:
-    return os.environ.get("COTERIE_MODEL", "").strip() or "local"
-
-
-def make_catalog(team: Member[Any], default: str) -> Catalog:
-    return Catalog(default, team.models if isinstance(team, TeamFile) else {})
-
-
 class Session:
     def __init__(
         self, order: Order, store: Store, listener: Listener | None, cleanup: AsyncExitStack
     ) -> None:
         self._order, self._store, self._listener, self._cleanup = order, store, listener, cleanup
-        self._model = order.model
 
     async def begin(self) -> Run[Any] | None:
         """None if another process began a run of this id first."""
-        order, clock = self._order, Clock()
-        origin = (order.team.origin if isinstance(order.team, TeamFile) else {}) | order.origin
-        started = RunStarted(
-            at=clock(),
-            id=order.id or secrets.token_hex(7),
-            team=name_of(order.team),
-            task=plain(order.task),
-            default_model=default_model(),
-            model=to_record(order.model),
-            values=plain(dict(order.values or {})),
-            history=order.turns,
-            origin=plain(origin),
-        )
-        catalog = self._catalog(started, live=True)
+        order, store = self._order, self._store
+        if order.answers:
+            raise ConfigError(f"There is no run {order.id!r} in {store.name} to take these answers.")
+        started = await first_event(order, store)
+        budget = checked_budget(started.budget) if started.budget else None
+        cast = Cast(order.team, order.task, order.model or from_record(started.model), started)
+        cast.check_models(budget)
         run: Run[Any] = Run(started)
-        journal = Journal(self._store, run)
-        self._cleanup.callback(journal.close)
+        journal = self._journal(run, 0)
         journal.write(started)
-        title = origin.get("title", started.team)
-        journal.lease = await self._store.create(run.id, title, as_text(started.task)[:100], journal.take())
+        title = started.origin.get("title", started.team)
+        journal.lease = await store.create(run.id, title, as_text(started.task)[:100], journal.take())
         if journal.lease is None:
             return None
-        self._cleanup.push_async_callback(self._release, journal)
-        world = World(journal, catalog, Past(), clock, self._listener)
-        world.announce(started)
-        return await self._drive(run, catalog, world, [])
+        self._cleanup.push_async_callback(self._release, journal.lease)
+        stage = Stage(journal, [], await recall([started], store), self._listener)
+        stage.announce(started)
+        return await self._drive(run, cast, stage, budget, [], [])
 
     async def go_on(self, events: list[Event]) -> Run[Any]:
+        order, store = self._order, self._store
+        order.must_match(summarise(events[:1])._started)
+        if not _is_done(events):
+            lease = await store.acquire(str(order.id))
+            self._cleanup.push_async_callback(self._release, lease)
+            events = await store.read(lease.id)  # its last holder may have added more
         run = summarise(events)
-        self._order.must_match(run._started)
-        if self._model is None:
-            self._model = from_record(
-                [each.model for each in events if isinstance(each, RunStarted | RunResumed)][-1]
+        letters = _letters(order, run, events)
+        if _is_done(events):
+            run = await replay_events(order.team, order.task, events, order.model)
+            if self._listener:
+                self._listener(RunEnded(events[-1].at, run.status, plain(run.output), run=run))
+            return run
+        settings = latest(events)
+        model, budget = order.model or from_record(settings.model), _raised(settings.budget, order.cap)
+        if budget and budget.dollars and run.usage.cost is None:
+            raise ConfigError(
+                "What this run has cost so far is not known, so it cannot be capped in dollars."
             )
-        if run.status == "done":
-            return await self.replay(run, events)
-        catalog = self._catalog(run._started, live=True)
-        lease = await self._store.acquire(run.id)
-        events = await self._store.read(run.id)  # its last holder may have added more
-        run = summarise(events)
-        journal = Journal(self._store, run, len(events))
+        cast = Cast(order.team, order.task, model, run._started)
+        cast.check_models(budget)
+        journal = self._journal(run, len(events))
         journal.lease = lease
-        self._cleanup.push_async_callback(self._release, journal)
+        past = await recall([*events, RunResumed(time.time(), retry=blamed(events))], store)
+        stage = Stage(journal, events, past, self._listener)
+        opening: list[Event] = [
+            RunResumed(stage.now(), to_record(model), str(budget) if budget else None, blamed(events))
+        ]
+        for lost in past.reserved.values():
+            opening.append(
+                Abandoned(stage.now(), lost.path, lost.hash, lost.agent, lost.usage, "its process died")
+            )
+        return await self._drive(run, cast, stage, budget, opening, letters)
+
+    def _journal(self, run: Run[Any], position: int) -> Journal:
+        journal = Journal(self._store, run, position)
         self._cleanup.callback(journal.close)
-        if run.status == "done":
-            return await self.replay(run, events)
-        past, last, clock = Past(events), events[-1], Clock()
-        resumed = RunResumed(clock(), to_record(self._model), last.blame if last.type == "run_ended" else [])
-        past.retry(resumed.retry)
-        return await self._drive(
-            run, catalog, World(journal, catalog, past, clock, self._listener), [resumed]
-        )
+        return journal
 
-    async def replay(self, run: Run[Any], events: list[Event]) -> Run[Any]:
-        """Run team code against the record alone, which gives the output its types back."""
-        kernel = Kernel(run._started.at)  # type: ignore[abstract]
-        driver = Driver(kernel, self._catalog(run._started, live=False), Past(events), None)
+    async def _drive(
+        self,
+        run: Run[Any],
+        cast: Cast,
+        stage: Stage,
+        budget: Budget | None,
+        opening: list[Event],
+        given: list[Letter],
+    ) -> Run[Any]:
+        self._cleanup.push_async_callback(cast.catalog.close)
+        world = World(stage, run, cast.catalog, budget, self._order.attendant)
+        driver, resuming = cast.driver(stage.past, world, opening), bool(opening)
+
+        def on_letter(letter: Letter) -> None:
+            world.desk.receive(letter) if letter.question else driver.stop(Pause("cancelled"))
+
+        assert stage.journal.lease
+        self._store.listen(stage.journal.lease, on_letter)
         try:
-            output, error = await self._start(driver, kernel, run._started)
-            if error:
-                raise Diverged(f"The run was recorded as done, but now fails: {Failure.of(error)}") from error
-            before, after = as_text(run._output), as_text(output)
-            if before != after:
-                lines = divergence.diff(before.splitlines(), after.splitlines())
-                raise Diverged(f"The output differs from what was recorded.\n{lines}\n{divergence.ADVICE}")
-        except CoterieError as failure:
-            failure.run = run
-            raise
-        run._output = output
-        if self._listener:
-            self._listener(RunEnded(events[-1].at, run.status, plain(output), run=run))
-        return run
-
-    def _catalog(self, started: RunStarted, *, live: bool) -> Catalog:
-        """Also finds what mistakes can be found before any call."""
-        catalog = make_catalog(self._order.team, started.default_model)
-        self._cleanup.push_async_callback(catalog.close)
-        scope = Scope(started.values, self._model)
-        scope.check(self._order.team)
-        catalog.provider(self._model)
-        for choice in scope.models if live else ():
-            catalog.check(catalog.provider(choice))
-        return catalog
-
-    async def _start(self, driver: Driver, kernel: Kernel, started: RunStarted) -> Ending:
-        order = self._order
-        task = started.task if isinstance(order.task, str) else order.task
-        shared = Shared(kernel, task, started.values, self._model, driver.remark)
-        return await driver.drive(
-            partial(Context(shared, kernel.root, started.history).run, order.team, task)
-        )
-
-    async def _drive(self, run: Run[Any], catalog: Catalog, world: World, opening: list[Event]) -> Run[Any]:
-        kernel = Kernel(run._started.at)  # type: ignore[abstract]
-        driver = Driver(kernel, catalog, world.past, world)
-        driver.held = opening
-        try:
-            output, error = await self._start(driver, kernel, run._started)
+            for letter in [*(await self._store.letters(run.id) if resuming else ()), *given]:
+                on_letter(letter)
+            output, error = await cast.play(driver)
+        except Pause as pause:
+            await _end(
+                run, stage, RunEnded(stage.now(), pause.status, needs=pause.needs, enough=pause.enough)
+            )
+            return run
         except asyncio.CancelledError:
-            if driver.held is None or not opening:
+            if not (resuming and driver.held):
                 with suppress(StoreError):
-                    await self._end(run, world, RunEnded(world.now(), "cancelled"))
+                    await _end(run, stage, RunEnded(stage.now(), "cancelled"))
             raise
         except CoterieError as stop:
-            if driver.held or isinstance(stop, StoreError):
+            if (resuming and driver.held) or isinstance(stop, StoreError):
                 stop.run = run
                 raise
             output, error = None, stop
         if error is None:
-            await self._end(run, world, RunEnded(world.now(), "done", plain(output)), output)
+            await _end(run, stage, RunEnded(stage.now(), "done", plain(output)), output)
             return run
         failure = as_coterie_error(error)
         failure.run = run
-        paths = blame(error, driver.timed_out)
-        ended = RunEnded(world.now(), "failed", error=Failure.of(failure), blame=paths + driver.unheard)
-        await self._end(run, world, ended)
+        paths = blame(error, driver.timed_out) + driver.unheard
+        await _end(run, stage, RunEnded(stage.now(), "failed", error=Failure.of(failure), blame=paths))
         raise failure
 
-    async def _end(self, run: Run[Any], world: World, ended: RunEnded, output: Any = None) -> None:
-        world.journal.write(ended)
-        try:
-            await world.journal.durable()
-        except StoreError as error:
-            run.status, error.run = "running", run  # as the store has it
-            raise
-        run._output, ended.run = output, run
-        world.announce(ended)
-
-    async def _release(self, journal: Journal) -> None:
-        assert journal.lease
+    async def _release(self, lease: Lease) -> None:
         with suppress(StoreError):  # it would hide the error that ended the run
-            await self._store.release(journal.lease)
+            await self._store.release(lease)
+
+
+async def _end(run: Run[Any], stage: Stage, ended: RunEnded, output: Any = None) -> None:
+    stage.journal.write(ended)
+    stage.journal.close()
+    try:
+        await stage.journal.durable()
+    except StoreError as error:
+        run.status, error.run = "running", run  # as the store has it
+        raise
+    run._output, ended.run = output, run
+    stage.announce(ended)
+
+
+def _is_done(events: list[Event]) -> bool:
+    last = events[-1]
+    return last.type == "run_ended" and last.status == "done"
+
+
+def _raised(recorded: str | None, given: Budget | None) -> Budget | None:
+    """New totals replace the old ones of their kind. Raising the calls must not lift a cap on dollars."""
+    if recorded is None or given is None:
+        return given or (checked_budget(recorded) if recorded else None)
+    return checked_budget(recorded).model_copy(update=given.model_dump(exclude_none=True))
+
+
+def _letters(order: Order, run: Run[Any], events: list[Event]) -> list[Letter]:
+    """The caller's answers. Giving one again, as a script that is run twice does, is no mistake."""
+    asked = {each.id: each for each in events if each.type == "question"}
+    answered = {each.id: each.value for each in events if each.type == "answer" and not each.withdrawn}
+    letters = []
+    for name, value in (order.answers or {}).items():
+        if name not in answered:
+            question = which(str(name), run.questions)
+            read_answer(question, value)
+            letters.append(Letter(time.time(), question.id, value))
+        elif not _agrees(read_answer(asked[name], value), answered[name]):
+            raise ConfigError(f"{name} has already been answered, and differently.")
+    return letters
+
+
+def _agrees(given: Any, recorded: Any) -> bool:
+    """What was recorded also holds the defaults of the fields that were left out."""
+    return bool(
+        recorded == (recorded | given if isinstance(given, dict) and isinstance(recorded, dict) else given)
+    )

@@ -7,38 +7,48 @@ import contextvars
 import inspect
 import threading
 import traceback
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from pydantic_core import from_json
-
 from ..effects import Step
+from ..errors import ConfigError
 from ..events import Failure
-from ..jsonvalue import encode, plain
-from ..keys import redact
+from ..jsonvalue import plain
 
 MAX_THREADS = 256
 
+_key: contextvars.ContextVar[str] = contextvars.ContextVar("coterie_idempotency_key")
 
-async def call_step(step: Step, threads: asyncio.Semaphore) -> tuple[Any, Failure | None]:
+
+def idempotency_key() -> str:
+    """Within a step or a tool: a key that is the same each time this one call is tried, and for no other.
+
+    Pass it to a service that takes one, and declare the function idempotent. Raises `ConfigError` elsewhere.
+    """
+    try:
+        return _key.get()
+    except LookupError:
+        raise ConfigError("idempotency_key() can only be called within a step or a tool.") from None
+
+
+async def call_step(step: Step, key: str) -> tuple[Any, Failure | None]:
     """The step's result as JSON, or how it failed."""
-    if step.is_async:
-        return await _within_limit(step)
-    async with threads:
-        return await _within_limit(step)
-
-
-async def _within_limit(step: Step) -> tuple[Any, Failure | None]:
+    _key.set(key)
+    assert step.call
     limit = asyncio.timeout(step.timeout)
     try:
         async with limit:
-            result, raised = (step.call(), None) if step.is_async else await _in_thread(step.call)
+            result, raised = (step.call(), None) if step.function.is_async else await _in_thread(step.call)
             if raised:
                 return None, _failure(raised)
             if inspect.isawaitable(result):
                 result = await result
-    except (Exception, SystemExit, asyncio.CancelledError) as error:
+            if isinstance(result, AsyncIterator):
+                result = [item async for item in result]
+    except (KeyboardInterrupt, GeneratorExit):
+        raise
+    except BaseException as error:
         task = asyncio.current_task()
         if task and task.cancelling():
             raise asyncio.CancelledError from None
@@ -46,9 +56,9 @@ async def _within_limit(step: Step) -> tuple[Any, Failure | None]:
             return None, Failure("TimeoutError", f"no result within {step.timeout:g} s")
         return None, _failure(error)
     try:
-        return from_json(redact(encode(plain(result)).decode())), None
+        return plain(result, lossless=True), None
     except ValueError as error:
-        return None, Failure("TypeError", f"its result cannot be recorded as JSON: {error}")
+        return None, Failure("Unrecordable", f"its result cannot be recorded as JSON: {error}")
 
 
 def _failure(error: BaseException) -> Failure:
@@ -64,7 +74,9 @@ def _in_thread(call: Callable[[], Any]) -> asyncio.Future[tuple[Any, BaseExcepti
     def work() -> None:
         outcome: tuple[Any, BaseException | None]
         try:
-            outcome = call(), None
+            result = call()
+            lazy = isinstance(result, Iterator) and not inspect.isawaitable(result)
+            outcome = list(result) if lazy else result, None
         except BaseException as error:
             outcome = None, error
         with suppress(RuntimeError):  # the loop has closed, so nobody is waiting

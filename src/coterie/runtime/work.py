@@ -6,7 +6,7 @@ import asyncio
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ..effects import Effect, ModelCall, Step
+from ..effects import Ask, Effect, ModelCall, Step
 from ..jsonvalue import digest, encode
 from ..messages import fingerprint
 from ..model import Provider, Request
@@ -34,7 +34,9 @@ def prepare(effect: Effect, catalog: Catalog) -> Work:
         messages = "".join([fingerprint(message) for message in request.messages])
         return Work(effect, digest(encode((provider.label, _setup(request), messages))), provider)
     if isinstance(effect, Step):
-        return Work(effect, digest(encode((effect.name, effect.arguments))))
+        return Work(effect, digest(encode((effect.function.name, effect.arguments))))
+    if isinstance(effect, Ask):
+        return Work(effect, digest(encode((effect.kind, effect.text, effect.show, effect.schema))))
     return Work(effect, str(effect.delay))
 
 

@@ -3,100 +3,145 @@
 from __future__ import annotations
 
 import asyncio
-import time
-from collections.abc import Callable
+import json
+import uuid
+from collections.abc import Collection
+from contextlib import nullcontext, suppress
 from dataclasses import replace
+from typing import Any, Literal
 
-from ..effects import ModelCall, Step, Timer
-from ..errors import ModelError
-from ..events import Event, Failure, Outcome, Replied, StepEnded, StepStarted, Text, TimerFired
-from ..jsonvalue import plain
-from ..model import Provider, Reply, Request
+from ..budget import Budget, amount
+from ..effects import Ask, ModelCall, Step, Timer
+from ..events import Failure, Note, Outcome, StepEnded, StepStarted, TimerFired
+from ..keys import redact_value
 from ..models import Catalog
-from ..usage import Usage
-from .journal import Journal
-from .past import Past
+from ..record import Run
+from .calls import Calls
+from .desk import Attendant, Desk
+from .ledger import more_than
+from .reuse import source_of
+from .stage import Pause, Stage
 from .steps import MAX_THREADS, call_step
 from .work import Work
 
-Listener = Callable[[Event], None]
-
-
-class Clock:
-    """Seconds since the epoch, to the millisecond, on the loop's clock, which never runs backwards."""
-
-    def __init__(self) -> None:
-        self._ticks = asyncio.get_running_loop().time
-        self._offset = time.time() - self._ticks()
-
-    def __call__(self) -> float:
-        return round(self._offset + self._ticks(), 3)
+APPROVE = "May {name} run with these arguments?"
+REPEAT = "{name} began with these arguments, and whether it took effect is not known. Run it again?"
 
 
 class World:
     def __init__(
-        self, journal: Journal, catalog: Catalog, past: Past, now: Clock, listener: Listener | None
+        self,
+        stage: Stage,
+        run: Run[Any],
+        catalog: Catalog,
+        budget: Budget | None,
+        attendant: Attendant | None,
     ) -> None:
-        self.journal = journal
-        self.now = now
-        self._catalog = catalog
-        self.past = past
-        self._listener = listener
+        self.stage = stage
+        self.desk = Desk(stage, run, attendant)
+        self.in_threads: set[str] = set()
+        """The paths of the sync functions that have been started."""
+        self._run = run
+        self._seconds = budget.seconds if budget else None
+        self._calls = Calls(stage, catalog, budget)
         self._threads = asyncio.Semaphore(MAX_THREADS)
-
-    def record(self, event: Event) -> None:
-        self.journal.write(event)
-        self.announce(event)
-
-    def announce(self, event: Event) -> None:
-        if self._listener:
-            self._listener(event)
 
     async def perform(self, work: Work) -> Outcome:
         """The outcome, which may be a failure. Raises only what must stop the whole run."""
         effect = work.effect
         if isinstance(effect, ModelCall):
             assert work.provider
-            return await self._ask(effect, work.hash, work.provider)
+            return await self._calls.make(effect, work.hash, work.provider)
         if isinstance(effect, Step):
             return await self._call(effect, work.hash)
+        if isinstance(effect, Ask):
+            answer = await self.desk.ask(effect, work.hash)
+            return StepEnded(self.stage.now(), effect.path, work.hash, answer)
         return await self._wait(effect, work.hash)
 
-    async def _ask(self, call: ModelCall, hash: str, provider: Provider) -> Replied:
-        request, listener = call.request, self._listener
-        self._catalog.check(provider)
+    def overdue(self, works: Collection[Work]) -> Work | None:
+        """The first timer that came due while the run was away, and before any answer did. It goes first."""
+        deadlines = {
+            self._deadline(work.effect): work
+            for work in reversed(list(works))
+            if isinstance(work.effect, Timer) and not work.effect.running
+        }
+        if deadlines and min(deadlines) < min(self.stage.now(), self.desk.earliest()):
+            return deadlines[min(deadlines)]
+        return None
 
-        def on_text(text: str) -> None:
-            if listener:
-                listener(Text(self.now(), call.path, request.agent, plain(text)))
+    def reuse(self, outcome: Outcome) -> None:
+        self.stage.record(outcome)
+        if outcome.type == "reply":
+            self._calls.ledger.charge(outcome.path, outcome.usage, True)
 
-        sent = request if request.max_tokens else replace(request, max_tokens=provider.default_max_tokens)
-        try:
-            await provider.prepare()
-            began = self.now()
-            reply, usage = await provider.reply(sent, on_text)
-        except ModelError as error:
-            return Replied(
-                self.now(), call.path, hash, provider.label, request, Usage(), error=Failure.of(error)
-            )
-        now = self.now()
-        usage = usage or _estimate(request, reply)
-        usage = replace(usage, cost=provider.cost(usage), seconds=round(now - began, 3))
-        return Replied(now, call.path, hash, provider.label, request, usage, reply)
+    def out_of_time(self) -> Pause | None:
+        if self._seconds is None or self.stage.stopwatch.since() < self._seconds:
+            return None
+        enough = more_than("seconds", 2 * self._seconds)
+        return Pause("out_of_budget", f"All of its {amount('seconds', self._seconds)} is used.", enough)
+
+    async def time_is_up(self) -> None:
+        await (asyncio.Future() if self._seconds is None else self.stage.stopwatch.wait(self._seconds))
 
     async def _call(self, step: Step, hash: str) -> StepEnded:
-        self.record(StepStarted(self.now(), step.path, hash, step.name, step.arguments))
-        await self.journal.durable()
-        result, error = await call_step(step, self._threads)
-        return StepEnded(self.now(), step.path, hash, result, error)
+        stage, function = self.stage, step.function
+        lost = stage.past.unsure.get((step.path, hash))
+        ended = StepEnded(0.0, step.path, hash, source=source_of(function))
+        kind: Literal["repeat", "approval"] | None = "approval" if function.approval else None
+        if lost:  # it was approved once, if it had to be
+            kind = None if function.idempotent else "repeat"
+        if kind:
+            text = (REPEAT if lost else APPROVE).format(name=function.name)
+            verdict = await self.desk.ask(Ask(step.path, text, step.arguments, kind, {}, Any), hash)
+            if "result" in verdict:
+                return replace(ended, at=stage.now(), result=_as_result(verdict["result"], function.returns))
+            if not verdict["approved"]:
+                refusal = f"A person did not allow this call. {verdict.get('feedback', '')}".strip()
+                return replace(ended, at=stage.now(), error=Failure("Refused", refusal), unsure=bool(lost))
+        if step.call is None:
+            return replace(ended, at=stage.now())
+        started = self._run._started
+        key = (
+            lost.key
+            if lost
+            else str(uuid.uuid5(uuid.NAMESPACE_OID, f"{started.id} {started.at} {step.path} {hash}"))
+        )
+        async with nullcontext() if function.is_async else self._threads:
+            stage.record(StepStarted(stage.now(), step.path, hash, function.name, key, step.arguments))
+            await stage.journal.durable()
+            if not function.is_async:
+                self.in_threads.add(step.path)
+            result, error = await call_step(step, key)
+        self.in_threads.discard(step.path)
+        if (cleaned := redact_value(result)) is not result:
+            stage.record(
+                Note(stage.now(), f"{step.path}/note#1", "A key was removed from the result.", "key")
+            )
+        unsure = error is not None and error.kind in ("TimeoutError", "Unrecordable")
+        return replace(ended, at=stage.now(), result=cleaned, error=error, unsure=unsure)
+
+    def _deadline(self, timer: Timer) -> float:
+        # Work that is tried again gets its time limits afresh.
+        afresh = self.stage.past.retried_at + timer.delay if timer.is_limit else 0.0
+        # Once a rerun has skipped a long wait, team code's time is ahead of the wall's.
+        return min(max(timer.deadline, afresh), self.stage.now() + timer.delay)
 
     async def _wait(self, timer: Timer, hash: str) -> TimerFired:
-        # A time-out that ended the run would be due at once, so trying it again starts it afresh.
-        afresh = timer.path in self.past.retried
-        await asyncio.sleep(timer.delay if afresh else min(timer.delay, timer.deadline - self.now()))
-        return TimerFired(self.now(), timer.path, hash)
+        stage, timer = self.stage, replace(timer, deadline=self._deadline(timer))
+        with stage.held_up(timer.path, timer):
+            if timer.running:
+                await stage.stopwatch.wait(timer.delay, since=timer.deadline - timer.delay)
+            else:
+                await asyncio.sleep(timer.deadline - stage.now())
+        stage.stopwatch.start()
+        return TimerFired(stage.now(), timer.path, hash)
 
 
-def _estimate(request: Request, reply: Reply) -> Usage:
-    read = len(request.system) + sum(len(str(message.parts)) for message in request.messages)
-    return Usage(1, read // 4 + 1, len(str(reply.message.parts)) // 4 + 1, estimated=True)
+def _as_result(text: str, returns: Any) -> Any:
+    """What a person says that a step returned, read as its return annotation would have it."""
+    if returns is str:
+        return text
+    with suppress(ValueError, RecursionError):
+        return json.loads(text or "null")
+    return text

@@ -1,6 +1,6 @@
 """Where journals are kept."""
 
 from .opening import open_store
-from .protocol import Batch, Lease, Listing, Store
+from .protocol import Batch, Lease, Letter, Listing, Store
 
-__all__ = ["Batch", "Lease", "Listing", "Store", "open_store"]
+__all__ = ["Batch", "Lease", "Letter", "Listing", "Store", "open_store"]

@@ -2,16 +2,18 @@
 
 A row is a JSON object of the event's fields, less those at their default. Bulk lives in blobs that are keyed
 by their hash and shared by all runs: the string "@HASH" stands for a blob's text, and "&HASH" for the JSON in
-it. Any real string that begins with either mark is itself made a blob, so no value can be taken for a
-reference. A conversation is a chain of blobs, each naming the one before, so a request that holds a long
-history costs one reference.
+it. Space around a text follows its reference as "BEFORE|AFTER", so that a reply and the answer trimmed from
+it share a blob. Any real string that begins with either mark is itself made a blob, so no value can be taken
+for a reference. A conversation is a chain of blobs, each naming the one before, so a request that holds a
+long history costs one reference.
 """
 
 from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import MISSING, Field, fields
 from typing import Any, get_args
 
@@ -23,7 +25,7 @@ from ..messages import Message, Part, ToolCall, ToolResult
 from ..model import Reply, Request, ToolSchema
 from ..usage import Usage
 
-REFERENCE = re.compile(r'"[@&]([A-Za-z0-9+/]{22})"')
+_REFERENCE = re.compile(r'"([@&])([A-Za-z0-9+/]{22})')
 _MARKS = ("@", "&")
 _LONG = 128
 _REMEMBERED_LINKS = 50_000
@@ -80,7 +82,11 @@ class Packer:
 
     def _value(self, value: Any) -> Any:
         if isinstance(value, str):
-            return "@" + self._blob(value) if len(value) >= _LONG or value.startswith(_MARKS) else value
+            if len(value) < _LONG and not value.startswith(_MARKS):
+                return value
+            core = value.strip()
+            before, _, after = value.partition(core) if core else (value, "", "")
+            return f"@{self._blob(core)}{before}|{after}" if before or after else "@" + self._blob(core)
         if isinstance(value, dict):
             return {name: self._value(item) for name, item in value.items()}
         if isinstance(value, list | tuple):
@@ -120,6 +126,20 @@ def _tool_part(part: ToolCall | ToolResult) -> list[Any]:
     return ["result", part.id, part.text, part.error]
 
 
+def reachable(rows: Iterable[str], fetch: Callable[[str], str]) -> set[str]:
+    """The hashes of the blobs that rows need. A key that only looks like a reference keeps one too many."""
+    seen: set[tuple[str, str]] = set()
+    for row in rows:
+        unread = [row]
+        while unread:
+            for mark, key in set(_REFERENCE.findall(unread.pop())) - seen:
+                seen.add((mark, key))
+                if mark == "&":
+                    with suppress(LookupError):
+                        unread.append(fetch(key))
+    return {key for _, key in seen}
+
+
 class Unpacker:
     """Turns rows back into events. It builds only Coterie's own plain data, whatever a row holds."""
 
@@ -150,9 +170,11 @@ class Unpacker:
         if isinstance(value, str):
             if not value.startswith(_MARKS):
                 return value
-            if value not in self._texts:
-                self._texts[value] = self._fetch(value[1:])
-            return self._texts[value] if value[0] == "@" else self._value(json.loads(self._texts[value]))
+            key, (before, _, after) = value[1:23], value[23:].partition("|")
+            if key not in self._texts:
+                self._texts[key] = self._fetch(key)
+            text = self._texts[key]
+            return before + text + after if value[0] == "@" else self._value(json.loads(text))
         if isinstance(value, dict):
             return {name: self._value(item) for name, item in value.items()}
         if isinstance(value, list):

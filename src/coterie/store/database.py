@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import json
 import os
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ..errors import StoreError
 from ..events import Event
 from ..usage import Usage
-from .codec import Unpacker
+from .codec import Unpacker, reachable
 from .locks import PATIENCE, Locks, wal_is_safe
-from .protocol import FORMAT_VERSION, Batch, Lease, Listing
+from .protocol import FORMAT_VERSION, Batch, Lease, Letter, Listing
 
 APPLICATION_ID = int.from_bytes(b"Cote")
 
@@ -27,7 +28,11 @@ CREATE TABLE events (
     run INTEGER NOT NULL, position INTEGER NOT NULL, type TEXT NOT NULL, data TEXT NOT NULL,
     PRIMARY KEY (run, position)
 ) WITHOUT ROWID;
-CREATE TABLE blobs (hash TEXT NOT NULL UNIQUE, text TEXT NOT NULL)
+CREATE TABLE blobs (hash TEXT NOT NULL UNIQUE, text TEXT NOT NULL);
+CREATE TABLE letters (
+    number INTEGER PRIMARY KEY AUTOINCREMENT, run TEXT NOT NULL, at REAL NOT NULL, question TEXT, value TEXT,
+    UNIQUE (run, question)
+)
 """
 
 
@@ -121,6 +126,8 @@ class Database:
             number, epoch, holder = row
             if self._is_held(id, holder):
                 raise StoreError(f"Run {id} is being run right now. Wait for it, or cancel it.")
+            # A request to cancel was meant for the last holder.
+            self._db.execute("DELETE FROM letters WHERE run = ? AND question IS NULL", (id,))
             if holder and holder != self._locks.token:
                 self._locks.forget(holder)
             self._db.execute(
@@ -149,6 +156,8 @@ class Database:
         )
         if not mine.rowcount:
             return StoreError(f"Run {lease.id} was taken over or removed by another process.")
+        if batch.taken:
+            self._db.executemany("DELETE FROM letters WHERE number = ?", [(each,) for each in batch.taken])
         self._db.executemany("INSERT OR IGNORE INTO blobs VALUES (?, ?)", batch.blobs)
         self._db.executemany(
             "INSERT INTO events VALUES (?, ?, ?, ?)", [(lease.number, *row) for row in batch.rows]
@@ -161,6 +170,44 @@ class Database:
         if self._db.execute(f"SELECT 1 FROM runs WHERE {mine[0]}", mine[1]).fetchone():
             with self.transaction():
                 self._db.execute(f"UPDATE runs SET holder = NULL WHERE {mine[0]}", mine[1])
+
+    def post(self, id: str, letter: Letter) -> bool:
+        with self.transaction():
+            row = id, letter.at, letter.question, json.dumps(letter.value)
+            insert = "INSERT OR IGNORE INTO letters (run, at, question, value) VALUES (?, ?, ?, ?)"
+            return bool(self._db.execute(insert, row).rowcount)
+
+    def letters(self, id: str | None, after: int = 0) -> list[tuple[str, Letter]]:
+        """Those of one run, or of all."""
+        rows = self._db.execute(
+            f"SELECT run, at, question, value, number FROM letters WHERE {'run = ?' if id else 'number > ?'}"
+            " ORDER BY number",
+            (id or after,),
+        )
+        return [
+            (run, Letter(at, question, json.loads(value), number))
+            for run, at, question, value, number in rows
+        ]
+
+    def remove(self, ids: Sequence[str]) -> None:
+        with self.transaction():
+            for id in ids:
+                for number, holder in self._db.execute(
+                    "SELECT number, holder FROM runs WHERE id = ?", (id,)
+                ).fetchall():
+                    if self._is_held(id, holder):
+                        raise StoreError(f"Run {id} is being run right now. Cancel it first.")
+                    self._locks.forget(holder if holder and holder != self._locks.token else "")
+                    self._db.execute("DELETE FROM events WHERE run = ?", (number,))
+                    self._db.execute("DELETE FROM letters WHERE run = ?", (id,))
+                    self._db.execute("DELETE FROM runs WHERE number = ?", (number,))
+            used = reachable((data for (data,) in self._db.execute("SELECT data FROM events")), self._blob)
+            unused = [row for row in self._db.execute("SELECT hash FROM blobs") if row[0] not in used]
+            self._db.executemany("DELETE FROM blobs WHERE hash = ?", unused)
+        # Compacting needs room for a copy. Without it, the freed pages are still there for new runs.
+        with self._locks.writing(), suppress(sqlite3.OperationalError):
+            self._db.execute("VACUUM")
+            self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def read(self, id: str) -> list[Event]:
         if not self.is_set_up():

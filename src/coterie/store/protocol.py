@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 from ..errors import StoreError
 from ..events import Event
@@ -28,6 +28,7 @@ class Batch:
 
     rows: list[tuple[int, str, str]] = field(default_factory=list)  # position, type, JSON
     blobs: list[tuple[str, str]] = field(default_factory=list)  # hash, text
+    taken: list[int] = field(default_factory=list)  # the letters that these events have dealt with
     at: float = 0.0
     status: str = "running"
     usage: Usage = field(default_factory=Usage)
@@ -46,6 +47,16 @@ class Listing:
     usage: Usage
 
 
+@dataclass(frozen=True, slots=True)
+class Letter:
+    """A request to a run from another process, since only its holder may write to its journal."""
+
+    at: float
+    question: str | None  # the id of the question that it answers; None asks the holder to cancel the run
+    value: Any = None
+    number: int = 0
+
+
 class Store(Protocol):
     """Every method raises `StoreError` if the store cannot do it."""
 
@@ -61,6 +72,18 @@ class Store(Protocol):
         """Commit a batch durably, then call `done` on the caller's loop. Cheaper than a task for each."""
 
     async def release(self, lease: Lease) -> None: ...
+
+    async def post(self, id: str, letter: Letter) -> bool:
+        """Leave a letter for a run's holder, now or later. False if its question already has one."""
+
+    async def letters(self, id: str) -> list[Letter]:
+        """The letters that a run has not dealt with."""
+
+    def listen(self, lease: Lease, on_letter: Callable[[Letter], None]) -> None:
+        """Until release, pass each letter on, on the caller's loop, soon after it comes. Some come twice."""
+
+    async def remove(self, ids: Sequence[str]) -> None:
+        """Delete runs that no live process holds, all or none, and free the space that only they used."""
 
     async def read(self, id: str) -> list[Event]:
         """A run's events in order; none if there is no such run."""

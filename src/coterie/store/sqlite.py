@@ -5,19 +5,22 @@ from __future__ import annotations
 import asyncio
 import sqlite3
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple, TypeVar
 
 from ..errors import StoreError
 from ..events import Event
 from .database import Database
-from .protocol import Batch, Lease, Listing
+from .protocol import Batch, Lease, Letter, Listing
 
 T = TypeVar("T")
+
+LOOK_EVERY = 0.2  # seconds between looks for letters
 
 
 class _Append(NamedTuple):
@@ -32,6 +35,9 @@ class SQLiteStore:
         self.name = str(path or ":memory:")
         self._database = Database(path)
         self._jobs: SimpleQueue[_Append | Callable[[], None] | None] = SimpleQueue()
+        self._listeners: dict[str, tuple[asyncio.AbstractEventLoop, Callable[[Letter], None]]] = {}
+        self._last_letter = 0
+        self._next_look = 0.0
         threading.Thread(target=self._serve, name="coterie-store", daemon=True).start()
 
     async def create(self, id: str, team: str, task: str, first: Batch) -> Lease | None:
@@ -44,7 +50,20 @@ class SQLiteStore:
         self._jobs.put(_Append(asyncio.get_running_loop(), lease, batch, done))
 
     async def release(self, lease: Lease) -> None:
+        self._listeners.pop(lease.id, None)
         await self._submit(self._database.release, lease)
+
+    async def post(self, id: str, letter: Letter) -> bool:
+        return await self._submit(self._database.post, id, letter)
+
+    async def letters(self, id: str) -> list[Letter]:
+        return [letter for _, letter in await self._submit(self._database.letters, id)]
+
+    def listen(self, lease: Lease, on_letter: Callable[[Letter], None]) -> None:
+        self._listeners[lease.id] = asyncio.get_running_loop(), on_letter
+
+    async def remove(self, ids: Sequence[str]) -> None:
+        await self._submit(self._database.remove, ids)
 
     async def read(self, id: str) -> list[Event]:
         return await self._submit(self._database.read, id)
@@ -83,7 +102,11 @@ class SQLiteStore:
     def _serve(self) -> None:
         appends: list[_Append] = []
         while True:
-            job = self._jobs.get()
+            self._pass_letters()
+            try:
+                job = self._jobs.get(timeout=LOOK_EVERY)
+            except Empty:
+                continue
             if isinstance(job, _Append):
                 appends.append(job)
                 if not self._jobs.empty():
@@ -95,6 +118,16 @@ class SQLiteStore:
                 return
             if not isinstance(job, _Append):
                 job()
+
+    def _pass_letters(self) -> None:
+        """One query serves every run that this process holds."""
+        if self._listeners and time.monotonic() >= self._next_look:
+            self._next_look = time.monotonic() + LOOK_EVERY / 2
+            with suppress(sqlite3.Error, ValueError):  # the next append will report a broken store
+                for id, letter in self._database.letters(None, self._last_letter):
+                    self._last_letter = letter.number
+                    if listener := self._listeners.get(id):
+                        _call_back(*listener, letter)
 
     def _commit(self, appends: list[_Append]) -> None:
         try:

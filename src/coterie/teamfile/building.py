@@ -7,7 +7,9 @@ from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 
 from ..agent import TOOL, Agent
+from ..budget import Budget, read_budget
 from ..errors import ConfigError, nearest
+from ..human import Human
 from ..member import MEMBER, Declared, check_member
 from ..model import Model, ModelChoice
 from ..models.catalog import parse as parse_model
@@ -18,7 +20,8 @@ from .nodes import Node, fold
 from .outputs import output_type
 
 S = TypeVar("S", bound=Spec)
-KEYS = ("model", "models", "agents", "team")
+KINDS: dict[str, type[Declared]] = {**PATTERNS, "human": Human}
+KEYS = ("model", "budget", "models", "agents", "team")
 
 
 class Builder:
@@ -31,6 +34,7 @@ class Builder:
             for name, node in top.get("models", nothing).mapping("models").items()
         }
         self.model = self._model(top["model"]) if "model" in top else None
+        self.budget = _budget(top["budget"]) if "budget" in top else None
         self._written = top.get("agents", nothing).mapping("agents")
         self._building: list[str] = []
         self.agents: dict[str, Agent[Any]] = {}
@@ -71,9 +75,9 @@ class Builder:
                 "a member is an agent's name, file.py:function, or one pattern with its fields beneath it."
             )
         ((key, fields),) = node.content.items()
-        pattern = next((pattern for name, pattern in PATTERNS.items() if fold(name) == fold(key)), None)
+        pattern = next((pattern for name, pattern in KINDS.items() if fold(name) == fold(key)), None)
         if pattern is None:
-            hint = "Agents are described under `agents`." if key in self._written else nearest(key, PATTERNS)
+            hint = "Agents are described under `agents`." if key in self._written else nearest(key, KINDS)
             raise node.mistake(f"there is no pattern {key!r:.60}. {hint}", key)
         return self._spec(pattern, pattern._kind, fields, pattern._positional[0].lstrip("*"))
 
@@ -144,6 +148,8 @@ class Builder:
             return None
         if name == "model":
             return self._model(node)
+        if name == "budget":
+            return _budget(node)
         if name == "output":
             return self._output(node)
         return self._member(node) if MEMBER in info.metadata else self._value(info.annotation, name, node)
@@ -169,3 +175,15 @@ class Builder:
         if annotation in (int, float) and isinstance(node.content, str):
             return node.content  # or `true` would be taken for 1
         return node.value()
+
+
+def _budget(node: Node) -> Budget | None:
+    given: Any = (
+        ", ".join(each.text("budget") for each in node.items())
+        if not isinstance(node.content, dict)
+        else {name: each.text(name) for name, each in node.fields("A budget", Budget.model_fields).items()}
+    )
+    try:
+        return read_budget(given)
+    except ValueError as error:
+        raise node.mistake(f"budget: {str(error).partition(' If you typed')[0]}") from None

@@ -98,16 +98,29 @@ def _read(path: Path) -> dict[str, Any]:
     source = decode_source(path.read_bytes())
     symbols = symtable.symtable(source, str(path), "exec").get_symbols()
     names = [each.get_name() for each in symbols if each.is_assigned() or each.is_imported()]
-    starred = any(isinstance(each, ast.alias) and each.name == "*" for each in ast.walk(ast.parse(source)))
-    return {each: _stand_in(each) for each in [*names, *"*" * starred]}
+    tree = ast.parse(source)
+    starred = any(isinstance(each, ast.alias) and each.name == "*" for each in ast.walk(tree))
+    plain = {each.name for each in tree.body if _is_plain_function(each)}  # type: ignore[attr-defined]
+    return {each: _stand_in(each, plain=each in plain) for each in [*names, *"*" * starred]}
 
 
-def _stand_in(name: str) -> Any:
-    def unloaded(task: Any) -> Any:
-        raise AssertionError("a team that was only checked is never run")
+def _is_plain_function(node: ast.stmt) -> bool:
+    if not isinstance(node, ast.AsyncFunctionDef):
+        return isinstance(node, ast.FunctionDef)
+    first = [*node.args.posonlyargs, *node.args.args][:1]
+    return not any(re.search(r"^ctx$|\bContext\b", ast.unparse(each)) for each in first)
 
-    unloaded.__name__ = name
+
+def _stand_in(name: str, *, plain: bool = False) -> Any:
+    """Never run. Whatever is not seen to be a plain function may be team code."""
+
+    def function(task: Any) -> None: ...
+
+    async def team(ctx: Any, task: Any) -> None: ...
+
+    unloaded = function if plain else team
     vars(unloaded)["unloaded"] = True
+    unloaded.__name__ = name
     return unloaded
 
 

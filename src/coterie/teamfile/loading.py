@@ -35,6 +35,7 @@ def from_text(
         description=getattr(built.team, "description", ""),
         team=built.team,
         model=built.model,
+        budget=built.budget,
         models=built.models,
         origin={"title": path.stem, "file": str(path.absolute()), "text": text},
     )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any, Literal, NotRequired
+from typing import Annotated, Any, Literal, NotRequired, get_origin
 
 from pydantic import Field
 from typing_extensions import TypedDict
@@ -62,6 +62,11 @@ def output_type(node: Node) -> Any:
     if len([kind for kind in kinds if kind]) > 1:
         raise fields["type"].mistake("type may be one type, or one type and null.")
     shape = _shape(node, fields, next(filter(None, kinds), None))
+    kind = get_origin(shape) or shape
+    for keyword in filter(fields.__contains__, (*_BOUNDS, "pattern")):
+        suits = (list,) if "Items" in keyword else (str,) if "imum" not in keyword else (int, float)
+        if kind not in suits:
+            raise fields[keyword].mistake(f"{keyword} does not apply to this type.")
     shape = Annotated[shape, Field(**limits)] if limits else shape
     return shape | None if None in kinds else shape
 

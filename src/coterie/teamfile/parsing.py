@@ -121,6 +121,10 @@ def _explain(error: MarkedYAMLError, text: str, source: str) -> ConfigError:
         hint = " Indent with spaces, not tabs."
     elif line.lstrip(" ")[:1].isspace():
         hint = " Indent with ordinary spaces, not no-break ones."
+    elif line.startswith("```"):
+        hint = " Remove the ``` lines around it."
+    elif pasted := re.search(r"^[ \w-]*:\xa0", text, re.MULTILINE):
+        number, hint = text.count("\n", 0, pasted.start()), " A no-break space follows the colon; retype it."
     elif "mapping values" in problem:
         hint = ' Check the indentation, and put text that holds ": " in quotes.'
     elif re.search(r"^[^:]*:\s+[{\[@`*%\"']", line) and not opened:

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from ..agent import Agent
+from ..jsonvalue import tidy
 from ..model import Model
-from ..output import tidy
-from ..patterns import PATTERNS
 from ..spec import Spec
+from .building import KINDS
 
 _MARKED: dict[str, dict[str, Any]] = {
     "member": {"$ref": "#/$defs/member"},
@@ -36,7 +36,7 @@ def team_schema() -> dict[str, Any]:
 
     patterns = {
         name: {"anyOf": [fields(cls), _MEMBERS if cls._positional[0] == "*members" else {"type": "string"}]}
-        for name, cls in PATTERNS.items()
+        for name, cls in KINDS.items()
     }
     definitions["agent"] = {"anyOf": [fields(Agent, "name"), {"type": ["string", "null"]}]}
     definitions["model"] = fields(Model)
@@ -58,6 +58,7 @@ def team_schema() -> dict[str, Any]:
         "type": "object",
         "properties": {
             "model": {"type": "string", "description": "A model string, or a name from `models`."},
+            "budget": {"type": ["string", "object"], "description": "Caps on a run, such as $0.50."},
             "models": {"type": "object", "additionalProperties": {"$ref": "#/$defs/model"}},
             "agents": {"type": "object", "additionalProperties": {"$ref": "#/$defs/agent"}},
             "team": _MARKED["member"],

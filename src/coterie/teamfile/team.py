@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from ..context import Context, invoke, kind_of
@@ -10,7 +11,10 @@ from ..model import Model, ModelField
 
 
 class TeamFile(Declared):
-    """Its team, with the file's own defaults. It adds no level to a path."""
+    """Its team, with the file's own defaults. It adds no level to a path.
+
+    Its `budget` is the run's when it is run by itself, and a member's when it is part of another team.
+    """
 
     team: AnyMember
     model: ModelField = None
@@ -29,6 +33,9 @@ class TeamFile(Declared):
         outer, scope.model = scope.model, scope.asked or self.model or scope.model
         scope.check(self.team)
         scope.model = outer
+
+    def _most_calls(self, count: Callable[[Any], float]) -> float:
+        return count(self.team)
 
     def __repr__(self) -> str:
         return f"<team {self.origin['file']}>"

@@ -10,8 +10,7 @@ from pydantic.fields import FieldInfo
 
 from ..errors import ConfigError
 from ..function import Function, Unresolved
-from ..jsonvalue import problems
-from ..output import tidy
+from ..jsonvalue import problems, tidy
 
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 

@@ -12,7 +12,7 @@ from typing import Any
 from pydantic_core import from_json
 
 from ..context import Context, together
-from ..errors import ConfigError, CoterieError, OutputError, StepError
+from ..errors import BudgetExceeded, ConfigError, CoterieError, OutputError, StepError, TeamError
 from ..events import Failure
 from ..function import Function, Tool, describe
 from ..jsonvalue import digest, encode, plain
@@ -58,16 +58,16 @@ class Toolbox:
     async def _answer(self, ctx: Context, call: ToolCall) -> ToolResult:
         entry = self._entries.get(call.name)
         if entry is None:
-            real = f"The tools are: {', '.join(self._entries)}." if self._entries else "You have no tools."
+            real = f"The tools are: {', '.join(self._entries)}."
             return _failed(ctx, call, f"There is no tool called {call.name!r}. {real}")
         arguments = call.arguments.strip() or "{}"
         try:
             args, kwargs = entry.signature.bind(arguments)
-        except ValueError as error:
+        except Exception as error:  # a validator of the user's may raise anything
             return _failed(ctx, call, f"The arguments for {call.name} are not valid: {error}")
         try:
             result = plain(await _call(ctx, entry.function, from_json(arguments), args, kwargs))
-        except (StepError, OutputError) as error:
+        except (StepError, OutputError, TeamError, BudgetExceeded) as error:
             return _failed(ctx, call, error.message)
         except _Raised as raised:
             return _failed(ctx, call, str(raised))
@@ -82,6 +82,7 @@ async def _call(ctx: Context, function: Function, given: Any, args: list[Any], k
     if not function.takes_context:
         call = partial(function.call, *args, **kwargs)
         return await ctx._step(function, given, call, timeout=DEFAULT_TIMEOUT)
+    await ctx._approve(function, given)
     limit = asyncio.timeout(function.timeout)
     try:
         async with limit:

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from ..events import Event
+from ..events import Event, Question
 from ..messages import Message
 from ..model import Reply, Request
 from ..record import Run, summarise
@@ -22,12 +22,17 @@ def result(run: Run[Any] | None, error: str | None = None) -> dict[str, Any]:
     """What `--json` prints, whatever the status, and even if no run began."""
     return {
         "id": run.id if run else None,
-        "status": run.status if run and not (error and run.status in ("running", "done")) else "failed",
+        "status": run.status if run and not error else "failed",
         "output": run.output if run and run.status == "done" and not error else None,
         "error": error or (run.error if run else None),
-        "questions": [],
+        "questions": [{"id": each.id, "text": full_text(each)} for each in (run.questions if run else ())],
         "usage": totals(run.usage if run else Usage()),
     }
+
+
+def full_text(question: Question) -> str:
+    """An approval's text includes the arguments that it is bound to."""
+    return question.text if question.kind == "question" else f"{question.text} {dumps(question.show)}"
 
 
 def totals(usage: Usage) -> dict[str, Any]:
@@ -41,6 +46,8 @@ def everything(events: list[Event]) -> dict[str, Any]:
         "task": run._started.task,
         "usage_by_agent": {agent: asdict(usage) for agent, usage in run.usage_by_agent.items()},
         "outputs": run.outputs,
+        "needs": run.needs,
+        "reused": run.reused,
         "events": [{"type": event.type, **_fields(event)} for event in events],
     }
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,9 +11,10 @@ from pydantic_core import from_json
 from rich.console import Console
 from rich.text import Text
 
-from ..events import Event, Replied
+from ..display import safe
+from ..events import Event, Question, Replied
 from ..jsonvalue import encode
-from .terminal import one_line, safe
+from .terminal import one_line
 
 
 @dataclass
@@ -32,6 +35,21 @@ class Live:
         self._console = console
         self._blocks: dict[str, _Block] = {}
         self._heading: str | None = None
+        self._asking = False
+        self._asked: set[str] = set()
+        self.last = ""
+        """The text of the last reply, if nothing has been shown since."""
+
+    @contextmanager
+    def floor(self, question: Question) -> Iterator[None]:
+        """Keep the screen for a question. Whatever streams meanwhile is shown afterwards."""
+        self._head(question.path.rpartition("/")[0], again=any(each.shown for each in self._blocks.values()))
+        self._asking, self.last = True, ""
+        try:
+            yield
+        finally:
+            self._asking = False
+            self._show()
 
     def __call__(self, event: Event) -> None:
         if event.type == "text":
@@ -42,7 +60,13 @@ class Live:
             self._line(
                 event.path, f"{event.name}({one_line(encode(event.arguments).decode()[1:-1], 100)})", "cyan"
             )
-        elif event.type == "step_ended" and not event.error:
+        elif event.type == "question" and event.kind == "question":
+            self._asked.add(event.path)
+        elif event.type == "abandoned":
+            self._block(event.path).done = True
+        elif event.type == "step_ended" and event.reused:
+            self._line(event.path, f"(reused {event.path.rpartition('/')[2]})", "dim")
+        elif event.type == "step_ended" and not event.error and event.path not in self._asked:
             self._line(f"{event.path}=", f"= {one_line(event.result, 200)}", "dim")
         elif event.type == "note":
             self._line(event.path, f"({event.text})", "dim" if event.kind == "info" else "yellow")
@@ -61,11 +85,13 @@ class Live:
     def _replied(self, event: Replied) -> None:
         block = self._block(event.path)
         block.done = True
-        if event.reply:
+        if event.reused:
+            self._line(event.path, "(reused its recorded reply)", "dim")
+        elif event.reply:
             block.text = event.reply.message.text
 
     def _show(self) -> None:
-        while self._blocks:
+        while self._blocks and not self._asking:
             path, block = next(iter(self._blocks.items()))
             text = safe(block.text if block.style else _readable(block.text.strip()))
             if not text.startswith(block.shown):
@@ -76,15 +102,15 @@ class Live:
             if fresh := text[len(block.shown) :]:
                 self._head(block.owner)
                 self._console.out(fresh, end="", style=block.style)
-                block.shown = text
+                block.shown, self.last = text, "" if block.style else text
             if not block.done:
                 return
             if block.shown:
                 self._console.out("")
             del self._blocks[path]
 
-    def _head(self, owner: str) -> None:
-        if owner != self._heading:
+    def _head(self, owner: str, again: bool = False) -> None:
+        if again or owner != self._heading:
             self._heading = owner
             *parents, name = safe(owner).split("/")
             heading(self._console, name.replace("#", " #"), "/".join(parents))

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import re
 from typing import IO, Any
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from ..display import safe
 from ..jsonvalue import as_text
 from ..record import Run
 from ..usage import Usage
-
-# Control characters other than tab and newline, and the marks that reorder what follows them.
-_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def console(file: IO[str]) -> Console:
@@ -23,11 +20,6 @@ def console(file: IO[str]) -> Console:
     if not made.is_terminal:
         made.width = 120
     return made
-
-
-def safe(text: str) -> str:
-    """`text` with anything that a terminal would obey spelt out."""
-    return _UNSAFE.sub(lambda found: "" if found[0] == "\r" else ascii(found[0])[1:-1], text)
 
 
 def one_line(value: Any, width: int) -> str:

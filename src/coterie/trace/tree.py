@@ -9,12 +9,14 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
+from ..display import safe
 from ..events import Event
 from ..jsonvalue import as_text, encode
 from ..record import summarise
 from ..usage import Usage
+from .data import full_text
 from .live import heading
-from .terminal import dollars, duration, one_line, safe, usage_table
+from .terminal import dollars, duration, one_line, usage_table
 
 
 @dataclass
@@ -26,6 +28,7 @@ class Node:
     said: Any = ""
     style: str = ""
     is_note: bool = False
+    reused: bool = False
     children: list[Node] = field(default_factory=list)
 
 
@@ -44,6 +47,12 @@ def grow(events: list[Event]) -> Node:
             at(event.path, event.at)
         elif event.type == "step_started":
             at(event.path, event.at).said = encode(event.arguments).decode()
+        elif event.type == "question":
+            node = at(event.path, event.at)
+            node.said, node.style = f"{event.id}: {full_text(event)}", "yellow"
+        elif event.type == "abandoned":
+            node = at(event.path, event.at - event.usage.seconds)
+            node.ended, node.said, node.style = event.at, f"abandoned: {event.reason}", "yellow"
         elif event.type == "note":
             node = at(event.path, event.at)
             node.said, node.is_note, node.style = event.text, True, "" if event.kind == "info" else "yellow"
@@ -51,7 +60,8 @@ def grow(events: list[Event]) -> Node:
             node = at(event.path, event.at - (event.usage.seconds if event.type == "reply" else 0))
             node.ended, node.style = event.at, "red" if event.error else ""
             node.said = f"failed: {event.error}" if event.error else _said(event)
-        if event.type == "reply":
+            node.reused = getattr(event, "reused", False)
+        if event.type == "abandoned" or (event.type == "reply" and not event.reused):
             path = event.path
             while path:
                 nodes[path].usage += event.usage
@@ -77,6 +87,8 @@ def print_tree(console: Console, events: list[Event], status: str) -> None:
     if run.usage.calls:
         console.print()
         console.print(usage_table(run))
+    for waiting in [*(f"{each.id}: {full_text(each)}" for each in run.questions), *filter(None, [run.needs])]:
+        console.out(safe(f"\nWaiting: {waiting}"))
     if run.status == "done" or run.error:
         heading(console, "Error" if run.error else "Answer")
         console.out(safe(run.error or as_text(run.output)))
@@ -85,10 +97,12 @@ def print_tree(console: Console, events: list[Event], status: str) -> None:
 def _lines(node: Node, lead: str, indent: str, marks: tuple[str, str, str], width: int) -> Iterator[Text]:
     line = Text.assemble((lead, "dim"))
     children = node.children
-    if len(children) == 1 and children[0].usage.calls and not children[0].children:
+    if len(children) == 1 and children[0].usage.calls and not (children[0].children or children[0].style):
         children = []  # an agent's one call would only repeat its line
     if not node.is_note:
         figures = ["unfinished" if node.ended is None else duration(max(node.ended - node.began, 0))]
+        if node.reused:
+            figures = ["reused"]
         if usage := node.usage if node.usage.calls else None:
             figures += [f"{usage.input_tokens + usage.output_tokens:,} tokens"]
             figures += [] if usage.cost is None else [dollars(usage.cost)]

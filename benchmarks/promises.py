@@ -1,0 +1,83 @@
+"""The promises at full size, counted at a loopback server. The tests run the same audits, smaller."""
+
+import asyncio
+import random
+import tempfile
+import time
+from collections import Counter
+from contextlib import chdir
+from pathlib import Path
+
+from coterie import run
+from tests.runtime import crashing, spending
+from tests.store import growth
+
+KILLS = 120
+
+
+def scratch():
+    return tempfile.TemporaryDirectory(dir=Path(__file__).parent)
+
+
+def kills(rng):
+    totals = Counter()
+    while totals["kills"] < KILLS:
+        with scratch() as folder:
+            status, counts = crashing.audit(Path(folder), rng)
+        assert status == "done"
+        totals.update(counts, runs=1)
+    print(
+        f"{totals['kills']} kills in {totals['runs']} runs: all ended right, none bought a recorded reply or "
+        f"repeated a side effect; {totals['asked']} lost results were asked about"
+    )
+
+
+def caps(rng):
+    for unit in spending.CAPS:
+        with scratch() as folder, chdir(folder):
+            calm = [
+                asyncio.run(spending.share_used(unit, rng, max_tokens=cap)) for cap in [None, 100, 2000] * 3
+            ]
+            rough = [
+                asyncio.run(spending.share_used(unit, rng, max_tokens=100, faults=True)) for _ in range(5)
+            ]
+        killed = []
+        for _ in range(3):
+            with scratch() as folder:
+                killed.append(spending.share_used_with_kills(unit, rng, Path(folder)))
+        print(f"share of a cap in {unit}:", end="")
+        for name, shares in (("calm", calm), ("with faults", rough), ("with kills", killed)):
+            print(f"  {name} {min(shares):.1%} to {max(shares):.1%}", end="")
+        print()
+        assert min(calm) >= 0.8 and max(calm + rough + killed) <= 1
+
+
+def disk():
+    for way in ("relay", "conversation", "chat"):
+        with scratch() as folder:
+            size = asyncio.run(growth.megabytes(way, 1000, f"{folder}/s.db", growth.kilobytes()))
+        print(f"1,000 turns of 1 KB, {way}: {size:.2f} MB")
+        assert size <= 3
+
+
+async def resuming():
+    for steps in (1000, 10_000, 100_000):
+        with scratch() as folder:
+            options = {"id": "r", "store": f"{folder}/s.db"}
+            paused = await run(
+                growth.relay, steps + 1, model=growth.kilobytes(), budget=f"{steps} calls", **options
+            )
+            assert paused.status == "out_of_budget"
+            began = time.perf_counter()
+            done = await run(
+                growth.relay, steps + 1, model=growth.kilobytes(), budget=f"{steps + 1} calls", **options
+            )
+            print(f"resuming {steps:,} steps: {time.perf_counter() - began:.2f} s")
+            assert done.output == steps + 1
+
+
+if __name__ == "__main__":
+    kills(random.Random(1))
+    caps(random.Random(1))
+    disk()
+    asyncio.run(resuming())

@@ -1,0 +1,44 @@
+"""coterie replay"""
+
+from __future__ import annotations
+
+import asyncio
+from pathlib import Path
+
+import typer
+
+from ..display import safe
+from ..jsonvalue import as_text
+from ..record import summarise
+from ..runtime.replaying import recorded_task, replay_events
+from ..store.finding import read_run
+from ..trace import data
+from .shared import PAUSED, JsonOption, RunName, StoreOption, TeamOption, answers, say
+from .status import count
+from .teams import team_as_it_is, team_as_it_was
+
+
+def replay(
+    run: RunName, team: TeamOption = None, json: JsonOption = False, store: StoreOption = None
+) -> None:
+    """Check, offline and for free, that the team as it is now still does what a run recorded."""
+    _, events = asyncio.run(read_run(store, run))
+    started = summarise(events[:1])._started
+    if not team and "file" in started.origin and not Path(started.origin["file"]).exists():
+        say(f"{started.origin['file']} is gone, so its stored copy is used.")
+        member = team_as_it_was(started)
+    else:
+        member, _ = team_as_it_is(started, team)
+    replayed = asyncio.run(replay_events(member, recorded_task(member, events), events, None))
+    if json:
+        print(data.dumps(data.result(replayed)), file=answers(), flush=True)
+    elif replayed.status == "done":
+        text = as_text(replayed.output)
+        print(safe(text) if answers().isatty() else text, file=answers(), flush=True)
+    calls = count(len({event.path for event in events if event.type == "reply"}), "model call")
+    so_far = (
+        "" if replayed.status == "done" else f", as far as it goes: it is {replayed.status.replace('_', ' ')}"
+    )
+    say(f"The team matches run {replayed.id}{so_far}. Replayed {calls} and bought none.")
+    if replayed.status != "done":
+        raise typer.Exit(PAUSED)

@@ -1,0 +1,58 @@
+"""coterie rerun"""
+
+from __future__ import annotations
+
+import asyncio
+from typing import Annotated
+
+import typer
+
+from ..record import summarise
+from ..runtime.order import Order
+from ..runtime.replaying import recorded_task
+from ..store.finding import read_run
+from .shared import (
+    BudgetOption,
+    JsonOption,
+    ModelOption,
+    QuietOption,
+    RunName,
+    SetOption,
+    StoreOption,
+    TeamOption,
+    read_values,
+)
+from .teams import team_as_it_is
+from .watching import watch
+
+
+def rerun(
+    run: RunName,
+    fork: Annotated[
+        str | None, typer.Option("--from", metavar="PATH", help="Buy this step, and what follows it, again.")
+    ] = None,
+    team: TeamOption = None,
+    model: ModelOption = None,
+    budget: BudgetOption = None,
+    id: Annotated[str | None, typer.Option("--id", metavar="ID", help="Name the new run.")] = None,
+    values: SetOption = None,
+    json: JsonOption = False,
+    quiet: QuietOption = False,
+    store: StoreOption = None,
+) -> None:
+    """Run a task again with its team as it is now, paying only for what changed."""
+    listing, events = asyncio.run(read_run(store, run))
+    member, origin = team_as_it_is(summarise(events[:1])._started, team)
+    order = Order(
+        member,
+        recorded_task(member, events),
+        model=model,
+        budget=budget,
+        store=store,
+        id=id,
+        values=read_values(values),
+        reuse=listing.id,
+        fork=fork,
+        origin=origin,
+    )
+    watch(order, json=json, quiet=quiet)

@@ -1,0 +1,34 @@
+"""coterie resume"""
+
+from __future__ import annotations
+
+import asyncio
+from typing import Any
+
+from ..events import Event
+from ..record import summarise
+from ..runtime.order import Order
+from ..runtime.replaying import recorded_task
+from ..store.finding import read_run
+from .shared import BudgetOption, JsonOption, QuietOption, RunName, StoreOption, TeamOption
+from .teams import team_as_it_was
+from .watching import watch
+
+
+def resume(
+    run: RunName,
+    budget: BudgetOption = None,
+    team: TeamOption = None,
+    json: JsonOption = False,
+    quiet: QuietOption = False,
+    store: StoreOption = None,
+) -> None:
+    """Continue a run, with its team file as it was."""
+    _, events = asyncio.run(read_run(store, run))
+    watch(continuation(events, team, store=store, budget=budget), json=json, quiet=quiet)
+
+
+def continuation(events: list[Event], team: str | None, **options: Any) -> Order:
+    started = summarise(events[:1])._started
+    member = team_as_it_was(started, team)
+    return Order(member, recorded_task(member, events), id=started.id, **options)

@@ -1,0 +1,59 @@
+"""Saying where a run stands, and the command that takes it further."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from typing import Any
+
+from ..answers import expected
+from ..record import Run
+from ..runtime.prompting import describe
+from ..store.opening import StoreName
+from ..trace.terminal import one_line
+
+_SHOWN = 20
+
+
+def way_on(run: Run[Any], store: StoreName) -> list[str]:
+    def command(*words: str) -> str:
+        return shlex.join(["coterie", *words, *(["--store", os.fspath(store)] if store else [])])
+
+    if run.status == "done":
+        return []
+    lines = ["Interrupted. What was recorded is kept."] if run.status == "cancelled" else []
+    lines += [f"{'Out of budget: ' * (run.status == 'out_of_budget')}{run.needs}"] if run.needs else []
+    for question in run.questions[:_SHOWN]:
+        answer = command("answer", run.id, question.id, "ANSWER")
+        lines.append(f"\n{describe(question)}\nAnswer with {expected(question)}:\n  {answer}")
+    if len(run.questions) > _SHOWN:
+        lines.append(f"\nFor {len(run.questions) - _SHOWN} more questions, see: {command('show', run.id)}")
+    if (store or os.environ.get("COTERIE_STORE")) == ":memory:":
+        return [*lines, "Its store was in memory, so it cannot be continued."]
+    if run._enough:
+        lines.append(f"To go on with a larger total: {command('resume', run.id, '--budget', run._enough)}")
+    elif run.status == "failed":
+        lines.append(f"To try again: {command('resume', run.id)}")
+        lines.append(f"After changing the team: {command('rerun', run.id)}")
+    elif run.needs or not run.questions:
+        lines.append(f"To go on: {command('resume', run.id)}")
+    return lines
+
+
+def work_so_far(run: Run[Any]) -> str:
+    lines = [f"  {path}: {one_line(output, 100)}" for path, output in list(run.outputs.items())[-_SHOWN:]]
+    earlier = [f"  ({len(run.outputs) - _SHOWN} earlier results)"] if len(run.outputs) > _SHOWN else []
+    return "\n".join(["\nFinished so far:", *earlier, *lines]) if lines else "\nNo member has finished yet."
+
+
+def reuse_report(run: Run[Any], *, brief: bool) -> str:
+    steps = [path for path in run.reused if path not in run._reused_calls]
+    report = f"Reused {count(len(run._reused_calls), 'model call')} and bought {run.usage.calls:,}."
+    if brief or not steps:
+        return report
+    more = [f"and {len(steps) - _SHOWN} more"] if len(steps) > _SHOWN else []
+    return "\n  ".join([f"{report} Reused, and so not run or asked again:", *steps[:_SHOWN], *more])
+
+
+def count(number: int, thing: str) -> str:
+    return f"{number:,} {thing}{'' if number == 1 else 's'}"

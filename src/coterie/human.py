@@ -1,0 +1,57 @@
+"""`Human`: a person as a member."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Generic, cast
+
+from pydantic import Field
+from typing_extensions import TypeVar
+
+from .context import Context
+from .member import Declared, Name, Scope
+from .output import OutputField
+from .template import fill
+
+T = TypeVar("T", default=str)
+
+ASK = "Over to {name}."
+JUDGE = "Does {name} approve this?"
+
+
+class Human(Declared, Generic[T]):
+    """A person, who is shown this member's input and whose answer is its output.
+
+    As a check or a critic, and with no `output`, the person answers yes, or no with the reason.
+    """
+
+    _kind = "human"
+    _positional = ("name", "prompt")
+
+    name: Name = Field(kw_only=False)
+    prompt: str | None = Field(default=None, kw_only=False, description="The question; a template.")
+    output: OutputField[T] = Field(default=None, description="The type of the answer; by default text.")
+    capabilities: Sequence[str] = Field(default=(), description="What they can do, for patterns that choose.")
+
+    async def __call__(self, ctx: Context, task: Any, /) -> T:
+        return cast(T, await ctx.ask(self._text(ctx, task, ASK), show=task, output=self.output or str))
+
+    def _text(self, ctx: Context, task: Any, default: str) -> str:
+        if self.prompt is None:
+            return default.format(name=self.name)
+        values = {**ctx.values, "task": ctx.task, "input": task}
+        self._check_template("prompt", self.prompt, values)
+        return "".join(fill(self.prompt, values))
+
+    def _check(self, scope: Scope) -> None:
+        self._check_template("prompt", self.prompt or "", scope.names)
+
+    def _most_calls(self, count: Any) -> float:
+        return 0
+
+
+class Approver(Human[Any]):
+    """A person in the role of a check or a critic."""
+
+    async def __call__(self, ctx: Context, task: Any, /) -> Any:
+        return await ctx._ask(self._text(ctx, task, JUDGE), task, "approval", Any)

@@ -1,0 +1,34 @@
+"""Vendors' list prices, from the data that ships with genai-prices. Nothing is downloaded."""
+
+from __future__ import annotations
+
+from urllib.parse import urlsplit
+
+from ..model import Model
+from ..usage import Usage
+
+
+def list_price(model: Model, usage: Usage) -> float | None:
+    """None if it is not known. A model at an unknown address is not priced by its name alone."""
+    if model.base_url and urlsplit(model.base_url).hostname in ("localhost", "127.0.0.1", "::1"):
+        return None
+    import genai_prices  # slow to import
+
+    cached = min(usage.cached_tokens, usage.input_tokens)
+    counts = genai_prices.Usage(
+        input_tokens=usage.input_tokens,
+        output_tokens=usage.output_tokens,
+        cache_read_tokens=cached,
+        cache_write_tokens=min(usage.cache_write_tokens, usage.input_tokens - cached),
+    )
+    try:
+        if model.base_url:
+            priced = genai_prices.calc_price(counts, model.name, provider_api_url=model.base_url)
+        else:
+            priced = genai_prices.calc_price(counts, model.name, provider_id="openai")
+    except LookupError:
+        return None
+    # An entry with no price for tokens would make every call look free.
+    if not priced.total_price and usage.input_tokens and not model.name.endswith(":free"):
+        return None
+    return float(priced.total_price)

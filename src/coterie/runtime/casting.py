@@ -1,0 +1,56 @@
+"""Setting team code up to run against a record: its models, its checks and its kernel."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..budget import Budget
+from ..context import Context, Shared
+from ..events import Event, RunStarted
+from ..kernel import Ending, Kernel
+from ..member import Member, Scope
+from ..model import ModelChoice
+from ..models import Catalog
+from ..teamfile import TeamFile
+from .driver import Driver
+from .past import Past
+from .world import World
+
+
+class Cast:
+    """A team on one run's task. Raises `ConfigError` for the mistakes that show before any call."""
+
+    def __init__(self, team: Member[Any], task: Any, model: ModelChoice | None, started: RunStarted) -> None:
+        self.catalog = make_catalog(team, started.default_model)
+        self.catalog.provider(model)
+        # At the top, a file's budget is the run's, which pauses it, and not a member's, which fails it.
+        self._team = team.model_copy(update={"budget": None}) if isinstance(team, TeamFile) else team
+        self._task = started.task if isinstance(task, str) else task
+        self._model, self._started = model, started
+        self._scope = Scope(started.values, model)
+        self._scope.check(self._team)
+
+    def check_models(self, budget: Budget | None) -> None:
+        for choice, priced in self._scope.models:
+            self.catalog.check(
+                self.catalog.provider(choice), priced=priced or bool(budget and budget.dollars)
+            )
+
+    def driver(self, past: Past, world: World | None, opening: list[Event]) -> Driver:
+        self._kernel = Kernel(self._started.at)  # type: ignore[abstract]
+        driver = Driver(self._kernel, self.catalog, past, world, self._started.fork)
+        driver.held = opening
+        return driver
+
+    async def play(self, driver: Driver) -> Ending:
+        shared = Shared(self._kernel, self._task, self._started.values, self._model, driver.remark)
+        root = Context(shared, self._kernel.root, self._started.history)
+
+        async def main() -> Any:
+            return await root.run(self._team, self._task)
+
+        return await driver.drive(main)
+
+
+def make_catalog(team: Member[Any], default: str) -> Catalog:
+    return Catalog(default, team.models if isinstance(team, TeamFile) else {})

@@ -1,0 +1,58 @@
+"""Acting on a run from outside the process that drives it, and without its team's code."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from typing import Any
+
+from ..answers import read_answer
+from ..errors import ConfigError, StoreError
+from ..events import Abandoned, Question, RunEnded
+from ..record import summarise
+from ..store import Letter, Store
+from ..store.finding import find_run
+from .journal import Journal
+from .past import Past
+
+PATIENCE = 10.0
+
+
+async def leave_answer(store: Store, id: str, question: Question, given: Any) -> None:
+    """Whichever process drives the run, now or later, picks it up."""
+    read_answer(question, given)
+    if not await store.post(id, Letter(time.time(), question.id, given)):
+        raise ConfigError(f"{question.id} has already been answered.")
+
+
+async def cancel_run(store: Store, name: str) -> str:
+    """Stop a run, and return its status once it has: it may have finished first."""
+    listing = await find_run(store, name)
+    if listing.status in ("done", "failed", "cancelled"):
+        raise ConfigError(f"Run {listing.id} has already ended: it is {listing.status}.")
+    if listing.status == "running":
+        deadline = time.monotonic() + PATIENCE
+        while (listing := await find_run(store, listing.id)).status == "running":
+            if time.monotonic() > deadline:
+                raise StoreError(f"Run {listing.id} was asked to stop, but its process does not respond.")
+            await store.post(listing.id, Letter(time.time(), None))  # again, in case it was not yet listening
+            await asyncio.sleep(0.25)
+    if listing.status in ("done", "failed", "cancelled"):
+        return listing.status
+    lease = await store.acquire(listing.id)
+    try:
+        events = await store.read(listing.id)
+        run = summarise(events)
+        if run.status not in ("done", "failed"):
+            journal = Journal(store, run, len(events))
+            journal.lease, now = lease, round(time.time(), 3)
+            for lost in Past(events).reserved.values():
+                journal.write(
+                    Abandoned(now, lost.path, lost.hash, lost.agent, lost.usage, "its process died")
+                )
+            journal.write(RunEnded(now, "cancelled"))
+            journal.close()
+            await journal.durable()
+        return run.status
+    finally:
+        await store.release(lease)

@@ -1,0 +1,132 @@
+"""Where questions wait for people, and answers for their questions."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from hashlib import sha256
+from typing import Any
+
+from ..answers import read_answer
+from ..effects import Ask
+from ..errors import ConfigError
+from ..events import Answered, Note, Question
+from ..jsonvalue import decode, plain
+from ..record import Run
+from ..store import Letter
+from .stage import Stage
+from .work import Work
+
+# Asks a person there and then, and hands what they say to the callback until that raises no `ConfigError`.
+# It returns early if nobody is there.
+Attendant = Callable[[Question, Callable[[Any], None]], Awaitable[None]]
+
+
+class Desk:
+    def __init__(self, stage: Stage, run: Run[Any], attendant: Attendant | None) -> None:
+        self._stage = stage
+        self._run = run
+        self._attendant = attendant
+        self._letters: dict[str, Letter] = {}
+        self._waiting: dict[str, Callable[[Letter], None]] = {}
+
+    def receive(self, letter: Letter) -> None:
+        assert letter.question
+        if take := self._waiting.get(letter.question):
+            take(letter)
+        elif letter.question in self._run._open:
+            self._letters[letter.question] = letter
+        else:
+            self._stage.journal.strike(letter.number)
+
+    def earliest(self) -> float:
+        """When the first of the answers that have come, and are not yet used, was given."""
+        return min((each.at for each in self._letters.values()), default=float("inf"))
+
+    def vet(self, asks: Iterable[Ask]) -> None:
+        """Raise `ConfigError` unless each answer that the caller passed is of its question's real type."""
+        types = {ask.path: ask.annotation for ask in asks}
+        for id, letter in self._letters.items():
+            if not letter.number:
+                question = self._run._open[id]
+                _read(question, types.get(question.path, Any), letter.value)
+
+    def withdraw(self, wanted: Mapping[str, Work]) -> None:
+        """Close the questions that team code no longer waits for."""
+        stage = self._stage
+        for question in self._run.questions:
+            if (work := wanted.get(question.path)) is None or work.hash != question.hash:
+                waited = stage.stopwatch.start()
+                stage.record(Answered(stage.now(), question.path, question.id, waited=waited, withdrawn=True))
+                if letter := self._letters.pop(question.id, None):
+                    self._reject(question, letter, f"The answer to {question.id} came too late to be used.")
+
+    def _reject(self, question: Question, letter: Letter, why: str) -> None:
+        self._stage.journal.strike(letter.number)
+        self._stage.record(Note(self._stage.now(), f"{question.path}/note#{letter.number}", why, "answer"))
+
+    async def ask(self, ask: Ask, hash: str) -> Any:
+        stage = self._stage
+        # Each try at a step is approved on its own, so the tries so far are part of the id.
+        seed = f"{self._run.id} {ask.path} {hash} {ask.kind} {stage.past.tries[ask.path]}"
+        id = "q" + sha256(seed.encode()).hexdigest()[:8]
+        if id in stage.past.answers:
+            return stage.past.answers[id]
+        question = self._run._open.get(id)
+        if question is None:
+            question = Question(stage.now(), ask.path, hash, id, ask.text, ask.kind, ask.show, ask.schema)
+            stage.record(question)
+        elif id not in self._letters:
+            stage.announce(question)
+        return await self._wait(question, ask.annotation)
+
+    async def _wait(self, question: Question, annotation: Any) -> Any:
+        stage = self._stage
+        answer = asyncio.get_running_loop().create_future()
+
+        def accept(given: Any) -> None:
+            value = _read(question, annotation, given)
+            if not answer.done():
+                stage.record(
+                    Answered(stage.now(), question.path, question.id, value, stage.stopwatch.start())
+                )
+                answer.set_result(value)
+
+        def take(letter: Letter) -> None:
+            try:
+                accept(letter.value)
+                stage.journal.strike(letter.number)
+            except ConfigError as error:
+                self._reject(question, letter, str(error))
+
+        if letter := self._letters.pop(question.id, None):
+            take(letter)
+        if answer.done():
+            return answer.result()
+        self._waiting[question.id] = take
+        attending = self._attendant and asyncio.create_task(self._attend(self._attendant, question, accept))
+        if attending:
+            stage.attended.add(question.path)
+        try:
+            with stage.held_up(question.path, question):
+                stage.journal.when_durable(lambda: None)  # so that another process can see it, and answer
+                return await answer
+        finally:
+            del self._waiting[question.id]
+            if attending:
+                attending.cancel()
+
+    async def _attend(self, attendant: Attendant, question: Question, accept: Callable[[Any], None]) -> None:
+        try:
+            await attendant(question, accept)
+        finally:
+            self._stage.attended.discard(question.path)
+            asyncio.get_running_loop().call_soon(self._stage.on_holdup)
+
+
+def _read(question: Question, annotation: Any, given: Any) -> Any:
+    value = read_answer(question, given)
+    try:
+        return plain(decode(value, annotation))  # with its defaults, which may differ next time
+    except ValueError as error:
+        raise ConfigError(f"{given!r:.80} does not answer {question.id}: {error}.") from None

@@ -1,0 +1,124 @@
+"""How a new run begins: its first event, and what it takes over from the runs before it."""
+
+from __future__ import annotations
+
+import os
+import secrets
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from ..budget import checked_budget
+from ..errors import ConfigError, nearest
+from ..events import Event, Outcome, RunResumed, RunStarted
+from ..jsonvalue import plain
+from ..member import name_of
+from ..models.catalog import from_record, to_record
+from ..record import summarise
+from ..store import Store
+from ..store.finding import find_run
+from ..teamfile import TeamFile
+from .order import Order
+from .past import Past
+
+MOST_ANCESTORS = 20
+
+
+def default_model() -> str:
+    return os.environ.get("COTERIE_MODEL", "").strip() or "local"
+
+
+def latest(events: Sequence[Event]) -> RunStarted | RunResumed:
+    """The event that says which model and budget a run has now."""
+    return next(each for each in reversed(events) if isinstance(each, RunStarted | RunResumed))
+
+
+async def first_event(order: Order, store: Store) -> RunStarted:
+    file = order.team if isinstance(order.team, TeamFile) else None
+    budget = order.cap or (file.budget if file else None)
+    started = RunStarted(
+        at=round(time.time(), 3),
+        id=order.id or secrets.token_hex(7),
+        team=name_of(order.team),
+        task=plain(order.task),
+        default_model=default_model(),
+        model=to_record(order.model),
+        budget=str(budget) if budget else None,
+        budget_given=order.cap is not None,
+        values=plain(dict(order.values or {})),
+        history=order.turns,
+        origin=plain((file.origin if file else {}) | order.origin),
+        previous=getattr(order.history, "after", None),
+    )
+    if order.reuse:
+        _inherit(started, order, await store.read((await find_run(store, order.reuse)).id))
+    return started
+
+
+def _inherit(started: RunStarted, order: Order, events: list[Event]) -> None:
+    """A rerun is the earlier run again, but for what the caller changes."""
+    parent, settings = summarise(events)._started, latest(events)
+    started.reuse, started.fork = parent.id, order.fork and _fork_path(order.fork, events)
+    started.values = parent.values | started.values
+    if order.history is None:
+        started.history, started.previous = parent.history, parent.previous
+    if order.model is None:
+        started.model = settings.model
+        if "COTERIE_MODEL" not in os.environ:
+            started.default_model = parent.default_model
+    if order.cap is None and (parent.budget_given or settings.budget != parent.budget):
+        started.budget, started.budget_given = settings.budget, True
+
+
+def _fork_path(given: str, events: list[Event]) -> str:
+    """A whole path, or an ending that only one has."""
+    paths: dict[str, None] = {}
+    for event in events:
+        path = event.path if isinstance(event, Outcome) else ""
+        while path and path not in paths:
+            paths[path] = None
+            path = path.rpartition("/")[0]
+    given = given.strip("/")
+    found = [given] if given in paths else [path for path in paths if path.endswith(f"/{given}")]
+    if len(found) == 1:
+        return found[0]
+    if found:
+        raise ConfigError(f"{given!r} could be any of: {', '.join(found[:10])}.")
+    names = [*paths, *(path.rpartition("/")[2] for path in paths)]
+    raise ConfigError(f"That run recorded nothing at {given!r:.100}. {nearest(given, dict.fromkeys(names))}")
+
+
+async def recall(events: list[Event], store: Store) -> Past:
+    """A run's own past, with the spares of the runs that it descends from, nearest first."""
+    past, started = Past(events), summarise(events[:1])._started
+    fork, parent = started.fork, started.reuse
+    for _ in range(MOST_ANCESTORS):
+        if not parent or not (earlier := await store.read(parent)):
+            break
+        past.borrow(earlier, fork)
+        parent = summarise(earlier[:1])._started.reuse
+    return past
+
+
+async def last_turn(store: Store, chat: str) -> tuple[int, list[Event]]:
+    """The number and the events of a chat's newest turn. Each turn is a run, called CHAT.NUMBER."""
+    suffixes = [each.id[len(chat) + 1 :] for each in await store.runs(prefix=f"{chat}.", limit=10**9)]
+    number = max((int(each) for each in suffixes if each.isascii() and each.isdigit()), default=0)
+    return number, await store.read(f"{chat}.{number}") if number else []
+
+
+async def place_in_chat(order: Order, store: Store) -> None:
+    """The same message again continues a turn that is unfinished. Any other begins the next."""
+    assert order.chat
+    number, events = await last_turn(store, order.chat)
+    last: Any = events and summarise(events)
+    if last and last.status != "done" and last._started.task == plain(order.task):
+        order.id = last.id
+        return
+    order.id = f"{order.chat}.{number + 1}"
+    if last:
+        order.history = order.turns = last.history
+        order.values = last._started.values | dict(order.values or {})
+        order.model = order.model or from_record(latest(events).model)
+        if order.cap is None and last._started.budget_given:
+            order.cap = checked_budget(last._started.budget)

@@ -1,0 +1,72 @@
+"""Running team code against a record alone: read-only, offline and free."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..errors import ConfigError, CoterieError, Diverged
+from ..events import Event, Failure
+from ..function import Unresolved, describe
+from ..jsonvalue import as_text, decode
+from ..member import Declared, Member
+from ..model import ModelChoice
+from ..models.catalog import from_record
+from ..record import Run, summarise
+from ..teamfile import TeamFile
+from . import divergence
+from .casting import Cast
+from .failure import as_coterie_error
+from .opening import latest
+from .past import Past
+from .stage import Pause
+
+
+async def replay_events(
+    team: Member[Any], task: Any, events: list[Event], model: ModelChoice | None
+) -> Run[Any]:
+    """The run as it was recorded, with its output's types back. Raises its error if it failed."""
+    run = summarise(events)
+    try:
+        cast = Cast(team, task, model or from_record(latest(events).model), run._started)
+        driver = cast.driver(Past(events), None, [])
+        try:
+            output, error = await cast.play(driver)
+        except Pause:
+            if run.status == "done":
+                path = next(iter(driver.wanted))
+                raise Diverged(f"The recording ends before this. {divergence.ADVICE}", path=path) from None
+            if run.status == "failed":  # by something outside of team code, such as a missing key
+                raise CoterieError(str(run.error)) from None
+            return run
+        _compare(run, output, error)
+    except CoterieError as failure:
+        failure.run = run
+        raise
+    return run
+
+
+def _compare(run: Run[Any], output: Any, error: BaseException | None) -> None:
+    if error and run.status == "done":
+        raise Diverged(f"The run was recorded as done, but now fails: {Failure.of(error)}") from error
+    if error:
+        raise as_coterie_error(error)
+    if run.status == "failed":
+        raise Diverged(f"The run now finishes, but was recorded as failed: {run.error}")
+    if run.status == "done" and (before := as_text(run._output)) != (after := as_text(output)):
+        lines = divergence.diff(before.splitlines(), after.splitlines())
+        raise Diverged(f"The output differs from what was recorded.\n{lines}\n{divergence.ADVICE}")
+    run._output = output
+
+
+def task_type(team: Member[Any]) -> Any:
+    """What a team that is a function says that it takes."""
+    team = team.team if isinstance(team, TeamFile) else team
+    wanted = Any if isinstance(team, Declared) else describe(team).parameters[0].annotation
+    return Any if isinstance(wanted, Unresolved) else wanted
+
+
+def recorded_task(team: Member[Any], events: list[Event]) -> Any:
+    try:
+        return decode(summarise(events[:1])._started.task, task_type(team))
+    except ValueError as error:
+        raise ConfigError(f"The recorded task is not what the team now takes: {error}.") from None

@@ -1,0 +1,90 @@
+"""Choosing which recorded outcome stands in for an effect, so that it is not paid for again."""
+
+from __future__ import annotations
+
+import heapq
+import inspect
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import lru_cache
+from textwrap import dedent
+from types import CodeType
+
+from ..effects import Step, Timer
+from ..events import Outcome
+from ..function import Function
+from ..jsonvalue import digest
+from ..usage import Usage
+from .past import Past, is_under
+from .work import Work
+
+
+class Spares:
+    """Of the wanted effects that have a spare, the earliest recorded goes first, so races end as before."""
+
+    def __init__(self, past: Past, fork: str | None) -> None:
+        self._past = past
+        self._fork = fork
+        self._ready: list[tuple[int, Outcome]] = []
+
+    def __bool__(self) -> bool:
+        return bool(self._ready)
+
+    def consider(self, work: Work) -> None:
+        key, effect = (work.effect.path, work.hash), work.effect
+        if not (ranked := self._past.spare.get(key)):
+            return
+        if isinstance(effect, Step) and key in self._past.borrowed:
+            # An approval of team code has no result of its own to be reused with.
+            same = (
+                effect.call
+                and ranked[1].type == "step_ended"
+                and ranked[1].source == source_of(effect.function)
+            )
+            if not same:
+                return
+        heapq.heappush(self._ready, ranked)
+
+    def take(self, wanted: Mapping[str, Work], now: float) -> Outcome | None:
+        """The next spare as an outcome of this run, or None if it is of no use after all."""
+        _, outcome = heapq.heappop(self._ready)
+        work = wanted.get(outcome.path)
+        if (
+            work is None
+            or work.task
+            or (isinstance(work.effect, Timer) and self._races_new_work(work, wanted))
+        ):
+            return None
+        outcome = replace(outcome, at=now, reused=True)
+        if outcome.type == "reply" and (outcome.path, outcome.hash) not in self._past.borrowed:
+            outcome.usage = Usage()  # this run has counted it once already
+        return outcome
+
+    def delivered(self, path: str) -> None:
+        """Spares are used up before the fork is bought, so all that is asked for from now on follows it."""
+        if self._past.borrowed and is_under(path, self._fork):
+            self._past.forget_borrowed()
+
+    def _races_new_work(self, timer: Work, wanted: Mapping[str, Work]) -> bool:
+        """A time-out that beat the old work must give new work its full time."""
+        owner = timer.effect.path.rpartition("/")[0]
+        return any(
+            is_under(path, owner) and (path, work.hash) not in self._past.begun
+            for path, work in wanted.items()
+            if not isinstance(work.effect, Timer)
+        )
+
+
+def source_of(function: Function) -> str:
+    code = getattr(function.body, "__code__", None)
+    return _source(code) if isinstance(code, CodeType) else ""
+
+
+@lru_cache(maxsize=1024)
+def _source(code: CodeType) -> str:
+    try:
+        text = dedent(inspect.getsource(code))
+    except (OSError, SyntaxError):  # as at an interactive prompt
+        constants = [each for each in code.co_consts if isinstance(each, str | int | float)]
+        text = repr((code.co_code, code.co_names, constants))
+    return digest(text.encode(errors="replace"))[:12]

@@ -1,0 +1,64 @@
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from coterie import Agent, replay, run
+from coterie.store import open_store
+from coterie.testing import ScriptedModel
+from tests.store import growth
+
+WORKER = """
+import asyncio, sys
+from coterie import Agent, Pipeline, run
+
+async def main():
+    team = Pipeline(*[Agent("a")] * 10)
+    for wave in range(2):
+        await asyncio.gather(*(run(team, "Go.", model="openai-chat:mock") for _ in range(3)))
+
+print("ready", flush=True)
+sys.stdin.read()
+asyncio.run(main())
+"""
+
+
+def test_eight_processes_share_one_new_store_and_lose_no_row(server):
+    server.says(lambda body: "word " * 50)
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    workers = [subprocess.Popen([sys.executable, "-c", WORKER], text=True, **pipes) for _ in range(8)]
+    assert [worker.stdout.readline() for worker in workers] == ["ready\n"] * 8
+    for worker in workers:
+        worker.stdin.close()
+        worker.stdin = None
+    assert [worker.communicate() for worker in workers] == [("", "")] * 8
+    with closing(sqlite3.connect(".coterie/runs.db")) as db:
+        assert db.execute("SELECT status, count(*) FROM runs GROUP BY 1").fetchall() == [("done", 48)]
+        assert db.execute("SELECT count(*) FROM events WHERE type = 'reply'").fetchone() == (
+            len(server.requests),
+        )
+        assert db.execute("SELECT count(*) FROM events").fetchone() == (48 * 34,)
+        assert db.execute("PRAGMA integrity_check").fetchone() == ("ok",)
+
+
+@pytest.mark.parametrize(("way", "turns"), [("relay", 1000), ("conversation", 300), ("chat", 200)])
+async def test_a_turn_of_1_kb_takes_at_most_3_kb_even_with_the_whole_history(way, turns):
+    assert await growth.megabytes(way, turns, "s.db", growth.kilobytes()) <= 0.003 * turns
+
+
+async def test_removing_a_run_frees_its_space_and_spares_what_others_share():
+    shared = ScriptedModel(lambda request: "shared " * 500)
+    first = await run(Agent("a"), "Hi.", model=shared, store="s.db")
+    second = await run(
+        Agent("a"), {"long": ["x" * 200] * 9}, model=shared, history=first.history, store="s.db"
+    )
+    size = Path("s.db").stat().st_size
+    await run(growth.relay, 200, model=growth.kilobytes(), id="big", store="s.db")
+    async with open_store("s.db") as store:
+        await store.remove([first.id, "big"])
+        assert [each.id for each in await store.runs(limit=9)] == [second.id]
+    assert Path("s.db").stat().st_size <= size
+    assert (await replay(Agent("a"), second.id, store="s.db")).history == second.history
