@@ -100,7 +100,7 @@ class Server:
             return await _send(request, line)
         except (asyncio.CancelledError, ConnectionError):
             self.hung_up += 1
-            raise
+            return web.Response()
 
     def _stream(self, say, body):
         """A word is a token. It is billed as the request arrives, as it is if the client hangs up."""
