@@ -41,7 +41,7 @@ def rerun(
     store: StoreOption = None,
 ) -> None:
     """Run a task again with its team as it is now, paying only for what changed."""
-    listing, events = asyncio.run(read_run(store, run))
+    listing, events = asyncio.run(read_run(store, run, stop=1))
     member, origin = team_as_it_is(summarise(events[:1])._started, team)
     order = Order(
         member,

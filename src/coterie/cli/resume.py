@@ -24,7 +24,7 @@ def resume(
     store: StoreOption = None,
 ) -> None:
     """Continue a run, with its team file as it was."""
-    _, events = asyncio.run(read_run(store, run))
+    _, events = asyncio.run(read_run(store, run, stop=1))
     watch(continuation(events, team, store=store, budget=budget), json=json, quiet=quiet)
 
 

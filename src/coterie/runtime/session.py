@@ -75,7 +75,7 @@ class Session:
         if not _is_done(events):
             lease = await store.acquire(str(order.id))
             self._cleanup.push_async_callback(self._release, lease)
-            events = await store.read(lease.id)  # its last holder may have added more
+            events += await store.read(lease.id, len(events))  # its last holder may have added more
         run = summarise(events)
         letters = _letters(order, run, events)
         if _is_done(events):

@@ -17,7 +17,7 @@ from contextlib import suppress
 from dataclasses import MISSING, Field, fields
 from typing import Any, get_args
 
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
 from ..events import Event, Failure
 from ..jsonvalue import digest
@@ -146,10 +146,11 @@ class Unpacker:
     def __init__(self, fetch: Callable[[str], str]) -> None:
         self._fetch = fetch
         self._texts: dict[str, str] = {}
+        self._setups: dict[str, Any] = {}
         self._chains: dict[str, _Chain] = {}
 
     def unpack(self, kind: str, data: str) -> Event:
-        row = json.loads(data)
+        row = _load(data)
         for name, value in row.items():
             if name == "request":
                 row[name] = self._request(*value)
@@ -161,7 +162,7 @@ class Unpacker:
                 row[name] = Usage(**value)
             elif name == "error":
                 row[name] = Failure(**self._value(value))
-            elif name != "path":
+            elif name != "path" and type(value) is not float:
                 row[name] = self._value(value)
         event: Event = _EVENTS[kind](**row)
         return event
@@ -174,7 +175,7 @@ class Unpacker:
             if key not in self._texts:
                 self._texts[key] = self._fetch(key)
             text = self._texts[key]
-            return before + text + after if value[0] == "@" else self._value(json.loads(text))
+            return before + text + after if value[0] == "@" else self._value(_load(text))
         if isinstance(value, dict):
             return {name: self._value(item) for name, item in value.items()}
         if isinstance(value, list):
@@ -182,14 +183,17 @@ class Unpacker:
         return value
 
     def _request(self, setup: Any, head: str | None, tools_off: bool) -> Request:
-        agent, system, tools, output, max_tokens, settings = self._value(setup)
+        key = repr(setup)
+        if key not in self._setups:
+            self._setups[key] = self._value(setup)
+        agent, system, tools, output, max_tokens, settings = self._setups[key]
         schemas = tuple(ToolSchema(*each) for each in tools)
         return Request(agent, system, self._chain(head), schemas, tools_off, output, max_tokens, settings)
 
     def _chain(self, head: str | None) -> Sequence[Message]:
         unread = []
         while head is not None and head not in self._chains:
-            before, message = json.loads(self._fetch(head[1:]))
+            before, message = _load(self._fetch(head[1:]))
             unread.append((head, self._message(message)))
             head = before
         chain = None if head is None else self._chains[head]
@@ -200,6 +204,13 @@ class Unpacker:
     def _message(self, packed: Any) -> Message:
         role, parts, *opaque = self._value(packed)
         return Message(role, tuple(map(_part, parts)), (opaque[0], opaque[1]) if opaque else None)
+
+
+def _load(text: str) -> Any:
+    try:
+        return from_json(text)
+    except ValueError:  # the quicker parser stops at 200 levels, and an event adds a few to its values
+        return json.loads(text)
 
 
 def _part(part: Any) -> Part:

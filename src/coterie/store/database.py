@@ -209,7 +209,7 @@ class Database:
             self._db.execute("VACUUM")
             self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
-    def read(self, id: str) -> list[Event]:
+    def read(self, id: str, start: int, stop: int | None) -> list[Event]:
         if not self.is_set_up():
             return []
         unpacker = Unpacker(self._blob)
@@ -217,8 +217,8 @@ class Database:
             self._db.execute("BEGIN")
             rows = self._db.execute(
                 "SELECT type, data FROM events WHERE run = (SELECT number FROM runs WHERE id = ?)"
-                " ORDER BY position",
-                (id,),
+                " AND position >= ? AND position < ? ORDER BY position",
+                (id, start, 2**62 if stop is None else stop),
             ).fetchall()
             try:
                 return [unpacker.unpack(kind, data) for kind, data in rows]

@@ -24,9 +24,9 @@ async def find_run(store: Store, name: str) -> Listing:
     return found[0]
 
 
-async def read_run(store: StoreName, name: str) -> tuple[Listing, list[Event]]:
+async def read_run(store: StoreName, name: str, stop: int | None = None) -> tuple[Listing, list[Event]]:
     async with open_store(store, create=False) as opened:
         listing = await find_run(opened, name)
-        if events := await opened.read(listing.id):
+        if events := await opened.read(listing.id, stop=stop):
             return listing, events
         raise ConfigError(f"Run {listing.id} has just been removed.")

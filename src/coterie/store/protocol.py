@@ -85,8 +85,8 @@ class Store(Protocol):
     async def remove(self, ids: Sequence[str]) -> None:
         """Delete runs that no live process holds, all or none, and free the space that only they used."""
 
-    async def read(self, id: str) -> list[Event]:
-        """A run's events in order; none if there is no such run."""
+    async def read(self, id: str, start: int = 0, stop: int | None = None) -> list[Event]:
+        """A run's events in order, or a slice of them; none if there is no such run."""
 
     async def runs(self, *, prefix: str = "", limit: int) -> list[Listing]:
         """The newest runs; or, in the order of their ids, those whose id begins with `prefix`."""

@@ -65,8 +65,8 @@ class SQLiteStore:
     async def remove(self, ids: Sequence[str]) -> None:
         await self._submit(self._database.remove, ids)
 
-    async def read(self, id: str) -> list[Event]:
-        return await self._submit(self._database.read, id)
+    async def read(self, id: str, start: int = 0, stop: int | None = None) -> list[Event]:
+        return await self._submit(self._database.read, id, start, stop)
 
     async def runs(self, *, prefix: str = "", limit: int) -> list[Listing]:
         return await self._submit(self._database.runs, prefix, limit)
