@@ -19,6 +19,10 @@ class Say:
     usage: dict | bool = True
     ended: bool = True
     delay: float = 0
+    # Only the mocks in tests.vendors send these.
+    thinking: str = ""
+    refusal: str = ""
+    cached: int = 0  # how many of the input tokens came from the cache
 
 
 @dataclass
@@ -42,10 +46,15 @@ def prompt(body):
 
 
 class Server:
+    api = "openai-chat"
+    route = "/v1/chat/completions"
+    name = "mock"
+
     def __init__(self):
         self.script = []  # text, Say, Raw, or functions from the body to those; a last function stays
         self.requests = []
         self.headers = []
+        self.rejections = []
         self.hung_up = 0
         self.input_tokens = self.output_tokens = 0
 
@@ -63,7 +72,7 @@ class Server:
         self._loop.close()
 
     def model(self, **fields):
-        return Model(**{"name": "mock", "base_url": self.url} | fields)
+        return Model(**{"api": self.api, "name": self.name, "base_url": self.url} | fields)
 
     def says(self, *script):
         self.script = list(script)
@@ -74,7 +83,7 @@ class Server:
 
     async def _start(self):
         app = web.Application(client_max_size=2**26)
-        app.router.add_post("/v1/chat/completions", self._handle)
+        app.router.add_post(self.route, self._handle)
         self._runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.01)
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=2048).start()
@@ -84,8 +93,8 @@ class Server:
         body = await request.json()
         self.requests.append(body)
         self.headers.append(dict(request.headers))
-        if problem := _illegal(body):
-            return web.json_response({"error": {"message": problem}}, status=400)
+        if (rejection := self._reject(body, request.headers)) is not None:
+            return rejection
         try:
             line = (
                 self.script[0] if len(self.script) == 1 and callable(self.script[0]) else self.script.pop(0)
@@ -94,13 +103,22 @@ class Server:
             line = await line if inspect.isawaitable(line) else line
             line = Say(line) if isinstance(line, str) else line
             if isinstance(line, Say):
-                raw = Raw(self._stream(line, body))
+                raw = self._reply(line, body)
                 await asyncio.sleep(line.delay)
                 line = raw
             return await _send(request, line)
         except (asyncio.CancelledError, ConnectionError):
             self.hung_up += 1
             return web.Response()
+
+    def _reject(self, body, headers):
+        if problem := _illegal(body):
+            self.rejections.append(problem)
+            return web.json_response({"error": {"message": problem}}, status=400)
+        return None
+
+    def _reply(self, say, body):
+        return Raw(self._stream(say, body))
 
     def _stream(self, say, body):
         """A word is a token. It is billed as the request arrives, as it is if the client hangs up."""
