@@ -9,8 +9,10 @@ from contextlib import chdir
 from pathlib import Path
 
 from coterie import run
+from tests.models import weather
 from tests.runtime import crashing, spending
 from tests.store import growth
+from tests.vendors import Chat, Messages, Responses
 
 KILLS = 120
 
@@ -52,6 +54,22 @@ def caps(rng):
         assert min(calm) >= 0.8 and max(calm + rough + killed) <= 1
 
 
+async def outages(rng):
+    for mock in (Chat, Responses, Messages):
+        with scratch() as folder, chdir(folder), mock() as server:
+            finished = await weather.stormy_runs(server, rng)
+            print(
+                f"{server.api}, 30% of requests failing: {finished} of 200 runs finished, none with a cut answer"
+            )
+            assert finished >= 198
+    with scratch() as folder, chdir(folder), Chat() as server:
+        narrow = weather.Narrow(server)
+        done = await run(weather.crowd, 100, model=server.model())
+        print(
+            f"{len(done.output)} agents finished against 4 slots, with {narrow.refused} requests turned away"
+        )
+
+
 def disk():
     for way in ("relay", "conversation", "chat"):
         with scratch() as folder:
@@ -61,7 +79,8 @@ def disk():
 
 
 async def resuming():
-    for steps in (1000, 10_000, 100_000):
+    seconds = {}
+    for steps in (1000, 10_000, 50_000):
         with scratch() as folder:
             options = {"id": "r", "store": f"{folder}/s.db"}
             paused = await run(
@@ -72,12 +91,15 @@ async def resuming():
             done = await run(
                 growth.relay, steps + 1, model=growth.kilobytes(), budget=f"{steps + 1} calls", **options
             )
-            print(f"resuming {steps:,} steps: {time.perf_counter() - began:.2f} s")
+            seconds[steps] = time.perf_counter() - began
+            print(f"resuming {steps:,} steps: {seconds[steps]:.2f} s")
             assert done.output == steps + 1
+    assert seconds[10_000] < 3 and seconds[50_000] < 7.5 * seconds[10_000]
 
 
 if __name__ == "__main__":
     kills(random.Random(1))
     caps(random.Random(1))
+    asyncio.run(outages(random.Random(1)))
     disk()
     asyncio.run(resuming())

@@ -3,14 +3,19 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import nullcontext
 from datetime import timedelta
 from pathlib import Path
 
 import pytest
 
+from coterie.vendors import VENDORS
 from tests.server import Server
+from tests.vendors import Chat, Messages, Responses
+from tests.vendors.relay import relayed
 
 ROOT = Path(__file__).parents[1]
+PREFIXES = (*(prefix.upper() for prefix in VENDORS), "GOOGLE_API_KEY")
 
 # A background job ignores Ctrl-C and passes that on, but its children here must be interruptible.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -19,10 +24,17 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 @pytest.fixture(autouse=True)
 def _own_folder_and_no_keys(tmp_path, monkeypatch):
     for variable in list(os.environ):
-        if variable.startswith(("COTERIE_MODEL", "COTERIE_STORE", "OPENAI_", "ANTHROPIC_", "FORCE_COLOR")):
+        if variable.startswith(("COTERIE_MODEL", "COTERIE_STORE", "FORCE_COLOR", *PREFIXES)):
             monkeypatch.delenv(variable)
     monkeypatch.setattr(sys, "path", [*sys.path])
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def _quick_retries_and_fresh_limiters(monkeypatch):
+    monkeypatch.setattr("coterie.runtime.calls.FIRST_DELAY", 0.001)
+    monkeypatch.setattr("coterie.runtime.calls.LONGEST_DELAY", 0.01)
+    monkeypatch.setattr("coterie.models.limiter._limiters", {})  # a port may be used again
 
 
 @pytest.fixture
@@ -67,3 +79,18 @@ def later(monkeypatch):
         monkeypatch.setattr(time, "time", lambda: now() + ahead)
 
     return move
+
+
+@pytest.fixture(params=[Chat, Responses, Messages], ids=lambda mock: mock.api)
+def vendor(request):
+    """A strict mock of each API in turn, which must have rejected nothing."""
+    with request.param() as mock:
+        yield mock
+    assert mock.rejections == []
+
+
+@pytest.fixture(params=[None, Chat, Responses, Messages], ids=lambda mock: mock.api if mock else "scripted")
+def every_api(request):
+    """Runs a test as it is, and then with its scripted model speaking through each API's strict mock."""
+    with relayed(request.param) if request.param else nullcontext():
+        yield

@@ -11,6 +11,8 @@ from coterie.testing import ScriptedModel, call, cut
 from tests.journals import notes
 from tests.server import Say, prompt
 
+pytestmark = pytest.mark.usefixtures("every_api")
+
 
 class Verdict(BaseModel):
     ship: bool

@@ -10,9 +10,9 @@ from tests.conftest import ROOT
 
 
 def test_the_exports_are_these_and_no_more():
-    exported = """Agent Budget BudgetExceeded ConfigError Context CoterieError Diverged Event Human Message
-        Model ModelError OutputError Pipeline Reflect Run StepError StoreError TeamError Unfinished
-        idempotency_key load replay run run_sync stream tool"""
+    exported = """Agent Budget BudgetExceeded ConfigError ContentFiltered Context ContextOverflow CoterieError
+        Diverged Event Human Message Model ModelError ModelRefused OutputError Pipeline Reflect Run StepError
+        StoreError TeamError Unfinished idempotency_key load replay run run_sync stream tool"""
     assert coterie.__all__ == exported.split()
     assert all(getattr(coterie, name) for name in coterie.__all__)
     assert coterie.testing.__all__ == ["ScriptedModel", "call", "cut", "forbid_real_calls"]
@@ -20,19 +20,9 @@ def test_the_exports_are_these_and_no_more():
 
 def test_the_core_depends_on_nothing_heavy():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
-    assert {re.match(r"[\w.-]+", each)[0] for each in project["dependencies"]} == {
-        *[
-            "aiohttp",
-            "docstring-parser",
-            "filelock",
-            "genai-prices",
-            "platformdirs",
-            "pydantic",
-            "rich",
-            "ruamel.yaml",
-        ],
-        *["typer", "typing-extensions"],
-    }
+    light = """aiohttp docstring-parser filelock genai-prices platformdirs pydantic python-dotenv rich
+        ruamel.yaml typer typing-extensions"""
+    assert [re.match(r"[\w.-]+", each)[0] for each in project["dependencies"]] == light.split()
 
 
 TYPED = """

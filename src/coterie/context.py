@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import copy
+import sys
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -14,6 +15,7 @@ from pydantic import PydanticUserError
 from typing_extensions import TypeForm
 
 from . import errors
+from .bound import bound_values
 from .budget import Budget, Limit, amount, checked_budget
 from .effects import Ask, ModelCall, Step, Timer
 from .errors import BudgetExceeded, ConfigError, ModelError, StepError, TeamError
@@ -173,7 +175,13 @@ class Context:
         arguments = self._json([*args, kwargs] if kwargs else args, f"An argument of {described.name}")
         # A step that changed team code's own objects would not do so on replay.
         args, kwargs = copy.deepcopy((args, kwargs))
-        return self._step(described, arguments, partial(described.call, *args, **kwargs), returns=returns)
+        return self._step(
+            described,
+            arguments,
+            partial(described.call, *args, **kwargs),
+            returns=returns,
+            team_variables=sys._getframe(1).f_code.co_cellvars,
+        )
 
     @overload
     def ask(self, text: str, *, show: Any = None) -> Coroutine[Any, Any, str]: ...
@@ -261,9 +269,18 @@ class Context:
         *,
         returns: Any = Any,
         timeout: float | None = None,
+        team_variables: Sequence[str] = (),
     ) -> Call[Any]:
         path = self._place.effect(function.name)
-        step = Step(path, function, arguments, call, function.timeout or timeout)
+        step = Step(
+            path,
+            function,
+            arguments,
+            call,
+            function.timeout or timeout,
+            returns,
+            bound_values(function.call, team_variables),
+        )
         return Call(self._shared.kernel.number(), self._finish_step(step, returns))
 
     async def _finish_step(self, step: Step | Ask, returns: Any) -> Any:

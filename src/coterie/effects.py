@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from .bound import Bound
 from .budget import Limit
 from .function import Function
 from .model import ModelChoice, Request
@@ -26,6 +27,8 @@ class Step:
     arguments: Any  # as JSON, for the hash and the trace
     call: Callable[[], Any] | None  # None asks only for the approval of a function that is team code
     timeout: float | None
+    returns: Any
+    bound: Bound
 
 
 @dataclass(slots=True)

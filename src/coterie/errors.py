@@ -4,6 +4,9 @@ CoterieError
 ├── ConfigError     a mistake in a team, a file or an argument; nothing was called for it
 ├── StoreError      the store cannot be opened, read or written
 ├── ModelError      a model could not be reached, or did not give a whole reply
+│   ├── ModelRefused     the model declined to answer
+│   ├── ContentFiltered  the provider's filter blocked the request or the reply
+│   └── ContextOverflow  the request, or it and the reply, do not fit the model's context
 ├── OutputError     an agent's answer was empty, cut, invalid or refused by a check
 ├── StepError       a plain function raised, timed out, or was refused by a person
 ├── TeamError       team code raised, did I/O of its own, or deadlocked
@@ -52,8 +55,23 @@ class StoreError(CoterieError):
 class ModelError(CoterieError):
     """A model could not be reached, rejected the request, or did not give a whole reply."""
 
-    # What the attempt used, where that is known.
-    _usage: Usage | None = None
+    _usage: Usage | None = None  # what the attempt used, where that is known
+    _status: int | None = None
+    _retries = 0  # how many are worth making
+    _wait: float | None = None  # what the server asked for before the next
+    _is_queueing = False
+
+
+class ModelRefused(ModelError):
+    """The model declined to answer."""
+
+
+class ContentFiltered(ModelError):
+    """The provider's content filter blocked the request or the reply."""
+
+
+class ContextOverflow(ModelError):
+    """The request, or it and the reply, do not fit the model's context."""
 
 
 class OutputError(CoterieError):

@@ -80,7 +80,16 @@ class RunEnded:
     blame: list[str] = field(default_factory=list)  # the paths of the outcomes that made it fail
     needs: str | None = None  # what a paused run lacks, other than answers
     enough: str | None = None  # a budget with which it could go on
+    waited: float = 0.0  # seconds, up to here, in which it did nothing but wait for people
     run: Run[Any] | None = field(default=None, repr=False, compare=False)  # only in a live stream
+
+
+@dataclass(slots=True)
+class Heartbeat:
+    """Under a time budget, shows how long a run went on before a crash. It is stored, and not streamed."""
+
+    type: ClassVar[Literal["heartbeat"]] = "heartbeat"
+    at: float
 
 
 @dataclass(slots=True)
@@ -147,6 +156,9 @@ class Reserved:
     hash: str
     agent: str
     usage: Usage
+
+
+CANCELLED = "The call was cancelled."
 
 
 @dataclass(slots=True)
@@ -227,5 +239,5 @@ class TimerFired:
 
 Outcome = Replied | StepEnded | TimerFired
 Remark = MemberStarted | MemberEnded | Note  # what team code says about itself
-Progress = Text | Reserved | Abandoned | Question | Answered | StepStarted
+Progress = Text | Heartbeat | Reserved | Abandoned | Question | Answered | StepStarted
 Event = RunStarted | RunResumed | RunEnded | Remark | Progress | Outcome

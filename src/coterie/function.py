@@ -5,7 +5,8 @@ from __future__ import annotations
 import inspect
 import sys
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import lru_cache, partial, update_wrapper
 from types import MethodType
@@ -17,6 +18,9 @@ P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
 S = TypeVar("S")
 
+# True within a run, except in a step that a person has approved.
+unapproved: ContextVar[bool] = ContextVar("coterie_unapproved", default=False)
+
 
 class Tool(Generic[P, R]):
     """A function with flags. Calling it calls the function."""
@@ -27,6 +31,11 @@ class Tool(Generic[P, R]):
         self.flags = flags
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        if self.flags.get("approval") and unapproved.get():
+            name = getattr(self, "__name__", "This function")
+            raise ConfigError(
+                f"{name} needs approval, so pass it to ctx.step or an agent, and do not call it."
+            )
         return self.function(*args, **kwargs)
 
     def __get__(self, instance: object, owner: type | None = None) -> Tool[..., R]:
@@ -99,12 +108,28 @@ def describe(function: Any) -> Function:
     return _describe(function)  # bound methods and other objects may be unhashable, or equal but distinct
 
 
+def layers(function: Any) -> Iterator[Any]:
+    """A callable and all that it wraps, from the outside in."""
+    for _ in range(50):
+        yield function
+        if isinstance(function, partial):
+            function = function.func
+        elif isinstance(function, MethodType):
+            function = function.__func__
+        elif not callable(function := getattr(function, "__wrapped__", None)):
+            return
+
+
 def _describe(function: Any) -> Function:
-    flags = function.flags if isinstance(function, Tool) else {}
+    # A partial or a decorator around a tool must not shed its need for approval.
+    flags: dict[str, Any] = {}
+    for layer in layers(function):
+        if isinstance(layer, Tool):
+            flags = layer.flags | flags
     call = function.function if isinstance(function, Tool) else function
     inner = call
-    while isinstance(inner, partial):
-        inner = inner.func
+    while isinstance(inner, partial | Tool):
+        inner = inner.func if isinstance(inner, partial) else inner.function
     body = inner if inspect.isroutine(inner) or inspect.isclass(inner) else type(inner).__call__
     name = getattr(inner, "__name__", None) or getattr(inner, "name", None) or type(inner).__name__
     try:

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import os
 from typing import Any
 
+from .environment import setting
 from .errors import ConfigError
 
 _seen: tuple[str, ...] = ()
 
 
 def read_key(variable: str) -> str | None:
-    """The key in an environment variable, without the padding that copying adds; None if there is none."""
-    key = os.environ.get(variable, "").strip()
+    """The key in a variable of the environment or of `.env`; None if there is none."""
+    key = setting(variable)
     if not key:
         return None
     if not (key.isascii() and key.isprintable()):

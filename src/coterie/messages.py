@@ -77,6 +77,8 @@ class Transcript(tuple[Message, ...]):
     after: str
 
 
+INTERRUPTED = "The call was interrupted, and its result is not known."
+
 History = Iterable[Message | Mapping[str, Any]]
 
 
@@ -94,5 +96,22 @@ def conversation(history: History) -> tuple[Message, ...]:
                     "A system message belongs in an agent's instructions."
                 )
             item = Message(role, (as_text(item["content"]),))
-        extend(turns, item)
+        _add_paired(turns, item)
+    if turns and turns[-1].calls:
+        _add_paired(turns, Message("user", ()))
     return tuple(turns)
+
+
+def _add_paired(turns: list[Message], message: Message) -> None:
+    """A history may be cut within a tool exchange. Its open calls are closed, and stray results dropped."""
+    calls = turns[-1].calls if turns else []
+    if calls or message.results:
+        given = {result.id: result for result in message.results}
+        results = [given.get(call.id, ToolResult(call.id, INTERRUPTED, error=True)) for call in calls]
+        rest = [part for part in message.parts if not isinstance(part, ToolResult)]
+        if message.role == "user":
+            message = Message("user", (*results, *rest))
+        else:
+            extend(turns, Message("user", tuple(results)))
+    if message.parts:
+        extend(turns, message)

@@ -5,23 +5,30 @@ from __future__ import annotations
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal
+from contextlib import AbstractAsyncContextManager, nullcontext
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, PlainValidator, WithJsonSchema, field_validator
 
-from .jsonvalue import plain
+from .errors import nearest
+from .jsonvalue import encode, plain
 from .messages import Message
 from .spec import FieldError, Spec
 from .usage import Usage
+from .vendors import VENDORS, Api
 
 DEFAULT_MAX_TOKENS = 4096
+LONGEST_WAIT = 120.0  # seconds; a server that asks for more is not waited for
 
 # Request fields that Coterie fills in itself, and what to set in their place.
 _RESERVED = {
     "model": "model",
     "messages": "prompt or examples",
+    "input": "prompt",
+    "system": "instructions",
+    "instructions": "instructions",
     "tools": "tools",
     "tool_choice": "must_call",
     "response_format": "output",
@@ -58,7 +65,12 @@ class Price(Spec):
 class Model(Spec):
     """A model on a server of your choice. Raises `ConfigError` for a mistake in a field."""
 
-    api: Literal["openai-chat"] = Field(default="openai-chat", description="The protocol that it speaks.")
+    provider: str | None = Field(
+        default=None, description="A model prefix, such as ollama, for its defaults."
+    )
+    api: Api | None = Field(
+        default=None, description="The protocol; by default the provider's, or openai-chat."
+    )
     name: str = Field(min_length=1, description="The model's name on that server.")
     base_url: str | None = Field(default=None, description="The server; by default the vendor's own.")
     api_key_env: str | None = Field(
@@ -69,6 +81,35 @@ class Model(Spec):
         default=None, gt=0, description="The reply cap for agents that set none; default 4096."
     )
     settings: Settings = Field(default={}, description="Request fields for every call, such as temperature.")
+    fallback: Annotated[Any, WithJsonSchema({"type": "string"})] = Field(
+        default=None, description="The model to use when this one fails: a string or a Model."
+    )
+    retries: int | None = Field(
+        default=None, ge=0, description="Of a failed request; 7, or 2 with a fallback."
+    )
+    concurrency: int | None = Field(
+        default=None, gt=0, description="The most requests at once to its server."
+    )
+    requests_per_minute: float | None = Field(default=None, gt=0, description="The most to its server.")
+    connect_timeout: float = Field(default=10, gt=0, description="Seconds to wait for a connection.")
+    idle_timeout: float = Field(
+        default=600, gt=0, description="Seconds to wait for the next piece of a reply."
+    )
+    cache: bool = Field(default=True, description="Whether to ask Anthropic to cache prompts.")
+
+    @field_validator("provider")
+    @classmethod
+    def _check_provider(cls, provider: str | None) -> str | None:
+        if provider is not None and provider.lower() not in VENDORS:
+            raise ValueError(f"{provider!r:.60} is not known. {nearest(provider, VENDORS)}")
+        return provider and provider.lower()
+
+    @field_validator("fallback")
+    @classmethod
+    def _check_fallback(cls, fallback: Any) -> Any:
+        if not isinstance(fallback, str | Model | dict | None):
+            raise ValueError("should be a model string or a Model.")
+        return Model(**fallback) if isinstance(fallback, dict) else fallback
 
     @field_validator("price", mode="plain", json_schema_input_type=Price)
     @classmethod
@@ -133,10 +174,22 @@ class Request:
     settings: dict[str, Any] = field(default_factory=dict)
 
 
+def size_of(request: Request) -> int:
+    """In bytes."""
+    texts = [request.system]
+    for message in request.messages:
+        texts += message.text, *(message.opaque or ())[1:]
+        texts += (f"{each.id}{each.name}{each.arguments}" for each in message.calls)
+        texts += (f"{each.id}{each.text}" for each in message.results)
+    schemas = [each for each in (*request.tools, request.output) if each]
+    return sum(len(text.encode()) for text in texts) + sum(len(encode(each)) for each in schemas)
+
+
 @dataclass(frozen=True, slots=True)
 class Reply:
     message: Message
     cut: bool = False  # ended by the token cap
+    paused: bool = False  # the server wants it sent back, to go on with it
 
 
 OnText = Callable[[str], None]
@@ -149,6 +202,25 @@ class Provider(ABC):
     settings: Mapping[str, Any] = {}
     max_tokens: int | None = None  # the user's cap for this model
     default_max_tokens: int = DEFAULT_MAX_TOKENS
+    least_output = 1  # the lowest cap that it takes
+    tool_tokens = 0  # the most that its server adds to a prompt to explain tools
+    retries = 0
+    fallback: Provider | None = None
+
+    def adapt(self, request: Request) -> Request:
+        """An agent's request, with this model's own settings where the agent has none."""
+        if not (self.settings or self.max_tokens):
+            return request
+        settings = {**self.settings, **request.settings}
+        return replace(request, settings=settings, max_tokens=request.max_tokens or self.max_tokens)
+
+    def warnings(self, request: Request) -> list[str]:
+        """How this request may not do what its author expects."""
+        return []
+
+    def turn(self) -> AbstractAsyncContextManager[None]:
+        """Waits until a request may be sent, and is held until it is over."""
+        return nullcontext()
 
     def check(self) -> None:  # noqa: B027
         """Raise `ConfigError` if no call could work, as when a key is missing. Quick and offline."""

@@ -36,6 +36,7 @@ class Run(Generic[T]):
         self._started = started
         self._open: dict[str, Question] = {}
         self._enough: str | None = None
+        self._can_retry = False
         self._reused_calls: set[str] = set()
         self._output: Any = None
 
@@ -104,6 +105,8 @@ class Run(Generic[T]):
             self.status, self._output = event.status, event.output
             self.error = str(event.error) if event.error else None
             self.needs, self._enough = event.needs, event.enough
+            kind = event.error.kind if event.error else None
+            self._can_retry = kind == "ConfigError" or (bool(event.blame) and kind != "BudgetExceeded")
             if event.status in ("done", "failed"):
                 self._open.clear()
 

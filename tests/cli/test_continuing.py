@@ -4,6 +4,7 @@ import shlex
 import sqlite3
 import subprocess
 import sys
+import time
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -25,6 +26,12 @@ async def two(ctx, task):
 async def wait():
     while not pathlib.Path("answered").exists():
         await asyncio.sleep(0.01)
+
+async def hasty(ctx, task):
+    small = asyncio.create_task(ctx.step(pay, 6))
+    await ctx.step(wait)
+    small.cancel()
+    return await ctx.step(pay, 6000)
 
 async def busy(ctx, task):
     async def ask():
@@ -216,3 +223,45 @@ def test_bad_input_changes_nothing(coterie, team):
     before = store.read_bytes()
     for arguments in (["rm", "ab"], ["answer", "ab", "x"], ["cancel", "ab"]):
         assert ("newer Coterie" in coterie(*arguments).stderr, store.read_bytes() == before) == (True, True)
+
+
+def test_an_answer_that_is_typed_ahead_is_used(terminal):
+    shown = terminal("run", "asks.py:two", "Go.")
+    shown.type("3\nyes\n")
+    assert ("= 5" in shown.read(), shown.process.returncode) == (True, 0)
+
+
+def test_half_an_answer_to_a_withdrawn_question_does_not_approve_the_next(terminal):
+    shown = terminal("run", "asks.py:hasty", "Go.")
+    shown.read("REASON') > ")
+    shown.type("yes")
+    shown.read("> yes")
+    Path("answered").touch()
+    shown.read("6000")
+    shown.type("\n")
+    shown.read("'' does not answer")
+    shown.type("\x04")
+    assert ("= 6000" in shown.read(), shown.process.returncode) == (False, 3)
+
+
+def test_time_at_a_prompt_is_not_counted_once_the_run_is_left(coterie, terminal):
+    shown = terminal("run", "asks.py:two", "Go.", "--budget", "1 min")
+    shown.read("> ")
+    time.sleep(0.2)
+    shown.type("\x04")
+    shown.read()
+    assert recorded()[-1].waited >= 0.1
+
+
+def test_a_chat_goes_on_past_a_turn_that_cannot_finish(coterie, team, server):
+    server.says("Notes.", "Other notes.", "The answer.")
+    assert coterie("chat", team, "--id", "c", "--budget", "1 call", input="One.\n").returncode == 3
+    edit(team, "Think.", "Edited.")
+    assert coterie("chat", team, "--id", "c", "--budget", "2 calls", input="Two.\n").stdout == "The answer.\n"
+
+
+def test_rm_spares_the_parent_of_an_unfinished_rerun(coterie):
+    run_sync(Human("desk"), "Help.", id="a")
+    run_sync(Human("desk"), "Help.", id="b", reuse="a")
+    assert "unfinished rerun of a" in coterie("rm", "a").stderr
+    assert coterie("rm", "a", "b").returncode == 0

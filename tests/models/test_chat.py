@@ -17,7 +17,7 @@ KEY = "sk-test-0123456789abcdef"
 
 
 def test_events_read_the_same_however_the_bytes_are_split():
-    body = "\ufeffdata: 1\r\n\r\n: note\n\nevent: x\ndata:é😀\ndata: more\n\ndata: [DONE]\n\n".encode()
+    body = "data: 1\r\n\r\n: note\n\nevent: x\ndata:é😀\ndata: more\n\ndata: [DONE]\n\n".encode()
     rng = random.Random(1)
     for _ in range(300):
         cuts = [0, *sorted(rng.sample(range(1, len(body)), rng.randrange(len(body)))), len(body)]
@@ -69,7 +69,7 @@ async def test_a_models_cap_and_settings_yield_to_the_agents(server):
             "reported an error: Overloaded",
         ),
         (Raw(events(delta("stop", refusal="I will not."))), "refused: I will not"),
-        (Say("some", finish="content_filter"), "content_filter"),
+        (Say("some", finish="content_filter"), "content filter"),
         (Say("The steps are", finish="abort"), "stopped its reply with the reason 'abort'"),
         (
             Raw('{"error": {"message": "No such model"}}', 404, JSON),

@@ -1,3 +1,6 @@
+import shutil
+import socket
+import subprocess
 import sys
 from typing import Literal
 
@@ -8,6 +11,8 @@ from pydantic import BaseModel, create_model
 from coterie import Agent, ConfigError, OutputError, Reflect, run, stream
 from coterie.models import local
 from coterie.models.local import process
+from coterie.models.local.settings import Settings
+from tests.journals import until
 from tests.server import Say
 
 SMALL = "local:HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -44,7 +49,7 @@ async def test_tools_are_emulated_and_only_the_answer_streams(toolless):
     first, second = toolless.requests
     assert "tools" not in first
     assert first["messages"][0]["content"].startswith("Help.\n\nYou can use these tools:\n- temperature: Get")
-    assert second["messages"][-1] == {"role": "user", "content": "The tool temperature returned: 17"}
+    assert second["messages"][-1]["content"].startswith("The tool temperature returned: 17\n")
     assert (
         "".join(event.text for event in events if event.type == "text")
         == events[-1].output
@@ -121,3 +126,35 @@ class TestOnARealModel:
     async def test_a_reply_that_its_cap_cuts_fails(self):
         with pytest.raises(OutputError, match="cut by max_tokens"):
             await run(Agent("a", max_tokens=5, settings=STEADY), "Tell a long story.", model=SMALL)
+
+
+@pytest.mark.model
+@pytest.mark.timeout(1800)
+async def test_tools_and_typed_output_work_against_a_real_llama_server(monkeypatch):
+    program = shutil.which("llama-server")
+    if not program:
+        pytest.skip("llama-server is not on the PATH")
+    await local.start(SMALL.removeprefix("local:"))
+    process.stop_all()
+    [weights] = Settings.read().cache.glob("models/*SmolLM2-360M-Instruct-*/*.gguf")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    monkeypatch.setenv("LLAMACPP_BASE_URL", f"http://127.0.0.1:{port}")
+    monkeypatch.setattr("coterie.runtime.calls.FIRST_DELAY", 1)  # while it loads
+    monkeypatch.setattr("coterie.runtime.calls.LONGEST_DELAY", 8)
+    command = [program, "--model", weights, "--host", "127.0.0.1", "--port", str(port), "--threads", "1"]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
+        try:
+            until(lambda: is_listening(port))
+            agent = Agent(
+                "a", tools=[temperature], must_call=["temperature"], output=Weather, settings=STEADY
+            )
+            done = await run(agent, "Use the tool to get the temperature of Oslo.", model="llamacpp:smol")
+        finally:
+            server.kill()
+    assert (done.output, done.usage.estimated) == (Weather(city="Oslo", degrees=17), False)
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0

@@ -3,6 +3,8 @@ import pytest
 from coterie import Agent, ConfigError, Context, Pipeline, run
 from coterie.testing import ScriptedModel
 
+pytestmark = pytest.mark.usefixtures("every_api")
+
 
 async def test_each_stage_gets_the_last_output_labelled_beside_the_task():
     model = ScriptedModel("Notes.", "Draft.")

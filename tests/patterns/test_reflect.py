@@ -5,6 +5,8 @@ from coterie import Agent, ConfigError, Context, Pipeline, Reflect, run
 from coterie.testing import ScriptedModel
 from tests.journals import notes
 
+pytestmark = pytest.mark.usefixtures("every_api")
+
 writer, editor = Agent("writer"), Agent("editor")
 YES = {"feedback": "Fine.", "approved": True}
 

@@ -80,10 +80,11 @@ def reply(body):
 
 def audit(folder, rng):
     """Run the team to its end, killing it again and again. Returns what happened."""
-    from tests.journals import recorded
+    from tests.journals import recorded, until
     from tests.server import Server
 
     (folder / "effects.log").touch()
+    early = rng.randrange(10)
     counts, bought_again, on_record = Counter(), [], set()
 
     def replies():
@@ -104,8 +105,11 @@ def audit(folder, rng):
         while True:
             with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True) as process:
                 assert process.stdout.readline() == "ready\n"
+                if not counts["kills"]:  # so that even a fast machine is killed once
+                    until(lambda: len(server.requests) >= early)
+                patience = 60 if counts["kills"] > 8 else rng.uniform(0, 0.3 if counts["kills"] else 0.02)
                 try:
-                    assert process.wait(rng.uniform(0, 0.3) if counts["kills"] < 8 else 60) == 0
+                    assert process.wait(patience) == 0
                     result = json.loads(process.stdout.read())
                     break
                 except subprocess.TimeoutExpired:

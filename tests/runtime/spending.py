@@ -23,8 +23,11 @@ def spent(server):
     }
 
 
-def crowd(max_tokens=None, impatient=False):
-    agent = Agent("worker", "Work.", prompt="{input}", max_tokens=max_tokens)
+def look(query: str): ...
+
+
+def crowd(max_tokens=None, impatient=False, tools=()):
+    agent = Agent("worker", "Work.", prompt="{input}", max_tokens=max_tokens, tools=tools)
 
     async def worker(ctx: Context, number: int):
         for _ in range(3):
@@ -50,11 +53,11 @@ def replies(rng, faults):
     return reply
 
 
-async def share_used(unit, rng, *, max_tokens=None, faults=False):
+async def share_used(unit, rng, *, max_tokens=None, faults=False, tools=()):
     """What part of the cap the server billed, by the time that the run stopped for budget."""
     with Server() as server:
         model = server.says(replies(rng, faults)).model(price=PRICE)
-        done = await run(crowd(max_tokens, faults), 200, model=model, budget=f"{CAPS[unit]} {unit}")
+        done = await run(crowd(max_tokens, faults, tools), 200, model=model, budget=f"{CAPS[unit]} {unit}")
         assert done.status == "out_of_budget"
         return spent(server)[unit] / CAPS[unit]
 

@@ -20,6 +20,7 @@ from coterie import (
     run,
 )
 from coterie.budget import checked_budget
+from coterie.runtime.clock import Clock, Stopwatch
 from coterie.testing import ScriptedModel, call
 from tests.journals import cut_copy, notes, recorded
 from tests.runtime import spending
@@ -188,7 +189,7 @@ async def test_a_server_that_bills_past_the_reservation_is_noted_and_allowed_for
 
 
 async def test_a_failed_request_counts_as_a_call_and_a_broken_one_as_its_reservation(server):
-    model = server.says(Raw("Down.", 503, {}), Say("half", ended=False)).model()
+    model = server.says(Raw("Down.", 503, {}), Say("half", ended=False)).model(retries=0)
     for tokens in (0, 50):
         with pytest.raises(ModelError) as caught:
             await run(Agent("a", max_tokens=50), "Go.", model=model, budget="1000 tokens")
@@ -262,3 +263,15 @@ async def test_time_spent_waiting_is_not_counted(later):
     [question] = (await run(team, "Go.", model=model, budget="1 min", id="r")).questions
     later(days=3)
     assert (await run(team, "Go.", model=model, id="r", answers={question.id: "Yes."})).output == "ok"
+
+
+async def test_time_spent_in_a_call_before_a_crash_is_counted():
+    await run(a, "Go.", model=ScriptedModel(forever), budget="1 s", id="r", store="s.db")
+    types = [event.type for event in recorded("r", store="s.db")]
+    events = recorded("r", store=cut_copy("s.db", "cut.db", types.index("abandoned")))
+    assert events[-1].type == "heartbeat"
+    assert Stopwatch(Clock(), events).since() >= 0.1
+
+
+async def test_agents_with_tools_use_most_of_a_cap_too():
+    assert 0.8 <= await spending.share_used("tokens", random.Random(1), tools=[spending.look]) <= 1

@@ -1,4 +1,5 @@
 import asyncio
+import functools
 from contextlib import suppress
 from typing import Literal
 
@@ -253,3 +254,51 @@ async def test_a_member_can_need_approval_too(as_tool):
     assert (await answering(team, model=model)).status == "waiting"
     assert "spender" not in [request.agent for request in model.requests]
     assert (await answering(team, "yes", model=model)).output == "Spent."
+
+
+def logged(function):
+    @functools.wraps(function)
+    def wrapper(*args, **kwargs):
+        return function(*args, **kwargs)
+
+    return wrapper
+
+
+@pytest.mark.parametrize("wrap", [logged, lambda pay: functools.partial(pay, api_key="hush", to="ada")])
+async def test_wrapping_a_tool_does_not_shed_its_need_for_approval(wrap):
+    paid = []
+
+    @tool(approval=True)
+    def pay(amount, to="ada", api_key=""):
+        paid.append(amount)
+
+    assert ((await answering(wrap(pay), task=5)).status, paid) == ("waiting", [])
+    assert ((await answering(wrap(pay), "yes", task=5)).status, paid) == ("done", [5])
+    assert "hush" not in str(recorded())
+    with pytest.raises(StepError, match="pay needs approval"):
+        await run(lambda amount: pay(amount), 6)
+    assert paid == [5]
+
+
+async def test_an_approval_shows_and_is_bound_to_a_partials_arguments():
+    def make(amount):
+        async def team(ctx: Context, task):
+            await ctx.step(tool(functools.partial(lambda amount: None, amount), approval=True))
+
+        return team
+
+    [question] = (await answering(make(5))).questions
+    waiting = await run(make(5000), "Go.", id="r", answers={question.id: True})
+    assert [each.show["and"] for each in waiting.questions] == [{"amount": 5000}]
+
+
+async def test_an_answer_is_kept_when_the_run_is_out_of_time():
+    async def team(ctx: Context, task):
+        return await asyncio.gather(ctx.ask("Name?"), ctx.run(Agent("a"), task))
+
+    model = ScriptedModel(lambda request: asyncio.sleep(600), "ok")
+    [question] = (await run(team, "Go.", model=model, id="r", budget="0.3 s")).questions
+    assert (
+        await run(team, "Go.", model=model, id="r", answers={question.id: "Ada"})
+    ).status == "out_of_budget"
+    assert (await run(team, "Go.", model=model, id="r", budget="1 h")).output == ["Ada", "ok"]

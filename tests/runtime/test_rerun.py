@@ -2,10 +2,11 @@ import asyncio
 import itertools
 import random
 from contextlib import suppress
+from functools import partial
 
 import pytest
 
-from coterie import Agent, ConfigError, Context, ModelError, Pipeline, replay, run, tool
+from coterie import Agent, ConfigError, Context, ModelError, Pipeline, StepError, replay, run, tool
 from coterie.testing import ScriptedModel
 from tests.server import Say, prompt
 
@@ -153,3 +154,55 @@ async def test_an_approval_is_reused_only_with_its_result():
     assert (await run(pay, 5, reuse="r")).status == "done"
     assert (await run(pay, 5, reuse="r", fork="pay")).status == "waiting"
     assert ran == [5]
+
+
+@pytest.mark.parametrize("carrier", ["closure", "partial"])
+async def test_a_step_that_carries_a_changed_value_is_not_reused(carrier):
+    async def team(ctx: Context, task):
+        drafts = [await ctx.run(Agent("a"), task)]
+        return await ctx.step((lambda: drafts[0]) if carrier == "closure" else partial(max, drafts))
+
+    model = ScriptedModel("v1", "v2")
+    first = await run(team, "old", model=model)
+    assert len((await run(team, "old", model=model, reuse=first.id)).reused) == 2
+    assert (await run(team, "new", model=model, reuse=first.id)).output == "v2"
+
+
+async def test_a_fork_spares_a_sibling_that_is_held_up_by_other_new_work():
+    mailed = []
+
+    async def sibling(ctx: Context, task):
+        with suppress(ModelError):
+            await ctx.run(Agent("flaky"), task)
+        await ctx.step(mailed.append, await ctx.run(Agent("b"), task))
+
+    async def team(ctx: Context, task):
+        await asyncio.gather(ctx.run(Agent("f"), task), ctx.run(sibling, task))
+
+    model = ScriptedModel(
+        f=["1", "2"], b=["B"], flaky=lambda request: asyncio.sleep(0.05, ModelError("down"))
+    )
+    first = await run(team, "Go.", model=model)
+    await run(team, "Go.", model=model, reuse=first.id, fork="f")
+    assert mailed == ["B"]
+
+
+async def test_a_reused_result_that_no_longer_fits_is_not_made_again_unasked():
+    def make(kind):
+        def pay(task) -> kind:
+            return "paid"
+
+        return pay
+
+    await run(make(str), "x", id="a")
+    with pytest.raises(StepError, match="does not fit"):
+        await run(make(int), "x", reuse="a", id="b")
+    [question] = (await run(make(int), "x", id="b")).questions
+    with pytest.raises(ConfigError, match="valid integer"):
+        await run(make(int), "x", id="b", answers={question.id: "done"})
+
+
+async def test_an_existing_id_is_not_mistaken_for_a_rerun():
+    await run(len, "x", id="a")
+    with pytest.raises(ConfigError, match="another run to reuse"):
+        await run(len, "x", id="a", reuse="a")

@@ -301,3 +301,23 @@ def test_a_full_disk_stops_the_run_with_what_was_committed_intact():
     assert 0 < len(recorded("r", "reply")) == int(full.stdout) - 1
     assert int(attempt(10**9).stdout) == 100 - (int(full.stdout) - 1)
     assert recorded()[-1].status == "done"
+
+
+async def test_an_error_that_was_being_handled_is_not_tried_again():
+    log = []
+
+    def book():
+        log.append("book")
+        raise OSError("sold out")
+
+    async def team(ctx: Context, task):
+        try:
+            await ctx.step(book)
+        except StepError:
+            await ctx.step(log.append, "refund")
+            return await ctx.run(a, task)
+
+    model = ScriptedModel(ModelError("down"), "Sorry.")
+    with pytest.raises(ModelError):
+        await run(team, "Go.", model=model, id="r")
+    assert ((await run(team, "Go.", model=model, id="r")).output, log) == ("Sorry.", ["book", "refund"])

@@ -11,6 +11,8 @@ from coterie import Agent, ConfigError, Context, run, tool
 from coterie.testing import ScriptedModel, call
 from tests.server import Say
 
+pytestmark = pytest.mark.usefixtures("every_api")
+
 
 class Place(BaseModel):
     city: str

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 
 from ..display import safe
-from ..errors import ConfigError, CoterieError, StoreError
+from ..errors import ConfigError, CoterieError, Diverged, StoreError
 from ..jsonvalue import as_text
 from ..record import Run, summarise
 from ..runtime.opening import last_turn
@@ -71,12 +71,22 @@ def chat(
                 say(f"{'you' if message.role == 'user' else 'team'}> {one_line(message.text, 300)}")
             if last.status not in ("done", "failed", "cancelled"):
                 say(f"Continuing the last turn: {one_line(last._started.task, 200)}")
-                _turn(order(recorded_task(member, events)), quiet)
+                _continue(order(recorded_task(member, events)), quiet)
         for text in _messages():
             _turn(order(typed_task(member, text)), quiet)
     finally:
         again = ["coterie", "chat", team, "--id", name, *(["--store", store] if store else [])]
         say(f"\nTo pick this chat up: {shlex.join(again)}")
+
+
+def _continue(order: Order, quiet: bool) -> None:
+    try:
+        _turn(order, quiet)
+    except (Diverged, typer.Exit) as stop:
+        if isinstance(stop, typer.Exit) and stop.exit_code != PAUSED:
+            raise
+        why = ", and the team has changed since" if isinstance(stop, Diverged) else ""
+        say(f"That turn is unfinished{why}. A new message leaves it behind.")
 
 
 def _messages() -> Iterator[str]:

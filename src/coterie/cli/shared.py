@@ -16,6 +16,7 @@ from typing import Annotated, Any, TextIO, TypeVar
 import typer
 
 from ..display import safe
+from ..environment import dotenv
 from ..errors import ConfigError, CoterieError, StoreError
 from ..events import Failure
 from ..keys import redact
@@ -57,6 +58,8 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
     @wraps(function)
     def guarded(*, debug: bool, **arguments: Any) -> None:
         try:
+            for name, value in dotenv().items():  # a team's own tools may need these too
+                os.environ.setdefault(name, value)
             function(**arguments)
         except (typer.Exit, BrokenPipeError):
             raise

@@ -33,8 +33,9 @@ def way_on(run: Run[Any], store: StoreName) -> list[str]:
     if run._enough:
         lines.append(f"To go on with a larger total: {command('resume', run.id, '--budget', run._enough)}")
     elif run.status == "failed":
-        lines.append(f"To try again: {command('resume', run.id)}")
-        lines.append(f"After changing the team: {command('rerun', run.id)}")
+        if run._can_retry:
+            lines.append(f"To try again: {command('resume', run.id)}")
+        lines.append(f"After changing the team: {command('rerun', run.id)} (--from PATH also redoes a step)")
     elif run.needs or not run.questions:
         lines.append(f"To go on: {command('resume', run.id)}")
     return lines

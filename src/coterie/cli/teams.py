@@ -14,7 +14,7 @@ from ..member import Member, check_member, name_of
 from ..runtime.replaying import task_type
 from ..teamfile.code import Code, is_reference
 from ..teamfile.loading import MAX_BYTES, from_text
-from ..teamfile.text import decode_text, read_text
+from ..textfile import decode_text, read_text
 from .shared import answers, say
 
 MAX_INPUT = 16 * 2**20

@@ -66,6 +66,8 @@ class Watcher:
         if not self._quiet:
             with suppress(OSError, SystemExit):  # rich exits when its pipe breaks
                 self.live(event)
+        elif event.type == "note" and event.kind == "warning":
+            say(f"Warning: {event.text}")
 
     def answer(self, run: Run[Any]) -> None:
         if self._json:

@@ -8,11 +8,13 @@ from typing import Any, ClassVar
 from ..errors import ConfigError, nearest
 from ..model import Model, ModelChoice, OnText, Provider, Reply, Request
 from ..usage import Usage
+from ..vendors import VENDORS
 from .embedded import Embedded
-from .http import Connections
+from .network import Connections
 from .remote import Remote
 
-PREFIXES = ("local", "openai-chat")
+PREFIXES = ("local", *VENDORS)
+MOST_FALLBACKS = 5
 
 
 def parse(text: str, named: Mapping[str, Model]) -> Model | str:
@@ -25,11 +27,11 @@ def parse(text: str, named: Mapping[str, Model]) -> Model | str:
         return name
     if prefix not in PREFIXES:
         hint = nearest(prefix, [*named, *PREFIXES])
-        form = "" if colon or named else " A model is written as 'local', or as in 'openai-chat:NAME'."
+        form = "" if colon or named else " A model is written as 'local', or as in 'openai:NAME'."
         raise ConfigError(f"Unknown model {text!r:.100}. {hint}{form}")
-    if not name:
+    if not name and prefix != "llamacpp":  # which serves one model, whatever it is called
         raise ConfigError(f"The model {text!r} lacks a name. Write it as '{prefix}:NAME'.")
-    return Model(name=name)
+    return Model(provider=prefix, name=name or "default")
 
 
 class Catalog:
@@ -52,14 +54,18 @@ class Catalog:
         choice = choice or self._default
         key = choice if isinstance(choice, str) else id(choice)
         if key not in self._providers:
-            model = parse(choice, self._named) if isinstance(choice, str) else choice
-            made = (
-                Remote(model, self._connections)
-                if isinstance(model, Model)
-                else Embedded(model, self._connections)
-            )
-            self._providers[key] = choice, made  # holding the choice keeps its id its own
+            self._providers[key] = choice, self._make(choice)  # holding the choice keeps its id its own
         return self._providers[key][1]
+
+    def _make(self, choice: str | Model, depth: int = 0) -> Provider:
+        model = parse(choice, self._named) if isinstance(choice, str) else choice
+        if not isinstance(model, Model):
+            return Embedded(model, self._connections)
+        if depth > MOST_FALLBACKS:
+            raise ConfigError(f"The fallbacks of {model.name} are circular, or over {MOST_FALLBACKS} deep.")
+        return Remote(
+            model, self._connections, model.fallback and self._make(model.fallback, depth + 1), depth
+        )
 
     def check_price(self, provider: Provider) -> None:
         """Raise `ConfigError` if the provider cannot be held to a budget in dollars."""
@@ -72,6 +78,8 @@ class Catalog:
 
     def check(self, provider: Provider, *, priced: bool = False) -> None:
         """Raise `ConfigError` if the provider cannot or may not be called."""
+        if provider.fallback:
+            self.check(provider.fallback, priced=priced)
         if priced:
             self.check_price(provider)
         if Catalog.real_calls_forbidden and isinstance(provider, Remote | Embedded):

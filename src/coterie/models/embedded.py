@@ -2,23 +2,32 @@
 
 from __future__ import annotations
 
-from functools import partial
+from contextlib import AbstractAsyncContextManager
 
 from ..keys import hide
-from ..model import OnText, Provider, Reply, Request
+from ..model import Model, OnText, Provider, Reply, Request
 from ..usage import Usage
-from . import chat, local
-from .emulation import with_emulated_tools
-from .http import Connections, Endpoint
+from ..vendors import VENDORS
+from . import local
+from .address import Address
+from .failures import A_FEW_TIMES
+from .limiter import limiter_for
+from .network import Connections
+from .remote import Remote
+
+_SLOTS = 4
 
 
 class Embedded(Provider):
     # A small model that loops would take minutes to fill the usual cap on a laptop.
     default_max_tokens = 1024
+    retries = A_FEW_TIMES
+    tool_tokens = 200
 
     def __init__(self, name: str | None, connections: Connections) -> None:
         self._name = name or local.DEFAULT
         self._connections = connections
+        self._remotes: dict[local.Endpoint, Remote] = {}  # a child that is started again has a new address
         self.label = f"local:{self._name}"
 
     def check(self) -> None:
@@ -27,16 +36,23 @@ class Embedded(Provider):
     async def prepare(self) -> None:
         await local.start(self._name)
 
+    def turn(self) -> AbstractAsyncContextManager[None]:
+        """Calls wait here and not in the server's queue, where they would look like a silent server."""
+        limiter = limiter_for(self.label)
+        limiter.configure(_SLOTS, None)
+        return limiter.turn()
+
     def cost(self, usage: Usage) -> float:
         return 0.0
 
     async def reply(self, request: Request, on_text: OnText) -> tuple[Reply, Usage | None]:
         server = await local.start(self._name)
-        hide(server.key)
-        # llama.cpp drops some streams that follow each other on one connection.
-        headers = {"Authorization": f"Bearer {server.key}", "Connection": "close"}
-        endpoint = Endpoint(self._connections, self.label, f"{server.url}/chat/completions", headers)
-        complete = partial(chat.complete, endpoint, "local")
-        if request.tools and not server.supports_tools:
-            return await with_emulated_tools(complete, request, on_text)
-        return await complete(request, on_text)
+        if server not in self._remotes:
+            hide(server.key)
+            remote = self._remotes[server] = Remote(Model(name="local", idle_timeout=3600), self._connections)
+            headers = {"Authorization": f"Bearer {server.key}"}
+            remote._address = Address(
+                server.url, "openai-chat", VENDORS["llamacpp"], headers=headers, direct=True
+            )
+            remote.label, remote._has_tools = self.label, server.supports_tools
+        return await self._remotes[server].reply(request, on_text)

@@ -19,6 +19,7 @@ You can use these tools:
 
 To use a tool, reply {{"tool": its name, "arguments": {{...}}}}.
 When you have what you need, reply {{"answer": your final answer}}."""
+NEXT = '\n\nDo not repeat that call. If it is enough, reply {"answer": your final answer}.'
 RESULT = "The tool {name} returned: {text}"
 FAILURE = "The tool {name} failed: {text}"
 
@@ -35,6 +36,9 @@ async def with_emulated_tools(
         f"- {tool.name}: {tool.description} Arguments: {encode(tool.parameters['properties']).decode()}"
         for tool in request.tools
     )
+    if request.messages[-1].results:  # or a small model makes the same call again and again
+        *earlier, last = toolless.messages
+        toolless = replace(toolless, messages=[*earlier, Message("user", (last.text, NEXT))])
     system = f"{request.system}\n\n{TOOLS.format(tools=listed)}".lstrip()
     reply, usage = await complete(
         replace(toolless, system=system, output=_choices(request)), _answer_only(on_text)

@@ -1,134 +1,178 @@
-"""One streamed POST to a model's server, and what to say when it goes wrong."""
+"""One streamed POST to a model's server."""
 
 from __future__ import annotations
 
+import errno
 import json
 import re
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
-from urllib.parse import urlsplit
 
 from pydantic_core import from_json, to_json
 
 from ..errors import ModelError
-from ..keys import redact
 from ..usage import Usage
+from .address import Address
+from .failures import A_FEW_TIMES, MALFORMED, OFTEN, cause, fault, rejection, reported
+from .network import Connections, proxy_for, trust_for
 from .sse import EventStream
 
 if TYPE_CHECKING:
     import aiohttp
 
-CONNECT_TIMEOUT = 10.0
-IDLE_TIMEOUT = 600.0  # a reasoning model can be silent for minutes
-MAX_RESPONSE = 128 * 2**20
+_BLANK = b" \r\n\t\xef\xbb\xbf"  # with a byte order mark
 _MAX_ERROR = 2**16
-
-
-class Connections:
-    """The connections of one run, opened when first needed."""
-
-    def __init__(self) -> None:
-        self._session: aiohttp.ClientSession | None = None
-
-    @property
-    def session(self) -> aiohttp.ClientSession:
-        if self._session is None:
-            import aiohttp
-
-            self._session = aiohttp.ClientSession(
-                connector=aiohttp.TCPConnector(limit=0),
-                cookie_jar=aiohttp.DummyCookieJar(),
-                timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_TIMEOUT, sock_read=IDLE_TIMEOUT),
-            )
-        return self._session
-
-    async def close(self) -> None:
-        if self._session:
-            await self._session.close()
+_BYTES_A_TOKEN = 2048  # several times what any server wraps around one
 
 
 class Endpoint:
-    def __init__(self, connections: Connections, label: str, url: str, headers: dict[str, str]) -> None:
+    """Raises `ConfigError` for a proxy or certificates that cannot be used."""
+
+    def __init__(self, connections: Connections, address: Address, connect: float, idle: float) -> None:
         self._connections = connections
-        self._url = url
-        self._headers = {"Content-Type": "application/json", **headers}
-        self._who = f"{label} at {urlsplit(url).netloc}"
+        self._url, self._connect, self._idle = address.url, connect, idle
+        self._proxy = None if address.direct else proxy_for(address.url)
+        self._trust = trust_for(address.url)
+        self._headers = {"Content-Type": "application/json", **address.headers}
+        if address.quirks.drops_keepalives:
+            self._headers["Connection"] = "close"
+        self._has_answered = False
 
     @cached_property
-    def _proxy(self) -> str | None:
-        # Looked up once: aiohttp's own `trust_env` does so in a thread for every request, and reads .netrc.
-        from urllib.request import getproxies, proxy_bypass
+    def _options(self) -> dict[str, Any]:
+        import aiohttp
 
-        parts = urlsplit(self._url)
-        if parts.hostname in ("localhost", "127.0.0.1", "::1") or proxy_bypass(parts.netloc):
-            return None
-        return getproxies().get(parts.scheme)
+        timeout = aiohttp.ClientTimeout(sock_connect=self._connect, sock_read=self._idle)
+        return {
+            "headers": self._headers,
+            "proxy": self._proxy,
+            "ssl": self._trust,
+            "timeout": timeout,
+            "allow_redirects": False,  # or the key could follow one
+        }
 
-    def error(self, problem: str, usage: Usage | None = None) -> ModelError:
-        """`usage` is what the attempt is known to have used. Without it, the worst is assumed."""
-        error = ModelError(f"{self._who} {problem}")
-        error._usage = usage
-        return error
-
-    async def post(self, body: dict[str, Any], on_event: Callable[[Any], None]) -> bool:
-        """Hand each JSON event of the response to `on_event`, and say whether its end was marked."""
+    async def get(self, url: str) -> Any:
+        """A small JSON document, or None if the server has none. Raises `ModelError` if it is not there."""
         import aiohttp
 
         try:
-            async with self._connections.session.post(
-                self._url, data=to_json(body), headers=self._headers, proxy=self._proxy, allow_redirects=False
-            ) as response:
-                if response.status != 200:
-                    raise self._rejection(response.status, await _read(response, _MAX_ERROR))
-                if "event-stream" in response.content_type:
-                    return await self._stream(response, on_event)
-                self._handle(await _read(response, MAX_RESPONSE), on_event)
-                return True
-        except aiohttp.ClientConnectorError as error:
-            cause = re.sub(r"^Connect call failed.*", "connection refused", error.strerror or str(error))
-            raise self.error(
-                f"cannot be reached: {cause}. Check the address, and that the server is up.", Usage()
-            ) from None
-        except aiohttp.ConnectionTimeoutError:
-            raise self.error(f"cannot be reached within {CONNECT_TIMEOUT:g} s.", Usage()) from None
-        except TimeoutError:
-            raise self.error("timed out.") from None
+            async with self._connections.session.get(url, **self._options) as response:
+                body = await _read(response, 2**22)
         except (aiohttp.ClientError, OSError) as error:
-            raise self.error(f"broke off its reply ({type(error).__name__}).") from None
+            raise fault(self._explain(error).message, retries=A_FEW_TIMES, usage=Usage()) from None
+        if response.status == 503:
+            raise fault(f"is not ready: {cause(body)}", retries=OFTEN, usage=Usage())
+        with suppress(ValueError):
+            return from_json(body)
+        return None
 
-    async def _stream(self, response: aiohttp.ClientResponse, on_event: Callable[[Any], None]) -> bool:
-        events, marked, content = EventStream(), False, response.content
+    async def post(
+        self, path: str, body: dict[str, Any], tokens: int, on_event: Callable[[Any], None]
+    ) -> bool:
+        """Hand each JSON event of a reply of up to `tokens` to `on_event`, and say if its end was marked."""
+        import aiohttp
+
+        data = to_json(body)
+        try:
+            async with self._connections.session.post(
+                self._url + path, data=data, **self._options
+            ) as response:
+                self._has_answered = True
+                if response.status != 200:
+                    raise rejection(response.status, response.headers, await _read(response, _MAX_ERROR))
+                # Some events repeat the request.
+                return await self._receive(
+                    response, 2**20 + 4 * len(data) + _BYTES_A_TOKEN * tokens, on_event
+                )
+        except (aiohttp.ClientError, OSError) as error:
+            raise self._explain(error) from None
+
+    async def _receive(
+        self, response: aiohttp.ClientResponse, limit: int, on_event: Callable[[Any], None]
+    ) -> bool:
+        """Servers mislabel their bodies, and some ignore the wish for a stream, so the first byte decides."""
+        content, events, whole = response.content, EventStream(), bytearray()
+        is_stream: bool | None = None
+        marked, progress = False, time.monotonic()
         while True:
             chunk = await content.readany()
-            for data in events.feed(chunk or b"\n\n"):
-                if data == b"[DONE]":
-                    marked = True
-                else:
-                    self._handle(data, on_event)
-            if not chunk:
-                return marked
-            if content.total_bytes > MAX_RESPONSE:
-                raise self.error(f"sent over {MAX_RESPONSE // 2**20} MiB without ending its reply.")
+            now, ended = time.monotonic(), not chunk
+            if is_stream is None and (chunk := chunk.lstrip(_BLANK)):
+                is_stream = chunk[:1] in b"dei:r"  # data, event, id, a comment or retry
+            if is_stream:
+                for data in events.feed(chunk or b"\n\n"):
+                    if data == b"[DONE]":
+                        marked = True
+                    elif _handle(data, on_event, streamed=True):
+                        progress = now
+            else:
+                whole += chunk
+            if ended:
+                break
+            if content.total_bytes > limit:
+                raise fault(f"sent over {limit // 2**20} MiB without ending its reply.")
+            if now - progress > self._idle:
+                raise TimeoutError
+        if whole:
+            _handle(bytes(whole), on_event, streamed=False)
+        return marked or bool(whole)
 
-    def _handle(self, data: bytes, on_event: Callable[[Any], None]) -> None:
+    def _explain(self, error: Exception) -> ModelError:
+        import aiohttp
+
+        through = " through the proxy" if self._proxy else ""
+        # A server that has never answered is more likely misnamed or down than having a bad moment.
+        retries = OFTEN if self._has_answered else A_FEW_TIMES
+        if isinstance(error, aiohttp.ClientConnectorCertificateError):
+            why = getattr(error.certificate_error, "verify_message", "unknown issuer")
+            return fault(
+                f"has a certificate that is not trusted: {why}. Name yours in SSL_CERT_FILE.", usage=Usage()
+            )
+        if isinstance(error, aiohttp.ClientSSLError):
+            return fault("does not speak TLS. Should its address begin with http://?", usage=Usage())
+        if isinstance(error, aiohttp.ClientHttpProxyError):
+            return fault(f"cannot be reached: the proxy answered {error.status}.", usage=Usage())
+        if isinstance(error, aiohttp.ClientConnectorError):
+            why = re.sub(
+                r"^(Connect call failed|Multiple exceptions).*", "connection refused", error.strerror or ""
+            )
+            problem = f"cannot be reached{through}: {why or 'connection refused'}."
+            retries = OFTEN if error.errno == errno.EMFILE else retries
+            return fault(
+                f"{problem} Check the address, and that the server is up.", retries=retries, usage=Usage()
+            )
+        if isinstance(error, aiohttp.ConnectionTimeoutError):
+            return fault(
+                f"cannot be reached{through} within {self._connect:g} s.", retries=retries, usage=Usage()
+            )
+        if isinstance(error, TimeoutError):
+            return fault(f"sent nothing of a reply for {self._idle:g} s.", retries=A_FEW_TIMES)
+        return fault(f"broke off its reply ({type(error).__name__}).", retries=OFTEN)
+
+
+def _handle(data: bytes, on_event: Callable[[Any], None], *, streamed: bool) -> bool:
+    """False for an event that only keeps the connection alive."""
+    try:
         try:
-            try:
-                event = from_json(data)
-            except ValueError:  # such as half of a surrogate pair, whose other half is in the next chunk
-                event = json.loads(data.decode(errors="replace"))
-            if event.get("error"):
-                raise self.error(f"reported an error: {_cause(data)}")
-            on_event(event)
-        except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
-            raise self.error(f"sent something that is not a model's reply: {_cause(data)}") from None
-
-    def _rejection(self, status: int, body: bytes) -> ModelError:
-        # A gateway that gave up waiting says nothing about what the model behind it went on to do.
-        usage = None if status in (408, 504, 524) else Usage(calls=1)
-        hints = {401: " Check the key.", 404: " Check the model's name and the base URL."}
-        return self.error(f"answered {status}: {_cause(body)}{hints.get(status, '')}", usage)
+            event = from_json(data)
+        except ValueError:  # such as half of a surrogate pair, whose other half is in the next chunk
+            event = json.loads(data.decode(errors="replace"))
+        event = event[0] if type(event) is list else event
+        kind = event.get("type")
+        if kind == "error" or (event.get("error") and event.get("object") != "response"):
+            raise reported(event)
+        on_event(event)
+    except MALFORMED as problem:
+        broken_off = streamed or (data.startswith(b"{") and isinstance(problem, json.JSONDecodeError))
+        error = fault(
+            f"sent something that is not a model's reply: {cause(data)}", retries=OFTEN * broken_off
+        )
+        error._status = 200
+        raise error from None
+    return kind not in ("ping", "keepalive")
 
 
 async def _read(response: aiohttp.ClientResponse, limit: int) -> bytes:
@@ -136,19 +180,3 @@ async def _read(response: aiohttp.ClientResponse, limit: int) -> bytes:
     while len(body) < limit and (chunk := await response.content.readany()):
         body += chunk
     return bytes(body)
-
-
-def _cause(body: bytes) -> str:
-    """The server's own words, on one short line."""
-    said: Any = body.decode(errors="replace")
-    with suppress(ValueError, RecursionError):
-        said = json.loads(said)
-    said = said[0] if isinstance(said, list) and said else said
-    for field in ("error", "detail", "message"):
-        if isinstance(said, dict) and said.get(field):
-            said = said[field]
-    text = " ".join(redact(str(said)).split())  # before cutting it, which could leave half a key
-    if text.startswith("<"):
-        title = re.search(r"<title>(.{1,100}?)</title>", text, re.IGNORECASE)
-        return f"an HTML page ({title[1]})." if title else "an HTML page."
-    return f"{text[:400].rstrip('.') or 'nothing'}."

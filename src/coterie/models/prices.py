@@ -6,11 +6,14 @@ from urllib.parse import urlsplit
 
 from ..model import Model
 from ..usage import Usage
+from ..vendors import VENDORS
+from .address import prefix_of
 
 
 def list_price(model: Model, usage: Usage) -> float | None:
-    """None if it is not known. A model at an unknown address is not priced by its name alone."""
-    if model.base_url and urlsplit(model.base_url).hostname in ("localhost", "127.0.0.1", "::1"):
+    """None if it is not known. A model with an unknown `base_url` is not priced by its name alone."""
+    vendor = VENDORS[prefix_of(model)].prices
+    if not vendor or urlsplit(model.base_url or "").hostname in ("localhost", "127.0.0.1", "::1"):
         return None
     import genai_prices  # slow to import
 
@@ -25,7 +28,7 @@ def list_price(model: Model, usage: Usage) -> float | None:
         if model.base_url:
             priced = genai_prices.calc_price(counts, model.name, provider_api_url=model.base_url)
         else:
-            priced = genai_prices.calc_price(counts, model.name, provider_id="openai")
+            priced = genai_prices.calc_price(counts, model.name, provider_id=vendor)
     except LookupError:
         return None
     # An entry with no price for tokens would make every call look free.

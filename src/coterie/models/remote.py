@@ -1,31 +1,77 @@
-"""A model on somebody's server."""
+"""A model on a server, whichever of the three formats it speaks."""
 
 from __future__ import annotations
 
-import os
+import re
+from contextlib import AbstractAsyncContextManager
 from functools import cached_property
+from urllib.parse import urlsplit
 
-from ..errors import ConfigError
-from ..keys import read_key
-from ..model import Model, OnText, Price, Provider, Reply, Request, server_address
+from ..environment import setting
+from ..errors import ModelError
+from ..model import LONGEST_WAIT, Model, OnText, Price, Provider, Reply, Request, size_of
 from ..usage import Usage
-from . import chat
-from .http import Connections, Endpoint
+from ..vendors import VENDORS
+from .address import Address, locate, prefix_of
+from .anthropic import Messages
+from .chat import Chat
+from .emulation import with_emulated_tools
+from .failures import A_FEW_TIMES
+from .http import Endpoint
+from .limiter import Limiter, limiter_for
+from .network import Connections
 from .prices import list_price
+from .responses import Responses
+from .wire import Exchange, Target
 
-_OPENAI = "https://api.openai.com/v1"
+FORMATS: dict[str, type[Exchange]] = {
+    "openai-chat": Chat,
+    "openai-responses": Responses,
+    "anthropic": Messages,
+}
+RETRIES = 7
+_ABOUT_SCHEMAS = re.compile(
+    r"response_format|json_schema|output_config\.format|text\.format|output format|grammar"
+)
 
 
 class Remote(Provider):
-    def __init__(self, model: Model, connections: Connections) -> None:
-        self._model = model
-        self._connections = connections
-        self.label = f"{model.api}:{model.name}"
-        self.settings = model.settings
-        self.max_tokens = model.max_tokens
+    def __init__(
+        self, model: Model, connections: Connections, fallback: Provider | None = None, depth: int = 0
+    ) -> None:
+        prefix = prefix_of(model)
+        self._model, self._connections = model, connections
+        self._format = FORMATS[model.api or VENDORS[prefix].api]
+        self._takes_schemas = True
+        self._has_tools: bool | None = None
+        self.label = f"{prefix}:{model.name}"
+        # A fallback may be the same model with another account, which cannot read the first one's reasoning.
+        self._tag = f"{self.label} {depth}" if depth else self.label
+        self.settings, self.max_tokens, self.fallback = model.settings, model.max_tokens, fallback
+        self.least_output, self.tool_tokens = self._format.least_output, self._format.tool_tokens
+        self.retries = (A_FEW_TIMES if fallback else RETRIES) if model.retries is None else model.retries
+
+    @cached_property
+    def _address(self) -> Address:
+        return locate(self._model, self.label)
+
+    @cached_property
+    def _endpoint(self) -> Endpoint:
+        return Endpoint(
+            self._connections, self._address, self._model.connect_timeout, self._model.idle_timeout
+        )
+
+    @cached_property
+    def _limiter(self) -> Limiter:
+        limiter = limiter_for(self._address.url)
+        limiter.configure(self._model.concurrency, self._model.requests_per_minute)
+        return limiter
 
     def check(self) -> None:
-        self._endpoint  # noqa: B018
+        _ = self._endpoint, self._limiter
+
+    def turn(self) -> AbstractAsyncContextManager[None]:
+        return self._limiter.turn()
 
     def cost(self, usage: Usage) -> float | None:
         price = self._model.price
@@ -39,26 +85,73 @@ class Remote(Provider):
             + usage.output_tokens * price.output
         ) / 1e6
 
+    def warnings(self, request: Request) -> list[str]:
+        found = []
+        if request.settings and (rejected := self._format.rejected(self._model.name, request.settings)):
+            found.append(f"{self.label} does not take {' or '.join(rejected)}, so that is left out.")
+        if default := self._address.quirks.silent_context:
+            given = setting("OLLAMA_CONTEXT_LENGTH")
+            context = int(given) if given.isdecimal() else default
+            if size_of(request) / 3 > context:
+                found.append(
+                    f"A prompt for {self.label} may be over Ollama's context of {context:,} tokens, past "
+                    "which it drops the oldest messages without saying so. Raise OLLAMA_CONTEXT_LENGTH, both "
+                    "for Ollama and here."
+                )
+        return found
+
     async def reply(self, request: Request, on_text: OnText) -> tuple[Reply, Usage | None]:
-        # OpenAI's reasoning models reject the old field, and several other servers ignore the new one.
-        cap_field = "max_completion_tokens" if self._base_url == _OPENAI else "max_tokens"
-        return await chat.complete(self._endpoint, self._model.name, request, on_text, cap_field=cap_field)
-
-    @cached_property
-    def _base_url(self) -> str:
         try:
-            return self._model.base_url or server_address(os.environ.get("OPENAI_BASE_URL") or _OPENAI)
-        except ValueError as error:
-            raise ConfigError(f"OPENAI_BASE_URL {error}") from None
+            if request.tools and not await self._supports_tools():
+                answer = await with_emulated_tools(self._exchange, request, on_text)
+            else:
+                answer = await self._exchange(request, on_text)
+        except ModelError as error:
+            raise self._explain(error, request) from None
+        self._limiter.succeeded()
+        return answer
 
-    @cached_property
-    def _endpoint(self) -> Endpoint:
-        # The vendor's key goes only where the environment points: a team file's address must ask for it.
-        variable = self._model.api_key_env or (None if self._model.base_url else "OPENAI_API_KEY")
-        key = read_key(variable) if variable else None
-        if variable and not key and (self._model.api_key_env or self._base_url == _OPENAI):
-            raise ConfigError(
-                f"{self.label} needs a key, and the environment variable {variable} is not set."
+    async def _supports_tools(self) -> bool:
+        if self._has_tools is None and self._address.quirks.may_drop_tools:
+            properties = await self._endpoint.get(f"{self._address.url.removesuffix('/v1')}/props")
+            abilities = properties.get("chat_template_caps") if isinstance(properties, dict) else None
+            self._has_tools = not isinstance(abilities, dict) or abilities.get("supports_tools") is not False
+        return self._has_tools is not False
+
+    async def _exchange(self, request: Request, on_text: OnText) -> tuple[Reply, Usage | None]:
+        target = Target(
+            self._model.name, self._tag, self._address.quirks, self._takes_schemas, self._model.cache
+        )
+        exchange = self._format(target, request, on_text)
+        marked = await self._endpoint.post(
+            exchange.path, exchange.body(), request.max_tokens or 0, exchange.take
+        )
+        return exchange.finish(marked), exchange.usage
+
+    def _explain(self, error: ModelError, request: Request) -> ModelError:
+        """Say who failed and what to check, and learn from it."""
+        address, status, said = self._address, error._status, error.message
+        if address.key:  # even one too plain to be blanked everywhere
+            said = re.sub(rf"(?<!\w){re.escape(address.key)}(?!\w)", "[key]", said)
+        if status == 429:
+            self._limiter.throttled(error._wait if (error._wait or 0) <= LONGEST_WAIT else None)
+            error._is_queueing = self._limiter.is_serving()
+        elif status in (401, 403):
+            variable = address.key_variable
+            said += (
+                f" Check the key in {variable}."
+                if variable
+                else " No key was sent; name one with api_key_env."
             )
-        headers = {"Authorization": f"Bearer {key}"} if key else {}
-        return Endpoint(self._connections, self.label, f"{self._base_url}/chat/completions", headers)
+        elif status in (200, 404, 405) and not re.search(r"/v\d", address.url):
+            said += " The base URL may lack /v1 at its end."
+        elif status == 404:
+            said += " Check the model's name and the base URL."
+        elif status == 400 and "/v1/responses" in said:
+            said += f" Name the model as openai:{self._model.name}."
+        elif status in (400, 422) and request.output and _ABOUT_SCHEMAS.search(said):
+            error._retries, error._wait, self._takes_schemas = A_FEW_TIMES, 0, False
+            said += " The schema is now given in the prompt alone."
+        named = type(error)(f"{self.label} at {urlsplit(address.url).netloc} {said}")
+        vars(named).update({name: value for name, value in vars(error).items() if name.startswith("_")})
+        return named

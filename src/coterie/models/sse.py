@@ -9,9 +9,14 @@ class EventStream:
     def __init__(self) -> None:
         self._unended: list[bytes] = []
         self._data: list[bytes] = []
+        self._after_return = False
 
     def feed(self, chunk: bytes) -> list[bytes]:
         """The data of each event that this chunk completes."""
+        if b"\r" in chunk or self._after_return:
+            joined = chunk.removeprefix(b"\n") if self._after_return else chunk
+            self._after_return = chunk.endswith(b"\r")
+            chunk = joined.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         self._unended.append(chunk)
         if b"\n" not in chunk:
             return []
@@ -21,10 +26,8 @@ class EventStream:
         for line in lines:
             if line.startswith(b"data:"):
                 data.append(line[5:].strip())
-            elif not line or line == b"\r":
+            elif not line:
                 if event := b"\n".join(data):
                     events.append(event)
                 data.clear()
-            elif line.startswith(b"\xef\xbb\xbfdata:"):
-                data.append(line[8:].strip())
         return events

@@ -7,6 +7,7 @@ from typing import Any
 from ..budget import Budget
 from ..context import Context, Shared
 from ..events import Event, RunStarted
+from ..function import unapproved
 from ..kernel import Ending, Kernel
 from ..member import Member, Scope
 from ..model import ModelChoice
@@ -47,6 +48,7 @@ class Cast:
         root = Context(shared, self._kernel.root, self._started.history)
 
         async def main() -> Any:
+            unapproved.set(True)
             return await root.run(self._team, self._task)
 
         return await driver.drive(main)

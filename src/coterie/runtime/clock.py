@@ -34,7 +34,7 @@ class Stopwatch:
                 self._laps[-1][1] = event.at - event.waited
                 self._laps.append([event.at, event.at])
             elif not stopped and event.type != "abandoned":
-                self._laps[-1][1] = max(self._laps[-1][1], event.at)
+                self._laps[-1][1] = max(self._laps[-1][1], event.at - getattr(event, "waited", 0))
                 stopped = event.type == "run_ended"
         self._since: float | None = now()
 
@@ -54,6 +54,6 @@ class Stopwatch:
         laps = self._laps if self._since is None else [*self._laps, [self._since, self._now()]]
         return sum(end - max(start, moment) for start, end in laps if end > moment)
 
-    async def wait(self, seconds: float, since: float = 0.0) -> None:
-        while (left := seconds - self.since(since)) > 0:
-            await asyncio.sleep(max(left, 0.01))
+    @property
+    def is_running(self) -> bool:
+        return self._since is not None

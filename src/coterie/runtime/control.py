@@ -48,7 +48,7 @@ async def cancel_run(store: Store, name: str) -> str:
             journal.lease, now = lease, round(time.time(), 3)
             for lost in Past(events).reserved.values():
                 journal.write(
-                    Abandoned(now, lost.path, lost.hash, lost.agent, lost.usage, "its process died")
+                    Abandoned(now, lost.path, lost.hash, lost.agent, lost.usage, "Its process died.")
                 )
             journal.write(RunEnded(now, "cancelled"))
             journal.close()

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+import json
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from hashlib import sha256
 from typing import Any
 
 from ..answers import read_answer
-from ..effects import Ask
+from ..effects import Ask, Step
 from ..errors import ConfigError
 from ..events import Answered, Note, Question
 from ..jsonvalue import decode, plain
@@ -28,6 +30,8 @@ class Desk:
         self._run = run
         self._attendant = attendant
         self._letters: dict[str, Letter] = {}
+        self._earlier = {question.path: question for question in run.questions}
+        self._vetted: dict[str, Any] = {}
         self._waiting: dict[str, Callable[[Letter], None]] = {}
 
     def receive(self, letter: Letter) -> None:
@@ -43,37 +47,51 @@ class Desk:
         """When the first of the answers that have come, and are not yet used, was given."""
         return min((each.at for each in self._letters.values()), default=float("inf"))
 
-    def vet(self, asks: Iterable[Ask]) -> None:
+    def vet(self, wanted: Mapping[str, Work]) -> None:
         """Raise `ConfigError` unless each answer that the caller passed is of its question's real type."""
-        types = {ask.path: ask.annotation for ask in asks}
         for id, letter in self._letters.items():
-            if not letter.number:
-                question = self._run._open[id]
-                _read(question, types.get(question.path, Any), letter.value)
+            question = self._run._open[id]
+            if (
+                not letter.number
+                and (work := wanted.get(question.path))
+                and isinstance(work.effect, Ask | Step)
+            ):
+                kind = work.effect.annotation if isinstance(work.effect, Ask) else work.effect.returns
+                self._vetted[id] = _read(question, kind, letter.value)
+
+    def keep_unused(self) -> None:
+        """Record the caller's answers, if the run pauses before it has come to them."""
+        for id, value in self._vetted.items():
+            if id in self._letters and (question := self._run._open.get(id)):
+                self._stage.record(Answered(self._stage.now(), question.path, id, value))
 
     def withdraw(self, wanted: Mapping[str, Work]) -> None:
         """Close the questions that team code no longer waits for."""
-        stage = self._stage
         for question in self._run.questions:
             if (work := wanted.get(question.path)) is None or work.hash != question.hash:
-                waited = stage.stopwatch.start()
-                stage.record(Answered(stage.now(), question.path, question.id, waited=waited, withdrawn=True))
-                if letter := self._letters.pop(question.id, None):
-                    self._reject(question, letter, f"The answer to {question.id} came too late to be used.")
+                self._close(question)
+
+    def _close(self, question: Question) -> None:
+        stage = self._stage
+        stage.record(Answered(stage.now(), question.path, question.id, None, stage.stopwatch.start(), True))
+        if letter := self._letters.pop(question.id, None):
+            self._reject(question, letter, f"The answer to {question.id} came too late to be used.")
 
     def _reject(self, question: Question, letter: Letter, why: str) -> None:
         self._stage.journal.strike(letter.number)
         self._stage.record(Note(self._stage.now(), f"{question.path}/note#{letter.number}", why, "answer"))
 
-    async def ask(self, ask: Ask, hash: str) -> Any:
+    async def ask(self, ask: Ask, hash: str, bound: str = "") -> Any:
         stage = self._stage
         # Each try at a step is approved on its own, so the tries so far are part of the id.
-        seed = f"{self._run.id} {ask.path} {hash} {ask.kind} {stage.past.tries[ask.path]}"
+        seed = f"{self._run.id} {ask.path} {hash} {bound} {ask.kind} {stage.past.tries[ask.path]}"
         id = "q" + sha256(seed.encode()).hexdigest()[:8]
         if id in stage.past.answers:
             return stage.past.answers[id]
         question = self._run._open.get(id)
         if question is None:
+            if (stale := self._earlier.pop(ask.path, None)) and stale.id in self._run._open:
+                self._close(stale)
             question = Question(stage.now(), ask.path, hash, id, ask.text, ask.kind, ask.show, ask.schema)
             stage.record(question)
         elif id not in self._letters:
@@ -91,6 +109,7 @@ class Desk:
                     Answered(stage.now(), question.path, question.id, value, stage.stopwatch.start())
                 )
                 answer.set_result(value)
+                stage.clear(question.path)
 
         def take(letter: Letter) -> None:
             try:
@@ -127,6 +146,16 @@ class Desk:
 def _read(question: Question, annotation: Any, given: Any) -> Any:
     value = read_answer(question, given)
     try:
-        return plain(decode(value, annotation))  # with its defaults, which may differ next time
+        if question.kind == "question":
+            return plain(decode(value, annotation))  # with its defaults, which may differ next time
+        return value | {"result": _as_result(value["result"], annotation)} if "result" in value else value
     except ValueError as error:
         raise ConfigError(f"{given!r:.80} does not answer {question.id}: {error}.") from None
+
+
+def _as_result(text: str, returns: Any) -> Any:
+    """What a person says that a step returned, read as its return annotation would have it."""
+    with suppress(ValueError, RecursionError):
+        if returns is not str:
+            return plain(decode(json.loads(text or "null"), returns))
+    return plain(decode(text, returns))

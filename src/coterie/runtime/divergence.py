@@ -19,7 +19,10 @@ _MOST_LINES = 30
 def changed(recorded: Outcome, work: Work) -> Diverged:
     effect = work.effect
     if recorded.type == "reply" and isinstance(effect, ModelCall) and work.provider:
-        lines = diff(_lines(recorded.model, recorded.request), _lines(work.provider.label, effect.request))
+        lines = diff(
+            _lines(recorded.model, recorded.request),
+            _lines(work.provider.label, work.provider.adapt(effect.request)),
+        )
     else:
         lines = f"It now is {_describe(effect)}."
     return Diverged(f"This differs from what was recorded.\n{lines}\n{ADVICE}", path=recorded.path)

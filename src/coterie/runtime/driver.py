@@ -13,7 +13,6 @@ from collections.abc import Callable, Coroutine
 from functools import partial
 from typing import Any
 
-from ..effects import Ask
 from ..events import Event, Failure, Note, Outcome, Remark
 from ..kernel import Ending, Kernel
 from ..models import Catalog
@@ -98,7 +97,7 @@ class Driver:
             return True
         world = self._world
         if world and self.held is not None:
-            world.desk.vet(each.effect for each in self.wanted.values() if isinstance(each.effect, Ask))
+            world.desk.vet(self.wanted)
             held, self.held = self.held, None
             for event in held:
                 world.stage.record(event)

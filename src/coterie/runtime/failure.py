@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ..errors import CoterieError, TeamError
+from ..errors import CoterieError, ModelError, TeamError
 from ..events import Failure
 
 
@@ -29,6 +29,9 @@ def blame(error: BaseException, timed_out: list[str]) -> list[str]:
             paths += each._blame
         elif isinstance(each, TimeoutError):
             paths += timed_out[-1:]
+    # An error that was being handled has been dealt with. Only a model's is safe to try again even so.
+    if not paths and isinstance(error.__context__, ModelError):
+        paths += error.__context__._blame
     return list(dict.fromkeys(paths))
 
 
@@ -38,4 +41,4 @@ def _causes(error: BaseException | None, seen: set[int]) -> Iterator[BaseExcepti
         yield error
         for inner in error.exceptions if isinstance(error, BaseExceptionGroup) else ():
             yield from _causes(inner, seen)
-        error = error.__cause__ or error.__context__
+        error = error.__cause__

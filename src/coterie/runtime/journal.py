@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -43,6 +44,10 @@ class Journal:
         self._position += 1
         if self._linger is None:
             self._linger = self._loop.call_later(LINGER, self._lingered)
+
+    @property
+    def last_written(self) -> float:
+        return self._batch.at or math.inf  # a resume writes nothing until its past has replayed
 
     def strike(self, letter: int) -> None:
         """Remove a letter in the same commit as the events that deal with it."""

@@ -19,11 +19,13 @@ class Tally:
     calls: int = 0
     tokens: int = 0
     dollars: float = 0.0
+    estimated: bool = False
 
     def add(self, usage: Usage, sign: int = 1) -> None:
         self.calls += sign * usage.calls
         self.tokens += sign * (usage.input_tokens + usage.output_tokens)
         self.dollars += sign * (usage.cost or 0.0)
+        self.estimated |= usage.estimated
 
 
 @dataclass(slots=True)
@@ -49,11 +51,15 @@ class Shortfall(Exception):
     cap: float
     used: float
     needed: float
+    estimated: bool
 
     def __str__(self) -> str:
         cap, used, needed = (amount(self.unit, each) for each in (self.cap, self.used, self.needed))
+        assumed = (
+            " (counting unfinished calls at their worst)" if self.estimated and self.unit != "calls" else ""
+        )
         more = "one more" if self.unit == "calls" else f"up to {needed}"
-        return f"{used.split()[0]} of {cap} used, and the next call needs {more}"
+        return f"{used.split()[0]} of {cap} used{assumed}, and the next call needs {more}"
 
     @property
     def enough(self) -> str:
@@ -129,7 +135,12 @@ class Ledger:
         needed = Tally()
         needed.add(need.usage(need.most))
         return Shortfall(
-            path, unit, getattr(budget, unit), getattr(self._spent[path], unit), getattr(needed, unit)
+            path,
+            unit,
+            getattr(budget, unit),
+            getattr(self._spent[path], unit),
+            getattr(needed, unit),
+            self._spent[path].estimated,
         )
 
     def _grant(self, hold: Hold) -> str | None:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import os
 import secrets
 import time
 from collections.abc import Sequence
 from typing import Any
 
 from ..budget import checked_budget
+from ..environment import setting
 from ..errors import ConfigError, nearest
 from ..events import Event, Outcome, RunResumed, RunStarted
 from ..jsonvalue import plain
@@ -25,7 +25,7 @@ MOST_ANCESTORS = 20
 
 
 def default_model() -> str:
-    return os.environ.get("COTERIE_MODEL", "").strip() or "local"
+    return setting("COTERIE_MODEL") or "local"
 
 
 def latest(events: Sequence[Event]) -> RunStarted | RunResumed:
@@ -64,7 +64,7 @@ def _inherit(started: RunStarted, order: Order, events: list[Event]) -> None:
         started.history, started.previous = parent.history, parent.previous
     if order.model is None:
         started.model = settings.model
-        if "COTERIE_MODEL" not in os.environ:
+        if not setting("COTERIE_MODEL"):
             started.default_model = parent.default_model
     if order.cap is None and (parent.budget_given or settings.budget != parent.budget):
         started.budget, started.budget_given = settings.budget, True

@@ -74,6 +74,12 @@ class Order:
         for what, same in (
             ("another task", plain(self.task) == started.task),
             ("other values", self.values is None or plain(dict(self.values)) == started.values),
+            (
+                "another run to reuse",
+                self.reuse is None
+                or (started.reuse and self.reuse in ("last", started.reuse[: len(self.reuse)])),
+            ),
+            ("another fork", self.fork is None or f"/{started.fork}".endswith(f"/{self.fork.strip('/')}")),
             ("another history", self.history is None or _said(self.turns) == _said(started.history)),
         ):
             if not same:

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ..events import Event, MemberEnded, MemberStarted, Note, Outcome, Reserved, StepStarted
+from ..events import Event, MemberEnded, MemberStarted, Note, Outcome, Reserved
 from ..usage import Usage
 
 Key = tuple[str, str]  # a path and a hash
@@ -26,15 +26,15 @@ class Past:
         self.retried_at = 0.0
         self.begun: set[Key] = set()
         """Every effect that was started, whether or not it ended."""
-        self.unsure: dict[Key, StepStarted] = {}
-        """The steps that began, and of which nobody knows whether they took effect."""
+        self.unsure: dict[Key, str] = {}
+        """The steps that began, and of which nobody knows whether they took effect, with their keys."""
         self.tries: Counter[str] = Counter()
         self.answers: dict[str, Any] = {}
         self.charges: list[tuple[str, Usage, bool]] = []
         self.reserved: dict[str, Reserved] = {}
         """The reservations that were never settled."""
         self._settled: set[Key] = set()
-        self._starts: dict[str, StepStarted] = {}
+        self._keys: dict[Key, str] = {}
         self._rank = 0
         for event in events:
             self._read(event)
@@ -50,7 +50,7 @@ class Past:
         elif event.type == "reserved":
             self.reserved[event.path] = event
         elif event.type == "step_started":
-            self.unsure[event.path, event.hash] = self._starts[event.path] = event
+            self.unsure[event.path, event.hash] = self._keys[event.path, event.hash] = event.key
         elif event.type == "step_ended" and not event.unsure:
             self.unsure.pop((event.path, event.hash), None)
             self._settled.add((event.path, event.hash))
@@ -75,8 +75,8 @@ class Past:
         self.order, later = self.order[:first], self.order[first:]
         for outcome in later:
             # Its result was of no use, but the step did run.
-            if outcome.path in void and not outcome.error and (started := self._starts.get(outcome.path)):
-                self.unsure[outcome.path, outcome.hash] = started
+            if outcome.path in void and outcome.type == "step_ended" and not outcome.error:
+                self.unsure[outcome.path, outcome.hash] = self._keys.get((outcome.path, outcome.hash), "")
             self._rank += 1
             self.spare[outcome.path, outcome.hash] = self._rank, outcome
         self.spare = {key: ranked for key, ranked in self.spare.items() if key[0] not in void}
@@ -93,16 +93,11 @@ class Past:
                 self._rank += 1
                 self.spare[key] = self._rank, outcome
                 self.borrowed.add(key)
-        for key, started in earlier.unsure.items():
+        for key, idempotency_key in earlier.unsure.items():
             if key not in self._settled:  # else a later run knows better
-                self.unsure.setdefault(key, started)
+                self.unsure.setdefault(key, idempotency_key)
         self.begun |= earlier.begun
         self._settled |= earlier._settled
-
-    def forget_borrowed(self) -> None:
-        for key in self.borrowed:
-            self.spare.pop(key, None)
-        self.borrowed.clear()
 
 
 def blamed(events: Sequence[Event]) -> list[str]:

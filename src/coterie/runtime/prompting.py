@@ -6,7 +6,7 @@ import asyncio
 import select
 import sys
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
 from ..answers import expected
@@ -50,7 +50,8 @@ class Prompter:
             try:
                 line = await _read_line()
             except asyncio.CancelledError:
-                _say("\n")
+                _discard_typing()  # or half an answer to this question would begin the next one's
+                _say("\n(No longer asked.)\n")
                 raise
             if not line:
                 self._gone = True
@@ -70,6 +71,14 @@ async def _read_line() -> str:
     while not _has_input():
         await asyncio.sleep(0.05)
     return sys.stdin.readline()
+
+
+def _discard_typing() -> None:
+    if sys.platform != "win32":
+        import termios
+
+        with suppress(termios.error):
+            termios.tcflush(sys.stdin, termios.TCIFLUSH)
 
 
 def _has_input() -> bool:

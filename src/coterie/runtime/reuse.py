@@ -12,7 +12,6 @@ from types import CodeType
 
 from ..effects import Step, Timer
 from ..events import Outcome
-from ..function import Function
 from ..jsonvalue import digest
 from ..usage import Usage
 from .past import Past, is_under
@@ -25,6 +24,8 @@ class Spares:
     def __init__(self, past: Past, fork: str | None) -> None:
         self._past = past
         self._fork = fork
+        self._following = False
+        self._followers: set[str] = set()
         self._ready: list[tuple[int, Outcome]] = []
 
     def __bool__(self) -> bool:
@@ -32,15 +33,13 @@ class Spares:
 
     def consider(self, work: Work) -> None:
         key, effect = (work.effect.path, work.hash), work.effect
-        if not (ranked := self._past.spare.get(key)):
+        if self._following:
+            self._followers.add(effect.path)
+        if not (ranked := self._past.spare.get(key)) or (self._following and key in self._past.borrowed):
             return
         if isinstance(effect, Step) and key in self._past.borrowed:
             # An approval of team code has no result of its own to be reused with.
-            same = (
-                effect.call
-                and ranked[1].type == "step_ended"
-                and ranked[1].source == source_of(effect.function)
-            )
+            same = effect.call and ranked[1].type == "step_ended" and ranked[1].source == source_of(effect)
             if not same:
                 return
         heapq.heappush(self._ready, ranked)
@@ -61,9 +60,8 @@ class Spares:
         return outcome
 
     def delivered(self, path: str) -> None:
-        """Spares are used up before the fork is bought, so all that is asked for from now on follows it."""
-        if self._past.borrowed and is_under(path, self._fork):
-            self._past.forget_borrowed()
+        """What team code asks for because of the fork's outcome follows the fork, and so on from there."""
+        self._following = path in self._followers or is_under(path, self._fork)
 
     def _races_new_work(self, timer: Work, wanted: Mapping[str, Work]) -> bool:
         """A time-out that beat the old work must give new work its full time."""
@@ -75,9 +73,9 @@ class Spares:
         )
 
 
-def source_of(function: Function) -> str:
-    code = getattr(function.body, "__code__", None)
-    return _source(code) if isinstance(code, CodeType) else ""
+def source_of(step: Step) -> str:
+    code = getattr(step.function.body, "__code__", None)
+    return (_source(code) if isinstance(code, CodeType) else "") + step.bound.hash
 
 
 @lru_cache(maxsize=1024)

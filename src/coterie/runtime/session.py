@@ -100,7 +100,7 @@ class Session:
         ]
         for lost in past.reserved.values():
             opening.append(
-                Abandoned(stage.now(), lost.path, lost.hash, lost.agent, lost.usage, "its process died")
+                Abandoned(stage.now(), lost.path, lost.hash, lost.agent, lost.usage, "Its process died.")
             )
         return await self._drive(run, cast, stage, budget, opening, letters)
 
@@ -132,6 +132,8 @@ class Session:
                 on_letter(letter)
             output, error = await cast.play(driver)
         except Pause as pause:
+            if not driver.held:
+                world.desk.keep_unused()
             await _end(
                 run, stage, RunEnded(stage.now(), pause.status, needs=pause.needs, enough=pause.enough)
             )
@@ -161,6 +163,7 @@ class Session:
 
 
 async def _end(run: Run[Any], stage: Stage, ended: RunEnded, output: Any = None) -> None:
+    ended.waited = stage.stopwatch.start()
     stage.journal.write(ended)
     stage.journal.close()
     try:
@@ -201,6 +204,8 @@ def _letters(order: Order, run: Run[Any], events: list[Event]) -> list[Letter]:
 
 def _agrees(given: Any, recorded: Any) -> bool:
     """What was recorded also holds the defaults of the fields that were left out."""
+    if isinstance(given, dict) and given.keys() == {"approved", "result"}:
+        return "result" in recorded
     return bool(
         recorded == (recorded | given if isinstance(given, dict) and isinstance(recorded, dict) else given)
     )

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 
 from ..effects import Timer
-from ..events import Event, Question, Status
+from ..events import Event, Heartbeat, Note, Question, Status
 from .clock import Clock, Stopwatch
 from .journal import Journal
 from .ledger import Shortfall
@@ -42,11 +43,20 @@ class Stage:
         self.attended: set[str] = set()
         """The paths of the questions that a person is being asked right now."""
         self.on_holdup: Callable[[], None] = lambda: None
+        self._warned: set[str] = set()
         self._holdups: dict[str, Holdup] = {}
 
     def record(self, event: Event) -> None:
         self.journal.write(event)
         self.announce(event)
+
+    def warn(self, path: str, text: str) -> None:
+        """Once for each text. With nobody listening it is logged, which shows it on standard error."""
+        if text not in self._warned:
+            self._warned.add(text)
+            self.record(Note(self.now(), f"{path}/warning#{len(self._warned)}", text, "warning"))
+            if not self.listener:
+                logging.getLogger("coterie").warning("%s", text)
 
     def announce(self, event: Event) -> None:
         if self.listener:
@@ -62,7 +72,18 @@ class Stage:
         try:
             yield
         finally:
-            del self._holdups[path]
+            self.clear(path)
+
+    def clear(self, path: str) -> None:
+        self._holdups.pop(path, None)
+
+    async def run_for(self, seconds: float, since: float = 0.0) -> None:
+        """Wait until the run has been running for so long, leaving signs of life for after a crash."""
+        beat = min(max(seconds / 20, 0.1), 10.0)
+        while (left := seconds - self.stopwatch.since(since)) > 0:
+            await asyncio.sleep(max(min(left, beat), 0.01))
+            if self.stopwatch.is_running and self.now() >= self.journal.last_written + beat:
+                self.journal.write(Heartbeat(self.now()))
 
     def standstill(self, wanted: Collection[str]) -> Pause | None:
         """Why the run should pause, if nothing that it wants can happen soon by itself."""

@@ -14,6 +14,7 @@ from typing import Any
 from ..effects import Step
 from ..errors import ConfigError
 from ..events import Failure
+from ..function import unapproved
 from ..jsonvalue import plain
 
 MAX_THREADS = 256
@@ -35,6 +36,7 @@ def idempotency_key() -> str:
 async def call_step(step: Step, key: str) -> tuple[Any, Failure | None]:
     """The step's result as JSON, or how it failed."""
     _key.set(key)
+    unapproved.set(not step.function.approval)
     assert step.call
     limit = asyncio.timeout(step.timeout)
     try:

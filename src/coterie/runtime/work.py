@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from ..effects import Ask, Effect, ModelCall, Step
@@ -24,13 +24,8 @@ class Work:
 def prepare(effect: Effect, catalog: Catalog) -> Work:
     """Hash what decides an effect's outcome: not keys, addresses, time-outs or call ids."""
     if isinstance(effect, ModelCall):
-        provider, request = catalog.provider(effect.model), effect.request
-        if provider.settings or provider.max_tokens:
-            request = effect.request = replace(
-                request,
-                settings={**provider.settings, **request.settings},
-                max_tokens=request.max_tokens or provider.max_tokens,
-            )
+        provider = catalog.provider(effect.model)
+        request = provider.adapt(effect.request)
         messages = "".join([fingerprint(message) for message in request.messages])
         return Work(effect, digest(encode((provider.label, _setup(request), messages))), provider)
     if isinstance(effect, Step):

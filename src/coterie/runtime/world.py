@@ -3,29 +3,26 @@
 from __future__ import annotations
 
 import asyncio
-import json
 import uuid
 from collections.abc import Collection
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any
 
 from ..budget import Budget, amount
 from ..effects import Ask, ModelCall, Step, Timer
-from ..events import Failure, Note, Outcome, StepEnded, StepStarted, TimerFired
+from ..events import Outcome, StepEnded, StepStarted, TimerFired
 from ..keys import redact_value
 from ..models import Catalog
 from ..record import Run
 from .calls import Calls
+from .consent import objection
 from .desk import Attendant, Desk
 from .ledger import more_than
 from .reuse import source_of
 from .stage import Pause, Stage
 from .steps import MAX_THREADS, call_step
 from .work import Work
-
-APPROVE = "May {name} run with these arguments?"
-REPEAT = "{name} began with these arguments, and whether it took effect is not known. Run it again?"
 
 
 class World:
@@ -73,7 +70,7 @@ class World:
     def reuse(self, outcome: Outcome) -> None:
         self.stage.record(outcome)
         if outcome.type == "reply":
-            self._calls.ledger.charge(outcome.path, outcome.usage, True)
+            self._calls.attempts.ledger.charge(outcome.path, outcome.usage, True)
 
     def out_of_time(self) -> Pause | None:
         if self._seconds is None or self.stage.stopwatch.since() < self._seconds:
@@ -82,31 +79,16 @@ class World:
         return Pause("out_of_budget", f"All of its {amount('seconds', self._seconds)} is used.", enough)
 
     async def time_is_up(self) -> None:
-        await (asyncio.Future() if self._seconds is None else self.stage.stopwatch.wait(self._seconds))
+        await (asyncio.Future() if self._seconds is None else self.stage.run_for(self._seconds))
 
     async def _call(self, step: Step, hash: str) -> StepEnded:
-        stage, function = self.stage, step.function
-        lost = stage.past.unsure.get((step.path, hash))
-        ended = StepEnded(0.0, step.path, hash, source=source_of(function))
-        kind: Literal["repeat", "approval"] | None = "approval" if function.approval else None
-        if lost:  # it was approved once, if it had to be
-            kind = None if function.idempotent else "repeat"
-        if kind:
-            text = (REPEAT if lost else APPROVE).format(name=function.name)
-            verdict = await self.desk.ask(Ask(step.path, text, step.arguments, kind, {}, Any), hash)
-            if "result" in verdict:
-                return replace(ended, at=stage.now(), result=_as_result(verdict["result"], function.returns))
-            if not verdict["approved"]:
-                refusal = f"A person did not allow this call. {verdict.get('feedback', '')}".strip()
-                return replace(ended, at=stage.now(), error=Failure("Refused", refusal), unsure=bool(lost))
-        if step.call is None:
-            return replace(ended, at=stage.now())
-        started = self._run._started
-        key = (
-            lost.key
-            if lost
-            else str(uuid.uuid5(uuid.NAMESPACE_OID, f"{started.id} {started.at} {step.path} {hash}"))
-        )
+        stage, function, started = self.stage, step.function, self._run._started
+        ended = StepEnded(0.0, step.path, hash, source=source_of(step))
+        instead = await objection(self.desk, step, hash, lost=(step.path, hash) in stage.past.unsure)
+        if instead or step.call is None:
+            return replace(ended, at=stage.now(), **instead or {})
+        seed = f"{started.id} {started.at} {step.path} {hash}"
+        key = stage.past.unsure.get((step.path, hash)) or str(uuid.uuid5(uuid.NAMESPACE_OID, seed))
         async with nullcontext() if function.is_async else self._threads:
             stage.record(StepStarted(stage.now(), step.path, hash, function.name, key, step.arguments))
             await stage.journal.durable()
@@ -115,9 +97,7 @@ class World:
             result, error = await call_step(step, key)
         self.in_threads.discard(step.path)
         if (cleaned := redact_value(result)) is not result:
-            stage.record(
-                Note(stage.now(), f"{step.path}/note#1", "A key was removed from the result.", "key")
-            )
+            stage.warn(step.path, f"A key was removed from the result of {function.name}.")
         unsure = error is not None and error.kind in ("TimeoutError", "Unrecordable")
         return replace(ended, at=stage.now(), result=cleaned, error=error, unsure=unsure)
 
@@ -131,17 +111,8 @@ class World:
         stage, timer = self.stage, replace(timer, deadline=self._deadline(timer))
         with stage.held_up(timer.path, timer):
             if timer.running:
-                await stage.stopwatch.wait(timer.delay, since=timer.deadline - timer.delay)
+                await stage.run_for(timer.delay, since=timer.deadline - timer.delay)
             else:
                 await asyncio.sleep(timer.deadline - stage.now())
         stage.stopwatch.start()
         return TimerFired(stage.now(), timer.path, hash)
-
-
-def _as_result(text: str, returns: Any) -> Any:
-    """What a person says that a step returned, read as its return annotation would have it."""
-    if returns is str:
-        return text
-    with suppress(ValueError, RecursionError):
-        return json.loads(text or "null")
-    return text

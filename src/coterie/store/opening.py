@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 
+from ..environment import setting
 from ..errors import ConfigError, StoreError
 from .protocol import Store
 from .sqlite import SQLiteStore
@@ -48,7 +49,7 @@ async def open_store(name: StoreName, *, create: bool = True) -> AsyncIterator[S
 def _locate(name: StoreName, create: bool) -> Path | None:
     if not isinstance(name, str | os.PathLike | None):
         raise ConfigError(f"store should be a file path or ':memory:', not {type(name).__name__}.")
-    given = os.fspath(name or os.environ.get("COTERIE_STORE", ""))
+    given = os.fspath(name or setting("COTERIE_STORE"))
     if given == ":memory:":
         return None
     if "://" in given:  # not echoed, since a URL may hold a password

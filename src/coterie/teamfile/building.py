@@ -12,6 +12,7 @@ from ..errors import ConfigError, nearest
 from ..human import Human
 from ..member import MEMBER, Declared, check_member
 from ..model import Model, ModelChoice
+from ..models.catalog import MOST_FALLBACKS
 from ..models.catalog import parse as parse_model
 from ..patterns import PATTERNS
 from ..spec import FieldError, Spec
@@ -29,14 +30,15 @@ class Builder:
         self._code = code
         top = root.fields("A team file", KEYS)
         nothing = Node(root.where, "")
-        self.models = {
-            name: self._spec(Model, f"Model {name!r}", node)
-            for name, node in top.get("models", nothing).mapping("models").items()
-        }
+        self._described = top.get("models", nothing).mapping("models")
+        self._building: list[str] = []
+        self._falling: list[str] = []
+        self.models: dict[str, Model] = {}
+        for name in self._described:
+            self._named_model(name, root)
         self.model = self._model(top["model"]) if "model" in top else None
         self.budget = _budget(top["budget"]) if "budget" in top else None
         self._written = top.get("agents", nothing).mapping("agents")
-        self._building: list[str] = []
         self.agents: dict[str, Agent[Any]] = {}
         for name in self._written:
             self._agent(name, root)
@@ -109,16 +111,28 @@ class Builder:
 
     def _model(self, node: Node) -> ModelChoice:
         name = node.text("model").strip()
-        alike = [each for each in self.models if each == name] or [
-            e for e in self.models if fold(e) == fold(name)
-        ]
+        alike = (
+            [name]
+            if name in self._described
+            else [each for each in self._described if fold(each) == fold(name)]
+        )
         if len(alike) == 1:
-            return self.models[alike[0]]
+            return self._named_model(alike[0], node)
         try:
-            parse_model(name, self.models)
+            parse_model(name, dict.fromkeys(self._described))  # type: ignore[arg-type]
         except ConfigError as error:
             raise node.mistake(error.message) from None
         return self._code.beside(name)
+
+    def _named_model(self, name: str, used_at: Node) -> Model:
+        if name in self._falling or len(self._falling) > MOST_FALLBACKS:
+            chain = " > ".join([*self._falling, name])
+            raise used_at.mistake(f"these fallbacks are circular, or over {MOST_FALLBACKS} deep: {chain}.")
+        if name not in self.models:
+            self._falling.append(name)
+            self.models[name] = self._spec(Model, f"Model {name!r}", self._described[name])
+            self._falling.pop()
+        return self.models[name]
 
     def _output(self, node: Node) -> Any:
         if not (isinstance(node.content, str) and is_reference(node.content)):
@@ -146,7 +160,7 @@ class Builder:
         info = cls.model_fields[name]
         if info.default is None and node.value() is None and node.content not in self._written:
             return None
-        if name == "model":
+        if name in ("model", "fallback"):
             return self._model(node)
         if name == "budget":
             return _budget(node)

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ..member import name_of
+from ..textfile import read_text
 from .team import TeamFile
-from .text import read_text
 
 MAX_BYTES = 256 * 1024
 

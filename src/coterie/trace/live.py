@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.text import Text
 
 from ..display import safe
-from ..events import Event, Question, Replied
+from ..events import CANCELLED, Abandoned, Event, Question, Replied
 from ..jsonvalue import encode
 from .terminal import one_line
 
@@ -35,6 +35,7 @@ class Live:
         self._console = console
         self._blocks: dict[str, _Block] = {}
         self._heading: str | None = None
+        self._attempts = 0
         self._asking = False
         self._asked: set[str] = set()
         self.last = ""
@@ -63,7 +64,7 @@ class Live:
         elif event.type == "question" and event.kind == "question":
             self._asked.add(event.path)
         elif event.type == "abandoned":
-            self._block(event.path).done = True
+            self._abandoned(event)
         elif event.type == "step_ended" and event.reused:
             self._line(event.path, f"(reused {event.path.rpartition('/')[2]})", "dim")
         elif event.type == "step_ended" and not event.error and event.path not in self._asked:
@@ -76,11 +77,20 @@ class Live:
         self._show()
 
     def _block(self, path: str) -> _Block:
-        return self._blocks.setdefault(path, _Block(path.rpartition("/")[0]))
+        return self._blocks.setdefault(path, _Block(_owner(path)))
 
     def _line(self, path: str, text: str, style: str) -> None:
         block = self._block(path)
         block.text, block.style, block.done = text, style, True
+
+    def _abandoned(self, event: Abandoned) -> None:
+        """The next attempt has the same path, so what this one streamed is filed under another."""
+        self._attempts += 1
+        self._block(event.path).done = True
+        key = f"{event.path}~{self._attempts}"
+        self._blocks = {key if path == event.path else path: block for path, block in self._blocks.items()}
+        if event.reason != CANCELLED:
+            self._line(f"{key}~", f"({event.reason})", "yellow")
 
     def _replied(self, event: Replied) -> None:
         block = self._block(event.path)
@@ -114,6 +124,12 @@ class Live:
             self._heading = owner
             *parents, name = safe(owner).split("/")
             heading(self._console, name.replace("#", " #"), "/".join(parents))
+
+
+def _owner(path: str) -> str:
+    """The member that some work belongs to. A warning belongs to a call, and so to that call's member."""
+    parent, _, name = path.rpartition("/")
+    return parent.rpartition("/")[0] if name.startswith("warning#") else parent
 
 
 def heading(console: Console, title: str, detail: str = "") -> None:

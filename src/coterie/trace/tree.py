@@ -51,8 +51,9 @@ def grow(events: list[Event]) -> Node:
             node = at(event.path, event.at)
             node.said, node.style = f"{event.id}: {full_text(event)}", "yellow"
         elif event.type == "abandoned":
-            node = at(event.path, event.at - event.usage.seconds)
-            node.ended, node.said, node.style = event.at, f"abandoned: {event.reason}", "yellow"
+            call = at(event.path, event.at - event.usage.seconds)
+            node = at(f"{event.path}/attempt#{len(call.children) + 1}", event.at - event.usage.seconds)
+            node.ended, node.said, node.style = event.at, event.reason, "yellow"
         elif event.type == "note":
             node = at(event.path, event.at)
             node.said, node.is_note, node.style = event.text, True, "" if event.kind == "info" else "yellow"
@@ -109,7 +110,7 @@ def _lines(node: Node, lead: str, indent: str, marks: tuple[str, str, str], widt
         line = Text.assemble(
             (lead, "dim"), (safe(node.path.rpartition("/")[2]), "bold"), (f"  {', '.join(figures)}  ", "dim")
         )
-    if not children:
+    if not children or node.path.rpartition("/")[2].startswith("model#"):
         room = 400 if node.style or node.is_note else max(width - len(line), 30)
         line = Text.assemble(line, (one_line(node.said, room), node.style))
     line.rstrip()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import codecs
 from pathlib import Path
 
-from ..errors import ConfigError, nearest
+from .errors import ConfigError, nearest
 
 _MARKS = (  # UTF-32 first, since its mark begins with UTF-16's
     (codecs.BOM_UTF32_LE, "utf-32"),

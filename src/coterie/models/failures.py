@@ -1,0 +1,123 @@
+"""Telling a server's failures apart: what each is called, whether to try again, and what it cost."""
+
+from __future__ import annotations
+
+import json
+import re
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+from ..errors import ContentFiltered, ContextOverflow, ModelError
+from ..keys import redact
+from ..usage import Usage
+
+OFTEN, A_FEW_TIMES = 1000, 2  # the model's own `retries` bounds both
+# What reading JSON of an unexpected shape raises.
+MALFORMED = ValueError, TypeError, LookupError, AttributeError, RecursionError, OverflowError
+
+_EMPTY_ACCOUNT = re.compile(
+    r"insufficient_quota|credit_balance_exhausted|(spend|usage)_limit_(exceeded|reached)|"
+    r"credit balance is too low"
+)
+_OVERFLOW = re.compile(
+    r"context_length_exceeded|exceed_context_size|prompt is too long|maximum (context|prompt) length|"
+    r"exceeds? (the )?(\w+ )?context (window|limit|length|size)|input token count.*exceeds|"
+    r"context (length|window) (of|is) only|request_too_large"
+)
+_FILTERED = re.compile(r"content_filter|content_policy_violation|flagged as potentially violating")
+_STATUS_OF_TYPE = {
+    "invalid_request_error": 400,
+    "invalid_prompt": 400,
+    "authentication_error": 401,
+    "billing_error": 402,
+    "permission_error": 403,
+    "not_found_error": 404,
+    "rate_limit_error": 429,
+    "rate_limit_exceeded": 429,
+    "slow_down": 429,
+}
+
+
+def fault(
+    problem: str, kind: type[ModelError] = ModelError, *, retries: int = 0, usage: Usage | None = None
+) -> ModelError:
+    """`usage` is what the attempt is known to have used. Without it, the worst is assumed."""
+    error = kind(problem)
+    error._retries, error._usage = retries, usage
+    return error
+
+
+def ended_early() -> ModelError:
+    return fault("ended its stream before the reply was complete.", retries=OFTEN)
+
+
+def rejection(status: int, headers: Mapping[str, str], body: bytes) -> ModelError:
+    error = _classify(status, body, f"answered {status}")
+    # A gateway that gave up waiting says nothing about what the model behind it went on to do.
+    if status not in (408, 504, 524) and b"tool_use_failed" not in body:
+        error._usage = Usage(calls=1)
+    if (advice := headers.get("x-should-retry")) in ("true", "false"):
+        error._retries = OFTEN if advice == "true" else 0
+    error._wait = _retry_after(headers)
+    return error
+
+
+def reported(event: Any) -> ModelError:
+    """An error that came after HTTP 200. If it does not say what kind it is, it counts as a server's."""
+    inner = event.get("error") or event
+    marks = [inner.get(name) for name in ("status_code", "code", "type")] if isinstance(inner, dict) else []
+    statuses = (
+        each if type(each) is int and 400 <= each < 600 else _STATUS_OF_TYPE.get(str(each)) for each in marks
+    )
+    body = json.dumps(event).encode()
+    unexpected = 404 if b"Unexpected endpoint" in body else 500
+    return _classify(next(filter(None, statuses), unexpected), body, "reported an error")
+
+
+def _classify(status: int, body: bytes, verb: str) -> ModelError:
+    said, words = cause(body), body.decode(errors="replace").lower()
+    if status == 402 or _EMPTY_ACCOUNT.search(words):
+        return fault(
+            f"{verb}: {said} The account is out of credit or at its limit, so waiting will not help."
+        )
+    if status != 429 and _OVERFLOW.search(words):
+        return fault(f"cannot fit the request in its context: {said}", ContextOverflow)
+    if status in (400, 403, 500) and _FILTERED.search(words):
+        return fault(f"blocked the request with its content filter: {said}", ContentFiltered)
+    retries = OFTEN if status in (408, 409, 429) or status >= 500 else 0
+    error = fault(f"{verb}: {said}", retries=A_FEW_TIMES if "tool_use_failed" in words else retries)
+    error._status = status
+    return error
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
+        with suppress(KeyError, ValueError):
+            if (seconds := float(headers[name]) * unit) >= 0:
+                return seconds
+    with suppress(KeyError, ValueError, TypeError):
+        return max(parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time(), 0)
+    return None
+
+
+def cause(body: bytes) -> str:
+    """The server's own words, on one short line."""
+    said: Any = body[: 2**16].decode(errors="replace")
+    with suppress(ValueError, RecursionError):
+        said = json.loads(said)
+    said = said[0] if isinstance(said, list) and said else said
+    upstream = ""
+    for field in ("error", "detail", "message"):
+        if isinstance(said, dict) and said.get(field):
+            metadata = said.get("metadata")  # where OpenRouter puts the words of the provider behind it
+            upstream = f": {metadata['raw']}" if isinstance(metadata, dict) and "raw" in metadata else ""
+            said = said[field]
+    # Before cutting it, which could leave half a key. Vendors also echo one with its middle starred out.
+    text = " ".join("[key]" if "***" in word else word for word in redact(f"{said}{upstream}").split())
+    if text.startswith("<"):
+        title = re.search(r"<title>(.{1,100}?)</title>", text, re.IGNORECASE)
+        return f"an HTML page ({title[1]})." if title else "an HTML page."
+    return f"{text[:400].rstrip('.') or 'nothing'}."

@@ -1,0 +1,169 @@
+"""One attempt at a model call, within budget."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
+
+from ..budget import Budget, Limit
+from ..effects import ModelCall
+from ..errors import ModelError
+from ..events import CANCELLED, Abandoned, Reserved, Text
+from ..jsonvalue import plain
+from ..keys import redact
+from ..messages import Message, ToolCall
+from ..model import Provider, Reply, Request, size_of
+from ..usage import Usage
+from .ledger import DEFAULT, Hold, Ledger, Need
+from .stage import Stage
+
+LEAST_OUTPUT = 16
+# Tokens that a server adds around what we send: its chat template, and its own words on a schema.
+_PER_REQUEST, _PER_MESSAGE, _FOR_OUTPUT = 96, 8, 200
+
+
+@dataclass(slots=True)
+class Attempt:
+    call: ModelCall
+    hash: str
+    provider: Provider
+    request: Request
+    # How it went:
+    reply: Reply | None = None
+    error: ModelError | None = None
+    usage: Usage = field(default_factory=Usage)
+    began: float | None = None
+    streamed: int = 0
+
+
+class Attempts:
+    def __init__(self, stage: Stage, budget: Budget | None) -> None:
+        self._stage = stage
+        self._given = budget is not None
+        self._limits: tuple[Limit, ...] = (("", budget or DEFAULT),)
+        self.ledger = Ledger()
+        for charge in stage.past.charges:
+            self.ledger.charge(*charge)
+        for lost in stage.past.reserved.values():
+            self.ledger.charge(lost.path, lost.usage, False)
+        self._typical: dict[str, int] = {}  # the length of each agent's last reply
+        self._padding: defaultdict[str, int] = defaultdict(int)
+
+    def is_priced(self, call: ModelCall) -> bool:
+        return any(budget.dollars is not None for _, budget in self._limits + call.limits)
+
+    async def make(self, attempt: Attempt) -> None:
+        """Fill in how it went. Raises `Shortfall` if a budget has no room for it, or for all of its reply."""
+        stage, provider, limits = self._stage, attempt.provider, self._limits + attempt.call.limits
+        priced = self.is_priced(attempt.call)
+        counted = priced or any(budget.tokens is not None for _, budget in limits)
+        # The default cap is only a brake, and not worth a commit before every call.
+        durable = counted or any(budget.calls is not None for _, budget in limits[not self._given :])
+        hold = await self.ledger.reserve(limits, self._need(attempt.request, provider, counted, priced))
+        reported: Usage | None
+        try:
+            async with provider.turn():
+                if durable:
+                    worst = self._priced(attempt, hold, None, counted)
+                    stage.record(
+                        Reserved(stage.now(), attempt.call.path, attempt.hash, attempt.request.agent, worst)
+                    )
+                    await stage.journal.durable()
+                reported = await self._send(attempt, hold)
+        except BaseException:
+            self._settle(attempt, hold, None if attempt.began else Usage(), counted)
+            self.abandon(attempt, CANCELLED)
+            raise
+        if reported and counted:
+            self._learn(attempt, hold, reported)
+        self._settle(attempt, hold, reported, counted)
+        if attempt.reply and attempt.reply.cut and hold.lowered_by:
+            self.abandon(attempt, "The reply was cut short to fit the budget.")
+            raise self.ledger.shortfall(*hold.lowered_by, hold.need)
+
+    def abandon(self, attempt: Attempt, reason: str) -> None:
+        stage, agent = self._stage, attempt.request.agent
+        stage.record(
+            Abandoned(stage.now(), attempt.call.path, attempt.hash, agent, attempt.usage, redact(reason))
+        )
+
+    async def _send(self, attempt: Attempt, hold: Hold) -> Usage | None:
+        stage, request = self._stage, attempt.request
+
+        def on_text(text: str) -> None:
+            attempt.streamed += len(text)
+            if stage.listener:
+                stage.announce(Text(stage.now(), attempt.call.path, request.agent, redact(plain(text))))
+
+        attempt.began = stage.now()
+        try:
+            reply, usage = await attempt.provider.reply(replace(request, max_tokens=hold.output), on_text)
+        except ModelError as error:
+            attempt.error = error
+            return error._usage
+        attempt.reply = _without_keys(reply)
+        if not usage:  # it may not have streamed
+            attempt.streamed = len(str(reply.message.parts))
+        return usage
+
+    def _settle(self, attempt: Attempt, hold: Hold, reported: Usage | None, counted: bool) -> None:
+        attempt.usage = self._priced(attempt, hold, reported, counted)
+        self.ledger.settle(hold, attempt.usage)
+
+    def _priced(self, attempt: Attempt, hold: Hold, usage: Usage | None, counted: bool) -> Usage:
+        """Usage that is not known is taken at its worst where a cap counts it, and is a guess elsewhere."""
+        cost = hold.usage.cost if usage is None else None
+        if usage is None:
+            guess = Usage(1, size_of(attempt.request) // 4 + 1, attempt.streamed // 4 + 1, estimated=True)
+            usage = hold.usage if counted else guess
+        seconds = round(self._stage.now() - attempt.began, 3) if attempt.began else 0.0
+        return replace(usage, cost=cost or _cost(attempt.provider, usage), seconds=seconds)
+
+    def _need(self, request: Request, provider: Provider, counted: bool, priced: bool) -> Need:
+        most = max(request.max_tokens or provider.default_max_tokens, provider.least_output)
+        need = Need(most, min(most, max(LEAST_OUTPUT, self._typical.get(request.agent, 0))))
+        if counted:
+            need.input_tokens = read = _input_bound(request, provider) + self._padding[provider.label]
+        if priced:
+            # Writing to a cache can cost more than plain input, and a long input can raise every rate.
+            fresh = _cost(provider, Usage(1, read)) or 0.0
+            need.input_cost = max(fresh, _cost(provider, Usage(1, read, cache_write_tokens=read)) or 0.0)
+            need.token_cost = ((_cost(provider, Usage(1, read, most)) or 0.0) - fresh) / most
+        return need
+
+    def _learn(self, attempt: Attempt, hold: Hold, used: Usage) -> None:
+        """A server can bill more than it was allowed to. That cannot be undone, but must not go unsaid."""
+        agent, label = attempt.request.agent, attempt.provider.label
+        self._typical[agent] = used.output_tokens or self._typical.get(agent, 0)
+        over = max(used.input_tokens - hold.usage.input_tokens, 0) + max(used.output_tokens - hold.output, 0)
+        if over:
+            self._padding[label] += over
+            text = f"{label} billed {over} tokens more than were reserved. Later calls reserve more."
+            self._stage.warn(attempt.call.path, text)
+
+
+def _without_keys(reply: Reply) -> Reply:
+    message = reply.message
+    parts = tuple(
+        replace(part, arguments=redact(part.arguments)) if isinstance(part, ToolCall) else redact(str(part))
+        for part in message.parts
+    )
+    opaque = message.opaque and (message.opaque[0], redact(message.opaque[1]))
+    if (parts, opaque) == (message.parts, message.opaque):
+        return reply
+    return replace(reply, message=Message(message.role, parts, opaque))
+
+
+def _cost(provider: Provider, usage: Usage) -> float | None:
+    return provider.cost(usage) if usage.input_tokens or usage.output_tokens else 0.0
+
+
+def _input_bound(request: Request, provider: Provider) -> int:
+    """No tokeniser makes more than one token of a byte, so this holds without knowing the model's."""
+    added = _PER_REQUEST + _PER_MESSAGE * sum(1 + 4 * len(each.calls) for each in request.messages)
+    return (
+        size_of(request)
+        + added
+        + provider.tool_tokens * bool(request.tools)
+        + _FOR_OUTPUT * bool(request.output)
+    )

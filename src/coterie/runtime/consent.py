@@ -1,0 +1,34 @@
+"""Asking a person before a step runs, where it needs approval or may have run already."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..effects import Ask, Step
+from ..events import Failure
+from .desk import Desk
+
+APPROVE = "May {name} run with these arguments?"
+REPEAT = "{name} began with these arguments, and whether it took effect is not known. Run it again?"
+
+
+async def objection(desk: Desk, step: Step, hash: str, *, lost: bool) -> dict[str, Any] | None:
+    """None if the step may run; else the fields of the outcome that stands in its place."""
+    function = step.function
+    repeats = lost and not function.idempotent
+    if not (repeats or function.approval):
+        return None
+    text = (REPEAT if repeats else APPROVE).format(name=function.name)
+    shown = (
+        {"arguments": step.arguments, "and": step.bound.shown}
+        if step.bound.shown and function.approval
+        else step.arguments
+    )
+    ask = Ask(step.path, text, shown, "repeat" if repeats else "approval", {}, step.returns)
+    verdict = await desk.ask(ask, hash, step.bound.hash)
+    if "result" in verdict:
+        return {"result": verdict["result"]}
+    if verdict["approved"]:
+        return None
+    refusal = f"A person did not allow this call. {verdict.get('feedback', '')}".strip()
+    return {"error": Failure("Refused", refusal), "unsure": lost}
