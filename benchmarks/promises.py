@@ -58,9 +58,7 @@ async def outages(rng):
     for mock in (Chat, Responses, Messages):
         with scratch() as folder, chdir(folder), mock() as server:
             finished = await weather.stormy_runs(server, rng)
-            print(
-                f"{server.api}, 30% of requests failing: {finished} of 200 runs finished, none with a cut answer"
-            )
+            print(f"{server.api}, 30% of requests failing: {finished} of 200 runs finished, none cut")
             assert finished >= 198
     with scratch() as folder, chdir(folder), Chat() as server:
         narrow = weather.Narrow(server)

@@ -123,7 +123,7 @@ class Chat(Exchange):
             _join(self._private.setdefault("reasoning_details", []), detail)
         for fragment in delta.get("tool_calls") or ():
             self._take_call(fragment)
-        if legacy := delta.get("function_call"):
+        if any((legacy := delta.get("function_call") or {}).values()):
             self._take_call({"function": legacy, "index": -1})
 
     def _take_call(self, fragment: dict[str, Any]) -> None:
