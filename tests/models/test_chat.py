@@ -13,6 +13,7 @@ from tests.server import Raw, Say, delta, events
 
 agent = Agent("a")
 JSON = {"Content-Type": "application/json"}
+USAGE = {"usage": {"prompt_tokens": 5, "completion_tokens": 3}}
 KEY = "sk-test-0123456789abcdef"
 
 
@@ -78,7 +79,16 @@ async def test_a_models_cap_and_settings_yield_to_the_agents(server):
         (Raw("<html><title>Bad Gateway</title></html>", 502, {}), r"502: an HTML page \(Bad Gateway\)"),
         (Raw("<!doctype html>", 200, {}), "not a model's reply: an HTML page"),
         (Raw("data: [1]\n\n"), "not a model's reply"),
-        (Raw("", 307, {"Location": "/elsewhere"}), "answered 307"),
+        (Raw("", 307, {"Location": "/elsewhere"}), "answered 307, pointing to '/elsewhere'"),
+        (Raw(events(delta(content="The answer is") | USAGE)), "ended its stream before"),
+        (
+            Raw(events(delta(content="So") | USAGE, {"object": "error", "message": "Oh", "code": 400})),
+            "error: Oh",
+        ),
+        (Raw('error: {"code": 400, "message": "Oh"}\n\n'), "reported an error: Oh"),
+        (Raw('event: error\ndata: {"code": 402, "message": "Oh"}\n\n'), "out of credit"),
+        (Raw("invalid api key"), "not a model's reply: invalid api key"),
+        (Raw('{"error": {"message": "Oh"}, "echo": "insufficient_quota"}', 500), "Gave up after 8"),
     ],
 )
 async def test_a_reply_that_is_not_whole_is_an_error_that_names_the_cause(server, line, message):
@@ -167,3 +177,19 @@ async def test_a_filtered_reply_is_still_paid_for(server):
     with pytest.raises(ModelError) as caught:
         await run(agent, "Go.", model=model)
     assert (caught.value.run.usage.calls, caught.value.run.usage.cost) == (1, server.input_tokens)
+
+
+@pytest.mark.parametrize("marks", [{"id": "", "index": 0}, {"id": "same"}])
+async def test_calls_that_a_server_does_not_tell_apart_stay_apart(server, marks):
+    calls = [
+        delta(tool_calls=[{"function": {"name": "abs", "arguments": f'{{"x": {n}}}'}, **marks}])
+        for n in (-1, -2)
+    ]
+    server.says(Raw(events(*calls, delta("tool_calls"))), "ok")
+    await run(Agent("a", tools=[abs]), "Go.", model=server.model())
+    assert [message["content"] for message in server.requests[1]["messages"][2:]] == ["1", "2"]
+
+
+async def test_a_call_that_was_announced_and_not_made_is_asked_for_again(server):
+    server.says(Say("Let me look.", finish="tool_calls"), "Found.")
+    assert (await run(Agent("a", tools=[abs]), "Go.", model=server.model())).output == "Found."

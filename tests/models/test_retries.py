@@ -196,3 +196,21 @@ async def test_a_fallback_is_checked_before_any_call(server, tmp_path):
     with pytest.raises(ConfigError, match=r"t\.yaml:1: these fallbacks are circular.*a > b > a"):
         load("t.yaml")
     assert server.requests == []
+
+
+async def test_a_model_that_is_turned_away_does_not_hold_up_its_fallback_at_the_same_address(server):
+    server.says(lambda body: busy(**{"Retry-After": "100"}) if body["model"] == "mock" else "Cheap.")
+    model = server.model(retries=0, fallback=server.model(name="cheap"))
+    assert (await run(agent, "Go.", model=model)).output == "Cheap."
+
+
+async def test_the_lowest_cap_holds_while_its_model_is_in_use_and_no_longer(server):
+    async def both(ctx, task):
+        members = [Agent("a", model=server.model(concurrency=cap)) for cap in (1, 8)]
+        await asyncio.gather(*(ctx.map(member, range(4)) for member in members))
+
+    narrow = Narrow(server, room=99)
+    await run(both, "Go.")
+    assert narrow.most == 1
+    await run(crowd, 8, model=server.model())
+    assert narrow.most > 1

@@ -24,6 +24,7 @@ from coterie import (
 from tests.journals import notes, recorded
 from tests.server import Raw, Say
 from tests.vendors import Chat, Messages, Responses
+from tests.vendors.vendor import named
 
 
 def add(a: int, b: int = 1) -> int:
@@ -202,7 +203,7 @@ async def test_settings_are_put_in_each_apis_terms(mock, name, settings, sent):
 
 
 async def test_tools_on_chat_completions_with_reasoning_point_to_responses():
-    with Chat() as server, pytest.raises(ModelError, match=r"Name the model as openai:gpt-6\.2-sol"):
+    with Chat() as server, pytest.raises(ModelError, match="Set its api to openai-responses"):
         await run(Agent("a", tools=[add]), "Go.", model=server.model(name="gpt-6.2-sol"))
 
 
@@ -287,3 +288,27 @@ async def test_three_speakers_in_one_history_keep_the_roles_in_order(vendor, ser
     for mock in (vendor, server):
         assert (await run(table, "Talk.", model=mock.says(lambda body: "Yes.").model())).output == 6
     assert server.rejections == []
+
+
+def item(text, **fields):
+    return {"type": "message", "content": [{"type": "output_text", "text": text}], **fields}
+
+
+def streamed(done, output):
+    finished = [
+        {"type": "response.output_item.done", "output_index": index, "item": each} for index, each in done
+    ]
+    return Raw(named([*finished, {"type": "response.completed", "response": {"output": output}}]))
+
+
+async def test_responses_items_count_once_and_commentary_is_no_answer():
+    aside, answer = item("Let me think.", phase="commentary"), item("42", phase="final_answer")
+    call = {"type": "function_call", "call_id": "c", "name": "add", "arguments": '{"a": 1}'}
+    with Responses() as server:
+        script = (
+            streamed([(1, call)], [call]),
+            streamed([], [aside]),
+            streamed([(0, aside), (0, answer)], [aside, answer]),
+        )
+        done = await run(Agent("a", tools=[add]), "Go.", model=server.says(*script).model())
+    assert (done.output, len(recorded("last", "step_ended"))) == ("42", 1)

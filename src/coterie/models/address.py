@@ -39,7 +39,9 @@ def locate(model: Model, label: str) -> Address:
     url = _complete(model.base_url or _from_environment(prefix), prefix, api)
     # The vendor's key goes only where the environment points: a team file's address must ask for it.
     variables = (model.api_key_env,) if model.api_key_env else () if model.base_url else vendor.key_variables
-    variable, key = next(((name, key) for name in variables if (key := read_key(name))), (None, None))
+    variable, key = next(
+        ((name, key) for name in variables if (key := read_key(name))), (next(iter(variables), None), None)
+    )
     hosted = vendor.prices and (url == vendor.url or not vendor.url)
     if variables and not key and (model.api_key_env or hosted):
         raise ConfigError(

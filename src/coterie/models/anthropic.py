@@ -129,7 +129,9 @@ class Messages(Exchange):
                 block["input"] = as_object(written) or {}
             if block["type"] == "tool_use":
                 if reason not in ("tool_use", "max_tokens"):
-                    continue
+                    raise self.stopped(
+                        ModelError, "ended its turn in the middle of a tool call.", A_FEW_TIMES
+                    )
                 calls.append((block.get("id"), block.get("name"), written or block.get("input")))
             blocks.append(block)
         text = "".join(block["text"] for block in blocks if block["type"] == "text")

@@ -8,9 +8,9 @@ from typing import Any
 from ..errors import ContentFiltered, ContextOverflow, ModelError, ModelRefused
 from ..messages import Message
 from ..model import OnText, Reply, Request
-from .failures import OFTEN, ended_early, reported
+from .failures import A_FEW_TIMES, OFTEN, ended_early, reported
 from .schemas import OPENAI, strict
-from .wire import Exchange, Target, echo, openai_usage
+from .wire import Exchange, Target, as_object, echo, openai_usage
 
 # Any other reason, such as "abort", may leave half an answer.
 _WHOLE = ("stop", "tool_calls", "function_call", "tool_use", "end_turn", "stop_sequence", "eos", "eos_token")
@@ -33,6 +33,7 @@ class Chat(Exchange):
         self._by_index: dict[int | None, dict[str, Any]] = {}
         self._finish: str | None = None
         self._whole = False
+        self._closed = False  # by a chunk of usage alone
 
     def body(self) -> dict[str, Any]:
         request, quirks = self.request, self.target.quirks
@@ -96,6 +97,7 @@ class Chat(Exchange):
         choices = event.get("choices")
         if choices is None and not (usage or self._text or event.keys() & {"id", "type", "object"}):
             raise ValueError("no choices")
+        self._closed |= bool(usage)
         for choice in choices or ():
             if choice.get("error"):
                 raise reported(choice)
@@ -105,6 +107,7 @@ class Chat(Exchange):
             if text := delta.get("content"):
                 if type(text) is not str:
                     text = "".join(part["text"] for part in text if part["type"] == "text")
+                self._closed = False
                 self._text.append(text)
                 self.on_text(text)
             if len(delta) > 1 or not text:
@@ -129,10 +132,15 @@ class Chat(Exchange):
     def _take_call(self, fragment: dict[str, Any]) -> None:
         index, id, function = fragment.get("index"), fragment.get("id"), fragment.get("function") or {}
         call, name = self._by_index.get(index), function.get("name")
+        self._closed = False
         # Some servers give no index, or the same one to every call; others repeat the name in each piece.
-        if call is None or (
-            name and call["name"] and (id != call["id"] if id else index is None or self._whole)
-        ):
+        other = (
+            call
+            and name
+            and call["name"]
+            and ((id and id != call["id"]) or _is_complete(call) or (not id and index is None))
+        )
+        if call is None or self._whole or other:
             call = self._by_index[index] = {"id": None, "name": None, "arguments": [], "extra": None}
             self._calls.append(call)
         for field, value in (("id", id), ("name", name), ("extra", fragment.get("extra_content"))):
@@ -143,7 +151,7 @@ class Chat(Exchange):
     def reply(self, marked: bool) -> Reply:
         finish, usage = self._finish, self.usage
         # Snowflake gives no reason. But an end mark alone may be a proxy's, after its source broke off.
-        if not (finish or self._whole or (marked and usage)):
+        if not (finish or self._whole or (marked and self._closed)):
             raise ended_early()
         if self._refusal or finish == "refusal":
             raise self.stopped(ModelRefused, f"refused: {''.join(self._refusal)[:400] or 'no reason given.'}")
@@ -153,18 +161,25 @@ class Chat(Exchange):
             raise self.stopped(ContextOverflow, "ran out of context in the middle of its reply.")
         if finish and finish not in _WHOLE + _CUT:
             raise self.stopped(ModelError, f"stopped its reply with the reason {finish!r:.60}.", OFTEN)
+        if finish == "tool_calls" and not self._calls and self.request.tools:
+            raise self.stopped(ModelError, "said that it calls a tool, and gave no call.", A_FEW_TIMES)
         private = dict(self._private)
         if self._thoughts:
             private["reasoning_content"] = "".join(self._thoughts)
         if any(call["extra"] for call in self._calls):
             private["calls"] = [call["extra"] for call in self._calls]
         calls = [(call["id"], call["name"], "".join(call["arguments"])) for call in self._calls]
-        at_the_cap = (
-            not finish and usage is not None and usage.output_tokens >= (self.request.max_tokens or 0)
-        )
+        # Some servers say "tool_calls" even where the cap has cut the last of them.
+        doubtful = not finish or (bool(self._calls) and not _is_complete(self._calls[-1]))
+        at_the_cap = doubtful and usage is not None and usage.output_tokens >= (self.request.max_tokens or 0)
         return Reply(
             self.message("".join(self._text), calls, calls and private), finish in _CUT or at_the_cap
         )
+
+
+def _is_complete(call: dict[str, Any]) -> bool:
+    pieces = call["arguments"]
+    return bool(pieces) and pieces[-1].rstrip().endswith("}") and as_object("".join(pieces)) is not None
 
 
 def _user(message: Message) -> list[dict[str, Any]]:

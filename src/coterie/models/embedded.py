@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import AbstractAsyncContextManager
+from functools import cached_property
 
 from ..keys import hide
 from ..model import Model, OnText, Provider, Reply, Request
@@ -11,7 +12,7 @@ from ..vendors import VENDORS
 from . import local
 from .address import Address
 from .failures import A_FEW_TIMES
-from .limiter import limiter_for
+from .limiter import Limiter, limiter_for
 from .network import Connections
 from .remote import Remote
 
@@ -38,9 +39,13 @@ class Embedded(Provider):
 
     def turn(self) -> AbstractAsyncContextManager[None]:
         """Calls wait here and not in the server's queue, where they would look like a silent server."""
+        return self._limiter.turn()
+
+    @cached_property
+    def _limiter(self) -> Limiter:
         limiter = limiter_for(self.label)
-        limiter.configure(_SLOTS, None)
-        return limiter.turn()
+        self._connections.until_closed.enter_context(limiter.capped(_SLOTS, None))
+        return limiter
 
     def cost(self, usage: Usage) -> float:
         return 0.0

@@ -25,9 +25,9 @@ _EMPTY_ACCOUNT = re.compile(
 _OVERFLOW = re.compile(
     r"context_length_exceeded|exceed_context_size|prompt is too long|maximum (context|prompt) length|"
     r"exceeds? (the )?(\w+ )?context (window|limit|length|size)|input token count.*exceeds|"
-    r"context (length|window) (of|is) only|request_too_large"
+    r"context (length|window) (of|is) only|request_too_large|context size has been exceeded"
 )
-_FILTERED = re.compile(r"content_filter|content_policy_violation|flagged as potentially violating")
+_FILTERED = re.compile(r"content.filter|content_policy_violation|flagged as potentially violating")
 _STATUS_OF_TYPE = {
     "invalid_request_error": 400,
     "invalid_prompt": 400,
@@ -59,9 +59,12 @@ def rejection(status: int, headers: Mapping[str, str], body: bytes) -> ModelErro
     # A gateway that gave up waiting says nothing about what the model behind it went on to do.
     if status not in (408, 504, 524) and b"tool_use_failed" not in body:
         error._usage = Usage(calls=1)
-    if (advice := headers.get("x-should-retry")) in ("true", "false"):
+    if (advice := headers.get("x-should-retry")) in ("true", "false") and error._status:
         error._retries = OFTEN if advice == "true" else 0
     error._wait = _retry_after(headers)
+    if 300 <= status < 400:
+        moved = headers.get("Location", "").partition("?")[0]
+        error.message = f"answered {status}, pointing to {moved!r:.200}. Redirects are not followed."
     return error
 
 
@@ -78,7 +81,7 @@ def reported(event: Any) -> ModelError:
 
 
 def _classify(status: int, body: bytes, verb: str) -> ModelError:
-    said, words = cause(body), body.decode(errors="replace").lower()
+    said, words = cause(body), _own_words(body)
     if status == 402 or _EMPTY_ACCOUNT.search(words):
         return fault(
             f"{verb}: {said} The account is out of credit or at its limit, so waiting will not help."
@@ -91,6 +94,21 @@ def _classify(status: int, body: bytes, verb: str) -> ModelError:
     error = fault(f"{verb}: {said}", retries=A_FEW_TIMES if "tool_use_failed" in words else retries)
     error._status = status
     return error
+
+
+def _own_words(body: bytes) -> str:
+    """The error's own fields, without any request that it echoes."""
+    try:
+        error = json.loads(body)
+        error = error[0] if isinstance(error, list) else error
+        error = error.get("error") or error.get("detail") or error
+        if isinstance(error, dict):
+            error = [
+                error.get(field) for field in ("message", "type", "code", "details", "metadata", "innererror")
+            ]
+    except MALFORMED:
+        error = body.decode(errors="replace")
+    return str(error).lower()
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:

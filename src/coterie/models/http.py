@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     import aiohttp
 
 _BLANK = b" \r\n\t\xef\xbb\xbf"  # with a byte order mark
+_FIELDS = b"data:", b"event:", b"id:", b"retry:", b"error:", b":"
 _MAX_ERROR = 2**16
 _BYTES_A_TOKEN = 2048  # several times what any server wraps around one
 
@@ -93,17 +94,19 @@ class Endpoint:
     async def _receive(
         self, response: aiohttp.ClientResponse, limit: int, on_event: Callable[[Any], None]
     ) -> bool:
-        """Servers mislabel their bodies, and some ignore the wish for a stream, so the first byte decides."""
+        """Servers mislabel their bodies, and some ignore the wish for a stream, so the first bytes decide."""
         content, events, whole = response.content, EventStream(), bytearray()
         is_stream: bool | None = None
         marked, progress = False, time.monotonic()
         while True:
             chunk = await content.readany()
             now, ended = time.monotonic(), not chunk
-            if is_stream is None and (chunk := chunk.lstrip(_BLANK)):
-                is_stream = chunk[:1] in b"dei:r"  # data, event, id, a comment or retry
+            if is_stream is None:
+                chunk, whole = (bytes(whole) + chunk).lstrip(_BLANK), bytearray()
+                if chunk and not any(field.startswith(chunk) for field in _FIELDS):
+                    is_stream = chunk.startswith(_FIELDS)
             if is_stream:
-                for data in events.feed(chunk or b"\n\n"):
+                for data in events.feed(chunk + b"\n\n" if ended else chunk):
                     if data == b"[DONE]":
                         marked = True
                     elif _handle(data, on_event, streamed=True):
@@ -116,9 +119,9 @@ class Endpoint:
                 raise fault(f"sent over {limit // 2**20} MiB without ending its reply.")
             if now - progress > self._idle:
                 raise TimeoutError
-        if whole:
+        if is_stream is False:
             _handle(bytes(whole), on_event, streamed=False)
-        return marked or bool(whole)
+        return marked or is_stream is False
 
     def _explain(self, error: Exception) -> ModelError:
         import aiohttp
@@ -162,7 +165,9 @@ def _handle(data: bytes, on_event: Callable[[Any], None], *, streamed: bool) -> 
             event = json.loads(data.decode(errors="replace"))
         event = event[0] if type(event) is list else event
         kind = event.get("type")
-        if kind == "error" or (event.get("error") and event.get("object") != "response"):
+        if "error" in (kind, event.get("object")) or (
+            event.get("error") and event.get("object") != "response"
+        ):
             raise reported(event)
         on_event(event)
     except MALFORMED as problem:

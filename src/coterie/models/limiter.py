@@ -7,9 +7,9 @@ import math
 import os
 import threading
 import time
-from collections import deque
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from collections import Counter, deque
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 
 _PROBING, _FORGIVEN = 10.0, 60.0  # seconds after a 429: growing with care; then as if there had been none
 
@@ -21,41 +21,54 @@ class Limiter:
         self._lock = threading.Lock()
         self._waiting: deque[asyncio.Future[None]] = deque()
         self._active = 0
-        self._cap = self._limit = math.inf
-        self._spacing = 0.0
-        self._next_start = self._closed_until = 0.0
-        self._throttled_at = self._served_at = -math.inf
+        self._limit = math.inf
+        self._caps: Counter[tuple[float, float]] = Counter()  # of the models in use: concurrency, spacing
+        self._next_start, self._throttled_at = 0.0, -math.inf
+        # Vendors set their rates by model, so one that is turned away does not hold up its fallback.
+        self._closed_until: dict[str, float] = {}
+        self._served_at: dict[str, float] = {}
 
-    def configure(self, concurrency: int | None, requests_per_minute: float | None) -> None:
-        """The caps that were set last hold for all of the endpoint's models."""
-        self._cap = concurrency or self._cap
-        self._spacing = 60 / requests_per_minute if requests_per_minute else self._spacing
+    @contextmanager
+    def capped(self, concurrency: int | None, requests_per_minute: float | None) -> Iterator[None]:
+        """Meanwhile, the lowest caps of any model hold for the whole endpoint."""
+        caps = Counter([(concurrency or math.inf, 60 / requests_per_minute if requests_per_minute else 0.0)])
+        with self._lock:
+            self._caps += caps
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._caps -= caps
 
     @asynccontextmanager
-    async def turn(self) -> AsyncIterator[None]:
+    async def turn(self, model: str = "") -> AsyncIterator[None]:
+        while (wait := self._closed_until.get(model, 0) - time.monotonic()) > 0:  # without taking up a place
+            await asyncio.sleep(wait)
         await self._enter()
         try:
-            while (wait := self._take_start()) > 0:
+            while (wait := self._take_start(model)) > 0:
                 await asyncio.sleep(wait)
             yield
         finally:
             self._leave()
 
-    def succeeded(self) -> None:
+    def succeeded(self, model: str = "") -> None:
         with self._lock:
-            self._served_at = time.monotonic()
+            self._served_at[model] = time.monotonic()
             self._limit += 1 if time.monotonic() > self._throttled_at + _PROBING else 1 / 8
 
-    def is_serving(self) -> bool:
-        """Whether the server has lately answered anyone."""
-        return time.monotonic() < self._served_at + _PROBING
+    def is_serving(self, model: str) -> bool:
+        """Whether this model has lately answered anyone."""
+        return time.monotonic() < self._served_at.get(model, -math.inf) + _PROBING
 
-    def throttled(self, wait: float | None) -> None:
+    def throttled(self, wait: float | None, model: str = "") -> None:
         """Called from within a turn."""
         with self._lock:
             self._throttled_at = time.monotonic()
             self._limit = max(min(self._limit, self._active - 1), 1)
-            self._closed_until = max(self._closed_until, self._throttled_at + (wait or 0))
+            self._closed_until[model] = max(
+                self._closed_until.get(model, 0), self._throttled_at + (wait or 0)
+            )
 
     async def _enter(self) -> None:
         with self._lock:
@@ -87,15 +100,15 @@ class Limiter:
     def _has_room(self) -> bool:
         if time.monotonic() > self._throttled_at + _FORGIVEN:
             self._limit = math.inf
-        return self._active + 1 <= min(self._cap, self._limit)
+        return self._active + 1 <= min([self._limit, *(cap for cap, _ in self._caps)])
 
-    def _take_start(self) -> float:
+    def _take_start(self, model: str = "") -> float:
         """How long to wait before asking again, or zero to go ahead."""
         with self._lock:
             now = time.monotonic()
-            wait = max(self._closed_until, self._next_start) - now
+            wait = max(self._closed_until.get(model, 0), self._next_start) - now
             if wait <= 0:
-                self._next_start = now + self._spacing
+                self._next_start = now + max((spacing for _, spacing in self._caps), default=0)
             return wait
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import ssl
+from contextlib import ExitStack
 from functools import lru_cache
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
@@ -22,6 +23,7 @@ class Connections:
 
     def __init__(self) -> None:
         self._session: aiohttp.ClientSession | None = None
+        self.until_closed = ExitStack()
 
     @property
     def session(self) -> aiohttp.ClientSession:
@@ -33,6 +35,7 @@ class Connections:
         return self._session
 
     async def close(self) -> None:
+        self.until_closed.close()
         if self._session:
             await self._session.close()
 

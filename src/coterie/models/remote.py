@@ -31,7 +31,8 @@ FORMATS: dict[str, type[Exchange]] = {
 }
 RETRIES = 7
 _ABOUT_SCHEMAS = re.compile(
-    r"response_format|json_schema|output_config\.format|text\.format|output format|grammar"
+    r"response_format|json_schema|output_config\.format|text\.format|output format|grammar|"
+    r"response_schema|[Ss]chema is too complex"
 )
 
 
@@ -64,14 +65,15 @@ class Remote(Provider):
     @cached_property
     def _limiter(self) -> Limiter:
         limiter = limiter_for(self._address.url)
-        limiter.configure(self._model.concurrency, self._model.requests_per_minute)
+        caps = limiter.capped(self._model.concurrency, self._model.requests_per_minute)
+        self._connections.until_closed.enter_context(caps)
         return limiter
 
     def check(self) -> None:
-        _ = self._endpoint, self._limiter
+        _ = self._endpoint
 
     def turn(self) -> AbstractAsyncContextManager[None]:
-        return self._limiter.turn()
+        return self._limiter.turn(self._model.name)
 
     def cost(self, usage: Usage) -> float | None:
         price = self._model.price
@@ -108,7 +110,7 @@ class Remote(Provider):
                 answer = await self._exchange(request, on_text)
         except ModelError as error:
             raise self._explain(error, request) from None
-        self._limiter.succeeded()
+        self._limiter.succeeded(self._model.name)
         return answer
 
     async def _supports_tools(self) -> bool:
@@ -134,21 +136,28 @@ class Remote(Provider):
         if address.key:  # even one too plain to be blanked everywhere
             said = re.sub(rf"(?<!\w){re.escape(address.key)}(?!\w)", "[key]", said)
         if status == 429:
-            self._limiter.throttled(error._wait if (error._wait or 0) <= LONGEST_WAIT else None)
-            error._is_queueing = self._limiter.is_serving()
+            self._limiter.throttled(
+                error._wait if (error._wait or 0) <= LONGEST_WAIT else None, self._model.name
+            )
+            error._is_queueing = not self.fallback and self._limiter.is_serving(self._model.name)
         elif status in (401, 403):
             variable = address.key_variable
             said += (
                 f" Check the key in {variable}."
-                if variable
-                else " No key was sent; name one with api_key_env."
+                if address.key
+                else f" No key was sent; set {variable or 'api_key_env'}."
             )
         elif status in (200, 404, 405) and not re.search(r"/v\d", address.url):
             said += " The base URL may lack /v1 at its end."
         elif status == 404:
             said += " Check the model's name and the base URL."
         elif status == 400 and "/v1/responses" in said:
-            said += f" Name the model as openai:{self._model.name}."
+            plain_openai = self.label.startswith("openai-chat:") and not self._model.base_url
+            said += (
+                f" Name the model as openai:{self._model.name}."
+                if plain_openai
+                else " Set its api to openai-responses."
+            )
         elif status in (400, 422) and request.output and _ABOUT_SCHEMAS.search(said):
             error._retries, error._wait, self._takes_schemas = A_FEW_TIMES, 0, False
             said += " The schema is now given in the prompt alone."

@@ -7,7 +7,7 @@ from typing import Any
 from ..errors import ContentFiltered, ModelError, ModelRefused
 from ..messages import Message
 from ..model import OnText, Reply, Request
-from .failures import OFTEN, ended_early, reported
+from .failures import A_FEW_TIMES, OFTEN, ended_early, reported
 from .schemas import OPENAI, strict
 from .wire import Exchange, Target, echo, openai_usage
 
@@ -21,8 +21,12 @@ class Responses(Exchange):
     def __init__(self, target: Target, request: Request, on_text: OnText) -> None:
         super().__init__(target, request, on_text)
         self._text: list[str] = []
-        self._items: dict[int, dict[str, Any]] = {}
+        self._items: list[tuple[float, dict[str, Any]]] = []
         self._response: dict[str, Any] | None = None
+
+    @staticmethod
+    def rejected(name: str, settings: dict[str, Any]) -> list[str]:
+        return Exchange.rejected(name, settings) + ["stop"] * ("stop" in settings)
 
     def body(self) -> dict[str, Any]:
         request = self.request
@@ -65,7 +69,7 @@ class Responses(Exchange):
             self._text.append(event["delta"] + "")
             self.on_text(event["delta"])
         elif kind == "response.output_item.done":
-            self._items[int(event.get("output_index", len(self._items)))] = dict(event["item"])
+            self._items.append((int(event.get("output_index", len(self._items))), dict(event["item"])))
         elif kind in _ENDINGS or kind is None:
             self._response = response = event["response"] if kind else event
             self.usage = openai_usage(response.get("usage") or {}, "input_tokens", "output_tokens")
@@ -73,14 +77,21 @@ class Responses(Exchange):
                 error = reported({"error": response.get("error") or "the response failed"})
                 error._usage = self.usage
                 raise error
-            output = (response.get("output") or ()) if kind else response["output"]
-            # The finished items are the ones whose reasoning is valid; the ending may hold others, or none.
-            self._items = dict(enumerate(output)) | self._items
+            self._complete((response.get("output") or []) if kind else response["output"])
+
+    def _complete(self, output: list[dict[str, Any]]) -> None:
+        """Add what only the ending lists. Streamed items come first, since only their reasoning is valid."""
+        streamed = {(item["type"], item.get("call_id")) for _, item in self._items}
+        self._items += [
+            (at - 0.5, item)
+            for at, item in enumerate(output)
+            if (item["type"], item.get("call_id")) not in streamed
+        ]
 
     def reply(self, marked: bool) -> Reply:
         if self._response is None or self._response.get("status") in ("in_progress", "queued", "cancelled"):
             raise ended_early()
-        items = [item for _, item in sorted(self._items.items())]
+        items = [item for _, item in sorted(self._items, key=lambda placed: placed[0])]
         parts = [part for item in items if item["type"] == "message" for part in item.get("content") or ()]
         if refusals := [str(part.get("refusal")) for part in parts if part["type"] == "refusal"]:
             raise self.stopped(ModelRefused, f"refused: {' '.join(refusals)[:400]}")
@@ -94,9 +105,17 @@ class Responses(Exchange):
             )
         text = "".join(part["text"] for part in parts if part["type"] == "output_text") or "".join(self._text)
         calls = [item for item in items if item["type"] == "function_call"]
+        phases = {item.get("phase") for item in items if item["type"] == "message"}
+        if "commentary" in phases and not calls and not cut:  # which is said along the way, and is no answer
+            if len(phases) == 1:
+                raise self.stopped(ModelError, "said what it would do, and gave no answer.", A_FEW_TIMES)
+            final = [
+                item for item in items if item["type"] == "message" and item.get("phase") != "commentary"
+            ]
+            text = "".join(part["text"] for item in final for part in item["content"])
         keep = any(item["type"] == "reasoning" or item.get("phase") for item in items)
         made = [(call.get("call_id"), call.get("name"), call.get("arguments")) for call in calls]
-        cut = cut or any(call.get("status") == "incomplete" for call in calls)
+        cut = cut or any(item.get("status") == "incomplete" for item in items)
         return Reply(self.message(text, made, keep and items), cut)
 
 

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import json
+
 
 class EventStream:
-    """Only data is kept: every model API repeats an event's name inside its JSON."""
+    """Only data is kept: model APIs repeat an event's name inside its JSON, or else it is an error."""
 
     def __init__(self) -> None:
         self._unended: list[bytes] = []
         self._data: list[bytes] = []
-        self._after_return = False
+        self._after_return = self._failed = False
 
     def feed(self, chunk: bytes) -> list[bytes]:
         """The data of each event that this chunk completes."""
@@ -28,6 +30,18 @@ class EventStream:
                 data.append(line[5:].strip())
             elif not line:
                 if event := b"\n".join(data):
-                    events.append(event)
+                    events.append(_as_error(event) if self._failed else event)
                 data.clear()
+                self._failed = False
+            elif line.startswith(b"error:") or line.replace(b" ", b"") == b"event:error":
+                self._failed = True
+                data += [line[6:].strip()] if line.startswith(b"error:") else []
         return events
+
+
+def _as_error(data: bytes) -> bytes:
+    if b'"error"' in data:
+        return data
+    return b'{"error": %s}' % (
+        data if data.startswith(b"{") else json.dumps(data.decode(errors="replace")).encode()
+    )

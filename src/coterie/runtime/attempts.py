@@ -41,7 +41,7 @@ class Attempts:
         self._stage = stage
         self._given = budget is not None
         self._limits: tuple[Limit, ...] = (("", budget or DEFAULT),)
-        self.ledger = Ledger()
+        self.ledger = Ledger(counts_rejections=self._given)
         for charge in stage.past.charges:
             self.ledger.charge(*charge)
         for lost in stage.past.reserved.values():

@@ -83,7 +83,8 @@ class Hold:
 
 
 class Ledger:
-    def __init__(self) -> None:
+    def __init__(self, *, counts_rejections: bool) -> None:
+        self._counts_rejections = counts_rejections  # towards the run's cap; the default one lets them pass
         self._spent: defaultdict[str, Tally] = defaultdict(Tally)
         self._held: defaultdict[str, Tally] = defaultdict(Tally)
         self._queue: dict[asyncio.Future[None], Hold] = {}
@@ -93,7 +94,11 @@ class Ledger:
         while path := path.rpartition("/")[0]:
             self._spent[path].add(usage)
         if not reused:
-            self._spent[""].add(usage)
+            self._spend("", usage)
+
+    def _spend(self, path: str, usage: Usage) -> None:
+        if path or usage.input_tokens or self._counts_rejections:
+            self._spent[path].add(usage)
 
     async def reserve(self, limits: tuple[Limit, ...], need: Need) -> Hold:
         """Waits while only other reservations are in the way. Raises `Shortfall` if spending is."""
@@ -113,7 +118,7 @@ class Ledger:
 
     def settle(self, hold: Hold, usage: Usage) -> None:
         for path in {path for path, _ in hold.limits}:
-            self._spent[path].add(usage)
+            self._spend(path, usage)
             self._held[path].add(hold.usage, -1)
             if not self._held[path].calls:
                 del self._held[path]

@@ -16,6 +16,8 @@ from ..events import CANCELLED, Abandoned, Event, Question, Replied
 from ..jsonvalue import encode
 from .terminal import one_line
 
+_MOST_STREAMED = 200_000
+
 
 @dataclass
 class _Block:
@@ -25,6 +27,7 @@ class _Block:
     text: str = ""
     style: str = ""
     done: bool = False
+    read: int = 0
     shown: str = field(default="", repr=False)
 
 
@@ -54,7 +57,13 @@ class Live:
 
     def __call__(self, event: Event) -> None:
         if event.type == "text":
-            self._block(event.path).text += event.text
+            block = self._block(event.path)
+            if len(block.text) > _MOST_STREAMED:  # the rest is shown with the whole reply
+                return
+            block.text += event.text
+            if len(block.text) < block.read * 1.005:  # or showing a long reply would take quadratic time
+                return
+            block.read = len(block.text)
         elif event.type == "reply":
             self._replied(event)
         elif event.type == "step_started":
