@@ -75,5 +75,5 @@ def test_from_a_wheel_the_missing_extra_is_named_and_its_command_makes_the_examp
 
 
 def test_from_a_git_url_the_example_runs(scripts):
-    sh(scripts / "pip", "install", f"coterie[local] @ git+{ROOT.as_uri()}")
+    sh(scripts / "pip", "install", f"coterie[local] @ git+file://localhost{ROOT}")
     assert runs_the_example(scripts)
