@@ -46,7 +46,9 @@ def runs_the_example(scripts):
 def test_the_wheel_holds_the_package_its_licence_and_its_types_alone(wheel):
     with zipfile.ZipFile(wheel) as archive:
         others = [
-            name for name in archive.namelist() if not (name.startswith("coterie/") and name.endswith(".py"))
+            name
+            for name in archive.namelist()
+            if not (name.startswith("coterie/") and name.endswith((".py", ".yaml")))
         ]
     assert {name.rpartition("/")[2] for name in others} == {
         *["py.typed", "LICENSE", "METADATA", "RECORD", "WHEEL", "entry_points.txt"]

@@ -10,9 +10,11 @@ from tests.conftest import ROOT
 
 
 def test_the_exports_are_these_and_no_more():
-    exported = """Agent Budget BudgetExceeded ConfigError ContentFiltered Context ContextOverflow CoterieError
-        Diverged Event Human Message Model ModelError ModelRefused OutputError Pipeline Reflect Run StepError
-        StoreError TeamError Unfinished idempotency_key load replay run run_sync stream tool"""
+    exported = """
+        Agent Budget BudgetExceeded ConfigError ContentFiltered Context ContextOverflow CoterieError
+        Debate Dispatch Diverged Event Finish Graph Human Message Model ModelError ModelRefused
+        OutputError Parallel Pipeline Reflect RoundTable Run StepError StoreError Supervisor Swarm
+        TeamError Unfinished Vote idempotency_key load replay run run_sync stream tool"""
     assert coterie.__all__ == exported.split()
     assert all(getattr(coterie, name) for name in coterie.__all__)
     assert coterie.testing.__all__ == ["ScriptedModel", "call", "cut", "forbid_real_calls"]

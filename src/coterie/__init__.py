@@ -12,21 +12,30 @@ __all__ = [
     "Context",
     "ContextOverflow",
     "CoterieError",
+    "Debate",
+    "Dispatch",
     "Diverged",
     "Event",
+    "Finish",
+    "Graph",
     "Human",
     "Message",
     "Model",
     "ModelError",
     "ModelRefused",
     "OutputError",
+    "Parallel",
     "Pipeline",
     "Reflect",
+    "RoundTable",
     "Run",
     "StepError",
     "StoreError",
+    "Supervisor",
+    "Swarm",
     "TeamError",
     "Unfinished",
+    "Vote",
     "idempotency_key",
     "load",
     "replay",
@@ -60,14 +69,26 @@ if TYPE_CHECKING:
     from .human import Human
     from .messages import Message
     from .model import Model
-    from .patterns import Pipeline, Reflect
+    from .patterns import (
+        Debate,
+        Dispatch,
+        Graph,
+        Parallel,
+        Pipeline,
+        Reflect,
+        RoundTable,
+        Supervisor,
+        Swarm,
+        Vote,
+    )
     from .record import Run
     from .runtime import idempotency_key, replay, run, run_sync, stream
     from .teamfile import load
+    from .tools import Finish
 else:
     # Imported on first use, so that the command can handle Ctrl-C from its first moment.
     _MODULES = """errors budget function messages model events record context human agent patterns teamfile
-        runtime"""
+        runtime tools"""
 
     def __getattr__(name: str) -> object:
         if name not in __all__:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Annotated, Any, Generic, Literal, Self, cast
 
@@ -12,8 +13,9 @@ from pydantic import Field, PydanticUserError, WithJsonSchema, field_validator, 
 from pydantic_core import SchemaError
 from typing_extensions import TypeVar
 
+from .compaction import COMPACT, compacted
 from .context import Context
-from .errors import ConfigError, OutputError, nearest
+from .errors import ConfigError, ContextOverflow, OutputError, nearest
 from .function import describe, tool
 from .human import Approver, Human
 from .jsonvalue import as_text
@@ -94,49 +96,65 @@ class Agent(Declared, Generic[T]):
 
     async def __call__(self, ctx: Context, task: Any, /) -> T:
         toolbox = Toolbox((*self.tools, *ctx.tools)) if ctx.tools else self._toolbox
-        system, messages = self._opening(ctx, task)
-        schema = self._typed.schema if self._typed else None
-        uncalled = [legal_name(name) for name in self.must_call]
+        system, asked, messages = self._opening(ctx, task)
+        uncalled = [legal_name(name) for name in self.must_call if legal_name(name) in toolbox]
         rejected: list[str] = []
-        turns = 0
+        work: list[str] = []
+        turns, limit = 0, None  # `limit` names why this is the last turn
         while True:
-            last = turns >= self.max_turns - 1 and bool(toolbox.schemas)
-            if last:
-                ctx.note(f"Reached max_turns ({self.max_turns}), so tools are now off.", kind="limit")
+            if not limit and toolbox.schemas and turns >= self.max_turns - 1:
+                limit = f"max_turns ({self.max_turns})"
+                ctx.note(f"Reached {limit}, so tools are now off.", kind="limit")
+            if limit:
                 extend(messages, Message("user", (LAST_TURN,)))
-            request = Request(
-                self.name,
-                system,
-                tuple(messages),
-                toolbox.schemas,
-                last,
-                schema,
-                self.max_tokens,
-                self.settings,
-            )
-            path, reply = await ctx._ask_model(self.model, request)
+            path, reply = await self._ask(ctx, system, asked, messages, toolbox, bool(limit))
             calls = reply.message.calls
             if reply.cut:
                 self._allow_cut(ctx, reply, [*rejected, path])
-            if calls and toolbox.schemas and not last:
-                results = await toolbox.answer(ctx, calls)
-                worked = {call.name for call, result in zip(calls, results, strict=True) if not result.error}
-                uncalled = [name for name in uncalled if name not in worked]
+            if calls and toolbox.schemas and not limit:
+                results, finish = await toolbox.answer(ctx, calls)
+                for call, result in zip(calls, results, strict=True):
+                    work.append(f"{call.name}({call.arguments}): {result.text}")
+                    uncalled = [name for name in uncalled if name != call.name or result.error]
+                if finish and not finish.reason:
+                    finish.work = work
+                    return cast(T, finish.output)
                 messages += reply.message, Message("user", tuple(results))
-                turns += 1
+                turns, limit = turns + 1, finish.reason if finish else None
                 continue
             output, reason = await self._consider(ctx, task, reply, uncalled)
             if reason is None:
                 return cast(T, output)
             rejected.append(path)
-            if last or len(rejected) > RETRIES:
-                tried = f"within max_turns ({self.max_turns})" if last else f"in {len(rejected)} tries"
+            if limit or len(rejected) > RETRIES:
+                tried = f"after being stopped by {limit}" if limit else f"in {len(rejected)} tries"
                 said = f" It last said: {reply.message.text!r:.200}" if reply.message.text.strip() else ""
                 raise OutputError(f"No usable answer {tried}: {reason}{said}", path=ctx.path, blame=rejected)
             ctx.note(f"Asking again: {reason}", kind="retry")
             messages += _sent_back(reply.message, reason)
 
-    def _opening(self, ctx: Context, task: Any) -> tuple[str, list[Message]]:
+    async def _ask(
+        self, ctx: Context, system: str, asked: Message, messages: list[Message], toolbox: Toolbox, last: bool
+    ) -> tuple[str, Reply]:
+        """If the conversation has outgrown the model, `messages` is compacted first."""
+        schema = self._typed.schema if self._typed else None
+        request = Request(
+            self.name, system, tuple(messages), toolbox.schemas, last, schema, self.max_tokens, self.settings
+        )
+        start = len(self._examples)
+        can_shrink = len(messages) > start + 1
+        try:
+            return await ctx._ask_model(self.model, request, can_shrink)
+        except ContextOverflow:
+            if not can_shrink:
+                raise
+        summariser = Agent("compact", prompt=COMPACT, model=self.model, max_tokens=400, on_length="keep")
+        messages[start:] = [
+            await compacted(ctx, summariser, asked, [m for m in messages[start:] if m is not asked])
+        ]
+        return await ctx._ask_model(self.model, replace(request, messages=tuple(messages)), False)
+
+    def _opening(self, ctx: Context, task: Any) -> tuple[str, Message, list[Message]]:
         own = {"schema": self._typed.described} if self._typed else {}
         settings: Mapping[str, Any] = {**ctx._shared.values, **own}
         values = ChainMap({"task": ctx.task, "input": task, **own}, cast(dict[str, Any], ctx._values))
@@ -150,8 +168,9 @@ class Agent(Declared, Generic[T]):
         if ctx.history:
             extend(messages, ctx.history[0])
             messages += ctx.history[1:]
-        extend(messages, Message("user", prompt or ("(empty)",)))
-        return system, messages
+        asked = Message("user", prompt or ("(empty)",))
+        extend(messages, asked)
+        return system, asked, messages
 
     def _allow_cut(self, ctx: Context, reply: Reply, blame: list[str]) -> None:
         cap = f"max_tokens ({self.max_tokens})" if self.max_tokens else "the model's default token cap"
@@ -276,7 +295,7 @@ class Agent(Declared, Generic[T]):
             except (ConfigError, ValueError, SchemaError) as error:
                 raise FieldError(f"Agent {self.name!r}", (field,), " ".join(str(error).split())) from None
         for name in self.must_call:
-            if legal_name(name) not in self._toolbox:
+            if legal_name(name) not in self._toolbox and name not in ("handoff", "delegate"):  # a pattern's
                 hint = nearest(name, [schema.name for schema in self._toolbox.schemas])
                 raise FieldError(f"Agent {self.name!r}", ("must_call",), f"it has no tool {name!r}. {hint}")
         return self

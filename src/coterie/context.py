@@ -6,7 +6,7 @@ import asyncio
 import copy
 import sys
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from types import MappingProxyType
 from typing import Any, Literal, ParamSpec, TypeVar, overload
@@ -19,7 +19,7 @@ from .bound import bound_values
 from .budget import Budget, Limit, amount, checked_budget
 from .effects import Ask, ModelCall, Step, Timer
 from .errors import BudgetExceeded, ConfigError, ModelError, StepError, TeamError
-from .events import Failure, MemberEnded, MemberStarted, Note, Remark, Replied, StepEnded
+from .events import Carried, Failure, MemberEnded, MemberStarted, Note, Remark, Replied, StepEnded
 from .function import Function, Unresolved, describe
 from .jsonvalue import adapter, decode, plain, tidy
 from .kernel import Call, Kernel, Place, current_place
@@ -41,6 +41,7 @@ class Shared:
     values: Mapping[str, Any]  # the ones that the user set
     model: ModelChoice | None  # the one that the user asked for, which outranks a team file's
     emit: Callable[[Remark], None]
+    carried: Mapping[str, Any] = field(default_factory=dict)
 
 
 class Context:
@@ -194,6 +195,16 @@ class Context:
         """
         return self._ask(text, show, "question", output)
 
+    @property
+    def carried(self) -> Any:
+        """What the member at this path passed to `carry` in an earlier turn of the chat, or None."""
+        return copy.deepcopy(self._shared.carried.get(self.path))
+
+    def carry(self, value: Any) -> None:
+        """Keep a JSON value for the member at this path in the chat's later turns."""
+        self._shared.kernel.require_team_code()
+        self._shared.emit(Carried(self._shared.kernel.now, self.path, self._json(value, "What is carried")))
+
     def note(self, text: str, /, *, kind: str = "info", **data: Any) -> None:
         """Put a remark in the trace. Any `kind` but "info" marks something that went wrong or nearly did."""
         self._shared.kernel.require_team_code()
@@ -249,10 +260,12 @@ class Context:
         if function.approval:
             await self._step(function, arguments, None)
 
-    async def _ask_model(self, model: ModelChoice | None, request: Request) -> tuple[str, Reply]:
+    async def _ask_model(
+        self, model: ModelChoice | None, request: Request, can_shrink: bool
+    ) -> tuple[str, Reply]:
         """One model call: its path and its reply."""
         path = self._place.effect("model")
-        call = ModelCall(path, model or self._model, request, self._limits)
+        call = ModelCall(path, model or self._model, request, self._limits, can_shrink)
         outcome: Replied = await self._shared.kernel.perform(call)
         if outcome.reply is None:
             assert outcome.error

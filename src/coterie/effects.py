@@ -18,6 +18,7 @@ class ModelCall:
     model: ModelChoice | None  # None is the run's default
     request: Request
     limits: tuple[Limit, ...]  # of the members around it
+    can_shrink: bool = False  # so a request near the model's window should be refused, and not sent
 
 
 @dataclass(slots=True)

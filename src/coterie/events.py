@@ -56,6 +56,7 @@ class RunStarted:
     history: tuple[Message, ...] = ()
     origin: dict[str, Any] = field(default_factory=dict)  # where the team came from, such as its file
     previous: str | None = None  # the run whose history this one goes on from
+    carried: dict[str, Any] = field(default_factory=dict)  # by its members, by path
     reuse: str | None = None  # the run that this is a rerun of
     fork: str | None = None
 
@@ -119,6 +120,16 @@ class Note:
     text: str
     kind: str = "info"
     data: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class Carried:
+    """What a member keeps for the chat's next turn."""
+
+    type: ClassVar[Literal["carried"]] = "carried"
+    at: float
+    path: str
+    value: Any = None
 
 
 @dataclass(slots=True)
@@ -238,6 +249,6 @@ class TimerFired:
 
 
 Outcome = Replied | StepEnded | TimerFired
-Remark = MemberStarted | MemberEnded | Note  # what team code says about itself
+Remark = MemberStarted | MemberEnded | Note | Carried  # what team code says about itself
 Progress = Text | Heartbeat | Reserved | Abandoned | Question | Answered | StepStarted
 Event = RunStarted | RunResumed | RunEnded | Remark | Progress | Outcome

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import math
 from abc import abstractmethod
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, TypeAlias, TypedDict, TypeVar
 
@@ -102,6 +102,8 @@ class Common(TypedDict, total=False):
     name: str
     description: str
     budget: Budget | str | None
+    capabilities: Sequence[str]
+    brief: int | None
 
 
 def most_calls(team: Member[Any]) -> float:

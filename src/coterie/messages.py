@@ -75,6 +75,7 @@ class Transcript(tuple[Message, ...]):
     """A run's history, which links the next turn to that run."""
 
     after: str
+    carried: dict[str, Any]
 
 
 INTERRUPTED = "The call was interrupted, and its result is not known."

@@ -80,6 +80,9 @@ class Model(Spec):
     max_tokens: int | None = Field(
         default=None, gt=0, description="The reply cap for agents that set none; default 4096."
     )
+    context_window: int | None = Field(
+        default=None, gt=0, description="In tokens; by default the vendor's figure."
+    )
     settings: Settings = Field(default={}, description="Request fields for every call, such as temperature.")
     fallback: Annotated[Any, WithJsonSchema({"type": "string"})] = Field(
         default=None, description="The model to use when this one fails: a string or a Model."
@@ -213,6 +216,10 @@ class Provider(ABC):
             return request
         settings = {**self.settings, **request.settings}
         return replace(request, settings=settings, max_tokens=request.max_tokens or self.max_tokens)
+
+    def window(self) -> int | None:
+        """How many tokens of prompt and reply it holds, if that is known."""
+        return None
 
     def warnings(self, request: Request) -> list[str]:
         """How this request may not do what its author expects."""

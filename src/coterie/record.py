@@ -37,6 +37,7 @@ class Run(Generic[T]):
         self._open: dict[str, Question] = {}
         self._enough: str | None = None
         self._can_retry = False
+        self._carried: dict[str, Any] = {}
         self._reused_calls: set[str] = set()
         self._output: Any = None
 
@@ -76,6 +77,7 @@ class Run(Generic[T]):
             extend(turns, Message("assistant", (as_text(self._output),)))
         transcript = Transcript(turns)
         transcript.after = self.id
+        transcript.carried = self._started.carried | (self._carried if self.status == "done" else {})
         return transcript
 
     def __repr__(self) -> str:
@@ -93,6 +95,8 @@ class Run(Generic[T]):
                 self._charge(event.request.agent, event.usage)
         elif event.type == "step_ended" and event.reused:
             self.reused.append(event.path)
+        elif event.type == "carried":
+            self._carried[event.path] = event.value
         elif event.type == "abandoned":
             self._charge(event.agent, event.usage)
         elif event.type == "question":

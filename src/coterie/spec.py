@@ -68,7 +68,10 @@ def _explain(owner: str, cls: type[Spec], error: ValidationError) -> FieldError:
     if first["type"] == "missing":
         return FieldError(owner, location, "is required.")
     if first["type"] in ("too_short", "string_too_short"):
-        return FieldError(owner, location, "should not be empty.")
+        least = first.get("ctx", {}).get("min_length", 1)
+        return FieldError(
+            owner, location, "should not be empty." if least == 1 else f"needs at least {least}."
+        )
     if first["type"] == "value_error":
         return FieldError(owner, location, first["msg"].removeprefix("Value error, "))
     problem = first["msg"].replace("Input should", "should").replace("valid tuple", "list")

@@ -13,6 +13,7 @@ from . import local
 from .address import Address
 from .failures import A_FEW_TIMES
 from .limiter import Limiter, limiter_for
+from .local.settings import Settings
 from .network import Connections
 from .remote import Remote
 
@@ -46,6 +47,9 @@ class Embedded(Provider):
         limiter = limiter_for(self.label)
         self._connections.until_closed.enter_context(limiter.capped(_SLOTS, None))
         return limiter
+
+    def window(self) -> int:
+        return Settings.read().context
 
     def cost(self, usage: Usage) -> float:
         return 0.0

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from ..model import Model
@@ -9,8 +10,24 @@ from ..usage import Usage
 from ..vendors import VENDORS
 from .address import prefix_of
 
+if TYPE_CHECKING:
+    from genai_prices.types import PriceCalculation
+
 
 def list_price(model: Model, usage: Usage) -> float | None:
+    """None if it is not known. An entry with no price for tokens would make every call look free."""
+    priced = _look_up(model, usage)
+    if not priced or not (priced.total_price or not usage.input_tokens or model.name.endswith(":free")):
+        return None
+    return float(priced.total_price)
+
+
+def listed_window(model: Model) -> int | None:
+    priced = _look_up(model, Usage())
+    return priced.model.context_window if priced else None
+
+
+def _look_up(model: Model, usage: Usage) -> PriceCalculation | None:
     """None if it is not known. A model with an unknown `base_url` is not priced by its name alone."""
     vendor = VENDORS[prefix_of(model)].prices
     if not vendor or urlsplit(model.base_url or "").hostname in ("localhost", "127.0.0.1", "::1"):
@@ -31,7 +48,4 @@ def list_price(model: Model, usage: Usage) -> float | None:
             priced = genai_prices.calc_price(counts, model.name, provider_id=vendor)
     except LookupError:
         return None
-    # An entry with no price for tokens would make every call look free.
-    if not priced.total_price and usage.input_tokens and not model.name.endswith(":free"):
-        return None
-    return float(priced.total_price)
+    return priced

@@ -20,7 +20,7 @@ from .failures import A_FEW_TIMES
 from .http import Endpoint
 from .limiter import Limiter, limiter_for
 from .network import Connections
-from .prices import list_price
+from .prices import list_price, listed_window
 from .responses import Responses
 from .wire import Exchange, Target
 
@@ -86,6 +86,13 @@ class Remote(Provider):
             + usage.cache_write_tokens * (price.input if price.cache_write is None else price.cache_write)
             + usage.output_tokens * price.output
         ) / 1e6
+
+    def window(self) -> int | None:
+        return self._window
+
+    @cached_property
+    def _window(self) -> int | None:
+        return self._model.context_window or listed_window(self._model)
 
     def warnings(self, request: Request) -> list[str]:
         found = []

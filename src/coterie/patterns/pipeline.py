@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Generic, Unpack, cast, overload
 
 from pydantic import Field
 from typing_extensions import TypeVar
 
 from ..context import Context
-from ..member import AnyMember, Awaited, Common, Declared, Member, Name, Scope, name_of
+from ..member import AnyMember, Awaited, Common, Member, Name, Scope, name_of
+from .pattern import Pattern
 
 T = TypeVar("T", default=Any)
 
 
-class Pipeline(Declared, Generic[T]):
+class Pipeline(Pattern, Generic[T]):
     """Each stage gets the last one's output, and can read every earlier stage's by name."""
 
     _kind = "pipeline"
@@ -37,9 +38,10 @@ class Pipeline(Declared, Generic[T]):
 
     async def __call__(self, ctx: Context, task: Any, /) -> T:
         earlier: dict[str, Any] = {}
-        for member in self.members:
-            task = earlier[name_of(member)] = await ctx.run(member, task, values=earlier)
-        return cast(T, task)
+        for member in self.members[:-1]:
+            output = await ctx.run(member, task, values=earlier)
+            task = earlier[name_of(member)] = await self._briefed(ctx, output, member)
+        return cast(T, await ctx.run(self.members[-1], task, values=earlier))
 
     def _check(self, scope: Scope) -> None:
         earlier: dict[str, None] = {}
@@ -47,5 +49,5 @@ class Pipeline(Declared, Generic[T]):
             scope.check(member, *earlier)
             earlier[name_of(member)] = None
 
-    def _most_calls(self, count: Callable[[Any], float]) -> float:
-        return sum(map(count, self.members))
+    def _uses(self) -> Iterable[tuple[Member[Any] | None, float]]:
+        return [(each, 1) for each in self.members]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Generic, Self, Unpack, cast, overload
 
 from pydantic import Field, model_validator
@@ -10,9 +10,10 @@ from typing_extensions import TypeVar
 
 from ..agent import JUDGED, Agent, as_judge, default_prompt, judged
 from ..context import Context
-from ..member import AnyMember, Awaited, Common, Declared, Member, Name, Scope
+from ..member import AnyMember, Awaited, Common, Member, Name, Scope
 from ..review import objection
 from ..template import fill
+from .pattern import Pattern
 
 T = TypeVar("T", default=Any)
 
@@ -27,7 +28,7 @@ Feedback on it:
 Write a new version that takes up the feedback. Reply with the new version alone."""
 
 
-class Reflect(Declared, Generic[T]):
+class Reflect(Pattern, Generic[T]):
     """The author drafts and revises until the critic is satisfied, or `rounds` revisions have been made."""
 
     _kind = "reflect"
@@ -72,6 +73,7 @@ class Reflect(Declared, Generic[T]):
             feedback = await objection(ctx, critic, draft, judged(draft, task))
             if feedback is None:
                 return cast(T, draft)
+            feedback = await self._briefed(ctx, feedback, critic)
             draft = await self._revision(ctx, task, {"draft": draft, "feedback": feedback})
         ctx.note(f"Reached rounds ({self.rounds}), so the last revision was not reviewed.", kind="limit")
         return cast(T, draft)
@@ -96,8 +98,8 @@ class Reflect(Declared, Generic[T]):
         if self.critic:
             scope.check(self.critic, *JUDGED)
 
-    def _most_calls(self, count: Callable[[Any], float]) -> float:
-        return (self.rounds + 1) * count(self.author) + self.rounds * count(self.critic or self._own_critic())
+    def _uses(self) -> Iterable[tuple[Member[Any] | None, float]]:
+        return [(self.author, self.rounds + 1), (self.critic or self._own_critic(), self.rounds)]
 
     @model_validator(mode="after")
     def _needs_a_critic(self) -> Self:

@@ -8,9 +8,9 @@ from dataclasses import replace
 
 from ..budget import Budget
 from ..effects import ModelCall
-from ..errors import ContentFiltered, ModelError, ModelRefused
+from ..errors import ContentFiltered, ContextOverflow, ModelError, ModelRefused
 from ..events import Failure, Replied
-from ..model import LONGEST_WAIT, Provider
+from ..model import LONGEST_WAIT, Provider, Request, size_of
 from ..models import Catalog
 from ..usage import Usage
 from .attempts import Attempt, Attempts
@@ -61,6 +61,10 @@ class Calls:
         """The last attempt with one model. The earlier ones are recorded as abandoned."""
         self._catalog.check(provider, priced=self.attempts.is_priced(call))
         asked = request = provider.adapt(call.request)
+        if call.can_shrink and _is_near_window(request, provider):
+            return Attempt(
+                call, hash, provider, request, error=ContextOverflow("It is nearing the model's window.")
+            )
         for text in provider.warnings(request):
             self._stage.warn(call.path, text)
         failures = 0
@@ -88,6 +92,13 @@ class Calls:
             self.attempts.abandon(attempt, f"{attempt.error} Trying again in {delay:.1f} s.")
             await asyncio.sleep(delay)
         return attempt
+
+
+def _is_near_window(request: Request, provider: Provider) -> bool:
+    tokens = size_of(request) / 4
+    if tokens < 500 or not (window := provider.window()):
+        return False
+    return tokens + min(request.max_tokens or provider.default_max_tokens, window / 4) > 0.9 * window
 
 
 def _delay(error: ModelError, failures: int, retries: int) -> float | None:

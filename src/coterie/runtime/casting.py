@@ -44,7 +44,9 @@ class Cast:
         return driver
 
     async def play(self, driver: Driver) -> Ending:
-        shared = Shared(self._kernel, self._task, self._started.values, self._model, driver.remark)
+        shared = Shared(
+            self._kernel, self._task, self._started.values, self._model, driver.remark, self._started.carried
+        )
         root = Context(shared, self._kernel.root, self._started.history)
 
         async def main() -> Any:

@@ -49,6 +49,7 @@ async def first_event(order: Order, store: Store) -> RunStarted:
         history=order.turns,
         origin=plain((file.origin if file else {}) | order.origin),
         previous=getattr(order.history, "after", None),
+        carried=getattr(order.history, "carried", {}),
     )
     if order.reuse:
         _inherit(started, order, await store.read((await find_run(store, order.reuse)).id))
@@ -61,7 +62,7 @@ def _inherit(started: RunStarted, order: Order, events: list[Event]) -> None:
     started.reuse, started.fork = parent.id, order.fork and _fork_path(order.fork, events)
     started.values = parent.values | started.values
     if order.history is None:
-        started.history, started.previous = parent.history, parent.previous
+        started.history, started.previous, started.carried = parent.history, parent.previous, parent.carried
     if order.model is None:
         started.model = settings.model
         if not setting("COTERIE_MODEL"):

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ..events import Event, MemberEnded, MemberStarted, Note, Outcome, Reserved
+from ..events import Event, Outcome, Remark, Reserved
 from ..usage import Usage
 
 Key = tuple[str, str]  # a path and a hash
@@ -40,7 +40,7 @@ class Past:
             self._read(event)
 
     def _read(self, event: Event) -> None:
-        if isinstance(event, MemberStarted | MemberEnded | Note):
+        if isinstance(event, Remark):
             self.remarks.add((event.type, event.path, event.at))
         elif event.type == "run_resumed":
             self.retry(event.retry)

@@ -15,6 +15,8 @@ from ..model import Model, ModelChoice
 from ..models.catalog import MOST_FALLBACKS
 from ..models.catalog import parse as parse_model
 from ..patterns import PATTERNS
+from ..patterns.graph import Task
+from ..patterns.tally import BY
 from ..spec import FieldError, Spec
 from .code import Code, is_reference
 from .nodes import Node, fold
@@ -173,6 +175,8 @@ class Builder:
         if origin is Annotated:
             if MEMBER in arguments:
                 return self._member(node)
+            if BY in arguments:
+                return self._python(node) if is_reference(node.text(name)) else node.content
             return self._tool(node) if TOOL in arguments else self._value(arguments[0], name, node)
         if origin in (Union, UnionType) and len(arguments) == 2 and arguments[1] is NoneType:
             return self._value(arguments[0], name, node)
@@ -182,6 +186,12 @@ class Builder:
             return {key: self._value(arguments[1], name, each) for key, each in node.mapping(name).items()}
         if origin is Literal:
             return next((each for each in arguments if fold(each) == fold(node.text(name))), node.content)
+        if annotation is Task:
+            if isinstance(node.content, dict) and not any(
+                fold(key) in map(fold, KINDS) for key in node.content
+            ):
+                return self._spec(Task, "A task", node)
+            return self._member(node)
         if annotation is str:
             return node.text(name)
         if name in ("price", "examples") and isinstance(node.content, dict):

@@ -13,6 +13,7 @@ from .building import KINDS
 _MARKED: dict[str, dict[str, Any]] = {
     "member": {"$ref": "#/$defs/member"},
     "tool": {"type": "string", "description": "file.py:function, or an agent's name."},
+    "by": {"type": "string"},
     "output": {
         "type": ["string", "array", "object"],
         "description": "A type's name, a list of choices, a JSON Schema, or file.py:Class.",

@@ -19,6 +19,7 @@ from ..jsonvalue import digest, encode, plain
 from ..member import Declared
 from ..messages import ToolCall, ToolResult
 from ..model import ToolSchema
+from .finish import Finish
 from .signature import Signature
 
 DEFAULT_TIMEOUT = 60.0
@@ -51,11 +52,19 @@ class Toolbox:
     def __contains__(self, name: str) -> bool:
         return name in self._entries
 
-    async def answer(self, ctx: Context, calls: list[ToolCall]) -> list[ToolResult]:
+    async def answer(self, ctx: Context, calls: list[ToolCall]) -> tuple[list[ToolResult], Finish | None]:
         """Run the calls of one reply at once. Each gets exactly one result, whatever goes wrong with it."""
-        return await together([self._answer(ctx, call) for call in calls])
+        answers = await together([self._answer(ctx, call) for call in calls])
+        results = [
+            ToolResult(call.id, f"Stopped by {each.reason}." if each.reason else "Done.")
+            if isinstance(each, Finish)
+            else each
+            for call, each in zip(calls, answers, strict=True)
+        ]
+        finishes = [each for each in answers if isinstance(each, Finish)]
+        return results, min(finishes, key=lambda each: each.reason is not None, default=None)
 
-    async def _answer(self, ctx: Context, call: ToolCall) -> ToolResult:
+    async def _answer(self, ctx: Context, call: ToolCall) -> ToolResult | Finish:
         entry = self._entries.get(call.name)
         if entry is None:
             real = f"The tools are: {', '.join(self._entries)}."
@@ -66,11 +75,14 @@ class Toolbox:
         except Exception as error:  # a validator of the user's may raise anything
             return _failed(ctx, call, f"The arguments for {call.name} are not valid: {error}")
         try:
-            result = plain(await _call(ctx, entry.function, from_json(arguments), args, kwargs))
+            result = await _call(ctx, entry.function, from_json(arguments), args, kwargs)
         except (StepError, OutputError, TeamError, BudgetExceeded) as error:
             return _failed(ctx, call, error.message)
         except _Raised as raised:
             return _failed(ctx, call, str(raised))
+        if isinstance(result, Finish):
+            return result
+        result = plain(result)
         return ToolResult(call.id, result if isinstance(result, str) else encode(result).decode())
 
 

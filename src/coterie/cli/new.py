@@ -1,0 +1,43 @@
+"""coterie new"""
+
+from __future__ import annotations
+
+from importlib.resources import files
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ..errors import ConfigError, nearest
+from .shared import say
+
+
+def new(
+    pattern: Annotated[
+        str | None, typer.Argument(metavar="PATTERN", help="Leave it out to list them.")
+    ] = None,
+    file: Annotated[Path | None, typer.Argument(metavar="[FILE]", help="By default, named after it.")] = None,
+) -> None:
+    """Write a commented example of a pattern, to start from."""
+    found = {
+        Path(each.name).stem: each
+        for each in files("coterie").joinpath("examples").iterdir()
+        if not each.name.startswith("_")
+    }
+    texts = {name: each.read_text(encoding="utf-8") for name, each in sorted(found.items())}
+    if pattern is None:
+        for name, text in texts.items():
+            print(f"{name:13}{text.splitlines()[0].lstrip('# ')}")
+        return
+    name = pattern.lower().replace("-", "_").replace("roundtable", "round_table")
+    if name not in found:
+        raise ConfigError(f"There is no example {pattern!r:.60}. {nearest(name, texts)}")
+    path = file or Path(found[name].name)
+    try:
+        with path.open("x", encoding="utf-8") as written:
+            written.write(texts[name].replace(found[name].name, path.name))
+    except OSError as error:
+        raise ConfigError(
+            f"Cannot write {path}: {error.strerror}. Name another file after the pattern."
+        ) from None
+    say(f"Wrote {path}. The command that runs it is at its top.")

@@ -1,0 +1,1 @@
+"""What `coterie new` writes."""

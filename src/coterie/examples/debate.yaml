@@ -1,0 +1,19 @@
+# A debate for and against, with a judge.
+#
+#   coterie run debate.yaml "Schools should start at ten o'clock."
+
+agents:
+  proposer: {instructions: You support the motion. Argue in two sentences., prompt: "{input}", settings: &steady {temperature: 0}}
+  opposer: {instructions: You oppose the motion. Argue against it in two sentences., prompt: "{input}", settings: *steady}
+  judge:
+    instructions: You judge debates on the arguments made. Give your reason in one sentence.
+    prompt: "{input}"
+    output: {properties: {reason: string, winner: [for, against]}}
+    settings: *steady
+
+team:
+  debate:
+    members: [proposer, opposer]
+    sides: [for, against]   # without sides, members answer freely and stop once they agree
+    rounds: 1
+    judge: judge

@@ -1,0 +1,19 @@
+# A pool of workers with different capabilities clears a list of jobs.
+#
+#   coterie run dispatch.yaml '[{"task": "Good morning, friends.", "capability": "french"},
+#     {"task": "Reverse a string.", "capability": "python", "priority": 2},
+#     {"task": "Thank you very much.", "capability": "french"}]'
+
+agents:
+  translator:
+    capabilities: [french]
+    prompt: "Translate into French, and reply with the translation alone: {input}"
+    settings: &steady {temperature: 0}
+  programmer:
+    capabilities: [python]
+    prompt: "Write a short Python function, and reply with the code alone: {input}"
+    settings: *steady
+
+team:
+  # Each does one job at a time. Add a member with the same capability to share the load and cover for failures.
+  dispatch: [translator, programmer]

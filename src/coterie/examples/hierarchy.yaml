@@ -1,0 +1,24 @@
+# Two levels: a director plans work for a writer, and for a research team with a lead of its own.
+#
+#   coterie run hierarchy.yaml "Should a small bakery offer delivery?"
+
+budget: 30 calls
+
+agents:
+  director: {instructions: You direct a short study. Use few steps and brief answers., settings: &steady {temperature: 0}}
+  research_lead: {instructions: You lead research. Answer in two sentences., max_turns: 3, settings: *steady}
+  costs: {description: Estimates costs., instructions: Answer in two sentences., settings: *steady}
+  customers: {description: Knows what customers want., instructions: Answer in two sentences., settings: *steady}
+  writer: {description: Writes the recommendation., instructions: Answer in two sentences., settings: *steady}
+
+team:
+  supervisor:
+    lead: director
+    plan: true   # a typed plan first, run as a graph, and made again if a step fails
+    members:
+      - supervisor:
+          name: research
+          description: Researches costs and customers.
+          lead: research_lead
+          members: [costs, customers]
+      - writer

@@ -1,0 +1,90 @@
+"""The tools with which a supervisor's lead delegates."""
+
+from __future__ import annotations
+
+import asyncio
+from collections import Counter
+from typing import TYPE_CHECKING, Any
+
+from ..context import Context
+from ..function import tool
+from ..jsonvalue import as_text
+from ..member import name_of
+from ..tools import Finish
+from .choosing import fold, one_of
+from .pattern import labelled, outcome, roster
+
+if TYPE_CHECKING:
+    from .supervisor import Supervisor
+
+DELEGATE = "Give a member a task, with all that they need to know, and get their result.\n{roster}"
+RESULT = "Result {number}, from {name}{remark}:\n{text}"
+REPEATED = ", which you asked for before, so this is the earlier result"
+SUMMARISED = ", summarised; `fetch` has all of it"
+STUCK = "The lead keeps asking {name} for this: {task}\n\n{results}\n\nWhat should it do?"
+LOOP = "a delegation loop"
+
+
+class Delegation:
+    """One lead's dealings with its members."""
+
+    def __init__(self, team: Supervisor) -> None:
+        self._team = team
+        self._members = {name_of(each): each for each in team.members}
+        self._results: list[tuple[str, Any]] = []
+        self._started: dict[tuple[str, str], asyncio.Future[Any]] = {}
+        self._asked: Counter[tuple[str, str]] = Counter()
+        self._escalated = False
+
+    def tools(self, *, may_forward: bool) -> list[Any]:
+        async def delegate(ctx: Context, member: str, task: str) -> Any:
+            return await self._delegate(ctx, member, task)
+
+        async def forward(ctx: Context, result: int) -> Finish:
+            """Finish, with the result of this number as the final answer, word for word."""
+            return Finish(self._result(result))
+
+        async def fetch(ctx: Context, result: int) -> Any:
+            """Read the whole of a result that was summarised."""
+            return self._result(result)
+
+        delegate.__annotations__ = {"ctx": Context, "member": one_of(*self._members), "task": str}
+        described = tool(delegate, description=DELEGATE.format(roster=roster(self._team.members)))
+        return [described, *[forward] * may_forward, *[fetch] * bool(self._team.brief)]
+
+    def _result(self, number: int) -> Any:
+        if not 1 <= number <= len(self._results):
+            raise LookupError(f"there are {len(self._results)} results so far, and no result {number}")
+        return self._results[number - 1][1]
+
+    async def _delegate(self, ctx: Context, name: str, task: str) -> Any:
+        key = name, fold(task)
+        self._asked[key] += 1
+        if self._asked[key] > 2:
+            return await self._stuck(ctx, name, task)
+        if repeated := key in self._started:
+            ctx.note(f"The lead asked {name} for the same thing again.", kind="repeat")
+        else:
+            self._started[key] = asyncio.ensure_future(outcome(ctx, name, self._work(ctx, name, task)))
+        if isinstance(result := await self._started[key], Exception):
+            self._started.pop(key, None)  # so a second try is a real one
+            return f"{name} failed: {result}"
+        number, text, summarised = result
+        remark = REPEATED * repeated + SUMMARISED * summarised
+        return RESULT.format(number=number, name=name, remark=remark, text=text)
+
+    async def _work(self, ctx: Context, name: str, task: str) -> tuple[int, str, bool]:
+        member = self._members[name]
+        output = await ctx.run(member, task, history=())
+        shown = await self._team._briefed(ctx, output, member)
+        self._results.append((name, output))
+        return len(self._results), as_text(shown), shown is not output
+
+    async def _stuck(self, ctx: Context, name: str, task: str) -> Any:
+        ctx.note(f"Stopped {LOOP}: the lead keeps asking {name} for the same thing.", kind="limit")
+        if not self._team.escalate or self._escalated:
+            return Finish(reason=LOOP)
+        self._escalated = True
+        question = STUCK.format(name=name, task=task, results=labelled(self._results))
+        advice = as_text(await ctx.run(self._team.escalate, question))
+        return f"You were repeating yourself. {name_of(self._team.escalate)} says: {advice}"

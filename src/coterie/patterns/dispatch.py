@@ -1,0 +1,110 @@
+"""A pool of workers clearing a list of jobs."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import math
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Annotated, Any, Unpack
+
+from pydantic import AfterValidator, Field
+
+from ..context import Context
+from ..errors import ConfigError, nearest
+from ..member import AnyMember, Common, Member, Name, name_of
+from .choosing import fold
+from .pattern import Pattern, distinct, give_up, outcome, reported
+
+
+@dataclass
+class _Job:
+    task: Any
+    priority: float
+    able: list[str]  # the members who could do it, and have not failed at it
+    result: Any = field(default=None)
+
+
+class Dispatch(Pattern):
+    """Each job goes to an idle member that can do it, and to another if that one fails.
+
+    The task is a list of jobs, or text that holds a JSON list or a job a line. A job may be a mapping of
+    `task`, `capability` and `priority`, of which the highest goes first. Results keep the jobs' order.
+    """
+
+    _kind = "dispatch"
+    _positional = ("*members",)
+
+    members: Annotated[tuple[AnyMember, ...], AfterValidator(distinct)] = Field(
+        min_length=1, description="The workers."
+    )
+    name: Name = "dispatch"
+
+    if TYPE_CHECKING:
+
+        def __init__(self, *members: Member[Any], **common: Unpack[Common]) -> None: ...
+
+    async def __call__(self, ctx: Context, task: Any, /) -> list[Any]:
+        jobs = [self._job(ctx, each) for each in _listed(task)]
+        queue = sorted(range(len(jobs)), key=lambda number: -jobs[number].priority)
+        busy: dict[asyncio.Task[Any], tuple[str, int]] = {}
+        try:
+            while queue or busy:
+                for member in self.members:
+                    name = name_of(member)
+                    idle = all(name != worker for worker, _ in busy.values())
+                    if (
+                        idle
+                        and (number := next((n for n in queue if name in jobs[n].able), None)) is not None
+                    ):
+                        queue.remove(number)
+                        work = ctx.run(member, jobs[number].task, key=number + 1)
+                        busy[asyncio.create_task(outcome(ctx, name, work))] = name, number
+                await asyncio.wait(busy, return_when=asyncio.FIRST_COMPLETED)
+                for finished in [each for each in busy if each.done()]:
+                    name, number = busy.pop(finished)
+                    job = jobs[number]
+                    job.result = finished.result()
+                    job.able.remove(name)
+                    if isinstance(job.result, Exception) and job.able:
+                        queue.insert(0, number)
+        finally:
+            for unfinished in busy:
+                unfinished.cancel()
+        if jobs and all(isinstance(job.result, Exception) for job in jobs):
+            raise give_up(ctx, "Every job failed.", [job.result for job in jobs])
+        return [reported(job.result) for job in jobs]
+
+    def _job(self, ctx: Context, given: Any) -> _Job:
+        described = (
+            isinstance(given, Mapping) and "task" in given and given.keys() & {"capability", "priority"}
+        )
+        fields = given if described else {"task": given}
+        wanted, priority = fields.get("capability"), fields.get("priority", 0)
+        if fields.keys() - {"task", "capability", "priority"} or not isinstance(priority, int | float):
+            problem = f"A job has a task, a capability and a number as its priority, unlike {given!r:.100}."
+            raise ConfigError(problem, path=ctx.path)
+        offered = {name_of(each): getattr(each, "capabilities", ()) for each in self.members}
+        able = [name for name, has in offered.items() if not wanted or fold(wanted) in map(fold, has)]
+        if not able:
+            known = dict.fromkeys(each for has in offered.values() for each in has)
+            raise ConfigError(
+                f"No member has the capability {wanted!r}. {nearest(str(wanted), known)}", path=ctx.path
+            )
+        return _Job(fields["task"], priority, able)
+
+    def _uses(self) -> Iterable[tuple[Member[Any] | None, float]]:
+        return [(each, math.inf) for each in self.members]
+
+
+def _listed(task: Any) -> list[Any]:
+    if isinstance(task, str):
+        with suppress(ValueError, RecursionError):
+            if isinstance(parsed := json.loads(task), list):
+                return parsed
+        if task.lstrip().startswith(("[{", '["')):
+            raise ConfigError("The jobs begin like a JSON list, but are not valid JSON.")
+        return [line.strip() for line in task.splitlines() if line.strip()]
+    return list(task) if isinstance(task, list | tuple) else [task]

@@ -1,0 +1,115 @@
+"""A supervisor that plans first: the plan runs as a graph, and a failure leads to a new one."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+from pydantic import AfterValidator, Field
+from typing_extensions import TypedDict
+
+from ..agent import Agent
+from ..context import Context
+from ..jsonvalue import as_text
+from ..member import name_of
+from .choosing import one_of, recast
+from .graph import Graph, tangle
+from .pattern import give_up, labelled, roster
+
+if TYPE_CHECKING:
+    from .supervisor import Supervisor
+
+MOST_PLANS, MOST_STEPS = 3, 12
+
+PLAN = """\
+The task: {task}
+
+Your team:
+{roster}
+{so_far}
+Plan the fewest steps that will do it. Give each step a short id, a member, that member's task, and under \
+"needs" the ids of the steps whose results it must read."""
+SO_FAR = (
+    "\nThe last plan went wrong. Plan only what is left; a step may need these finished ones.\n\n{results}\n"
+)
+FINISH = "The task: {task}\n\n{results}\n\nUsing these results, give the final answer."
+
+
+async def follow_plans(ctx: Context, team: Supervisor, lead: Agent[Any], task: Any) -> Any:
+    members = {name_of(each): each for each in team.members}
+    done: dict[str, Any] = {}
+    failures: dict[str, Exception] = {}
+    for _ in range(MOST_PLANS):
+        listed = labelled(
+            [
+                *((f"Step {id}", each) for id, each in done.items()),
+                *((f"Step {id} failed", str(each)) for id, each in failures.items()),
+            ]
+        )
+        asked = PLAN.format(
+            task=as_text(task),
+            roster=roster(team.members),
+            so_far=SO_FAR.format(results=listed) if failures else "",
+        )
+        steps = await ctx.run(recast(lead, output=_plan_type(members, done)), asked)
+        ctx.note(
+            "The plan: " + ", ".join(f"{step['id']} by {step['member']}" for step in steps) + ".", plan=steps
+        )
+        # A model's words are values and never templates, so each step's text is passed by name.
+        texts = {
+            f"step {step['id']}": "\n\n".join(
+                filter(
+                    None,
+                    [
+                        labelled(
+                            (f"The result of {need}", done[need]) for need in step["needs"] if need in done
+                        ),
+                        step["task"],
+                    ],
+                )
+            )
+            for step in steps
+        }
+        jobs: dict[str, Any] = {
+            step["id"]: {
+                "member": members[step["member"]],
+                "description": f"{{step {step['id']}}}",
+                "needs": [need for need in step["needs"] if need not in done],
+            }
+            for step in steps
+        }
+        results = await _run(ctx, Graph(jobs, brief=team.brief), task, texts)
+        failures = {id: each for id, each in results.items() if isinstance(each, Exception)}
+        for id in [id for id in results if id not in failures]:
+            done[id] = await team._briefed(ctx, results[id], jobs[id]["member"])
+        if not failures:
+            listed = labelled((f"The result of {id}", each) for id, each in done.items())
+            return await ctx.run(
+                lead.model_copy(update={"prompt": "{input}"}),
+                FINISH.format(task=as_text(task), results=listed),
+            )
+    raise give_up(ctx, f"{MOST_PLANS} plans failed.", failures.values())
+
+
+async def _run(ctx: Context, graph: Graph, task: Any, texts: dict[str, str]) -> dict[str, Any]:
+    results: dict[str, Any] = {}
+
+    async def plan(ctx: Context, task: Any) -> list[str]:
+        results.update(await graph.outcomes(ctx, ctx.task))
+        return [id for id, each in results.items() if not isinstance(each, Exception)]
+
+    await ctx.run(plan, task, values=texts, history=())
+    return results
+
+
+def _plan_type(members: dict[str, Any], done: dict[str, Any]) -> Any:
+    def workable(steps: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        ids = [step["id"] for step in steps]
+        if len({*ids, *done}) < len(ids) + len(done):
+            raise ValueError("each step needs an id that no other has, finished ones included")
+        if problem := tangle(dict.fromkeys(done, ()) | {step["id"]: step["needs"] for step in steps}):
+            raise ValueError(problem)
+        return steps
+
+    id = Annotated[str, Field(pattern=r"^[A-Za-z0-9_ .-]+$")]
+    step = TypedDict("Step", {"id": id, "member": one_of(*members), "task": str, "needs": list[str]})  # type: ignore[misc]  # noqa: UP013
+    return Annotated[list[step], Field(min_length=1, max_length=MOST_STEPS), AfterValidator(workable)]

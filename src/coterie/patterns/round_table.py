@@ -1,0 +1,117 @@
+"""Personas who speak in turn."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Annotated, Any, Unpack
+
+from pydantic import AfterValidator, Field
+
+from ..agent import Agent
+from ..context import Context
+from ..jsonvalue import as_text
+from ..member import AnyMember, Common, Member, Name, name_of
+from .choosing import choose
+from .pattern import Pattern, distinct, roster
+
+TURN = "The topic: {topic}\n\nIt is your turn. Speak as {name} alone, and add something new."
+NEXT = "The topic: {topic}\n\n{said}\n\nWho should speak next?\n{roster}"
+ENOUGH = "nobody"
+OR_END = f"\nAnswer {ENOUGH!r} if the discussion is complete."
+
+Line = dict[str, Any]  # round, turn, speaker and text
+
+
+class RoundTable(Pattern):
+    """Returns the transcript, as a list of `round`, `turn`, `speaker` and `text`, or its `summary`."""
+
+    _kind = "round_table"
+    _positional = ("*members",)
+
+    members: Annotated[tuple[AnyMember, ...], AfterValidator(distinct)] = Field(
+        min_length=1, description="The speakers."
+    )
+    rounds: int = Field(default=2, ge=1, description="Each has as many turns as there are speakers.")
+    window: int | None = Field(
+        default=None, ge=1, description="How many messages a speaker sees; by default all."
+    )
+    opening: str = Field(default="", description="A first message, from the host.")
+    moderator: AnyMember | None = Field(default=None, description="Picks each speaker, and may end it early.")
+    summary: AnyMember | None = Field(default=None, description="Gets the transcript, and gives the output.")
+    name: Name = "round_table"
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *members: Member[Any],
+            rounds: int = 2,
+            window: int | None = None,
+            opening: str = "",
+            moderator: Member[Any] | None = None,
+            summary: Member[Any] | None = None,
+            **common: Unpack[Common],
+        ) -> None: ...
+
+    async def __call__(self, ctx: Context, task: Any, /) -> Any:
+        earlier = ctx.carried or {"topic": as_text(task), "rounds": 0, "heard": []}
+        topic, heard, transcript = earlier["topic"], [*earlier["heard"]], []
+        if first := (as_text(task) if ctx.carried else self.opening):
+            heard.append({"speaker": "host", "text": first})
+        round = earlier["rounds"]
+        for number in range(self.rounds * len(self.members)):
+            recent = heard[-(self.window or len(heard)) :]
+            if not (speaker := await self._next(ctx, topic, recent, number)):
+                break
+            round, turn = earlier["rounds"] + number // len(self.members) + 1, number % len(self.members) + 1
+            text = await self._speak(ctx, speaker, topic, recent, f"round {round}, turn {turn}")
+            transcript.append({"round": round, "turn": turn, "speaker": name_of(speaker), "text": text})
+            heard.append(
+                {"speaker": name_of(speaker), "text": as_text(await self._briefed(ctx, text, speaker))}
+            )
+        ctx.carry({"topic": topic, "rounds": round, "heard": heard[-(self.window or len(heard)) :]})
+        return (
+            await ctx.run(self.summary, _script(heard[len(earlier["heard"]) :]))
+            if self.summary
+            else transcript
+        )
+
+    async def _next(self, ctx: Context, topic: str, recent: list[Line], number: int) -> Member[Any] | None:
+        if not self.moderator:
+            return self.members[number % len(self.members)]
+        by_name = {name_of(each): each for each in self.members}
+        question = NEXT.format(topic=topic, said=_script(recent), roster=roster(self.members))
+        may_end = number > 0 and ENOUGH not in by_name
+        return by_name.get(
+            await choose(ctx, self.moderator, question + OR_END * may_end, [*by_name, *[ENOUGH] * may_end])
+        )
+
+    async def _speak(
+        self, ctx: Context, speaker: Member[Any], topic: str, recent: list[Line], key: str
+    ) -> str:
+        name = name_of(speaker)
+        turn, history = TURN.format(topic=topic, name=name), []
+        if isinstance(speaker, Agent):
+            speaker = speaker.model_copy(update={"prompt": speaker.prompt or "{input}"})
+            history = [
+                {"role": "assistant", "content": line["text"]}
+                if line["speaker"] == name
+                else {"role": "user", "content": _script([line])}
+                for line in recent
+            ]
+        elif recent:
+            turn = f"{_script(recent)}\n\n{turn}"
+        said = as_text(await ctx.run(speaker, turn, history=history, key=key))
+        return re.sub(
+            rf"^(?:[\s*\[]*{re.escape(name)}[*\]]*\s*:(?:\*\*)?\s*)+(?=\S)", "", said, flags=re.IGNORECASE
+        )
+
+    def _uses(self) -> Iterable[tuple[Member[Any] | None, float]]:
+        turns = self.rounds * len(self.members)
+        speaking = [(each, turns if self.moderator else self.rounds) for each in self.members]
+        return [*speaking, (self.moderator, turns), (self.summary, 1)]
+
+
+def _script(lines: list[Line]) -> str:
+    return "\n\n".join(f"{line['speaker']}: {line['text']}" for line in lines)

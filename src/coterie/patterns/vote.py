@@ -1,0 +1,144 @@
+"""Independent answers, of which the most common wins."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, Unpack
+
+from pydantic import AfterValidator, Field, PositiveFloat, model_validator
+
+from ..agent import JUDGED, as_judge, judged
+from ..context import Context, together
+from ..jsonvalue import as_text
+from ..member import AnyMember, Common, Member, Name, Scope, name_of
+from ..review import objection
+from .choosing import choose
+from .pattern import Pattern, give_up, labelled, outcome, unmistakable
+from .tally import By, Tally, key_of
+
+BALLOT = "The task:\n{task}\n\n{proposals}\n\nWhich proposal is best? Answer with its number."
+
+
+class Vote(Pattern):
+    """Returns the first answer of the winning kind. Blank, failed and refused answers abstain."""
+
+    _kind = "vote"
+    _positional = ("*members",)
+
+    members: Annotated[tuple[AnyMember, ...], AfterValidator(unmistakable)] = Field(
+        min_length=1, description="The voters."
+    )
+    samples: int = Field(default=1, ge=1, le=1000, description="The ballots of each member.")
+    by: By | None = Field(default=None, description="What to compare: a field, `number`, or a function.")
+    weights: Sequence[PositiveFloat] = Field(default=(), description="One for each member, in order.")
+    check: AnyMember | None = Field(default=None, description="An answer that it refuses abstains.")
+    stop: Literal["decided", "confident", "all"] = Field(
+        default="decided", description="When to stop asking."
+    )
+    on: Literal["answers", "proposals"] = Field(
+        default="answers", description="With proposals, members propose and then vote."
+    )
+    name: Name = "vote"
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *members: Member[Any],
+            samples: int = 1,
+            by: By | None = None,
+            weights: Sequence[float] = (),
+            check: Member[Any] | None = None,
+            stop: Literal["decided", "confident", "all"] = "decided",
+            on: Literal["answers", "proposals"] = "answers",
+            **common: Unpack[Common],
+        ) -> None: ...
+
+    async def __call__(self, ctx: Context, task: Any, /) -> Any:
+        if self.on == "answers":
+            return await self._count(ctx, lambda member: self._answer(ctx, member, task), self.by)
+        made = await together(
+            [outcome(ctx, name_of(each), self._answer(ctx, each, task)) for each in self.members]
+        )
+        distinct: dict[str | None, tuple[Any, Member[Any]]] = {}
+        for proposal, author in zip(made, self.members, strict=True):
+            distinct.setdefault(None if proposal is None else key_of(proposal, self.by), (proposal, author))
+        proposals = [proposal for key, proposal in distinct.items() if key is not None]
+        if not proposals:
+            raise give_up(ctx, "No member made a proposal.", made)
+        if len(proposals) == 1:
+            return proposals[0][0]
+        shown = await together([self._briefed(ctx, *proposal) for proposal in proposals])
+        numbers = [str(number + 1) for number in range(len(proposals))]
+        listed = labelled((f"Proposal {number}", each) for number, each in zip(numbers, shown, strict=True))
+        ballot = BALLOT.format(task=as_text(task), proposals=listed)
+        return proposals[
+            int(await self._count(ctx, lambda member: choose(ctx, member, ballot, numbers), None)) - 1
+        ][0]
+
+    async def _answer(self, ctx: Context, member: Member[Any], task: Any) -> Any:
+        answer = await ctx.run(member, task)
+        if self.check and (
+            reason := await objection(ctx, as_judge(self.check, ctx, task), answer, judged(answer, task))
+        ):
+            return ctx.note(f"An answer of {name_of(member)} abstains: {reason}", kind="check")
+        return answer
+
+    async def _count(self, ctx: Context, ask: Callable[[Member[Any]], Awaitable[Any]], by: By | None) -> Any:
+        voters, weights = (
+            self.members * self.samples,
+            [*(self.weights or [1.0] * len(self.members))] * self.samples,
+        )
+        answers: list[Any] = []
+        ballots: list[tuple[Hashable, float]] = []
+        while not self._is_over(ballots, weights):
+            wave = voters[len(answers) : len(answers) + self._wave(ballots, weights)]
+            for answer in await together([outcome(ctx, name_of(member), ask(member)) for member in wave]):
+                ballots.append((None if answer is None else key_of(answer, by), weights[len(answers)]))
+                answers.append(answer)
+        tally = Tally(ballots)
+        if tally.leader is None:
+            raise give_up(ctx, "Every member abstained.", answers)
+        result = "A tie, which goes to the answer seen first" if tally.is_tied else "The winner"
+        ctx.note(
+            f"{result} has {tally.counts[tally.leader]} of {len(ballots)} ballots.",
+            kind="tie" if tally.is_tied else "info",
+            ballots=[
+                {"member": name_of(voter), "answer": key}
+                for voter, (key, _) in zip(voters, ballots, strict=False)
+            ],
+        )
+        return answers[[key for key, _ in ballots].index(tally.leader)]
+
+    def _is_over(self, ballots: list[tuple[Hashable, float]], weights: list[float]) -> bool:
+        if len(ballots) == len(weights) or self.stop == "all":
+            return len(ballots) == len(weights)
+        tally = Tally(ballots)
+        return tally.is_decided(sum(weights[len(ballots) :])) or (
+            self.stop == "confident" and tally.is_confident()
+        )
+
+    def _wave(self, ballots: list[tuple[Hashable, float]], weights: list[float]) -> int:
+        """The fewest further ballots that could end the vote. A call that is cancelled is billed anyway."""
+        leader = Tally(ballots).leader or "anything"
+        hoped = [*ballots]
+        while not self._is_over(hoped, weights):
+            hoped.append((leader, weights[len(hoped)]))
+        return len(hoped) - len(ballots)
+
+    def _uses(self) -> Iterable[tuple[Member[Any] | None, float]]:
+        proposing = self.on == "proposals"
+        checks = len(self.members) * (1 if proposing else self.samples)
+        return [*((each, self.samples + proposing) for each in self.members), (self.check, checks)]
+
+    def _check(self, scope: Scope) -> None:
+        for member in self.members:
+            scope.check(member)
+        if self.check:
+            scope.check(self.check, *JUDGED)
+
+    @model_validator(mode="after")
+    def _has_a_weight_each(self) -> Self:
+        if self.weights and len(self.weights) != len(self.members):
+            raise ValueError(f"it has {len(self.members)} members, and {len(self.weights)} weights.")
+        return self

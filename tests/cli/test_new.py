@@ -1,0 +1,32 @@
+import re
+from pathlib import Path
+
+import jsonschema
+import pytest
+from ruamel.yaml import YAML
+
+from coterie import load
+from coterie.patterns import PATTERNS
+from coterie.teamfile.schema import team_schema
+from tests.conftest import ROOT
+
+EXAMPLES = sorted(ROOT.glob("src/coterie/examples/*.yaml"))
+
+
+@pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
+def test_an_example_loads_and_fits_the_schema(path):
+    assert load(path)._kind == path.stem.replace("hierarchy", "supervisor")
+    jsonschema.validate(YAML(typ="safe", pure=True).load(path), team_schema())
+
+
+def test_new_lists_every_pattern_writes_one_and_overwrites_nothing(coterie, server):
+    assert set(re.findall(r"^\w+", coterie("new").stdout, re.MULTILINE)) == {*PATTERNS, "hierarchy", "custom"}
+    assert coterie("new", "Round-Table", "crisis.yaml").returncode == 0
+    assert "coterie run crisis.yaml" in Path("crisis.yaml").read_text(encoding="utf-8")
+    for arguments, message in ((["vote", "crisis.yaml"], "File exists"), (["vot"], "Did you mean 'vote'")):
+        refused = coterie("new", *arguments)
+        assert (refused.returncode, message in refused.stderr) == (2, True)
+    coterie("new", "custom")
+    server.says("1", "2", "2", lambda body: "2")
+    assert coterie("run", "custom.py:team", "Sum?", "--model", "openai-chat:mock").stdout == "2\n"
+    assert len(server.requests) == 6

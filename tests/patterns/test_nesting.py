@@ -1,0 +1,123 @@
+import json
+from itertools import product
+from pathlib import Path
+
+import pytest
+
+from coterie import (
+    Agent,
+    ConfigError,
+    Debate,
+    Dispatch,
+    Graph,
+    Parallel,
+    Pipeline,
+    Reflect,
+    RoundTable,
+    Supervisor,
+    Swarm,
+    Vote,
+    load,
+    replay,
+    run,
+)
+from coterie.jsonvalue import digest
+from coterie.patterns import PATTERNS
+from coterie.testing import ScriptedModel, call
+from tests.journals import cut_copy, recorded
+
+a, b = Agent("a"), Agent("b")
+AROUND = {
+    "pipeline": lambda inner: Pipeline(a, inner),
+    "reflect": lambda inner: Reflect(inner, Agent("critic"), rounds=1),
+    "parallel": lambda inner: Parallel(inner, b, merge=a),
+    "graph": lambda inner: Graph({"one": a, "two": {"member": inner, "needs": ["one"]}, "three": b}),
+    "supervisor": lambda inner: Supervisor(inner, b),
+    "planner": lambda inner: Supervisor(inner, b, plan=True),
+    "dispatch": lambda inner: Dispatch(inner),
+    "swarm": lambda inner: Swarm(a, inner, handoffs={"a": [inner.name]}),
+    "round_table": lambda inner: RoundTable(a, inner, rounds=1),
+    "debate": lambda inner: Debate(inner, b, rounds=1, judge=a, pick=True),
+    "vote": lambda inner: Vote(inner, b, on="proposals") if inner.name == "leaf" else Vote(inner, b),
+}
+
+
+def obliging(request):
+    """Uses whatever it is offered, and depends on nothing but the request."""
+    offered = {tool.name: tool.parameters["properties"] for tool in request.tools}
+
+    def first(choice):
+        return choice.get("const") or choice["enum"][0]
+
+    if not request.messages[-1].results:
+        if "delegate" in offered:
+            return call("delegate", member=first(offered["delegate"]["member"]), task="Part.")
+        if "handoff" in offered:
+            return call("handoff", to=first(offered["handoff"]["to"]))
+    schema = request.output
+    if schema and "$defs" in schema:
+        return [
+            {
+                "id": "s",
+                "member": first(schema["$defs"]["Step"]["properties"]["member"]),
+                "task": "{x}",
+                "needs": [],
+            }
+        ]
+    if schema:
+        return (
+            first(schema["properties"]["value"])
+            if "value" in schema["properties"]
+            else {"feedback": "More.", "approved": False}
+        )
+    return digest(f"{request.agent} {[message.text for message in request.messages]}".encode())
+
+
+@pytest.mark.parametrize(("outer", "inner"), list(product(AROUND, repeat=2)))
+async def test_every_pattern_nests_in_every_other_and_replays_and_resumes(outer, inner):
+    team = AROUND[outer](AROUND[inner](Agent("leaf")).model_copy(update={"name": "inner"}))
+    whole = await run(team, "Go.", model=ScriptedModel(obliging), id="r", store="s.db")
+    events = recorded("r", store="s.db")
+    assert whole.usage_by_agent["leaf"].calls
+    assert not [event for event in events if event.type == "note" and "error" in event.kind]
+    assert (await replay(team, "r", store="s.db")).output == whole.output
+    for rows in (len(events) // 3, 2 * len(events) // 3):
+        model = ScriptedModel(obliging)
+        resumed = await run(team, "Go.", model=model, id="r", store=cut_copy("s.db", f"{rows}.db", rows))
+        assert resumed.output == whole.output
+        assert len(model.requests) == sum(event.type == "reply" for event in events[rows:])
+
+
+def test_the_table_above_has_every_pattern():
+    assert set(AROUND) - {"planner"} == set(PATTERNS)
+
+
+@pytest.mark.parametrize(
+    ("team", "message"),
+    [
+        *(
+            ({kind: []}, "should not be empty")
+            for kind in ("parallel", "supervisor", "dispatch", "swarm", "round_table", "vote")
+        ),
+        *(
+            ({kind: ["a", "a"]}, "two are called 'a'")
+            for kind in ("parallel", "supervisor", "dispatch", "swarm", "round_table")
+        ),
+        ({"debate": ["a"]}, "needs at least 2"),
+        ({"debate": {"members": ["a", "b"], "sides": ["for"]}}, "2 members, and 1 sides"),
+        ({"vote": {"members": ["a"], "weights": [1, 2]}}, "1 members, and 2 weights"),
+        (
+            {"graph": {"tasks": {"x": {"member": "a", "needs": "y"}, "y": {"member": "b", "needs": "x"}}}},
+            "in a cycle: x > y > x",
+        ),
+        (
+            {"graph": {"tasks": {"one": "a", "x": {"member": "b", "needs": "once"}}}},
+            "no task. Did you mean 'one'",
+        ),
+        ({"swarm": {"members": ["a", "b"], "handoffs": {"a": "c"}}}, "'c' is not a member"),
+    ],
+)
+def test_a_team_that_cannot_work_is_refused_as_it_is_built(team, message):
+    Path("t.yaml").write_text(json.dumps({"agents": {"a": "A", "b": "B"}, "team": team}), encoding="utf-8")
+    with pytest.raises(ConfigError, match=f"^t.yaml:1: .*{message}"):
+        load("t.yaml")

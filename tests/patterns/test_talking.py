@@ -1,0 +1,247 @@
+"""Supervisor, Swarm and RoundTable."""
+
+import itertools
+import json
+from typing import Literal
+
+import pytest
+
+from coterie import (
+    Agent,
+    ContextOverflow,
+    Human,
+    ModelError,
+    OutputError,
+    Pipeline,
+    Reflect,
+    RoundTable,
+    Supervisor,
+    Swarm,
+    run,
+)
+from coterie.testing import ScriptedModel, call
+from tests.journals import notes, recorded
+from tests.server import Say
+from tests.vendors import Chat, Messages
+
+pytestmark = pytest.mark.usefixtures("every_api")
+a, b, c = Agent("a", description="Knows A.", capabilities=["sums"]), Agent("b"), Agent("c")
+
+
+def add(x: int, y: int) -> int:
+    return x + y
+
+
+def give(member, task="Part."):
+    return call("delegate", member=member, task=task)
+
+
+def results(request):
+    return [result.text for result in request.messages[-1].results]
+
+
+async def test_a_lead_sees_its_members_and_runs_two_delegations_of_one_reply():
+    model = ScriptedModel(lead=[[give("a"), give("b")], "Both."], a="A.", b="B.")
+    assert (await run(Supervisor(a, b), "Go.", model=model)).output == "Both."
+    assert "- a: Knows A. (can: sums)\n- b" in model.requests[0].tools[0].description
+    assert sorted(text.partition(", ")[2] for text in results(model.requests[-1])) == [
+        "from a:\nA.",
+        "from b:\nB.",
+    ]
+    assert model.requests[1].tools == ()
+
+
+@pytest.mark.parametrize(
+    "asked", ["senior researcher", '"Senior Researcher"', ["Senior Researcher"], "senior_researcher"]
+)
+async def test_a_name_is_recognised_however_the_model_writes_it(asked):
+    model = ScriptedModel(give(asked), "Facts.", "Done.")
+    await run(Supervisor(Agent("Senior Researcher\n"), b), "Go.", model=model)
+    assert model.requests[0].tools[0].parameters["properties"]["member"]["enum"] == ["Senior Researcher", "b"]
+    assert model.requests[1].agent == "Senior Researcher"
+
+
+async def test_names_that_look_alike_stay_apart_and_are_never_guessed_between():
+    members = [Agent(name) for name in ("Tax Desk", "tax-desk", "税务", "法务")]
+    model = ScriptedModel(
+        lambda request: request.agent, lead=[[give("tax-desk"), give("法务"), give("TAX DESK")], "Done."]
+    )
+    assert list((await run(Supervisor(*members), "Go.", model=model)).usage_by_agent) == [
+        "lead",
+        "tax-desk",
+        "法务",
+    ]
+    assert "'Tax Desk', 'tax-desk', '税务' or '法务'" in results(model.requests[-1])[2]
+
+
+async def test_a_result_is_summarised_for_the_lead_and_fetched_or_forwarded_whole():
+    table = "| 1 | 2 |\n" * 40 + "|"
+    model = ScriptedModel(
+        lead=[give("a"), "", call("fetch", result=1), call("forward", result=1)], a=table, brief="A table."
+    )
+    done = await run(Supervisor(a, brief=50), "Go.", model=model)
+    assert done.output == done.outputs["supervisor/lead/delegate/a"] == table
+    assert results(model.requests[3]) == ["Result 1, from a, summarised; `fetch` has all of it:\nA table."]
+    assert results(model.requests[-1]) == [table]
+
+
+async def test_a_lead_that_repeats_itself_for_ever_is_told_once_and_then_stopped():
+    model = ScriptedModel(lead=lambda request: give("a"), a="A.")
+    with pytest.raises(OutputError, match="stopped by a delegation loop") as caught:
+        await run(Supervisor(a), "Go.", model=model)
+    assert (len(model.requests), caught.value.run.outputs["supervisor/lead/delegate/a"]) == (5, "A.")
+    assert "asked for before" in results(model.requests[3])[0]
+
+
+async def test_or_a_person_is_asked_and_the_resumed_lead_sends_what_an_unbroken_one_would():
+    team, model = (
+        Supervisor(a, escalate=Human("boss")),
+        ScriptedModel(lead=[give("a")] * 3 + ["Done."], a="A."),
+    )
+    [question] = (await run(team, "Go.", model=model, id="r")).questions
+    assert (
+        await run(team, "Go.", model=model, id="r", answers={question.id: "Just answer."})
+    ).output == "Done."
+    assert results(model.requests[-1]) == ["You were repeating yourself. boss says: Just answer."]
+    assert len(model.requests[-1].messages) == 7
+
+
+def step(id, member, *needs):
+    return {"id": id, "member": member, "task": f"Do {id} {{x}}.", "needs": list(needs)}
+
+
+async def test_a_plan_runs_as_a_graph_is_made_again_after_a_failure_and_is_synthesised():
+    plans = [[step("x", "a", "x")], [step("one", "a"), step("two", "b", "one")], [step("three", "c", "one")]]
+    model = ScriptedModel(
+        lead=[*({"value": plan} for plan in plans), "Final."], a="A.", b=ModelError("down"), c="C."
+    )
+    assert (await run(Supervisor(a, b, c, plan=True), "Go.", model=model)).output == "Final."
+    texts = [request.messages[-1].text for request in model.requests]
+    assert "in a cycle" in texts[1]
+    assert texts[3].endswith("The result of one:\nA.\n\nDo two {x}.")
+    assert "Step two failed" in texts[4]
+    assert texts[5].endswith("The result of one:\nA.\n\nDo three {x}.")
+    assert "The result of three:\nC." in texts[6]
+
+
+def hand(to, note=""):
+    return call("handoff", to=to, note=note)
+
+
+async def test_a_tool_a_handoff_and_a_typed_output_work_together_and_only_the_first_handoff_counts():
+    team = Swarm(Agent("a", tools=[add], output=int), Agent("b", tools=[add], output=int), c)
+    model = ScriptedModel(
+        a=[[hand("B", "Yours."), call("add", x=3, y=4), hand("c")]], b=["seven", {"value": 7}]
+    )
+    done = await run(team, "Go.", model=model)
+    assert (done.output, done.outputs["swarm/a/handoff#2"]) == (
+        7,
+        "Declined: the conversation has just been handed to b.",
+    )
+    assert model.requests[1].messages[0].text.endswith(": 7\na handed it to b. Yours.")
+
+
+async def test_a_handoff_must_be_made_and_allowed():
+    team = Swarm(Agent("a", must_call=["handoff"]), b, c, handoffs={"a": ["b"]})
+    model = ScriptedModel(a=["Passing you to b.", hand("a"), hand("c"), hand("b")], b="Here.")
+    assert (await run(team, "Go.", model=model)).output == "Here."
+    assert model.requests[-1].tools == ()
+
+
+@pytest.mark.parametrize(
+    "note", [lambda: "Yours.", map(str, itertools.count()).__next__], ids=["same", "new"]
+)
+async def test_two_agents_that_hand_off_for_ever_are_stopped_within_eight_calls(note):
+    model = ScriptedModel(lambda request: hand("b" if request.agent == "a" else "a", note()))
+    with pytest.raises(OutputError, match="stopped by a handoff loop") as caught:
+        await run(Swarm(a, b), "Go.", model=model)
+    assert len(model.requests) <= 7
+    assert caught.value.run.outputs["swarm/a"]["to"] == "b"
+
+
+async def test_the_last_hop_escalates():
+    model = ScriptedModel(a=[hand("b")], b=[hand("c")])
+    [question] = (await run(Swarm(a, b, c, max_hops=1, escalate=Human("boss")), "Go.", model=model)).questions
+    assert "a handed it to b." in question.show
+    assert notes()[-1] == ("limit", "Stopped by max_hops (1).")
+
+
+async def test_a_router_hands_to_a_person_and_in_a_chat_the_last_member_goes_on():
+    team, model = (
+        Swarm(Agent("triage", output=Literal["b", "desk"]), b, Human("desk")),
+        ScriptedModel(triage=["b", "desk"], b=["1", "2"]),
+    )
+    assert [(await run(team, text, model=model, chat="c")).output for text in ("Hi.", "More.")] == ["1", "2"]
+    assert [message.text for message in model.requests[-1].messages] == ["Hi.", "1", "More."]
+    assert (await run(team, "Help.", model=model)).questions[0].path == "swarm/desk/ask#1"
+
+
+async def test_reasoning_stays_behind_at_a_handoff_between_models():
+    with Messages() as thinker, Chat() as plain:
+        thinker.says(
+            Say(calls=[("add", {"x": 1, "y": 1})], thinking="Secret."),
+            Say(calls=[("handoff", {"to": "b"})], thinking="Secret."),
+        )
+        team = Swarm(
+            Agent("a", model=thinker.model(), tools=[add]), Agent("b", model=plain.says("Two.").model())
+        )
+        assert (await run(team, "Go.")).output == "Two."
+    assert ("Secret" in json.dumps(plain.requests), thinker.rejections + plain.rejections) == (False, [])
+
+
+async def test_speakers_see_a_window_from_their_own_side_without_their_echoed_names():
+    numbers = itertools.count(1)
+    model = ScriptedModel(lambda request: f"**{request.agent.upper()}:** point {next(numbers)}")
+    done = await run(RoundTable(a, b, c, window=3, opening="Begin."), "Tea.", model=model)
+    assert done.output[4] == {"round": 2, "turn": 2, "speaker": "b", "text": "point 5"}
+    assert model.requests[0].messages[0].text.startswith("host: Begin.")
+    seen = [
+        (message.role, message.text.partition("\n\nThe topic: Tea.")[0])
+        for message in model.requests[4].messages[1:]
+    ]
+    assert seen == [("assistant", "point 2"), ("user", "c: point 3\n\na: point 4")]
+
+
+async def test_a_moderator_picks_and_ends_and_a_word_in_the_text_does_not():
+    model = ScriptedModel(
+        chair=["<think>a or b?</think> B", "b", "nobody"], b=["nobody DONE", "More."], c="In sum."
+    )
+    team = RoundTable(a, b, moderator=Agent("chair"), summary=c, rounds=9)
+    assert (await run(team, "Write DONE when you agree.", model=model)).output == "In sum."
+    assert model.requests[-1].messages[0].text.endswith("b: nobody DONE\n\nb: More.")
+
+
+async def test_in_a_chat_more_rounds_continue_the_same_table():
+    team, model = RoundTable(a, b, rounds=1), ScriptedModel(lambda request: f"By {request.agent}.")
+    await run(team, "Tea.", model=model, chat="c")
+    assert (await run(team, "And jam?", model=model, chat="c")).output[0]["round"] == 2
+    assert model.requests[2].messages[-1].text.startswith("b: By b.\n\nhost: And jam?\n\nThe topic: Tea.")
+
+
+async def test_leaving_an_inner_loop_does_not_end_the_outer_ones():
+    verdicts = itertools.cycle(["No."] * 4 + [True])
+    inner = Reflect(a, lambda draft: next(verdicts), rounds=9)
+    done = await run(
+        Pipeline(Reflect(inner, lambda draft: "Again.", rounds=4), b),
+        "Go.",
+        model=ScriptedModel(lambda r: "ok"),
+    )
+    assert {name: used.calls for name, used in done.usage_by_agent.items()} == {"a": 25, "b": 1}
+
+
+async def test_a_history_that_overflows_is_compacted_keeping_the_task():
+    model = ScriptedModel(
+        a=[call("add", x=1, y=2), ContextOverflow("Too long."), "Three."], compact="It added to 3."
+    )
+    assert (await run(Agent("a", tools=[add]), "Add them.", model=model)).output == "Three."
+    assert "Result: 3" in model.requests[2].messages[0].text
+    [message] = model.requests[3].messages
+    assert (message.text[:9], message.text[-14:]) == ("Add them.", "It added to 3.")
+
+
+async def test_and_so_is_one_that_nears_a_known_window_without_being_sent(server):
+    history = [{"role": "user", "content": "old " * 1000}, {"role": "assistant", "content": "Yes."}]
+    await run(a, "New.", model=server.says(lambda body: "Short.").model(context_window=1200), history=history)
+    assert max(len(json.dumps(body["messages"])) for body in server.requests) < 2500
+    assert server.requests[-1]["messages"][0]["content"].startswith("New.")
+    assert recorded("last", "note")[0].kind == "limit"
