@@ -13,7 +13,7 @@ from pydantic import Field, PydanticUserError, WithJsonSchema, field_validator, 
 from pydantic_core import SchemaError
 from typing_extensions import TypeVar
 
-from .compaction import COMPACT, compacted
+from .compaction import COMPACT, SO_FAR, compacted
 from .context import Context
 from .errors import ConfigError, ContextOverflow, OutputError, nearest
 from .function import describe, tool
@@ -142,7 +142,7 @@ class Agent(Declared, Generic[T]):
             self.name, system, tuple(messages), toolbox.schemas, last, schema, self.max_tokens, self.settings
         )
         start = len(self._examples)
-        can_shrink = len(messages) > start + 1
+        can_shrink = len(messages) > start + 1 or bool(ctx.history and SO_FAR not in messages[-1].parts)
         try:
             return await ctx._ask_model(self.model, request, can_shrink)
         except ContextOverflow:
@@ -152,6 +152,8 @@ class Agent(Declared, Generic[T]):
         messages[start:] = [
             await compacted(ctx, summariser, asked, [m for m in messages[start:] if m is not asked])
         ]
+        if last:
+            extend(messages, Message("user", (LAST_TURN,)))
         return await ctx._ask_model(self.model, replace(request, messages=tuple(messages)), False)
 
     def _opening(self, ctx: Context, task: Any) -> tuple[str, Message, list[Message]]:

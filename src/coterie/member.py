@@ -104,6 +104,7 @@ class Common(TypedDict, total=False):
     budget: Budget | str | None
     capabilities: Sequence[str]
     brief: int | None
+    prompts: dict[str, str]
 
 
 def most_calls(team: Member[Any]) -> float:

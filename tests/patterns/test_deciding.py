@@ -51,6 +51,8 @@ def saying(answers, asked=None):
             {"ship": False, "why": 1},
             2,
         ),
+        ([{"z": 0}, {"a": 1, "b": 2}, {"b": 2, "a": 1}], {}, {"a": 1, "b": 2}, 3),
+        (["four", "4", "4"], {"by": int}, "4", 2),
         (["abc", "de", "fg"], {"by": len}, "de", 3),
     ],
 )
@@ -129,7 +131,8 @@ async def test_sides_argue_every_round_and_the_judge_synthesises(every_api):
 
 async def test_a_picking_judge_reports_a_tie_exactly_where_its_two_orders_disagree(data):
     with (data / "judge_llmbar" / "verdicts.csv").open(encoding="utf-8") as file:
-        rows = list(csv.DictReader(file))
+        everything = list(csv.DictReader(file))
+    rows = [row for row in everything if row["winner"]]
 
     async def team(ctx: Context, rows):
         async def hearing(ctx: Context, row):
@@ -144,16 +147,23 @@ async def test_a_picking_judge_reports_a_tie_exactly_where_its_two_orders_disagr
 
         return [await ctx.run(hearing, row, key=number) for number, row in enumerate(rows)]
 
+    with pytest.raises(OutputError, match="The judge gave no verdict"):
+        await run(team, [row for row in everything if not row["winner"]])
     done = await run(team, rows)
     tied = {note.path.split("[")[1].split("]")[0] for note in recorded("last", "note") if note.kind == "tie"}
-    assert tied == {
-        str(number)
-        for number, row in enumerate(rows)
-        if not row["winner"] or row["winner"] != row["winner_swapped"]
-    }
+    assert tied == {str(number) for number, row in enumerate(rows) if row["winner"] != row["winner_swapped"]}
     assert all(
         out == f"text-{row['winner']}"
         for n, (out, row) in enumerate(zip(done.output, rows, strict=True))
         if str(n) not in tied
     )
     print(f"{len(tied)} ties in {len(rows)} verdicts")
+
+
+async def test_a_debater_hears_the_others_whatever_its_prompt_and_the_wording_can_be_replaced():
+    deaf = Agent("a", prompt="Solve: {task}")
+    model = ScriptedModel(a=["1", "2"], b=["2", "2"])
+    await run(Debate(deaf, b, prompts={"update": "Encore.\n{answers}"}), "Q", model=model)
+    assert model.requests[2].messages[0].text.startswith("Solve: Q\n\nEncore.\nYour answer:\n1")
+    with pytest.raises(ConfigError, match="Did you mean 'answers'"):
+        Debate(a, b, prompts={"update": "{answer}"})

@@ -3,6 +3,7 @@
 import asyncio
 
 import pytest
+from pydantic import BaseModel
 
 from coterie import (
     Agent,
@@ -159,3 +160,39 @@ async def test_brief_summarises_what_passes_on_and_the_trace_keeps_it_all(make, 
         not brief,
     )
     assert LONG.strip() in done.outputs.values()
+
+
+class Job(BaseModel):
+    task: str
+    capability: str
+    priority: int | None = None
+
+
+@pytest.mark.parametrize(
+    "jobs",
+    [
+        [Job(task="x", capability="legal")],
+        'Here:\n```json\n[{"task": "x", "capability": "legal"}]\n```',
+        '{"task": "x", "capability": "legal"}\n',
+    ],
+)
+def test_jobs_keep_their_capability_in_any_form(jobs):
+    assert on_a_fake_clock(Dispatch(taking(1, "py"), taking(1, "law", None, ["legal"])), jobs)[0] == ["law"]
+
+
+async def test_broken_json_is_not_taken_for_a_job_a_line():
+    with pytest.raises(ConfigError, match="begin like JSON"):
+        await run(Dispatch(str), '[\n "a",\n]')
+
+
+async def test_one_resume_retries_every_failed_task():
+    crew = Graph({"x": FIVE[0], "y": FIVE[1]})
+    with pytest.raises(OutputError, match="2 tasks failed"):
+        await run(crew, "Go.", model=ScriptedModel(lambda request: ModelError("down")), id="r")
+    assert (await run(crew, "Go.", model=one_down(), id="r")).output == {"x": "A", "y": "B"}
+
+
+async def test_brief_uses_the_teams_own_model_and_leaves_a_functions_input_whole():
+    model = ScriptedModel(long=[LONG], brief="The gist.", reader=LONG)
+    team = Pipeline(Pipeline(Agent("long", model=model)), Agent("reader", model=model), len, brief=20)
+    assert ((await run(team, "Go.")).output, len(model.requests)) == (len(LONG) - 1, 3)

@@ -160,9 +160,10 @@ async def test_two_agents_that_hand_off_for_ever_are_stopped_within_eight_calls(
 
 
 async def test_the_last_hop_escalates():
-    model = ScriptedModel(a=[hand("b")], b=[hand("c")])
+    model = ScriptedModel(a=[hand("b")], b=[hand("c", "Already paid.")])
     [question] = (await run(Swarm(a, b, c, max_hops=1, escalate=Human("boss")), "Go.", model=model)).questions
     assert "a handed it to b." in question.show
+    assert "Already paid." in question.show
     assert notes()[-1] == ("limit", "Stopped by max_hops (1).")
 
 
@@ -245,3 +246,24 @@ async def test_and_so_is_one_that_nears_a_known_window_without_being_sent(server
     assert max(len(json.dumps(body["messages"])) for body in server.requests) < 2500
     assert server.requests[-1]["messages"][0]["content"].startswith("New.")
     assert recorded("last", "note")[0].kind == "limit"
+
+
+async def test_tasks_that_differ_in_a_sign_are_no_repeat_and_nothing_empty_is_forwarded():
+    lead = [give("a", "12 - 3"), give("a", "12 * 3"), give("lambda"), call("forward", result=3), "Done."]
+    model = ScriptedModel(lead=lead, a=["9", "36"])
+    done = await run(Supervisor(a, lambda task: ""), "Go.", model=model)
+    assert (done.output, done.usage_by_agent["a"].calls) == ("Done.", 2)
+
+
+async def test_a_failed_delegation_is_an_error_result():
+    model = ScriptedModel(lead=[give("a"), "Sorry."], a=ModelError("down"))
+    await run(Supervisor(a), "Go.", model=model)
+    assert model.requests[-1].messages[-1].results[0].error
+
+
+async def test_a_plan_goes_on_past_a_step_with_no_result_and_escalates_when_all_plans_fail():
+    plans = [*[{"value": [step("x", "b")]}] * 3, {"value": [step("one", "lambda"), step("two", "a", "one")]}]
+    model = ScriptedModel(lead=[*plans, "Final."], a="A.", b=lambda request: ModelError("down"), c="Avoid b.")
+    done = await run(Supervisor(a, b, lambda task: None, plan=True, escalate=c), "Go.", model=model)
+    assert (done.output, done.usage_by_agent["a"].calls) == ("Final.", 1)
+    assert "Advice:\nAvoid b." in model.requests[-3].messages[0].text

@@ -3,12 +3,18 @@
 #   coterie run debate.yaml "Schools should start at ten o'clock."
 
 agents:
-  proposer: {instructions: You support the motion. Argue in two sentences., prompt: "{input}", settings: &steady {temperature: 0}}
-  opposer: {instructions: You oppose the motion. Argue against it in two sentences., prompt: "{input}", settings: *steady}
+  proposer:
+    instructions: You support the motion.
+    prompt: "{input}\n\nIn two sentences, say why the motion is right."
+    settings: &steady {temperature: 0}
+  opposer:
+    instructions: You oppose the motion.
+    prompt: "{input}\n\nIn two sentences, say why the motion is wrong."
+    settings: *steady
   judge:
     instructions: You judge debates on the arguments made. Give your reason in one sentence.
-    prompt: "{input}"
-    output: {properties: {reason: string, winner: [for, against]}}
+    prompt: "{input}\n\nWhich side argued better, and why?"
+    output: {properties: {explanation: string, winner: [for, against]}}
     settings: *steady
 
 team:

@@ -7,7 +7,9 @@
 agents:
   translator:
     capabilities: [french]
-    prompt: "Translate into French, and reply with the translation alone: {input}"
+    instructions: Translate each message into French.
+    prompt: "{input}"
+    examples: [{input: The door is open., output: La porte est ouverte.}]
     settings: &steady {temperature: 0}
   programmer:
     capabilities: [python]

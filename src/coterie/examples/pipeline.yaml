@@ -18,7 +18,8 @@ agents:
     settings: *steady
   tester:
     instructions: You write pytest tests.
-    prompt: "{coder}\n\nReview:\n{security}\n\nWrite three short pytest tests for the code. Reply with the tests alone."
+    prompt: "{coder}\n\nWrite one pytest function with two asserts: one input that passes, and one that fails."
+    max_tokens: 400
     settings: *steady
 
 team:

@@ -19,7 +19,7 @@ agents:
     settings: &steady {temperature: 0}
   billing:
     description: Charges, invoices and refunds.
-    instructions: You are billing support. Give the customer their next step, in two sentences.
+    instructions: You are billing support. In two sentences, tell the customer what to send us or do next.
     settings: *steady
   technical:
     description: Errors, crashes and logging in.

@@ -12,6 +12,7 @@ from pydantic import BeforeValidator
 from ..agent import Agent
 from ..context import Context
 from ..errors import OutputError
+from ..figures import final_number
 from ..human import Human
 from ..jsonvalue import decode, plain
 from ..member import Member, name_of
@@ -34,7 +35,7 @@ def one_of(*names: str) -> Any:
 
 def recast(agent: Agent[Any], **fields: Any) -> Agent[Any]:
     """The same persona on another job, without what was tied to its own."""
-    bare = {"prompt": "{input}", "output": None, "examples": (), "checks": (), "must_call": (), "tools": ()}
+    bare = {"output": None, "examples": (), "checks": (), "must_call": (), "tools": ()}
     return agent.model_copy(update=bare | fields)
 
 
@@ -45,6 +46,8 @@ async def choose(ctx: Context, member: Member[Any], question: str, names: Sequen
     elif isinstance(member, Human):
         member = member.model_copy(update={"output": choice})
     answer = await ctx.run(member, question, history=())
+    if names[0].isdigit() and isinstance(answer, str):  # as in "I pick proposal 2"
+        answer = str(final_number(answer) or answer)
     try:
         return str(decode(plain(answer), choice))
     except ValueError:

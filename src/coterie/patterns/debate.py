@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Annotated, Any, Self, Unpack
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self, Unpack
 
 from pydantic import AfterValidator, Field, model_validator
 
 from ..context import Context, together
 from ..errors import ModelError
-from ..jsonvalue import as_text
 from ..member import AnyMember, Common, Member, Name, name_of
 from .choosing import choose
-from .pattern import Pattern, give_up, labelled, outcome, unmistakable
+from .pattern import Pattern, give_up, hearing, labelled, outcome, unmistakable
 from .tally import By, Tally, key_of
 
 SIDE = "{task}\n\nArgue this side: {side}"
@@ -26,6 +25,13 @@ class Debate(Pattern):
     """It ends early on agreement. A judge synthesises or picks; else the last answers are counted."""
 
     _kind = "debate"
+    _prompts: ClassVar = {
+        "side": SIDE,
+        "update": UPDATE,
+        "rebut": REBUT,
+        "synthesise": SYNTHESISE,
+        "pick": PICK,
+    }
     _positional = ("*members",)
 
     members: Annotated[tuple[AnyMember, ...], AfterValidator(unmistakable)] = Field(
@@ -55,11 +61,11 @@ class Debate(Pattern):
         seats = range(len(self.members))
         answers: dict[int, Any] = {}
         shown: dict[int, Any] = {}
-        for _ in range(self.rounds + 1):
+        for round in range(self.rounds + 1):
             asked = [self._turn(task, seat, shown) for seat in seats]
             said = await together(
                 [
-                    outcome(ctx, name_of(m), ctx.run(m, each))
+                    outcome(ctx, name_of(m), ctx.run(m if each is task else hearing(ctx, task, m), each))
                     for m, each in zip(self.members, asked, strict=True)
                 ]
             )
@@ -74,8 +80,10 @@ class Debate(Pattern):
                     ctx, "A side has not been heard." if self.sides else "No member answered.", said
                 )
             keys = {key_of(each, self.by) for each in answers.values()}
-            if agreed := not self.sides and len(keys) == 1 and None not in keys:
+            if agreed := not self.sides and len(answers) > 1 and len(keys) == 1 and None not in keys:
                 ctx.note("The members agree.")
+            if not self.judge and (agreed or round == self.rounds):
+                break
             briefs = await together(
                 [self._briefed(ctx, each, self.members[seat]) for seat, each in fresh.items()]
             )
@@ -84,7 +92,9 @@ class Debate(Pattern):
                 break
         if self.judge and not self.pick:
             listed = labelled((self._label(seat), each) for seat, each in shown.items())
-            return await ctx.run(self.judge, SYNTHESISE.format(task=as_text(task), answers=listed))
+            return await ctx.run(
+                hearing(ctx, task, self.judge), self._say("synthesise", task=task, answers=listed)
+            )
         if (
             self.judge
             and not agreed
@@ -96,7 +106,7 @@ class Debate(Pattern):
     def _turn(self, task: Any, seat: int, last: dict[int, Any]) -> Any:
         side = self.sides[seat] if self.sides else None
         if not last:
-            return SIDE.format(task=as_text(task), side=side) if side else task
+            return self._say("side", task=task, side=side) if side else task
         size = len(self.members)
         # In a larger group each reads only its neighbours, which costs far less and does as well.
         heard = [
@@ -104,7 +114,7 @@ class Debate(Pattern):
         ]
         own = [("Your answer", last[seat])] if seat in last else []
         listed = labelled([*own, *((self._label(other), last[other]) for other in heard)])
-        return (REBUT if side else UPDATE).format(task=as_text(task), answers=listed, side=side)
+        return self._say("rebut" if side else "update", task=task, answers=listed, side=side)
 
     def _label(self, seat: int) -> str:
         return f"The case {self.sides[seat]!r}" if self.sides else f"The answer of debater {seat + 1}"
@@ -116,7 +126,12 @@ class Debate(Pattern):
             numbers = [str(number + 1) for number in range(len(order))]
             listed = labelled((f"Answer {n}", shown[seat]) for n, seat in zip(numbers, order, strict=True))
             return order[
-                int(await choose(ctx, judge, PICK.format(task=as_text(task), answers=listed), numbers)) - 1
+                int(
+                    await choose(
+                        ctx, hearing(ctx, task, judge), self._say("pick", task=task, answers=listed), numbers
+                    )
+                )
+                - 1
             ]
 
         orders = [*shown], [*reversed(shown)]
@@ -124,10 +139,10 @@ class Debate(Pattern):
         if isinstance(first, int) and isinstance(second, int):
             if first == second or key_of(shown[first], self.by) == key_of(shown[second], self.by) is not None:
                 return first
-        elif isinstance(first, ModelError) or isinstance(
-            second, ModelError
-        ):  # an outage is no verdict at all
-            raise give_up(ctx, "The judge could not be heard.", [first, second])
+        elif not any(isinstance(each, int) for each in (first, second)) or any(
+            isinstance(each, ModelError) for each in (first, second)
+        ):
+            raise give_up(ctx, "The judge gave no verdict.", [first, second])
         ctx.note("The judge did not pick the same answer in both orders, so it is a tie.", kind="tie")
         return None
 

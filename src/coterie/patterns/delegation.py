@@ -7,12 +7,13 @@ from collections import Counter
 from typing import TYPE_CHECKING, Any
 
 from ..context import Context
+from ..errors import OutputError
 from ..function import tool
 from ..jsonvalue import as_text
 from ..member import name_of
 from ..tools import Finish
-from .choosing import fold, one_of
-from .pattern import labelled, outcome, roster
+from .choosing import one_of
+from .pattern import hearing, labelled, outcome, roster, same
 
 if TYPE_CHECKING:
     from .supervisor import Supervisor
@@ -42,6 +43,8 @@ class Delegation:
 
         async def forward(ctx: Context, result: int) -> Finish:
             """Finish, with the result of this number as the final answer, word for word."""
+            if self._result(result) is None or not as_text(self._result(result)).strip():
+                raise ValueError("that result is empty")
             return Finish(self._result(result))
 
         async def fetch(ctx: Context, result: int) -> Any:
@@ -58,7 +61,7 @@ class Delegation:
         return self._results[number - 1][1]
 
     async def _delegate(self, ctx: Context, name: str, task: str) -> Any:
-        key = name, fold(task)
+        key = name, same(task)
         self._asked[key] += 1
         if self._asked[key] > 2:
             return await self._stuck(ctx, name, task)
@@ -68,14 +71,14 @@ class Delegation:
             self._started[key] = asyncio.ensure_future(outcome(ctx, name, self._work(ctx, name, task)))
         if isinstance(result := await self._started[key], Exception):
             self._started.pop(key, None)  # so a second try is a real one
-            return f"{name} failed: {result}"
+            raise OutputError(f"{name} failed: {result}")
         number, text, summarised = result
         remark = REPEATED * repeated + SUMMARISED * summarised
         return RESULT.format(number=number, name=name, remark=remark, text=text)
 
     async def _work(self, ctx: Context, name: str, task: str) -> tuple[int, str, bool]:
         member = self._members[name]
-        output = await ctx.run(member, task, history=())
+        output = await ctx.run(hearing(ctx, None, member), task, history=())
         shown = await self._team._briefed(ctx, output, member)
         self._results.append((name, output))
         return len(self._results), as_text(shown), shown is not output

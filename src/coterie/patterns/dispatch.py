@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import json
 import math
+import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -13,10 +14,11 @@ from typing import TYPE_CHECKING, Annotated, Any, Unpack
 from pydantic import AfterValidator, Field
 
 from ..context import Context
-from ..errors import ConfigError, nearest
+from ..errors import nearest
+from ..jsonvalue import plain
 from ..member import AnyMember, Common, Member, Name, name_of
 from .choosing import fold
-from .pattern import Pattern, distinct, give_up, outcome, reported
+from .pattern import BadTask, Pattern, distinct, give_up, outcome, reported
 
 
 @dataclass
@@ -78,33 +80,38 @@ class Dispatch(Pattern):
         return [reported(job.result) for job in jobs]
 
     def _job(self, ctx: Context, given: Any) -> _Job:
-        described = (
-            isinstance(given, Mapping) and "task" in given and given.keys() & {"capability", "priority"}
-        )
-        fields = given if described else {"task": given}
-        wanted, priority = fields.get("capability"), fields.get("priority", 0)
-        if fields.keys() - {"task", "capability", "priority"} or not isinstance(priority, int | float):
-            problem = f"A job has a task, a capability and a number as its priority, unlike {given!r:.100}."
-            raise ConfigError(problem, path=ctx.path)
+        data, marks = plain(given), {"capability", "capabilities", "priority"}
+        fields = data if isinstance(data, Mapping) and data.keys() & marks else {"task": given}
+        wanted, priority = fields.get("capability"), fields.get("priority") or 0
+        if "capabilities" in fields or not isinstance(priority, int | float):
+            problem = f"A job has a task, one capability and a number as its priority, unlike {data!r:.100}."
+            raise BadTask(problem, path=ctx.path)
         offered = {name_of(each): getattr(each, "capabilities", ()) for each in self.members}
         able = [name for name, has in offered.items() if not wanted or fold(wanted) in map(fold, has)]
         if not able:
             known = dict.fromkeys(each for has in offered.values() for each in has)
-            raise ConfigError(
+            raise BadTask(
                 f"No member has the capability {wanted!r}. {nearest(str(wanted), known)}", path=ctx.path
             )
-        return _Job(fields["task"], priority, able)
+        return _Job(fields["task"] if fields.keys() - marks == {"task"} else given, priority, able)
 
     def _uses(self) -> Iterable[tuple[Member[Any] | None, float]]:
         return [(each, math.inf) for each in self.members]
 
 
 def _listed(task: Any) -> list[Any]:
-    if isinstance(task, str):
-        with suppress(ValueError, RecursionError):
-            if isinstance(parsed := json.loads(task), list):
-                return parsed
-        if task.lstrip().startswith(("[{", '["')):
-            raise ConfigError("The jobs begin like a JSON list, but are not valid JSON.")
-        return [line.strip() for line in task.splitlines() if line.strip()]
-    return list(task) if isinstance(task, list | tuple) else [task]
+    if not isinstance(task, str):
+        return list(task) if isinstance(task, list | tuple) else [task]
+    text = (
+        fenced[1].strip()
+        if (fenced := re.search(r"```(?:json)?\s*([\[{].*?)```", task, re.DOTALL))
+        else task.strip()
+    )
+    lines = [line.strip() for line in text.splitlines() if line.strip()]
+    if not re.match(r'\[\s*[\]{"\d]|\{\s*"', text):
+        return lines
+    with suppress(ValueError, RecursionError):
+        return _listed(parsed) if isinstance(parsed := json.loads(text), list) else [parsed]
+    with suppress(ValueError, RecursionError):
+        return [json.loads(line) for line in lines]
+    raise BadTask("The jobs begin like JSON, but are neither a JSON list nor one JSON value a line.")

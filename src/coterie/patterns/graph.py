@@ -14,7 +14,7 @@ from ..errors import nearest
 from ..member import AnyMember, Common, Member, Name, Scope
 from ..spec import FieldError, Spec
 from ..template import fill
-from .pattern import Pattern, labelled, outcome
+from .pattern import Pattern, give_up, hearing, labelled, outcome
 
 
 class Task(Spec):
@@ -46,14 +46,18 @@ class Graph(Pattern):
 
     async def __call__(self, ctx: Context, task: Any, /) -> Any:
         results = await self.outcomes(ctx, task)
-        for result in results.values():
-            if isinstance(result, Exception):
-                raise result
+        failures = list({id(each): each for each in results.values() if isinstance(each, Exception)}.values())
+        if failures:
+            raise (
+                failures[0]
+                if len(failures) == 1
+                else give_up(ctx, f"{len(failures)} tasks failed.", failures)
+            )
         needed = {name for each in self.tasks.values() for name in each.needs}
         ends = {name: result for name, result in results.items() if name not in needed}
         return ends if len(ends) > 1 else next(iter(ends.values()))
 
-    async def outcomes(self, ctx: Context, task: Any) -> dict[str, Any]:
+    async def outcomes(self, ctx: Context, task: Any, *, skips: bool = True) -> dict[str, Any]:
         """Each task's output or failure. A failure stops only the tasks that depend on it."""
         passed: dict[str, Any] = {}
 
@@ -67,12 +71,14 @@ class Graph(Pattern):
             return await outcome(ctx, name, work(name, job, given))
 
         async def work(name: str, job: Task, given: dict[str, Any]) -> Any:
+            member = hearing(ctx, None, job.member) if job.description else job.member
             values = dict.fromkeys(job.needs, "") | given
             output = await ctx.run(
-                job.member, _assignment(ctx, job, task, given, values), values=values, key=name
+                member, _assignment(ctx, job, task, given, values), values=values, key=name
             )
-            if output is not None and any(name in other.needs for other in self.tasks.values()):
-                passed[name] = await self._briefed(ctx, output, job.member)
+            readers = [other.member for other in self.tasks.values() if name in other.needs]
+            if readers and (output is not None or not skips):
+                passed[name] = await self._briefed(ctx, output, job.member, *readers)
             return output
 
         running = {name: asyncio.create_task(do(name, job)) for name, job in self.tasks.items()}
@@ -83,7 +89,9 @@ class Graph(Pattern):
 
     def _check(self, scope: Scope) -> None:
         for job in self.tasks.values():
-            self._check_template("tasks", job.description, scope.names.union(job.needs))
+            self._check_template(
+                "tasks", f"{job.description}\n{job.expected_output}", scope.names.union(job.needs)
+            )
             scope.check(job.member, *job.needs)
 
     @field_validator("tasks", mode="plain", json_schema_input_type=dict[str, Task | AnyMember])
@@ -122,9 +130,8 @@ def tangle(needs: Mapping[str, Sequence[str]]) -> str | None:
 def _assignment(ctx: Context, job: Task, task: Any, given: dict[str, Any], values: dict[str, Any]) -> Any:
     if not (job.description or job.expected_output):
         return task if not job.needs else given[job.needs[0]] if len(job.needs) == 1 else given
-    asked = "".join(
-        fill(job.description or "{input}", {**ctx.values, **values, "task": ctx.task, "input": task})
-    )
+    names = {**ctx.values, **values, "task": ctx.task, "input": task}
+    asked = "".join(fill(job.description or "{input}", names))
     unread = [
         (f"The result of {name}", output)
         for name, output in given.items()
@@ -132,5 +139,5 @@ def _assignment(ctx: Context, job: Task, task: Any, given: dict[str, Any], value
     ]
     if not job.needs and task != ctx.task and job.description and "{input}" not in job.description:
         unread.append(("The crew's input", task))
-    expected = job.expected_output and f"Expected output: {job.expected_output}"
+    expected = job.expected_output and "".join(fill(f"Expected output: {job.expected_output}", names))
     return "\n\n".join(filter(None, [labelled(unread), asked, expected]))

@@ -42,7 +42,7 @@ class Parallel(Pattern):
     async def __call__(self, ctx: Context, task: Any, /) -> Any:
         async def branch(member: Member[Any]) -> Any:
             output = await ctx.run(member, task)
-            return await self._briefed(ctx, output, member) if self.merge else output
+            return await self._briefed(ctx, output, member, self.merge) if self.merge else output
 
         async def guarded(member: Member[Any]) -> Any:
             return await (

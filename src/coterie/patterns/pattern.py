@@ -4,28 +4,52 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from typing import Any, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from ..agent import Agent
 from ..context import Context
-from ..errors import ConfigError, OutputError
+from ..errors import ConfigError, OutputError, nearest
 from ..events import Failure
 from ..jsonvalue import as_text
 from ..member import Declared, Member, Scope, name_of
+from ..model import ModelChoice
+from ..template import fill, placeholders, unknown
 
 T = TypeVar("T")
 
-BRIEF = "{input}\n\nSummarise the text above in at most WORDS words. Keep the facts, figures and conclusions."
+BRIEF = (
+    "{text}\n\nSummarise the text above in at most {words} words. Keep the facts, figures and conclusions."
+)
 _CHARACTERS_A_TOKEN = 4
 
 
+class BadTask(ConfigError):
+    """A task that a pattern cannot take. Where a model wrote it, that is one member's failure."""
+
+
 class Pattern(Declared):
+    _prompts: ClassVar[dict[str, str]] = {}
+
     capabilities: Sequence[str] = Field(default=(), description="What it can do, for patterns that choose.")
     brief: int | None = Field(
         default=None, ge=20, description="Summarise what passes between members above this many tokens."
     )
+    prompts: dict[str, str] = Field(default={}, description="Replacements for its built-in prompts, by name.")
+
+    def _say(self, prompt: str, /, **values: Any) -> str:
+        return "".join(fill(({"brief": BRIEF} | self._prompts | self.prompts)[prompt], values))
+
+    @model_validator(mode="after")
+    def _knows_its_prompts(self) -> Self:
+        built_in = {"brief": BRIEF} | self._prompts
+        for name, template in self.prompts.items():
+            if name not in built_in:
+                raise ValueError(f"prompts: it has none called {name!r}. {nearest(name, built_in)}")
+            if missing := unknown(template, known := placeholders(built_in[name])):
+                raise ValueError(f"prompts: {name} has no {{{missing}}}. {nearest(missing, known)}")
+        return self
 
     def _uses(self) -> Iterable[tuple[Member[Any] | None, float]]:
         """Each member, and the most times that it is run."""
@@ -41,13 +65,36 @@ class Pattern(Declared):
         each = [(count(member) + summary, times) for member, times in self._uses() if member]
         return sum(calls * times for calls, times in each if calls and times)
 
-    async def _briefed(self, ctx: Context, output: Any, author: Member[Any]) -> Any:
-        """What other members get to see of an output. The whole of it stays in the trace."""
+    async def _briefed(self, ctx: Context, output: Any, author: Member[Any], *readers: Member[Any]) -> Any:
+        """What other members get to see of an output. The whole stays in the trace, and functions get it."""
         if self.brief is None or len(text := as_text(output)) <= self.brief * _CHARACTERS_A_TOKEN:
             return output
-        prompt, model = BRIEF.replace("WORDS", str(self.brief // 2)), getattr(author, "model", None)
-        summariser = Agent("brief", prompt=prompt, model=model, max_tokens=self.brief, on_length="keep")
-        return await ctx.run(summariser, text, history=())
+        if not all(isinstance(each, Declared) for each in readers):
+            return output
+        model = _model_of(author) or _model_of(self)
+        summariser = Agent("brief", prompt="{input}", model=model, max_tokens=self.brief, on_length="keep")
+        return await ctx.run(summariser, self._say("brief", text=text, words=self.brief // 2), history=())
+
+
+def _model_of(member: Any) -> ModelChoice | None:
+    inner = [each for each, _ in member._uses()] if isinstance(member, Pattern) else []
+    return getattr(member, "model", None) or next(filter(None, map(_model_of, inner)), None)
+
+
+def hearing(ctx: Context, task: Any, member: T) -> T:
+    """A member that is sure to see what a pattern hands it, even if its own prompt has no {input}.
+
+    What it is handed holds the pattern's `task`, so the team's is added only where that is another.
+    """
+    if not isinstance(member, Agent) or "input" in placeholders(member.prompt or ""):
+        return member
+    if member.prompt:
+        return member.model_copy(update={"prompt": f"{member.prompt}\n\n{{input}}"})
+    return member.model_copy(update={"prompt": "{input}"}) if task == ctx.task else member
+
+
+def same(text: str) -> str:
+    return " ".join(text.casefold().split())
 
 
 def distinct(members: Sequence[Member[Any]]) -> Sequence[Member[Any]]:
@@ -67,9 +114,9 @@ async def outcome(ctx: Context, name: str, work: Awaitable[T]) -> T | Exception:
     """A member's output, or its failure, which is noted. A mistake in the team is raised all the same."""
     try:
         return await work
-    except ConfigError:
-        raise
     except Exception as error:
+        if isinstance(error, ConfigError) and not isinstance(error, BadTask):
+            raise
         ctx.note(f"{name} failed: {Failure.of(error)}", kind="error")
         return error
 

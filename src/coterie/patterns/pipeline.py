@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any, Generic, Unpack, cast, overload
 
 from pydantic import Field
@@ -38,9 +39,9 @@ class Pipeline(Pattern, Generic[T]):
 
     async def __call__(self, ctx: Context, task: Any, /) -> T:
         earlier: dict[str, Any] = {}
-        for member in self.members[:-1]:
+        for member, reader in pairwise(self.members):
             output = await ctx.run(member, task, values=earlier)
-            task = earlier[name_of(member)] = await self._briefed(ctx, output, member)
+            task = earlier[name_of(member)] = await self._briefed(ctx, output, member, reader)
         return cast(T, await ctx.run(self.members[-1], task, values=earlier))
 
     def _check(self, scope: Scope) -> None:

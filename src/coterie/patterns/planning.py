@@ -13,7 +13,7 @@ from ..jsonvalue import as_text
 from ..member import name_of
 from .choosing import one_of, recast
 from .graph import Graph, tangle
-from .pattern import give_up, labelled, roster
+from .pattern import give_up, hearing, labelled, roster
 
 if TYPE_CHECKING:
     from .supervisor import Supervisor
@@ -31,6 +31,7 @@ Plan the fewest steps that will do it. Give each step a short id, a member, that
 SO_FAR = (
     "\nThe last plan went wrong. Plan only what is left; a step may need these finished ones.\n\n{results}\n"
 )
+STUCK = "Every plan has failed.\n\n{results}\n\nWhat should the lead do?"
 FINISH = "The task: {task}\n\n{results}\n\nUsing these results, give the final answer."
 
 
@@ -38,17 +39,21 @@ async def follow_plans(ctx: Context, team: Supervisor, lead: Agent[Any], task: A
     members = {name_of(each): each for each in team.members}
     done: dict[str, Any] = {}
     failures: dict[str, Exception] = {}
-    for _ in range(MOST_PLANS):
+    lead, advice = hearing(ctx, task, lead), ""
+    for number in range(MOST_PLANS + bool(team.escalate)):
         listed = labelled(
             [
                 *((f"Step {id}", each) for id, each in done.items()),
                 *((f"Step {id} failed", str(each)) for id, each in failures.items()),
             ]
         )
-        asked = PLAN.format(
-            task=as_text(task),
+        if number == MOST_PLANS and team.escalate:
+            advice = f"\n\nAdvice:\n{as_text(await ctx.run(team.escalate, STUCK.format(results=listed)))}"
+        asked = team._say(
+            "plan",
+            task=task,
             roster=roster(team.members),
-            so_far=SO_FAR.format(results=listed) if failures else "",
+            so_far=SO_FAR.format(results=listed + advice) if failures else "",
         )
         steps = await ctx.run(recast(lead, output=_plan_type(members, done)), asked)
         ctx.note(
@@ -84,17 +89,17 @@ async def follow_plans(ctx: Context, team: Supervisor, lead: Agent[Any], task: A
         if not failures:
             listed = labelled((f"The result of {id}", each) for id, each in done.items())
             return await ctx.run(
-                lead.model_copy(update={"prompt": "{input}"}),
-                FINISH.format(task=as_text(task), results=listed),
+                lead,
+                team._say("finish", task=task, results=listed),
             )
-    raise give_up(ctx, f"{MOST_PLANS} plans failed.", failures.values())
+    raise give_up(ctx, "Every plan failed.", failures.values())
 
 
 async def _run(ctx: Context, graph: Graph, task: Any, texts: dict[str, str]) -> dict[str, Any]:
     results: dict[str, Any] = {}
 
     async def plan(ctx: Context, task: Any) -> list[str]:
-        results.update(await graph.outcomes(ctx, ctx.task))
+        results.update(await graph.outcomes(ctx, ctx.task, skips=False))
         return [id for id, each in results.items() if not isinstance(each, Exception)]
 
     await ctx.run(plan, task, values=texts, history=())

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Annotated, Any, Unpack
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Unpack
 
 from pydantic import AfterValidator, Field
 
@@ -13,7 +13,7 @@ from ..context import Context
 from ..jsonvalue import as_text
 from ..member import AnyMember, Common, Member, Name, name_of
 from .choosing import choose
-from .pattern import Pattern, distinct, roster
+from .pattern import Pattern, distinct, hearing, roster
 
 TURN = "The topic: {topic}\n\nIt is your turn. Speak as {name} alone, and add something new."
 NEXT = "The topic: {topic}\n\n{said}\n\nWho should speak next?\n{roster}"
@@ -27,6 +27,7 @@ class RoundTable(Pattern):
     """Returns the transcript, as a list of `round`, `turn`, `speaker` and `text`, or its `summary`."""
 
     _kind = "round_table"
+    _prompts: ClassVar = {"turn": TURN, "next": NEXT}
     _positional = ("*members",)
 
     members: Annotated[tuple[AnyMember, ...], AfterValidator(distinct)] = Field(
@@ -72,7 +73,7 @@ class RoundTable(Pattern):
             )
         ctx.carry({"topic": topic, "rounds": round, "heard": heard[-(self.window or len(heard)) :]})
         return (
-            await ctx.run(self.summary, _script(heard[len(earlier["heard"]) :]))
+            await ctx.run(hearing(ctx, None, self.summary), _script(heard[len(earlier["heard"]) :]))
             if self.summary
             else transcript
         )
@@ -81,19 +82,24 @@ class RoundTable(Pattern):
         if not self.moderator:
             return self.members[number % len(self.members)]
         by_name = {name_of(each): each for each in self.members}
-        question = NEXT.format(topic=topic, said=_script(recent), roster=roster(self.members))
+        question = self._say("next", topic=topic, said=_script(recent), roster=roster(self.members))
         may_end = number > 0 and ENOUGH not in by_name
         return by_name.get(
-            await choose(ctx, self.moderator, question + OR_END * may_end, [*by_name, *[ENOUGH] * may_end])
+            await choose(
+                ctx,
+                hearing(ctx, topic, self.moderator),
+                question + OR_END * may_end,
+                [*by_name, *[ENOUGH] * may_end],
+            )
         )
 
     async def _speak(
         self, ctx: Context, speaker: Member[Any], topic: str, recent: list[Line], key: str
     ) -> str:
         name = name_of(speaker)
-        turn, history = TURN.format(topic=topic, name=name), []
+        turn, history = self._say("turn", topic=topic, name=name), []
         if isinstance(speaker, Agent):
-            speaker = speaker.model_copy(update={"prompt": speaker.prompt or "{input}"})
+            speaker = hearing(ctx, ctx.task if ctx.carried else topic, speaker)
             history = [
                 {"role": "assistant", "content": line["text"]}
                 if line["speaker"] == name

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Annotated, Any, Unpack
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Unpack
 
 from pydantic import AfterValidator, Field, field_validator
 
@@ -13,7 +13,7 @@ from ..context import Context
 from ..member import AnyMember, Common, Member, Name
 from .delegation import Delegation
 from .pattern import Pattern, distinct
-from .planning import follow_plans
+from .planning import FINISH, PLAN, follow_plans
 
 LEAD = "You lead a team. Delegate the parts of the task to the members who are suited to them, then answer."
 
@@ -22,6 +22,7 @@ class Supervisor(Pattern):
     """The lead delegates, sees the results, and finishes with its own answer or a member's, word for word."""
 
     _kind = "supervisor"
+    _prompts: ClassVar = {"plan": PLAN, "finish": FINISH}
     _positional = ("*members",)
 
     members: Annotated[tuple[AnyMember, ...], AfterValidator(distinct)] = Field(
@@ -63,4 +64,9 @@ class Supervisor(Pattern):
     def _is_an_agent(cls, lead: Any) -> Any:
         if not isinstance(lead, Agent | None):
             raise ValueError("should be an agent.")
+        for name in ("delegate", "forward", "fetch"):
+            if lead and name in lead._toolbox:
+                raise ValueError(
+                    f"it has a tool called {name!r}, a name that the supervisor uses. Rename it."
+                )
         return lead

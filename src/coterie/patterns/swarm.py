@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, Unpack, get_args, get_origin
+from enum import EnumType
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, Unpack, cast, get_args, get_origin
 
 from pydantic import AfterValidator, Field, model_validator
 
@@ -12,11 +13,11 @@ from ..agent import Agent
 from ..context import Context
 from ..errors import OutputError, nearest
 from ..function import tool
-from ..jsonvalue import as_text
+from ..jsonvalue import plain
 from ..member import AnyMember, Common, Member, Name, name_of
 from ..tools import Finish
-from .choosing import fold, one_of
-from .pattern import Pattern, distinct, roster
+from .choosing import one_of
+from .pattern import Pattern, distinct, hearing, roster, same
 
 HANDOFF = "Hand the conversation to a colleague who is better placed, with a note for them.\n{roster}"
 HANDED = "{task}\n\nThis was handed to you. What has happened so far:\n{log}"
@@ -32,6 +33,7 @@ class Swarm(Pattern):
     """
 
     _kind = "swarm"
+    _prompts: ClassVar = {"handed": HANDED}
     _positional = ("*members",)
 
     members: Annotated[tuple[AnyMember, ...], AfterValidator(distinct)] = Field(
@@ -63,27 +65,31 @@ class Swarm(Pattern):
         while True:
             hop = _Hop(self, active, taken, by_name)
             member = by_name[active]
-            given = HANDED.format(task=as_text(task), log="\n".join(log)) if log else task
-            routes = self._routes(member)
-            if log and isinstance(member, Agent) and not member.prompt:
-                member = member.model_copy(update={"prompt": "{input}"})
-            output = await ctx.run(member, given, tools=[hop.tool()] if hop.targets and not routes else [])
-            if routes and hop.request(str(output), "") is not hop.finish:
+            given = self._say("handed", task=task, log="\n".join(log)) if log else task
+            routes = self._routes(member) or (
+                () if isinstance(member, Agent) or not self.handoffs else hop.targets
+            )
+            offered = [hop.tool()] if hop.targets and not routes else []
+            output = await ctx.run(hearing(ctx, task, member) if log else member, given, tools=offered)
+            if routes and (choice := plain(output)) in routes and hop.request(choice, "") is not hop.finish:
                 hop.stuck = hop.stuck or LOOP
                 if not self.escalate:
                     raise OutputError(f"Stopped by {hop.stuck}, after: {' '.join(log)}", path=ctx.path)
             if hop.stuck and self.escalate:
-                return await ctx.run(self.escalate, HANDED.format(task=as_text(task), log="\n".join(log)))
+                log += [
+                    *(f"{active} called {each}" for each in hop.last.work),
+                    f"It was stopped by {hop.stuck}.",
+                ]
+                handed = self._say("handed", task=task, log="\n".join(log))
+                return await ctx.run(hearing(ctx, task, self.escalate), handed)
             if not hop.finish:
                 ctx.carry(active)
                 return output
             target, note = hop.finish.output["to"], hop.finish.output["note"]
-            done = [
-                f"{active} called {await self._briefed(ctx, each, member)}"
-                for each in hop.finish.work
-                if not each.startswith("handoff(")
-            ]
-            log += [*done, f"{active} handed it to {target}. {note}".strip()]
+            for each in hop.finish.work:
+                if not each.startswith("handoff("):
+                    log.append(f"{active} called {await self._briefed(ctx, each, member)}")
+            log.append(f"{active} handed it to {target}. {note}".strip())
             ctx.note(log[-1], handoff={"from": active, "to": target})
             active = target
 
@@ -98,6 +104,8 @@ class Swarm(Pattern):
     def _routes(self, member: Member[Any]) -> tuple[str, ...]:
         output = getattr(member, "output", None)
         choices = get_args(output) if get_origin(output) is Literal else ()
+        if isinstance(output, EnumType):
+            choices = tuple(each.value for each in cast(Any, output))
         return choices if set(choices) <= set(map(name_of, self.members)) else ()
 
     def _uses(self) -> Iterable[tuple[Member[Any] | None, float]]:
@@ -127,6 +135,7 @@ class _Hop:
         self.targets = swarm._targets(name)
         self.finish: Finish | None = None
         self.stuck: str | None = None
+        self.last = Finish("escalated")
         self._swarm, self._name, self._taken, self._members = swarm, name, taken, members
         self._warned = False
 
@@ -146,13 +155,13 @@ class _Hop:
         if self.finish:
             return DECLINED.format(name=self.finish.output["to"])
         way, taken = (self._name, to), self._taken
-        circling = taken[(*way, fold(note))] >= 1 or taken[way] >= 2
+        circling = taken[(*way, same(note))] >= 1 or taken[way] >= 2
         if taken[()] >= self._swarm.max_hops or (circling and self._warned):
             self.stuck = LOOP if circling else f"max_hops ({self._swarm.max_hops})"
-            return Finish("escalated") if self._swarm.escalate else Finish(reason=self.stuck)
+            return self.last if self._swarm.escalate else Finish(reason=self.stuck)
         if circling:
             self._warned = True
             return CIRCLING.format(name=to)
-        taken.update([(), way, (*way, fold(note))])
+        taken.update([(), way, (*way, same(note))])
         self.finish = Finish({"to": to, "note": note})
         return self.finish

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Annotated, Any
@@ -23,7 +24,10 @@ def key_of(answer: Any, by: str | Callable[[Any], Any] | None) -> str | None:
     """What an answer counts as, or None if it abstains."""
     if isinstance(answer, Exception):
         return None
-    value = plain(by(answer) if callable(by) else answer)
+    try:
+        value = plain(by(answer) if callable(by) else answer)
+    except (ValueError, LookupError):  # an answer that cannot be read
+        return None
     if by == "number" and not (isinstance(value, dict) and "number" in value):
         number = final_number(as_text(value))
         return None if number is None else format(number.normalize() + 0, "f")
@@ -32,7 +36,8 @@ def key_of(answer: Any, by: str | Callable[[Any], Any] | None) -> str | None:
             hint = nearest(by, value) if isinstance(value, dict) else "Give the members a typed output."
             raise ConfigError(f"by: the answers have no field {by!r}. {hint}")
         value = value[by]
-    return None if value is None else " ".join(as_text(value).casefold().split()) or None
+    text = value if isinstance(value, str) else json.dumps(value, sort_keys=True, ensure_ascii=False)
+    return None if value is None else " ".join(text.casefold().split()) or None
 
 
 class Tally:

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, Unpack
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, Unpack
 
 from pydantic import AfterValidator, Field, PositiveFloat, model_validator
 
-from ..agent import JUDGED, as_judge, judged
+from ..agent import JUDGED, Agent, as_judge, judged
 from ..context import Context, together
-from ..jsonvalue import as_text
 from ..member import AnyMember, Common, Member, Name, Scope, name_of
 from ..review import objection
 from .choosing import choose
@@ -23,6 +22,7 @@ class Vote(Pattern):
     """Returns the first answer of the winning kind. Blank, failed and refused answers abstain."""
 
     _kind = "vote"
+    _prompts: ClassVar = {"ballot": BALLOT}
     _positional = ("*members",)
 
     members: Annotated[tuple[AnyMember, ...], AfterValidator(unmistakable)] = Field(
@@ -71,9 +71,12 @@ class Vote(Pattern):
         shown = await together([self._briefed(ctx, *proposal) for proposal in proposals])
         numbers = [str(number + 1) for number in range(len(proposals))]
         listed = labelled((f"Proposal {number}", each) for number, each in zip(numbers, shown, strict=True))
-        ballot = BALLOT.format(task=as_text(task), proposals=listed)
+        ballot = self._say("ballot", task=task, proposals=listed)
         return proposals[
-            int(await self._count(ctx, lambda member: choose(ctx, member, ballot, numbers), None)) - 1
+            int(
+                await self._count(ctx, lambda member: choose(ctx, _unprompted(member), ballot, numbers), None)
+            )
+            - 1
         ][0]
 
     async def _answer(self, ctx: Context, member: Member[Any], task: Any) -> Any:
@@ -142,3 +145,8 @@ class Vote(Pattern):
         if self.weights and len(self.weights) != len(self.members):
             raise ValueError(f"it has {len(self.members)} members, and {len(self.weights)} weights.")
         return self
+
+
+def _unprompted(member: Member[Any]) -> Member[Any]:
+    """Its own prompt asks for a proposal, and not for a ballot."""
+    return member.model_copy(update={"prompt": "{input}"}) if isinstance(member, Agent) else member
