@@ -97,7 +97,7 @@ class TypedOutput:
         try:
             return self._adapter.validate_json(json.dumps(data))
         except ValidationError as error:
-            raise ValueError(problems(error)) from None
+            raise ValueError(problems(error).rstrip(".")) from None
 
     def _candidates(self, text: str) -> Iterator[Any]:
         text = "\n".join(_FENCE.findall(text)).strip() or text

@@ -158,3 +158,10 @@ async def test_tools_and_typed_output_work_against_a_real_llama_server(monkeypat
 def is_listening(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+async def test_with_tools_off_the_constraint_allows_no_imitation_of_a_call(toolless):
+    toolless.says('{"answer": "Warm."}')
+    assert (await run(Agent("a", tools=[temperature], max_turns=1), "Go.")).output == "Warm."
+    [only] = toolless.requests[0]["response_format"]["json_schema"]["schema"]["anyOf"]
+    assert only["required"] == ["answer"]

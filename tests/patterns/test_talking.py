@@ -111,7 +111,11 @@ def step(id, member, *needs):
 
 
 async def test_a_plan_runs_as_a_graph_is_made_again_after_a_failure_and_is_synthesised():
-    plans = [[step("x", "a", "x")], [step("one", "a"), step("two", "b", "one")], [step("three", "c", "one")]]
+    plans = [
+        [step("x", "a", "y"), step("y", "a", "x")],
+        [step("one", "a"), step("two", "b", "one", "two")],
+        [step("three", "c", "one")],
+    ]
     model = ScriptedModel(
         lead=[*({"value": plan} for plan in plans), "Final."], a="A.", b=ModelError("down"), c="C."
     )

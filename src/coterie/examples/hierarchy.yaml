@@ -6,7 +6,11 @@ budget: 30 calls
 
 agents:
   director: {instructions: You direct a short study. Use few steps and brief answers., settings: &steady {temperature: 0}}
-  research_lead: {instructions: You lead research. Answer in two sentences., max_turns: 3, settings: *steady}
+  research_lead:
+    instructions: You lead research. Answer in two sentences.
+    prompt: "{input}\n\nFirst use the delegate tool to ask one member."
+    max_turns: 4
+    settings: *steady
   costs: {description: Estimates costs., instructions: Answer in two sentences., settings: *steady}
   customers: {description: Knows what customers want., instructions: Answer in two sentences., settings: *steady}
   writer: {description: Writes the recommendation., instructions: Answer in two sentences., settings: *steady}

@@ -30,13 +30,13 @@ async def with_emulated_tools(
     complete: Complete, request: Request, on_text: OnText
 ) -> tuple[Reply, Usage | None]:
     toolless = replace(request, tools=(), tools_off=False, messages=_as_text(request.messages))
-    if request.tools_off:
-        return await complete(toolless, on_text)
     listed = "\n".join(
         f"- {tool.name}: {tool.description} Arguments: {encode(tool.parameters['properties']).decode()}"
         for tool in request.tools
     )
-    if request.messages[-1].results:  # or a small model makes the same call again and again
+    if (
+        request.messages[-1].results and not request.tools_off
+    ):  # or a small model makes the same call again and again
         *earlier, last = toolless.messages
         toolless = replace(toolless, messages=[*earlier, Message("user", (last.text, NEXT))])
     system = f"{request.system}\n\n{TOOLS.format(tools=listed)}".lstrip()
@@ -70,7 +70,7 @@ def _as_text(messages: Sequence[Message]) -> list[Message]:
 
 
 def _choices(request: Request) -> dict[str, Any]:
-    """The schema of a reply that is one tool call or the answer."""
+    """The schema of a reply that is one tool call or the answer. With tools off, only the answer."""
     definitions: dict[str, Any] = {}
 
     def nested(schema: dict[str, Any], owner: str) -> Any:
@@ -81,7 +81,7 @@ def _choices(request: Request) -> dict[str, Any]:
 
     options = [
         {"tool": {"const": each.name}, "arguments": nested(each.parameters, f"tool{number}")}
-        for number, each in enumerate(request.tools)
+        for number, each in enumerate(() if request.tools_off else request.tools)
     ]
     options.append({"answer": nested(request.output, "answer") if request.output else {"type": "string"}})
     choices = [

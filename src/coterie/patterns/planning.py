@@ -27,7 +27,8 @@ Your team:
 {roster}
 {so_far}
 Plan the fewest steps that will do it. Give each step a short id, a member, that member's task, and under \
-"needs" the ids of the steps whose results it must read."""
+"needs" the ids of the earlier steps whose results it must read. The first step has "needs": []. A second \
+step that reads a first one called "facts" has "needs": ["facts"]."""
 SO_FAR = (
     "\nThe last plan went wrong. Plan only what is left; a step may need these finished ones.\n\n{results}\n"
 )
@@ -109,6 +110,8 @@ async def _run(ctx: Context, graph: Graph, task: Any, texts: dict[str, str]) -> 
 def _plan_type(members: dict[str, Any], done: dict[str, Any]) -> Any:
     def workable(steps: list[dict[str, Any]]) -> list[dict[str, Any]]:
         ids = [step["id"] for step in steps]
+        for step in steps:  # small models list a step among its own needs, which can mean nothing
+            step["needs"] = [need for need in dict.fromkeys(step["needs"]) if need != step["id"]]
         if len({*ids, *done}) < len(ids) + len(done):
             raise ValueError("each step needs an id that no other has, finished ones included")
         if problem := tangle(dict.fromkeys(done, ()) | {step["id"]: step["needs"] for step in steps}):
@@ -116,5 +119,5 @@ def _plan_type(members: dict[str, Any], done: dict[str, Any]) -> Any:
         return steps
 
     id = Annotated[str, Field(pattern=r"^[A-Za-z0-9_ .-]+$")]
-    step = TypedDict("Step", {"id": id, "member": one_of(*members), "task": str, "needs": list[str]})  # type: ignore[misc]  # noqa: UP013
-    return Annotated[list[step], Field(min_length=1, max_length=MOST_STEPS), AfterValidator(workable)]
+    kind = TypedDict("Step", {"id": id, "member": one_of(*members), "task": str, "needs": list[str]})  # type: ignore[misc]  # noqa: UP013
+    return Annotated[list[kind], Field(min_length=1, max_length=MOST_STEPS), AfterValidator(workable)]
