@@ -119,10 +119,14 @@ class Run(Generic[T]):
         self.usage_by_agent[agent] = self.usage_by_agent.get(agent, _NOTHING) + usage
 
 
-def summarise(events: list[Event]) -> Run[Any]:
+def start_of(events: list[Event]) -> RunStarted:
     started = events[0]
     assert started.type == "run_started"
-    run: Run[Any] = Run(started)
+    return started
+
+
+def summarise(events: list[Event]) -> Run[Any]:
+    run: Run[Any] = Run(start_of(events))
     for event in events:
         run._add(event)
     return run

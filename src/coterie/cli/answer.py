@@ -10,7 +10,7 @@ import typer
 from ..answers import read_answer, which
 from ..errors import ConfigError
 from ..events import Event, Question
-from ..record import summarise
+from ..record import start_of, summarise
 from ..runtime.control import leave_answer
 from ..store import Store
 from ..store.finding import find_run
@@ -47,7 +47,7 @@ def answer(
         question = _question(
             events, name, value, {each.question for each in await opened.letters(listing.id)}
         )
-        ours = bool(summarise(events[:1])._started.origin.get("cli"))
+        ours = bool(start_of(events).origin.get("cli"))
         if ours and listing.status != "running":
             return events, {question.id: value}
         await leave_answer(opened, listing.id, question, value)

@@ -7,13 +7,11 @@ from pathlib import Path
 
 import typer
 
-from ..display import safe
-from ..jsonvalue import as_text
-from ..record import summarise
+from ..record import start_of
 from ..runtime.replaying import recorded_task, replay_events
 from ..store.finding import read_run
 from ..trace import data
-from .shared import PAUSED, JsonOption, RunName, StoreOption, TeamOption, answers, say
+from .shared import PAUSED, JsonOption, RunName, StoreOption, TeamOption, answers, print_output, say
 from .status import count
 from .teams import team_as_it_is, team_as_it_was
 
@@ -23,7 +21,7 @@ def replay(
 ) -> None:
     """Check, offline and for free, that the team as it is now still does what a run recorded."""
     _, events = asyncio.run(read_run(store, run))
-    started = summarise(events[:1])._started
+    started = start_of(events)
     if not team and "file" in started.origin and not Path(started.origin["file"]).exists():
         say(f"{started.origin['file']} is gone, so its stored copy is used.")
         member = team_as_it_was(started)
@@ -33,8 +31,7 @@ def replay(
     if json:
         print(data.dumps(data.result(replayed)), file=answers(), flush=True)
     elif replayed.status == "done":
-        text = as_text(replayed.output)
-        print(safe(text) if answers().isatty() else text, file=answers(), flush=True)
+        print_output(replayed.output)
     calls = count(len({event.path for event in events if event.type == "reply"}), "model call")
     so_far = (
         "" if replayed.status == "done" else f", as far as it goes: it is {replayed.status.replace('_', ' ')}"

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from ..record import summarise
+from ..record import start_of
 from ..runtime.order import Order
 from ..runtime.replaying import recorded_task
 from ..store.finding import read_run
@@ -42,7 +42,7 @@ def rerun(
 ) -> None:
     """Run a task again with its team as it is now, paying only for what changed."""
     listing, events = asyncio.run(read_run(store, run, stop=1))
-    member, origin = team_as_it_is(summarise(events[:1])._started, team)
+    member, origin = team_as_it_is(start_of(events), team)
     order = Order(
         member,
         recorded_task(member, events),

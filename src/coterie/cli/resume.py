@@ -6,7 +6,7 @@ import asyncio
 from typing import Any
 
 from ..events import Event
-from ..record import summarise
+from ..record import start_of
 from ..runtime.order import Order
 from ..runtime.replaying import recorded_task
 from ..store.finding import read_run
@@ -29,6 +29,6 @@ def resume(
 
 
 def continuation(events: list[Event], team: str | None, **options: Any) -> Order:
-    started = summarise(events[:1])._started
+    started = start_of(events)
     member = team_as_it_was(started, team)
     return Order(member, recorded_task(member, events), id=started.id, **options)

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from ..errors import ConfigError
-from ..record import summarise
+from ..record import start_of
 from ..store import Store
 from ..store.finding import find_run
 from .shared import StoreOption, in_store, say
@@ -23,7 +23,7 @@ def rm(
         ids = list(dict.fromkeys([(await find_run(opened, name)).id for name in runs]))
         for other in await opened.runs(limit=10**9):
             if other.status != "done" and other.id not in ids:
-                parent = summarise(await opened.read(other.id, stop=1))._started.reuse
+                parent = start_of(await opened.read(other.id, stop=1)).reuse
                 if parent in ids:
                     raise ConfigError(
                         f"Run {other.id} is an unfinished rerun of {parent}, and would have to buy "

@@ -19,6 +19,7 @@ from ..display import safe
 from ..environment import dotenv
 from ..errors import ConfigError, CoterieError, StoreError
 from ..events import Failure
+from ..jsonvalue import as_text
 from ..keys import redact
 from ..store import Store, open_store
 from ..trace import data
@@ -103,6 +104,12 @@ def answers() -> TextIO:
     os.dup2(2, 1)
     sys.stdout = sys.stderr
     return kept
+
+
+def print_output(output: Any) -> None:
+    """A pipe gets it as it is, and a terminal with nothing that it would obey."""
+    text = as_text(output)
+    print(safe(text) if answers().isatty() else text, file=answers(), flush=True)
 
 
 def _close(file: TextIO) -> None:

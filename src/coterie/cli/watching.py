@@ -10,10 +10,8 @@ from typing import Any
 
 import typer
 
-from ..display import safe
 from ..errors import CoterieError, StoreError
 from ..events import Event
-from ..jsonvalue import as_text
 from ..record import Run
 from ..runtime.blocking import block_on
 from ..runtime.order import Order
@@ -22,7 +20,7 @@ from ..runtime.session import conduct
 from ..trace import data
 from ..trace.live import Live, heading
 from ..trace.terminal import console, usage_table
-from .shared import INTERRUPTED, PAUSED, answers, say
+from .shared import INTERRUPTED, PAUSED, answers, print_output, say
 from .status import reuse_report, way_on, work_so_far
 
 
@@ -76,8 +74,7 @@ class Watcher:
             if not self._quiet:
                 with suppress(OSError, SystemExit):
                     heading(self._console, "Answer")
-            text = as_text(run.output)
-            print(safe(text) if self._out.isatty() else text, file=self._out, flush=True)
+            print_output(run.output)
 
     def summary(self, run: Run[Any]) -> None:
         if run.status == "out_of_budget" and not self._quiet:

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..answers import read_answer
 from ..errors import ConfigError, StoreError
-from ..events import Abandoned, Question, RunEnded
+from ..events import Question, RunEnded
 from ..record import summarise
 from ..store import Letter, Store
 from ..store.finding import find_run
@@ -46,10 +46,8 @@ async def cancel_run(store: Store, name: str) -> str:
         if run.status not in ("done", "failed"):
             journal = Journal(store, run, len(events))
             journal.lease, now = lease, round(time.time(), 3)
-            for lost in Past(events).reserved.values():
-                journal.write(
-                    Abandoned(now, lost.path, lost.hash, lost.agent, lost.usage, "Its process died.")
-                )
+            for lost in Past(events).lost_calls(now):
+                journal.write(lost)
             journal.write(RunEnded(now, "cancelled"))
             journal.close()
             await journal.durable()

@@ -14,7 +14,7 @@ from ..events import Event, Outcome, RunResumed, RunStarted
 from ..jsonvalue import plain
 from ..member import name_of
 from ..models.catalog import from_record, to_record
-from ..record import summarise
+from ..record import start_of, summarise
 from ..store import Store
 from ..store.finding import find_run
 from ..teamfile import TeamFile
@@ -91,13 +91,13 @@ def _fork_path(given: str, events: list[Event]) -> str:
 
 async def recall(events: list[Event], store: Store) -> Past:
     """A run's own past, with the spares of the runs that it descends from, nearest first."""
-    past, started = Past(events), summarise(events[:1])._started
+    past, started = Past(events), start_of(events)
     fork, parent = started.fork, started.reuse
     for _ in range(MOST_ANCESTORS):
         if not parent or not (earlier := await store.read(parent)):
             break
         past.borrow(earlier, fork)
-        parent = summarise(earlier[:1])._started.reuse
+        parent = start_of(earlier).reuse
     return past
 
 

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ..events import Event, Outcome, Remark, Reserved
+from ..events import Abandoned, Event, Outcome, Remark, Reserved
 from ..usage import Usage
 
 Key = tuple[str, str]  # a path and a hash
@@ -64,6 +64,13 @@ class Past:
         if isinstance(event, Outcome):
             self.order.append(event)
             self.retried.discard(event.path)
+
+    def lost_calls(self, now: float) -> list[Abandoned]:
+        """The events that charge the calls which were in flight when the run's process died."""
+        return [
+            Abandoned(now, each.path, each.hash, each.agent, each.usage, "Its process died.")
+            for each in self.reserved.values()
+        ]
 
     def retry(self, paths: Iterable[str]) -> None:
         """Void these outcomes. What came after the first may go differently now, so it is only spare."""

@@ -11,7 +11,7 @@ from ..jsonvalue import as_text, decode
 from ..member import Declared, Member
 from ..model import ModelChoice
 from ..models.catalog import from_record
-from ..record import Run, summarise
+from ..record import Run, start_of, summarise
 from ..teamfile import TeamFile
 from . import divergence
 from .casting import Cast
@@ -67,6 +67,6 @@ def task_type(team: Member[Any]) -> Any:
 
 def recorded_task(team: Member[Any], events: list[Event]) -> Any:
     try:
-        return decode(summarise(events[:1])._started.task, task_type(team))
+        return decode(start_of(events).task, task_type(team))
     except ValueError as error:
         raise ConfigError(f"The recorded task is not what the team now takes: {error}.") from None

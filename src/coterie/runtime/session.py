@@ -10,11 +10,11 @@ from typing import Any
 from ..answers import read_answer, which
 from ..budget import Budget, checked_budget
 from ..errors import ConfigError, CoterieError, StoreError, TeamError
-from ..events import Abandoned, Event, Failure, RunEnded, RunResumed
+from ..events import Event, Failure, RunEnded, RunResumed
 from ..jsonvalue import as_text, plain
 from ..kernel import Kernel
 from ..models.catalog import from_record, to_record
-from ..record import Run, summarise
+from ..record import Run, start_of, summarise
 from ..store import Lease, Letter, Store, open_store
 from .casting import Cast
 from .failure import as_coterie_error, blame
@@ -71,7 +71,7 @@ class Session:
 
     async def go_on(self, events: list[Event]) -> Run[Any]:
         order, store = self._order, self._store
-        order.must_match(summarise(events[:1])._started)
+        order.must_match(start_of(events))
         if not _is_done(events):
             lease = await store.acquire(str(order.id))
             self._cleanup.push_async_callback(self._release, lease)
@@ -98,10 +98,7 @@ class Session:
         opening: list[Event] = [
             RunResumed(stage.now(), to_record(model), str(budget) if budget else None, blamed(events))
         ]
-        for lost in past.reserved.values():
-            opening.append(
-                Abandoned(stage.now(), lost.path, lost.hash, lost.agent, lost.usage, "Its process died.")
-            )
+        opening += past.lost_calls(stage.now())
         return await self._drive(run, cast, stage, budget, opening, letters)
 
     def _journal(self, run: Run[Any], position: int) -> Journal:
