@@ -7,7 +7,7 @@ from coterie.budget import Budget
 from coterie.cli import app
 from coterie.model import Model, Price
 from coterie.patterns.graph import Task
-from coterie.teamfile.building import KINDS
+from coterie.teamfile.building import KINDS, TOOLSETS
 
 
 def rows(heading, lines):
@@ -38,7 +38,7 @@ def main():
         if described:
             rows(("Argument", "Meaning"), described)
     print("\n## Fields\n\nThe same in Python and in team files.")
-    for spec in (Agent, *KINDS.values(), Task, Budget, Model, Price):
+    for spec in (Agent, *KINDS.values(), Task, *(cls for cls, _ in TOOLSETS.values()), Budget, Model, Price):
         print(f"\n### {spec.__name__}\n\n{spec.__doc__.splitlines()[0]}")
         fields = spec.model_fields.items()
         rows(

@@ -321,7 +321,7 @@ async def test_one_agent_serves_many_runs_at_once():
         ({"output": int, "examples": [("one", "many")]}, "examples: Input should be a valid integer"),
         ({"examples": ["alone"]}, "each needs an `input` and an `output`"),
         ({"tools": [add, add]}, "Two tools are both called 'add'"),
-        ({"tools": ["add"]}, "tools.0: should be callable"),
+        ({"tools": ["add"]}, "tools.0: 'add' is not a function, nor a set of tools"),
         ({"tools": [add], "must_call": ["ad"]}, "it has no tool 'ad'. Did you mean 'add'?"),
         ({"checks": [add]}, "add cannot be a member unless it takes (task)"),
         ({"model": 4}, "model: should be a string"),

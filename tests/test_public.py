@@ -11,8 +11,9 @@ from tests.conftest import ROOT
 
 def test_the_exports_are_these_and_no_more():
     exported = """
-        Agent Budget BudgetExceeded ConfigError ContentFiltered Context ContextOverflow CoterieError
-        Debate Dispatch Diverged Event Finish Graph Human Message Model ModelError ModelRefused
+        MCP Agent Budget BudgetExceeded ConfigError Conflict ContentFiltered Context ContextOverflow
+        CoterieError Debate Dispatch Diverged Event Files Finish Graph Human Memory Message Model
+        ModelError ModelRefused
         OutputError Parallel Pipeline Reflect RoundTable Run StepError StoreError Supervisor Swarm
         TeamError Unfinished Vote idempotency_key load replay run run_sync stream tool"""
     assert coterie.__all__ == exported.split()

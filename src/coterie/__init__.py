@@ -4,10 +4,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 __all__ = [
+    "MCP",
     "Agent",
     "Budget",
     "BudgetExceeded",
     "ConfigError",
+    "Conflict",
     "ContentFiltered",
     "Context",
     "ContextOverflow",
@@ -16,9 +18,11 @@ __all__ = [
     "Dispatch",
     "Diverged",
     "Event",
+    "Files",
     "Finish",
     "Graph",
     "Human",
+    "Memory",
     "Message",
     "Model",
     "ModelError",
@@ -52,6 +56,7 @@ if TYPE_CHECKING:
     from .errors import (
         BudgetExceeded,
         ConfigError,
+        Conflict,
         ContentFiltered,
         ContextOverflow,
         CoterieError,
@@ -67,6 +72,7 @@ if TYPE_CHECKING:
     from .events import Event
     from .function import tool
     from .human import Human
+    from .memory import Memory
     from .messages import Message
     from .model import Model
     from .patterns import (
@@ -84,11 +90,11 @@ if TYPE_CHECKING:
     from .record import Run
     from .runtime import idempotency_key, replay, run, run_sync, stream
     from .teamfile import load
-    from .tools import Finish
+    from .tools import MCP, Files, Finish
 else:
     # Imported on first use, so that the command can handle Ctrl-C from its first moment.
     _MODULES = """errors budget function messages model events record context human agent patterns teamfile
-        runtime tools"""
+        runtime tools memory"""
 
     def __getattr__(name: str) -> object:
         if name not in __all__:

@@ -20,6 +20,8 @@ from .function import describe, tool
 from .human import Approver, Human
 from .jsonvalue import as_text
 from .member import AnyMember, Declared, Member, Name, Scope
+from .memory import Memory
+from .memory.agents import Recollection
 from .messages import Message, Part, ToolResult, extend
 from .model import ModelField, Reply, Request, Settings
 from .output import OutputField, TypedOutput, visible
@@ -28,6 +30,7 @@ from .spec import FieldError
 from .template import fill, placeholders, unknown
 from .tools import Toolbox
 from .tools.toolbox import legal_name
+from .tools.toolset import AnyTool, Toolset, check_tool
 
 T = TypeVar("T", default=str)
 
@@ -38,8 +41,6 @@ FORMAT = "Give your final answer as JSON alone, matching this schema:\n{schema}"
 TRY_AGAIN = "That reply cannot be used: {reason}\nReply again."
 LAST_TURN = "You cannot call any more tools. Give the best final answer that you can from what you have."
 
-# A team file knows from this marker which fields hold tools.
-TOOL = WithJsonSchema({"x-coterie": "tool"})
 _EXAMPLES = {
     "type": "array",
     "items": {"type": "object", "properties": {"input": {}, "output": {}}, "required": ["input", "output"]},
@@ -75,8 +76,8 @@ class Agent(Declared, Generic[T]):
     examples: Sequence[tuple[Any, Any] | Mapping[str, Any]] = Field(
         default=(), description="Sample exchanges, each an `input` and an `output`."
     )
-    tools: Sequence[Annotated[Callable[..., Any], TOOL]] = Field(
-        default=(), description="Functions or members that it may call."
+    tools: Sequence[AnyTool] = Field(
+        default=(), description='Functions, members, `Files`, `MCP` servers, or "state", "bus" and "memory".'
     )
     must_call: Sequence[str] = Field(
         default=(), description="Tools that must have been called, with success, before it may answer."
@@ -84,6 +85,9 @@ class Agent(Declared, Generic[T]):
     output: OutputField[T] = Field(default=None, description="The type of its answer; by default text.")
     checks: Sequence[AnyMember] = Field(
         default=(), description="Functions or agents that must approve the answer before it is passed on."
+    )
+    memory: Annotated[Memory | None, WithJsonSchema({"x-coterie": "memory"})] = Field(
+        default=None, description="Recalled into its prompt, and added to after each answer."
     )
     max_tokens: int | None = Field(default=None, gt=0, description="The cap on each reply.")
     on_length: Literal["fail", "keep"] = Field(
@@ -95,8 +99,13 @@ class Agent(Declared, Generic[T]):
     settings: Settings = Field(default={}, description="Request fields, such as temperature.")
 
     async def __call__(self, ctx: Context, task: Any, /) -> T:
-        toolbox = Toolbox((*self.tools, *ctx.tools)) if ctx.tools else self._toolbox
-        system, asked, messages = self._opening(ctx, task)
+        toolbox = self._toolbox_of(*self.tools, *ctx.tools) if ctx.tools else self._toolbox
+        if toolbox.undiscovered:
+            toolbox = await toolbox.discovered(ctx)
+            self._check_must_call(toolbox)
+        mind = self.memory and Recollection(self.memory, ctx, task)
+        known = (mind.window(), await mind.recalled()) if mind else (ctx.history, ())
+        system, asked, messages = self._opening(ctx, task, *known)
         uncalled = [legal_name(name) for name in self.must_call if legal_name(name) in toolbox]
         rejected: list[str] = []
         work: list[str] = []
@@ -124,6 +133,8 @@ class Agent(Declared, Generic[T]):
                 continue
             output, reason = await self._consider(ctx, task, reply, uncalled)
             if reason is None:
+                if mind:
+                    await mind.record(output)
                 return cast(T, output)
             rejected.append(path)
             if limit or len(rejected) > RETRIES:
@@ -156,10 +167,12 @@ class Agent(Declared, Generic[T]):
             extend(messages, Message("user", (LAST_TURN,)))
         return await ctx._ask_model(self.model, replace(request, messages=tuple(messages)), False)
 
-    def _opening(self, ctx: Context, task: Any) -> tuple[str, Message, list[Message]]:
+    def _opening(
+        self, ctx: Context, task: Any, history: Sequence[Message], recalled: tuple[str, ...]
+    ) -> tuple[str, Message, list[Message]]:
         own = {"schema": self._typed.described} if self._typed else {}
         settings: Mapping[str, Any] = {**ctx._shared.values, **own}
-        values = ChainMap({"task": ctx.task, "input": task, **own}, cast(dict[str, Any], ctx._values))
+        values = ChainMap({"task": ctx.task, "input": task, **own}, ctx._values)
         try:
             system = "".join(fill(self._system, settings))
             prompt: tuple[Part, ...] = fill(self.prompt or default_prompt(ctx, task), values)
@@ -167,10 +180,10 @@ class Agent(Declared, Generic[T]):
             self._check_templates(frozenset(ctx._shared.values), frozenset(values))
             raise
         messages = [*self._examples]
-        if ctx.history:
-            extend(messages, ctx.history[0])
-            messages += ctx.history[1:]
-        asked = Message("user", prompt or ("(empty)",))
+        if history:
+            extend(messages, history[0])
+            messages += history[1:]
+        asked = Message("user", (*recalled, *(prompt or ("(empty)",))))
         extend(messages, asked)
         return system, asked, messages
 
@@ -214,7 +227,16 @@ class Agent(Declared, Generic[T]):
 
     @cached_property
     def _toolbox(self) -> Toolbox:
-        return Toolbox(self.tools)
+        return self._toolbox_of(*self.tools)
+
+    def _toolbox_of(self, *tools: Any) -> Toolbox:
+        try:
+            tools = tuple(self.memory if each == "memory" else check_tool(each) for each in tools)
+        except ValueError as error:
+            raise ConfigError(f"tools: {error}") from None
+        if any(each is None for each in tools):
+            raise ConfigError(f"'memory' stands for the tools of its `memory`, and {self.name} has none.")
+        return Toolbox(tools)
 
     @cached_property
     def _typed(self) -> TypedOutput | None:
@@ -246,11 +268,14 @@ class Agent(Declared, Generic[T]):
         scope.models.append((self.model or scope.model, scope.priced))
         for check in self.checks:
             scope.check(check, *JUDGED)
-        for each in self.tools:
-            scope.check(each)
+        for each in (self.memory, *self.tools):
+            if isinstance(each, Declared):
+                scope.check(each)
+            elif isinstance(each, Memory):
+                self._check_template("memory", each.scope, scope.settings)
 
     def _most_calls(self, count: Callable[[Any], float]) -> float:
-        if any(count(each) for each in self.tools):
+        if any(count(each) for each in self.tools if callable(each)):
             return math.inf  # one reply may call a tool any number of times
         answers = 1 + RETRIES
         return (self.max_turns - 1 if self.tools else 0) + answers * (1 + sum(map(count, self.checks)))
@@ -270,7 +295,7 @@ class Agent(Declared, Generic[T]):
     @field_validator("capabilities", "must_call", "tools", "checks", mode="wrap")
     @classmethod
     def _freeze(cls, items: Any, validate: Callable[[Any], Any]) -> tuple[Any, ...]:
-        return tuple(validate([items] if isinstance(items, str) or callable(items) else items))
+        return tuple(validate([items] if isinstance(items, str | Toolset) or callable(items) else items))
 
     @field_validator(
         "examples", mode="plain", json_schema_input_type=Annotated[Any, WithJsonSchema(_EXAMPLES)]
@@ -296,11 +321,15 @@ class Agent(Declared, Generic[T]):
                 raise FieldError(f"Agent {self.name!r}", (field,), "cannot be made from JSON.") from None
             except (ConfigError, ValueError, SchemaError) as error:
                 raise FieldError(f"Agent {self.name!r}", (field,), " ".join(str(error).split())) from None
-        for name in self.must_call:
-            if legal_name(name) not in self._toolbox and name not in ("handoff", "delegate"):  # a pattern's
-                hint = nearest(name, [schema.name for schema in self._toolbox.schemas])
-                raise FieldError(f"Agent {self.name!r}", ("must_call",), f"it has no tool {name!r}. {hint}")
+        if not self._toolbox.undiscovered:
+            self._check_must_call(self._toolbox)
         return self
+
+    def _check_must_call(self, toolbox: Toolbox) -> None:
+        for name in self.must_call:
+            if legal_name(name) not in toolbox and name not in ("handoff", "delegate"):  # a pattern's
+                hint = nearest(name, [schema.name for schema in toolbox.schemas])
+                raise FieldError(f"Agent {self.name!r}", ("must_call",), f"it has no tool {name!r}. {hint}")
 
 
 def _sent_back(reply: Message, reason: str) -> tuple[Message, Message]:

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import dis
 import inspect
-import re
 from collections.abc import Collection
 from contextlib import suppress
 from functools import lru_cache, partial
-from types import CodeType
+from types import CodeType, MethodType
 from typing import Any, NamedTuple
 
 from .function import layers
 from .jsonvalue import digest, encode, plain
-
-_SECRET = re.compile("key|token|secret|password|auth|credential", re.IGNORECASE)
+from .keys import SECRET
+from .spec import Spec
 
 
 class Bound(NamedTuple):
@@ -32,13 +31,15 @@ def bound_values(function: Any, team_variables: Collection[str] = ()) -> Bound:
             with suppress(TypeError, ValueError):
                 named = inspect.signature(layer.func).bind_partial(*layer.args, **layer.keywords).arguments
             for name, value in named.items():
-                _keep(hidden if _SECRET.search(name) else shown, name, value)
+                _keep(hidden if SECRET.search(name) else shown, name, value)
+        elif isinstance(layer, MethodType) and isinstance(layer.__self__, Spec):  # such as a folder's tools
+            _keep(hidden, "self", layer.__self__)
         elif inspect.isfunction(layer):
             for name, cell in zip(layer.__code__.co_freevars, layer.__closure__ or (), strict=True):
                 with suppress(ValueError):  # not yet assigned
                     value = cell.cell_contents
                     if name in team_variables:
-                        _keep(hidden if _SECRET.search(name) else shown, name, value)
+                        _keep(hidden if SECRET.search(name) else shown, name, value)
                     elif isinstance(value, str | int | float) and name not in _assigned(layer.__code__):
                         _keep(hidden, name, value)
     return Bound(digest(encode([shown, hidden]))[:12], shown) if shown or hidden else Bound()

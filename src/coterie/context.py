@@ -6,10 +6,10 @@ import asyncio
 import copy
 import sys
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from contextvars import ContextVar
 from functools import partial
 from types import MappingProxyType
-from typing import Any, Literal, ParamSpec, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar, overload
 
 from pydantic import PydanticUserError
 from typing_extensions import TypeForm
@@ -17,31 +17,29 @@ from typing_extensions import TypeForm
 from . import errors
 from .bound import bound_values
 from .budget import Budget, Limit, amount, checked_budget
+from .bus import Bus
 from .effects import Ask, ModelCall, Step, Timer
 from .errors import BudgetExceeded, ConfigError, ModelError, StepError, TeamError
-from .events import Carried, Failure, MemberEnded, MemberStarted, Note, Remark, Replied, StepEnded
+from .events import Carried, Failure, MemberEnded, MemberStarted, Note, Replied, StepEnded
 from .function import Function, Unresolved, describe
-from .jsonvalue import adapter, decode, plain, tidy
-from .kernel import Call, Kernel, Place, current_place
-from .keys import redact
-from .member import Awaited, Declared, Member, name_of
-from .messages import History, Message, conversation
+from .jsonvalue import adapter, decode, encode, plain, tidy
+from .kernel import Call, Place, current_place
+from .keys import redact, redact_value
+from .member import HAS_AN_INBOX, Awaited, Declared, Member, kind_of, name_of
+from .messages import History, Message, conversation, untrusted_in
 from .model import ModelChoice, Reply, Request
+from .shared import Shared
+from .state import State
+
+if TYPE_CHECKING:
+    from .tools.toolset import Tools
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
+_NOTED = 2000  # characters
 
-@dataclass(slots=True)
-class Shared:
-    """What every member of one run has in common."""
-
-    kernel: Kernel
-    task: Any
-    values: Mapping[str, Any]  # the ones that the user set
-    model: ModelChoice | None  # the one that the user asked for, which outranks a team file's
-    emit: Callable[[Remark], None]
-    carried: Mapping[str, Any] = field(default_factory=dict)
+running: ContextVar[Context | None] = ContextVar("coterie_context", default=None)
 
 
 class Context:
@@ -51,17 +49,18 @@ class Context:
     the network and the order of a `set` belong in `step`.
     """
 
-    __slots__ = ("_limits", "_model", "_place", "_shared", "_values", "history", "tools")
+    __slots__ = ("_limits", "_model", "_name", "_place", "_shared", "_values", "history", "tools")
 
     def __init__(self, shared: Shared, place: Place, history: tuple[Message, ...]) -> None:
         self._shared = shared
         self._place = place
+        self._name = ""  # of its member, as which a tool that is team code acts too
         self._values = shared.values
         self._model = shared.model
         self._limits: tuple[Limit, ...] = ()
         self.history = history
         """The conversation before this task."""
-        self.tools: Sequence[Callable[..., Any]] = ()
+        self.tools: Sequence[Tools] = ()
         """The extra tools that this member was given."""
 
     @property
@@ -79,6 +78,16 @@ class Context:
         """Where this member stands in the run, such as "pipeline/writer#2"."""
         return self._place.path
 
+    @property
+    def state(self) -> State:
+        """Values that every member of the run can read, write and wait for."""
+        return State(self)
+
+    @property
+    def bus(self) -> Bus:
+        """Messages to and from the run's other members."""
+        return Bus(self)
+
     @overload
     def run(
         self,
@@ -87,7 +96,7 @@ class Context:
         *,
         values: Mapping[str, Any] | None = None,
         history: History | None = None,
-        tools: Sequence[Callable[..., Any]] = (),
+        tools: Sequence[Tools] = (),
         budget: Budget | str | None = None,
         key: str | int | None = None,
     ) -> Coroutine[Any, Any, T]: ...
@@ -99,7 +108,7 @@ class Context:
         *,
         values: Mapping[str, Any] | None = None,
         history: History | None = None,
-        tools: Sequence[Callable[..., Any]] = (),
+        tools: Sequence[Tools] = (),
         budget: Budget | str | None = None,
         key: str | int | None = None,
     ) -> Coroutine[Any, Any, T]: ...
@@ -110,7 +119,7 @@ class Context:
         *,
         values: Mapping[str, Any] | None = None,
         history: History | None = None,
-        tools: Sequence[Callable[..., Any]] = (),
+        tools: Sequence[Tools] = (),
         budget: Budget | str | None = None,
         key: str | int | None = None,
     ) -> Coroutine[Any, Any, Any]:
@@ -121,17 +130,20 @@ class Context:
         `BudgetExceeded` past it. `key` gives it a path that does not depend on how many came before.
         """
         self._shared.kernel.require_team_code()
-        name = name_of(member)
+        name, kind = name_of(member), kind_of(member)
         child = self._child(name, None if key is None else str(key))
-        child.tools = tools
+        child.tools, child._name = tools, name
+        if kind in HAS_AN_INBOX:
+            self._shared.post.members[name] = None
         if values:
             child._values = {**self._values, **values}
         if history is not None:
             child.history = conversation(history)
+            self._shared.trust.admit(untrusted_in(child.history))
         work: Callable[[], Awaitable[Any]] = partial(invoke, member, child, task)
         if budget is not None:
             work = partial(within, child, checked_budget(budget), work)
-        return child._enter(name, kind_of(member), task, work)
+        return child._enter(name, kind, task, work)
 
     @overload
     async def map(
@@ -211,9 +223,17 @@ class Context:
         path, details = self._place.effect("note"), self._json(data, "A note's data")
         self._shared.emit(Note(self._shared.kernel.now, path, redact(plain(str(text))), kind, details))
 
+    def _report(self, kind: str, text: str, value: Any, /, **data: Any) -> None:
+        """A note on a value. A long one is left out, or a growing list would be stored at every length."""
+        shown = encode(value := redact_value(value)).decode()
+        if len(shown) <= _NOTED:
+            data["value"] = value
+        self.note(f"{text} {shown[:200]}{'...' * (len(shown) > 200)}", kind=kind, by=self._name, **data)
+
     def _child(self, name: str, key: str | None = None) -> Context:
         child = Context(self._shared, self._place.member(name, key), self.history)
         child._values, child._model, child._limits = self._values, self._model, self._limits
+        child._name = self._name
         return child
 
     def _enter(self, name: str, kind: str, task: Any, work: Callable[[], Awaitable[T]]) -> Call[T]:
@@ -222,7 +242,7 @@ class Context:
     async def _work(self, name: str, kind: str, task: Any, work: Callable[[], Awaitable[T]]) -> T:
         kernel, emit, path = self._shared.kernel, self._shared.emit, self._place.path
         emit(MemberStarted(kernel.now, path, name, kind, self._json(task, "Its task")))
-        outer = current_place.set(self._place)
+        outer, caller = current_place.set(self._place), running.set(self)
         try:
             output = await work()
             recorded = self._json(output, "Its output")
@@ -230,10 +250,12 @@ class Context:
             if not hasattr(error, "_coterie_path"):
                 error._coterie_path = path  # type: ignore[union-attr]
             current_place.reset(outer)
+            running.reset(caller)
             emit(MemberEnded(kernel.now, path, error=Failure.of(error)))
             raise
         # Not in `finally`: the garbage collector may close this coroutine from any other context.
         current_place.reset(outer)
+        running.reset(caller)
         emit(MemberEnded(kernel.now, path, recorded))
         return output
 
@@ -257,8 +279,11 @@ class Context:
 
     async def _approve(self, function: Function, arguments: Any) -> None:
         """Team code is no step, so one that needs approval gets a step that does nothing else."""
-        if function.approval:
+        trust = self._shared.trust
+        if function.needs_approval(trust.untrusted):
             await self._step(function, arguments, None)
+        if function.untrusted:
+            trust.admit(function.name)
 
     async def _ask_model(
         self, model: ModelChoice | None, request: Request, can_shrink: bool
@@ -297,7 +322,13 @@ class Context:
         return Call(self._shared.kernel.number(), self._finish_step(step, returns))
 
     async def _finish_step(self, step: Step | Ask, returns: Any) -> Any:
+        trust = self._shared.trust
+        if isinstance(step, Step):
+            step.untrusted = trust.untrusted
         outcome: StepEnded = await self._shared.kernel.perform(step)
+        refused = outcome.error and outcome.error.kind == "Refused" and not outcome.error.traceback
+        if isinstance(step, Step) and not refused:
+            trust.admit(step.function.name if step.function.untrusted else outcome.untrusted)
         if outcome.error:
             error = StepError(str(outcome.error), path=step.path, blame=[step.path])
             error.kind, error._invalid = outcome.error.kind, outcome.error.invalid
@@ -323,7 +354,7 @@ def invoke(member: Member[Any], ctx: Context, task: Any) -> Awaitable[Any]:
 
 
 async def _team_function(function: Function, ctx: Context, task: Any) -> Any:
-    if function.approval:
+    if function.approval or function.sensitive or function.untrusted:
         await ctx._approve(function, ctx._json([task], "Its task"))
     if isinstance(function.call, Declared):
         return await invoke(function.call, ctx, task)
@@ -372,12 +403,6 @@ async def together(calls: Sequence[Coroutine[Any, Any, T]], limit: int | None = 
         for _, call in waiting:
             call.close()
     raise first
-
-
-def kind_of(member: Member[Any]) -> str:
-    if isinstance(member, Declared):
-        return member._kind
-    return "team" if describe(member).takes_context else "function"
 
 
 def _return_type(function: Function) -> Any:

@@ -30,6 +30,7 @@ class Step:
     timeout: float | None
     returns: Any
     bound: Bound
+    untrusted: str = ""  # the source of any untrusted text that had entered the run by then
 
 
 @dataclass(slots=True)

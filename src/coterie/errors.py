@@ -10,6 +10,7 @@ CoterieError
 ├── OutputError     an agent's answer was empty, cut, invalid or refused by a check
 ├── StepError       a plain function raised, timed out, or was refused by a person
 ├── TeamError       team code raised, did I/O of its own, or deadlocked
+│   └── Conflict         a write to the shared state expected another version
 ├── BudgetExceeded  a member's own budget ran out
 ├── Diverged        the team no longer does what its run recorded
 └── Unfinished      the output of a run that has none was read
@@ -92,6 +93,10 @@ class StepError(CoterieError):
 
 class TeamError(CoterieError):
     """Team code raised an exception (see `__cause__`), did I/O outside a step, or deadlocked."""
+
+
+class Conflict(TeamError):
+    """A write to `ctx.state` expected a version that is no longer the latest. Nothing was written."""
 
 
 class BudgetExceeded(CoterieError):

@@ -57,6 +57,7 @@ class RunStarted:
     origin: dict[str, Any] = field(default_factory=dict)  # where the team came from, such as its file
     previous: str | None = None  # the run whose history this one goes on from
     carried: dict[str, Any] = field(default_factory=dict)  # by its members, by path
+    untrusted: str = ""  # the source of any untrusted text in its history
     reuse: str | None = None  # the run that this is a rerun of
     fork: str | None = None
 
@@ -120,6 +121,24 @@ class Note:
     text: str
     kind: str = "info"
     data: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def is_warning(self) -> bool:
+        return self.kind not in ("info", "state", "message")
+
+
+@dataclass(slots=True)
+class Tainted:
+    """Untrusted text has entered the run, so from here on its sensitive calls need approval."""
+
+    type: ClassVar[Literal["tainted"]] = "tainted"
+    at: float
+    path: str
+    source: str
+
+    @property
+    def text(self) -> str:
+        return f"Text from {self.source} is untrusted, so any sensitive call now needs approval."
 
 
 @dataclass(slots=True)
@@ -235,6 +254,7 @@ class StepEnded:
     error: Failure | None = None
     source: str = ""  # a hash of the function's source
     unsure: bool = False  # it failed in a way that does not tell whether it took effect
+    untrusted: str = ""  # the source of any untrusted text that it read, beside what its own flag says
     reused: bool = False
 
 
@@ -249,6 +269,6 @@ class TimerFired:
 
 
 Outcome = Replied | StepEnded | TimerFired
-Remark = MemberStarted | MemberEnded | Note | Carried  # what team code says about itself
+Remark = MemberStarted | MemberEnded | Note | Carried | Tainted  # what team code says about itself
 Progress = Text | Heartbeat | Reserved | Abandoned | Question | Answered | StepStarted
 Event = RunStarted | RunResumed | RunEnded | Remark | Progress | Outcome

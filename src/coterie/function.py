@@ -6,24 +6,25 @@ import inspect
 import sys
 import typing
 from collections.abc import Callable, Iterator
-from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import lru_cache, partial, update_wrapper
 from types import MethodType
 from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
 from .errors import ConfigError, nearest
+from .trust import current_trust
 
 P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
 S = TypeVar("S")
 
-# True within a run, except in a step that a person has approved.
-unapproved: ContextVar[bool] = ContextVar("coterie_unapproved", default=False)
+MAX_CHARS = 50_000  # of a tool's result, as a model is shown it
 
 
 class Tool(Generic[P, R]):
     """A function with flags. Calling it calls the function."""
+
+    schema: dict[str, Any] | None = None  # of its arguments, where something other than Python checks them
 
     def __init__(self, function: Callable[P, R], flags: dict[str, Any]) -> None:
         update_wrapper(self, function, updated=())
@@ -31,11 +32,15 @@ class Tool(Generic[P, R]):
         self.flags = flags
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
-        if self.flags.get("approval") and unapproved.get():
-            name = getattr(self, "__name__", "This function")
-            raise ConfigError(
-                f"{name} needs approval, so pass it to ctx.step or an agent, and do not call it."
-            )
+        if trust := current_trust():
+            flags = self.flags
+            name = flags.get("name") or getattr(self, "__name__", "a function")
+            if not trust.approved and (flags.get("approval") or (flags.get("sensitive") and trust.untrusted)):
+                raise ConfigError(
+                    f"{name} needs approval, so pass it to ctx.step or an agent, and do not call it."
+                )
+            if flags.get("untrusted"):
+                trust.admit(name)
         return self.function(*args, **kwargs)
 
     def __get__(self, instance: object, owner: type | None = None) -> Tool[..., R]:
@@ -48,6 +53,9 @@ class Flags(TypedDict, total=False):
     timeout: float | None
     idempotent: bool
     approval: bool
+    untrusted: bool
+    sensitive: bool
+    max_chars: int
 
 
 @overload
@@ -59,7 +67,9 @@ def tool(function: Any = None, /, **flags: Unpack[Flags]) -> Any:
 
     `name` and `description` replace the function's own. `timeout` is in seconds: by default 60 for an
     agent's tool, and none for a step. An `idempotent` function is run again unasked if its result was lost.
-    With `approval`, a person must allow each call. Raises `ConfigError` for a flag that makes no sense.
+    With `approval`, a person must allow each call. An `untrusted` function brings text from outside, and
+    once one has, each call of a `sensitive` function in that run needs approval. A model is shown at most
+    `max_chars` of a result, by default 50,000. Raises `ConfigError` for a flag that makes no sense.
     """
     kinds = typing.get_type_hints(Flags)
     for flag, value in flags.items():
@@ -68,6 +78,9 @@ def tool(function: Any = None, /, **flags: Unpack[Flags]) -> Any:
         if flag == "timeout":
             if value is not None and not (isinstance(value, int | float) and value > 0):
                 raise ConfigError(f"A tool's timeout is a number of seconds above zero, not {value!r}.")
+        elif flag == "max_chars":
+            if not (isinstance(value, int) and value > 0):
+                raise ConfigError(f"A tool's max_chars is a whole number above zero, not {value!r:.60}.")
         elif not isinstance(value, kinds[flag]):
             raise ConfigError(f"A tool's {flag} is a {kinds[flag].__name__}, not {value!r:.60}.")
 
@@ -97,6 +110,12 @@ class Function:
     timeout: float | None = None
     idempotent: bool = False
     approval: bool = False
+    untrusted: bool = False
+    sensitive: bool = False
+    max_chars: int = MAX_CHARS
+
+    def needs_approval(self, untrusted: str) -> bool:
+        return self.approval or (self.sensitive and bool(untrusted))
 
 
 def describe(function: Any) -> Function:

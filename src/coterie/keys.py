@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 from .environment import setting
 from .errors import ConfigError
+
+SECRET = re.compile("key|token|secret|password|auth|credential", re.IGNORECASE)  # in a name
 
 _seen: tuple[str, ...] = ()
 

@@ -29,6 +29,9 @@ Awaited: TypeAlias = Callable[["Context", Any], Awaitable[T]] | Callable[[Any], 
 Member: TypeAlias = Awaited[T] | Callable[[Any], T]
 
 
+HAS_AN_INBOX = ("agent", "team")  # kinds of member
+
+
 def _check_name(name: str) -> str:
     if not (name := " ".join(plain(name).split())) or len(name) > 100 or not name.isprintable():
         raise ValueError("should be 1 to 100 printable characters.")
@@ -82,10 +85,13 @@ class Scope:
         self.asked = self.model = model  # a team file changes `model`, unless the user asked for one
         self.priced = False  # whether a cap in dollars applies here
         self.models: list[tuple[ModelChoice | None, bool]] = []
+        self.members: dict[str, None] = {}  # the names of those with an inbox, in order
         self._checked: set[object] = set()  # one member may stand in very many places
 
     def check(self, member: Member[Any], *names: str) -> None:
         """Check a member that is also given the values `names`. Functions are checked as they run."""
+        if kind_of(member) in HAS_AN_INBOX:
+            self.members[name_of(member)] = None
         if isinstance(member, Declared):
             outer = self.names, self.priced
             self.names = self.names.union(names)
@@ -124,6 +130,12 @@ def most_calls(team: Member[Any]) -> float:
 
 def name_of(member: Any) -> str:
     return member.name if isinstance(member, Declared) else describe(member).name
+
+
+def kind_of(member: Member[Any]) -> str:
+    if isinstance(member, Declared):
+        return member._kind
+    return "team" if describe(member).takes_context else "function"
 
 
 def check_member(member: Any) -> Any:

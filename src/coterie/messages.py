@@ -37,6 +37,8 @@ class Message:
     # A model's label, and JSON that only that model may be sent, such as signed reasoning.
     opaque: tuple[str, str] | None = field(default=None, repr=False)
     _digest: str = field(default="", init=False, repr=False, compare=False)
+    # On each message of a run's history, so that a slice of it keeps the mark. The run's start stores it.
+    _untrusted: str = field(default="", repr=False, compare=False)
 
     @property
     def text(self) -> str:
@@ -67,7 +69,8 @@ def extend(conversation: list[Message], message: Message) -> None:
     if conversation and conversation[-1].role == message.role:
         last = conversation.pop()
         gap = ("\n\n",) if last.text and message.text else ()
-        message = Message(last.role, (*last.parts, *gap, *message.parts))
+        mark = last._untrusted or message._untrusted
+        message = Message(last.role, (*last.parts, *gap, *message.parts), _untrusted=mark)
     conversation.append(message)
 
 
@@ -76,6 +79,7 @@ class Transcript(tuple[Message, ...]):
 
     after: str
     carried: dict[str, Any]
+    untrusted: str
 
 
 INTERRUPTED = "The call was interrupted, and its result is not known."
@@ -103,6 +107,10 @@ def conversation(history: History) -> tuple[Message, ...]:
     return tuple(turns)
 
 
+def untrusted_in(messages: Iterable[Message]) -> str:
+    return next((each._untrusted for each in messages if each._untrusted), "")
+
+
 def _add_paired(turns: list[Message], message: Message) -> None:
     """A history may be cut within a tool exchange. Its open calls are closed, and stray results dropped."""
     calls = turns[-1].calls if turns else []
@@ -111,7 +119,7 @@ def _add_paired(turns: list[Message], message: Message) -> None:
         results = [given.get(call.id, ToolResult(call.id, INTERRUPTED, error=True)) for call in calls]
         rest = [part for part in message.parts if not isinstance(part, ToolResult)]
         if message.role == "user":
-            message = Message("user", (*results, *rest))
+            message = Message("user", (*results, *rest), _untrusted=message._untrusted)
         else:
             extend(turns, Message("user", tuple(results)))
     if message.parts:

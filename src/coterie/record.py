@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any, Generic, cast
 
 from typing_extensions import TypeVar
@@ -39,6 +40,7 @@ class Run(Generic[T]):
         self._can_retry = False
         self._carried: dict[str, Any] = {}
         self._reused_calls: set[str] = set()
+        self._untrusted = started.untrusted
         self._output: Any = None
 
     @property
@@ -75,8 +77,8 @@ class Run(Generic[T]):
         if self.status == "done":
             extend(turns, Message("user", (as_text(self._started.task),)))
             extend(turns, Message("assistant", (as_text(self._output),)))
-        transcript = Transcript(turns)
-        transcript.after = self.id
+        transcript = Transcript(replace(each, _untrusted=self._untrusted) for each in turns)
+        transcript.after, transcript.untrusted = self.id, self._untrusted
         transcript.carried = self._started.carried | (self._carried if self.status == "done" else {})
         return transcript
 
@@ -97,6 +99,8 @@ class Run(Generic[T]):
             self.reused.append(event.path)
         elif event.type == "carried":
             self._carried[event.path] = event.value
+        elif event.type == "tainted":
+            self._untrusted = event.source
         elif event.type == "abandoned":
             self._charge(event.agent, event.usage)
         elif event.type == "question":

@@ -11,16 +11,17 @@ from coterie.teamfile.schema import team_schema
 from tests.conftest import ROOT
 
 EXAMPLES = sorted(ROOT.glob("src/coterie/examples/*.yaml"))
+BUILT_ON = {"hierarchy": "supervisor", "board": "pipeline", "assistant": "agent", "documents": "pipeline"}
 
 
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
 def test_an_example_loads_and_fits_the_schema(path):
-    assert load(path)._kind == path.stem.replace("hierarchy", "supervisor")
+    assert load(path)._kind == BUILT_ON.get(path.stem, path.stem)
     jsonschema.validate(YAML(typ="safe", pure=True).load(path), team_schema())
 
 
 def test_new_lists_every_pattern_writes_one_and_overwrites_nothing(coterie, server):
-    assert set(re.findall(r"^\w+", coterie("new").stdout, re.MULTILINE)) == {*PATTERNS, "hierarchy", "custom"}
+    assert set(re.findall(r"^\w+", coterie("new").stdout, re.MULTILINE)) == {*PATTERNS, *BUILT_ON, "custom"}
     assert coterie("new", "Round-Table", "crisis.yaml").returncode == 0
     assert "coterie run crisis.yaml" in Path("crisis.yaml").read_text(encoding="utf-8")
     for arguments, message in ((["vote", "crisis.yaml"], "File exists"), (["vot"], "Did you mean 'vote'")):

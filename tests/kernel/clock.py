@@ -1,7 +1,9 @@
 """Runs a team on the bare kernel, whose clock jumps to each timer."""
 
-from coterie.context import Context, Shared
+from coterie.context import Context
+from coterie.events import RunStarted
 from coterie.kernel import Kernel
+from coterie.shared import Shared
 
 
 def on_a_fake_clock(team, task):
@@ -9,9 +11,11 @@ def on_a_fake_clock(team, task):
     kernel = Kernel(0.0)
 
     async def main():
-        return await Context(Shared(kernel, task, {}, None, lambda remark: None), kernel.root, ()).run(
-            team, task
-        )
+        return await Context(
+            Shared(kernel, RunStarted(0, "id", "team", task, ""), task, None, lambda remark: None, ()),
+            kernel.root,
+            (),
+        ).run(team, task)
 
     kernel.start(main())
     while not kernel.finished:

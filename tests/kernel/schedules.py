@@ -4,12 +4,13 @@ import json
 import random
 import sys
 
-from coterie.context import Context, Shared
+from coterie.context import Context
 from coterie.effects import ModelCall, Step
-from coterie.events import Failure, Replied, StepEnded
+from coterie.events import Failure, Replied, RunStarted, StepEnded
 from coterie.kernel import Kernel
 from coterie.messages import Message
 from coterie.model import Reply
+from coterie.shared import Shared
 from coterie.usage import Usage
 from tests.kernel.programs import interpret, program
 
@@ -17,7 +18,9 @@ from tests.kernel.programs import interpret, program
 class Bench:
     def __init__(self, seed):
         self.kernel, self.log, self.remarks = Kernel(0.0), [], []
-        shared = Shared(self.kernel, "task", {}, None, self.remarks.append)
+        shared = Shared(
+            self.kernel, RunStarted(0, "id", "team", "task", ""), "task", None, self.remarks.append, ()
+        )
         self.kernel.start(interpret(Context(shared, self.kernel.root, ()), program(seed), self.log))
 
     def deliver(self, path, value):

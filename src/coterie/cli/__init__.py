@@ -12,6 +12,7 @@ from .answer import answer
 from .cancel import cancel
 from .chat import chat
 from .check import check
+from .memory import memory
 from .new import new
 from .replay import replay
 from .rerun import rerun
@@ -31,7 +32,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _each in (run, chat, resume, answer, rerun, replay, runs, show, cancel, rm, new, check, schema):
+for _each in (run, chat, resume, answer, rerun, replay, runs, show, cancel, rm, memory, new, check, schema):
     # An answer may be a negative number.
     app.command(context_settings={"ignore_unknown_options": _each is answer})(command(_each))
 

@@ -16,6 +16,7 @@ _SHOWN = 10
 
 def deadlock(tasks: Iterable[tuple[str, asyncio.Task[Any]]]) -> TeamError:
     waits = [f"{path} waits {_waiting_at(task)}" for path, task in tasks]
+    waits.sort(key=lambda wait: " waits for another task" in wait)
     more = f"; and {len(waits) - _SHOWN} more" if len(waits) > _SHOWN else ""
     return TeamError(
         f"Deadlock: every task is waiting and nothing is under way. {'; '.join(waits[:_SHOWN])}{more}."
@@ -34,4 +35,5 @@ def _waiting_at(task: asyncio.Task[Any]) -> str:
             if not file.is_relative_to(_COTERIE):
                 where = f" at {file.name}:{frame.f_lineno}"
         link = getattr(link, "cr_await", None)
-    return what + where
+    known = getattr(getattr(task, "_fut_waiter", None), "waits_for", "")
+    return (f"for {known}" if known else what) + where

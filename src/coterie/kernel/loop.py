@@ -44,6 +44,8 @@ class Kernel(asyncio.AbstractEventLoop):
         self.added: list[Effect] = []
         self.withdrawn: list[Effect] = []
         """Like `added`, the changes to `wanted` since the driver last emptied the list."""
+        self.yielding: dict[Future, None] = {}
+        """The waits that fail, newest first, rather than let the whole run end in a deadlock."""
         self._waiters: dict[str, Future | asyncio.TimerHandle] = {}
         self._timers: dict[int, str] = {}
         self._ready: deque[asyncio.Handle] = deque()
@@ -133,7 +135,7 @@ class Kernel(asyncio.AbstractEventLoop):
         ready = self._ready
         try:
             for _ in range(MAX_ROUNDS):
-                if not ready:
+                if not ready and not (self.yielding and self._break_a_wait()):
                     break
                 for _ in range(len(ready)):
                     handle = ready.popleft()
@@ -150,7 +152,18 @@ class Kernel(asyncio.AbstractEventLoop):
             asyncio._set_running_loop(host)
             sys.set_asyncgen_hooks(*hooks)
         if not self.wanted and not self.finished:
-            self.failure = deadlock((self._path(context), task) for task, context in self._tasks.items())
+            self.failure = self._deadlock()
+
+    def _deadlock(self) -> TeamError:
+        return deadlock((self._path(context), task) for task, context in self._tasks.items())
+
+    def _break_a_wait(self) -> bool:
+        if self.finished or not all(
+            isinstance(each, Timer) and each.running for each in self.wanted.values()
+        ):
+            return False
+        self.yielding.popitem()[0].set_exception(self._deadlock())
+        return True
 
     def _finalise(self, generator: AsyncGenerator[Any, Any]) -> None:
         """An async generator that team code has let go of is closed here, and not on the host loop."""

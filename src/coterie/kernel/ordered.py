@@ -20,6 +20,7 @@ T = TypeVar("T")
 class Future(asyncio.Future[Any]):
     number: int
     on_cancel: Callable[[], None] | None = None
+    waits_for = ""  # in words, for the report of a deadlock
 
     def __hash__(self) -> int:
         return self.number

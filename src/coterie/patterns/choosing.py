@@ -35,7 +35,7 @@ def one_of(*names: str) -> Any:
 
 def recast(agent: Agent[Any], **fields: Any) -> Agent[Any]:
     """The same persona on another job, without what was tied to its own."""
-    bare = {"output": None, "examples": (), "checks": (), "must_call": (), "tools": ()}
+    bare = {"output": None, "examples": (), "checks": (), "must_call": (), "tools": (), "memory": None}
     return agent.model_copy(update=bare | fields)
 
 

@@ -5,14 +5,15 @@ from __future__ import annotations
 from typing import Any
 
 from ..budget import Budget
-from ..context import Context, Shared
+from ..context import Context
 from ..events import Event, RunStarted
-from ..function import unapproved
 from ..kernel import Ending, Kernel
 from ..member import Member, Scope
 from ..model import ModelChoice
 from ..models import Catalog
+from ..shared import Shared
 from ..teamfile import TeamFile
+from ..trust import set_trust
 from .driver import Driver
 from .past import Past
 from .world import World
@@ -45,12 +46,12 @@ class Cast:
 
     async def play(self, driver: Driver) -> Ending:
         shared = Shared(
-            self._kernel, self._task, self._started.values, self._model, driver.remark, self._started.carried
+            self._kernel, self._started, self._task, self._model, driver.remark, self._scope.members
         )
         root = Context(shared, self._kernel.root, self._started.history)
 
         async def main() -> Any:
-            unapproved.set(True)
+            set_trust(shared.trust)
             return await root.run(self._team, self._task)
 
         return await driver.drive(main)

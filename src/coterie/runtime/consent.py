@@ -9,6 +9,7 @@ from ..events import Failure
 from .desk import Desk
 
 APPROVE = "May {name} run with these arguments?"
+SENSITIVE = "Untrusted text from {source} has entered this run. " + APPROVE
 REPEAT = "{name} began with these arguments, and whether it took effect is not known. Run it again?"
 
 
@@ -16,12 +17,14 @@ async def objection(desk: Desk, step: Step, hash: str, *, lost: bool) -> dict[st
     """None if the step may run; else the fields of the outcome that stands in its place."""
     function = step.function
     repeats = lost and not function.idempotent
-    if not (repeats or function.approval):
+    guarded = function.needs_approval(step.untrusted)
+    if not (repeats or guarded):
         return None
-    text = (REPEAT if repeats else APPROVE).format(name=function.name)
+    text = REPEAT if repeats else SENSITIVE if function.sensitive and step.untrusted else APPROVE
+    text = text.format(name=function.name, source=step.untrusted)
     shown = (
         {"arguments": step.arguments, "and": step.bound.shown}
-        if step.bound.shown and function.approval
+        if step.bound.shown and guarded
         else step.arguments
     )
     ask = Ask(step.path, text, shown, "repeat" if repeats else "approval", {}, step.returns)

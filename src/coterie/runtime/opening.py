@@ -13,11 +13,13 @@ from ..errors import ConfigError, nearest
 from ..events import Event, Outcome, RunResumed, RunStarted
 from ..jsonvalue import plain
 from ..member import name_of
+from ..messages import untrusted_in
 from ..models.catalog import from_record, to_record
 from ..record import start_of, summarise
 from ..store import Store
 from ..store.finding import find_run
 from ..teamfile import TeamFile
+from ..trust import untrusted_source
 from .order import Order
 from .past import Past
 
@@ -50,6 +52,8 @@ async def first_event(order: Order, store: Store) -> RunStarted:
         origin=plain((file.origin if file else {}) | order.origin),
         previous=getattr(order.history, "after", None),
         carried=getattr(order.history, "carried", {}),
+        # The last is for a run that a step of another run begins.
+        untrusted=getattr(order.history, "untrusted", "") or untrusted_in(order.turns) or untrusted_source(),
     )
     if order.reuse:
         _inherit(started, order, await store.read((await find_run(store, order.reuse)).id))
@@ -63,6 +67,7 @@ def _inherit(started: RunStarted, order: Order, events: list[Event]) -> None:
     started.values = parent.values | started.values
     if order.history is None:
         started.history, started.previous, started.carried = parent.history, parent.previous, parent.carried
+        started.untrusted = started.untrusted or parent.untrusted
     if order.model is None:
         started.model = settings.model
         if not setting("COTERIE_MODEL"):

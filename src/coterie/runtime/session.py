@@ -14,8 +14,10 @@ from ..events import Event, Failure, RunEnded, RunResumed
 from ..jsonvalue import as_text, plain
 from ..kernel import Kernel
 from ..models.catalog import from_record, to_record
+from ..premises import Premises
 from ..record import Run, start_of, summarise
 from ..store import Lease, Letter, Store, open_store
+from ..trust import admit
 from .casting import Cast
 from .failure import as_coterie_error, blame
 from .journal import Journal
@@ -36,10 +38,16 @@ async def conduct(order: Order, listener: Listener | None = None) -> Run[Any]:
             await place_in_chat(order, store)
         session = Session(order, store, listener, cleanup)
         events = await store.read(order.id) if order.id else []
-        if not events and (run := await session.begin()):
-            return run
-        assert order.id
-        return await session.go_on(events or await store.read(order.id))
+        run = None
+        try:
+            run = None if events else await session.begin()
+            run = run or await session.go_on(events or await store.read(str(order.id)))
+        except CoterieError as error:
+            run = error.run
+            raise
+        finally:
+            admit(run._untrusted if run else "")  # into the step of another run that began this one
+        return run
 
 
 class Session:
@@ -116,7 +124,8 @@ class Session:
         given: list[Letter],
     ) -> Run[Any]:
         self._cleanup.push_async_callback(cast.catalog.close)
-        world = World(stage, run, cast.catalog, budget, self._order.attendant)
+        premises = Premises(self._store, self._cleanup)
+        world = World(stage, run, cast.catalog, budget, self._order.attendant, premises)
         driver, resuming = cast.driver(stage.past, world, opening), bool(opening)
 
         def on_letter(letter: Letter) -> None:

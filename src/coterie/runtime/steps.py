@@ -14,12 +14,11 @@ from typing import Any
 from ..effects import Step
 from ..errors import ConfigError
 from ..events import Failure
-from ..function import unapproved
 from ..jsonvalue import plain
+from ..premises import Premises, premises, step_key
+from ..trust import Trust, set_trust
 
 MAX_THREADS = 256
-
-_key: contextvars.ContextVar[str] = contextvars.ContextVar("coterie_idempotency_key")
 
 
 def idempotency_key() -> str:
@@ -27,16 +26,16 @@ def idempotency_key() -> str:
 
     Pass it to a service that takes one, and declare the function idempotent. Raises `ConfigError` elsewhere.
     """
-    try:
-        return _key.get()
-    except LookupError:
-        raise ConfigError("idempotency_key() can only be called within a step or a tool.") from None
+    if key := step_key.get():
+        return key
+    raise ConfigError("idempotency_key() can only be called within a step or a tool.")
 
 
-async def call_step(step: Step, key: str) -> tuple[Any, Failure | None]:
+async def call_step(step: Step, key: str, trust: Trust, lent: Premises) -> tuple[Any, Failure | None]:
     """The step's result as JSON, or how it failed."""
-    _key.set(key)
-    unapproved.set(not step.function.approval)
+    step_key.set(key)
+    set_trust(trust)
+    premises.set(lent)
     assert step.call
     limit = asyncio.timeout(step.timeout)
     try:

@@ -14,7 +14,9 @@ from ..effects import Ask, ModelCall, Step, Timer
 from ..events import Outcome, StepEnded, StepStarted, TimerFired
 from ..keys import redact_value
 from ..models import Catalog
+from ..premises import Premises
 from ..record import Run
+from ..trust import Trust
 from .calls import Calls
 from .consent import objection
 from .desk import Attendant, Desk
@@ -33,12 +35,14 @@ class World:
         catalog: Catalog,
         budget: Budget | None,
         attendant: Attendant | None,
+        premises: Premises,
     ) -> None:
         self.stage = stage
         self.desk = Desk(stage, run, attendant)
         self.in_threads: set[str] = set()
         """The paths of the sync functions that have been started."""
         self._run = run
+        self._premises = premises
         self._seconds = budget.seconds if budget else None
         self._calls = Calls(stage, catalog, budget)
         self._threads = asyncio.Semaphore(MAX_THREADS)
@@ -94,12 +98,15 @@ class World:
             await stage.journal.durable()
             if not function.is_async:
                 self.in_threads.add(step.path)
-            result, error = await call_step(step, key)
+            trust = Trust(step.untrusted, approved=function.needs_approval(step.untrusted))
+            result, error = await call_step(step, key, trust, self._premises)
         self.in_threads.discard(step.path)
         if (cleaned := redact_value(result)) is not result:
             stage.warn(step.path, f"A key was removed from the result of {function.name}.")
-        unsure = error is not None and error.kind in ("TimeoutError", "Unrecordable")
-        return replace(ended, at=stage.now(), result=cleaned, error=error, unsure=unsure)
+        unsure = error is not None and error.kind in ("TimeoutError", "Unrecordable", "ConnectionLost")
+        return replace(
+            ended, at=stage.now(), result=cleaned, error=error, unsure=unsure, untrusted=trust.brought
+        )
 
     def _deadline(self, timer: Timer) -> float:
         # Work that is tried again gets its time limits afresh.

@@ -46,7 +46,7 @@ class Database:
         self._writable = False
 
     @property
-    def _db(self) -> sqlite3.Connection:
+    def db(self) -> sqlite3.Connection:
         if self._connection is None:
             if self._path:
                 with suppress(FileExistsError):  # prompts and replies are private
@@ -57,7 +57,7 @@ class Database:
     def is_set_up(self) -> bool:
         """False for an empty file. Raises for one that is not ours, before anything is written to it."""
         try:
-            owner, version, tables = self._db.execute(
+            owner, version, tables = self.db.execute(
                 "SELECT *, (SELECT count(*) FROM sqlite_master)"
                 " FROM pragma_application_id, pragma_user_version"
             ).fetchone()
@@ -83,29 +83,35 @@ class Database:
     def transaction(self) -> Iterator[None]:
         if not self._writable:
             self._set_up()
-        with self._locks.writing(), self._db:
-            self._db.execute("BEGIN IMMEDIATE")
+        with self._locks.writing(), self.db:
+            self.db.execute("BEGIN IMMEDIATE")
+            yield
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        with self.db:
+            self.db.execute("BEGIN")
             yield
 
     def _set_up(self) -> None:
         self.is_set_up()
         with self._locks.writing():
-            self._db.execute(f"PRAGMA journal_mode = {'WAL' if wal_is_safe() else 'TRUNCATE'}")
-            self._db.execute("PRAGMA synchronous = FULL")
-            self._db.execute("PRAGMA fullfsync = ON")  # on macOS, a plain fsync stops at the drive's cache
-            with self._db:
-                self._db.execute("BEGIN IMMEDIATE")
+            self.db.execute(f"PRAGMA journal_mode = {'WAL' if wal_is_safe() else 'TRUNCATE'}")
+            self.db.execute("PRAGMA synchronous = FULL")
+            self.db.execute("PRAGMA fullfsync = ON")  # on macOS, a plain fsync stops at the drive's cache
+            with self.db:
+                self.db.execute("BEGIN IMMEDIATE")
                 if not self.is_set_up():
                     for statement in _TABLES.split(";"):
-                        self._db.execute(statement)
-                    self._db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
-                    self._db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+                        self.db.execute(statement)
+                    self.db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+                    self.db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
         self._writable = True
 
     def create(self, id: str, team: str, task: str, first: Batch) -> Lease | None:
         with self.transaction():
             self._locks.announce()
-            added = self._db.execute(
+            added = self.db.execute(
                 "INSERT OR IGNORE INTO runs (id, team, task, epoch, holder, status, started)"
                 " VALUES (?, ?, ?, 1, ?, 'running', ?)",
                 (id, team, task, self._locks.token, first.at),
@@ -120,17 +126,17 @@ class Database:
     def acquire(self, id: str) -> Lease:
         with self.transaction():
             self._locks.announce()
-            row = self._db.execute("SELECT number, epoch, holder FROM runs WHERE id = ?", (id,)).fetchone()
+            row = self.db.execute("SELECT number, epoch, holder FROM runs WHERE id = ?", (id,)).fetchone()
             if row is None:
                 raise StoreError(f"Run {id} is no longer in {self._name}.")
             number, epoch, holder = row
             if self._is_held(id, holder):
                 raise StoreError(f"Run {id} is being run right now. Wait for it, or cancel it.")
             # A request to cancel was meant for the last holder.
-            self._db.execute("DELETE FROM letters WHERE run = ? AND question IS NULL", (id,))
+            self.db.execute("DELETE FROM letters WHERE run = ? AND question IS NULL", (id,))
             if holder and holder != self._locks.token:
                 self._locks.forget(holder)
-            self._db.execute(
+            self.db.execute(
                 "UPDATE runs SET epoch = ?, holder = ? WHERE number = ?",
                 (epoch + 1, self._locks.token, number),
             )
@@ -145,7 +151,7 @@ class Database:
     def append(self, lease: Lease, batch: Batch) -> StoreError | None:
         """Within a transaction. A fenced writer gets an error back, and the others in it are unharmed."""
         usage, token = batch.usage, self._locks.token
-        mine = self._db.execute(
+        mine = self.db.execute(
             "UPDATE runs SET holder = ?, status = ?, updated = ?, calls = ?, input_tokens = ?,"
             " output_tokens = ?, cost = ? WHERE number = ? AND epoch = ? AND holder = ?",
             (
@@ -157,9 +163,9 @@ class Database:
         if not mine.rowcount:
             return StoreError(f"Run {lease.id} was taken over or removed by another process.")
         if batch.taken:
-            self._db.executemany("DELETE FROM letters WHERE number = ?", [(each,) for each in batch.taken])
-        self._db.executemany("INSERT OR IGNORE INTO blobs VALUES (?, ?)", batch.blobs)
-        self._db.executemany(
+            self.db.executemany("DELETE FROM letters WHERE number = ?", [(each,) for each in batch.taken])
+        self.db.executemany("INSERT OR IGNORE INTO blobs VALUES (?, ?)", batch.blobs)
+        self.db.executemany(
             "INSERT INTO events VALUES (?, ?, ?, ?)", [(lease.number, *row) for row in batch.rows]
         )
         return None
@@ -167,19 +173,19 @@ class Database:
     def release(self, lease: Lease) -> None:
         self._held.discard(lease.id)
         mine = "number = ? AND epoch = ? AND holder = ?", (lease.number, lease.epoch, self._locks.token)
-        if self._db.execute(f"SELECT 1 FROM runs WHERE {mine[0]}", mine[1]).fetchone():
+        if self.db.execute(f"SELECT 1 FROM runs WHERE {mine[0]}", mine[1]).fetchone():
             with self.transaction():
-                self._db.execute(f"UPDATE runs SET holder = NULL WHERE {mine[0]}", mine[1])
+                self.db.execute(f"UPDATE runs SET holder = NULL WHERE {mine[0]}", mine[1])
 
     def post(self, id: str, letter: Letter) -> bool:
         with self.transaction():
             row = id, letter.at, letter.question, json.dumps(letter.value)
             insert = "INSERT OR IGNORE INTO letters (run, at, question, value) VALUES (?, ?, ?, ?)"
-            return bool(self._db.execute(insert, row).rowcount)
+            return bool(self.db.execute(insert, row).rowcount)
 
     def letters(self, id: str | None, after: int = 0) -> list[tuple[str, Letter]]:
         """Those of one run, or of all."""
-        rows = self._db.execute(
+        rows = self.db.execute(
             f"SELECT run, at, question, value, number FROM letters WHERE {'run = ?' if id else 'number > ?'}"
             " ORDER BY number",
             (id or after,),
@@ -192,30 +198,29 @@ class Database:
     def remove(self, ids: Sequence[str]) -> None:
         with self.transaction():
             for id in ids:
-                for number, holder in self._db.execute(
+                for number, holder in self.db.execute(
                     "SELECT number, holder FROM runs WHERE id = ?", (id,)
                 ).fetchall():
                     if self._is_held(id, holder):
                         raise StoreError(f"Run {id} is being run right now. Cancel it first.")
                     self._locks.forget(holder if holder and holder != self._locks.token else "")
-                    self._db.execute("DELETE FROM events WHERE run = ?", (number,))
-                    self._db.execute("DELETE FROM letters WHERE run = ?", (id,))
-                    self._db.execute("DELETE FROM runs WHERE number = ?", (number,))
-            used = reachable((data for (data,) in self._db.execute("SELECT data FROM events")), self._blob)
-            unused = [row for row in self._db.execute("SELECT hash FROM blobs") if row[0] not in used]
-            self._db.executemany("DELETE FROM blobs WHERE hash = ?", unused)
+                    self.db.execute("DELETE FROM events WHERE run = ?", (number,))
+                    self.db.execute("DELETE FROM letters WHERE run = ?", (id,))
+                    self.db.execute("DELETE FROM runs WHERE number = ?", (number,))
+            used = reachable((data for (data,) in self.db.execute("SELECT data FROM events")), self._blob)
+            unused = [row for row in self.db.execute("SELECT hash FROM blobs") if row[0] not in used]
+            self.db.executemany("DELETE FROM blobs WHERE hash = ?", unused)
         # Compacting needs room for a copy. Without it, the freed pages are still there for new runs.
         with self._locks.writing(), suppress(sqlite3.OperationalError):
-            self._db.execute("VACUUM")
-            self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+            self.db.execute("VACUUM")
+            self.db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def read(self, id: str, start: int, stop: int | None) -> list[Event]:
         if not self.is_set_up():
             return []
         unpacker = Unpacker(self._blob)
-        with self._db:
-            self._db.execute("BEGIN")
-            rows = self._db.execute(
+        with self.reading():
+            rows = self.db.execute(
                 "SELECT type, data FROM events WHERE run = (SELECT number FROM runs WHERE id = ?)"
                 " AND position >= ? AND position < ? ORDER BY position",
                 (id, start, 2**62 if stop is None else stop),
@@ -226,7 +231,7 @@ class Database:
                 raise StoreError(f"Run {id} in {self._name} is damaged: {error!r}.") from None
 
     def _blob(self, key: str) -> str:
-        row = self._db.execute("SELECT text FROM blobs WHERE hash = ?", (key,)).fetchone()
+        row = self.db.execute("SELECT text FROM blobs WHERE hash = ?", (key,)).fetchone()
         if row is None:
             raise LookupError(f"no blob {key}")
         return str(row[0])
@@ -236,7 +241,7 @@ class Database:
             return []
         which = "WHERE id >= ? AND id < ? ORDER BY id" if prefix else "ORDER BY number DESC"
         bounds = (prefix, prefix + "\U0010ffff") if prefix else ()
-        rows = self._db.execute(
+        rows = self.db.execute(
             "SELECT id, team, task, status, holder, started, updated,"
             f" calls, input_tokens, output_tokens, cost FROM runs {which} LIMIT ?",
             (*bounds, limit),

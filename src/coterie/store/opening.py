@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
+import weakref
 from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -17,7 +18,7 @@ from .sqlite import SQLiteStore
 DEFAULT = Path(".coterie/runs.db")
 StoreName = str | os.PathLike[str] | None
 
-_lock = threading.Lock()
+_lock = threading.RLock()  # the garbage collector may let go of a store at any point
 _open: dict[object, SQLiteStore] = {}
 _users: Counter[object] = Counter()
 
@@ -25,25 +26,55 @@ _users: Counter[object] = Counter()
 @asynccontextmanager
 async def open_store(name: StoreName, *, create: bool = True) -> AsyncIterator[Store]:
     """`name`, else COTERIE_STORE, else the default. Without `create`, a missing store reads as empty."""
+    key, store = _take(name, create)
+    try:
+        yield store
+    finally:
+        if _let_go(key):
+            await store.close()
+
+
+class HeldStore:
+    """A store that stays open for as long as this object lives."""
+
+    def __init__(self, name: StoreName) -> None:
+        self._name, self._process = name, 0
+
+    @property
+    def store(self) -> Store:
+        with _lock:
+            if self._process != os.getpid():
+                key, self._store = _take(self._name, True)
+                self._process = os.getpid()
+                weakref.finalize(self, _close_unused, key, self._store, self._process)
+        return self._store
+
+
+def _close_unused(key: object, store: SQLiteStore, process: int) -> None:
+    if process == os.getpid() and _let_go(key):
+        store.close_without_a_loop()
+
+
+def _take(name: StoreName, create: bool) -> tuple[object, SQLiteStore]:
     path = _locate(name, create)
     missing = path and not create and not path.exists()
     # A forked process has none of its parent's threads, and so cannot share its stores.
     key = (os.getpid(), path) if path and not missing else object()
     with _lock:
+        _users[key] += 1
         if key not in _open:
             _open[key] = SQLiteStore(None if missing else path)
             _open[key].name = str(path or ":memory:")
-        store = _open[key]
-        _users[key] += 1
-    try:
-        yield store
-    finally:
-        with _lock:
-            _users[key] -= 1
-            if unused := not _users[key]:
-                del _open[key], _users[key]
-        if unused:
-            await store.close()
+        return key, _open[key]
+
+
+def _let_go(key: object) -> bool:
+    """Whether that was its last user."""
+    with _lock:
+        _users[key] -= 1
+        if unused := not _users[key]:
+            del _open[key], _users[key]
+    return unused
 
 
 def _locate(name: StoreName, create: bool) -> Path | None:

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from ..errors import StoreError
 from ..events import Event
 from ..usage import Usage
+from .memories import Memories
+
+T = TypeVar("T")
 
 FORMAT_VERSION = 1
 
@@ -90,3 +93,6 @@ class Store(Protocol):
 
     async def runs(self, *, prefix: str = "", limit: int) -> list[Listing]:
         """The newest runs; or, in the order of their ids, those whose id begins with `prefix`."""
+
+    async def memories(self, work: Callable[[Memories], T]) -> T:
+        """Do something with the long-term memories, off the caller's loop."""

@@ -13,9 +13,10 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple, TypeVar
 
-from ..errors import StoreError
+from ..errors import ConfigError, StoreError
 from ..events import Event
 from .database import Database
+from .memories import Memories
 from .protocol import Batch, Lease, Letter, Listing
 
 T = TypeVar("T")
@@ -34,11 +35,13 @@ class SQLiteStore:
     def __init__(self, path: Path | None) -> None:
         self.name = str(path or ":memory:")
         self._database = Database(path)
+        self._memories = Memories(self._database)
         self._jobs: SimpleQueue[_Append | Callable[[], None] | None] = SimpleQueue()
         self._listeners: dict[str, tuple[asyncio.AbstractEventLoop, Callable[[Letter], None]]] = {}
         self._last_letter = 0
         self._next_look = 0.0
-        threading.Thread(target=self._serve, name="coterie-store", daemon=True).start()
+        self._thread = threading.Thread(target=self._serve, name="coterie-store", daemon=True)
+        self._thread.start()
 
     async def create(self, id: str, team: str, task: str, first: Batch) -> Lease | None:
         return await self._lease(self._submit(self._database.create, id, team, task, first))
@@ -71,6 +74,19 @@ class SQLiteStore:
     async def runs(self, *, prefix: str = "", limit: int) -> list[Listing]:
         return await self._submit(self._database.runs, prefix, limit)
 
+    async def memories(self, work: Callable[[Memories], T]) -> T:
+        return await self._submit(work, self._memories)
+
+    def close_without_a_loop(self) -> None:
+        def job() -> None:
+            with suppress(StoreError, OSError, sqlite3.Error):
+                self._database.close()
+
+        self._jobs.put(job)
+        self._jobs.put(None)
+        if threading.current_thread() is not self._thread:  # the garbage collector runs on any
+            self._thread.join(2)
+
     async def close(self) -> None:
         closed = self._submit(self._database.close)
         self._jobs.put(None)
@@ -92,6 +108,8 @@ class SQLiteStore:
         def job() -> None:
             try:
                 settle = partial(future.set_result, work(*args))
+            except ConfigError as error:
+                settle = partial(future.set_exception, error)
             except Exception as error:
                 settle = partial(future.set_exception, self._explain(error))
             _call_back(future.get_loop(), lambda: future.done() or settle())

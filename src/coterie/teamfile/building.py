@@ -6,11 +6,12 @@ from collections.abc import Mapping, Sequence
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 
-from ..agent import TOOL, Agent
+from ..agent import Agent
 from ..budget import Budget, read_budget
 from ..errors import ConfigError, nearest
 from ..human import Human
 from ..member import MEMBER, Declared, check_member
+from ..memory import Memory
 from ..model import Model, ModelChoice
 from ..models.catalog import MOST_FALLBACKS
 from ..models.catalog import parse as parse_model
@@ -18,12 +19,19 @@ from ..patterns import PATTERNS
 from ..patterns.graph import Task
 from ..patterns.tally import BY
 from ..spec import FieldError, Spec
+from ..tools import MCP, Files
+from ..tools.toolset import BUILT_IN, TOOL, Toolset
 from .code import Code, is_reference
 from .nodes import Node, fold
 from .outputs import output_type
 
 S = TypeVar("S", bound=Spec)
 KINDS: dict[str, type[Declared]] = {**PATTERNS, "human": Human}
+TOOLSETS: dict[str, tuple[type[Toolset], str]] = {  # each with the field that a bare text stands for
+    "files": (Files, "folder"),
+    "mcp": (MCP, "command"),
+    "memory": (Memory, "scope"),
+}
 KEYS = ("model", "budget", "models", "agents", "team")
 
 
@@ -98,12 +106,40 @@ class Builder:
         raise node.mistake(f"there is no agent {name!r:.60}. {hint}")
 
     def _tool(self, node: Node) -> Any:
-        name = node.text("A tool")
-        if not is_reference(name) and not any(fold(each) == fold(name) for each in self._written):
-            raise node.mistake(
-                f"{name!r:.60} is not a tool. Name a function as file.py:name, or another agent."
-            )
-        return self._named(node)
+        if isinstance(node.content, dict) and len(sets := node.fields("A set of tools", TOOLSETS)) == 1:
+            return self._toolset(*sets.popitem())
+        name = node.content if isinstance(node.content, str) else ""
+        if is_reference(name) or any(fold(each) == fold(name) for each in self._written):
+            return self._named(node)
+        if fold(name) in BUILT_IN:
+            return fold(name)
+        raise node.mistake(
+            f"{node.value()!r:.60} is not a tool. Name a function as file.py:name, or another agent; or "
+            "state, bus or memory; or write `files: FOLDER` or `mcp: COMMAND`, with any fields beneath it."
+        )
+
+    def _toolset(self, kind: str, node: Node) -> Any:
+        cls, short = TOOLSETS[kind]
+        if cls is MCP and str(node.content).startswith(("http://", "https://")):
+            short = "url"
+        built = self._spec(cls, kind, node, short)
+        if isinstance(built, MCP) and built.command and not built.cwd:
+            return built.model_copy(update={"cwd": self._code.path(".")})
+        return built
+
+    def _memory(self, node: Node) -> Any:
+        if isinstance(node.content, str) and is_reference(node.content):
+            found = self._python(node)
+            return Memory() if hasattr(found, "unloaded") else found
+        if isinstance(switch := node.value(), bool):
+            return Memory() if switch else None
+        if (
+            isinstance(node.content, dict)
+            and node.content
+            and all(each.is_blank for each in node.content.values())
+        ):
+            raise node.mistake('a scope with a value needs quotes, as in memory: "{user}".')
+        return self._toolset("memory", node)
 
     def _python(self, node: Node) -> Any:
         try:
@@ -162,8 +198,16 @@ class Builder:
         info = cls.model_fields[name]
         if info.default is None and node.value() is None and node.content not in self._written:
             return None
-        if name in ("model", "fallback"):
+        if name in ("model", "fallback", "embeddings"):
             return self._model(node)
+        if name == "memory":
+            return self._memory(node)
+        if name in ("folder", "cwd", "store") and node.content != ":memory:":
+            return self._code.path(node.text(name))
+        if name == "command":
+            return (
+                node.content if isinstance(node.content, str) else [each.text(name) for each in node.items()]
+            )
         if name == "budget":
             return _budget(node)
         if name == "output":

@@ -42,6 +42,10 @@ class Code:
             return f"local:{path.resolve()}"
         return model
 
+    def path(self, written: str) -> str:
+        """A path as a team file means it: relative to that file."""
+        return str(self._folder / os.path.expanduser(written.replace("\\", "/")))  # noqa: PTH111
+
     def find(self, reference: str) -> Any:
         """Raises `ConfigError`."""
         match = _REFERENCE.fullmatch(reference.strip())

@@ -8,11 +8,12 @@ from ..agent import Agent
 from ..jsonvalue import tidy
 from ..model import Model
 from ..spec import Spec
-from .building import KINDS
+from .building import KINDS, TOOLSETS
 
 _MARKED: dict[str, dict[str, Any]] = {
     "member": {"$ref": "#/$defs/member"},
-    "tool": {"type": "string", "description": "file.py:function, or an agent's name."},
+    "tool": {"$ref": "#/$defs/tool"},
+    "memory": {"$ref": "#/$defs/memory"},
     "by": {"type": "string"},
     "output": {
         "type": ["string", "array", "object"],
@@ -41,16 +42,20 @@ def team_schema() -> dict[str, Any]:
     }
     definitions["agent"] = {"anyOf": [fields(Agent, "name"), {"type": ["string", "null"]}]}
     definitions["model"] = fields(Model)
+    sets = {
+        name: {"anyOf": [fields(cls), {"type": ["string", "array"]}]} for name, (cls, _) in TOOLSETS.items()
+    }
+    definitions["memory"] = {"anyOf": [sets["memory"], {"type": "boolean"}]}
+    definitions["tool"] = {
+        "anyOf": [
+            {"type": "string", "description": "file.py:function, an agent's name, state, bus or memory."},
+            _one_of(sets),
+        ]
+    }
     definitions["member"] = {
         "anyOf": [
             {"type": "string", "description": "An agent's name, or file.py:function."},
-            {
-                "type": "object",
-                "properties": patterns,
-                "additionalProperties": False,
-                "minProperties": 1,
-                "maxProperties": 1,
-            },
+            _one_of(patterns),
         ]
     }
     return {
@@ -67,6 +72,11 @@ def team_schema() -> dict[str, Any]:
         "additionalProperties": False,
         "$defs": definitions,
     }
+
+
+def _one_of(keys: dict[str, Any]) -> dict[str, Any]:
+    sole = {"additionalProperties": False, "minProperties": 1, "maxProperties": 1}
+    return {"type": "object", "properties": keys, **sole}
 
 
 def _resolve(schema: Any) -> Any:

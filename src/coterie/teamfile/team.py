@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from ..context import Context, invoke, kind_of
-from ..member import AnyMember, Declared, Scope
+from ..context import Context, invoke
+from ..member import AnyMember, Declared, Scope, kind_of
 from ..model import Model, ModelField
 
 

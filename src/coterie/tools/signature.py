@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
 from pydantic.fields import FieldInfo
+from pydantic_core import from_json
 
 from ..errors import ConfigError
 from ..function import Function, Unresolved
@@ -63,6 +64,20 @@ class Signature:
             elif f"p{index}" in given.model_fields_set or isinstance(parameter.default, FieldInfo):
                 kwargs[parameter.name] = value
         return args, kwargs
+
+
+class GivenSignature:
+    """A schema that came with its tool, whose server checks the arguments."""
+
+    description = ""
+
+    def __init__(self, schema: dict[str, Any]) -> None:
+        self.schema = {"type": "object", "properties": {}} | schema
+
+    def bind(self, arguments: str) -> tuple[list[Any], dict[str, Any]]:
+        if not isinstance(given := from_json(arguments), dict):
+            raise ValueError("they should be a JSON object")
+        return [], given
 
 
 def _read_docstring(text: str) -> tuple[str, dict[str, str | None]]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -20,30 +20,43 @@ from ..member import Declared
 from ..messages import ToolCall, ToolResult
 from ..model import ToolSchema
 from .finish import Finish
-from .signature import Signature
+from .signature import GivenSignature, Signature
+from .toolset import Toolset, spread
 
 DEFAULT_TIMEOUT = 60.0
+CUT = "\n[Cut: these are only {sizes}.]"
 
 
 @dataclass(frozen=True, slots=True)
 class _Entry:
     function: Function
-    signature: Signature
+    signature: Signature | GivenSignature
     schema: ToolSchema
 
 
 class Toolbox:
     """Raises `ConfigError` if a tool cannot be described, or two have one name."""
 
-    def __init__(self, tools: Iterable[Callable[..., Any]]) -> None:
+    def __init__(self, tools: Iterable[Any]) -> None:
         self._entries: dict[str, _Entry] = {}
-        for each in tools:
+        self._given = tuple(tools)
+        self.undiscovered = [
+            each for each in self._given if isinstance(each, Toolset) and each._is_discovered
+        ]
+        for each in spread(self._given):
             function = describe(each)
             member = each.function if isinstance(each, Tool) else each
-            signature = Signature(describe(_delegate) if isinstance(member, Declared) else function)
+            signature = (
+                GivenSignature(each.schema)
+                if isinstance(each, Tool) and each.schema is not None
+                else Signature(describe(_delegate) if isinstance(member, Declared) else function)
+            )
             name = legal_name(function.name)
             if name in self._entries:
-                raise ConfigError(f"Two tools are both called {name!r}. Rename one with tool(..., name=).")
+                raise ConfigError(
+                    f"Two tools are both called {name!r}. Rename one with tool(..., name=), or give a set of "
+                    "tools a `prefix`."
+                )
             own = member.description if isinstance(member, Declared) else signature.description
             schema = ToolSchema(name, function.description or own, signature.schema)
             self._entries[name] = _Entry(function, signature, schema)
@@ -51,6 +64,11 @@ class Toolbox:
 
     def __contains__(self, name: str) -> bool:
         return name in self._entries
+
+    async def discovered(self, ctx: Context) -> Toolbox:
+        """With the tools that servers turn out to have."""
+        found = await together([each._discover(ctx) for each in self.undiscovered])
+        return Toolbox([*self._given, *(each for tools in found for each in tools)])
 
     async def answer(self, ctx: Context, calls: list[ToolCall]) -> tuple[list[ToolResult], Finish | None]:
         """Run the calls of one reply at once. Each gets exactly one result, whatever goes wrong with it."""
@@ -77,13 +95,14 @@ class Toolbox:
         try:
             result = await _call(ctx, entry.function, from_json(arguments), args, kwargs)
         except (StepError, OutputError, TeamError, BudgetExceeded) as error:
-            return _failed(ctx, call, error.message)
+            return _failed(ctx, call, _cut(ctx, entry.function, error.message))
         except _Raised as raised:
-            return _failed(ctx, call, str(raised))
+            return _failed(ctx, call, _cut(ctx, entry.function, str(raised)))
         if isinstance(result, Finish):
             return result
         result = plain(result)
-        return ToolResult(call.id, result if isinstance(result, str) else encode(result).decode())
+        text = result if isinstance(result, str) else encode(result).decode()
+        return ToolResult(call.id, _cut(ctx, entry.function, text))
 
 
 class _Raised(Exception):
@@ -109,6 +128,14 @@ async def _call(ctx: Context, function: Function, given: Any, args: list[Any], k
     except Exception as error:
         timed_out = f"TimeoutError: no result within {function.timeout} s"
         raise _Raised(timed_out if limit.expired() else Failure.of(error)) from None
+
+
+def _cut(ctx: Context, function: Function, text: str) -> str:
+    if len(text) <= function.max_chars:
+        return text
+    sizes = f"the first {function.max_chars:,} of {len(text):,} characters"
+    ctx.note(f"The model sees only {sizes} from {function.name}. Its max_chars sets that.", kind="cut")
+    return text[: function.max_chars] + CUT.format(sizes=sizes)
 
 
 def _failed(ctx: Context, call: ToolCall, problem: str) -> ToolResult:

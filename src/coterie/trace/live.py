@@ -79,7 +79,9 @@ class Live:
         elif event.type == "step_ended" and not event.error and event.path not in self._asked:
             self._line(f"{event.path}=", f"= {one_line(event.result, 200)}", "dim")
         elif event.type == "note":
-            self._line(event.path, f"({event.text})", "dim" if event.kind == "info" else "yellow")
+            self._line(event.path, f"({event.text})", "yellow" if event.is_warning else "dim")
+        elif event.type == "tainted":
+            self._line(event.path, f"({event.text})", "dim")
         elif event.type in ("member_ended", "run_ended"):  # a cancelled reply has no other end
             for block in self._blocks.values():
                 block.done |= event.type == "run_ended" or block.owner == event.path

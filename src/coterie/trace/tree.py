@@ -56,7 +56,10 @@ def grow(events: list[Event]) -> Node:
             node.ended, node.said, node.style = event.at, event.reason, "yellow"
         elif event.type == "note":
             node = at(event.path, event.at)
-            node.said, node.is_note, node.style = event.text, True, "" if event.kind == "info" else "yellow"
+            node.said, node.is_note, node.style = event.text, True, "yellow" if event.is_warning else ""
+        elif event.type == "tainted":
+            node = at(event.path, event.at)
+            node.said, node.is_note = event.text, True
         elif event.type == "member_ended" or event.type == "step_ended" or event.type == "reply":
             node = at(event.path, event.at - (event.usage.seconds if event.type == "reply" else 0))
             node.ended, node.style = event.at, "red" if event.error else ""

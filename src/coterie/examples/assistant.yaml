@@ -1,0 +1,13 @@
+# An assistant that remembers each user from one run to the next.
+#
+#   coterie run assistant.yaml "My dog is called Biscuit." --set user=u1
+#   coterie run assistant.yaml "What is my dog called?" --set user=u1
+#   coterie memory
+
+agents:
+  assistant:
+    instructions: You are a personal assistant. Answer in one sentence, using your memory where it helps.
+    memory:
+      scope: "{user}"       # nothing that one user said reaches another
+      # embeddings: local   # recall by meaning and not by words; needs the `memory` extra
+    settings: {temperature: 0}

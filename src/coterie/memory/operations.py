@@ -1,0 +1,81 @@
+"""What can be done to a memory. Within a run each is a step, and takes its name from here."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from ..jsonvalue import encode
+from ..premises import step_key
+from ..store.memories import Record
+from ..trust import admit, untrusted_source
+from .scoped import Scoped
+
+BYTES_A_TOKEN = 4
+_LEAST_SHOWN = 80  # bytes; less of an episode says nothing
+
+
+@dataclass(frozen=True, slots=True)
+class Hit:
+    """A recalled episode. A higher `score` is a better match: a cosine, or BM25 for full-text search."""
+
+    text: str
+    fields: dict[str, Any]
+    score: float
+    id: int
+    time: float
+
+
+async def remember(scope: Scoped, episodes: list[tuple[str, dict[str, Any]]], once: bool) -> list[int]:
+    records = [Record(text, fields, untrusted=untrusted_source()) for text, fields in episodes]
+    return await scope.add(records, step_key.get() if once else None)
+
+
+async def recall(scope: Scoped, query: str, k: int) -> list[Hit]:
+    found = _read(await scope.search(query, k))
+    return [Hit(each.text, each.fields, each.score, each.id, each.time) for each in found]
+
+
+async def learn(scope: Scoped, key: str, value: Any) -> None:
+    await scope.add([Record(encode(value).decode(), key=key, untrusted=untrusted_source())])
+
+
+async def facts(scope: Scoped, key: str | None) -> dict[str, Any]:
+    return {str(each.key): json.loads(each.text) for each in _read(await scope.facts(key))}
+
+
+async def forget(scope: Scoped, which: int | str) -> bool:
+    return bool(await scope.forget(which))
+
+
+async def embed_again(scope: Scoped) -> None:
+    await scope.embed_again()
+
+
+async def recollect(scope: Scoped, query: str, k: int, tokens: int) -> list[str]:
+    """Lines for a prompt, within an allowance. Facts come first, but leave half of it to any episodes."""
+    known, episodes = await scope.facts(), await scope.search(query, k)
+    room, lines = tokens * BYTES_A_TOKEN, []
+    kept = min(room // 2, sum(len(each.text.encode()) + 3 for each in episodes))
+    asked = set(query.casefold().split())
+    known.sort(
+        key=lambda each: -len(asked & set(f"{each.key} {each.text}".casefold().replace("_", " ").split()))
+    )
+    for each in [*known, *episodes]:
+        value = json.loads(each.text) if each.key else None
+        text = f"{each.key}: {value if isinstance(value, str) else each.text}" if each.key else each.text
+        line, left = f"- {' '.join(text.split())}".encode(), room - 1 - (kept if each.key else 0)
+        if len(line) > left and not each.key and left >= _LEAST_SHOWN:
+            line = line[: left - 6] + b" [...]"
+        if len(line) <= left:
+            lines.append(line.decode(errors="ignore"))
+            room -= len(line) + 1
+            admit(each.untrusted)
+    return lines
+
+
+def _read(records: list[Record]) -> list[Record]:
+    for each in records:
+        admit(each.untrusted)
+    return records

@@ -1,0 +1,37 @@
+"""What every member of one run has in common."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from .bus import Post
+from .events import Remark, RunStarted, Tainted
+from .kernel import Kernel, current_place
+from .messages import Message
+from .model import ModelChoice
+from .state import Board
+from .trust import Trust
+
+
+class Shared:
+    def __init__(
+        self,
+        kernel: Kernel,
+        started: RunStarted,
+        task: Any,
+        model: ModelChoice | None,
+        emit: Callable[[Remark], None],
+        members: Iterable[str],
+    ) -> None:
+        self.kernel, self.task, self.emit = kernel, task, emit
+        self.model = model  # the one that the user asked for, which outranks a team file's
+        self.values = started.values  # the ones that the user set
+        self.history, self.carried = started.history, started.carried
+        self.board, self.post = Board(kernel), Post(kernel, members)
+        self.recent: dict[tuple[str, str], list[Message]] = {}  # working memory, by scope and agent
+
+        def on_entry(source: str) -> None:
+            emit(Tainted(kernel.now, current_place.get(kernel.root).effect("untrusted"), source))
+
+        self.trust = Trust(started.untrusted, on_entry=on_entry)

@@ -1,0 +1,165 @@
+"""One run's connection to an MCP server, on the official SDK."""
+
+from __future__ import annotations
+
+import asyncio
+import tempfile
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import IO, TYPE_CHECKING, Any
+
+from ..environment import setting
+from ..errors import ConfigError, StepError, require_extra
+from ..keys import SECRET, hide, read_key
+from ..premises import premises
+
+if TYPE_CHECKING:
+    from mcp import Client
+
+    from .mcp import MCP
+
+MOST_PAGES = 100
+_CLOSED = -32000  # the SDK's code for a connection that has gone
+
+
+class ToolError(Exception):
+    """What a server said when its tool failed."""
+
+
+class ConnectionLost(Exception):
+    """Whether the call took effect is not known."""
+
+
+def connection(server: MCP, identity: str) -> Connection:
+    require_extra("mcp", "An MCP server", "mcp")
+    if (lent := premises.get()) is None:
+        raise ConfigError("An MCP tool runs within a run: give it to an agent, or to ctx.step.")
+    if identity not in lent.opened:
+        lent.opened[identity] = Connection(server)
+        lent.cleanup.push_async_callback(lent.opened[identity].close)
+    made: Connection = lent.opened[identity]
+    return made
+
+
+class Connection:
+    """One task must enter and leave the SDK, so each connection has its own. A lost one is made anew."""
+
+    def __init__(self, server: MCP) -> None:
+        self._server = server
+        self._ready: asyncio.Future[Client | str] | None = None  # a client, or why there is none
+        self._keepers: list[asyncio.Task[None]] = []
+        self._log: IO[str] = tempfile.TemporaryFile("a+", encoding="utf-8", errors="replace")  # noqa: SIM115
+
+    async def listed(self) -> dict[str, tuple[str, dict[str, Any]]]:
+        """Each tool's description and schema, by name."""
+
+        async def every_page(client: Client) -> dict[str, Any]:
+            tools: dict[str, Any] = {}
+            cursor = None
+            for _ in range(MOST_PAGES):
+                page = await client.list_tools(cursor=cursor)
+                tools |= {each.name: (each.description or "", each.input_schema) for each in page.tools}
+                if (cursor := page.next_cursor) is None:
+                    return tools
+            raise self._failure(f"lists its tools on more than {MOST_PAGES} pages")
+
+        try:
+            async with asyncio.timeout(self._server.timeout):
+                listed: dict[str, Any] = await self._use(every_page)
+        except TimeoutError:
+            raise self._failure(f"did not list its tools within {self._server.timeout:g} s") from None
+        return listed
+
+    async def call(self, name: str, arguments: dict[str, Any]) -> Any:
+        result = await self._use(lambda client: client.call_tool(name, arguments))
+        text = "\n".join(map(_as_text, result.content))
+        if result.is_error:
+            raise ToolError(text or "The server gave no reason.")
+        return text if text or result.structured_content is None else result.structured_content
+
+    async def close(self) -> None:
+        for keeper in self._keepers:
+            if not keeper.cancelling():
+                keeper.cancel()
+        await asyncio.gather(*self._keepers, return_exceptions=True)
+        self._log.close()
+
+    async def _use(self, work: Callable[[Client], Awaitable[Any]]) -> Any:
+        from mcp import MCPError
+
+        if self._ready is None or self._keepers[-1].done():
+            self._ready = asyncio.get_running_loop().create_future()
+            self._keepers.append(asyncio.create_task(self._keep(self._ready)))
+        ready, keeper = self._ready, self._keepers[-1]
+        if isinstance(client := await asyncio.shield(ready), str):
+            raise self._failure(client)
+        try:
+            return await work(client)
+        except MCPError as error:
+            if error.code != _CLOSED:
+                raise ToolError(error.message) from None
+            if self._ready is ready:
+                self._ready = None
+                keeper.cancel()
+            raise ConnectionLost(self._failure("went away before it answered").message) from None
+
+    async def _keep(self, ready: asyncio.Future[Client | str]) -> None:
+        try:
+            async with self._client() as client:
+                ready.set_result(client)
+                await asyncio.Future()
+        except Exception as error:
+            while isinstance(error, ExceptionGroup):
+                error = error.exceptions[0]
+            if not ready.done():
+                why = getattr(error, "strerror", None) or str(error).rstrip(".") or type(error).__name__
+                ready.set_result(f"could not be {'reached' if self._server.url else 'started'}: {why}")
+
+    @asynccontextmanager
+    async def _client(self) -> AsyncIterator[Client]:
+        import httpx2
+        from mcp import Client, StdioServerParameters
+        from mcp.client.stdio import stdio_client
+        from mcp.client.streamable_http import streamable_http_client
+
+        server = self._server
+        for name in (*server.env, *filter(None, [server.api_key_env])):
+            if not setting(name):
+                raise ConfigError(f"{name} is not set, in the environment or in .env")
+        async with AsyncExitStack() as stack:
+            if server.url:
+                key = read_key(server.api_key_env) if server.api_key_env else None
+                http = httpx2.AsyncClient(
+                    headers={"Authorization": f"Bearer {key}"} if key else {}, timeout=None
+                )
+                await stack.enter_async_context(http)
+                transport = streamable_http_client(
+                    server.url, http_client=http, keep_open_on_network_error=True
+                )
+            else:
+                env = {name: setting(name) for name in server.env}
+                for name, value in env.items():
+                    if SECRET.search(name):
+                        hide(value)
+                program, *args = server.command
+                launch = StdioServerParameters(command=program, args=args, env=env, cwd=server.cwd)
+                transport = stdio_client(launch, errlog=self._log)  # type: ignore[arg-type]
+            yield await stack.enter_async_context(Client(transport))
+
+    def _failure(self, what: str) -> StepError:
+        self._log.seek(max(self._log.seek(0, 2) - 2000, 0))
+        last = self._log.read().strip().rpartition("\n")[2][-300:]
+        return StepError(
+            f"The MCP server {self._server._label} {what}.{f' It last wrote: {last}' if last else ''}"
+        )
+
+
+def _as_text(part: Any) -> str:
+    text = getattr(getattr(part, "resource", part), "text", None)
+    if text is not None:
+        return str(text)
+    return (
+        f"[A link to {part.uri}]"
+        if part.type == "resource_link"
+        else f"[{part.type} left out: it is not text]"
+    )

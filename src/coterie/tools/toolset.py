@@ -1,0 +1,57 @@
+"""Several tools that an agent is given in one line."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Annotated, Any, ClassVar, Literal, TypeAlias
+
+from pydantic import Field, PlainValidator, WithJsonSchema
+
+from ..bus import Bus
+from ..context import Context
+from ..errors import nearest
+from ..spec import Spec
+from ..state import State
+from .sharing import BUS, STATE
+
+BUILT_IN = ("state", "bus", "memory")
+
+
+class Toolset(Spec):
+    _is_discovered: ClassVar[bool] = False  # its tools are known only within a run
+
+    prefix: str = Field(default="", description="Put before its tools' names, to tell two sets apart.")
+
+    def _tools(self) -> Sequence[Callable[..., Any]]:
+        return ()
+
+    async def _discover(self, ctx: Context) -> Sequence[Callable[..., Any]]:
+        return self._tools()
+
+
+Tools: TypeAlias = Callable[..., Any] | Toolset | State | Bus | Literal["state", "bus", "memory"]
+
+
+def check_tool(given: Any) -> Any:
+    """Return `given`, or raise ValueError."""
+    if isinstance(given, str) and given not in BUILT_IN:
+        raise ValueError(f"{given!r:.60} is not a function, nor a set of tools. {nearest(given, BUILT_IN)}")
+    if not callable(given) and not isinstance(given, str | Toolset | State | Bus):
+        raise ValueError(f"should be a function, a member or a set of tools, not {given!r:.60}.")
+    return given
+
+
+# A team file knows from this marker which fields hold tools.
+TOOL = WithJsonSchema({"x-coterie": "tool"})
+AnyTool = Annotated[Tools, PlainValidator(check_tool), TOOL]
+
+
+def spread(tools: Iterable[Any]) -> Iterator[Callable[..., Any]]:
+    """Each single tool that is known without a run."""
+    for each in tools:
+        if isinstance(each, Toolset):
+            yield from each._tools()
+        elif isinstance(each, str | State | Bus):
+            yield from STATE if each == "state" or isinstance(each, State) else BUS
+        else:
+            yield each

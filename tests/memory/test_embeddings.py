@@ -1,0 +1,91 @@
+import json
+
+import pytest
+
+from coterie import ConfigError, Memory, ModelError
+from tests.server import Raw, Server
+
+
+class Embeddings(Server):
+    route = "/v1/embeddings"
+
+    def _reject(self, body, headers):
+        assert all(body["input"]), "OpenAI refuses an empty text"
+
+
+def letters(body, alphabet="abcdefghijklmnopqrstuvwxyz"):
+    rows = [
+        {"index": index, "embedding": [text.count(letter) for letter in alphabet]}
+        for index, text in enumerate(body["input"])
+    ]
+    return Raw(
+        json.dumps({"object": "list", "data": rows[::-1]}), headers={"Content-Type": "application/json"}
+    )
+
+
+@pytest.fixture
+def embedder():
+    with Embeddings() as server:
+        server.says(letters)
+        yield server
+
+
+async def test_any_compatible_server_embeds_and_earlier_episodes_catch_up(embedder):
+    await Memory("m.db").remember("aaaa")
+    await Memory("m.db", scope="other", embeddings=embedder.model()).remember("ab")
+    memory = Memory("m.db", embeddings=embedder.model())
+    await memory.remember_all(["bbb", "aab", *["zz"] * 5000])
+    hits = await memory.recall("a", 2)
+    assert [(hit.text, round(hit.score, 2)) for hit in hits] == [("aaaa", 1.0), ("aab", 0.89)]
+    await memory.forget(hits[0].id)
+    await memory.remember("aaab")
+    assert [hit.text for hit in await memory.recall("a", 2)] == ["aaab", "aab"]
+    assert (len(await memory.recall("?", 10**12)), await memory.recall("")) == (5003, [])
+
+
+async def test_a_change_of_model_is_refused_until_the_scope_is_embedded_again(embedder):
+    old, new = (Memory("m.db", embeddings=embedder.model(name=name)) for name in ("old", "new"))
+    await old.remember("tea")
+    for attempt in (new.recall("tea"), new.remember("coffee")):
+        with pytest.raises(ConfigError, match="embedded with old, and cannot be used with new"):
+            await attempt
+    assert len(embedder.requests) == 1
+    embedder.script = [lambda body: letters(body, "tea")]
+    with pytest.raises(ConfigError, match="another length"):
+        await old.recall("tea")
+    assert len(await Memory("m.db").recall("tea coffee")) == 1
+    await new.embed_again()
+    assert [(hit.text, round(hit.score, 3)) for hit in await new.recall("eat")] == [("tea", 1.0)]
+
+
+@pytest.mark.parametrize(
+    ("reply", "message"),
+    [
+        (Raw('{"error": {"message": "no such model"}}', 404), "no such model"),
+        (Raw('{"data": []}'), "one vector for each text"),
+        (Raw('{"data": [{"embedding": "x"}]}'), "one vector for each text"),
+        (Raw("<html>"), "not a model's reply"),
+    ],
+)
+async def test_a_server_that_fails_is_named_and_nothing_is_lost(embedder, reply, message):
+    memory = Memory("m.db", embeddings=embedder.model())
+    await memory.remember("tea")
+    embedder.script = [reply, reply, Raw("busy", 503, {"Retry-After": "0"}), letters]
+    for attempt in (memory.remember("coffee"), memory.embed_again()):
+        with pytest.raises(ModelError, match=f"The embedding model mock .*{message}"):
+            await attempt
+    assert [hit.text for hit in await memory.recall("tea")] == ["tea"]
+
+
+@pytest.mark.parametrize("name", ["anthropic:x", "local:other", "minilm"])
+def test_a_model_that_cannot_embed_is_refused_at_once(name):
+    with pytest.raises(ConfigError, match="Memory: embeddings: "):
+        Memory(embeddings=name)
+
+
+@pytest.mark.model
+@pytest.mark.timeout(600)
+async def test_the_local_model_recalls_by_meaning():
+    memory = Memory(":memory:", embeddings="local")
+    await memory.remember_all(["My puppy is named Biscuit.", "The invoice is overdue.", "word " * 9999])
+    assert (await memory.recall("dog"))[0].text == "My puppy is named Biscuit."

@@ -1,0 +1,131 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from coterie import Agent, ConfigError, Context, Files, load, run, tool
+from coterie.testing import ScriptedModel, call
+from tests.journals import notes, recorded
+
+
+@pytest.fixture
+def files():
+    Path("docs/policy").mkdir(parents=True)
+    Path("docs/policy/leave.md").write_text("# Leave\nStaff get 25 days of holiday.\n", encoding="utf-8")
+    Path("docs/days.txt").write_text(
+        "\ufeffThe office opens five days a week.\r\nCafé\r\n", encoding="utf-16"
+    )
+    Path("docs/logo.png").write_bytes(b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR")
+    Path("docs/.env").write_text("KEY=secret", encoding="utf-8")
+    Path("docs-private").mkdir()
+    Path("docs-private/secret.txt").write_text("secret", encoding="utf-8")
+    Path("docs/out.txt").symlink_to("../docs-private/secret.txt")
+    Path("docs/outside").symlink_to("../docs-private")
+    Path("docs/env.txt").symlink_to(".env")
+    Path("docs/loop").symlink_to("loop")
+    Path("docs/in.md").symlink_to("policy/leave.md")
+    os.mkfifo("docs/pipe")
+    return Files("docs")
+
+
+def test_it_lists_reads_and_searches(files):
+    assert files.list().split() == ["days.txt", "in.md", "logo.png", "policy/leave.md"]
+    assert files.list("policy") == "policy/leave.md"
+    assert files.read("days.txt") == "The office opens five days a week.\nCafé\n"
+    assert files.search("HOLIDAYS (days)?").splitlines() == [
+        "in.md:2: Staff get 25 days of holiday.",
+        "policy/leave.md:2: Staff get 25 days of holiday.",
+        "days.txt:1: The office opens five days a week.",
+        "[Not searched, as too large or not Unicode text: logo.png]",
+    ]
+    assert files.search("secret").startswith("Nothing matches.")
+
+
+@pytest.mark.parametrize(
+    ("path", "message"),
+    [
+        ("../docs-private/secret.txt", "outside the folder"),
+        ("..\\docs-private\\secret.txt", "outside the folder"),
+        ("{here}/docs-private/secret.txt", "outside the folder"),
+        ("out.txt", "outside the folder"),
+        ("outside/secret.txt", "outside the folder"),
+        ("loop/../outside/secret.txt", "outside the folder|Cannot read"),
+        (".env", "hidden"),
+        ("env.txt", "hidden"),
+        ("logo.png", "logo.png is a binary file"),
+        ("pipe", "not a file"),
+        ("policy", "not a file"),
+        ("loop", "Cannot read"),
+        ("day.txt", "Did you mean 'days.txt'"),
+    ],
+)
+def test_what_cannot_be_read_says_why(files, path, message):
+    with pytest.raises(ValueError, match=message):
+        files.read(path.format(here=Path.cwd()))
+
+
+def test_a_listing_cannot_leave_the_folder(files):
+    for folder in ("..", "outside", "loop/../outside"):
+        with pytest.raises(ValueError, match=r"outside the folder|no folder|Cannot read"):
+            files.list(folder)
+
+
+def test_a_long_file_comes_in_pages_and_a_huge_one_is_refused(files):
+    Path("docs/long.txt").write_text("a" * 12_000 + "end", encoding="utf-8")
+    assert files.read("long.txt", page=2) == "end\n[Page 2 of 2. Ask for another with `page`.]"
+    os.truncate("docs/long.txt", 2**30)
+    with pytest.raises(ValueError, match="over the limit of 8 MiB"):
+        files.read("long.txt")
+
+
+@pytest.mark.parametrize("untrusted", [True, False])
+async def test_a_team_file_names_a_folder_beside_it_which_is_untrusted_until_it_says_otherwise(
+    files, untrusted
+):
+    tools = "files: policy" if untrusted else "files: {folder: policy, untrusted: false}"
+    Path("docs/team.yaml").write_text(f"agents:\n  a:\n    tools:\n      - {tools}", encoding="utf-8")
+    model = ScriptedModel(call("read_file", path="leave.md"), "Done.")
+    await run(load("docs/team.yaml"), "x", model=model)
+    assert "25 days" in model.requests[1].messages[-1].results[0].text
+    assert len(recorded("last", "tainted")) == untrusted
+
+
+async def test_a_rerun_on_another_folder_reads_it_again(files):
+    def team_on(folder):
+        async def team(ctx: Context, task):
+            return await ctx.step(Files(folder).list)
+
+        return team
+
+    first = await run(team_on("docs"), "x")
+    assert (await run(team_on("docs/policy"), "x", reuse=first.id)).output == "leave.md"
+
+
+def test_mistakes_show_where_they_are_written(files):
+    with pytest.raises(ConfigError, match="there is no folder"):
+        Files("dosc")
+    with pytest.raises(ConfigError, match="give a set of tools a `prefix`"):
+        Agent("a", tools=[files, Files(".")])
+    with pytest.raises(ConfigError, match="Did you mean 'state'"):
+        Agent("a", tools=["stat"])
+    assert "all_read_file" in Agent("a", tools=[files, Files(".", prefix="all_")])._toolbox
+
+
+@pytest.mark.parametrize(("flags", "limit"), [({}, 50_000), ({"max_chars": 10}, 10)])
+@pytest.mark.parametrize("fails", [False, True])
+async def test_a_huge_result_is_cut_visibly_and_kept_whole(flags, limit, fails):
+    def dump() -> str:
+        if fails:
+            raise ValueError("x" * 999_000)
+        return "x" * 999_000
+
+    model = ScriptedModel(call("dump"), "Done.")
+    await run(Agent("a", tools=[tool(dump, **flags)]), "x", model=model)
+    shown, _, mark = model.requests[1].messages[-1].results[0].text.partition("\n")
+    assert (len(shown), mark.startswith(f"[Cut: these are only the first {limit:,} of 999,0")) == (
+        limit,
+        True,
+    )
+    assert notes()[0][0] == "cut"
+    [step] = recorded("last", "step_ended")
+    assert len(step.error.message if fails else step.result) == 999_000
