@@ -4,6 +4,7 @@ import asyncio
 import os
 import socket
 import sys
+import time
 from pathlib import Path
 
 import uvicorn
@@ -33,6 +34,8 @@ async def act(how: str):
         os._exit(1)
     if how == "hang":
         await asyncio.sleep(1000)
+    if how == "block":
+        time.sleep(1000)
     if how == "fail":
         raise ToolError("out of paper")
     return Image(data=b"png", format="png") if how == "draw" else os.environ.get(how, "unset")

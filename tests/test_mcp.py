@@ -84,17 +84,17 @@ async def test_a_server_that_hangs_or_dies_in_a_call_fails_that_call_alone():
     async def team(ctx: Context, task):
         errors = []
         await ctx.step(server.tool("add"), a=0, b=0)
-        for how, limit in (("hang", 0.2), ("die", 60)):
+        for how, limit in (("hang", 0.2), ("die", 60), ("block", 10)):
             with pytest.raises(StepError) as raised:
                 await ctx.step(tool(server.tool("act"), timeout=limit), how=how)
             errors.append(raised.value.message)
         return errors, await ctx.step(server.tool("add"), a=1, b=2)
 
-    (hung, died), three = (await run(team, "x")).output
+    (hung, died, _), three = (await run(team, "x")).output
     assert (hung, three) == ("TimeoutError: no result within 0.2 s", "3")
     assert "mcp_server.py went away before it answered" in died
-    assert [each.unsure for each in recorded("last", "step_ended")] == [False, True, True, False]
-    assert [is_gone(pid) for pid in started()] == [True, True]
+    assert [each.unsure for each in recorded("last", "step_ended")] == [False, True, True, True, False]
+    assert [is_gone(pid) for pid in started()] == [True, True, True]
 
 
 @pytest.mark.parametrize(
@@ -174,3 +174,15 @@ async def test_an_agent_on_the_embedded_model_uses_a_real_server():
     )
     done = await run(agent, "How much tea is in stock?", model="local")
     assert "4071" in done.output.replace(",", "")
+
+
+async def test_a_misspelt_name_is_an_error_in_team_code_too():
+    async def team(ctx: Context, task):
+        await ctx.step(MCP(COMMAND, sensitive="shop_stock").tool("shop.stock"), item="tea")
+
+    with pytest.raises(StepError, match=r"sensitive: .* has no tool 'shop_stock'"):
+        await run(team, "x")
+
+
+def test_a_command_keeps_its_backslashes():
+    assert MCP(r'python "my tools\srv.py" a\b #1').command == ("python", r"my tools\srv.py", r"a\b", "#1")

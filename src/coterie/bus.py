@@ -68,7 +68,7 @@ class Bus:
             raise TeamError(f"The bus knows no member named {to!r:.60}. {hint}", path=ctx.path)
         if reply_to is not None:
             self._sent(reply_to)
-        content = ctx._json(content, "A message")
+        content = ctx._json(content, "A message", strict=True)
         id = f"m{len(post.log) + 1}"
         mail = Mail(id, self._kind(type), ctx._name, to, content, ctx._shared.kernel.now, reply_to)
         post.log.append(mail)

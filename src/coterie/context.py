@@ -22,7 +22,7 @@ from .effects import Ask, ModelCall, Step, Timer
 from .errors import BudgetExceeded, ConfigError, ModelError, StepError, TeamError
 from .events import Carried, Failure, MemberEnded, MemberStarted, Note, Replied, StepEnded
 from .function import Function, Unresolved, describe
-from .jsonvalue import adapter, decode, encode, plain, tidy
+from .jsonvalue import adapter, decode, encode, plain, strictly_plain, tidy
 from .kernel import Call, Place, current_place
 from .keys import redact, redact_value
 from .member import HAS_AN_INBOX, Awaited, Declared, Member, kind_of, name_of
@@ -259,9 +259,9 @@ class Context:
         emit(MemberEnded(kernel.now, path, recorded))
         return output
 
-    def _json(self, value: Any, what: str) -> Any:
+    def _json(self, value: Any, what: str, *, strict: bool = False) -> Any:
         try:
-            return plain(value)
+            return strictly_plain(value) if strict else plain(value)
         except ValueError as error:
             raise TeamError(f"{what} cannot be recorded as JSON: {error}.", path=self.path) from None
 

@@ -35,7 +35,8 @@ class Tool(Generic[P, R]):
         if trust := current_trust():
             flags = self.flags
             name = flags.get("name") or getattr(self, "__name__", "a function")
-            if not trust.approved and (flags.get("approval") or (flags.get("sensitive") and trust.untrusted)):
+            exposed = flags.get("sensitive") and trust.untrusted and not trust.cleared
+            if not trust.approved and (flags.get("approval") or exposed):
                 raise ConfigError(
                     f"{name} needs approval, so pass it to ctx.step or an agent, and do not call it."
                 )

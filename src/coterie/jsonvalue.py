@@ -31,6 +31,15 @@ def plain(value: Any, *, lossless: bool = False) -> Any:
     return from_json(encode(value))
 
 
+def strictly_plain(value: Any) -> Any:
+    """`plain`, but NaN and infinity, which JSON lacks, are refused too."""
+    value = plain(value)
+    try:
+        return value if type(value) is str else from_json(to_json(value), allow_inf_nan=False)
+    except ValueError:
+        raise ValueError("it holds NaN or infinity") from None
+
+
 def _holds_a_set(value: Any, lossless: bool) -> bool:
     """Also refuses what writing it would use up or change."""
     if type(value) in _SCALARS:

@@ -141,7 +141,7 @@ class State:
 
     def _write(self, key: str, value: Any) -> int:
         ctx, board = self._ctx, self._board
-        value = ctx._json(value, f"The value for {key!r}")
+        value = ctx._json(value, f"The value for {key!r}", strict=True)
         write = board.latest[key] = Write(
             key, value, self.version(key) + 1, ctx._name, ctx._shared.kernel.now
         )

@@ -13,6 +13,7 @@ class Trust:
 
     inherited: str = ""  # what had entered before it began
     approved: bool = False
+    cleared: bool = False  # it is sensitive itself, and has been allowed to run
     on_entry: Callable[[str], None] | None = None
     brought: str = ""
 

@@ -143,6 +143,7 @@ async def later(value):
     [
         (lambda state: state.set("k", object()), "The value for 'k' cannot be recorded as JSON"),
         (lambda state: state.update("k", lambda old: object()), "cannot be recorded as JSON"),
+        (lambda state: state.set("k", [float("nan")]), "NaN or infinity"),
         (lambda state: state.update("k", later), "not an async one"),
         (lambda state: state.set(1, 1), "A key of the state is text, not 1"),
         (lambda state: state.get("k", version=2), "no version 2. Its latest is 1"),
@@ -186,7 +187,7 @@ async def test_agents_share_it_through_tools():
             "Read.",
         ],
         writer=[
-            [call("write_state", key="plan", value={"a": 1}), call("append_state", key="log", item="x")],
+            [call("write_state", key="plan", value={"a": 1}), call("append_state", key="log", text="x")],
             "Done.",
         ],
     )

@@ -60,7 +60,15 @@ async def test_a_scope_reaches_no_other():
         *[(each, None) for each in ("", "  ", '"', "*", "(((", "-", "\0", "\ud800", "😀", "_", "NEAR(")],
         *[
             (each, "café AND tea")
-            for each in ('"CAFE', "text:tea OR", "tea* NOT ^x", "and", "\u201ctea\u201d", "tea " * 99_999)
+            for each in (
+                '"CAFE',
+                "text:tea OR",
+                "tea* NOT ^x",
+                "and",
+                "tea\u2014time",
+                "\u201ctea\u201d",
+                "tea " * 99_999,
+            )
         ],
         (" ".join(f"w{number}" for number in range(9999)) + " cafés", "café AND tea"),
         ("猫叫什么", "我的猫叫小白"),
@@ -110,6 +118,8 @@ async def test_an_agent_remembers_each_user_apart_through_one_object():
     ("scope", "values", "message"),
     [
         ("{user}", {}, "{user} has no value"),
+        ("{user.id}", {"user": "a"}, "{user.id} has no value"),
+        ("{ user }", {"user": "a"}, "{ user } has no value"),
         ("{user}", {"user": " "}, "is empty"),
         ("{user}", {"user": None}, "is empty"),
         ("{org}/{user}", {"org": "a/b", "user": "c"}, "cannot be told from"),
@@ -120,6 +130,26 @@ async def test_a_scope_is_never_guessed(scope, values, message):
         await run(Agent("aide", memory=Memory(scope=scope)), "x", model=ScriptedModel(), values=values)
     with pytest.raises(ConfigError, match="only in an agent or in team code"):
         await Memory(scope=scope).recall("x")
+
+
+async def test_a_value_that_team_code_sets_cannot_pass_for_the_scope():
+    async def team(ctx: Context, task):
+        await ctx.run(Agent("aide", memory=Memory(scope="{user}")), task, values={"user": "b"})
+
+    with pytest.raises(ConfigError, match="must be the run's own value"):
+        await run(team, "x", values={"user": "a"}, model=ScriptedModel())
+
+
+@pytest.mark.parametrize(
+    ("word", "is_on"), [("no", False), ("Off", False), ("false", False), ("yes", True), ("m.db", None)]
+)
+def test_a_bare_word_is_a_switch_and_never_a_scope(word, is_on):
+    Path("t.yaml").write_text(f"agents:\n  aide:\n    memory: {word}", encoding="utf-8")
+    if is_on is None:
+        with pytest.raises(ConfigError, match="is its scope, store or embeddings"):
+            load("t.yaml")
+    else:
+        assert load("t.yaml").team.memory == (Memory() if is_on else None)
 
 
 async def test_what_is_recalled_stays_within_its_allowance():
@@ -173,7 +203,7 @@ async def test_team_code_uses_it_as_recorded_steps():
     assert (await replay(team, done.id, store="other.db")).output[0].fields == {"kind": "note"}
 
 
-@pytest.mark.parametrize("written", ['"{user}"', '{Scope: "{user}", k: 3}', "a", "code.py:kept"])
+@pytest.mark.parametrize("written", ['"{user}"', '{Scope: "{user}", k: 3}', "{scope: a}", "code.py:kept"])
 async def test_a_team_file_gives_it_to_an_agent_as_tools(written):
     Path("code.py").write_text("import coterie\nkept = coterie.Memory(scope='a')", encoding="utf-8")
     Path("t.yaml").write_text(

@@ -4,19 +4,18 @@
 
 agents:
   optimist:
-    instructions: Add one short benefit to the list "points" in the shared state. Then say "Done."
-    tools: [state]
+    prompt: 'Think of one benefit of this: {task}. Add that sentence to the key "points".'
+    tools: [append_state]   # `state` gives all four tools, which suits a larger model
     must_call: [append_state]
     settings: &steady {temperature: 0}
   sceptic:
-    instructions: Add one short risk to the list "points" in the shared state. Then say "Done."
-    tools: [state]
+    prompt: 'Think of one danger of this: {task}. Add that sentence to the key "points".'
+    tools: [append_state]
     must_call: [append_state]
     settings: *steady
   editor:
-    instructions: Read the key "points" of the shared state, and sum it up in two sentences.
-    prompt: "{task}"
-    tools: [state]
+    prompt: 'Read the key "points". Then say in two sentences what it holds.'
+    tools: [read_state]
     must_call: [read_state]
     settings: *steady
 

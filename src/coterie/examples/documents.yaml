@@ -1,16 +1,18 @@
 # A team that answers questions about the documents beside this file, and cites them.
 #
-#   coterie run documents.yaml "How many days of holiday do I get?"
+#   coterie run documents.yaml "When does the office open?"
 
 agents:
   finder:
-    instructions: Search the files for the words of the question. Then quote the best line, with its file.
+    prompt: 'Search the files for the words "{task}". Then copy the best line, with the name of its file.'
     tools:
-      - files: .            # read-only, and nothing outside this folder can be reached
+      # Read-only, and nothing outside this folder can be reached. A larger model can also list and read.
+      - files: {folder: ., allow: [search_files]}
     must_call: [search_files]
+    max_turns: 3
     settings: &steady {temperature: 0}
   writer:
-    instructions: Answer the question from the quoted lines alone, and name the file that they come from.
+    prompt: "{input}\n\nFrom that alone, answer this and name the file: {task}"
     output: {properties: {answer: string, file: string}}
     settings: *steady
 

@@ -24,7 +24,7 @@ class Recollection:
 
     def __init__(self, memory: Memory, ctx: Context, task: Any) -> None:
         self._memory, self._ctx, self._task = memory, ctx, as_text(task)
-        self._recent = ctx._shared.recent.setdefault((memory._scope(ctx._shared.values), ctx._name), [])
+        self._recent = ctx._shared.recent.setdefault((memory._scope(ctx), ctx._name), [])
 
     def window(self) -> Sequence[Message]:
         """Working memory: the conversation, then its own exchanges in this run, from a user's turn on."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -10,15 +11,15 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from pydantic import Field, model_validator
 
-from ..context import running
+from ..context import Context, running
 from ..errors import ConfigError
 from ..function import Function, describe, tool
-from ..jsonvalue import as_text, plain
+from ..jsonvalue import as_text, plain, strictly_plain
 from ..keys import redact_value
 from ..model import Model
 from ..premises import premises
 from ..store.opening import HeldStore
-from ..template import fill, no_value, placeholders, unknown
+from ..template import fill, no_value, placeholders
 from ..tools.toolset import Toolset
 from . import operations
 from .operations import Hit
@@ -64,6 +65,8 @@ class Memory(Toolset):
         if isinstance(episodes, str):
             raise ConfigError("remember_all takes a list of episodes, not one string.")
         pairs = [each if isinstance(each, tuple | list) else (each, {}) for each in episodes]
+        if not all(len(pair) == 2 and isinstance(pair[1], Mapping) for pair in pairs):
+            raise ConfigError("Each episode is a text, or a pair of a text and a mapping of its fields.")
         kept = [(_text(text, "An episode"), _fit(dict(fields), "Its fields")) for text, fields in pairs]
         return await self._do(operations.remember, kept, running.get() is not None)
 
@@ -98,7 +101,7 @@ class Memory(Toolset):
 
     async def _do(self, operation: Callable[..., Awaitable[T]], *arguments: Any) -> T:
         ctx = running.get()
-        scope = self._scope(ctx._shared.values if ctx else None)
+        scope = self._scope(ctx)
 
         def work() -> Awaitable[T]:
             lent = premises.get()
@@ -113,22 +116,27 @@ class Memory(Toolset):
         done: T = await ctx._step(step, plain([where, *arguments]), work, returns=step.returns)
         return done
 
-    def _scope(self, values: Mapping[str, Any] | None) -> str:
-        if name := unknown(self.scope, values or ()):
-            outside = (
-                f"{{{name}}} has a value only in an agent or in team code, such as a tool that takes ctx."
-            )
-            raise ConfigError(f"A memory's scope: {outside if values is None else no_value(name, values)}")
-        used = [name for name in placeholders(self.scope) if values and name in values]
-        between = fill(self.scope, dict.fromkeys(used, "\0"))
-        marks = "".join(between).split("\0")[1:-1]
+    def _scope(self, ctx: Context | None) -> str:
+        """Any doubt is an error, since a wrong scope gives one user's memories to another."""
+        values = ctx._shared.values if ctx else {}
+        used = placeholders(self.scope)
+        marks = "".join(fill(self.scope, dict.fromkeys(used, "\0"))).split("\0")
+        problem = "it has a stray brace." if re.search("[{}]", "".join(marks)) else ""
         for name in used:
-            text = as_text(values[name]) if values and values[name] is not None else ""
-            # Or two users could come to one scope, as "a/b" and "c" would with "a" and "b/c".
-            if not text.strip() or any(mark in text for mark in marks):
-                problem = "is empty" if not text.strip() else "cannot be told from the values beside it"
-                raise ConfigError(f"A memory's scope: the value of {{{name}}} {problem}.")
-        return "".join(fill(self.scope, values or {}))
+            text = "" if values.get(name) is None else as_text(values[name])
+            if ctx is None:
+                problem = f"{{{name}}} has a value only in an agent or in team code, such as a tool with ctx."
+            elif ctx._values.get(name) is not values.get(name) and ctx._values[name] != values.get(name):
+                problem = f"{{{name}}} must be the run's own value. Within a run, use Memory(scope=...)."
+            elif name not in values:
+                problem = no_value(name, values)
+            elif not text.strip():
+                problem = f"the value of {{{name}}} is empty."
+            elif any(mark in text for mark in marks[1:-1]):  # "a/b" and "c" would meet "a" and "b/c"
+                problem = f"the value of {{{name}}} cannot be told from the values beside it."
+        if problem:
+            raise ConfigError(f"A memory's scope: {problem}")
+        return "".join(fill(self.scope, values))
 
     @cached_property
     def _held(self) -> HeldStore:
@@ -167,7 +175,7 @@ def _text(text: Any, what: str) -> str:
 
 def _fit(value: Any, what: str) -> Any:
     try:
-        value = redact_value(plain(value))
+        value = redact_value(strictly_plain(value))
     except ValueError as error:
         raise ConfigError(f"{what} cannot be kept as JSON: {error}.") from None
     if len(as_text(value)) > MOST_CHARACTERS:

@@ -98,7 +98,11 @@ class World:
             await stage.journal.durable()
             if not function.is_async:
                 self.in_threads.add(step.path)
-            trust = Trust(step.untrusted, approved=function.needs_approval(step.untrusted))
+            trust = Trust(
+                step.untrusted or function.name * function.untrusted,
+                approved=function.needs_approval(step.untrusted),
+                cleared=function.sensitive,
+            )
             result, error = await call_step(step, key, trust, self._premises)
         self.in_threads.discard(step.path)
         if (cleaned := redact_value(result)) is not result:

@@ -41,7 +41,6 @@ _SHIFT = 36  # a row of `words` is numbered by its scope and then its id, so a s
 _LAST_ID = (1 << _SHIFT) - 1
 _CACHED_SCOPES = 8
 MOST_WORDS = 64
-_WORD = re.compile(r"[^\s\x00-/:-@\[-`{-\x7f]+")  # between spaces and ASCII's marks
 # Thai, Japanese and Chinese put no spaces between words, so each character counts as one.
 _UNSPACED = re.compile("[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]")
 
@@ -103,7 +102,7 @@ class Memories:
         first = number << _SHIFT
         where, bounds = "FROM words WHERE words MATCH ? AND rowid BETWEEN ? AND ?", (first, first | _LAST_ID)
         # Quoted, so that no word is taken for an operator.
-        terms = [f'"{word}"' for word in dict.fromkeys(_WORD.findall(_spaced(query).lower()))]
+        terms = [f'"{word}"' for word in dict.fromkeys(_words(query))]
         if len(terms) > MOST_WORDS:  # of those that occur at all, the longest say the most
             terms.sort(key=len, reverse=True)
             occurring = (term for term in terms if self._rows(f"SELECT 1 {where} LIMIT 1", term, *bounds))
@@ -229,6 +228,15 @@ class Memories:
         size = len(made.vectors[0])
         self.check(scope, made.model, size)
         self._rows("UPDATE scopes SET embeddings = ?, size = ? WHERE name = ?", made.model, size, scope)
+
+
+def _words(text: str) -> list[str]:
+    """Runs of letters and digits. A pattern's `\\w` would break them at the vowel signs of Indic scripts."""
+    return (
+        "".join([each if unicodedata.category(each)[0] in "LMN" else " " for each in _spaced(text)])
+        .lower()
+        .split()
+    )
 
 
 def _spaced(text: str) -> str:

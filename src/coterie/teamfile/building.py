@@ -32,6 +32,7 @@ TOOLSETS: dict[str, tuple[type[Toolset], str]] = {  # each with the field that a
     "mcp": (MCP, "command"),
     "memory": (Memory, "scope"),
 }
+_SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False, "none": False}
 KEYS = ("model", "budget", "models", "agents", "team")
 
 
@@ -111,8 +112,9 @@ class Builder:
         name = node.content if isinstance(node.content, str) else ""
         if is_reference(name) or any(fold(each) == fold(name) for each in self._written):
             return self._named(node)
-        if fold(name) in BUILT_IN:
-            return fold(name)
+        for built_in in BUILT_IN:
+            if fold(built_in) == fold(name):
+                return built_in
         raise node.mistake(
             f"{node.value()!r:.60} is not a tool. Name a function as file.py:name, or another agent; or "
             "state, bus or memory; or write `files: FOLDER` or `mcp: COMMAND`, with any fields beneath it."
@@ -122,6 +124,8 @@ class Builder:
         cls, short = TOOLSETS[kind]
         if cls is MCP and str(node.content).startswith(("http://", "https://")):
             short = "url"
+        if cls is Memory and isinstance(node.content, str) and "{" not in node.content:
+            raise node.mistake(f"memory: say whether {node.content!r:.60} is its scope, store or embeddings.")
         built = self._spec(cls, kind, node, short)
         if isinstance(built, MCP) and built.command and not built.cwd:
             return built.model_copy(update={"cwd": self._code.path(".")})
@@ -131,8 +135,8 @@ class Builder:
         if isinstance(node.content, str) and is_reference(node.content):
             found = self._python(node)
             return Memory() if hasattr(found, "unloaded") else found
-        if isinstance(switch := node.value(), bool):
-            return Memory() if switch else None
+        if isinstance(node.content, str) and fold(node.content) in _SWITCHES:
+            return Memory() if _SWITCHES[fold(node.content)] else None
         if (
             isinstance(node.content, dict)
             and node.content

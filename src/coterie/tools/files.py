@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
@@ -35,6 +35,9 @@ class Files(Toolset):
     _positional = ("folder",)
 
     folder: str | Path = Field(kw_only=False, description="In a team file, relative to that file.")
+    allow: Sequence[Literal["list_files", "read_file", "search_files"]] | None = Field(
+        default=None, description="The only tools to offer; by default all."
+    )
     untrusted: bool = Field(default=True, description="Whether its text makes sensitive calls need approval.")
 
     @field_validator("folder")
@@ -61,7 +64,8 @@ class Files(Toolset):
         return self._tool(self._search, "search_files")
 
     def _tools(self) -> Sequence[Callable[..., Any]]:
-        return self.list, self.read, self.search
+        tools = {"list_files": self.list, "read_file": self.read, "search_files": self.search}
+        return [each for name, each in tools.items() if self.allow is None or name in self.allow]
 
     def _tool(self, method: Callable[..., str], name: str) -> Tool[..., str]:
         return tool(method, name=self.prefix + name, idempotent=True, untrusted=self.untrusted)

@@ -12,7 +12,7 @@ from pydantic import Field, field_validator, model_validator
 
 from ..context import Context
 from ..errors import ConfigError, nearest
-from ..function import Tool, describe, tool
+from ..function import MAX_CHARS, Tool, describe, tool
 from ..jsonvalue import digest, encode
 from ..model import server_address
 from .toolset import Toolset
@@ -40,6 +40,7 @@ class MCP(Toolset):
     cwd: str | Path | None = Field(default=None, description="Where it starts; for a team file, beside it.")
     api_key_env: str | None = Field(default=None, description="The variable with a bearer token for `url`.")
     timeout: float = Field(default=60, gt=0, description="Seconds to connect and list, and for each call.")
+    max_chars: int = Field(default=MAX_CHARS, gt=0, description="How much of a result a model is shown.")
     untrusted: bool | Sequence[str] = Field(default=True, description=f"They bring outside text. {_SOME}.")
     sensitive: bool | Sequence[str] = Field(default=True, description="They act. Written as `untrusted` is.")
     approval: bool | Sequence[str] = Field(default=False, description="A person must allow each call.")
@@ -54,34 +55,32 @@ class MCP(Toolset):
         async def call(**arguments: Any) -> Any:
             from .mcp_client import connection
 
-            return await connection(self, server).call(name, arguments)
+            return await connection(self, server).call(name, arguments, self._named)
 
         flags: Any = {flag: _holds(getattr(self, flag), name) for flag in _FLAGS}
-        return tool(call, name=self.prefix + name, timeout=self.timeout, **flags)
+        return tool(call, name=self.prefix + name, timeout=self.timeout, max_chars=self.max_chars, **flags)
 
     async def _discover(self, ctx: Context) -> Sequence[Callable[..., Any]]:
         server = self._identity
-        named = {
-            field: names for field, names in self if field in ("allow", *_FLAGS) and type(names) is tuple
-        }
 
         async def list_tools() -> Any:
             from .mcp_client import connection
 
-            listed = await connection(self, server).listed()
-            for field, names in named.items():
-                for name in sorted({*names} - {*listed}):
-                    raise ConfigError(f"{field}: {self._label} has no tool {name!r}. {nearest(name, listed)}")
-            return listed
+            return await connection(self, server).listed(self._named)
 
         step = describe(tool(list_tools, idempotent=True))
-        listed = await ctx._step(step, {"server": self._label, **named}, list_tools)
+        listed = await ctx._step(step, {"server": self._label, **self._named}, list_tools)
         tools = []
         for name, (description, schema) in listed.items():
             if self.allow is None or name in self.allow:
                 tools.append(tool(self.tool(name), description=description))
                 tools[-1].schema = schema
         return tools
+
+    @property
+    def _named(self) -> dict[str, Sequence[str]]:
+        """The fields that name tools. A misspelt name would leave its tool without its guard."""
+        return {field: names for field, names in self if field in ("allow", *_FLAGS) and type(names) is tuple}
 
     @property
     def _label(self) -> str:
@@ -100,7 +99,11 @@ class MCP(Toolset):
     def _split(cls, command: str | Sequence[str]) -> tuple[str, ...]:
         if isinstance(command, str) and re.match(r"\s*https?://", command):
             raise ValueError("is an address. Give it as `url`.")
-        return tuple(shlex.split(command) if isinstance(command, str) else command)
+        if not isinstance(command, str):
+            return tuple(command)
+        words = shlex.shlex(command, posix=True)
+        words.whitespace_split, words.commenters, words.escape = True, "", ""  # a backslash is part of a path
+        return tuple(words)
 
     @field_validator("allow", "env", *_FLAGS, mode="wrap")
     @classmethod

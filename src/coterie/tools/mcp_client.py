@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import asyncio
 import tempfile
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import IO, TYPE_CHECKING, Any
 
 from ..environment import setting
-from ..errors import ConfigError, StepError, require_extra
+from ..errors import ConfigError, StepError, nearest, require_extra
 from ..keys import SECRET, hide, read_key
 from ..premises import premises
 
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from .mcp import MCP
 
 MOST_PAGES = 100
+_PROBE = 3.0  # seconds
 _CLOSED = -32000  # the SDK's code for a connection that has gone
 
 
@@ -47,10 +48,12 @@ class Connection:
     def __init__(self, server: MCP) -> None:
         self._server = server
         self._ready: asyncio.Future[Client | str] | None = None  # a client, or why there is none
+        self._names: list[str] = []
+        self._in_doubt = False  # a call was given up on, and the server may be stuck in it
         self._keepers: list[asyncio.Task[None]] = []
         self._log: IO[str] = tempfile.TemporaryFile("a+", encoding="utf-8", errors="replace")  # noqa: SIM115
 
-    async def listed(self) -> dict[str, tuple[str, dict[str, Any]]]:
+    async def listed(self, named: Mapping[str, Sequence[str]]) -> dict[str, tuple[str, dict[str, Any]]]:
         """Each tool's description and schema, by name."""
 
         async def every_page(client: Client) -> dict[str, Any]:
@@ -68,9 +71,20 @@ class Connection:
                 listed: dict[str, Any] = await self._use(every_page)
         except TimeoutError:
             raise self._failure(f"did not list its tools within {self._server.timeout:g} s") from None
+        self._names = [*listed]
+        self._check(named)
         return listed
 
-    async def call(self, name: str, arguments: dict[str, Any]) -> Any:
+    def _check(self, named: Mapping[str, Sequence[str]]) -> None:
+        for field, names in named.items():
+            for name in sorted({*names} - {*self._names}):
+                hint = nearest(name, self._names)
+                raise ConfigError(f"{field}: {self._server._label} has no tool {name!r}. {hint}")
+
+    async def call(self, name: str, arguments: dict[str, Any], named: Mapping[str, Sequence[str]]) -> Any:
+        if named and not self._names:
+            await self.listed(named)
+        self._check(named)
         result = await self._use(lambda client: client.call_tool(name, arguments))
         text = "\n".join(map(_as_text, result.content))
         if result.is_error:
@@ -87,6 +101,8 @@ class Connection:
     async def _use(self, work: Callable[[Client], Awaitable[Any]]) -> Any:
         from mcp import MCPError
 
+        if self._in_doubt:
+            await self._drop_if_stuck()
         if self._ready is None or self._keepers[-1].done():
             self._ready = asyncio.get_running_loop().create_future()
             self._keepers.append(asyncio.create_task(self._keep(self._ready)))
@@ -95,6 +111,9 @@ class Connection:
             raise self._failure(client)
         try:
             return await work(client)
+        except asyncio.CancelledError:
+            self._in_doubt = True
+            raise
         except MCPError as error:
             if error.code != _CLOSED:
                 raise ToolError(error.message) from None
@@ -102,6 +121,19 @@ class Connection:
                 self._ready = None
                 keeper.cancel()
             raise ConnectionLost(self._failure("went away before it answered").message) from None
+
+    async def _drop_if_stuck(self) -> None:
+        """A server that still answers is kept, since it may hold state, such as an open page."""
+        ready, keeper = self._ready, self._keepers[-1]
+        if ready and ready.done() and not isinstance(client := ready.result(), str):
+            try:
+                async with asyncio.timeout(min(self._server.timeout / 4, _PROBE)):
+                    await client.list_tools(cache_mode="bypass")
+            except Exception:
+                if self._ready is ready:
+                    self._ready = None
+                    keeper.cancel()
+        self._in_doubt = False
 
     async def _keep(self, ready: asyncio.Future[Client | str]) -> None:
         try:

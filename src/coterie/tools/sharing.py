@@ -5,6 +5,7 @@ Their waits have no time limit. If nothing else in the run can go on, one ends i
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from ..bus import Kind, Mail
@@ -28,11 +29,11 @@ async def write_state(ctx: Context, key: str, value: Any, expect: int | None = N
     return f"Wrote version {ctx.state.set(key, value, expect=expect)} of {key}."
 
 
-async def append_state(ctx: Context, key: str, item: Any) -> str:
-    """Add an item to a list in the shared state, keeping what others have added."""
+async def append_state(ctx: Context, key: str, text: str) -> str:
+    """Add a text to a list in the shared state, keeping what others have added."""
     if not isinstance(ctx.state.get(key, []), list):
         raise ValueError(f"{key!r} holds something other than a list.")
-    return f"Added item {len(ctx.state.update(key, lambda items: [*items, item], []))} to {key}."
+    return f"Added item {len(ctx.state.update(key, lambda items: [*items, text], []))} to {key}."
 
 
 async def wait_for_state(ctx: Context, key: str) -> Any:
@@ -68,5 +69,8 @@ async def reply_to_message(ctx: Context, id: str, text: str) -> str:
     return f"Sent to {ctx.bus.reply(id, text).receiver}."
 
 
-STATE = read_state, write_state, append_state, wait_for_state
-BUS = send_message, ask_member, read_messages, reply_to_message
+SETS: dict[str, tuple[Callable[..., Any], ...]] = {
+    "state": (read_state, write_state, append_state, wait_for_state),
+    "bus": (send_message, ask_member, read_messages, reply_to_message),
+}
+SETS |= {each.__name__: (each,) for tools in SETS.values() for each in tools}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Annotated, Any, ClassVar, Literal, TypeAlias
+from typing import Annotated, Any, ClassVar, TypeAlias
 
 from pydantic import Field, PlainValidator, WithJsonSchema
 
@@ -12,9 +12,9 @@ from ..context import Context
 from ..errors import nearest
 from ..spec import Spec
 from ..state import State
-from .sharing import BUS, STATE
+from .sharing import SETS
 
-BUILT_IN = ("state", "bus", "memory")
+BUILT_IN = ("memory", *SETS)
 
 
 class Toolset(Spec):
@@ -29,7 +29,7 @@ class Toolset(Spec):
         return self._tools()
 
 
-Tools: TypeAlias = Callable[..., Any] | Toolset | State | Bus | Literal["state", "bus", "memory"]
+Tools: TypeAlias = Callable[..., Any] | Toolset | State | Bus | str
 
 
 def check_tool(given: Any) -> Any:
@@ -52,6 +52,6 @@ def spread(tools: Iterable[Any]) -> Iterator[Callable[..., Any]]:
         if isinstance(each, Toolset):
             yield from each._tools()
         elif isinstance(each, str | State | Bus):
-            yield from STATE if each == "state" or isinstance(each, State) else BUS
+            yield from SETS["state" if isinstance(each, State) else "bus" if isinstance(each, Bus) else each]
         else:
             yield each
