@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import logging
 import random
 import subprocess
 import sys
@@ -10,6 +11,8 @@ from contextlib import contextmanager
 from aiohttp import web
 
 CHUNKS = 16
+QUIET = logging.Logger("mock", logging.CRITICAL)  # about clients that were killed
+served = []
 
 
 def event(**fields):
@@ -18,6 +21,7 @@ def event(**fields):
 
 async def complete(request):
     await request.read()
+    served.append(None)
     response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
     await response.prepare(request)
     for _ in range(CHUNKS):
@@ -31,10 +35,15 @@ async def complete(request):
     return response
 
 
+async def count(request):
+    return web.Response(text=str(len(served)))
+
+
 async def serve():
     app = web.Application(client_max_size=2**26)
     app.router.add_post("/v1/chat/completions", complete)
-    runner = web.AppRunner(app)
+    app.router.add_get("/v1/served", count)
+    runner = web.AppRunner(app, logger=QUIET)
     await runner.setup()
     await web.TCPSite(runner, "127.0.0.1", 0, backlog=2048).start()
     print(f"http://127.0.0.1:{runner.addresses[0][1]}/v1", flush=True)

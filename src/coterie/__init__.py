@@ -40,6 +40,8 @@ __all__ = [
     "TeamError",
     "Unfinished",
     "Vote",
+    "batch",
+    "compare",
     "idempotency_key",
     "load",
     "replay",
@@ -51,7 +53,9 @@ __all__ = [
 
 if TYPE_CHECKING:
     from .agent import Agent
+    from .batching import batch
     from .budget import Budget
+    from .comparing import compare
     from .context import Context
     from .errors import (
         BudgetExceeded,
@@ -94,7 +98,7 @@ if TYPE_CHECKING:
 else:
     # Imported on first use, so that the command can handle Ctrl-C from its first moment.
     _MODULES = """errors budget function messages model events record context human agent patterns teamfile
-        runtime tools memory"""
+        runtime tools memory batching comparing"""
 
     def __getattr__(name: str) -> object:
         if name not in __all__:

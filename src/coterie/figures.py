@@ -5,11 +5,27 @@ from __future__ import annotations
 import re
 from decimal import Decimal
 
-_NUMBER = re.compile(r"(?<![\w.])(-?)\$?(\d{1,3}(?:,\d{3})+(?!\d)(?:\.\d+)?|\d+(?:\.\d+)?|\.\d+)")
+_NUMBER = re.compile(
+    r"(?<![\w.])(-?)[$\u20ac\u00a3]?(-?)"
+    r"(\d{1,3}(?:,\d{3})+(?!\d)(?:\.\d+)?|\d+(?:\.\d+)?(?:[eE][-+]?\d{1,2}\b)?|\.\d+)(?:/(\d+)(?![\d/]))?",
+    re.ASCII,
+)
+_ANNOUNCED = re.compile(r"\\boxed\{|\banswer(?: is|:|\*\*:)", re.IGNORECASE)
 
 
 def final_number(text: str) -> Decimal | None:
-    """The first one after "####" if there is such a mark, and otherwise the last."""
-    _, mark, after = text.replace("\u2212", "-").rpartition("####")
-    found = _NUMBER.findall(after)
-    return Decimal("".join(found[0 if mark else -1]).replace(",", "")) if found else None
+    """The one that is announced by "####", "the answer is" or \\boxed, and otherwise the last."""
+    text = text.replace("\u2212", "-").replace("{,}", ",").replace("\\$", "$")
+    # "####" also begins a heading, so it counts only right before a number.
+    marks = [*re.finditer(r"####(?=[ \t]*[-$\d.,]+[^\n\w]*(?:\w+[^\n\w]*)?$)", text, re.MULTILINE)]
+    said = [*_ANNOUNCED.finditer(text)]
+    found = []
+    if marks or said:
+        line = text[(marks or said)[-1].end() :].lstrip(" \n*:").partition("\n")[0]
+        sentence = re.split(r"[.!?] ", line, maxsplit=1)[0]
+        found = _NUMBER.findall(sentence.rpartition("=")[2])[:1]
+    if not (found := found or _NUMBER.findall(text)[-1:]):
+        return None
+    before, after, digits, divisor = found[0]
+    number = Decimal((before or after) + digits.replace(",", ""))
+    return number / Decimal(divisor) if divisor.strip("0") else number

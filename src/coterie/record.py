@@ -40,6 +40,8 @@ class Run(Generic[T]):
         self._can_retry = False
         self._carried: dict[str, Any] = {}
         self._reused_calls: set[str] = set()
+        self._borrowed = _NOTHING  # what those cost the runs that made them
+        self._seconds, self._since = 0.0, started.at  # spent running, up to when it last stopped
         self._untrusted = started.untrusted
         self._output: Any = None
 
@@ -93,6 +95,7 @@ class Run(Generic[T]):
             if event.reused:
                 self.reused.append(event.path)
                 self._reused_calls.add(event.path)
+                self._borrowed += event.usage
             else:
                 self._charge(event.request.agent, event.usage)
         elif event.type == "step_ended" and event.reused:
@@ -109,8 +112,10 @@ class Run(Generic[T]):
             self._open.pop(event.id, None)
         elif event.type == "run_resumed":
             self.status, self.error, self.needs = "running", None, None
+            self._since = event.at
         elif event.type == "run_ended":
             self.status, self._output = event.status, event.output
+            self._seconds += max(event.at - event.waited - self._since, 0)
             self.error = str(event.error) if event.error else None
             self.needs, self._enough = event.needs, event.enough
             kind = event.error.kind if event.error else None

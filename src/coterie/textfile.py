@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import os
 from pathlib import Path
 
 from .errors import ConfigError, nearest
@@ -16,10 +17,16 @@ _MARKS = (  # UTF-32 first, since its mark begins with UTF-16's
 
 
 def read_text(path: Path, limit: int) -> str:
+    return decode_text(read_bytes(path, limit), str(path))
+
+
+def read_bytes(path: Path, limit: int) -> bytes:
     """Raises `ConfigError` if the file cannot be read, or holds over `limit` bytes."""
     try:
         with path.open("rb") as file:
-            data = file.read(limit + 1)
+            size = os.fstat(file.fileno()).st_size
+            # Asking for the limit would set that much memory aside. Only a pipe has no size.
+            data = b"" if size > limit else file.read() if size else file.read(limit + 1)
     except FileNotFoundError:
         beside = [each.name for each in path.parent.glob(f"*{path.suffix}")] if path.suffix.isascii() else []
         hint = nearest(path.name, beside)
@@ -28,9 +35,10 @@ def read_text(path: Path, limit: int) -> str:
         ) from None
     except (OSError, ValueError) as error:
         raise ConfigError(f"Cannot read {path}: {getattr(error, 'strerror', error)}.") from None
-    if len(data) > limit:
-        raise ConfigError(f"{path} is over the limit of {limit // 1024} KiB.")
-    return decode_text(data, str(path))
+    if max(size, len(data)) > limit:
+        most = f"{limit // 2**20} MiB" if limit >= 2**20 else f"{limit // 1024} KiB"
+        raise ConfigError(f"{path} is over the limit of {most}.")
+    return data
 
 
 def decode_text(data: bytes, source: str) -> str:

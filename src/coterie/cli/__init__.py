@@ -9,9 +9,11 @@ import sys
 import typer
 
 from .answer import answer
+from .batch import batch
 from .cancel import cancel
 from .chat import chat
 from .check import check
+from .compare import compare
 from .memory import memory
 from .new import new
 from .replay import replay
@@ -32,7 +34,24 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _each in (run, chat, resume, answer, rerun, replay, runs, show, cancel, rm, memory, new, check, schema):
+for _each in (
+    run,
+    chat,
+    resume,
+    answer,
+    rerun,
+    replay,
+    runs,
+    show,
+    cancel,
+    rm,
+    batch,
+    compare,
+    memory,
+    new,
+    check,
+    schema,
+):
     # An answer may be a negative number.
     app.command(context_settings={"ignore_unknown_options": _each is answer})(command(_each))
 

@@ -17,7 +17,7 @@ from ..record import Run, summarise
 from ..runtime.opening import last_turn
 from ..runtime.order import Order
 from ..runtime.prompting import is_attended
-from ..runtime.replaying import recorded_task
+from ..runtime.replaying import recorded_task, typed_task
 from ..trace.terminal import dollars, one_line
 from .shared import (
     PAUSED,
@@ -33,7 +33,7 @@ from .shared import (
     say,
 )
 from .status import count
-from .teams import open_team, typed_task
+from .teams import open_team
 from .watching import Watcher
 
 

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from ..runtime.order import Order
+from ..runtime.replaying import typed_task
 from .shared import (
     BudgetOption,
     JsonOption,
@@ -17,7 +18,7 @@ from .shared import (
     Team,
     read_values,
 )
-from .teams import open_team, read_task, typed_task
+from .teams import open_team, read_task
 from .watching import watch
 
 

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import json
 import sys
 from pathlib import Path
 from typing import Any
 
 from ..errors import ConfigError
 from ..events import RunStarted
-from ..jsonvalue import decode
-from ..member import Member, check_member, name_of
-from ..runtime.replaying import task_type
+from ..member import Member, check_member
 from ..teamfile.code import Code, is_reference
 from ..teamfile.loading import MAX_BYTES, from_text
 from ..textfile import decode_text, read_text
@@ -34,6 +31,10 @@ def open_team(name: str, *, execute: bool = True) -> tuple[Member[Any], dict[str
         raise ConfigError(f"Say which team in {name} to use, as in {name}:team.")
     path = Path(name).expanduser()
     return from_text(read_text(path, MAX_BYTES), path, execute=execute, on_load=on_load), {"cli": True}
+
+
+def open_code(reference: str) -> Any:
+    return Code(Path.cwd(), execute=True, on_load=_loading).find(reference)
 
 
 def team_as_it_is(started: RunStarted, instead: str | None) -> tuple[Member[Any], dict[str, Any]]:
@@ -70,20 +71,3 @@ def read_task(text: str) -> str:
     if not text.strip():
         raise ConfigError("The task is empty.")
     return text
-
-
-def typed_task(team: Member[Any], task: Any) -> Any:
-    """A function that asks for something other than text gets its task from JSON."""
-    wanted = task_type(team)
-    try:
-        return decode(task, wanted)
-    except ValueError as error:
-        problem = str(error)
-    try:
-        return decode(json.loads(task), wanted)
-    except (json.JSONDecodeError, TypeError, RecursionError):
-        pass
-    except ValueError as error:
-        problem = str(error)
-    shown = wanted.__name__ if type(wanted) is type else wanted
-    raise ConfigError(f"{name_of(team)} takes {shown}, so give the task as JSON: {problem}.")

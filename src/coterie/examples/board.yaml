@@ -14,7 +14,8 @@ agents:
     must_call: [append_state]
     settings: *steady
   editor:
-    prompt: 'Read the key "points". Then say in two sentences what it holds.'
+    prompt: 'Read the key "points". Then give the benefit and the danger that it holds.'
+    output: {properties: {benefit: string, danger: string}}
     tools: [read_state]
     must_call: [read_state]
     settings: *steady

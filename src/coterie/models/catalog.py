@@ -42,6 +42,7 @@ class Catalog:
     def __init__(self, default: str, named: Mapping[str, Model]) -> None:
         self._default = default
         self._named = named
+        self.last_chosen: ModelChoice | None = None  # by an agent, and not by default
         self._connections = Connections()
         self._providers: dict[object, tuple[ModelChoice, Provider]] = {}
         self._checked: set[Provider] = set()
@@ -49,6 +50,7 @@ class Catalog:
 
     def provider(self, choice: ModelChoice | None) -> Provider:
         """Needs no key and no network, so it serves replays too."""
+        self.last_chosen = choice or self.last_chosen
         if isinstance(choice, Provider):
             return choice
         choice = choice or self._default

@@ -15,6 +15,7 @@ from ..messages import Message, ToolCall
 from ..model import Provider, Reply, Request, size_of
 from ..usage import Usage
 from .ledger import DEFAULT, Hold, Ledger, Need
+from .series import Purse
 from .stage import Stage
 
 LEAST_OUTPUT = 16
@@ -37,8 +38,10 @@ class Attempt:
 
 
 class Attempts:
-    def __init__(self, stage: Stage, budget: Budget | None) -> None:
+    def __init__(self, stage: Stage, budget: Budget | None, purse: Purse | None) -> None:
         self._stage = stage
+        self._purse = purse if purse and purse.budget else None
+        self._shared = purse.limits if purse else ()
         self._given = budget is not None
         self._limits: tuple[Limit, ...] = (("", budget or DEFAULT),)
         self.ledger = Ledger(counts_rejections=self._given)
@@ -50,16 +53,18 @@ class Attempts:
         self._padding: defaultdict[str, int] = defaultdict(int)
 
     def is_priced(self, call: ModelCall) -> bool:
-        return any(budget.dollars is not None for _, budget in self._limits + call.limits)
+        return any(budget.dollars is not None for _, budget in self._limits + call.limits + self._shared)
 
     async def make(self, attempt: Attempt) -> None:
         """Fill in how it went. Raises `Shortfall` if a budget has no room for it, or for all of its reply."""
         stage, provider, limits = self._stage, attempt.provider, self._limits + attempt.call.limits
         priced = self.is_priced(attempt.call)
-        counted = priced or any(budget.tokens is not None for _, budget in limits)
+        counted = priced or any(budget.tokens is not None for _, budget in limits + self._shared)
         # The default cap is only a brake, and not worth a commit before every call.
-        durable = counted or any(budget.calls is not None for _, budget in limits[not self._given :])
-        hold = await self.ledger.reserve(limits, self._need(attempt.request, provider, counted, priced))
+        durable = counted or any(
+            budget.calls is not None for _, budget in limits[not self._given :] + self._shared
+        )
+        hold = await self._reserve(limits, self._need(attempt.request, provider, counted, priced))
         reported: Usage | None
         try:
             async with provider.turn():
@@ -77,9 +82,21 @@ class Attempts:
         if reported and counted:
             self._learn(attempt, hold, reported)
         self._settle(attempt, hold, reported, counted)
-        if attempt.reply and attempt.reply.cut and hold.lowered_by:
+        own = hold.within or hold
+        if attempt.reply and attempt.reply.cut and (hold.lowered_by or own.lowered_by):
             self.abandon(attempt, "The reply was cut short to fit the budget.")
-            raise self.ledger.shortfall(*hold.lowered_by, hold.need)
+            if self._purse and hold.lowered_by:
+                raise self._purse.run_short(self._purse.ledger.shortfall(*hold.lowered_by, hold.need))
+            assert own.lowered_by
+            raise self.ledger.shortfall(*own.lowered_by, own.need)
+
+    async def _reserve(self, limits: tuple[Limit, ...], need: Need) -> Hold:
+        own = await self.ledger.reserve(limits, need)
+        try:
+            return await self._purse.reserve(own) if self._purse else own
+        except BaseException:
+            self.ledger.settle(own, Usage())
+            raise
 
     def abandon(self, attempt: Attempt, reason: str) -> None:
         stage, agent = self._stage, attempt.request.agent
@@ -108,7 +125,9 @@ class Attempts:
 
     def _settle(self, attempt: Attempt, hold: Hold, reported: Usage | None, counted: bool) -> None:
         attempt.usage = self._priced(attempt, hold, reported, counted)
-        self.ledger.settle(hold, attempt.usage)
+        self.ledger.settle(hold.within or hold, attempt.usage)
+        if self._purse:
+            self._purse.ledger.settle(hold, attempt.usage)
 
     def _priced(self, attempt: Attempt, hold: Hold, usage: Usage | None, counted: bool) -> Usage:
         """Usage that is not known is taken at its worst where a cap counts it, and is a guess elsewhere."""

@@ -15,6 +15,7 @@ from ..models import Catalog
 from ..usage import Usage
 from .attempts import Attempt, Attempts
 from .ledger import Shortfall
+from .series import Purse
 from .stage import Stage
 
 FIRST_DELAY, LONGEST_DELAY = 0.5, 8.0
@@ -24,10 +25,10 @@ _jitter = random.Random()  # its own, so that programs that seed `random` do not
 
 
 class Calls:
-    def __init__(self, stage: Stage, catalog: Catalog, budget: Budget | None) -> None:
+    def __init__(self, stage: Stage, catalog: Catalog, budget: Budget | None, purse: Purse | None) -> None:
         self._stage = stage
         self._catalog = catalog
-        self.attempts = Attempts(stage, budget)
+        self.attempts = Attempts(stage, budget, purse)
 
     async def make(self, call: ModelCall, hash: str, provider: Provider) -> Replied:
         """If the run's budget has no room, this waits for ever, and the run pauses."""

@@ -22,8 +22,15 @@ from .world import World
 class Cast:
     """A team on one run's task. Raises `ConfigError` for the mistakes that show before any call."""
 
-    def __init__(self, team: Member[Any], task: Any, model: ModelChoice | None, started: RunStarted) -> None:
-        self.catalog = make_catalog(team, started.default_model)
+    def __init__(
+        self,
+        team: Member[Any],
+        task: Any,
+        model: ModelChoice | None,
+        started: RunStarted,
+        catalog: Catalog | None = None,
+    ) -> None:
+        self.catalog = catalog or make_catalog(team, started.default_model)
         self.catalog.provider(model)
         # At the top, a file's budget is the run's, which pauses it, and not a member's, which fails it.
         self._team = team.model_copy(update={"budget": None}) if isinstance(team, TeamFile) else team
@@ -32,11 +39,10 @@ class Cast:
         self._scope = Scope(started.values, model)
         self._scope.check(self._team)
 
-    def check_models(self, budget: Budget | None) -> None:
+    def check_models(self, *budgets: Budget | None) -> None:
+        in_dollars = any(budget and budget.dollars for budget in budgets)
         for choice, priced in self._scope.models:
-            self.catalog.check(
-                self.catalog.provider(choice), priced=priced or bool(budget and budget.dollars)
-            )
+            self.catalog.check(self.catalog.provider(choice), priced=priced or in_dollars)
 
     def driver(self, past: Past, world: World | None, opening: list[Event]) -> Driver:
         self._kernel = Kernel(self._started.at)  # type: ignore[abstract]

@@ -80,6 +80,7 @@ class Hold:
     output: int = 0  # the cap to send, which may be under `need.most`
     usage: Usage = field(default_factory=Usage)
     lowered_by: tuple[Limit, str] | None = None
+    within: Hold | None = None  # for a batch's hold, that of the call's own run
 
 
 class Ledger:

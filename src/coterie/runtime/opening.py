@@ -43,7 +43,7 @@ async def first_event(order: Order, store: Store) -> RunStarted:
         id=order.id or secrets.token_hex(7),
         team=name_of(order.team),
         task=plain(order.task),
-        default_model=default_model(),
+        default_model=order.series.default_model if order.series else default_model(),
         model=to_record(order.model),
         budget=str(budget) if budget else None,
         budget_given=order.cap is not None,
@@ -68,6 +68,8 @@ def _inherit(started: RunStarted, order: Order, events: list[Event]) -> None:
     if order.history is None:
         started.history, started.previous, started.carried = parent.history, parent.previous, parent.carried
         started.untrusted = started.untrusted or parent.untrusted
+    if order.series:  # whose model and budget are as its batch has them now
+        return
     if order.model is None:
         started.model = settings.model
         if not setting("COTERIE_MODEL"):

@@ -15,6 +15,7 @@ from ..messages import History, Message, conversation
 from ..model import ModelChoice, model_choice
 from ..store.opening import StoreName
 from .desk import Attendant
+from .series import Series
 
 MAX_ID = 200
 
@@ -35,6 +36,7 @@ class Order:
     chat: str | None = None
     origin: dict[str, Any] = field(default_factory=dict)
     attendant: Attendant | None = None
+    series: Series | None = None  # of a batch
     cap: Budget | None = field(init=False)
     turns: tuple[Message, ...] = field(init=False)
 

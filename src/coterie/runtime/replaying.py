@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import json
 from typing import Any
 
 from ..errors import ConfigError, CoterieError, Diverged
 from ..events import Event, Failure
 from ..function import Unresolved, describe
 from ..jsonvalue import as_text, decode
-from ..member import Declared, Member
+from ..member import Declared, Member, name_of
 from ..model import ModelChoice
-from ..models.catalog import from_record
+from ..models.catalog import Catalog, from_record
 from ..record import Run, start_of, summarise
 from ..teamfile import TeamFile
 from . import divergence
@@ -22,12 +23,16 @@ from .stage import Pause
 
 
 async def replay_events(
-    team: Member[Any], task: Any, events: list[Event], model: ModelChoice | None
+    team: Member[Any],
+    task: Any,
+    events: list[Event],
+    model: ModelChoice | None,
+    catalog: Catalog | None = None,
 ) -> Run[Any]:
     """The run as it was recorded, with its output's types back. Raises its error if it failed."""
     run = summarise(events)
     try:
-        cast = Cast(team, task, model or from_record(latest(events).model), run._started)
+        cast = Cast(team, task, model or from_record(latest(events).model), run._started, catalog)
         driver = cast.driver(Past(events), None, [])
         try:
             output, error = await cast.play(driver)
@@ -70,3 +75,20 @@ def recorded_task(team: Member[Any], events: list[Event]) -> Any:
         return decode(start_of(events).task, task_type(team))
     except ValueError as error:
         raise ConfigError(f"The recorded task is not what the team now takes: {error}.") from None
+
+
+def typed_task(team: Member[Any], task: Any) -> Any:
+    """A function that asks for something other than text gets its task from JSON."""
+    wanted = task_type(team)
+    try:
+        return decode(task, wanted)
+    except ValueError as error:
+        problem = str(error)
+    try:
+        return decode(json.loads(task), wanted)
+    except (json.JSONDecodeError, TypeError, RecursionError):
+        pass
+    except ValueError as error:
+        problem = str(error)
+    shown = wanted.__name__ if type(wanted) is type else wanted
+    raise ConfigError(f"{name_of(team)} takes {shown}, so give the task as JSON: {problem}.")

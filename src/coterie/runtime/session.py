@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import time
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack, nullcontext, suppress
 from typing import Any
 
 from ..answers import read_answer, which
@@ -33,7 +33,8 @@ async def conduct(order: Order, listener: Listener | None = None) -> Run[Any]:
     """Begin the run, continue it, or return it if it is done."""
     if isinstance(asyncio.get_running_loop(), Kernel):
         raise TeamError("Team code runs other members with `await ctx.run(member, task)`.")
-    async with open_store(order.store) as store, AsyncExitStack() as cleanup:
+    opening = nullcontext(order.series.store) if order.series else open_store(order.store)
+    async with opening as store, AsyncExitStack() as cleanup:
         if order.chat:
             await place_in_chat(order, store)
         session = Session(order, store, listener, cleanup)
@@ -55,6 +56,7 @@ class Session:
         self, order: Order, store: Store, listener: Listener | None, cleanup: AsyncExitStack
     ) -> None:
         self._order, self._store, self._listener, self._cleanup = order, store, listener, cleanup
+        self._catalog = order.series.catalog if order.series else None  # which its batch closes
 
     async def begin(self) -> Run[Any] | None:
         """None if another process began a run of this id first."""
@@ -63,7 +65,7 @@ class Session:
             raise ConfigError(f"There is no run {order.id!r} in {store.name} to take these answers.")
         started = await first_event(order, store)
         budget = checked_budget(started.budget) if started.budget else None
-        cast = Cast(order.team, order.task, order.model or from_record(started.model), started)
+        cast = Cast(order.team, order.task, order.model or from_record(started.model), started, self._catalog)
         cast.check_models(budget)
         run: Run[Any] = Run(started)
         journal = self._journal(run, 0)
@@ -80,14 +82,18 @@ class Session:
     async def go_on(self, events: list[Event]) -> Run[Any]:
         order, store = self._order, self._store
         order.must_match(start_of(events))
-        if not _is_done(events):
+        series = order.series
+        is_over = _is_done(events) or bool(series and series.accepts_failure(events))
+        if not is_over:
             lease = await store.acquire(str(order.id))
             self._cleanup.push_async_callback(self._release, lease)
             events += await store.read(lease.id, len(events))  # its last holder may have added more
+        if series:
+            series.as_of_now(events)
         run = summarise(events)
         letters = _letters(order, run, events)
-        if _is_done(events):
-            run = await replay_events(order.team, order.task, events, order.model)
+        if is_over or _is_done(events):
+            run = await replay_events(order.team, order.task, events, order.model, self._catalog)
             if self._listener:
                 self._listener(RunEnded(events[-1].at, run.status, plain(run.output), run=run))
             return run
@@ -97,7 +103,7 @@ class Session:
             raise ConfigError(
                 "What this run has cost so far is not known, so it cannot be capped in dollars."
             )
-        cast = Cast(order.team, order.task, model, run._started)
+        cast = Cast(order.team, order.task, model, run._started, self._catalog)
         cast.check_models(budget)
         journal = self._journal(run, len(events))
         journal.lease = lease
@@ -123,9 +129,10 @@ class Session:
         opening: list[Event],
         given: list[Letter],
     ) -> Run[Any]:
-        self._cleanup.push_async_callback(cast.catalog.close)
+        if not self._catalog:
+            self._cleanup.push_async_callback(cast.catalog.close)
         premises = Premises(self._store, self._cleanup)
-        world = World(stage, run, cast.catalog, budget, self._order.attendant, premises)
+        world = World(stage, run, cast.catalog, budget, self._order, premises)
         driver, resuming = cast.driver(stage.past, world, opening), bool(opening)
 
         def on_letter(letter: Letter) -> None:

@@ -19,8 +19,9 @@ from ..record import Run
 from ..trust import Trust
 from .calls import Calls
 from .consent import objection
-from .desk import Attendant, Desk
+from .desk import Desk
 from .ledger import more_than
+from .order import Order
 from .reuse import source_of
 from .stage import Pause, Stage
 from .steps import MAX_THREADS, call_step
@@ -34,17 +35,17 @@ class World:
         run: Run[Any],
         catalog: Catalog,
         budget: Budget | None,
-        attendant: Attendant | None,
+        order: Order,
         premises: Premises,
     ) -> None:
         self.stage = stage
-        self.desk = Desk(stage, run, attendant)
+        self.desk = Desk(stage, run, order.attendant)
         self.in_threads: set[str] = set()
         """The paths of the sync functions that have been started."""
         self._run = run
         self._premises = premises
         self._seconds = budget.seconds if budget else None
-        self._calls = Calls(stage, catalog, budget)
+        self._calls = Calls(stage, catalog, budget, order.series.purse if order.series else None)
         self._threads = asyncio.Semaphore(MAX_THREADS)
 
     async def perform(self, work: Work) -> Outcome:

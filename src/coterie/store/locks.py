@@ -9,7 +9,8 @@ import sqlite3
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
+from hashlib import sha256
 from pathlib import Path
 
 if sys.platform != "win32":
@@ -56,6 +57,15 @@ class Locks:
             yield
         finally:
             fcntl.flock(self._writer, fcntl.LOCK_UN)
+
+    def exclusive(self, what: str) -> AbstractContextManager[object]:
+        """Raises TimeoutError on entry if another holds it."""
+        from filelock import FileLock
+
+        if self._folder is None:
+            return nullcontext()
+        self._folder.mkdir(mode=0o700, exist_ok=True)
+        return FileLock(self._folder / f"{sha256(what.encode()).hexdigest()[:20]}.lock", timeout=0)
 
     def announce(self) -> None:
         """Show other processes that the holder called `token` is alive, until `close`.

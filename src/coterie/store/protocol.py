@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
@@ -96,3 +97,6 @@ class Store(Protocol):
 
     async def memories(self, work: Callable[[Memories], T]) -> T:
         """Do something with the long-term memories, off the caller's loop."""
+
+    def exclusive(self, what: str) -> AbstractContextManager[object]:
+        """Keep all others from a named piece of work. Raises at once if it is under way already."""

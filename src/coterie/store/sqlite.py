@@ -6,8 +6,8 @@ import asyncio
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from queue import Empty, SimpleQueue
@@ -16,6 +16,7 @@ from typing import Any, NamedTuple, TypeVar
 from ..errors import ConfigError, StoreError
 from ..events import Event
 from .database import Database
+from .locks import Locks
 from .memories import Memories
 from .protocol import Batch, Lease, Letter, Listing
 
@@ -34,6 +35,7 @@ class _Append(NamedTuple):
 class SQLiteStore:
     def __init__(self, path: Path | None) -> None:
         self.name = str(path or ":memory:")
+        self._path = path
         self._database = Database(path)
         self._memories = Memories(self._database)
         self._jobs: SimpleQueue[_Append | Callable[[], None] | None] = SimpleQueue()
@@ -76,6 +78,17 @@ class SQLiteStore:
 
     async def memories(self, work: Callable[[Memories], T]) -> T:
         return await self._submit(work, self._memories)
+
+    @contextmanager
+    def exclusive(self, what: str) -> Iterator[None]:
+        with ExitStack() as held:
+            try:
+                held.enter_context(Locks(self._path).exclusive(what))
+            except TimeoutError:
+                raise StoreError(f"{what} is being run right now. Wait for it to end.") from None
+            except OSError as error:
+                raise self._explain(error) from None
+            yield
 
     def close_without_a_loop(self) -> None:
         def job() -> None:

@@ -37,5 +37,6 @@ def from_text(
         model=built.model,
         budget=built.budget,
         models=built.models,
+        agents=tuple(built.agents.values()),
         origin={"title": path.stem, "file": str(path.absolute()), "text": text},
     )

@@ -19,6 +19,7 @@ class TeamFile(Declared):
     team: AnyMember
     model: ModelField = None
     models: dict[str, Model]
+    agents: tuple[Any, ...] = ()  # all that it describes, in use or not
     origin: dict[str, Any]  # stored with each run
 
     @property
@@ -38,4 +39,4 @@ class TeamFile(Declared):
         return count(self.team)
 
     def __repr__(self) -> str:
-        return f"<team {self.origin['file']}>"
+        return f"<team {self.origin.get('file', self.name)}>"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import asdict, fields
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic_core import to_json
 
@@ -12,6 +12,9 @@ from ..messages import Message
 from ..model import Reply, Request
 from ..record import Run, summarise
 from ..usage import Usage
+
+if TYPE_CHECKING:
+    from ..batching.rows import Row
 
 
 def dumps(data: Any, indent: int | None = None) -> str:
@@ -27,6 +30,15 @@ def result(run: Run[Any] | None, error: str | None = None) -> dict[str, Any]:
         "error": error or (run.error if run else None),
         "questions": [{"id": each.id, "text": full_text(each)} for each in (run.questions if run else ())],
         "usage": totals(run.usage if run else Usage()),
+    }
+
+
+def row_result(row: Row) -> dict[str, Any]:
+    """The same for a row of a batch."""
+    return {
+        **{name: getattr(row, name) for name in ("id", "status", "output", "error")},
+        "questions": [{"id": each.id, "text": full_text(each)} for each in row.questions],
+        "usage": totals(row.usage),
     }
 
 

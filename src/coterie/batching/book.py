@@ -1,0 +1,130 @@
+"""One named batch in a store: its runs so far, what they have spent, and the runs still to make."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import re
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+from hashlib import sha256
+from typing import Any, TypeVar
+
+from ..budget import Budget, amount, checked_budget
+from ..errors import ConfigError
+from ..jsonvalue import encode, plain
+from ..runtime.past import Past
+from ..runtime.series import Purse
+from ..store import Store, open_store
+from ..store.opening import StoreName
+from ..usage import Usage
+
+T = TypeVar("T")
+
+MOST_AT_ONCE = 1000
+# After the batch's name: an arm of a comparison, the task's hash, its sample, and the team's version.
+_ROW = re.compile(r"(?P<row>(?:[^.]+\.)?[0-9a-f]{12}\.\d+)(?:\.v(?P<version>\d+))?")
+
+
+class Book:
+    def __init__(self, name: str, store: Store, budget: Budget | None, cleanup: AsyncExitStack) -> None:
+        self.name, self.store, self.cleanup = name, store, cleanup
+        self.purse = Purse(budget)
+        self.versions: dict[str, int] = {}
+        """The newest of each row that has a run, by the id of its first."""
+        self.spent = Usage()
+        """By every run that the batch has ever made."""
+        self.bought = Usage()
+        """The part of that which was spent just now."""
+        self._warned: set[str] = set()
+        self._seconds = budget.seconds if budget else None
+        self._deadline = self._seconds and asyncio.get_running_loop().time() + self._seconds
+
+    async def read(self) -> None:
+        for listing in await self.store.runs(prefix=f"{self.name}.", limit=10**9):
+            if row := _ROW.fullmatch(listing.id, len(self.name) + 1):
+                first = f"{self.name}.{row['row']}"
+                self.versions[first] = max(self.versions.get(first, 0), int(row["version"] or 1))
+                self.spent += listing.usage
+                if listing.status in ("crashed", "running"):  # calls in flight are taken at their worst
+                    for lost in Past(await self.store.read(listing.id)).reserved.values():
+                        self.purse.charge(lost.usage)
+        if self.purse.budget and self.purse.budget.dollars and self.spent.cost is None:
+            raise ConfigError(
+                f"What batch {self.name} has cost so far is not known, so it cannot be capped in dollars."
+            )
+        self.purse.charge(self.spent)
+
+    def warn(self, text: str) -> None:
+        """Once, and not for every row."""
+        if text not in self._warned:
+            self._warned.add(text)
+            logging.getLogger("coterie").warning("%s", text)
+
+    def pay(self, usage: Usage) -> None:
+        self.spent += usage
+        self.bought += usage
+
+    @property
+    def time_left(self) -> float | None:
+        return self._deadline and self._deadline - asyncio.get_running_loop().time()
+
+    @property
+    def needs(self) -> str | None:
+        """Why no further run is begun, if none is."""
+        if short := self.purse.shortfall:
+            return f"{short}. To go on, give a larger total, such as '{short.enough}'."
+        if self._seconds and (self.time_left or 0) <= 0:
+            return f"Its {amount('seconds', self._seconds)} are up."
+        return None
+
+
+@asynccontextmanager
+async def open_book(name: str, store: StoreName, budget: Budget | str | None) -> AsyncIterator[Book]:
+    """Only one process at a time, since each would count the budget for itself."""
+    if not isinstance(name, str) or not re.fullmatch(r"[\w+-]{1,100}", name):
+        raise ConfigError(
+            f"A batch's id is 1 to 100 letters, digits, hyphens and underscores, not {name!r:.60}."
+        )
+    cap = None if budget is None else checked_budget(budget)
+    async with open_store(store) as opened, AsyncExitStack() as cleanup:
+        cleanup.enter_context(opened.exclusive(f"Batch {name}"))
+        book = Book(name, opened, cap, cleanup)
+        await book.read()
+        yield book
+
+
+def slug(text: str) -> str:
+    return re.sub(r"[^\w+-]+", "_", text)[:45] or "_"
+
+
+def keys_of(tasks: Iterable[Any], values: Mapping[str, Any] | None) -> Iterator[str]:
+    """What names a row wherever it stands in its file: its task, and how many of the same came before."""
+    seen = Counter[str]()
+    given = plain(dict(sorted(values.items()))) if values else None
+    for task in tasks:
+        key = sha256(encode([task, given] if given else task)).hexdigest()[:12]
+        seen[key] += 1
+        yield f"{key}.{seen[key]}"
+
+
+async def each_of(jobs: Iterable[T], work: Callable[[T], Awaitable[None]], concurrency: int) -> None:
+    """In order, and at most so many at once. The first error cancels the rest, and is raised as itself."""
+    waiting = iter(jobs)
+
+    async def worker() -> None:
+        for job in waiting:
+            await work(job)
+
+    try:
+        async with asyncio.TaskGroup() as group:
+            for _ in range(concurrency):
+                group.create_task(worker())
+    except ExceptionGroup as failures:
+        raise failures.exceptions[0] from None
+
+
+def check_count(name: str, given: Any, most: int) -> None:
+    if not isinstance(given, int) or not 1 <= given <= most:
+        raise ConfigError(f"{name} is a whole number from 1 to {most:,}, not {given!r:.40}.")

@@ -1,0 +1,115 @@
+"""Rows of cells from delimited text and from spreadsheets, and finding the header among them."""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
+
+from ..errors import ConfigError, nearest
+
+Line = tuple[int, list[str]]  # its number, and its cells
+
+MOST_TITLE_ROWS = 20
+MOST_ROWS = 1_000_000
+_MOST_CELL = 2**24  # characters
+
+
+def fold(name: str) -> str:
+    return re.sub(r"[\s_-]+", " ", name).strip().casefold()
+
+
+def missing(source: str, name: str, columns: Collection[str]) -> ConfigError:
+    hint = nearest(name, columns)
+    listed = ", ".join(f"{each:.60}" for each in islice(columns, 50)) + ", ..." * (len(columns) > 50)
+    close = f" {hint}" if hint.startswith("Did") else ""
+    return ConfigError(f"{source} has no column {name!r:.80}. Its columns are: {listed}.{close}")
+
+
+def header_of(lines: Sequence[Line], wanted: Collection[str]) -> tuple[tuple[int, int], Line]:
+    """The first of the widest lines that name the most wanted columns, and how well it does."""
+    names = set(map(fold, wanted))
+
+    def merit(line: Line) -> tuple[int, int]:
+        return len(names & set(map(fold, line[1]))), sum(bool(cell.strip()) for cell in line[1])
+
+    best = max(lines, key=merit, default=(0, []))
+    return merit(best), best
+
+
+def filled(lines: Iterable[Line]) -> Iterator[Line]:
+    return (line for line in lines if any(cell.strip() for cell in line[1]))
+
+
+def records(source: str, header: Line, lines: Iterable[Line]) -> list[dict[str, str]]:
+    """The lines after the header. A column without a name is kept only if something is in it."""
+    rows = [cells for number, cells in islice(lines, MOST_ROWS + MOST_TITLE_ROWS + 2) if number > header[0]]
+    names: dict[str, int] = {}
+    for index in range(max(map(len, [header[1], *rows]))):
+        name = "".join(header[1][index : index + 1]).strip()
+        if name or any("".join(cells[index : index + 1]).strip() for cells in rows):
+            name = name or f"column {index + 1}"
+            names[f"{name} (column {index + 1})" if name in names else name] = index
+    return [
+        {name: cells[index] if index < len(cells) else "" for name, index in names.items()} for cells in rows
+    ]
+
+
+def read_delimited(text: str, source: str, wanted: Collection[str], tabs: bool) -> list[dict[str, str]]:
+    """The delimiter is the one that gives the best header. With one column, it is one that splits no line."""
+    csv.field_size_limit(max(csv.field_size_limit(), _MOST_CELL))
+    headers = {}
+    for mark in "\t,;|" if tabs else ",;\t|":
+        with suppress(ConfigError):
+            headers[mark] = header_of(
+                [*islice(_lines(text, source, mark, False), MOST_TITLE_ROWS + 1)], wanted
+            )
+    best = max((merit for merit, _ in headers.values()), default=(0, 0))
+    marks = [mark for mark, (merit, _) in headers.items() if merit == best] or [","]
+    problem = None
+    for mark in marks if best[1] == 1 else marks[:1]:
+        try:
+            return _table(text, source, mark, headers[mark][1] if headers else (0, []))
+        except ConfigError as error:
+            problem = problem or error
+    assert problem
+    raise problem
+
+
+def _table(text: str, source: str, mark: str, header: Line) -> list[dict[str, str]]:
+    padded = len(header[1]) > 1 and all(cell.startswith(" ") for cell in header[1][1:])
+    try:
+        lines = [*islice(_lines(text, source, mark, True, padded), MOST_ROWS + MOST_TITLE_ROWS + 2)]
+    except ConfigError:
+        if mark != "\t":
+            raise
+        # Much tab-separated text is written with no quoting at all.
+        lines = [*filled(enumerate((line.split("\t") for line in text.split("\n")), 1))]
+    header = next((line for line in lines if line[0] == header[0]), header)
+    for number, cells in lines:
+        if number > header[0] and "".join(cells[len(header[1]) :]).strip():
+            raise ConfigError(
+                f"{source}:{number}: this row has {len(cells)} cells, and the header has {len(header[1])}. "
+                f"Put double quotes around a cell that holds {mark!r}."
+            )
+    return records(source, header, lines)
+
+
+def _lines(text: str, source: str, mark: str, strict: bool, padded: bool = False) -> Iterator[Line]:
+    reader = csv.reader(io.StringIO(text), delimiter=mark, strict=strict, skipinitialspace=padded)
+    start = 1
+    try:
+        for cells in reader:
+            if any(cell.strip() for cell in cells) and not (start == 1 and text[:4].lower() == "sep="):
+                yield start, cells
+            start = reader.line_num + 1
+    except csv.Error as error:
+        why = (
+            "a cell is too long"
+            if "limit" in str(error)
+            else "a quoted cell is not closed where it should be"
+        )
+        raise ConfigError(f'{source}:{start}: {why}. Within quotes, write a quote as "".') from None

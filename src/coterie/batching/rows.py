@@ -1,0 +1,144 @@
+"""One row as one run."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..errors import CoterieError, Diverged, StoreError
+from ..events import Event, Failure, Question, RunStarted, Status
+from ..jsonvalue import as_text
+from ..member import Member, name_of
+from ..model import ModelChoice
+from ..record import Run, summarise
+from ..runtime.casting import Cast, make_catalog
+from ..runtime.opening import default_model
+from ..runtime.order import Order
+from ..runtime.replaying import typed_task
+from ..runtime.series import Series
+from ..runtime.session import conduct
+from ..teamfile import TeamFile
+from ..usage import Usage
+from .book import Book
+
+CHANGED = (
+    "{team} or its model has changed since some rows were run. Those are rerun, paying for what changed."
+)
+_NOTHING = Usage()
+
+
+@dataclass(slots=True)
+class Row:
+    """A row and how its run stands. `id` is None if no run was begun, and `output` unless it is "done"."""
+
+    input: dict[str, Any]
+    id: str | None = None
+    status: Status = "out_of_budget"
+    output: Any = None
+    error: str | None = None
+    questions: tuple[Question, ...] = ()
+    usage: Usage = _NOTHING
+    _worth: Usage = field(default=_NOTHING, repr=False)  # with the calls that it reused
+    _seconds: float | None = field(default=None, repr=False)  # None if it reused any
+
+
+class Runner:
+    """A team within a batch. Raises `ConfigError` for what would fail every row."""
+
+    def __init__(
+        self,
+        book: Book,
+        team: Member[Any],
+        model: ModelChoice | None,
+        values: Mapping[str, Any] | None,
+        *,
+        arm: str = "",
+        keep: bool = False,
+        strict: bool = True,
+    ) -> None:
+        self.team, self.changed = team, 0
+        self._book, self._model, self._values, self._keep = book, model, values, keep
+        self._prefix = f"{book.name}.{arm}." if arm else f"{book.name}."
+        self._budget = team.budget if isinstance(team, TeamFile) else None
+        self.catalog = make_catalog(team, default_model())
+        book.cleanup.push_async_callback(self.catalog.close)
+        # A second try at an answer of the team's own would flatter an arm of a comparison.
+        self._series = Series(
+            book.store, book.purse, self.catalog, default_model(), retries_all=not (arm and strict)
+        )
+        order = self._order("", None)
+        started = RunStarted(0, "", "", "", default_model(), values=dict(values or {}))
+        Cast(team, "", model, started, self.catalog).check_models(order.cap, book.purse.budget)
+
+    async def run(self, input: dict[str, Any], task: Any, key: str) -> Row:
+        """Begin its run, continue it or read it. If the team has changed since, it is a rerun."""
+        book, first = self._book, self._prefix + key
+        if not as_text(task).strip():
+            return Row(input, status="failed", error="The task is empty.")
+        version = book.versions.get(first, 0)
+        id = f"{first}.v{version}" if version > 1 else first
+        if not version and book.needs:
+            return Row(input)
+        version = book.versions[first] = version or 1
+        try:
+            task = typed_task(self.team, task)
+            try:
+                return _row(input, await self._conduct(self._order(task, id)))
+            except Diverged as error:
+                if self._keep and error.run and error.run.status == "done":
+                    return _row(input, error.run)
+                if book.needs:
+                    return Row(input)
+            self.changed += 1
+            book.warn(CHANGED.format(team=name_of(self.team)))
+            book.versions[first] = version + 1
+            return _row(input, await self._conduct(self._order(task, f"{first}.v{version + 1}", id)))
+        except StoreError:
+            raise
+        except CoterieError as error:
+            row = _row(input, error.run) if error.run else Row(input)
+            row.status, row.error = "failed", str(Failure.of(error))
+            return row
+
+    def _order(self, task: Any, id: str | None, reuse: str | None = None) -> Order:
+        return Order(
+            self.team,
+            task,
+            model=self._model,
+            id=id,
+            values=self._values,
+            budget=self._budget,
+            reuse=reuse,
+            origin={"batch": self._book.name},
+            series=self._series,
+        )
+
+    async def _conduct(self, order: Order) -> Run[Any]:
+        """Once the batch's time is up, a run is only read, and one that is under way is stopped."""
+        book, id = self._book, str(order.id)
+        if (left := book.time_left) is None or left > 0:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(left):
+                    return await conduct(order, self._listen)
+        events = await book.store.read(id)
+        run = summarise(events) if events else Run(RunStarted(0, id, "", "", ""))
+        if run.status == "done":
+            return await conduct(order)
+        run.status = "out_of_budget" if run.status in ("running", "cancelled") else run.status
+        return run
+
+    def _listen(self, event: Event) -> None:
+        if event.type == "abandoned" or (event.type == "reply" and not event.reused):
+            self._book.pay(event.usage)
+        elif event.type == "note" and event.kind == "warning":
+            self._book.warn(event.text)
+
+
+def _row(input: dict[str, Any], run: Run[Any]) -> Row:
+    output = run._output if run.status == "done" else None
+    worth = run.usage + run._borrowed if run._reused_calls else run.usage
+    seconds = None if run._reused_calls else run._seconds
+    return Row(input, run.id, run.status, output, run.error, (*run.questions,), run.usage, worth, seconds)

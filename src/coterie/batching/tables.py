@@ -1,0 +1,127 @@
+"""A data file as rows, however it was saved, and each row's task."""
+
+from __future__ import annotations
+
+import json
+import logging
+import os
+import re
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from ..errors import ConfigError
+from ..jsonvalue import as_text, plain
+from ..template import fill, placeholders
+from ..textfile import decode_text, read_bytes
+from .grids import MOST_ROWS, fold, missing, read_delimited
+from .sheets import read_workbook
+
+MAX_BYTES = 512 * 2**20
+Data = str | os.PathLike[str] | Iterable[Mapping[str, Any]]
+
+
+class Table:
+    """Raises `ConfigError` unless it has rows, and each of the `wanted` columns just once."""
+
+    def __init__(self, data: Data, wanted: Collection[str]) -> None:
+        self.path = Path(data).expanduser() if isinstance(data, str | os.PathLike) else None
+        self.source = str(self.path or "The data")
+        self.rows = _read(self.path, wanted) if self.path else _objects(data, self.source)
+        if not self.rows:
+            raise ConfigError(f"{self.source} has no rows.")
+        if len(self.rows) > MOST_ROWS:
+            raise ConfigError(f"{self.source} is over the limit of {MOST_ROWS:,} rows.")
+        self.columns = list(dict.fromkeys(name for row in self.rows for name in row))
+        self._spellings = {name: self._spelt(name) for name in wanted}
+
+    def cell(self, row: Mapping[str, Any], column: str) -> Any:
+        return next((row[name] for name in self._spellings[column] if row.get(name) is not None), "")
+
+    def task(self, row: Mapping[str, Any], task: str) -> Any:
+        """Empty if every cell that it is made of is."""
+        cells = {name: self.cell(row, name) for name in columns_of(task)}
+        if not any(as_text(cell).strip() for cell in cells.values()):
+            return ""
+        return cells[task] if task in cells else "".join(fill(task, cells))
+
+    def _spelt(self, wanted: str) -> list[str]:
+        """Rows of JSON may each spell it their own way, but no row may have it twice."""
+        alike = [name for name in self.columns if fold(re.sub(r" \(column \d+\)$", "", name)) == fold(wanted)]
+        if not alike and wanted not in self.columns:
+            raise missing(self.source, wanted, self.columns)
+        if len(alike) > 1 and any(sum(name in row for name in alike) > 1 for row in self.rows):
+            if wanted not in alike or any(name.startswith(f"{wanted} (column ") for name in alike):
+                raise ConfigError(f"{self.source} has more than one column {wanted!r}. Rename all but one.")
+            return [wanted]
+        return alike or [wanted]
+
+
+def columns_of(task: str) -> list[str]:
+    """A column's name, or those in a template. Braces around anything but words, as in JSON, are literal."""
+    if not isinstance(task, str) or not task.strip():
+        raise ConfigError('task is the name of a column, or a template such as "Translate: {text}".')
+    return [name for name in placeholders(task) if re.fullmatch(r"\w[^\"':,]*", name)] or [task]
+
+
+def _read(path: Path, wanted: Collection[str]) -> list[dict[str, Any]]:
+    data, source, kind = read_bytes(path, MAX_BYTES), str(path), path.suffix.lower()
+    if kind in (".xlsx", ".xlsm", ".xls", ".ods") or data.startswith(b"PK\x03\x04"):
+        return read_workbook(data, source, wanted)
+    text = _decoded(data, source)
+    if "\0" in text:
+        raise ConfigError(f"{source} is not text. Save it as CSV, TSV, JSON, JSON Lines or xlsx.")
+    if kind in (".json", ".jsonl", ".ndjson") or re.match(r'\s*(\[\s*)?\{\s*"', text[:1000]):
+        return _objects(_json(text, source), source)
+    return read_delimited(text, source, wanted, tabs=kind in (".tsv", ".tab"))
+
+
+def _decoded(data: bytes, source: str) -> str:
+    try:
+        return decode_text(data, source)
+    except ConfigError:
+        text = data.decode("cp1252", "replace")
+        # Western text has few accents in a row. Many are another script, and the rest is UTF-8 in part.
+        if re.search("[\xc0-\xff]{4}|\ufffd|\0|[\xc2\xc3][\xa0-\xbf]|\xe2\u20ac", text):
+            raise
+    logging.getLogger("coterie").warning("%s is not UTF-8, so it is read as Windows-1252.", source)
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _json(text: str, source: str) -> Any:
+    """One list of objects, perhaps within an object of its own, or one object after another."""
+    values: list[Any] = []
+    decoder, blank = json.JSONDecoder(), re.compile(r"[\s\ufeff]*")
+    position = blank.match(text).end()  # type: ignore[union-attr]
+    while position < len(text) and len(values) <= MOST_ROWS:
+        try:
+            value, position = decoder.raw_decode(text, position)
+        except (ValueError, RecursionError) as error:
+            line = getattr(error, "lineno", text.count("\n", 0, position) + 1)
+            raise ConfigError(f"{source}:{line}: this is not JSON: {getattr(error, 'msg', error)}.") from None
+        values.append(value)
+        position = blank.match(text, position).end()  # type: ignore[union-attr]
+    if len(values) == 1 and isinstance(values[0], dict) and source.lower().endswith(".json"):
+        lists = [
+            each
+            for each in values[0].values()
+            if isinstance(each, list) and each and isinstance(each[0], dict)
+        ]
+        return lists[0] if len(lists) == 1 else values
+    return values[0] if len(values) == 1 and isinstance(values[0], list) else values
+
+
+def _objects(items: Any, source: str) -> list[dict[str, Any]]:
+    if isinstance(items, Mapping) or not isinstance(items, Iterable):
+        raise ConfigError("data is a file's path, or a list of rows that each map columns to values.")
+    rows = []
+    for number, item in zip(range(1, MOST_ROWS + 2), items, strict=False):
+        if not isinstance(item, Mapping):
+            raise ConfigError(
+                f'{source}: row {number} is {item!r:.40}, and not an object such as {{"task": ...}}.'
+            )
+        try:
+            rows += [plain(dict(item))] if item else []
+        except ValueError as error:
+            raise ConfigError(f"{source}: row {number} cannot be recorded as JSON: {error}.") from None
+    return rows

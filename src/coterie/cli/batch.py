@@ -1,0 +1,86 @@
+"""coterie batch"""
+
+from __future__ import annotations
+
+import shlex
+from collections import Counter
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from .. import batching
+from ..trace.data import full_text
+from ..trace.terminal import one_line
+from .progress import BatchId, Concurrency, Meter, TaskColumn, WholeBudget, spent
+from .shared import FAILED, PAUSED, ModelOption, QuietOption, SetOption, StoreOption, Team, read_values, say
+from .status import count
+from .teams import open_team
+
+_SHOWN = 5
+
+
+def batch(
+    team: Team,
+    data: Annotated[Path, typer.Argument(metavar="DATA", help="CSV, TSV, JSON, JSON Lines or xlsx.")],
+    task: TaskColumn,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The results: .csv, .xlsx or .jsonl.")],
+    concurrency: Concurrency = 8,
+    budget: WholeBudget = None,
+    id: BatchId = None,
+    keep: Annotated[
+        bool, typer.Option("--keep", help="Keep finished rows though the team has changed.")
+    ] = False,
+    model: ModelOption = None,
+    values: SetOption = None,
+    quiet: QuietOption = False,
+    store: StoreOption = None,
+) -> None:
+    """Run a team on each row of a file. The same command again continues."""
+    member, meter = open_team(team)[0], Meter(quiet)
+    done = meter.follow(
+        lambda: batching.batch(
+            member,
+            data,
+            task=task,
+            out=out,
+            id=id,
+            budget=budget,
+            concurrency=concurrency,
+            keep=keep,
+            model=model,
+            values=read_values(values),
+            store=store,
+        )
+    )
+    statuses = Counter(row.status for row in done.rows)
+    unfinished = [(number, row) for number, row in enumerate(done.rows, 1) if row.error or row.questions]
+    for number, row in unfinished[:_SHOWN]:
+        say(
+            f"Row {number} failed: {one_line(row.error, 300)}"
+            if row.error
+            else f"Row {number} asks: {one_line(full_text(row.questions[0]), 300)}"
+        )
+        if not row.error:
+            words = [
+                "coterie",
+                "answer",
+                str(row.id),
+                row.questions[0].id,
+                "ANSWER",
+                *["--store", store or ""] * bool(store),
+            ]
+            say(f"  {shlex.join(words)}")
+    if len(unfinished) > _SHOWN:
+        say(f"For {len(unfinished) - _SHOWN:,} more, see {out}.")
+    if done.needs:
+        say(f"Out of budget: {done.needs}")
+    elif statuses["out_of_budget"]:
+        say("Some rows reached the cap on one run. Raise `budget` in the team file.")
+    assert meter.book
+    tally = ", ".join(f"{number:,} {status.replace('_', ' ')}" for status, number in statuses.most_common())
+    say(f"Wrote {count(len(done.rows), 'row')} to {out}: {tally}.")
+    say(f"Batch {done.id} has used {spent(done.usage)}; {count(meter.book.bought.calls, 'call')} just now.")
+    if statuses["done"] < len(done.rows):
+        say("The same command again continues, and buys nothing twice.")
+        raise typer.Exit(FAILED if statuses["failed"] else PAUSED)

@@ -1,0 +1,117 @@
+"""coterie compare"""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from .. import comparing
+from ..comparing import figures
+from ..display import safe
+from ..errors import ConfigError
+from ..teamfile.code import is_reference
+from ..trace.data import dumps, totals
+from ..trace.terminal import console, one_line, table
+from .progress import BatchId, Concurrency, Meter, TaskColumn, WholeBudget, spent
+from .shared import (
+    PAUSED,
+    JsonOption,
+    ModelOption,
+    QuietOption,
+    SetOption,
+    StoreOption,
+    answers,
+    read_values,
+    say,
+)
+from .teams import open_code, open_team
+
+
+def compare(
+    teams: Annotated[list[str], typer.Argument(metavar="TEAM...", help="Team files, or file.py:name.")],
+    data: Annotated[Path, typer.Option(metavar="FILE", help="CSV, TSV, JSON, JSON Lines or xlsx.")],
+    task: TaskColumn,
+    score: Annotated[
+        str, typer.Option(metavar="SCORER", help="exact, number, contains, judge or file.py:function.")
+    ],
+    expect: Annotated[str | None, typer.Option(metavar="COLUMN", help="The right answers.")] = None,
+    baseline: Annotated[
+        str | None, typer.Option(metavar="AGENT", help="The one agent: its name in a team, or a TEAM.")
+    ] = None,
+    no_baselines: Annotated[bool, typer.Option("--no-baselines", help="Compare the teams alone.")] = False,
+    rubric: Annotated[str | None, typer.Option(metavar="TEXT", help="What the judge marks by.")] = None,
+    judge: Annotated[
+        str | None, typer.Option(metavar="MODEL", help="The judge's; by default the team's.")
+    ] = None,
+    repeats: Annotated[int, typer.Option(metavar="N", help="Runs of each arm on each row.")] = 1,
+    limit: Annotated[int | None, typer.Option(metavar="N", help="Use only the first rows.")] = None,
+    seed: Annotated[int | None, typer.Option(metavar="N", help="Make those a random sample.")] = None,
+    report: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write an HTML page with a plot.")
+    ] = None,
+    concurrency: Concurrency = 8,
+    budget: WholeBudget = None,
+    id: BatchId = None,
+    model: ModelOption = None,
+    values: SetOption = None,
+    json: JsonOption = False,
+    quiet: QuietOption = False,
+    store: StoreOption = None,
+) -> None:
+    """Find out whether a team beats one agent, and a vote that spends as much."""
+    out, named = answers(), _named(teams)
+    is_file = baseline and (is_reference(baseline) or baseline.lower().endswith((".yaml", ".yml")))
+    one: Any = open_team(baseline)[0] if baseline and is_file else baseline
+    scorer = open_code(score) if is_reference(score) else score
+    found = Meter(quiet).follow(
+        lambda: comparing.compare(
+            named,
+            data,
+            task=task,
+            score=scorer,
+            expect=expect,
+            baseline=one,
+            baselines=not no_baselines,
+            rubric=rubric,
+            judge=judge,
+            repeats=repeats,
+            limit=limit,
+            seed=seed,
+            report=report,
+            id=id,
+            budget=budget,
+            concurrency=concurrency,
+            model=model,
+            values=read_values(values),
+            store=store,
+        )
+    )
+    for note in found.notes:
+        say(one_line(note, 500))
+    if not quiet:
+        say(f"Comparison {found.id} has used {spent(found.usage)}.{f' Wrote {report}.' if report else ''}")
+    if json:
+        print(dumps(asdict(found) | {"usage": totals(found.usage)}), file=out, flush=True)
+    else:
+        shown = console(out)
+        for heads, rows in (figures.ARMS, figures.arm_rows(found)), (figures.PAIRS, figures.pair_rows(found)):
+            if rows and found.arms[0].rows:
+                listed = table(*heads)
+                for row in rows:
+                    listed.add_row(*map(safe, row))
+                shown.print("", listed)
+        shown.out(f"\n{safe(found.verdict)}")
+    if found.dropped:
+        raise typer.Exit(PAUSED)
+
+
+def _named(teams: list[str]) -> dict[str, Any]:
+    """By the stems of their files, or where two share one, as they were given."""
+    stems = [Path(team.rpartition(":")[0] if is_reference(team) else team).stem for team in teams]
+    names = [stem if stems.count(stem) == 1 else team for stem, team in zip(stems, teams, strict=True)]
+    if len({*names}) < len(names):
+        raise ConfigError("A team is named twice. For more samples of one, use --repeats.")
+    return {name: open_team(team)[0] for name, team in zip(names, teams, strict=True)}

@@ -1,0 +1,90 @@
+"""Following a batch or a comparison from the command line."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import signal
+import sys
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Annotated, TypeVar
+
+import typer
+from rich.progress import BarColumn, Progress, TextColumn
+
+from ..batching.api import on_progress
+from ..batching.book import Book
+from ..runtime.blocking import block_on
+from ..trace.terminal import console, dollars, duration
+from ..usage import Usage
+from .shared import INTERRUPTED, say
+
+T = TypeVar("T")
+
+TaskColumn = Annotated[
+    str, typer.Option("--task", metavar="COLUMN", help="A column, or a template such as 'Translate: {text}'.")
+]
+Concurrency = Annotated[int, typer.Option(metavar="N", help="The most runs at once.")]
+WholeBudget = Annotated[
+    str | None, typer.Option("--budget", metavar="CAPS", help="One total for all its runs, past and present.")
+]
+BatchId = Annotated[
+    str | None,
+    typer.Option("--id", metavar="ID", help="Name it. A new name starts afresh, with a new budget."),
+]
+_EVERY = 15.0  # seconds between two lines, where there is no terminal
+
+
+def spent(usage: Usage) -> str:
+    tokens = usage.input_tokens + usage.output_tokens
+    return f"{usage.calls:,} calls, {tokens:,} tokens, cost {dollars(usage.cost)}"
+
+
+class Meter(logging.Handler):
+    """A bar on a terminal, and elsewhere a line now and then. Warnings show above it."""
+
+    def __init__(self, quiet: bool) -> None:
+        super().__init__()
+        self.book: Book | None = None
+        self._quiet, self._console = quiet, console(sys.stderr)
+        is_live = self._console.is_terminal and not quiet
+        columns = BarColumn(20), TextColumn("{task.description}", markup=False)
+        self._bar = Progress(*columns, console=self._console, transient=True, disable=not is_live)
+        self._task = self._bar.add_task("", total=None)
+        self._shown = self._began = time.monotonic()
+        self._free = 0  # runs that were only read, which say nothing of the time to come
+
+    def emit(self, record: logging.LogRecord) -> None:
+        say(f"Warning: {record.getMessage()}")
+
+    def follow(self, work: Callable[[], Awaitable[T]]) -> T:
+        async def main() -> T:
+            task = asyncio.current_task()
+            assert task
+            with suppress(NotImplementedError):  # Windows
+                asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
+            on_progress.set(self._show)
+            return await work()
+
+        logging.getLogger("coterie").addHandler(self)
+        try:
+            with self._bar:
+                return block_on(main)
+        except (KeyboardInterrupt, asyncio.CancelledError):
+            say("Interrupted. What was recorded is kept, and the same command again continues.")
+            raise typer.Exit(INTERRUPTED) from None
+
+    def _show(self, book: Book, done: int, total: int) -> None:
+        self.book, now = book, time.monotonic()
+        if not book.bought.calls and book.spent.calls:
+            self._free, self._began = done, now
+        if self._quiet or (self._bar.disable and now < self._shown + _EVERY):
+            return
+        text, self._shown = f"{done:,} of {total:,} runs, {spent(book.spent)}", now
+        if self._free < done < total:
+            text += f", about {duration((now - self._began) / (done - self._free) * (total - done))} left"
+        if self._bar.disable:
+            say(text)
+        self._bar.update(self._task, description=text, completed=done, total=total)

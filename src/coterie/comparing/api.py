@@ -1,0 +1,150 @@
+"""`compare`."""
+
+from __future__ import annotations
+
+import os
+import random
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ..batching.api import title_of
+from ..batching.book import MOST_AT_ONCE, check_count, keys_of, open_book, slug
+from ..batching.tables import Data, Table, columns_of
+from ..batching.writing import check_target, replacing
+from ..budget import Budget
+from ..errors import ConfigError, require_extra
+from ..jsonvalue import as_text
+from ..member import Member
+from ..model import ModelChoice
+from ..runtime.order import Order
+from ..store.opening import StoreName
+from .baselines import agents_of, alone, chosen
+from .results import Case, Comparison, measure
+from .scorers import Scorer, scorer_for
+from .trial import ONE, Trial
+
+Teams = Member[Any] | Sequence[Member[Any]] | Mapping[str, Member[Any]]
+
+
+async def compare(
+    teams: Teams,
+    data: Data,
+    *,
+    task: str,
+    score: str | Callable[[Any, Any], Any],
+    expect: str | None = None,
+    baseline: str | Member[Any] | None = None,
+    baselines: bool = True,
+    rubric: str | None = None,
+    judge: ModelChoice | None = None,
+    repeats: int = 1,
+    limit: int | None = None,
+    seed: int | None = None,
+    report: str | os.PathLike[str] | None = None,
+    id: str | None = None,
+    budget: Budget | str | None = None,
+    concurrency: int = 8,
+    model: ModelChoice | None = None,
+    values: Mapping[str, Any] | None = None,
+    store: StoreName = None,
+) -> Comparison:
+    """Score a team, or several by name, beside one agent and a vote that spends as much. Needs `eval`.
+
+    `score` is "exact", "number", "contains", "judge" or a function of (output, expected), and `expect` is the
+    column of right answers. `rubric` and `judge`, a model, serve "judge". `baseline` is the one agent, or the
+    name of one in a team. `limit` takes the first rows, or with `seed` a random sample. `report` is an HTML
+    file to write. The rest is as in `batch`: the same call again continues, and buys nothing twice.
+
+    Raises `ConfigError` before any call or for a scorer that fails, and `StoreError`.
+    """
+    require_extra("eval", "Comparing teams", "scipy", *["matplotlib"] * bool(report))
+    from .inference import pairs_of, winner_of
+    from .verdict import verdict
+
+    named, scorer = _named(teams, model, values), scorer_for(score)
+    check_count("concurrency", concurrency, MOST_AT_ONCE)
+    check_count("repeats", repeats, 100)
+    if scorer.function and (rubric or judge):
+        raise ConfigError("rubric and judge serve only the scorer 'judge'.")
+    if baseline is not None and not baselines:
+        raise ConfigError("A baseline is named, but baselines are switched off.")
+    if expect is None and not (rubric or callable(score)):
+        raise ConfigError(f"The scorer {scorer.name} needs the column of expected answers, as --expect.")
+    table = Table(data, [*columns_of(task), *filter(None, [expect])])
+    page = Path(report).expanduser() if report else None
+    if page:
+        if page.suffix.lower() not in (".html", ".htm"):
+            raise ConfigError(f"The name of the report, {page}, should end in .html.")
+        check_target(page, [table.path])
+    cases = _cases(table, task, expect, scorer, limit, seed)
+    keys = keys_of((case.task for _ in range(repeats) for case in cases), values)
+    for case in cases * repeats:
+        case.keys.append(next(keys))
+    members = [*named.values()]
+    name = f"compare-{slug(table.path.stem if table.path else 'rows')}" if id is None else id
+    async with open_book(name, store, budget) as book:
+        trial = Trial(book, cases, scorer, concurrency, model, values)
+        for title, team in named.items():
+            trial.add(title, team)
+        one = None if baseline is None else chosen(members, baseline)
+        is_seen = agents_of(members[0]) or (scorer.function and (one or not baselines))
+        default = alone(members[0], scorer, None if is_seen else await trial.model_in_use())
+        if baselines:
+            trial.add(ONE, one or default, "one")
+        if not scorer.function:
+            trial.appoint_judge(default, judge or agents_of(default)[0].model, rubric)
+        await trial.run([*named])
+        notes = trial.remarks()
+    scored = [case for case in cases if all(map(case.of, trial.arms))]
+    arms, unit = measure(scored, [*trial.arms])
+    pairs = pairs_of({arm.name: [case.score(arm.name) for case in scored] for arm in arms}) if scored else []
+    winner, leader = winner_of(pairs), max(arms[: len(named)], key=lambda arm: arm.score)
+    sentence = verdict(arms, pairs, winner, [leader.name, *[ONE] * baselines])
+    if dropped := len(cases) - len(scored):
+        notes.append(f"{dropped:,} of {len(cases):,} rows are unfinished, and left out of every arm alike.")
+    found = Comparison(name, arms, pairs, winner, sentence, unit, dropped, notes, book.spent)
+    if page:
+        from .report import render
+
+        html = render(found, scored, scorer.name, trial.arms[ONE].team if baselines else None)
+        with replacing(page) as scratch:
+            scratch.write_text(html, encoding="utf-8")
+    return found
+
+
+def _named(teams: Any, model: ModelChoice | None, values: Mapping[str, Any] | None) -> dict[str, Member[Any]]:
+    listed = (
+        [*teams.values()]
+        if isinstance(teams, Mapping)
+        else teams
+        if isinstance(teams, list | tuple)
+        else [teams]
+    )
+    for team in listed:
+        Order(team, "", model=model, values=values)
+    names = [*map(str, teams)] if isinstance(teams, Mapping) else [*map(title_of, listed)]
+    if not names or len({*names}) < len(names) or ONE in names:
+        raise ConfigError(f"Give one or more teams, each with a name of its own, not {names}.")
+    return dict(zip(names, listed, strict=True))
+
+
+def _cases(
+    table: Table, task: str, expect: str | None, scorer: Scorer, limit: int | None, seed: int | None
+) -> list[Case]:
+    rows = [*enumerate(table.rows, 1)]
+    if limit is not None:
+        check_count("limit", limit, 10**9)
+        # Ranked by its own task, a row stays in the sample when the limit is raised or the file reordered.
+        if seed is not None:
+            keys = [*keys_of((table.task(row, task) for row in table.rows), None)]
+            rows.sort(key=lambda row: random.Random(f"{seed} {keys[row[0] - 1]}").random())
+        rows = sorted(rows[:limit], key=lambda row: row[0])
+    cases = [
+        Case(n, row, table.task(row, task), table.cell(row, expect) if expect else "") for n, row in rows
+    ]
+    for case in cases:
+        if not as_text(case.task).strip():
+            raise ConfigError(f"{table.source}: row {case.number} has no task.")
+        scorer.check(case.expected, f"{table.source}: row {case.number}")
+    return cases

@@ -1,0 +1,119 @@
+"""How an answer is scored, from 0 to 1, and what a baseline must be told for that to work."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+import re
+import unicodedata
+from collections.abc import Callable
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+from ..errors import ConfigError, nearest
+from ..events import Failure
+from ..figures import final_number
+from ..jsonvalue import as_text, plain
+
+NUMBER = 'Work it out, and end with "The answer is" and the number.'
+EXACT = "Reply with the answer alone, with no other words."
+LAST_LINE = "End with your final answer on a line of its own."
+
+
+def answer_in(output: Any) -> str:
+    """Of a typed output, its only field or the one called `answer`. Otherwise all of it."""
+    value = plain(output)
+    if isinstance(value, dict) and (len(value) == 1 or "answer" in value):
+        value = value.get("answer", next(iter(value.values())))
+    return as_text(value)
+
+
+def tidied(output: Any) -> str:
+    """Without case, extra spaces, and the quotes, emphasis and full stop around it."""
+    text = " ".join(unicodedata.normalize("NFKC", answer_in(output)).casefold().split())
+    return (
+        re.sub(r"""^["'`*\u201c\u2018 ]+|(?<![."'`*\u201d\u2019 ])[."'`*\u201d\u2019 ]+$""", "", text) or text
+    )
+
+
+def last_line(output: Any) -> str:
+    return tidied(answer_in(output).strip().rpartition("\n")[2] if isinstance(output, str) else output)
+
+
+def number_in(output: Any) -> str | None:
+    found = final_number(answer_in(output))
+    return None if found is None else format(found.normalize() + 0, "f")
+
+
+def exact(output: Any, expected: Any) -> bool:
+    return tidied(output) == tidied(expected)
+
+
+def number(output: Any, expected: Any) -> bool:
+    return number_in(output) == number_in(expected)
+
+
+def contains(output: Any, expected: Any) -> bool:
+    """As whole words, so that 18 is not found in 180 or in 2.18."""
+    wanted = tidied(expected)
+    before = r"(?<![a-z0-9])(?<!\d[.,](?=\d))" * bool(re.match("[a-z0-9]", wanted))
+    after = r"(?![a-z0-9])(?!(?<=\d)[.,]\d)" * bool(re.match("[a-z0-9]", wanted[-1:]))
+    return bool(re.search(before + re.escape(wanted) + after, tidied(output)))
+
+
+@dataclass(frozen=True, slots=True)
+class Scorer:
+    name: str
+    function: Callable[[Any, Any], Any] | None  # None is the judge
+    format: str  # what an agent is told about its answer
+    key: Callable[[Any], str | None]  # what a vote counts an answer as
+
+    def check(self, expected: Any, where: str) -> None:
+        if self.function in (exact, number, contains) and not as_text(expected).strip():
+            raise ConfigError(f"{where} has no expected answer.")
+        if self.function is number and number_in(expected) is None:
+            raise ConfigError(f"{where} expects {as_text(expected)!r:.60}, which holds no number.")
+        if self.function is number and re.fullmatch(
+            r"\W*\d+(\.\d{3})*,(\d{1,2}|\d{4,})\W*", as_text(expected)
+        ):
+            raise ConfigError(f"{where} expects {as_text(expected)!r}. Write decimals with a point.")
+
+    async def score(self, output: Any, expected: Any, where: str) -> float:
+        assert self.function
+        try:
+            if self.name in SCORERS and self.function is SCORERS[self.name].function:
+                return float(self.function(output, expected))
+            score = await asyncio.to_thread(self.function, output, expected)
+            score = await score if inspect.isawaitable(score) else score
+        except Exception as error:
+            raise ConfigError(f"The scorer {self.name} failed on {where}: {Failure.of(error)}") from error
+        score = score.item() if hasattr(score, "item") else score  # as from numpy
+        if not isinstance(score, Real) or not 0 <= float(score) <= 1:
+            raise ConfigError(
+                f"The scorer {self.name} gave {score!r:.40} for {where}, and not a score from 0 to 1."
+            )
+        return float(score)
+
+
+SCORERS = {
+    "exact": Scorer("exact", exact, EXACT, tidied),
+    "number": Scorer("number", number, NUMBER, number_in),
+    "contains": Scorer("contains", contains, LAST_LINE, last_line),
+    "judge": Scorer("judge", None, LAST_LINE, last_line),
+}
+
+
+def scorer_for(given: str | Callable[[Any, Any], Any]) -> Scorer:
+    if callable(given):
+        name = getattr(given, "__name__", "function")
+        try:
+            inspect.signature(given).bind("output", "expected")
+        except TypeError:
+            raise ConfigError(f"The scorer {name} should take (output, expected).") from None
+        return Scorer(name, given, "", last_line)
+    if (name := str(given).strip().lower()) not in SCORERS:
+        raise ConfigError(
+            f"There is no scorer {given!r:.60}. {nearest(name, [*SCORERS, 'file.py:function'])}"
+        )
+    return SCORERS[name]

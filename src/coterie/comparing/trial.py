@@ -1,0 +1,133 @@
+"""Running the arms of a comparison, row by row, so that a budget leaves them all with the same rows."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ..batching.api import on_progress
+from ..batching.book import Book, each_of, slug
+from ..batching.rows import Row, Runner
+from ..errors import ConfigError
+from ..member import Member
+from ..model import ModelChoice
+from . import baselines
+from .judge import Marking, judge
+from .results import Case, worth
+from .scorers import Scorer
+
+ONE = "one agent"
+_OWN = ("one", "vote", "judge")  # in the ids of runs
+
+
+class Trial:
+    def __init__(
+        self,
+        book: Book,
+        cases: Sequence[Case],
+        scorer: Scorer,
+        concurrency: int,
+        model: ModelChoice | None,
+        values: Mapping[str, Any] | None,
+    ) -> None:
+        self.arms: dict[str, Runner] = {}
+        self.notes: list[str] = []
+        self.marking: Marking | None = None
+        self._book, self._cases, self._scorer, self._concurrency = book, cases, scorer, concurrency
+        self._model, self._values = model, values
+        self._done = self._planned = 0
+        self._keys = {*_OWN}
+
+    def add(self, name: str, team: Member[Any], key: str | None = None) -> None:
+        if name in self.arms:
+            raise ConfigError(f"Two arms are both called {name!r}. Rename one.")
+        if key is None:
+            key = slug(name)
+            while key in self._keys:
+                key += "_"
+        self._keys.add(key)
+        self.arms[name] = Runner(self._book, team, self._model, self._values, arm=key)
+
+    def appoint_judge(self, like: Member[Any], model: ModelChoice | None, rubric: str | None) -> None:
+        agent = judge.model_copy(update={"model": model})
+        runner = Runner(self._book, baselines.like(like, agent), self._model, None, arm="judge", strict=False)
+        self.marking = Marking(runner, rubric)
+
+    async def model_in_use(self) -> ModelChoice | None:
+        """Team code shows its agents only by running, so the first team is run on the first row."""
+        case, runner = self._cases[0], next(iter(self.arms.values()))
+        await runner.run(case.input, case.task, case.keys[0])
+        return runner.catalog.last_chosen
+
+    async def run(self, teams: Sequence[str]) -> None:
+        """A vote's size comes from what was spent: on every row, or under a budget on the first tenth."""
+        if ONE in self.arms:
+            pilot = min(max(len(self._cases) // 10, 3), 30) if self._book.purse.budget else None
+            self._planned = len(self.arms) + 1
+            await self._play(self._cases[:pilot])
+            self._add_votes(teams)
+        self._planned = len(self.arms)
+        await self._play(self._cases)
+
+    def _add_votes(self, teams: Sequence[str]) -> None:
+        measured = [case for case in self._cases if all(map(case.of, self.arms))]
+        for number, team in enumerate(teams if measured else ()):
+            samples = baselines.samples_for(worth(measured, team), worth(measured, ONE))
+            if samples < 2:
+                self.notes.append(
+                    f"{team} has no vote beside it, since it spent less than two runs of one agent."
+                )
+            elif (name := f"vote of {samples}") not in self.arms:
+                vote = baselines.vote_of(self.arms[ONE].team, samples, self._scorer)
+                self.add(name, vote, f"vote+{slug(team)}" if number else "vote")
+
+    async def _play(self, cases: Sequence[Case]) -> None:
+        report, repeats = on_progress.get(), range(len(cases[0].keys))
+        total = self._planned * len(self._cases) * len(repeats)
+
+        async def play(job: tuple[Case, str, int]) -> None:
+            case, arm, repeat = job
+            row = await self.arms[arm].run(case.input, case.task, case.keys[repeat])
+            case.runs[arm, repeat] = row, await self._score(case, row)
+            self._done += 1
+            report(self._book, self._done, total)
+
+        report(self._book, self._done, total)
+        jobs = ((case, arm, repeat) for case in cases for repeat in repeats for arm in self.arms)
+        await each_of((job for job in jobs if job[1:] not in job[0].runs), play, self._concurrency)
+
+    async def _score(self, case: Case, row: Row) -> float | None:
+        if row.status != "done":
+            return 0.0 if row.status == "failed" else None
+        if not self.marking:
+            return await self._scorer.score(row.output, case.expected, f"row {case.number}")
+        mark = await self.marking.mark(case.task, row.output, case.expected)
+        return float(mark.output.correct) if mark.status == "done" else None
+
+    def remarks(self) -> list[str]:
+        """All that a reader should know before trusting the figures."""
+        notes, runs = (
+            [*self.notes],
+            [(arm, row) for case in self._cases for (arm, _), (row, _) in case.runs.items()],
+        )
+        for name in self.arms:
+            if failed := [row for arm, row in runs if arm == name and row.status == "failed"]:
+                notes.append(
+                    f"{name} failed {len(failed):,} of its runs, which score 0. The first: {failed[0].error}"
+                )
+        statuses = Counter(row.status for _, row in runs)
+        marks = [*self.marking.marks.values()] if self.marking else []
+        if self._book.needs:
+            notes.append(f"Out of budget: {self._book.needs}")
+        elif statuses["out_of_budget"]:
+            notes.append(
+                f"{statuses['out_of_budget']:,} runs reached their own cap, so their rows are left out."
+            )
+        if statuses["waiting"]:
+            notes.append(
+                f"{statuses['waiting']:,} runs wait for a person. See `coterie runs`, and answer them."
+            )
+        if failed := [mark for mark in marks if mark.status == "failed"]:
+            notes.append(f"The judge failed on {len(failed):,} answers. The first: {failed[0].error}")
+        return notes

@@ -1,0 +1,243 @@
+import asyncio
+import csv
+import json
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from openpyxl import load_workbook
+
+from coterie import Agent, ConfigError, ModelError, Pipeline, StoreError, batch
+from coterie.testing import ScriptedModel
+from tests.journals import until
+from tests.server import Say, prompt
+
+agent = Agent("shouter", "Shout.")
+
+
+def rows(*texts):
+    return [{"text": text} for text in texts]
+
+
+def shouting(*broken):
+    def shout(request):
+        text = request.messages[-1].text
+        return ModelError("down") if text in broken else text.upper()
+
+    return ScriptedModel(shout)
+
+
+def asked(model):
+    return sorted(request.messages[-1].text for request in model.requests)
+
+
+async def test_the_same_call_again_retries_what_failed_and_buys_nothing_twice_whatever_the_order():
+    first = await batch(agent, rows("a", "b", "a", " "), task="text", model=(model := shouting("b")))
+    assert [(row.status, row.output) for row in first.rows] == [
+        ("done", "A"),
+        ("failed", None),
+        ("done", "A"),
+        ("failed", None),
+    ]
+    assert (asked(model), first.rows[3].error, "down" in first.rows[1].error) == (
+        ["a", "a", "b"],
+        "The task is empty.",
+        True,
+    )
+    again = await batch(agent, rows("c", "a", "b", "a", "a"), task="TEXT", model=(model := shouting()))
+    assert ([row.output for row in again.rows], asked(model)) == ([*"CABAA"], ["a", "b", "c"])
+    assert (len({row.id for row in again.rows}), again.changed, again.usage.calls) == (5, 0, 6)
+
+
+async def test_an_edited_team_pays_for_what_changed_unless_its_rows_are_kept():
+    def team(instructions):
+        return Pipeline(agent, Agent("second", instructions))
+
+    async def calls(instructions, **options):
+        done = await batch(
+            team(instructions), rows("a", "b"), task="text", model=(model := shouting()), **options
+        )
+        assert {row.status for row in done.rows} == {"done"}
+        return [request.system for request in model.requests], done.changed
+
+    await calls("Old.")
+    assert await calls("New.", keep=True) == ([], 0)
+    assert await calls("New.") == (["New.", "New."], 2)
+    assert await calls("New.") == ([], 0)
+    assert await calls("Old.") == ([], 2)
+    assert len((await calls("Old.", values={"tone": "dry"}))[0]) == 4
+
+
+async def test_rows_follow_the_model_that_is_asked_for_now(server, monkeypatch):
+    server.says(lambda body: body["model"])
+    assert (await batch(agent, rows("a"), task="text", model="openai-chat:big")).rows[0].output == "big"
+    for name in ("small", "tiny"):
+        monkeypatch.setenv("COTERIE_MODEL", f"openai-chat:{name}")
+        assert (await batch(agent, rows("a"), task="text")).rows[0].output == name
+
+
+@pytest.mark.parametrize("cap", ["13 calls", "3000 tokens", "$0.004"])
+async def test_one_budget_holds_over_all_rows_and_over_every_time_that_it_is_run(server, cap):
+    server.says(lambda body: Say("word " * 40, delay=0.002))
+    team = Pipeline(*(Agent(name, max_tokens=50) for name in "ab"))
+    data, model = (
+        rows(*(f"row {number}" for number in range(60))),
+        server.model(price={"input": 1, "output": 4}),
+    )
+    for _ in range(2):
+        done = await batch(team, data, task="text", budget=cap, model=model, concurrency=20)
+        tokens, cost = (
+            server.input_tokens + server.output_tokens,
+            (server.input_tokens + 4 * server.output_tokens) / 1e6,
+        )
+        share = {"13 calls": len(server.requests) / 13, "3000 tokens": tokens / 3000, "$0.004": cost / 0.004}[
+            cap
+        ]
+        assert (0.8 < share <= 1, done.usage.calls) == (True, len(server.requests))
+        assert (done.rows[-1].id, done.rows[-1].status, "a larger total" in done.needs) == (
+            None,
+            "out_of_budget",
+            True,
+        )
+    done = await batch(team, data, task="text", budget="1000 calls", model=model)
+    assert ({row.status for row in done.rows}, done.needs) == ({"done"}, None)
+    assert len(server.requests) <= 120 + 2  # a reply that the cap cut short is bought again
+
+
+async def test_at_most_so_many_rows_run_at_once_and_only_one_process_runs_a_batch():
+    running, peak, gate = Counter(), [], asyncio.Event()
+
+    async def work(number: int) -> int:
+        running["now"] += 1
+        peak.append(running["now"])
+        await gate.wait()
+        running["now"] -= 1
+        return number + 1
+
+    data = rows(*map(str, range(9)), "x")
+    first = asyncio.create_task(batch(work, data, task="text", concurrency=3))
+    while len(peak) < 3:
+        await asyncio.sleep(0.001)
+    with pytest.raises(StoreError, match="Batch work-rows is being run right now"):
+        await batch(work, data, task="text")
+    gate.set()
+    *good, bad = (await first).rows
+    assert ([row.output for row in good], max(peak), "work takes int" in bad.error) == (
+        [*range(1, 10)],
+        3,
+        True,
+    )
+
+
+async def test_a_time_budget_stops_what_is_under_way():
+    async def hang(request):
+        await asyncio.Future()
+
+    done = await batch(
+        agent, rows(*"abc"), task="text", budget="0.3 s", concurrency=2, model=ScriptedModel(hang)
+    )
+    assert ([row.status for row in done.rows], done.needs) == (["out_of_budget"] * 3, "Its 0.3 s are up.")
+    assert [row.output for row in (await batch(agent, rows(*"abc"), task="text", model=shouting())).rows] == [
+        *"ABC"
+    ]
+
+
+HOSTILE = ["=1+1", "@SUM(A1)", "-2+3", " +cmd|x", "-5", "007", "a\x07\u2028b", "x" * 40_000]
+
+
+async def test_text_stays_text_in_every_format():
+    data = [{"text": text, "Output": "mine"} for text in HOSTILE]
+    for out in ("o.csv", "o.xlsx", "o.jsonl"):
+        await batch(lambda text: text, data, task="text", out=out)
+    with Path("o.csv").open(encoding="utf-8-sig", newline="") as file:
+        header, *lines = csv.reader(file)
+    assert header[:4] == ["text", "Output", "run_output", "status"]
+    assert [line[2] for line in lines] == [*(f"'{each}" for each in HOSTILE[:4]), *HOSTILE[4:]]
+    cells = [row[2] for row in load_workbook("o.xlsx").active.iter_rows(min_row=2)]
+    assert ({cell.data_type for cell in cells}, [cell.value for cell in cells[:6]]) == ({"s"}, HOSTILE[:6])
+    assert cells[-1].value.endswith("x [cut]")
+    lines = [json.loads(line) for line in Path("o.jsonl").read_text(encoding="utf-8").splitlines()]
+    assert [line["output"] for line in lines] == HOSTILE
+    assert list(lines[0]) == ["id", "status", "output", "error", "questions", "usage", "input"]
+
+
+async def test_a_file_is_never_half_written(monkeypatch):
+    Path("o.jsonl").write_text("old", encoding="utf-8")
+
+    def full(*arguments):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr("coterie.batching.writing.dumps", full)
+    with pytest.raises(ConfigError, match=r"No space left.*will buy nothing"):
+        await batch(str.upper, rows("a"), task="text", out="o.jsonl")
+    assert (Path("o.jsonl").read_text(encoding="utf-8"), [*Path().glob(".o*")]) == ("old", [])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"out": "in.csv"}, "is the input file"),
+        ({"out": "link.csv"}, "is the input file"),
+        ({"out": "nowhere/o.csv"}, "Cannot write"),
+        ({"out": "o.txt"}, "should end in"),
+        ({"concurrency": 0}, "from 1 to 1,000"),
+        ({"id": "a.b"}, "A batch's id"),
+        ({"task": "Do {txt}"}, "Its columns are: text"),
+        ({"budget": "$1"}, "needs the price"),
+        ({"model": "anthropic:x"}, "needs a key"),
+    ],
+)
+async def test_a_mistake_is_refused_before_any_call(server, options, message):
+    Path("in.csv").write_text("text\na\n", encoding="utf-8")
+    Path("link.csv").symlink_to("in.csv")
+    with pytest.raises(ConfigError, match=message):
+        await batch(agent, "in.csv", **{"task": "text", "model": server.model()} | options)
+    assert (server.requests, Path("in.csv").read_text(encoding="utf-8")) == ([], "text\na\n")
+
+
+def results():
+    return [json.loads(line) for line in Path("o.jsonl").read_text(encoding="utf-8").splitlines()]
+
+
+def test_a_waiting_row_stops_no_other_and_goes_on_once_answered(coterie):
+    Path("in.csv").write_text("text\nask\nplain\n", encoding="utf-8")
+    Path("team.py").write_text(
+        "async def team(ctx, t):\n return await ctx.ask('Sure?') if t == 'ask' else t", encoding="utf-8"
+    )
+    command = "batch", "team.py:team", "in.csv", "--task", "text", "--out", "o.jsonl"
+    first = coterie(*command)
+    waiting, done = results()
+    assert (first.returncode, first.stdout, waiting["status"], done["output"]) == (3, "", "waiting", "plain")
+    assert f"coterie answer {waiting['id']} {waiting['questions'][0]['id']} ANSWER" in first.stderr
+    coterie("answer", waiting["id"], "Yes")
+    assert (coterie(*command).returncode, [each["output"] for each in results()]) == (0, ["Yes", "plain"])
+
+
+@pytest.mark.parametrize(("cap", "status"), [(340, 0), (150, 3)])
+def test_killed_twice_it_ends_with_every_row_once_and_within_its_budget(server, coterie, cap, status):
+    server.says(lambda body: Say(prompt(body).upper(), delay=0.001))
+    Path("in.csv").write_text("\n".join(["text", *(f"row {n}" for n in range(300))]), encoding="utf-8")
+    Path("team.yaml").write_text("model: openai-chat:mock\nagents: {shouter: Shout.}", encoding="utf-8")
+    command = [
+        "batch",
+        "team.yaml",
+        "in.csv",
+        "--task",
+        "text",
+        "--out",
+        "o.jsonl",
+        "--budget",
+        f"{cap} calls",
+    ]
+    for seen in (40, 90):
+        with subprocess.Popen([sys.executable, "-m", "coterie", *command]) as process:
+            until(lambda: len(server.requests) >= seen)  # noqa: B023
+            process.kill()
+        assert not Path("o.jsonl").exists()
+    assert (coterie(*command).returncode, len(server.requests) <= min(cap, 300 + 2 * 8)) == (status, True)
+    assert [each["input"]["text"] for each in results()] == [f"row {n}" for n in range(300)]
+    done = [each for each in results() if each["status"] == "done"]
+    assert len(done) >= min(cap - 16, 300)
+    assert all(each["output"] == each["input"]["text"].upper() for each in done)

@@ -1,0 +1,120 @@
+import json
+import os
+from datetime import datetime
+from pathlib import Path
+
+import pytest
+from openpyxl import Workbook
+
+from coterie import ConfigError
+from coterie.batching.tables import Table, columns_of
+
+ROWS = [["007", 'Café, "€5"; ok\nor not?', "=1+1"], ["008", " two ", ""]]
+CLEAN = 'id,question,answer\n007,"Café, ""€5""; ok\nor not?",=1+1\n008, two ,\n'
+SEMICOLONS = 'id;question;answer\n007;"Café, ""€5""; ok\nor not?";=1+1\n008; two ;\n'
+OBJECTS = [dict(zip(("id", "question", "answer"), row, strict=True)) for row in ROWS]
+LINES = "\n".join(map(json.dumps, OBJECTS))
+
+
+def read(name, content, wanted=("id", "question", "answer")):
+    Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
+    table = Table(name, wanted)
+    return [[table.cell(row, column) for column in wanted] for row in table.rows]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("clean.csv", CLEAN),
+        ("bom.csv", "\ufeff" + CLEAN.replace("\n", "\r\n")),
+        ("mac.csv", CLEAN.replace("\n", "\r")),
+        ("semicolons.CSV", SEMICOLONS.encode("cp1252")),
+        ("sep.csv", "sep=;\n" + SEMICOLONS),
+        (
+            "unicode.txt",
+            SEMICOLONS.replace('";=', '"\t=')
+            .replace("id;question;", "id\tquestion\t")
+            .replace("007;", "007\t")
+            .replace("8; two ;", "8\t two \t")
+            .encode("utf-16"),
+        ),
+        ("title.csv", 'Question\n"Exported, in May",,\n\n' + CLEAN + ",,\n\n"),
+        ("case.csv", CLEAN.replace("id,question,answer", "ID,Question ,ANSWER,")),
+        ("short.csv", CLEAN.replace("two ,", "two ")),
+        ("lines.jsonl", "\ufeff\n" + LINES.replace('"question"', '"Question"', 1) + "\r\n\r\n"),
+        ("lines.json", LINES.encode("utf-16")),
+        ("list.json", json.dumps(OBJECTS, indent=2)),
+        ("list.jsonl", json.dumps(OBJECTS)),
+        ("wrapped.json", json.dumps({"version": 1, "rows": OBJECTS})),
+    ],
+    ids=lambda each: each if len(each) < 20 else "",
+)
+def test_a_file_as_people_save_it_reads_like_a_clean_one(name, content):
+    assert read(name, content) == ROWS
+
+
+def test_one_column_and_tabs_need_no_quotes():
+    assert read("a.csv", "text\nyes, please\nno\n", ["text"]) == [["yes, please"], ["no"]]
+    assert read("a.tsv", 'text\tn\n"Hi" he said\t1\n', ["text"]) == [['"Hi" he said']]
+    assert read("a.csv", 'n, text\n1, "a, b"\n', ["text"]) == [["a, b"]]
+    assert read("a.csv", "text\n" + "x" * 200_000, ["text"]) == [["x" * 200_000]]
+
+
+def test_a_workbook_gives_its_cells_as_they_were_typed():
+    book = Workbook()
+    book.active.append(["Notes on this file"])
+    sheet = book.create_sheet("data")
+    for row in (
+        ["A title"],
+        [],
+        [None, "Value"],
+        *([None, each] for each in (7, 0.1 + 0.2, 0.5, "007", True, datetime(2020, 1, 2))),
+    ):
+        sheet.append(row)
+    sheet["B4"].number_format, sheet["B6"].number_format = "00000", "0%"
+    book.save("a.xlsx")
+    assert Table("a.xlsx", ["value"]).rows == [
+        {"Value": each} for each in ("00007", "0.3", "50%", "007", "TRUE", "2020-01-02")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        (
+            "a.csv",
+            "Title\nid;prompt;answer\n1;2;3",
+            "no column 'question'. Its columns are: id, prompt, answer.",
+        ),
+        ("a.jsonl", '{"id": 1, "questions": 2}', "Its columns are: id, questions. Did you mean 'questions'"),
+        ("a.csv", "id,question,answer\n1,a, b,c\n", "a.csv:2: this row has 4 cells"),
+        ("a.csv", 'id,question,answer\n1,a,b\n2,"open,c\n3,d,e\n', "a.csv:3: a quoted cell is not closed"),
+        ("a.csv", "id,question,question,answer\n1,2,3,4", "more than one column 'question'"),
+        ("a.csv", "id,question,answer\n", "has no rows"),
+        ("a.csv", "", "has no rows"),
+        ("a.csv", "id,question,answer\n1,Привет,2".encode("cp1251"), "a.csv:2: .*Save it as UTF-8"),
+        ("a.csv", "id,question,answer\n1,café,2\n".encode() + b"3,caf\xe9,4", "Save it as UTF-8"),
+        ("a.parquet", b"PAR1\0\0", "is not text"),
+        ("a.xlsx", b"PK\x03\x04 broken", "cannot be read as xlsx"),
+        ("a.jsonl", '{"id": 1}\n{"id": \n', "a.jsonl:3: this is not JSON"),
+        ("a.json", "[" * 100_000, "this is not JSON"),
+        ("a.json", '["a"]', "row 1 is 'a', and not an object"),
+    ],
+    ids=lambda each: each[:20] if isinstance(each, str) else "",
+)
+def test_what_is_ambiguous_or_broken_is_named(name, content, message):
+    with pytest.raises(ConfigError, match=message):
+        read(name, content)
+
+
+def test_a_file_past_the_limit_is_refused_unread():
+    Path("a.csv").touch()
+    os.truncate("a.csv", 2**33)
+    with pytest.raises(ConfigError, match="over the limit of 512 MiB"):
+        Table("a.csv", [])
+
+
+def test_a_template_is_filled_once_and_json_in_it_is_literal():
+    template = 'As {"to": 1}, put {Source Text} in {lang}'
+    table = Table([{"source_text": "{lang}", "lang": "Dutch"}, {"lang": " "}], columns_of(template))
+    assert [table.task(row, template) for row in table.rows] == ['As {"to": 1}, put {lang} in Dutch', ""]

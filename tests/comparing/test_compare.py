@@ -1,0 +1,213 @@
+import json
+import re
+from base64 import b64decode
+from collections import Counter
+from pathlib import Path
+from typing import Literal
+from xml.etree import ElementTree
+
+import pytest
+
+from coterie import Agent, ConfigError, Context, ModelError, Pipeline, Vote, compare
+from coterie.testing import ScriptedModel
+from tests.server import Say, prompt
+
+DATA = [{"q": f"Question {number}", "a": str(number)} for number in range(12)]
+OPTIONS = {"task": "q", "expect": "a", "score": "number"}
+
+
+def solving(**knows):
+    """Each agent is right on the questions that it `knows`. Every call uses a hundred tokens."""
+
+    class Even(ScriptedModel):
+        async def reply(self, request, on_text):
+            reply, usage = await super().reply(request, on_text)
+            return reply, type(usage)(1, 90, 10)
+
+    def solve(request):
+        number = int(re.search(r"Question (\d+)", request.messages[-1].text)[1])
+        return f"Question {number}. The answer is {number if number in knows.get(request.agent, ()) else 99}"
+
+    return Even(solve)
+
+
+team = Pipeline(*(Agent(name, f"Be the {name}.") for name in ("planner", "worker", "checker")), name="trio")
+
+
+async def test_it_adds_one_agent_and_a_vote_of_equal_spend_and_names_a_clear_winner():
+    model = solving(checker=range(12), alone=range(2))
+    found = await compare(team, DATA, model=model, **OPTIONS)
+    figures = [(arm.name, arm.rows, round(arm.score * 12), arm.tokens, arm.cost) for arm in found.arms]
+    assert figures == [
+        ("trio", 12, 12, 3600, 0),
+        ("one agent", 12, 2, 1200, 0),
+        ("vote of 3", 12, 2, 3600, 0),
+    ]
+    assert (found.winner, found.arms[1].per_right, found.unit) == ("trio", 600, "tokens")
+    assert found.verdict == "trio wins, 83.3 points ahead of one agent; trio cost 3.0 times as much."
+    [told] = {request.system for request in model.requests if request.agent == "alone"}
+    assert ("- worker: Be the worker." in told, told.endswith('"The answer is" and the number.')) == (
+        True,
+        True,
+    )
+    again = await compare(team, DATA[::-1], model=(model := solving()), **OPTIONS)
+    assert (again.arms, model.requests) == (found.arms, [])
+
+
+async def test_it_names_no_winner_where_the_data_do_not():
+    found = await compare(team, DATA, model=solving(checker=range(7), alone=range(1, 7)), **OPTIONS)
+    assert (found.winner, found.verdict) == (
+        None,
+        "No difference shown between trio and one agent; trio cost 3.0 times as much; "
+        "about 320 rows would detect 5 points.",
+    )
+    teams = {"a": Agent("a"), "b": Agent("b"), "c": Agent("c")}
+    found = await compare(teams, DATA, model=solving(a=range(12), b=range(11)), baselines=False, **OPTIONS)
+    assert found.verdict.startswith("a beat c, but no difference shown between a and b; a cost 1.0 times")
+
+
+async def test_a_priced_vote_is_given_the_same_dollars_and_the_baseline_has_the_teams_model(server):
+    server.says(lambda body: Say("1", usage={"prompt_tokens": 100, "completion_tokens": 10}))
+    cheap, dear = (server.model(name=f"m{n}", price={"input": n, "output": n}) for n in (1, 4))
+    mixed = Pipeline(Agent("a", model=cheap), Agent("b", model=cheap), Agent("c", model=dear))
+    found = await compare(mixed, DATA[:2], baseline="a", **OPTIONS)
+    assert (found.arms[2].name, found.arms[2].cost) == ("vote of 6", pytest.approx(found.arms[0].cost))
+
+    async def hidden(ctx: Context, task):
+        return await ctx.run(Agent("a", model=dear), task)
+
+    server.requests.clear()
+    found = await compare(hidden, DATA[:2], id="other", **OPTIONS)
+    assert [body["model"] for body in server.requests] == ["m4"] * 4
+    assert found.notes == ["hidden has no vote beside it, since it spent less than two runs of one agent."]
+
+
+async def test_the_baseline_has_the_teams_tools_and_form_of_answer():
+    def look_up(word: str): ...
+
+    sorter = Pipeline(Agent("reader", tools=[look_up, "state"]), Agent("sorter", output=Literal["x", "y"]))
+    model = ScriptedModel(lambda request: {"value": "x"} if request.output else "x")
+    found = await compare(sorter, [{"q": "?", "a": "X"}], task="q", expect="a", score="exact", model=model)
+    alone = next(request for request in model.requests if request.agent == "alone")
+    assert ([tool.name for tool in alone.tools], bool(alone.output)) == (["look_up"], True)
+    assert [arm.score for arm in found.arms][:2] == [1, 1]
+
+
+async def test_a_failed_row_scores_zero_and_only_an_outage_is_tried_again():
+    def flaky(request):
+        return {"Question 0": "", "Question 1": ModelError("down")}.get(request.messages[0].text, "2")
+
+    first = await compare(Agent("a"), DATA[:3], baselines=False, model=ScriptedModel(flaky), **OPTIONS)
+    assert (first.arms[0].rows, first.arms[0].failed, first.arms[0].score) == (3, 2, 1 / 3)
+    assert first.notes[0].startswith("a failed 2 of its runs, which score 0.")
+    again = await compare(Agent("a"), DATA[:3], baselines=False, model=solving(a=range(3)), **OPTIONS)
+    assert (again.arms[0].failed, again.arms[0].score) == (1, 2 / 3)
+
+
+async def test_a_budget_drops_the_same_rows_from_every_arm_and_a_larger_one_goes_on():
+    model = solving(checker=range(12))
+    found = await compare(team, DATA, model=model, budget="50 calls", concurrency=2, **OPTIONS)
+    [rows] = {arm.rows for arm in found.arms}
+    assert (len(model.requests), len(found.arms), rows in (6, 7), found.dropped) == (50, 3, True, 12 - rows)
+    whole = await compare(team, DATA, model=model, budget="500 calls", **OPTIONS)
+    assert (len(model.requests), whole.dropped) == (84, 0)
+    none = await compare(team, DATA, model=model, budget="2 calls", id="tiny", report="r.html", **OPTIONS)
+    assert (none.winner, none.verdict) == (
+        None,
+        "No row was finished by every arm, so nothing can be compared.",
+    )
+
+
+async def test_an_edited_team_is_charged_for_the_calls_that_it_reuses():
+    await compare(team, DATA, model=solving(), **OPTIONS)
+    edited = Pipeline(*team.members[:2], Agent("checker", "Be careful."), name="trio")
+    found = await compare(edited, DATA, model=(model := solving()), baselines=False, **OPTIONS)
+    assert (len(model.requests), found.arms[0].tokens, found.arms[0].latency) == (12, 3600, None)
+
+
+async def test_repeats_are_samples_and_a_seed_picks_the_same_rows_in_any_order():
+    async def picked(data, **options):
+        model = solving()
+        found = await compare(
+            Agent("a"), data, baselines=False, model=model, store=":memory:", **OPTIONS, **options
+        )
+        assert found.arms[0].rows == options["limit"]
+        return Counter(request.messages[0].text for request in model.requests)
+
+    assert await picked(DATA, limit=2, repeats=3) == {"Question 0": 3, "Question 1": 3}
+    sample = await picked(DATA, limit=4, seed=1)
+    assert sample == await picked(DATA[::-1], limit=4, seed=1) != await picked(DATA, limit=4, seed=2)
+    assert sample < await picked(DATA, limit=6, seed=1)
+
+
+async def test_the_judge_is_blind_marks_an_answer_once_and_is_charged_to_no_arm():
+    model = ScriptedModel(
+        first=lambda request: "Right.",
+        second=lambda request: "Right.",
+        third=lambda request: "Wrong.",
+        judge=lambda request: {"reason": "So.", "correct": request.messages[0].text.endswith("Right.")},
+    )
+    teams = [Agent(name) for name in ("first", "second", "third")]
+    found = await compare(
+        teams, DATA[:2], task="q", score="judge", rubric="Be fair.", baselines=False, model=model
+    )
+    papers = [f"{each.system} {each.messages}" for each in model.requests if each.agent == "judge"]
+    assert (len(papers), [arm.score for arm in found.arms], found.usage.calls) == (4, [1, 1, 0], 10)
+    assert all("Be fair." in paper and not re.search("second|third", paper) for paper in papers)
+    assert {arm.tokens for arm in found.arms} == {6}
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"score": "numbr"}, "Did you mean 'number'"),
+        ({"expect": None}, "needs the column of expected answers"),
+        ({"expect": "answer"}, "Its columns are: q, a"),
+        ({"data": [{"q": "?", "a": "none"}]}, "row 1 expects 'none', which holds no number"),
+        ({"data": [{"q": "?", "a": "1,5"}]}, "Write decimals with a point"),
+        ({"baseline": "wroker"}, "Did you mean 'worker'"),
+        ({"rubric": "x"}, "only the scorer 'judge'"),
+        ({"score": lambda output: 1}, r"should take \(output, expected\)"),
+        ({"report": "r.csv"}, "should end in .html"),
+        ({"teams": [team, team]}, "a name of its own"),
+    ],
+)
+async def test_a_mistake_is_refused_before_any_call(options, message):
+    with pytest.raises(ConfigError, match=message):
+        await compare(**{"teams": team, "data": DATA, "model": ScriptedModel()} | OPTIONS | options)
+
+
+@pytest.mark.parametrize(
+    ("score", "message"), [(lambda o, e: 5, "gave 5 for row 1"), (lambda o, e: 1 / 0, "failed on row 1")]
+)
+async def test_a_scorer_that_goes_wrong_is_not_taken_for_a_wrong_answer(score, message):
+    with pytest.raises(ConfigError, match=message):
+        await compare(Vote(Agent("a")), DATA[:1], task="q", score=score, model=solving())
+
+
+def test_the_command_prints_json_or_a_table_and_writes_a_page_on_which_text_stays_text(coterie, server):
+    hostile = "<script>alert(1)</script>"
+    server.says(lambda body: f"{hostile} {prompt(body).count('Question')}" if "alone" in str(body) else "2")
+    Path("data.csv").write_text(f"Q;A\nQuestion {hostile};2\nQuestion;2\n", encoding="utf-8")
+    text = "model: openai-chat:mock\nagents: {a: First., b: Second.}\nteam: {pipeline: [a, b]}"
+    Path("$<b>$.yaml").write_text(text, encoding="utf-8")
+    Path("marks.py").write_text("def half(output, expected):\n print('hi')\n return 0.5", encoding="utf-8")
+    command = "compare", "$<b>$.yaml", "--data", "data.csv", "--task", "q", "--expect", "a", "--score"
+    shown = coterie(*command, "number", "--report", "r.html")
+    assert (shown.returncode, shown.stdout.splitlines()[-1][:42]) == (
+        0,
+        "No difference shown between $<b>$ and one ",
+    )
+    page = Path("r.html").read_text(encoding="utf-8")
+    assert ("<script" in page, "$<b>" in page, "&lt;script" in page, "disagree: 2" in page) == (
+        False,
+        False,
+        True,
+        True,
+    )
+    drawn = ElementTree.fromstring(b64decode(re.search(r"base64,([^\"]+)", page)[1]))
+    assert "$<b>$" in [each.text for each in drawn.iter()]
+    printed = json.loads(coterie(*command, "marks.py:half", "--json", "--no-baselines").stdout)
+    [arm] = printed["arms"]
+    assert [arm[name] for name in ("name", "rows", "score", "cost")] == ["$<b>$", 2, 0.5, None]
+    assert (printed["winner"], arm["low"] < 0.5 < arm["high"], arm["tokens"] > 0) == (None, True, True)
