@@ -24,7 +24,9 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 @pytest.fixture(autouse=True)
 def _own_folder_and_no_keys(tmp_path, monkeypatch):
     for variable in list(os.environ):
-        if variable.startswith(("COTERIE_MODEL", "COTERIE_STORE", "FORCE_COLOR", *PREFIXES)):
+        if variable.startswith(
+            ("COTERIE_MODEL", "COTERIE_STORE", "COTERIE_OTEL", "COTERIE_API_KEY", "FORCE_COLOR", *PREFIXES)
+        ):
             monkeypatch.delenv(variable)
     monkeypatch.setattr(sys, "path", [*sys.path])
     monkeypatch.chdir(tmp_path)

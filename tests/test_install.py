@@ -48,7 +48,7 @@ def test_the_wheel_holds_the_package_its_licence_and_its_types_alone(wheel):
         others = [
             name
             for name in archive.namelist()
-            if not (name.startswith("coterie/") and name.endswith((".py", ".yaml")))
+            if not (name.startswith("coterie/") and name.endswith((".py", ".yaml", ".html", ".css", ".js")))
         ]
     assert {name.rpartition("/")[2] for name in others} == {
         *["py.typed", "LICENSE", "METADATA", "RECORD", "WHEEL", "entry_points.txt"]

@@ -15,7 +15,8 @@ def test_the_exports_are_these_and_no_more():
         CoterieError Debate Dispatch Diverged Event Files Finish Graph Human Memory Message Model
         ModelError ModelRefused
         OutputError Parallel Pipeline Reflect RoundTable Run StepError StoreError Supervisor Swarm
-        TeamError Unfinished Vote batch compare idempotency_key load replay run run_sync stream tool"""
+        TeamError Unfinished Vote batch compare create_app
+        idempotency_key load replay run run_sync stream tool"""
     assert coterie.__all__ == exported.split()
     assert all(getattr(coterie, name) for name in coterie.__all__)
     assert coterie.testing.__all__ == ["ScriptedModel", "call", "cut", "forbid_real_calls"]
@@ -23,8 +24,8 @@ def test_the_exports_are_these_and_no_more():
 
 def test_the_core_depends_on_nothing_heavy():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
-    light = """aiohttp docstring-parser filelock genai-prices jinja2 platformdirs pydantic python-dotenv
-        rich ruamel.yaml typer typing-extensions"""
+    light = """aiohttp docstring-parser filelock genai-prices jinja2 markdown-it-py platformdirs pydantic
+        python-dotenv rich ruamel.yaml typer typing-extensions"""
     assert [re.match(r"[\w.-]+", each)[0] for each in project["dependencies"]] == light.split()
 
 

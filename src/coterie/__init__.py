@@ -42,6 +42,7 @@ __all__ = [
     "Vote",
     "batch",
     "compare",
+    "create_app",
     "idempotency_key",
     "load",
     "replay",
@@ -95,10 +96,11 @@ if TYPE_CHECKING:
     from .runtime import idempotency_key, replay, run, run_sync, stream
     from .teamfile import load
     from .tools import MCP, Files, Finish
+    from .web import create_app
 else:
     # Imported on first use, so that the command can handle Ctrl-C from its first moment.
     _MODULES = """errors budget function messages model events record context human agent patterns teamfile
-        runtime tools memory batching comparing"""
+        runtime tools memory batching comparing web"""
 
     def __getattr__(name: str) -> object:
         if name not in __all__:

@@ -124,6 +124,10 @@ def nearest(name: str, choices: Iterable[str]) -> str:
 
 def require_extra(extra: str, purpose: str, *modules: str) -> None:
     """Raise a `ConfigError` with the install command unless all `modules` can be imported."""
-    if any(importlib.util.find_spec(module) is None for module in modules):
+    try:
+        is_there = all(module in sys.modules or importlib.util.find_spec(module) for module in modules)
+    except ImportError:  # of a package around one
+        is_there = False
+    if not is_there:
         command = f'{shlex.quote(sys.executable)} -m pip install "coterie[{extra}]"'
         raise ConfigError(f"{purpose} needs the {extra!r} extra. Install it with: {command}")

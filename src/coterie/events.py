@@ -82,6 +82,7 @@ class RunEnded:
     blame: list[str] = field(default_factory=list)  # the paths of the outcomes that made it fail
     needs: str | None = None  # what a paused run lacks, other than answers
     enough: str | None = None  # a budget with which it could go on
+    wake: float | None = None  # when a waiting run can go on with no answer
     waited: float = 0.0  # seconds, up to here, in which it did nothing but wait for people
     run: Run[Any] | None = field(default=None, repr=False, compare=False)  # only in a live stream
 
@@ -186,6 +187,7 @@ class Reserved:
     hash: str
     agent: str
     usage: Usage
+    model: str = ""
 
 
 CANCELLED = "The call was cancelled."
@@ -202,6 +204,7 @@ class Abandoned:
     agent: str
     usage: Usage
     reason: str
+    model: str = ""
 
 
 @dataclass(slots=True)

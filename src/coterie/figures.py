@@ -10,20 +10,28 @@ _NUMBER = re.compile(
     r"(\d{1,3}(?:,\d{3})+(?!\d)(?:\.\d+)?|\d+(?:\.\d+)?(?:[eE][-+]?\d{1,2}\b)?|\.\d+)(?:/(\d+)(?![\d/]))?",
     re.ASCII,
 )
-_ANNOUNCED = re.compile(r"\\boxed\{|\banswer(?: is|:|\*\*:)", re.IGNORECASE)
+_SPELLINGS = (  # of typesetters and of LaTeX
+    (r"\u2212|(?<![\w)])\u2013(?=\$?\d)", "-"),
+    (r"(?<=\d)(?:\{,\}|,\\!|\\,|[\u00a0\u2009\u202f])(?=\d{3})", ","),
+    (r"\\\$", "$"),
+    (r"\\[dt]?frac\{(\d+)\}\{(\d+)\}", r"\1/\2"),
+)
+# "####" also begins a heading, and "Answer:" a whole explanation, so those count only right before a number.
+_MARKED = re.compile(r"####(?=[ \t]*[-$\d.,]+[^\n\w]*(?:\w+[^\n\w]*)?$)", re.MULTILINE)
+_ANNOUNCED = re.compile(r"\\boxed\{|\banswer(?: is|\**:(?=[\s*]*[-$\d])(?![\s*]*1[.)] ))", re.IGNORECASE)
 
 
 def final_number(text: str) -> Decimal | None:
     """The one that is announced by "####", "the answer is" or \\boxed, and otherwise the last."""
-    text = text.replace("\u2212", "-").replace("{,}", ",").replace("\\$", "$")
-    # "####" also begins a heading, so it counts only right before a number.
-    marks = [*re.finditer(r"####(?=[ \t]*[-$\d.,]+[^\n\w]*(?:\w+[^\n\w]*)?$)", text, re.MULTILINE)]
-    said = [*_ANNOUNCED.finditer(text)]
+    for spelling, plainly in _SPELLINGS:
+        text = re.sub(spelling, plainly, text)
     found = []
-    if marks or said:
-        line = text[(marks or said)[-1].end() :].lstrip(" \n*:").partition("\n")[0]
-        sentence = re.split(r"[.!?] ", line, maxsplit=1)[0]
-        found = _NUMBER.findall(sentence.rpartition("=")[2])[:1]
+    if marks := [*_MARKED.finditer(text)] or [*_ANNOUNCED.finditer(text)]:
+        line = text[marks[-1].end() :].lstrip(" \n*:").partition("\n")[0]
+        sides = re.split(r"[.!?] ", line, maxsplit=1)[0].split("=")
+        while len(sides) > 1 and not re.search("[a-zA-Z]{2}", sides[0]):  # as in "3 * 400 = 1200"
+            del sides[0]
+        found = _NUMBER.findall("=".join(sides))[:1]
     if not (found := found or _NUMBER.findall(text)[-1:]):
         return None
     before, after, digits, divisor = found[0]

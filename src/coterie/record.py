@@ -35,6 +35,7 @@ class Run(Generic[T]):
         self.reused: list[str] = []
         """The paths of the model calls, steps and answers that were taken from an earlier run or try."""
         self._started = started
+        self._events: list[Event] = []
         self._open: dict[str, Question] = {}
         self._enough: str | None = None
         self._can_retry = False
@@ -87,7 +88,14 @@ class Run(Generic[T]):
     def __repr__(self) -> str:
         return f"<Run {self.id} {self.status}, {self.usage.calls} calls>"
 
+    def _repr_html_(self) -> str:
+        """Its trace, in a notebook."""
+        from .trace.page import notebook
+
+        return notebook(self._events, self.status)
+
     def _add(self, event: Event) -> None:
+        self._events.append(event)
         if event.type == "member_ended":
             if event.error is None:
                 self.outputs[event.path] = event.output

@@ -241,3 +241,11 @@ def test_killed_twice_it_ends_with_every_row_once_and_within_its_budget(server, 
     done = [each for each in results() if each["status"] == "done"]
     assert len(done) >= min(cap - 16, 300)
     assert all(each["output"] == each["input"]["text"].upper() for each in done)
+
+
+async def test_keep_finds_the_finished_rows_behind_a_rerun_that_its_budget_stopped():
+    data, edited = rows(*"abcdef"), Agent("shouter", "Shout more.")
+    await batch(agent, data, task="text", model=shouting())
+    await batch(edited, data, task="text", model=shouting(), budget="7 calls")
+    kept = await batch(edited, data, task="text", model=ScriptedModel(), keep=True)
+    assert [row.output for row in kept.rows] == [*"ABCDEF"]

@@ -62,7 +62,8 @@ def test_one_column_and_tabs_need_no_quotes():
 
 def test_a_workbook_gives_its_cells_as_they_were_typed():
     book = Workbook()
-    book.active.append(["Notes on this file"])
+    for row in (["Column", "Meaning"], ["value", "What it is"], ["id", "Its number"]):
+        book.active.append(row)
     sheet = book.create_sheet("data")
     for row in (
         ["A title"],
@@ -92,6 +93,9 @@ def test_a_workbook_gives_its_cells_as_they_were_typed():
         ("a.csv", "id,question,question,answer\n1,2,3,4", "more than one column 'question'"),
         ("a.csv", "id,question,answer\n", "has no rows"),
         ("a.csv", "", "has no rows"),
+        ("a.csv", "id;text\n1;Hello, world, again\n2;x", "no column 'question'. Its columns are: id, text."),
+        ("a.csv", "text\nHello, world\nfoo", "Its columns are: text."),
+        ("a.tsv", 'id\tquestion\tanswer\n1\t"a\nb"\tc\n2\t"Hi" she said\td', "a.tsv:4: a quoted cell"),
         ("a.csv", "id,question,answer\n1,Привет,2".encode("cp1251"), "a.csv:2: .*Save it as UTF-8"),
         ("a.csv", "id,question,answer\n1,café,2\n".encode() + b"3,caf\xe9,4", "Save it as UTF-8"),
         ("a.parquet", b"PAR1\0\0", "is not text"),
@@ -118,3 +122,4 @@ def test_a_template_is_filled_once_and_json_in_it_is_literal():
     template = 'As {"to": 1}, put {Source Text} in {lang}'
     table = Table([{"source_text": "{lang}", "lang": "Dutch"}, {"lang": " "}], columns_of(template))
     assert [table.task(row, template) for row in table.rows] == ['As {"to": 1}, put {lang} in Dutch', ""]
+    assert columns_of("Do {Customer's note} by {Q1: when, where}") == ["Customer's note", "Q1: when, where"]

@@ -211,3 +211,55 @@ def test_the_command_prints_json_or_a_table_and_writes_a_page_on_which_text_stay
     [arm] = printed["arms"]
     assert [arm[name] for name in ("name", "rows", "score", "cost")] == ["$<b>$", 2, 0.5, None]
     assert (printed["winner"], arm["low"] < 0.5 < arm["high"], arm["tokens"] > 0) == (None, True, True)
+
+
+async def test_the_baseline_keeps_values_backstories_and_a_closing_function():
+    def last_word(text: str) -> str:
+        return text.split()[-1]
+
+    stages = Agent("a", backstory="Terse.", prompt="In {language}: {task}"), Agent("b"), last_word
+    for number, team in enumerate((Pipeline(*stages), Pipeline(stages[0], last_word))):
+        model, options = ScriptedModel(lambda request: "It is 1"), OPTIONS | {"score": lambda o, e: o == e}
+        found = await compare(
+            team, DATA[1:2], model=model, values={"language": "French"}, id=f"c{number}", **options
+        )
+        assert {arm.score for arm in found.arms} == {1}
+        assert all(
+            "French" in str(each) and "Terse." in each.system for each in model.requests if each.agent != "b"
+        )
+
+
+async def test_a_function_that_failed_and_ballots_lost_to_an_outage_are_tried_again():
+    down = [True]
+
+    def post(text: str) -> str:
+        return {}["broken"] if down else text
+
+    def flaky(request):
+        calls.append(request.agent)
+        return ModelError("down") if down and calls.count("one") > 2 else "1"
+
+    calls, team = [], Pipeline(Agent("a"), Agent("b"), Agent("c"), post)
+    options = OPTIONS | {"baseline": Agent("one"), "model": ScriptedModel(flaky)}
+    first = await compare(team, DATA[1:2], **options)
+    assert (first.arms[0].failed, "lost calls to an outage in 1 of" in first.notes[-1]) == (1, True)
+    down.clear(), calls.clear()
+    again = await compare(team, DATA[1:2], **options)
+    samples = int(again.arms[2].name.split()[-1])
+    assert ([arm.score for arm in again.arms], again.notes, calls) == ([1, 1, 1], [], ["one"] * (samples - 1))
+
+
+async def test_a_vote_of_another_size_reuses_its_ballots():
+    options, pair = OPTIONS | {"baseline": Agent("one")}, Pipeline(*team.members[:2])
+    await compare(team, DATA, model=solving(), **options)
+    found = await compare([pair, team], DATA, model=(model := solving()), **options)
+    assert [(arm.name, arm.tokens) for arm in found.arms[3:]] == [("vote of 2", 2400), ("vote of 3", 3600)]
+    assert {request.agent for request in model.requests} == {"planner", "worker"}
+
+
+async def test_a_tie_that_rounding_could_break_has_a_verdict():
+    counts = {"a": [0, 0, 2, 2, 3, 2, 3, 0, 2, 3], "b": [3, 0, 3, 2, 0, 2, 0, 3, 3, 1]}
+    teams = {name: lambda task, right=right: right[int(task)] / 3 for name, right in counts.items()}
+    data = [{"q": str(number)} for number in range(10)]
+    found = await compare(teams, data, task="q", score=lambda output, _: output, baselines=False)
+    assert found.verdict.startswith("No difference shown between a and b")

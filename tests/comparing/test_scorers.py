@@ -19,6 +19,12 @@ from coterie.comparing.scorers import contains, exact, number
         "#### 1. Add them up\nThat makes 1200",
         "答案是1200元",
         "1.2e3",
+        "The answer is 1200, because x = 7.",
+        r"\boxed{\frac{2400}{2}}",
+        r"\boxed{1,\!200}",
+        "1\u00a0200",
+        "Answer:\n1. First add 3\n2. The total is 1200",
+        "To find the answer: first take 16 eggs. Then 600*2 = 1200.",
         "2400/2",
         1200.0,
         {"answer": 1200, "confidence": 0.9},
@@ -33,6 +39,7 @@ def test_number_reads_these_alike(text):
     [
         ("-$5", "-5", True),
         ("$-5", "5", False),
+        ("The answer is \u20135", "-5", True),
         ("10-3", "3", True),
         ("1/5", "5", False),
         ("none", "0", False),
@@ -52,7 +59,8 @@ def test_exact_and_contains_forgive_form_and_not_substance():
         contains(*each)
         for each in (("It is PARIS, France.", "paris"), ("about 18.", 18), ("是北京市", "北京"))
     )
-    assert not any(contains(text, "18") for text in ("180", "2.18", "18.5"))
+    assert not any(contains(text, "18") for text in ("180", "2.18", "18.5", "It is -18"))
+    assert not contains("unüblich", "üblich")
 
 
 def test_number_agrees_with_the_marks_that_gsm8k_records(data):

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ..budget import Budget
+from ..errors import ConfigError
 from ..member import Member, name_of
 from ..model import ModelChoice
 from ..runtime.order import Order
@@ -47,6 +48,24 @@ class Batch:
 
 def title_of(team: Member[Any]) -> str:
     return str(getattr(team, "origin", {}).get("title") or name_of(team))
+
+
+def named_teams(
+    teams: Any, model: ModelChoice | None, values: Mapping[str, Any] | None
+) -> dict[str, Member[Any]]:
+    listed = (
+        [*teams.values()]
+        if isinstance(teams, Mapping)
+        else teams
+        if isinstance(teams, list | tuple)
+        else [teams]
+    )
+    for team in listed:
+        Order(team, "", model=model, values=values)
+    names = [*map(str, teams)] if isinstance(teams, Mapping) else [*map(title_of, listed)]
+    if not names or len({*names}) < len(names):
+        raise ConfigError(f"Give one or more teams, each with a name of its own, not {names}.")
+    return dict(zip(names, listed, strict=True))
 
 
 async def batch(

@@ -24,7 +24,7 @@ T = TypeVar("T")
 
 MOST_AT_ONCE = 1000
 # After the batch's name: an arm of a comparison, the task's hash, its sample, and the team's version.
-_ROW = re.compile(r"(?P<row>(?:[^.]+\.)?[0-9a-f]{12}\.\d+)(?:\.v(?P<version>\d+))?")
+_ROW = re.compile(r"(?P<row>(?:(?P<arm>[^.]+)\.)?[0-9a-f]{12}\.\d+)(?:\.v(?P<version>\d+))?")
 
 
 class Book:
@@ -33,6 +33,7 @@ class Book:
         self.purse = Purse(budget)
         self.versions: dict[str, int] = {}
         """The newest of each row that has a run, by the id of its first."""
+        self.arms: set[str] = set()
         self.spent = Usage()
         """By every run that the batch has ever made."""
         self.bought = Usage()
@@ -47,6 +48,7 @@ class Book:
                 first = f"{self.name}.{row['row']}"
                 self.versions[first] = max(self.versions.get(first, 0), int(row["version"] or 1))
                 self.spent += listing.usage
+                self.arms.add(row["arm"] or "")
                 if listing.status in ("crashed", "running"):  # calls in flight are taken at their worst
                     for lost in Past(await self.store.read(listing.id)).reserved.values():
                         self.purse.charge(lost.usage)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import io
 import re
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
@@ -37,7 +38,12 @@ def header_of(lines: Sequence[Line], wanted: Collection[str]) -> tuple[tuple[int
         return len(names & set(map(fold, line[1]))), sum(bool(cell.strip()) for cell in line[1])
 
     best = max(lines, key=merit, default=(0, []))
-    return merit(best), best
+    if merit(best)[0] or not lines:
+        return merit(best), best
+    # To list the columns that there are: the first line of the usual width, and how many cells bear that out.
+    ((width, times),) = Counter(len(cells) for _, cells in lines).most_common(1)
+    usual = [line for line in lines if len(line[1]) == width]
+    return (0, width * times if width > 1 else 1), max(usual, key=merit)
 
 
 def filled(lines: Iterable[Line]) -> Iterator[Line]:
@@ -84,10 +90,11 @@ def _table(text: str, source: str, mark: str, header: Line) -> list[dict[str, st
     try:
         lines = [*islice(_lines(text, source, mark, True, padded), MOST_ROWS + MOST_TITLE_ROWS + 2)]
     except ConfigError:
-        if mark != "\t":
-            raise
-        # Much tab-separated text is written with no quoting at all.
+        # Much tab-separated text is written with no quoting at all, and then no cell has a line break.
         lines = [*filled(enumerate((line.split("\t") for line in text.split("\n")), 1))]
+        widths = {len(cells) for number, cells in lines if number >= header[0]}
+        if mark != "\t" or len(widths) > 1 or widths == {1}:
+            raise
     header = next((line for line in lines if line[0] == header[0]), header)
     for number, cells in lines:
         if number > header[0] and "".join(cells[len(header[1]) :]).strip():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -18,7 +18,7 @@ from ..runtime.casting import Cast, make_catalog
 from ..runtime.opening import default_model
 from ..runtime.order import Order
 from ..runtime.replaying import typed_task
-from ..runtime.series import Series
+from ..runtime.series import Series, unanswered
 from ..runtime.session import conduct
 from ..teamfile import TeamFile
 from ..usage import Usage
@@ -43,6 +43,7 @@ class Row:
     usage: Usage = _NOTHING
     _worth: Usage = field(default=_NOTHING, repr=False)  # with the calls that it reused
     _seconds: float | None = field(default=None, repr=False)  # None if it reused any
+    _is_marred: bool = field(default=False, repr=False)  # it is done, though a model could not be reached
 
 
 class Runner:
@@ -58,9 +59,11 @@ class Runner:
         arm: str = "",
         keep: bool = False,
         strict: bool = True,
+        kin: Sequence[str] = (),
     ) -> None:
         self.team, self.changed = team, 0
         self._book, self._model, self._values, self._keep = book, model, values, keep
+        self._kin = kin  # other arms, whose runs a new row may reuse
         self._prefix = f"{book.name}.{arm}." if arm else f"{book.name}."
         self._budget = team.budget if isinstance(team, TeamFile) else None
         self.catalog = make_catalog(team, default_model())
@@ -79,29 +82,41 @@ class Runner:
         if not as_text(task).strip():
             return Row(input, status="failed", error="The task is empty.")
         version = book.versions.get(first, 0)
-        id = f"{first}.v{version}" if version > 1 else first
         if not version and book.needs:
             return Row(input)
-        version = book.versions[first] = version or 1
         try:
             task = typed_task(self.team, task)
+            if not version:
+                related = [name for arm in self._kin if (name := f"{book.name}.{arm}.{key}") in book.versions]
+                book.versions[first] = 1
+                reuse = _id(related[0], book.versions[related[0]]) if related else None
+                return _row(input, await self._conduct(self._order(task, first, reuse)))
+            id = await self._kept(first, version) if self._keep else _id(first, version)
             try:
-                return _row(input, await self._conduct(self._order(task, id)))
+                row = _row(input, await self._conduct(self._order(task, id)))
+                if book.needs or not (row._is_marred and not self._series.retries_all):
+                    return row
             except Diverged as error:
                 if self._keep and error.run and error.run.status == "done":
                     return _row(input, error.run)
                 if book.needs:
                     return Row(input)
-            self.changed += 1
-            book.warn(CHANGED.format(team=name_of(self.team)))
+                self.changed += 1
+                book.warn(CHANGED.format(team=name_of(self.team)))
             book.versions[first] = version + 1
-            return _row(input, await self._conduct(self._order(task, f"{first}.v{version + 1}", id)))
+            return _row(input, await self._conduct(self._order(task, _id(first, version + 1), id)))
         except StoreError:
             raise
         except CoterieError as error:
             row = _row(input, error.run) if error.run else Row(input)
             row.status, row.error = "failed", str(Failure.of(error))
             return row
+
+    async def _kept(self, first: str, version: int) -> str:
+        """The newest of a row's runs that is done, or else its newest."""
+        ids = [_id(first, number) for number in range(version, 0, -1)]
+        found = await self._book.store.runs(prefix=first, status="done", limit=10**9) if version > 1 else []
+        return next((id for id in ids if any(each.id == id for each in found)), ids[0])
 
     def _order(self, task: Any, id: str | None, reuse: str | None = None) -> Order:
         return Order(
@@ -137,8 +152,15 @@ class Runner:
             self._book.warn(event.text)
 
 
+def _id(first: str, version: int) -> str:
+    return f"{first}.v{version}" if version > 1 else first
+
+
 def _row(input: dict[str, Any], run: Run[Any]) -> Row:
     output = run._output if run.status == "done" else None
     worth = run.usage + run._borrowed if run._reused_calls else run.usage
     seconds = None if run._reused_calls else run._seconds
-    return Row(input, run.id, run.status, output, run.error, (*run.questions,), run.usage, worth, seconds)
+    marred = run.status == "done" and bool(unanswered(run._events))
+    return Row(
+        input, run.id, run.status, output, run.error, (*run.questions,), run.usage, worth, seconds, marred
+    )

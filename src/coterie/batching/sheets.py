@@ -32,10 +32,10 @@ def read_workbook(data: bytes, source: str, wanted: Collection[str]) -> list[dic
             closing(openpyxl.load_workbook(BytesIO(data), read_only=True, data_only=True)) as book,
         ):
             sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
-            found = [header_of([*islice(_lines(sheet), MOST_TITLE_ROWS + 1)], wanted) for sheet in sheets]
-            merits = [(named, bool(width)) for (named, width), _ in found]
-            sheet, (_, header) = sheets[index := merits.index(max(merits))], found[index]
-            if merits.count(max(merits)) > 1 and max(merits)[0]:
+            found = [_sized_up(sheet, wanted) for sheet in sheets]
+            index = max(range(len(sheets)), key=lambda index: found[index][0])
+            sheet, ((named, *_), header) = sheets[index], found[index]
+            if named and sum(merit[0] == named for merit, _ in found) > 1:
                 logging.getLogger("coterie").warning("Only the sheet %r of %s is read.", sheet.title, source)
             return records(source, header, _lines(sheet))
     except ConfigError:
@@ -45,6 +45,14 @@ def read_workbook(data: bytes, source: str, wanted: Collection[str]) -> list[dic
             f"{source} cannot be read as xlsx ({error}). If it is an older or protected workbook, save it "
             "as plain xlsx or CSV."
         ) from None
+
+
+def _sized_up(sheet: Any, wanted: Collection[str]) -> tuple[tuple[int, bool, bool], Line]:
+    """A sheet that explains the columns names them too, but beneath a header of its own."""
+    lines = [*islice(_lines(sheet), MOST_TITLE_ROWS + 1)]
+    (named, _), header = header_of(lines, wanted)
+    above = [sum(map(bool, cells)) for number, cells in lines if number < header[0]]
+    return (named, bool(lines), max(above, default=0) < max(sum(map(bool, header[1])), 2)), header
 
 
 def _lines(sheet: Any) -> Iterator[Line]:

@@ -58,10 +58,10 @@ class Table:
 
 
 def columns_of(task: str) -> list[str]:
-    """A column's name, or those in a template. Braces around anything but words, as in JSON, are literal."""
+    """A column's name, or those in a template. Braces around anything quoted, as in JSON, are literal."""
     if not isinstance(task, str) or not task.strip():
         raise ConfigError('task is the name of a column, or a template such as "Translate: {text}".')
-    return [name for name in placeholders(task) if re.fullmatch(r"\w[^\"':,]*", name)] or [task]
+    return [name for name in placeholders(task) if re.fullmatch(r"\s*[^\s\"'][^\"]*", name)] or [task]
 
 
 def _read(path: Path, wanted: Collection[str]) -> list[dict[str, Any]]:

@@ -23,8 +23,10 @@ from .rm import rm
 from .run import run
 from .runs import runs
 from .schema import schema
+from .serve import serve as serve
 from .shared import command
 from .show import show
+from .ui import ui as ui
 
 app = typer.Typer(
     help="Run teams of LLM agents.",
@@ -45,6 +47,8 @@ for _each in (
     show,
     cancel,
     rm,
+    ui,
+    serve,
     batch,
     compare,
     memory,

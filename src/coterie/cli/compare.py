@@ -11,7 +11,6 @@ import typer
 from .. import comparing
 from ..comparing import figures
 from ..display import safe
-from ..errors import ConfigError
 from ..teamfile.code import is_reference
 from ..trace.data import dumps, totals
 from ..trace.terminal import console, one_line, table
@@ -27,11 +26,11 @@ from .shared import (
     read_values,
     say,
 )
-from .teams import open_code, open_team
+from .teams import Teams, open_code, open_team, open_teams
 
 
 def compare(
-    teams: Annotated[list[str], typer.Argument(metavar="TEAM...", help="Team files, or file.py:name.")],
+    teams: Teams,
     data: Annotated[Path, typer.Option(metavar="FILE", help="CSV, TSV, JSON, JSON Lines or xlsx.")],
     task: TaskColumn,
     score: Annotated[
@@ -62,7 +61,7 @@ def compare(
     store: StoreOption = None,
 ) -> None:
     """Find out whether a team beats one agent, and a vote that spends as much."""
-    out, named = answers(), _named(teams)
+    out, named = answers(), open_teams(teams)
     is_file = baseline and (is_reference(baseline) or baseline.lower().endswith((".yaml", ".yml")))
     one: Any = open_team(baseline)[0] if baseline and is_file else baseline
     scorer = open_code(score) if is_reference(score) else score
@@ -106,12 +105,3 @@ def compare(
         shown.out(f"\n{safe(found.verdict)}")
     if found.dropped:
         raise typer.Exit(PAUSED)
-
-
-def _named(teams: list[str]) -> dict[str, Any]:
-    """By the stems of their files, or where two share one, as they were given."""
-    stems = [Path(team.rpartition(":")[0] if is_reference(team) else team).stem for team in teams]
-    names = [stem if stems.count(stem) == 1 else team for stem, team in zip(stems, teams, strict=True)]
-    if len({*names}) < len(names):
-        raise ConfigError("A team is named twice. For more samples of one, use --repeats.")
-    return {name: open_team(team)[0] for name, team in zip(names, teams, strict=True)}

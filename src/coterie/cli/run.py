@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -33,6 +34,9 @@ def run(
         str | None, typer.Option("--id", metavar="ID", help="Name the run, or continue it.")
     ] = None,
     values: SetOption = None,
+    trace: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Also write ID.log and ID_trace.md there.")
+    ] = None,
     json: JsonOption = False,
     quiet: QuietOption = False,
     store: StoreOption = None,
@@ -50,4 +54,4 @@ def run(
         values=read_values(values),
         origin=origin,
     )
-    watch(order, json=json, quiet=quiet)
+    watch(order, json=json, quiet=quiet, trace=trace)

@@ -46,6 +46,9 @@ BudgetOption = Annotated[
 TeamOption = Annotated[
     str | None, typer.Option("--team", metavar="TEAM", help="In place of the run's own team.")
 ]
+HostOption = Annotated[
+    str, typer.Option("--host", metavar="ADDRESS", help="Any but loopback needs COTERIE_API_KEY.")
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 QuietOption = Annotated[bool, typer.Option("--quiet", "-q", help="Show no progress.")]
 _Debug = Annotated[bool, typer.Option("--debug", help="Show the traceback of an error.")]

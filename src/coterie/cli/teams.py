@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+import typer
 
 from ..errors import ConfigError
 from ..events import RunStarted
@@ -14,6 +16,7 @@ from ..teamfile.loading import MAX_BYTES, from_text
 from ..textfile import decode_text, read_text
 from .shared import answers, say
 
+Teams = Annotated[list[str], typer.Argument(metavar="TEAM...", help="Team files, or file.py:name.")]
 MAX_INPUT = 16 * 2**20
 
 
@@ -71,3 +74,12 @@ def read_task(text: str) -> str:
     if not text.strip():
         raise ConfigError("The task is empty.")
     return text
+
+
+def open_teams(teams: list[str]) -> dict[str, Any]:
+    """By the stems of their files, or where two share one, as they were given."""
+    stems = [Path(team.rpartition(":")[0] if is_reference(team) else team).stem for team in teams]
+    names = [stem if stems.count(stem) == 1 else team for stem, team in zip(stems, teams, strict=True)]
+    if len({*names}) < len(names):
+        raise ConfigError("A team is named twice.")
+    return {name: open_team(team)[0] for name, team in zip(names, teams, strict=True)}

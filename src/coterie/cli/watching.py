@@ -6,6 +6,7 @@ import asyncio
 import signal
 import sys
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import typer
@@ -22,6 +23,7 @@ from ..trace.live import Live, heading
 from ..trace.terminal import console, usage_table
 from .shared import INTERRUPTED, PAUSED, answers, print_output, say
 from .status import reuse_report, way_on, work_so_far
+from .tracing import prepare, write_traces
 
 
 class Watcher:
@@ -94,9 +96,15 @@ class Watcher:
             say(f"\nRun {run.id}: {run.status.replace('_', ' ')}.")
 
 
-def watch(order: Order, *, json: bool, quiet: bool) -> None:
+def watch(order: Order, *, json: bool, quiet: bool, trace: Path | None = None) -> None:
     watcher = Watcher(order, json=json, quiet=quiet)
-    run = watcher.drive()
+    if trace:
+        prepare(trace)
+    try:
+        run = watcher.drive()
+    finally:
+        if trace and watcher._run:
+            write_traces(watcher._run, trace)
     watcher.answer(run)
     watcher.summary(run)
     if run.status != "done":

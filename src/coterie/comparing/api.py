@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..batching.api import title_of
+from ..batching.api import named_teams
 from ..batching.book import MOST_AT_ONCE, check_count, keys_of, open_book, slug
 from ..batching.tables import Data, Table, columns_of
 from ..batching.writing import check_target, replacing
@@ -17,7 +17,6 @@ from ..errors import ConfigError, require_extra
 from ..jsonvalue import as_text
 from ..member import Member
 from ..model import ModelChoice
-from ..runtime.order import Order
 from ..store.opening import StoreName
 from .baselines import agents_of, alone, chosen
 from .results import Case, Comparison, measure
@@ -62,8 +61,10 @@ async def compare(
     from .inference import pairs_of, winner_of
     from .verdict import verdict
 
-    named, scorer = _named(teams, model, values), scorer_for(score)
+    named, scorer = named_teams(teams, model, values), scorer_for(score)
     check_count("concurrency", concurrency, MOST_AT_ONCE)
+    if ONE in named:
+        raise ConfigError(f"{ONE!r} is the name of a baseline. Give the team another.")
     check_count("repeats", repeats, 100)
     if scorer.function and (rubric or judge):
         raise ConfigError("rubric and judge serve only the scorer 'judge'.")
@@ -89,7 +90,7 @@ async def compare(
             trial.add(title, team)
         one = None if baseline is None else chosen(members, baseline)
         is_seen = agents_of(members[0]) or (scorer.function and (one or not baselines))
-        default = alone(members[0], scorer, None if is_seen else await trial.model_in_use())
+        default = alone(members[0], scorer, None if is_seen else await trial.model_in_use(), values or ())
         if baselines:
             trial.add(ONE, one or default, "one")
         if not scorer.function:
@@ -111,22 +112,6 @@ async def compare(
         with replacing(page) as scratch:
             scratch.write_text(html, encoding="utf-8")
     return found
-
-
-def _named(teams: Any, model: ModelChoice | None, values: Mapping[str, Any] | None) -> dict[str, Member[Any]]:
-    listed = (
-        [*teams.values()]
-        if isinstance(teams, Mapping)
-        else teams
-        if isinstance(teams, list | tuple)
-        else [teams]
-    )
-    for team in listed:
-        Order(team, "", model=model, values=values)
-    names = [*map(str, teams)] if isinstance(teams, Mapping) else [*map(title_of, listed)]
-    if not names or len({*names}) < len(names) or ONE in names:
-        raise ConfigError(f"Give one or more teams, each with a name of its own, not {names}.")
-    return dict(zip(names, listed, strict=True))
 
 
 def _cases(

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import takewhile
 from typing import Any
 
 from ..agent import Agent
 from ..errors import ConfigError, nearest
 from ..function import describe
-from ..member import Declared, Member, name_of
+from ..member import Declared, Member, kind_of, name_of
 from ..model import ModelChoice
 from ..patterns import Debate, Graph, Parallel, Pipeline, RoundTable, Vote
 from ..patterns.pattern import Pattern
@@ -64,15 +65,17 @@ def chosen(teams: Sequence[Member[Any]], given: str | Member[Any]) -> Member[Any
     raise ConfigError(f"baseline: no team has an agent {given!r:.60}. {hint}")
 
 
-def alone(team: Member[Any], scorer: Scorer, seen: ModelChoice | None) -> Member[Any]:
+def alone(
+    team: Member[Any], scorer: Scorer, seen: ModelChoice | None, values: Collection[str]
+) -> Member[Any]:
     """An agent that knows what the team knows, and has its model, its tools and its form of answer."""
     agents = agents_of(team)
     answerer = _answerer(team) or Agent("alone", model=seen)
     fields: dict[str, Any] = {"memory": None}  # with one, each sample would recall the last
-    if len(agents) == 1 and {*placeholders(answerer.prompt or "")} <= {"task", "input", "schema"}:
+    if len(agents) == 1 and {*placeholders(answerer.prompt or "")} <= {"task", "input", "schema", *values}:
         told = answerer.instructions
     else:
-        briefs = "\n".join(f"- {each.name}: {brief}" for each in agents if (brief := _brief(each)))
+        briefs = "\n".join(f"- {each.name}: {brief}" for each in agents if (brief := _brief(each, values)))
         told = BRIEFED.format(briefs=briefs) if briefs else ALONE
         models = [each.model for each in (answerer, *agents)]
         caps = [each.max_tokens for each in agents]
@@ -81,20 +84,40 @@ def alone(team: Member[Any], scorer: Scorer, seen: ModelChoice | None) -> Member
             "model": max(models, key=models.count),
             "max_tokens": max(filter(None, caps)) if caps and all(caps) else None,
             **dict.fromkeys(("role", "goal", "backstory"), ""),
-            **dict.fromkeys(("checks", "examples", "must_call"), ()),
+            **dict.fromkeys(("checks", "must_call"), ()),
             **dict.fromkeys(("prompt", "budget")),
         }
     format = "" if answerer.output not in (None, str) else scorer.format
     fields |= {"instructions": f"{told}\n\n{format}".strip(), "tools": _tools(agents)}
-    return like(team, answerer.model_copy(update=fields))
+    return like(team, _framed(team, answerer.model_copy(update=fields)))
 
 
-def _brief(agent: Agent[Any]) -> str:
+def _framed(team: Member[Any], agent: Agent[Any]) -> Member[Any]:
+    """Between the plain functions that begin and end a pipeline, which fetch input and shape answers."""
+    inner = team.team if isinstance(team, TeamFile) else team
+    stages = inner.members if isinstance(inner, Pipeline) else ()
+    before, after = (
+        [*takewhile(lambda each: kind_of(each) == "function", some)] for some in (stages, stages[::-1])
+    )
+    if len(before) == len(stages) or not (before or after):
+        return agent
+    members: Any = [*before, agent, *reversed(after)]
+    framed: Member[Any] = Pipeline(*members)
+    return framed
+
+
+def _brief(agent: Agent[Any], values: Collection[str]) -> str:
     """Its instructions and prompt, without the places for what other members wrote."""
     prompt = agent.prompt or ""
     for name in placeholders(prompt):
-        prompt = prompt.replace(f"{{{name}}}", f"[{name}]") if name.isidentifier() else prompt
-    told = f"{agent.role} {agent.goal} {agent.instructions} {prompt}".replace("{schema}", "")
+        prompt = (
+            prompt.replace(f"{{{name}}}", f"[{name}]")
+            if name.isidentifier() and name not in values
+            else prompt
+        )
+    told = f"{agent.role} {agent.goal} {agent.backstory} {agent.instructions} {prompt}".replace(
+        "{schema}", ""
+    )
     return " ".join(told.split())
 
 

@@ -19,6 +19,8 @@ from ..jsonvalue import as_text, plain
 NUMBER = 'Work it out, and end with "The answer is" and the number.'
 EXACT = "Reply with the answer alone, with no other words."
 LAST_LINE = "End with your final answer on a line of its own."
+_ABROAD = re.compile(r"\W*\d+(([.\s]\d{3})*,(\d{1,2}|\d{4,})|( \d{3})+([.,]\d+)?|(\.\d{3}){2,})\W*")
+_LETTER = r"[^\W_\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]"  # of a script that puts spaces between words
 
 
 def answer_in(output: Any) -> str:
@@ -55,10 +57,11 @@ def number(output: Any, expected: Any) -> bool:
 
 
 def contains(output: Any, expected: Any) -> bool:
-    """As whole words, so that 18 is not found in 180 or in 2.18."""
+    """As whole words, so that 18 is not found in 180, -18 or 2.18."""
     wanted = tidied(expected)
-    before = r"(?<![a-z0-9])(?<!\d[.,](?=\d))" * bool(re.match("[a-z0-9]", wanted))
-    after = r"(?![a-z0-9])(?!(?<=\d)[.,]\d)" * bool(re.match("[a-z0-9]", wanted[-1:]))
+    before = rf"(?<!{_LETTER})" * bool(re.match(_LETTER, wanted))
+    before += r"(?<!\d[.,])(?<!(?<!\w)-)" * wanted[:1].isdigit()
+    after = rf"(?!{_LETTER})(?!(?<=\d)[.,]\d)" * bool(re.match(_LETTER, wanted[-1:]))
     return bool(re.search(before + re.escape(wanted) + after, tidied(output)))
 
 
@@ -74,10 +77,10 @@ class Scorer:
             raise ConfigError(f"{where} has no expected answer.")
         if self.function is number and number_in(expected) is None:
             raise ConfigError(f"{where} expects {as_text(expected)!r:.60}, which holds no number.")
-        if self.function is number and re.fullmatch(
-            r"\W*\d+(\.\d{3})*,(\d{1,2}|\d{4,})\W*", as_text(expected)
-        ):
-            raise ConfigError(f"{where} expects {as_text(expected)!r}. Write decimals with a point.")
+        if self.function is number and _ABROAD.fullmatch(as_text(expected)):
+            raise ConfigError(
+                f"{where} expects {as_text(expected)!r}. Write decimals with a point, and no spaces."
+            )
 
     async def score(self, output: Any, expected: Any, where: str) -> float:
         assert self.function

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -18,7 +19,7 @@ from .results import Case, worth
 from .scorers import Scorer
 
 ONE = "one agent"
-_OWN = ("one", "vote", "judge")  # in the ids of runs
+_OWN = re.compile(r"one|judge|vote\d+")  # in the ids of runs
 
 
 class Trial:
@@ -37,17 +38,22 @@ class Trial:
         self._book, self._cases, self._scorer, self._concurrency = book, cases, scorer, concurrency
         self._model, self._values = model, values
         self._done = self._planned = 0
-        self._keys = {*_OWN}
+        self._keys = set[str]()
 
     def add(self, name: str, team: Member[Any], key: str | None = None) -> None:
         if name in self.arms:
             raise ConfigError(f"Two arms are both called {name!r}. Rename one.")
         if key is None:
             key = slug(name)
-            while key in self._keys:
+            while key in self._keys or _OWN.fullmatch(key):
                 key += "_"
         self._keys.add(key)
-        self.arms[name] = Runner(self._book, team, self._model, self._values, arm=key)
+        # A vote of another size has some of the same ballots.
+        votes = [
+            each for each in self._book.arms if key.startswith("vote") and re.fullmatch(r"vote\d+", each)
+        ]
+        kin = sorted(votes, key=lambda each: -int(each[4:])) if _OWN.fullmatch(key) else []
+        self.arms[name] = Runner(self._book, team, self._model, self._values, arm=key, kin=kin)
 
     def appoint_judge(self, like: Member[Any], model: ModelChoice | None, rubric: str | None) -> None:
         agent = judge.model_copy(update={"model": model})
@@ -57,8 +63,10 @@ class Trial:
     async def model_in_use(self) -> ModelChoice | None:
         """Team code shows its agents only by running, so the first team is run on the first row."""
         case, runner = self._cases[0], next(iter(self.arms.values()))
-        await runner.run(case.input, case.task, case.keys[0])
-        return runner.catalog.last_chosen
+        row = await runner.run(case.input, case.task, case.keys[0])
+        events = await self._book.store.read(row.id) if row.id else []
+        used = Counter(each.model for each in events if each.type == "reply").most_common(1)
+        return runner.catalog.choice_for(used[0][0]) if used else None
 
     async def run(self, teams: Sequence[str]) -> None:
         """A vote's size comes from what was spent: on every row, or under a budget on the first tenth."""
@@ -72,7 +80,7 @@ class Trial:
 
     def _add_votes(self, teams: Sequence[str]) -> None:
         measured = [case for case in self._cases if all(map(case.of, self.arms))]
-        for number, team in enumerate(teams if measured else ()):
+        for team in teams if measured else ():
             samples = baselines.samples_for(worth(measured, team), worth(measured, ONE))
             if samples < 2:
                 self.notes.append(
@@ -80,7 +88,7 @@ class Trial:
                 )
             elif (name := f"vote of {samples}") not in self.arms:
                 vote = baselines.vote_of(self.arms[ONE].team, samples, self._scorer)
-                self.add(name, vote, f"vote+{slug(team)}" if number else "vote")
+                self.add(name, vote, f"vote{samples}")
 
     async def _play(self, cases: Sequence[Case]) -> None:
         report, repeats = on_progress.get(), range(len(cases[0].keys))
@@ -115,6 +123,10 @@ class Trial:
             if failed := [row for arm, row in runs if arm == name and row.status == "failed"]:
                 notes.append(
                     f"{name} failed {len(failed):,} of its runs, which score 0. The first: {failed[0].error}"
+                )
+            if marred := sum(row._is_marred for arm, row in runs if arm == name):
+                notes.append(
+                    f"{name} lost calls to an outage in {marred:,} of its runs. Run this again for them."
                 )
         statuses = Counter(row.status for _, row in runs)
         marks = [*self.marking.marks.values()] if self.marking else []

@@ -11,7 +11,7 @@ from .results import Arm
 def verdict(arms: Sequence[Arm], pairs: Sequence[Pair], winner: str | None, focus: Sequence[str]) -> str:
     """`focus` is the two arms that the user most wants told apart: the best team, and one agent."""
     by_name = {arm.name: arm for arm in arms}
-    best, *others = sorted(arms, key=lambda arm: -arm.score)
+    best, *others = sorted(arms, key=lambda arm: sum(pair.behind == arm.name for pair in pairs))
     if not best.rows:
         return "No row was finished by every arm, so nothing can be compared."
     if not others:

@@ -42,7 +42,6 @@ class Catalog:
     def __init__(self, default: str, named: Mapping[str, Model]) -> None:
         self._default = default
         self._named = named
-        self.last_chosen: ModelChoice | None = None  # by an agent, and not by default
         self._connections = Connections()
         self._providers: dict[object, tuple[ModelChoice, Provider]] = {}
         self._checked: set[Provider] = set()
@@ -50,14 +49,20 @@ class Catalog:
 
     def provider(self, choice: ModelChoice | None) -> Provider:
         """Needs no key and no network, so it serves replays too."""
-        self.last_chosen = choice or self.last_chosen
         if isinstance(choice, Provider):
+            self._providers[id(choice)] = choice, choice
             return choice
         choice = choice or self._default
         key = choice if isinstance(choice, str) else id(choice)
         if key not in self._providers:
             self._providers[key] = choice, self._make(choice)  # holding the choice keeps its id its own
         return self._providers[key][1]
+
+    def choice_for(self, label: str) -> ModelChoice | None:
+        """What was asked for where a model of this label answered."""
+        return next(
+            (choice for choice, made in reversed(self._providers.values()) if made.label == label), None
+        )
 
     def _make(self, choice: str | Model, depth: int = 0) -> Provider:
         model = parse(choice, self._named) if isinstance(choice, str) else choice

@@ -71,7 +71,14 @@ class Attempts:
                 if durable:
                     worst = self._priced(attempt, hold, None, counted)
                     stage.record(
-                        Reserved(stage.now(), attempt.call.path, attempt.hash, attempt.request.agent, worst)
+                        Reserved(
+                            stage.now(),
+                            attempt.call.path,
+                            attempt.hash,
+                            attempt.request.agent,
+                            worst,
+                            provider.label,
+                        )
                     )
                     await stage.journal.durable()
                 reported = await self._send(attempt, hold)
@@ -101,7 +108,15 @@ class Attempts:
     def abandon(self, attempt: Attempt, reason: str) -> None:
         stage, agent = self._stage, attempt.request.agent
         stage.record(
-            Abandoned(stage.now(), attempt.call.path, attempt.hash, agent, attempt.usage, redact(reason))
+            Abandoned(
+                stage.now(),
+                attempt.call.path,
+                attempt.hash,
+                agent,
+                attempt.usage,
+                redact(reason),
+                attempt.provider.label,
+            )
         )
 
     async def _send(self, attempt: Attempt, hold: Hold) -> Usage | None:

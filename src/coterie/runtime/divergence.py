@@ -20,8 +20,8 @@ def changed(recorded: Outcome, work: Work) -> Diverged:
     effect = work.effect
     if recorded.type == "reply" and isinstance(effect, ModelCall) and work.provider:
         lines = diff(
-            _lines(recorded.model, recorded.request),
-            _lines(work.provider.label, work.provider.adapt(effect.request)),
+            request_lines(recorded.model, recorded.request),
+            request_lines(work.provider.label, work.provider.adapt(effect.request)),
         )
     else:
         lines = f"It now is {_describe(effect)}."
@@ -48,7 +48,7 @@ def _describe(effect: Effect) -> str:
     return "a model call" if isinstance(effect, ModelCall) else f"a wait of {effect.delay:g} s"
 
 
-def _lines(model: str, request: Request) -> Iterator[str]:
+def request_lines(model: str, request: Request) -> Iterator[str]:
     yield f"model: {model}"
     for name in ("max_tokens", "settings", "output", "tools_off"):
         yield f"{name}: {encode(getattr(request, name)).decode()}"

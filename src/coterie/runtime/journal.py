@@ -23,6 +23,8 @@ class Journal:
     def __init__(self, store: Store, run: Run[Any], position: int = 0) -> None:
         self.lease: Lease | None = None
         self.on_error: Callable[[StoreError], None] = lambda error: None
+        self.on_commit: Callable[[int], None] | None = None  # told how many events are on disk
+        self._sent = position
         self._store = store
         self._run = run
         self._loop = asyncio.get_running_loop()
@@ -89,7 +91,7 @@ class Journal:
         if self._in_flight is not None or not self._waiting:
             return
         self._in_flight, self._waiting = self._waiting, []
-        batch = self.take()
+        batch, self._sent = self.take(), self._position
         if self._error or not (
             batch.rows or batch.taken
         ):  # after a lost batch, a later one would leave a hole
@@ -102,6 +104,8 @@ class Journal:
         if error:
             self._error = error
             self.on_error(error)
+        elif self.on_commit and not self._error:
+            self.on_commit(self._sent)
         try:
             for callback in self._in_flight or ():
                 callback()

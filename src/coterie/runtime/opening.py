@@ -9,7 +9,7 @@ from typing import Any
 
 from ..budget import checked_budget
 from ..environment import setting
-from ..errors import ConfigError, nearest
+from ..errors import ConfigError, nearest, require_extra
 from ..events import Event, Outcome, RunResumed, RunStarted
 from ..jsonvalue import plain
 from ..member import name_of
@@ -28,6 +28,17 @@ MOST_ANCESTORS = 20
 
 def default_model() -> str:
     return setting("COTERIE_MODEL") or "local"
+
+
+def otel_mode() -> str:
+    """Empty unless spans are asked for; "content" if they are to hold prompts and replies too."""
+    given = setting("COTERIE_OTEL").lower()
+    if given in ("", "0", "off", "false", "no"):
+        return ""
+    if given not in ("1", "on", "true", "yes", "content"):
+        raise ConfigError(f"COTERIE_OTEL is on, content or off, not {given!r:.40}.")
+    require_extra("otel", "COTERIE_OTEL", "opentelemetry.sdk", "opentelemetry.exporter.otlp.proto.http")
+    return given
 
 
 def latest(events: Sequence[Event]) -> RunStarted | RunResumed:

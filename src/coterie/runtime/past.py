@@ -68,7 +68,7 @@ class Past:
     def lost_calls(self, now: float) -> list[Abandoned]:
         """The events that charge the calls which were in flight when the run's process died."""
         return [
-            Abandoned(now, each.path, each.hash, each.agent, each.usage, "Its process died.")
+            Abandoned(now, each.path, each.hash, each.agent, each.usage, "Its process died.", each.model)
             for each in self.reserved.values()
         ]
 

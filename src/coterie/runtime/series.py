@@ -66,14 +66,20 @@ class Series:
             not self.retries_all
             and last.type == "run_ended"
             and last.status == "failed"
-            and not is_outage(events)
+            and not is_accident(events)
         )
 
 
-def is_outage(events: Sequence[Event]) -> bool:
-    """Whether a run failed because a model could not be reached, or could not be called at all."""
-    last, paths = events[-1], blamed(events)
+def unanswered(events: Sequence[Event]) -> set[str]:
+    """The paths of the calls for which, at the last try, no model could be reached."""
+    errors = {each.path: each.error for each in events if each.type == "reply"}
+    return {path for path, error in errors.items() if error and error.kind == "ModelError"}
+
+
+def is_accident(events: Sequence[Event]) -> bool:
+    """Whether a run failed by an outage, a setting or a function, and not by what a model said."""
+    last = events[-1]
     if last.type == "run_ended" and last.error and last.error.kind == "ConfigError":
         return True
-    errors = {each.path: each.error for each in events if each.type == "reply"}
-    return any((error := errors.get(path)) and error.kind == "ModelError" for path in paths)
+    steps = {each.path for each in events if each.type == "step_ended" and each.error}
+    return not (unanswered(events) | steps).isdisjoint(blamed(events))

@@ -21,12 +21,14 @@ from ..trust import admit
 from .casting import Cast
 from .failure import as_coterie_error, blame
 from .journal import Journal
-from .opening import first_event, latest, place_in_chat, recall
+from .opening import first_event, latest, otel_mode, place_in_chat, recall
 from .order import Order
 from .past import blamed
 from .replaying import replay_events
 from .stage import Listener, Pause, Stage
 from .world import World
+
+SUSPEND = "Its server stopped, and continues it on starting again."  # to cancel a run's task with
 
 
 async def conduct(order: Order, listener: Listener | None = None) -> Run[Any]:
@@ -118,6 +120,10 @@ class Session:
     def _journal(self, run: Run[Any], position: int) -> Journal:
         journal = Journal(self._store, run, position)
         self._cleanup.callback(journal.close)
+        if mode := otel_mode():
+            from .spans import Spans
+
+            journal.on_commit = Spans(run._started, run._events, position, mode == "content").send
         return journal
 
     async def _drive(
@@ -148,13 +154,18 @@ class Session:
             if not driver.held:
                 world.desk.keep_unused()
             await _end(
-                run, stage, RunEnded(stage.now(), pause.status, needs=pause.needs, enough=pause.enough)
+                run,
+                stage,
+                RunEnded(stage.now(), pause.status, needs=pause.needs, enough=pause.enough, wake=pause.wake),
             )
             return run
-        except asyncio.CancelledError:
+        except asyncio.CancelledError as stop:
+            ended = RunEnded(stage.now(), "cancelled")
+            if stop.args == (SUSPEND,):
+                ended.status, ended.needs, ended.wake = "waiting", SUSPEND, ended.at
             if not (resuming and driver.held):
                 with suppress(StoreError):
-                    await _end(run, stage, RunEnded(stage.now(), "cancelled"))
+                    await _end(run, stage, ended)
             raise
         except CoterieError as stop:
             if (resuming and driver.held) or isinstance(stop, StoreError):

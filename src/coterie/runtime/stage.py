@@ -29,6 +29,7 @@ class Pause(Exception):
     status: Status
     needs: str | None = None
     enough: str | None = None
+    wake: float | None = None
 
 
 class Stage:
@@ -104,5 +105,7 @@ class Stage:
         if wake is None:
             return Pause("waiting") if asking else None
         return Pause(
-            "waiting", f"A timer is due at {datetime.fromtimestamp(min(wake, 2**35)):%Y-%m-%d %H:%M:%S}."
+            "waiting",
+            f"A timer is due at {datetime.fromtimestamp(min(wake, 2**35)):%Y-%m-%d %H:%M:%S}.",
+            wake=wake,
         )

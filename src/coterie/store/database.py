@@ -185,6 +185,8 @@ class Database:
 
     def letters(self, id: str | None, after: int = 0) -> list[tuple[str, Letter]]:
         """Those of one run, or of all."""
+        if not self._writable and not self.is_set_up():
+            return []
         rows = self.db.execute(
             f"SELECT run, at, question, value, number FROM letters WHERE {'run = ?' if id else 'number > ?'}"
             " ORDER BY number",
@@ -236,15 +238,22 @@ class Database:
             raise LookupError(f"no blob {key}")
         return str(row[0])
 
-    def runs(self, prefix: str, limit: int) -> list[Listing]:
+    def runs(self, prefix: str, limit: int, skip: int, words: Sequence[str], status: str) -> list[Listing]:
         if not self.is_set_up():
             return []
-        which = "WHERE id >= ? AND id < ? ORDER BY id" if prefix else "ORDER BY number DESC"
-        bounds = (prefix, prefix + "\U0010ffff") if prefix else ()
+        tests = [("id >= ?", prefix), ("id < ?", prefix + "\U0010ffff")] if prefix else []
+        tests += [("status = ?", status)] if status else []
+        if words:  # SQLite's own folding knows only ASCII
+            self.db.create_function("folded", 1, str.casefold, deterministic=True)
+            tests += [
+                ("instr(folded(id || ' ' || team || ' ' || task), ?)", each.casefold()) for each in words
+            ]
+        where = " AND ".join([test for test, _ in tests]) or "1"
         rows = self.db.execute(
             "SELECT id, team, task, status, holder, started, updated,"
-            f" calls, input_tokens, output_tokens, cost FROM runs {which} LIMIT ?",
-            (*bounds, limit),
+            f" calls, input_tokens, output_tokens, cost FROM runs WHERE {where}"
+            f" ORDER BY {'id' if prefix else 'number DESC'} LIMIT ? OFFSET ?",
+            (*(value for _, value in tests), limit, skip),
         ).fetchall()
         listings = []
         for id, team, task, status, holder, started, updated, *usage in rows:

@@ -92,8 +92,16 @@ class Store(Protocol):
     async def read(self, id: str, start: int = 0, stop: int | None = None) -> list[Event]:
         """A run's events in order, or a slice of them; none if there is no such run."""
 
-    async def runs(self, *, prefix: str = "", limit: int) -> list[Listing]:
-        """The newest runs; or, in the order of their ids, those whose id begins with `prefix`."""
+    async def runs(
+        self, *, prefix: str = "", limit: int, skip: int = 0, words: Sequence[str] = (), status: str = ""
+    ) -> list[Listing]:
+        """The newest runs; or, in the order of their ids, those whose id begins with `prefix`.
+
+        Each of `words` must be in a run's id, team or task. A `status` of "running" includes the crashed.
+        """
+
+    async def answered(self) -> list[str]:
+        """The ids of the runs that have an answer which they have not dealt with."""
 
     async def memories(self, work: Callable[[Memories], T]) -> T:
         """Do something with the long-term memories, off the caller's loop."""

@@ -73,8 +73,14 @@ class SQLiteStore:
     async def read(self, id: str, start: int = 0, stop: int | None = None) -> list[Event]:
         return await self._submit(self._database.read, id, start, stop)
 
-    async def runs(self, *, prefix: str = "", limit: int) -> list[Listing]:
-        return await self._submit(self._database.runs, prefix, limit)
+    async def runs(
+        self, *, prefix: str = "", limit: int, skip: int = 0, words: Sequence[str] = (), status: str = ""
+    ) -> list[Listing]:
+        return await self._submit(self._database.runs, prefix, limit, skip, words, status)
+
+    async def answered(self) -> list[str]:
+        letters = await self._submit(self._database.letters, None)
+        return [*dict.fromkeys(id for id, letter in letters if letter.question)]
 
     async def memories(self, work: Callable[[Memories], T]) -> T:
         return await self._submit(work, self._memories)

@@ -60,8 +60,12 @@ def everything(events: list[Event]) -> dict[str, Any]:
         "outputs": run.outputs,
         "needs": run.needs,
         "reused": run.reused,
-        "events": [{"type": event.type, **_fields(event)} for event in events],
+        "events": [*map(event_data, events)],
     }
+
+
+def event_data(event: Event) -> dict[str, Any]:
+    return {"type": event.type, **_fields(event)}
 
 
 def _fields(value: Any) -> dict[str, Any]:

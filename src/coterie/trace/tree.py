@@ -17,6 +17,7 @@ from ..usage import Usage
 from .data import full_text
 from .live import heading
 from .terminal import dollars, duration, one_line, usage_table
+from .troubles import top_spender, troubles
 
 
 @dataclass
@@ -84,6 +85,10 @@ def print_tree(console: Console, events: list[Event], status: str) -> None:
     run = summarise(events)
     console.print(Text.assemble((f"Run {safe(run.id)}", "bold"), f"  {status}"))
     console.out(f"Task: {one_line(run._started.task, 400)}\n")
+    for trouble in (found := troubles(events)):
+        console.out(f"! {trouble}", style="red" if trouble.kind == "failed" else "yellow")
+    if (spender := top_spender(run)) or found:
+        console.out(f"{spender}\n" if spender else "")
     marks = ("|- ", "`- ", "|  ") if console.options.ascii_only else ("├─ ", "└─ ", "│  ")
     for root in grow(events).children:
         for line in _lines(root, "", "", marks, console.width):
