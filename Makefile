@@ -34,6 +34,7 @@ bench: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.promises
 	$(BIN)/python -m benchmarks.routing
 	$(BIN)/python -m benchmarks.batch
+	$(BIN)/python -m benchmarks.web
 
 $(BIN)/pip:
 	@test -n "$(PYTHON)" || { echo "Coterie needs Python 3.11 or newer. Name one: make PYTHON=..." >&2; exit 1; }

@@ -70,6 +70,6 @@ def test_the_reference_is_current():
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
-        text = (page.parent / file if file else page).read_text(encoding="utf-8")
+        text = (page.parent / file if file else page).read_bytes().decode(errors="replace")
         headings = [each.lower().replace(" ", "-") for each in re.findall("^#+ (.*)", text, re.MULTILINE)]
         assert not anchor or anchor in headings

@@ -43,6 +43,8 @@ class Moment:
             return f"runs {_name(self.path)}"
         if self.kind == "reply" and event.reply and event.reply.message.calls:
             return f"calls {', '.join(dict.fromkeys(call.name for call in event.reply.message.calls))}"
+        if event.type == "note" and event.kind in ("state", "message"):
+            return "writes" if event.kind == "state" else "sends"
         return _TITLES[self.kind] if self.kind != "reply" or event.reply else "gets no reply"
 
     @property
@@ -86,7 +88,7 @@ _TITLES = {
     "attempt": "loses an attempt",
     "note": "notes",
     "handoff": "hands off",
-    "question": "asks a person",
+    "question": "asks",
     "answer": "is answered",
     "resume": "goes on",
 }
