@@ -6,7 +6,7 @@ PYTHON ?= $(shell for each in python3 python3.14 python3.13 python3.12 python3.1
 QUESTION ?= What is a multi-agent system?
 export QUESTION
 
-.PHONY: demo test test-model test-install lint docs bench
+.PHONY: demo test test-model test-install test-cluster lint docs bench
 
 demo: $(VENV)/.local
 	@$(BIN)/coterie run examples/explain.yaml "$$QUESTION"
@@ -19,6 +19,10 @@ test-model: $(VENV)/.dev
 
 test-install: $(VENV)/.dev
 	$(BIN)/pytest -q -m install
+
+test-cluster: $(VENV)/.dev
+	$(BIN)/pytest -q --postgres tests/store tests/runtime tests/memory tests/batching/test_batch.py tests/cli
+	$(BIN)/pytest -q -m cluster
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -35,6 +39,7 @@ bench: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.routing
 	$(BIN)/python -m benchmarks.batch
 	$(BIN)/python -m benchmarks.web
+	$(BIN)/python -m benchmarks.cluster
 
 $(BIN)/pip:
 	@test -n "$(PYTHON)" || { echo "Coterie needs Python 3.11 or newer. Name one: make PYTHON=..." >&2; exit 1; }

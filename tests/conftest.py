@@ -32,6 +32,29 @@ def _own_folder_and_no_keys(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--postgres", action="store_true", help="make PostgreSQL the default store of every test"
+    )
+
+
+@pytest.fixture(scope="session")
+def _postgres():
+    from tests.cluster.servers import Postgres
+
+    with Postgres() as started:
+        yield started
+
+
+@pytest.fixture(autouse=True)
+def _chosen_store(request, monkeypatch, _own_folder_and_no_keys):
+    if request.config.getoption("--postgres"):
+        if request.node.get_closest_marker("sqlite"):
+            pytest.skip("it is about SQLite's file")
+        (postgres := request.getfixturevalue("_postgres")).empty()
+        monkeypatch.setenv("COTERIE_STORE", postgres.url)
+
+
 @pytest.fixture(autouse=True)
 def _quick_retries_and_fresh_limiters(monkeypatch):
     monkeypatch.setattr("coterie.runtime.calls.FIRST_DELAY", 0.001)

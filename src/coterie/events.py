@@ -60,6 +60,7 @@ class RunStarted:
     untrusted: str = ""  # the source of any untrusted text in its history
     reuse: str | None = None  # the run that this is a rerun of
     fork: str | None = None
+    placed: dict[str, Any] = field(default_factory=dict)  # what a cluster's worker must have, to run it
 
 
 @dataclass(slots=True)
@@ -70,6 +71,7 @@ class RunResumed:
     budget: str | None = None
     # The retry mark: these outcomes ended the run, and are void from here on.
     retry: list[str] = field(default_factory=list)
+    placed: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(slots=True)

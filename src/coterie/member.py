@@ -132,6 +132,11 @@ def name_of(member: Any) -> str:
     return member.name if isinstance(member, Declared) else describe(member).name
 
 
+def title_of(team: Member[Any]) -> str:
+    """Its file's stem, or else its name."""
+    return str(getattr(team, "origin", {}).get("title") or name_of(team))
+
+
 def kind_of(member: Member[Any]) -> str:
     if isinstance(member, Declared):
         return member._kind

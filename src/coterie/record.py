@@ -147,3 +147,8 @@ def summarise(events: list[Event]) -> Run[Any]:
     for event in events:
         run._add(event)
     return run
+
+
+def placement(events: list[Event]) -> dict[str, Any]:
+    """On a cluster: the team, its version and any recipe that the run was last submitted with."""
+    return next((placed for each in reversed(events) if (placed := getattr(each, "placed", None))), {})

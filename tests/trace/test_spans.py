@@ -103,3 +103,16 @@ def test_nothing_is_sent_unasked_and_content_only_on_request(spans, coterie, ser
         "Secret orders." in sent["gen_ai.system_instructions"],
         "Notes." in sent["gen_ai.output.messages"],
     ) == (True, True)
+
+
+def test_work_that_ends_after_its_parent_still_has_that_parent(spans, coterie, server):
+    server.says(lambda body: Say("Slow.", delay=30))
+    Path("team.py").write_text(
+        "import asyncio, coterie\nasync def fail(ctx, task):\n    await asyncio.sleep(0.5)\n    1 / 0\n"
+        "async def team(ctx, task):\n"
+        "    await asyncio.gather(ctx.run(coterie.Agent('a'), task), ctx.run(fail, task))",
+        encoding="utf-8",
+    )
+    coterie("run", "team.py:team", "x", "--model", "openai-chat:mock", env={"COTERIE_OTEL": "on"})
+    assert len(spans) == 4
+    assert {span.parent_span_id for span in spans} - {b""} <= {span.span_id for span in spans}

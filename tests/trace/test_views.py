@@ -1,3 +1,4 @@
+import asyncio
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -5,7 +6,7 @@ from pathlib import Path
 import pytest
 from markdown_it import MarkdownIt
 
-from coterie import Agent, CoterieError, Parallel, Swarm, run_sync
+from coterie import Agent, CoterieError, Parallel, Swarm, run, run_sync
 from coterie.testing import ScriptedModel, call, cut
 from tests.server import Raw
 
@@ -78,3 +79,18 @@ def test_run_writes_both_files_however_it_ends(coterie, server, reply, status):
     files = sorted(Path("out/traces").iterdir())
     assert (done.returncode, [each.name for each in files]) == (status, ["_._r.log", "_._r_trace.md"])
     assert "| Greet." in files[0].read_text(encoding="utf-8")
+
+
+async def test_a_run_that_stopped_within_a_step_shows_in_every_view(coterie):
+    began = asyncio.Event()
+
+    async def slow(task):
+        began.set()
+        await asyncio.Future()
+
+    running = asyncio.create_task(run(slow, "x"))
+    await began.wait()
+    running.cancel()
+    await asyncio.wait([running])
+    for format in ("md", "log", "html"):
+        assert "(No result yet.)" in coterie("show", "last", "--format", format).stdout

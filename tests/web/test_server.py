@@ -1,8 +1,11 @@
 import asyncio
 import json
 import os
+import signal
+import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import httpx2
@@ -305,3 +308,42 @@ async def test_both_official_clients_on_the_embedded_model(listening, monkeypatc
     assert ("Paris" in done.choices[0].message.content, done.usage.completion_tokens > 0) == (True, True)
     async with mcp.Client(f"{served.url}/mcp") as api:
         assert "Paris" in (await api.call_tool("guide", {"task": question})).content[0].text
+
+
+def test_a_second_server_waits_for_a_keys_run_and_takes_it_over_when_the_first_stops(serve, server):
+    (first, second), gate, same = (serve(), serve()), holding(server), {"Idempotency-Key": "k"}
+    with ThreadPoolExecutor() as pool:
+        stopped = pool.submit(first.http.post, "/v1/chat/completions", json=chat("x"), headers=same)
+        until(lambda: len(server.requests) == 2)
+        other = first.http.post("/runs", json={"team": "duo", "task": "y"}).json()["id"]
+        assert second.http.post("/runs", json={"team": "duo", "task": "x"}, headers=same).status_code == 202
+        until(lambda: len(server.requests) == 4)
+        first.process.terminate()
+        assert (stopped.result().status_code, "x-should-retry" in stopped.result().headers) == (503, False)
+    gate.set()
+    assert "x!!" in second.http.post("/v1/chat/completions", json=chat("x"), headers=same).text
+    until(lambda: status(second, other) == "done")
+    assert (
+        second.http.post(
+            "/runs", json={"team": "duo", "task": "x", "budget": "9 calls"}, headers=same
+        ).status_code
+        == 422
+    )
+
+
+def test_a_cancelled_run_takes_no_answer(serve):
+    served = serve()
+    id = served.http.post("/runs", json={"team": "asking", "task": "x"}).json()["id"]
+    until(lambda: status(served, id) == "waiting")
+    assert served.http.post(f"/runs/{id}/cancel").json()["questions"] == []
+    assert served.http.post(f"/runs/{id}/answers", json={"value": 1}).status_code == 409
+
+
+def test_ctrl_c_ends_stdio_though_its_input_is_open(serve):
+    command, pipe = [sys.executable, "-m", "coterie", "serve", "add.py:add", "--stdio"], subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL) as process:
+        process.stdin.write(b'{"jsonrpc": "2.0", "id": 1, "method": "ping"}\n')
+        process.stdin.flush()
+        process.stdout.readline()
+        process.send_signal(signal.SIGINT)
+        assert process.wait(30) == 130

@@ -11,7 +11,7 @@ from typing import Any
 
 from ..budget import Budget
 from ..errors import ConfigError
-from ..member import Member, name_of
+from ..member import Member, title_of
 from ..model import ModelChoice
 from ..runtime.order import Order
 from ..store.opening import StoreName
@@ -46,10 +46,6 @@ class Batch:
         return f"<Batch {self.id}, {done} of {len(self.rows)} rows done>"
 
 
-def title_of(team: Member[Any]) -> str:
-    return str(getattr(team, "origin", {}).get("title") or name_of(team))
-
-
 def named_teams(
     teams: Any, model: ModelChoice | None, values: Mapping[str, Any] | None
 ) -> dict[str, Member[Any]]:
@@ -81,12 +77,14 @@ async def batch(
     model: ModelChoice | None = None,
     values: Mapping[str, Any] | None = None,
     store: StoreName = None,
+    temporal: str | None = None,
 ) -> Batch:
     """Run a team on each row of a file, or of a list of mappings. `task` is a column or a template.
 
     The same call again continues: it retries what failed, and buys nothing twice. `id` names the batch, by
     default after the team and the file, and `budget` caps all that it ever spends. Rows that were done by a
     team which has changed since are rerun, unless `keep`. `out` is a .csv, .xlsx or .jsonl file to write.
+    With `temporal`, an address, a cluster's workers do the runs.
 
     A row's failure is in its `status`. Raises `ConfigError` before any call, and `StoreError`.
     """
@@ -99,7 +97,7 @@ async def batch(
     name = f"{slug(title_of(team))}-{slug(table.path.stem if table.path else 'rows')}" if id is None else id
     tasks = [table.task(row, task) for row in table.rows]
     rows: dict[int, Row] = {}
-    async with open_book(name, store, budget) as book:
+    async with open_book(name, store, budget, temporal) as book:
         runner, report = Runner(book, team, model, values, keep=keep), on_progress.get()
 
         async def run(job: tuple[int, str]) -> None:
@@ -107,6 +105,7 @@ async def batch(
             rows[index] = await runner.run(table.rows[index], tasks[index], key)
             report(book, len(rows), len(tasks))
 
+        await runner.check()
         report(book, 0, len(tasks))
         await each_of(enumerate(keys_of(tasks, values)), run, concurrency)
         ordered = [rows[index] for index in range(len(tasks))]

@@ -12,10 +12,12 @@ from hashlib import sha256
 from typing import Any, TypeVar
 
 from ..budget import Budget, amount, checked_budget
+from ..cluster import open_cluster
 from ..errors import ConfigError
 from ..jsonvalue import encode, plain
 from ..runtime.past import Past
-from ..runtime.series import Purse
+from ..runtime.purse import purse_in
+from ..runtime.series import Placer
 from ..store import Store, open_store
 from ..store.opening import StoreName
 from ..usage import Usage
@@ -30,7 +32,10 @@ _ROW = re.compile(r"(?P<row>(?:(?P<arm>[^.]+)\.)?[0-9a-f]{12}\.\d+)(?:\.v(?P<ver
 class Book:
     def __init__(self, name: str, store: Store, budget: Budget | None, cleanup: AsyncExitStack) -> None:
         self.name, self.store, self.cleanup = name, store, cleanup
-        self.purse = Purse(budget)
+        self.purse = purse_in(store, name, budget)
+        self.cluster: Placer | None = None
+        self.stopped: str | None = None
+        """Why a worker paused a run, where that was for this batch's budget."""
         self.versions: dict[str, int] = {}
         """The newest of each row that has a run, by the id of its first."""
         self.arms: set[str] = set()
@@ -43,6 +48,7 @@ class Book:
         self._deadline = self._seconds and asyncio.get_running_loop().time() + self._seconds
 
     async def read(self) -> None:
+        in_flight = Usage()
         for listing in await self.store.runs(prefix=f"{self.name}.", limit=10**9):
             if row := _ROW.fullmatch(listing.id, len(self.name) + 1):
                 first = f"{self.name}.{row['row']}"
@@ -51,12 +57,12 @@ class Book:
                 self.arms.add(row["arm"] or "")
                 if listing.status in ("crashed", "running"):  # calls in flight are taken at their worst
                     for lost in Past(await self.store.read(listing.id)).reserved.values():
-                        self.purse.charge(lost.usage)
+                        in_flight += lost.usage
         if self.purse.budget and self.purse.budget.dollars and self.spent.cost is None:
             raise ConfigError(
                 f"What batch {self.name} has cost so far is not known, so it cannot be capped in dollars."
             )
-        self.purse.charge(self.spent)
+        await self.purse.open(self.spent, in_flight)
 
     def warn(self, text: str) -> None:
         """Once, and not for every row."""
@@ -79,11 +85,13 @@ class Book:
             return f"{short}. To go on, give a larger total, such as '{short.enough}'."
         if self._seconds and (self.time_left or 0) <= 0:
             return f"Its {amount('seconds', self._seconds)} are up."
-        return None
+        return self.stopped
 
 
 @asynccontextmanager
-async def open_book(name: str, store: StoreName, budget: Budget | str | None) -> AsyncIterator[Book]:
+async def open_book(
+    name: str, store: StoreName, budget: Budget | str | None, temporal: str | None
+) -> AsyncIterator[Book]:
     """Only one process at a time, since each would count the budget for itself."""
     if not isinstance(name, str) or not re.fullmatch(r"[\w+-]{1,100}", name):
         raise ConfigError(
@@ -91,8 +99,9 @@ async def open_book(name: str, store: StoreName, budget: Budget | str | None) ->
         )
     cap = None if budget is None else checked_budget(budget)
     async with open_store(store) as opened, AsyncExitStack() as cleanup:
-        cleanup.enter_context(opened.exclusive(f"Batch {name}"))
+        await cleanup.enter_async_context(opened.exclusive(f"Batch {name}"))
         book = Book(name, opened, cap, cleanup)
+        book.cluster = await cleanup.enter_async_context(open_cluster(temporal, opened))
         await book.read()
         yield book
 

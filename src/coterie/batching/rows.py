@@ -8,13 +8,15 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..errors import CoterieError, Diverged, StoreError
+from ..errors import ConfigError, CoterieError, Diverged, StoreError
 from ..events import Event, Failure, Question, RunStarted, Status
 from ..jsonvalue import as_text
 from ..member import Member, name_of
 from ..model import ModelChoice
 from ..record import Run, summarise
 from ..runtime.casting import Cast, make_catalog
+from ..runtime.control import cancel_run
+from ..runtime.ledger import BATCHS
 from ..runtime.opening import default_model
 from ..runtime.order import Order
 from ..runtime.replaying import typed_task
@@ -60,9 +62,11 @@ class Runner:
         keep: bool = False,
         strict: bool = True,
         kin: Sequence[str] = (),
+        source: tuple[Member[Any], list[Any]] | None = None,
     ) -> None:
         self.team, self.changed = team, 0
         self._book, self._model, self._values, self._keep = book, model, values, keep
+        self.source = source or (team, [])
         self._kin = kin  # other arms, whose runs a new row may reuse
         self._prefix = f"{book.name}.{arm}." if arm else f"{book.name}."
         self._budget = team.budget if isinstance(team, TeamFile) else None
@@ -74,7 +78,12 @@ class Runner:
         )
         order = self._order("", None)
         started = RunStarted(0, "", "", "", default_model(), values=dict(values or {}))
-        Cast(team, "", model, started, self.catalog).check_models(order.cap, book.purse.budget)
+        cast = Cast(team, "", model, started, self.catalog)
+        (cast.check_prices if book.cluster else cast.check_models)(order.cap, book.purse.budget)
+
+    async def check(self) -> None:
+        if self._book.cluster:
+            await self._book.cluster.check(self.source[0])
 
     async def run(self, input: dict[str, Any], task: Any, key: str) -> Row:
         """Begin its run, continue it or read it. If the team has changed since, it is a rerun."""
@@ -129,6 +138,8 @@ class Runner:
             reuse=reuse,
             origin={"batch": self._book.name},
             series=self._series,
+            cluster=self._book.cluster,
+            source=self.source,
         )
 
     async def _conduct(self, order: Order) -> Run[Any]:
@@ -138,6 +149,9 @@ class Runner:
             with suppress(TimeoutError):
                 async with asyncio.timeout(left):
                     return await conduct(order, self._listen)
+            if book.cluster:
+                with suppress(ConfigError):  # it has just ended, or never began
+                    await cancel_run(book.store, id)
         events = await book.store.read(id)
         run = summarise(events) if events else Run(RunStarted(0, id, "", "", ""))
         if run.status == "done":
@@ -150,6 +164,8 @@ class Runner:
             self._book.pay(event.usage)
         elif event.type == "note" and event.kind == "warning":
             self._book.warn(event.text)
+        elif event.type == "run_ended" and BATCHS in (event.needs or "") and not self._book.stopped:
+            self._book.stopped = f"{event.needs} To go on, give a larger total, such as '{event.enough}'."
 
 
 def _id(first: str, version: int) -> str:

@@ -27,6 +27,7 @@ from .serve import serve as serve
 from .shared import command
 from .show import show
 from .ui import ui as ui
+from .worker import worker
 
 app = typer.Typer(
     help="Run teams of LLM agents.",
@@ -49,6 +50,7 @@ for _each in (
     rm,
     ui,
     serve,
+    worker,
     batch,
     compare,
     memory,

@@ -10,11 +10,11 @@ import typer
 from ..answers import read_answer, which
 from ..errors import ConfigError
 from ..events import Event, Question
-from ..record import start_of, summarise
+from ..record import placement, start_of, summarise
 from ..runtime.control import leave_answer
 from ..store import Store
 from ..store.finding import find_run
-from ..store.sqlite import LOOK_EVERY
+from ..store.threaded import LOOK_EVERY
 from ..trace import data
 from .resume import continuation
 from .shared import JsonOption, QuietOption, RunName, StoreOption, in_store, say
@@ -47,7 +47,7 @@ def answer(
         question = _question(
             events, name, value, {each.question for each in await opened.letters(listing.id)}
         )
-        ours = bool(start_of(events).origin.get("cli"))
+        ours = bool(start_of(events).origin.get("cli")) and not placement(events)
         if ours and listing.status != "running":
             return events, {question.id: value}
         await leave_answer(opened, listing.id, question, value)
@@ -67,7 +67,7 @@ def answer(
         return watch(continuation(events, None, store=store, answers=given), json=json, quiet=quiet)
     now = summarise(events)
     later = " It is used when the program that began the run continues it." if now.status == "waiting" else ""
-    say(f"The answer is recorded.{later}")
+    say(f"The answer is recorded.{' A worker will go on with it.' if placement(events) else later}")
     if json:
         print(data.dumps(data.result(now)))
     return None

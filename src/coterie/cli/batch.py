@@ -10,10 +10,22 @@ from typing import Annotated
 import typer
 
 from .. import batching
+from ..store.opening import public_name
 from ..trace.data import full_text
 from ..trace.terminal import one_line
 from .progress import BatchId, Concurrency, Meter, TaskColumn, WholeBudget, spent
-from .shared import FAILED, PAUSED, ModelOption, QuietOption, SetOption, StoreOption, Team, read_values, say
+from .shared import (
+    FAILED,
+    PAUSED,
+    ModelOption,
+    QuietOption,
+    SetOption,
+    StoreOption,
+    Team,
+    TemporalOption,
+    read_values,
+    say,
+)
 from .status import count
 from .teams import open_team
 
@@ -35,6 +47,7 @@ def batch(
     values: SetOption = None,
     quiet: QuietOption = False,
     store: StoreOption = None,
+    temporal: TemporalOption = None,
 ) -> None:
     """Run a team on each row of a file. The same command again continues."""
     member, meter = open_team(team)[0], Meter(quiet)
@@ -51,6 +64,7 @@ def batch(
             model=model,
             values=read_values(values),
             store=store,
+            temporal=temporal,
         )
     )
     statuses = Counter(row.status for row in done.rows)
@@ -68,7 +82,7 @@ def batch(
                 str(row.id),
                 row.questions[0].id,
                 "ANSWER",
-                *["--store", store or ""] * bool(store),
+                *["--store", public_name(store or "")] * bool(store),
             ]
             say(f"  {shlex.join(words)}")
     if len(unfinished) > _SHOWN:

@@ -22,6 +22,7 @@ from .shared import (
     QuietOption,
     SetOption,
     StoreOption,
+    TemporalOption,
     answers,
     read_values,
     say,
@@ -59,6 +60,7 @@ def compare(
     json: JsonOption = False,
     quiet: QuietOption = False,
     store: StoreOption = None,
+    temporal: TemporalOption = None,
 ) -> None:
     """Find out whether a team beats one agent, and a vote that spends as much."""
     out, named = answers(), open_teams(teams)
@@ -86,6 +88,7 @@ def compare(
             model=model,
             values=read_values(values),
             store=store,
+            temporal=temporal,
         )
     )
     for note in found.notes:

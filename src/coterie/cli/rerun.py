@@ -20,6 +20,7 @@ from .shared import (
     SetOption,
     StoreOption,
     TeamOption,
+    TemporalOption,
     read_values,
 )
 from .teams import team_as_it_is
@@ -39,6 +40,7 @@ def rerun(
     json: JsonOption = False,
     quiet: QuietOption = False,
     store: StoreOption = None,
+    temporal: TemporalOption = None,
 ) -> None:
     """Run a task again with its team as it is now, paying only for what changed."""
     listing, events = asyncio.run(read_run(store, run, stop=1))
@@ -55,4 +57,4 @@ def rerun(
         fork=fork,
         origin=origin,
     )
-    watch(order, json=json, quiet=quiet)
+    watch(order, json=json, quiet=quiet, temporal=temporal)

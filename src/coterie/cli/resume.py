@@ -10,7 +10,7 @@ from ..record import start_of
 from ..runtime.order import Order
 from ..runtime.replaying import recorded_task
 from ..store.finding import read_run
-from .shared import BudgetOption, JsonOption, QuietOption, RunName, StoreOption, TeamOption
+from .shared import BudgetOption, JsonOption, QuietOption, RunName, StoreOption, TeamOption, TemporalOption
 from .teams import team_as_it_was
 from .watching import watch
 
@@ -22,10 +22,11 @@ def resume(
     json: JsonOption = False,
     quiet: QuietOption = False,
     store: StoreOption = None,
+    temporal: TemporalOption = None,
 ) -> None:
     """Continue a run, with its team file as it was."""
     _, events = asyncio.run(read_run(store, run, stop=1))
-    watch(continuation(events, team, store=store, budget=budget), json=json, quiet=quiet)
+    watch(continuation(events, team, store=store, budget=budget), json=json, quiet=quiet, temporal=temporal)
 
 
 def continuation(events: list[Event], team: str | None, **options: Any) -> Order:

@@ -17,6 +17,7 @@ from .shared import (
     SetOption,
     StoreOption,
     Team,
+    TemporalOption,
     read_values,
 )
 from .teams import open_team, read_task
@@ -40,6 +41,7 @@ def run(
     json: JsonOption = False,
     quiet: QuietOption = False,
     store: StoreOption = None,
+    temporal: TemporalOption = None,
 ) -> None:
     """Run a team on a task."""
     member, origin = open_team(team)
@@ -54,4 +56,4 @@ def run(
         values=read_values(values),
         origin=origin,
     )
-    watch(order, json=json, quiet=quiet, trace=trace)
+    watch(order, json=json, quiet=quiet, trace=trace, temporal=temporal)

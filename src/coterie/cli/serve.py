@@ -11,7 +11,7 @@ import typer
 from ..errors import require_extra
 from ..web import CONCURRENCY, create_app
 from .progress import Meter
-from .shared import HostOption, ModelOption, SetOption, StoreOption, answers, read_values, say
+from .shared import HostOption, ModelOption, SetOption, StoreOption, TemporalOption, answers, read_values, say
 from .teams import Teams, open_teams
 
 
@@ -27,6 +27,7 @@ def serve(
     model: ModelOption = None,
     values: SetOption = None,
     store: StoreOption = None,
+    temporal: TemporalOption = None,
 ) -> None:
     """Serve teams as OpenAI models, as MCP tools, and through a /runs API."""
     require_extra("web", "Serving a team", "starlette", "uvicorn")
@@ -34,7 +35,13 @@ def serve(
 
     out, named = answers(), open_teams(teams)
     app = create_app(
-        named, budget=budget, concurrency=concurrency, model=model, values=read_values(values), store=store
+        named,
+        budget=budget,
+        concurrency=concurrency,
+        model=model,
+        values=read_values(values),
+        store=store,
+        temporal=temporal,
     )
     logging.getLogger("coterie").addHandler(Meter(quiet=True))
     if stdio:

@@ -29,7 +29,10 @@ T = TypeVar("T")
 Team = Annotated[str, typer.Argument(help="A team file, or file.py:name.", metavar="TEAM")]
 RunName = Annotated[str, typer.Argument(help="A run's id, a unique prefix of it, or 'last'.", metavar="RUN")]
 StoreOption = Annotated[
-    str | None, typer.Option(metavar="FILE", help="The store; by default COTERIE_STORE or .coterie/runs.db.")
+    str | None,
+    typer.Option(
+        metavar="STORE", help="A file or a PostgreSQL URL; by default COTERIE_STORE or .coterie/runs.db."
+    ),
 ]
 ModelOption = Annotated[
     str | None,
@@ -48,6 +51,9 @@ TeamOption = Annotated[
 ]
 HostOption = Annotated[
     str, typer.Option("--host", metavar="ADDRESS", help="Any but loopback needs COTERIE_API_KEY.")
+]
+TemporalOption = Annotated[
+    str | None, typer.Option("--temporal", metavar="ADDRESS", help="Have a cluster's workers do the runs.")
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 QuietOption = Annotated[bool, typer.Option("--quiet", "-q", help="Show no progress.")]

@@ -9,15 +9,16 @@ from typing import Any
 from ..answers import expected
 from ..record import Run
 from ..runtime.prompting import describe
-from ..store.opening import StoreName
+from ..store.opening import StoreName, public_name
 from ..trace.terminal import one_line
 
 _SHOWN = 20
 
 
-def way_on(run: Run[Any], store: StoreName) -> list[str]:
+def way_on(run: Run[Any], store: StoreName, temporal: str | None = None) -> list[str]:
     def command(*words: str) -> str:
-        return shlex.join(["coterie", *words, *(["--store", os.fspath(store)] if store else [])])
+        cluster = ["--temporal", temporal] if temporal and words[0] in ("resume", "rerun") else []
+        return shlex.join(["coterie", *words, *cluster, *(["--store", public_name(store)] if store else [])])
 
     if run.status == "done":
         return []

@@ -11,6 +11,7 @@ from typing import Any
 
 import typer
 
+from ..cluster import open_cluster
 from ..errors import CoterieError, StoreError
 from ..events import Event
 from ..record import Run
@@ -18,6 +19,7 @@ from ..runtime.blocking import block_on
 from ..runtime.order import Order
 from ..runtime.prompting import Prompter, is_attended
 from ..runtime.session import conduct
+from ..store import open_store
 from ..trace import data
 from ..trace.live import Live, heading
 from ..trace.terminal import console, usage_table
@@ -29,7 +31,10 @@ from .tracing import prepare, write_traces
 class Watcher:
     """Shows one run. Raises its error, or `typer.Exit` if it is interrupted."""
 
-    def __init__(self, order: Order, *, json: bool = False, quiet: bool = False) -> None:
+    def __init__(
+        self, order: Order, *, json: bool = False, quiet: bool = False, temporal: str | None = None
+    ) -> None:
+        self._temporal = temporal
         self._order, self._json, self._quiet = order, json, quiet
         self._run: Run[Any] | None = None
         self._out, self._console = answers(), console(sys.stderr)
@@ -44,13 +49,19 @@ class Watcher:
             if self._run:
                 self.answer(self._run)
                 self.summary(self._run)
+            elif self._order.cluster and (id := self._order.id):
+                say(
+                    f"\nRun {id} goes on without this command. "
+                    "`coterie resume` with --temporal attaches to it again, "
+                    "and `coterie cancel` stops it."
+                )
             raise typer.Exit(INTERRUPTED) from None
         except CoterieError as error:
             if self._run:
                 self._bill(self._run)
             stopped = self._run or (error.run if isinstance(error, StoreError) else None)
             if stopped and not self._quiet:
-                vars(error)["_hints"] = way_on(stopped, self._order.store)
+                vars(error)["_hints"] = way_on(stopped, self._order.store, self._temporal)
             raise
 
     async def _conduct(self) -> Run[Any]:
@@ -58,7 +69,14 @@ class Watcher:
         assert task
         with suppress(NotImplementedError):  # Windows
             asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
-        return await conduct(self._order, self._listen)
+        if self._temporal is None:
+            return await conduct(self._order, self._listen)
+        async with (
+            open_store(self._order.store, create=False) as store,
+            open_cluster(self._temporal, store) as cluster,
+        ):
+            self._order.cluster = cluster
+            return await conduct(self._order, self._listen)
 
     def _listen(self, event: Event) -> None:
         if event.type == "run_ended":
@@ -84,7 +102,7 @@ class Watcher:
         self._bill(run)
         if run._started.reuse:
             say(reuse_report(run, brief=self._quiet))
-        for line in way_on(run, self._order.store):
+        for line in way_on(run, self._order.store, self._temporal):
             say(line)
 
     def _bill(self, run: Run[Any]) -> None:
@@ -96,8 +114,10 @@ class Watcher:
             say(f"\nRun {run.id}: {run.status.replace('_', ' ')}.")
 
 
-def watch(order: Order, *, json: bool, quiet: bool, trace: Path | None = None) -> None:
-    watcher = Watcher(order, json=json, quiet=quiet)
+def watch(
+    order: Order, *, json: bool, quiet: bool, trace: Path | None = None, temporal: str | None = None
+) -> None:
+    watcher = Watcher(order, json=json, quiet=quiet, temporal=temporal)
     if trace:
         prepare(trace)
     try:

@@ -17,8 +17,9 @@ from ..errors import ConfigError, require_extra
 from ..jsonvalue import as_text
 from ..member import Member
 from ..model import ModelChoice
+from ..models.catalog import to_record
 from ..store.opening import StoreName
-from .baselines import agents_of, alone, chosen
+from .baselines import agents_of, all_agents, alone, chosen
 from .results import Case, Comparison, measure
 from .scorers import Scorer, scorer_for
 from .trial import ONE, Trial
@@ -47,6 +48,7 @@ async def compare(
     model: ModelChoice | None = None,
     values: Mapping[str, Any] | None = None,
     store: StoreName = None,
+    temporal: str | None = None,
 ) -> Comparison:
     """Score a team, or several by name, beside one agent and a vote that spends as much. Needs `eval`.
 
@@ -84,17 +86,28 @@ async def compare(
         case.keys.append(next(keys))
     members = [*named.values()]
     name = f"compare-{slug(table.path.stem if table.path else 'rows')}" if id is None else id
-    async with open_book(name, store, budget) as book:
+    async with open_book(name, store, budget, temporal) as book:
         trial = Trial(book, cases, scorer, concurrency, model, values)
         for title, team in named.items():
             trial.add(title, team)
         one = None if baseline is None else chosen(members, baseline)
         is_seen = agents_of(members[0]) or (scorer.function and (one or not baselines))
-        default = alone(members[0], scorer, None if is_seen else await trial.model_in_use(), values or ())
-        if baselines:
-            trial.add(ONE, one or default, "one")
+        seen = None if is_seen else await trial.model_in_use()
+        default = alone(members[0], scorer, seen, values or ())
+        if isinstance(baseline, str) and one:
+            home = next(team for team in members if baseline in [each.name for each in all_agents(team)])
+            trial.add(ONE, one, "one", (home, [["chosen", baseline]]))
+        elif one:
+            trial.add(ONE, one, "one", (baseline, []) if callable(baseline) else None)
+        elif baselines:
+            trial.add(
+                ONE,
+                default,
+                "one",
+                (members[0], [["alone", scorer.kind, to_record(seen), [*(values or ())]]]),
+            )
         if not scorer.function:
-            trial.appoint_judge(default, judge or agents_of(default)[0].model, rubric)
+            trial.appoint_judge(members[0], judge or agents_of(default)[0].model, rubric)
         await trial.run([*named])
         notes = trial.remarks()
     scored = [case for case in cases if all(map(case.of, trial.arms))]

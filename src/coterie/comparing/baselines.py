@@ -28,6 +28,11 @@ def agents_of(member: Any) -> list[Agent[Any]]:
     return list({id(each): each for each in _within(member)}.values())
 
 
+def all_agents(team: Any) -> list[Agent[Any]]:
+    """With those that its file describes and does not use."""
+    return [*getattr(team, "agents", ()), *agents_of(team)]
+
+
 def _within(member: Any) -> Iterator[Agent[Any]]:
     if isinstance(member, Agent):
         yield member
@@ -57,7 +62,7 @@ def chosen(teams: Sequence[Member[Any]], given: str | Member[Any]) -> Member[Any
     """The baseline that a user names, under the defaults of the file that it comes from."""
     if not isinstance(given, str):
         return given if isinstance(given, TeamFile) else like(teams[0], given)
-    known = [(team, each) for team in teams for each in (*getattr(team, "agents", ()), *agents_of(team))]
+    known = [(team, each) for team in teams for each in all_agents(team)]
     for team, agent in known:
         if agent.name == given:
             return like(team, agent)

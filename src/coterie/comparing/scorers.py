@@ -72,6 +72,11 @@ class Scorer:
     format: str  # what an agent is told about its answer
     key: Callable[[Any], str | None]  # what a vote counts an answer as
 
+    @property
+    def kind(self) -> str:
+        """Its name if it is built in."""
+        return self.name if self is SCORERS.get(self.name) else ""
+
     def check(self, expected: Any, where: str) -> None:
         if self.function in (exact, number, contains) and not as_text(expected).strip():
             raise ConfigError(f"{where} has no expected answer.")
@@ -85,7 +90,7 @@ class Scorer:
     async def score(self, output: Any, expected: Any, where: str) -> float:
         assert self.function
         try:
-            if self.name in SCORERS and self.function is SCORERS[self.name].function:
+            if self.kind:
                 return float(self.function(output, expected))
             score = await asyncio.to_thread(self.function, output, expected)
             score = await score if inspect.isawaitable(score) else score

@@ -13,8 +13,10 @@ from ..batching.rows import Row, Runner
 from ..errors import ConfigError
 from ..member import Member
 from ..model import ModelChoice
+from ..models.catalog import to_record
 from . import baselines
 from .judge import Marking, judge
+from .recipes import Source
 from .results import Case, worth
 from .scorers import Scorer
 
@@ -40,7 +42,7 @@ class Trial:
         self._done = self._planned = 0
         self._keys = set[str]()
 
-    def add(self, name: str, team: Member[Any], key: str | None = None) -> None:
+    def add(self, name: str, team: Member[Any], key: str | None = None, source: Source | None = None) -> None:
         if name in self.arms:
             raise ConfigError(f"Two arms are both called {name!r}. Rename one.")
         if key is None:
@@ -53,11 +55,19 @@ class Trial:
             each for each in self._book.arms if key.startswith("vote") and re.fullmatch(r"vote\d+", each)
         ]
         kin = sorted(votes, key=lambda each: -int(each[4:])) if _OWN.fullmatch(key) else []
-        self.arms[name] = Runner(self._book, team, self._model, self._values, arm=key, kin=kin)
+        self.arms[name] = Runner(self._book, team, self._model, self._values, arm=key, kin=kin, source=source)
 
     def appoint_judge(self, like: Member[Any], model: ModelChoice | None, rubric: str | None) -> None:
-        agent = judge.model_copy(update={"model": model})
-        runner = Runner(self._book, baselines.like(like, agent), self._model, None, arm="judge", strict=False)
+        agent, source = judge.model_copy(update={"model": model}), (like, [["judge", to_record(model)]])
+        runner = Runner(
+            self._book,
+            baselines.like(like, agent),
+            self._model,
+            None,
+            arm="judge",
+            strict=False,
+            source=source,
+        )
         self.marking = Marking(runner, rubric)
 
     async def model_in_use(self) -> ModelChoice | None:
@@ -70,6 +80,8 @@ class Trial:
 
     async def run(self, teams: Sequence[str]) -> None:
         """A vote's size comes from what was spent: on every row, or under a budget on the first tenth."""
+        for runner in self.arms.values():
+            await runner.check()
         if ONE in self.arms:
             pilot = min(max(len(self._cases) // 10, 3), 30) if self._book.purse.budget else None
             self._planned = len(self.arms) + 1
@@ -88,7 +100,10 @@ class Trial:
                 )
             elif (name := f"vote of {samples}") not in self.arms:
                 vote = baselines.vote_of(self.arms[ONE].team, samples, self._scorer)
-                self.add(name, vote, f"vote{samples}")
+                origin, recipe = self.arms[ONE].source
+                self.add(
+                    name, vote, f"vote{samples}", (origin, [*recipe, ["vote", self._scorer.kind, samples]])
+                )
 
     async def _play(self, cases: Sequence[Case]) -> None:
         report, repeats = on_progress.get(), range(len(cases[0].keys))

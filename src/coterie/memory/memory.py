@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from functools import cached_property, lru_cache
@@ -18,7 +17,7 @@ from ..jsonvalue import as_text, plain, strictly_plain
 from ..keys import redact_value
 from ..model import Model
 from ..premises import premises
-from ..store.opening import HeldStore
+from ..store.opening import HeldStore, public_name
 from ..template import fill, no_value, placeholders
 from ..tools.toolset import Toolset
 from . import operations
@@ -112,7 +111,7 @@ class Memory(Toolset):
             return await work()
         step = _as_step(operation)
         # The scope and the store are in the step's hash, so a rerun for another user reuses none of this.
-        where = {"scope": scope} | ({"store": os.fspath(self.store)} if self.store else {})
+        where = {"scope": scope} | ({"store": public_name(self.store)} if self.store else {})
         done: T = await ctx._step(step, plain([where, *arguments]), work, returns=step.returns)
         return done
 

@@ -15,7 +15,7 @@ from ..messages import Message, ToolCall
 from ..model import Provider, Reply, Request, size_of
 from ..usage import Usage
 from .ledger import DEFAULT, Hold, Ledger, Need
-from .series import Purse
+from .purse import Purse
 from .stage import Stage
 
 LEAST_OUTPUT = 16
@@ -93,14 +93,15 @@ class Attempts:
         if attempt.reply and attempt.reply.cut and (hold.lowered_by or own.lowered_by):
             self.abandon(attempt, "The reply was cut short to fit the budget.")
             if self._purse and hold.lowered_by:
-                raise self._purse.run_short(self._purse.ledger.shortfall(*hold.lowered_by, hold.need))
+                raise self._purse.cut_short(hold)
             assert own.lowered_by
             raise self.ledger.shortfall(*own.lowered_by, own.need)
 
     async def _reserve(self, limits: tuple[Limit, ...], need: Need) -> Hold:
         own = await self.ledger.reserve(limits, need)
         try:
-            return await self._purse.reserve(own) if self._purse else own
+            lease = self._stage.journal.lease
+            return await self._purse.reserve(own, lease) if self._purse and lease else own
         except BaseException:
             self.ledger.settle(own, Usage())
             raise
@@ -142,7 +143,7 @@ class Attempts:
         attempt.usage = self._priced(attempt, hold, reported, counted)
         self.ledger.settle(hold.within or hold, attempt.usage)
         if self._purse:
-            self._purse.ledger.settle(hold, attempt.usage)
+            self._purse.settle(hold, attempt.usage)
 
     def _priced(self, attempt: Attempt, hold: Hold, usage: Usage | None, counted: bool) -> Usage:
         """Usage that is not known is taken at its worst where a cap counts it, and is a guess elsewhere."""

@@ -15,7 +15,7 @@ from ..models import Catalog
 from ..usage import Usage
 from .attempts import Attempt, Attempts
 from .ledger import Shortfall
-from .series import Purse
+from .purse import Purse
 from .stage import Stage
 
 FIRST_DELAY, LONGEST_DELAY = 0.5, 8.0

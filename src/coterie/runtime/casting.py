@@ -44,6 +44,12 @@ class Cast:
         for choice, priced in self._scope.models:
             self.catalog.check(self.catalog.provider(choice), priced=priced or in_dollars)
 
+    def check_prices(self, *budgets: Budget | None) -> None:
+        """As much as can be checked on a host that has no keys."""
+        for choice, priced in self._scope.models:
+            if priced or any(budget and budget.dollars for budget in budgets):
+                self.catalog.check_price(self.catalog.provider(choice))
+
     def driver(self, past: Past, world: World | None, opening: list[Event]) -> Driver:
         self._kernel = Kernel(self._started.at)  # type: ignore[abstract]
         driver = Driver(self._kernel, self.catalog, past, world, self._started.fork)

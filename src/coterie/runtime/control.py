@@ -8,7 +8,7 @@ from typing import Any
 
 from ..answers import read_answer
 from ..errors import ConfigError, StoreError
-from ..events import Question, RunEnded
+from ..events import Failure, Question, RunEnded, Status
 from ..record import summarise
 from ..store import Letter, Store
 from ..store.finding import find_run
@@ -39,16 +39,27 @@ async def cancel_run(store: Store, name: str) -> str:
             await asyncio.sleep(0.25)
     if listing.status in ("done", "failed", "cancelled"):
         return listing.status
-    lease = await store.acquire(listing.id)
     try:
-        events = await store.read(listing.id)
+        return await end_run(store, listing.id, "cancelled")
+    except StoreError:
+        if (await find_run(store, listing.id)).status != "running":
+            raise
+    return await cancel_run(store, listing.id)  # a worker has just taken it up
+
+
+async def end_run(
+    store: Store, id: str, status: Status, error: Failure | None = None, ticket: float | None = None
+) -> str:
+    lease = await store.acquire(id, ticket)
+    try:
+        events = await store.read(id)
         run = summarise(events)
         if run.status not in ("done", "failed"):
             journal = Journal(store, run, len(events))
             journal.lease, now = lease, round(time.time(), 3)
             for lost in Past(events).lost_calls(now):
                 journal.write(lost)
-            journal.write(RunEnded(now, "cancelled"))
+            journal.write(RunEnded(now, status, error=error))
             journal.close()
             await journal.durable()
         return run.status

@@ -57,6 +57,8 @@ class Driver:
             world.stage.journal.on_error = self.stop
             world.stage.on_holdup = self._advance
             self._tasks.add(self._loop.create_task(self._watch_time(world)))
+            if world.draining:
+                self._tasks.add(self._loop.create_task(self._watch_drain(world.draining)))
         self._loop.call_soon(self._advance, main)
         try:
             return await self._ended
@@ -152,6 +154,11 @@ class Driver:
             self.timed_out.append(path)
 
     def _start_work(self, world: World) -> None:
+        if world.draining and world.draining.is_set():
+            busy = (work.task and not world.stage.is_held_up(path) for path, work in self.wanted.items())
+            if not (self._committing or any(busy)):
+                raise Pause("running")
+            return
         if self._overdue and self._overdue.effect.path in self.wanted:
             return
         if self._unstarted and (pause := world.out_of_time()):
@@ -191,6 +198,10 @@ class Driver:
         while self.held is not None:  # a run with no time left may still replay to its end
             await asyncio.sleep(0.01)
         self.stop(world.out_of_time() or Pause("out_of_budget"))
+
+    async def _watch_drain(self, draining: asyncio.Event) -> None:
+        await draining.wait()
+        self._loop.call_soon(self._advance)
 
     async def _wind_down(self) -> None:
         """Stop all work. A run that has not finished will go on, so its members are not shown as ended."""

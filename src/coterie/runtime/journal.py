@@ -24,6 +24,7 @@ class Journal:
         self.lease: Lease | None = None
         self.on_error: Callable[[StoreError], None] = lambda error: None
         self.on_commit: Callable[[int], None] | None = None  # told how many events are on disk
+        self.is_queued = False  # this process only hands the run to a worker
         self._sent = position
         self._store = store
         self._run = run
@@ -60,7 +61,7 @@ class Journal:
         """What has been written and not yet handed to the store."""
         batch, self._batch = self._batch, Batch(at=self._batch.at)
         batch.blobs, self._packer.blobs = self._packer.blobs, []
-        batch.status, batch.usage = self._run.status, self._run.usage
+        batch.status, batch.usage = "queued" if self.is_queued else self._run.status, self._run.usage
         return batch
 
     def when_durable(self, callback: Callable[[], None]) -> None:

@@ -11,6 +11,7 @@ from ..budget import Budget, Limit, amount
 from ..usage import Usage
 
 DEFAULT = Budget.model_construct(calls=500)
+BATCHS = "the batch's "
 _ROUNDING = 1e-12
 
 
@@ -52,6 +53,7 @@ class Shortfall(Exception):
     used: float
     needed: float
     estimated: bool
+    is_shared: bool = False  # it is a batch's
 
     def __str__(self) -> str:
         cap, used, needed = (amount(self.unit, each) for each in (self.cap, self.used, self.needed))
@@ -59,7 +61,8 @@ class Shortfall(Exception):
             " (counting unfinished calls at their worst)" if self.estimated and self.unit != "calls" else ""
         )
         more = "one more" if self.unit == "calls" else f"up to {needed}"
-        return f"{used.split()[0]} of {cap} used{assumed}, and the next call needs {more}"
+        whose = BATCHS * self.is_shared
+        return f"{used.split()[0]} of {whose}{cap} used{assumed}, and the next call needs {more}"
 
     @property
     def enough(self) -> str:
@@ -80,6 +83,7 @@ class Hold:
     output: int = 0  # the cap to send, which may be under `need.most`
     usage: Usage = field(default_factory=Usage)
     lowered_by: tuple[Limit, str] | None = None
+    key: str = ""  # where it is kept in a store
     within: Hold | None = None  # for a batch's hold, that of the call's own run
 
 
@@ -89,6 +93,14 @@ class Ledger:
         self._spent: defaultdict[str, Tally] = defaultdict(Tally)
         self._held: defaultdict[str, Tally] = defaultdict(Tally)
         self._queue: dict[asyncio.Future[None], Hold] = {}
+
+    @classmethod
+    def at(cls, spent: Tally, held: Tally) -> Ledger:
+        ledger = cls(counts_rejections=True)
+        ledger._spent[""] = spent
+        if held.calls:
+            ledger._held[""] = held
+        return ledger
 
     def charge(self, path: str, usage: Usage, reused: bool) -> None:
         """A reused call is free to the run. Members count it, so that their budgets end where they did."""
@@ -104,7 +116,7 @@ class Ledger:
     async def reserve(self, limits: tuple[Limit, ...], need: Need) -> Hold:
         """Waits while only other reservations are in the way. Raises `Shortfall` if spending is."""
         hold = Hold(limits, need)
-        if self._grant(hold) is None:
+        if self.grant(hold) is None:
             return hold
         turn = asyncio.get_running_loop().create_future()
         self._queue[turn] = hold
@@ -125,7 +137,7 @@ class Ledger:
                 del self._held[path]
         for turn, waiting in list(self._queue.items()):
             try:
-                blocker = None if turn.done() else self._grant(waiting)
+                blocker = None if turn.done() else self.grant(waiting)
             except Shortfall as shortfall:
                 turn.set_exception(shortfall)
                 blocker = None
@@ -149,7 +161,7 @@ class Ledger:
             self._spent[path].estimated,
         )
 
-    def _grant(self, hold: Hold) -> str | None:
+    def grant(self, hold: Hold) -> str | None:
         """Reserve and return None, or return the path of the account whose reservations are in the way."""
         need, blocker = hold.need, None
         hold.output, hold.lowered_by = need.most, None

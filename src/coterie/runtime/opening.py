@@ -54,7 +54,7 @@ async def first_event(order: Order, store: Store) -> RunStarted:
         id=order.id or secrets.token_hex(7),
         team=name_of(order.team),
         task=plain(order.task),
-        default_model=order.series.default_model if order.series else default_model(),
+        default_model=(order.series.default_model if order.series else None) or default_model(),
         model=to_record(order.model),
         budget=str(budget) if budget else None,
         budget_given=order.cap is not None,

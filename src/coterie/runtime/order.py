@@ -15,7 +15,7 @@ from ..messages import History, Message, conversation
 from ..model import ModelChoice, model_choice
 from ..store.opening import StoreName
 from .desk import Attendant
-from .series import Series
+from .series import Placer, Series
 
 MAX_ID = 200
 
@@ -37,6 +37,11 @@ class Order:
     origin: dict[str, Any] = field(default_factory=dict)
     attendant: Attendant | None = None
     series: Series | None = None  # of a batch
+    cluster: Placer | None = None
+    source: tuple[Member[Any], list[Any]] | None = (
+        None  # for a worker: another team, and how to make this of it
+    )
+    ticket: float | None = None  # on a worker
     cap: Budget | None = field(init=False)
     turns: tuple[Message, ...] = field(init=False)
 

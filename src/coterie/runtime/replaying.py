@@ -6,7 +6,7 @@ import json
 from typing import Any
 
 from ..errors import ConfigError, CoterieError, Diverged
-from ..events import Event, Failure
+from ..events import Event, Failure, RunResumed
 from ..function import Unresolved, describe
 from ..jsonvalue import as_text, decode
 from ..member import Declared, Member, name_of
@@ -18,7 +18,7 @@ from . import divergence
 from .casting import Cast
 from .failure import as_coterie_error
 from .opening import latest
-from .past import Past
+from .past import Past, blamed
 from .stage import Pause
 
 
@@ -28,8 +28,12 @@ async def replay_events(
     events: list[Event],
     model: ModelChoice | None,
     catalog: Catalog | None = None,
+    *,
+    resuming: bool = False,
 ) -> Run[Any]:
     """The run as it was recorded, with its output's types back. Raises its error if it failed."""
+    if resuming:  # so what made it fail is void
+        events = [*events, RunResumed(events[-1].at, latest(events).model, retry=blamed(events))]
     run = summarise(events)
     try:
         cast = Cast(team, task, model or from_record(latest(events).model), run._started, catalog)

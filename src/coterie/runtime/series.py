@@ -1,47 +1,32 @@
-"""What the runs of one batch share: a store, connections, and one budget over them all."""
+"""What the runs of one batch, server or worker share: a store, connections, and one budget over them all."""
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol
 
-from ..budget import Budget, Limit
 from ..events import Event, RunResumed, RunStarted
+from ..member import Member
 from ..models import Catalog
+from ..record import Run
 from ..store import Store
-from ..usage import Usage
-from .ledger import Hold, Ledger, Shortfall
 from .past import blamed
+from .purse import Purse
+
+if TYPE_CHECKING:
+    from .order import Order
+    from .stage import Listener
 
 
-@dataclass(slots=True)
-class Purse:
-    """A cap over many runs. A call reserves here after it has in its own run."""
+class Placer(Protocol):
+    """Has runs done somewhere else."""
 
-    budget: Budget | None
-    ledger: Ledger = field(default_factory=lambda: Ledger(counts_rejections=True))
-    shortfall: Shortfall | None = None
-    """The first, after which no further run should be begun."""
+    async def check(self, team: Member[Any]) -> None:
+        """Raise `ConfigError` if nothing there would run this team."""
 
-    @property
-    def limits(self) -> tuple[Limit, ...]:
-        return (("", self.budget),) if self.budget else ()
-
-    async def reserve(self, own: Hold) -> Hold:
-        need = replace(own.need, most=own.output, least=min(own.need.least, own.output))
-        try:
-            hold = await self.ledger.reserve(self.limits, need)
-        except Shortfall as shortfall:
-            raise self.run_short(shortfall) from None
-        hold.within = own
-        return hold
-
-    def run_short(self, shortfall: Shortfall) -> Shortfall:
-        self.shortfall = self.shortfall or shortfall
-        return shortfall
-
-    def charge(self, usage: Usage) -> None:
-        self.ledger.charge("", usage, False)
+    async def place(self, order: Order, listener: Listener | None) -> Run[Any]: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,16 +34,17 @@ class Series:
     store: Store
     purse: Purse
     catalog: Catalog
-    default_model: str
+    default_model: str | None  # None on a worker, which takes each run as it is recorded
     retries_all: bool = True  # else only what failed through no fault of the team
+    draining: asyncio.Event | None = None  # once set, its runs begin nothing more
 
     def as_of_now(self, events: Sequence[Event]) -> None:
         """A run on its own goes on with the model that it recorded. A row goes on with its batch's."""
-        for event in events:
+        for event in events if self.default_model else ():
             if isinstance(event, RunStarted | RunResumed):
                 event.model = None
             if isinstance(event, RunStarted):
-                event.default_model = self.default_model
+                event.default_model = str(self.default_model)
 
     def accepts_failure(self, events: Sequence[Event]) -> bool:
         last = events[-1]

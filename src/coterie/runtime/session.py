@@ -29,12 +29,15 @@ from .stage import Listener, Pause, Stage
 from .world import World
 
 SUSPEND = "Its server stopped, and continues it on starting again."  # to cancel a run's task with
+LET_GO = "Another worker is to go on with it."  # the same, to leave it as a crash would
 
 
 async def conduct(order: Order, listener: Listener | None = None) -> Run[Any]:
     """Begin the run, continue it, or return it if it is done."""
     if isinstance(asyncio.get_running_loop(), Kernel):
         raise TeamError("Team code runs other members with `await ctx.run(member, task)`.")
+    if order.cluster:
+        return await order.cluster.place(order, listener)
     opening = nullcontext(order.series.store) if order.series else open_store(order.store)
     async with opening as store, AsyncExitStack() as cleanup:
         if order.chat:
@@ -87,20 +90,25 @@ class Session:
         series = order.series
         is_over = _is_done(events) or bool(series and series.accepts_failure(events))
         if not is_over:
-            lease = await store.acquire(str(order.id))
+            lease = await store.acquire(str(order.id), order.ticket)
             self._cleanup.push_async_callback(self._release, lease)
             events += await store.read(lease.id, len(events))  # its last holder may have added more
         if series:
             series.as_of_now(events)
         run = summarise(events)
-        letters = _letters(order, run, events)
+        if order.ticket and run.status not in (
+            "running",
+            "waiting",
+        ):  # only a user has such a run tried again
+            return run
+        letters = letters_of(order, run, events)
         if is_over or _is_done(events):
             run = await replay_events(order.team, order.task, events, order.model, self._catalog)
             if self._listener:
                 self._listener(RunEnded(events[-1].at, run.status, plain(run.output), run=run))
             return run
         settings = latest(events)
-        model, budget = order.model or from_record(settings.model), _raised(settings.budget, order.cap)
+        model, budget = order.model or from_record(settings.model), raised(settings.budget, order.cap)
         if budget and budget.dollars and run.usage.cost is None:
             raise ConfigError(
                 "What this run has cost so far is not known, so it cannot be capped in dollars."
@@ -151,6 +159,9 @@ class Session:
                 on_letter(letter)
             output, error = await cast.play(driver)
         except Pause as pause:
+            if pause.status == "running":
+                await stage.journal.durable()
+                return run
             if not driver.held:
                 world.desk.keep_unused()
             await _end(
@@ -163,7 +174,7 @@ class Session:
             ended = RunEnded(stage.now(), "cancelled")
             if stop.args == (SUSPEND,):
                 ended.status, ended.needs, ended.wake = "waiting", SUSPEND, ended.at
-            if not (resuming and driver.held):
+            if not (resuming and driver.held) and stop.args != (LET_GO,):
                 with suppress(StoreError):
                     await _end(run, stage, ended)
             raise
@@ -204,14 +215,14 @@ def _is_done(events: list[Event]) -> bool:
     return last.type == "run_ended" and last.status == "done"
 
 
-def _raised(recorded: str | None, given: Budget | None) -> Budget | None:
+def raised(recorded: str | None, given: Budget | None) -> Budget | None:
     """New totals replace the old ones of their kind. Raising the calls must not lift a cap on dollars."""
     if recorded is None or given is None:
         return given or (checked_budget(recorded) if recorded else None)
     return checked_budget(recorded).model_copy(update=given.model_dump(exclude_none=True))
 
 
-def _letters(order: Order, run: Run[Any], events: list[Event]) -> list[Letter]:
+def letters_of(order: Order, run: Run[Any], events: list[Event]) -> list[Letter]:
     """The caller's answers. Giving one again, as a script that is run twice does, is no mistake."""
     asked = {each.id: each for each in events if each.type == "question"}
     answered = {each.id: each.value for each in events if each.type == "answer" and not each.withdrawn}

@@ -63,6 +63,7 @@ class Spans:
         self._read = 0
         self._open: dict[str, MemberStarted | StepStarted] = {}
         self._ended = Counter[str]()  # work that is tried again is another span
+        self._ending: set[str] = set()  # members, whose cancelled work may still end after them
 
     def send(self, durable: int) -> None:
         for event in self._events[self._read : durable]:
@@ -72,6 +73,9 @@ class Spans:
     def _take(self, event: Event) -> None:
         if event.type == "member_started" or event.type == "step_started":
             self._open[event.path] = event
+        elif event.type == "run_resumed":
+            self._ended.update(self._ending)
+            self._ending.clear()
         elif event.type == "abandoned" or (event.type == "reply" and not event.reused):
             self._call(event)
         elif event.type == "step_ended" and isinstance(step := self._open.pop(event.path, None), StepStarted):
@@ -130,7 +134,10 @@ class Spans:
         error: Failure | None,
     ) -> None:
         _ids.trace_id, _ids.span_id = self._number("", 32), self._number(path, 16)
-        self._ended[path] += 1
+        if operation.startswith("invoke"):
+            self._ending.add(path)
+        else:
+            self._ended[path] += 1
         if self._read <= self._known:
             return
         context = trace.set_span_in_context(trace.INVALID_SPAN)

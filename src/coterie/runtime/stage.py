@@ -75,6 +75,9 @@ class Stage:
         finally:
             self.clear(path)
 
+    def is_held_up(self, path: str) -> bool:
+        return path in self._holdups
+
     def clear(self, path: str) -> None:
         self._holdups.pop(path, None)
 

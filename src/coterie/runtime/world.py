@@ -42,6 +42,7 @@ class World:
         self.desk = Desk(stage, run, order.attendant)
         self.in_threads: set[str] = set()
         """The paths of the sync functions that have been started."""
+        self.draining = order.series.draining if order.series else None
         self._run = run
         self._premises = premises
         self._seconds = budget.seconds if budget else None

@@ -126,13 +126,18 @@ def _tool_part(part: ToolCall | ToolResult) -> list[Any]:
     return ["result", part.id, part.text, part.error]
 
 
+def references(text: str) -> list[tuple[str, str]]:
+    """The mark and the hash of each that it holds."""
+    return _REFERENCE.findall(text)
+
+
 def reachable(rows: Iterable[str], fetch: Callable[[str], str]) -> set[str]:
     """The hashes of the blobs that rows need. A key that only looks like a reference keeps one too many."""
     seen: set[tuple[str, str]] = set()
     for row in rows:
         unread = [row]
         while unread:
-            for mark, key in set(_REFERENCE.findall(unread.pop())) - seen:
+            for mark, key in set(references(unread.pop())) - seen:
                 seen.add((mark, key))
                 if mark == "&":
                     with suppress(LookupError):

@@ -6,7 +6,8 @@ from ..errors import ConfigError
 from ..events import Event
 from ..jsonvalue import plain
 from .opening import StoreName, open_store
-from .protocol import Listing, Store
+from .protocol import Listing
+from .threaded import Store
 
 
 async def find_run(store: Store, name: str) -> Listing:

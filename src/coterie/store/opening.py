@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import threading
 import weakref
 from collections import Counter
@@ -11,15 +12,15 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 from ..environment import setting
-from ..errors import ConfigError, StoreError
-from .protocol import Store
-from .sqlite import SQLiteStore
+from ..errors import ConfigError, StoreError, require_extra
+from .sqlite import SQLite
+from .threaded import Store
 
 DEFAULT = Path(".coterie/runs.db")
 StoreName = str | os.PathLike[str] | None
 
 _lock = threading.RLock()  # the garbage collector may let go of a store at any point
-_open: dict[object, SQLiteStore] = {}
+_open: dict[object, Store] = {}
 _users: Counter[object] = Counter()
 
 
@@ -50,12 +51,14 @@ class HeldStore:
         return self._store
 
 
-def _close_unused(key: object, store: SQLiteStore, process: int) -> None:
+def _close_unused(key: object, store: Store, process: int) -> None:
     if process == os.getpid() and _let_go(key):
         store.close_without_a_loop()
 
 
-def _take(name: StoreName, create: bool) -> tuple[object, SQLiteStore]:
+def _take(name: StoreName, create: bool) -> tuple[object, Store]:
+    if is_url(url := name or setting("COTERIE_STORE")):
+        return _take_postgres(str(url))
     path = _locate(name, create)
     missing = path and not create and not path.exists()
     # A forked process has none of its parent's threads, and so cannot share its stores.
@@ -63,9 +66,39 @@ def _take(name: StoreName, create: bool) -> tuple[object, SQLiteStore]:
     with _lock:
         _users[key] += 1
         if key not in _open:
-            _open[key] = SQLiteStore(None if missing else path)
+            _open[key] = Store(SQLite(None if missing else path))
             _open[key].name = str(path or ":memory:")
         return key, _open[key]
+
+
+def _take_postgres(url: str) -> tuple[object, Store]:
+    if not url.startswith(("postgresql://", "postgres://")):  # not echoed, since a URL may hold a password
+        raise ConfigError(
+            "store should be a file path, ':memory:' or a postgresql:// URL, not a URL of another kind."
+        )
+    require_extra("cluster", "A PostgreSQL store", "psycopg")
+    from .postgres import Postgres
+
+    with _lock:
+        if (key := (os.getpid(), url)) not in _open:
+            _open[key] = Store(Postgres(url, public_name(url)))
+        _users[key] += 1
+        return key, _open[key]
+
+
+def is_url(name: object) -> bool:
+    return isinstance(name, str) and "://" in name
+
+
+def public_name(name: str | os.PathLike[str]) -> str:
+    """A store's name as it may be shown and recorded: a URL without its password."""
+    if not is_url(name):
+        return os.fspath(name)
+    scheme, _, rest = str(name).partition("://")
+    rest = re.sub(r"(?i)[?&]\w*password=[^&]*", "", rest)
+    user, at, place = rest.rpartition("@")
+    place = place if "?" in place else place.replace("&", "?", 1)
+    return f"{scheme}://{user.partition(':')[0]}{at}{place}"
 
 
 def _let_go(key: object) -> bool:
@@ -83,8 +116,6 @@ def _locate(name: StoreName, create: bool) -> Path | None:
     given = os.fspath(name or setting("COTERIE_STORE"))
     if given == ":memory:":
         return None
-    if "://" in given:  # not echoed, since a URL may hold a password
-        raise ConfigError("store should be a file path or ':memory:', not a URL.")
     try:
         path = Path(given or DEFAULT).expanduser().resolve()
         if path.is_dir():

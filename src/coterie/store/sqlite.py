@@ -1,189 +1,144 @@
-"""The SQLite store: one thread does its work, and appends that arrive together share one commit."""
+"""A store in one SQLite file."""
 
 from __future__ import annotations
 
-import asyncio
+import os
 import sqlite3
-import threading
-import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
-from functools import partial
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
-from queue import Empty, SimpleQueue
-from typing import Any, NamedTuple, TypeVar
+from typing import Any
 
-from ..errors import ConfigError, StoreError
-from ..events import Event
+from ..errors import StoreError
 from .database import Database
-from .locks import Locks
-from .memories import Memories
-from .protocol import Batch, Lease, Letter, Listing
+from .locks import PATIENCE, Locks, wal_is_safe
+from .protocol import FORMAT_VERSION
+from .sqlite_memories import SQLiteMemories
 
-T = TypeVar("T")
+APPLICATION_ID = int.from_bytes(b"Cote")
 
-LOOK_EVERY = 0.2  # seconds between looks for letters
+_TABLES = """
+CREATE TABLE runs (
+    number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, team TEXT NOT NULL, task TEXT NOT NULL,
+    epoch INTEGER NOT NULL, holder TEXT, status TEXT NOT NULL, started REAL NOT NULL, updated REAL,
+    calls INTEGER, input_tokens INTEGER, output_tokens INTEGER, cost REAL
+);
+CREATE INDEX unfinished ON runs (id) WHERE status <> 'done';
+CREATE TABLE events (
+    run INTEGER NOT NULL, position INTEGER NOT NULL, type TEXT NOT NULL, data TEXT NOT NULL,
+    PRIMARY KEY (run, position)
+) WITHOUT ROWID;
+CREATE TABLE blobs (hash TEXT NOT NULL UNIQUE, text TEXT NOT NULL);
+CREATE TABLE letters (
+    number INTEGER PRIMARY KEY AUTOINCREMENT, run TEXT NOT NULL, at REAL NOT NULL, question TEXT, value TEXT,
+    UNIQUE (run, question)
+)
+"""
 
 
-class _Append(NamedTuple):
-    loop: asyncio.AbstractEventLoop
-    lease: Lease
-    batch: Batch
-    done: Callable[[StoreError | None], None]
+class SQLite(Database):
+    _HAS_WORD = "instr(folded(id || ' ' || team || ' ' || task), folded(?))"  # SQLite's own folds only ASCII
 
-
-class SQLiteStore:
     def __init__(self, path: Path | None) -> None:
-        self.name = str(path or ":memory:")
-        self._path = path
-        self._database = Database(path)
-        self._memories = Memories(self._database)
-        self._jobs: SimpleQueue[_Append | Callable[[], None] | None] = SimpleQueue()
-        self._listeners: dict[str, tuple[asyncio.AbstractEventLoop, Callable[[Letter], None]]] = {}
-        self._last_letter = 0
-        self._next_look = 0.0
-        self._thread = threading.Thread(target=self._serve, name="coterie-store", daemon=True)
-        self._thread.start()
+        self._path, self._locks = path, Locks(path)
+        super().__init__(str(path or ":memory:"), self._locks.token, SQLiteMemories(self))
+        self._connection: sqlite3.Connection | None = None
+        self._writable = False
 
-    async def create(self, id: str, team: str, task: str, first: Batch) -> Lease | None:
-        return await self._lease(self._submit(self._database.create, id, team, task, first))
+    @property
+    def db(self) -> sqlite3.Connection:
+        if self._connection is None:
+            if self._path:
+                with suppress(FileExistsError):  # prompts and replies are private
+                    os.close(os.open(self._path, os.O_CREAT | os.O_EXCL, 0o600))
+            self._connection = sqlite3.connect(self.name, timeout=PATIENCE, isolation_level=None)
+            self._connection.create_function("folded", 1, str.casefold, deterministic=True)
+        return self._connection
 
-    async def acquire(self, id: str) -> Lease:
-        return await self._lease(self._submit(self._database.acquire, id))
+    def execute(self, statement: str, *values: Any) -> Iterable[Any]:
+        return self.db.execute(statement, values)
 
-    def append(self, lease: Lease, batch: Batch, done: Callable[[StoreError | None], None]) -> None:
-        self._jobs.put(_Append(asyncio.get_running_loop(), lease, batch, done))
+    def many(self, statement: str, rows: Iterable[Sequence[Any]]) -> None:
+        self.db.executemany(statement, rows)
 
-    async def release(self, lease: Lease) -> None:
-        self._listeners.pop(lease.id, None)
-        await self._submit(self._database.release, lease)
-
-    async def post(self, id: str, letter: Letter) -> bool:
-        return await self._submit(self._database.post, id, letter)
-
-    async def letters(self, id: str) -> list[Letter]:
-        return [letter for _, letter in await self._submit(self._database.letters, id)]
-
-    def listen(self, lease: Lease, on_letter: Callable[[Letter], None]) -> None:
-        self._listeners[lease.id] = asyncio.get_running_loop(), on_letter
-
-    async def remove(self, ids: Sequence[str]) -> None:
-        await self._submit(self._database.remove, ids)
-
-    async def read(self, id: str, start: int = 0, stop: int | None = None) -> list[Event]:
-        return await self._submit(self._database.read, id, start, stop)
-
-    async def runs(
-        self, *, prefix: str = "", limit: int, skip: int = 0, words: Sequence[str] = (), status: str = ""
-    ) -> list[Listing]:
-        return await self._submit(self._database.runs, prefix, limit, skip, words, status)
-
-    async def answered(self) -> list[str]:
-        letters = await self._submit(self._database.letters, None)
-        return [*dict.fromkeys(id for id, letter in letters if letter.question)]
-
-    async def memories(self, work: Callable[[Memories], T]) -> T:
-        return await self._submit(work, self._memories)
+    def is_set_up(self) -> bool:
+        """False for an empty file. Raises for one that is not ours, before anything is written to it."""
+        try:
+            owner, version, tables = self.db.execute(
+                "SELECT *, (SELECT count(*) FROM sqlite_master)"
+                " FROM pragma_application_id, pragma_user_version"
+            ).fetchone()
+        except sqlite3.DatabaseError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_NOTADB:
+                raise
+            owner, version, tables = -1, 0, 0
+        # SQLite takes a file of one byte for an empty database.
+        if not (owner or version or tables or (self._path and self._path.stat().st_size == 1)):
+            return False
+        if owner != APPLICATION_ID:
+            raise StoreError(f"{self.name} is not a Coterie store, and was left as it is. Name another file.")
+        self._check_version(version)
+        return True
 
     @contextmanager
-    def exclusive(self, what: str) -> Iterator[None]:
-        with ExitStack() as held:
-            try:
-                held.enter_context(Locks(self._path).exclusive(what))
-            except TimeoutError:
-                raise StoreError(f"{what} is being run right now. Wait for it to end.") from None
-            except OSError as error:
-                raise self._explain(error) from None
+    def transaction(self) -> Iterator[None]:
+        if not self._writable:
+            self._set_up()
+        with self._locks.writing(), self.db:
+            self.db.execute("BEGIN IMMEDIATE")
             yield
 
-    def close_without_a_loop(self) -> None:
-        def job() -> None:
-            with suppress(StoreError, OSError, sqlite3.Error):
-                self._database.close()
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        with self.db:
+            self.db.execute("BEGIN")
+            yield
 
-        self._jobs.put(job)
-        self._jobs.put(None)
-        if threading.current_thread() is not self._thread:  # the garbage collector runs on any
-            self._thread.join(2)
+    def _set_up(self) -> None:
+        self.is_set_up()
+        with self._locks.writing():
+            self.db.execute(f"PRAGMA journal_mode = {'WAL' if wal_is_safe() else 'TRUNCATE'}")
+            self.db.execute("PRAGMA synchronous = FULL")
+            self.db.execute("PRAGMA fullfsync = ON")  # on macOS, a plain fsync stops at the drive's cache
+            with self.db:
+                self.db.execute("BEGIN IMMEDIATE")
+                if not self.is_set_up():
+                    for statement in _TABLES.split(";"):
+                        self.db.execute(statement)
+                    self.db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+                    self.db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+        self._writable = True
 
-    async def close(self) -> None:
-        closed = self._submit(self._database.close)
-        self._jobs.put(None)
-        await closed
+    def _announce(self) -> None:
+        self._locks.announce()
 
-    async def _lease(self, granted: asyncio.Future[T]) -> T:
-        """A lease that is granted to a caller who has been cancelled must not stay held."""
-        try:
-            return await asyncio.shield(granted)
-        except asyncio.CancelledError:
-            with suppress(StoreError):
-                if isinstance(lease := await granted, Lease):
-                    await self.release(lease)
-            raise
+    def _is_alive(self, holder: str) -> bool:
+        return self._locks.is_alive(holder)
 
-    def _submit(self, work: Callable[..., T], *args: Any) -> asyncio.Future[T]:
-        future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+    def _forget(self, holder: str) -> None:
+        self._locks.forget(holder)
 
-        def job() -> None:
-            try:
-                settle = partial(future.set_result, work(*args))
-            except ConfigError as error:
-                settle = partial(future.set_exception, error)
-            except Exception as error:
-                settle = partial(future.set_exception, self._explain(error))
-            _call_back(future.get_loop(), lambda: future.done() or settle())
+    def exclusive(self, what: str) -> AbstractContextManager[object]:
+        return self._locks.exclusive(what)
 
-        self._jobs.put(job)
-        return future
+    def remove(self, ids: Sequence[str]) -> None:
+        super().remove(ids)
+        # Compacting needs room for a copy. Without it, the freed pages are still there for new runs.
+        with self._locks.writing(), suppress(sqlite3.OperationalError):
+            self.db.execute("VACUUM")
+            self.db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
-    def _serve(self) -> None:
-        appends: list[_Append] = []
-        while True:
-            self._pass_letters()
-            try:
-                job = self._jobs.get(timeout=LOOK_EVERY)
-            except Empty:
-                continue
-            if isinstance(job, _Append):
-                appends.append(job)
-                if not self._jobs.empty():
-                    continue
-            if appends:
-                self._commit(appends)
-                appends = []
-            if job is None:
-                return
-            if not isinstance(job, _Append):
-                job()
-
-    def _pass_letters(self) -> None:
-        """One query serves every run that this process holds."""
-        if self._listeners and time.monotonic() >= self._next_look:
-            self._next_look = time.monotonic() + LOOK_EVERY / 2
-            with suppress(sqlite3.Error, ValueError):  # the next append will report a broken store
-                for id, letter in self._database.letters(None, self._last_letter):
-                    self._last_letter = letter.number
-                    if listener := self._listeners.get(id):
-                        _call_back(*listener, letter)
-
-    def _commit(self, appends: list[_Append]) -> None:
-        try:
-            with self._database.transaction():
-                errors = [self._database.append(each.lease, each.batch) for each in appends]
-        except Exception as error:
-            errors = [self._explain(error) for _ in appends]
-        for each, outcome in zip(appends, errors, strict=True):
-            _call_back(each.loop, each.done, outcome)
-
-    def _explain(self, error: Exception) -> StoreError:
-        if isinstance(error, StoreError):
-            return error
-        cause = error.strerror or error if isinstance(error, OSError) else error
+    def explain(self, error: Exception) -> str:
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF
         hint = " Check that the disk has room." if code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR) else ""
-        return StoreError(f"Cannot use the store {self.name}: {cause}.{hint}")
+        return f"{getattr(error, 'strerror', None) or error}.{hint}"
 
-
-def _call_back(loop: asyncio.AbstractEventLoop, callback: Callable[..., Any], *args: Any) -> None:
-    with suppress(RuntimeError):  # its loop has closed, so nobody is waiting
-        loop.call_soon_threadsafe(callback, *args)
+    def close(self) -> None:
+        try:
+            if self._connection and self._writable:
+                with self._locks.writing():  # closing may checkpoint
+                    self._connection.close()
+        finally:
+            if self._connection:
+                self._connection.close()
+            self._locks.close()

@@ -19,6 +19,7 @@ from ..patterns import PATTERNS
 from ..patterns.graph import Task
 from ..patterns.tally import BY
 from ..spec import FieldError, Spec
+from ..store.opening import is_url, public_name
 from ..tools import MCP, Files
 from ..tools.toolset import BUILT_IN, TOOL, Toolset
 from .code import Code, is_reference
@@ -206,6 +207,10 @@ class Builder:
             return self._model(node)
         if name == "memory":
             return self._memory(node)
+        if name == "store" and is_url(url := node.text(name)):
+            if public_name(url) != url:
+                raise node.mistake("a team file is stored with its runs, so put the password in PGPASSWORD.")
+            return url
         if name in ("folder", "cwd", "store") and node.content != ":memory:":
             return self._code.path(node.text(name))
         if name == "command":

@@ -58,7 +58,7 @@ class Moment:
     @property
     def text(self) -> str:
         event = self.event
-        if self.kind in ("reply", "step") and event.error:
+        if self.kind in ("reply", "step") and getattr(event, "error", None):
             return str(event.error)
         if self.kind == "reply":
             calls = [f"{call.name}({call.arguments})" for call in event.reply.message.calls]
@@ -129,7 +129,7 @@ def story(events: Sequence[Event]) -> list[Moment]:
         )
         return moments[-1]
 
-    for position, event in enumerate(events):  # noqa: B007
+    for position, event in enumerate(events):
         if event.type == "member_started":
             names[event.path] = event.name
         elif event.type == "reply":
@@ -156,7 +156,7 @@ def story(events: Sequence[Event]) -> list[Moment]:
             add("question")
         elif event.type == "answer":
             add("answer")
-        elif event.type == "run_resumed":
+        elif event.type == "run_resumed" and not getattr(events[position - 1], "placed", None):
             add("resume")
     return moments
 

@@ -67,7 +67,7 @@ def _each(events: Sequence[Event]) -> Iterator[tuple[int, str, str, str]]:
                 yield position, "failed", event.path, text
             errors.add(str(event.error))
         elif event.type == "run_resumed":
-            if not stopped:
+            if not stopped and not getattr(events[position - 1], "placed", None):
                 yield position, "crash", "", "Its process died, and the run was resumed."
             stopped = False
         elif event.type == "run_ended":

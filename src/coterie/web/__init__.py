@@ -25,6 +25,7 @@ def create_app(
     model: ModelChoice | None = None,
     values: Mapping[str, Any] | None = None,
     store: StoreName = None,
+    temporal: str | None = None,
 ) -> App:
     """An ASGI app that serves teams as OpenAI models, as MCP tools and through /runs. Needs `web`.
 
@@ -36,4 +37,4 @@ def create_app(
     from .server import App
     from .service import Service
 
-    return App(Service(teams, budget, concurrency, model, values, store))
+    return App(Service(teams, budget, concurrency, model, values, store, temporal))

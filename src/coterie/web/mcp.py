@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import asyncio
+import os
+import signal
+from contextlib import suppress
 from importlib.metadata import version
 from typing import IO, Any
 
@@ -65,6 +68,17 @@ def _tool(legal: str, name: str, team: Member[Any]) -> types.Tool:
 
 
 async def serve_stdio(service: Service, out: IO[str]) -> None:
-    server = mcp_server(service)
+    server, loop, stopping = mcp_server(service), asyncio.get_running_loop(), asyncio.Event()
+
+    async def stop() -> None:
+        await stopping.wait()
+        await service.suspend()
+        os._exit(130)  # the thread that waits for input cannot be ended
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        with suppress(NotImplementedError):  # Windows
+            loop.add_signal_handler(number, stopping.set)
+    stopper = asyncio.create_task(stop())
     async with service.opened(), stdio_server(stdout=anyio.wrap_file(out)) as (reading, writing):
         await server.run(reading, writing, server.create_initialization_options())
+    stopper.cancel()

@@ -69,7 +69,8 @@ class Runs:
 
     async def answer(self, request: Request) -> Response:
         id, given, service = request.path_params["id"], await parsed(request, Answer), self._service
-        waiting = summarise(await service.read(id)).questions
+        run = summarise(await service.read(id))
+        waiting = [] if run.status == "cancelled" else run.questions
         try:
             await leave_answer(service.store, id, which(given.question, waiting), given.value)
         except ConfigError as error:
@@ -94,7 +95,8 @@ class Runs:
         service, is_driven = self._service, id in self._service.jobs and not self._service.jobs[id].run
         answered = {letter.question for letter in await service.store.letters(id)}
         state = result(summarise(await service.read(id)))
-        state["questions"] = [each for each in state["questions"] if each["id"] not in answered]
+        asked = [] if state["status"] == "cancelled" else state["questions"]
+        state["questions"] = [each for each in asked if each["id"] not in answered]
         if (is_driven or answered) and state["status"] in ("waiting", "failed") and not state["questions"]:
             state |= {"status": "running", "error": None}
         return as_json(state, status)
@@ -102,12 +104,14 @@ class Runs:
     async def _events(self, id: str, position: int) -> AsyncGenerator[str, None]:
         """Until the run stops, for good or to wait."""
         service, heard = self._service, time.monotonic()
+        going = ("running", "queued", "crashed") if service.cluster else ("running",)
         while True:
-            is_driven, found = id in service.jobs, await service.store.runs(prefix=id, limit=1)
+            is_driven = id in service.jobs or bool(service.cluster and await service.store.letters(id))
+            found = await service.store.runs(prefix=id, limit=1)
             for event in await service.store.read(id, position):
                 yield f"id: {position}\ndata: {dumps(event_data(event))}"
                 position, heard = position + 1, time.monotonic()
-            if not is_driven and (not found or found[0].status != "running"):
+            if not is_driven and (not found or found[0].status not in going):
                 return
             if time.monotonic() > heard + KEEP_ALIVE:
                 heard = time.monotonic()

@@ -15,18 +15,21 @@ from typing import Any
 from ..batching.api import named_teams
 from ..batching.book import check_count
 from ..budget import Budget, checked_budget
+from ..cluster import open_cluster
 from ..errors import ConfigError, CoterieError, Diverged, StoreError, nearest
 from ..events import Event
-from ..jsonvalue import as_text, plain
+from ..jsonvalue import as_text, digest, encode
 from ..messages import History
 from ..model import ModelChoice
 from ..record import Run, start_of, summarise
 from ..runtime.casting import make_catalog
+from ..runtime.control import cancel_run
 from ..runtime.ledger import DEFAULT
 from ..runtime.opening import default_model
 from ..runtime.order import Order
+from ..runtime.purse import Purse
 from ..runtime.replaying import recorded_task, typed_task
-from ..runtime.series import Purse, Series
+from ..runtime.series import Placer, Series
 from ..runtime.session import SUSPEND, conduct
 from ..store import Store, open_store
 from ..store.opening import StoreName
@@ -34,7 +37,7 @@ from ..teamfile import TeamFile
 from .guard import Refusal
 
 PREFIX = "served-"
-LOOK_EVERY = 0.5  # seconds
+LOOK_EVERY, SCAN_EVERY = 0.5, 2.0  # seconds
 
 _log = logging.getLogger("coterie")
 
@@ -61,7 +64,7 @@ class Job:
 
     async def result(self) -> Run[Any]:
         await self.ended()
-        if self.refusal or not self.run:
+        if self.refusal or not self.run or self.run.needs == SUSPEND:
             raise self.refusal or _stopping()
         return self.run
 
@@ -81,6 +84,7 @@ class Service:
         model: ModelChoice | None,
         values: Mapping[str, Any] | None,
         store: StoreName,
+        temporal: str | None,
     ) -> None:
         check_count("concurrency", concurrency, 100_000)
         self.teams = named_teams(teams, model, values)
@@ -92,15 +96,21 @@ class Service:
             dict(values or {}),
             store,
         )
+        self._temporal = temporal
+        self.cluster: Placer | None = None
         self._series: dict[str, Series] = {}
         self._wakes: dict[str, float] = {}  # when each paused run can go on by itself
+        self._scanned: dict[str, float] = {}  # when each waiting run had last changed
         self._stuck: set[str] = set()
         self._is_open = False
 
     @asynccontextmanager
     async def opened(self) -> AsyncIterator[None]:
         async with open_store(self._name) as self.store, AsyncExitStack() as cleanup:
+            self.cluster = await cleanup.enter_async_context(open_cluster(self._temporal, self.store))
             for name, team in self.teams.items():
+                if self.cluster:
+                    await self.cluster.check(team)
                 catalog = make_catalog(team, default_model())
                 cleanup.push_async_callback(catalog.close)
                 self._series[name] = Series(self.store, Purse(None), catalog, default_model())
@@ -140,10 +150,12 @@ class Service:
                 name, typed_task(self.teams[name], task), id, {**(values or {}), **self._values}
             )
             order = replace(order, history=history, budget=self._capped(name, budget))
+            said = [(each.role, each.text) for each in order.turns]
+            order.origin["asked"] = digest(encode([name, task, said, values or {}, budget]))
         except (ConfigError, ValueError) as error:
             raise Refusal(400, "invalid_request", str(error)) from None
         if job := self.jobs.get(id):
-            if _asked(job.order) != _asked(order):
+            if job.order.origin["asked"] != order.origin["asked"]:
                 raise _conflict()
             return job
         if not self._is_open:
@@ -166,7 +178,16 @@ class Service:
 
     def _order(self, name: str, task: Any, id: str, values: Mapping[str, Any] | None) -> Order:
         origin, series = {"served": name, "title": name}, self._series[name]
-        return Order(self.teams[name], task, self._model, id=id, values=values, origin=origin, series=series)
+        return Order(
+            self.teams[name],
+            task,
+            self._model,
+            id=id,
+            values=values,
+            origin=origin,
+            series=series,
+            cluster=self.cluster,
+        )
 
     def _capped(self, name: str, asked: str | None) -> Budget | None:
         """A request may lower a cap or add one, and never raise one."""
@@ -197,18 +218,20 @@ class Service:
             job.begun.set()
             if event.type == "run_ended":
                 job.run = event.run
+                if event.status == "waiting":
+                    self._scanned[job.id] = event.at
                 if event.wake is not None:
                     self._wakes[job.id] = event.wake
 
         try:
-            if is_known and (events := await self.store.read(job.id)):
-                run = summarise(events)
-                if _asked(job.order) != (run._started.origin.get("served"), *_asked_of(run)):
-                    raise _conflict()
-                if run.status not in ("running", "failed"):
-                    job.run = run
-                    return
+            if is_known and not await self._is_due(job):
+                return
             await conduct(job.order, listen)
+        except asyncio.CancelledError as stop:
+            if self.cluster and stop.args != (SUSPEND,):  # else its worker would go on
+                with suppress(CoterieError):
+                    await cancel_run(self.store, job.id)
+            raise
         except Refusal as refusal:
             job.refusal = refusal
         except CoterieError as error:
@@ -217,26 +240,55 @@ class Service:
         if job.run and job.run.status == "failed":
             _log.warning("Run %s failed: %s", job.id, job.run.error)
 
+    async def _is_due(self, job: Job) -> bool:
+        """Whether a key's run is to be driven here. If another process has it, this waits for that."""
+        while found := await self.store.runs(prefix=job.id, limit=1):
+            events = await self.store.read(job.id)
+            if start_of(events).origin.get("asked") != job.order.origin["asked"]:
+                raise _conflict()
+            run, wake = summarise(events), getattr(events[-1], "wake", None)
+            if run.status not in ("running", "failed") and (wake is None or wake > time.time()):
+                job.run = run
+                return False
+            if found[0].status != "running":
+                # As they were recorded, since a task's defaults and the server's values may differ now.
+                job.order = replace(job.order, task=recorded_task(job.order.team, events), values=None)
+                break
+            job.begun.set()
+            await asyncio.sleep(LOOK_EVERY)
+        return True
+
     async def _watch(self) -> None:
-        for status in ("running", "waiting"):
-            for listing in await self.store.runs(prefix=PREFIX, status=status, limit=10**9):
-                last = (await self.store.read(listing.id))[-1:] if status == "waiting" else []
-                wake = (
-                    getattr(last[0], "wake", None) if last else 0.0 if listing.status == "crashed" else None
-                )
-                if wake is not None:
-                    self._wakes[listing.id] = wake
-        while True:
+        scanned = -SCAN_EVERY
+        while not self.cluster:  # which does all this itself
             with suppress(StoreError):  # each request reports a broken store
-                answered = [id for id in await self.store.answered() if id.startswith(PREFIX)]
+                if time.monotonic() > scanned + SCAN_EVERY:
+                    scanned = time.monotonic()
+                    await self._scan()
+                answered = [id for id in await self.store.answered() if id in self._scanned]
                 for id in [*answered, *(id for id, wake in self._wakes.items() if wake <= time.time())]:
                     if id not in self._stuck:
                         await self.go_on(id)
             await asyncio.sleep(LOOK_EVERY)
 
+    async def _scan(self) -> None:
+        """For the runs that a stopped server has left, be it this one earlier or another just now."""
+        for listing in await self.store.runs(prefix=PREFIX, status="running", limit=10**9):
+            if listing.status == "crashed":
+                self._wakes[listing.id] = 0.0
+        waiting = {
+            each.id: each.updated
+            for each in await self.store.runs(prefix=PREFIX, status="waiting", limit=10**9)
+        }
+        for id, _ in waiting.items() - self._scanned.items():
+            for last in (await self.store.read(id))[-1:]:
+                if last.type == "run_ended" and last.wake is not None:
+                    self._wakes[id] = last.wake
+        self._scanned = waiting
+
     async def go_on(self, id: str) -> Job | None:
         """Continue a run that has paused or crashed, if there is room for it."""
-        if id in self.jobs or len(self.jobs) >= self._concurrency:
+        if self.cluster or id in self.jobs or len(self.jobs) >= self._concurrency:
             return self.jobs.get(id)
         events, found = await self.store.read(id, stop=1), await self.store.runs(prefix=id, limit=1)
         if id in self.jobs or len(self.jobs) >= self._concurrency or not self._is_open:
@@ -252,7 +304,7 @@ class Service:
         except ConfigError as error:
             self._give_up(id, str(error))
             return None
-        job = self._launch(replace(order, history=started.history), is_known=False)
+        job = self._launch(replace(order, origin=started.origin), is_known=False)
 
         def ended(_: object) -> None:
             if job.refusal and self._is_open:
@@ -268,15 +320,6 @@ class Service:
 
 def _conflict() -> Refusal:
     return Refusal(422, "idempotency_key_reused", "This Idempotency-Key was used for another request.")
-
-
-def _asked(order: Order) -> tuple[Any, ...]:
-    said = [(each.role, each.text) for each in order.turns]
-    return order.origin["served"], plain(order.task), plain(dict(order.values or {})), said
-
-
-def _asked_of(run: Run[Any]) -> tuple[Any, ...]:
-    return run._started.task, run._started.values, [(each.role, each.text) for each in run._started.history]
 
 
 def _refusal_for(error: CoterieError) -> Refusal:

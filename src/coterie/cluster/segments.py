@@ -1,0 +1,95 @@
+"""A worker's runs: each is driven for as long as it can go without waiting. All of this is on one loop."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import socket
+import time
+from collections.abc import Callable, Mapping
+from contextlib import AsyncExitStack
+from typing import Any
+
+from ..errors import ConfigError, CoterieError, StoreError
+from ..events import Event, Failure
+from ..member import Member
+from ..models import Catalog
+from ..record import placement, start_of
+from ..runtime.casting import make_catalog
+from ..runtime.control import end_run
+from ..runtime.order import Order
+from ..runtime.purse import Purse, SharedPurse
+from ..runtime.replaying import recorded_task
+from ..runtime.series import Series
+from ..runtime.session import conduct
+from ..store import Store
+from .temporal import LONGEST_WAIT
+from .versions import version_of
+
+Maker = Callable[[Member[Any], Any], Member[Any]]  # a comparison's baseline, from a team and a recipe
+
+_log = logging.getLogger("coterie")
+
+
+class Segments:
+    def __init__(
+        self, teams: Mapping[str, Member[Any]], store: Store, made_from: Maker, cleanup: AsyncExitStack
+    ) -> None:
+        self._made_from = made_from
+        self.draining = asyncio.Event()
+        self._teams, self._store, self._cleanup = teams, store, cleanup
+        self._versions = {name: version_of(team) for name, team in teams.items()}
+        self._catalogs: dict[tuple[str, str], Catalog] = {}
+        self._purses: dict[str, SharedPurse] = {}
+
+    async def run(self, id: str, ticket: float) -> float | None:
+        """Safe to call again, anywhere. Returns the seconds until the run should be looked at, or None."""
+        if not (events := await self._store.read(id)):
+            raise StoreError(
+                f"Run {id} is not in {self._store.name}. Do the submitter and this worker share a store?"
+            )
+        if (wait := await self._wait(events)) != 0:
+            return wait
+        try:
+            run = await conduct(await self._order(events, ticket))
+        except StoreError:
+            raise
+        except CoterieError as error:
+            if not (error.run and error.run.status == "failed"):  # it could not so much as begin
+                _log.warning("Run %s is refused: %s", id, error)
+                problem = Failure(
+                    "ConfigError", f"The worker on {socket.gethostname()} refused this run. {error}"
+                )
+                await end_run(self._store, id, "failed", problem, ticket)
+            return None
+        return await self._wait(run._events)
+
+    async def _wait(self, events: list[Event]) -> float | None:
+        last = events[-1]
+        if last.type != "run_ended":
+            return 0.0
+        if last.status != "waiting":
+            return None
+        asked = {each.id for each in events if each.type == "question"}
+        if any(letter.question in asked for letter in await self._store.letters(start_of(events).id)):
+            return 0.0
+        return LONGEST_WAIT if last.wake is None else min(max(last.wake - time.time(), 0.0), LONGEST_WAIT)
+
+    async def _order(self, events: list[Event], ticket: float) -> Order:
+        started, placed = start_of(events), placement(events)
+        name = placed.get("team", "")
+        if self._versions.get(name) != placed.get("version"):
+            raise ConfigError(
+                f"Its team {name!r} differs from the one that was submitted. Give both the same files, "
+                "restart the worker, and submit the run again."
+            )
+        team = self._made_from(self._teams[name], placed["recipe"])
+        if (key := (name, started.default_model)) not in self._catalogs:
+            self._catalogs[key] = make_catalog(self._teams[name], started.default_model)
+            self._cleanup.push_async_callback(self._catalogs[key].close)
+        purse = Purse(None)
+        if batch := started.origin.get("batch"):
+            purse = shared = self._purses.setdefault(batch, SharedPurse(None, self._store, batch))
+            await shared.refresh()
+        series = Series(self._store, purse, self._catalogs[key], None, draining=self.draining)
+        return Order(team, recorded_task(team, events), id=started.id, series=series, ticket=ticket)

@@ -1,0 +1,58 @@
+"""Telling whether two hosts have the same team."""
+
+from __future__ import annotations
+
+import inspect
+import re
+import sysconfig
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from ..function import describe, layers
+from ..jsonvalue import digest
+from ..model import Provider
+from ..spec import Spec
+
+_OF_A_HOST = ("origin", "folder", "cwd", "store")  # fields that hold paths
+_INSTALLED = (*map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), str(Path(__file__).parents[1]))
+
+
+def version_of(team: Any) -> str:
+    """A hash of its fields, and of each file that holds one of its functions, without their imports."""
+    return digest("\n".join(_facts(team, set())).encode(errors="replace"))[:12]
+
+
+def _facts(value: Any, seen: set[int]) -> Iterator[str]:
+    if isinstance(value, Spec):
+        yield type(value).__name__
+        if id(value) not in seen:
+            seen.add(id(value))
+            yield from _facts({name: each for name, each in value if name not in _OF_A_HOST}, seen)
+    elif isinstance(value, Mapping | list | tuple):
+        for each in value.items() if isinstance(value, Mapping) else value:
+            yield from _facts(each, seen)
+    elif isinstance(value, Provider):
+        yield value.label
+    elif inspect.isroutine(value) or (callable(value) and len([*layers(value)]) > 1):
+        function = describe(value)
+        yield f"{function.name} {function.approval} {function.untrusted} {function.sensitive}"
+        yield _file_of(function.body)
+    elif inspect.isclass(value):
+        yield f"{value.__name__} {_file_of(value)}"
+    else:
+        yield re.sub(r" at 0x\w+|coterie_team_[^.]+", "", repr(value))
+
+
+def _file_of(code: Any) -> str:
+    with suppress(TypeError, OSError):
+        if (file := inspect.getsourcefile(code)) and not file.startswith(_INSTALLED):
+            return _hashed(file, Path(file).stat().st_mtime_ns)
+    return ""
+
+
+@lru_cache(maxsize=256)
+def _hashed(file: str, changed: int) -> str:
+    return digest(Path(file).read_bytes().replace(b"\r\n", b"\n"))
