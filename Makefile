@@ -48,4 +48,5 @@ $(BIN)/pip:
 $(VENV)/.local $(VENV)/.dev: $(VENV)/.%: pyproject.toml | $(BIN)/pip
 	@echo "Installing Coterie into $(VENV) ..." >&2
 	@$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]" >&2
+	@$(BIN)/python -m compileall -q src  # for the tests' many processes, even where Python is told to write none
 	@touch $@

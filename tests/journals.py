@@ -30,8 +30,8 @@ def cut_copy(source, target, rows):
     return target
 
 
-def until(condition, seconds=60):
+def until(condition, seconds=60, pause=0.005):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.005)
+        time.sleep(pause)

@@ -125,7 +125,7 @@ def nearest(name: str, choices: Iterable[str]) -> str:
 def require_extra(extra: str, purpose: str, *modules: str) -> None:
     """Raise a `ConfigError` with the install command unless all `modules` can be imported."""
     try:
-        is_there = all(module in sys.modules or importlib.util.find_spec(module) for module in modules)
+        is_there = all(importlib.util.find_spec(module) for module in modules)
     except ImportError:  # of a package around one
         is_there = False
     if not is_there:

@@ -17,7 +17,7 @@ _SPELLINGS = (  # of typesetters and of LaTeX
     (r"\\[dt]?frac\{(\d+)\}\{(\d+)\}", r"\1/\2"),
 )
 # "####" also begins a heading, and "Answer:" a whole explanation, so those count only right before a number.
-_MARKED = re.compile(r"####(?=[ \t]*[-$\d.,]+[^\n\w]*(?:\w+[^\n\w]*)?$)", re.MULTILINE)
+_MARKED = re.compile(r"####(?=[ \t]*[-$]*\.?\d)(?![ \t]*\d+[.)] +\w)")
 _ANNOUNCED = re.compile(r"\\boxed\{|\banswer(?: is|\**:(?=[\s*]*[-$\d])(?![\s*]*1[.)] ))", re.IGNORECASE)
 
 

@@ -65,6 +65,7 @@ def status(coterie):
     return json.loads(coterie("runs", "--json").stdout)[0]["status"]
 
 
+@pytest.mark.sqlite
 def test_a_live_run_is_held_and_a_killed_one_is_resumed_at_once_as_its_file_was(coterie, team, server):
     server.says("Notes.", Say("lost", delay=600), "The answer.")
     with started("run", team, "Go.", "--id", "r"):
@@ -201,6 +202,7 @@ def test_check_prints_the_most_calls(coterie, team, bound):
     assert f"Model calls: {bound}" in coterie("check", "t.yaml").stdout
 
 
+@pytest.mark.sqlite
 def test_bad_input_changes_nothing(coterie, team):
     for id in ("ab", "ac"):
         run_sync(Human("desk"), "Help.", id=id)

@@ -59,7 +59,10 @@ def test_show_gives_the_tree_and_every_event(coterie, team, server):
     server.says(Say(calls=[("ghost", {})]), "Notes.", "The answer.")
     run_sync(load(team), "Go.")
     tree = re.sub(r"  \d+\.\d s, \d+ tokens, \$[\d.]+", "", coterie("show", "last").stdout)
-    assert tree.splitlines()[3:9] == [
+    assert tree.splitlines()[3:12] == [
+        "! retry at pipeline/first: Asking again: it called a tool, and none can be called now.",
+        re.search(r"first spent most: \$[\d.]+, \d+% of the run\.", tree)[0],
+        "",
         "pipeline",
         "├─ first",
         "│  ├─ model#1  ghost({})",

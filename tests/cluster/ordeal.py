@@ -65,7 +65,7 @@ def ordeal(server, postgres, temporal, workers, rows, slots):
             time.sleep(3)  # by when the other workers have finished theirs
             stranded = [number for (number,) in postgres.sql(begun)]
             unfinished = "SELECT number FROM coterie.runs WHERE status <> 'done'"
-            until(lambda: {number for (number,) in postgres.sql(unfinished)}.isdisjoint(stranded), 120)
+            until(lambda: {number for (number,) in postgres.sql(unfinished)}.isdisjoint(stranded), 60, 0.5)
             before = lengths()
             frozen.send_signal(signal.SIGCONT)
             faults.append(reached(0.6))

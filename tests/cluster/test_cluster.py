@@ -1,7 +1,9 @@
+import asyncio
 import json
 import signal
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
@@ -43,7 +45,7 @@ def test_a_run_gives_the_same_output_and_only_its_id_passes_through_temporal(
         "--address",
         servers[1].address,
         "-w",
-        f"coterie.{started.id}.{started.at}",
+        f"coterie.{team[:-5]}.{started.id}.{started.at}",
     )
     history = subprocess.run([program("temporal"), *show], capture_output=True, text=True, check=True).stdout
     assert ("coterie.segment" in history, "Secret" in history, "U2VjcmV0" in history) == (True, False, False)
@@ -200,3 +202,25 @@ def test_the_server_submits_and_the_viewer_reads(team, workers, listening, serve
 
 def test_runs_finish_through_a_kill_a_freeze_and_a_restart_of_each_server(server, servers, workers):
     assert ordeal(server, *servers, workers, rows=200, slots=5)["repeated"] > 0
+
+
+def test_a_batch_attaches_again_to_rows_under_way_but_cannot_cap_them_afterwards(team, workers, server):
+    gate = threading.Event()
+
+    async def reply(body):
+        while not gate.is_set():
+            await asyncio.sleep(0.01)
+        return prompt(body) + "+"
+
+    server.says(reply)
+    workers.start(team)
+    command = batch_command(team[:-5], 3, workers, "--model", "openai-chat:other", "--concurrency", "2")
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as first:
+        until(lambda: len(server.requests) == 2)
+        first.kill()
+    capped = subprocess.run([*command, "--budget", "4 calls"], capture_output=True, text=True)
+    assert (capped.returncode, "began without such a cap" in capped.stderr) == (2, True)
+    with subprocess.Popen([*command, "--concurrency", "3"], stderr=subprocess.DEVNULL) as again:
+        until(lambda: len(server.requests) == 3 or again.poll() is not None)
+        gate.set()
+    assert (again.returncode, len(server.requests)) == (0, 9)

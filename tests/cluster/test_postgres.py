@@ -5,7 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from coterie import Agent, ConfigError, Context, Memory, StoreError, load, run
+from coterie import Agent, ConfigError, Context, Memory, StoreError, batch, load, run
+from coterie.cluster.versions import version_of
+from coterie.runtime.purse import SharedPurse
 from coterie.store import Batch, open_store
 from coterie.testing import ScriptedModel
 from tests.cluster.servers import PASSWORD
@@ -82,3 +84,32 @@ async def test_pgvector_is_used_once_it_is_there(postgres, embedder):  # noqa: F
         assert await found() == [("aab", 0.894), ("ab", 0.707), ("zz", 0)]
     finally:
         postgres.sql("DROP EXTENSION vector CASCADE")
+
+
+async def test_a_crash_of_the_server_loses_no_reservation_and_removing_a_batchs_runs_clears_its_purse(
+    postgres, monkeypatch
+):
+    tried, model = SharedPurse._try, ScriptedModel(lambda request: "Done.")
+
+    def then_crash(*arguments):
+        granted = tried(*arguments)
+        if not model.requests:
+            postgres.restart()
+        return granted
+
+    monkeypatch.setattr(SharedPurse, "_try", then_crash)
+    for calls in (3, 6):
+        options = {"task": "n", "budget": "3 calls", "concurrency": 1, "model": model, "store": postgres.url}
+        done = await batch(Agent("a"), [{"n": n} for n in range(6)], **options)
+        assert len(model.requests) == calls
+        async with open_store(postgres.url) as store:
+            await store.remove([row.id for row in done.rows if row.id])
+
+
+def test_teams_that_differ_in_any_way_have_different_versions():
+    versions = set()
+    for team, output in (("a, b, a", "x"), ("a, b, b", "x"), ("a, b, b", "y")):
+        agents = f"agents: {{a: A., b: {{output: {{properties: {{{output}: int}}}}}}}}"
+        Path("t.yaml").write_text(f"{agents}\nteam: {{pipeline: [{team}]}}", encoding="utf-8")
+        versions |= {version_of(load("t.yaml")), version_of(load("t.yaml"))}
+    assert len(versions) == 3

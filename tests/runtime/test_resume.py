@@ -244,6 +244,7 @@ async def test_a_long_sleep_holds_no_process_and_ends_by_the_wall_clock(later):
     assert (await run(team, "x", id="r")).output == "awake"
 
 
+@pytest.mark.sqlite
 async def test_replay_is_offline_read_only_and_notices_any_change(server, tmp_path):
     def shout(text: str) -> str:
         (tmp_path / "ran").touch(exist_ok=False)
@@ -292,6 +293,7 @@ print(len(model.requests))
 """
 
 
+@pytest.mark.sqlite
 def test_a_full_disk_stops_the_run_with_what_was_committed_intact():
     def attempt(room):
         return subprocess.run([sys.executable, "-c", FILLING, str(room)], capture_output=True, text=True)

@@ -1,7 +1,6 @@
-import sqlite3
+import json
 import subprocess
 import sys
-from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -9,6 +8,7 @@ import pytest
 from coterie import Agent, replay, run
 from coterie.store import open_store
 from coterie.testing import ScriptedModel
+from tests.journals import recorded
 from tests.store import growth
 
 WORKER = """
@@ -26,7 +26,7 @@ asyncio.run(main())
 """
 
 
-def test_eight_processes_share_one_new_store_and_lose_no_row(server):
+def test_eight_processes_share_one_new_store_and_lose_no_row(server, coterie):
     server.says(lambda body: "word " * 50)
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
     workers = [subprocess.Popen([sys.executable, "-c", WORKER], text=True, **pipes) for _ in range(8)]
@@ -35,13 +35,9 @@ def test_eight_processes_share_one_new_store_and_lose_no_row(server):
         worker.stdin.close()
         worker.stdin = None
     assert [worker.communicate() for worker in workers] == [("", "")] * 8
-    with closing(sqlite3.connect(".coterie/runs.db")) as db:
-        assert db.execute("SELECT status, count(*) FROM runs GROUP BY 1").fetchall() == [("done", 48)]
-        assert db.execute("SELECT count(*) FROM events WHERE type = 'reply'").fetchone() == (
-            len(server.requests),
-        )
-        assert db.execute("SELECT count(*) FROM events").fetchone() == (48 * 34,)
-        assert db.execute("PRAGMA integrity_check").fetchone() == ("ok",)
+    listed = json.loads(coterie("runs", "--json", "--limit", "99").stdout)
+    assert [each["status"] for each in listed] == ["done"] * 48
+    assert sum(len(recorded(each["id"], "reply")) for each in listed) == len(server.requests)
 
 
 @pytest.mark.parametrize(("way", "turns"), [("relay", 1000), ("conversation", 300), ("chat", 200)])

@@ -24,6 +24,7 @@ def sql(path, statement):
         return db.execute(statement).fetchall()
 
 
+@pytest.mark.sqlite
 def test_the_default_store_is_private_versioned_and_ignored_by_git(tmp_path):
     run_sync(same, "x")
     folder = tmp_path / ".coterie"

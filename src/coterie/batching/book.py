@@ -48,12 +48,13 @@ class Book:
         self._deadline = self._seconds and asyncio.get_running_loop().time() + self._seconds
 
     async def read(self) -> None:
-        in_flight = Usage()
+        in_flight, running = Usage(), 0
         for listing in await self.store.runs(prefix=f"{self.name}.", limit=10**9):
             if row := _ROW.fullmatch(listing.id, len(self.name) + 1):
                 first = f"{self.name}.{row['row']}"
                 self.versions[first] = max(self.versions.get(first, 0), int(row["version"] or 1))
                 self.spent += listing.usage
+                running += listing.status == "running"
                 self.arms.add(row["arm"] or "")
                 if listing.status in ("crashed", "running"):  # calls in flight are taken at their worst
                     for lost in Past(await self.store.read(listing.id)).reserved.values():
@@ -62,7 +63,7 @@ class Book:
             raise ConfigError(
                 f"What batch {self.name} has cost so far is not known, so it cannot be capped in dollars."
             )
-        await self.purse.open(self.spent, in_flight)
+        await self.purse.open(self.spent, in_flight, running if self.versions else None)
 
     def warn(self, text: str) -> None:
         """Once, and not for every row."""

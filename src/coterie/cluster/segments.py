@@ -23,11 +23,12 @@ from ..runtime.replaying import recorded_task
 from ..runtime.series import Series
 from ..runtime.session import conduct
 from ..store import Store
-from .temporal import LONGEST_WAIT
+from .temporal import LONGEST_WAIT, queue_of
 from .versions import version_of
 
 Maker = Callable[[Member[Any], Any], Member[Any]]  # a comparison's baseline, from a team and a recipe
 
+_TRIES = 5  # to find a worker that has the run's store
 _log = logging.getLogger("coterie")
 
 
@@ -42,12 +43,16 @@ class Segments:
         self._catalogs: dict[tuple[str, str], Catalog] = {}
         self._purses: dict[str, SharedPurse] = {}
 
-    async def run(self, id: str, ticket: float) -> float | None:
+    async def run(self, id: str, queue: str, ticket: float, attempt: int) -> float | None:
         """Safe to call again, anywhere. Returns the seconds until the run should be looked at, or None."""
         if not (events := await self._store.read(id)):
+            if attempt >= _TRIES:
+                return None
             raise StoreError(
-                f"Run {id} is not in {self._store.name}. Do the submitter and this worker share a store?"
+                f"It is not in {self._store.name}. It was removed, or submitted to another store."
             )
+        if queue_of(placement(events).get("team", "")) != queue:  # it has been submitted under another name
+            return None
         if (wait := await self._wait(events)) != 0:
             return wait
         try:

@@ -6,6 +6,7 @@ import asyncio
 import logging
 import time
 from contextlib import suppress
+from copy import copy
 from typing import TYPE_CHECKING, Any
 
 from temporalio.api.enums.v1 import TaskQueueType
@@ -118,8 +119,10 @@ class Cluster:
         series = order.series
         if summarise(events).status == "done" or (series and series.accepts_failure(events)):
             return False
+        if series and start_of(events).default_model != series.default_model:
+            raise Diverged("The default model has changed, and a worker would use the recorded one.")
         if series:
-            series.as_of_now(events)
+            series.as_of_now(events := [*map(copy, events)])
         try:
             await replay_events(order.team, order.task, events, order.model, resuming=True)
         except Diverged:
@@ -133,7 +136,10 @@ class Cluster:
         for letter in letters_of(order, run, events):
             await store.post(run.id, letter)
         budget = raised(settings.budget, order.cap)
-        model, cap = to_record(order.model) or settings.model, str(budget) if budget else None
+        model, cap = (
+            to_record(order.model) or (None if order.series else settings.model),
+            str(budget) if budget else None,
+        )
         if run.status == "running" and (placement(events), settings.model, settings.budget) == (
             placed,
             model,
@@ -165,8 +171,8 @@ class Cluster:
             except RPCError as error:
                 if time.monotonic() > deadline:
                     raise StoreError(
-                        f"Cannot use Temporal at {self._address}: {error.message.rstrip('.')}. Run {started.id} "
-                        "is recorded, and the same command again submits it."
+                        f"Cannot use Temporal at {self._address}: {error.message.rstrip('.')}. "
+                        f"Run {started.id} is recorded, and the same command again submits it."
                     ) from None
             await asyncio.sleep(0.5)
 

@@ -54,7 +54,7 @@ def queue_of(team: str) -> str:
 
 async def poke(client: Client, started: RunStarted, team: str) -> None:
     """Have a worker look at a run. It starts the run's workflow if there is none, and is never harmful."""
-    id = f"coterie.{started.id}.{started.at}"
+    id = f"{queue_of(team)}.{started.id}.{started.at}"
     await client.start_workflow(
         Placement.run, started.id, id=id, task_queue=queue_of(team), start_signal="poke"
     )

@@ -22,15 +22,20 @@ _INSTALLED = (*map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), str(Pa
 
 def version_of(team: Any) -> str:
     """A hash of its fields, and of each file that holds one of its functions, without their imports."""
-    return digest("\n".join(_facts(team, set())).encode(errors="replace"))[:12]
+    return digest("\n".join(_facts(team, {})).encode(errors="replace"))[:12]
 
 
-def _facts(value: Any, seen: set[int]) -> Iterator[str]:
+def _facts(value: Any, seen: dict[int, int]) -> Iterator[str]:
     if isinstance(value, Spec):
-        yield type(value).__name__
-        if id(value) not in seen:
-            seen.add(id(value))
-            yield from _facts({name: each for name, each in value if name not in _OF_A_HOST}, seen)
+        is_new = id(value) not in seen
+        yield f"{type(value).__name__} {seen.setdefault(id(value), len(seen))}"
+        if is_new:
+            fields = {
+                name: getattr(value, name) for name in type(value).model_fields if name not in _OF_A_HOST
+            }
+            if typed := getattr(value, "_typed", None):  # an agent's output, which may have no file
+                fields["output"] = typed.described, typed.schema, fields["output"]
+            yield from _facts(fields, seen)
     elif isinstance(value, Mapping | list | tuple):
         for each in value.items() if isinstance(value, Mapping) else value:
             yield from _facts(each, seen)

@@ -103,12 +103,12 @@ class Engine:
     @activity.defn(name=SEGMENT)
     async def segment(self, id: str) -> float | None:
         # The server's time orders the attempts at one run, so a worker that wakes late cannot take it back.
-        ticket, key = activity.info().started_time.timestamp(), object()
+        ticket, key = (info := activity.info()).started_time.timestamp(), object()
 
         async def run() -> float | None:
             self._tasks[key] = asyncio.current_task()  # type: ignore[assignment]
             try:
-                return await self._segments.run(id, ticket)
+                return await self._segments.run(id, info.task_queue, ticket, info.attempt)
             finally:
                 del self._tasks[key]
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from ..budget import Budget, Limit, checked_budget
-from ..errors import StoreError
+from ..errors import ConfigError, StoreError
 from ..store import Lease, Store
 from ..usage import Usage
 from .ledger import Hold, Ledger, Need, Shortfall, Tally
@@ -40,8 +40,8 @@ class Purse:
     def limits(self) -> tuple[Limit, ...]:
         return (("", self.budget),) if self.budget else ()
 
-    async def open(self, spent: Usage, in_flight: Usage) -> None:
-        """With what the batch's journals hold."""
+    async def open(self, spent: Usage, in_flight: Usage, running: int | None) -> None:
+        """With what its journals hold, and how many of its runs are under way: None if it has none."""
         self._ledger.charge("", spent + in_flight, False)
 
     async def reserve(self, own: Hold, lease: Lease) -> Hold:
@@ -78,7 +78,7 @@ class SharedPurse(Purse):
         self._db: Postgres = store.database  # type: ignore[assignment]
         self._turn = asyncio.Lock()  # so that one call at a time waits, and the rest queue behind it
 
-    async def open(self, spent: Usage, in_flight: Usage) -> None:
+    async def open(self, spent: Usage, in_flight: Usage, running: int | None) -> None:
         """Calls that were made with no cap, and so with no holds, are counted from the journals."""
 
         def work() -> None:
@@ -86,7 +86,17 @@ class SharedPurse(Purse):
                 self._db.rows(
                     "INSERT INTO purses VALUES (?, NULL, 0, 0, 0) ON CONFLICT DO NOTHING", self._name
                 )
-                _, settled, lapsed, live = self._read()
+                if running is None:  # any that it had have been removed
+                    self._db.rows(
+                        "UPDATE purses SET calls = 0, tokens = 0, dollars = 0 WHERE name = ?", self._name
+                    )
+                    self._db.rows("DELETE FROM holds WHERE purse = ?", self._name)
+                cap, settled, lapsed, live = self._read()
+                if running and _units(self.budget) - _units(checked_budget(cap) if cap else None):
+                    raise ConfigError(
+                        f"{running:,} runs of {self._name} began without such a cap, and cannot keep it. "
+                        "Wait until they end, or cancel them. No others begin meanwhile."
+                    )
                 known = Tally()
                 known.add(spent)
                 totals = [
@@ -128,8 +138,6 @@ class SharedPurse(Purse):
     def _try(self, hold: Hold, lease: Lease) -> bool | Shortfall:
         db = self._db
         with db.transaction():
-            # The commit that lets the request leave comes after this one, and takes it to disk too.
-            db.rows("SET LOCAL synchronous_commit = off")
             if not db.rows("SELECT 1 FROM runs WHERE number = ? AND epoch = ?", lease.number, lease.epoch):
                 raise StoreError(f"Run {lease.id} was taken over or removed by another process.")
             cap, spent, lapsed, live = self._read()
@@ -166,6 +174,10 @@ class SharedPurse(Purse):
         """
         used = usage.calls, usage.input_tokens + usage.output_tokens, usage.cost or 0.0
         self._store.submit(self._db.rows, settle, hold.key, *used).cancel()
+
+
+def _units(budget: Budget | None) -> set[str]:
+    return {*budget.model_dump(exclude_none=True)} - {"seconds"} if budget else set()
 
 
 def purse_in(store: Store, name: str, budget: Budget | None) -> Purse:

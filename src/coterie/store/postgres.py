@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from hashlib import sha256
+from itertools import islice
 from typing import Any, TypeVar
 
 import psycopg
@@ -118,8 +119,11 @@ class Postgres(Database):
         return [tuple(map(_unescaped, row)) for row in cursor.fetchall()] if cursor.description else []
 
     def many(self, statement: str, rows: Iterable[Sequence[Any]]) -> None:
-        if given := [[*map(_escaped, row)] for row in rows]:
-            self.db.cursor().executemany(statement.replace("?", "%s"), given)
+        """Not in psycopg's pipeline, where a frozen process is never idle, and keeps its locks."""
+        one, rest = re.search(r"(?<=VALUES )\([^()]*\)", statement), iter(rows)
+        while some := [*islice(rest, 500 if one else 1)]:
+            whole = statement.replace(one[0], ", ".join([one[0]] * len(some))) if one else statement
+            self.execute(whole, *(value for row in some for value in row))
 
     def has_table(self, name: str) -> bool:
         return bool(self.rows("SELECT 1 FROM pg_tables WHERE schemaname = 'coterie' AND tablename = ?", name))
