@@ -43,6 +43,8 @@ class Book:
         """By every run that the batch has ever made."""
         self.bought = Usage()
         """The part of that which was spent just now."""
+        self.worked = 0
+        """How many runs have stopped just now. One that was only read says nothing of the time to come."""
         self._warned: set[str] = set()
         self._seconds = budget.seconds if budget else None
         self._deadline = self._seconds and asyncio.get_running_loop().time() + self._seconds

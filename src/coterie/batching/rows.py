@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -67,6 +68,7 @@ class Runner:
         self.team, self.changed = team, 0
         self._book, self._model, self._values, self._keep = book, model, values, keep
         self.source = source or (team, [])
+        self._since = time.time()
         self._kin = kin  # other arms, whose runs a new row may reuse
         self._prefix = f"{book.name}.{arm}." if arm else f"{book.name}."
         self._budget = team.budget if isinstance(team, TeamFile) else None
@@ -164,8 +166,10 @@ class Runner:
             self._book.pay(event.usage)
         elif event.type == "note" and event.kind == "warning":
             self._book.warn(event.text)
-        elif event.type == "run_ended" and BATCHS in (event.needs or "") and not self._book.stopped:
-            self._book.stopped = f"{event.needs} To go on, give a larger total, such as '{event.enough}'."
+        elif event.type == "run_ended":
+            self._book.worked += event.at >= self._since
+            if BATCHS in (event.needs or "") and not self._book.stopped:
+                self._book.stopped = f"{event.needs} To go on, give a larger total, such as '{event.enough}'."
 
 
 def _id(first: str, version: int) -> str:

@@ -54,7 +54,6 @@ class Meter(logging.Handler):
         self._bar = Progress(*columns, console=self._console, transient=True, disable=not is_live)
         self._task = self._bar.add_task("", total=None)
         self._shown = self._began = time.monotonic()
-        self._free = 0  # runs that were only read, which say nothing of the time to come
 
     def emit(self, record: logging.LogRecord) -> None:
         say(f"Warning: {record.getMessage()}")
@@ -78,13 +77,11 @@ class Meter(logging.Handler):
 
     def _show(self, book: Book, done: int, total: int) -> None:
         self.book, now = book, time.monotonic()
-        if not book.bought.calls and book.spent.calls:
-            self._free, self._began = done, now
         if self._quiet or (self._bar.disable and now < self._shown + _EVERY):
             return
         text, self._shown = f"{done:,} of {total:,} runs, {spent(book.spent)}", now
-        if self._free < done < total:
-            text += f", about {duration((now - self._began) / (done - self._free) * (total - done))} left"
+        if book.worked and done < total:
+            text += f", about {duration((now - self._began) / book.worked * (total - done))} left"
         if self._bar.disable:
             say(text)
         self._bar.update(self._task, description=text, completed=done, total=total)
