@@ -61,11 +61,12 @@ def ordeal(server, postgres, temporal, workers, rows, slots):
             until(lambda: server.headers[-1]["Authorization"][-1] == "1")
             frozen.send_signal(signal.SIGSTOP)
             faults.append(time.time())
-            begun = f"SELECT number FROM coterie.runs WHERE status = 'running' AND ticket < {faults[-1]}"
+            begun = f"SELECT number FROM coterie.runs WHERE status <> 'done' AND ticket < {faults[-1]}"
             time.sleep(3)  # by when the other workers have finished theirs
             stranded = [number for (number,) in postgres.sql(begun)]
             unfinished = "SELECT number FROM coterie.runs WHERE status <> 'done'"
             until(lambda: {number for (number,) in postgres.sql(unfinished)}.isdisjoint(stranded), 60, 0.5)
+            time.sleep(max(faults[-1] + 12 - time.time(), 0))  # so that it wakes to tasks that have lapsed
             before = lengths()
             frozen.send_signal(signal.SIGCONT)
             faults.append(reached(0.6))

@@ -6,12 +6,14 @@ import asyncio
 import re
 from contextlib import suppress
 from datetime import timedelta
+from functools import cache
 
 from temporalio import workflow
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client
 from temporalio.common import RetryPolicy
 from temporalio.envconfig import ClientConfig
+from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig, TelemetryFilter
 from temporalio.service import RPCError
 
 from ..errors import ConfigError
@@ -31,7 +33,7 @@ async def connect(address: str) -> Client:
     try:
         options = ClientConfig.load_client_connect_config()
         hide(options.get("api_key") or "")
-        options["target_host"] = address
+        options["target_host"], options["runtime"] = address, _runtime()
         async with asyncio.timeout(PATIENCE):
             client = await Client.connect(**options)
             await client.workflow_service.describe_namespace(
@@ -46,6 +48,12 @@ async def connect(address: str) -> Client:
             "TEMPORAL_NAMESPACE, TEMPORAL_API_KEY and TEMPORAL_TLS."
         ) from None
     return client
+
+
+@cache
+def _runtime() -> Runtime:
+    """The default one prints a warning of a screen's length for each task that is retried."""
+    return Runtime(telemetry=TelemetryConfig(logging=LoggingConfig(TelemetryFilter("ERROR", "ERROR"))))
 
 
 def queue_of(team: str) -> str:

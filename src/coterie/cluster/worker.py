@@ -104,6 +104,8 @@ class Engine:
     async def segment(self, id: str) -> float | None:
         # The server's time orders the attempts at one run, so a worker that wakes late cannot take it back.
         ticket, key = (info := activity.info()).started_time.timestamp(), object()
+        # This raises for a task that Temporal gave up on while it lay unread in a frozen process.
+        await activity.client().get_async_activity_handle(task_token=info.task_token).heartbeat()
 
         async def run() -> float | None:
             self._tasks[key] = asyncio.current_task()  # type: ignore[assignment]
