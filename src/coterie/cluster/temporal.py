@@ -33,9 +33,9 @@ async def connect(address: str) -> Client:
     try:
         options = ClientConfig.load_client_connect_config()
         hide(options.get("api_key") or "")
-        options["target_host"], options["runtime"] = address, _runtime()
+        options["target_host"] = address
         async with asyncio.timeout(PATIENCE):
-            client = await Client.connect(**options)
+            client = await Client.connect(**options, runtime=_runtime())
             await client.workflow_service.describe_namespace(
                 DescribeNamespaceRequest(namespace=client.namespace)
             )
