@@ -1,51 +1,98 @@
-"""A loopback Chat Completions server that streams 1 KB replies, in a process of its own."""
+"""A loopback Chat Completions server, in a process of its own.
+
+Each reply is 1 KB of random text, in 16 chunks if it is streamed. `PUT /v1/plan` changes that and starts a
+new tally, which `GET /v1/tally` returns.
+"""
 
 import asyncio
 import json
 import logging
 import random
+import re
 import subprocess
 import sys
 from contextlib import contextmanager
 
 from aiohttp import web
 
-CHUNKS = 16
+PLAN = {"chunks": 16, "chunk_size": 64, "delay": 0, "prompt_tokens": 260}
+TALLY = {"served": 0, "streamed": 0, "chained": 0, "active": 0, "most_active": 0, "longest": 0, "last": ""}
+HEADER = {"id": "chatcmpl-mock", "created": 1_700_000_000, "model": "mock"}
 QUIET = logging.Logger("mock", logging.CRITICAL)  # about clients that were killed
-served = []
+plan, tally = dict(PLAN), dict(TALLY)
 
 
 def event(**fields):
-    return f"data: {json.dumps(fields)}\n\n".encode()
+    return f"data: {json.dumps({**HEADER, 'object': 'chat.completion.chunk', **fields})}\n\n".encode()
 
 
-async def complete(request):
-    await request.read()
-    served.append(None)
+def delta(finish_reason=None, **fields):
+    return event(choices=[{"index": 0, "delta": fields, "finish_reason": finish_reason}])
+
+
+FIRST, NEXT = delta(role="assistant", content="%s"), delta(content="%s")
+
+
+def usage():
+    prompt = plan["prompt_tokens"]
+    return {"prompt_tokens": prompt, "completion_tokens": 256, "total_tokens": prompt + 256}
+
+
+async def in_chunks(request, text):
     response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
     await response.prepare(request)
-    for _ in range(CHUNKS):
-        text = random.randbytes(512 // CHUNKS).hex()
-        await response.write(event(choices=[{"index": 0, "delta": {"content": text}, "finish_reason": None}]))
-    await response.write(
-        event(choices=[{"index": 0, "delta": {}, "finish_reason": "stop"}])
-        + event(choices=[], usage={"prompt_tokens": 260, "completion_tokens": 256})
-        + b"data: [DONE]\n\n"
-    )
+    for start in range(0, len(text), size := plan["chunk_size"]):
+        await response.write((NEXT if start else FIRST) % text[start : start + size].encode())
+    await response.write(delta("stop") + event(choices=[], usage=usage()) + b"data: [DONE]\n\n")
     return response
 
 
+def whole(text):
+    choice = {"index": 0, "message": {"role": "assistant", "content": text}, "finish_reason": "stop"}
+    return web.json_response({**HEADER, "object": "chat.completion", "choices": [choice], "usage": usage()})
+
+
+async def complete(request):
+    body = await request.read()
+    edges = body[:4096] + body[-4096:]  # parsing a long conversation would make the mock the slow side
+    streamed = bool(re.search(rb'"stream": ?true', edges))
+    text = random.randbytes(plan["chunks"] * plan["chunk_size"] // 2).hex()
+    tally["served"] += 1
+    tally["streamed"] += streamed
+    tally["chained"] += bool(tally["last"]) and tally["last"].encode() in edges
+    tally["active"] += 1
+    tally["most_active"] = max(tally["most_active"], tally["active"])
+    tally["longest"], tally["last"] = max(tally["longest"], len(body)), text
+    try:
+        await asyncio.sleep(plan["delay"])
+        return await in_chunks(request, text) if streamed else whole(text)
+    finally:
+        tally["active"] -= 1
+
+
+async def replan(request):
+    plan.update(PLAN | await request.json())
+    tally.update(TALLY)
+    return web.json_response(plan)
+
+
+async def report(request):
+    return web.json_response(tally)
+
+
 async def count(request):
-    return web.Response(text=str(len(served)))
+    return web.json_response(tally["served"])
 
 
 async def serve():
     app = web.Application(client_max_size=2**26)
     app.router.add_post("/v1/chat/completions", complete)
+    app.router.add_put("/v1/plan", replan)
+    app.router.add_get("/v1/tally", report)
     app.router.add_get("/v1/served", count)
     runner = web.AppRunner(app, logger=QUIET)
     await runner.setup()
-    await web.TCPSite(runner, "127.0.0.1", 0, backlog=2048).start()
+    await web.TCPSite(runner, "127.0.0.1", 0, backlog=16384).start()
     print(f"http://127.0.0.1:{runner.addresses[0][1]}/v1", flush=True)
     await asyncio.to_thread(sys.stdin.read)
 

@@ -1,0 +1,80 @@
+"""Bare aiohttp and json, with one synced SQLite row a reply where the workload is durable."""
+
+import asyncio
+import json
+from contextlib import closing, contextmanager
+
+import aiohttp
+
+from . import BEGIN, GO_ON, INSTRUCTIONS, URL
+
+
+def connect():
+    return aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
+
+
+async def pieces(session, messages):
+    body = {
+        "model": "mock",
+        "messages": [{"role": "system", "content": INSTRUCTIONS}, *messages],
+        "max_tokens": 4096,
+        "stream": True,
+        "stream_options": {"include_usage": True},
+    }
+    found = []
+    async with session.post(f"{URL}/chat/completions", json=body) as response:
+        async for line in response.content:
+            if line.startswith(b"data: {"):
+                for choice in json.loads(line[6:])["choices"]:
+                    if text := choice["delta"].get("content"):
+                        found.append(text)
+    return found
+
+
+async def ask(session, text, history=()):
+    return "".join(await pieces(session, [*history, {"role": "user", "content": text}]))
+
+
+@contextmanager
+def journal(folder):
+    import sqlite3
+
+    with closing(sqlite3.connect(folder / "store.db", isolation_level=None)) as db:
+        db.execute("PRAGMA journal_mode = WAL")
+        db.execute("PRAGMA synchronous = FULL")
+        db.execute("CREATE TABLE replies (text TEXT)")
+        yield lambda text: db.execute("INSERT INTO replies VALUES (?)", (text,))
+
+
+async def cold(folder):
+    async with connect() as session:
+        return await ask(session, BEGIN)
+
+
+async def step(folder, count, stream):
+    text = BEGIN
+    with journal(folder) as record:
+        async with connect() as session:
+            for _ in range(count):
+                record(text := await ask(session, text))
+    return text
+
+
+async def fan(folder, count, stream):
+    async with connect() as session:
+        return await asyncio.gather(*(ask(session, f"Topic {n}.") for n in range(count)))
+
+
+async def chunk(folder):
+    async with connect() as session:
+        return await pieces(session, [{"role": "user", "content": BEGIN}])
+
+
+async def disk(folder, count):
+    history = []
+    with journal(folder) as record:
+        async with connect() as session:
+            for _ in range(count):
+                record(text := await ask(session, GO_ON, history))
+                history += {"role": "user", "content": GO_ON}, {"role": "assistant", "content": text}
+    return text

@@ -1,0 +1,110 @@
+"""The figures as Markdown tables, and Coterie's against its targets."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from .lineup import COTERIE, FLOOR, RESUMES, SIZES
+from .worker import REPLIES
+
+MOST_OVER_FLOOR, MOST_MIB, MOST_GROWTH, MOST_PACKAGES = 2, 100, 12, 35
+
+
+class Measure(NamedTuple):
+    workload: str
+    title: str
+    read: Callable  # of a result and its size
+    lead: float | None = None  # how many times less than the best peer Coterie should take
+
+
+MEASURES = [
+    Measure("step", "CPU a durable step, ms", lambda got, size: got["cpu"] / size * 1e3, 3),
+    Measure("fan", "Fan-out CPU, s", lambda got, size: got["cpu"], 3),
+    MEMORY := Measure("fan", "Fan-out memory, MiB", lambda got, size: got["mib"]),
+    AT_ONCE := Measure("fan", "Most requests in flight", lambda got, size: got["at_once"]),
+    Measure("chunk", "CPU a chunk, μs", lambda got, size: got["cpu"] / size / REPLIES * 1e6, 4),
+    Measure("cold", "Cold start, s", lambda got, size: got["elapsed"], 2),
+    DISK := Measure("disk", "Disk, MB", lambda got, size: got["bytes"] / 1e6, 1),
+]
+
+
+def number(value):
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def table(header, rows):
+    lines = [f"| {' | '.join(map(str, row))} |" for row in (header, *rows)]
+    return "\n".join([lines[0], "|---" * len(header) + "|", *lines[1:], ""])
+
+
+def figures(results, measure, contender):
+    """By job, the streamed one first."""
+    jobs = [job for job in results if job.contender is contender and job.workload == measure.workload]
+    return {job: measure.read(results[job], job.size) for job in jobs}
+
+
+def caveat(job):
+    fewer = job.size == job.contender.sizes[job.workload] != SIZES[job.workload]
+    return f" at {job.size} turns" if fewer else ""
+
+
+def comparison(results, packages):
+    def cell(measure, contender):
+        found = figures(results, measure, contender)
+        return " / ".join(number(value) + caveat(job) for job, value in found.items())
+
+    tables = []
+    for workloads in (("step", "fan"), ("chunk", "cold", "disk")):
+        shown = [each for each in MEASURES if each.workload in workloads and cell(each, next(iter(packages)))]
+        header = ["", *(each.title for each in shown)]
+        rows = {contender: [cell(each, contender) for each in shown] for contender in packages}
+        rows = {contender: [contender.label, *row] for contender, row in rows.items() if any(row)}
+        if DISK in shown:
+            header += "What is on disk", "Packages"
+            rows = {each: [*row, each.keeps, packages[each]] for each, row in rows.items()}
+        tables += [table(header, rows.values())] if rows else []
+    return "\n".join([*tables, "Two figures are for streamed / unstreamed replies.\n"])
+
+
+def verdict(met):
+    return "met" if met else "MISSED"
+
+
+def targets(results, packages, ours=COTERIE):
+    """The best peer is the best of any, streamed or not. For disk it has to be able to resume."""
+    rows = []
+    for measure in MEASURES:
+        for own in figures(results, measure, ours).values():
+            if measure is MEMORY:
+                rows.append([measure.title, number(own), f"under {MOST_MIB}", verdict(own < MOST_MIB)])
+            if not measure.lead:
+                continue
+            for floor in figures(results, measure, FLOOR).values():
+                ratio, met = f"{own / floor:.2f} times the floor", own <= MOST_OVER_FLOOR * floor
+                rows.append([measure.title, ratio, f"at most {MOST_OVER_FLOOR}", verdict(met)])
+            peers = [each for each in packages if each.is_peer]
+            peers = [each for each in peers if measure is not DISK or each.keeps == RESUMES]
+            rivals = [(v, each.label) for each in peers for v in figures(results, measure, each).values()]
+            if rivals:
+                best, label = min(rivals)
+                ratio, met = f"{best / own:.2f} times less than {label}", best >= measure.lead * own
+                rows.append([measure.title, ratio, f"at least {measure.lead}", verdict(met)])
+    if ours is COTERIE:
+        count = packages[ours]
+        rows.append(["Packages", count, f"at most {MOST_PACKAGES}", verdict(count <= MOST_PACKAGES)])
+    return table([ours.label, "Measured", "Target", ""], rows)
+
+
+def growth(results):
+    """Every turn sends the whole conversation, so there only the disk and memory can grow in proportion."""
+    units = {"wall": ("s", 1), "cpu": ("s", 1), "mib": ("MiB", 1), "bytes": ("MB", 1e6)}
+    rows, jobs = [], list(results)
+    for small, large in zip(jobs[::2], jobs[1::2], strict=True):
+        row, met = [f"{small.contender.label}: {small.workload}", f"{small.size:,} to {large.size:,}"], True
+        for name, (unit, scale) in units.items():
+            before, after = results[small][name] / scale, results[large][name] / scale
+            row.append(f"{after / before:.1f} ({number(before)} to {number(after)} {unit})" if before else "")
+            met &= after <= MOST_GROWTH * before or (small.workload == "disk" and unit == "s")
+        rows.append([*row, verdict(met)])
+    return table(
+        ["Growth", "Size", "Wall time", "CPU", "Peak memory", "Disk", f"At most {MOST_GROWTH}"], rows
+    )

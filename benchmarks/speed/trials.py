@@ -1,0 +1,106 @@
+"""Starts each measurement in a fresh process, and checks it against what the mock saw."""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import urllib.request
+from pathlib import Path
+from typing import NamedTuple
+
+from .environments import python
+from .lineup import ROOT, Contender
+from .worker import REPLIES
+
+# Not in the system's temporary folder, which may be in memory, where a sync costs nothing.
+SCRATCH = ROOT / "benchmarks" / "tmp-speed"
+SLOW = 20  # seconds; a measurement that takes longer is not repeated
+COLD_TRIALS = 7
+
+
+class Job(NamedTuple):
+    contender: Contender
+    workload: str
+    size: int
+    stream: bool
+
+
+def ask_mock(url, plan=None):
+    request = f"{url}/tally"
+    if plan is not None:
+        request = urllib.request.Request(f"{url}/plan", json.dumps(plan).encode(), method="PUT")
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as reply:
+        return json.load(reply)
+
+
+def launch(url, contender, order):
+    """The worker's result, with the seconds until it came and the bytes that it left in its store."""
+    SCRATCH.mkdir(exist_ok=True)
+    (home := SCRATCH / f"home-{contender.name}").mkdir(exist_ok=True)
+    # Nothing else is inherited: no real key, proxy or tracing setting.
+    variables = {"PATH": os.defpath, "HOME": str(home), "PYTHONPATH": str(ROOT), "VARIANT": contender.variant}
+    variables |= {"OPENAI_BASE_URL": url, "OPENAI_API_KEY": "mock", **contender.variables}
+    command = [python(contender), "-m", "benchmarks.speed.worker", contender.name, json.dumps(order)]
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE}
+    with tempfile.TemporaryDirectory(dir=SCRATCH) as folder:
+        began, result = time.perf_counter(), None
+        with subprocess.Popen(command, cwd=folder, env=variables, **pipes) as process:
+            for line in process.stdout:
+                if line.startswith(b"RESULT "):
+                    result = {"elapsed": time.perf_counter() - began, **json.loads(line[7:])}
+        if process.returncode or not result:
+            sys.exit(f"{contender.label} failed: {order or 'rehearsal'}")
+        files = [each for each in Path(folder, "store").rglob("*") if each.is_file()]
+        return result | {"bytes": sum(each.stat().st_size for each in files)}
+
+
+def rehearse(url, contender):
+    """Every workload, tiny and unmeasured. It fails if the contender turns to any host but the mock's."""
+    ask_mock(url, {})
+    launch(url, contender, {})
+
+
+def check(job, count, replies, tally):
+    calls = count + (job.workload != "cold")  # with the warm-up
+    assert tally["served"] == calls, f"{tally['served']} requests, not {calls}"
+    if job.workload != "cold" and job.workload != "disk":  # where each does what it does by default
+        assert tally["streamed"] == calls * job.stream, f"{tally['streamed']} requests were streamed"
+    if job.workload == "chunk":
+        assert all(len(pieces) > job.size / 2 for pieces in replies), "the text did not come in chunks"
+        replies = ["".join(pieces) for pieces in replies]
+    assert tally["last"] in replies, "the last reply did not arrive whole"
+    assert {len(each) for each in replies} == {len(tally["last"])}, "a reply did not arrive whole"
+    if job.workload == "fan":
+        assert len(set(replies)) == count, "replies are missing"
+    if job.workload in ("step", "disk"):
+        assert tally["chained"] == count - 1, "a prompt lacks the reply before it"
+    if job.workload == "disk":
+        assert tally["longest"] > (count - 1) * 1024, "the conversation did not grow"
+
+
+def trial(url, job, profile=None):
+    plans = {"fan": {"delay": 0.2}, "chunk": {"chunks": job.size, "chunk_size": 4}}
+    ask_mock(url, {"prompt_tokens": 16, **plans.get(job.workload, {})})  # no more than the shortest prompt
+    count = REPLIES if job.workload == "chunk" else job.size
+    order = {"workload": job.workload, "count": count, "stream": job.stream, "profile": profile}
+    result, tally = launch(url, job.contender, order), ask_mock(url)
+    print(f"{job.contender.key} {job.workload} {job.size}: {result['elapsed']:.1f} s", file=sys.stderr)
+    check(job, count, result.pop("replies"), tally)
+    return result | {"at_once": tally["most_active"]}
+
+
+def medians(url, jobs, trials):
+    """The jobs take turns, so that a busy spell on the machine falls on all of them."""
+    taken = {job: [] for job in jobs}
+    wanted = {"cold": max(trials, COLD_TRIALS), "disk": 1}
+    for number in range(max(trials, COLD_TRIALS)):
+        for job, results in taken.items():
+            if number < wanted.get(job.workload, trials) and not (results and results[0]["elapsed"] > SLOW):
+                results.append(trial(url, job))
+    return {
+        job: {name: statistics.median(each[name] for each in results) for name in results[0]}
+        for job, results in taken.items()
+    }

@@ -1,0 +1,73 @@
+"""One measurement, in the contender's own environment. It prints its result as a line of JSON."""
+
+import asyncio
+import json
+import os
+import sys
+import time
+from importlib import import_module
+from pathlib import Path
+
+REPLIES = 10  # of the chunk workload, since one is over too soon to time
+
+
+def peak_mib():
+    # Not ru_maxrss, which starts at the parent's.
+    status = Path("/proc/self/status").read_text(encoding="utf-8")
+    return int(status.split("VmHWM:")[1].split()[0]) / 1024
+
+
+def stay_on_loopback(event, arguments):
+    """Ends the process, because a library that phones home would swallow an exception."""
+    if event in ("socket.connect", "socket.sendto") and isinstance(arguments[1], tuple):
+        host = arguments[1][0]
+    elif event in ("socket.getaddrinfo", "socket.gethostbyname"):
+        host = arguments[0]
+    else:
+        return
+    if host not in ("127.0.0.1", b"127.0.0.1"):
+        print(f"Stopped before reaching {host}.", file=sys.stderr, flush=True)
+        os._exit(1)
+
+
+async def perform(contender, workload, folder, count, stream):
+    """The replies that the workload ends with."""
+    (folder := Path(folder).absolute()).mkdir()
+    match workload:
+        case "cold":
+            return [await contender.cold(folder)]
+        case "step":
+            return [await contender.step(folder, count, stream)]
+        case "fan":
+            return await contender.fan(folder, count, stream)
+        case "disk":
+            return [await contender.disk(folder, count)]
+        case "chunk":
+            return [await contender.chunk(folder) for _ in range(count)]
+
+
+async def measure(contender, workload, count, stream, profile):
+    if workload != "cold":
+        await perform(contender, workload, "warm-up", 1, stream)
+    if profile:
+        (profiler := import_module("cProfile").Profile()).enable()
+    wall, cpu = time.perf_counter(), time.process_time()
+    replies = await perform(contender, workload, "store", count, stream)
+    figures = {"wall": time.perf_counter() - wall, "cpu": time.process_time() - cpu, "mib": peak_mib()}
+    if profile:
+        profiler.dump_stats(profile)
+    print(f"\nRESULT {json.dumps(figures | {'replies': replies})}", flush=True)
+
+
+async def rehearse(contender):
+    for workload in ("cold", "step", "fan", "chunk", "disk"):
+        await perform(contender, workload, workload, 2, True)
+    print("\nRESULT {}", flush=True)
+
+
+if __name__ == "__main__":
+    job = json.loads(sys.argv[2])
+    if not job:
+        sys.addaudithook(stay_on_loopback)  # not while measuring, since a hook slows everything
+    contender = import_module(f"benchmarks.speed.contenders.{sys.argv[1]}")
+    asyncio.run(measure(contender, **job) if job else rehearse(contender))
