@@ -249,3 +249,39 @@ async def test_any_exception_ends_the_run_instead_of_hanging_it():
         await run(stepping(odd), "x")
     with pytest.raises(Odd):
         await run(Agent("a"), "x", model=ScriptedModel(odd))
+
+
+async def test_a_member_knows_its_path_which_a_key_keeps_steady_and_the_tools_that_it_was_given():
+    async def where(ctx: Context, task):
+        return [ctx.path, [each.__name__ for each in ctx.tools]]
+
+    async def team(ctx: Context, task):
+        return [await ctx.run(where, task, **options) for options in ({}, {"key": "k"}, {"tools": [abs]})]
+
+    assert (await run(team, "x")).output == [
+        ["team/where", []],
+        ["team/where[k]", []],
+        ["team/where#2", ["abs"]],
+    ]
+
+
+async def test_what_a_member_carries_comes_back_to_it_alone_in_the_chats_later_turns():
+    async def count(ctx: Context, task):
+        ctx.carry((ctx.carried or 0) + task)
+        return ctx.carried
+
+    async def team(ctx: Context, task):
+        return [await ctx.run(count, 1), await ctx.run(count, 10)]
+
+    turns = [(await run(team, "x", chat=chat)).output for chat in ("c", "c", "c", "other")]
+    assert turns == [[None, None], [1, 10], [2, 20], [None, None]]
+
+
+async def test_a_note_of_any_kind_but_info_is_a_warning():
+    async def team(ctx: Context, task):
+        ctx.note("Fine.")
+        ctx.note("Odd.", kind="doubt")
+
+    await run(team, "x")
+    noted = [(each.kind, each.is_warning) for each in recorded("last", "note")]
+    assert noted == [("info", False), ("doubt", True)]

@@ -11,7 +11,7 @@ import pytest
 from coterie import MCP, Agent, ConfigError, Context, StepError, load, replay, run, tool
 from coterie.testing import ScriptedModel, call
 from tests.conftest import ROOT
-from tests.journals import recorded
+from tests.journals import cut_copy, recorded
 
 COMMAND = [sys.executable, str(ROOT / "tests" / "mcp_server.py")]
 
@@ -186,3 +186,50 @@ async def test_a_misspelt_name_is_an_error_in_team_code_too():
 
 def test_a_command_keeps_its_backslashes():
     assert MCP(r'python "my tools\srv.py" a\b #1').command == ("python", r"my tools\srv.py", r"a\b", "#1")
+
+
+async def test_a_server_starts_in_its_folder_and_a_long_result_is_cut():
+    Path("shop").mkdir()
+    model = ScriptedModel(call("shop_stock", item="tea"), "Done.")
+    await run(Agent("a", tools=[MCP(COMMAND, cwd="shop", max_chars=14)]), "x", model=model)
+    assert (Path("shop/started").exists(), Path("started").exists()) == (True, False)
+    assert results(model)[0].startswith("There are 4071\n[Cut")
+
+
+@pytest.mark.parametrize(
+    ("fields", "ran"),
+    [
+        ({"approval": True}, 0),
+        ({"approval": ["shop.stock"], "untrusted": False}, 1),
+        ({"untrusted": ["shop.stock"]}, 2),
+        ({"sensitive": ["add"]}, 2),
+        ({"sensitive": False}, 3),
+    ],
+    ids=str,
+)
+async def test_a_guard_holds_for_all_of_its_tools_for_none_or_for_those_that_it_lists(fields, ran):
+    model = ScriptedModel(
+        call("add", a=1, b=1), call("shop_stock", item="tea"), call("add", a=2, b=2), "Done."
+    )
+    done = await run(Agent("a", tools=[MCP(COMMAND, **fields)]), "x", model=model)
+    assert (len(results(model)), [each.kind for each in done.questions]) == (ran, ["approval"] * (ran < 3))
+
+
+@pytest.mark.parametrize(("idempotent", "asked"), [(False, ["repeat"]), (["add"], [])])
+async def test_a_lost_call_is_made_again_unasked_only_if_it_is_idempotent(idempotent, asked):
+    async def team(ctx: Context, task):
+        return await ctx.step(MCP(COMMAND, untrusted=False, idempotent=idempotent).tool("add"), a=1, b=2)
+
+    await run(team, "x", id="r", store="whole.db")
+    rows = [event.type for event in recorded("r", store="whole.db")].index("step_started") + 1
+    resumed = await run(team, "x", id="r", store=cut_copy("whole.db", "cut.db", rows))
+    assert [each.kind for each in resumed.questions] == asked
+    assert resumed.outputs.get("team") == (None if asked else "3")
+
+
+async def test_its_timeout_bounds_each_call_too():
+    async def team(ctx: Context, task):
+        await ctx.step(MCP(COMMAND, timeout=0.05).tool("act"), how="hang")
+
+    with pytest.raises(StepError, match=r"no result within 0\.05 s"):
+        await run(team, "x")

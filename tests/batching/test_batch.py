@@ -11,7 +11,7 @@ from openpyxl import load_workbook
 
 from coterie import Agent, ConfigError, ModelError, Pipeline, StoreError, batch
 from coterie.testing import ScriptedModel
-from tests.journals import until
+from tests.journals import recorded, until
 from tests.server import Say, prompt
 
 agent = Agent("shouter", "Shout.")
@@ -249,3 +249,29 @@ async def test_keep_finds_the_finished_rows_behind_a_rerun_that_its_budget_stopp
     await batch(edited, data, task="text", model=shouting(), budget="7 calls")
     kept = await batch(edited, data, task="text", model=ScriptedModel(), keep=True)
     assert [row.output for row in kept.rows] == [*"ABCDEF"]
+
+
+async def test_values_fill_templates_and_another_id_or_store_starts_afresh():
+    speaker, model = Agent("a", "Speak {language}."), ScriptedModel(lambda request: request.system)
+    bought = []
+    for options in ({}, {}, {"id": "other"}, {"store": "other.db"}):
+        done = await batch(
+            speaker, rows("a"), task="text", model=model, values={"language": "Dutch"}, **options
+        )
+        bought.append((done.id, done.rows[0].output, len(model.requests)))
+    ids, outputs, calls = zip(*bought, strict=True)
+    assert (ids[1:3], set(outputs), calls) == (("a-rows", "other"), {"Speak Dutch."}, (1, 1, 2, 3))
+
+
+def test_the_command_takes_a_model_values_a_name_and_a_store_and_keeps_rows_on_request(coterie, server):
+    server.says(lambda body: f"{body['model']}: {body['messages'][0]['content']}")
+    Path("in.csv").write_text("text\na\n", encoding="utf-8")
+    command = "batch team.yaml in.csv --task text --out o.jsonl --model openai-chat:m --set language=Dutch"
+    outputs = []
+    for verb, more in (("Speak", []), ("Sing", ["--keep"]), ("Sing", [])):
+        Path("team.yaml").write_text(f"agents: {{a: '{verb} {{language}}.'}}", encoding="utf-8")
+        done = coterie(*command.split(), "--id", "mine", "--store", "s.db", *more)
+        outputs += [each["output"] for each in results()]
+    assert outputs == ["m: Speak Dutch.", "m: Speak Dutch.", "m: Sing Dutch."]
+    assert "Batch mine has used 2 calls" in done.stderr
+    assert recorded(results()[0]["id"], store="s.db")[-1].status == "done"

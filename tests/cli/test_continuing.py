@@ -267,3 +267,60 @@ def test_rm_spares_the_parent_of_an_unfinished_rerun(coterie):
     run_sync(Human("desk"), "Help.", id="b", reuse="a")
     assert "unfinished rerun of a" in coterie("rm", "a").stderr
     assert coterie("rm", "a", "b").returncode == 0
+
+
+def test_a_chat_takes_a_model_values_and_a_store_and_can_be_quiet(coterie, server):
+    server.says(lambda body: f"{body['model']}: {body['messages'][0]['content']}")
+    Path("t.yaml").write_text("agents: {a: 'Speak {language}.'}", encoding="utf-8")
+    command = "chat t.yaml --id c --model openai-chat:m --set language=Dutch --store s.db --quiet"
+    done = coterie(*command.split(), input="Hi.\n")
+    assert (done.stdout, recorded("c.1", store="s.db")[-1].status) == ("m: Speak Dutch.\n", "done")
+    assert done.stderr == "\nTo pick this chat up: coterie chat t.yaml --id c --store s.db\n"
+
+
+def test_a_programs_run_is_resumed_and_replayed_with_the_team_that_is_named_unless_it_has_changed(
+    coterie, team, server
+):
+    server.says("Notes.", "The answer.")
+    run_sync(load(team).team, "Go.", model=server.model(), id="r", budget="1 call", store="s.db")
+    options = "--team", team, "--store", "s.db", "--json"
+    edit(team, "Think.", "Edited.")
+    refused = coterie("resume", "r", "--budget", "2 calls", *options)
+    assert ("-system: Think.\n+system: Edited." in refused.stderr, len(server.requests)) == (True, 1)
+    edit(team, "Edited.", "Think.")
+    resumed = coterie("resume", "r", "--budget", "2 calls", "--quiet", *options)
+    assert (json.loads(resumed.stdout)["output"], resumed.stderr) == ("The answer.", "")
+    assert json.loads(coterie("replay", "r", *options).stdout)["output"] == "The answer."
+
+
+def test_a_rerun_takes_another_team_model_value_name_and_budget(coterie, team, server):
+    server.says(lambda body: f"{body['model']}: {body['messages'][0]['content']}")
+    run_sync(load(team), "Go.", id="first", store="s.db")
+    text = "agents: {a: 'Speak {language}.'}\nteam: {pipeline: [a, a]}"
+    Path("other.yaml").write_text(text, encoding="utf-8")
+    command = (
+        "rerun first --team other.yaml --model openai-chat:m --set language=Dutch --id second --store s.db"
+    )
+    paused = coterie(*command.split(), "--budget", "1 call", "--quiet")
+    assert (paused.returncode, "Speak Dutch." in paused.stderr) == (3, False)
+    assert [each.reply.message.text for each in recorded("second", "reply", store="s.db")] == [
+        "m: Speak Dutch."
+    ]
+
+
+def test_an_answer_can_come_from_standard_input_to_another_store_and_go_on_quietly(coterie):
+    Path("t.yaml").write_text("team: {human: desk}", encoding="utf-8")
+    coterie("run", "t.yaml", "Help.", "--store", "s.db")
+    done = coterie("answer", "last", "-", "--store", "s.db", "--quiet", input="--two\nlines\n")
+    assert (done.stdout, done.stderr) == ("--two\nlines\n", "")
+
+
+def test_runs_show_cancel_and_rm_work_on_the_store_that_they_are_given(coterie):
+    run_sync(Human("desk"), "Here.", id="r")
+    run_sync(Human("desk"), "There.", id="r", store="s.db")
+    assert coterie("cancel", "r", "--store", "s.db").returncode == 0
+    [listed] = json.loads(coterie("runs", "--json", "--store", "s.db").stdout)
+    assert (listed["task"], listed["status"]) == ("There.", "cancelled")
+    assert "Task: There." in coterie("show", "r", "--store", "s.db").stdout
+    assert coterie("rm", "r", "--store", "s.db").returncode == 0
+    assert recorded("r")[-1].status == "waiting"

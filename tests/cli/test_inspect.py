@@ -74,3 +74,7 @@ def test_show_gives_the_tree_and_every_event(coterie, team, server):
     replies = [event for event in data["events"] if event["type"] == "reply"]
     assert (data["output"], data["usage_by_agent"]["first"]["calls"]) == ("The answer.", 2)
     assert replies[2]["request"]["messages"][0]["text"] == server.requests[2]["messages"][1]["content"]
+
+
+def test_check_looks_at_the_model_that_it_is_given(coterie, team):
+    assert "\nModels: ollama:other\n" in coterie("check", team, "--model", "ollama:other").stdout

@@ -150,3 +150,63 @@ def test_the_run_outlives_its_standard_error(team, server, redirect):
     command = f"{shlex.quote(sys.executable)} -m coterie run {team} Go. {redirect}"
     assert subprocess.run(["sh", "-c", command], capture_output=True, text=True).stdout == "The answer.\n"
     assert recorded()[-1].status == "done"
+
+
+def test_traces_and_results_are_utf8_whatever_the_locale(coterie, team, server):
+    server.says(lambda body: "a → b 😀")
+    Path("in.csv").write_text("text\nGo.\n", encoding="utf-8")
+    # Few machines have a cp1252 locale. ASCII lacks these characters too, and is Python's default here.
+    legacy = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0", "PYTHONIOENCODING": "cp1252"}
+    coterie("run", team, "Go.", "--id", "r", "--trace", ".", env=legacy)
+    for out in ("o.csv", "o.jsonl"):
+        coterie("batch", team, "in.csv", "--task", "text", "--out", out, env=legacy)
+    for file in ("r.log", "r_trace.md", "o.csv", "o.jsonl"):
+        assert "a → b 😀" in Path(file).read_text(encoding="utf-8"), file
+
+
+def test_a_key_that_an_error_echoes_is_in_no_traceback_and_no_trace(coterie, server):
+    key = "sk-test-0123456789abcdef"
+    server.says(lambda body: Raw(json.dumps({"error": {"message": str(server.headers[-1])}}), 400))
+    Path("t.yaml").write_text("model: openai-chat:mock\nagents: {a: Hi}", encoding="utf-8")
+    done = coterie(
+        "run",
+        "t.yaml",
+        "Go.",
+        "--id",
+        "r",
+        "--trace",
+        ".",
+        "--debug",
+        "--json",
+        env={"OPENAI_API_KEY": f"{key}\n"},
+    )
+    traces = [Path(file).read_text(encoding="utf-8") for file in ("r.log", "r_trace.md")]
+    for text in (done.stdout, done.stderr, *traces):
+        assert ("Bearer" in text, key[:12] in text) == (True, False)
+
+
+ON_ROWS = {
+    "batch": "batch turns.py:team in.csv --task text --out o.csv",
+    "compare": "compare turns.py:team --data in.csv --task text --expect text --score exact --no-baselines",
+}
+
+
+@pytest.fixture(params=ON_ROWS)
+def on_rows(request):
+    """A command that runs three rows, each of which says when it begins and ends."""
+    Path("in.csv").write_text("text\na\nb\nc\n", encoding="utf-8")
+    Path("turns.py").write_text(
+        "async def team(ctx, task):\n"
+        " print('begins')\n await ctx.step(len, task)\n print('ends')\n return task",
+        encoding="utf-8",
+    )
+    return ON_ROWS[request.param].split()
+
+
+def test_with_a_concurrency_of_one_each_row_ends_before_the_next_begins(coterie, on_rows):
+    said = coterie(*on_rows, "--concurrency", "1").stderr
+    assert re.findall("^(begins|ends)$", said, re.MULTILINE) == ["begins", "ends"] * 3
+
+
+def test_a_terminal_shows_a_bar_over_the_rows_unless_it_is_to_be_quiet(terminal, on_rows):
+    assert ["3 of 3 runs" in terminal(*on_rows, *more).read() for more in ([], ["--quiet"])] == [True, False]

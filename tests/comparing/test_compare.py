@@ -10,6 +10,7 @@ import pytest
 
 from coterie import Agent, ConfigError, Context, ModelError, Pipeline, Vote, compare
 from coterie.testing import ScriptedModel
+from tests.journals import recorded
 from tests.server import Say, prompt
 
 DATA = [{"q": f"Question {number}", "a": str(number)} for number in range(12)]
@@ -263,3 +264,35 @@ async def test_a_tie_that_rounding_could_break_has_a_verdict():
     data = [{"q": str(number)} for number in range(10)]
     found = await compare(teams, data, task="q", score=lambda output, _: output, baselines=False)
     assert found.verdict.startswith("No difference shown between a and b")
+
+
+def test_the_command_takes_a_baseline_a_judge_a_rubric_a_model_values_a_name_and_a_store(coterie, server):
+    server.says(lambda body: '{"reason": "So.", "correct": true}' if body["model"] == "marker" else "Words.")
+    Path("data.csv").write_text("q\nWhy?\n", encoding="utf-8")
+    text = "agents: {a: First., b: 'Speak {language}.'}\nteam: {pipeline: [a, b]}"
+    Path("t.yaml").write_text(text, encoding="utf-8")
+    command = """compare t.yaml --data data.csv --task q --score judge --rubric Kindness. --baseline b --json
+        --judge openai-chat:marker --model openai-chat:player --set language=Dutch --id mine --store s.db"""
+    done = coterie(*command.split())
+    found = json.loads(done.stdout)
+    assert (found["id"], {arm["score"] for arm in found["arms"]}) == ("mine", {1})
+    assert "Comparison mine has used" in done.stderr
+    played = {body["messages"][0]["content"] for body in server.requests if body["model"] == "player"}
+    assert played == {"First.", "Speak Dutch."}
+    assert {"Kindness." in str(body) for body in server.requests if body["model"] == "marker"} == {True}
+    assert recorded(store="s.db")[-1].status == "done"
+
+
+async def test_the_command_samples_and_repeats_as_the_function_does_and_stops_at_its_budget(coterie, server):
+    server.says(lambda body: "1")
+    Path("data.json").write_text(json.dumps(DATA), encoding="utf-8")
+    Path("t.yaml").write_text("model: openai-chat:mock\nagents: {a: Solve.}", encoding="utf-8")
+    command = """compare t.yaml --data data.json --task q --expect a --score number --no-baselines
+        --limit 3 --seed 1 --repeats 2 --quiet --budget"""
+    assert (coterie(*command.split(), "4 calls").returncode, len(server.requests)) == (3, 4)
+    done = coterie(*command.split(), "40 calls")
+    assert (done.returncode, done.stderr) == (0, "")
+    await compare(Agent("a"), DATA, baselines=False, limit=3, seed=1, model=(model := solving()), **OPTIONS)
+    sample = sorted(request.messages[0].text for request in model.requests)
+    assert sample != [row["q"] for row in DATA[:3]]
+    assert sorted(map(prompt, server.requests)) == sorted(sample * 2)

@@ -5,6 +5,7 @@ import pytest
 from coterie import Agent, Context, Parallel, Pipeline, TeamError, replay, run
 from coterie.testing import ScriptedModel, call
 from tests.journals import notes
+from tests.kernel.clock import on_a_fake_clock
 
 
 async def test_a_member_is_asked_and_replies_and_the_run_survives_a_pause():
@@ -156,3 +157,34 @@ async def test_an_agent_in_a_deadlock_is_told_so_and_the_run_goes_on(budget):
     assert all("Deadlock" in results(model, agent)[0] for agent in "ab")
     assert [kind for kind, _ in notes()].count("tool_error") == 2
     assert (await replay(team, done.id)).output == done.output
+
+
+async def test_a_reader_and_a_subscriber_pick_by_sender_type_and_receiver():
+    async def ada(ctx: Context, task):
+        ctx.bus.send("team", "first")
+        ctx.bus.send("bob", "aside")
+
+    async def bob(ctx: Context, task):
+        ctx.bus.broadcast("alarm", type="error")
+        ctx.bus.send("team", "last", reply_to="m1")
+
+    async def team(ctx: Context, task):
+        ctx.bus.add("bob")
+        feeds = [
+            ctx.bus.subscribe(**by) for by in ({"sender": "bob"}, {"type": "error"}, {"receiver": "bob"})
+        ]
+        await ctx.run(ada, task)
+        await ctx.run(bob, task)
+        taken = [await ctx.bus.receive(sender="bob") for _ in range(2)]
+        return [(await anext(feed)).content for feed in feeds], [(each.type, each.reply_to) for each in taken]
+
+    assert (await run(team, "x")).output == (["alarm", "alarm", "aside"], [("error", None), ("task", "m1")])
+
+
+def test_an_ask_that_nobody_answers_ends_at_its_timeout():
+    async def team(ctx: Context, task):
+        ctx.bus.add("absent")
+        with pytest.raises(TimeoutError, match="absent's reply to m1"):
+            await ctx.bus.ask("absent", "?", timeout=30)
+
+    assert on_a_fake_clock(team, "x") == (None, 30)

@@ -89,3 +89,17 @@ async def test_the_local_model_recalls_by_meaning():
     memory = Memory(":memory:", embeddings="local")
     await memory.remember_all(["My puppy is named Biscuit.", "The invoice is overdue.", "word " * 9999])
     assert (await memory.recall("dog"))[0].text == "My puppy is named Biscuit."
+
+
+async def test_the_command_embeds_and_searches_another_store_with_the_model_that_it_is_given(
+    embedder, coterie, monkeypatch
+):
+    monkeypatch.setenv("OPENAI_BASE_URL", embedder.url)
+    await Memory("m.db").remember_all(["tea", "treat", "zzz"])
+    options = "--store", "m.db", "--embeddings", "openai-chat:letters", "--json"
+    assert coterie("memory", "embed", *options).returncode == 0
+    assert sorted(embedder.requests[-1]["input"]) == ["tea", "treat", "zzz"]
+    found = json.loads(coterie("memory", "search", "eta", "--limit", "2", *options).stdout)
+    assert [each["text"] for each in found] == ["tea", "treat"]
+    newest = json.loads(coterie("memory", "list", "--limit", "1", "--store", "m.db", "--json").stdout)
+    assert [each["text"] for each in newest] == ["zzz"]

@@ -2,6 +2,8 @@ import asyncio
 import csv
 import gc
 import json
+import subprocess
+import sys
 import threading
 from pathlib import Path
 
@@ -11,6 +13,7 @@ from coterie import Agent, ConfigError, Context, Memory, Vote, load, replay, run
 from coterie.keys import hide
 from coterie.testing import ScriptedModel, call
 from tests.journals import cut_copy, recorded
+from tests.server import Say, prompt
 
 
 async def texts(memory, query, k=5):
@@ -270,3 +273,54 @@ async def share_right(data, embeddings):
 @pytest.mark.parametrize(("embeddings", "least"), [(None, 0.80), ("local", 0.91)])
 async def test_the_top_hit_has_the_right_intent_on_banking77(data, embeddings, least):
     assert await share_right(data, embeddings) >= least
+
+
+@pytest.mark.parametrize(("fields", "recalled"), [({}, 5), ({"k": 2}, 2), ({"k": 0}, 0)])
+async def test_an_agent_recalls_at_most_k_episodes(fields, recalled):
+    await Memory().remember_all([f"tea note {number}" for number in range(9)])
+    model = ScriptedModel("Done.")
+    await run(Agent("aide", memory=Memory(**fields)), "tea", model=model)
+    assert model.requests[0].messages[0].text.count("- tea note") == recalled
+
+
+@pytest.mark.parametrize(("record", "kept"), [(True, ["Asked: tea\nAnswered: Green."]), (False, [])])
+async def test_an_agent_keeps_its_exchanges_in_its_memorys_store_unless_told_not_to(record, kept):
+    await run(Agent("aide", memory=Memory("m.db", record=record)), "tea", model=ScriptedModel("Green."))
+    assert (await texts(Memory("m.db"), "tea"), await texts(Memory(), "tea")) == (kept, [])
+
+
+async def test_a_prefix_tells_the_tools_of_two_memories_apart():
+    own, shared = Memory(scope="own"), Memory(scope="shared", prefix="team_")
+    model = ScriptedModel(call("team_remember", text="likes tea"), "Done.")
+    await run(Agent("aide", tools=[own, shared]), "x", model=model)
+    assert (await texts(own, "tea"), await texts(shared, "tea")) == ([], ["likes tea"])
+
+
+@pytest.mark.parametrize(("window", "first"), [(2, "Next."), (3, "Next."), (4, "Add."), (6, "Hi.")])
+async def test_a_window_never_parts_a_call_from_its_result(server, window, first):
+    server.says(Say(calls=[("abs", {"x": -1})]), lambda body: "One.")
+    greeting = [{"role": "user", "content": "Hi."}, {"role": "assistant", "content": "Hello."}]
+    await run(Agent("a", tools=[abs]), "Add.", model=server.model(), history=greeting)
+    history = [*recorded("last", "reply")[1].request.messages, {"role": "assistant", "content": "One."}]
+    agent = Agent("aide", tools=[abs], memory=Memory(window=window))
+    await run(agent, "Next.", model=server.model(), history=history)
+    assert (server.requests[-1]["messages"][0]["content"], server.rejections) == (first, [])
+
+
+WITHOUT_A_VENDOR = """
+import sys
+reached = set()
+sys.addaudithook(lambda event, args: event == "socket.connect" and reached.add(args[1]))
+from coterie import Agent, Memory, run_sync
+for task in ("My dog is Biscuit.", "Who is my dog?"):
+    run_sync(Agent("aide", memory=Memory()), task, model="ollama:m", store="s.db")
+print(*(f"http://{host}:{port}/v1" for host, port in reached))
+"""
+
+
+def test_an_agent_on_a_local_server_recalls_with_no_key_and_reaches_nothing_else(server, monkeypatch):
+    monkeypatch.setenv("OLLAMA_BASE_URL", server.says(lambda body: "Noted.").url)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    done = subprocess.run([sys.executable, "-c", WITHOUT_A_VENDOR], capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == (f"{server.url}\n", "")
+    assert ["Biscuit" in prompt(body) for body in server.requests] == [True, True]

@@ -1,3 +1,5 @@
+import asyncio
+import hashlib
 import os
 import socket
 import ssl
@@ -6,6 +8,7 @@ from pathlib import Path
 import pytest
 import trustme
 from aiohttp import web
+from cryptography import x509
 
 from coterie import Agent, ConfigError, Model, ModelError, run
 from coterie.models.address import locate
@@ -211,15 +214,19 @@ async def test_a_proxy_is_used_unless_the_host_is_exempt(server, monkeypatch, no
         assert (await run(agent, "Go.", model=server.model())).output == "Direct."
 
 
-@pytest.mark.parametrize("variable", ["SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"])
+def served_securely(server, authority):
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    server._on_its_loop(web.TCPSite(server._runner, "127.0.0.1", 0, ssl_context=context).start())
+    return server.says("Secure.").model(base_url=f"https://127.0.0.1:{server._runner.addresses[1][1]}/v1")
+
+
+@pytest.mark.parametrize("variable", ["SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"])
 async def test_a_private_certificate_is_trusted_only_once_it_is_named(
     server, monkeypatch, no_proxies, variable
 ):
-    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    authority.issue_cert("127.0.0.1").configure_cert(context)
+    model = served_securely(server, authority := trustme.CA())
     authority.cert_pem.write_to_path("ca.pem")
-    server._on_its_loop(web.TCPSite(server._runner, "127.0.0.1", 0, ssl_context=context).start())
-    model = server.says("Secure.").model(base_url=f"https://127.0.0.1:{server._runner.addresses[1][1]}/v1")
     with pytest.raises(ModelError, match=r"certificate that is not trusted.*SSL_CERT_FILE"):
         await run(agent, "Go.", model=model)
     monkeypatch.setenv(variable, str(Path("ca.pem").absolute()))
@@ -242,3 +249,70 @@ async def test_a_server_that_never_accepts_times_out():
         )
         with pytest.raises(ModelError, match=r"cannot be reached within 0\.05 s"):
             await run(agent, "Go.", model=model)
+
+
+@pytest.mark.parametrize(
+    ("prefix", "address", "key"),
+    [
+        ("gemini", "GEMINI_BASE_URL", "GOOGLE_API_KEY"),
+        ("deepseek", "DEEPSEEK_BASE_URL", "DEEPSEEK_API_KEY"),
+        ("openrouter", "OPENROUTER_BASE_URL", "OPENROUTER_API_KEY"),
+        ("ollama", "OLLAMA_BASE_URL", "OLLAMA_API_KEY"),
+        ("lmstudio", "LMSTUDIO_BASE_URL", "LMSTUDIO_API_KEY"),
+        ("llamacpp", "LLAMACPP_BASE_URL", "LLAMACPP_API_KEY"),
+        ("vllm", "VLLM_BASE_URL", "VLLM_API_KEY"),
+    ],
+)
+async def test_each_prefix_takes_its_address_and_its_key_from_its_own_variables(
+    server, monkeypatch, prefix, address, key
+):
+    monkeypatch.setenv(address, server.says("ok").url)
+    monkeypatch.setenv(key, KEY)
+    assert locate(parse(f"{prefix}:m", {}), "").url == server.url  # before anything is sent
+    assert (await run(agent, "Go.", model=f"{prefix}:m")).output == "ok"
+    assert server.headers[0]["Authorization"] == f"Bearer {KEY}"
+
+
+def test_anthropics_token_is_sent_as_a_bearer_unless_there_is_a_key(monkeypatch):
+    sent = []
+    for variable in ("ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_API_KEY"):
+        monkeypatch.setenv(variable, KEY)
+        headers = locate(parse("anthropic:m", {}), "").headers
+        sent.append((headers.get("Authorization"), headers.get("x-api-key")))
+    assert sent == [(f"Bearer {KEY}", None), (None, KEY)]
+
+
+async def test_openais_organisation_is_passed_on_but_not_to_a_given_address(server, monkeypatch):
+    monkeypatch.setenv("OPENAI_ORG_ID", "ours")
+    for model in ("openai-chat:m", server.says("1", "2").model()):
+        await run(agent, "Go.", model=model)
+    assert [each.get("OpenAI-Organization") for each in server.headers] == ["ours", None]
+
+
+@pytest.mark.parametrize("variable", ["HTTPS_PROXY", "ALL_PROXY"])
+async def test_a_secure_address_is_asked_for_through_its_proxy(server, monkeypatch, no_proxies, variable):
+    asked, target = [], server.url.split("/")[2]
+
+    async def refuse(reader, writer):
+        asked.append((await reader.readuntil(b"\r\n\r\n")).decode().split()[:2])
+        writer.write(b"HTTP/1.1 403 Forbidden\r\nContent-Length: 0\r\n\r\n")
+        writer.close()
+
+    async with await asyncio.start_server(refuse, "127.0.0.1", 0) as proxy:
+        monkeypatch.setenv(variable, f"http://127.0.0.1:{proxy.sockets[0].getsockname()[1]}")
+        with pytest.raises(ModelError):
+            await run(agent, "Go.", model=server.model(base_url=f"https://{target}/v1", retries=0))
+    assert asked == [["CONNECT", target]]
+
+
+async def test_a_folder_of_private_certificates_is_trusted_once_it_is_named(server, monkeypatch, no_proxies):
+    authority = trustme.CA(organization_name="lab", organization_unit_name="tests")
+    model = served_securely(server, authority)
+    # OpenSSL finds a certificate in a folder by a hash of its subject, which is in lower case here.
+    subject = x509.load_pem_x509_certificate(authority.cert_pem.bytes()).subject.public_bytes()[2:]
+    Path("certificates").mkdir()
+    authority.cert_pem.write_to_path(f"certificates/{hashlib.sha1(subject).digest()[3::-1].hex()}.0")
+    with pytest.raises(ModelError, match="certificate that is not trusted"):
+        await run(agent, "Go.", model=model)
+    monkeypatch.setenv("SSL_CERT_DIR", str(Path("certificates").absolute()))
+    assert (await run(agent, "Go.", model=model)).output == "Secure."

@@ -167,3 +167,13 @@ async def test_a_debater_hears_the_others_whatever_its_prompt_and_the_wording_ca
     assert model.requests[2].messages[0].text.startswith("Solve: Q\n\nEncore.\nYour answer:\n1")
     with pytest.raises(ConfigError, match="Did you mean 'answers'"):
         Debate(a, b, prompts={"update": "{answer}"})
+
+
+async def test_a_picking_judge_gives_a_debaters_own_answer_after_seeing_both_orders():
+    def prefers_jam(request):
+        text = request.messages[0].text
+        return "1" if text.index("Jam.") < text.index("Tea.") else "2"
+
+    model = ScriptedModel(a="Tea.", b="Jam.", judge=prefers_jam)
+    done = await run(Debate(a, b, rounds=0, judge=judge, pick=True), "Which?", model=model)
+    assert (done.output, done.usage_by_agent["judge"].calls) == ("Jam.", 2)

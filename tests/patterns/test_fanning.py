@@ -11,6 +11,7 @@ from coterie import (
     Context,
     Dispatch,
     Graph,
+    Human,
     ModelError,
     OutputError,
     Parallel,
@@ -196,3 +197,13 @@ async def test_brief_uses_the_teams_own_model_and_leaves_a_functions_input_whole
     model = ScriptedModel(long=[LONG], brief="The gist.", reader=LONG)
     team = Pipeline(Pipeline(Agent("long", model=model)), Agent("reader", model=model), len, brief=20)
     assert ((await run(team, "Go.")).output, len(model.requests)) == (len(LONG) - 1, 3)
+
+
+async def test_a_job_goes_to_the_pattern_or_the_person_with_its_capability():
+    pool = Dispatch(
+        str.lower, Pipeline(str.upper, capabilities=["shouting"]), Human("desk", capabilities=["signing"])
+    )
+    jobs = [{"task": "Hey", "capability": "shouting"}, {"task": "The deed.", "capability": "signing"}]
+    [question] = (await run(pool, jobs, id="r")).questions
+    assert question.show == "The deed."
+    assert (await run(pool, jobs, id="r", answers={question.id: "Signed."})).output == ["HEY", "Signed."]

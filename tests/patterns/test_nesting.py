@@ -1,4 +1,5 @@
 import json
+from functools import partial
 from itertools import product
 from pathlib import Path
 
@@ -7,9 +8,11 @@ import pytest
 from coterie import (
     Agent,
     ConfigError,
+    CoterieError,
     Debate,
     Dispatch,
     Graph,
+    Human,
     Parallel,
     Pipeline,
     Reflect,
@@ -121,3 +124,101 @@ def test_a_team_that_cannot_work_is_refused_as_it_is_built(team, message):
     Path("t.yaml").write_text(json.dumps({"agents": {"a": "A", "b": "B"}, "team": team}), encoding="utf-8")
     with pytest.raises(ConfigError, match=f"^t.yaml:1: .*{message}"):
         load("t.yaml")
+
+
+MEMBERS = {
+    "pipeline": partial(Pipeline, a),
+    "reflect": partial(Reflect, a),
+    "parallel": partial(Parallel, a),
+    "graph": partial(Graph, {"one": a}),
+    "supervisor": partial(Supervisor, a),
+    "dispatch": partial(Dispatch, a),
+    "swarm": partial(Swarm, a),
+    "round_table": partial(RoundTable, a),
+    "debate": partial(Debate, a, b),
+    "vote": partial(Vote, a),
+}
+
+
+@pytest.mark.parametrize("kind", [*PATTERNS, "human"])
+async def test_any_member_is_offered_to_a_lead_by_its_name_description_and_capabilities(kind):
+    member = MEMBERS.get(kind, Human)(name="desk", description="Knows tax.", capabilities=["sums", "law"])
+    model = ScriptedModel("Done.")
+    await run(Supervisor(member), "Go.", model=model)
+    assert model.requests[0].tools[0].description.endswith("\n- desk: Knows tax. (can: sums, law)")
+
+
+@pytest.mark.parametrize("kind", PATTERNS)
+async def test_any_patterns_budget_caps_its_members(kind):
+    model = ScriptedModel(obliging)
+    with pytest.raises(CoterieError, match=f"The budget of {kind} ran out"):
+        await run(MEMBERS[kind](budget="0 calls"), "Go.", model=model)
+    assert model.requests == []
+
+
+def dump() -> str:
+    return "word " * 100
+
+
+long = Agent("long", output=str)
+PASSING_ON = {
+    "pipeline": partial(Pipeline, long, b),
+    "reflect": partial(Reflect, b, long, rounds=1),
+    "parallel": partial(Parallel, long, merge=b),
+    "graph": partial(Graph, {"one": long, "two": {"member": b, "needs": ["one"]}}),
+    "supervisor": partial(Supervisor, long),
+    "planner": partial(Supervisor, long, plan=True),
+    "swarm": partial(Swarm, Agent("user", tools=[dump]), b, handoffs={"user": ["b"]}),
+    "round_table": partial(RoundTable, long, b, rounds=1),
+    "debate": partial(Debate, long, b, rounds=0, judge=a),
+    "vote": partial(Vote, long, b, on="proposals"),
+}
+
+
+@pytest.mark.parametrize("kind", PASSING_ON)
+async def test_what_a_pattern_passes_on_is_summarised_with_its_own_brief_prompt(kind):
+    async def requests(**fields):
+        model = ScriptedModel(
+            obliging,
+            long=lambda request: obliging(request) if request.output else dump(),
+            user=[[call("dump"), call("handoff", to="b")]],
+            brief="The gist.",
+        )
+        await run(PASSING_ON[kind](**fields), "Go.", model=model)
+        return model.requests
+
+    whole, short = await requests(), await requests(brief=50, prompts={"brief": "In {words}: {text}"})
+    assert ["word word" in str(each[-1].messages) for each in (whole, short)] == [True, False]
+    assert "The gist." in str(short[-1].messages)
+    assert [each.messages[0].text[:6] for each in short if each.agent == "brief"] == ["In 25:"]
+
+
+WORDED = {
+    "supervisor": partial(Supervisor, a, plan=True),
+    "swarm": partial(Swarm, a, b, handoffs={"a": ["b"]}),
+    "round_table": partial(RoundTable, a, moderator=b, rounds=1),
+    "vote": partial(Vote, a, b, on="proposals"),
+    "debate": partial(Debate, a, b, rounds=1, judge=Agent("judge")),
+}
+
+
+@pytest.mark.parametrize(
+    ("kind", "prompt", "fields"),
+    [
+        ("supervisor", "plan", {}),
+        ("supervisor", "finish", {}),
+        ("swarm", "handed", {}),
+        ("round_table", "turn", {}),
+        ("round_table", "next", {}),
+        ("vote", "ballot", {}),
+        ("debate", "side", {"sides": ["for", "against"]}),
+        ("debate", "rebut", {"sides": ["for", "against"]}),
+        ("debate", "synthesise", {}),
+        ("debate", "pick", {"pick": True}),
+    ],
+)
+async def test_each_built_in_prompt_can_be_replaced(kind, prompt, fields):
+    wording = "Reworded: {topic}" if kind == "round_table" else "Reworded: {task}"
+    model = ScriptedModel(obliging)
+    await run(WORDED[kind](prompts={prompt: wording}, **fields), "Go.", model=model)
+    assert any("Reworded: Go." in request.messages[-1].text for request in model.requests)

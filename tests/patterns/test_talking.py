@@ -8,6 +8,7 @@ import pytest
 
 from coterie import (
     Agent,
+    Context,
     ContextOverflow,
     Human,
     ModelError,
@@ -18,6 +19,7 @@ from coterie import (
     Supervisor,
     Swarm,
     run,
+    tool,
 )
 from coterie.testing import ScriptedModel, call
 from tests.journals import notes, recorded
@@ -271,3 +273,82 @@ async def test_a_plan_goes_on_past_a_step_with_no_result_and_escalates_when_all_
     done = await run(Supervisor(a, b, lambda task: None, plan=True, escalate=c), "Go.", model=model)
     assert (done.output, done.usage_by_agent["a"].calls) == ("Final.", 1)
     assert "Advice:\nAvoid b." in model.requests[-3].messages[0].text
+
+
+async def test_a_lead_of_ones_own_has_its_instructions_and_tools_beside_delegation():
+    model = ScriptedModel(chief=[[give("a"), call("add", x=3, y=4)], "Done."], a="A.")
+    team = Supervisor(a, lead=Agent("chief", "Be strict.", tools=[add]))
+    assert (await run(team, "Go.", model=model)).output == "Done."
+    assert model.requests[0].system == "Be strict."
+    assert results(model.requests[-1]) == ["Result 1, from a:\nA.", "7"]
+
+
+async def test_a_workers_answer_outlives_a_lead_that_says_only_done_or_nothing():
+    table, path = "| tea | 3 |\n| jam | 4 |", "supervisor/lead/delegate/a"
+    done = await run(Supervisor(a), "Go.", model=ScriptedModel(lead=[give("a"), "done"], a=table))
+    assert (done.output, done.outputs[path]) == ("done", table)
+    with pytest.raises(OutputError, match="it is empty") as caught:
+        await run(Supervisor(a), "Go.", model=ScriptedModel(lead=[give("a"), lambda request: ""], a=table))
+    assert (caught.value.run.status, caught.value.run.outputs[path]) == ("failed", table)
+
+
+@pytest.mark.parametrize("target", ["a", "nobody"])
+async def test_a_handoff_to_oneself_or_to_nobody_is_answered_with_the_real_names(target):
+    model = ScriptedModel(a=[hand(target), hand("c")], c="Here.")
+    assert (await run(Swarm(a, b, c), "Go.", model=model)).output == "Here."
+    [refusal] = model.requests[1].messages[-1].results
+    assert (refusal.error, "'b' or 'c'" in refusal.text) == (True, True)
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["tool first", "handoff first"])
+async def test_each_call_of_a_reply_has_its_one_result_before_the_next_member_starts(order):
+    model = ScriptedModel(a=[[call("add", x=3, y=4), hand("b")][::order]], b="Seven.")
+    await run(Swarm(Agent("a", tools=[add]), b), "Go.", model=model)
+    ended = [event.path for event in recorded("last", "step_ended", "member_ended", "reply")]
+    before = ended[1 : ended.index("swarm/a")]
+    assert (sorted(before), ended[-3]) == (["swarm/a/add#1", "swarm/a/handoff"], "swarm/b/model#1")
+
+
+async def test_an_agent_that_hands_back_in_a_circle_is_told_and_may_still_answer():
+    model = ScriptedModel(a=[hand("b"), hand("b"), "Mine after all."], b=[hand("a")])
+    assert (await run(Swarm(a, b), "Go.", model=model)).output == "Mine after all."
+    assert "and came back" in results(model.requests[-1])[0]
+
+
+async def test_a_run_that_pauses_after_a_handoff_sends_what_an_unbroken_one_would():
+    async def asks(ctx: Context) -> str:
+        return await ctx.ask("Which order?")
+
+    async def knows(ctx: Context) -> str:
+        return "Order 7."
+
+    def script():
+        return ScriptedModel(a=[hand("b")], b=[call("order"), "Refunded."])
+
+    def sent(model):
+        return [
+            [(each.role, each.text, [result.text for result in each.results]) for each in request.messages]
+            for request in model.requests
+        ]
+
+    pausing, straight = (Swarm(a, Agent("b", tools=[tool(each, name="order")])) for each in (asks, knows))
+    resumed, unbroken = script(), script()
+    [question] = (await run(pausing, "Refund it.", model=resumed, id="r")).questions
+    await run(pausing, "Refund it.", model=resumed, id="r", answers={question.id: "Order 7."})
+    await run(straight, "Refund it.", model=unbroken)
+    assert sent(resumed) == sent(unbroken)
+    assert [len(messages) for messages in sent(resumed)] == [1, 1, 3]
+
+
+async def test_a_table_of_three_suits_a_server_that_insists_on_alternating_roles(server):
+    model = server.says(lambda body: f"Point {len(server.requests)}.").model()
+    assert len((await run(RoundTable(a, b, c), "Tea.", model=model)).output) == 6
+    seen = [
+        (each["role"], each["content"].partition("\n\nThe")[0]) for each in server.requests[5]["messages"]
+    ]
+    assert server.rejections == []
+    assert seen == [
+        ("user", "a: Point 1.\n\nb: Point 2."),
+        ("assistant", "Point 3."),
+        ("user", "a: Point 4.\n\nb: Point 5."),
+    ]

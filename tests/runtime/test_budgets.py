@@ -275,3 +275,10 @@ async def test_time_spent_in_a_call_before_a_crash_is_counted():
 
 async def test_agents_with_tools_use_most_of_a_cap_too():
     assert 0.8 <= await spending.share_used("tokens", random.Random(1), tools=[spending.look]) <= 1
+
+
+@pytest.mark.parametrize("caps", [{"calls": 2}, {"tokens": 2500}, {"dollars": 0.0025}], ids=str)
+async def test_a_budget_object_caps_a_run_as_its_text_does(server, caps):
+    model = server.says(lambda body: Say("ok", usage={"prompt_tokens": 1000})).model(price=PRICE)
+    done = await run(chain(5, Agent("a", max_tokens=16)), "Go.", model=model, budget=Budget(**caps))
+    assert (done.status, len(server.requests)) == ("out_of_budget", 2)

@@ -1,5 +1,7 @@
 import asyncio
 import os
+import pty
+import re
 import subprocess
 import sys
 from contextlib import aclosing
@@ -11,6 +13,7 @@ from coterie import (
     ConfigError,
     Context,
     Diverged,
+    Human,
     ModelError,
     Pipeline,
     TeamError,
@@ -21,6 +24,7 @@ from coterie import (
     stream,
 )
 from coterie.testing import ScriptedModel, forbid_real_calls
+from tests.conftest import ROOT
 from tests.journals import recorded, until
 from tests.server import Say, prompt
 
@@ -229,3 +233,56 @@ print(sorted({"aiohttp", "numpy", "huggingface_hub", "xllamacpp"} & sys.modules.
 def test_importing_and_running_attempts_no_connection():
     done = subprocess.run([sys.executable, "-c", OFFLINE], capture_output=True, text=True, env=os.environ)
     assert (done.stdout, done.stderr) == ("hi\n[]\n", "")
+
+
+async def test_the_readmes_first_example_works_inside_a_running_loop(server, monkeypatch):
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
+    example = re.search(r"^```python\n(.*?)^```", readme, re.DOTALL | re.MULTILINE)[1]
+    server.says(lambda body: '{"feedback": "", "approved": true}' if "schema" in str(body) else "Words.")
+    monkeypatch.setenv("COTERIE_MODEL", "openai-chat:mock")
+    unpatched = asyncio.run, asyncio.Task, asyncio.get_running_loop().run_until_complete
+    exec(example, {})
+    assert recorded()[-1].output == "Words."
+    assert (asyncio.run, asyncio.Task, asyncio.get_running_loop().run_until_complete) == unpatched
+
+
+async def blocking(team, task, **options):
+    return run_sync(team, task, **options)
+
+
+async def streaming(team, task, **options):
+    return [event async for event in stream(team, task, **options)][-1].run
+
+
+@pytest.mark.parametrize("way", [blocking, streaming])
+async def test_run_sync_and_stream_take_every_option_of_run(way):
+    team = Pipeline(Agent("a", "Speak {language}."), Human("desk"), b)
+    model = ScriptedModel(lambda request: "ok")
+    common = {"model": model, "store": "s.db"}
+    first = {"values": {"language": "Dutch"}, "history": [{"role": "user", "content": "Old."}]}
+    [question] = (await way(team, "Go.", id="r", budget="1 call", **first, **common)).questions
+    assert (model.requests[0].system, model.requests[0].messages[0].text) == ("Speak Dutch.", "Old.\n\nGo.")
+    assert (await way(team, "Go.", id="r", answers={question.id: "Yes."}, **common)).status == "out_of_budget"
+    assert (await way(team, "Go.", id="r", budget="9 calls", **common)).output == "ok"
+    assert recorded("r", store="s.db")[-1].status == "done"
+    assert list((await way(team, "Go.", reuse="r", fork="b", **common)).usage_by_agent) == ["b"]
+    assert (await way(b, "Hi.", chat="c", **common)).id == "c.1"
+
+
+@pytest.mark.parametrize(("options", "status"), [("", "done"), ("answers={}", "waiting")])
+def test_run_sync_asks_on_a_terminal_unless_answers_are_given(options, status):
+    program = f"import coterie\nprint(coterie.run_sync(coterie.Human('desk'), 'Help.', {options}).status)"
+    keyboard, terminal = pty.openpty()
+    try:
+        os.write(keyboard, b"Yes?\n")
+        done = subprocess.run(
+            [sys.executable, "-c", program],
+            stdin=terminal,
+            stderr=terminal,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+    finally:
+        os.close(keyboard)
+        os.close(terminal)
+    assert done.stdout == f"{status}\n"

@@ -129,3 +129,10 @@ async def test_a_huge_result_is_cut_visibly_and_kept_whole(flags, limit, fails):
     assert notes()[0][0] == "cut"
     [step] = recorded("last", "step_ended")
     assert len(step.error.message if fails else step.result) == 999_000
+
+
+async def test_only_the_allowed_tools_are_offered_and_no_other_can_be_called(files):
+    model = ScriptedModel(call("read_file", path="days.txt"), "Done.")
+    await run(Agent("a", tools=[Files("docs", allow=["list_files"])]), "x", model=model)
+    [refusal] = model.requests[1].messages[-1].results
+    assert refusal.text == "There is no tool called 'read_file'. The tools are: list_files."

@@ -1,5 +1,6 @@
 import asyncio
 import datetime
+import re
 import threading
 from functools import partial
 from typing import Annotated, Literal
@@ -7,7 +8,7 @@ from typing import Annotated, Literal
 import pytest
 from pydantic import BaseModel, Field
 
-from coterie import Agent, ConfigError, Context, run, tool
+from coterie import Agent, ConfigError, Context, Finish, run, tool
 from coterie.testing import ScriptedModel, call
 from tests.server import Say
 
@@ -171,3 +172,28 @@ def test_a_parameter_that_a_model_cannot_supply_is_refused():
         Agent("a", tools=[lock])
     with pytest.raises(ConfigError, match="Missing, cannot be found"):
         Agent("a", tools=[unknown])
+
+
+async def test_agents_whose_names_look_alike_are_tools_of_their_own_and_a_true_clash_is_refused():
+    names = ["Tax Desk", "tax-desk", "税务", "法务"]
+    helpers = [Agent(name, model=ScriptedModel(f"From {name}.")) for name in names]
+    ids = [each.name for each in await schemas(*helpers)]
+    assert all(re.fullmatch(r"[A-Za-z0-9_-]{1,64}", id) for id in ids)
+    answered = await results(helpers, *(call(id, task="Help.") for id in ids))
+    assert answered == [(f"From {name}.", False) for name in names]
+    with pytest.raises(ConfigError, match="Two tools are both called 'Tax_Desk'"):
+        Agent("a", tools=[Agent("Tax Desk"), Agent("Tax_Desk")])
+
+
+async def test_a_tool_can_end_its_agents_work_with_an_answer_or_ask_for_a_last_one():
+    async def settle(ctx: Context) -> Finish:
+        return Finish("Settled.")
+
+    async def stop(ctx: Context) -> Finish:
+        return Finish(reason="closing time")
+
+    agent = Agent("a", tools=[settle, stop])
+    assert (await run(agent, "Go.", model=ScriptedModel(call("settle")))).output == "Settled."
+    model = ScriptedModel(call("stop"), "Bye.")
+    assert (await run(agent, "Go.", model=model)).output == "Bye."
+    assert [request.tools_off for request in model.requests] == [False, True]

@@ -347,3 +347,14 @@ def test_ctrl_c_ends_stdio_though_its_input_is_open(serve):
         process.stdout.readline()
         process.send_signal(signal.SIGINT)
         assert process.wait(30) == 130
+
+
+def test_the_servers_model_values_and_store_serve_every_request(listening, server):
+    server.says(lambda body: f"{body['model']}: {body['messages'][0]['content']}")
+    Path("t.yaml").write_text("agents: {a: 'Speak {language}.'}", encoding="utf-8")
+    options = "--model", "openai-chat:m", "--set", "language=Dutch", "--store", "s.db"
+    reply = (
+        listening("serve", "t.yaml", *options).http.post("/v1/chat/completions", json=chat("x", "t")).json()
+    )
+    assert reply["choices"][0]["message"]["content"] == "m: Speak Dutch."
+    assert recorded(reply["id"], store="s.db")[-1].status == "done"

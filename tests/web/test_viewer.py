@@ -204,3 +204,10 @@ def test_it_answers_this_machine_and_its_own_pages_alone(listening, coterie):
     locked = listening("ui", env={"COTERIE_API_KEY": "s3cret-key"}).http
     assert [locked.get(path).status_code for path in ("/", "/viewer.js", "/nothing")] == [401] * 3
     assert locked.get("/", auth=("anyone", "s3cret-key"), headers={"Host": "box.example"}).status_code == 200
+
+
+def test_it_shows_the_store_that_it_is_given(listening):
+    record(len, "In the usual store")
+    record(len, "In another store", store="s.db")
+    shown = listening("ui", "--store", "s.db").http.get("/").text
+    assert ("In another store" in shown, "In the usual store" in shown) == (True, False)

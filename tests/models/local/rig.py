@@ -26,6 +26,7 @@ class Hub(ThreadingHTTPServer):
         self.refusals = {}  # The end of a path -> (status, error code)
         self.requests = []
         self.agents = set()
+        self.tokens = set()
         self.flowing = threading.Event()  # While this is clear, weights stop halfway.
         self.flowing.set()
         self.stalled = threading.Event()
@@ -41,6 +42,7 @@ class _Handler(BaseHTTPRequestHandler):
         hub, path = self.server, unquote(urlsplit(self.path).path)
         hub.requests.append((self.command, path))
         hub.agents.add(self.headers["User-Agent"])
+        hub.tokens.add(self.headers["Authorization"])
         repository, _, file = path.removeprefix("/api/models")[1:].partition(f"/resolve/{COMMIT}/")
         for end, (status, code) in hub.refusals.items():
             if path.endswith(end):

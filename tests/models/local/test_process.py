@@ -9,6 +9,7 @@ import pytest
 
 from coterie.errors import ModelError
 from coterie.models import local
+from coterie.models.local import process
 from tests.models.local import rig, tiny
 
 WAIT = "print('ready', flush=True); sys.stdin.readline()\n"
@@ -166,3 +167,14 @@ print(rig.chat(endpoint))
     assert parent.stdout.readline() == "ready\n"
     os.killpg(parent.pid, signal.SIGINT)
     assert parent.communicate() == ("hihihi\n", "")
+
+
+@rig.linux_only
+async def test_the_model_computes_on_as_many_threads_as_it_is_given(model, monkeypatch):
+    counted = []
+    for threads in ("1", "3"):
+        monkeypatch.setenv("COTERIE_THREADS", threads)
+        assert rig.chat(await local.start(str(model))) == "hihihi"
+        counted.append(len([*Path(f"/proc/{rig.child_of(str(model)).pid}/task").iterdir()]))
+        process.stop_all()
+    assert counted[1] - counted[0] >= 2

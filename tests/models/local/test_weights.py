@@ -204,3 +204,10 @@ def test_a_terminal_gets_a_bar_for_each_stage(hub, program, monkeypatch):
     download, conversion = shown.decode().split("Converting acme/m")
     assert "━" in download and "━" in conversion
     assert (parent.communicate()[0], parent.returncode) == ("", 0)
+
+
+async def test_the_hubs_token_goes_with_every_request(hub, model, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", "hf_made_up")
+    hub.repositories["acme/m"] = {"m.gguf": model.read_bytes()}
+    await local.start("acme/m")
+    assert hub.tokens == {"Bearer hf_made_up"}
