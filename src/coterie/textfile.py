@@ -54,4 +54,5 @@ def decode_text(data: bytes, source: str) -> str:
         raise ConfigError(
             f"{source}:{line}: this is not {encoding.upper()} text. Save it as UTF-8."
         ) from None
-    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    text = text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    return text.replace("\n\ufeff", "\n")  # where two files were joined

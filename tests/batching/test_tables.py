@@ -1,5 +1,6 @@
 import json
 import os
+import zipfile
 from datetime import datetime
 from pathlib import Path
 
@@ -40,6 +41,12 @@ def read(name, content, wanted=("id", "question", "answer")):
         ),
         ("title.csv", 'Question\n"Exported, in May",,\n\n' + CLEAN + ",,\n\n"),
         ("case.csv", CLEAN.replace("id,question,answer", "ID,Question ,ANSWER,")),
+        ("text.xls", CLEAN),
+        ("invisible.csv", CLEAN.replace("question", "\u200bquestion")),
+        ("joined.csv", "\ufeff" + CLEAN.replace("008", "\ufeffid,question,answer\n008")),
+        ("chat.csv", f"```csv\n{CLEAN}```\n"),
+        ("chat.jsonl", f"```json\n{LINES}\n```"),
+        ("nan.jsonl", LINES.replace('""}', "NaN}")),
         ("short.csv", CLEAN.replace("two ,", "two ")),
         ("lines.jsonl", "\ufeff\n" + LINES.replace('"question"', '"Question"', 1) + "\r\n\r\n"),
         ("lines.json", LINES.encode("utf-16")),
@@ -58,6 +65,72 @@ def test_one_column_and_tabs_need_no_quotes():
     assert read("a.tsv", 'text\tn\n"Hi" he said\t1\n', ["text"]) == [['"Hi" he said']]
     assert read("a.csv", 'n, text\n1, "a, b"\n', ["text"]) == [["a, b"]]
     assert read("a.csv", "text\n" + "x" * 200_000, ["text"]) == [["x" * 200_000]]
+
+
+def test_a_column_is_found_however_its_accents_are_composed():
+    assert read("a.csv", "cafe\u0301\nx", ["caf\xe9"]) == [["x"]]
+
+
+def test_a_cell_that_names_a_column_is_not_silently_taken_for_the_header(caplog):
+    assert read("a.csv", ",text\n0,a\n1,text\n2,b", ["text"]) == [["a"], ["text"], ["b"]]
+    assert read("a.csv", "A title\nid,text\n1,a", ["text"]) == [["a"]]
+    assert not caplog.text
+    read("a.csv", "body,kind\nHi,text\nBye,mail", ["text"])
+    assert "Row 2 of a.csv is taken as the header" in caplog.text
+
+
+def workbook(*rows, merged=(), shape="General", replace=(b"", b"")):
+    book = Workbook()
+    for row in rows:
+        book.active.append(row)
+    book.active["A2"].number_format = shape
+    for cells in merged:
+        book.active.merge_cells(cells)
+    book.save("plain.xlsx")
+    with zipfile.ZipFile("plain.xlsx") as plain, zipfile.ZipFile("a.xlsx", "w") as changed:
+        for name in plain.namelist():
+            changed.writestr(name, plain.read(name).replace(*replace))
+    return "a.xlsx"
+
+
+@pytest.mark.parametrize(
+    ("value", "shape", "text"),
+    [
+        (12345678, r"00000\-0000", "01234-5678"),
+        (123456, "000", "123456"),
+        (0.5, "0.0%_);[Red](0.0%)", "50%"),
+        (5, r"0\%", "5%"),
+        (5, '0"%"', "5%"),
+        (5, "0_%", "5"),
+        (0.00001, "General", "0.00001"),
+        ("a_x000D_\nb_x000D_c_x000a_d_x0020_", "General", "a\nb\nc\nd_x0020_"),
+    ],
+)
+def test_a_cell_reads_as_its_format_shows_it(value, shape, text):
+    assert Table(workbook(["a"], [value], shape=shape), ["a"]).rows == [{"a": text}]
+
+
+def test_a_cell_merged_down_belongs_to_each_row():
+    rows = ["Title"], ["text", "lang"], ["a", "nl"], ["b"], ["c"], [], ["d", "fr"]
+    table = Table(workbook(*rows, merged=["A1:B1", "B3:B4", "A5:A6"]), ["text", "lang"])
+    assert [[*row.values()] for row in table.rows] == [["a", "nl"], ["b", "nl"], ["c", ""], ["d", "fr"]]
+
+
+def test_a_wanted_formula_needs_a_saved_value(caplog):
+    rows = ["a", "b"], ["#N/A", "=A2"]
+    with pytest.raises(ConfigError, match="the formula in B2 has no saved value"):
+        Table(workbook(*rows), ["b"])
+    assert Table(workbook(*rows, replace=(b'r="B2"', b'r="B2" t="str"')), ["b"]).rows[0]["b"] == ""
+    assert Table(workbook(*rows, replace=(b"</f>", b"</f><v>7</v>")), ["b"]).rows[0]["b"] == "7"
+    assert not caplog.text
+    assert Table(workbook(*rows), ["a"]).rows[0]["a"] == "#N/A"
+    assert "errors such as #N/A, first in A2" in caplog.text
+
+
+def test_a_strict_workbook_is_named_as_one():
+    strict = b"schemas.openxmlformats.org/officeDocument/2006", b"purl.oclc.org/ooxml/officeDocument"
+    with pytest.raises(ConfigError, match="is Strict Open XML"):
+        Table(workbook(["a"], [1], replace=strict), ["a"])
 
 
 def test_a_workbook_gives_its_cells_as_they_were_typed():
@@ -102,6 +175,11 @@ def test_a_workbook_gives_its_cells_as_they_were_typed():
         ("a.xlsx", b"PK\x03\x04 broken", "cannot be read as xlsx"),
         ("a.jsonl", '{"id": 1}\n{"id": \n', "a.jsonl:3: this is not JSON"),
         ("a.json", "[" * 100_000, "this is not JSON"),
+        ("a.xls", b"\xd0\xcf\x11\xe0\0", "If it is xls, ods or protected, save it as plain xlsx"),
+        ("a.csv", "id,question,answer\n1,2,3\nquestion,id,answer\n", "a.csv:3: the header comes again"),
+        ("a.json", '[{"id": 1},\n]', "this is not JSON: .*spare comma"),
+        ("a.json", '{"id": {"0": 1, "1": 2}, "question": {"0": "a", "1": "b"}}', "is not a list of rows"),
+        ("a.json", '{"id": [1, 2], "question": ["a", "b"]}', "is not a list of rows"),
         ("a.json", '["a"]', "row 1 is 'a', and not an object"),
     ],
     ids=lambda each: each[:20] if isinstance(each, str) else "",

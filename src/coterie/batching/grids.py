@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import csv
 import io
+import logging
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -20,6 +22,7 @@ _MOST_CELL = 2**24  # characters
 
 
 def fold(name: str) -> str:
+    name = re.sub("[\u200b\u200e\u200f\ufeff]", "", unicodedata.normalize("NFC", name))
     return re.sub(r"[\s_-]+", " ", name).strip().casefold()
 
 
@@ -37,7 +40,10 @@ def header_of(lines: Sequence[Line], wanted: Collection[str]) -> tuple[tuple[int
     def merit(line: Line) -> tuple[int, int]:
         return len(names & set(map(fold, line[1]))), sum(bool(cell.strip()) for cell in line[1])
 
-    best = max(lines, key=merit, default=(0, []))
+    def reach(line: Line) -> int:  # a header may leave a column unnamed, as pandas does its index
+        return max(index for index, cell in enumerate(line[1]) if cell.strip())
+
+    best = max(lines, key=lambda line: (merit(line)[0], reach(line)), default=(0, []))
     if merit(best)[0] or not lines:
         return merit(best), best
     # To list the columns that there are: the first line of the usual width, and how many cells bear that out.
@@ -52,7 +58,7 @@ def filled(lines: Iterable[Line]) -> Iterator[Line]:
 
 def records(source: str, header: Line, lines: Iterable[Line]) -> list[dict[str, str]]:
     """The lines after the header. A column without a name is kept only if something is in it."""
-    rows = [cells for number, cells in islice(lines, MOST_ROWS + MOST_TITLE_ROWS + 2) if number > header[0]]
+    rows = [*islice(_beneath(source, header, lines), MOST_ROWS + 1)]
     names: dict[str, int] = {}
     for index in range(max(map(len, [header[1], *rows]))):
         name = "".join(header[1][index : index + 1]).strip()
@@ -62,6 +68,22 @@ def records(source: str, header: Line, lines: Iterable[Line]) -> list[dict[str, 
     return [
         {name: cells[index] if index < len(cells) else "" for name, index in names.items()} for cells in rows
     ]
+
+
+def _beneath(source: str, header: Line, lines: Iterable[Line]) -> Iterator[list[str]]:
+    """Without the header's repeats, which joining files leaves."""
+    names, doubted = {*header[1]} - {""}, False
+    for number, cells in lines:
+        if number < header[0] and not doubted and sum(map(bool, cells)) >= max(len(names), 2):
+            doubted = True  # a cell of data may happen to be the name of a column that is not there
+            logging.getLogger("coterie").warning(
+                "Row %d of %s is taken as the header, and the rows above it are skipped.", header[0], source
+            )
+        elif number > header[0]:
+            if len(names) < 2 or {*cells} - {""} != names:
+                yield cells
+            elif any(cell != name for cell, name in zip(cells, header[1], strict=False)):
+                raise ConfigError(f"{source}:{number}: the header comes again here, in another order.")
 
 
 def read_delimited(text: str, source: str, wanted: Collection[str], tabs: bool) -> list[dict[str, str]]:

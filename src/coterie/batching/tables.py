@@ -36,7 +36,9 @@ class Table:
         self._spellings = {name: self._spelt(name) for name in wanted}
 
     def cell(self, row: Mapping[str, Any], column: str) -> Any:
-        return next((row[name] for name in self._spellings[column] if row.get(name) is not None), "")
+        """Empty for null, and for NaN, which is how pandas gives an empty cell."""
+        cells = (row.get(name) for name in self._spellings[column])
+        return next((cell for cell in cells if cell is not None and cell == cell), "")
 
     def task(self, row: Mapping[str, Any], task: str) -> Any:
         """Empty if every cell that it is made of is."""
@@ -66,11 +68,13 @@ def columns_of(task: str) -> list[str]:
 
 def _read(path: Path, wanted: Collection[str]) -> list[dict[str, Any]]:
     data, source, kind = read_bytes(path, MAX_BYTES), str(path), path.suffix.lower()
-    if kind in (".xlsx", ".xlsm", ".xls", ".ods") or data.startswith(b"PK\x03\x04"):
+    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):  # not by its name: many an .xls is text
         return read_workbook(data, source, wanted)
     text = _decoded(data, source)
     if "\0" in text:
         raise ConfigError(f"{source} is not text. Save it as CSV, TSV, JSON, JSON Lines or xlsx.")
+    if opening := re.match(r"\s*```\w*\n", text):  # copied from a chat; its lines keep their numbers
+        text = "\n" * opening[0].count("\n") + text[opening.end() :].rstrip().removesuffix("```")
     if kind in (".json", ".jsonl", ".ndjson") or re.match(r'\s*(\[\s*)?\{\s*"', text[:1000]):
         return _objects(_json(text, source), source)
     return read_delimited(text, source, wanted, tabs=kind in (".tsv", ".tab"))
@@ -98,7 +102,12 @@ def _json(text: str, source: str) -> Any:
             value, position = decoder.raw_decode(text, position)
         except (ValueError, RecursionError) as error:
             line = getattr(error, "lineno", text.count("\n", 0, position) + 1)
-            raise ConfigError(f"{source}:{line}: this is not JSON: {getattr(error, 'msg', error)}.") from None
+            at = getattr(error, "pos", position)
+            spare = text[at:].startswith((",", "]", "}", "/", "#"))
+            hint = " Remove any comment or spare comma." if spare else ""
+            raise ConfigError(
+                f"{source}:{line}: this is not JSON: {getattr(error, 'msg', error)}.{hint}"
+            ) from None
         values.append(value)
         position = blank.match(text, position).end()  # type: ignore[union-attr]
     if len(values) == 1 and isinstance(values[0], dict) and source.lower().endswith(".json"):
@@ -107,6 +116,12 @@ def _json(text: str, source: str) -> Any:
             for each in values[0].values()
             if isinstance(each, list) and each and isinstance(each[0], dict)
         ]
+        sizes = {len(each) if isinstance(each, list | dict) else 0 for each in values[0].values()}
+        if not lists and len(sizes) == 1 and max(sizes) > 1:
+            raise ConfigError(
+                f'{source} is not a list of rows. Write it as [{{"task": ...}}, ...], as pandas does with '
+                'orient="records".'
+            )
         return lists[0] if len(lists) == 1 else values
     return values[0] if len(values) == 1 and isinstance(values[0], list) else values
 
