@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import io
+import logging
 import os
+import re
 from functools import lru_cache
 from pathlib import Path
 
@@ -11,6 +13,7 @@ from .errors import ConfigError
 from .textfile import decode_text
 
 MAX_BYTES = 2**20
+_QUOTED_WINDOWS_PATH = re.compile(r'= *"([A-Za-z]:|\.\.?)\\[^\\"\n][^"\n]*"')
 
 
 def setting(name: str) -> str:
@@ -18,7 +21,8 @@ def setting(name: str) -> str:
     if name in os.environ:
         return os.environ[name].strip()
     written = dotenv()
-    return (written.get(name) or written.get(name.lower(), "")).strip()
+    alike = (value for each, value in written.items() if each.lower() == name.lower() and value)
+    return (written.get(name) or next(alike, "")).strip()
 
 
 def dotenv() -> dict[str, str]:
@@ -37,10 +41,22 @@ def dotenv() -> dict[str, str]:
 @lru_cache(maxsize=1)
 def _parse(data: bytes) -> dict[str, str]:
     from dotenv import dotenv_values
+    from dotenv.parser import parse_stream
 
     try:
         text = decode_text(data, ".env")
     except ConfigError:  # keys and addresses are ASCII, so a comment's code page does not matter
-        text = data.decode("latin-1").replace("\r\n", "\n")
-    values = dotenv_values(stream=io.StringIO(text))
-    return {name: value for name, value in values.items() if value is not None and "\0" not in name + value}
+        text = data.lstrip(b"\xef\xbb\xbf\xff\xfe").decode("latin-1")
+    text = text.replace("\0", "").replace("\r\n", "\n")  # PowerShell's >> appends UTF-16 to any file
+    text = _QUOTED_WINDOWS_PATH.sub(lambda path: path[0].replace("\\", "\\\\"), text)  # \t is no tab there
+    understood = []
+    for name, value, (written, line), broken in parse_stream(io.StringIO(text)):
+        if name and value is not None and re.fullmatch(r"[\w.-]+", name):
+            understood.append(written)
+        elif name or broken:  # other programs may read it, so it is no error; and it may hold a key
+            line += written.removesuffix(written.lstrip()).count("\n")
+            logging.getLogger("coterie").warning(
+                ".env:%d is ignored. Write it as NAME=value, with any quotes around the whole value.", line
+            )
+    values = dotenv_values(stream=io.StringIO("".join(understood)))
+    return {name: value or "" for name, value in values.items()}
