@@ -78,6 +78,13 @@ def test_a_name_that_looks_like_something_else_stays_a_name(name):
     assert team == Reflect(Agent(name, name), Agent(name, name))
 
 
+def test_a_text_that_a_comment_may_have_cut_is_warned_of(caplog):
+    loaded("agents:\n  a: Be kind. # always\n  b: 'Fix bug #12' #1\n  c: {role: , goal: x}\nteam: a #first")
+    assert not caplog.text
+    assert loaded("agents:\n  a: Fix bug #12 first").team.instructions == "Fix bug"
+    assert "t.yaml:2: the text ends at #" in caplog.text
+
+
 def test_anchors_and_merges_share_fields():
     team = loaded(
         "agents:\n  a: &base {instructions: Hi, max_tokens: 5}\n  b: {<<: *base, max_tokens: 6}\nteam: b"
@@ -120,6 +127,14 @@ def test_anchors_and_merges_share_fields():
         ),
         ("agents:\n  a:\n    output: {type: string, pattern: (}", "t.yaml:3: Agent 'a': output:"),
         ("agents:\n  a:\n    output: {type: string, minimum: 1}", "t.yaml:3: minimum does not apply"),
+        ("agents:\n  a:\n    output: [string]", "t.yaml:3: this is a choice of one word. For a list"),
+        ("agents:\n  a:\n    output: [“a”, “b”]", "t.yaml:3: these quotes are curly"),
+        ("agents:\n  a:\n    output: {type: array, properties: {a: int}}", "properties does not apply"),
+        ("agents:\n  a:\n    settings: {temperature: 0,5}", "t.yaml:3: 5 is read as a key with no value"),
+        ("agents:\n  a:\n    settings: {temperature:0.5}", "t.yaml:3: 'temperature:0.5' is read as a key"),
+        ("agents:\n  a: {instructions: State the role, goal}", "t.yaml:2: 'goal' is read as a key"),
+        ("agents:\n  a: x\ty", "Use a space in place of the tab"),
+        ('agents:\n  a: "See C:\\Users"', "holds a backslash in single quotes"),
         ("model:\u00a0local\nagents:\n  a: x", "A no-break space follows the colon"),
         ("```yaml\nagents: {a: x}\n```", "Remove the ``` lines"),
         ("agents: {a: x}\nbudget: 5", "t.yaml:2: budget: '5' is not a budget"),
@@ -196,6 +211,7 @@ def test_agents_that_use_each_other_many_times_over_are_checked_once():
     [
         ("integer", "many", 3),
         ("[yes, no, 7]", "maybe", "no"),
+        ("{type: integer, maximum: '5'}", 6, 5),
         ("{items: string, maxItems: 1}", ["a", "b"], ["a"]),
         ("{type: [number, 'null'], minimum: 0}", -1, None),
         ("{properties: {ship: bool, team: [a, b]}}", {"ship": True}, {"ship": True, "team": "b"}),
@@ -205,6 +221,11 @@ def test_agents_that_use_each_other_many_times_over_are_checked_once():
 def test_an_output_is_a_schema_with_short_forms(output, bad, good):
     done = run_sync(loaded(f"agents:\n  a:\n    output: {output}"), "Go.", model=ScriptedModel(bad, good))
     assert (done.output, done.usage.calls) == (good, 2)
+
+
+def test_choices_of_type_string_stay_as_they_were_typed():
+    team = loaded("agents:\n  a:\n    output: {Type: String, Enum: [1, 2.10]}")
+    assert run_sync(team, "Go.", model=ScriptedModel({"value": "2.10"})).output == "2.10"
 
 
 def test_python_is_found_beside_the_file_and_read_afresh(tmp_path, monkeypatch):

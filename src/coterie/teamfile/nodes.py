@@ -22,6 +22,7 @@ class Node:
     where: str  # "team.yaml:12"
     content: str | list[Node] | dict[str, Node]
     quoted: bool = False
+    implied: bool = False  # the blank value of a key that has no colon
     keys: dict[str, str] = field(default_factory=dict)  # where each key of a mapping stands
     # With every alias expanded:
     size: int = 1

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Annotated, Any, Literal, NotRequired, get_origin
 
 from pydantic import Field
 from typing_extensions import TypedDict
 
 from ..errors import nearest
-from .nodes import Node
+from .nodes import Node, fold
 
 TYPES: dict[str, Any] = {
     "string": str,
@@ -43,10 +44,12 @@ KEYWORDS = (
 
 def output_type(node: Node) -> Any:
     if isinstance(node.content, list):
+        if len(node.content) == 1 and not (only := node.content[0]).quoted and str(only.content) in TYPES:
+            raise node.mistake(f"this is a choice of one word. For a list, write {{items: {only.content}}}.")
         return _choice(node)
     if isinstance(node.content, str):
         return _named(node)
-    if not node.content.keys() & set(KEYWORDS):
+    if not {*map(fold, node.content)} & {*map(fold, KEYWORDS)}:
         raise node.mistake(
             "list the fields of an output under `properties`, as in {properties: {ship: boolean}}."
         )
@@ -55,7 +58,7 @@ def output_type(node: Node) -> Any:
         name: fields[name].text(name) for name in ("description", "pattern") if name in fields
     }
     for keyword in filter(fields.__contains__, _BOUNDS):
-        limits[_BOUNDS[keyword]] = bound = fields[keyword].value()
+        limits[_BOUNDS[keyword]] = bound = replace(fields[keyword], quoted=False).value()
         if type(bound) not in (int, float):
             raise fields[keyword].mistake(f"{keyword} should be a number.")
     kinds = [_named(each) for each in fields["type"].items()] if "type" in fields else []
@@ -73,7 +76,10 @@ def output_type(node: Node) -> Any:
 
 def _shape(node: Node, fields: dict[str, Node], kind: Any) -> Any:
     if "enum" in fields:
-        return _choice(fields["enum"])
+        return _choice(fields["enum"], kind)
+    for keyword, suits in (("items", list), ("properties", dict)):
+        if keyword in fields and kind not in (None, suits):
+            raise fields[keyword].mistake(f"{keyword} does not apply to this type.")
     if "items" in fields:
         return list[output_type(fields["items"])]  # type: ignore[misc]
     if "properties" not in fields:
@@ -99,8 +105,14 @@ def _named(node: Node) -> Any:
     return TYPES[name]
 
 
-def _choice(node: Node) -> Any:
-    options = tuple(each.value() for each in node.items())
+def _choice(node: Node, kind: Any = None) -> Any:
+    options = tuple(
+        each.text("A choice") if kind is str and each.value() is not None else each.value()
+        for each in node.items()
+    )
+    for each in node.items():
+        if not each.quoted and str(each.content).startswith(("\u201c", "\u2018", "\u201e")):
+            raise each.mistake("these quotes are curly. Use straight ones, or none.")
     if not options or any(isinstance(each, list | dict) for each in options):
         raise node.mistake(
             "a list of choices holds words or numbers. For a list of answers, write {items: string}."

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -22,7 +23,7 @@ _CHARACTERS_A_VALUE = 200  # long texts count by their length, or aliases of one
 def parse(text: str, source: str) -> Node:
     """Raises `ConfigError` with the line and the cause."""
     try:
-        documents = _Parser(YAML(typ="safe", pure=True).parse(text), source).documents()
+        documents = _Parser(text, source).documents()
     except MarkedYAMLError as error:
         raise _explain(error, text, source) from None
     except ReaderError as error:
@@ -40,8 +41,9 @@ def parse(text: str, source: str) -> Node:
 
 
 class _Parser:
-    def __init__(self, stream: Iterator[Any], source: str) -> None:
-        self._stream = stream
+    def __init__(self, text: str, source: str) -> None:
+        self._stream: Iterator[Any] = YAML(typ="safe", pure=True).parse(text)
+        self._text = text
         self._source = source
         self._anchors: dict[str, Node] = {}
         self._values = 0
@@ -64,9 +66,12 @@ class _Parser:
         if isinstance(event, events.ScalarEvent):
             node.content, node.quoted = plain(str(event.value)), bool(event.style or event.tag)
             self._count(node, 1 + len(event.value) // _CHARACTERS_A_VALUE, depth)
+            self._check_ending(node, event.end_mark.index)
         else:
             self._count(node, 1, depth)
             children = self._children(depth)
+            if event.flow_style and isinstance(event, events.MappingStartEvent):
+                _check_commas(children)
             node.height += max((child.height for child in children), default=0)
             node.content = (
                 children if isinstance(event, events.SequenceStartEvent) else _pairs(node, children)
@@ -75,6 +80,15 @@ class _Parser:
         if event.anchor:
             self._anchors[event.anchor] = node
         return node
+
+    def _check_ending(self, node: Node, end: int) -> None:
+        node.implied = node.is_blank and self._text[end - 1 : end] != ":"
+        cut = re.match(r" #\d" if " " not in node.content else r" #\w", self._text[end : end + 3])
+        if cut and not node.quoted:
+            logging.getLogger("coterie").warning(
+                "%s: the text ends at #, which begins a comment. To keep the rest, put it all in quotes.",
+                node.where,
+            )
 
     def _children(self, depth: int) -> list[Node]:
         children = []
@@ -89,6 +103,17 @@ class _Parser:
         if self._values > MAX_VALUES:
             raise node.mistake(
                 f"with its aliases expanded, the file is over the limit of {MAX_VALUES:,} values."
+            )
+
+
+def _check_commas(children: list[Node]) -> None:
+    """YAML reads `{a: 0,5}` as two keys, and `{a:1}` as one with no value. `{task}` is left to its field."""
+    values = children[1::2]
+    for key, value in zip(children[::2], values, strict=True):
+        if value.implied and (":" in key.content or not all(each.implied for each in values)):
+            raise key.mistake(
+                f"{key.value()!r:.60} is read as a key with no value. Within braces, put text that holds a "
+                "comma in quotes, write decimals with a point, and leave a space after each colon."
             )
 
 
@@ -117,8 +142,12 @@ def _explain(error: MarkedYAMLError, text: str, source: str) -> ConfigError:
     number = (opened or error.problem_mark or error.context_mark).line
     line = "".join(text.split("\n")[number : number + 1])
     hint = ""
-    if "\\t" in problem or line.lstrip(" ").startswith("\t"):
+    if line.lstrip(" ").startswith("\t"):
         hint = " Indent with spaces, not tabs."
+    elif "\\t" in problem:
+        hint = " Use a space in place of the tab, or put the text in quotes."
+    elif "escape" in problem:
+        hint = " Put text that holds a backslash in single quotes."
     elif line.lstrip(" ")[:1].isspace():
         hint = " Indent with ordinary spaces, not no-break ones."
     elif line.startswith("```"):
