@@ -9,7 +9,7 @@ from benchmarks.server import mock
 from . import report
 from .environments import compile_sources, prepare
 from .lineup import COTERIE, LINEUP, ROOT, SIZES
-from .trials import SCRATCH, Job, medians, rehearse, trial
+from .trials import SCRATCH, Job, medians, rehearse, side_by_side, trial
 
 
 def some_of(choices):
@@ -52,7 +52,8 @@ def compare(url, chosen, packages, options):
     for contender in packages:
         if contender.is_peer:
             rehearse(url, contender)
-    results = medians(url, chosen, options.trials)
+    results = medians(url, [job for job in chosen if job.workload != "disk"], options.trials)
+    results |= side_by_side([job for job in chosen if job.workload == "disk"])
     print(report.comparison(results, packages))
     for contender in packages:
         if contender.name == COTERIE.name:

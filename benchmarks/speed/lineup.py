@@ -30,9 +30,58 @@ class Contender:
 RESUMES, HISTORY = "resumes a run", "history only"
 FLOOR = Contender("floor", "Floor", ("aiohttp==3.14.5",), HISTORY)
 COTERIE = Contender("coterie", "Coterie", ("--editable", str(ROOT)), RESUMES)
+SDK, AIOHTTP = "openai==3.76.1", "openai[aiohttp]"
+LANGGRAPH = Contender(
+    "langgraph",
+    "LangGraph",
+    ("langgraph==1.3.6", "langgraph-checkpoint-sqlite==3.1.2", "langchain-openai==1.8.11", SDK),
+    RESUMES,
+    extras=(AIOHTTP,),
+    variables={"LANGSMITH_TRACING": "false"},
+)
 LINEUP = [
     FLOOR,
     COTERIE,
     replace(COTERIE, label="Coterie, dollar cap", variant="capped"),
     replace(COTERIE, label="Coterie, a run a turn", variant="chat", sizes={"disk": SIZES["disk"]}),
+    LANGGRAPH,
+    replace(LANGGRAPH, label="LangGraph, delta channel", variant="delta", sizes={"disk": SIZES["disk"]}),
+    Contender(
+        "agent_framework",
+        "Agent Framework",
+        ("agent-framework-core==1.26.0", "agent-framework-openai==1.18.2", SDK),
+        RESUMES,
+        extras=(AIOHTTP,),
+        variables={"ENABLE_INSTRUMENTATION": "false", "AGENT_FRAMEWORK_USER_AGENT_DISABLED": "true"},
+    ),
+    Contender(
+        "openai_agents",
+        "OpenAI Agents",
+        ("openai-agents==0.28.0", SDK),
+        HISTORY,
+        extras=(AIOHTTP,),
+        variables={"OPENAI_AGENTS_DISABLE_TRACING": "true"},
+    ),
+    Contender(
+        "pydantic_ai",
+        "Pydantic AI",
+        ("pydantic-ai-slim[openai]==2.82.0", SDK),
+        RESUMES,
+        extras=(AIOHTTP, "pydantic-ai-slim[dbos]", "dbos==3.9.0"),
+        variables={"PYDANTIC_AI_NO_BANNER": "1", "PYDANTIC_AI_NO_VERSION_CHECK": "1"},
+    ),
+    Contender(
+        "crewai",
+        "CrewAI",
+        ("crewai==1.15.44",),
+        RESUMES,
+        variables={
+            "CREWAI_DISABLE_TELEMETRY": "true",
+            "CREWAI_DISABLE_TRACKING": "true",
+            "CREWAI_DISABLE_VERSION_CHECK": "true",
+            "CREWAI_TRACING_ENABLED": "false",
+            "OTEL_SDK_DISABLED": "true",
+        },
+        sizes=SIZES | {"disk": 200},
+    ),
 ]

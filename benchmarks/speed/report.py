@@ -52,9 +52,9 @@ def comparison(results, packages):
         found = figures(results, measure, contender)
         return " / ".join(number(value) + caveat(job) for job, value in found.items())
 
-    tables = []
+    tables, measured = [], {job.workload for job in results}
     for workloads in (("step", "fan"), ("chunk", "cold", "disk")):
-        shown = [each for each in MEASURES if each.workload in workloads and cell(each, next(iter(packages)))]
+        shown = [each for each in MEASURES if each.workload in workloads and each.workload in measured]
         header = ["", *(each.title for each in shown)]
         rows = {contender: [cell(each, contender) for each in shown] for contender in packages}
         rows = {contender: [contender.label, *row] for contender, row in rows.items() if any(row)}
@@ -62,7 +62,9 @@ def comparison(results, packages):
             header += "What is on disk", "Packages"
             rows = {each: [*row, each.keeps, packages[each]] for each, row in rows.items()}
         tables += [table(header, rows.values())] if rows else []
-    return "\n".join([*tables, "Two figures are for streamed / unstreamed replies.\n"])
+    if not all(job.stream for job in results):
+        tables.append("Where there are two figures, they are for streamed / unstreamed replies.\n")
+    return "\n".join(tables)
 
 
 def verdict(met):

@@ -8,8 +8,11 @@ import sys
 import tempfile
 import time
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
+
+from benchmarks.server import mock
 
 from .environments import python
 from .lineup import ROOT, Contender
@@ -43,6 +46,7 @@ def launch(url, contender, order):
     # Nothing else is inherited: no real key, proxy or tracing setting.
     variables = {"PATH": os.defpath, "HOME": str(home), "PYTHONPATH": str(ROOT), "VARIANT": contender.variant}
     variables |= {"OPENAI_BASE_URL": url, "OPENAI_API_KEY": "mock", **contender.variables}
+    variables["WORKLOAD"] = order.get("workload", "")
     command = [python(contender), "-m", "benchmarks.speed.worker", contender.name, json.dumps(order)]
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE}
     with tempfile.TemporaryDirectory(dir=SCRATCH) as folder:
@@ -66,7 +70,7 @@ def rehearse(url, contender):
 def check(job, count, replies, tally):
     calls = count + (job.workload != "cold")  # with the warm-up
     assert tally["served"] == calls, f"{tally['served']} requests, not {calls}"
-    if job.workload != "cold" and job.workload != "disk":  # where each does what it does by default
+    if job.workload not in ("cold", "disk"):  # there, each does what it does by default
         assert tally["streamed"] == calls * job.stream, f"{tally['streamed']} requests were streamed"
     if job.workload == "chunk":
         assert all(len(pieces) > job.size / 2 for pieces in replies), "the text did not come in chunks"
@@ -90,6 +94,17 @@ def trial(url, job, profile=None):
     print(f"{job.contender.key} {job.workload} {job.size}: {result['elapsed']:.1f} s", file=sys.stderr)
     check(job, count, result.pop("replies"), tally)
     return result | {"at_once": tally["most_active"]}
+
+
+def side_by_side(jobs):
+    """For bytes on disk, which a busy machine does not change and which take the peers minutes to write."""
+
+    def alone(job):
+        with mock() as url:
+            return trial(url, job)
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        return dict(zip(jobs, pool.map(alone, jobs), strict=True))
 
 
 def medians(url, jobs, trials):

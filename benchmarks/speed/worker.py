@@ -65,9 +65,13 @@ async def rehearse(contender):
     print("\nRESULT {}", flush=True)
 
 
+async def main(contender, job):
+    async with import_module("benchmarks.speed.contenders").CLEANUP:
+        await (measure(contender, **job) if job else rehearse(contender))
+
+
 if __name__ == "__main__":
     job = json.loads(sys.argv[2])
     if not job:
         sys.addaudithook(stay_on_loopback)  # not while measuring, since a hook slows everything
-    contender = import_module(f"benchmarks.speed.contenders.{sys.argv[1]}")
-    asyncio.run(measure(contender, **job) if job else rehearse(contender))
+    asyncio.run(main(import_module(f"benchmarks.speed.contenders.{sys.argv[1]}"), job))

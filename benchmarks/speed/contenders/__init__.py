@@ -10,6 +10,8 @@ A file imports at its top only what `cold` needs, so that no start pays for anot
 """
 
 import os
+from contextlib import AsyncExitStack
 
 URL = os.environ["OPENAI_BASE_URL"]
 INSTRUCTIONS, BEGIN, GO_ON = "Continue the text.", "Begin.", "Go on."
+CLEANUP = AsyncExitStack()  # unwound after the measurement
