@@ -4,10 +4,20 @@ import typer.main
 
 from coterie.agent import Agent
 from coterie.budget import Budget
-from coterie.cli import app
+from coterie.cli import make_app
 from coterie.model import Model, Price
 from coterie.patterns.graph import Task
 from coterie.teamfile.building import KINDS, TOOLSETS
+
+HEAD = """\
+# Reference
+
+Made by `make docs`.
+
+## Commands
+
+Each also takes `--debug`, to show tracebacks. `coterie --version` prints the version, and
+`coterie --install-completion` sets up the Tab key in bash, zsh, fish or PowerShell."""
 
 
 def rows(heading, lines):
@@ -28,10 +38,8 @@ def spelling(parameter):
 
 
 def main():
-    print(
-        "# Reference\n\nMade by `make docs`.\n\n## Commands\n\nEach also takes `--debug`, to show tracebacks."
-    )
-    for name, command in typer.main.get_command(app).commands.items():
+    print(HEAD)
+    for name, command in typer.main.get_command(make_app()).commands.items():
         arguments = [each for each in command.params if each.param_type_name == "argument"]
         print(f"\n### {' '.join(['coterie', name, *(each.metavar for each in arguments)])}\n\n{command.help}")
         described = [(f"`{spelling(each)}`", each.help) for each in command.params if each.name != "debug"]

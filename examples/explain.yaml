@@ -42,9 +42,10 @@ team:
         critic: editor
         rounds: 1
         # Shown its own draft, a small model copies it. So the revision starts again from the notes.
-        revise: |-
-          Notes:
-          {researcher}
+        prompts:
+          revise: |-
+            Notes:
+            {researcher}
 
-          Using the notes, answer in one short paragraph: {task}
-          Your editor asks: {feedback}
+            Using the notes, answer in one short paragraph: {task}
+            Your editor asks: {feedback}

@@ -233,3 +233,11 @@ async def test_its_timeout_bounds_each_call_too():
 
     with pytest.raises(StepError, match=r"no result within 0\.05 s"):
         await run(team, "x")
+
+
+@pytest.mark.parametrize(
+    "fields", [{"env": ["X"]}, {"cwd": "."}, {"url": None, "command": "x", "api_key_env": "X"}]
+)
+def test_a_field_of_the_other_transport_is_refused(fields):
+    with pytest.raises(ConfigError, match="env and cwd serve a command, and api_key_env serves a url"):
+        MCP(**{"url": "http://127.0.0.1:1/"} | fields)

@@ -12,7 +12,7 @@ from tests.conftest import ROOT
 def test_the_exports_are_these_and_no_more():
     exported = """
         MCP Agent Budget BudgetExceeded ConfigError Conflict ContentFiltered Context ContextOverflow
-        CoterieError Debate Dispatch Diverged Event Files Finish Graph Human Memory Message Model
+        CoterieError Debate Dispatch Diverged Event Files Finish Graph Human Memory Model
         ModelError ModelRefused
         OutputError Parallel Pipeline Reflect RoundTable Run StepError StoreError Supervisor Swarm
         TeamError Unfinished Vote batch compare create_app

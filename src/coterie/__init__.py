@@ -23,7 +23,6 @@ __all__ = [
     "Graph",
     "Human",
     "Memory",
-    "Message",
     "Model",
     "ModelError",
     "ModelRefused",
@@ -78,7 +77,6 @@ if TYPE_CHECKING:
     from .function import tool
     from .human import Human
     from .memory import Memory
-    from .messages import Message
     from .model import Model
     from .patterns import (
         Debate,
@@ -95,12 +93,15 @@ if TYPE_CHECKING:
     from .record import Run
     from .runtime import idempotency_key, replay, run, run_sync, stream
     from .teamfile import load
-    from .tools import MCP, Files, Finish
+    from .tools import Finish
+    from .tools.files import Files
+    from .tools.mcp import MCP
     from .web import create_app
 else:
-    # Imported on first use, so that the command can handle Ctrl-C from its first moment.
-    _MODULES = """errors budget function messages model events record context human agent patterns teamfile
-        runtime tools memory batching comparing web"""
+    # Searched in this order on first use, so that a program loads little more than what it names, and the
+    # command can handle Ctrl-C from its first moment.
+    _MODULES = """errors budget function model events record context human memory agent tools teamfile runtime
+        patterns tools.files tools.mcp batching comparing web"""
 
     def __getattr__(name: str) -> object:
         if name not in __all__:

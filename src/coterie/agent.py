@@ -25,7 +25,8 @@ from .memory.agents import Recollection
 from .messages import Message, Part, ToolResult, extend
 from .model import ModelField, Reply, Request, Settings
 from .output import OutputField, TypedOutput, visible
-from .review import REVIEW, Review, objection
+from .prompts import Prompt, first_said
+from .review import DRAFT, DRAFT_OF_A_PART, JUDGED, REVIEW, Review, judged, objection
 from .spec import FieldError
 from .template import fill, placeholders, unknown
 from .tools import Toolbox
@@ -36,10 +37,13 @@ T = TypeVar("T", default=str)
 
 RETRIES = 2
 
-IN_A_TEAM = "The team's task:\n{task}\n\nYour input:\n{input}"
-FORMAT = "Give your final answer as JSON alone, matching this schema:\n{schema}"
-TRY_AGAIN = "That reply cannot be used: {reason}\nReply again."
-LAST_TURN = "You cannot call any more tools. Give the best final answer that you can from what you have."
+IN_A_TEAM = Prompt("agent.in_a_team", "The team's task:\n{task}\n\nYour input:\n{input}")
+FORMAT = Prompt("agent.format", "Give your final answer as JSON alone, matching this schema:\n{schema}")
+TRY_AGAIN = Prompt("agent.try_again", "That reply cannot be used: {reason}\nReply again.")
+LAST_TURN = Prompt(
+    "agent.last_turn",
+    "You cannot call any more tools. Give the best final answer that you can from what you have.",
+)
 
 _EXAMPLES = {
     "type": "array",
@@ -68,7 +72,6 @@ class Agent(Declared, Generic[T]):
     role: str = Field(default="", description="Who the agent is, beside or in place of `instructions`.")
     goal: str = Field(default="", description="What the agent works towards.")
     backstory: str = Field(default="", description="What the agent brings to the work.")
-    capabilities: Sequence[str] = Field(default=(), description="What it can do, for patterns that choose.")
     model: ModelField = Field(default=None, description="Its own model, which outranks the run's.")
     prompt: str | None = Field(
         default=None, description="The user turn: a template over {task}, {input} and earlier stages."
@@ -107,6 +110,8 @@ class Agent(Declared, Generic[T]):
         known = (mind.window(), await mind.recalled()) if mind else (ctx.history, ())
         system, asked, messages = self._opening(ctx, task, *known)
         uncalled = [legal_name(name) for name in self.must_call if legal_name(name) in toolbox]
+        if len(uncalled) < len(self.must_call):
+            ctx.note("It must hand off or delegate, but has no one to do that to here.", kind="warning")
         rejected: list[str] = []
         work: list[str] = []
         turns, limit = 0, None  # `limit` names why this is the last turn
@@ -115,7 +120,7 @@ class Agent(Declared, Generic[T]):
                 limit = f"max_turns ({self.max_turns})"
                 ctx.note(f"Reached {limit}, so tools are now off.", kind="limit")
             if limit:
-                extend(messages, Message("user", (LAST_TURN,)))
+                extend(messages, Message("user", (LAST_TURN.text,)))
             path, reply = await self._ask(ctx, system, asked, messages, toolbox, bool(limit))
             calls = reply.message.calls
             if reply.cut:
@@ -153,18 +158,18 @@ class Agent(Declared, Generic[T]):
             self.name, system, tuple(messages), toolbox.schemas, last, schema, self.max_tokens, self.settings
         )
         start = len(self._examples)
-        can_shrink = len(messages) > start + 1 or bool(ctx.history and SO_FAR not in messages[-1].parts)
+        can_shrink = len(messages) > start + 1 or bool(ctx.history and SO_FAR.text not in messages[-1].parts)
         try:
             return await ctx._ask_model(self.model, request, can_shrink)
         except ContextOverflow:
             if not can_shrink:
                 raise
-        summariser = Agent("compact", prompt=COMPACT, model=self.model, max_tokens=400, on_length="keep")
+        summariser = Agent("compact", prompt=COMPACT.text, model=self.model, max_tokens=400, on_length="keep")
         messages[start:] = [
             await compacted(ctx, summariser, asked, [m for m in messages[start:] if m is not asked])
         ]
         if last:
-            extend(messages, Message("user", (LAST_TURN,)))
+            extend(messages, Message("user", (LAST_TURN.text,)))
         return await ctx._ask_model(self.model, replace(request, messages=tuple(messages)), False)
 
     def _opening(
@@ -174,7 +179,7 @@ class Agent(Declared, Generic[T]):
         settings: Mapping[str, Any] = {**ctx._shared.values, **own}
         values = ChainMap({"task": ctx.task, "input": task, **own}, ctx._values)
         try:
-            system = "".join(fill(self._system, settings))
+            system = "".join(fill(self._system_prompt(), settings))
             prompt: tuple[Part, ...] = fill(self.prompt or default_prompt(ctx, task), values)
         except KeyError:
             self._check_templates(frozenset(ctx._shared.values), frozenset(values))
@@ -212,7 +217,7 @@ class Agent(Declared, Generic[T]):
             try:
                 output, dug_out = self._typed.read(output)
             except ValueError as error:
-                return None, f"it does not match the schema: {error}."
+                return None, f"it does not match the schema: {first_said(error, ctx.path, output)}."
             if self._typed.varies:
                 text, keep = visible(reply.message.text), partial(lambda made: made, output)
                 output = await ctx._step(_DEFAULTS, [text], keep, returns=self.output)
@@ -242,18 +247,16 @@ class Agent(Declared, Generic[T]):
     def _typed(self) -> TypedOutput | None:
         return None if self.output in (None, str) else TypedOutput(self.output)
 
-    @cached_property
-    def _system(self) -> str:
+    def _system_prompt(self) -> str:
         lines = [
             self.role and f"Your role: {self.role}",
             self.goal and f"Your goal: {self.goal}",
             self.backstory and f"Your background: {self.backstory}",
             self.instructions,
         ]
-        placed = "schema" in placeholders(f"{self.instructions}\n{self.prompt}")
-        return "\n\n".join(
-            line.strip() for line in [*lines, FORMAT if self._typed and not placed else ""] if line
-        )
+        if self._typed and "schema" not in placeholders(f"{self.instructions}\n{self.prompt}"):
+            lines.append(FORMAT.text)
+        return "\n\n".join([line.strip() for line in lines if line])
 
     @cached_property
     def _examples(self) -> tuple[Message, ...]:
@@ -336,19 +339,11 @@ def _sent_back(reply: Message, reason: str) -> tuple[Message, Message]:
     """Providers refuse an empty turn, and a call without a result."""
     refusals = [ToolResult(call.id, "You have no tools.", error=True) for call in reply.calls]
     said = reply if refusals or reply.text.strip() else Message("assistant", ("(empty)",))
-    return said, Message("user", (*refusals, *fill(TRY_AGAIN, {"reason": reason})))
+    return said, Message("user", (*refusals, *fill(TRY_AGAIN.text, {"reason": reason})))
 
 
 def default_prompt(ctx: Context, task: Any) -> str:
-    return "{input}" if task is ctx.task or task == ctx.task else IN_A_TEAM
-
-
-JUDGED = ("draft", "assignment")
-
-
-def judged(draft: Any, assignment: Any) -> dict[str, Any]:
-    """The values that a check or a critic can read."""
-    return {"draft": draft, "assignment": assignment}
+    return "{input}" if task is ctx.task or task == ctx.task else IN_A_TEAM.text
 
 
 def as_judge(member: Member[Any], ctx: Context, assignment: Any) -> Member[Any]:
@@ -357,10 +352,9 @@ def as_judge(member: Member[Any], ctx: Context, assignment: Any) -> Member[Any]:
         return Approver(**{name: getattr(member, name) for name in member.model_fields_set})
     if not isinstance(member, Agent):
         return member
-    asked = "" if default_prompt(ctx, assignment) == "{input}" else "The author's input:\n{assignment}\n\n"
-    prompt = f"The team's task:\n{{task}}\n\n{asked}The draft:\n{{draft}}"
+    prompt = (DRAFT if default_prompt(ctx, assignment) == "{input}" else DRAFT_OF_A_PART).text
     if member.output is None:
         return member.model_copy(
-            update={"output": Review, "prompt": member.prompt or f"{prompt}\n\n{REVIEW}"}
+            update={"output": Review, "prompt": member.prompt or f"{prompt}\n\n{REVIEW.text}"}
         )
     return member.model_copy(update={"prompt": member.prompt or prompt})

@@ -8,13 +8,17 @@ from typing import Any
 from .context import Context
 from .member import Member
 from .messages import Message
+from .prompts import Prompt
 
-COMPACT = """\
+COMPACT = Prompt(
+    "compaction.compact",
+    """\
 {input}
 
 That is part of the record of some work on this task: {task}
-Summarise it briefly. Keep every fact, figure and decision that the task may still need."""
-SO_FAR = "\n\nA summary of the conversation and of your work so far:\n"
+Summarise it briefly. Keep every fact, figure and decision that the task may still need.""",
+)
+SO_FAR = Prompt("compaction.so_far", "\n\nA summary of the conversation and of your work so far:\n")
 _PIECES = 3  # each must fit where the whole did not
 
 
@@ -34,4 +38,4 @@ async def compacted(
         for start in range(0, len(record), size)
     ]
     ctx.note(f"Summarised {len(others)} messages to fit the model's context.", kind="limit")
-    return Message("user", (*asked.parts, SO_FAR, "\n".join(summaries)))
+    return Message("user", (*asked.parts, SO_FAR.text, "\n".join(summaries)))

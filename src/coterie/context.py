@@ -356,9 +356,10 @@ def invoke(member: Member[Any], ctx: Context, task: Any) -> Awaitable[Any]:
 async def _team_function(function: Function, ctx: Context, task: Any) -> Any:
     if function.approval or function.sensitive or function.untrusted:
         await ctx._approve(function, ctx._json([task], "Its task"))
-    if isinstance(function.call, Declared):
-        return await invoke(function.call, ctx, task)
-    return await function.call(ctx, task)
+    async with asyncio.timeout(function.timeout):
+        if isinstance(function.call, Declared):
+            return await invoke(function.call, ctx, task)
+        return await function.call(ctx, task)
 
 
 async def within(ctx: Context, budget: Budget, work: Callable[[], Awaitable[T]]) -> T:

@@ -1,6 +1,6 @@
 """The typed events of a run. The journal stores them, and every view of a run is made from them.
 
-Outcomes (`reply`, `step_ended`, `timer`) are what replay feeds back to team code. The others are only read.
+Outcomes (`reply`, `step_ended`, `timer`) and `wording` are what replay feeds back to team code.
 """
 
 from __future__ import annotations
@@ -131,10 +131,10 @@ class Note:
 
 
 @dataclass(slots=True)
-class Tainted:
+class Untrusted:
     """Untrusted text has entered the run, so from here on its sensitive calls need approval."""
 
-    type: ClassVar[Literal["tainted"]] = "tainted"
+    type: ClassVar[Literal["untrusted"]] = "untrusted"
     at: float
     path: str
     source: str
@@ -152,6 +152,16 @@ class Carried:
     at: float
     path: str
     value: Any = None
+
+
+@dataclass(slots=True)
+class Worded:
+    """A built-in prompt as the run first used it. It is stored, and not streamed."""
+
+    type: ClassVar[Literal["wording"]] = "wording"
+    at: float
+    path: str  # the prompt's name
+    text: str
 
 
 @dataclass(slots=True)
@@ -274,6 +284,7 @@ class TimerFired:
 
 
 Outcome = Replied | StepEnded | TimerFired
-Remark = MemberStarted | MemberEnded | Note | Carried | Tainted  # what team code says about itself
+Remark = MemberStarted | MemberEnded | Note | Carried | Untrusted | Worded  # what team code says about itself
 Progress = Text | Heartbeat | Reserved | Abandoned | Question | Answered | StepStarted
 Event = RunStarted | RunResumed | RunEnded | Remark | Progress | Outcome
+UNSTREAMED = (Heartbeat.type, Worded.type)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any, Generic, cast
 
 from pydantic import Field
@@ -11,12 +10,13 @@ from typing_extensions import TypeVar
 from .context import Context
 from .member import Declared, Name, Scope
 from .output import OutputField
+from .prompts import Prompt
 from .template import fill
 
 T = TypeVar("T", default=str)
 
-ASK = "Over to {name}."
-JUDGE = "Does {name} approve this?"
+ASK = Prompt("human.ask", "Over to {name}.")
+JUDGE = Prompt("human.judge", "Does {name} approve this?")
 
 
 class Human(Declared, Generic[T]):
@@ -31,14 +31,13 @@ class Human(Declared, Generic[T]):
     name: Name = Field(kw_only=False)
     prompt: str | None = Field(default=None, kw_only=False, description="The question; a template.")
     output: OutputField[T] = Field(default=None, description="The type of the answer; by default text.")
-    capabilities: Sequence[str] = Field(default=(), description="What they can do, for patterns that choose.")
 
     async def __call__(self, ctx: Context, task: Any, /) -> T:
         return cast(T, await ctx.ask(self._text(ctx, task, ASK), show=task, output=self.output or str))
 
-    def _text(self, ctx: Context, task: Any, default: str) -> str:
+    def _text(self, ctx: Context, task: Any, default: Prompt) -> str:
         if self.prompt is None:
-            return default.format(name=self.name)
+            return default(name=self.name)
         values = {**ctx.values, "task": ctx.task, "input": task}
         self._check_template("prompt", self.prompt, values)
         return "".join(fill(self.prompt, values))

@@ -47,6 +47,7 @@ class Declared(Spec):
     _kind: ClassVar[str]
     name: Name = ""
     description: str = Field(default="", description="What other members are told about it.")
+    capabilities: Sequence[str] = Field(default=(), description="What it can do, for patterns that choose.")
     budget: BudgetField = Field(default=None, description="Caps on each use of it, such as 10 calls.")
 
     @abstractmethod

@@ -91,7 +91,7 @@ class Model(Spec):
         default=None, ge=0, description="Of a failed request; 7, or 2 with a fallback."
     )
     concurrency: int | None = Field(
-        default=None, gt=0, description="The most requests at once to its server."
+        default=None, gt=0, description="The most requests at once to its server; default 1,000."
     )
     requests_per_minute: float | None = Field(default=None, gt=0, description="The most to its server.")
     connect_timeout: float = Field(default=10, gt=0, description="Seconds to wait for a connection.")
@@ -208,6 +208,7 @@ class Provider(ABC):
     least_output = 1  # the lowest cap that it takes
     tool_tokens = 0  # the most that its server adds to a prompt to explain tools
     retries = 0
+    is_real = False  # so `forbid_real_calls` stops it
     fallback: Provider | None = None
 
     def adapt(self, request: Request) -> Request:

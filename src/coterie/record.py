@@ -110,7 +110,7 @@ class Run(Generic[T]):
             self.reused.append(event.path)
         elif event.type == "carried":
             self._carried[event.path] = event.value
-        elif event.type == "tainted":
+        elif event.type == "untrusted":
             self._untrusted = event.source
         elif event.type == "abandoned":
             self._charge(event.agent, event.usage)

@@ -11,10 +11,20 @@ from .context import Context
 from .errors import StepError, TeamError
 from .jsonvalue import as_text, plain
 from .member import Member, name_of
+from .prompts import Prompt
 
-REVIEW = """\
+JUDGED = ("draft", "assignment")
+DRAFT = Prompt("critic.draft", "The team's task:\n{task}\n\nThe draft:\n{draft}")
+DRAFT_OF_A_PART = Prompt(
+    "critic.draft_of_a_part",
+    "The team's task:\n{task}\n\nThe author's input:\n{assignment}\n\nThe draft:\n{draft}",
+)
+REVIEW = Prompt(
+    "critic.review",
+    """\
 Judge the draft above. Do not rewrite it. In "feedback", say what must change. Set "approved" to true only \
-if nothing must."""
+if nothing must.""",
+)
 
 
 class Review(BaseModel):
@@ -22,6 +32,11 @@ class Review(BaseModel):
     model_config = ConfigDict(defer_build=True, json_schema_extra={"additionalProperties": False})
     feedback: str
     approved: bool
+
+
+def judged(draft: Any, assignment: Any) -> dict[str, Any]:
+    """The values that a check or a critic can read."""
+    return {"draft": draft, "assignment": assignment}
 
 
 async def objection(ctx: Context, judge: Member[Any], draft: Any, values: Mapping[str, Any]) -> str | None:

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from .bus import Post
-from .events import Remark, RunStarted, Tainted
+from .events import Remark, RunStarted, Untrusted, Worded
 from .kernel import Kernel, current_place
 from .messages import Message
 from .model import ModelChoice
+from .prompts import Prompt
 from .state import Board
 from .trust import Trust
 
@@ -23,15 +24,23 @@ class Shared:
         model: ModelChoice | None,
         emit: Callable[[Remark], None],
         members: Iterable[str],
+        wording: Mapping[str, str],
     ) -> None:
         self.kernel, self.task, self.emit = kernel, task, emit
         self.model = model  # the one that the user asked for, which outranks a team file's
         self.values = started.values  # the ones that the user set
         self.history, self.carried = started.history, started.carried
+        self._wording = dict(wording)
         self.board, self.post = Board(kernel), Post(kernel, members)
         self.recent: dict[tuple[str, str], list[Message]] = {}  # working memory, by scope and agent
 
         def on_entry(source: str) -> None:
-            emit(Tainted(kernel.now, current_place.get(kernel.root).effect("untrusted"), source))
+            emit(Untrusted(kernel.now, current_place.get(kernel.root).effect("untrusted"), source))
 
         self.trust = Trust(started.untrusted, on_entry=on_entry)
+
+    def word(self, prompt: Prompt) -> str:
+        if prompt.name not in self._wording:
+            self._wording[prompt.name] = prompt.latest
+            self.emit(Worded(self.kernel.now, prompt.name, prompt.latest))
+        return self._wording[prompt.name]

@@ -11,6 +11,7 @@ import pytest
 from tests.cluster.ordeal import batch_command, ordeal, results, write_team
 from tests.cluster.servers import PASSWORD, free_port, program
 from tests.journals import recorded, until
+from tests.models.weather import Narrow
 from tests.server import Raw, Say, prompt
 from tests.web.conftest import listening  # noqa: F401
 
@@ -224,3 +225,11 @@ def test_a_batch_attaches_again_to_rows_under_way_but_cannot_cap_them_afterwards
         until(lambda: len(server.requests) == 3 or again.poll() is not None)
         gate.set()
     assert (again.returncode, len(server.requests)) == (0, 9)
+
+
+def test_a_worker_does_no_more_runs_at_once_than_its_concurrency(team, workers, coterie, server):
+    narrow = Narrow(server, room=99)
+    Path("rows.csv").write_text("text\n" + "row\n" * 12, encoding="utf-8")
+    workers.start(team, "--concurrency", "1")
+    done = coterie("batch", team, "rows.csv", "--task", "text", "--out", "out.csv", *workers.options)
+    assert (done.returncode, narrow.most) == (0, 1)

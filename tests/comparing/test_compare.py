@@ -272,7 +272,8 @@ def test_the_command_takes_a_baseline_a_judge_a_rubric_a_model_values_a_name_and
     text = "agents: {a: First., b: 'Speak {language}.'}\nteam: {pipeline: [a, b]}"
     Path("t.yaml").write_text(text, encoding="utf-8")
     command = """compare t.yaml --data data.csv --task q --score judge --rubric Kindness. --baseline b --json
-        --judge openai-chat:marker --model openai-chat:player --set language=Dutch --id mine --store s.db"""
+        --judge-model openai-chat:marker --model openai-chat:player --set language=Dutch
+        --id mine --store s.db"""
     done = coterie(*command.split())
     found = json.loads(done.stdout)
     assert (found["id"], {arm["score"] for arm in found["arms"]}) == ("mine", {1})

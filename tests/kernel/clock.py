@@ -12,7 +12,7 @@ def on_a_fake_clock(team, task):
 
     async def main():
         return await Context(
-            Shared(kernel, RunStarted(0, "id", "team", task, ""), task, None, lambda remark: None, ()),
+            Shared(kernel, RunStarted(0, "id", "team", task, ""), task, None, lambda remark: None, (), {}),
             kernel.root,
             (),
         ).run(team, task)

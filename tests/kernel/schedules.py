@@ -19,7 +19,7 @@ class Bench:
     def __init__(self, seed):
         self.kernel, self.log, self.remarks = Kernel(0.0), [], []
         shared = Shared(
-            self.kernel, RunStarted(0, "id", "team", "task", ""), "task", None, self.remarks.append, ()
+            self.kernel, RunStarted(0, "id", "team", "task", ""), "task", None, self.remarks.append, (), {}
         )
         self.kernel.start(interpret(Context(shared, self.kernel.root, ()), program(seed), self.log))
 

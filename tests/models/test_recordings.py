@@ -7,7 +7,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from coterie import Agent, Message, Model, ModelError, ModelRefused, OutputError, run, tool
+from coterie import Agent, Model, ModelError, ModelRefused, OutputError, run, tool
+from coterie.messages import Message
 from coterie.model import Request
 from coterie.models.address import locate
 from coterie.models.http import Endpoint

@@ -214,3 +214,11 @@ async def test_the_lowest_cap_holds_while_its_model_is_in_use_and_no_longer(serv
     assert narrow.most == 1
     await run(crowd, 8, model=server.model())
     assert narrow.most > 1
+
+
+@pytest.mark.parametrize(("given", "most"), [(None, 2), (5, 5)])
+async def test_requests_at_once_have_a_bound_that_a_model_can_raise(server, monkeypatch, given, most):
+    monkeypatch.setattr(limiter, "CONCURRENCY", 2)
+    narrow = Narrow(server, room=99)
+    await run(crowd, 20, model=server.model(concurrency=given))
+    assert narrow.most == most

@@ -1,3 +1,4 @@
+import asyncio
 import json
 from functools import partial
 from itertools import product
@@ -23,6 +24,7 @@ from coterie import (
     load,
     replay,
     run,
+    tool,
 )
 from coterie.jsonvalue import digest
 from coterie.patterns import PATTERNS
@@ -47,7 +49,7 @@ AROUND = {
 
 def obliging(request):
     """Uses whatever it is offered, and depends on nothing but the request."""
-    offered = {tool.name: tool.parameters["properties"] for tool in request.tools}
+    offered = {each.name: each.parameters["properties"] for each in request.tools}
 
     def first(choice):
         return choice.get("const") or choice["enum"][0]
@@ -222,3 +224,32 @@ async def test_each_built_in_prompt_can_be_replaced(kind, prompt, fields):
     model = ScriptedModel(obliging)
     await run(WORDED[kind](prompts={prompt: wording}, **fields), "Go.", model=model)
     assert any("Reworded: Go." in request.messages[-1].text for request in model.requests)
+
+
+async def test_a_member_keeps_its_description_and_capabilities_within_tool_and_in_a_file():
+    def look(task):
+        """Its docstring."""
+
+    Path("t.yaml").write_text("agents: {lawyer: {description: Sues., capabilities: [law]}}", encoding="utf-8")
+    payer = tool(Agent("payer", description="Pays.", capabilities=["pay"]), approval=True)
+    model = ScriptedModel("Done.", "Sued.")
+    await run(Supervisor(tool(look, description="Looks."), payer, load("t.yaml")), "Go.", model=model)
+    assert model.requests[0].tools[0].description.splitlines()[1:] == [
+        *["- look: Looks.", "- payer: Pays. (can: pay)", "- lawyer: Sues. (can: law)"]
+    ]
+    jobs = [{"task": "Sue.", "capability": "law"}]
+    assert (await run(Dispatch(payer, load("t.yaml")), jobs, model=model)).output == ["Sued."]
+
+
+async def test_a_handoff_that_is_required_where_none_can_be_made_is_noted():
+    await run(Agent("a", must_call=["handoff"]), "Go.", model=ScriptedModel("Passing you on."))
+    assert [note.kind for note in recorded("last", "note")] == ["warning"]
+
+
+async def test_a_team_functions_own_timeout_holds_where_it_is_a_member():
+    @tool(timeout=0.01)
+    async def slow(ctx, task):
+        await asyncio.sleep(30)
+
+    with pytest.raises(CoterieError, match="slow: Team code failed: a time-out ran out"):
+        await run(Pipeline(slow), "Go.")

@@ -54,3 +54,9 @@ async def test_a_later_stage_cannot_be_read():
 def test_what_is_no_member_is_refused(members, message):
     with pytest.raises(ConfigError, match=message):
         Pipeline(*members)
+
+
+async def test_an_agent_that_reads_a_stage_by_name_past_a_function_gets_the_brief():
+    model = ScriptedModel(a="word " * 200, brief="Gist.", b="ok")
+    await run(Pipeline(Agent("a"), len, Agent("b", prompt="{a} {input}"), brief=20), "Go.", model=model)
+    assert model.requests[-1].messages[0].text == "Gist. 999"

@@ -77,7 +77,9 @@ async def test_a_critic_may_have_its_own_output():
 
 
 async def test_revise_is_the_authors_whole_prompt_and_the_critic_sees_the_authors_input():
-    team = Pipeline(Agent("notes"), Reflect(writer, editor, rounds=1, revise="{notes} / {task} / {feedback}"))
+    team = Pipeline(
+        Agent("notes"), Reflect(writer, editor, rounds=1, prompts={"revise": "{notes} / {task} / {feedback}"})
+    )
     model = ScriptedModel("Facts.", "Draft.", no("More."), "Final.")
     await run(team, "Go.", model=model)
     assert "The author's input:\nFacts.\n\nThe draft:\nDraft." in model.requests[2].messages[0].text
@@ -88,12 +90,14 @@ async def test_any_member_may_be_the_author():
     async def author(ctx: Context, task: str) -> str:
         return task.upper()
 
-    team = Reflect(author, lambda draft: "SORRY" in draft or "sorry", revise="{draft} {feedback}")
+    team = Reflect(
+        author, lambda draft: "SORRY" in draft or "sorry", prompts={"revise": "{draft} {feedback}"}
+    )
     assert (await run(team, "hi")).output == "HI SORRY"
 
 
 async def test_mistakes_are_refused_before_any_call():
     with pytest.raises(ConfigError, match="needs a critic"):
         Reflect(Pipeline(writer))
-    with pytest.raises(ConfigError, match=r"revise: \{feedbak\} has no value. Did you mean 'feedback'"):
-        await run(Reflect(writer, revise="{feedbak}"), "Go.", model=ScriptedModel())
+    with pytest.raises(ConfigError, match=r"prompts: \{feedbak\} has no value. Did you mean 'feedback'"):
+        await run(Reflect(writer, prompts={"revise": "{feedbak}"}), "Go.", model=ScriptedModel())

@@ -38,7 +38,7 @@ desk = Pipeline(
         Agent("writer", "writer", prompt="{input}", max_tokens=50),
         Agent("editor", "editor", prompt="{draft}", output=str, max_tokens=50),
         rounds=1,
-        revise="{feedback}",
+        prompts={"revise": "{feedback}"},
     ),
 )
 

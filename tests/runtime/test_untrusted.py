@@ -59,7 +59,7 @@ async def test_directly_by_result_or_error(url):
     assert (
         await run(agent, "x", model=model, id="r", answers={done.questions[0].id: "no"})
     ).output == "Done."
-    assert (PAID, [each.source for each in recorded("r", "tainted")]) == ([], ["fetch"])
+    assert (PAID, [each.source for each in recorded("r", "untrusted")]) == ([], ["fetch"])
 
 
 async def test_an_approval_lets_one_call_run_and_none_is_needed_before_untrusted_text_comes():

@@ -123,7 +123,8 @@ async def test_every_kind_of_event_is_read_back_as_it_was_written():
     events = [
         event async for event in stream(team, "x", model=model, history=history) if event.type != "text"
     ]
-    assert recorded() == events
+    assert [event for event in recorded() if event.type != "wording"] == events
+    assert recorded("last", "wording")[0].text.startswith("Give your final answer as JSON")
 
 
 async def test_a_long_text_is_stored_once_however_often_it_is_passed_on():

@@ -279,3 +279,27 @@ def test_the_schema_takes_valid_files_and_refuses_mistakes():
         ("input", "in"),
     ]:
         assert not valid(read(TEAM.replace(right, wrong)))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (
+            "agents:\n  a:\n    max_tokens:400",
+            "t.yaml:3: write `max_tokens: ` with a plain colon and a space",
+        ),
+        ("agents:\n  a:\n    Instructions:\N{NO-BREAK SPACE}Hi", "t.yaml:3: write `Instructions: `"),
+        ("agents:\n  a:\n    role\N{FULLWIDTH COLON}Hi", "t.yaml:3: write `role: `"),
+        ("agents:\n  a:\n  instructions: Hi\nteam: a", "t.yaml:3: is 'instructions' a field of 'a'"),
+    ],
+)
+def test_a_field_that_would_be_taken_for_text_or_for_an_agent_is_refused(text, message):
+    with pytest.raises(ConfigError, match=message):
+        loaded(text)
+
+
+def test_examples_of_text_stay_as_they_were_typed():
+    examples = "examples: [{Input: 1.10, output: 2.50}, [True, Null]]"
+    assert loaded(f"agents: {{a: {{{examples}}}}}").team.examples == (("1.10", "2.50"), ("True", "Null"))
+    typed = loaded("agents: {a: {output: number, examples: {input: 1.10, output: 2.50}}}")
+    assert typed.team.examples == (("1.10", 2.5),)

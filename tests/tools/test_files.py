@@ -87,7 +87,7 @@ async def test_a_team_file_names_a_folder_beside_it_which_is_untrusted_until_it_
     model = ScriptedModel(call("read_file", path="leave.md"), "Done.")
     await run(load("docs/team.yaml"), "x", model=model)
     assert "25 days" in model.requests[1].messages[-1].results[0].text
-    assert len(recorded("last", "tainted")) == untrusted
+    assert len(recorded("last", "untrusted")) == untrusted
 
 
 async def test_a_rerun_on_another_folder_reads_it_again(files):
@@ -136,3 +136,8 @@ async def test_only_the_allowed_tools_are_offered_and_no_other_can_be_called(fil
     await run(Agent("a", tools=[Files("docs", allow=["list_files"])]), "x", model=model)
     [refusal] = model.requests[1].messages[-1].results
     assert refusal.text == "There is no tool called 'read_file'. The tools are: list_files."
+
+
+def test_team_code_too_has_only_the_allowed_tools():
+    with pytest.raises(ConfigError, match="'read_file' is not among the allowed tools"):
+        _ = Files(".", allow=["list_files"]).read

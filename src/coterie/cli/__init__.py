@@ -5,61 +5,50 @@ from __future__ import annotations
 import io
 import os
 import sys
+from collections.abc import Iterable
+from importlib import import_module
+from typing import Annotated
 
 import typer
 
-from .answer import answer
-from .batch import batch
-from .cancel import cancel
-from .chat import chat
-from .check import check
-from .compare import compare
-from .memory import memory
-from .new import new
-from .replay import replay
-from .rerun import rerun
-from .resume import resume
-from .rm import rm
-from .run import run
-from .runs import runs
-from .schema import schema
-from .serve import serve as serve
 from .shared import command
-from .show import show
-from .ui import ui as ui
-from .worker import worker
 
-app = typer.Typer(
-    help="Run teams of LLM agents.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
+# Each is a function in a module of the same name.
+COMMANDS = (
+    *("run", "chat", "resume", "answer", "rerun", "replay", "runs", "show", "cancel", "rm"),
+    *("ui", "serve", "worker", "batch", "compare", "memory", "new", "check", "schema"),
 )
-for _each in (
-    run,
-    chat,
-    resume,
-    answer,
-    rerun,
-    replay,
-    runs,
-    show,
-    cancel,
-    rm,
-    ui,
-    serve,
-    worker,
-    batch,
-    compare,
-    memory,
-    new,
-    check,
-    schema,
-):
-    # An answer may be a negative number.
-    app.command(context_settings={"ignore_unknown_options": _each is answer})(command(_each))
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"coterie {version('coterie')}")
+        raise typer.Exit
+
+
+def _coterie(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Run teams of LLM agents."""
+
+
+def make_app(names: Iterable[str] = COMMANDS) -> typer.Typer:
+    app = typer.Typer(
+        callback=_coterie,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    for name in names:
+        function = getattr(import_module(f".{name}", __name__), name)
+        # An answer may be a negative number.
+        app.command(context_settings={"ignore_unknown_options": name == "answer"})(command(function))
+    return app
 
 
 def main() -> None:
@@ -73,7 +62,8 @@ def main() -> None:
             stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="backslashreplace")
     try:
         try:
-            app(prog_name="coterie")
+            # A command starts sooner without the imports of the others.
+            make_app([name for name in sys.argv[1:2] if name in COMMANDS] or COMMANDS)(prog_name="coterie")
         finally:
             sys.stdout.flush()
     except BrokenPipeError:  # as under `| head`

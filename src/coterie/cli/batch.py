@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 from collections import Counter
 from pathlib import Path
 from typing import Annotated
@@ -10,7 +9,6 @@ from typing import Annotated
 import typer
 
 from .. import batching
-from ..store.opening import public_name
 from ..trace.data import full_text
 from ..trace.terminal import one_line
 from .progress import BatchId, Concurrency, Meter, TaskColumn, WholeBudget, spent
@@ -25,6 +23,7 @@ from .shared import (
     TemporalOption,
     read_values,
     say,
+    suggested,
 )
 from .status import count
 from .teams import open_team
@@ -76,15 +75,7 @@ def batch(
             else f"Row {number} asks: {one_line(full_text(row.questions[0]), 300)}"
         )
         if not row.error:
-            words = [
-                "coterie",
-                "answer",
-                str(row.id),
-                row.questions[0].id,
-                "ANSWER",
-                *["--store", public_name(store or "")] * bool(store),
-            ]
-            say(f"  {shlex.join(words)}")
+            say(f"  {suggested('answer', str(row.id), row.questions[0].id, 'ANSWER', store=store)}")
     if len(unfinished) > _SHOWN:
         say(f"For {len(unfinished) - _SHOWN:,} more, see {out}.")
     if done.needs:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import secrets
-import shlex
 import sys
 from collections.abc import Iterator
 from typing import Annotated, Any
@@ -31,6 +30,7 @@ from .shared import (
     in_store,
     read_values,
     say,
+    suggested,
 )
 from .status import count
 from .teams import open_team
@@ -75,8 +75,7 @@ def chat(
         for text in _messages():
             _turn(order(typed_task(member, text)), quiet)
     finally:
-        again = ["coterie", "chat", team, "--id", name, *(["--store", store] if store else [])]
-        say(f"\nTo pick this chat up: {shlex.join(again)}")
+        say(f"\nTo pick this chat up: {suggested('chat', team, '--id', name, store=store)}")
 
 
 def _continue(order: Order, quiet: bool) -> None:

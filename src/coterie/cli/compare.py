@@ -43,7 +43,7 @@ def compare(
     ] = None,
     no_baselines: Annotated[bool, typer.Option("--no-baselines", help="Compare the teams alone.")] = False,
     rubric: Annotated[str | None, typer.Option(metavar="TEXT", help="What the judge marks by.")] = None,
-    judge: Annotated[
+    judge_model: Annotated[
         str | None, typer.Option(metavar="MODEL", help="The judge's; by default the team's.")
     ] = None,
     repeats: Annotated[int, typer.Option(metavar="N", help="Runs of each arm on each row.")] = 1,
@@ -77,7 +77,7 @@ def compare(
             baseline=one,
             baselines=not no_baselines,
             rubric=rubric,
-            judge=judge,
+            judge_model=judge_model,
             repeats=repeats,
             limit=limit,
             seed=seed,

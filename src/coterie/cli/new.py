@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from importlib.resources import files
+from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import Annotated
 
@@ -12,19 +13,23 @@ from ..errors import ConfigError, nearest
 from .shared import say
 
 
+def _examples() -> dict[str, Traversable]:
+    listed = sorted(files("coterie").joinpath("examples").iterdir(), key=lambda each: each.name)
+    return {Path(each.name).stem: each for each in listed if not each.name.startswith("_")}
+
+
 def new(
     pattern: Annotated[
-        str | None, typer.Argument(metavar="PATTERN", help="Leave it out to list them.")
+        str | None,
+        typer.Argument(
+            metavar="PATTERN", help="Leave it out to list them.", autocompletion=lambda: [*_examples()]
+        ),
     ] = None,
     file: Annotated[Path | None, typer.Argument(metavar="[FILE]", help="By default, named after it.")] = None,
 ) -> None:
     """Write a commented example of a pattern, to start from."""
-    found = {
-        Path(each.name).stem: each
-        for each in files("coterie").joinpath("examples").iterdir()
-        if not each.name.startswith("_")
-    }
-    texts = {name: each.read_text(encoding="utf-8") for name, each in sorted(found.items())}
+    found = _examples()
+    texts = {name: each.read_text(encoding="utf-8") for name, each in found.items()}
     if pattern is None:
         for name, text in texts.items():
             print(f"{name:13}{text.splitlines()[0].lstrip('# ')}")

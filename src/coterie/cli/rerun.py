@@ -21,6 +21,7 @@ from .shared import (
     StoreOption,
     TeamOption,
     TemporalOption,
+    TraceOption,
     read_values,
 )
 from .teams import team_as_it_is
@@ -37,6 +38,7 @@ def rerun(
     budget: BudgetOption = None,
     id: Annotated[str | None, typer.Option("--id", metavar="ID", help="Name the new run.")] = None,
     values: SetOption = None,
+    trace: TraceOption = None,
     json: JsonOption = False,
     quiet: QuietOption = False,
     store: StoreOption = None,
@@ -57,4 +59,4 @@ def rerun(
         fork=fork,
         origin=origin,
     )
-    watch(order, json=json, quiet=quiet, temporal=temporal)
+    watch(order, json=json, quiet=quiet, trace=trace, temporal=temporal)

@@ -10,7 +10,16 @@ from ..record import start_of
 from ..runtime.order import Order
 from ..runtime.replaying import recorded_task
 from ..store.finding import read_run
-from .shared import BudgetOption, JsonOption, QuietOption, RunName, StoreOption, TeamOption, TemporalOption
+from .shared import (
+    BudgetOption,
+    JsonOption,
+    QuietOption,
+    RunName,
+    StoreOption,
+    TeamOption,
+    TemporalOption,
+    TraceOption,
+)
 from .teams import team_as_it_was
 from .watching import watch
 
@@ -19,6 +28,7 @@ def resume(
     run: RunName,
     budget: BudgetOption = None,
     team: TeamOption = None,
+    trace: TraceOption = None,
     json: JsonOption = False,
     quiet: QuietOption = False,
     store: StoreOption = None,
@@ -26,7 +36,13 @@ def resume(
 ) -> None:
     """Continue a run, with its team file as it was."""
     _, events = asyncio.run(read_run(store, run, stop=1))
-    watch(continuation(events, team, store=store, budget=budget), json=json, quiet=quiet, temporal=temporal)
+    watch(
+        continuation(events, team, store=store, budget=budget),
+        json=json,
+        quiet=quiet,
+        trace=trace,
+        temporal=temporal,
+    )
 
 
 def continuation(events: list[Event], team: str | None, **options: Any) -> Order:

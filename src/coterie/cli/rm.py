@@ -10,11 +10,15 @@ from ..errors import ConfigError
 from ..record import start_of
 from ..store import Store
 from ..store.finding import find_run
+from .completing import run_names
 from .shared import StoreOption, in_store, say
 
 
 def rm(
-    runs: Annotated[list[str], typer.Argument(metavar="RUN...", help="Ids, unique prefixes, or 'last'.")],
+    runs: Annotated[
+        list[str],
+        typer.Argument(metavar="RUN...", help="Ids, unique prefixes, or 'last'.", autocompletion=run_names),
+    ],
     store: StoreOption = None,
 ) -> None:
     """Delete runs, and free their space."""

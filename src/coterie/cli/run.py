@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -18,6 +17,7 @@ from .shared import (
     StoreOption,
     Team,
     TemporalOption,
+    TraceOption,
     read_values,
 )
 from .teams import open_team, read_task
@@ -35,9 +35,7 @@ def run(
         str | None, typer.Option("--id", metavar="ID", help="Name the run, or continue it.")
     ] = None,
     values: SetOption = None,
-    trace: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Also write ID.log and ID_trace.md there.")
-    ] = None,
+    trace: TraceOption = None,
     json: JsonOption = False,
     quiet: QuietOption = False,
     store: StoreOption = None,

@@ -6,11 +6,13 @@ import asyncio
 import atexit
 import inspect
 import os
+import shlex
 import sys
 import traceback
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import cache, wraps
+from pathlib import Path
 from typing import Annotated, Any, TextIO, TypeVar
 
 import typer
@@ -22,12 +24,19 @@ from ..events import Failure
 from ..jsonvalue import as_text
 from ..keys import redact
 from ..store import Store, open_store
+from ..store.opening import StoreName, public_name
 from ..trace import data
+from .completing import models, run_names
 
 T = TypeVar("T")
 
 Team = Annotated[str, typer.Argument(help="A team file, or file.py:name.", metavar="TEAM")]
-RunName = Annotated[str, typer.Argument(help="A run's id, a unique prefix of it, or 'last'.", metavar="RUN")]
+RunName = Annotated[
+    str,
+    typer.Argument(
+        help="A run's id, a unique prefix of it, or 'last'.", metavar="RUN", autocompletion=run_names
+    ),
+]
 StoreOption = Annotated[
     str | None,
     typer.Option(
@@ -36,7 +45,12 @@ StoreOption = Annotated[
 ]
 ModelOption = Annotated[
     str | None,
-    typer.Option("--model", metavar="MODEL", help="The model for agents that have none of their own."),
+    typer.Option(
+        "--model",
+        metavar="MODEL",
+        help="The model for agents that have none of their own.",
+        autocompletion=models,
+    ),
 ]
 SetOption = Annotated[
     list[str] | None,
@@ -54,6 +68,9 @@ HostOption = Annotated[
 ]
 TemporalOption = Annotated[
     str | None, typer.Option("--temporal", metavar="ADDRESS", help="Have a cluster's workers do the runs.")
+]
+TraceOption = Annotated[
+    Path | None, typer.Option("--trace", metavar="DIR", help="Also write ID.log and ID_trace.md there.")
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 QuietOption = Annotated[bool, typer.Option("--quiet", "-q", help="Show no progress.")]
@@ -134,6 +151,11 @@ def in_store(name: str | None, work: Callable[[Store], Awaitable[T]]) -> T:
             return await work(store)
 
     return asyncio.run(main())
+
+
+def suggested(*words: str, store: StoreName) -> str:
+    """A command to paste, without any password in its store's URL."""
+    return shlex.join(["coterie", *words, *(["--store", public_name(store)] if store else [])])
 
 
 def read_values(pairs: list[str] | None) -> dict[str, str] | None:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import os
-import shlex
 from typing import Any
 
 from ..answers import expected
 from ..record import Run
 from ..runtime.prompting import describe
-from ..store.opening import StoreName, public_name
+from ..store.opening import StoreName
 from ..trace.terminal import one_line
+from .shared import suggested
 
 _SHOWN = 20
 
@@ -18,7 +18,7 @@ _SHOWN = 20
 def way_on(run: Run[Any], store: StoreName, temporal: str | None = None) -> list[str]:
     def command(*words: str) -> str:
         cluster = ["--temporal", temporal] if temporal and words[0] in ("resume", "rerun") else []
-        return shlex.join(["coterie", *words, *cluster, *(["--store", public_name(store)] if store else [])])
+        return suggested(*words, *cluster, store=store)
 
     if run.status == "done":
         return []

@@ -17,7 +17,7 @@ from temporalio.service import RPCError
 
 from ..budget import checked_budget
 from ..errors import ConfigError, CoterieError, Diverged, StoreError
-from ..events import Event, RunResumed, RunStarted
+from ..events import UNSTREAMED, Event, RunResumed, RunStarted
 from ..jsonvalue import as_text
 from ..member import Member, title_of
 from ..models.catalog import from_record, to_record
@@ -193,7 +193,7 @@ class Cluster:
                 known and not getattr(newer[0], "placed", None)
             )
             for event in newer if listener else ():
-                if listener and event.type not in ("run_ended", "heartbeat"):
+                if listener and event.type not in ("run_ended", *UNSTREAMED):
                     listener(event)
         return await self._result(order, events, listener)
 

@@ -37,7 +37,7 @@ async def compare(
     baseline: str | Member[Any] | None = None,
     baselines: bool = True,
     rubric: str | None = None,
-    judge: ModelChoice | None = None,
+    judge_model: ModelChoice | None = None,
     repeats: int = 1,
     limit: int | None = None,
     seed: int | None = None,
@@ -53,7 +53,7 @@ async def compare(
     """Score a team, or several by name, beside one agent and a vote that spends as much. Needs `eval`.
 
     `score` is "exact", "number", "contains", "judge" or a function of (output, expected), and `expect` is the
-    column of right answers. `rubric` and `judge`, a model, serve "judge". `baseline` is the one agent, or the
+    column of right answers. `rubric` and `judge_model` serve "judge". `baseline` is the one agent, or the
     name of one in a team. `limit` takes the first rows, or with `seed` a random sample. `report` is an HTML
     file to write. The rest is as in `batch`: the same call again continues, and buys nothing twice.
 
@@ -68,8 +68,8 @@ async def compare(
     if ONE in named:
         raise ConfigError(f"{ONE!r} is the name of a baseline. Give the team another.")
     check_count("repeats", repeats, 100)
-    if scorer.function and (rubric or judge):
-        raise ConfigError("rubric and judge serve only the scorer 'judge'.")
+    if scorer.function and (rubric or judge_model):
+        raise ConfigError("rubric and judge_model serve only the scorer 'judge'.")
     if baseline is not None and not baselines:
         raise ConfigError("A baseline is named, but baselines are switched off.")
     if expect is None and not (rubric or callable(score)):
@@ -107,7 +107,7 @@ async def compare(
                 (members[0], [["alone", scorer.kind, to_record(seen), [*(values or ())]]]),
             )
         if not scorer.function:
-            trial.appoint_judge(members[0], judge or agents_of(default)[0].model, rubric)
+            trial.appoint_judge(members[0], judge_model or agents_of(default)[0].model, rubric)
         await trial.run([*named])
         notes = trial.remarks()
     scored = [case for case in cases if all(map(case.of, trial.arms))]

@@ -9,7 +9,6 @@ from ..errors import ConfigError, nearest
 from ..model import Model, ModelChoice, OnText, Provider, Reply, Request
 from ..usage import Usage
 from ..vendors import VENDORS
-from .embedded import Embedded
 from .network import Connections
 from .remote import Remote
 
@@ -67,6 +66,8 @@ class Catalog:
     def _make(self, choice: str | Model, depth: int = 0) -> Provider:
         model = parse(choice, self._named) if isinstance(choice, str) else choice
         if not isinstance(model, Model):
+            from .embedded import Embedded
+
             return Embedded(model, self._connections)
         if depth > MOST_FALLBACKS:
             raise ConfigError(f"The fallbacks of {model.name} are circular, or over {MOST_FALLBACKS} deep.")
@@ -89,7 +90,7 @@ class Catalog:
             self.check(provider.fallback, priced=priced)
         if priced:
             self.check_price(provider)
-        if Catalog.real_calls_forbidden and isinstance(provider, Remote | Embedded):
+        if Catalog.real_calls_forbidden and provider.is_real:
             raise ConfigError(f"A call to {provider.label} was stopped by forbid_real_calls().")
         if provider not in self._checked:
             provider.check()

@@ -25,6 +25,7 @@ class Embedded(Provider):
     default_max_tokens = 1024
     retries = A_FEW_TIMES
     tool_tokens = 200
+    is_real = True
 
     def __init__(self, name: str | None, connections: Connections) -> None:
         self._name = name or local.DEFAULT

@@ -12,6 +12,8 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 
 _PROBING, _FORGIVEN = 10.0, 60.0  # seconds after a 429: growing with care; then as if there had been none
+# Unless a model says otherwise. With many more, connections time out while the loop serves the others.
+CONCURRENCY = 1000
 
 
 class Limiter:
@@ -22,7 +24,8 @@ class Limiter:
         self._waiting: deque[asyncio.Future[None]] = deque()
         self._active = 0
         self._limit = math.inf
-        self._caps: Counter[tuple[float, float]] = Counter()  # of the models in use: concurrency, spacing
+        self._caps: Counter[tuple[int, float]] = Counter()  # of the models in use: concurrency, spacing
+        self._most, self._spacing = CONCURRENCY, 0.0
         self._next_start, self._throttled_at = 0.0, -math.inf
         # Vendors set their rates by model, so one that is turned away does not hold up its fallback.
         self._closed_until: dict[str, float] = {}
@@ -31,14 +34,18 @@ class Limiter:
     @contextmanager
     def capped(self, concurrency: int | None, requests_per_minute: float | None) -> Iterator[None]:
         """Meanwhile, the lowest caps of any model hold for the whole endpoint."""
-        caps = Counter([(concurrency or math.inf, 60 / requests_per_minute if requests_per_minute else 0.0)])
-        with self._lock:
-            self._caps += caps
+        caps = concurrency or 0, 60 / requests_per_minute if requests_per_minute else 0.0
+        self._count(caps, 1)
         try:
             yield
         finally:
-            with self._lock:
-                self._caps -= caps
+            self._count(caps, -1)
+
+    def _count(self, caps: tuple[int, float], change: int) -> None:
+        with self._lock:
+            self._caps += Counter({caps: change})
+            self._most = min((most for most, _ in self._caps if most), default=CONCURRENCY)
+            self._spacing = max((spacing for _, spacing in self._caps), default=0.0)
 
     @asynccontextmanager
     async def turn(self, model: str = "") -> AsyncIterator[None]:
@@ -100,7 +107,7 @@ class Limiter:
     def _has_room(self) -> bool:
         if time.monotonic() > self._throttled_at + _FORGIVEN:
             self._limit = math.inf
-        return self._active + 1 <= min([self._limit, *(cap for cap, _ in self._caps)])
+        return self._active + 1 <= min(self._limit, self._most)
 
     def _take_start(self, model: str = "") -> float:
         """How long to wait before asking again, or zero to go ahead."""
@@ -108,7 +115,7 @@ class Limiter:
             now = time.monotonic()
             wait = max(self._closed_until.get(model, 0), self._next_start) - now
             if wait <= 0:
-                self._next_start = now + max((spacing for _, spacing in self._caps), default=0)
+                self._next_start = now + self._spacing
             return wait
 
 

@@ -14,6 +14,12 @@ if TYPE_CHECKING:
     from genai_prices.types import PriceCalculation
 
 
+def may_be_listed(model: Model) -> bool:
+    """False for a server of one's own, which is never looked up."""
+    is_here = urlsplit(model.base_url or "").hostname in ("localhost", "127.0.0.1", "::1")
+    return bool(VENDORS[prefix_of(model)].prices) and not is_here
+
+
 def list_price(model: Model, usage: Usage) -> float | None:
     """None if it is not known. An entry with no price for tokens would make every call look free."""
     priced = _look_up(model, usage)
@@ -29,9 +35,6 @@ def listed_window(model: Model) -> int | None:
 
 def _look_up(model: Model, usage: Usage) -> PriceCalculation | None:
     """None if it is not known. A model with an unknown `base_url` is not priced by its name alone."""
-    vendor = VENDORS[prefix_of(model)].prices
-    if not vendor or urlsplit(model.base_url or "").hostname in ("localhost", "127.0.0.1", "::1"):
-        return None
     import genai_prices  # slow to import
 
     cached = min(usage.cached_tokens, usage.input_tokens)
@@ -45,7 +48,7 @@ def _look_up(model: Model, usage: Usage) -> PriceCalculation | None:
         if model.base_url:
             priced = genai_prices.calc_price(counts, model.name, provider_api_url=model.base_url)
         else:
-            priced = genai_prices.calc_price(counts, model.name, provider_id=vendor)
+            priced = genai_prices.calc_price(counts, model.name, provider_id=VENDORS[prefix_of(model)].prices)
     except LookupError:
         return None
     return priced

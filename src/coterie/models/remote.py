@@ -20,7 +20,7 @@ from .failures import A_FEW_TIMES
 from .http import Endpoint
 from .limiter import Limiter, limiter_for
 from .network import Connections
-from .prices import list_price, listed_window
+from .prices import list_price, listed_window, may_be_listed
 from .responses import Responses
 from .wire import Exchange, Target
 
@@ -37,13 +37,15 @@ _ABOUT_SCHEMAS = re.compile(
 
 
 class Remote(Provider):
+    is_real = True
+
     def __init__(
         self, model: Model, connections: Connections, fallback: Provider | None = None, depth: int = 0
     ) -> None:
         prefix = prefix_of(model)
         self._model, self._connections = model, connections
         self._format = FORMATS[model.api or VENDORS[prefix].api]
-        self._takes_schemas = True
+        self._takes_schemas, self._is_listed = True, may_be_listed(model)
         self._has_tools: bool | None = None
         self.label = f"{prefix}:{model.name}"
         # A fallback may be the same model with another account, which cannot read the first one's reasoning.
@@ -78,7 +80,7 @@ class Remote(Provider):
     def cost(self, usage: Usage) -> float | None:
         price = self._model.price
         if not isinstance(price, Price):
-            return list_price(self._model, usage)
+            return list_price(self._model, usage) if self._is_listed else None
         fresh = max(usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens, 0)
         return (
             fresh * price.input
@@ -92,7 +94,7 @@ class Remote(Provider):
 
     @cached_property
     def _window(self) -> int | None:
-        return self._model.context_window or listed_window(self._model)
+        return self._model.context_window or (listed_window(self._model) if self._is_listed else None)
 
     def warnings(self, request: Request) -> list[str]:
         found = []

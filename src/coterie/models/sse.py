@@ -19,6 +19,11 @@ class EventStream:
             joined = chunk.removeprefix(b"\n") if self._after_return else chunk
             self._after_return = chunk.endswith(b"\r")
             chunk = joined.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        if chunk.startswith(b"data: ") and not (self._data or self._failed or any(self._unended)):
+            # Nearly every chunk is whole events of one line each.
+            events = chunk[6:].split(b"\n\ndata: ")
+            if chunk.endswith(b"\n\n") and chunk.count(b"\n") == 2 * len(events):
+                return [*filter(None, map(bytes.strip, events))]
         self._unended.append(chunk)
         if b"\n" not in chunk:
             return []

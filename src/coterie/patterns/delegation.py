@@ -11,6 +11,7 @@ from ..errors import OutputError
 from ..function import tool
 from ..jsonvalue import as_text
 from ..member import name_of
+from ..prompts import Prompt
 from ..tools import Finish
 from .choosing import one_of
 from .pattern import hearing, labelled, outcome, roster, same
@@ -18,12 +19,17 @@ from .pattern import hearing, labelled, outcome, roster, same
 if TYPE_CHECKING:
     from .supervisor import Supervisor
 
-DELEGATE = "Give a member a task, with all that they need to know, and get their result.\n{roster}"
-RESULT = "Result {number}, from {name}{remark}:\n{text}"
-REPEATED = ", which you asked for before, so this is the earlier result"
-SUMMARISED = ", summarised; `fetch` has all of it"
-STUCK = "The lead keeps asking {name} for this: {task}\n\n{results}\n\nWhat should it do?"
-LOOP = "a delegation loop"
+DELEGATE = Prompt(
+    "supervisor.delegate",
+    "Give a member a task, with all that they need to know, and get their result.\n{roster}",
+)
+RESULT = Prompt("supervisor.result", "Result {number}, from {name}{remark}:\n{text}")
+REPEATED = Prompt("supervisor.repeated", ", which you asked for before, so this is the earlier result")
+SUMMARISED = Prompt("supervisor.summarised", ", summarised; `fetch` has all of it")
+STUCK = Prompt(
+    "supervisor.stuck", "The lead keeps asking {name} for this: {task}\n\n{results}\n\nWhat should it do?"
+)
+LOOP = Prompt("supervisor.loop", "a delegation loop")
 
 
 class Delegation:
@@ -52,7 +58,7 @@ class Delegation:
             return self._result(result)
 
         delegate.__annotations__ = {"ctx": Context, "member": one_of(*self._members), "task": str}
-        described = tool(delegate, description=DELEGATE.format(roster=roster(self._team.members)))
+        described = tool(delegate, description=DELEGATE(roster=roster(self._team.members)))
         return [described, *[forward] * may_forward, *[fetch] * bool(self._team.brief)]
 
     def _result(self, number: int) -> Any:
@@ -73,8 +79,8 @@ class Delegation:
             self._started.pop(key, None)  # so a second try is a real one
             raise OutputError(f"{name} failed: {result}")
         number, text, summarised = result
-        remark = REPEATED * repeated + SUMMARISED * summarised
-        return RESULT.format(number=number, name=name, remark=remark, text=text)
+        remark = (REPEATED.text if repeated else "") + (SUMMARISED.text if summarised else "")
+        return RESULT(number=number, name=name, remark=remark, text=text)
 
     async def _work(self, ctx: Context, name: str, task: str) -> tuple[int, str, bool]:
         member = self._members[name]
@@ -84,10 +90,10 @@ class Delegation:
         return len(self._results), as_text(shown), shown is not output
 
     async def _stuck(self, ctx: Context, name: str, task: str) -> Any:
-        ctx.note(f"Stopped {LOOP}: the lead keeps asking {name} for the same thing.", kind="limit")
+        ctx.note(f"Stopped {LOOP.text}: the lead keeps asking {name} for the same thing.", kind="limit")
         if not self._team.escalate or self._escalated:
-            return Finish(reason=LOOP)
+            return Finish(reason=LOOP.text)
         self._escalated = True
-        question = STUCK.format(name=name, task=task, results=labelled(self._results))
+        question = STUCK(name=name, task=task, results=labelled(self._results))
         advice = as_text(await ctx.run(self._team.escalate, question))
         return f"You were repeating yourself. {name_of(self._team.escalate)} says: {advice}"

@@ -18,7 +18,7 @@ from ..errors import nearest
 from ..jsonvalue import plain
 from ..member import AnyMember, Common, Member, Name, name_of
 from .choosing import fold
-from .pattern import BadTask, Pattern, distinct, give_up, outcome, reported
+from .pattern import BadTask, Pattern, capabilities_of, distinct, give_up, outcome, reported
 
 
 @dataclass
@@ -86,7 +86,7 @@ class Dispatch(Pattern):
         if "capabilities" in fields or not isinstance(priority, int | float):
             problem = f"A job has a task, one capability and a number as its priority, unlike {data!r:.100}."
             raise BadTask(problem, path=ctx.path)
-        offered = {name_of(each): getattr(each, "capabilities", ()) for each in self.members}
+        offered = {name_of(each): capabilities_of(each) for each in self.members}
         able = [name for name, has in offered.items() if not wanted or fold(wanted) in map(fold, has)]
         if not able:
             known = dict.fromkeys(each for has in offered.values() for each in has)

@@ -45,7 +45,7 @@ class Graph(Pattern):
         ) -> None: ...
 
     async def __call__(self, ctx: Context, task: Any, /) -> Any:
-        results = await self.outcomes(ctx, task)
+        results = await self._outcomes(ctx, task)
         failures = list({id(each): each for each in results.values() if isinstance(each, Exception)}.values())
         if failures:
             raise (
@@ -57,7 +57,7 @@ class Graph(Pattern):
         ends = {name: result for name, result in results.items() if name not in needed}
         return ends if len(ends) > 1 else next(iter(ends.values()))
 
-    async def outcomes(self, ctx: Context, task: Any, *, skips: bool = True) -> dict[str, Any]:
+    async def _outcomes(self, ctx: Context, task: Any, *, skips: bool = True) -> dict[str, Any]:
         """Each task's output or failure. A failure stops only the tasks that depend on it."""
         passed: dict[str, Any] = {}
 

@@ -12,9 +12,11 @@ from ..agent import Agent
 from ..context import Context
 from ..errors import ConfigError, OutputError, nearest
 from ..events import Failure
+from ..function import describe
 from ..jsonvalue import as_text
 from ..member import Declared, Member, Scope, name_of
 from ..model import ModelChoice
+from ..prompts import Prompt
 from ..template import fill, placeholders, unknown
 
 T = TypeVar("T")
@@ -31,15 +33,20 @@ class BadTask(ConfigError):
 
 class Pattern(Declared):
     _prompts: ClassVar[dict[str, str]] = {}
+    _whole_prompts: ClassVar[tuple[str, ...]] = ()  # these replace an agent's `prompt`, and can read as much
 
-    capabilities: Sequence[str] = Field(default=(), description="What it can do, for patterns that choose.")
     brief: int | None = Field(
         default=None, ge=20, description="Summarise what passes between members above this many tokens."
     )
     prompts: dict[str, str] = Field(default={}, description="Replacements for its built-in prompts, by name.")
 
     def _say(self, prompt: str, /, **values: Any) -> str:
-        return "".join(fill(({"brief": BRIEF} | self._prompts | self.prompts)[prompt], values))
+        return "".join(fill(self._template(prompt), values))
+
+    def _template(self, prompt: str) -> str:
+        if prompt in self.prompts:
+            return self.prompts[prompt]
+        return Prompt(f"{self._kind}.{prompt}", self._prompts.get(prompt, BRIEF)).text
 
     @model_validator(mode="after")
     def _knows_its_prompts(self) -> Self:
@@ -47,7 +54,8 @@ class Pattern(Declared):
         for name, template in self.prompts.items():
             if name not in built_in:
                 raise ValueError(f"prompts: it has none called {name!r}. {nearest(name, built_in)}")
-            if missing := unknown(template, known := placeholders(built_in[name])):
+            known = placeholders(built_in[name])
+            if name not in self._whole_prompts and (missing := unknown(template, known)):
                 raise ValueError(f"prompts: {name} has no {{{missing}}}. {nearest(missing, known)}")
         return self
 
@@ -142,9 +150,22 @@ def labelled(outputs: Iterable[tuple[str, Any]]) -> str:
 def roster(members: Iterable[Member[Any]]) -> str:
     lines = []
     for member in members:
-        about = getattr(member, "description", "") or getattr(member, "role", "")
-        if not isinstance(member, Declared):
-            about = (member.__doc__ or "").strip().partition("\n")[0]
-        able = ", ".join(getattr(member, "capabilities", ()))
+        about, able = _about(member), ", ".join(capabilities_of(member))
         lines.append(f"- {name_of(member)}{f': {about}' if about else ''}{f' (can: {able})' if able else ''}")
     return "\n".join(lines)
+
+
+def _unwrapped(member: Member[Any]) -> Any:
+    """The agent or pattern within `tool(...)`, or else the member itself."""
+    return member if isinstance(member, Declared) else describe(member).call
+
+
+def _about(member: Member[Any]) -> str:
+    own = "" if isinstance(member, Declared) else describe(member).description
+    if isinstance(inner := _unwrapped(member), Declared):
+        return own or inner.description or str(getattr(inner, "role", ""))
+    return own or describe(inner).doc.partition("\n")[0]
+
+
+def capabilities_of(member: Member[Any]) -> Sequence[str]:
+    return getattr(_unwrapped(member), "capabilities", ())

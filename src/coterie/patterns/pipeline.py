@@ -11,6 +11,7 @@ from typing_extensions import TypeVar
 
 from ..context import Context
 from ..member import AnyMember, Awaited, Common, Member, Name, Scope, name_of
+from ..template import placeholders
 from .pattern import Pattern
 
 T = TypeVar("T", default=Any)
@@ -39,9 +40,15 @@ class Pipeline(Pattern, Generic[T]):
 
     async def __call__(self, ctx: Context, task: Any, /) -> T:
         earlier: dict[str, Any] = {}
-        for member, reader in pairwise(self.members):
-            output = await ctx.run(member, task, values=earlier)
-            task = earlier[name_of(member)] = await self._briefed(ctx, output, member, reader)
+        for number, (member, reader) in enumerate(pairwise(self.members)):
+            output, name = await ctx.run(member, task, values=earlier), name_of(member)
+            task = earlier[name] = await self._briefed(ctx, output, member, reader)
+            if (
+                self.brief
+                and task is output
+                and any(_reads(each, name) for each in self.members[number + 2 :])
+            ):
+                earlier[name] = await self._briefed(ctx, output, member)
         return cast(T, await ctx.run(self.members[-1], task, values=earlier))
 
     def _check(self, scope: Scope) -> None:
@@ -52,3 +59,7 @@ class Pipeline(Pattern, Generic[T]):
 
     def _uses(self) -> Iterable[tuple[Member[Any] | None, float]]:
         return [(each, 1) for each in self.members]
+
+
+def _reads(member: Member[Any], name: str) -> bool:
+    return name in placeholders(getattr(member, "prompt", None) or "")

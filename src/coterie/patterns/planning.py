@@ -11,6 +11,7 @@ from ..agent import Agent
 from ..context import Context
 from ..jsonvalue import as_text
 from ..member import name_of
+from ..prompts import Prompt
 from .choosing import one_of, recast
 from .graph import Graph, tangle
 from .pattern import give_up, hearing, labelled, roster
@@ -29,10 +30,11 @@ Your team:
 Plan the fewest steps that will do it. Give each step a short id, a member, that member's task, and under \
 "needs" the ids of the earlier steps whose results it must read. The first step has "needs": []. A second \
 step that reads a first one called "facts" has "needs": ["facts"]."""
-SO_FAR = (
-    "\nThe last plan went wrong. Plan only what is left; a step may need these finished ones.\n\n{results}\n"
+SO_FAR = Prompt(
+    "plan.so_far",
+    "\nThe last plan went wrong. Plan only what is left; a step may need these finished ones.\n\n{results}\n",
 )
-STUCK = "Every plan has failed.\n\n{results}\n\nWhat should the lead do?"
+STUCK = Prompt("plan.stuck", "Every plan has failed.\n\n{results}\n\nWhat should the lead do?")
 FINISH = "The task: {task}\n\n{results}\n\nUsing these results, give the final answer."
 
 
@@ -49,12 +51,12 @@ async def follow_plans(ctx: Context, team: Supervisor, lead: Agent[Any], task: A
             ]
         )
         if number == MOST_PLANS and team.escalate:
-            advice = f"\n\nAdvice:\n{as_text(await ctx.run(team.escalate, STUCK.format(results=listed)))}"
+            advice = f"\n\nAdvice:\n{as_text(await ctx.run(team.escalate, STUCK(results=listed)))}"
         asked = team._say(
             "plan",
             task=task,
             roster=roster(team.members),
-            so_far=SO_FAR.format(results=listed + advice) if failures else "",
+            so_far=SO_FAR(results=listed + advice) if failures else "",
         )
         steps = await ctx.run(recast(lead, output=_plan_type(members, done)), asked)
         ctx.note(
@@ -100,7 +102,7 @@ async def _run(ctx: Context, graph: Graph, task: Any, texts: dict[str, str]) -> 
     results: dict[str, Any] = {}
 
     async def plan(ctx: Context, task: Any) -> list[str]:
-        results.update(await graph.outcomes(ctx, ctx.task, skips=False))
+        results.update(await graph._outcomes(ctx, ctx.task, skips=False))
         return [id for id, each in results.items() if not isinstance(each, Exception)]
 
     await ctx.run(plan, task, values=texts, history=())

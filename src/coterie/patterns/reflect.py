@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, Generic, Self, Unpack, cast, overload
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, Unpack, cast, overload
 
 from pydantic import Field, model_validator
 from typing_extensions import TypeVar
 
-from ..agent import JUDGED, Agent, as_judge, default_prompt, judged
+from ..agent import Agent, as_judge, default_prompt
 from ..context import Context
 from ..member import AnyMember, Awaited, Common, Member, Name, Scope
-from ..review import objection
+from ..review import JUDGED, judged, objection
 from ..template import fill
 from .pattern import Pattern
 
@@ -32,14 +32,13 @@ class Reflect(Pattern, Generic[T]):
     """The author drafts and revises until the critic is satisfied, or `rounds` revisions have been made."""
 
     _kind = "reflect"
+    _prompts: ClassVar = {"revise": REVISE}
+    _whole_prompts = ("revise",)
     _positional = ("author", "critic")
 
     author: AnyMember = Field(description="Writes the draft and each revision.")
     critic: AnyMember | None = Field(default=None, description="Judges each draft; by default the author.")
     rounds: int = Field(default=2, ge=1, description="The most revisions to make.")
-    revise: str | None = Field(
-        default=None, description="The author's whole prompt for a revision; adds {draft} and {feedback}."
-    )
     name: Name = "reflect"
 
     if TYPE_CHECKING:
@@ -51,7 +50,6 @@ class Reflect(Pattern, Generic[T]):
             critic: Member[Any] | None = None,
             *,
             rounds: int = 2,
-            revise: str | None = None,
             **common: Unpack[Common],
         ) -> None: ...
         @overload
@@ -61,7 +59,6 @@ class Reflect(Pattern, Generic[T]):
             critic: Member[Any] | None = None,
             *,
             rounds: int = 2,
-            revise: str | None = None,
             **common: Unpack[Common],
         ) -> None: ...
         def __init__(self, *members: Any, **fields: Any) -> None: ...
@@ -79,12 +76,15 @@ class Reflect(Pattern, Generic[T]):
         return cast(T, draft)
 
     async def _revision(self, ctx: Context, task: Any, values: dict[str, Any]) -> Any:
+        prompt = self._template("revise")
+        if "revise" not in self.prompts:  # the built-in one follows what the author was first asked
+            is_agent = isinstance(self.author, Agent)
+            prompt = (
+                getattr(self.author, "prompt", "") or default_prompt(ctx, task) if is_agent else "{input}"
+            ) + prompt
         if isinstance(self.author, Agent):
-            prompt = self.revise or (self.author.prompt or default_prompt(ctx, task)) + REVISE
             return await ctx.run(self.author.model_copy(update={"prompt": prompt}), task, values=values)
-        asked = fill(
-            self.revise or "{input}" + REVISE, {**ctx.values, "task": ctx.task, "input": task, **values}
-        )
+        asked = fill(prompt, {**ctx.values, "task": ctx.task, "input": task, **values})
         return await ctx.run(self.author, "".join(asked), values=values)
 
     def _own_critic(self) -> Member[Any]:
@@ -93,7 +93,7 @@ class Reflect(Pattern, Generic[T]):
         return self.author.model_copy(update=as_critic)
 
     def _check(self, scope: Scope) -> None:
-        self._check_template("revise", self.revise or "", scope.names | {"draft", "feedback"})
+        self._check_template("prompts", self.prompts.get("revise", ""), scope.names | {"draft", "feedback"})
         scope.check(self.author)
         if self.critic:
             scope.check(self.critic, *JUDGED)

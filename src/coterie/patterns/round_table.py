@@ -12,13 +12,14 @@ from ..agent import Agent
 from ..context import Context
 from ..jsonvalue import as_text
 from ..member import AnyMember, Common, Member, Name, name_of
+from ..prompts import Prompt
 from .choosing import choose
 from .pattern import Pattern, distinct, hearing, roster
 
 TURN = "The topic: {topic}\n\nIt is your turn. Speak as {name} alone, and add something new."
 NEXT = "The topic: {topic}\n\n{said}\n\nWho should speak next?\n{roster}"
 ENOUGH = "nobody"
-OR_END = f"\nAnswer {ENOUGH!r} if the discussion is complete."
+OR_END = Prompt("round_table.or_end", "\nAnswer '{enough}' if the discussion is complete.")
 
 Line = dict[str, Any]  # round, turn, speaker and text
 
@@ -83,15 +84,10 @@ class RoundTable(Pattern):
             return self.members[number % len(self.members)]
         by_name = {name_of(each): each for each in self.members}
         question = self._say("next", topic=topic, said=_script(recent), roster=roster(self.members))
-        may_end = number > 0 and ENOUGH not in by_name
-        return by_name.get(
-            await choose(
-                ctx,
-                hearing(ctx, topic, self.moderator),
-                question + OR_END * may_end,
-                [*by_name, *[ENOUGH] * may_end],
-            )
-        )
+        choices = [*by_name]
+        if number > 0 and ENOUGH not in by_name:
+            question, choices = question + OR_END(enough=ENOUGH), [*choices, ENOUGH]
+        return by_name.get(await choose(ctx, hearing(ctx, topic, self.moderator), question, choices))
 
     async def _speak(
         self, ctx: Context, speaker: Member[Any], topic: str, recent: list[Line], key: str

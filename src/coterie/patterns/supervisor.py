@@ -11,11 +11,15 @@ from pydantic import AfterValidator, Field, field_validator
 from ..agent import Agent
 from ..context import Context
 from ..member import AnyMember, Common, Member, Name
+from ..prompts import Prompt
 from .delegation import Delegation
 from .pattern import Pattern, distinct
 from .planning import FINISH, PLAN, follow_plans
 
-LEAD = "You lead a team. Delegate the parts of the task to the members who are suited to them, then answer."
+LEAD = Prompt(
+    "supervisor.lead",
+    "You lead a team. Delegate the parts of the task to the members who are suited to them, then answer.",
+)
 
 
 class Supervisor(Pattern):
@@ -54,7 +58,7 @@ class Supervisor(Pattern):
 
     @property
     def _lead(self) -> Agent[Any]:
-        return self.lead if isinstance(self.lead, Agent) else Agent("lead", LEAD)
+        return self.lead if isinstance(self.lead, Agent) else Agent("lead", LEAD.text)
 
     def _uses(self) -> Iterable[tuple[Member[Any] | None, float]]:
         return [(each, math.inf) for each in (self._lead, *self.members, self.escalate)]

@@ -15,15 +15,22 @@ from ..errors import OutputError, nearest
 from ..function import tool
 from ..jsonvalue import plain
 from ..member import AnyMember, Common, Member, Name, name_of
+from ..prompts import Prompt
 from ..tools import Finish
 from .choosing import one_of
 from .pattern import Pattern, distinct, hearing, roster, same
 
-HANDOFF = "Hand the conversation to a colleague who is better placed, with a note for them.\n{roster}"
+HANDOFF = Prompt(
+    "swarm.handoff",
+    "Hand the conversation to a colleague who is better placed, with a note for them.\n{roster}",
+)
 HANDED = "{task}\n\nThis was handed to you. What has happened so far:\n{log}"
-DECLINED = "Declined: the conversation has just been handed to {name}."
-CIRCLING = "Declined: it has been to {name} from you already, and came back. Answer as best you can."
-LOOP = "a handoff loop"
+DECLINED = Prompt("swarm.declined", "Declined: the conversation has just been handed to {name}.")
+CIRCLING = Prompt(
+    "swarm.circling",
+    "Declined: it has been to {name} from you already, and came back. Answer as best you can.",
+)
+LOOP = Prompt("swarm.loop", "a handoff loop")
 
 
 class Swarm(Pattern):
@@ -72,7 +79,7 @@ class Swarm(Pattern):
             offered = [hop.tool()] if hop.targets and not routes else []
             output = await ctx.run(hearing(ctx, task, member) if log else member, given, tools=offered)
             if routes and (choice := plain(output)) in routes and hop.request(choice, "") is not hop.finish:
-                hop.stuck = hop.stuck or LOOP
+                hop.stuck = hop.stuck or LOOP.text
                 if not self.escalate:
                     raise OutputError(f"Stopped by {hop.stuck}, after: {' '.join(log)}", path=ctx.path)
             if hop.stuck and self.escalate:
@@ -147,21 +154,19 @@ class _Hop:
             return result
 
         handoff.__annotations__ = {"ctx": Context, "to": one_of(*self.targets), "note": str}
-        return tool(
-            handoff, description=HANDOFF.format(roster=roster(self._members[each] for each in self.targets))
-        )
+        return tool(handoff, description=HANDOFF(roster=roster(self._members[each] for each in self.targets)))
 
     def request(self, to: str, note: str) -> Any:
         if self.finish:
-            return DECLINED.format(name=self.finish.output["to"])
+            return DECLINED(name=self.finish.output["to"])
         way, taken = (self._name, to), self._taken
         circling = taken[(*way, same(note))] >= 1 or taken[way] >= 2
         if taken[()] >= self._swarm.max_hops or (circling and self._warned):
-            self.stuck = LOOP if circling else f"max_hops ({self._swarm.max_hops})"
+            self.stuck = LOOP.text if circling else f"max_hops ({self._swarm.max_hops})"
             return self.last if self._swarm.escalate else Finish(reason=self.stuck)
         if circling:
             self._warned = True
-            return CIRCLING.format(name=to)
+            return CIRCLING(name=to)
         taken.update([(), way, (*way, same(note))])
         self.finish = Finish({"to": to, "note": note})
         return self.finish

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, Unpac
 
 from pydantic import AfterValidator, Field, PositiveFloat, model_validator
 
-from ..agent import JUDGED, Agent, as_judge, judged
+from ..agent import Agent, as_judge
 from ..context import Context, together
 from ..member import AnyMember, Common, Member, Name, Scope, name_of
-from ..review import objection
+from ..review import JUDGED, judged, objection
 from .choosing import choose
 from .pattern import Pattern, give_up, labelled, outcome, unmistakable
 from .tally import By, Tally, key_of

@@ -11,6 +11,7 @@ from ..kernel import Ending, Kernel
 from ..member import Member, Scope
 from ..model import ModelChoice
 from ..models import Catalog
+from ..prompts import wording
 from ..shared import Shared
 from ..teamfile import TeamFile
 from ..trust import set_trust
@@ -53,17 +54,24 @@ class Cast:
     def driver(self, past: Past, world: World | None, opening: list[Event]) -> Driver:
         self._kernel = Kernel(self._started.at)  # type: ignore[abstract]
         driver = Driver(self._kernel, self.catalog, past, world, self._started.fork)
-        driver.held = opening
+        driver.held, self._wording = opening, past.wording
         return driver
 
     async def play(self, driver: Driver) -> Ending:
         shared = Shared(
-            self._kernel, self._started, self._task, self._model, driver.remark, self._scope.members
+            self._kernel,
+            self._started,
+            self._task,
+            self._model,
+            driver.remark,
+            self._scope.members,
+            self._wording,
         )
         root = Context(shared, self._kernel.root, self._started.history)
 
         async def main() -> Any:
             set_trust(shared.trust)
+            wording.set(shared.word)
             return await root.run(self._team, self._task)
 
         return await driver.drive(main)

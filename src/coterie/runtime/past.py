@@ -22,6 +22,8 @@ class Past:
         """Those of them that come from other runs."""
         self.remarks: set[tuple[str, str, float]] = set()
         """What team code has said already, and will say again as it replays."""
+        self.wording: dict[str, str] = {}
+        """The built-in prompts that the run has used, as they were then."""
         self.retried: set[str] = set()
         self.retried_at = 0.0
         self.begun: set[Key] = set()
@@ -40,7 +42,9 @@ class Past:
             self._read(event)
 
     def _read(self, event: Event) -> None:
-        if isinstance(event, Remark):
+        if event.type == "wording":
+            self.wording[event.path] = event.text
+        elif isinstance(event, Remark):
             self.remarks.add((event.type, event.path, event.at))
         elif event.type == "run_resumed":
             self.retry(event.retry)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from ..effects import Timer
-from ..events import Event, Heartbeat, Note, Question, Status
+from ..events import UNSTREAMED, Event, Heartbeat, Note, Question, Status
 from .clock import Clock, Stopwatch
 from .journal import Journal
 from .ledger import Shortfall
@@ -49,7 +49,8 @@ class Stage:
 
     def record(self, event: Event) -> None:
         self.journal.write(event)
-        self.announce(event)
+        if self.listener and event.type not in UNSTREAMED:
+            self.announce(event)
 
     def warn(self, path: str, text: str) -> None:
         """Once for each text. With nobody listening it is logged, which shows it on standard error."""

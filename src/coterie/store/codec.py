@@ -5,7 +5,7 @@ by their hash and shared by all runs: the string "@HASH" stands for a blob's tex
 it. Space around a text follows its reference as "BEFORE|AFTER", so that a reply and the answer trimmed from
 it share a blob. Any real string that begins with either mark is itself made a blob, so no value can be taken
 for a reference. A conversation is a chain of blobs, each naming the one before, so a request that holds a
-long history costs one reference.
+long history costs one reference. A conversation of one message stands in its row, as a list.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ from ..usage import Usage
 _REFERENCE = re.compile(r'"([@&])([A-Za-z0-9+/]{22})')
 _MARKS = ("@", "&")
 _LONG = 128
-_REMEMBERED_LINKS = 50_000
+_REMEMBERED_LINKS, _REMEMBERED_TEXTS = 50_000, 64
 
 
 def _default(field: Field[Any]) -> Any:
@@ -53,6 +53,9 @@ class Packer:
         self.blobs: list[tuple[str, str]] = []
         self._written: set[str] = set()
         self._links: dict[tuple[str | None, Message], str] = {}
+        # A reply is next an output, an input and a prompt, and an agent's requests share their set-up.
+        self._texts: dict[str, str] = {}
+        self._setups: dict[str, tuple[tuple[Any, ...], Any]] = {}
 
     def pack(self, event: Event) -> str:
         row = _set_fields(event)
@@ -60,8 +63,10 @@ class Packer:
             kind = type(value)
             if kind is str:
                 if name != "path":
-                    row[name] = self._value(value)
-            elif kind is Usage or kind is Failure:
+                    row[name] = self._text(value)
+            elif kind is Usage:
+                row[name] = _set_fields(value)
+            elif kind is Failure:
                 row[name] = self._value(_set_fields(value))
             elif kind is Request:
                 row[name] = self._request(value)
@@ -80,13 +85,21 @@ class Packer:
             self.blobs.append((key, text))
         return key
 
+    def _text(self, text: str) -> str:
+        if len(text) < _LONG and not text.startswith(_MARKS):
+            return text
+        if (packed := self._texts.get(text)) is None:
+            if len(self._texts) >= _REMEMBERED_TEXTS:
+                self._texts.clear()
+            core = text.strip()
+            before, _, after = text.partition(core) if core else (text, "", "")
+            space = f"{before}|{after}" if before or after else ""
+            packed = self._texts[text] = f"@{self._blob(core)}{space}"
+        return packed
+
     def _value(self, value: Any) -> Any:
         if isinstance(value, str):
-            if len(value) < _LONG and not value.startswith(_MARKS):
-                return value
-            core = value.strip()
-            before, _, after = value.partition(core) if core else (value, "", "")
-            return f"@{self._blob(core)}{before}|{after}" if before or after else "@" + self._blob(core)
+            return self._text(value)
         if isinstance(value, dict):
             return {name: self._value(item) for name, item in value.items()}
         if isinstance(value, list | tuple):
@@ -101,7 +114,11 @@ class Packer:
     def _request(self, request: Request) -> list[Any]:
         tools = [(each.name, each.description, each.parameters) for each in request.tools]
         setup = request.agent, request.system, tools, request.output, request.max_tokens, request.settings
-        return [self._container(setup), self._chain(request.messages), request.tools_off]
+        if (last := self._setups.get(request.agent)) is None or last[0] != setup:
+            last = self._setups[request.agent] = setup, self._container(setup)
+        messages = request.messages
+        said = self._message(messages[0]) if len(messages) == 1 else self._chain(messages)
+        return [last[1], said, request.tools_off]
 
     def _chain(self, messages: Sequence[Message]) -> str | None:
         if len(self._links) > _REMEMBERED_LINKS:
@@ -116,8 +133,11 @@ class Packer:
         return head
 
     def _message(self, message: Message) -> Any:
-        parts = [part if isinstance(part, str) else _tool_part(part) for part in message.parts]
-        return self._value([message.role, parts, *(message.opaque or ())])
+        parts = [
+            self._text(part) if isinstance(part, str) else self._value(_tool_part(part))
+            for part in message.parts
+        ]
+        return [message.role, parts, *map(self._text, message.opaque or ())]
 
 
 def _tool_part(part: ToolCall | ToolResult) -> list[Any]:
@@ -187,13 +207,14 @@ class Unpacker:
             return [self._value(item) for item in value]
         return value
 
-    def _request(self, setup: Any, head: str | None, tools_off: bool) -> Request:
+    def _request(self, setup: Any, said: Any, tools_off: bool) -> Request:
         key = repr(setup)
         if key not in self._setups:
             self._setups[key] = self._value(setup)
         agent, system, tools, output, max_tokens, settings = self._setups[key]
         schemas = tuple(ToolSchema(*each) for each in tools)
-        return Request(agent, system, self._chain(head), schemas, tools_off, output, max_tokens, settings)
+        messages = (self._message(said),) if isinstance(said, list) else self._chain(said)
+        return Request(agent, system, messages, schemas, tools_off, output, max_tokens, settings)
 
     def _chain(self, head: str | None) -> Sequence[Message]:
         unread = []

@@ -18,6 +18,12 @@ from .protocol import FORMAT_VERSION, Batch, Lease, Letter, Listing
 
 T = TypeVar("T")
 
+_TOTALS = "UPDATE runs SET updated = ?, calls = ?, input_tokens = ?, output_tokens = ?, cost = ?"
+_FENCE = "WHERE number = ? AND epoch = ? AND id = ?"
+# Setting the status rewrites a page of its index even if it stays the same, so most commits leave it alone.
+_GO_ON = f"{_TOTALS} {_FENCE} AND holder = ? AND status = 'running'"
+_CHANGE_STATUS = f"{_TOTALS}, holder = ?, status = ? {_FENCE} AND (holder = ? OR updated = ?)"
+
 
 class Database(ABC):
     LOCKING = ""  # what a SELECT ends in, to hold its rows until its transaction ends
@@ -30,6 +36,10 @@ class Database(ABC):
 
     @abstractmethod
     def execute(self, statement: str, *values: Any) -> Iterable[Any]: ...
+
+    @abstractmethod
+    def changed(self, statement: str, *values: Any) -> int:
+        """How many rows it changed. In SQLite, RETURNING costs a temporary table."""
 
     @abstractmethod
     def many(self, statement: str, rows: Iterable[Sequence[Any]]) -> None: ...
@@ -144,13 +154,11 @@ class Database(ABC):
 
     def _update(self, lease: Lease, batch: Batch) -> StoreError | None:
         usage = batch.usage
-        mine = self.rows(
-            "UPDATE runs SET holder = ?, status = ?, updated = ?, calls = ?, input_tokens = ?,"
-            " output_tokens = ?, cost = ? WHERE number = ? AND epoch = ? AND id = ?"
-            " AND (holder = ? OR updated = ?) RETURNING 1",
-            *(self._token if batch.status == "running" else None, batch.status, batch.at),
-            *(usage.calls, usage.input_tokens, usage.output_tokens, usage.cost),
-            *(lease.number, lease.epoch, lease.id, self._token, batch.at),
+        totals = batch.at, usage.calls, usage.input_tokens, usage.output_tokens, usage.cost
+        fence = lease.number, lease.epoch, lease.id, self._token
+        is_running = batch.status == "running"
+        mine = (is_running and self.changed(_GO_ON, *totals, *fence)) or self.changed(
+            _CHANGE_STATUS, *totals, self._token if is_running else None, batch.status, *fence, batch.at
         )
         return None if mine else StoreError(f"Run {lease.id} was taken over or removed by another process.")
 

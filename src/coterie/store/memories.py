@@ -24,7 +24,7 @@ _COLUMNS = "text, fields, key, untrusted, id, time"
 _CACHED_SCOPES = 8
 MOST_WORDS = 64
 # Thai, Japanese and Chinese put no spaces between words, so each character counts as one.
-_UNSPACED = re.compile("[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]")
+_UNSPACED = "[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]"  # slow to compile, so not at import
 
 
 @dataclass(slots=True)
@@ -234,4 +234,4 @@ def _words(text: str) -> list[str]:
 
 
 def spaced(text: str) -> str:
-    return text if text.isascii() else _UNSPACED.sub(r" \g<0> ", unicodedata.normalize("NFKC", text))
+    return text if text.isascii() else re.sub(_UNSPACED, r" \g<0> ", unicodedata.normalize("NFKC", text))

@@ -118,6 +118,9 @@ class Postgres(Database):
         cursor = self.db.execute(statement.replace("?", "%s"), [*map(_escaped, values)] or None)
         return [tuple(map(_unescaped, row)) for row in cursor.fetchall()] if cursor.description else []
 
+    def changed(self, statement: str, *values: Any) -> int:
+        return len(self.execute(f"{statement} RETURNING 1", *values))
+
     def many(self, statement: str, rows: Iterable[Sequence[Any]]) -> None:
         """Not in psycopg's pipeline, where a frozen process is never idle, and keeps its locks."""
         one, rest = re.search(r"(?<=VALUES )\([^()]*\)", statement), iter(rows)

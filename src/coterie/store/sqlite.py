@@ -58,6 +58,9 @@ class SQLite(Database):
     def execute(self, statement: str, *values: Any) -> Iterable[Any]:
         return self.db.execute(statement, values)
 
+    def changed(self, statement: str, *values: Any) -> int:
+        return self.db.execute(statement, values).rowcount
+
     def many(self, statement: str, rows: Iterable[Sequence[Any]]) -> None:
         self.db.executemany(statement, rows)
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 
@@ -20,7 +22,8 @@ from ..patterns.graph import Task
 from ..patterns.tally import BY
 from ..spec import FieldError, Spec
 from ..store.opening import is_url, public_name
-from ..tools import MCP, Files
+from ..tools.files import Files
+from ..tools.mcp import MCP
 from ..tools.toolset import BUILT_IN, TOOL, Toolset
 from .code import Code, is_reference
 from .nodes import Node, fold
@@ -52,6 +55,12 @@ class Builder:
         self.budget = _budget(top["budget"]) if "budget" in top else None
         self._written = top.get("agents", nothing).mapping("agents")
         self.agents: dict[str, Agent[Any]] = {}
+        for before, name in pairwise(self._written):
+            if name in Agent.model_fields and self._written[before].is_blank:
+                problem = (
+                    f"is {name!r} a field of {before!r}? Then indent it further; else describe {before!r}."
+                )
+                raise top["agents"].mistake(problem, name)
         for name in self._written:
             self._agent(name, root)
         if "team" in top:
@@ -187,9 +196,16 @@ class Builder:
         """`short` is the field that a bare text or list stands for."""
         if short and not isinstance(node.content, dict) and not node.is_blank:
             nodes = {short: node}
+            glued = None if node.quoted else re.match(r"([\w-]+)(:[^ /\\]|\uff1a)", str(node.content))
+            if glued and fold(glued[1]) in map(fold, cls.model_fields):
+                raise node.mistake(
+                    f"write `{glued[1]}: ` with a plain colon and a space, or quote this text."
+                )
         else:
             nodes = node.fields(what, [name for name in cls.model_fields if name not in fixed])
         fields = {name: self._field(cls, name, each) for name, each in nodes.items()}
+        if "examples" in nodes:
+            fields["examples"] = [_example(each, "output" in nodes) for each in nodes["examples"].items()]
         try:
             built = cls(**fields, **fixed)
         except FieldError as error:
@@ -247,11 +263,26 @@ class Builder:
             return self._member(node)
         if annotation is str:
             return node.text(name)
-        if name in ("price", "examples") and isinstance(node.content, dict):
+        if name == "price" and isinstance(node.content, dict):
             return {key.lower().replace("-", "_"): value for key, value in node.value().items()}
         if annotation in (int, float) and isinstance(node.content, str):
             return node.content  # or `true` would be taken for 1
         return node.value()
+
+
+def _example(node: Node, is_typed: bool) -> Any:
+    """What a model is to read as text stays as it was typed, such as 2.50 or True."""
+
+    def side(node: Node, is_text: bool) -> Any:
+        return node.content if is_text and isinstance(node.content, str) else node.value()
+
+    if isinstance(node.content, dict):
+        return {
+            fold(key): side(each, fold(key) == "input" or not is_typed) for key, each in node.content.items()
+        }
+    if isinstance(node.content, list):
+        return [side(each, not (index and is_typed)) for index, each in enumerate(node.content)]
+    return node.content
 
 
 def _budget(node: Node) -> Budget | None:

@@ -33,6 +33,7 @@ def from_text(
     return TeamFile(
         name=name_of(built.team),
         description=getattr(built.team, "description", ""),
+        capabilities=getattr(built.team, "capabilities", ()),
         team=built.team,
         model=built.model,
         budget=built.budget,

@@ -64,10 +64,20 @@ class Files(Toolset):
         return self._tool(self._search, "search_files")
 
     def _tools(self) -> Sequence[Callable[..., Any]]:
-        tools = {"list_files": self.list, "read_file": self.read, "search_files": self.search}
-        return [each for name, each in tools.items() if self.allow is None or name in self.allow]
+        methods: dict[str, Any] = {
+            "list_files": self._list,
+            "read_file": self._read,
+            "search_files": self._search,
+        }
+        return [
+            self._tool(each, name)
+            for name, each in methods.items()
+            if self.allow is None or name in self.allow
+        ]
 
     def _tool(self, method: Callable[..., str], name: str) -> Tool[..., str]:
+        if self.allow is not None and name not in self.allow:
+            raise ConfigError(f"{name!r} is not among the allowed tools. {nearest(name, self.allow)}")
         return tool(method, name=self.prefix + name, idempotent=True, untrusted=self.untrusted)
 
     def _list(self, folder: str = "") -> str:

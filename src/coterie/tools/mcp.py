@@ -115,6 +115,8 @@ class MCP(Toolset):
     def _is_complete(self) -> Self:
         if bool(self.command) == bool(self.url):
             raise ValueError("give either a command or a url.")
+        if self.api_key_env if self.command else self.env or self.cwd:
+            raise ValueError("env and cwd serve a command, and api_key_env serves a url.")
         try:
             if self.url:
                 server_address(self.url.partition("?")[0])

@@ -19,12 +19,13 @@ from ..jsonvalue import digest, encode, plain
 from ..member import Declared
 from ..messages import ToolCall, ToolResult
 from ..model import ToolSchema
+from ..prompts import Prompt, first_said
 from .finish import Finish
 from .signature import GivenSignature, Signature
 from .toolset import Toolset, spread
 
 DEFAULT_TIMEOUT = 60.0
-CUT = "\n[Cut: these are only {sizes}.]"
+CUT = Prompt("tool.cut", "\n[Cut: these are only {sizes}.]")
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,7 +92,8 @@ class Toolbox:
         try:
             args, kwargs = entry.signature.bind(arguments)
         except Exception as error:  # a validator of the user's may raise anything
-            return _failed(ctx, call, f"The arguments for {call.name} are not valid: {error}")
+            why = first_said(error, ctx.path, call.name, arguments)
+            return _failed(ctx, call, f"The arguments for {call.name} are not valid: {why}")
         try:
             result = await _call(ctx, entry.function, from_json(arguments), args, kwargs)
         except (StepError, OutputError, TeamError, BudgetExceeded) as error:
@@ -135,7 +137,7 @@ def _cut(ctx: Context, function: Function, text: str) -> str:
         return text
     sizes = f"the first {function.max_chars:,} of {len(text):,} characters"
     ctx.note(f"The model sees only {sizes} from {function.name}. Its max_chars sets that.", kind="cut")
-    return text[: function.max_chars] + CUT.format(sizes=sizes)
+    return text[: function.max_chars] + CUT(sizes=sizes)
 
 
 def _failed(ctx: Context, call: ToolCall, problem: str) -> ToolResult:

@@ -80,7 +80,7 @@ class Live:
             self._line(f"{event.path}=", f"= {one_line(event.result, 200)}", "dim")
         elif event.type == "note":
             self._line(event.path, f"({event.text})", "yellow" if event.is_warning else "dim")
-        elif event.type == "tainted":
+        elif event.type == "untrusted":
             self._line(event.path, f"({event.text})", "dim")
         elif event.type in ("member_ended", "run_ended"):  # a cancelled reply has no other end
             for block in self._blocks.values():

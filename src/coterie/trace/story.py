@@ -149,7 +149,7 @@ def story(events: Sequence[Event]) -> list[Moment]:
             add("step", None, event.error)
         elif event.type == "note":
             add("handoff" if "handoff" in event.data else "note", None, event.is_warning)
-        elif event.type == "tainted":
+        elif event.type == "untrusted":
             add("note")
         elif event.type == "question":
             asked |= {event.path} if event.kind == "question" else set()

@@ -58,7 +58,7 @@ def grow(events: list[Event]) -> Node:
         elif event.type == "note":
             node = at(event.path, event.at)
             node.said, node.is_note, node.style = event.text, True, "yellow" if event.is_warning else ""
-        elif event.type == "tainted":
+        elif event.type == "untrusted":
             node = at(event.path, event.at)
             node.said, node.is_note = event.text, True
         elif event.type == "member_ended" or event.type == "step_ended" or event.type == "reply":

@@ -55,7 +55,7 @@ def _each(events: Sequence[Event]) -> Iterator[tuple[int, str, str, str]]:
             yield position, _NAMES.get(event.kind, event.kind), _owner(event.path), event.text
         elif event.type == "abandoned" and event.reason != CANCELLED:
             yield position, "retry", event.path, event.reason
-        elif event.type == "tainted":
+        elif event.type == "untrusted":
             yield position, "untrusted", _owner(event.path), event.text
         elif event.type == "step_started":
             calls[key := (_owner(event.path), event.hash)] += 1

@@ -1,0 +1,37 @@
+"""Coterie's own words to models and people.
+
+A recorded answer is found by a hash of its request, so rewording a prompt would strand every run that is
+waiting. Each run therefore records a prompt as it first uses it, and keeps that wording for good.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+from .jsonvalue import digest, encode
+from .template import fill
+
+
+class Prompt(NamedTuple):
+    """`name` is stored with runs, and so must never change. A placeholder may be added, and not dropped."""
+
+    name: str
+    latest: str
+
+    @property
+    def text(self) -> str:
+        """As the current run has it."""
+        return wording.get()(self)
+
+    def __call__(self, /, **values: Any) -> str:
+        return "".join(fill(self.text, values))
+
+
+wording: ContextVar[Callable[[Prompt], str]] = ContextVar("coterie_wording", default=lambda it: it.latest)
+
+
+def first_said(error: Exception, *about: str) -> str:
+    """A library's complaint as the run first told it to a model, since an upgrade may reword it too."""
+    return Prompt(f"invalid.{digest(encode(about))}", str(error)).text
