@@ -71,8 +71,24 @@ def verdict(met):
     return "met" if met else "MISSED"
 
 
-def targets(results, packages, ours=COTERIE):
-    """The best peer is the best of any, streamed or not. For disk it has to be able to resume."""
+def against_peers(results, measure, own):
+    """The target is set by the best of any peer, streamed or not. For disk, it has to be able to resume."""
+    jobs = [job for job in results if job.contender.is_peer and job.workload == measure.workload]
+    jobs = [job for job in jobs if measure is not DISK or job.contender.keeps == RESUMES]
+    ratios = {job: measure.read(results[job], job.size) / own for job in jobs}
+    for job in sorted(ratios, key=ratios.get):
+        said = (
+            f"{ratios[job]:.2f} times less than {job.contender.label}{'' if job.stream else ', unstreamed'}"
+        )
+        if ratios[job] == min(ratios.values()):
+            yield measure.title, said, f"at least {measure.lead}", verdict(ratios[job] >= measure.lead)
+        elif job.stream:
+            yield measure.title, f"{said}, streamed", "", ""
+        if job.stream:
+            return
+
+
+def targets(results, packages, ours):
     rows = []
     for measure in MEASURES:
         for own in figures(results, measure, ours).values():
@@ -83,13 +99,7 @@ def targets(results, packages, ours=COTERIE):
             for floor in figures(results, measure, FLOOR).values():
                 ratio, met = f"{own / floor:.2f} times the floor", own <= MOST_OVER_FLOOR * floor
                 rows.append([measure.title, ratio, f"at most {MOST_OVER_FLOOR}", verdict(met)])
-            peers = [each for each in packages if each.is_peer]
-            peers = [each for each in peers if measure is not DISK or each.keeps == RESUMES]
-            rivals = [(v, each.label) for each in peers for v in figures(results, measure, each).values()]
-            if rivals:
-                best, label = min(rivals)
-                ratio, met = f"{best / own:.2f} times less than {label}", best >= measure.lead * own
-                rows.append([measure.title, ratio, f"at least {measure.lead}", verdict(met)])
+            rows += against_peers(results, measure, own)
     if ours is COTERIE:
         count = packages[ours]
         rows.append(["Packages", count, f"at most {MOST_PACKAGES}", verdict(count <= MOST_PACKAGES)])
@@ -106,7 +116,7 @@ def growth(results):
             before, after = results[small][name] / scale, results[large][name] / scale
             row.append(f"{after / before:.1f} ({number(before)} to {number(after)} {unit})" if before else "")
             met &= after <= MOST_GROWTH * before or (small.workload == "disk" and unit == "s")
-        rows.append([*row, verdict(met)])
+        rows.append([*row, verdict(met) + " (time is not judged)" * (small.workload == "disk")])
     return table(
         ["Growth", "Size", "Wall time", "CPU", "Peak memory", "Disk", f"At most {MOST_GROWTH}"], rows
     )

@@ -20,7 +20,7 @@ from .worker import REPLIES
 
 # Not in the system's temporary folder, which may be in memory, where a sync costs nothing.
 SCRATCH = ROOT / "benchmarks" / "tmp-speed"
-SLOW = 20  # seconds; a measurement that takes longer is not repeated
+SLOW = 10  # seconds; a measurement that takes longer is not repeated
 COLD_TRIALS = 7
 
 
