@@ -30,6 +30,7 @@ from .messages import History, Message, conversation, untrusted_in
 from .model import ModelChoice, Reply, Request
 from .shared import Shared
 from .state import State
+from .together import together
 
 if TYPE_CHECKING:
     from .tools.toolset import Tools
@@ -138,7 +139,7 @@ class Context:
         if values:
             child._values = {**self._values, **values}
         if history is not None:
-            child.history = conversation(history)
+            child.history = conversation(history, self._shared.said)
             self._shared.trust.admit(untrusted_in(child.history))
         work: Callable[[], Awaitable[Any]] = partial(invoke, member, child, task)
         if budget is not None:
@@ -381,29 +382,6 @@ async def within(ctx: Context, budget: Budget, work: Callable[[], Awaitable[T]])
     raise BudgetExceeded(
         f"Its budget of {amount('seconds', budget.seconds)} ran out.", path=ctx.path, blame=[path]
     )
-
-
-async def together(calls: Sequence[Coroutine[Any, Any, T]], limit: int | None = None) -> list[T]:
-    """Await calls, at most `limit` at once. The first failure cancels the rest and is raised as itself."""
-    outputs: list[Any] = [None] * len(calls)
-    waiting = enumerate(calls)
-
-    async def work() -> None:
-        for index, call in waiting:
-            outputs[index] = await call
-
-    try:
-        async with asyncio.TaskGroup() as group:
-            for _ in range(min(limit or len(calls), len(calls))):
-                group.create_task(work())
-    except ExceptionGroup as failures:
-        first = failures.exceptions[0]
-    else:
-        return outputs
-    finally:
-        for _, call in waiting:
-            call.close()
-    raise first
 
 
 def _return_type(function: Function) -> Any:

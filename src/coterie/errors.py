@@ -131,3 +131,8 @@ def require_extra(extra: str, purpose: str, *modules: str) -> None:
     if not is_there:
         command = f'{shlex.quote(sys.executable)} -m pip install "coterie[{extra}]"'
         raise ConfigError(f"{purpose} needs the {extra!r} extra. Install it with: {command}")
+
+
+def first_of(error: BaseException) -> BaseException:
+    """The error itself, or the first within a group."""
+    return first_of(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error

@@ -37,3 +37,9 @@ def final_number(text: str) -> Decimal | None:
     before, after, digits, divisor = found[0]
     number = Decimal((before or after) + digits.replace(",", ""))
     return number / Decimal(divisor) if divisor.strip("0") else number
+
+
+def number_in(text: str) -> str | None:
+    """That number in one spelling, so that 1,200.0 and 1200 are equal."""
+    number = final_number(text)
+    return None if number is None else format(number.normalize() + 0, "f")

@@ -87,8 +87,14 @@ INTERRUPTED = "The call was interrupted, and its result is not known."
 History = Iterable[Message | Mapping[str, Any]]
 
 
-def conversation(history: History) -> tuple[Message, ...]:
-    """Messages from a run's `history`, or from mappings such as `{"role": "user", "content": "Hi"}`."""
+def conversation(
+    history: History, known: dict[tuple[str, str], Message] | None = None
+) -> tuple[Message, ...]:
+    """Messages from a run's `history`, or from mappings such as `{"role": "user", "content": "Hi"}`.
+
+    `known` keeps those that were made, so that a history which grows is not made and hashed again.
+    """
+    known = {} if known is None else known
     if isinstance(history, str | Mapping) or not isinstance(history, Iterable):
         raise ConfigError("history must be a list of messages, such as an earlier run's `history`.")
     turns: list[Message] = []
@@ -100,7 +106,8 @@ def conversation(history: History) -> tuple[Message, ...]:
                     f"history[{number}] needs a 'role' of 'user' or 'assistant', and text as its 'content'. "
                     "A system message belongs in an agent's instructions."
                 )
-            item = Message(role, (as_text(item["content"]),))
+            key = role, item["content"]
+            item = known.get(key) or known.setdefault(key, Message(role, (as_text(key[1]),)))
         _add_paired(turns, item)
     if turns and turns[-1].calls:
         _add_paired(turns, Message("user", ()))

@@ -32,6 +32,7 @@ class Shared:
         self.history, self.carried = started.history, started.carried
         self._wording = dict(wording)
         self.board, self.post = Board(kernel), Post(kernel, members)
+        self.said: dict[tuple[str, str], Message] = {}
         self.recent: dict[tuple[str, str], list[Message]] = {}  # working memory, by scope and agent
 
         def on_entry(source: str) -> None:

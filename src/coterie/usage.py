@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 
@@ -24,6 +25,11 @@ class Usage:
     reasoning_tokens: int = 0
     estimated: bool = False
 
+    @property
+    def tokens(self) -> int:
+        """Input and output together, as a budget counts them."""
+        return self.input_tokens + self.output_tokens
+
     def __add__(self, other: Usage) -> Usage:
         return Usage(
             self.calls + other.calls,
@@ -36,3 +42,12 @@ class Usage:
             self.reasoning_tokens + other.reasoning_tokens,
             self.estimated or other.estimated,
         )
+
+
+def in_dollars(usages: Iterable[Usage]) -> bool:
+    """Spend is counted in tokens where any model is free or unpriced."""
+    return all(usage.cost for usage in usages)
+
+
+def spend(usage: Usage, dollars: bool) -> float:
+    return (usage.cost or 0.0) if dollars else usage.tokens

@@ -10,13 +10,13 @@ from . import BEGIN, GO_ON, INSTRUCTIONS, URL
 VARIANT = os.environ["VARIANT"]
 CAPPED = VARIANT == "capped"
 MODEL = Model(name="mock", base_url=URL, price={"input": 1, "output": 4} if CAPPED else None)
-# Neither cap is reached. A run with no budget at all stops after 500 calls.
-BUDGET = "$1,000, 1m calls" if CAPPED else "1m calls"
 writer = Agent("writer", INSTRUCTIONS, prompt="{input}")
 
 
-def options(folder):
-    return {"model": MODEL, "store": folder / "store.db", "budget": BUDGET}
+def options(folder, calls=1):
+    """No cap is reached. A run with no budget stops after 500 calls, so a longer one needs a cap on them."""
+    budget = "$1,000, 1m calls" if CAPPED else "1m calls" if calls > 500 else None
+    return {"model": MODEL, "store": folder / "store.db", "budget": budget}
 
 
 async def cold(folder):
@@ -29,14 +29,14 @@ async def step(folder, count, stream):
             text = await ctx.run(writer, text)
         return text
 
-    return (await run(chain, BEGIN, **options(folder))).output
+    return (await run(chain, BEGIN, **options(folder, count))).output
 
 
 async def fan(folder, count, stream):
     async def crowd(ctx: Context, count: int) -> list[str]:
         return await ctx.map(writer, [f"Topic {n}." for n in range(count)])
 
-    return (await run(crowd, count, **options(folder))).output
+    return (await run(crowd, count, **options(folder, count))).output
 
 
 async def chunk(folder):
@@ -54,7 +54,7 @@ async def disk(folder, count):
         return text
 
     if VARIANT != "chat":
-        return (await run(talk, GO_ON, **options(folder))).output
+        return (await run(talk, GO_ON, **options(folder, count))).output
     for _ in range(count):
         done = await run(writer, GO_ON, chat="talk", **options(folder))
     return done.output

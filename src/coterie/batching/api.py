@@ -15,8 +15,9 @@ from ..member import Member, title_of
 from ..model import ModelChoice
 from ..runtime.order import Order
 from ..store.opening import StoreName
+from ..together import each_of
 from ..usage import Usage
-from .book import MOST_AT_ONCE, Book, check_count, each_of, keys_of, open_book, slug
+from .book import MOST_AT_ONCE, Book, check_count, keys_of, open_book, slug
 from .rows import Row, Runner
 from .tables import Data, Table, columns_of
 from .writing import check_target, replacing, writer_for
@@ -49,13 +50,8 @@ class Batch:
 def named_teams(
     teams: Any, model: ModelChoice | None, values: Mapping[str, Any] | None
 ) -> dict[str, Member[Any]]:
-    listed = (
-        [*teams.values()]
-        if isinstance(teams, Mapping)
-        else teams
-        if isinstance(teams, list | tuple)
-        else [teams]
-    )
+    given = [*teams.values()] if isinstance(teams, Mapping) else teams
+    listed = given if isinstance(given, list | tuple) else [given]
     for team in listed:
         Order(team, "", model=model, values=values)
     names = [*map(str, teams)] if isinstance(teams, Mapping) else [*map(title_of, listed)]

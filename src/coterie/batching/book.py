@@ -6,10 +6,10 @@ import asyncio
 import logging
 import re
 from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from hashlib import sha256
-from typing import Any, TypeVar
+from typing import Any
 
 from ..budget import Budget, amount, checked_budget
 from ..cluster import open_cluster
@@ -21,8 +21,6 @@ from ..runtime.series import Placer
 from ..store import Store, open_store
 from ..store.opening import StoreName
 from ..usage import Usage
-
-T = TypeVar("T")
 
 MOST_AT_ONCE = 1000
 # After the batch's name: an arm of a comparison, the task's hash, its sample, and the team's version.
@@ -121,22 +119,6 @@ def keys_of(tasks: Iterable[Any], values: Mapping[str, Any] | None) -> Iterator[
         key = sha256(encode([task, given] if given else task)).hexdigest()[:12]
         seen[key] += 1
         yield f"{key}.{seen[key]}"
-
-
-async def each_of(jobs: Iterable[T], work: Callable[[T], Awaitable[None]], concurrency: int) -> None:
-    """In order, and at most so many at once. The first error cancels the rest, and is raised as itself."""
-    waiting = iter(jobs)
-
-    async def worker() -> None:
-        for job in waiting:
-            await work(job)
-
-    try:
-        async with asyncio.TaskGroup() as group:
-            for _ in range(concurrency):
-                group.create_task(worker())
-    except ExceptionGroup as failures:
-        raise failures.exceptions[0] from None
 
 
 def check_count(name: str, given: Any, most: int) -> None:

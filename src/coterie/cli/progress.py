@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import logging
-import signal
 import sys
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from typing import Annotated, TypeVar
 
 import typer
@@ -16,7 +14,7 @@ from rich.progress import BarColumn, Progress, TextColumn
 
 from ..batching.api import on_progress
 from ..batching.book import Book
-from ..runtime.blocking import block_on
+from ..runtime.blocking import block_on, cancel_on_sigterm
 from ..trace.terminal import console, dollars, duration
 from ..usage import Usage
 from .shared import INTERRUPTED, say
@@ -38,8 +36,7 @@ _EVERY = 15.0  # seconds between two lines, where there is no terminal
 
 
 def spent(usage: Usage) -> str:
-    tokens = usage.input_tokens + usage.output_tokens
-    return f"{usage.calls:,} calls, {tokens:,} tokens, cost {dollars(usage.cost)}"
+    return f"{usage.calls:,} calls, {usage.tokens:,} tokens, cost {dollars(usage.cost)}"
 
 
 class Meter(logging.Handler):
@@ -60,10 +57,7 @@ class Meter(logging.Handler):
 
     def follow(self, work: Callable[[], Awaitable[T]]) -> T:
         async def main() -> T:
-            task = asyncio.current_task()
-            assert task
-            with suppress(NotImplementedError):  # Windows
-                asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
+            cancel_on_sigterm()
             on_progress.set(self._show)
             return await work()
 

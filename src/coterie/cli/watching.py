@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import signal
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -15,7 +14,7 @@ from ..cluster import open_cluster
 from ..errors import CoterieError, StoreError
 from ..events import Event
 from ..record import Run
-from ..runtime.blocking import block_on
+from ..runtime.blocking import block_on, cancel_on_sigterm
 from ..runtime.order import Order
 from ..runtime.prompting import Prompter, is_attended
 from ..runtime.session import conduct
@@ -65,10 +64,7 @@ class Watcher:
             raise
 
     async def _conduct(self) -> Run[Any]:
-        task = asyncio.current_task()
-        assert task
-        with suppress(NotImplementedError):  # Windows
-            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
+        cancel_on_sigterm()
         if self._temporal is None:
             return await conduct(self._order, self._listen)
         async with (

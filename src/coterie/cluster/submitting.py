@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from copy import copy
 from typing import TYPE_CHECKING, Any
 
@@ -18,7 +18,6 @@ from temporalio.service import RPCError
 from ..budget import checked_budget
 from ..errors import ConfigError, CoterieError, Diverged, StoreError
 from ..events import UNSTREAMED, Event, RunResumed, RunStarted
-from ..jsonvalue import as_text
 from ..member import Member, title_of
 from ..models.catalog import from_record, to_record
 from ..record import Run, placement, start_of, summarise
@@ -97,18 +96,15 @@ class Cluster:
         return await self._follow(order, events[:known], listener)
 
     async def _begin(self, order: Order, placed: dict[str, Any]) -> list[Event]:
-        if order.answers:
-            raise ConfigError(f"There is no run {order.id!r} in {self._store.name} to take these answers.")
         started = await first_event(order, self._store)
         started.placed, order.id = placed, started.id
         cast = Cast(order.team, order.task, order.model or from_record(started.model), started)
         cast.check_prices(checked_budget(started.budget) if started.budget else None)
         journal = Journal(self._store, Run(started))
-        journal.write(started)
-        journal.close()
         journal.is_queued = True
-        title = started.origin.get("title", started.team)
-        if lease := await self._store.create(started.id, title, as_text(started.task)[:100], journal.take()):
+        with closing(journal):
+            lease = await journal.begin()
+        if lease:
             await self._store.release(lease)
             return [started]
         return await self._store.read(started.id, stop=1)
@@ -136,20 +132,15 @@ class Cluster:
         for letter in letters_of(order, run, events):
             await store.post(run.id, letter)
         budget = raised(settings.budget, order.cap)
-        model, cap = (
-            to_record(order.model) or (None if order.series else settings.model),
-            str(budget) if budget else None,
-        )
-        if run.status == "running" and (placement(events), settings.model, settings.budget) == (
-            placed,
-            model,
-            cap,
-        ):
+        model = to_record(order.model) or (None if order.series else settings.model)
+        cap = str(budget) if budget else None
+        is_same = (settings.model, settings.budget) == (model, cap)
+        if run.status == "running" and is_same and placement(events) == placed:
             return
         try:
             lease = await store.acquire(run.id)
         except StoreError:
-            if placement(events) and (settings.model, settings.budget) == (model, cap):
+            if placement(events) and is_same:
                 return  # a worker has it
             raise
         try:

@@ -20,6 +20,7 @@ from temporalio.worker import Worker
 from ..errors import StoreError
 from ..member import Member
 from ..record import placement, start_of
+from ..runtime.blocking import on_signal
 from ..runtime.session import LET_GO
 from ..store import Store, open_store
 from ..store.opening import StoreName
@@ -50,8 +51,7 @@ async def work(
         await opened.runs(limit=1)
         client, engine = await connect(address), Engine(teams, made_from, opened)
         for number in (signal.SIGTERM, signal.SIGINT):
-            with suppress(NotImplementedError):  # Windows
-                asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+            on_signal(number, stopping.set)
         workers = [
             Worker(
                 client,

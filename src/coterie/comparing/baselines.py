@@ -15,7 +15,7 @@ from ..patterns import Debate, Graph, Parallel, Pipeline, RoundTable, Vote
 from ..patterns.pattern import Pattern
 from ..teamfile import TeamFile
 from ..template import placeholders
-from ..usage import Usage
+from ..usage import Usage, in_dollars, spend
 from .scorers import Scorer
 
 ALONE = "Do the task as well as you can."
@@ -148,15 +148,6 @@ def like(team: Member[Any], member: Member[Any]) -> Member[Any]:
         return member
     origin = {"title": name_of(member)}
     return team.model_copy(update={"team": member, "name": name_of(member), "origin": origin, "budget": None})
-
-
-def in_dollars(usages: Iterable[Usage]) -> bool:
-    """Spend is counted in tokens where any model is free or unpriced."""
-    return all(usage.cost for usage in usages)
-
-
-def spend(usage: Usage, dollars: bool) -> float:
-    return (usage.cost or 0.0) if dollars else usage.input_tokens + usage.output_tokens
 
 
 def samples_for(team: Usage, one: Usage) -> int:

@@ -8,8 +8,7 @@ from statistics import fmean, median
 from typing import TYPE_CHECKING, Any
 
 from ..batching.rows import Row
-from ..usage import Usage
-from .baselines import in_dollars, spend
+from ..usage import Usage, in_dollars, spend
 
 if TYPE_CHECKING:
     from .inference import Pair
@@ -96,7 +95,7 @@ def measure(cases: Sequence[Case], names: Sequence[str]) -> tuple[list[Arm], str
                 *(name, len(cases), fmean(scores) if scores else 0.0),
                 *(interval(scores) if scores else (0.0, 1.0)),
                 cost=usage.cost,
-                tokens=usage.input_tokens + usage.output_tokens,
+                tokens=usage.tokens,
                 failed=sum(row.status == "failed" for row, _ in runs),
                 latency=round(median(times), 3) if times else None,
                 per_run=spent / max(len(runs), 1),

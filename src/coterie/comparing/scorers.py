@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
+from .. import figures
 from ..errors import ConfigError, nearest
 from ..events import Failure
-from ..figures import final_number
 from ..jsonvalue import as_text, plain
 
 NUMBER = 'Work it out, and end with "The answer is" and the number.'
@@ -44,8 +44,7 @@ def last_line(output: Any) -> str:
 
 
 def number_in(output: Any) -> str | None:
-    found = final_number(answer_in(output))
-    return None if found is None else format(found.normalize() + 0, "f")
+    return figures.number_in(answer_in(output))
 
 
 def exact(output: Any, expected: Any) -> bool:

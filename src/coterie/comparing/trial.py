@@ -8,12 +8,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..batching.api import on_progress
-from ..batching.book import Book, each_of, slug
+from ..batching.book import Book, slug
 from ..batching.rows import Row, Runner
 from ..errors import ConfigError
 from ..member import Member
 from ..model import ModelChoice
 from ..models.catalog import to_record
+from ..together import each_of
 from . import baselines
 from .judge import Marking, judge
 from .recipes import Source

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self, Unpack
 
 from pydantic import AfterValidator, Field, model_validator
 
-from ..context import Context, together
+from ..context import Context
 from ..errors import ModelError
 from ..member import AnyMember, Common, Member, Name, name_of
+from ..together import together
 from .choosing import choose
 from .pattern import Pattern, give_up, hearing, labelled, outcome, unmistakable
 from .tally import By, Tally, key_of
@@ -125,14 +126,8 @@ class Debate(Pattern):
         async def verdict(order: list[int]) -> int:
             numbers = [str(number + 1) for number in range(len(order))]
             listed = labelled((f"Answer {n}", shown[seat]) for n, seat in zip(numbers, order, strict=True))
-            return order[
-                int(
-                    await choose(
-                        ctx, hearing(ctx, task, judge), self._say("pick", task=task, answers=listed), numbers
-                    )
-                )
-                - 1
-            ]
+            question = self._say("pick", task=task, answers=listed)
+            return order[int(await choose(ctx, hearing(ctx, task, judge), question, numbers)) - 1]
 
         orders = [*shown], [*reversed(shown)]
         first, second = await together([outcome(ctx, name_of(judge), verdict(order)) for order in orders])

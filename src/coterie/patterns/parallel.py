@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Unpack
 
 from pydantic import AfterValidator, Field
 
-from ..context import Context, together
+from ..context import Context
 from ..member import AnyMember, Common, Member, Name, Scope, name_of
+from ..together import together
 from .pattern import Pattern, distinct, give_up, outcome, reported
 
 

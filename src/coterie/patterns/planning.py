@@ -63,20 +63,7 @@ async def follow_plans(ctx: Context, team: Supervisor, lead: Agent[Any], task: A
             "The plan: " + ", ".join(f"{step['id']} by {step['member']}" for step in steps) + ".", plan=steps
         )
         # A model's words are values and never templates, so each step's text is passed by name.
-        texts = {
-            f"step {step['id']}": "\n\n".join(
-                filter(
-                    None,
-                    [
-                        labelled(
-                            (f"The result of {need}", done[need]) for need in step["needs"] if need in done
-                        ),
-                        step["task"],
-                    ],
-                )
-            )
-            for step in steps
-        }
+        texts = {f"step {step['id']}": _briefing(step, done) for step in steps}
         jobs: dict[str, Any] = {
             step["id"]: {
                 "member": members[step["member"]],
@@ -91,11 +78,14 @@ async def follow_plans(ctx: Context, team: Supervisor, lead: Agent[Any], task: A
             done[id] = await team._briefed(ctx, results[id], jobs[id]["member"])
         if not failures:
             listed = labelled((f"The result of {id}", each) for id, each in done.items())
-            return await ctx.run(
-                lead,
-                team._say("finish", task=task, results=listed),
-            )
+            return await ctx.run(lead, team._say("finish", task=task, results=listed))
     raise give_up(ctx, "Every plan failed.", failures.values())
+
+
+def _briefing(step: dict[str, Any], done: dict[str, Any]) -> str:
+    """Its task, after what it needs from an earlier plan."""
+    earlier = labelled((f"The result of {need}", done[need]) for need in step["needs"] if need in done)
+    return "\n\n".join(filter(None, [earlier, step["task"]]))
 
 
 async def _run(ctx: Context, graph: Graph, task: Any, texts: dict[str, str]) -> dict[str, Any]:

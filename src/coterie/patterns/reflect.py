@@ -77,15 +77,17 @@ class Reflect(Pattern, Generic[T]):
 
     async def _revision(self, ctx: Context, task: Any, values: dict[str, Any]) -> Any:
         prompt = self._template("revise")
-        if "revise" not in self.prompts:  # the built-in one follows what the author was first asked
-            is_agent = isinstance(self.author, Agent)
-            prompt = (
-                getattr(self.author, "prompt", "") or default_prompt(ctx, task) if is_agent else "{input}"
-            ) + prompt
+        if "revise" not in self.prompts:
+            prompt = self._first_prompt(ctx, task) + prompt
         if isinstance(self.author, Agent):
             return await ctx.run(self.author.model_copy(update={"prompt": prompt}), task, values=values)
         asked = fill(prompt, {**ctx.values, "task": ctx.task, "input": task, **values})
         return await ctx.run(self.author, "".join(asked), values=values)
+
+    def _first_prompt(self, ctx: Context, task: Any) -> str:
+        return (
+            (self.author.prompt or default_prompt(ctx, task)) if isinstance(self.author, Agent) else "{input}"
+        )
 
     def _own_critic(self) -> Member[Any]:
         assert isinstance(self.author, Agent)

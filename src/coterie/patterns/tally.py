@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from pydantic import WithJsonSchema
 
 from ..errors import ConfigError, nearest
-from ..figures import final_number
+from ..figures import number_in
 from ..jsonvalue import as_text, plain
 
 CONFIDENCE = 0.95
@@ -29,8 +29,7 @@ def key_of(answer: Any, by: str | Callable[[Any], Any] | None) -> str | None:
     except (ValueError, LookupError):  # an answer that cannot be read
         return None
     if by == "number" and not (isinstance(value, dict) and "number" in value):
-        number = final_number(as_text(value))
-        return None if number is None else format(number.normalize() + 0, "f")
+        return number_in(as_text(value))
     if isinstance(by, str) and value is not None:
         if not isinstance(value, dict) or by not in value:
             hint = nearest(by, value) if isinstance(value, dict) else "Give the members a typed output."

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, Unpac
 from pydantic import AfterValidator, Field, PositiveFloat, model_validator
 
 from ..agent import Agent, as_judge
-from ..context import Context, together
+from ..context import Context
 from ..member import AnyMember, Common, Member, Name, Scope, name_of
 from ..review import JUDGED, judged, objection
+from ..together import together
 from .choosing import choose
 from .pattern import Pattern, give_up, labelled, outcome, unmistakable
 from .tally import By, Tally, key_of
@@ -72,12 +73,8 @@ class Vote(Pattern):
         numbers = [str(number + 1) for number in range(len(proposals))]
         listed = labelled((f"Proposal {number}", each) for number, each in zip(numbers, shown, strict=True))
         ballot = self._say("ballot", task=task, proposals=listed)
-        return proposals[
-            int(
-                await self._count(ctx, lambda member: choose(ctx, _unprompted(member), ballot, numbers), None)
-            )
-            - 1
-        ][0]
+        winner = await self._count(ctx, lambda each: choose(ctx, _unprompted(each), ballot, numbers), None)
+        return proposals[int(winner) - 1][0]
 
     async def _answer(self, ctx: Context, member: Member[Any], task: Any) -> Any:
         answer = await ctx.run(member, task)
@@ -88,10 +85,8 @@ class Vote(Pattern):
         return answer
 
     async def _count(self, ctx: Context, ask: Callable[[Member[Any]], Awaitable[Any]], by: By | None) -> Any:
-        voters, weights = (
-            self.members * self.samples,
-            [*(self.weights or [1.0] * len(self.members))] * self.samples,
-        )
+        voters = self.members * self.samples
+        weights = [*(self.weights or [1.0] * len(self.members))] * self.samples
         answers: list[Any] = []
         ballots: list[tuple[Hashable, float]] = []
         while not self._is_over(ballots, weights):

@@ -1,9 +1,10 @@
-"""Waiting for a run from code that is not async."""
+"""Waiting for a run from code that is not async, and stopping it by a signal."""
 
 from __future__ import annotations
 
 import asyncio
 import contextvars
+import signal
 import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, wait
@@ -52,3 +53,15 @@ def _on_another_thread(start: Callable[[], Coroutine[Any, Any, T]]) -> T:
         wait([result])
         raise
     return result.result()
+
+
+def on_signal(number: int, callback: Callable[[], object]) -> None:
+    with suppress(NotImplementedError):  # Windows
+        asyncio.get_running_loop().add_signal_handler(number, callback)
+
+
+def cancel_on_sigterm() -> None:
+    """So that the current task ends as it does on Ctrl-C."""
+    task = asyncio.current_task()
+    assert task
+    on_signal(signal.SIGTERM, task.cancel)

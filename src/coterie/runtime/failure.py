@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ..errors import CoterieError, ModelError, TeamError
+from ..errors import CoterieError, ModelError, TeamError, first_of
 from ..events import Failure
 
 
 def as_coterie_error(error: BaseException) -> CoterieError:
-    first = error
-    while isinstance(first, BaseExceptionGroup):
-        first = first.exceptions[0]
+    first = first_of(error)
     if isinstance(first, CoterieError):
         first.path = first.path or getattr(first, "_coterie_path", None)
         return first

@@ -9,6 +9,7 @@ from typing import Any
 
 from ..errors import StoreError
 from ..events import Event
+from ..jsonvalue import as_text
 from ..record import Run
 from ..store import Batch, Lease, Store
 from ..store.codec import Packer
@@ -38,6 +39,14 @@ class Journal:
         self._error: StoreError | None = None
         self._closed = False
 
+    async def begin(self) -> Lease | None:
+        """Put a new run in the store, and hold it. None if its id is taken."""
+        started = self._run._started
+        self.write(started)
+        title, task = started.origin.get("title", started.team), as_text(started.task)[:100]
+        self.lease = await self._store.create(started.id, title, task, self._take())
+        return self.lease
+
     def write(self, event: Event) -> None:
         if self._closed:  # by work that outlasted its cancellation
             return
@@ -57,7 +66,7 @@ class Journal:
         if letter:  # a caller's own answers were never in the store
             self._batch.taken.append(letter)
 
-    def take(self) -> Batch:
+    def _take(self) -> Batch:
         """What has been written and not yet handed to the store."""
         batch, self._batch = self._batch, Batch(at=self._batch.at)
         batch.blobs, self._packer.blobs = self._packer.blobs, []
@@ -92,7 +101,7 @@ class Journal:
         if self._in_flight is not None or not self._waiting:
             return
         self._in_flight, self._waiting = self._waiting, []
-        batch, self._sent = self.take(), self._position
+        batch, self._sent = self._take(), self._position
         if self._error or not (
             batch.rows or batch.taken
         ):  # after a lost batch, a later one would leave a hole

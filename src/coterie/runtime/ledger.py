@@ -24,7 +24,7 @@ class Tally:
 
     def add(self, usage: Usage, sign: int = 1) -> None:
         self.calls += sign * usage.calls
-        self.tokens += sign * (usage.input_tokens + usage.output_tokens)
+        self.tokens += sign * usage.tokens
         self.dollars += sign * (usage.cost or 0.0)
         self.estimated |= usage.estimated
 

@@ -47,6 +47,8 @@ def latest(events: Sequence[Event]) -> RunStarted | RunResumed:
 
 
 async def first_event(order: Order, store: Store) -> RunStarted:
+    if order.answers:
+        raise ConfigError(f"There is no run {order.id!r} in {store.name} to take these answers.")
     file = order.team if isinstance(order.team, TeamFile) else None
     budget = order.cap or (file.budget if file else None)
     started = RunStarted(

@@ -158,7 +158,7 @@ class SharedPurse(Purse):
                 "INSERT INTO holds (id, purse, run, epoch, tokens, dollars) VALUES (?, ?, ?, ?, ?, ?)"
                 " ON CONFLICT DO NOTHING",
                 *(hold.key, self._name, lease.number, lease.epoch),
-                *(hold.usage.input_tokens + hold.usage.output_tokens, hold.usage.cost or 0.0),
+                *(hold.usage.tokens, hold.usage.cost or 0.0),
             )
         return True
 
@@ -172,7 +172,7 @@ class SharedPurse(Purse):
             UPDATE purses SET calls = calls + ?, tokens = tokens + ?, dollars = dollars + ?
             FROM gone WHERE name = purse
         """
-        used = usage.calls, usage.input_tokens + usage.output_tokens, usage.cost or 0.0
+        used = usage.calls, usage.tokens, usage.cost or 0.0
         self._store.submit(self._db.rows, settle, hold.key, *used).cancel()
 
 

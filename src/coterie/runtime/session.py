@@ -11,7 +11,7 @@ from ..answers import read_answer, which
 from ..budget import Budget, checked_budget
 from ..errors import ConfigError, CoterieError, StoreError, TeamError
 from ..events import Event, Failure, RunEnded, RunResumed
-from ..jsonvalue import as_text, plain
+from ..jsonvalue import plain
 from ..kernel import Kernel
 from ..models.catalog import from_record, to_record
 from ..premises import Premises
@@ -66,20 +66,15 @@ class Session:
     async def begin(self) -> Run[Any] | None:
         """None if another process began a run of this id first."""
         order, store = self._order, self._store
-        if order.answers:
-            raise ConfigError(f"There is no run {order.id!r} in {store.name} to take these answers.")
         started = await first_event(order, store)
         budget = checked_budget(started.budget) if started.budget else None
         cast = Cast(order.team, order.task, order.model or from_record(started.model), started, self._catalog)
         cast.check_models(budget)
         run: Run[Any] = Run(started)
         journal = self._journal(run, 0)
-        journal.write(started)
-        title = started.origin.get("title", started.team)
-        journal.lease = await store.create(run.id, title, as_text(started.task)[:100], journal.take())
-        if journal.lease is None:
+        if not (lease := await journal.begin()):
             return None
-        self._cleanup.push_async_callback(self._release, journal.lease)
+        self._cleanup.push_async_callback(self._release, lease)
         stage = Stage(journal, [], await recall([started], store), self._listener)
         stage.announce(started)
         return await self._drive(run, cast, stage, budget, [], [])

@@ -14,7 +14,7 @@ import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import MISSING, Field, fields
+from dataclasses import MISSING, Field, fields, replace
 from typing import Any, get_args
 
 from pydantic_core import from_json, to_json
@@ -52,12 +52,13 @@ class Packer:
     def __init__(self) -> None:
         self.blobs: list[tuple[str, str]] = []
         self._written: set[str] = set()
-        self._links: dict[tuple[str | None, Message], str] = {}
+        self._links: dict[tuple[str | None, Message], tuple[str, _Chain]] = {}
         # A reply is next an output, an input and a prompt, and an agent's requests share their set-up.
         self._texts: dict[str, str] = {}
         self._setups: dict[str, tuple[tuple[Any, ...], Any]] = {}
 
     def pack(self, event: Event) -> str:
+        """Its request is left sharing its messages with earlier ones, so that memory too grows linearly."""
         row = _set_fields(event)
         for name, value in row.items():
             kind = type(value)
@@ -69,11 +70,12 @@ class Packer:
             elif kind is Failure:
                 row[name] = self._value(_set_fields(value))
             elif kind is Request:
-                row[name] = self._request(value)
+                row[name], kept = self._request(value)
+                setattr(event, name, kept)
             elif kind is Reply:
                 row[name] = [self._message(value.message), value.cut]
             elif name == "history":
-                row[name] = self._chain(value)
+                row[name] = self._chain(value)[0]
             elif kind is dict or kind is list:
                 row[name] = self._container(value)
         return to_json(row).decode()
@@ -111,26 +113,26 @@ class Packer:
         text = to_json(packed).decode()
         return "&" + self._blob(text) if len(text) >= _LONG else packed
 
-    def _request(self, request: Request) -> list[Any]:
+    def _request(self, request: Request) -> tuple[list[Any], Request]:
         tools = [(each.name, each.description, each.parameters) for each in request.tools]
         setup = request.agent, request.system, tools, request.output, request.max_tokens, request.settings
         if (last := self._setups.get(request.agent)) is None or last[0] != setup:
             last = self._setups[request.agent] = setup, self._container(setup)
-        messages = request.messages
-        said = self._message(messages[0]) if len(messages) == 1 else self._chain(messages)
-        return [last[1], said, request.tools_off]
+        if len(request.messages) == 1:
+            return [last[1], self._message(request.messages[0]), request.tools_off], request
+        head, chain = self._chain(request.messages)
+        return [last[1], head, request.tools_off], replace(request, messages=chain or ())
 
-    def _chain(self, messages: Sequence[Message]) -> str | None:
+    def _chain(self, messages: Sequence[Message]) -> tuple[str | None, _Chain | None]:
         if len(self._links) > _REMEMBERED_LINKS:
             self._links.clear()
-        head = None
+        head, chain = None, None
         for message in messages:
-            link = self._links.get((head, message))
-            if link is None:
-                link = "&" + self._blob(to_json([head, self._message(message)]).decode())
-                self._links[head, message] = link
-            head = link
-        return head
+            if (link := self._links.get((head, message))) is None:
+                name = "&" + self._blob(to_json([head, self._message(message)]).decode())
+                link = self._links[head, message] = name, _Chain(chain, message)
+            head, chain = link
+        return head, chain
 
     def _message(self, message: Message) -> Any:
         parts = [

@@ -9,7 +9,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from typing import IO, TYPE_CHECKING, Any
 
 from ..environment import setting
-from ..errors import ConfigError, StepError, nearest, require_extra
+from ..errors import ConfigError, StepError, first_of, nearest, require_extra
 from ..keys import SECRET, hide, read_key
 from ..premises import premises
 
@@ -141,10 +141,9 @@ class Connection:
                 ready.set_result(client)
                 await asyncio.Future()
         except Exception as error:
-            while isinstance(error, ExceptionGroup):
-                error = error.exceptions[0]
             if not ready.done():
-                why = getattr(error, "strerror", None) or str(error).rstrip(".") or type(error).__name__
+                first = first_of(error)
+                why = getattr(first, "strerror", None) or str(first).rstrip(".") or type(first).__name__
                 ready.set_result(f"could not be {'reached' if self._server.url else 'started'}: {why}")
 
     @asynccontextmanager

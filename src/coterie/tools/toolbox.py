@@ -11,7 +11,7 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from ..context import Context, together
+from ..context import Context
 from ..errors import BudgetExceeded, ConfigError, CoterieError, OutputError, StepError, TeamError
 from ..events import Failure
 from ..function import Function, Tool, describe
@@ -20,6 +20,7 @@ from ..member import Declared
 from ..messages import ToolCall, ToolResult
 from ..model import ToolSchema
 from ..prompts import Prompt, first_said
+from ..together import together
 from .finish import Finish
 from .signature import GivenSignature, Signature
 from .toolset import Toolset, spread

@@ -39,16 +39,8 @@ def log(events: list[Event], status: str) -> Iterator[str]:
     yield from filter(None, [top_spender(run)])
     yield _quoted("task", run._started.task)
     for moment in story(events):
-        facts = "; ".join(
-            filter(
-                None,
-                [
-                    moment.path,
-                    getattr(moment.event, "model", None) if moment.kind == "reply" else "",
-                    moment.figures,
-                ],
-            )
-        )
+        model = moment.event.model if moment.kind == "reply" else ""
+        facts = "; ".join(filter(None, [moment.path, model, moment.figures]))
         when = datetime.fromtimestamp(moment.began).isoformat(" ", "milliseconds")
         yield f"\n{when} {one_line(f'{moment.who} {moment.title}', 300)} [{one_line(facts, 1000)}]"
         if moment.kind == "reply":
@@ -56,14 +48,8 @@ def log(events: list[Event], status: str) -> Iterator[str]:
         elif moment.given:
             yield _quoted("arguments", moment.given)
         if moment.kind != "resume":
-            yield _quoted(
-                "error"
-                if getattr(moment.event, "error", None)
-                else "result"
-                if moment.kind == "step"
-                else moment.kind,
-                moment.text,
-            )
+            heading = "result" if moment.kind == "step" else moment.kind
+            yield _quoted("error" if getattr(moment.event, "error", None) else heading, moment.text)
     if run.status == "done" or run.error or run.needs:
         yield ""
         yield _quoted("answer" if run.status == "done" else run.status, run.error or run.needs or run.output)

@@ -23,7 +23,7 @@ def caps(run: Run[Any], events: Sequence[Event]) -> Iterator[tuple[str, float]]:
     budget, usage = latest(events).budget, run.usage
     used = {
         "dollars": usage.cost or 0.0,
-        "tokens": usage.input_tokens + usage.output_tokens,
+        "tokens": usage.tokens,
         "calls": usage.calls,
         "seconds": round(running_time(events), 1),
     }

@@ -11,6 +11,7 @@ from urllib.parse import unquote
 
 from ..events import Event, StepStarted
 from ..jsonvalue import as_text, encode
+from ..messages import Message
 from ..usage import Usage
 from .data import full_text
 from .terminal import dollars, duration
@@ -61,8 +62,7 @@ class Moment:
         if self.kind in ("reply", "step") and getattr(event, "error", None):
             return str(event.error)
         if self.kind == "reply":
-            calls = [f"{call.name}({call.arguments})" for call in event.reply.message.calls]
-            return "\n".join([event.reply.message.text, *calls]).strip()
+            return said(event.reply.message)
         if self.kind == "step":
             return as_text(event.result) if event.type == "step_ended" else "(No result yet.)"
         if self.kind == "question":
@@ -94,8 +94,12 @@ _TITLES = {
 }
 
 
+def said(message: Message) -> str:
+    return "\n".join([message.text, *(f"{call.name}({call.arguments})" for call in message.calls)]).strip()
+
+
 def figures(usage: Usage, seconds: float) -> str:
-    tokens = f"{'~' * usage.estimated}{usage.input_tokens + usage.output_tokens:,} tokens"
+    tokens = f"{'~' * usage.estimated}{usage.tokens:,} tokens"
     return ", ".join([duration(seconds), tokens, *([] if usage.cost is None else [dollars(usage.cost)])])
 
 

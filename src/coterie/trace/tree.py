@@ -16,6 +16,7 @@ from ..record import summarise
 from ..usage import Usage
 from .data import full_text
 from .live import heading
+from .story import said
 from .terminal import dollars, duration, one_line, usage_table
 from .troubles import top_spender, troubles
 
@@ -76,8 +77,7 @@ def grow(events: list[Event]) -> Node:
 
 def _said(event: Any) -> Any:
     if event.type == "reply":
-        calls = [f"{call.name}({call.arguments})" for call in event.reply.message.calls]
-        return " ".join([event.reply.message.text, *calls]).strip()
+        return said(event.reply.message)
     return event.result if event.type == "step_ended" else event.output
 
 
@@ -113,7 +113,7 @@ def _lines(node: Node, lead: str, indent: str, marks: tuple[str, str, str], widt
         if node.reused:
             figures = ["reused"]
         if usage := node.usage if node.usage.calls else None:
-            figures += [f"{usage.input_tokens + usage.output_tokens:,} tokens"]
+            figures += [f"{usage.tokens:,} tokens"]
             figures += [] if usage.cost is None else [dollars(usage.cost)]
         line = Text.assemble(
             (lead, "dim"), (safe(node.path.rpartition("/")[2]), "bold"), (f"  {', '.join(figures)}  ", "dim")

@@ -9,6 +9,7 @@ from typing import Any
 
 from ..events import CANCELLED, Event
 from ..record import Run
+from ..usage import in_dollars, spend
 from .terminal import dollars, one_line
 
 MOST_SHOWN = 12
@@ -84,11 +85,8 @@ def _owner(path: str) -> str:
 
 def spends(run: Run[Any]) -> dict[str, float]:
     """By agent, the most first: in dollars, or in tokens where any call was free or unpriced."""
-    priced = all(usage.cost for usage in run.usage_by_agent.values())
-    amounts = {
-        agent: (usage.cost or 0.0) if priced else usage.input_tokens + usage.output_tokens
-        for agent, usage in run.usage_by_agent.items()
-    }
+    priced = in_dollars(run.usage_by_agent.values())
+    amounts = {agent: spend(usage, priced) for agent, usage in run.usage_by_agent.items()}
     return dict(sorted(amounts.items(), key=lambda item: -item[1]))
 
 

@@ -17,6 +17,7 @@ from ..messages import Message
 from ..record import Run
 from ..trace.data import dumps
 from .guard import Refusal
+from .job import Job
 from .replies import (
     KEEP_ALIVE,
     EventStream,
@@ -27,7 +28,7 @@ from .replies import (
     unfinished,
     unless_gone,
 )
-from .service import Job, Service
+from .service import Service
 
 SYSTEM = "The client's instructions:\n{text}"
 EARLIER = "the client's earlier messages"
@@ -156,7 +157,7 @@ def _usage(run: Run[Any]) -> dict[str, Any]:
     return {
         "prompt_tokens": used.input_tokens,
         "completion_tokens": used.output_tokens,
-        "total_tokens": used.input_tokens + used.output_tokens,
+        "total_tokens": used.tokens,
         "prompt_tokens_details": {"cached_tokens": used.cached_tokens},
         "completion_tokens_details": {"reasoning_tokens": used.reasoning_tokens},
         "cost": used.cost,

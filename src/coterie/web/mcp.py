@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import os
 import signal
-from contextlib import suppress
 from importlib.metadata import version
 from typing import IO, Any
 
@@ -18,6 +17,7 @@ from ..errors import nearest
 from ..jsonvalue import adapter, as_text, tidy
 from ..keys import redact
 from ..member import Declared, Member
+from ..runtime.blocking import on_signal
 from ..runtime.replaying import task_type
 from ..tools.toolbox import legal_name
 from .guard import Refusal
@@ -68,7 +68,7 @@ def _tool(legal: str, name: str, team: Member[Any]) -> types.Tool:
 
 
 async def serve_stdio(service: Service, out: IO[str]) -> None:
-    server, loop, stopping = mcp_server(service), asyncio.get_running_loop(), asyncio.Event()
+    server, stopping = mcp_server(service), asyncio.Event()
 
     async def stop() -> None:
         await stopping.wait()
@@ -76,8 +76,7 @@ async def serve_stdio(service: Service, out: IO[str]) -> None:
         os._exit(130)  # the thread that waits for input cannot be ended
 
     for number in (signal.SIGINT, signal.SIGTERM):
-        with suppress(NotImplementedError):  # Windows
-            loop.add_signal_handler(number, stopping.set)
+        on_signal(number, stopping.set)
     stopper = asyncio.create_task(stop())
     async with service.opened(), stdio_server(stdout=anyio.wrap_file(out)) as (reading, writing):
         await server.run(reading, writing, server.create_initialization_options())

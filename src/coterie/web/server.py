@@ -14,7 +14,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from ..errors import ConfigError, StoreError, require_extra
+from ..errors import ConfigError, StoreError, first_of, require_extra
 from .completions import Completions
 from .guard import MAX_BODY, Guard, Refusal
 from .replies import as_json, error_body
@@ -63,11 +63,9 @@ class App:
                 ready.set_result(None)
                 await asyncio.Future()
         except Exception as error:
-            while isinstance(error, ExceptionGroup):
-                error = error.exceptions[0]
             if ready.done():
                 raise
-            ready.set_exception(error)
+            ready.set_exception(first_of(error))
 
 
 class _Mcp:

@@ -8,7 +8,7 @@ import secrets
 import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from hashlib import sha256
 from typing import Any
 
@@ -21,7 +21,7 @@ from ..events import Event
 from ..jsonvalue import as_text, digest, encode
 from ..messages import History
 from ..model import ModelChoice
-from ..record import Run, start_of, summarise
+from ..record import start_of, summarise
 from ..runtime.casting import make_catalog
 from ..runtime.control import cancel_run
 from ..runtime.ledger import DEFAULT
@@ -35,42 +35,12 @@ from ..store import Store, open_store
 from ..store.opening import StoreName
 from ..teamfile import TeamFile
 from .guard import Refusal
+from .job import Job, stopping
 
 PREFIX = "served-"
 LOOK_EVERY, SCAN_EVERY = 0.5, 2.0  # seconds
 
 _log = logging.getLogger("coterie")
-
-
-@dataclass(slots=True)
-class Job:
-    """A run that this process is driving. It goes on whether or not its client stays."""
-
-    id: str
-    order: Order
-    task: asyncio.Task[None] = field(init=False)
-    begun: asyncio.Event = field(default_factory=asyncio.Event)
-    run: Run[Any] | None = None
-    refusal: Refusal | None = None
-
-    async def recorded(self) -> None:
-        """Wait until its run is in the store. Raises `Refusal` if it never will be."""
-        await self.begun.wait()
-        if self.refusal:
-            raise self.refusal
-
-    async def ended(self) -> None:
-        await asyncio.wait([self.task])
-
-    async def result(self) -> Run[Any]:
-        await self.ended()
-        if self.refusal or not self.run or self.run.needs == SUSPEND:
-            raise self.refusal or _stopping()
-        return self.run
-
-
-def _stopping() -> Refusal:
-    return Refusal(503, "stopping", "The server is stopping. Its runs go on when it starts again.")
 
 
 class Service:
@@ -90,13 +60,8 @@ class Service:
         self.teams = named_teams(teams, model, values)
         self.jobs: dict[str, Job] = {}
         self._budget = None if budget is None else checked_budget(budget)
-        self._concurrency, self._model, self._values, self._name = (
-            concurrency,
-            model,
-            dict(values or {}),
-            store,
-        )
-        self._temporal = temporal
+        self._concurrency, self._model, self._values = concurrency, model, dict(values or {})
+        self._name, self._temporal = store, temporal
         self.cluster: Placer | None = None
         self._series: dict[str, Series] = {}
         self._wakes: dict[str, float] = {}  # when each paused run can go on by itself
@@ -159,7 +124,7 @@ class Service:
                 raise _conflict()
             return job
         if not self._is_open:
-            raise _stopping()
+            raise stopping()
         if len(self.jobs) >= self._concurrency:
             raise Refusal(
                 429,
@@ -207,7 +172,7 @@ class Service:
         def ended(_: object) -> None:
             del self.jobs[job.id]
             if not (job.run or job.refusal):
-                job.refusal = _stopping()
+                job.refusal = stopping()
             job.begun.set()
 
         job.task.add_done_callback(ended)
