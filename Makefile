@@ -6,7 +6,7 @@ PYTHON ?= $(shell for each in python3 python3.14 python3.13 python3.12 python3.1
 QUESTION ?= What is a multi-agent system?
 export QUESTION
 
-.PHONY: demo test test-model test-install test-cluster lint docs bench
+.PHONY: demo test test-model test-install test-cluster test-lowest lint docs bench bench-all
 
 demo: $(VENV)/.local
 	@$(BIN)/coterie run examples/explain.yaml "$$QUESTION"
@@ -24,6 +24,12 @@ test-cluster: $(VENV)/.dev
 	$(BIN)/pytest -q --postgres tests/store tests/runtime tests/memory tests/batching/test_batch.py tests/cli
 	$(BIN)/pytest -q -m cluster
 
+test-lowest:
+	$(PYTHON) -m venv --clear $(VENV)-lowest
+	$(PYTHON) .ci/lowest.py > $(VENV)-lowest/constraints.txt
+	$(VENV)-lowest/bin/pip install --quiet --constraint $(VENV)-lowest/constraints.txt --editable ".[dev]"
+	$(VENV)-lowest/bin/pytest -q
+
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -34,7 +40,10 @@ docs: $(VENV)/.dev
 	$(BIN)/python docs/generate.py > docs/reference.md
 
 bench: $(VENV)/.dev
-	$(BIN)/python -m benchmarks.step
+	$(BIN)/python -m benchmarks.speed
+	$(BIN)/python -m benchmarks.speed --scale
+
+bench-all: bench
 	$(BIN)/python -m benchmarks.promises
 	$(BIN)/python -m benchmarks.routing
 	$(BIN)/python -m benchmarks.batch

@@ -78,6 +78,8 @@ def main():
                 profile(url, job)
         elif options.scale:
             sized = [job for job in chosen if job.workload != "cold"]
+            # Each turn sends all before it, so 10,000 would send 50 GB.
+            sized = [job._replace(size=job.size // 10) if job.workload == "disk" else job for job in sized]
             pairs = [job._replace(size=job.size * times) for job in sized for times in (1, 10)]
             print(report.growth(medians(url, pairs, options.trials)))
         else:

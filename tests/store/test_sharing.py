@@ -1,6 +1,8 @@
+import gc
 import json
 import subprocess
 import sys
+import tracemalloc
 from pathlib import Path
 
 import pytest
@@ -58,3 +60,19 @@ async def test_removing_a_run_frees_its_space_and_spares_what_others_share():
         assert [each.id for each in await store.runs(limit=9)] == [second.id]
     assert Path("s.db").stat().st_size <= size
     assert (await replay(Agent("a"), second.id, store="s.db")).history == second.history
+
+
+async def test_a_growing_conversation_takes_memory_in_proportion_to_its_turns():
+    async def held(turns):
+        model = ScriptedModel(lambda request: model.requests.clear() or f"Reply {len(request.messages)}.")
+        tracemalloc.start()
+        try:
+            done = await run(growth.conversation, turns, model=model, store=":memory:")
+            assert done.output == turns
+            gc.collect()
+            return tracemalloc.get_traced_memory()[0]
+        finally:
+            tracemalloc.stop()
+
+    await held(2)  # imports and schemas
+    assert await held(300) <= 12 * await held(30)
