@@ -3,13 +3,14 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from pkgutil import resolve_name
 
 import pytest
 
 from coterie import load
 from tests.conftest import ROOT
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def blocks(page, language):
@@ -73,3 +74,44 @@ def test_links_lead_somewhere(page):
         text = (page.parent / file if file else page).read_bytes().decode(errors="replace")
         headings = [each.lower().replace(" ", "-") for each in re.findall("^#+ (.*)", text, re.MULTILINE)]
         assert not anchor or anchor in headings
+
+
+@pytest.mark.parametrize(
+    ("row", "constants"),
+    {
+        "Tokens in a reply": "model.DEFAULT_MAX_TOKENS",
+        "Retries of a call": "models.remote.RETRIES",
+        "Requests at once": "models.limiter.CONCURRENCY",
+        "A plain tool's time": "tools.toolbox.DEFAULT_TIMEOUT",
+        "What a model sees": "function.MAX_CHARS",
+        "Rows at once": "batching.book.MOST_AT_ONCE",
+        "Runs at once": "web.CONCURRENCY",
+        "A team file": "teamfile.loading.MAX_BYTES",
+        "Its nesting": "teamfile.parsing.MAX_DEPTH",
+        "Its values": "teamfile.parsing.MAX_VALUES",
+        "`.env`": "environment.MAX_BYTES",
+        "A task on": "cli.teams.MAX_INPUT",
+        "The name of": "runtime.order.MAX_ID",
+        "A chain of": "models.catalog.MOST_FALLBACKS",
+        "A data file": "batching.tables.MAX_BYTES batching.grids.MOST_ROWS batching.sheets.MAX_UNPACKED",
+        "Title rows": "batching.grids.MOST_TITLE_ROWS",
+        "An episode": "memory.memory.MOST_CHARACTERS",
+        "A file that": "tools.files.MAX_BYTES",
+        "A request to": "web.guard.MAX_BODY",
+        "A `Retry-After`": "model.LONGEST_WAIT",
+        "Attempts at": "runtime.calls.MOST_ATTEMPTS",
+        "Turns of": "kernel.loop.MAX_ROUNDS",
+        "A supervisor's": "patterns.planning.MOST_STEPS patterns.planning.MOST_PLANS",
+        "Sync functions": "runtime.steps.MAX_THREADS",
+        "Earlier runs": "runtime.opening.MOST_ANCESTORS",
+        "Words of": "store.memories.MOST_WORDS",
+        "`Files`": "tools.files.PAGE tools.files.MOST_LISTED tools.files.MOST_SEARCHED",
+        "The viewer": "trace.timeline.MOST_LANES trace.panels.MOST_ROWS trace.page.MOST_RENDERED",
+    }.items(),
+)
+def test_the_page_of_limits_agrees_with_the_code(row, constants):
+    lines = (ROOT / "docs" / "limits.md").read_text(encoding="utf-8").splitlines()
+    [line] = [each for each in lines if each.startswith(f"| {row}")]
+    units = {"": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30}
+    said = {int(n.replace(",", "")) * units[unit] for n, unit in re.findall(r"(\d[\d,]*) ?([KMG]iB)?", line)}
+    assert {resolve_name(f"coterie.{each}") for each in constants.split()} <= said
