@@ -1,7 +1,6 @@
 """Coterie against a bare HTTP client and other frameworks, on one loopback mock. Needs Linux."""
 
 import argparse
-import pstats
 import resource
 
 from benchmarks.server import mock
@@ -9,7 +8,8 @@ from benchmarks.server import mock
 from . import report
 from .environments import compile_sources, prepare
 from .lineup import COTERIE, LINEUP, ROOT, SIZES
-from .trials import SCRATCH, Job, medians, rehearse, side_by_side, trial
+from .profiles import profile
+from .trials import Job, medians, rehearse, side_by_side
 
 
 def some_of(choices):
@@ -29,7 +29,7 @@ def parse():
     parser.add_argument("--size", type=int, help="steps, agents, chunks or turns, in place of the usual")
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument("--scale", action="store_true", help="Coterie at each size, and at ten times it")
-    mode.add_argument("--profile", action="store_true", help="profile the main thread of what is chosen")
+    mode.add_argument("--profile", action="store_true", help="where the CPU of what is chosen goes")
     return parser.parse_args()
 
 
@@ -40,12 +40,6 @@ def jobs(contenders, options):
             yield Job(contender, workload, size, True)
             if contender.is_peer and workload in ("step", "fan"):
                 yield Job(contender, workload, size, False)
-
-
-def profile(url, job):
-    path = SCRATCH / f"{job.contender.key}-{job.workload}{'' if job.stream else '-unstreamed'}.prof"
-    trial(url, job, str(path))
-    pstats.Stats(str(path)).strip_dirs().sort_stats("tottime").print_stats(40)
 
 
 def compare(url, chosen, packages, options):
@@ -75,7 +69,7 @@ def main():
     with mock() as url:
         if options.profile:
             for job in chosen:
-                profile(url, job)
+                profile(url, job, options.trials)
         elif options.scale:
             sized = [job for job in chosen if job.workload != "cold"]
             # Each turn sends all before it, so 10,000 would send 50 GB.

@@ -51,9 +51,10 @@ async def measure(contender, workload, count, stream, profile):
         await perform(contender, workload, "warm-up", 1, stream)
     if profile:
         (profiler := import_module("cProfile").Profile()).enable()
-    wall, cpu = time.perf_counter(), time.process_time()
+    wall, cpu, main = time.perf_counter(), time.process_time(), time.thread_time()
     replies = await perform(contender, workload, "store", count, stream)
     figures = {"wall": time.perf_counter() - wall, "cpu": time.process_time() - cpu, "mib": peak_mib()}
+    figures["main"] = time.thread_time() - main
     if profile:
         profiler.dump_stats(profile)
     print(f"\nRESULT {json.dumps(figures | {'replies': replies})}", flush=True)

@@ -18,7 +18,6 @@ CoterieError
 
 from __future__ import annotations
 
-import difflib
 import importlib.util
 import shlex
 import sys
@@ -113,6 +112,8 @@ class Unfinished(CoterieError):
 
 def nearest(name: str, choices: Iterable[str]) -> str:
     """The sentence that follows "unknown name": the closest valid one, or else the valid ones."""
+    import difflib
+
     valid = list(choices)
     folded = {choice.casefold(): choice for choice in valid}
     if close := difflib.get_close_matches(name.casefold()[:100], folded, n=1):

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 Api = Literal["openai-chat", "openai-responses", "anthropic"]
 
 
-@dataclass(frozen=True)
-class Vendor:
+class Vendor(NamedTuple):
     url: str  # empty if it has no fixed one
     url_variable: str
     key_variables: tuple[str, ...]

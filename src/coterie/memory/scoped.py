@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from ..store import Store
 from ..store.memories import Embedding, Record
@@ -15,8 +14,7 @@ if TYPE_CHECKING:
 _AT_ONCE = 512  # episodes embedded between two commits
 
 
-@dataclass(frozen=True, slots=True)
-class Scoped:
+class Scoped(NamedTuple):
     store: Store
     name: str
     embedder: Embedder | None = None

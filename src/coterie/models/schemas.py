@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 _EVERYWHERE = {"type", "enum", "const", "description", "properties", "items", "anyOf", "$ref"}
 _SILENT = {"required", "additionalProperties", "discriminator", "$defs", "oneOf"}
@@ -13,8 +12,7 @@ _INEXPRESSIBLE = {"prefixItems", "patternProperties", "allOf", "not"}
 _FORMATS = {"date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"}
 
 
-@dataclass(frozen=True)
-class Subset:
+class Subset(NamedTuple):
     keywords: frozenset[str]
     recursion: bool
     most_unions: int = 10**9

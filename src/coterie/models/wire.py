@@ -6,8 +6,8 @@ import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from ..errors import ModelError
 from ..jsonvalue import plain
@@ -23,8 +23,7 @@ _REASONS_BY_DEFAULT = re.compile(
 )
 
 
-@dataclass(frozen=True, slots=True)
-class Target:
+class Target(NamedTuple):
     """The model that a request is written for."""
 
     name: str

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Iterable, Iterator
 
 from ..effects import Ask, Effect, ModelCall, Step
@@ -35,6 +34,8 @@ def missing(recorded: Outcome, wanted: Iterable[str], failure: BaseException | N
 
 
 def diff(before: Iterable[str], after: Iterable[str]) -> str:
+    import difflib
+
     changes = difflib.unified_diff(list(before), list(after), "recorded", "now", n=1, lineterm="")
     lines = [line[:300] for line in changes if not line.startswith("@@")]
     return "\n".join(lines[:_MOST_LINES] + ["..."] * (len(lines) > _MOST_LINES))

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from ..events import Event, RunResumed, RunStarted
 from ..member import Member
@@ -29,8 +28,7 @@ class Placer(Protocol):
     async def place(self, order: Order, listener: Listener | None) -> Run[Any]: ...
 
 
-@dataclass(frozen=True, slots=True)
-class Series:
+class Series(NamedTuple):
     store: Store
     purse: Purse
     catalog: Catalog

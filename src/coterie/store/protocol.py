@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..usage import Usage
 
 FORMAT_VERSION = 1
 
 
-@dataclass(frozen=True, slots=True)
-class Lease:
+class Lease(NamedTuple):
     """The right to append to one run. Taking it again raises the epoch, which fences the old holder out."""
 
     id: str
@@ -31,8 +30,7 @@ class Batch:
     usage: Usage = field(default_factory=Usage)
 
 
-@dataclass(frozen=True, slots=True)
-class Listing:
+class Listing(NamedTuple):
     """A run as a list shows it, without reading its journal."""
 
     id: str
@@ -44,8 +42,7 @@ class Listing:
     usage: Usage
 
 
-@dataclass(frozen=True, slots=True)
-class Letter:
+class Letter(NamedTuple):
     """A request to a run from another process, since only its holder may write to its journal."""
 
     at: float

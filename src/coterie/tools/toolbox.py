@@ -5,9 +5,8 @@ from __future__ import annotations
 import asyncio
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic_core import from_json
 
@@ -29,8 +28,7 @@ DEFAULT_TIMEOUT = 60.0
 CUT = Prompt("tool.cut", "\n[Cut: these are only {sizes}.]")
 
 
-@dataclass(frozen=True, slots=True)
-class _Entry:
+class _Entry(NamedTuple):
     function: Function
     signature: Signature | GivenSignature
     schema: ToolSchema
