@@ -3,23 +3,49 @@ import subprocess
 import sys
 import tomllib
 from pathlib import Path
+from typing import get_type_hints
+
+import pytest
 
 import coterie
 import coterie.testing
+from coterie import Agent, ConfigError, Member, Supervisor, run_sync, tool
+from coterie.testing import ScriptedModel, call
 from tests.conftest import ROOT
 
 
 def test_the_exports_are_these_and_no_more():
     exported = """
         MCP Agent Budget BudgetExceeded ConfigError Conflict ContentFiltered Context ContextOverflow
-        CoterieError Debate Dispatch Diverged Event Files Finish Graph Human Memory Model
+        CoterieError Debate Dispatch Diverged Event Files Finish Graph Human Member Memory Model
         ModelError ModelRefused
-        OutputError Parallel Pipeline Reflect RoundTable Run StepError StoreError Supervisor Swarm
-        TeamError Unfinished Vote batch compare create_app
+        OutputError Parallel Pipeline Question Reflect RoundTable Run StepError StoreError Supervisor Swarm
+        TeamError Unfinished Usage Vote batch compare create_app
         idempotency_key load replay run run_sync stream tool"""
     assert coterie.__all__ == exported.split()
     assert all(getattr(coterie, name) for name in coterie.__all__)
-    assert coterie.testing.__all__ == ["ScriptedModel", "call", "cut", "forbid_real_calls"]
+    assert coterie.testing.__all__ == ["Request", "ScriptedModel", "call", "cut", "forbid_real_calls"]
+
+
+def test_member_can_annotate_a_function_whose_module_does_not_import_context():
+    names = {"Member": Member}
+    exec("def twice(member: Member[int], other: Member) -> None: ...", names)
+    assert get_type_hints(names["twice"])["member"] == Member[int]
+
+
+def test_a_lead_may_use_any_tool_name_that_its_supervisor_does_not():
+    def lead(name, **fields):
+        return Agent("lead", tools=[tool(lambda: "found", name=name)], **fields)
+
+    writer = Agent("writer")
+    model = ScriptedModel(call("fetch"), "Done.")
+    assert run_sync(Supervisor(writer, lead=lead("fetch")), "x", model=model).output == "Done."
+    assert model.requests[1].messages[-1].results[0].text == "found"
+    Supervisor(writer, lead=lead("forward", output=int))
+    Supervisor(writer, lead=lead("delegate"), plan=True)
+    for name, brief in ("fetch", 100), ("forward", None), ("delegate", None):
+        with pytest.raises(ConfigError, match=f"lead: it has a tool called '{name}'"):
+            Supervisor(writer, lead=lead(name), brief=brief)
 
 
 def test_the_core_depends_on_nothing_heavy():
@@ -30,9 +56,13 @@ def test_the_core_depends_on_nothing_heavy():
 
 
 TYPED = """
-from typing import Literal, assert_type
+from typing import Any, Literal, TypeVar, assert_type
 from pydantic import BaseModel
 from coterie import Agent, Context, Model, Pipeline, Reflect, Run, run, run_sync, stream, tool
+from coterie import Member, Parallel, Question, RoundTable, Supervisor, Usage, Vote
+from coterie.testing import Request, ScriptedModel, call
+
+T = TypeVar("T")
 
 class Verdict(BaseModel):
     ship: bool
@@ -71,6 +101,48 @@ assert_type(run_sync(count, "x").output, int)
 assert_type(run_sync(Pipeline(writer, count, judge), "x").output, Verdict)
 assert_type(run_sync(Pipeline(writer, count), "x").output, int)
 assert_type(run_sync(Reflect(judge, critic=writer), "x").output, Verdict)
+
+assert_type(run_sync(Vote(judge, samples=3), "x").output, Verdict)
+assert_type(Vote(judge, judge, check=count, name="panel"), Vote[Verdict])
+assert_type(Vote(team, team), Vote[list[Verdict]])
+assert_type(Vote(judge, count), Vote[Any])
+mixed: Vote[Any] = Vote(judge, writer)
+Vote(judge, writer, fetch, team, weights=[1, 2, 1, 1])
+Vote(judge, sample=3)  # type: ignore[call-overload]
+assert_type(run_sync(Parallel(writer, judge), "x").output, dict[str, Any])
+assert_type(run_sync(Parallel(writer, merge=judge, quorum=1), "x").output, Verdict)
+assert_type(Parallel(writer, merge=count), Parallel[int])
+assert_type(Parallel(writer, merge=fetch), Parallel[bytes])
+assert_type(run_sync(Supervisor(writer, lead=judge), "x").output, Verdict)
+assert_type(Supervisor(writer, lead=Agent("a", output=Verdict), plan=True), Supervisor[Verdict])
+assert_type(Supervisor(judge, lead=writer), Supervisor[Any])  # it may forward a verdict
+assert_type(Supervisor(judge), Supervisor[Any])
+assert_type(run_sync(RoundTable(writer), "x").output, list[dict[str, Any]])
+assert_type(run_sync(RoundTable(writer, rounds=1, summary=judge), "x").output, Verdict)
+assert_type(run_sync(Pipeline(writer, Vote(judge)), "x").output, Verdict)
+
+def unpacked(stages: list[Agent[str]], members: list[Member], lead: Agent[Verdict] | None) -> list[Member]:
+    assert_type(Vote(*stages), Vote[str])
+    return [Pipeline(*stages), Pipeline(*members), Vote(*members), Parallel(*members, merge=lead),
+            Supervisor(*members, lead=lead)]
+
+def answer(member: Member[T]) -> T:
+    return run_sync(member, "x").output
+
+def verdict(member: Member[Verdict]) -> Verdict:
+    return run_sync(member, "x").output
+
+verdict(judge)
+verdict(Vote(judge))
+verdict(Pipeline(writer, judge))
+verdict(writer)  # type: ignore[arg-type]
+assert_type(answer(count), int)
+assert_type(answer(judge), Verdict)
+assert_type(run_sync(judge, "x").usage, Usage)
+assert_type(run_sync(judge, "x").questions[0], Question)
+ScriptedModel("a", {"b": 1}, [call("c")], lambda request: assert_type(request, Request))
+ScriptedModel(writer=lambda request: assert_type(request, Request))
+ScriptedModel(writer=["a", lambda request: request.system])  # in a list, only pyright infers it
 Agent("a", max_token=1)  # type: ignore[call-arg]
 run_sync(judge, "x", modle="local")  # type: ignore[call-overload]
 """

@@ -22,6 +22,7 @@ __all__ = [
     "Finish",
     "Graph",
     "Human",
+    "Member",
     "Memory",
     "Model",
     "ModelError",
@@ -29,6 +30,7 @@ __all__ = [
     "OutputError",
     "Parallel",
     "Pipeline",
+    "Question",
     "Reflect",
     "RoundTable",
     "Run",
@@ -38,6 +40,7 @@ __all__ = [
     "Swarm",
     "TeamError",
     "Unfinished",
+    "Usage",
     "Vote",
     "batch",
     "compare",
@@ -73,9 +76,10 @@ if TYPE_CHECKING:
         TeamError,
         Unfinished,
     )
-    from .events import Event
+    from .events import Event, Question
     from .function import tool
     from .human import Human
+    from .member import Member
     from .memory import Memory
     from .model import Model
     from .patterns import (
@@ -96,12 +100,13 @@ if TYPE_CHECKING:
     from .tools import Finish
     from .tools.files import Files
     from .tools.mcp import MCP
+    from .usage import Usage
     from .web import create_app
 else:
     # Searched in this order on first use, so that a program loads little more than what it names, and the
     # command can handle Ctrl-C from its first moment.
-    _MODULES = """errors budget function model events record context human memory agent tools teamfile runtime
-        patterns tools.files tools.mcp batching comparing web"""
+    _MODULES = """errors usage budget function model events record context member human memory agent tools
+        teamfile runtime patterns tools.files tools.mcp batching comparing web"""
 
     def __getattr__(name: str) -> object:
         if name not in __all__:

@@ -7,9 +7,10 @@ import math
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, TypeAlias, TypedDict, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, TypeAlias, TypedDict
 
 from pydantic import AfterValidator, Field, PlainValidator, WithJsonSchema
+from typing_extensions import TypeVar
 
 from .budget import Budget, BudgetField
 from .errors import ConfigError
@@ -21,11 +22,13 @@ from .template import no_value, unknown
 
 if TYPE_CHECKING:
     from .context import Context
+else:
+    Context = Any  # that module imports this one, and a user's `Member[T]` must resolve without it
 
-T = TypeVar("T")
+T = TypeVar("T", default=Any)
 
 # To a type checker, an agent or a pattern is a team function too.
-Awaited: TypeAlias = Callable[["Context", Any], Awaitable[T]] | Callable[[Any], Awaitable[T]]
+Awaited: TypeAlias = Callable[[Context, Any], Awaitable[T]] | Callable[[Any], Awaitable[T]]
 Member: TypeAlias = Awaited[T] | Callable[[Any], T]
 
 

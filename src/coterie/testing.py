@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import inspect
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeAlias
 
 from .errors import ConfigError
 from .jsonvalue import encode, plain
@@ -16,7 +16,10 @@ from .model import OnText, Provider, Reply, Request
 from .models import Catalog
 from .usage import Usage
 
-__all__ = ["ScriptedModel", "call", "cut", "forbid_real_calls"]
+__all__ = ["Request", "ScriptedModel", "call", "cut", "forbid_real_calls"]
+
+# A reply may be anything. Naming this beside `object` tells a type checker what a lambda gets.
+_Function: TypeAlias = Callable[[Request], object]
 
 
 class ScriptedModel(Provider):
@@ -24,8 +27,8 @@ class ScriptedModel(Provider):
 
     Replies by position serve any agent, in order. `writer=[...]` gives one agent a script of its own. A reply
     is text, any other value (sent as JSON), a `call`, a list of calls, a `cut`, or a `ModelError` to raise.
-    It may also be a function, sync or async, from the request to one of those; a function that comes last in
-    its script answers every later request too. A request past the end of its script raises `ConfigError`.
+    It may also be a function, sync or async, from the `Request` to one of those; a function that comes last
+    in its script answers every later request too. A request past the end of its script raises `ConfigError`.
 
     `requests` holds what was asked, each with its `agent`, `system`, `messages` and `tools`. A call counts
     one token a word, and is free.
@@ -33,10 +36,12 @@ class ScriptedModel(Provider):
 
     label = "scripted"
 
-    def __init__(self, /, *replies: Any, **by_agent: Any) -> None:
+    def __init__(
+        self, /, *replies: _Function | object, **by_agent: _Function | list[_Function | object] | object
+    ) -> None:
         self.requests: list[Request] = []
-        self._shared = deque(replies)
-        self._own = {
+        self._shared: deque[Any] = deque(replies)
+        self._own: dict[str, deque[Any]] = {
             agent: deque(script if isinstance(script, list) else [script])
             for agent, script in by_agent.items()
         }

@@ -3,17 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Unpack
+from typing import TYPE_CHECKING, Annotated, Any, Generic, Literal, Unpack, cast, overload
 
 from pydantic import AfterValidator, Field
+from typing_extensions import TypeVar
 
 from ..context import Context
-from ..member import AnyMember, Common, Member, Name, Scope, name_of
+from ..member import AnyMember, Awaited, Common, Member, Name, Scope, name_of
 from ..together import together
 from .pattern import Pattern, distinct, give_up, outcome, reported
 
+T = TypeVar("T", default=Any)
 
-class Parallel(Pattern):
+
+class _Options(Common, total=False):
+    on_error: Literal["collect", "fail"]
+    quorum: int
+
+
+class Parallel(Pattern, Generic[T]):
     """All members get the task at once. The results come by name, or are combined by `merge`."""
 
     _kind = "parallel"
@@ -31,16 +39,24 @@ class Parallel(Pattern):
 
     if TYPE_CHECKING:
 
+        @overload
         def __init__(
-            self,
+            self: Parallel[dict[str, Any]],
             *members: Member[Any],
-            merge: Member[Any] | None = None,
-            on_error: Literal["collect", "fail"] = "collect",
-            quorum: int = 1,
-            **common: Unpack[Common],
+            merge: None = None,
+            **options: Unpack[_Options],
         ) -> None: ...
+        @overload
+        def __init__(self, *members: Member[Any], merge: Awaited[T], **options: Unpack[_Options]) -> None: ...
+        @overload
+        def __init__(self, *members: Member[Any], merge: Member[T], **options: Unpack[_Options]) -> None: ...
+        @overload
+        def __init__(
+            self: Parallel[Any], *members: Member[Any], merge: Member[Any] | None, **options: Unpack[_Options]
+        ) -> None: ...
+        def __init__(self, *members: Any, **fields: Any) -> None: ...
 
-    async def __call__(self, ctx: Context, task: Any, /) -> Any:
+    async def __call__(self, ctx: Context, task: Any, /) -> T:
         async def branch(member: Member[Any]) -> Any:
             output = await ctx.run(member, task)
             return await self._briefed(ctx, output, member, self.merge) if self.merge else output
@@ -54,7 +70,7 @@ class Parallel(Pattern):
         if (good := sum(not isinstance(each, Exception) for each in outcomes)) < self.quorum:
             raise give_up(ctx, f"{good} of its members succeeded, and it needs {self.quorum}.", outcomes)
         results = dict(zip(map(name_of, self.members), map(reported, outcomes), strict=True))
-        return await ctx.run(self.merge, results, values=results) if self.merge else results
+        return cast(T, await ctx.run(self.merge, results, values=results) if self.merge else results)
 
     def _uses(self) -> Iterable[tuple[Member[Any] | None, float]]:
         return [(each, 1) for each in (*self.members, self.merge)]

@@ -36,6 +36,8 @@ class Pipeline(Pattern, Generic[T]):
         def __init__(
             self, *members: *tuple[*tuple[Member[Any], ...], Member[T]], **common: Unpack[Common]
         ) -> None: ...
+        @overload
+        def __init__(self: Pipeline[Any], *members: Member[Any], **common: Unpack[Common]) -> None: ...
         def __init__(self, *members: Any, **fields: Any) -> None: ...  # type: ignore[misc]
 
     async def __call__(self, ctx: Context, task: Any, /) -> T:

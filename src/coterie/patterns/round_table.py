@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Unpack
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Generic, Unpack, cast, overload
 
 from pydantic import AfterValidator, Field
+from typing_extensions import TypeVar
 
 from ..agent import Agent
 from ..context import Context
 from ..jsonvalue import as_text
-from ..member import AnyMember, Common, Member, Name, name_of
+from ..member import AnyMember, Awaited, Common, Member, Name, name_of
 from ..prompts import Prompt
 from .choosing import choose
 from .pattern import Pattern, distinct, hearing, roster
+
+T = TypeVar("T", default=Any)
 
 TURN = "The topic: {topic}\n\nIt is your turn. Speak as {name} alone, and add something new."
 NEXT = "The topic: {topic}\n\n{said}\n\nWho should speak next?\n{roster}"
@@ -24,7 +27,14 @@ OR_END = Prompt("round_table.or_end", "\nAnswer '{enough}' if the discussion is 
 Line = dict[str, Any]  # round, turn, speaker and text
 
 
-class RoundTable(Pattern):
+class _Options(Common, total=False):
+    rounds: int
+    window: int | None
+    opening: str
+    moderator: Member[Any] | None
+
+
+class RoundTable(Pattern, Generic[T]):
     """Returns the transcript, as a list of `round`, `turn`, `speaker` and `text`, or its `summary`."""
 
     _kind = "round_table"
@@ -45,18 +55,31 @@ class RoundTable(Pattern):
 
     if TYPE_CHECKING:
 
+        @overload
         def __init__(
-            self,
+            self: RoundTable[list[Line]],
             *members: Member[Any],
-            rounds: int = 2,
-            window: int | None = None,
-            opening: str = "",
-            moderator: Member[Any] | None = None,
-            summary: Member[Any] | None = None,
-            **common: Unpack[Common],
+            summary: None = None,
+            **options: Unpack[_Options],
         ) -> None: ...
+        @overload
+        def __init__(
+            self, *members: Member[Any], summary: Awaited[T], **options: Unpack[_Options]
+        ) -> None: ...
+        @overload
+        def __init__(
+            self, *members: Member[Any], summary: Member[T], **options: Unpack[_Options]
+        ) -> None: ...
+        @overload
+        def __init__(
+            self: RoundTable[Any],
+            *members: Member[Any],
+            summary: Member[Any] | None,
+            **options: Unpack[_Options],
+        ) -> None: ...
+        def __init__(self, *members: Any, **fields: Any) -> None: ...
 
-    async def __call__(self, ctx: Context, task: Any, /) -> Any:
+    async def __call__(self, ctx: Context, task: Any, /) -> T:
         earlier = ctx.carried or {"topic": as_text(task), "rounds": 0, "heard": []}
         topic, heard, transcript = earlier["topic"], [*earlier["heard"]], []
         if first := (as_text(task) if ctx.carried else self.opening):
@@ -73,11 +96,10 @@ class RoundTable(Pattern):
                 {"speaker": name_of(speaker), "text": as_text(await self._briefed(ctx, text, speaker))}
             )
         ctx.carry({"topic": topic, "rounds": round, "heard": heard[-(self.window or len(heard)) :]})
-        return (
-            await ctx.run(hearing(ctx, None, self.summary), _script(heard[len(earlier["heard"]) :]))
-            if self.summary
-            else transcript
-        )
+        if not self.summary:
+            return cast(T, transcript)
+        script = _script(heard[len(earlier["heard"]) :])
+        return cast(T, await ctx.run(hearing(ctx, None, self.summary), script))
 
     async def _next(self, ctx: Context, topic: str, recent: list[Line], number: int) -> Member[Any] | None:
         if not self.moderator:

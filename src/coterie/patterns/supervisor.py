@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Unpack
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Generic, Self, Unpack, cast, overload
 
-from pydantic import AfterValidator, Field, field_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
+from typing_extensions import TypeVar
 
 from ..agent import Agent
 from ..context import Context
 from ..member import AnyMember, Common, Member, Name
 from ..prompts import Prompt
+from ..spec import FieldError
 from .delegation import Delegation
 from .pattern import Pattern, distinct
 from .planning import FINISH, PLAN, follow_plans
+
+T = TypeVar("T", default=Any)
 
 LEAD = Prompt(
     "supervisor.lead",
@@ -22,7 +26,12 @@ LEAD = Prompt(
 )
 
 
-class Supervisor(Pattern):
+class _Options(Common, total=False):
+    plan: bool
+    escalate: Member[Any] | None
+
+
+class Supervisor(Pattern, Generic[T]):
     """The lead delegates, sees the results, and finishes with its own answer or a member's, word for word."""
 
     _kind = "supervisor"
@@ -38,23 +47,32 @@ class Supervisor(Pattern):
     name: Name = "supervisor"
 
     if TYPE_CHECKING:
-
+        # A lead who answers in text may forward a member's result, of whatever type.
+        @overload
         def __init__(
-            self,
+            self: Supervisor[Any],
             *members: Member[Any],
-            lead: Agent[Any] | None = None,
-            plan: bool = False,
-            escalate: Member[Any] | None = None,
-            **common: Unpack[Common],
+            lead: Agent[str] | None = None,
+            **options: Unpack[_Options],
         ) -> None: ...
+        @overload
+        def __init__(self, *members: Member[Any], lead: Agent[T], **options: Unpack[_Options]) -> None: ...
+        @overload
+        def __init__(
+            self: Supervisor[Any], *members: Member[Any], lead: Agent[Any] | None, **options: Unpack[_Options]
+        ) -> None: ...
+        def __init__(self, *members: Any, **fields: Any) -> None: ...
 
-    async def __call__(self, ctx: Context, task: Any, /) -> Any:
+    async def __call__(self, ctx: Context, task: Any, /) -> T:
         lead = self._lead
         if self.plan:
-            return await follow_plans(ctx, self, lead, task)
-        # A forwarded answer would get past the lead's own type and checks.
-        tools = Delegation(self).tools(may_forward=not (lead.output or lead.checks))
-        return await ctx.run(lead, task, tools=tools)
+            return cast(T, await follow_plans(ctx, self, lead, task))
+        return cast(T, await ctx.run(lead, task, tools=Delegation(self).tools(may_forward=self._may_forward)))
+
+    @property
+    def _may_forward(self) -> bool:
+        """A forwarded answer would get past the lead's own type and checks."""
+        return not (self._lead.output or self._lead.checks)
 
     @property
     def _lead(self) -> Agent[Any]:
@@ -68,9 +86,13 @@ class Supervisor(Pattern):
     def _is_an_agent(cls, lead: Any) -> Any:
         if not isinstance(lead, Agent | None):
             raise ValueError("should be an agent.")
-        for name in ("delegate", "forward", "fetch"):
-            if lead and name in lead._toolbox:
-                raise ValueError(
-                    f"it has a tool called {name!r}, a name that the supervisor uses. Rename it."
-                )
         return lead
+
+    @model_validator(mode="after")
+    def _leaves_room_for_its_tools(self) -> Self:
+        if self.lead and not self.plan:
+            for name, added in {"delegate": True, "forward": self._may_forward, "fetch": self.brief}.items():
+                if added and name in self._lead._toolbox:
+                    problem = f"it has a tool called {name!r}, a name that the supervisor uses. Rename it."
+                    raise FieldError(f"Supervisor {self.name!r}", ("lead",), problem)
+        return self

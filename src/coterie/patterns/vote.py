@@ -3,23 +3,35 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, Unpack
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Generic, Literal, Self, Unpack, cast, overload
 
 from pydantic import AfterValidator, Field, PositiveFloat, model_validator
+from typing_extensions import TypeVar
 
 from ..agent import Agent, as_judge
 from ..context import Context
-from ..member import AnyMember, Common, Member, Name, Scope, name_of
+from ..member import AnyMember, Awaited, Common, Member, Name, Scope, name_of
 from ..review import JUDGED, judged, objection
 from ..together import together
 from .choosing import choose
 from .pattern import Pattern, give_up, labelled, outcome, unmistakable
 from .tally import By, Tally, key_of
 
+T = TypeVar("T", default=Any)
+
 BALLOT = "The task:\n{task}\n\n{proposals}\n\nWhich proposal is best? Answer with its number."
 
 
-class Vote(Pattern):
+class _Options(Common, total=False):
+    samples: int
+    by: By | None
+    weights: Sequence[float]
+    check: Member[Any] | None
+    stop: Literal["decided", "confident", "all"]
+    on: Literal["answers", "proposals"]
+
+
+class Vote(Pattern, Generic[T]):
     """Returns the first answer of the winning kind. Blank, failed and refused answers abstain."""
 
     _kind = "vote"
@@ -43,28 +55,22 @@ class Vote(Pattern):
 
     if TYPE_CHECKING:
 
-        def __init__(
-            self,
-            *members: Member[Any],
-            samples: int = 1,
-            by: By | None = None,
-            weights: Sequence[float] = (),
-            check: Member[Any] | None = None,
-            stop: Literal["decided", "confident", "all"] = "decided",
-            on: Literal["answers", "proposals"] = "answers",
-            **common: Unpack[Common],
-        ) -> None: ...
+        @overload
+        def __init__(self, *members: Awaited[T], **options: Unpack[_Options]) -> None: ...
+        @overload
+        def __init__(self: Vote[Any], *members: Member[Any], **options: Unpack[_Options]) -> None: ...
+        def __init__(self, *members: Any, **fields: Any) -> None: ...
 
-    async def __call__(self, ctx: Context, task: Any, /) -> Any:
+    async def __call__(self, ctx: Context, task: Any, /) -> T:
         if self.on == "answers":
-            return await self._count(ctx, lambda member: self._answer(ctx, member, task), self.by)
+            return cast(T, await self._count(ctx, lambda member: self._answer(ctx, member, task), self.by))
         made = await together(
             [outcome(ctx, name_of(each), self._answer(ctx, each, task)) for each in self.members]
         )
         distinct: dict[str | None, tuple[Any, Member[Any]]] = {}
         for proposal, author in zip(made, self.members, strict=True):
             distinct.setdefault(None if proposal is None else key_of(proposal, self.by), (proposal, author))
-        proposals = [proposal for key, proposal in distinct.items() if key is not None]
+        proposals: list[tuple[T, Member[Any]]] = [each for key, each in distinct.items() if key is not None]
         if not proposals:
             raise give_up(ctx, "No member made a proposal.", made)
         if len(proposals) == 1:
