@@ -68,14 +68,6 @@ async def outages(rng):
         )
 
 
-def disk():
-    for way in ("relay", "conversation", "chat"):
-        with scratch() as folder:
-            size = asyncio.run(growth.megabytes(way, 1000, f"{folder}/s.db", growth.kilobytes()))
-        print(f"1,000 turns of 1 KB, {way}: {size:.2f} MB")
-        assert size <= 3
-
-
 async def resuming():
     seconds = {}
     for steps in (1000, 10_000, 50_000):
@@ -99,5 +91,4 @@ if __name__ == "__main__":
     kills(random.Random(1))
     caps(random.Random(1))
     asyncio.run(outages(random.Random(1)))
-    disk()
     asyncio.run(resuming())

@@ -2,7 +2,9 @@ import asyncio
 import contextvars
 import datetime
 import threading
+from collections import abc
 from dataclasses import dataclass
+from datetime import date
 
 import pytest
 from pydantic import BaseModel, Field, SecretStr, create_model
@@ -185,6 +187,19 @@ async def test_a_generator_step_is_run_to_its_end_off_the_loop():
 
     assert (await run(stepping(lines), "x")).output == ["coterie-step"]
     assert (await run(stepping(more), "x")).output == ["async"]
+
+
+@pytest.mark.parametrize("kind", ["Iterator", "Iterable", "Generator", "AsyncIterator", "AsyncGenerator"])
+async def test_an_annotated_generator_gives_a_list_of_its_items(kind):
+    def days():
+        yield date(2026, 1, 2)
+
+    days.__annotations__["return"] = getattr(abc, kind)[date]
+
+    async def team(ctx: Context, task):
+        return await ctx.step(days) == [date(2026, 1, 2)]
+
+    assert (await run(team, "x")).output is True
 
 
 class Account(BaseModel):

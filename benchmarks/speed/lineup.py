@@ -43,6 +43,7 @@ LINEUP = [
     FLOOR,
     COTERIE,
     replace(COTERIE, label="Coterie, dollar cap", variant="capped"),
+    replace(COTERIE, label="Coterie, list prices", variant="listed", sizes={"step": 200, "cold": 1}),
     replace(COTERIE, label="Coterie, a run a turn", variant="chat", sizes={"disk": SIZES["disk"]}),
     LANGGRAPH,
     replace(LANGGRAPH, label="LangGraph, delta channel", variant="delta", sizes={"disk": SIZES["disk"]}),

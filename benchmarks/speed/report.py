@@ -107,7 +107,6 @@ def targets(results, packages, ours):
 
 
 def growth(results):
-    """Every turn sends the whole conversation, so there only the disk and memory can grow in proportion."""
     units = {"wall": ("s", 1), "cpu": ("s", 1), "mib": ("MiB", 1), "bytes": ("MB", 1e6)}
     rows, jobs = [], list(results)
     for small, large in zip(jobs[::2], jobs[1::2], strict=True):
@@ -115,8 +114,8 @@ def growth(results):
         for name, (unit, scale) in units.items():
             before, after = results[small][name] / scale, results[large][name] / scale
             row.append(f"{after / before:.1f} ({number(before)} to {number(after)} {unit})" if before else "")
-            met &= after <= MOST_GROWTH * before or (small.workload == "disk" and unit == "s")
-        rows.append([*row, verdict(met) + " (time is not judged)" * (small.workload == "disk")])
+            met &= after <= MOST_GROWTH * before
+        rows.append([*row, verdict(met)])
     return table(
         ["Growth", "Size", "Wall time", "CPU", "Peak memory", "Disk", f"At most {MOST_GROWTH}"], rows
     )

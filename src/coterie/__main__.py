@@ -1,5 +1,6 @@
 """The entry point of the `coterie` command."""
 
+import signal
 import sys
 
 
@@ -8,7 +9,10 @@ def main() -> None:
         from . import cli
     except KeyboardInterrupt:
         sys.exit(130)
-    cli.main()
+    try:
+        cli.main()
+    finally:  # another Ctrl-C would only put a traceback in the middle of tidying up
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 if __name__ == "__main__":

@@ -207,17 +207,18 @@ class Agent(Declared, Generic[T]):
     ) -> tuple[Any, str | None]:
         """The answer in a reply, and the reason why it will not do, if there is one."""
         if reply.message.calls:
-            return None, "it called a tool, and none can be called now."
+            return None, first_said("it called a tool, and none can be called now.")
         if uncalled:
-            return None, f"you have not called {', '.join(uncalled)}. Saying so does nothing; make the call."
+            names = ", ".join(uncalled)
+            return None, first_said(f"you have not called {names}. Saying so does nothing; make the call.")
         output: Any = visible(reply.message.text)
         if not output:
-            return None, "it is empty."
+            return None, first_said("it is empty.")
         if self._typed:
             try:
                 output, dug_out = self._typed.read(output)
             except ValueError as error:
-                return None, f"it does not match the schema: {first_said(error, ctx.path, output)}."
+                return None, first_said(f"it does not match the schema: {error}.")
             if self._typed.varies:
                 text, keep = visible(reply.message.text), partial(lambda made: made, output)
                 output = await ctx._step(_DEFAULTS, [text], keep, returns=self.output)
@@ -270,7 +271,7 @@ class Agent(Declared, Generic[T]):
         self._check_templates(scope.settings, scope.names)
         scope.models.append((self.model or scope.model, scope.priced))
         for check in self.checks:
-            scope.check(check, *JUDGED)
+            check_judge(scope, check)
         for each in (self.memory, *self.tools):
             if isinstance(each, Declared):
                 scope.check(each)
@@ -354,7 +355,24 @@ def as_judge(member: Member[Any], ctx: Context, assignment: Any) -> Member[Any]:
         return member
     prompt = (DRAFT if default_prompt(ctx, assignment) == "{input}" else DRAFT_OF_A_PART).text
     if member.output is None:
-        return member.model_copy(
-            update={"output": Review, "prompt": member.prompt or f"{prompt}\n\n{REVIEW.text}"}
-        )
+        return _reviewing(member, member.prompt or f"{prompt}\n\n{REVIEW.text}")
     return member.model_copy(update={"prompt": member.prompt or prompt})
+
+
+def check_judge(scope: Scope, member: Member[Any]) -> None:
+    if isinstance(member, Agent) and member.output is None:
+        _reviewing(member, member.prompt)
+    scope.check(member, *JUDGED)
+
+
+def _reviewing(agent: Agent[Any], prompt: str | None) -> Agent[Any]:
+    judge = agent.model_copy(update={"output": Review, "prompt": prompt})
+    try:
+        _ = judge._examples
+    except ValueError:
+        raise agent._mistake(
+            "examples",
+            "as a critic or a check it answers with `feedback` and `approved`, so each example's output "
+            "needs both. For feedback in plain text, set its `output` to str, or in a file to string.",
+        ) from None
+    return judge

@@ -5,11 +5,12 @@ from __future__ import annotations
 import asyncio
 import copy
 import sys
+from collections import abc
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from functools import partial
-from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar, overload
+from types import GenericAlias, MappingProxyType
+from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar, get_args, get_origin, overload
 
 from pydantic import PydanticUserError
 from typing_extensions import TypeForm
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
 P = ParamSpec("P")
 T = TypeVar("T")
 
+_LAZY = (abc.Iterable, abc.Iterator, abc.Generator, abc.AsyncIterable, abc.AsyncIterator, abc.AsyncGenerator)
 _NOTED = 2000  # characters
 
 running: ContextVar[Context | None] = ContextVar("coterie_context", default=None)
@@ -392,6 +394,8 @@ def _return_type(function: Function) -> Any:
             f"The return annotation of {function.name}, {returns.text}, cannot be found at run time, and "
             "its result is decoded by it. Define or import it at the top of the module."
         )
+    if (get_origin(returns) or returns) in _LAZY:  # it is run to its end
+        returns = GenericAlias(list, get_args(returns)[:1] or Any)
     try:
         if returns not in (str, Any):
             adapter(returns)

@@ -10,7 +10,6 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
-from .jsonvalue import digest, encode
 from .template import fill
 
 
@@ -32,6 +31,6 @@ class Prompt(NamedTuple):
 wording: ContextVar[Callable[[Prompt], str]] = ContextVar("coterie_wording", default=lambda it: it.latest)
 
 
-def first_said(error: Exception, *about: str) -> str:
-    """A library's complaint as the run first told it to a model, since an upgrade may reword it too."""
-    return Prompt(f"invalid.{digest(encode(about))}", str(error)).text
+def first_said(text: str) -> str:
+    """A complaint for a model, as the run first put it at this point. An upgrade may reword one."""
+    return Prompt("", text).text

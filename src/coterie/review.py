@@ -11,7 +11,7 @@ from .context import Context
 from .errors import StepError, TeamError
 from .jsonvalue import as_text, plain
 from .member import Member, name_of
-from .prompts import Prompt
+from .prompts import Prompt, first_said
 
 JUDGED = ("draft", "assignment")
 DRAFT = Prompt("critic.draft", "The team's task:\n{task}\n\nThe draft:\n{draft}")
@@ -52,13 +52,13 @@ async def objection(ctx: Context, judge: Member[Any], draft: Any, values: Mappin
             raise
         verdict = error.message.removeprefix(f"{error.kind}: ")
     except (ValueError, AssertionError) as error:
-        verdict = str(error) or False
+        verdict = first_said(str(error)) or False
     if isinstance(verdict, dict) and isinstance(verdict.get("approved"), bool):
         rest = {name: value for name, value in verdict.items() if name != "approved" and value}
         feedback = as_text(next(iter(rest.values())) if len(rest) == 1 else rest or "")
         verdict = verdict["approved"] or feedback.strip() or False
     if verdict is False:
-        return f"It did not pass {name_of(judge)}."
+        return first_said(f"It did not pass {name_of(judge)}.")
     if verdict is True or verdict is None:
         return None
     if isinstance(verdict, str):

@@ -41,7 +41,10 @@ class Shared:
         self.trust = Trust(started.untrusted, on_entry=on_entry)
 
     def word(self, prompt: Prompt) -> str:
-        if prompt.name not in self._wording:
-            self._wording[prompt.name] = prompt.latest
-            self.emit(Worded(self.kernel.now, prompt.name, prompt.latest))
-        return self._wording[prompt.name]
+        now = self.kernel.now
+        # One with no name is known by its place, and by its time, since a retry may fail there differently.
+        name = prompt.name or f"{current_place.get(self.kernel.root).effect('(said)')}@{now!r}"
+        if name not in self._wording:
+            self._wording[name] = prompt.latest
+            self.emit(Worded(now, name, prompt.latest))
+        return self._wording[name]

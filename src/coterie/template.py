@@ -30,7 +30,7 @@ def unknown(template: str, names: Collection[str]) -> str | None:
 
 def no_value(name: str, names: Collection[str]) -> str:
     hint = f"{nearest(name, sorted(names))} " if names else ""
-    return f"{{{name}}} has no value. {hint}To give it one, pass --set {name}=... or values=."
+    return f"{{{name}}} has no value. {hint}To give it one, pass --set {name}=..., or values= in Python."
 
 
 def fill(template: str, values: Mapping[str, Any]) -> tuple[str, ...]:

@@ -324,3 +324,14 @@ def test_runs_show_cancel_and_rm_work_on_the_store_that_they_are_given(coterie):
     assert "Task: There." in coterie("show", "r", "--store", "s.db").stdout
     assert coterie("rm", "r", "--store", "s.db").returncode == 0
     assert recorded("r")[-1].status == "waiting"
+
+
+def test_resume_says_that_the_file_has_changed_and_that_a_done_run_is_free(coterie, server):
+    server.says("Hola.")
+    Path("t.yaml").write_text("agents: {a: In Spanish.}", encoding="utf-8")
+    coterie("run", "t.yaml", "Hi.", "--model", "openai-chat:mock", "--id", "r")
+    same = coterie("resume", "r").stderr
+    assert "already done" in same and "has changed" not in same
+    Path("t.yaml").write_text("agents: {a: In German.}", encoding="utf-8")
+    assert "t.yaml has changed, but this run keeps it as it was" in coterie("resume", "r").stderr
+    assert len(server.requests) == 1

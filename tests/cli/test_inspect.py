@@ -1,5 +1,7 @@
 import json
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 from coterie import load, run_sync
@@ -13,7 +15,7 @@ def test_check_finds_mistakes_without_running_code(coterie):
     )
     Path("t.yaml").write_text(text, encoding="utf-8")
     Path("bad.yaml").write_text(text.replace("search", "serach"), encoding="utf-8")
-    bound = "Model calls: at most 12, if every guard asks again as often as it may."
+    bound = "Model calls: at most 12, if every answer is unfit and is asked for twice more."
     good = coterie("check", "t.yaml", "--set", "topic=x")
     assert (good.returncode, good.stdout) == (0, f"t.yaml is valid.\nModels: openai-chat:m\n{bound}\n")
     assert "OPENAI_API_KEY is not set" in good.stderr
@@ -78,3 +80,20 @@ def test_show_gives_the_tree_and_every_event(coterie, team, server):
 
 def test_check_looks_at_the_model_that_it_is_given(coterie, team):
     assert "\nModels: ollama:other\n" in coterie("check", team, "--model", "ollama:other").stdout
+
+
+def test_a_task_without_quotes_gets_a_hint_and_no_summary_is_cut(coterie):
+    done = coterie("run", "t.yaml", "What", "is", "it")
+    assert done.returncode == 2 and "Put quotes around" in done.stderr
+    assert "..." not in coterie("--help").stdout.partition("Commands:")[2]
+
+
+def test_ctrl_c_while_the_command_tidies_up_prints_no_traceback():
+    program = """if True:
+        import atexit, signal
+        from coterie.__main__ import main
+        atexit.register(lambda: signal.raise_signal(signal.SIGINT))
+        main()
+    """
+    done = subprocess.run([sys.executable, "-c", program, "--version"], capture_output=True, text=True)
+    assert done.stdout.startswith("coterie ") and done.stderr == ""

@@ -4,6 +4,7 @@ import asyncio
 from pathlib import Path
 
 import pytest
+from pydantic import create_model
 
 from coterie import Agent, ConfigError, Context, Memory, StoreError, batch, load, run
 from coterie.cluster.versions import version_of
@@ -113,3 +114,12 @@ def test_teams_that_differ_in_any_way_have_different_versions():
         Path("t.yaml").write_text(f"{agents}\nteam: {{pipeline: [{team}]}}", encoding="utf-8")
         versions |= {version_of(load("t.yaml")), version_of(load("t.yaml"))}
     assert len(versions) == 3
+
+
+def test_a_release_that_adds_a_field_changes_no_teams_version():
+    later = create_model("Agent", __base__=Agent, novel=(int, 0))
+    assert (
+        version_of(later("a", "Hi."))
+        == version_of(Agent("a", "Hi."))
+        != version_of(later("a", "Hi.", novel=1))
+    )

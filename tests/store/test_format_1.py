@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 import coterie
-from coterie import Agent, CoterieError, Diverged, Human, Memory, Pipeline, replay, run
+from coterie import Agent, CoterieError, Diverged, Human, Memory, ModelError, Parallel, Pipeline, replay, run
 from coterie.store import open_store
 from coterie.store.memories import Embedding
 from coterie.testing import ScriptedModel
@@ -144,7 +144,19 @@ def test_all_of_that_holds_after_every_built_in_prompt_is_reworded():
     assert done.returncode == 0, done.stdout
 
 
-async def test_a_run_outlives_a_change_in_how_a_library_words_its_complaints(store, monkeypatch):
+async def test_a_run_outlives_a_change_in_how_errors_are_worded(store, monkeypatch):
     for module in ("coterie.output", "coterie.tools.signature"):
         monkeypatch.setattr(f"{module}.problems", lambda error: "It is put differently now.")
-    assert (await replay(TEAMS["agent"], "agent-done", store=store)).output == "yes"
+    monkeypatch.setattr("coterie.events.Failure.__str__", lambda failure: "So is this.")
+    for name in ("agent", "guards", "parallel", "plan"):
+        assert (await replay(TEAMS[name], f"{name}-done", store=store)).output == "yes"
+
+
+async def test_a_retry_that_fails_differently_is_not_told_in_the_old_words():
+    team = Parallel(Agent("a"), Agent("b"), merge=Agent("c"), quorum=1)
+    first = ScriptedModel(a="Fine.", b=ModelError("It is down."), c=ModelError("So am I."))
+    with pytest.raises(ModelError):
+        await run(team, "Go.", id="r", model=first)
+    second = ScriptedModel(b=ModelError("It is gone."), c="Merged.")
+    await run(team, "Go.", reuse="r", model=second)
+    assert "It is gone" in second.requests[-1].messages[-1].text

@@ -1,13 +1,15 @@
 import gc
 import json
+import pickle
 import subprocess
 import sys
 import tracemalloc
+from dataclasses import asdict
 from pathlib import Path
 
 import pytest
 
-from coterie import Agent, replay, run
+from coterie import Agent, replay, run, stream
 from coterie.store import open_store
 from coterie.testing import ScriptedModel
 from tests.journals import recorded
@@ -76,3 +78,10 @@ async def test_a_growing_conversation_takes_memory_in_proportion_to_its_turns():
 
     await held(2)  # imports and schemas
     assert await held(300) <= 12 * await held(30)
+
+
+async def test_the_events_and_the_run_of_a_long_conversation_can_be_copied():
+    events = [each async for each in stream(growth.conversation, 400, model=growth.kilobytes())]
+    last = [each for each in events if each.type == "reply"][-1]
+    assert len(json.loads(json.dumps(asdict(last)))["request"]["messages"]) == 799
+    assert pickle.loads(pickle.dumps(events[-1].run)).usage.calls == 400

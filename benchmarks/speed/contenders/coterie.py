@@ -9,7 +9,8 @@ from . import BEGIN, GO_ON, INSTRUCTIONS, URL
 
 VARIANT = os.environ["VARIANT"]
 CAPPED = VARIANT == "capped"
-MODEL = Model(name="mock", base_url=URL, price={"input": 1, "output": 4} if CAPPED else None)
+OWN = Model(name="mock", base_url=URL, price={"input": 1, "output": 4} if CAPPED else None)
+MODEL = "openai-chat:gpt-4o-mini" if VARIANT == "listed" else OWN
 writer = Agent("writer", INSTRUCTIONS, prompt="{input}")
 
 

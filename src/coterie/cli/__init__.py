@@ -7,9 +7,10 @@ import os
 import sys
 from collections.abc import Iterable
 from importlib import import_module
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from .shared import command
 
@@ -36,6 +37,14 @@ def _coterie(
     """Run teams of LLM agents."""
 
 
+class _Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        ctx.allow_extra_args = True
+        if (extra := super().parse_args(ctx, args)) and not ctx.resilient_parsing:
+            ctx.fail(f"Too many arguments, from {extra[0]!r} on. Put quotes around a text that has spaces.")
+        return extra
+
+
 def make_app(names: Iterable[str] = COMMANDS) -> typer.Typer:
     app = typer.Typer(
         callback=_coterie,
@@ -46,8 +55,9 @@ def make_app(names: Iterable[str] = COMMANDS) -> typer.Typer:
     )
     for name in names:
         function = getattr(import_module(f".{name}", __name__), name)
-        # An answer may be a negative number.
-        app.command(context_settings={"ignore_unknown_options": name == "answer"})(command(function))
+        settings = {"ignore_unknown_options": name == "answer"}  # an answer may be a negative number
+        summary = function.__doc__.partition("\n")[0]
+        app.command(cls=_Command, short_help=summary, context_settings=settings)(command(function))
     return app
 
 

@@ -33,7 +33,7 @@ def check(team: Team, model: ModelOption = None, values: SetOption = None) -> No
         print(safe(f"Models: {', '.join(dict.fromkeys(provider.label for provider in providers))}"))
     most = most_calls(member)
     print(
-        f"Model calls: at most {most:,.0f}, if every guard asks again as often as it may."
+        f"Model calls: at most {most:,.0f}, if every answer is unfit and is asked for twice more."
         if most < math.inf
         else "Model calls: no bound, since code or a model decides how many. A budget sets one."
     )

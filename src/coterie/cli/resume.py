@@ -19,8 +19,10 @@ from .shared import (
     TeamOption,
     TemporalOption,
     TraceOption,
+    say,
+    suggested,
 )
-from .teams import team_as_it_was
+from .teams import edited_file, team_as_it_was
 from .watching import watch
 
 
@@ -35,7 +37,12 @@ def resume(
     temporal: TemporalOption = None,
 ) -> None:
     """Continue a run, with its team file as it was."""
-    _, events = asyncio.run(read_run(store, run, stop=1))
+    listing, events = asyncio.run(read_run(store, run, stop=1))
+    if listing.status == "done" and not quiet:
+        say(f"Run {listing.id} is already done, so nothing is bought.")
+    if not team and (file := edited_file(start_of(events))):
+        rerun = suggested("rerun", listing.id, store=store)
+        say(f"{file} has changed, but this run keeps it as it was. To use the changes: {rerun}")
     watch(
         continuation(events, team, store=store, budget=budget),
         json=json,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -52,6 +53,15 @@ def team_as_it_was(started: RunStarted, instead: str | None = None) -> Member[An
     if "text" in started.origin and not instead:
         return from_text(started.origin["text"], Path(started.origin["file"]), on_load=_loading)
     return team_as_it_is(started, instead)[0]
+
+
+def edited_file(started: RunStarted) -> str | None:
+    """The name of the run's team file, if it is still there and no longer what the run stored."""
+    with suppress(ConfigError, KeyError):
+        path = Path(started.origin["file"])
+        if read_text(path, MAX_BYTES) != started.origin["text"]:
+            return path.name
+    return None
 
 
 def _loading(path: Path) -> None:

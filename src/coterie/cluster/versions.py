@@ -30,8 +30,11 @@ def _facts(value: Any, seen: dict[int, int]) -> Iterator[str]:
         is_new = id(value) not in seen
         yield f"{type(value).__name__} {seen.setdefault(id(value), len(seen))}"
         if is_new:
+            # Without defaults, and in a fixed order, so that a release which adds a field changes no version.
             fields = {
-                name: getattr(value, name) for name in type(value).model_fields if name not in _OF_A_HOST
+                name: getattr(value, name)
+                for name, field in sorted(type(value).model_fields.items())
+                if name not in _OF_A_HOST and getattr(value, name) != field.default
             }
             if typed := getattr(value, "_typed", None):  # an agent's output, which may have no file
                 fields["output"] = typed.described, typed.schema, fields["output"]

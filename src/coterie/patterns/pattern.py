@@ -16,7 +16,7 @@ from ..function import describe
 from ..jsonvalue import as_text
 from ..member import Declared, Member, Scope, name_of
 from ..model import ModelChoice
-from ..prompts import Prompt
+from ..prompts import Prompt, first_said
 from ..template import fill, placeholders, unknown
 
 T = TypeVar("T")
@@ -140,7 +140,7 @@ def give_up(ctx: Context, why: str, outcomes: Iterable[Any]) -> OutputError:
 
 
 def reported(result: Any) -> Any:
-    return {"error": str(Failure.of(result))} if isinstance(result, Exception) else result
+    return {"error": first_said(str(Failure.of(result)))} if isinstance(result, Exception) else result
 
 
 def labelled(outputs: Iterable[tuple[str, Any]]) -> str:

@@ -11,7 +11,7 @@ from ..agent import Agent
 from ..context import Context
 from ..jsonvalue import as_text
 from ..member import name_of
-from ..prompts import Prompt
+from ..prompts import Prompt, first_said
 from .choosing import one_of, recast
 from .graph import Graph, tangle
 from .pattern import give_up, hearing, labelled, roster
@@ -47,7 +47,7 @@ async def follow_plans(ctx: Context, team: Supervisor, lead: Agent[Any], task: A
         listed = labelled(
             [
                 *((f"Step {id}", each) for id, each in done.items()),
-                *((f"Step {id} failed", str(each)) for id, each in failures.items()),
+                *((f"Step {id} failed", first_said(str(each))) for id, each in failures.items()),
             ]
         )
         if number == MOST_PLANS and team.escalate:

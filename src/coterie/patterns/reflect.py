@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, Unpack, cast, ov
 from pydantic import Field, model_validator
 from typing_extensions import TypeVar
 
-from ..agent import Agent, as_judge, default_prompt
+from ..agent import Agent, as_judge, check_judge, default_prompt
 from ..context import Context
 from ..member import AnyMember, Awaited, Common, Member, Name, Scope
-from ..review import JUDGED, judged, objection
+from ..review import judged, objection
 from ..template import fill
 from .pattern import Pattern
 
@@ -98,7 +98,7 @@ class Reflect(Pattern, Generic[T]):
         self._check_template("prompts", self.prompts.get("revise", ""), scope.names | {"draft", "feedback"})
         scope.check(self.author)
         if self.critic:
-            scope.check(self.critic, *JUDGED)
+            check_judge(scope, self.critic)
 
     def _uses(self) -> Iterable[tuple[Member[Any] | None, float]]:
         return [(self.author, self.rounds + 1), (self.critic or self._own_critic(), self.rounds)]

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Generic, Literal, Se
 from pydantic import AfterValidator, Field, PositiveFloat, model_validator
 from typing_extensions import TypeVar
 
-from ..agent import Agent, as_judge
+from ..agent import Agent, as_judge, check_judge
 from ..context import Context
 from ..member import AnyMember, Awaited, Common, Member, Name, Scope, name_of
-from ..review import JUDGED, judged, objection
+from ..review import judged, objection
 from ..together import together
 from .choosing import choose
 from .pattern import Pattern, give_up, labelled, outcome, unmistakable
@@ -139,7 +139,7 @@ class Vote(Pattern, Generic[T]):
         for member in self.members:
             scope.check(member)
         if self.check:
-            scope.check(self.check, *JUDGED)
+            check_judge(scope, self.check)
 
     @model_validator(mode="after")
     def _has_a_weight_each(self) -> Self:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import threading
 from collections.abc import AsyncGenerator, Mapping
+from dataclasses import replace
 from typing import Any, TypedDict, TypeVar, Unpack, overload
 
 from ..budget import Budget
@@ -106,6 +107,8 @@ async def stream(team: Member[Any], task: Any, **options: Unpack[Options]) -> As
     events: asyncio.Queue[Event | None] = asyncio.Queue()
 
     def listen(event: Event) -> None:
+        if event.type == "reply":  # the journal's own shares its messages with earlier ones
+            event = replace(event, request=replace(event.request, messages=tuple(event.request.messages)))
         if event.type != "text" or events.qsize() < _MOST_UNREAD:
             events.put_nowait(event)
 

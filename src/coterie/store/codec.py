@@ -276,3 +276,6 @@ class _Chain(Sequence[Message]):
 
     def __repr__(self) -> str:
         return repr(tuple(self))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return tuple, (tuple(self),)  # copying link by link would overflow the stack

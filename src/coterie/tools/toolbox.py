@@ -91,8 +91,7 @@ class Toolbox:
         try:
             args, kwargs = entry.signature.bind(arguments)
         except Exception as error:  # a validator of the user's may raise anything
-            why = first_said(error, ctx.path, call.name, arguments)
-            return _failed(ctx, call, f"The arguments for {call.name} are not valid: {why}")
+            return _failed(ctx, call, f"The arguments for {call.name} are not valid: {error}")
         try:
             result = await _call(ctx, entry.function, from_json(arguments), args, kwargs)
         except (StepError, OutputError, TeamError, BudgetExceeded) as error:
@@ -141,7 +140,7 @@ def _cut(ctx: Context, function: Function, text: str) -> str:
 
 def _failed(ctx: Context, call: ToolCall, problem: str) -> ToolResult:
     ctx.note(f"The call to {call.name} failed. {problem}", kind="tool_error")
-    return ToolResult(call.id, problem, error=True)
+    return ToolResult(call.id, first_said(problem), error=True)
 
 
 def _delegate(task: str) -> None:

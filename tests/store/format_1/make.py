@@ -57,7 +57,7 @@ def crash_in_a_step(database, id):
     begun = "SELECT position FROM events WHERE run = ? AND type = 'step_started'"
     with database.transaction():
         database.rows(f"DELETE FROM events WHERE run = ? AND position > ({begun})", number, number)
-        database.rows("UPDATE runs SET status = 'running', calls = 2 WHERE number = ?", number)
+        database.rows("UPDATE runs SET status = 'running', calls = 3 WHERE number = ?", number)
 
 
 async def record_the_rest(store):

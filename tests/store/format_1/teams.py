@@ -54,6 +54,14 @@ def broken(task) -> str:
     raise ValueError("It is broken.")
 
 
+async def parse(ctx: Context, text: str) -> Price:
+    return Price(cents=text)
+
+
+async def fussy(ctx: Context, answer: str) -> bool:
+    return answer != "Sloppy."
+
+
 async def by_hand(ctx: Context, task) -> list:
     ctx.state["seen"] = await ctx.map(c, ["x", "y"])
     await asyncio.sleep(0.01)
@@ -63,7 +71,7 @@ async def by_hand(ctx: Context, task) -> list:
 
 TEAMS = {
     "pipeline": Pipeline(long, a, b, brief=20),
-    "reflect": Pipeline(c, Reflect(a, critic=b, rounds=1)),
+    "reflect": Pipeline(c, Reflect(b, critic=a, rounds=1)),
     "parallel": Parallel(a, b, broken, merge=c),
     "graph": Graph(
         {
@@ -87,12 +95,13 @@ TEAMS = {
             "state",
             "bus",
             "memory",
-            Files(Path(__file__).parent, allow=["search_files"]),
+            Files(Path(__file__).parent),
         ],
         output=Price,
         checks=[Agent("auditor")],
         memory=Memory(scope="{place}"),
     ),
+    "guards": Agent("sloppy", tools=[parse, look], must_call=["look"], checks=[fussy]),
     "compaction": Agent("crowded", tools=[look]),
     "approval": Agent("payer", tools=[pay]),
     "critic": Reflect(a, critic=Human("editor")),
@@ -126,6 +135,10 @@ def reply(request):
         calls = [call("look", item="tea"), call("look"), call("fly"), call("write_state", key="k", value=1)]
         calls += call("send_message", to="all", text="Hi."), call("learn", key="drink", value="tea")
         return [calls, '{"cents": "many"}', {"cents": 3}][turn]
+    if request.agent == "sloppy":
+        return [call("parse", text="many"), "Looked.", call("look", item="tea"), "Sloppy.", "Neat."][turn]
+    if request.agent == "c" and request.messages[-1].text.endswith("\ny"):
+        return ""
     if request.agent == "crowded" and len(request.messages[0].parts) == 1:
         return ContextOverflow("Too long.") if turn else call("look", item="tea")
     if request.agent == "payer" and not turn:
