@@ -4,10 +4,11 @@ import json
 import subprocess
 import sys
 from collections import Counter
+from datetime import datetime
 from pathlib import Path
 
 import pytest
-from openpyxl import load_workbook
+from openpyxl import Workbook, load_workbook
 
 from coterie import Agent, ConfigError, ModelError, Pipeline, StoreError, batch
 from coterie.testing import ScriptedModel
@@ -275,3 +276,54 @@ def test_the_command_takes_a_model_values_a_name_and_a_store_and_keeps_rows_on_r
     assert outputs == ["m: Speak Dutch.", "m: Speak Dutch.", "m: Sing Dutch."]
     assert "Batch mine has used 2 calls" in done.stderr
     assert recorded(results()[0]["id"], store="s.db")[-1].status == "done"
+
+
+async def test_numbers_and_dates_stay_so_in_xlsx_under_a_bold_frozen_header():
+    book, given = Workbook(), ("x" * 200, 7, 0.25, datetime(2024, 5, 1), "12")
+    for row in (["text", "id", "share", "day", "code"], given):
+        book.active.append(row)
+    book.active["B2"].number_format, book.active["C2"].number_format = "000", "0%"
+    book.save("in.xlsx")
+    [row] = (await batch(str.upper, "in.xlsx", task="id", out="o.xlsx")).rows
+    assert (row.output, row.number, {*map(type, row.input.values())}) == ("007", 2, {str})
+    sheet = load_workbook("o.xlsx").active
+    assert ([*sheet.values][1][:5], sheet["B2"].number_format) == (given, "000")
+    widths = [sheet.column_dimensions[letter].width for letter in "AB"]
+    assert (sheet["A1"].font.bold, sheet["A2"].font.bold, sheet.freeze_panes, widths) == (
+        True,
+        False,
+        "A2",
+        [60, 8],
+    )
+    await batch(str.upper, [{"text": "a", "n": 1.5, "long": 10**18 + 1}], task="text", out="o.xlsx")
+    assert [*load_workbook("o.xlsx").active.values][1][:3] == ("a", 1.5, str(10**18 + 1))
+
+
+def test_the_command_names_a_failed_row_by_its_number_in_the_file(coterie):
+    Path("in.csv").write_text("Title\n\ntext,n\na,1\n,2\n", encoding="utf-8")
+    Path("team.py").write_text("def team(text):\n return text", encoding="utf-8")
+    assert (
+        "Row 5 failed"
+        in coterie("batch", "team.py:team", "in.csv", "--task", "text", "--out", "o.csv").stderr
+    )
+
+
+TYPED = """
+from typing import assert_type
+from coterie import Agent, batch
+
+async def size(text: str) -> int:
+    return len(text)
+
+async def main() -> None:
+    done = await batch(Agent("a", output=list[int]), "a.csv", task="q", keep=True)
+    assert_type(done.rows[0].output, list[int] | None)
+    assert_type((await batch(size, "a.csv", task="q")).rows[0].output, int | None)
+"""
+
+
+def test_a_rows_output_has_the_type_of_the_teams():
+    cache = Path(__file__).parents[2] / ".mypy_cache"
+    command = [sys.executable, "-m", "mypy", "--strict", f"--cache-dir={cache}", "-c", TYPED]
+    checked = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert checked.returncode == 0, checked.stdout

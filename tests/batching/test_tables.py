@@ -102,11 +102,13 @@ def workbook(*rows, merged=(), shape="General", replace=(b"", b"")):
         (5, r"0\%", "5%"),
         (5, '0"%"', "5%"),
         (5, "0_%", "5"),
+        (0.5, "0.00", "0.5"),
+        (1 / 3, "0.00", "0.333333333333333"),
         (0.00001, "General", "0.00001"),
         ("a_x000D_\nb_x000D_c_x000a_d_x0020_", "General", "a\nb\nc\nd_x0020_"),
     ],
 )
-def test_a_cell_reads_as_its_format_shows_it(value, shape, text):
+def test_a_cell_reads_as_its_stored_value_with_its_leading_zeros_and_per_cent_sign(value, shape, text):
     assert Table(workbook(["a"], [value], shape=shape), ["a"]).rows == [{"a": text}]
 
 
@@ -201,3 +203,16 @@ def test_a_template_is_filled_once_and_json_in_it_is_literal():
     table = Table([{"source_text": "{lang}", "lang": "Dutch"}, {"lang": " "}], columns_of(template))
     assert [table.task(row, template) for row in table.rows] == ['As {"to": 1}, put {lang} in Dutch', ""]
     assert columns_of("Do {Customer's note} by {Q1: when, where}") == ["Customer's note", "Q1: when, where"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "numbers"),
+    [
+        ("a.csv", 'Title\n\nq,a\n"two\nlines",1\n\nq,a\nx,2\n', [4, 7]),
+        ("a.jsonl", '\n{"q": 1}\n\n{}\n{"q": 2}\n', [2, 5]),
+        ("a.json", '[\n{"q": 1},\n{},\n{"q": 2}]', [1, 3]),
+    ],
+)
+def test_a_row_has_the_number_that_its_author_sees(name, content, numbers):
+    Path(name).write_text(content, encoding="utf-8")
+    assert Table(name, ["q"]).numbers == numbers

@@ -1,17 +1,21 @@
+import csv
 import json
 import re
 from base64 import b64decode
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 from xml.etree import ElementTree
 
 import pytest
+from openpyxl import Workbook, load_workbook
 
 from coterie import Agent, ConfigError, Context, ModelError, Pipeline, Vote, compare
+from coterie.comparing.figures import arm_rows
 from coterie.testing import ScriptedModel
 from tests.journals import recorded
-from tests.server import Say, prompt
+from tests.server import Raw, Say, prompt
 
 DATA = [{"q": f"Question {number}", "a": str(number)} for number in range(12)]
 OPTIONS = {"task": "q", "expect": "a", "score": "number"}
@@ -59,11 +63,16 @@ async def test_it_names_no_winner_where_the_data_do_not():
     found = await compare(team, DATA, model=solving(checker=range(7), alone=range(1, 7)), **OPTIONS)
     assert (found.winner, found.verdict) == (
         None,
-        "No difference shown between trio and one agent; trio cost 3.0 times as much; "
+        "trio is 8.33 points ahead of one agent, but that could be chance; trio cost 3.0 times as much; "
         "about 320 rows would detect 5 points.",
     )
     teams = {"a": Agent("a"), "b": Agent("b"), "c": Agent("c")}
     found = await compare(teams, DATA, model=solving(a=range(12), b=range(11)), baselines=False, **OPTIONS)
+    assert found.verdict.startswith(
+        "a beat c, and is 8.33 points ahead of b, but that could be chance; a cost"
+    )
+    model = solving(a=range(12), b=range(12))
+    found = await compare(teams, DATA, model=model, baselines=False, id="tie", **OPTIONS)
     assert found.verdict.startswith("a beat c, but no difference shown between a and b; a cost 1.0 times")
 
 
@@ -80,7 +89,7 @@ async def test_a_priced_vote_is_given_the_same_dollars_and_the_baseline_has_the_
     server.requests.clear()
     found = await compare(hidden, DATA[:2], id="other", **OPTIONS)
     assert [body["model"] for body in server.requests] == ["m4"] * 4
-    assert found.notes == ["hidden has no vote beside it, since it spent less than two runs of one agent."]
+    assert found.notes[0].startswith("hidden spent about as much as one agent or less, so it is not")
 
 
 async def test_the_baseline_has_the_teams_tools_and_form_of_answer():
@@ -99,8 +108,8 @@ async def test_a_failed_row_scores_zero_and_only_an_outage_is_tried_again():
         return {"Question 0": "", "Question 1": ModelError("down")}.get(request.messages[0].text, "2")
 
     first = await compare(Agent("a"), DATA[:3], baselines=False, model=ScriptedModel(flaky), **OPTIONS)
-    assert (first.arms[0].rows, first.arms[0].failed, first.arms[0].score) == (3, 2, 1 / 3)
-    assert first.notes[0].startswith("a failed 2 of its runs, which score 0.")
+    assert (first.arms[0].rows, first.arms[0].failed, first.arms[0].score) == (2, 1, 1 / 2)
+    assert first.notes[0].startswith("a failed 1 of its runs, which score 0.")
     again = await compare(Agent("a"), DATA[:3], baselines=False, model=solving(a=range(3)), **OPTIONS)
     assert (again.arms[0].failed, again.arms[0].score) == (1, 2 / 3)
 
@@ -110,12 +119,13 @@ async def test_a_budget_drops_the_same_rows_from_every_arm_and_a_larger_one_goes
     found = await compare(team, DATA, model=model, budget="50 calls", concurrency=2, **OPTIONS)
     [rows] = {arm.rows for arm in found.arms}
     assert (len(model.requests), len(found.arms), rows in (6, 7), found.dropped) == (50, 3, True, 12 - rows)
+    assert found.verdict.startswith(f"Incomplete: {rows} of 12 rows were finished by every arm. On those: ")
     whole = await compare(team, DATA, model=model, budget="500 calls", **OPTIONS)
     assert (len(model.requests), whole.dropped) == (84, 0)
     none = await compare(team, DATA, model=model, budget="2 calls", id="tiny", report="r.html", **OPTIONS)
     assert (none.winner, none.verdict) == (
         None,
-        "No row was finished by every arm, so nothing can be compared.",
+        "Incomplete: 0 of 12 rows were finished by every arm, so nothing can be compared.",
     )
 
 
@@ -170,6 +180,8 @@ async def test_the_judge_is_blind_marks_an_answer_once_and_is_charged_to_no_arm(
         ({"rubric": "x"}, "only the scorer 'judge'"),
         ({"score": lambda output: 1}, r"should take \(output, expected\)"),
         ({"report": "r.csv"}, "should end in .html"),
+        ({"out": "o.txt"}, "should end in .csv"),
+        ({"out": "nowhere/o.csv"}, "Cannot write"),
         ({"teams": [team, team]}, "a name of its own"),
     ],
 )
@@ -197,7 +209,7 @@ def test_the_command_prints_json_or_a_table_and_writes_a_page_on_which_text_stay
     shown = coterie(*command, "number", "--report", "r.html")
     assert (shown.returncode, shown.stdout.splitlines()[-1][:42]) == (
         0,
-        "No difference shown between $<b>$ and one ",
+        "$<b>$ is 100 points ahead of one agent, bu",
     )
     page = Path("r.html").read_text(encoding="utf-8")
     assert ("<script" in page, "$<b>" in page, "&lt;script" in page, "disagree: 2" in page) == (
@@ -243,7 +255,7 @@ async def test_a_function_that_failed_and_ballots_lost_to_an_outage_are_tried_ag
     calls, team = [], Pipeline(Agent("a"), Agent("b"), Agent("c"), post)
     options = OPTIONS | {"baseline": Agent("one"), "model": ScriptedModel(flaky)}
     first = await compare(team, DATA[1:2], **options)
-    assert (first.arms[0].failed, "lost calls to an outage in 1 of" in first.notes[-1]) == (1, True)
+    assert (first.lost, first.dropped, "failed 1 of its runs" in first.notes[0]) == (1, 1, True)
     down.clear(), calls.clear()
     again = await compare(team, DATA[1:2], **options)
     samples = int(again.arms[2].name.split()[-1])
@@ -297,3 +309,94 @@ async def test_the_command_samples_and_repeats_as_the_function_does_and_stops_at
     sample = sorted(request.messages[0].text for request in model.requests)
     assert sample != [row["q"] for row in DATA[:3]]
     assert sorted(map(prompt, server.requests)) == sorted(sample * 2)
+
+
+@pytest.mark.parametrize("good", [0, 70])
+def test_runs_lost_to_a_bad_key_name_no_winner_and_the_same_command_mends_them(coterie, server, good):
+    def answer(body):
+        return "1" if "Second." in str(body) and "alone" not in str(body) else "0"
+
+    server.says(
+        lambda body: (
+            answer(body)
+            if len(server.requests) <= good
+            else Raw(status=401, body='{"error": {"message": "Bad key"}}')
+        )
+    )
+    Path("d.csv").write_text("q,a\n" + "".join(f"Q{n},1\n" for n in range(30)), encoding="utf-8")
+    text = "model: openai-chat:mock\nagents: {a: First., b: Second.}\nteam: {pipeline: [a, b]}"
+    Path("t.yaml").write_text(text, encoding="utf-8")
+    command = "compare t.yaml --data d.csv --task q --expect a --score number --json --out o.csv"
+    first = coterie(*command.split())
+    found = json.loads(first.stdout)
+    assert (first.returncode, found["winner"], {arm["failed"] for arm in found["arms"]}) == (1, None, {0})
+    assert re.match(r"Incomplete: \d+ of 30 rows.*bad key.*run the same command again", found["verdict"])
+    assert ("401" in first.stderr, "401" in Path("o.csv").read_text(encoding="utf-8")) == (True, True)
+    server.says(answer)
+    again = coterie(*command.split())
+    assert (again.returncode, json.loads(again.stdout)["winner"]) == (0, "t")
+
+
+async def test_a_judge_that_cannot_be_reached_is_an_outage_too():
+    model = ScriptedModel(a=lambda request: "1", judge=lambda request: ModelError("down"))
+    found = await compare(Agent("a"), DATA[:2], baselines=False, model=model, **OPTIONS | {"score": "judge"})
+    assert (found.lost, "same command again" in found.verdict) == (2, True)
+
+
+async def test_when_nothing_matches_it_shows_an_answer_and_a_scorer_that_would(caplog):
+    model = solving(checker=range(3))
+    found = await compare(team, DATA[:3], model=model, **OPTIONS | {"score": "exact"})
+    assert found.verdict == (
+        'Nothing matched: every answer scored 0 by the scorer exact. Row 1 was answered "Question 0. The '
+        'answer is 0" where "0" was expected. Try --score number, which accepts 3 of these 9 answers.'
+    )
+    await compare(team, DATA[:3], model=model, **OPTIONS)
+    assert re.search(r"one agent or its model has changed.*scorer changes its instructions", caplog.text)
+    assert "alone" not in caplog.text
+    mute = await compare(Agent("a"), DATA[:1], model=ScriptedModel(lambda request: ""), id="x", **OPTIONS)
+    assert mute.verdict == "Every run failed, so there is no answer to score."
+
+
+async def test_it_writes_each_arms_answer_and_score_and_calls_rows_by_the_sheets_numbers():
+    book = Workbook()
+    for row in (["Quiz"], [], ["q", "a"], ["Question 1", 1], [], ["Question 2", 2]):
+        book.active.append(row)
+    book.save("in.xlsx")
+    options = OPTIONS | {"model": solving(checker=[1]), "report": "r.html"}
+    for out in ("o.csv", "o.xlsx", "o.jsonl"):
+        await compare(team, "in.xlsx", out=out, **options)
+    header, first, second = load_workbook("o.xlsx").active.values
+    assert header[:8] == (
+        "q",
+        "a",
+        "row",
+        "compared",
+        "trio answer",
+        "trio score",
+        "trio error",
+        "one agent answer",
+    )
+    assert (first[:6], second[2]) == (("Question 1", 1, 4, "yes", "Question 1. The answer is 1", 1), 6)
+    lines = Path("o.csv").read_text(encoding="utf-8-sig").splitlines()
+    assert [line["trio score"] for line in csv.DictReader(lines)] == ["1.0", "0.0"]
+    line = json.loads(Path("o.jsonl").read_text(encoding="utf-8").splitlines()[1])
+    assert (line["row"], line["arms"]["trio"]["runs"][0]["output"][-2:]) == (6, "99")
+    split, missed = Path("r.html").read_text(encoding="utf-8").split("every arm got wrong: 1")
+    assert ("Row 4:" in split, "Row 6:" in missed, "things compared" in split) == (True, True, True)
+    await compare(team, "in.xlsx", out="o.xlsx", repeats=2, budget="20 calls", **options)
+    assert next(load_workbook("o.xlsx").active.values)[4:6] == ("trio answer 1", "trio answer 2")
+    book.active["B6"] = None
+    book.save("in.xlsx")
+    with pytest.raises(ConfigError, match="row 6 has no expected answer"):
+        await compare(team, "in.xlsx", **options)
+    with pytest.raises(ConfigError, match="is the input file"):
+        await compare(team, "in.xlsx", out="in.xlsx", **options)
+
+
+async def test_the_spend_per_right_answer_has_the_digits_to_tell_arms_apart():
+    found = await compare(team, DATA[:1], model=solving(), **OPTIONS)
+    arms = [
+        replace(arm, per_right=n) for arm, n in zip(found.arms, (0.00012341, 0.00012344, None), strict=True)
+    ]
+    shown = [row[-1] for row in arm_rows(replace(found, arms=arms, unit="dollars"))]
+    assert shown == ["$0.00012341", "$0.00012344", ""]

@@ -7,11 +7,11 @@ from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, Required, TypedDict, Unpack, overload
 
 from ..budget import Budget
 from ..errors import ConfigError
-from ..member import Member, title_of
+from ..member import Awaited, Member, T, title_of
 from ..model import ModelChoice
 from ..runtime.order import Order
 from ..store.opening import StoreName
@@ -20,7 +20,7 @@ from ..usage import Usage
 from .book import MOST_AT_ONCE, Book, check_count, keys_of, open_book, slug
 from .rows import Row, Runner
 from .tables import Data, Table, columns_of
-from .writing import check_target, replacing, writer_for
+from .writing import RESULTS, check_target, line_of, replacing, writer_for
 
 # How a command follows the work: told the batch, and how many runs have been dealt with out of how many.
 on_progress: ContextVar[Callable[[Book, int, int], None]] = ContextVar(
@@ -29,15 +29,16 @@ on_progress: ContextVar[Callable[[Book, int, int], None]] = ContextVar(
 
 
 @dataclass(frozen=True, slots=True)
-class Batch:
+class Batch(Generic[T]):
     """The `rows` in input order, and the `usage` of every run that the batch has made, now or earlier.
 
-    A row has its `input`, and its run's `id`, `status`, `output`, `error`, `questions` and `usage`. `needs`
-    says why the budget left some unrun, and `changed` is how many were rerun because the team had changed.
+    A row has its `input` and its `number` in the file, and its run's `id`, `status`, `output`, `error`,
+    `questions` and `usage`. `needs` says why the budget left some unrun, and `changed` is how many were rerun
+    because the team had changed.
     """
 
     id: str
-    rows: list[Row]
+    rows: list[Row[T]]
     usage: Usage
     needs: str | None
     changed: int
@@ -60,6 +61,23 @@ def named_teams(
     return dict(zip(names, listed, strict=True))
 
 
+class _Options(TypedDict, total=False):
+    task: Required[str]
+    out: str | os.PathLike[str] | None
+    id: str | None
+    budget: Budget | str | None
+    concurrency: int
+    keep: bool
+    model: ModelChoice | None
+    values: Mapping[str, Any] | None
+    store: StoreName
+    temporal: str | None
+
+
+@overload
+async def batch(team: Awaited[T], data: Data, **options: Unpack[_Options]) -> Batch[T]: ...
+@overload
+async def batch(team: Member[T], data: Data, **options: Unpack[_Options]) -> Batch[T]: ...
 async def batch(
     team: Member[Any],
     data: Data,
@@ -74,7 +92,7 @@ async def batch(
     values: Mapping[str, Any] | None = None,
     store: StoreName = None,
     temporal: str | None = None,
-) -> Batch:
+) -> Batch[Any]:
     """Run a team on each row of a file, or of a list of mappings. `task` is a column or a template.
 
     The same call again continues: it retries what failed, and buys nothing twice. `id` names the batch, by
@@ -99,6 +117,7 @@ async def batch(
         async def run(job: tuple[int, str]) -> None:
             index, key = job
             rows[index] = await runner.run(table.rows[index], tasks[index], key)
+            rows[index].number = table.numbers[index]
             report(book, len(rows), len(tasks))
 
         await runner.check()
@@ -108,5 +127,5 @@ async def batch(
         needs = book.needs if any(row.status == "out_of_budget" for row in ordered) else None
     if target:
         with replacing(target) as scratch:
-            write(scratch, ordered, table.columns)
+            write(scratch, table, RESULTS, (line_of(*each) for each in enumerate(ordered)))
     return Batch(name, ordered, book.spent, needs, runner.changed)

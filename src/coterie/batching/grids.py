@@ -10,15 +10,24 @@ import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import accumulate, islice
+from typing import Any
 
 from ..errors import ConfigError, nearest
 
 Line = tuple[int, list[str]]  # its number, and its cells
+Record = tuple[int, dict[str, Any]]  # its number as its author sees it, and its cells by column
 
 MOST_TITLE_ROWS = 20
 MOST_ROWS = 1_000_000
 _MOST_CELL = 2**24  # characters
+
+
+class Stored(str):
+    """The text of a spreadsheet's number, date or truth value, with what it takes to write that back."""
+
+    value: Any
+    shape: str
 
 
 def fold(name: str) -> str:
@@ -56,21 +65,22 @@ def filled(lines: Iterable[Line]) -> Iterator[Line]:
     return (line for line in lines if any(cell.strip() for cell in line[1]))
 
 
-def records(source: str, header: Line, lines: Iterable[Line]) -> list[dict[str, str]]:
+def records(source: str, header: Line, lines: Iterable[Line]) -> list[Record]:
     """The lines after the header. A column without a name is kept only if something is in it."""
     rows = [*islice(_beneath(source, header, lines), MOST_ROWS + 1)]
     names: dict[str, int] = {}
-    for index in range(max(map(len, [header[1], *rows]))):
+    for index in range(max(len(cells) for _, cells in [header, *rows])):
         name = "".join(header[1][index : index + 1]).strip()
-        if name or any("".join(cells[index : index + 1]).strip() for cells in rows):
+        if name or any("".join(cells[index : index + 1]).strip() for _, cells in rows):
             name = name or f"column {index + 1}"
             names[f"{name} (column {index + 1})" if name in names else name] = index
     return [
-        {name: cells[index] if index < len(cells) else "" for name, index in names.items()} for cells in rows
+        (number, {name: cells[index] if index < len(cells) else "" for name, index in names.items()})
+        for number, cells in rows
     ]
 
 
-def _beneath(source: str, header: Line, lines: Iterable[Line]) -> Iterator[list[str]]:
+def _beneath(source: str, header: Line, lines: Iterable[Line]) -> Iterator[Line]:
     """Without the header's repeats, which joining files leaves."""
     names, doubted = {*header[1]} - {""}, False
     for number, cells in lines:
@@ -81,12 +91,12 @@ def _beneath(source: str, header: Line, lines: Iterable[Line]) -> Iterator[list[
             )
         elif number > header[0]:
             if len(names) < 2 or {*cells} - {""} != names:
-                yield cells
+                yield number, cells
             elif any(cell != name for cell, name in zip(cells, header[1], strict=False)):
                 raise ConfigError(f"{source}:{number}: the header comes again here, in another order.")
 
 
-def read_delimited(text: str, source: str, wanted: Collection[str], tabs: bool) -> list[dict[str, str]]:
+def read_delimited(text: str, source: str, wanted: Collection[str], tabs: bool) -> list[Record]:
     """The delimiter is the one that gives the best header. With one column, it is one that splits no line."""
     csv.field_size_limit(max(csv.field_size_limit(), _MOST_CELL))
     headers = {}
@@ -107,7 +117,7 @@ def read_delimited(text: str, source: str, wanted: Collection[str], tabs: bool) 
     raise problem
 
 
-def _table(text: str, source: str, mark: str, header: Line) -> list[dict[str, str]]:
+def _table(text: str, source: str, mark: str, header: Line) -> list[Record]:
     padded = len(header[1]) > 1 and all(cell.startswith(" ") for cell in header[1][1:])
     try:
         lines = [*islice(_lines(text, source, mark, True, padded), MOST_ROWS + MOST_TITLE_ROWS + 2)]
@@ -124,7 +134,10 @@ def _table(text: str, source: str, mark: str, header: Line) -> list[dict[str, st
                 f"{source}:{number}: this row has {len(cells)} cells, and the header has {len(header[1])}. "
                 f"Put double quotes around a cell that holds {mark!r}."
             )
-    return records(source, header, lines)
+    # To a spreadsheet, a row is one row however many line breaks its cells hold.
+    breaks = accumulate(("".join(cells).count("\n") for _, cells in lines), initial=0)
+    above = {number: count for (number, _), count in zip(lines, breaks, strict=False)}
+    return [(number - above[number], row) for number, row in records(source, header, lines)]
 
 
 def _lines(text: str, source: str, mark: str, strict: bool, padded: bool = False) -> Iterator[Line]:

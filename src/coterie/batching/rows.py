@@ -7,12 +7,12 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Generic
 
 from ..errors import ConfigError, CoterieError, Diverged, StoreError
 from ..events import Event, Failure, Question, RunStarted, Status
 from ..jsonvalue import as_text
-from ..member import Member, name_of
+from ..member import Member, T, title_of
 from ..model import ModelChoice
 from ..record import Run, summarise
 from ..runtime.casting import Cast, make_catalog
@@ -20,6 +20,7 @@ from ..runtime.control import cancel_run
 from ..runtime.ledger import BATCHS
 from ..runtime.opening import default_model
 from ..runtime.order import Order
+from ..runtime.past import blamed
 from ..runtime.replaying import typed_task
 from ..runtime.series import Series, unanswered
 from ..runtime.session import conduct
@@ -28,25 +29,30 @@ from ..usage import Usage
 from .book import Book
 
 CHANGED = (
-    "{team} or its model has changed since some rows were run. Those are rerun, paying for what changed."
+    "{team} or its model has changed since some rows were run{why}. Those are rerun, paying for what changed."
 )
 _NOTHING = Usage()
 
 
 @dataclass(slots=True)
-class Row:
-    """A row and how its run stands. `id` is None if no run was begun, and `output` unless it is "done"."""
+class Row(Generic[T]):
+    """A row and how its run stands. `id` is None if no run was begun, and `output` unless it is "done".
+
+    `number` is the row's own in its sheet or file.
+    """
 
     input: dict[str, Any]
     id: str | None = None
     status: Status = "out_of_budget"
-    output: Any = None
+    output: T | None = None
     error: str | None = None
     questions: tuple[Question, ...] = ()
     usage: Usage = _NOTHING
     _worth: Usage = field(default=_NOTHING, repr=False)  # with the calls that it reused
     _seconds: float | None = field(default=None, repr=False)  # None if it reused any
     _is_marred: bool = field(default=False, repr=False)  # it is done, though a model could not be reached
+    _outage: str | None = field(default=None, repr=False)  # what failed or marred it, if not the team
+    number: int = 0
 
 
 class Runner:
@@ -64,8 +70,10 @@ class Runner:
         strict: bool = True,
         kin: Sequence[str] = (),
         source: tuple[Member[Any], list[Any]] | None = None,
+        warning: str | None = None,
     ) -> None:
         self.team, self.changed = team, 0
+        self._warning = warning or CHANGED.format(team=title_of(team), why="")
         self._book, self._model, self._values, self._keep = book, model, values, keep
         self.source = source or (team, [])
         self._since = time.time()
@@ -113,7 +121,7 @@ class Runner:
                 if book.needs:
                     return Row(input)
                 self.changed += 1
-                book.warn(CHANGED.format(team=name_of(self.team)))
+                book.warn(self._warning)
             book.versions[first] = version + 1
             return _row(input, await self._conduct(self._order(task, _id(first, version + 1), id)))
         except StoreError:
@@ -181,6 +189,22 @@ def _row(input: dict[str, Any], run: Run[Any]) -> Row:
     worth = run.usage + run._borrowed if run._reused_calls else run.usage
     seconds = None if run._reused_calls else run._seconds
     marred = run.status == "done" and bool(unanswered(run._events))
-    return Row(
+    row = Row(
         input, run.id, run.status, output, run.error, (*run.questions,), run.usage, worth, seconds, marred
     )
+    row._outage = _outage(run)
+    return row
+
+
+def _outage(run: Run[Any]) -> str | None:
+    """The error of a model that could not be reached or of a setting, if the run's outcome rests on one."""
+    events, lost = run._events, unanswered(run._events)
+    if run.status == "failed":
+        ended = next((each for each in reversed(events) if each.type == "run_ended"), None)
+        if ended and ended.error and ended.error.kind == "ConfigError":
+            return str(ended.error)
+        lost &= {*blamed(events)}
+    elif run.status != "done":
+        return None
+    errors = (each.error for each in reversed(events) if each.type == "reply" and each.path in lost)
+    return next(map(str, errors), None)

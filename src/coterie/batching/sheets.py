@@ -15,7 +15,7 @@ from itertools import islice
 from typing import Any
 
 from ..errors import ConfigError, require_extra
-from .grids import MOST_TITLE_ROWS, Line, filled, fold, header_of, records
+from .grids import MOST_TITLE_ROWS, Line, Record, Stored, filled, fold, header_of, records
 
 MAX_UNPACKED = 2**31
 # What openpyxl does not tell when it streams a sheet's values.
@@ -26,7 +26,7 @@ _UNSAVED = re.compile(
 _FAILED = re.compile(rb'<c r="([A-Z]+)(\d+)"[^>]* t="e"')
 
 
-def read_workbook(data: bytes, source: str, wanted: Collection[str]) -> list[dict[str, str]]:
+def read_workbook(data: bytes, source: str, wanted: Collection[str]) -> list[Record]:
     """From the first sheet on view that has the wanted columns."""
     require_extra("eval", "Reading xlsx", "openpyxl")
     import openpyxl
@@ -69,7 +69,7 @@ def _sized_up(sheet: Any, wanted: Collection[str]) -> tuple[tuple[int, bool, boo
 
 def _lines(sheet: Any) -> Iterator[Line]:
     sheet.reset_dimensions()  # some programs write wrong ones
-    return filled(enumerate(([_text(cell) for cell in row] for row in sheet.iter_rows()), 1))
+    return filled(enumerate(([_read(cell) for cell in row] for row in sheet.iter_rows()), 1))
 
 
 def _places(pattern: re.Pattern[bytes], xml: bytes, header: Line) -> Iterator[tuple[str, int, int, int]]:
@@ -107,12 +107,20 @@ def _unmerged(lines: Iterator[Line], xml: bytes, header: Line) -> Iterator[Line]
     spans: dict[int, tuple[int, str]] = {}
     for number, cells in lines:
         for column, last in starts.get(number, ()):
-            spans[column] = last, "".join(cells[column : column + 1])
+            spans[column] = last, cells[column] if column < len(cells) else ""
         for column, (last, text) in spans.items():
             if number <= last:
                 cells += [""] * (column + 1 - len(cells))
                 cells[column] = text
         yield number, cells
+
+
+def _read(cell: Any) -> str:
+    if cell.value is None or isinstance(cell.value, str):
+        return _text(cell)
+    stored = Stored(_text(cell))
+    stored.value, stored.shape = cell.value, cell.number_format or "General"
+    return stored
 
 
 def _text(cell: Any) -> str:

@@ -6,7 +6,7 @@ import json
 import logging
 import os
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from ..errors import ConfigError
 from ..jsonvalue import as_text, plain
 from ..template import fill, placeholders
 from ..textfile import decode_text, read_bytes
-from .grids import MOST_ROWS, fold, missing, read_delimited
+from .grids import MOST_ROWS, Record, Stored, fold, missing, read_delimited
 from .sheets import read_workbook
 
 MAX_BYTES = 512 * 2**20
@@ -22,18 +22,31 @@ Data = str | os.PathLike[str] | Iterable[Mapping[str, Any]]
 
 
 class Table:
-    """Raises `ConfigError` unless it has rows, and each of the `wanted` columns just once."""
+    """Raises `ConfigError` unless it has rows, and each of the `wanted` columns just once.
+
+    `numbers` are those of its `rows` in their file, where titles, the header and empty rows count too.
+    """
 
     def __init__(self, data: Data, wanted: Collection[str]) -> None:
         self.path = Path(data).expanduser() if isinstance(data, str | os.PathLike) else None
         self.source = str(self.path or "The data")
-        self.rows = _read(self.path, wanted) if self.path else _objects(data, self.source)
+        found = _read(self.path, wanted) if self.path else _objects(data, self.source)
+        self.numbers, self.rows = [number for number, _ in found], [row for _, row in found]
+        self._stored: dict[int, dict[str, Stored]] = {}
+        for index, row in enumerate(self.rows):  # a team and its caller get plain text
+            if stored := {name: cell for name, cell in row.items() if isinstance(cell, Stored)}:
+                self._stored[index] = stored
+                row.update({name: str(cell) for name, cell in stored.items()})
         if not self.rows:
             raise ConfigError(f"{self.source} has no rows.")
         if len(self.rows) > MOST_ROWS:
             raise ConfigError(f"{self.source} is over the limit of {MOST_ROWS:,} rows.")
         self.columns = list(dict.fromkeys(name for row in self.rows for name in row))
         self._spellings = {name: self._spelt(name) for name in wanted}
+
+    def as_stored(self, index: int) -> list[Any]:
+        """A row's cell in each column, for writing it out again."""
+        return [*map((self.rows[index] | self._stored.get(index, {})).get, self.columns)]
 
     def cell(self, row: Mapping[str, Any], column: str) -> Any:
         """Empty for null, and for NaN, which is how pandas gives an empty cell."""
@@ -66,7 +79,7 @@ def columns_of(task: str) -> list[str]:
     return [name for name in placeholders(task) if re.fullmatch(r"\s*[^\s\"'][^\"]*", name)] or [task]
 
 
-def _read(path: Path, wanted: Collection[str]) -> list[dict[str, Any]]:
+def _read(path: Path, wanted: Collection[str]) -> list[Record]:
     data, source, kind = read_bytes(path, MAX_BYTES), str(path), path.suffix.lower()
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):  # not by its name: many an .xls is text
         return read_workbook(data, source, wanted)
@@ -76,7 +89,8 @@ def _read(path: Path, wanted: Collection[str]) -> list[dict[str, Any]]:
     if opening := re.match(r"\s*```\w*\n", text):  # copied from a chat; its lines keep their numbers
         text = "\n" * opening[0].count("\n") + text[opening.end() :].rstrip().removesuffix("```")
     if kind in (".json", ".jsonl", ".ndjson") or re.match(r'\s*(\[\s*)?\{\s*"', text[:1000]):
-        return _objects(_json(text, source), source)
+        items, lines = _json(text, source)
+        return _objects(items, source, lines)
     return read_delimited(text, source, wanted, tabs=kind in (".tsv", ".tab"))
 
 
@@ -92,12 +106,15 @@ def _decoded(data: bytes, source: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _json(text: str, source: str) -> Any:
-    """One list of objects, perhaps within an object of its own, or one object after another."""
+def _json(text: str, source: str) -> tuple[Any, list[int]]:
+    """One list of objects, perhaps within an object of its own, or one after another and their lines."""
     values: list[Any] = []
+    lines, start = [1], 0
     decoder, blank = json.JSONDecoder(), re.compile(r"[\s\ufeff]*")
     position = blank.match(text).end()  # type: ignore[union-attr]
     while position < len(text) and len(values) <= MOST_ROWS:
+        lines.append(lines[-1] + text.count("\n", start, position))
+        start = position
         try:
             value, position = decoder.raw_decode(text, position)
         except (ValueError, RecursionError) as error:
@@ -122,21 +139,21 @@ def _json(text: str, source: str) -> Any:
                 f'{source} is not a list of rows. Write it as [{{"task": ...}}, ...], as pandas does with '
                 'orient="records".'
             )
-        return lists[0] if len(lists) == 1 else values
-    return values[0] if len(values) == 1 and isinstance(values[0], list) else values
+        return lists[0] if len(lists) == 1 else values, []
+    return (values[0], []) if len(values) == 1 and isinstance(values[0], list) else (values, lines[1:])
 
 
-def _objects(items: Any, source: str) -> list[dict[str, Any]]:
+def _objects(items: Any, source: str, lines: Sequence[int] = ()) -> list[Record]:
     if isinstance(items, Mapping) or not isinstance(items, Iterable):
         raise ConfigError("data is a file's path, or a list of rows that each map columns to values.")
     rows = []
-    for number, item in zip(range(1, MOST_ROWS + 2), items, strict=False):
+    for number, item in zip(lines or range(1, MOST_ROWS + 2), items, strict=False):
         if not isinstance(item, Mapping):
             raise ConfigError(
                 f'{source}: row {number} is {item!r:.40}, and not an object such as {{"task": ...}}.'
             )
         try:
-            rows += [plain(dict(item))] if item else []
+            rows += [(number, plain(dict(item)))] if item else []
         except ValueError as error:
             raise ConfigError(f"{source}: row {number} cannot be recorded as JSON: {error}.") from None
     return rows

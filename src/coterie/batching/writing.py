@@ -8,22 +8,36 @@ import os
 import re
 import secrets
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..errors import ConfigError, require_extra
 from ..jsonvalue import as_text
 from ..trace.data import dumps, full_text, row_result
-from .grids import fold
+from .grids import Stored, fold
 from .rows import Row
+from .tables import Table
 
-_RESULTS = "output", "status", "error", "questions", "run", "calls", "input_tokens", "output_tokens", "cost"
+RESULTS = "output", "status", "error", "questions", "run", "calls", "input_tokens", "output_tokens", "cost"
 _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|[\t\r]")
 _SIGNED = re.compile(r"[+-]\d+([.,]\d+)*([eE][+-]?\d+)?")
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 _MOST_IN_A_CELL = 32_767
+_NARROWEST, _WIDEST, _ROWS_MEASURED = 8, 60, 200
+
+
+class Line(NamedTuple):
+    """What came of one row of a table: as `cells` to follow its own, and as the `fields` of an object."""
+
+    position: int  # in the table
+    cells: Sequence[Any]
+    fields: dict[str, Any]
+
+
+Writer = Callable[[Path, Table, Sequence[str], Iterable[Line]], None]
 
 
 def check_target(path: Path, inputs: Sequence[Path | None]) -> None:
@@ -59,7 +73,7 @@ def replacing(path: Path, *, for_real: bool = True) -> Iterator[Path]:
             scratch.unlink()
 
 
-def writer_for(path: Path) -> Callable[[Path, Sequence[Row], Sequence[str]], None]:
+def writer_for(path: Path) -> Writer:
     kind = path.suffix.lower()
     if kind not in _WRITERS:
         raise ConfigError(f"The name of {path} should end in .csv, .xlsx or .jsonl, to say what to write.")
@@ -68,30 +82,43 @@ def writer_for(path: Path) -> Callable[[Path, Sequence[Row], Sequence[str]], Non
     return _WRITERS[kind]
 
 
-def _json_lines(path: Path, rows: Sequence[Row], columns: Sequence[str]) -> None:
+def line_of(position: int, row: Row) -> Line:
+    """With a cell for each of `RESULTS`."""
+    questions, used = "\n".join(f"{each.id}: {full_text(each)}" for each in row.questions), row.usage
+    texts = map(text_of, (row.output, row.status, row.error, questions, row.id))
+    return Line(
+        position, [*texts, used.calls, used.input_tokens, used.output_tokens, used.cost], row_result(row)
+    )
+
+
+def text_of(value: Any) -> str:
+    return "" if value is None else as_text(value)
+
+
+def _json_lines(path: Path, table: Table, heads: Sequence[str], lines: Iterable[Line]) -> None:
     with path.open("w", encoding="utf-8", newline="\n") as file:
-        for row in rows:
-            line = dumps({**row_result(row), "input": row.input})
+        for each in lines:
+            line = dumps({**each.fields, "input": table.rows[each.position]})
             # Some readers end a line at these too.
             print(re.sub("[\x85\u2028\u2029]", lambda found: f"\\u{ord(found[0]):04x}", line), file=file)
 
 
-def _cells(rows: Sequence[Row], columns: Sequence[str]) -> Iterator[list[Any]]:
+def _cells(
+    table: Table, heads: Sequence[str], lines: Iterable[Line], given: Callable[[Any], Any]
+) -> Iterator[list[Any]]:
     """The input's columns and then the results', which give way where a name is taken."""
-    taken, names = set(map(fold, columns)), [*columns]
-    for name in _RESULTS:
+    taken, names = set(map(fold, table.columns)), [*table.columns]
+    for name in heads:
         while fold(name) in taken:
             name = f"run_{name}"
+        taken.add(fold(name))
         names.append(name)
     yield names
-    for row in rows:
-        questions, used = "\n".join(f"{each.id}: {full_text(each)}" for each in row.questions), row.usage
-        texts = [*map(row.input.get, columns), row.output, row.status, row.error, questions, row.id]
-        figures = used.calls, used.input_tokens, used.output_tokens, used.cost
-        yield [*("" if each is None else as_text(each) for each in texts), *figures]
+    for line in lines:
+        yield [*map(given, table.as_stored(line.position)), *line.cells]
 
 
-def _csv(path: Path, rows: Sequence[Row], columns: Sequence[str]) -> None:
+def _csv(path: Path, table: Table, heads: Sequence[str], lines: Iterable[Line]) -> None:
     def inert(cell: Any) -> Any:
         return (
             f"'{cell}"
@@ -102,19 +129,31 @@ def _csv(path: Path, rows: Sequence[Row], columns: Sequence[str]) -> None:
     # Without the mark, Excel takes UTF-8 for a code page. Quotes keep a semicolon from beginning a cell.
     with path.open("w", encoding="utf-8-sig", newline="") as file:
         csv.writer(file, quoting=csv.QUOTE_NONNUMERIC).writerows(
-            map(inert, each) for each in _cells(rows, columns)
+            map(inert, each) for each in _cells(table, heads, lines, text_of)
         )
 
 
-def _xlsx(path: Path, rows: Sequence[Row], columns: Sequence[str]) -> None:
+def _typed(cell: Any) -> Any:
+    """A spreadsheet keeps 15 digits of a number, so a longer one from JSON is written as text."""
+    is_number = type(cell) in (int, float) and abs(cell) < 10**15
+    return cell if is_number or isinstance(cell, Stored) else text_of(cell)
+
+
+def _xlsx(path: Path, table: Table, heads: Sequence[str], lines: Iterable[Line]) -> None:
     from openpyxl import Workbook
     from openpyxl.cell import WriteOnlyCell
+    from openpyxl.styles import Font
+    from openpyxl.utils import get_column_letter
 
     book, cuts = Workbook(write_only=True), 0
     sheet = book.create_sheet("results")
 
     def as_cell(value: Any) -> Any:
         nonlocal cuts
+        if isinstance(value, Stored):
+            cell = WriteOnlyCell(sheet, value.value)
+            cell.number_format = value.shape
+            return cell
         if not isinstance(value, str) or not value:
             return None if value == "" else value
         if len(value) > _MOST_IN_A_CELL:
@@ -123,7 +162,17 @@ def _xlsx(path: Path, rows: Sequence[Row], columns: Sequence[str]) -> None:
         cell.data_type = "s"
         return cell
 
-    for line in _cells(rows, columns):
+    grid = _cells(table, heads, lines, _typed)
+    top = [*islice(grid, _ROWS_MEASURED)]
+    for number, column in enumerate(zip(*top, strict=True), 1):
+        longest = max(len(str(value)) for value in column)
+        sheet.column_dimensions[get_column_letter(number)].width = min(max(longest + 3, _NARROWEST), _WIDEST)
+    sheet.freeze_panes = "A2"
+    header = [as_cell(name) for name in top[0]]
+    for each in filter(None, header):
+        each.font = Font(name="Calibri", size=11, bold=True)
+    sheet.append(header)
+    for line in chain(top[1:], grid):
         sheet.append([as_cell(value) for value in line])
     book.save(path)
     if cuts:
@@ -132,4 +181,4 @@ def _xlsx(path: Path, rows: Sequence[Row], columns: Sequence[str]) -> None:
         )
 
 
-_WRITERS = {".csv": _csv, ".xlsx": _xlsx, ".jsonl": _json_lines, ".ndjson": _json_lines}
+_WRITERS: dict[str, Writer] = {".csv": _csv, ".xlsx": _xlsx, ".jsonl": _json_lines, ".ndjson": _json_lines}

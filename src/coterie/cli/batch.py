@@ -67,12 +67,12 @@ def batch(
         )
     )
     statuses = Counter(row.status for row in done.rows)
-    unfinished = [(number, row) for number, row in enumerate(done.rows, 1) if row.error or row.questions]
-    for number, row in unfinished[:_SHOWN]:
+    unfinished = [row for row in done.rows if row.error or row.questions]
+    for row in unfinished[:_SHOWN]:
         say(
-            f"Row {number} failed: {one_line(row.error, 300)}"
+            f"Row {row.number} failed: {one_line(row.error, 300)}"
             if row.error
-            else f"Row {number} asks: {one_line(full_text(row.questions[0]), 300)}"
+            else f"Row {row.number} asks: {one_line(full_text(row.questions[0]), 300)}"
         )
         if not row.error:
             say(f"  {suggested('answer', str(row.id), row.questions[0].id, 'ANSWER', store=store)}")

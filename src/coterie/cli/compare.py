@@ -16,6 +16,7 @@ from ..trace.data import dumps, totals
 from ..trace.terminal import console, one_line, table
 from .progress import BatchId, Concurrency, Meter, TaskColumn, WholeBudget, spent
 from .shared import (
+    FAILED,
     PAUSED,
     JsonOption,
     ModelOption,
@@ -52,6 +53,10 @@ def compare(
     report: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write an HTML page with a plot.")
     ] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Each arm's answers and scores: .csv, .xlsx or .jsonl."),
+    ] = None,
     concurrency: Concurrency = 8,
     budget: WholeBudget = None,
     id: BatchId = None,
@@ -63,7 +68,7 @@ def compare(
     temporal: TemporalOption = None,
 ) -> None:
     """Find out whether a team beats one agent, and a vote that spends as much."""
-    out, named = answers(), open_teams(teams)
+    stdout, named = answers(), open_teams(teams)
     is_file = baseline and (is_reference(baseline) or baseline.lower().endswith((".yaml", ".yml")))
     one: Any = open_team(baseline)[0] if baseline and is_file else baseline
     scorer = open_code(score) if is_reference(score) else score
@@ -82,6 +87,7 @@ def compare(
             limit=limit,
             seed=seed,
             report=report,
+            out=out,
             id=id,
             budget=budget,
             concurrency=concurrency,
@@ -94,11 +100,12 @@ def compare(
     for note in found.notes:
         say(one_line(note, 500))
     if not quiet:
-        say(f"Comparison {found.id} has used {spent(found.usage)}.{f' Wrote {report}.' if report else ''}")
+        written = " and ".join(str(path) for path in (report, out) if path)
+        say(f"Comparison {found.id} has used {spent(found.usage)}.{f' Wrote {written}.' if written else ''}")
     if json:
-        print(dumps(asdict(found) | {"usage": totals(found.usage)}), file=out, flush=True)
+        print(dumps(asdict(found) | {"usage": totals(found.usage)}), file=stdout, flush=True)
     else:
-        shown = console(out)
+        shown = console(stdout)
         for heads, rows in (figures.ARMS, figures.arm_rows(found)), (figures.PAIRS, figures.pair_rows(found)):
             if rows and found.arms[0].rows:
                 listed = table(*heads)
@@ -107,4 +114,4 @@ def compare(
                 shown.print("", listed)
         shown.out(f"\n{safe(found.verdict)}")
     if found.dropped:
-        raise typer.Exit(PAUSED)
+        raise typer.Exit(FAILED if found.lost else PAUSED)

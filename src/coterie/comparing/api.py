@@ -11,7 +11,7 @@ from typing import Any
 from ..batching.api import named_teams
 from ..batching.book import MOST_AT_ONCE, check_count, keys_of, open_book, slug
 from ..batching.tables import Data, Table, columns_of
-from ..batching.writing import check_target, replacing
+from ..batching.writing import check_target, replacing, writer_for
 from ..budget import Budget
 from ..errors import ConfigError, require_extra
 from ..jsonvalue import as_text
@@ -20,6 +20,7 @@ from ..model import ModelChoice
 from ..models.catalog import to_record
 from ..store.opening import StoreName
 from .baselines import agents_of, all_agents, alone, chosen
+from .lines import heads_of, line_of
 from .results import Case, Comparison, measure
 from .scorers import Scorer, scorer_for
 from .trial import ONE, Trial
@@ -42,6 +43,7 @@ async def compare(
     limit: int | None = None,
     seed: int | None = None,
     report: str | os.PathLike[str] | None = None,
+    out: str | os.PathLike[str] | None = None,
     id: str | None = None,
     budget: Budget | str | None = None,
     concurrency: int = 8,
@@ -55,13 +57,14 @@ async def compare(
     `score` is "exact", "number", "contains", "judge" or a function of (output, expected), and `expect` is the
     column of right answers. `rubric` and `judge_model` serve "judge". `baseline` is the one agent, or the
     name of one in a team. `limit` takes the first rows, or with `seed` a random sample. `report` is an HTML
-    file to write. The rest is as in `batch`: the same call again continues, and buys nothing twice.
+    file to write, and `out` a .csv, .xlsx or .jsonl file of each arm's answer and score on each row. The rest
+    is as in `batch`: the same call again continues, and buys nothing twice.
 
     Raises `ConfigError` before any call or for a scorer that fails, and `StoreError`.
     """
     require_extra("eval", "Comparing teams", "scipy", *["matplotlib"] * bool(report))
     from .inference import pairs_of, winner_of
-    from .verdict import verdict
+    from .verdict import nothing_right, qualified, verdict
 
     named, scorer = named_teams(teams, model, values), scorer_for(score)
     check_count("concurrency", concurrency, MOST_AT_ONCE)
@@ -80,6 +83,10 @@ async def compare(
         if page.suffix.lower() not in (".html", ".htm"):
             raise ConfigError(f"The name of the report, {page}, should end in .html.")
         check_target(page, [table.path])
+    target = None if out is None else Path(out).expanduser()
+    if target:
+        write = writer_for(target)
+        check_target(target, [table.path])
     cases = _cases(table, task, expect, scorer, limit, seed)
     keys = keys_of((case.task for _ in range(repeats) for case in cases), values)
     for case in cases * repeats:
@@ -109,15 +116,25 @@ async def compare(
         if not scorer.function:
             trial.appoint_judge(members[0], judge_model or agents_of(default)[0].model, rubric)
         await trial.run([*named])
-        notes = trial.remarks()
+        notes, lost = trial.remarks(), len(trial.lost())
     scored = [case for case in cases if all(map(case.of, trial.arms))]
     arms, unit = measure(scored, [*trial.arms])
     pairs = pairs_of({arm.name: [case.score(arm.name) for case in scored] for arm in arms}) if scored else []
-    winner, leader = winner_of(pairs), max(arms[: len(named)], key=lambda arm: arm.score)
-    sentence = verdict(arms, pairs, winner, [leader.name, *[ONE] * baselines])
+    winner, leader = None if lost else winner_of(pairs), max(arms[: len(named)], key=lambda arm: arm.score)
+    if lost or not scored:
+        sentence = ""
+    elif any(arm.score for arm in arms):
+        sentence = verdict(arms, pairs, winner, [leader.name, *[ONE] * baselines])
+    else:
+        sentence = nothing_right(scored, arms, scorer)
+    sentence = qualified(sentence, len(scored), len(cases), lost)
     if dropped := len(cases) - len(scored):
         notes.append(f"{dropped:,} of {len(cases):,} rows are unfinished, and left out of every arm alike.")
-    found = Comparison(name, arms, pairs, winner, sentence, unit, dropped, notes, book.spent)
+    found = Comparison(name, arms, pairs, winner, sentence, unit, dropped, notes, book.spent, lost)
+    if target:
+        titles = [*trial.arms]
+        with replacing(target) as scratch:
+            write(scratch, table, heads_of(titles, repeats), (line_of(case, titles) for case in cases))
     if page:
         from .report import render
 
@@ -130,16 +147,17 @@ async def compare(
 def _cases(
     table: Table, task: str, expect: str | None, scorer: Scorer, limit: int | None, seed: int | None
 ) -> list[Case]:
-    rows = [*enumerate(table.rows, 1)]
+    rows = [*enumerate(table.rows)]
     if limit is not None:
         check_count("limit", limit, 10**9)
         # Ranked by its own task, a row stays in the sample when the limit is raised or the file reordered.
         if seed is not None:
             keys = [*keys_of((table.task(row, task) for row in table.rows), None)]
-            rows.sort(key=lambda row: random.Random(f"{seed} {keys[row[0] - 1]}").random())
+            rows.sort(key=lambda row: random.Random(f"{seed} {keys[row[0]]}").random())
         rows = sorted(rows[:limit], key=lambda row: row[0])
     cases = [
-        Case(n, row, table.task(row, task), table.cell(row, expect) if expect else "") for n, row in rows
+        Case(n, table.numbers[n], row, table.task(row, task), table.cell(row, expect) if expect else "")
+        for n, row in rows
     ]
     for case in cases:
         if not as_text(case.task).strip():

@@ -21,7 +21,7 @@ from . import figures
 from .baselines import agents_of
 from .results import Case, Comparison
 
-MOST_SHOWN, MOST_CHARACTERS = 200, 3000
+MOST_SHOWN, MOST_MISSED, MOST_CHARACTERS = 200, 20, 3000
 
 
 def render(found: Comparison, cases: Sequence[Case], scorer: str, baseline: Member[Any] | None) -> str:
@@ -32,14 +32,18 @@ def render(found: Comparison, cases: Sequence[Case], scorer: str, baseline: Memb
     pages = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     pages.filters["shown"] = shown
     split = [case for case in cases if len({round(case.score(arm.name), 9) for arm in found.arms}) > 1]
+    missed = [case for case in cases if not any(case.score(arm.name) for arm in found.arms)]
     return pages.from_string(files(__package__).joinpath("report.html").read_text(encoding="utf-8")).render(
         found=found,
         scorer=scorer,
         plot=b64encode(plot(found)).decode(),
         tables=[(figures.ARMS, figures.arm_rows(found)), (figures.PAIRS, figures.pair_rows(found))],
         told=[agent._system_prompt() for agent in agents_of(baseline)][:1],
-        split=split[:MOST_SHOWN],
-        splits=len(split),
+        key=figures.KEY,
+        sections=[
+            ("Rows where the arms disagree", split[:MOST_SHOWN], len(split)),
+            ("Rows that every arm got wrong", missed[:MOST_MISSED], len(missed)),
+        ],
     )
 
 

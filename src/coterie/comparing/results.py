@@ -18,7 +18,8 @@ if TYPE_CHECKING:
 class Case:
     """One row of the data, with each arm's runs on it and their scores. None is a run without a score."""
 
-    number: int
+    position: int  # in the table
+    number: int  # in the file
     input: dict[str, Any]
     task: Any
     expected: Any
@@ -60,7 +61,8 @@ class Arm:
 class Comparison:
     """The `arms`, a test for each of their `pairs`, the `winner` if the data name one, and the `verdict`.
 
-    `dropped` rows were left out of every arm alike, and `notes` say why. `usage` is all that was spent.
+    `dropped` rows were left out of every arm alike, and `notes` say why. `lost` runs met an outage or a bad
+    key, and while there are any there is no winner. `usage` is all that was spent.
     """
 
     id: str
@@ -72,6 +74,7 @@ class Comparison:
     dropped: int
     notes: list[str]
     usage: Usage
+    lost: int = 0
 
     def __repr__(self) -> str:
         return f"<Comparison {self.id}: {self.verdict}>"

@@ -6,7 +6,7 @@ import asyncio
 import inspect
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -109,6 +109,20 @@ SCORERS = {
     "contains": Scorer("contains", contains, LAST_LINE, last_line),
     "judge": Scorer("judge", None, LAST_LINE, last_line),
 }
+
+
+def instead_of(scorer: Scorer, answers: Sequence[tuple[Any, Any]]) -> str:
+    """What to try when none of these outputs has matched its expected answer."""
+    if not scorer.function:
+        return "Check --expect and --rubric, or try another --judge-model."
+    for name, fits in ("number", _is_that_number), ("contains", contains):
+        if count := sum(bool(tidied(expected)) and fits(output, expected) for output, expected in answers):
+            return f"Try --score {name}, which accepts {count:,} of these {len(answers):,} answers."
+    return "Check that --expect names the right column, or try --score judge."
+
+
+def _is_that_number(output: Any, expected: Any) -> bool:
+    return number_in(expected) is not None and number(output, expected)
 
 
 def scorer_for(given: str | Callable[[Any, Any], Any]) -> Scorer:

@@ -9,7 +9,7 @@ from typing import Any
 
 from ..batching.api import on_progress
 from ..batching.book import Book, slug
-from ..batching.rows import Row, Runner
+from ..batching.rows import CHANGED, Row, Runner
 from ..errors import ConfigError
 from ..member import Member
 from ..model import ModelChoice
@@ -23,6 +23,10 @@ from .scorers import Scorer
 
 ONE = "one agent"
 _OWN = re.compile(r"one|judge|vote\d+")  # in the ids of runs
+_WHY_CHANGED = {
+    "alone": " (another scorer changes its instructions, as does an edit to the team)",
+    "vote": " (another scorer changes how its answers are counted)",
+}
 
 
 class Trial:
@@ -56,7 +60,12 @@ class Trial:
             each for each in self._book.arms if key.startswith("vote") and re.fullmatch(r"vote\d+", each)
         ]
         kin = sorted(votes, key=lambda each: -int(each[4:])) if _OWN.fullmatch(key) else []
-        self.arms[name] = Runner(self._book, team, self._model, self._values, arm=key, kin=kin, source=source)
+        verbs = [verb for verb, *_ in source[1]] if source else []
+        why = next((_WHY_CHANGED[verb] for verb in verbs if verb in _WHY_CHANGED), "")
+        warning = CHANGED.format(team=name, why=why)
+        self.arms[name] = Runner(
+            self._book, team, self._model, self._values, arm=key, kin=kin, source=source, warning=warning
+        )
 
     def appoint_judge(self, like: Member[Any], model: ModelChoice | None, rubric: str | None) -> None:
         agent, source = judge.model_copy(update={"model": model}), (like, [["judge", to_record(model)]])
@@ -97,7 +106,8 @@ class Trial:
             samples = baselines.samples_for(worth(measured, team), worth(measured, ONE))
             if samples < 2:
                 self.notes.append(
-                    f"{team} has no vote beside it, since it spent less than two runs of one agent."
+                    f"{team} spent about as much as one agent or less, so it is not also compared with "
+                    "asking one agent several times and taking the commonest answer."
                 )
             elif (name := f"vote of {samples}") not in self.arms:
                 vote = baselines.vote_of(self.arms[ONE].team, samples, self._scorer)
@@ -122,28 +132,39 @@ class Trial:
         await each_of((job for job in jobs if job[1:] not in job[0].runs), play, self._concurrency)
 
     async def _score(self, case: Case, row: Row) -> float | None:
+        if row._outage:
+            return None
         if row.status != "done":
             return 0.0 if row.status == "failed" else None
         if not self.marking:
             return await self._scorer.score(row.output, case.expected, f"row {case.number}")
         mark = await self.marking.mark(case.task, row.output, case.expected)
-        return float(mark.output.correct) if mark.status == "done" else None
+        return float(mark.output.correct) if mark.output else None
+
+    def lost(self) -> list[tuple[str, Row]]:
+        """The runs that say nothing of an arm and that the same command retries, each with whose it is."""
+        runs = [
+            (f"{arm} on row {case.number}", row)
+            for case in self._cases
+            for (arm, _), (row, _) in case.runs.items()
+        ]
+        marks = [("the judge", row) for row in self.marking.marks.values()] if self.marking else []
+        return [(whose, row) for whose, row in runs + marks if row._outage]
 
     def remarks(self) -> list[str]:
         """All that a reader should know before trusting the figures."""
-        notes, runs = (
-            [*self.notes],
-            [(arm, row) for case in self._cases for (arm, _), (row, _) in case.runs.items()],
-        )
+        notes = [*self.notes]
+        runs = [
+            (arm, row) for case in self._cases for (arm, _), (row, _) in case.runs.items() if not row._outage
+        ]
         for name in self.arms:
             if failed := [row for arm, row in runs if arm == name and row.status == "failed"]:
                 notes.append(
                     f"{name} failed {len(failed):,} of its runs, which score 0. The first: {failed[0].error}"
                 )
-            if marred := sum(row._is_marred for arm, row in runs if arm == name):
-                notes.append(
-                    f"{name} lost calls to an outage in {marred:,} of its runs. Run this again for them."
-                )
+        if lost := self.lost():
+            whose, row = lost[0]
+            notes.append(f"The first run that was lost is that of {whose}: {row._outage}")
         statuses = Counter(row.status for _, row in runs)
         marks = [*self.marking.marks.values()] if self.marking else []
         if self._book.needs:
@@ -156,6 +177,6 @@ class Trial:
             notes.append(
                 f"{statuses['waiting']:,} runs wait for a person. See `coterie runs`, and answer them."
             )
-        if failed := [mark for mark in marks if mark.status == "failed"]:
+        if failed := [mark for mark in marks if mark.status == "failed" and not mark._outage]:
             notes.append(f"The judge failed on {len(failed):,} answers. The first: {failed[0].error}")
         return notes
