@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Iterable, Iterator
 from dataclasses import fields, is_dataclass
 from functools import lru_cache
 from hashlib import sha256
-from typing import Any
+from typing import Any, get_args
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic_core import SchemaSerializer, core_schema, from_json, to_json
@@ -96,12 +96,21 @@ def adapter(annotation: Any) -> TypeAdapter[Any]:
         # `Literal["a", "b"] == Literal["b", "a"]`, but a schema must not depend on which was seen first.
         return _adapter(annotation, repr(annotation))
     except TypeError:
-        return TypeAdapter(annotation)
+        return TypeAdapter(_built(annotation))
 
 
 @lru_cache(maxsize=1024)
 def _adapter(annotation: Any, spelling: str) -> TypeAdapter[Any]:
-    return TypeAdapter(annotation)
+    return TypeAdapter(_built(annotation))
+
+
+def _built(annotation: Any) -> Any:
+    """Before 2.14, pydantic cannot write a `defer_build` model that only an adapter has made."""
+    if getattr(annotation, "__pydantic_complete__", True) is False and hasattr(annotation, "model_rebuild"):
+        annotation.model_rebuild(raise_errors=False)
+    for each in get_args(annotation):
+        _built(each)
+    return annotation
 
 
 def tidy(schema: Any) -> Any:
