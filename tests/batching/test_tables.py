@@ -176,6 +176,8 @@ def test_a_workbook_gives_its_cells_as_they_were_typed():
         ("a.parquet", b"PAR1\0\0", "is not text"),
         ("a.xlsx", b"PK\x03\x04 broken", "cannot be read as xlsx"),
         ("a.jsonl", '{"id": 1}\n{"id": \n', "a.jsonl:3: this is not JSON"),
+        ("a.jsonl", '{"question": "a", "question": "b"}', "gives 'question' as both 'a' and 'b'"),
+        ("a.json", '[{"question": {"n": 1, "n": 2}}]', "a.json: one object gives 'n' as both 1 and 2"),
         ("a.json", "[" * 100_000, "this is not JSON"),
         ("a.xls", b"\xd0\xcf\x11\xe0\0", "If it is xls, ods or protected, save it as plain xlsx"),
         ("a.csv", "id,question,answer\n1,2,3\nquestion,id,answer\n", "a.csv:3: the header comes again"),
@@ -189,6 +191,11 @@ def test_a_workbook_gives_its_cells_as_they_were_typed():
 def test_what_is_ambiguous_or_broken_is_named(name, content, message):
     with pytest.raises(ConfigError, match=message):
         read(name, content)
+
+
+def test_a_key_that_is_doubled_with_one_value_is_not_ambiguous():
+    doubled = '{"id": 1, "question": "a", "answer": [2], "answer": [2]}'
+    assert read("a.jsonl", doubled) == read("b.jsonl", '{"id": 1, "question": "a", "answer": [2]}')
 
 
 def test_a_file_past_the_limit_is_refused_unread():

@@ -7,6 +7,7 @@ import logging
 import os
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -110,7 +111,7 @@ def _json(text: str, source: str) -> tuple[Any, list[int]]:
     """One list of objects, perhaps within an object of its own, or one after another and their lines."""
     values: list[Any] = []
     lines, start = [1], 0
-    decoder, blank = json.JSONDecoder(), re.compile(r"[\s\ufeff]*")
+    decoder, blank = json.JSONDecoder(object_pairs_hook=partial(_keyed, source)), re.compile(r"[\s\ufeff]*")
     position = blank.match(text).end()  # type: ignore[union-attr]
     while position < len(text) and len(values) <= MOST_ROWS:
         lines.append(lines[-1] + text.count("\n", start, position))
@@ -141,6 +142,18 @@ def _json(text: str, source: str) -> tuple[Any, list[int]]:
             )
         return lists[0] if len(lists) == 1 else values, []
     return (values[0], []) if len(values) == 1 and isinstance(values[0], list) else (values, lines[1:])
+
+
+def _keyed(source: str, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Left to itself, the parser keeps the last value of a doubled key and drops the others."""
+    found = dict(pairs)
+    for key, value in pairs if len(found) < len(pairs) else ():
+        if value is not found[key] and value != found[key]:
+            raise ConfigError(
+                f"{source}: one object gives {key!r:.40} as both {value!r:.40} and {found[key]!r:.40}. "
+                "Remove or rename one."
+            )
+    return found
 
 
 def _objects(items: Any, source: str, lines: Sequence[int] = ()) -> list[Record]:
