@@ -52,7 +52,11 @@ def test_runs_lists_the_newest_first_and_show_finds_them(coterie, team, server):
     assert [each["id"] for each in json.loads(coterie("runs", "--json", "--limit", "1").stdout)] == ["x1"]
     for name, id in (("last", "x1"), ("x", "x1"), ("ab", "ab")):
         assert coterie("show", name).stdout.startswith(f"Run {id}  done\nTask: Task {id}\n")
-    for name, message in (("a", "could be any of: ab, abc, abd"), ("%", "There is no run '%'")):
+    for name, message in (
+        ("a", "could be any of: ab, abc, abd"),
+        ("%", "There is no run '%'"),
+        ("lsat", "`coterie runs` lists them, and 'last' names the newest"),
+    ):
         refused = coterie("show", name)
         assert (refused.returncode, message in refused.stderr) == (2, True)
 
