@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any, Generic, cast
 
-from pydantic import Field
+from pydantic import Field, field_validator
 from typing_extensions import TypeVar
 
+from .budget import BudgetField
 from .context import Context
 from .member import Declared, Name, Scope
 from .output import OutputField
@@ -31,6 +32,7 @@ class Human(Declared, Generic[T]):
     name: Name = Field(kw_only=False)
     prompt: str | None = Field(default=None, kw_only=False, description="The question; a template.")
     output: OutputField[T] = Field(default=None, description="The type of the answer; by default text.")
+    budget: BudgetField = Field(default=None, description="Refused: a person has nothing to cap.")
 
     async def __call__(self, ctx: Context, task: Any, /) -> T:
         return cast(T, await ctx.ask(self._text(ctx, task, ASK), show=task, output=self.output or str))
@@ -47,6 +49,12 @@ class Human(Declared, Generic[T]):
 
     def _most_calls(self, count: Any) -> float:
         return 0
+
+    @field_validator("budget")
+    @classmethod
+    def _has_no_budget(cls, budget: BudgetField) -> None:
+        if budget is not None:
+            raise ValueError("a person makes no calls, and the wait for one is not counted. Remove it.")
 
 
 class Approver(Human[Any]):

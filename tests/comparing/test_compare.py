@@ -178,6 +178,7 @@ async def test_the_judge_is_blind_marks_an_answer_once_and_is_charged_to_no_arm(
         ({"data": [{"q": "?", "a": "1,5"}]}, "Write decimals with a point"),
         ({"baseline": "wroker"}, "Did you mean 'worker'"),
         ({"rubric": "x"}, "only the scorer 'judge'"),
+        ({"seed": 0}, "so it needs a limit"),
         ({"score": lambda output: 1}, r"should take \(output, expected\)"),
         ({"report": "r.csv"}, "should end in .html"),
         ({"out": "o.txt"}, "should end in .csv"),

@@ -302,3 +302,9 @@ async def test_an_answer_is_kept_when_the_run_is_out_of_time():
         await run(team, "Go.", model=model, id="r", answers={question.id: "Ada"})
     ).status == "out_of_budget"
     assert (await run(team, "Go.", model=model, id="r", budget="1 h")).output == ["Ada", "ok"]
+
+
+def test_a_budget_on_a_person_is_refused_and_not_taken_for_a_time_out():
+    with pytest.raises(ConfigError, match="'editor': budget: a person makes no calls"):
+        Human("editor", budget="10 minutes")
+    assert Human("editor", budget=None).budget is None

@@ -73,6 +73,8 @@ async def compare(
     check_count("repeats", repeats, 100)
     if scorer.function and (rubric or judge_model):
         raise ConfigError("rubric and judge_model serve only the scorer 'judge'.")
+    if seed is not None and limit is None:
+        raise ConfigError("seed only picks the rows of a sample, so it needs a limit. No model sees it.")
     if baseline is not None and not baselines:
         raise ConfigError("A baseline is named, but baselines are switched off.")
     if expect is None and not (rubric or callable(score)):
