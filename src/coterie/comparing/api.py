@@ -21,7 +21,7 @@ from ..models.catalog import to_record
 from ..store.opening import StoreName
 from .baselines import agents_of, all_agents, alone, chosen
 from .lines import heads_of, line_of
-from .results import Case, Comparison, measure
+from .results import Case, Comparison
 from .scorers import Scorer, scorer_for
 from .trial import ONE, Trial
 
@@ -63,8 +63,7 @@ async def compare(
     Raises `ConfigError` before any call or for a scorer that fails, and `StoreError`.
     """
     require_extra("eval", "Comparing teams", "scipy", *["matplotlib"] * bool(report))
-    from .inference import pairs_of, winner_of
-    from .verdict import nothing_right, qualified, verdict
+    from .conclusion import conclude
 
     named, scorer = named_teams(teams, model, values), scorer_for(score)
     check_count("concurrency", concurrency, MOST_AT_ONCE)
@@ -93,46 +92,17 @@ async def compare(
     keys = keys_of((case.task for _ in range(repeats) for case in cases), values)
     for case in cases * repeats:
         case.keys.append(next(keys))
-    members = [*named.values()]
     name = f"compare-{slug(table.path.stem if table.path else 'rows')}" if id is None else id
     async with open_book(name, store, budget, temporal) as book:
         trial = Trial(book, cases, scorer, concurrency, model, values)
         for title, team in named.items():
             trial.add(title, team)
-        one = None if baseline is None else chosen(members, baseline)
-        is_seen = agents_of(members[0]) or (scorer.function and (one or not baselines))
-        seen = None if is_seen else await trial.model_in_use()
-        default = alone(members[0], scorer, seen, values or ())
-        if isinstance(baseline, str) and one:
-            home = next(team for team in members if baseline in [each.name for each in all_agents(team)])
-            trial.add(ONE, one, "one", (home, [["chosen", baseline]]))
-        elif one:
-            trial.add(ONE, one, "one", (baseline, []) if callable(baseline) else None)
-        elif baselines:
-            trial.add(
-                ONE,
-                default,
-                "one",
-                (members[0], [["alone", scorer.kind, to_record(seen), [*(values or ())]]]),
-            )
-        if not scorer.function:
-            trial.appoint_judge(members[0], judge_model or agents_of(default)[0].model, rubric)
+        await _add_one_and_judge(
+            trial, [*named.values()], scorer, baseline, baselines, judge_model, rubric, values
+        )
         await trial.run([*named])
-        notes, lost = trial.remarks(), len(trial.lost())
     scored = [case for case in cases if all(map(case.of, trial.arms))]
-    arms, unit = measure(scored, [*trial.arms])
-    pairs = pairs_of({arm.name: [case.score(arm.name) for case in scored] for arm in arms}) if scored else []
-    winner, leader = None if lost else winner_of(pairs), max(arms[: len(named)], key=lambda arm: arm.score)
-    if lost or not scored:
-        sentence = ""
-    elif any(arm.score for arm in arms):
-        sentence = verdict(arms, pairs, winner, [leader.name, *[ONE] * baselines])
-    else:
-        sentence = nothing_right(scored, arms, scorer)
-    sentence = qualified(sentence, len(scored), len(cases), lost)
-    if dropped := len(cases) - len(scored):
-        notes.append(f"{dropped:,} of {len(cases):,} rows are unfinished, and left out of every arm alike.")
-    found = Comparison(name, arms, pairs, winner, sentence, unit, dropped, notes, book.spent, lost)
+    found = conclude(name, trial, scored, len(cases), len(named), scorer, book.spent)
     if target:
         titles = [*trial.arms]
         with replacing(target) as scratch:
@@ -144,6 +114,37 @@ async def compare(
         with replacing(page) as scratch:
             scratch.write_text(html, encoding="utf-8")
     return found
+
+
+async def _add_one_and_judge(
+    trial: Trial,
+    members: list[Member[Any]],
+    scorer: Scorer,
+    baseline: str | Member[Any] | None,
+    baselines: bool,
+    judge_model: ModelChoice | None,
+    rubric: str | None,
+    values: Mapping[str, Any] | None,
+) -> None:
+    """Unless they are named, both take their model from the first team."""
+    one = None if baseline is None else chosen(members, baseline)
+    is_seen = agents_of(members[0]) or (scorer.function and (one or not baselines))
+    seen = None if is_seen else await trial.model_in_use()
+    default = alone(members[0], scorer, seen, values or ())
+    if isinstance(baseline, str) and one:
+        home = next(team for team in members if baseline in [each.name for each in all_agents(team)])
+        trial.add(ONE, one, "one", (home, [["chosen", baseline]]))
+    elif one:
+        trial.add(ONE, one, "one", (baseline, []) if callable(baseline) else None)
+    elif baselines:
+        trial.add(
+            ONE,
+            default,
+            "one",
+            (members[0], [["alone", scorer.kind, to_record(seen), [*(values or ())]]]),
+        )
+    if not scorer.function:
+        trial.appoint_judge(members[0], judge_model or agents_of(default)[0].model, rubric)
 
 
 def _cases(
