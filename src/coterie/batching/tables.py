@@ -147,7 +147,9 @@ def _json(text: str, source: str) -> tuple[Any, list[int]]:
 def _keyed(source: str, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     """Left to itself, the parser keeps the last value of a doubled key and drops the others."""
     found = dict(pairs)
-    for key, value in pairs if len(found) < len(pairs) else ():
+    if len(found) == len(pairs):
+        return found
+    for key, value in pairs:
         if value is not found[key] and value != found[key]:
             raise ConfigError(
                 f"{source}: one object gives {key!r:.40} as both {value!r:.40} and {found[key]!r:.40}. "

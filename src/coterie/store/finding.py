@@ -9,18 +9,19 @@ from .opening import StoreName, open_store
 from .protocol import Listing
 from .threaded import Store
 
-_WHERE_TO_LOOK = " `coterie runs` lists them, and 'last' names the newest."
-
 
 async def find_run(store: Store, name: str) -> Listing:
     """By its id, a unique prefix of it, or "last". Raises `ConfigError`."""
     if name == "last":
-        found = await store.runs(limit=1)
-    else:
-        found = await store.runs(prefix=plain(name), limit=6) if name else []
+        if newest := await store.runs(limit=1):
+            return newest[0]
+        raise ConfigError(f"There are no runs in {store.name}.")
+    found = await store.runs(prefix=plain(name), limit=6) if name else []
     if not found:
-        which = "are no runs" if name == "last" else f"is no run {name!r:.80}"
-        raise ConfigError(f"There {which} in {store.name}.{'' if name == 'last' else _WHERE_TO_LOOK}")
+        raise ConfigError(
+            f"There is no run {name!r:.80} in {store.name}. "
+            "`coterie runs` lists them, and 'last' names the newest."
+        )
     if len(found) > 1 and found[0].id != name:
         ids = ", ".join(each.id for each in found[:5]) + (", ..." if len(found) > 5 else "")
         raise ConfigError(f"{name!r} could be any of: {ids}. Give more of the id.")
