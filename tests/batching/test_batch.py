@@ -132,6 +132,26 @@ async def test_at_most_so_many_rows_run_at_once_and_only_one_process_runs_a_batc
     )
 
 
+@pytest.mark.parametrize("concurrency", [1, 8])
+@pytest.mark.parametrize("unit", ["tokens", "usd"])
+@pytest.mark.parametrize(("read", "written"), [(1000, 10), (10, 1000), (1000, 1000)])
+async def test_what_one_row_was_billed_past_its_reservation_is_reserved_for_the_rest(
+    server, caplog, concurrency, unit, read, written
+):
+    server.says(lambda body: Say("ok", usage={"prompt_tokens": read, "completion_tokens": written}))
+    each = read + written if unit == "tokens" else (read + 4 * written) / 1000
+    done = await batch(
+        Agent("a", max_tokens=300),
+        rows(*("x" * length for length in range(1, 41))),
+        task="text",
+        model=server.model(price={"input": 1000, "output": 4000}),
+        budget=f"{round(20.9 * each, 2 if unit == 'usd' else None)} {unit}",
+        concurrency=concurrency,
+    )
+    assert len(server.requests) == sum(row.status == "done" for row in done.rows) == 20
+    assert sum("than were reserved" in message for message in caplog.messages) == 1
+
+
 async def test_a_time_budget_stops_what_is_under_way():
     async def hang(request):
         await asyncio.Future()

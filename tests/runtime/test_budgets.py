@@ -185,7 +185,7 @@ async def test_a_server_that_bills_past_the_reservation_is_noted_and_allowed_for
     model = server.says(lambda body: Say("ok", usage={"prompt_tokens": 1000})).model()
     done = await run(chain(5, Agent("a", max_tokens=16)), "Go.", model=model, budget="2500 tokens")
     assert (done.status, server.input_tokens) == ("out_of_budget", 2000)
-    assert "more than were reserved" in notes()[0][1]
+    assert "billed more tokens than were reserved" in notes()[0][1]
 
 
 async def test_a_failed_request_counts_as_a_call_and_a_broken_one_as_its_reservation(server):

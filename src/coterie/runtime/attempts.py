@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from dataclasses import dataclass, field, replace
 
 from ..budget import Budget, Limit
@@ -14,7 +13,7 @@ from ..keys import redact
 from ..messages import Message, ToolCall
 from ..model import Provider, Reply, Request, size_of
 from ..usage import Usage
-from .ledger import DEFAULT, Hold, Ledger, Need
+from .ledger import DEFAULT, NO_EXCESS, Excess, Hold, Ledger, Need
 from .purse import Purse
 from .stage import Stage
 
@@ -50,7 +49,7 @@ class Attempts:
         for lost in stage.past.reserved.values():
             self.ledger.charge(lost.path, lost.usage, False)
         self._typical: dict[str, int] = {}  # the length of each agent's last reply
-        self._padding: defaultdict[str, int] = defaultdict(int)
+        self._excess: dict[str, Excess] = self._purse.excess if self._purse else {}
 
     def is_priced(self, call: ModelCall) -> bool:
         return any(budget.dollars is not None for _, budget in self._limits + call.limits + self._shared)
@@ -157,23 +156,31 @@ class Attempts:
     def _need(self, request: Request, provider: Provider, counted: bool, priced: bool) -> Need:
         most = max(request.max_tokens or provider.default_max_tokens, provider.least_output)
         need = Need(most, min(most, max(LEAST_OUTPUT, self._typical.get(request.agent, 0))))
-        if counted:
-            need.input_tokens = read = _input_bound(request, provider) + self._padding[provider.label]
+        if not counted:
+            return need
+        need.excess = excess = self._excess.get(provider.label, NO_EXCESS)
+        read = _input_bound(request, provider) + excess.input
+        need.input_tokens = read + excess.output
+        if excess.output:  # it would ignore a lower cap too
+            need.least = most
         if priced:
             # Writing to a cache can cost more than plain input, and a long input can raise every rate.
             fresh = _cost(provider, Usage(1, read)) or 0.0
             need.input_cost = max(fresh, _cost(provider, Usage(1, read, cache_write_tokens=read)) or 0.0)
             need.token_cost = ((_cost(provider, Usage(1, read, most)) or 0.0) - fresh) / most
+            need.input_cost += excess.output * need.token_cost
         return need
 
     def _learn(self, attempt: Attempt, hold: Hold, used: Usage) -> None:
         """A server can bill more than it was allowed to. That cannot be undone, but must not go unsaid."""
         agent, label = attempt.request.agent, attempt.provider.label
         self._typical[agent] = used.output_tokens or self._typical.get(agent, 0)
-        over = max(used.input_tokens - hold.usage.input_tokens, 0) + max(used.output_tokens - hold.output, 0)
-        if over:
-            self._padding[label] += over
-            text = f"{label} billed {over} tokens more than were reserved. Later calls reserve more."
+        allowed = hold.need.excess
+        bound = hold.need.input_tokens - sum(allowed)
+        seen = Excess(used.input_tokens - bound, used.output_tokens - hold.output)
+        if seen.input > allowed.input or seen.output > allowed.output:
+            self._excess[label] = Excess(*map(max, seen, self._excess.get(label, NO_EXCESS)))
+            text = f"{label} billed more tokens than were reserved. Later calls reserve more."
             self._stage.warn(attempt.call.path, text)
 
 

@@ -12,7 +12,7 @@ from ..budget import Budget, Limit, checked_budget
 from ..errors import ConfigError, StoreError
 from ..store import Lease, Store
 from ..usage import Usage
-from .ledger import Hold, Ledger, Need, Shortfall, Tally
+from .ledger import Excess, Hold, Ledger, Need, Shortfall, Tally
 
 if TYPE_CHECKING:
     from ..store.postgres import Postgres
@@ -34,6 +34,8 @@ class Purse:
         self.budget = budget
         self.shortfall: Shortfall | None = None
         """The first, after which no further run should be begun."""
+        self.excess: dict[str, Excess] = {}
+        """The most of each model, in any run."""
         self._ledger = Ledger(counts_rejections=True)
 
     @property
