@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import gc
 import logging
 import sys
 import time
@@ -61,6 +62,8 @@ class Meter(logging.Handler):
             on_progress.set(self._show)
             return await work()
 
+        # At the default, runs in flight live to be old, and set off full collections that visit every row.
+        gc.set_threshold(10_000)
         logging.getLogger("coterie").addHandler(self)
         try:
             with self._bar:
