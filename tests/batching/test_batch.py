@@ -140,16 +140,46 @@ async def test_what_one_row_was_billed_past_its_reservation_is_reserved_for_the_
 ):
     server.says(lambda body: Say("ok", usage={"prompt_tokens": read, "completion_tokens": written}))
     each = read + written if unit == "tokens" else (read + 4 * written) / 1000
-    done = await batch(
-        Agent("a", max_tokens=300),
-        rows(*("x" * length for length in range(1, 41))),
-        task="text",
-        model=server.model(price={"input": 1000, "output": 4000}),
-        budget=f"{round(20.9 * each, 2 if unit == 'usd' else None)} {unit}",
-        concurrency=concurrency,
-    )
-    assert len(server.requests) == sum(row.status == "done" for row in done.rows) == 20
+    options = {
+        "model": server.model(price={"input": 1000, "output": 4000}),
+        "budget": f"{round(20.9 * each, 2 if unit == 'usd' else None)} {unit}",
+        "concurrency": concurrency,
+    }
+    data = rows(*("x" * length for length in range(1, 41)))
+    for _ in range(2):  # continuing it must not forget
+        done = await batch(Agent("a", max_tokens=300), data, task="text", **options)
+        assert len(server.requests) == sum(row.status == "done" for row in done.rows) == 20
     assert sum("than were reserved" in message for message in caplog.messages) == 1
+
+
+def billing(read, written, delay=0):
+    return Say("ok", usage={"prompt_tokens": read, "completion_tokens": written}, delay=delay)
+
+
+async def test_calls_that_waited_for_room_allow_for_an_excess_that_was_learned_meanwhile(server):
+    """Nine fit at first. The first of those is billed in excess, as are all that had to wait."""
+    server.says(
+        lambda body: billing(20, 80, 0.3) if 1 < len(server.requests) <= 9 else billing(20, 6000, 0.2)
+    )
+    options = {"model": server.model(), "budget": "20000 tokens", "concurrency": 30}
+    await batch(Agent("a", max_tokens=2000), rows(*"x" * 30), task="text", **options)
+    assert 16_000 <= server.input_tokens + server.output_tokens <= 20_000
+
+
+async def test_one_token_past_a_small_output_cap_leaves_a_large_one_free_to_be_lowered(server):
+    server.says(lambda body: billing(20, 17 if "Classify" in str(body) else 80))
+    team = Pipeline(Agent("classifier", "Classify.", max_tokens=16), agent)
+    await batch(team, rows(*"x" * 60), task="text", model=server.model(), budget="5000 tokens")
+    assert 4000 <= server.input_tokens + server.output_tokens <= 5000
+
+
+async def test_one_rows_excess_does_not_count_against_the_other_rows_own_caps(server):
+    server.says(lambda body: billing(20, 3000 if prompt(body) == "b" else 80))
+    options = {"model": server.model(), "budget": "100000 tokens", "concurrency": 1}
+    done = await batch(
+        Agent("a", max_tokens=300, budget="2000 tokens"), rows(*"abcd"), task="text", **options
+    )
+    assert [row.status for row in done.rows] == ["done"] * 4
 
 
 async def test_a_time_budget_stops_what_is_under_way():

@@ -183,8 +183,11 @@ async def test_list_prices_cover_cached_and_reasoning_tokens(server):
 
 async def test_a_server_that_bills_past_the_reservation_is_noted_and_allowed_for(server):
     model = server.says(lambda body: Say("ok", usage={"prompt_tokens": 1000})).model()
-    done = await run(chain(5, Agent("a", max_tokens=16)), "Go.", model=model, budget="2500 tokens")
-    assert (done.status, server.input_tokens) == ("out_of_budget", 2000)
+    for _ in range(2):  # a resume must not forget
+        done = await run(
+            chain(5, Agent("a", max_tokens=16)), "Go.", model=model, id="r", budget="2500 tokens"
+        )
+        assert (done.status, server.input_tokens) == ("out_of_budget", 2000)
     assert "billed more tokens than were reserved" in notes()[0][1]
 
 

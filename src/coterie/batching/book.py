@@ -15,10 +15,11 @@ from ..budget import Budget, amount, checked_budget
 from ..cluster import open_cluster
 from ..errors import ConfigError
 from ..jsonvalue import encode, plain
+from ..runtime.needs import Lessons
 from ..runtime.past import Past
 from ..runtime.purse import purse_in
 from ..runtime.series import Placer
-from ..store import Store, open_store
+from ..store import Listing, Store, open_store
 from ..store.opening import StoreName
 from ..usage import Usage
 
@@ -48,12 +49,14 @@ class Book:
         self._deadline = self._seconds and asyncio.get_running_loop().time() + self._seconds
 
     async def read(self) -> None:
-        in_flight, running = Usage(), 0
+        in_flight, running, billed = Usage(), 0, []
         for listing in await self.store.runs(prefix=f"{self.name}.", limit=10**9):
             if row := _ROW.fullmatch(listing.id, len(self.name) + 1):
                 first = f"{self.name}.{row['row']}"
                 self.versions[first] = max(self.versions.get(first, 0), int(row["version"] or 1))
                 self.spent += listing.usage
+                if listing.usage.calls and listing.usage.input_tokens:
+                    billed.append(listing)
                 running += listing.status == "running"
                 self.arms.add(row["arm"] or "")
                 if listing.status in ("crashed", "running"):  # calls in flight are taken at their worst
@@ -64,6 +67,9 @@ class Book:
                 f"What batch {self.name} has cost so far is not known, so it cannot be capped in dollars."
             )
         await self.purse.open(self.spent, in_flight, running if self.versions else None)
+        if self.purse.budget and billed:
+            pasts = [Past(await self.store.read(id)) for id in _extremes(billed)]
+            self.purse.lessons = Lessons([reply for past in pasts for reply in past.replies])
 
     def warn(self, text: str) -> None:
         """Once, and not for every row."""
@@ -87,6 +93,15 @@ class Book:
         if self._seconds and (self.time_left or 0) <= 0:
             return f"Its {amount('seconds', self._seconds)} are up."
         return self.stopped
+
+
+def _extremes(runs: list[Listing]) -> set[str]:
+    """Where a server's excess would show. What it adds to a prompt is plainest beside the shortest."""
+    return {
+        min(runs, key=lambda run: run.usage.input_tokens / run.usage.calls).id,
+        max(runs, key=lambda run: run.usage.input_tokens / run.usage.calls).id,
+        max(runs, key=lambda run: run.usage.output_tokens / run.usage.calls).id,
+    }
 
 
 @asynccontextmanager

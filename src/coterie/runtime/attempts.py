@@ -13,13 +13,13 @@ from ..keys import redact
 from ..messages import Message, ToolCall
 from ..model import Provider, Reply, Request, size_of
 from ..usage import Usage
-from .ledger import DEFAULT, NO_EXCESS, Excess, Hold, Ledger, Need
+from .ledger import DEFAULT, Hold, Ledger, Need
+from .needs import Excess, Lessons, cost_of, input_bound, need_of, output_cap
 from .purse import Purse
 from .stage import Stage
 
 LEAST_OUTPUT = 16
-# Tokens that a server adds around what we send: its chat template, and its own words on a schema.
-_PER_REQUEST, _PER_MESSAGE, _FOR_OUTPUT = 96, 8, 200
+_NONE = Excess()
 
 
 @dataclass(slots=True)
@@ -28,6 +28,9 @@ class Attempt:
     hash: str
     provider: Provider
     request: Request
+    # Where a cap counts tokens, the most that its request has, and the excess that its run allowed for:
+    bound: int = 0
+    allowed: Excess = _NONE
     # How it went:
     reply: Reply | None = None
     error: ModelError | None = None
@@ -49,7 +52,7 @@ class Attempts:
         for lost in stage.past.reserved.values():
             self.ledger.charge(lost.path, lost.usage, False)
         self._typical: dict[str, int] = {}  # the length of each agent's last reply
-        self._excess: dict[str, Excess] = self._purse.excess if self._purse else {}
+        self._lessons = Lessons(stage.past.replies)
 
     def is_priced(self, call: ModelCall) -> bool:
         return any(budget.dollars is not None for _, budget in self._limits + call.limits + self._shared)
@@ -63,7 +66,7 @@ class Attempts:
         durable = counted or any(
             budget.calls is not None for _, budget in limits[not self._given :] + self._shared
         )
-        hold = await self._reserve(limits, self._need(attempt.request, provider, counted, priced))
+        hold = await self._reserve(attempt, limits, counted, priced)
         reported: Usage | None
         try:
             async with provider.turn():
@@ -96,14 +99,37 @@ class Attempts:
             assert own.lowered_by
             raise self.ledger.shortfall(*own.lowered_by, own.need)
 
-    async def _reserve(self, limits: tuple[Limit, ...], need: Need) -> Hold:
-        own = await self.ledger.reserve(limits, need)
-        try:
-            lease = self._stage.journal.lease
-            return await self._purse.reserve(own, lease) if self._purse and lease else own
-        except BaseException:
-            self.ledger.settle(own, Usage())
-            raise
+    async def _reserve(
+        self, attempt: Attempt, limits: tuple[Limit, ...], counted: bool, priced: bool
+    ) -> Hold:
+        """In the run, and then in its batch. If an excess is learned while it waits, it begins again."""
+        request, provider, lease = attempt.request, attempt.provider, self._stage.journal.lease
+        most = output_cap(request, provider)
+        least = min(most, max(LEAST_OUTPUT, self._typical.get(request.agent, 0)))
+        attempt.bound = input_bound(request, provider) if counted else 0
+
+        def need(cap: int, excess: Excess) -> Need:
+            if not counted:
+                return Need(cap, min(least, cap))
+            return need_of(provider, attempt.bound, cap, least, excess, priced)
+
+        while True:
+            attempt.allowed, shared = known = self._known(provider, counted)
+            hold = own = await self.ledger.reserve(limits, need(most, attempt.allowed))
+            if self._purse and lease:
+                try:
+                    hold = await self._purse.reserve(own, need(own.output, shared), lease)
+                except BaseException:
+                    self.ledger.settle(own, Usage())
+                    raise
+            if self._known(provider, counted) == known:
+                return hold
+            self._release(hold, Usage())
+
+    def _known(self, provider: Provider, counted: bool) -> tuple[Excess, Excess]:
+        """For the run's caps and for its batch's. One odd row must not use up the other rows' own caps."""
+        own = self._lessons.worst(provider) if counted else _NONE
+        return own, (own | self._purse.lessons.worst(provider) if counted and self._purse else own)
 
     def abandon(self, attempt: Attempt, reason: str) -> None:
         stage, agent = self._stage, attempt.request.agent
@@ -140,9 +166,12 @@ class Attempts:
 
     def _settle(self, attempt: Attempt, hold: Hold, reported: Usage | None, counted: bool) -> None:
         attempt.usage = self._priced(attempt, hold, reported, counted)
-        self.ledger.settle(hold.within or hold, attempt.usage)
+        self._release(hold, attempt.usage)
+
+    def _release(self, hold: Hold, used: Usage) -> None:
+        self.ledger.settle(hold.within or hold, used)
         if self._purse:
-            self._purse.settle(hold, attempt.usage)
+            self._purse.settle(hold, used)
 
     def _priced(self, attempt: Attempt, hold: Hold, usage: Usage | None, counted: bool) -> Usage:
         """Usage that is not known is taken at its worst where a cap counts it, and is a guess elsewhere."""
@@ -151,35 +180,17 @@ class Attempts:
             guess = Usage(1, size_of(attempt.request) // 4 + 1, attempt.streamed // 4 + 1, estimated=True)
             usage = hold.usage if counted else guess
         seconds = round(self._stage.now() - attempt.began, 3) if attempt.began else 0.0
-        return replace(usage, cost=cost or _cost(attempt.provider, usage), seconds=seconds)
-
-    def _need(self, request: Request, provider: Provider, counted: bool, priced: bool) -> Need:
-        most = max(request.max_tokens or provider.default_max_tokens, provider.least_output)
-        need = Need(most, min(most, max(LEAST_OUTPUT, self._typical.get(request.agent, 0))))
-        if not counted:
-            return need
-        need.excess = excess = self._excess.get(provider.label, NO_EXCESS)
-        read = _input_bound(request, provider) + excess.input
-        need.input_tokens = read + excess.output
-        if excess.output:  # it would ignore a lower cap too
-            need.least = most
-        if priced:
-            # Writing to a cache can cost more than plain input, and a long input can raise every rate.
-            fresh = _cost(provider, Usage(1, read)) or 0.0
-            need.input_cost = max(fresh, _cost(provider, Usage(1, read, cache_write_tokens=read)) or 0.0)
-            need.token_cost = ((_cost(provider, Usage(1, read, most)) or 0.0) - fresh) / most
-            need.input_cost += excess.output * need.token_cost
-        return need
+        return replace(usage, cost=cost or cost_of(attempt.provider, usage), seconds=seconds)
 
     def _learn(self, attempt: Attempt, hold: Hold, used: Usage) -> None:
         """A server can bill more than it was allowed to. That cannot be undone, but must not go unsaid."""
         agent, label = attempt.request.agent, attempt.provider.label
         self._typical[agent] = used.output_tokens or self._typical.get(agent, 0)
-        allowed = hold.need.excess
-        bound = hold.need.input_tokens - sum(allowed)
-        seen = Excess(used.input_tokens - bound, used.output_tokens - hold.output)
-        if seen.input > allowed.input or seen.output > allowed.output:
-            self._excess[label] = Excess(*map(max, seen, self._excess.get(label, NO_EXCESS)))
+        excess = Excess.of(used, attempt.bound, hold.output)
+        if any(excess) and excess | attempt.allowed != attempt.allowed:
+            self._lessons.learn(attempt.provider, excess)
+            if self._purse:
+                self._purse.lessons.learn(attempt.provider, excess)
             text = f"{label} billed more tokens than were reserved. Later calls reserve more."
             self._stage.warn(attempt.call.path, text)
 
@@ -194,18 +205,3 @@ def _without_keys(reply: Reply) -> Reply:
     if (parts, opaque) == (message.parts, message.opaque):
         return reply
     return replace(reply, message=Message(message.role, parts, opaque))
-
-
-def _cost(provider: Provider, usage: Usage) -> float | None:
-    return provider.cost(usage) if usage.input_tokens or usage.output_tokens else 0.0
-
-
-def _input_bound(request: Request, provider: Provider) -> int:
-    """No tokeniser makes more than one token of a byte, so this holds without knowing the model's."""
-    added = _PER_REQUEST + _PER_MESSAGE * sum(1 + 4 * len(each.calls) for each in request.messages)
-    return (
-        size_of(request)
-        + added
-        + provider.tool_tokens * bool(request.tools)
-        + _FOR_OUTPUT * bool(request.output)
-    )

@@ -6,7 +6,6 @@ import asyncio
 import math
 from collections import defaultdict
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from ..budget import Budget, Limit, amount
 from ..usage import Usage
@@ -30,16 +29,6 @@ class Tally:
         self.estimated |= usage.estimated
 
 
-class Excess(NamedTuple):
-    """The tokens that a server has billed past the bound on a call's input, and past its cap on output."""
-
-    input: int = 0
-    output: int = 0
-
-
-NO_EXCESS = Excess()
-
-
 @dataclass(slots=True)
 class Need:
     """What one call may use. Amounts that no cap counts are left at zero."""
@@ -49,7 +38,6 @@ class Need:
     input_tokens: int = 0
     input_cost: float = 0.0
     token_cost: float = 0.0  # of each output token
-    excess: Excess = NO_EXCESS  # counted with the input, since no lower cap on output would save it
 
     def usage(self, output: int) -> Usage:
         return Usage(1, self.input_tokens, output, self.input_cost + output * self.token_cost, estimated=True)

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ..events import Abandoned, Event, Outcome, Remark, Reserved
+from ..events import Abandoned, Event, Outcome, Remark, Replied, Reserved
 from ..usage import Usage
 
 Key = tuple[str, str]  # a path and a hash
@@ -33,6 +33,8 @@ class Past:
         self.tries: Counter[str] = Counter()
         self.answers: dict[str, Any] = {}
         self.charges: list[tuple[str, Usage, bool]] = []
+        self.replies: list[tuple[Replied, int]] = []
+        """Each with the output tokens that were reserved for it."""
         self.reserved: dict[str, Reserved] = {}
         """The reservations that were never settled."""
         self._settled: set[Key] = set()
@@ -61,7 +63,9 @@ class Past:
         if event.type == "step_started" or event.type == "step_ended":
             self.tries[event.path] += 1
         elif event.type == "reply" or event.type == "abandoned":
-            self.reserved.pop(event.path, None)
+            reserved = self.reserved.pop(event.path, None)
+            if event.type == "reply" and not event.reused:
+                self.replies.append((event, reserved.usage.output_tokens if reserved else 0))
             self.charges.append((event.path, event.usage, event.type == "reply" and event.reused))
         if hasattr(event, "hash"):
             self.begun.add((event.path, event.hash))  # type: ignore[union-attr]

@@ -5,14 +5,14 @@ from __future__ import annotations
 import asyncio
 import random
 import secrets
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from ..budget import Budget, Limit, checked_budget
 from ..errors import ConfigError, StoreError
 from ..store import Lease, Store
 from ..usage import Usage
-from .ledger import Excess, Hold, Ledger, Need, Shortfall, Tally
+from .ledger import Hold, Ledger, Need, Shortfall, Tally
+from .needs import Lessons
 
 if TYPE_CHECKING:
     from ..store.postgres import Postgres
@@ -34,8 +34,7 @@ class Purse:
         self.budget = budget
         self.shortfall: Shortfall | None = None
         """The first, after which no further run should be begun."""
-        self.excess: dict[str, Excess] = {}
-        """The most of each model, in any run."""
+        self.lessons = Lessons()
         self._ledger = Ledger(counts_rejections=True)
 
     @property
@@ -46,11 +45,9 @@ class Purse:
         """With what its journals hold, and how many of its runs are under way: None if it has none."""
         self._ledger.charge("", spent + in_flight, False)
 
-    async def reserve(self, own: Hold, lease: Lease) -> Hold:
+    async def reserve(self, own: Hold, need: Need, lease: Lease) -> Hold:
         try:
-            hold = await self._reserve(
-                replace(own.need, most=own.output, least=min(own.need.least, own.output)), lease
-            )
+            hold = await self._reserve(need, lease)
         except Shortfall as shortfall:
             raise self._noted(shortfall) from None
         hold.within = own
