@@ -132,13 +132,17 @@ async def test_at_most_so_many_rows_run_at_once_and_only_one_process_runs_a_batc
     )
 
 
+def billing(read, written, delay=0):
+    return Say("ok", usage={"prompt_tokens": read, "completion_tokens": written}, delay=delay)
+
+
 @pytest.mark.parametrize("concurrency", [1, 8])
 @pytest.mark.parametrize("unit", ["tokens", "usd"])
 @pytest.mark.parametrize(("read", "written"), [(1000, 10), (10, 1000), (1000, 1000)])
 async def test_what_one_row_was_billed_past_its_reservation_is_reserved_for_the_rest(
     server, caplog, concurrency, unit, read, written
 ):
-    server.says(lambda body: Say("ok", usage={"prompt_tokens": read, "completion_tokens": written}))
+    server.says(lambda body: billing(read, written))
     each = read + written if unit == "tokens" else (read + 4 * written) / 1000
     options = {
         "model": server.model(price={"input": 1000, "output": 4000}),
@@ -150,10 +154,6 @@ async def test_what_one_row_was_billed_past_its_reservation_is_reserved_for_the_
         done = await batch(Agent("a", max_tokens=300), data, task="text", **options)
         assert len(server.requests) == sum(row.status == "done" for row in done.rows) == 20
     assert sum("than were reserved" in message for message in caplog.messages) == 1
-
-
-def billing(read, written, delay=0):
-    return Say("ok", usage={"prompt_tokens": read, "completion_tokens": written}, delay=delay)
 
 
 async def test_calls_that_waited_for_room_allow_for_an_excess_that_was_learned_meanwhile(server):

@@ -13,7 +13,7 @@ from ..keys import redact
 from ..messages import Message, ToolCall
 from ..model import Provider, Reply, Request, size_of
 from ..usage import Usage
-from .ledger import DEFAULT, Hold, Ledger, Need
+from .ledger import DEFAULT, Hold, Ledger
 from .needs import Excess, Lessons, cost_of, input_bound, need_of, output_cap
 from .purse import Purse
 from .stage import Stage
@@ -105,20 +105,17 @@ class Attempts:
         """In the run, and then in its batch. If an excess is learned while it waits, it begins again."""
         request, provider, lease = attempt.request, attempt.provider, self._stage.journal.lease
         most = output_cap(request, provider)
-        least = min(most, max(LEAST_OUTPUT, self._typical.get(request.agent, 0)))
+        least = max(LEAST_OUTPUT, self._typical.get(request.agent, 0))
         attempt.bound = input_bound(request, provider) if counted else 0
-
-        def need(cap: int, excess: Excess) -> Need:
-            if not counted:
-                return Need(cap, min(least, cap))
-            return need_of(provider, attempt.bound, cap, least, excess, priced)
-
         while True:
             attempt.allowed, shared = known = self._known(provider, counted)
-            hold = own = await self.ledger.reserve(limits, need(most, attempt.allowed))
+            need = need_of(provider, attempt.bound, most, least, attempt.allowed, priced)
+            hold = own = await self.ledger.reserve(limits, need)
             if self._purse and lease:
                 try:
-                    hold = await self._purse.reserve(own, need(own.output, shared), lease)
+                    if own.lowered_by or shared != attempt.allowed:
+                        need = need_of(provider, attempt.bound, own.output, least, shared, priced)
+                    hold = await self._purse.reserve(own, need, lease)
                 except BaseException:
                     self.ledger.settle(own, Usage())
                     raise
@@ -187,7 +184,7 @@ class Attempts:
         agent, label = attempt.request.agent, attempt.provider.label
         self._typical[agent] = used.output_tokens or self._typical.get(agent, 0)
         excess = Excess.of(used, attempt.bound, hold.output)
-        if any(excess) and excess | attempt.allowed != attempt.allowed:
+        if (excess | attempt.allowed) != attempt.allowed:
             self._lessons.learn(attempt.provider, excess)
             if self._purse:
                 self._purse.lessons.learn(attempt.provider, excess)
