@@ -4,11 +4,19 @@ It only ever runs against the released commit, bc745a1, with CHECKOUT a copy of 
 first on `PYTHONPATH`. What it wrote stands for what users rely on, so it is never made again.
 """
 
+import asyncio
+import json
+import os
 import re
 import sys
+import tempfile
+from contextlib import chdir
 from pathlib import Path
 
 import coterie
+from tests.store.format_1.more_teams import furnish
+
+from .gathering import cluster_versions, error_kinds, schemas
 
 HERE = Path(__file__).parent
 
@@ -27,10 +35,20 @@ def copy_blocks(checkout):
             (HERE / "docs" / f"{page.stem}-{number}.yaml").write_text(text, encoding="utf-8")
 
 
+def pin():
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        os.environ["PATH"] = furnish()
+        pinned = asyncio.run(schemas())
+        pinned["error_kinds"] = asyncio.run(error_kinds())
+        pinned["cluster_versions"] = cluster_versions()
+    (HERE / "pinned.json").write_text(json.dumps(pinned, indent=2) + "\n", encoding="utf-8")
+
+
 def main():
     checkout = Path(sys.argv[1]).resolve()
     assert Path(coterie.__file__).resolve().is_relative_to(checkout)
     copy_blocks(checkout)
+    pin()
 
 
 if __name__ == "__main__":
