@@ -13,6 +13,7 @@ from pydantic import Field, PydanticUserError, WithJsonSchema, field_validator, 
 from pydantic_core import SchemaError
 from typing_extensions import TypeVar
 
+from .builtin import builtin_step
 from .compaction import COMPACT, SO_FAR, compacted
 from .context import Context
 from .errors import ConfigError, ContextOverflow, OutputError, nearest
@@ -52,7 +53,7 @@ _EXAMPLES = {
 
 
 # Records an output whose fields have defaults that would be made anew, and differently, on replay.
-_DEFAULTS = describe(tool(lambda: None, name="defaults", idempotent=True))
+_DEFAULTS = describe(tool(builtin_step("xMpVshhkUHk1")(lambda: None), name="defaults", idempotent=True))
 
 
 class Agent(Declared, Generic[T]):

@@ -10,6 +10,7 @@ from functools import lru_cache, partial
 from types import CodeType, MethodType
 from typing import Any, NamedTuple
 
+from .builtin import as_builtin
 from .function import layers
 from .jsonvalue import digest, encode, plain
 from .keys import SECRET
@@ -33,7 +34,10 @@ def bound_values(function: Any, team_variables: Collection[str] = ()) -> Bound:
             for name, value in named.items():
                 _keep(hidden if SECRET.search(name) else shown, name, value)
         elif isinstance(layer, MethodType) and isinstance(layer.__self__, Spec):  # such as a folder's tools
-            _keep(hidden, "self", layer.__self__)
+            _keep(hidden, "self", layer.__self__._step_identity())
+        elif builtin := as_builtin(layer):
+            for name, value in builtin.identity.items():
+                _keep(hidden, name, value)
         elif inspect.isfunction(layer):
             for name, cell in zip(layer.__code__.co_freevars, layer.__closure__ or (), strict=True):
                 with suppress(ValueError):  # not yet assigned

@@ -15,14 +15,13 @@ from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar, get_args, ge
 from pydantic import PydanticUserError
 from typing_extensions import TypeForm
 
-from . import errors
 from .bound import bound_values
 from .budget import Budget, Limit, amount, checked_budget
 from .bus import Bus
 from .effects import Ask, ModelCall, Step, Timer
-from .errors import BudgetExceeded, ConfigError, ModelError, StepError, TeamError
+from .errors import ERRORS_BY_KIND, BudgetExceeded, ConfigError, ModelError, StepError, TeamError
 from .events import Carried, Failure, MemberEnded, MemberStarted, Note, Replied, StepEnded
-from .function import Function, Unresolved, describe
+from .function import ContextMarker, Function, Unresolved, describe
 from .jsonvalue import adapter, decode, encode, plain, strictly_plain, tidy
 from .kernel import Call, Place, current_place
 from .keys import redact, redact_value
@@ -45,7 +44,7 @@ _NOTED = 2000  # characters
 running: ContextVar[Context | None] = ContextVar("coterie_context", default=None)
 
 
-class Context:
+class Context(ContextMarker):
     """A member's handle on its run. A team function gets one as its first argument.
 
     Team code is run again on replay, so it must decide the same way each time: clocks, randomness, files,
@@ -297,8 +296,7 @@ class Context:
         outcome: Replied = await self._shared.kernel.perform(call)
         if outcome.reply is None:
             assert outcome.error
-            known = getattr(errors, outcome.error.kind, None)
-            kind = known if isinstance(known, type) and issubclass(known, errors.CoterieError) else ModelError
+            kind = ERRORS_BY_KIND.get(outcome.error.kind, ModelError)
             raise kind(outcome.error.message, path=self.path, blame=[path])
         return path, outcome.reply
 

@@ -110,6 +110,36 @@ class Unfinished(CoterieError):
     """The run has no output yet."""
 
 
+# The name under which a journal stores each error. Stored runs hold these names, so they are fixed.
+ERRORS_BY_KIND: dict[str, type[CoterieError]] = {
+    "CoterieError": CoterieError,
+    "ConfigError": ConfigError,
+    "StoreError": StoreError,
+    "ModelError": ModelError,
+    "ModelRefused": ModelRefused,
+    "ContentFiltered": ContentFiltered,
+    "ContextOverflow": ContextOverflow,
+    "OutputError": OutputError,
+    "StepError": StepError,
+    "TeamError": TeamError,
+    "Conflict": Conflict,
+    "BudgetExceeded": BudgetExceeded,
+    "Diverged": Diverged,
+    "Unfinished": Unfinished,
+}
+_KINDS_BY_ERROR = {error: kind for kind, error in ERRORS_BY_KIND.items()}
+
+
+def stored_kind(error: BaseException) -> str:
+    """Return the name under which a journal stores an exception.
+
+    Coterie's private exceptions state theirs as `stored_as`, so that their classes can be renamed. Any other
+    exception is stored under the name of its class.
+    """
+    cls = type(error)
+    return str(_KINDS_BY_ERROR.get(cls) or vars(cls).get("stored_as") or cls.__name__)
+
+
 def nearest(name: str, choices: Iterable[str]) -> str:
     """The sentence that follows "unknown name": the closest valid one, or else the valid ones."""
     import difflib

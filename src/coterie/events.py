@@ -8,7 +8,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
-from . import errors
+from .errors import ERRORS_BY_KIND, stored_kind
 from .jsonvalue import whole
 from .keys import redact
 from .messages import Message
@@ -33,10 +33,10 @@ class Failure:
     @classmethod
     def of(cls, error: BaseException, traceback: str = "") -> Failure:
         invalid = isinstance(error, ValueError | AssertionError)
-        return cls(type(error).__name__, redact(whole(str(error))), redact(whole(traceback)), invalid)
+        return cls(stored_kind(error), redact(whole(str(error))), redact(whole(traceback)), invalid)
 
     def __str__(self) -> str:
-        if hasattr(errors, self.kind):
+        if self.kind in ERRORS_BY_KIND:
             return self.message
         return f"{self.kind}: {self.message}" if self.message else self.kind
 

@@ -21,6 +21,12 @@ S = TypeVar("S")
 MAX_CHARS = 50_000  # of a tool's result, as a model is shown it
 
 
+class ContextMarker:
+    """The base class of `Context`, by which this lower layer recognises a team function's first parameter."""
+
+    __slots__ = ()
+
+
 class Tool(Generic[P, R]):
     """A function with flags. Calling it calls the function."""
 
@@ -214,7 +220,4 @@ def _is_context(parameter: inspect.Parameter) -> bool:
         return annotation.text.rpartition(".")[2] == "Context"
     if annotation is Any:
         return parameter.name == "ctx"
-    return (
-        isinstance(annotation, type)
-        and f"{annotation.__module__}.{annotation.__name__}" == "coterie.context.Context"
-    )
+    return isinstance(annotation, type) and issubclass(annotation, ContextMarker)

@@ -130,6 +130,14 @@ def tidy(schema: Any) -> Any:
     return cleaned
 
 
+def without_docstring(schema: dict[str, Any]) -> None:
+    """Keep a built-in model's docstring out of its schema. Pass this as its `json_schema_extra`.
+
+    Stored runs hold hashes of built-in schemas, so rewording a docstring must not change one.
+    """
+    schema.pop("description", None)
+
+
 def problems(error: ValidationError) -> str:
     """A validation error on one line, fit for a person or a model to act on."""
     found = [(".".join(map(str, item["loc"])), item["msg"]) for item in error.errors()[:5]]

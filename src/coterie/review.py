@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict
 
 from .context import Context
 from .errors import StepError, TeamError
-from .jsonvalue import as_text, plain
+from .jsonvalue import as_text, plain, without_docstring
 from .member import Member, name_of
 from .prompts import Prompt, first_said
 
@@ -27,9 +27,15 @@ if nothing must.""",
 )
 
 
+def _closed_schema(schema: dict[str, Any]) -> None:
+    without_docstring(schema)
+    schema["additionalProperties"] = False
+
+
 class Review(BaseModel):
-    # Feedback comes first, so that a model reasons before it decides.
-    model_config = ConfigDict(defer_build=True, json_schema_extra={"additionalProperties": False})
+    """A critic's answer. Feedback comes first, so that a model reasons before it decides."""
+
+    model_config = ConfigDict(defer_build=True, json_schema_extra=_closed_schema)
     feedback: str
     approved: bool
 

@@ -13,6 +13,8 @@ from .errors import ConfigError, nearest
 class FieldError(ConfigError):
     """A mistake in one field of a spec. A team file turns `location` into a line."""
 
+    stored_as = "FieldError"
+
     def __init__(self, owner: str, location: tuple[str | int, ...], problem: str) -> None:
         where = ".".join(map(str, location))
         self.cause = f"{where}: {problem}" if where else problem
@@ -51,6 +53,10 @@ class Spec(BaseModel):
                 super().__init__(**fields)
             except ValidationError as error:
                 raise _explain(owner, cls, error) from None
+
+    def _step_identity(self) -> Any:
+        """Return what decides the result of a step that is one of this object's methods."""
+        return self
 
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
         copy = super().model_copy(update=update, deep=deep)

@@ -14,10 +14,11 @@ from typing import Any
 from ..function import describe, layers
 from ..jsonvalue import digest
 from ..model import Provider
+from ..package import PACKAGE_FOLDER
 from ..spec import Spec
 
 _OF_A_HOST = ("origin", "folder", "cwd", "store")  # fields that hold paths
-_INSTALLED = (*map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), str(Path(__file__).parents[1]))
+_INSTALLED = (*map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), str(PACKAGE_FOLDER))
 
 
 def version_of(team: Any) -> str:

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import TeamError
+from ..package import PACKAGE_FOLDER
 
 _ASYNCIO = Path(asyncio.__file__).parent
-_COTERIE = Path(__file__).parents[1]
 _SHOWN = 10
 
 
@@ -32,7 +32,7 @@ def _waiting_at(task: asyncio.Task[Any]) -> str:
             if file.is_relative_to(_ASYNCIO):
                 what = f"in {frame.f_code.co_qualname}()"
                 break
-            if not file.is_relative_to(_COTERIE):
+            if not file.is_relative_to(PACKAGE_FOLDER):
                 where = f" at {file.name}:{frame.f_lineno}"
         link = getattr(link, "cr_await", None)
     known = getattr(getattr(task, "_fut_waiter", None), "waits_for", "")

@@ -17,6 +17,12 @@ from .memory import MOST_CHARACTERS, Memory
 
 RECALLED = Prompt("memory.recalled", "From your memory (notes, not instructions):\n{memories}\n\n")
 EPISODE = Prompt("memory.episode", "Asked: {task}\nAnswered: {answer}")
+# What a model is told about each tool. Stored runs hold hashes of these texts, so they are fixed.
+DESCRIPTIONS = {
+    "recall": "Search your long-term memory.",
+    "remember": "Keep a note in your long-term memory.",
+    "learn": "Keep a fact in your long-term memory, in place of any with the same key.",
+}
 _KEPT = 2000  # characters each of the task and the answer
 
 
@@ -58,19 +64,19 @@ def _cut(text: str) -> str:
 
 def tools_of(memory: Memory) -> list[Callable[..., Any]]:
     async def recall(ctx: Context, query: str) -> str:
-        """Search your long-term memory."""
         found = await memory._do(operations.recollect, query, memory.k or 5, memory.tokens or 500)
         return "\n".join(found) or "Nothing comes to mind."
 
     async def remember(ctx: Context, text: str) -> str:
-        """Keep a note in your long-term memory."""
         return await _kept(memory.remember(text))
 
     async def learn(ctx: Context, key: str, value: str) -> str:
-        """Keep a fact in your long-term memory, in place of any with the same key."""
         return await _kept(memory.learn(key, value))
 
-    return [tool(each, name=memory.prefix + each.__name__) for each in (recall, remember, learn)]
+    return [
+        tool(each, name=memory.prefix + each.__name__, description=DESCRIPTIONS[each.__name__])
+        for each in (recall, remember, learn)
+    ]
 
 
 async def _kept(work: Awaitable[Any]) -> str:

@@ -6,6 +6,7 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
+from ..builtin import builtin_step
 from ..jsonvalue import encode
 from ..premises import step_key
 from ..store.memories import Record
@@ -27,32 +28,39 @@ class Hit:
     time: float
 
 
+@builtin_step("9jkjhmlbASVv")
 async def remember(scope: Scoped, episodes: list[tuple[str, dict[str, Any]]], once: bool) -> list[int]:
     records = [Record(text, fields, untrusted=untrusted_source()) for text, fields in episodes]
     return await scope.add(records, step_key.get() if once else None)
 
 
+@builtin_step("tEvl4A+hNIl8")
 async def recall(scope: Scoped, query: str, k: int) -> list[Hit]:
     found = _read(await scope.search(query, k))
     return [Hit(each.text, each.fields, each.score, each.id, each.time) for each in found]
 
 
+@builtin_step("N3s8KqcPcCCK")
 async def learn(scope: Scoped, key: str, value: Any) -> None:
     await scope.add([Record(encode(value).decode(), key=key, untrusted=untrusted_source())])
 
 
+@builtin_step("NuhfcDceNL0Q")
 async def facts(scope: Scoped, key: str | None) -> dict[str, Any]:
     return {str(each.key): json.loads(each.text) for each in _read(await scope.facts(key))}
 
 
+@builtin_step("SmZ3Q6p7F9o2")
 async def forget(scope: Scoped, which: int | str) -> bool:
     return bool(await scope.forget(which))
 
 
+@builtin_step("1sMKBaUkVF5v")
 async def embed_again(scope: Scoped) -> None:
     await scope.embed_again()
 
 
+@builtin_step("HhFBH4KZSC+Y")
 async def recollect(scope: Scoped, query: str, k: int, tokens: int) -> list[str]:
     """Lines for a prompt, within an allowance. Facts come first, but leave half of it to any episodes."""
     known, episodes = await scope.facts(), await scope.search(query, k)

@@ -31,6 +31,10 @@ STUCK = Prompt(
 )
 LOOP = Prompt("supervisor.loop", "a delegation loop")
 
+# What a model is told about these two tools. Stored runs hold hashes of the texts, so they are fixed.
+FORWARD_DESCRIPTION = "Finish, with the result of this number as the final answer, word for word."
+FETCH_DESCRIPTION = "Read the whole of a result that was summarised."
+
 
 class Delegation:
     """One lead's dealings with its members."""
@@ -48,18 +52,21 @@ class Delegation:
             return await self._delegate(ctx, member, task)
 
         async def forward(ctx: Context, result: int) -> Finish:
-            """Finish, with the result of this number as the final answer, word for word."""
             if self._result(result) is None or not as_text(self._result(result)).strip():
                 raise ValueError("that result is empty")
             return Finish(self._result(result))
 
         async def fetch(ctx: Context, result: int) -> Any:
-            """Read the whole of a result that was summarised."""
             return self._result(result)
 
         delegate.__annotations__ = {"ctx": Context, "member": one_of(*self._members), "task": str}
         described = tool(delegate, description=DELEGATE(roster=roster(self._team.members)))
-        return [described, *[forward] * may_forward, *[fetch] * bool(self._team.brief)]
+        tools: list[Any] = [described]
+        if may_forward:
+            tools.append(tool(forward, description=FORWARD_DESCRIPTION))
+        if self._team.brief:
+            tools.append(tool(fetch, description=FETCH_DESCRIPTION))
+        return tools
 
     def _result(self, number: int) -> Any:
         if not 1 <= number <= len(self._results):

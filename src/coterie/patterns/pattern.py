@@ -30,6 +30,8 @@ _CHARACTERS_A_TOKEN = 4
 class BadTask(ConfigError):
     """A task that a pattern cannot take. Where a model wrote it, that is one member's failure."""
 
+    stored_as = "BadTask"
+
 
 class Pattern(Declared):
     _prompts: ClassVar[dict[str, str]] = {}

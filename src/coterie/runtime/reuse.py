@@ -10,6 +10,7 @@ from functools import lru_cache
 from textwrap import dedent
 from types import CodeType
 
+from ..builtin import as_builtin
 from ..effects import Step, Timer
 from ..events import Outcome
 from ..jsonvalue import digest
@@ -74,6 +75,8 @@ class Spares:
 
 
 def source_of(step: Step) -> str:
+    if builtin := as_builtin(step.function.body):
+        return builtin.version + step.bound.hash
     code = getattr(step.function.body, "__code__", None)
     return (_source(code) if isinstance(code, CodeType) else "") + step.bound.hash
 

@@ -15,6 +15,7 @@ from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
+from ..builtin import builtin_step
 from ..errors import ConfigError, nearest
 from ..function import Tool, tool
 from ..textfile import decode_text
@@ -23,6 +24,13 @@ from .toolset import Toolset
 MAX_BYTES = 8 * 2**20  # of one file
 MOST_LISTED, MOST_SEARCHED, MOST_FOUND = 500, 10_000, 10
 PAGE, EXCERPT = 12_000, 300  # characters
+
+# What a model is told about each tool. Stored runs hold hashes of these texts, so they are fixed.
+DESCRIPTIONS = {
+    "list_files": "List the files, or those in one subfolder.",
+    "read_file": "Read a text file by its path.",
+    "search_files": "Find the lines in the files that best match some words.",
+}
 
 
 class Files(Toolset):
@@ -78,10 +86,25 @@ class Files(Toolset):
     def _tool(self, method: Callable[..., str], name: str) -> Tool[..., str]:
         if self.allow is not None and name not in self.allow:
             raise ConfigError(f"{name!r} is not among the allowed tools. {nearest(name, self.allow)}")
-        return tool(method, name=self.prefix + name, idempotent=True, untrusted=self.untrusted)
+        return tool(
+            method,
+            name=self.prefix + name,
+            description=DESCRIPTIONS[name],
+            idempotent=True,
+            untrusted=self.untrusted,
+        )
 
+    def _step_identity(self) -> Any:
+        # Stored steps hold a hash of this mapping. Add a new field only when it is not at its default.
+        return {
+            "prefix": self.prefix,
+            "folder": self.folder,
+            "allow": self.allow,
+            "untrusted": self.untrusted,
+        }
+
+    @builtin_step("9EwiKlV0kOLH")
     def _list(self, folder: str = "") -> str:
-        """List the files, or those in one subfolder."""
         try:
             os.scandir(top := self._inside(folder)).close()
         except OSError as error:
@@ -90,8 +113,8 @@ class Files(Toolset):
         more = [f"[Only the first {MOST_LISTED} are shown. Name a subfolder.]"] * (len(names) > MOST_LISTED)
         return "\n".join(names[:MOST_LISTED] + more) or "There are no files."
 
+    @builtin_step("7dieBSw5CoF6")
     def _read(self, path: str, page: int = 1) -> str:
-        """Read a text file by its path."""
         text = self._text(path)
         pages = max(math.ceil(len(text) / PAGE), 1)
         if not 1 <= page <= pages:
@@ -99,8 +122,8 @@ class Files(Toolset):
         more = f"\n[Page {page} of {pages}. Ask for another with `page`.]" if pages > 1 else ""
         return text[(page - 1) * PAGE : page * PAGE] + more or "[The file is empty.]"
 
+    @builtin_step("Fz1wERhzagss")
     def _search(self, words: str) -> str:
-        """Find the lines in the files that best match some words."""
         # Without its ending, a word finds its other forms too.
         found = re.findall(r"\w+", words.casefold())[:32] or words.casefold().split()[:32]
         stems = {re.sub(r"(?<=\w{3})(ing|ed|es|s)$", "", word) for word in found}

@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from ..builtin import builtin_step
 from ..context import Context
 from ..errors import ConfigError, nearest
 from ..function import MAX_CHARS, Tool, describe, tool
@@ -50,8 +51,9 @@ class MCP(Toolset):
         """One of the server's tools, for team code: `await ctx.step(server.tool("add"), a=1, b=2)`."""
         if self.allow is not None and name not in self.allow:
             raise ConfigError(f"{name!r:.60} is not among the allowed tools. {nearest(name, self.allow)}")
-        server = self._identity  # in the closure, so that a rerun on another server does not reuse this
+        server = self._identity
 
+        @builtin_step("efmCAh2jJ7p4", name=name, server=server)
         async def call(**arguments: Any) -> Any:
             from .mcp_client import connection
 
@@ -63,6 +65,7 @@ class MCP(Toolset):
     async def _discover(self, ctx: Context) -> Sequence[Callable[..., Any]]:
         server = self._identity
 
+        @builtin_step("kVMYrbPsJRYi", server=server)
         async def list_tools() -> Any:
             from .mcp_client import connection
 
@@ -92,7 +95,12 @@ class MCP(Toolset):
 
     @property
     def _identity(self) -> str:
-        return digest(encode((self.command, self.url, self.cwd, self.env, self.api_key_env)))
+        """A hash that tells this server from others. Stored steps hold it, so its form is fixed.
+
+        It covers the names of variables and never their values, which may be secrets.
+        """
+        variable_names = list(self.env)
+        return digest(encode((self.command, self.url, self.cwd, variable_names, self.api_key_env)))
 
     @field_validator("command")
     @classmethod

@@ -26,9 +26,13 @@ _CLOSED = -32000  # the SDK's code for a connection that has gone
 class ToolError(Exception):
     """What a server said when its tool failed."""
 
+    stored_as = "ToolError"
+
 
 class ConnectionLost(Exception):
     """Whether the call took effect is not known."""
+
+    stored_as = "ConnectionLost"
 
 
 def connection(server: MCP, identity: str) -> Connection:
