@@ -21,7 +21,8 @@ test-install: $(VENV)/.dev
 	$(BIN)/pytest -q -m install
 
 test-cluster: $(VENV)/.dev
-	$(BIN)/pytest -q --postgres tests/store tests/runtime tests/memory tests/batching/test_batch.py tests/cli
+	$(BIN)/pytest -q --postgres tests/store tests/budget tests/journal tests/executors tests/runtime \
+		tests/memory tests/batch tests/cli
 	$(BIN)/pytest -q -m cluster
 
 test-lowest:

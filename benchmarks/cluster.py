@@ -6,9 +6,9 @@ import tempfile
 import time
 from contextlib import chdir
 
-from tests.cluster.ordeal import batch_command, ordeal, write_team
+from tests.cluster.fault_injection import batch_command, ordeal, write_team
 from tests.cluster.servers import Postgres, Temporal, Workers
-from tests.server import Say, Server
+from tests.support.model_server import Say, Server
 
 
 def rate(server, servers, name, count, slots, latency, rows):

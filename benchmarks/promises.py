@@ -9,10 +9,11 @@ from contextlib import chdir
 from pathlib import Path
 
 from coterie import run
-from tests.models import weather
-from tests.runtime import crashing, spending
+from tests.budget import spending
+from tests.providers import weather
+from tests.runtime import crashing
 from tests.store import growth
-from tests.vendors import Chat, Messages, Responses
+from tests.support.vendors import Chat, Messages, Responses
 
 KILLS = 120
 

@@ -18,8 +18,8 @@ from playwright.sync_api import sync_playwright
 
 from coterie import Agent, Context, run_sync
 from coterie.testing import ScriptedModel
-from tests.server import Say, Server, prompt
-from tests.web.conftest import QUIET
+from tests.support.model_server import Say, Server, prompt
+from tests.support.web import QUIET
 
 CALLS, RUNS, CLIENTS, SECONDS = 10_000, 100_000, 200, 60
 

@@ -2,12 +2,12 @@
 
 import typer.main
 
-from coterie.agent import Agent
-from coterie.budget import Budget
-from coterie.cli import make_app
-from coterie.model import Model, Price
-from coterie.patterns.graph import Task
-from coterie.teamfile.building import KINDS, TOOLSETS
+from coterie._agent.agent import Agent
+from coterie._cli import make_app
+from coterie._patterns.graph import Task
+from coterie._teamfile.building import KINDS, TOOLSETS
+from coterie._types.budget import Budget
+from coterie._types.model import Model, Price
 
 HEAD = """\
 # Reference

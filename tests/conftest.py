@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from coterie.vendors import VENDORS
-from tests.server import Server
-from tests.vendors import Chat, Messages, Responses
-from tests.vendors.relay import relayed
+from coterie._types.vendors import VENDORS
+from tests.support.model_server import Server
+from tests.support.vendors import Chat, Messages, Responses
+from tests.support.vendors.relay import relayed
 
 ROOT = Path(__file__).parents[1]
 PREFIXES = (*(prefix.upper() for prefix in VENDORS), "GOOGLE_API_KEY")
@@ -57,9 +57,9 @@ def _chosen_store(request, monkeypatch, _own_folder_and_no_keys):
 
 @pytest.fixture(autouse=True)
 def _quick_retries_and_fresh_limiters(monkeypatch):
-    monkeypatch.setattr("coterie.runtime.calls.FIRST_DELAY", 0.001)
-    monkeypatch.setattr("coterie.runtime.calls.LONGEST_DELAY", 0.01)
-    monkeypatch.setattr("coterie.models.limiter._limiters", {})  # a port may be used again
+    monkeypatch.setattr("coterie._providers.retry.FIRST_DELAY", 0.001)
+    monkeypatch.setattr("coterie._providers.retry.MAX_DELAY", 0.01)
+    monkeypatch.setattr("coterie._providers.transport.limiter._limiters", {})  # a port may be used again
 
 
 @pytest.fixture

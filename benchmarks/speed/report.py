@@ -6,7 +6,7 @@ from typing import NamedTuple
 from .lineup import COTERIE, FLOOR, RESUMES, SIZES
 from .worker import REPLIES
 
-MOST_OVER_FLOOR, MOST_MIB, MOST_GROWTH, MOST_PACKAGES = 2, 100, 12, 35
+MAX_OVER_FLOOR, MAX_MIB, MAX_GROWTH, MAX_PACKAGES = 2, 100, 12, 35
 
 
 class Measure(NamedTuple):
@@ -93,16 +93,16 @@ def targets(results, packages, ours):
     for measure in MEASURES:
         for own in figures(results, measure, ours).values():
             if measure is MEMORY:
-                rows.append([measure.title, number(own), f"under {MOST_MIB}", verdict(own < MOST_MIB)])
+                rows.append([measure.title, number(own), f"under {MAX_MIB}", verdict(own < MAX_MIB)])
             if not measure.lead:
                 continue
             for floor in figures(results, measure, FLOOR).values():
-                ratio, met = f"{own / floor:.2f} times the floor", own <= MOST_OVER_FLOOR * floor
-                rows.append([measure.title, ratio, f"at most {MOST_OVER_FLOOR}", verdict(met)])
+                ratio, met = f"{own / floor:.2f} times the floor", own <= MAX_OVER_FLOOR * floor
+                rows.append([measure.title, ratio, f"at most {MAX_OVER_FLOOR}", verdict(met)])
             rows += against_peers(results, measure, own)
     if ours is COTERIE:
         count = packages[ours]
-        rows.append(["Packages", count, f"at most {MOST_PACKAGES}", verdict(count <= MOST_PACKAGES)])
+        rows.append(["Packages", count, f"at most {MAX_PACKAGES}", verdict(count <= MAX_PACKAGES)])
     return table([ours.label, "Measured", "Target", ""], rows)
 
 
@@ -114,8 +114,6 @@ def growth(results):
         for name, (unit, scale) in units.items():
             before, after = results[small][name] / scale, results[large][name] / scale
             row.append(f"{after / before:.1f} ({number(before)} to {number(after)} {unit})" if before else "")
-            met &= after <= MOST_GROWTH * before
+            met &= after <= MAX_GROWTH * before
         rows.append([*row, verdict(met)])
-    return table(
-        ["Growth", "Size", "Wall time", "CPU", "Peak memory", "Disk", f"At most {MOST_GROWTH}"], rows
-    )
+    return table(["Growth", "Size", "Wall time", "CPU", "Peak memory", "Disk", f"At most {MAX_GROWTH}"], rows)

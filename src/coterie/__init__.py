@@ -55,12 +55,11 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from .agent import Agent
-    from .batching import batch
-    from .budget import Budget
-    from .comparing import compare
-    from .context import Context
-    from .errors import (
+    from coterie._agent.agent import Agent
+    from coterie._agent.human import Human
+    from coterie._batch import batch
+    from coterie._evaluation import compare
+    from coterie._foundation.errors import (
         BudgetExceeded,
         ConfigError,
         Conflict,
@@ -76,13 +75,9 @@ if TYPE_CHECKING:
         TeamError,
         Unfinished,
     )
-    from .events import Event, Question
-    from .function import tool
-    from .human import Human
-    from .member import Member
-    from .memory import Memory
-    from .model import Model
-    from .patterns import (
+    from coterie._foundation.usage import Usage
+    from coterie._memory import Memory
+    from coterie._patterns import (
         Debate,
         Dispatch,
         Graph,
@@ -94,25 +89,79 @@ if TYPE_CHECKING:
         Swarm,
         Vote,
     )
-    from .record import Run
-    from .runtime import idempotency_key, replay, run, run_sync, stream
-    from .teamfile import load
-    from .tools import Finish
-    from .tools.files import Files
-    from .tools.mcp import MCP
-    from .usage import Usage
-    from .web import create_app
+    from coterie._runtime import idempotency_key, replay, run, run_sync, stream
+    from coterie._server import create_app
+    from coterie._team.context import Context
+    from coterie._team.member import Member
+    from coterie._teamfile import load
+    from coterie._tools import Finish
+    from coterie._tools.files import Files
+    from coterie._tools.mcp import MCP
+    from coterie._types.budget import Budget
+    from coterie._types.events import Event, Question
+    from coterie._types.function import tool
+    from coterie._types.model import Model
+    from coterie._types.run import Run
 else:
-    # Searched in this order on first use, so that a program loads little more than what it names, and the
-    # command can handle Ctrl-C from its first moment.
-    _MODULES = """errors usage budget function model events record context member human memory agent tools
-        teamfile runtime patterns tools.files tools.mcp batching comparing web"""
+    # A name's module is imported on first use. A program therefore loads little more than what it names, and
+    # the command can handle Ctrl-C from its first moment.
+    _MODULE_OF = {
+        "Agent": "coterie._agent.agent",
+        "Budget": "coterie._types.budget",
+        "BudgetExceeded": "coterie._foundation.errors",
+        "ConfigError": "coterie._foundation.errors",
+        "Conflict": "coterie._foundation.errors",
+        "ContentFiltered": "coterie._foundation.errors",
+        "Context": "coterie._team.context",
+        "ContextOverflow": "coterie._foundation.errors",
+        "CoterieError": "coterie._foundation.errors",
+        "Debate": "coterie._patterns",
+        "Dispatch": "coterie._patterns",
+        "Diverged": "coterie._foundation.errors",
+        "Event": "coterie._types.events",
+        "Files": "coterie._tools.files",
+        "Finish": "coterie._tools",
+        "Graph": "coterie._patterns",
+        "Human": "coterie._agent.human",
+        "MCP": "coterie._tools.mcp",
+        "Member": "coterie._team.member",
+        "Memory": "coterie._memory",
+        "Model": "coterie._types.model",
+        "ModelError": "coterie._foundation.errors",
+        "ModelRefused": "coterie._foundation.errors",
+        "OutputError": "coterie._foundation.errors",
+        "Parallel": "coterie._patterns",
+        "Pipeline": "coterie._patterns",
+        "Question": "coterie._types.events",
+        "Reflect": "coterie._patterns",
+        "RoundTable": "coterie._patterns",
+        "Run": "coterie._types.run",
+        "StepError": "coterie._foundation.errors",
+        "StoreError": "coterie._foundation.errors",
+        "Supervisor": "coterie._patterns",
+        "Swarm": "coterie._patterns",
+        "TeamError": "coterie._foundation.errors",
+        "Unfinished": "coterie._foundation.errors",
+        "Usage": "coterie._foundation.usage",
+        "Vote": "coterie._patterns",
+        "batch": "coterie._batch",
+        "compare": "coterie._evaluation",
+        "create_app": "coterie._server",
+        "idempotency_key": "coterie._runtime",
+        "load": "coterie._teamfile",
+        "replay": "coterie._runtime",
+        "run": "coterie._runtime",
+        "run_sync": "coterie._runtime",
+        "stream": "coterie._runtime",
+        "tool": "coterie._types.function",
+    }
 
     def __getattr__(name: str) -> object:
-        if name not in __all__:
+        if name not in _MODULE_OF:
             raise AttributeError(f"module 'coterie' has no attribute {name!r}")
-        modules = (import_module(f".{each}", __name__) for each in _MODULES.split())
-        return globals().setdefault(name, next(vars(each)[name] for each in modules if name in vars(each)))
+        value = getattr(import_module(_MODULE_OF[name]), name)
+        globals()[name] = value
+        return value
 
     def __dir__() -> list[str]:
         return __all__

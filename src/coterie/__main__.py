@@ -6,11 +6,11 @@ import sys
 
 def main() -> None:
     try:
-        from . import cli
+        from coterie import _cli
     except KeyboardInterrupt:
         sys.exit(130)
     try:
-        cli.main()
+        _cli.main()
     finally:  # another Ctrl-C would only put a traceback in the middle of tidying up
         signal.signal(signal.SIGINT, signal.SIG_DFL)
 

@@ -9,12 +9,12 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, TypeAlias
 
-from .errors import ConfigError
-from .jsonvalue import encode, plain
-from .messages import Message, ToolCall
-from .model import OnText, Provider, Reply, Request
-from .models import Catalog
-from .usage import Usage
+from coterie._foundation.errors import ConfigError
+from coterie._foundation.jsonvalue import encode_json, to_jsonable
+from coterie._foundation.usage import Usage
+from coterie._providers import ProviderRegistry
+from coterie._types.messages import Message, ToolCall
+from coterie._types.provider import OnText, Provider, Reply, Request
 
 __all__ = ["Request", "ScriptedModel", "call", "cut", "forbid_real_calls"]
 
@@ -75,7 +75,7 @@ def _as_reply(line: Any, turn: int) -> Reply:
         return line
     parts: Sequence[Any] = line if isinstance(line, list) else [line]
     if not any(isinstance(part, ToolCall) for part in parts):
-        parts = [plain(line) if isinstance(line, str) else encode(line).decode()]
+        parts = [to_jsonable(line) if isinstance(line, str) else encode_json(line).decode()]
     numbered = (
         replace(part, id=f"call_{turn}_{index}") if isinstance(part, ToolCall) else part
         for index, part in enumerate(parts)
@@ -85,7 +85,7 @@ def _as_reply(line: Any, turn: int) -> Reply:
 
 def call(tool: str, /, **arguments: Any) -> ToolCall:
     """A scripted reply that calls a tool."""
-    return ToolCall("", tool, encode(arguments).decode())
+    return ToolCall("", tool, encode_json(arguments).decode())
 
 
 def cut(text: str) -> Reply:
@@ -96,8 +96,8 @@ def cut(text: str) -> Reply:
 @contextmanager
 def forbid_real_calls() -> Iterator[None]:
     """Within this block, in every thread, a run that would call a real model raises `ConfigError`."""
-    Catalog.real_calls_forbidden += 1
+    ProviderRegistry.real_calls_forbidden += 1
     try:
         yield
     finally:
-        Catalog.real_calls_forbidden -= 1
+        ProviderRegistry.real_calls_forbidden -= 1

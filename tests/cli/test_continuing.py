@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from coterie import Human, load, run_sync
-from tests.journals import recorded, until
-from tests.server import Say, prompt
+from tests.support.journals import recorded, until
+from tests.support.model_server import Say, prompt
 
 ASKS = """
 import asyncio, pathlib, coterie
@@ -197,7 +197,7 @@ def test_a_chat_can_be_left_and_picked_up(coterie, terminal, team, server):
         ("{pipeline: [a, asks.py:two]}\nbudget: 40 calls", "at most 40,"),
     ],
 )
-def test_check_prints_the_most_calls(coterie, team, bound):
+def test_check_prints_the_max_calls(coterie, team, bound):
     Path("t.yaml").write_text(f"agents: {{a: Hi}}\nteam: {team}", encoding="utf-8")
     assert f"Model calls: {bound}" in coterie("check", "t.yaml").stdout
 

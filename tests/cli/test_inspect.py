@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from coterie import load, run_sync
-from tests.server import Say
+from tests.support.model_server import Say
 
 
 def test_check_finds_mistakes_without_running_code(coterie):

@@ -6,8 +6,8 @@ import pytest
 from ruamel.yaml import YAML
 
 from coterie import load
-from coterie.patterns import PATTERNS
-from coterie.teamfile.schema import team_schema
+from coterie._patterns import PATTERNS
+from coterie._teamfile.schema import team_schema
 from tests.conftest import ROOT
 
 EXAMPLES = sorted(ROOT.glob("src/coterie/examples/*.yaml"))

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.journals import recorded, until
-from tests.server import Raw, Say, delta, events, prompt
+from tests.support.journals import recorded, until
+from tests.support.model_server import Raw, Say, delta, events, prompt
 
 
 def test_piped_standard_output_holds_only_the_answer(coterie, team, server):

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from coterie import run_sync
-from coterie.cli.shared import suggested
+from coterie._cli.shared import suggested
 
 
 def test_version_prints_that_of_the_package(coterie):

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psycopg
 
-from tests.journals import until
+from tests.support.journals import until
 
 PASSWORD = "pass-w0rd-of-the-tests"
 

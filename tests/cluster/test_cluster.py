@@ -8,12 +8,12 @@ from pathlib import Path
 
 import pytest
 
-from tests.cluster.ordeal import batch_command, ordeal, results, write_team
+from tests.cluster.fault_injection import batch_command, ordeal, results, write_team
 from tests.cluster.servers import PASSWORD, free_port, program
-from tests.journals import recorded, until
-from tests.models.weather import Narrow
-from tests.server import Raw, Say, prompt
-from tests.web.conftest import listening  # noqa: F401
+from tests.providers.weather import Narrow
+from tests.support.journals import recorded, until
+from tests.support.model_server import Raw, Say, prompt
+from tests.support.web import listening  # noqa: F401
 
 pytestmark = [pytest.mark.cluster, pytest.mark.timeout(900)]
 

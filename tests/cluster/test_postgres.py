@@ -7,20 +7,20 @@ import pytest
 from pydantic import create_model
 
 from coterie import Agent, ConfigError, Context, Memory, StoreError, batch, load, run
-from coterie.cluster.versions import version_of
-from coterie.runtime.purse import SharedPurse
-from coterie.store import Batch, open_store
+from coterie._cluster.versions import version_of
+from coterie._runtime.purse import SharedPurse
+from coterie._store import Commit, open_store
 from coterie.testing import ScriptedModel
 from tests.cluster.servers import PASSWORD
-from tests.journals import recorded
 from tests.memory.test_embeddings import embedder  # noqa: F401
+from tests.support.journals import recorded
 
 pytestmark = pytest.mark.cluster
 
 
 async def test_a_newer_ticket_takes_a_held_run_and_fences_its_holder_and_an_older_one_does_not(postgres):
     async with open_store(postgres.url) as one, open_store(f"{postgres.url}&connect_timeout=9") as two:
-        await one.create("r", "team", "task", Batch())
+        await one.create("r", "team", "task", Commit())
         with pytest.raises(StoreError, match="being run right now"):
             await two.acquire("r")
         old, new = await one.acquire("r", 1.0), await two.acquire("r", 2.0)
@@ -28,7 +28,7 @@ async def test_a_newer_ticket_takes_a_held_run_and_fences_its_holder_and_an_olde
             await one.acquire("r", 1.5)
         for store, lease, text in ((one, old, "old"), (two, new, "new")):
             done = asyncio.get_running_loop().create_future()
-            store.append(lease, Batch(rows=[(0, "note", text)]), done.set_result)
+            store.append(lease, Commit(rows=[(0, "note", text)]), done.set_result)
             assert bool(await done) == (text == "old")
     assert postgres.sql("SELECT data FROM coterie.events") == [("new",)]
 

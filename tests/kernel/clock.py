@@ -1,9 +1,9 @@
 """Runs a team on the bare kernel, whose clock jumps to each timer."""
 
-from coterie.context import Context
-from coterie.events import RunStarted
-from coterie.kernel import Kernel
-from coterie.shared import Shared
+from coterie._kernel import Kernel
+from coterie._team.context import Context
+from coterie._team.run_state import RunState
+from coterie._types.events import RunStarted
 
 
 def on_a_fake_clock(team, task):
@@ -12,7 +12,7 @@ def on_a_fake_clock(team, task):
 
     async def main():
         return await Context(
-            Shared(kernel, RunStarted(0, "id", "team", task, ""), task, None, lambda remark: None, (), {}),
+            RunState(kernel, RunStarted(0, "id", "team", task, ""), task, None, lambda remark: None, (), {}),
             kernel.root,
             (),
         ).run(team, task)

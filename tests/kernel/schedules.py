@@ -4,21 +4,21 @@ import json
 import random
 import sys
 
-from coterie.context import Context
-from coterie.effects import ModelCall, Step
-from coterie.events import Failure, Replied, RunStarted, StepEnded
-from coterie.kernel import Kernel
-from coterie.messages import Message
-from coterie.model import Reply
-from coterie.shared import Shared
-from coterie.usage import Usage
+from coterie._foundation.usage import Usage
+from coterie._kernel import Kernel
+from coterie._team.context import Context
+from coterie._team.run_state import RunState
+from coterie._types.effects import ModelCall, Step
+from coterie._types.events import Failure, Replied, RunStarted, StepEnded
+from coterie._types.messages import Message
+from coterie._types.provider import Reply
 from tests.kernel.programs import interpret, program
 
 
 class Bench:
     def __init__(self, seed):
         self.kernel, self.log, self.remarks = Kernel(0.0), [], []
-        shared = Shared(
+        shared = RunState(
             self.kernel, RunStarted(0, "id", "team", "task", ""), "task", None, self.remarks.append, (), {}
         )
         self.kernel.start(interpret(Context(shared, self.kernel.root, ()), program(seed), self.log))

@@ -5,7 +5,7 @@ import pytest
 
 from coterie import Agent, Context, TeamError, run, run_sync
 from coterie.testing import ScriptedModel
-from tests.journals import notes, recorded
+from tests.support.journals import notes, recorded
 
 
 def echo(text: str) -> str:
@@ -68,7 +68,7 @@ async def test_a_deadlock_names_who_waits_for_what():
 
 
 async def test_polling_for_ever_fails_instead_of_hanging(monkeypatch):
-    monkeypatch.setattr("coterie.kernel.loop.MAX_ROUNDS", 1000)
+    monkeypatch.setattr("coterie._kernel.loop.MAX_ROUNDS", 1000)
 
     async def team(ctx: Context, task):
         work = asyncio.create_task(ctx.run(echo, task))

@@ -9,11 +9,11 @@ import sys
 import pytest
 
 from coterie import ModelError, run
-from coterie.kernel import ordered
+from coterie._kernel import ordered
 from coterie.testing import ScriptedModel
 from tests.conftest import ROOT
-from tests.journals import cut_copy, recorded
 from tests.kernel import programs, schedules
+from tests.support.journals import cut_copy, recorded
 
 SEEDS = range(int(os.environ.get("COTERIE_TEST_SEEDS", 300)))
 

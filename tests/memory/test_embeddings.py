@@ -3,7 +3,7 @@ import json
 import pytest
 
 from coterie import ConfigError, Memory, ModelError
-from tests.server import Raw, Server
+from tests.support.model_server import Raw, Server
 
 
 class Embeddings(Server):

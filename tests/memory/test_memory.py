@@ -10,10 +10,10 @@ from pathlib import Path
 import pytest
 
 from coterie import Agent, ConfigError, Context, Memory, Vote, load, replay, run
-from coterie.keys import hide
+from coterie._foundation.redaction import register_secret
 from coterie.testing import ScriptedModel, call
-from tests.journals import cut_copy, recorded
-from tests.server import Say, prompt
+from tests.support.journals import cut_copy, recorded
+from tests.support.model_server import Say, prompt
 
 
 async def texts(memory, query, k=5):
@@ -94,7 +94,7 @@ async def test_what_cannot_be_kept_is_refused_whole_and_keys_are_never_kept():
     ):
         with pytest.raises(ConfigError, match=message):
             await memory.remember_all(["good", bad])
-    hide("sk-memory-1234")
+    register_secret("sk-memory-1234")
     await memory.remember("good key sk-memory-1234")
     assert await texts(memory, "good") == ["good key [key]"]
 

@@ -8,8 +8,8 @@ from pydantic import BaseModel
 
 from coterie import Agent, ConfigError, Context, Debate, ModelError, OutputError, Vote, run
 from coterie.testing import ScriptedModel
-from tests.journals import notes, recorded
 from tests.kernel.clock import on_a_fake_clock
+from tests.support.journals import notes, recorded
 
 a, b, c, judge = (Agent(name) for name in ("a", "b", "c", "judge"))
 

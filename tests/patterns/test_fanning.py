@@ -20,8 +20,8 @@ from coterie import (
     run,
 )
 from coterie.testing import ScriptedModel
-from tests.journals import notes
 from tests.kernel.clock import on_a_fake_clock
+from tests.support.journals import notes
 
 FIVE = [Agent(name) for name in "abcde"]
 

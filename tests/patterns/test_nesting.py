@@ -26,10 +26,10 @@ from coterie import (
     run,
     tool,
 )
-from coterie.jsonvalue import digest
-from coterie.patterns import PATTERNS
+from coterie._foundation.jsonvalue import digest
+from coterie._patterns import PATTERNS
 from coterie.testing import ScriptedModel, call
-from tests.journals import cut_copy, recorded
+from tests.support.journals import cut_copy, recorded
 
 a, b = Agent("a"), Agent("b")
 AROUND = {

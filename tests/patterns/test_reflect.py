@@ -3,7 +3,7 @@ from pydantic import BaseModel
 
 from coterie import Agent, ConfigError, Context, Pipeline, Reflect, run
 from coterie.testing import ScriptedModel
-from tests.journals import notes
+from tests.support.journals import notes
 
 pytestmark = pytest.mark.usefixtures("every_api")
 

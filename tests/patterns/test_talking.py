@@ -22,9 +22,9 @@ from coterie import (
     tool,
 )
 from coterie.testing import ScriptedModel, call
-from tests.journals import notes, recorded
-from tests.server import Say
-from tests.vendors import Chat, Messages
+from tests.support.journals import notes, recorded
+from tests.support.model_server import Say
+from tests.support.vendors import Chat, Messages
 
 pytestmark = pytest.mark.usefixtures("every_api")
 a, b, c = Agent("a", description="Knows A.", capabilities=["sums"]), Agent("b"), Agent("c")

@@ -25,8 +25,8 @@ from coterie import (
     run,
     tool,
 )
-from coterie.cluster.versions import version_of
-from coterie.store import open_store
+from coterie._cluster.versions import version_of
+from coterie._store import open_store
 from coterie.testing import ScriptedModel
 from tests.store.format_1 import more_teams, teams
 

@@ -70,7 +70,7 @@ def main(url, id, budget):
 
 
 def reply(body):
-    from tests.server import Say
+    from tests.support.model_server import Say
 
     who, said, delay = body["messages"][0]["content"], body["messages"][1]["content"], random.random() / 50
     if who == "clerk" and len(body["messages"]) == 2:
@@ -80,8 +80,8 @@ def reply(body):
 
 def audit(folder, rng):
     """Run the team to its end, killing it again and again. Returns what happened."""
-    from tests.journals import recorded, until
-    from tests.server import Server
+    from tests.support.journals import recorded, until
+    from tests.support.model_server import Server
 
     (folder / "effects.log").touch()
     early = rng.randrange(10)

@@ -2,7 +2,7 @@ import pytest
 
 from coterie import Agent, ConfigError, Human, ModelError, Pipeline, run
 from coterie.testing import ScriptedModel
-from tests.journals import recorded
+from tests.support.journals import recorded
 
 
 async def test_a_named_chat_keeps_its_history_its_model_and_its_budget(server):

@@ -24,9 +24,9 @@ from coterie import (
     tool,
 )
 from coterie.testing import ScriptedModel, call, forbid_real_calls
-from tests.journals import cut_copy, recorded, until
 from tests.runtime import crashing
-from tests.server import Raw, Say, prompt
+from tests.support.journals import cut_copy, recorded, until
+from tests.support.model_server import Raw, Say, prompt
 
 a, b = Agent("a", prompt="{input}"), Agent("b", prompt="{input}")
 DOWN = Raw("Down.", 400, {})

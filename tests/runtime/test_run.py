@@ -25,8 +25,8 @@ from coterie import (
 )
 from coterie.testing import ScriptedModel, forbid_real_calls
 from tests.conftest import ROOT
-from tests.journals import recorded, until
-from tests.server import Say, prompt
+from tests.support.journals import recorded, until
+from tests.support.model_server import Say, prompt
 
 a, b = Agent("a"), Agent("b")
 
@@ -224,7 +224,7 @@ OFFLINE = """
 import sys
 watched = "socket.connect", "socket.getaddrinfo", "socket.sendto"
 sys.addaudithook(lambda event, args: event in watched and print(event))
-import coterie, coterie.cli, coterie.testing
+import coterie, coterie._cli, coterie.testing
 print(coterie.run_sync(coterie.Agent("a"), "Go.", model=coterie.testing.ScriptedModel("hi")).output)
 print(sorted({"aiohttp", "numpy", "huggingface_hub", "xllamacpp"} & sys.modules.keys()))
 """

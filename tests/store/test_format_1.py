@@ -14,13 +14,14 @@ import pytest
 
 import coterie
 from coterie import Agent, CoterieError, Diverged, Human, Memory, ModelError, Parallel, Pipeline, replay, run
-from coterie.store import open_store
-from coterie.store.memories import Embedding
+from coterie._store import open_store
+from coterie._store.memories import Embedding
+from coterie._trace.data import run_data
+from coterie._trace.document import markdown_lines
+from coterie._trace.log import log_lines
+from coterie._trace.page import RunPage
+from coterie._types.run import record_of
 from coterie.testing import ScriptedModel
-from coterie.trace.data import everything
-from coterie.trace.document import markdown
-from coterie.trace.log import log
-from coterie.trace.page import RunPage
 from tests.conftest import ROOT
 from tests.store.format_1.teams import TASK, TEAMS, model
 
@@ -41,11 +42,11 @@ def store(request):
 async def test_every_run_is_listed_read_whole_and_shown(store):
     async with open_store(store) as opened:
         found = {}
-        for each in await opened.runs(limit=1000):
+        for each in await opened.list_runs(limit=1000):
             events = await opened.read(each.id)
             found[each.id] = {"status": each.status, "calls": each.usage.calls, "events": len(events)}
-            views = ["\n".join(view(events, each.status)) for view in (markdown, log)]
-            views += RunPage(events, each.status, []).render(), str(everything(events))
+            views = ["\n".join(view(events, each.status)) for view in (markdown_lines, log_lines)]
+            views += RunPage(events, each.status, []).render(), str(run_data(events))
             assert all(events[0].task.split()[0] in view for view in views)
     assert found == EXPECTED
 
@@ -67,7 +68,7 @@ async def test_every_run_goes_on_to_its_end_and_buys_no_recorded_reply_again(sto
         while (done := await run(team, TASK, answers=answers, **options)).questions:
             answers = {each.id: "yes" for each in done.questions}
         whole = EXPECTED[f"{id.partition('-')[0]}-done"]["calls"]
-        had = whole if done._started.reuse else EXPECTED[id]["calls"] - id.endswith("failed")
+        had = whole if record_of(done).started.reuse else EXPECTED[id]["calls"] - id.endswith("failed")
         assert (id, done.output, len(played.requests)) == (id, "yes", whole - had)
 
 
@@ -125,8 +126,9 @@ def reword(path):
 @pytest.mark.sqlite
 def test_all_of_that_holds_after_every_built_in_prompt_is_reworded():
     later = shutil.copytree(Path(coterie.__file__).parent, Path("later/coterie").absolute())
-    files = [later / f"{name}.py" for name in ("agent", "human", "review", "compaction")]
-    files += [each for name in ("patterns", "memory", "tools") for each in (later / name).glob("*.py")]
+    files = [
+        file for name in ("_agent", "_patterns", "_memory", "_tools") for file in (later / name).glob("*.py")
+    ]
     assert sum(map(reword, files)) > 35
 
     def python(*arguments):
@@ -145,9 +147,9 @@ def test_all_of_that_holds_after_every_built_in_prompt_is_reworded():
 
 
 async def test_a_run_outlives_a_change_in_how_errors_are_worded(store, monkeypatch):
-    for module in ("coterie.output", "coterie.tools.signature"):
-        monkeypatch.setattr(f"{module}.problems", lambda error: "It is put differently now.")
-    monkeypatch.setattr("coterie.events.Failure.__str__", lambda failure: "So is this.")
+    for module in ("coterie._agent.output", "coterie._tools.signature"):
+        monkeypatch.setattr(f"{module}.describe_validation_error", lambda error: "It is put differently now.")
+    monkeypatch.setattr("coterie._types.events.Failure.__str__", lambda failure: "So is this.")
     for name in ("agent", "guards", "parallel", "plan"):
         assert (await replay(TEAMS[name], f"{name}-done", store=store)).output == "yes"
 

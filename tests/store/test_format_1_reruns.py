@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from coterie import Files, Human, Memory, Pipeline, replay, run
-from coterie.store import open_store
+from coterie._store import open_store
 from coterie.testing import forbid_real_calls
 from tests.store.format_1 import more_teams, teams
 
@@ -53,7 +53,7 @@ async def events_of(id, store):
 
 async def listing(store):
     async with open_store(store) as opened:
-        return {each.id: (each.status, each.usage.calls) for each in await opened.runs(limit=1000)}
+        return {each.id: (each.status, each.usage.calls) for each in await opened.list_runs(limit=1000)}
 
 
 async def episodes(store):

@@ -10,10 +10,10 @@ from pathlib import Path
 import pytest
 
 from coterie import Agent, replay, run, stream
-from coterie.store import open_store
+from coterie._store import open_store
 from coterie.testing import ScriptedModel
-from tests.journals import recorded
 from tests.store import growth
+from tests.support.journals import recorded
 
 WORKER = """
 import asyncio, sys
@@ -59,7 +59,7 @@ async def test_removing_a_run_frees_its_space_and_spares_what_others_share():
     await run(growth.relay, 200, model=growth.kilobytes(), id="big", store="s.db")
     async with open_store("s.db") as store:
         await store.remove([first.id, "big"])
-        assert [each.id for each in await store.runs(limit=9)] == [second.id]
+        assert [each.id for each in await store.list_runs(limit=9)] == [second.id]
     assert Path("s.db").stat().st_size <= size
     assert (await replay(Agent("a"), second.id, store="s.db")).history == second.history
 

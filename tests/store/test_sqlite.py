@@ -8,11 +8,11 @@ from contextlib import closing
 import pytest
 
 from coterie import Agent, Context, Pipeline, StoreError, run, run_sync, stream
-from coterie.events import RunStarted
-from coterie.store import Batch, open_store
-from coterie.store.codec import Packer, Unpacker
+from coterie._store import Commit, open_store
+from coterie._store.codec import Packer, Unpacker
+from coterie._types.events import RunStarted
 from coterie.testing import ScriptedModel, call
-from tests.journals import recorded
+from tests.support.journals import recorded
 
 
 def same(value):
@@ -138,12 +138,12 @@ async def test_a_long_text_is_stored_once_however_often_it_is_passed_on():
 
 async def test_a_writer_whose_run_was_taken_over_writes_nothing():
     async with open_store("s.db") as store:
-        old = await store.create("r", "team", "task", Batch())
+        old = await store.create("r", "team", "task", Commit())
         await store.release(old)
         new = await store.acquire("r")
         answers = asyncio.Queue()
-        store.append(old, Batch(rows=[(0, "note", "old")]), answers.put_nowait)
-        store.append(new, Batch(rows=[(0, "note", "new")]), answers.put_nowait)
+        store.append(old, Commit(rows=[(0, "note", "old")]), answers.put_nowait)
+        store.append(new, Commit(rows=[(0, "note", "new")]), answers.put_nowait)
         assert "taken over" in str(await answers.get())
         assert await answers.get() is None
     assert sql("s.db", "SELECT data FROM events") == [("new",)]

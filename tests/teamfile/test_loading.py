@@ -7,7 +7,7 @@ import pytest
 from ruamel.yaml import YAML
 
 from coterie import Agent, ConfigError, Pipeline, Reflect, load, run_sync
-from coterie.teamfile.schema import team_schema
+from coterie._teamfile.schema import team_schema
 from coterie.testing import ScriptedModel, call
 from tests.conftest import ROOT
 

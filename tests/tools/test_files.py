@@ -5,7 +5,7 @@ import pytest
 
 from coterie import Agent, ConfigError, Context, Files, load, run, tool
 from coterie.testing import ScriptedModel, call
-from tests.journals import notes, recorded
+from tests.support.journals import notes, recorded
 
 
 @pytest.fixture

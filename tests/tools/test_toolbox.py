@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 
 from coterie import Agent, ConfigError, Context, Finish, run, tool
 from coterie.testing import ScriptedModel, call
-from tests.server import Say
+from tests.support.model_server import Say
 
 pytestmark = pytest.mark.usefixtures("every_api")
 
@@ -102,7 +102,7 @@ async def test_the_calls_of_one_reply_run_at_once():
 
 
 async def test_each_call_has_a_timeout(monkeypatch):
-    monkeypatch.setattr("coterie.tools.toolbox.DEFAULT_TIMEOUT", 0.02)
+    monkeypatch.setattr("coterie._tools.toolbox.DEFAULT_TIMEOUT", 0.02)
     never = threading.Event()
 
     @tool(timeout=0.01)

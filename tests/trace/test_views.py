@@ -8,7 +8,7 @@ from markdown_it import MarkdownIt
 
 from coterie import Agent, CoterieError, Parallel, Swarm, run, run_sync
 from coterie.testing import ScriptedModel, call, cut
-from tests.server import Raw
+from tests.support.model_server import Raw
 
 HOSTILE = "```\n# Forged\n<script>x</script> ![a](http://127.0.0.2/a) \x1b[31m\n2020-01-01 forged replies"
 

@@ -16,12 +16,13 @@ import tempfile
 from contextlib import chdir, suppress
 from pathlib import Path
 
-from coterie import Agent, CoterieError, Memory, run
 from coterie.runtime.control import cancel_run, leave_answer
 from coterie.store import open_store
 from coterie.store.memories import Embedding, Record
+
+from coterie import Agent, CoterieError, Memory, run
 from tests.cluster.servers import Postgres
-from tests.server import Server
+from tests.support.model_server import Server
 
 from .teams import TASK, TEAM_FILE, TEAMS, model
 

@@ -19,7 +19,7 @@ from aiohttp import web
 
 from coterie import run
 from tests.cluster.servers import Postgres
-from tests.server import Server
+from tests.support.model_server import Server
 
 from .make import describe
 from .more_teams import CHATS, MESSAGES, TASK, furnish, model, run_batch, run_comparison, teams

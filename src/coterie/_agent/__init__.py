@@ -1,0 +1,1 @@
+"""`Agent` and `Human`, and the loop between a model and its tools."""

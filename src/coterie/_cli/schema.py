@@ -1,0 +1,12 @@
+"""coterie schema"""
+
+from __future__ import annotations
+
+from coterie._foundation.jsonvalue import dumps
+
+
+def schema() -> None:
+    """Print the JSON Schema of team files, for an editor."""
+    from coterie._teamfile.schema import team_schema
+
+    print(dumps(team_schema(), indent=2))

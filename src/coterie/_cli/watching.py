@@ -1,0 +1,128 @@
+"""Driving a run from the command line: progress to standard error, and the answer to standard output."""
+
+from __future__ import annotations
+
+import asyncio
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import typer
+
+from coterie._cli.shared import INTERRUPTED, PAUSED, answers, print_output, say
+from coterie._cli.status import reuse_report, way_on, work_so_far
+from coterie._cli.tracing import prepare, write_traces
+from coterie._cluster import open_cluster
+from coterie._foundation.errors import CoterieError, StoreError
+from coterie._foundation.jsonvalue import dumps
+from coterie._runtime.blocking import block_on, cancel_on_sigterm
+from coterie._runtime.order import Order
+from coterie._runtime.prompting import Prompter, is_attended
+from coterie._runtime.session import conduct
+from coterie._store import open_store
+from coterie._trace.data import run_result
+from coterie._trace.live import Live, heading
+from coterie._trace.terminal import make_console, usage_table
+from coterie._types.events import Event
+from coterie._types.run import Run, record_of
+
+
+class Watcher:
+    """Shows one run. Raises its error, or `typer.Exit` if it is interrupted."""
+
+    def __init__(
+        self, order: Order, *, json: bool = False, quiet: bool = False, temporal: str | None = None
+    ) -> None:
+        self._temporal = temporal
+        self._order, self._json, self._quiet = order, json, quiet
+        self._run: Run[Any] | None = None
+        self._out, self._console = answers(), make_console(sys.stderr)
+        self.live = Live(self._console)
+        if is_attended() and not json:
+            order.attendant = Prompter(self.live.floor)
+
+    def drive(self) -> Run[Any]:
+        try:
+            return block_on(self._conduct)
+        except (KeyboardInterrupt, asyncio.CancelledError):
+            if self._run:
+                self.answer(self._run)
+                self.summary(self._run)
+            elif self._order.cluster and (id := self._order.id):
+                say(
+                    f"\nRun {id} goes on without this command. "
+                    "`coterie resume` with --temporal attaches to it again, "
+                    "and `coterie cancel` stops it."
+                )
+            raise typer.Exit(INTERRUPTED) from None
+        except CoterieError as error:
+            if self._run:
+                self._bill(self._run)
+            stopped = self._run or (error.run if isinstance(error, StoreError) else None)
+            if stopped and not self._quiet:
+                vars(error)["_hints"] = way_on(stopped, self._order.store, self._temporal)
+            raise
+
+    async def _conduct(self) -> Run[Any]:
+        cancel_on_sigterm()
+        if self._temporal is None:
+            return await conduct(self._order, self._listen)
+        async with (
+            open_store(self._order.store, create=False) as store,
+            open_cluster(self._temporal, store) as cluster,
+        ):
+            self._order.cluster = cluster
+            return await conduct(self._order, self._listen)
+
+    def _listen(self, event: Event) -> None:
+        if event.type == "run_ended":
+            self._run = event.run
+        if not self._quiet:
+            with suppress(OSError, SystemExit):  # rich exits when its pipe breaks
+                self.live(event)
+        elif event.type == "note" and event.kind == "warning":
+            say(f"Warning: {event.text}")
+
+    def answer(self, run: Run[Any]) -> None:
+        if self._json:
+            print(dumps(run_result(run)), file=self._out, flush=True)
+        elif run.status == "done":
+            if not self._quiet:
+                with suppress(OSError, SystemExit):
+                    heading(self._console, "Answer")
+            print_output(run.output)
+
+    def summary(self, run: Run[Any]) -> None:
+        if run.status == "out_of_budget" and not self._quiet:
+            say(work_so_far(run))
+        self._bill(run)
+        if record_of(run).started.reuse:
+            say(reuse_report(run, brief=self._quiet))
+        for line in way_on(run, self._order.store, self._temporal):
+            say(line)
+
+    def _bill(self, run: Run[Any]) -> None:
+        if not self._quiet:
+            if run.usage.calls:
+                with suppress(OSError, SystemExit):
+                    self._console.print()
+                    self._console.print(usage_table(run))
+            say(f"\nRun {run.id}: {run.status.replace('_', ' ')}.")
+
+
+def watch(
+    order: Order, *, json: bool, quiet: bool, trace: Path | None = None, temporal: str | None = None
+) -> None:
+    watcher = Watcher(order, json=json, quiet=quiet, temporal=temporal)
+    if trace:
+        prepare(trace)
+    try:
+        run = watcher.drive()
+    finally:
+        if trace and watcher._run:
+            write_traces(watcher._run, trace)
+    watcher.answer(run)
+    watcher.summary(run)
+    if run.status != "done":
+        raise typer.Exit(INTERRUPTED if run.status == "cancelled" else PAUSED)

@@ -1,0 +1,5 @@
+"""Clients for language models."""
+
+from coterie._providers.registry import ProviderRegistry
+
+__all__ = ["ProviderRegistry"]

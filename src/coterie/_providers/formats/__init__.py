@@ -1,0 +1,1 @@
+"""The wire formats: each writes a request for one API and reads its reply."""

@@ -1,0 +1,158 @@
+"""`RunRecord`: what the events of a run add up to."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from coterie._foundation.usage import Usage
+from coterie._types.events import Event, Question, Replied, RunEnded, RunResumed, RunStarted, Status
+
+_NO_USAGE = Usage()
+
+
+class RunRecord:
+    """The state of a run, worked out from its events in one pass. Users see it through `Run`."""
+
+    def __init__(self, events: Sequence[Event]) -> None:
+        self.started = start_of(events)
+        self.events: list[Event] = []
+
+        self.settings: RunStarted | RunResumed = self.started
+        """The event that says which model and budget the run has now."""
+        self.placement: dict[str, Any] = {}
+        """For a run on a cluster: the team, its version and its recipe, as they were last submitted."""
+
+        self.status: Status = "running"
+        self.ended: RunEnded | None = None
+        """The event with which the run stopped, unless it has been resumed since."""
+        self.blame: list[str] = []
+        """The paths of the outcomes that made the run fail. Resuming it tries these again."""
+        self.output: Any = None
+        """The team's answer. It is JSON when read from a store, and has its own type once team code ran."""
+        self.outputs: dict[str, Any] = {}
+        self.running_seconds = 0.0
+        """The time spent running, up to when the run last stopped."""
+
+        self.usage = _NO_USAGE
+        self.usage_by_agent: dict[str, Usage] = {}
+        self.reused: list[str] = []
+        self.reused_calls: set[str] = set()
+        """The paths among `reused` that are model calls."""
+        self.reused_usage = _NO_USAGE
+        """What the reused calls cost the runs that made them."""
+
+        self.asked: dict[str, Question] = {}
+        """Every question that the run has asked, by id."""
+        self.open_questions: dict[str, Question] = {}
+        self.answers: dict[str, Any] = {}
+        """The answer to each question that got one, by the question's id."""
+
+        self.carried: dict[str, Any] = {}
+        """What members keep for the chat's next turn, by path."""
+        self.untrusted = self.started.untrusted
+        """The source of the untrusted text that has entered the run, or "" if none has."""
+
+        for event in events:
+            self.add(event)
+
+    @property
+    def id(self) -> str:
+        return self.started.id
+
+    @property
+    def questions(self) -> list[Question]:
+        """The questions that wait for an answer."""
+        return list(self.open_questions.values())
+
+    @property
+    def error(self) -> str | None:
+        """Why the run failed, if it did."""
+        if self.ended and self.ended.error:
+            return str(self.ended.error)
+        return None
+
+    @property
+    def needs(self) -> str | None:
+        """What a paused run lacks, other than answers."""
+        return self.ended.needs if self.ended else None
+
+    @property
+    def suggested_budget(self) -> str | None:
+        """A budget with which a run that is out of budget could go on."""
+        return self.ended.enough if self.ended else None
+
+    @property
+    def can_retry(self) -> bool:
+        """Whether resuming a failed run, with its team unchanged, may end differently."""
+        if not (self.ended and self.ended.error):
+            return False
+        kind = self.ended.error.kind
+        if kind == "ConfigError":
+            return True
+        return bool(self.ended.blame) and kind != "BudgetExceeded"
+
+    def add(self, event: Event) -> None:
+        """Take the run's next event into account."""
+        self.events.append(event)
+        if event.type == "member_ended":
+            if event.error is None:
+                self.outputs[event.path] = event.output
+        elif event.type == "reply":
+            self._add_reply(event)
+        elif event.type == "step_ended":
+            if event.reused:
+                self.reused.append(event.path)
+        elif event.type == "abandoned":
+            self._charge(event.agent, event.usage)
+        elif event.type == "carried":
+            self.carried[event.path] = event.value
+        elif event.type == "untrusted":
+            self.untrusted = event.source
+        elif event.type == "question":
+            self.asked[event.id] = event
+            self.open_questions[event.id] = event
+        elif event.type == "answer":
+            self.open_questions.pop(event.id, None)
+            if not event.withdrawn:
+                self.answers[event.id] = event.value
+        elif event.type == "run_started" or event.type == "run_resumed":
+            self._start_running(event)
+        elif event.type == "run_ended":
+            self._stop_running(event)
+
+    def _add_reply(self, event: Replied) -> None:
+        if event.reused:
+            self.reused.append(event.path)
+            self.reused_calls.add(event.path)
+            self.reused_usage += event.usage
+        else:
+            self._charge(event.request.agent, event.usage)
+
+    def _charge(self, agent: str, usage: Usage) -> None:
+        self.usage += usage
+        self.usage_by_agent[agent] = self.usage_by_agent.get(agent, _NO_USAGE) + usage
+
+    def _start_running(self, event: RunStarted | RunResumed) -> None:
+        self.settings = event
+        self.placement = event.placed or self.placement
+        self.status = "running"
+        self.ended = None
+        self.blame = []
+
+    def _stop_running(self, event: RunEnded) -> None:
+        self.status = event.status
+        self.ended = event
+        self.output = event.output
+        # Cancelling a run that has failed must not lose track of what to try again.
+        self.blame = event.blame or self.blame
+        self.running_seconds += max(event.at - event.waited - self.settings.at, 0)
+        if event.status in ("done", "failed"):
+            self.open_questions.clear()
+
+
+def start_of(events: Sequence[Event]) -> RunStarted:
+    """Return the first event of a run."""
+    started = events[0]
+    assert started.type == "run_started"
+    return started

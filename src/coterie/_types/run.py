@@ -1,0 +1,149 @@
+"""`Run`: the result that users get from running a team."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, Generic, cast
+
+from typing_extensions import TypeVar
+
+from coterie._foundation.errors import Unfinished
+from coterie._foundation.jsonvalue import as_text
+from coterie._foundation.usage import Usage
+from coterie._types.events import Question, Status
+from coterie._types.messages import Message, Transcript, append_turn
+from coterie._types.record import RunRecord
+
+T = TypeVar("T", covariant=True, default=Any)
+
+RenderHTML = Callable[[RunRecord], str]
+
+
+class Run(Generic[T]):
+    """One run of a team on a task, finished or not.
+
+    `run`, `run_sync` and `replay` return one, and an error that stops a run has it as `run`. Look at `status`
+    before you read `output`, since a run that is waiting or out of budget is returned too.
+
+    Example:
+        ```python
+        from coterie import Agent, run_sync
+
+        run = run_sync(Agent("poet", "Answer in one line."), "Describe the sea.")
+        if run.status == "done":
+            print(run.output)
+        print(run.id, run.usage.calls)
+        ```
+    """
+
+    def __init__(self, record: RunRecord, render_html: RenderHTML | None = None) -> None:
+        self._record = record
+        self._render_html = render_html
+
+    @property
+    def id(self) -> str:
+        """The run's name in its store. Pass it as `id=` to continue the run."""
+        return self._record.id
+
+    @property
+    def status(self) -> Status:
+        """One of "done", "failed", "waiting", "out_of_budget", "cancelled" and "running"."""
+        return self._record.status
+
+    @property
+    def output(self) -> T:
+        """The team's answer.
+
+        Raises:
+            Unfinished: If `status` is not "done". The message says how to go on.
+        """
+        if self.status != "done":
+            raise self._unfinished()
+        return cast(T, self._record.output)
+
+    @property
+    def outputs(self) -> dict[str, Any]:
+        """The output of every member that finished, by path, as JSON values."""
+        return self._record.outputs
+
+    @property
+    def error(self) -> str | None:
+        """Why the run failed, or None if it did not."""
+        return self._record.error
+
+    @property
+    def needs(self) -> str | None:
+        """What a paused run lacks, other than answers: more budget, or a time that is still to come."""
+        return self._record.needs
+
+    @property
+    def questions(self) -> list[Question]:
+        """The questions that wait for an answer, each with an `id`, a `text` and a value to `show`."""
+        return self._record.questions
+
+    @property
+    def usage(self) -> Usage:
+        """What the run has paid for."""
+        return self._record.usage
+
+    @property
+    def usage_by_agent(self) -> dict[str, Usage]:
+        """What the run has paid for, by the name of the agent."""
+        return self._record.usage_by_agent
+
+    @property
+    def reused(self) -> list[str]:
+        """The paths of the model calls, steps and answers that were taken from an earlier run or try."""
+        return self._record.reused
+
+    @property
+    def history(self) -> tuple[Message, ...]:
+        """The conversation up to and including this turn. Pass it as `history=` to the next turn."""
+        record = self._record
+        turns = list(record.started.history)
+        carried = dict(record.started.carried)
+        if record.status == "done":
+            append_turn(turns, Message("user", (as_text(record.started.task),)))
+            append_turn(turns, Message("assistant", (as_text(record.output),)))
+            carried |= record.carried
+        transcript = Transcript(replace(turn, _untrusted=record.untrusted) for turn in turns)
+        transcript.after = record.id
+        transcript.untrusted = record.untrusted
+        transcript.carried = carried
+        return transcript
+
+    def __repr__(self) -> str:
+        return f"<Run {self.id} {self.status}, {self.usage.calls} calls>"
+
+    def _repr_html_(self) -> str | None:
+        """Show the run's trace in a notebook."""
+        if self._render_html is None:
+            return None
+        return self._render_html(self._record)
+
+    def _unfinished(self) -> Unfinished:
+        state = self.status.replace("_", " ")
+        reason = self.error or self.needs
+        if reason:
+            state += f": {reason.rstrip('.')}"
+        error = Unfinished(
+            f"Run {self.id} has no output, since it is {state}. "
+            f"The work so far is in `outputs`. {self._how_to_continue()}"
+        )
+        error.run = self
+        return error
+
+    def _how_to_continue(self) -> str:
+        again = f"run it again with id={self.id!r}"
+        if self.status == "out_of_budget":
+            return f"To go on, {again} and a larger total, such as budget={self._record.suggested_budget!r}."
+        if self.status == "waiting" and self.questions:
+            first = self.questions[0]
+            return f"It asks {first.text!r:.200}. To go on, {again} and answers={{{first.id!r}: ...}}."
+        return f"To go on, {again}."
+
+
+def record_of(run: Run[Any]) -> RunRecord:
+    """Return the private record behind a `Run`."""
+    return run._record

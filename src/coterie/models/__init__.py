@@ -1,5 +1,0 @@
-"""Clients for language models."""
-
-from .catalog import Catalog
-
-__all__ = ["Catalog"]

@@ -1,6 +1,0 @@
-"""Running a team: the kernel inside, and the journal and the world outside."""
-
-from .api import replay, run, run_sync, stream
-from .steps import idempotency_key
-
-__all__ = ["idempotency_key", "replay", "run", "run_sync", "stream"]

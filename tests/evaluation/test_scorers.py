@@ -1,0 +1,72 @@
+import json
+
+import pytest
+
+from coterie._evaluation.scorers import contains, exact, number
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "$1,200.00",
+        "#### 1200",
+        "3 * 400 = 1200\n#### 1,200 dollars\nChecked in 2 ways.",
+        "So after 3 days she has 1200 eggs.",
+        "The answer is **1200** dollars for 3 days. That is 400 a day.",
+        "The answer is 3 * 400 = 1200.",
+        "Final answer:\n$1200\n(3 days)",
+        r"\boxed{\$1{,}200}, as in step 2",
+        "#### 1. Add them up\nThat makes 1200",
+        "答案是1200元",
+        "1.2e3",
+        "The answer is 1200, because x = 7.",
+        r"\boxed{\frac{2400}{2}}",
+        r"\boxed{1,\!200}",
+        "1\u00a0200",
+        "Answer:\n1. First add 3\n2. The total is 1200",
+        "To find the answer: first take 16 eggs. Then 600*2 = 1200.",
+        "2400/2",
+        1200.0,
+        {"answer": 1200, "confidence": 0.9},
+    ],
+)
+def test_number_reads_these_alike(text):
+    assert number(text, "It is 600 * 2.\n#### 1200")
+
+
+@pytest.mark.parametrize(
+    ("text", "expected", "same"),
+    [
+        ("-$5", "-5", True),
+        ("$-5", "5", False),
+        ("The answer is \u20135", "-5", True),
+        ("10-3", "3", True),
+        ("1/5", "5", False),
+        ("none", "0", False),
+        ("0.50", ".5", True),
+    ],
+)
+def test_signs_and_fractions(text, expected, same):
+    assert number(text, expected) == same
+
+
+def test_exact_and_contains_forgive_form_and_not_substance():
+    assert all(exact(each, "New York") for each in (" new  york.\n", '**"New York"**', {"city": "NEW YORK"}))
+    assert not any(
+        exact(*each) for each in (("New York City", "New York"), ("7", "007"), ("C", "C++"), (".5", "5"))
+    )
+    assert all(
+        contains(*each)
+        for each in (("It is PARIS, France.", "paris"), ("about 18.", 18), ("是北京市", "北京"))
+    )
+    assert not any(contains(text, "18") for text in ("180", "2.18", "18.5", "It is -18"))
+    assert not contains("unüblich", "üblich")
+
+
+def test_number_agrees_with_the_marks_that_gsm8k_records(data):
+    lines = (data / "gsm8k" / "example_model_solutions.jsonl").read_text(encoding="utf-8").splitlines()
+    rows = [json.loads(line) for line in lines]
+    systems = "175b_verification", "6b_verification", "175b_finetuning", "6b_finetuning"
+    marks = {name: [number(row[name]["solution"], row["ground_truth"]) for row in rows] for name in systems}
+    assert [sum(each) for each in marks.values()] == [742, 515, 458, 286]
+    assert marks == {name: [row[name]["is_correct"] for row in rows] for name in systems}

@@ -1,0 +1,58 @@
+from pathlib import Path
+
+import pytest
+
+from coterie import ConfigError
+from coterie._foundation.environment import read_dotenv, read_setting
+
+
+def write(content):
+    Path(".env").write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "# mine\nLAB_A=1\n\nLAB_B=2 # two\n# the end",
+        "Lab_A=1\rlab_b=2",
+        "\ufeffLAB_A=1\r\n\ufeffLAB_B=2\r\n",
+        b"\xef\xbb\xbfLAB_A=1\n# caf\xe9\nLAB_B=2",
+        b"LAB_A=1\n" + "LAB_B=2\r\n".encode("utf-16-le"),
+        "LAB_A=1\r\n".encode("utf-16") + b"LAB_B=2\r\n",
+    ],
+    ids=range(6),
+)
+def test_dotenv_reads_the_same_however_it_was_saved(content, caplog):
+    write(content)
+    assert (read_setting("LAB_A"), read_setting("LAB_B"), caplog.text) == ("1", "2", "")
+
+
+@pytest.mark.parametrize(
+    ("written", "value"),
+    [
+        (r'"C:\temp\runs.db"', r"C:\temp\runs.db"),
+        (r'"C:\\temp\\runs.db"', r"C:\temp\runs.db"),
+        (r"C:\temp\runs.db", r"C:\temp\runs.db"),
+        (r'".\runs"', r".\runs"),
+        (r'"a\nb"', "a\nb"),
+    ],
+)
+def test_a_windows_path_keeps_its_backslashes(written, value):
+    write(f"LAB_A={written}")
+    assert read_setting("LAB_A") == value
+
+
+@pytest.mark.parametrize(
+    "line", ["A: secret", "set A=secret", '$env:A="secret"', '"A=secret" ', 'A="secret', "sk-secret"]
+)
+def test_a_line_that_sets_nothing_is_named_but_not_shown(line, caplog):
+    write(f"B=1\n\n{line}\nC=${{B}}2\n")
+    assert read_dotenv() == {"B": "1", "C": "12"}
+    assert [message.partition(". ")[0] for message in caplog.messages] == [".env:3 is ignored"]
+    assert "secret" not in caplog.text
+
+
+def test_dotenv_past_the_limit_is_refused():
+    write("#" * (2**20 + 1))
+    with pytest.raises(ConfigError, match="over the limit of 1 MiB"):
+        read_dotenv()

@@ -1,0 +1,193 @@
+"""Real responses of many providers, and seeded damage done to them."""
+
+import json
+import random
+from itertools import pairwise
+from types import SimpleNamespace
+
+import pytest
+
+from coterie import Agent, Model, ModelError, ModelRefused, OutputError, run, tool
+from coterie._providers.address import locate
+from coterie._providers.formats.wire_format import Target
+from coterie._providers.remote import FORMATS, RemoteProvider
+from coterie._providers.transport.http import Endpoint
+from coterie._providers.transport.network import Connections
+from coterie._types.messages import Message
+from coterie._types.provider import Request
+from coterie._types.vendors import COMPATIBLE
+from tests.support.model_server import Raw, Server
+from tests.support.vendors import Chat, Messages, Responses
+
+REQUEST = Request("a", "", (Message("user", ("Hi.",)),), max_tokens=4096)
+# Where the vendors' SDKs, whose reading each file records, leave tokens uncounted or miss a refusal.
+BETTER = {
+    "gemini-tool-empty-id": {"output_tokens": 12 + 62},
+    "anthropic-stream-compaction": {"input_tokens": 181 + 55196, "output_tokens": 8 + 83},
+    "openai-chat-stream-refusal": {"stop": "refusal"},
+}
+
+
+@pytest.fixture(scope="module")
+def recordings(data):
+    return {
+        path.stem: json.loads(path.read_text(encoding="utf-8")) for path in sorted(data.glob("wire/*.json"))
+    }
+
+
+@pytest.fixture
+def servers():
+    class Lenient(Server):
+        def _reject(self, body, headers): ...
+
+    made = [
+        type("Lenient", (Lenient,), {"api": m.api, "route": m.route})() for m in (Chat, Responses, Messages)
+    ]
+    with made[0], made[1], made[2]:
+        yield {server.api: server for server in made}
+
+
+def pieces(body, rng, most):
+    cuts = sorted(rng.sample(range(1, len(body)), min(rng.randrange(most), len(body) - 1))) if body else []
+    return [body[start:end] for start, end in pairwise([0, *cuts, len(body)])]
+
+
+def check(name, recording, outcome):
+    expect = recording["expect"] | BETTER.get(name, {})
+    if expect.get("error"):
+        assert type(outcome) is ModelError, name
+        assert "not a model's reply" not in str(outcome), name
+        return
+    if expect["stop"] == "refusal":
+        assert isinstance(outcome, ModelRefused), name
+        usage = outcome.usage
+    else:
+        reply, usage = outcome
+        assert reply.message.text == expect["text"], name
+        assert reply.cut == (expect["stop"] in ("length", "max_tokens")), name
+        calls = [
+            {"name": call.name, "arguments": json.loads(call.arguments)}
+            for call in reply.message.calls * (not reply.cut)
+        ]
+        assert calls == expect["tool_calls"] * (not reply.cut), name
+        assert all(call.id for call in reply.message.calls), name
+    counted = (usage.input_tokens, usage.output_tokens) if usage else (0, 0)
+    assert counted == (expect["input_tokens"], expect["output_tokens"]), name
+
+
+async def test_every_recording_reads_right_through_a_socket(recordings, servers):
+    rng, connections = random.Random(1), Connections()
+    assert len(recordings) >= 63
+    for name, recording in recordings.items():
+        server = servers[recording["api"]]
+        server.says(
+            Raw(pieces(recording["body"].encode(), rng, 30), recording["status"], recording["headers"])
+        )
+        try:
+            outcome = await RemoteProvider(server.model(), connections).reply(REQUEST, lambda text: None)
+        except ModelError as error:
+            outcome = error
+        check(name, recording, outcome)
+    await connections.close()
+
+
+async def parse(api, chunks):
+    """The client's reading of exactly these chunks, which a socket would merge."""
+    remaining = iter([*filter(None, chunks), b""])
+
+    async def readany():
+        return next(remaining)
+
+    exchange = FORMATS[api](Target("m", "m", COMPATIBLE), REQUEST, lambda text: None)
+    endpoint = Endpoint(None, locate(Model(name="m", base_url="http://localhost:1/v1"), "m"), 1, 60)
+    response = SimpleNamespace(content=SimpleNamespace(readany=readany, total_bytes=0))
+    try:
+        return exchange.finish(await endpoint._receive(response, 10**9, exchange.take)), exchange.usage
+    except ModelError as error:
+        return error
+
+
+def answered(recordings):
+    return [(name, each, each["body"].encode()) for name, each in recordings.items() if each["status"] == 200]
+
+
+async def test_and_however_its_bytes_are_split_or_its_lines_end(recordings):
+    rng = random.Random(2)
+    for name, recording, body in answered(recordings):
+        splits = [[body], [bytes([byte]) for byte in body], *(pieces(body, rng, 200) for _ in range(5))]
+        splits += [
+            pieces(b"\xef\xbb\xbf" + body.replace(b"\n", ending), rng, 200) for ending in (b"\r\n", b"\r")
+        ]
+        for chunks in splits:
+            check(name, recording, await parse(recording["api"], chunks))
+
+
+async def test_a_recording_that_is_cut_anywhere_is_retried_or_whole(recordings):
+    rng = random.Random(3)
+    for name, recording, body in answered(recordings):
+        whole = await parse(recording["api"], [body])
+        ends = [index for index in range(len(body)) if body[index - 2 : index] == b"\n\n"]
+        for end in [*ends[-12:], *rng.sample(range(len(body)), 25)]:
+            outcome = await parse(recording["api"], [body[:end]])
+            if isinstance(outcome, ModelError):
+                assert outcome.retryable or isinstance(whole, ModelError), (name, end)
+            elif not isinstance(whole, ModelError):
+                assert outcome[0] == whole[0], (name, end)
+
+
+def damage(value, rng):
+    if isinstance(value, dict | list) and value and rng.random() < 0.85:
+        key = rng.choice(list(value) if isinstance(value, dict) else range(len(value)))
+        value[key] = damage(value[key], rng)
+        return value
+    return rng.choice([None, -1, 1e308, True, "", "x", "\ud83d", [], [None], [[]], {}, {"type": {}}])
+
+
+async def test_a_damaged_recording_gives_a_reply_or_a_model_error_and_nothing_else(recordings):
+    rng = random.Random(4)
+    for name, recording, body in answered(recordings):
+        for _ in range(60):
+            lines = body.split(b"\n") if body[:1] != b"{" else [body]
+            events = [index for index, line in enumerate(lines) if line.startswith((b"data: {", b"{"))]
+            index = rng.choice(events[-3:] if rng.random() < 0.5 else events)
+            prefix, brace, rest = lines[index].partition(b"{")
+            lines[index] = prefix + json.dumps(damage(json.loads(brace + rest), rng)).encode()
+            outcome = await parse(recording["api"], [b"\n".join(lines)])
+            if not isinstance(outcome, ModelError):
+                assert outcome[0].message.text.encode().decode() == outcome[0].message.text, name
+                assert outcome[1] is None or 0 <= outcome[1].output_tokens <= outcome[1].input_tokens + 2**40
+
+
+async def test_agents_drop_inline_reasoning_and_never_run_a_cut_call(recordings, servers):
+    ran = []
+
+    async def ask(name):
+        recording = recordings[name]
+        server = servers[recording["api"]].says(Raw(recording["body"], headers=recording["headers"]))
+        tools = [tool(lambda **rest: ran.append(1), name="make_file")]
+        return await run(Agent("a", tools=tools, on_length="keep"), "Hi.", model=server.model())
+
+    assert "think>" not in (await ask("groq-think-tags")).output
+    for name in ("huggingface-length-open-think", "anthropic-stream-length-cut-tool"):
+        with pytest.raises(OutputError, match="cut"):
+            await ask(name)
+    assert ran == []
+
+
+@pytest.mark.parametrize(
+    ("name", "echoed"),
+    [
+        ("deepseek-reasoning-tool", '"reasoning_content": "The user wants to play'),
+        ("gemini-tool-empty-id", '"thought_signature": "AVSoXO4A'),
+        ("anthropic-thinking-tool", '"signature": "'),
+        ("openai-responses-stream-commentary-tool", '"phase": "commentary"'),
+        ("openai-responses-stream-reasoning-tool", '"encrypted_content": "'),
+        ("deepseek-responses-stream-reasoning-tool", '"reasoning_text"'),
+    ],
+)
+async def test_recorded_reasoning_goes_back_with_the_tools_result(recordings, servers, name, echoed):
+    recording = recordings[name]
+    server = servers[recording["api"]].says(Raw(recording["body"]), Raw("Enough.", 400))
+    with pytest.raises(ModelError, match="Enough"):
+        await run(Agent("a", tools=[len]), "Hi.", model=server.model())
+    assert echoed in json.dumps(server.requests[1])

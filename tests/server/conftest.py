@@ -1,0 +1,3 @@
+from tests.support.web import listening
+
+__all__ = ["listening"]

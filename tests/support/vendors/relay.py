@@ -1,0 +1,32 @@
+"""Sends each scripted exchange through a real client and a strict mock."""
+
+import asyncio
+from contextlib import contextmanager
+
+import pytest
+
+from coterie._providers.remote import RemoteProvider
+from coterie._providers.transport.network import Connections
+from coterie.testing import ScriptedModel
+from tests.support.model_server import Say
+
+
+@contextmanager
+def relayed(mock):
+    scripted, one_at_a_time = ScriptedModel.reply, asyncio.Lock()
+
+    async def reply(self, request, on_text):
+        line, _ = await scripted(self, request, lambda text: None)
+        calls = [(call.name, call.arguments) for call in line.message.calls]
+        connections = Connections()
+        async with one_at_a_time:
+            server.says(Say(line.message.text, calls, "length" if line.cut else None, thinking="Hmm."))
+            try:
+                return await RemoteProvider(server.model(), connections).reply(request, on_text)
+            finally:
+                await connections.close()
+
+    with mock() as server, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(ScriptedModel, "reply", reply)
+        yield
+    assert server.rejections == []

@@ -1,0 +1,208 @@
+import asyncio
+import random
+import time
+
+import pytest
+
+from coterie import Agent, Conflict, Context, Parallel, StepError, TeamError, replay, run, tool
+from coterie.testing import ScriptedModel, call
+from tests.support.journals import cut_copy, recorded
+
+
+async def test_every_write_has_a_version_an_author_and_a_time():
+    async def editor(ctx: Context, text):
+        ctx.state["draft"] = text
+
+    async def team(ctx: Context, task):
+        state = ctx.state
+        assert (state.set("draft", "one"), state.get("title", "none"), state.version("title")) == (
+            1,
+            "none",
+            0,
+        )
+        await ctx.run(editor, "two")
+        assert (state["draft"], state.get("draft", version=1), dict(state)) == (
+            "two",
+            "one",
+            {"draft": "two"},
+        )
+        return state.history("draft")
+
+    writes = (await run(team, "x")).output
+    assert [(each.version, each.author, each.value) for each in writes] == [
+        (1, "team", "one"),
+        (2, "editor", "two"),
+    ]
+    assert all(abs(each.time - time.time()) < 100 for each in writes)
+    noted = [(each.text, each.data["by"], each.is_warning) for each in recorded("last", "note")]
+    assert noted == [('draft v1 = "one"', "team", False), ('draft v2 = "two"', "editor", False)]
+
+
+async def test_parallel_writes_are_not_lost():
+    def branch(name):
+        async def write(ctx: Context, task):
+            seen = ctx.state.version("owner")
+            await ctx.step(lambda: None)
+            ctx.state[name] = name
+            ctx.state.update("both", lambda names: [*names, name], [])
+            try:
+                ctx.state.set("owner", name, expect=seen)
+            except Conflict as conflict:
+                return conflict.message
+            return "won"
+
+        write.__name__ = name
+        return write
+
+    async def team(ctx: Context, task):
+        return await asyncio.gather(ctx.run(branch("a"), task), ctx.run(branch("b"), task)), dict(ctx.state)
+
+    said, state = (await run(team, "x")).output
+    assert (state["a"], state["b"], sorted(state["both"])) == ("a", "b", ["a", "b"])
+    assert sorted(said) == [
+        f"'owner' is at version 1, written by {state['owner']}, and not at 0. Read it again.",
+        "won",
+    ]
+
+
+async def test_100_concurrent_writers_lose_no_update_and_their_run_replays_and_resumes_exactly():
+    delays = random.Random(6)
+
+    async def pause():
+        await asyncio.sleep(delays.random() / 200)
+
+    async def writer(ctx: Context, number):
+        await ctx.step(tool_pause)
+        ctx.state.update("order", lambda numbers: [*numbers, number], [])
+        ctx.state.set("sum", number)
+        for _ in range(3):
+            version, count = ctx.state.version("careful"), ctx.state.get("careful", 0)
+            await ctx.step(tool_pause)
+            try:
+                return ctx.state.set("careful", count + 1, expect=version)
+            except Conflict:
+                continue
+        return ctx.state.update("careful", lambda count: count + 1)
+
+    async def team(ctx: Context, task):
+        ctx.state.merge("sum", lambda old, new: old + new)
+        await ctx.map(writer, range(100))
+        return dict(ctx.state), ctx.state.history("careful")
+
+    tool_pause = tool(pause, idempotent=True)
+    done = await run(team, "x", id="r", store="a.db")
+    state, history = done.output
+    assert (sorted(state["order"]), state["sum"], state["careful"]) == ([*range(100)], 4950, 100)
+    assert state["order"] != [*range(100)]
+    assert (await replay(team, "r", store="a.db")).output == (state, history)
+    resumed, _ = (await run(team, "x", id="r", store=cut_copy("a.db", "b.db", 500))).output
+    assert (sorted(resumed["order"]), resumed["sum"], resumed["careful"]) == ([*range(100)], 4950, 100)
+    noted = [
+        each.data["version"] for each in recorded("r", "note", store="b.db") if each.data["key"] == "sum"
+    ]
+    assert noted == [*range(1, 101)]
+
+
+async def test_only_a_write_changes_the_state():
+    async def team(ctx: Context, task):
+        given = [[1]]
+        ctx.state["list"] = given
+        for copy in (given, ctx.state["list"], ctx.state.history("list")[0].value):
+            copy[0].append(2)
+        return ctx.state["list"]
+
+    assert (await run(team, "x")).output == [[1]]
+
+
+async def test_a_watcher_sees_every_write_and_may_write_itself():
+    async def doubler(ctx: Context, task):
+        async for write in ctx.state.watch("n"):
+            await ctx.step(lambda: None)
+            ctx.state.update("doubled", lambda seen: [*seen, write.value * 2], [])  # noqa: B023
+
+    async def team(ctx: Context, task):
+        everything = ctx.state.watch()
+        watcher = asyncio.create_task(ctx.run(doubler, task))
+        passing = asyncio.create_task(ctx.state.wait("n", lambda n: n == 2))
+        await asyncio.sleep(0)
+        for number in (1, 2, 3):
+            ctx.state["n"] = number
+        doubled = await ctx.state.wait("doubled", lambda seen: len(seen) == 3)
+        watcher.cancel()
+        return doubled, await passing, [(await anext(everything)).key for _ in range(4)]
+
+    assert (await run(team, "x")).output == ([2, 4, 6], 2, ["n", "n", "n", "doubled"])
+
+
+async def later(value):
+    return value
+
+
+@pytest.mark.parametrize(
+    ("misuse", "message"),
+    [
+        (lambda state: state.set("k", object()), "The value for 'k' cannot be recorded as JSON"),
+        (lambda state: state.update("k", lambda old: object()), "cannot be recorded as JSON"),
+        (lambda state: state.set("k", [float("nan")]), "NaN or infinity"),
+        (lambda state: state.update("k", later), "not an async one"),
+        (lambda state: state.set(1, 1), "A key of the state is text, not 1"),
+        (lambda state: state.get("k", version=2), "no version 2. Its latest is 1"),
+        (lambda state: state["K"], "Did you mean 'k'"),
+    ],
+)
+async def test_a_misuse_is_named_and_changes_nothing(misuse, message):
+    async def team(ctx: Context, task):
+        ctx.state["k"] = "kept"
+        with pytest.raises((TeamError, KeyError), match=message):
+            misuse(ctx.state)
+        return [each.value for each in ctx.state.history("k")]
+
+    assert (await run(team, "x")).output == ["kept"]
+
+
+async def test_a_wait_times_out_or_is_reported_as_a_deadlock():
+    async def team(ctx: Context, task):
+        with pytest.raises(TimeoutError, match=r"Waited 0\.01 s for 'plan' in the state"):
+            await ctx.state.wait("plan", timeout=0.01)
+        await ctx.state.wait("plan")
+
+    with pytest.raises(TeamError, match=r"Deadlock.* team waits for 'plan' in the state at test_state\.py"):
+        await run(team, "x")
+
+
+async def test_a_step_cannot_reach_the_state():
+    async def team(ctx: Context, task):
+        await ctx.step(lambda: ctx.state.set("k", 1))
+
+    with pytest.raises(StepError, match="only in its own run's team code"):
+        await run(team, "x")
+
+
+async def test_agents_share_it_through_tools():
+    model = ScriptedModel(
+        reader=[
+            call("wait_for_state", key="plan"),
+            call("write_state", key="plan", value=2, expect=0),
+            call("read_state"),
+            "Read.",
+        ],
+        writer=[
+            [call("write_state", key="plan", value={"a": 1}), call("append_state", key="log", text="x")],
+            "Done.",
+        ],
+    )
+    await run(Parallel(Agent("reader", tools="state"), Agent("writer", tools=["state"])), "x", model=model)
+    last = [each for each in model.requests if each.agent == "reader"][-1]
+    waited, refused, read = [result for message in last.messages for result in message.results]
+    assert waited.text == '{"a":1}'
+    assert (refused.error, "written by writer" in refused.text) == (True, True)
+    assert read.text == '{"plan":{"value":{"a":1},"version":1},"log":{"value":["x"],"version":1}}'
+
+
+async def test_a_growing_value_is_not_stored_at_every_length():
+    async def team(ctx: Context, task):
+        for number in range(200):
+            ctx.state.update("log", lambda lines: [*lines, f"line {number}" * 20], [])  # noqa: B023
+
+    await run(team, "x")
+    assert max(len(each.text) + len(str(each.data)) for each in recorded("last", "note")) < 2500

@@ -1,0 +1,3 @@
+from tests.support.web import listening, page
+
+__all__ = ["listening", "page"]
