@@ -6,7 +6,7 @@ PYTHON ?= $(shell for each in python3 python3.14 python3.13 python3.12 python3.1
 QUESTION ?= What is a multi-agent system?
 export QUESTION
 
-.PHONY: demo test test-model test-install test-cluster test-lowest lint docs bench bench-all
+.PHONY: demo test test-model test-install test-cluster test-lowest test-docs lint docs bench bench-all
 
 demo: $(VENV)/.local
 	@$(BIN)/coterie run examples/explain.yaml "$$QUESTION"
@@ -25,6 +25,9 @@ test-cluster: $(VENV)/.dev
 		tests/memory tests/batch tests/cli
 	$(BIN)/pytest -q -m cluster
 
+test-docs: $(VENV)/.dev $(VENV)/.docs
+	$(BIN)/pytest -q -m site tests/test_docs.py
+
 test-lowest:
 	$(PYTHON) -m venv --clear $(VENV)-lowest
 	$(PYTHON) .ci/lowest.py > $(VENV)-lowest/constraints.txt
@@ -37,8 +40,9 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-docs: $(VENV)/.dev
-	$(BIN)/python docs/generate.py > docs/reference.md
+docs: $(VENV)/.docs
+	$(BIN)/python docs/generate.py
+	$(BIN)/zensical build --strict --clean
 
 bench: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.speed
@@ -55,7 +59,7 @@ $(BIN)/pip:
 	@test -n "$(PYTHON)" || { echo "Coterie needs Python 3.11 or newer. Name one: make PYTHON=..." >&2; exit 1; }
 	@$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.local $(VENV)/.dev: $(VENV)/.%: pyproject.toml | $(BIN)/pip
+$(VENV)/.local $(VENV)/.dev $(VENV)/.docs: $(VENV)/.%: pyproject.toml | $(BIN)/pip
 	@echo "Installing Coterie into $(VENV) ..." >&2
 	@$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]" >&2
 	@$(BIN)/python -m compileall -q src  # for the tests' many processes, even where Python is told to write none
