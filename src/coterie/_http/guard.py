@@ -1,4 +1,4 @@
-"""Who may ask, and how much. It stands before every route of the viewer and of the server."""
+"""The checks that every request to the viewer or the server must pass: who sent it, and how large it is."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import hmac
 import ipaddress
 from base64 import b64decode
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
@@ -16,83 +15,143 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from coterie._foundation.redaction import read_key
 
-KEY = "COTERIE_API_KEY"
-MAX_BODY = 4 * 2**20
+API_KEY_VARIABLE = "COTERIE_API_KEY"
+
+_MIB = 2**20
+MAX_BODY = 4 * _MIB
+# A Content-Length with more digits is refused unread, since `int` raises on a very long number.
+_MAX_LENGTH_DIGITS = 12
 
 
 class HTTPError(Exception):
-    """Ends a request, in the error form of whichever API it was made to."""
+    """An error that ends a request. Each app turns it into a response in the form that its clients expect."""
 
     def __init__(
         self, status: int, code: str, message: str, headers: Mapping[str, str] | None = None
     ) -> None:
         super().__init__(message)
-        self.status, self.code, self.message, self.headers = status, code, message, dict(headers or {})
+        self.status = status
+        self.code = code
+        self.message = message
+        self.headers = dict(headers or {})
+
+
+class Guard:
+    """ASGI middleware that lets a request reach `app` only if it passes every check.
+
+    Args:
+        app: The app to protect.
+        refuse: Makes the response to a request that failed a check.
+        scheme: How a 401 response tells the client to send the key: "Basic" or "Bearer". Both are accepted.
+    """
+
+    def __init__(self, app: ASGIApp, refuse: Callable[[Request, HTTPError], Response], scheme: str) -> None:
+        self._app = app
+        self._refuse = refuse
+        self._scheme = scheme
+        self._key = read_key(API_KEY_VARIABLE)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "websocket":
+            await send({"type": "websocket.close"})
+            return
+        if scope["type"] == "http":
+            try:
+                self._check(scope)
+            except HTTPError as error:
+                response = self._refuse(Request(scope), error)
+                await response(scope, receive, send)
+                return
+        await self._app(scope, receive, send)
+
+    def _check(self, scope: Scope) -> None:
+        """Raise `HTTPError` for the first check that a request fails."""
+        headers = Headers(scope=scope)
+        host = headers.get("host", "").lower()
+        origin = headers.get("origin")
+        try:
+            host_name = urlsplit(f"//{host}").hostname or ""
+            origin_host = urlsplit(origin or "").netloc.lower()
+        except ValueError:
+            raise HTTPError(400, "bad_host", "The Host or Origin header cannot be read.") from None
+
+        if not self._key:
+            # The client's address is not enough: another site can make its own name resolve to loopback,
+            # and then only the Host header shows that the browser is acting for that site.
+            names_this_machine = "@" not in host and is_loopback(host_name)
+            if not names_this_machine or _is_from_another_machine(scope):
+                message = f"Only localhost is served, unless {API_KEY_VARIABLE} is set."
+                raise HTTPError(403, "bad_host", message)
+
+        if origin is not None and origin_host != host:
+            raise HTTPError(403, "bad_origin", "A page from another site may not make requests here.")
+
+        if self._key and not hmac.compare_digest(_offered_key(headers), self._key.encode()):
+            message = f"Give the key in {API_KEY_VARIABLE}, as a bearer token or a password."
+            challenge = {"WWW-Authenticate": f'{self._scheme} realm="Coterie"'}
+            raise HTTPError(401, "invalid_api_key", message, challenge)
+
+        if _declares_too_large_a_body(headers):
+            raise _too_large_error()
 
 
 def is_loopback(host: str) -> bool:
+    """Return whether a host name or an IP address can only mean this machine."""
     try:
         address = ipaddress.ip_address(host)
     except ValueError:
         return host.lower() == "localhost"
-    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
-
-
-class Guard:
-    """Host is checked against a name that is made to resolve to loopback, and Origin against other sites."""
-
-    def __init__(self, app: ASGIApp, refuse: Callable[[Request, HTTPError], Response], scheme: str) -> None:
-        self._app, self._refuse, self._scheme = app, refuse, scheme
-        self._key = read_key(KEY)
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "websocket":
-            return await send({"type": "websocket.close"})
-        if scope["type"] == "http":
-            try:
-                self._check(Headers(scope=scope), (scope.get("client") or [""])[0])
-            except HTTPError as refusal:
-                return await self._refuse(Request(scope), refusal)(scope, receive, send)
-        return await self._app(scope, receive, send)
-
-    def _check(self, headers: Headers, client: str) -> None:
-        host, origin = headers.get("host", "").lower(), headers.get("origin")
-        try:
-            name, site = urlsplit(f"//{host}").hostname or "", urlsplit(origin or "").netloc.lower()
-        except ValueError:
-            raise HTTPError(400, "bad_host", "The Host or Origin header cannot be read.") from None
-        if not self._key and ("@" in host or not is_loopback(name) or (client and not is_loopback(client))):
-            raise HTTPError(403, "bad_host", f"Only localhost is served, unless {KEY} is set.")
-        if origin is not None and site != host:
-            raise HTTPError(403, "bad_origin", "A page from another site may not make requests here.")
-        if self._key and not hmac.compare_digest(_offered(headers), self._key.encode()):
-            challenge = {"WWW-Authenticate": f'{self._scheme} realm="Coterie"'}
-            raise HTTPError(
-                401, "invalid_api_key", f"Give the key in {KEY}, as a bearer token or a password.", challenge
-            )
-        length = headers.get("content-length", "")
-        if length.isdecimal() and (len(length) > 12 or int(length) > MAX_BODY):
-            raise _too_large()
-
-
-def _offered(headers: Headers) -> bytes:
-    scheme, _, secret = headers.get("authorization", "").partition(" ")
-    if scheme.lower() == "basic":
-        with suppress(ValueError):
-            return b64decode(secret).partition(b":")[2]
-    return secret.strip().encode("latin-1") if scheme.lower() == "bearer" else b""
-
-
-def _too_large() -> HTTPError:
-    return HTTPError(413, "request_too_large", f"The request is over the limit of {MAX_BODY // 2**20} MiB.")
+    if isinstance(address, ipaddress.IPv6Address) and address.ipv4_mapped:
+        return address.ipv4_mapped.is_loopback
+    return address.is_loopback
 
 
 async def body_of(request: Request) -> bytes:
+    """Read a request's body. The limit is checked here too, since a chunked body declares no length.
+
+    Raises:
+        HTTPError: If the body is larger than `MAX_BODY`, or the client disconnects before its end.
+    """
     body = bytearray()
-    while (message := await request.receive())["type"] == "http.request":
+    while True:
+        message = await request.receive()
+        if message["type"] != "http.request":
+            raise HTTPError(400, "invalid_request", "The request broke off.")
         body += message.get("body", b"")
         if len(body) > MAX_BODY:
-            raise _too_large()
+            raise _too_large_error()
         if not message.get("more_body"):
             return bytes(body)
-    raise HTTPError(400, "invalid_request", "The request broke off.")
+
+
+def _is_from_another_machine(scope: Scope) -> bool:
+    client = scope.get("client")
+    if not client:
+        return False
+    address = client[0]
+    return bool(address) and not is_loopback(address)
+
+
+def _offered_key(headers: Headers) -> bytes:
+    """Return the bearer token or the password in the Authorization header, or nothing if it has neither."""
+    scheme, _, credentials = headers.get("authorization", "").partition(" ")
+    if scheme.lower() == "bearer":
+        return credentials.strip().encode("latin-1")
+    if scheme.lower() == "basic":
+        try:
+            _user, _, password = b64decode(credentials).partition(b":")
+        except ValueError:
+            return b""
+        return password
+    return b""
+
+
+def _declares_too_large_a_body(headers: Headers) -> bool:
+    length = headers.get("content-length", "")
+    if not length.isdecimal():
+        return False
+    return len(length) > _MAX_LENGTH_DIGITS or int(length) > MAX_BODY
+
+
+def _too_large_error() -> HTTPError:
+    return HTTPError(413, "request_too_large", f"The request is over the limit of {MAX_BODY // _MIB} MiB.")

@@ -13,54 +13,92 @@ from coterie._types.provider import Reply, Request
 from coterie._types.record import RunRecord
 from coterie._types.run import Run, record_of
 
+# The fields of events and requests that hold a sequence of messages.
+_MESSAGE_FIELDS = ("messages", "history")
+
 
 def run_result(run: Run[Any] | None, error: str | None = None) -> dict[str, Any]:
-    """What `--json` prints, whatever the status, and even if no run began."""
+    """Return what `--json` prints. It has the same keys whatever the status, and even if no run began.
+
+    With an `error`, the result is a failure whatever the run's own status is.
+    """
+    if run is not None:
+        return _result_data(record_of(run), error)
     return {
-        "id": run.id if run else None,
-        "status": run.status if run and not error else "failed",
-        "output": run.output if run and run.status == "done" and not error else None,
-        "error": error or (run.error if run else None),
-        "questions": [
-            {"id": each.id, "text": question_text(each)} for each in (run.questions if run else ())
-        ],
-        "usage": usage_data(run.usage if run else Usage()),
+        "id": None,
+        "status": "failed",
+        "output": None,
+        "error": error or None,
+        "questions": [],
+        "usage": usage_data(Usage()),
     }
 
 
-def question_text(question: Question) -> str:
-    """An approval's text includes the arguments that it is bound to."""
-    return question.text if question.kind == "question" else f"{question.text} {dumps(question.show)}"
-
-
-def usage_data(usage: Usage) -> dict[str, Any]:
-    return {name: getattr(usage, name) for name in ("calls", "input_tokens", "output_tokens", "cost")}
-
-
 def run_data(events: list[Event]) -> dict[str, Any]:
-    run = Run(RunRecord(events))
+    """Return what `coterie show --format json` prints: a run's result, its details and every event."""
+    record = RunRecord(events)
     return {
-        **run_result(run),
-        "task": record_of(run).started.task,
-        "usage_by_agent": {agent: asdict(usage) for agent, usage in run.usage_by_agent.items()},
-        "outputs": run.outputs,
-        "needs": run.needs,
-        "reused": run.reused,
-        "events": [*map(event_data, events)],
+        **_result_data(record),
+        "task": record.started.task,
+        "usage_by_agent": {agent: asdict(usage) for agent, usage in record.usage_by_agent.items()},
+        "outputs": record.outputs,
+        "needs": record.needs,
+        "reused": record.reused,
+        "events": [event_data(event) for event in events],
     }
 
 
 def event_data(event: Event) -> dict[str, Any]:
-    return {"type": event.type, **_fields(event)}
+    """Return an event's type and its fields."""
+    return {"type": event.type, **_fields_data(event)}
 
 
-def _fields(value: Any) -> dict[str, Any]:
-    return {each.name: _data(each.name, getattr(value, each.name)) for each in fields(value) if each.compare}
+def usage_data(usage: Usage) -> dict[str, Any]:
+    """Return the four numbers of a usage that results report."""
+    return {
+        "calls": usage.calls,
+        "input_tokens": usage.input_tokens,
+        "output_tokens": usage.output_tokens,
+        "cost": usage.cost,
+    }
 
 
-def _data(name: str, value: Any) -> Any:
+def question_text(question: Question) -> str:
+    """Return what a person is asked. For an approval, this includes the arguments that it is bound to."""
+    if question.kind == "question":
+        return question.text
+    return f"{question.text} {dumps(question.show)}"
+
+
+def _result_data(record: RunRecord, error: str | None = None) -> dict[str, Any]:
+    status = "failed" if error else record.status
+    return {
+        "id": record.id,
+        "status": status,
+        "output": record.output if status == "done" else None,
+        "error": error or record.error,
+        "questions": [{"id": question.id, "text": question_text(question)} for question in record.questions],
+        "usage": usage_data(record.usage),
+    }
+
+
+def _fields_data(instance: Event | Request | Reply) -> dict[str, Any]:
+    data: dict[str, Any] = {}
+    for field in fields(instance):
+        # A field that takes no part in comparisons, such as `RunEnded.run`, is not part of the record.
+        if not field.compare:
+            continue
+        value = getattr(instance, field.name)
+        if field.name in _MESSAGE_FIELDS:
+            data[field.name] = [_value_data(message) for message in value]
+        else:
+            data[field.name] = _value_data(value)
+    return data
+
+
+def _value_data(value: Any) -> Any:
     if isinstance(value, Request | Reply):
-        return _fields(value)
+        return _fields_data(value)
     if isinstance(value, Message):
         return {"role": value.role, "text": value.text, "calls": value.calls, "results": value.results}
-    return [_data("", message) for message in value] if name in ("messages", "history") else value
+    return value

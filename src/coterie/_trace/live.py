@@ -1,4 +1,4 @@
-"""A run on a terminal as it happens: each stage under its own heading."""
+"""A run on a terminal as it happens, with each member's work under a heading of its own."""
 
 from __future__ import annotations
 
@@ -13,156 +13,239 @@ from rich.text import Text
 
 from coterie._foundation.jsonvalue import encode_json
 from coterie._foundation.terminal import escape_for_terminal
+from coterie._trace.paths import last_part, parent_path
 from coterie._trace.terminal import one_line
-from coterie._types.events import CANCELLED, Abandoned, Event, Question, Replied
+from coterie._types import events
+from coterie._types.events import CANCELLED, Abandoned, Event, Question, Replied, StepEnded, StepStarted
 
+# A reply stops streaming after this many characters. The rest is printed when the whole reply arrives.
 _MAX_STREAMED = 200_000
+# Printing reads a reply from its start. To keep a long one from taking quadratic time, it is printed again
+# only once it has grown by this factor.
+_MIN_GROWTH = 1.005
+_ARGUMENTS_WIDTH = 100
+_RESULT_WIDTH = 200
 
 
 @dataclass
 class _Block:
-    """One reply as it streams, or one finished line."""
+    """Output that must stay in one piece: a reply as it streams, or a finished status line."""
 
-    owner: str  # the path of the member that it belongs under
+    member_path: str
+    """The member under whose heading it belongs."""
     text: str = ""
     style: str = ""
-    done: bool = False
-    read: int = 0
-    shown: str = field(default="", repr=False)
+    """The style of a status line. A reply has none."""
+    is_complete: bool = False
+    length_at_last_print: int = 0
+    printed: str = field(default="", repr=False)
+    """What is on the screen already."""
+
+    @property
+    def is_reply(self) -> bool:
+        return not self.style
+
+    def display_text(self) -> str:
+        if self.is_reply:
+            return escape_for_terminal(_json_as_lines(self.text.strip()))
+        return escape_for_terminal(self.text)
 
 
 class Live:
-    """One reply streams at a time. Members that work meanwhile wait their turn, so none is interleaved."""
+    """Prints a run while it goes on. Call it with each event.
+
+    Output is queued in blocks, and only the first block streams. Members that work meanwhile wait for their
+    turn, so that no two replies are interleaved.
+    """
 
     def __init__(self, console: Console) -> None:
-        self._console = console
-        self._blocks: dict[str, _Block] = {}
-        self._heading: str | None = None
-        self._attempts = 0
-        self._asking = False
-        self._asked: set[str] = set()
         self.last = ""
-        """The text of the last reply, if nothing has been shown since."""
+        """The text of the last reply, if nothing has been printed since."""
 
-    @contextmanager
-    def floor(self, question: Question) -> Iterator[None]:
-        """Keep the screen for a question. Whatever streams meanwhile is shown afterwards."""
-        self._head(question.path.rpartition("/")[0], again=any(each.shown for each in self._blocks.values()))
-        self._asking, self.last = True, ""
-        try:
-            yield
-        finally:
-            self._asking = False
-            self._show()
+        self._console = console
+        # The blocks that are not fully printed, oldest first. A key is the path of the work, with a suffix
+        # where one path has several blocks.
+        self._queue: dict[str, _Block] = {}
+        self._current_member_path: str | None = None
+        self._abandoned_count = 0
+        self._is_asking = False
+        self._question_paths: set[str] = set()
 
     def __call__(self, event: Event) -> None:
         if event.type == "text":
-            block = self._block(event.path)
-            if len(block.text) > _MAX_STREAMED:  # the rest is shown with the whole reply
-                return
-            block.text += event.text
-            if len(block.text) < block.read * 1.005:  # or showing a long reply would take quadratic time
-                return
-            block.read = len(block.text)
-        elif event.type == "reply":
-            self._replied(event)
-        elif event.type == "step_started":
-            self._line(
-                event.path,
-                f"{event.name}({one_line(encode_json(event.arguments).decode()[1:-1], 100)})",
-                "cyan",
-            )
-        elif event.type == "question" and event.kind == "question":
-            self._asked.add(event.path)
+            self._stream(event)
+        else:
+            self._enqueue(event)
+            self._print_queue()
+
+    @contextmanager
+    def floor(self, question: Question) -> Iterator[None]:
+        """Keep the screen for a question. Whatever streams meanwhile is printed afterwards."""
+        interrupts_a_reply = any(block.printed for block in self._queue.values())
+        self._print_heading(parent_path(question.path), even_if_current=interrupts_a_reply)
+        self._is_asking = True
+        self.last = ""
+        try:
+            yield
+        finally:
+            self._is_asking = False
+            self._print_queue()
+
+    # Turning events into blocks
+
+    def _stream(self, piece: events.Text) -> None:
+        block = self._block_for(piece.path)
+        if len(block.text) > _MAX_STREAMED:
+            return
+        block.text += piece.text
+        if len(block.text) >= block.length_at_last_print * _MIN_GROWTH:
+            block.length_at_last_print = len(block.text)
+            self._print_queue()
+
+    def _enqueue(self, event: Event) -> None:
+        if event.type == "reply":
+            self._add_reply(event)
         elif event.type == "abandoned":
-            self._abandoned(event)
-        elif event.type == "step_ended" and event.reused:
-            self._line(event.path, f"(reused {event.path.rpartition('/')[2]})", "dim")
-        elif event.type == "step_ended" and not event.error and event.path not in self._asked:
-            self._line(f"{event.path}=", f"= {one_line(event.result, 200)}", "dim")
+            self._add_abandoned_attempt(event)
+        elif event.type == "step_started":
+            self._add_step_call(event)
+        elif event.type == "step_ended":
+            self._add_step_result(event)
+        elif event.type == "question" and event.kind == "question":
+            self._question_paths.add(event.path)
         elif event.type == "note":
-            self._line(event.path, f"({event.text})", "yellow" if event.is_warning else "dim")
+            style = "yellow" if event.is_warning else "dim"
+            self._add_status_line(event.path, f"({event.text})", style)
         elif event.type == "untrusted":
-            self._line(event.path, f"({event.text})", "dim")
-        elif event.type in ("member_ended", "run_ended"):  # a cancelled reply has no other end
-            for block in self._blocks.values():
-                block.done |= event.type == "run_ended" or block.owner == event.path
-        self._show()
+            self._add_status_line(event.path, f"({event.text})", "dim")
+        elif event.type == "member_ended":
+            # A cancelled reply has no event of its own to end it, so it ends with its member or the run.
+            for block in self._queue.values():
+                if block.member_path == event.path:
+                    block.is_complete = True
+        elif event.type == "run_ended":
+            for block in self._queue.values():
+                block.is_complete = True
 
-    def _block(self, path: str) -> _Block:
-        return self._blocks.setdefault(path, _Block(_owner(path)))
-
-    def _line(self, path: str, text: str, style: str) -> None:
-        block = self._block(path)
-        block.text, block.style, block.done = text, style, True
-
-    def _abandoned(self, event: Abandoned) -> None:
-        """The next attempt has the same path, so what this one streamed is filed under another."""
-        self._attempts += 1
-        self._block(event.path).done = True
-        key = f"{event.path}~{self._attempts}"
-        self._blocks = {key if path == event.path else path: block for path, block in self._blocks.items()}
-        if event.reason != CANCELLED:
-            self._line(f"{key}~", f"({event.reason})", "yellow")
-
-    def _replied(self, event: Replied) -> None:
-        block = self._block(event.path)
-        block.done = True
+    def _add_reply(self, event: Replied) -> None:
+        block = self._block_for(event.path)
+        block.is_complete = True
         if event.reused:
-            self._line(event.path, "(reused its recorded reply)", "dim")
+            self._add_status_line(event.path, "(reused its recorded reply)", "dim")
         elif event.reply:
             block.text = event.reply.message.text
 
-    def _show(self) -> None:
-        while self._blocks and not self._asking:
-            path, block = next(iter(self._blocks.items()))
-            text = escape_for_terminal(block.text if block.style else _readable(block.text.strip()))
-            if not text.startswith(block.shown):
-                if not block.done:
-                    return
-                self._console.out("")  # the reply is not what streamed, as when its JSON turned out broken
-                block.shown = ""
-            if fresh := text[len(block.shown) :]:
-                self._head(block.owner)
-                self._console.out(fresh, end="", style=block.style)
-                block.shown, self.last = text, "" if block.style else text
-            if not block.done:
+    def _add_abandoned_attempt(self, event: Abandoned) -> None:
+        self._abandoned_count += 1
+        self._block_for(event.path).is_complete = True
+        # The next attempt has the same path, so what this one streamed moves to another key.
+        attempt_key = f"{event.path}~{self._abandoned_count}"
+        self._rename_block(event.path, attempt_key)
+        if event.reason != CANCELLED:
+            self._add_status_line(f"{attempt_key}~", f"({event.reason})", "yellow")
+
+    def _add_step_call(self, event: StepStarted) -> None:
+        without_brackets = encode_json(event.arguments).decode()[1:-1]
+        arguments = one_line(without_brackets, _ARGUMENTS_WIDTH)
+        self._add_status_line(event.path, f"{event.name}({arguments})", "cyan")
+
+    def _add_step_result(self, event: StepEnded) -> None:
+        if event.reused:
+            self._add_status_line(event.path, f"(reused {last_part(event.path)})", "dim")
+        elif not event.error and event.path not in self._question_paths:
+            self._add_status_line(f"{event.path}=", f"= {one_line(event.result, _RESULT_WIDTH)}", "dim")
+
+    def _add_status_line(self, key: str, text: str, style: str) -> None:
+        block = self._block_for(key)
+        block.text = text
+        block.style = style
+        block.is_complete = True
+
+    def _block_for(self, key: str) -> _Block:
+        """Return the block under a key, which joins the end of the queue if it is new."""
+        if key not in self._queue:
+            self._queue[key] = _Block(_member_path(key))
+        return self._queue[key]
+
+    def _rename_block(self, old_key: str, new_key: str) -> None:
+        """Give a block another key, and keep its place in the queue."""
+        queue = {}
+        for key, block in self._queue.items():
+            queue[new_key if key == old_key else key] = block
+        self._queue = queue
+
+    # Printing blocks
+
+    def _print_queue(self) -> None:
+        """Print blocks from the front of the queue, up to and including the first that is still streaming."""
+        while self._queue and not self._is_asking:
+            key, block = next(iter(self._queue.items()))
+            self._print_new_text(block)
+            if not block.is_complete:
                 return
-            if block.shown:
+            if block.printed:
                 self._console.out("")
-            del self._blocks[path]
+            del self._queue[key]
 
-    def _head(self, owner: str, again: bool = False) -> None:
-        if again or owner != self._heading:
-            self._heading = owner
-            *parents, name = escape_for_terminal(owner).split("/")
-            heading(self._console, name.replace("#", " #"), "/".join(parents))
+    def _print_new_text(self, block: _Block) -> None:
+        text = block.display_text()
+        if not text.startswith(block.printed):
+            if not block.is_complete:
+                return
+            # The whole reply is not what streamed, as when its JSON turned out broken. Print it afresh.
+            self._console.out("")
+            block.printed = ""
 
+        new_text = text.removeprefix(block.printed)
+        if new_text:
+            self._print_heading(block.member_path)
+            self._console.out(new_text, end="", style=block.style)
+            block.printed = text
+            self.last = text if block.is_reply else ""
 
-def _owner(path: str) -> str:
-    """The member that some work belongs to. A warning belongs to a call, and so to that call's member."""
-    parent, _, name = path.rpartition("/")
-    return parent.rpartition("/")[0] if name.startswith("warning#") else parent
+    def _print_heading(self, member_path: str, *, even_if_current: bool = False) -> None:
+        if member_path == self._current_member_path and not even_if_current:
+            return
+        self._current_member_path = member_path
+        path = escape_for_terminal(member_path)
+        heading(self._console, last_part(path).replace("#", " #"), parent_path(path))
 
 
 def heading(console: Console, title: str, detail: str = "") -> None:
+    """Print a blank line, and a rule with a bold title and a dim detail."""
+    label = Text.assemble((title, "bold"))
+    if detail:
+        label.append(f"  {detail}", "dim")
     console.print()
-    console.rule(
-        Text.assemble((title, "bold"), (f"  {detail}" if detail else "", "dim")), align="left", style="dim"
-    )
+    console.rule(label, align="left", style="dim")
 
 
-def _readable(text: str) -> str:
-    """A JSON object, even half of one, as a line for each field."""
+def _member_path(work_path: str) -> str:
+    """Return the path of the member that a call, step or note belongs to."""
+    if last_part(work_path).startswith("warning#"):
+        # A warning lies under the call that caused it, so the member is one level further up.
+        work_path = parent_path(work_path)
+    return parent_path(work_path)
+
+
+def _json_as_lines(text: str) -> str:
+    """Return a JSON object, even half of one, as a line for each field. Other text is returned as it is."""
     if not text.startswith("{"):
         return text
     try:
         fields: dict[str, Any] = from_json(text, allow_partial="trailing-strings")
     except ValueError:
         return text
-    if not text.endswith("}") and fields and not isinstance(fields[last := next(reversed(fields))], str):
-        del fields[last]  # only text grows at its end alone
-    return "\n".join(
-        f"{name}: {value if isinstance(value, str) else encode_json(value).decode()}"
-        for name, value in fields.items()
-    )
+
+    if fields and not text.endswith("}"):
+        # Printed text cannot be taken back. An unfinished string only grows at its end, but any other
+        # unfinished value may still change, so it waits.
+        last_name = list(fields)[-1]
+        if not isinstance(fields[last_name], str):
+            del fields[last_name]
+
+    lines = []
+    for name, value in fields.items():
+        value_text = value if isinstance(value, str) else encode_json(value).decode()
+        lines.append(f"{name}: {value_text}")
+    return "\n".join(lines)

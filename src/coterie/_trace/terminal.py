@@ -1,4 +1,4 @@
-"""Putting figures, and text from anywhere, on a terminal."""
+"""Formatting that the views and the commands share: consoles, tables, amounts and shortened text."""
 
 from __future__ import annotations
 
@@ -11,59 +11,94 @@ from rich.table import Table
 from coterie._foundation.jsonvalue import as_text
 from coterie._foundation.terminal import escape_for_terminal
 from coterie._foundation.usage import Usage
+from coterie._types.record import RunRecord
 from coterie._types.run import Run
+
+_WIDTH_WITHOUT_TERMINAL = 120
+_ELLIPSIS = "..."
+# `one_line` reads this many characters for each one that it can show, so that a huge text stays cheap.
+_READ_AHEAD = 20
+_SECONDS_PER_UNIT = {"d": 86400, "h": 3600, "min": 60}
 
 
 def make_console(file: IO[str]) -> Console:
-    """It reads no markup, so brackets and colons in a reply stay as they are."""
-    made = Console(file=file, markup=False, emoji=False, highlight=False)
-    if not made.is_terminal:
-        made.width = 120
-    return made
+    """Return a console that reads no markup, so that brackets and colons in a reply stay as they are."""
+    console = Console(file=file, markup=False, emoji=False, highlight=False)
+    if not console.is_terminal:
+        console.width = _WIDTH_WITHOUT_TERMINAL
+    return console
 
 
 def one_line(value: Any, width: int) -> str:
-    text = escape_for_terminal(" ".join(as_text(value)[: width * 20].split()))
-    return text if len(text) <= width else f"{text[: width - 3]}..."
+    """Return any value as one line of at most `width` characters, which is safe to print."""
+    words = as_text(value)[: width * _READ_AHEAD].split()
+    line = escape_for_terminal(" ".join(words))
+    if len(line) <= width:
+        return line
+    return line[: width - len(_ELLIPSIS)] + _ELLIPSIS
 
 
 def format_dollars(cost: float | None) -> str:
+    """Return a cost with more decimals the smaller it is, such as "$12.50" or "$0.0031"."""
     if cost is None:
         return "unknown"
+    if cost == 0 or cost >= 1:
+        return f"${cost:,.2f}"
     if 0 < cost < 0.0001:
         return f"${cost:.6f}"
-    return f"${cost:,.2f}" if cost == 0 or cost >= 1 else f"${cost:.4f}"
+    return f"${cost:.4f}"
 
 
 def format_duration(seconds: float) -> str:
-    for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
-        if seconds >= 2 * size:
-            return f"{seconds / size:.1f} {unit}"
+    """Return a duration in the largest unit of which it has at least two, such as "90.0 s" or "2.5 min"."""
+    for unit, unit_seconds in _SECONDS_PER_UNIT.items():
+        if seconds >= 2 * unit_seconds:
+            return f"{seconds / unit_seconds:.1f} {unit}"
     return f"{seconds:.1f} s"
 
 
+def format_usage(usage: Usage, seconds: float) -> str:
+    """Return time, tokens and any known cost, such as "1.2 s, 340 tokens, $0.0031"."""
+    parts = [format_duration(seconds), f"{_estimate_mark(usage)}{usage.tokens:,} tokens"]
+    if usage.cost is not None:
+        parts.append(format_dollars(usage.cost))
+    return ", ".join(parts)
+
+
 def make_table(*columns: str, left: int = 1) -> Table:
-    """The first `left` columns hold text, and the others figures."""
-    made = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
-    for index, name in enumerate(columns):
-        made.add_column(name, justify="left" if index < left else "right", overflow="fold")
-    return made
+    """Return an empty table. The first `left` columns hold text, and the others right-aligned numbers."""
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for name in columns[:left]:
+        table.add_column(name, justify="left", overflow="fold")
+    for name in columns[left:]:
+        table.add_column(name, justify="right", overflow="fold")
+    return table
 
 
-def usage_table(run: Run[Any]) -> Table:
-    def figures(usage: Usage) -> list[str]:
-        about = "~" if usage.estimated else ""
-        tokens = [f"{about}{count:,}" for count in (usage.input_tokens, usage.output_tokens)]
-        return [
-            f"{usage.calls:,}",
-            *tokens,
-            (about if usage.cost else "") + format_dollars(usage.cost),
-            format_duration(usage.seconds),
-        ]
-
-    made = make_table("agent", "calls", "tokens in", "tokens out", "cost", "model time")
+def usage_table(run: Run[Any] | RunRecord) -> Table:
+    """Return a table of what each agent used, with a total if there are several."""
+    table = make_table("agent", "calls", "tokens in", "tokens out", "cost", "model time")
     for agent, usage in run.usage_by_agent.items():
-        made.add_row(escape_for_terminal(agent), *figures(usage))
+        table.add_row(escape_for_terminal(agent), *_usage_cells(usage))
     if len(run.usage_by_agent) > 1:
-        made.add_row("total", *figures(run.usage), style="bold")
-    return made
+        table.add_row("total", *_usage_cells(run.usage), style="bold")
+    return table
+
+
+def _usage_cells(usage: Usage) -> list[str]:
+    mark = _estimate_mark(usage)
+    cost = format_dollars(usage.cost)
+    if usage.cost:
+        cost = mark + cost
+    return [
+        f"{usage.calls:,}",
+        f"{mark}{usage.input_tokens:,}",
+        f"{mark}{usage.output_tokens:,}",
+        cost,
+        format_duration(usage.seconds),
+    ]
+
+
+def _estimate_mark(usage: Usage) -> str:
+    """Return the "~" that goes before a number which a server did not report."""
+    return "~" if usage.estimated else ""
