@@ -1,4 +1,17 @@
-"""Team patterns. Each is short async code on the public `Context`."""
+"""The built-in team patterns.
+
+A pattern is a member that is made of other members. Each is ordinary async code on the public `Context`, as
+a user's own team function is. To learn how one works, open its module and read `__call__`. `pipeline` is the
+simplest.
+
+What several patterns share is in these modules:
+
+- `pattern`: the base class, with replaceable prompts and summaries of long outputs.
+- `members`: checking members, describing them to a model, and adapting agents.
+- `failures`: going on when a member fails.
+- `routing`: having a member choose among names.
+- `vote_count`: comparing and counting answers.
+"""
 
 from coterie._patterns.debate import Debate
 from coterie._patterns.dispatch import Dispatch
@@ -12,6 +25,8 @@ from coterie._patterns.swarm import Swarm
 from coterie._patterns.vote import Vote
 
 _ALL = Pipeline, Reflect, Parallel, Graph, Supervisor, Dispatch, Swarm, RoundTable, Debate, Vote
+
+# Each pattern, under the name that a team file uses for it.
 PATTERNS = {pattern._kind: pattern for pattern in _ALL}
 
 __all__ = [

@@ -1,19 +1,25 @@
-"""Members answer, read each other, and defend or update."""
+"""The debate pattern: members answer, read each other's answers, and defend or update their own.
+
+One member may take part several times, so a debater is known by its seat, which is its index in `members`.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self, Unpack
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
 from coterie._foundation.concurrency import gather_fail_fast
 from coterie._foundation.errors import ModelError
-from coterie._patterns.pattern import Pattern, give_up, hearing, labelled, outcome, unmistakable
-from coterie._patterns.routing import choose
-from coterie._patterns.vote_count import By, VoteCount, key_of
+from coterie._patterns.failures import catch_failure, pattern_error
+from coterie._patterns.members import ensure_sees_input, format_sections, refuse_name_clashes
+from coterie._patterns.pattern import MemberUse, Pattern
+from coterie._patterns.routing import choose, numbered_choices
+from coterie._patterns.vote_count import CountBy, VoteCount, answer_key
 from coterie._team.context import Context
-from coterie._team.member import AnyMember, Member, Name, PatternFields, name_of
+from coterie._team.member import AnyMember, Member, Name, name_of
+from coterie._types.budget import Budget
 
 SIDE = "{task}\n\nArgue this side: {side}"
 UPDATE = "{task}\n\n{answers}\n\nWeigh the other answers. Then defend or update yours, and give it in full."
@@ -21,12 +27,54 @@ REBUT = "{task}\n\n{answers}\n\nAnswer your opponents, and make your best case f
 SYNTHESISE = "{task}\n\n{answers}\n\nWeigh these, and give the final answer."
 PICK = "{task}\n\n{answers}\n\nWhich answer is best? Reply with its number."
 
+AnswersBySeat = dict[int, Any]
+
 
 class Debate(Pattern):
-    """It ends early on agreement. A judge synthesises or picks; else the last answers are counted."""
+    """Has members answer alone, then read each other and update, until they agree or the rounds run out.
+
+    A judge then writes the final answer, or picks one. Without a judge, the last answers are counted. A
+    member that fails in a round stands by its last answer.
+
+    Args:
+        *members: The debaters, at least two. One member may be listed several times. Unless they have
+            `sides`, each reads only the two that are listed next to it.
+        rounds: The most rounds after the independent first answers.
+        judge: A member that reads the last answers, and has the last word.
+        pick: Have the judge pick an answer in place of writing one. It sees no names, and is asked in both
+            orders. If its two verdicts differ, the answers are counted.
+        sides: A position for each member to argue. They then argue every round, and need a judge.
+        by: What agreement is measured by: the name of a field, "number", or a pure function of an answer.
+            By default whole answers are compared, without regard to case and spacing.
+        name: Its name in paths and in prompts.
+        description: What other members are told about it.
+        capabilities: What it can do, for patterns that choose among members.
+        budget: Caps on each use of it, such as "10 calls".
+        brief: Summarise an answer for the other debaters and the judge if it is over this many tokens.
+        prompts: Replacements for the built-in prompts `side`, `update`, `rebut`, `synthesise`, `pick` and
+            `brief`, by name.
+
+    Returns:
+        When it is run, the judge's answer, the answer that it picked, or the most common last answer.
+
+    Raises:
+        ConfigError: If there is not one side for each member, or `sides` or `pick` has no judge.
+        OutputError: When it is run, if no member answers, a side is not heard, no answer can be counted, or
+            the judge gives no verdict.
+
+    Example:
+        ```python
+        from coterie import Agent, Debate, run_sync
+
+        judge = Agent("judge", "Say which side argued better, and why.")
+        debate = Debate(Agent("proposer"), Agent("opposer"), sides=["for", "against"], rounds=1, judge=judge)
+
+        print(run_sync(debate, "Schools should start at ten o'clock.").output)
+        ```
+    """
 
     _kind = "debate"
-    _prompts: ClassVar = {
+    _default_prompts: ClassVar = {
         "side": SIDE,
         "update": UPDATE,
         "rebut": REBUT,
@@ -35,15 +83,161 @@ class Debate(Pattern):
     }
     _positional = ("*members",)
 
-    members: Annotated[tuple[AnyMember, ...], AfterValidator(unmistakable)] = Field(
+    members: Annotated[tuple[AnyMember, ...], AfterValidator(refuse_name_clashes)] = Field(
         min_length=2, description="The debaters."
     )
     rounds: int = Field(default=2, ge=0, description="The most rounds after the independent first answers.")
     judge: AnyMember | None = Field(default=None, description="Has the last word.")
     pick: bool = Field(default=False, description="The judge picks an answer, unnamed and in both orders.")
     sides: Sequence[str] = Field(default=(), description="A position for each member to argue.")
-    by: By | None = Field(default=None, description="What agreement is measured by, as in a vote.")
+    by: CountBy | None = Field(default=None, description="What agreement is measured by, as in a vote.")
     name: Name = "debate"
+
+    async def __call__(self, ctx: Context, task: Any, /) -> Any:
+        answers: AnswersBySeat = {}
+        # The other debaters and the judge read these, which are the answers or summaries of them.
+        shown: AnswersBySeat = {}
+        agreed = False
+
+        for round_number in range(self.rounds + 1):
+            outcomes = await self._ask_everyone(ctx, task, shown)
+            new_answers = _answers_among(outcomes)
+            answers = _updated(answers, new_answers)
+            self._require_answers(ctx, answers, outcomes)
+
+            agreed = self._all_agree(answers)
+            if agreed:
+                ctx.note("The members agree.")
+            has_next_round = not agreed and round_number < self.rounds
+            if has_next_round or self.judge:
+                shown = _updated(shown, await self._summarise_answers(ctx, new_answers))
+            if agreed:
+                break
+
+        if self.judge and not self.pick:
+            return await self._synthesise(ctx, self.judge, task, shown)
+        if self.judge and not agreed:
+            winning_seat = await self._pick_in_both_orders(ctx, self.judge, task, shown)
+            if winning_seat is not None:
+                return answers[winning_seat]
+        return self._most_common(ctx, list(answers.values()))
+
+    async def _ask_everyone(self, ctx: Context, task: Any, shown: AnswersBySeat) -> list[Any]:
+        """Hold one round, and return each debater's answer or failure."""
+        questions = [self._question_for(seat, task, shown) for seat in range(len(self.members))]
+        calls = []
+        for member, question in zip(self.members, questions, strict=True):
+            if question is not task:
+                member = ensure_sees_input(ctx, member, includes=task)
+            calls.append(catch_failure(ctx, name_of(member), ctx.run(member, question)))
+        return await gather_fail_fast(calls)
+
+    def _question_for(self, seat: int, task: Any, shown: AnswersBySeat) -> Any:
+        """Return what a debater is asked: the task alone at first, and then with the last answers."""
+        side = self.sides[seat] if self.sides else None
+        if not shown:
+            return self._render("side", task=task, side=side) if side else task
+
+        sections = []
+        if seat in shown:
+            sections.append(("Your answer", shown[seat]))
+        # Without sides, each reads only its neighbours, which costs a large group far less and does as well.
+        neighbours = {(seat - 1) % len(self.members), (seat + 1) % len(self.members)}
+        for other, answer in shown.items():
+            if other != seat and (side or other in neighbours):
+                sections.append((self._heading(other), answer))
+        prompt_name = "rebut" if side else "update"
+        return self._render(prompt_name, task=task, answers=format_sections(sections), side=side)
+
+    def _heading(self, seat: int) -> str:
+        if self.sides:
+            return f"The case {self.sides[seat]!r}"
+        return f"The answer of debater {seat + 1}"
+
+    def _require_answers(self, ctx: Context, answers: AnswersBySeat, outcomes: list[Any]) -> None:
+        """Raise `OutputError` if there are too few answers for the debate to go on."""
+        if self.sides and len(answers) < len(self.members):
+            raise pattern_error(ctx, "A side has not been heard.", outcomes)
+        if not answers:
+            raise pattern_error(ctx, "No member answered.", outcomes)
+
+    def _all_agree(self, answers: AnswersBySeat) -> bool:
+        keys = {answer_key(answer, self.by) for answer in answers.values()}
+        if self.sides or len(answers) < 2:
+            return False
+        return len(keys) == 1 and None not in keys
+
+    def _count_as_same(self, first: Any, second: Any) -> bool:
+        key = answer_key(first, self.by)
+        return key == answer_key(second, self.by) and key is not None
+
+    async def _summarise_answers(self, ctx: Context, answers: AnswersBySeat) -> AnswersBySeat:
+        calls = [self._summarise_if_long(ctx, answer, self.members[seat]) for seat, answer in answers.items()]
+        return dict(zip(answers, await gather_fail_fast(calls), strict=True))
+
+    async def _synthesise(self, ctx: Context, judge: Member[Any], task: Any, shown: AnswersBySeat) -> Any:
+        """Return the final answer as the judge writes it."""
+        sections = [(self._heading(seat), answer) for seat, answer in shown.items()]
+        question = self._render("synthesise", task=task, answers=format_sections(sections))
+        return await ctx.run(ensure_sees_input(ctx, judge, includes=task), question)
+
+    async def _pick_in_both_orders(
+        self, ctx: Context, judge: Member[Any], task: Any, shown: AnswersBySeat
+    ) -> int | None:
+        """Return the seat whose answer the judge picks, or None for a tie.
+
+        Judges favour a position in the list, so a verdict counts only if it survives reversing the order.
+        """
+        backwards = dict(reversed(shown.items()))
+        picks = [self._pick_once(ctx, judge, task, order) for order in (shown, backwards)]
+        verdicts = await gather_fail_fast([catch_failure(ctx, name_of(judge), pick) for pick in picks])
+
+        seats = [verdict for verdict in verdicts if isinstance(verdict, int)]
+        if not seats or any(isinstance(verdict, ModelError) for verdict in verdicts):
+            raise pattern_error(ctx, "The judge gave no verdict.", verdicts)
+        if len(seats) == 2:
+            first, second = seats
+            if first == second or self._count_as_same(shown[first], shown[second]):
+                return first
+        ctx.note("The judge did not pick the same answer in both orders, so it is a tie.", kind="tie")
+        return None
+
+    async def _pick_once(self, ctx: Context, judge: Member[Any], task: Any, shown: AnswersBySeat) -> int:
+        """Show the judge the answers in this order, without names, and return the seat that it picks."""
+        seats_by_number = dict(zip(numbered_choices(len(shown)), shown, strict=True))
+        sections = [(f"Answer {number}", shown[seat]) for number, seat in seats_by_number.items()]
+        question = self._render("pick", task=task, answers=format_sections(sections))
+        judge = ensure_sees_input(ctx, judge, includes=task)
+        return seats_by_number[await choose(ctx, judge, question, list(seats_by_number))]
+
+    def _most_common(self, ctx: Context, answers: list[Any]) -> Any:
+        """Return the answer with the most support, and note the count unless it is unanimous."""
+        count = VoteCount()
+        for answer in answers:
+            count.add(answer_key(answer, self.by))
+        if count.leader is None:
+            raise pattern_error(ctx, "No answer can be counted.")
+
+        if count.is_tied:
+            # With a judge, the trace has a note of the tie already.
+            kind = "info" if self.judge else "tie"
+            text = "No answer has more support than the first, which stands."
+            ctx.note(text, kind=kind, ballots=count.ballots)
+        elif len(set(count.ballots)) > 1:
+            ctx.note("A majority decides.", ballots=count.ballots)
+        return answers[count.ballots.index(count.leader)]
+
+    def _uses(self) -> Iterable[MemberUse]:
+        debaters = [MemberUse(member, self.rounds + 1) for member in self.members]
+        return [*debaters, MemberUse(self.judge, 2 if self.pick else 1)]
+
+    @model_validator(mode="after")
+    def _validate_sides_and_judge(self) -> Self:
+        if self.sides and len(self.sides) != len(self.members):
+            raise ValueError(f"it has {len(self.members)} members, and {len(self.sides)} sides.")
+        if (self.sides or self.pick) and not self.judge:
+            raise ValueError("with sides or pick, it needs a judge.")
+        return self
 
     if TYPE_CHECKING:
 
@@ -54,116 +248,25 @@ class Debate(Pattern):
             judge: Member[Any] | None = None,
             pick: bool = False,
             sides: Sequence[str] = (),
-            by: By | None = None,
-            **common: Unpack[PatternFields],
+            by: CountBy | None = None,
+            name: str = "debate",
+            description: str = "",
+            capabilities: Sequence[str] = (),
+            budget: Budget | str | None = None,
+            brief: int | None = None,
+            prompts: dict[str, str] = ...,
         ) -> None: ...
 
-    async def __call__(self, ctx: Context, task: Any, /) -> Any:
-        seats = range(len(self.members))
-        answers: dict[int, Any] = {}
-        shown: dict[int, Any] = {}
-        for round in range(self.rounds + 1):
-            asked = [self._turn(task, seat, shown) for seat in seats]
-            said = await gather_fail_fast(
-                [
-                    outcome(ctx, name_of(m), ctx.run(m if each is task else hearing(ctx, task, m), each))
-                    for m, each in zip(self.members, asked, strict=True)
-                ]
-            )
-            fresh = {
-                seat: each
-                for seat, each in enumerate(said)
-                if each is not None and not isinstance(each, Exception)
-            }
-            answers = dict(sorted((answers | fresh).items()))  # a member that fails stands by its last answer
-            if len(answers) < (len(seats) if self.sides else 1):
-                raise give_up(
-                    ctx, "A side has not been heard." if self.sides else "No member answered.", said
-                )
-            keys = {key_of(each, self.by) for each in answers.values()}
-            if agreed := not self.sides and len(answers) > 1 and len(keys) == 1 and None not in keys:
-                ctx.note("The members agree.")
-            if not self.judge and (agreed or round == self.rounds):
-                break
-            briefs = await gather_fail_fast(
-                [self._briefed(ctx, each, self.members[seat]) for seat, each in fresh.items()]
-            )
-            shown = dict(sorted((shown | dict(zip(fresh, briefs, strict=True))).items()))
-            if agreed:
-                break
-        if self.judge and not self.pick:
-            listed = labelled((self._label(seat), each) for seat, each in shown.items())
-            return await ctx.run(
-                hearing(ctx, task, self.judge), self._say("synthesise", task=task, answers=listed)
-            )
-        if (
-            self.judge
-            and not agreed
-            and (picked := await self._picked(ctx, self.judge, task, shown)) is not None
-        ):
-            return answers[picked]
-        return self._most_common(ctx, list(answers.values()))
 
-    def _turn(self, task: Any, seat: int, last: dict[int, Any]) -> Any:
-        side = self.sides[seat] if self.sides else None
-        if not last:
-            return self._say("side", task=task, side=side) if side else task
-        size = len(self.members)
-        # In a larger group each reads only its neighbours, which costs far less and does as well.
-        heard = [
-            other for other in last if other != seat and (side or (other - seat) % size in (1, size - 1))
-        ]
-        own = [("Your answer", last[seat])] if seat in last else []
-        listed = labelled([*own, *((self._label(other), last[other]) for other in heard)])
-        return self._say("rebut" if side else "update", task=task, answers=listed, side=side)
+def _answers_among(outcomes: list[Any]) -> AnswersBySeat:
+    """Return the answers of one round, without the seats that failed or returned None."""
+    answers = {}
+    for seat, outcome in enumerate(outcomes):
+        if outcome is not None and not isinstance(outcome, Exception):
+            answers[seat] = outcome
+    return answers
 
-    def _label(self, seat: int) -> str:
-        return f"The case {self.sides[seat]!r}" if self.sides else f"The answer of debater {seat + 1}"
 
-    async def _picked(self, ctx: Context, judge: Member[Any], task: Any, shown: dict[int, Any]) -> int | None:
-        """Judges favour a position, so a verdict counts only if it survives reversing the order."""
-
-        async def verdict(order: list[int]) -> int:
-            numbers = [str(number + 1) for number in range(len(order))]
-            listed = labelled((f"Answer {n}", shown[seat]) for n, seat in zip(numbers, order, strict=True))
-            question = self._say("pick", task=task, answers=listed)
-            return order[int(await choose(ctx, hearing(ctx, task, judge), question, numbers)) - 1]
-
-        orders = [*shown], [*reversed(shown)]
-        first, second = await gather_fail_fast(
-            [outcome(ctx, name_of(judge), verdict(order)) for order in orders]
-        )
-        if isinstance(first, int) and isinstance(second, int):
-            if first == second or key_of(shown[first], self.by) == key_of(shown[second], self.by) is not None:
-                return first
-        elif not any(isinstance(each, int) for each in (first, second)) or any(
-            isinstance(each, ModelError) for each in (first, second)
-        ):
-            raise give_up(ctx, "The judge gave no verdict.", [first, second])
-        ctx.note("The judge did not pick the same answer in both orders, so it is a tie.", kind="tie")
-        return None
-
-    def _most_common(self, ctx: Context, answers: list[Any]) -> Any:
-        keys = [key_of(each, self.by) for each in answers]
-        tally = VoteCount([(key, 1) for key in keys])
-        if tally.leader is None:
-            raise give_up(ctx, "No answer can be counted.", [])
-        if len(set(keys)) > 1:
-            result = (
-                "No answer has more support than the first, which stands."
-                if tally.is_tied
-                else "A majority decides."
-            )
-            ctx.note(result, kind="tie" if tally.is_tied and not self.judge else "info", ballots=keys)
-        return answers[keys.index(str(tally.leader))]
-
-    def _uses(self) -> Iterable[tuple[Member[Any] | None, float]]:
-        return [*((each, self.rounds + 1) for each in self.members), (self.judge, 1 + self.pick)]
-
-    @model_validator(mode="after")
-    def _is_complete(self) -> Self:
-        if self.sides and len(self.sides) != len(self.members):
-            raise ValueError(f"it has {len(self.members)} members, and {len(self.sides)} sides.")
-        if (self.sides or self.pick) and not self.judge:
-            raise ValueError("with sides or pick, it needs a judge.")
-        return self
+def _updated(old: AnswersBySeat, new: AnswersBySeat) -> AnswersBySeat:
+    """Return the latest answer of each seat, in seat order. A seat without a new answer keeps its old one."""
+    return dict(sorted((old | new).items()))

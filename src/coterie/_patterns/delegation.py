@@ -1,23 +1,27 @@
-"""The tools with which a supervisor's lead delegates."""
+"""The tools with which a supervisor's lead delegates: `delegate`, `forward` and `fetch`."""
 
 from __future__ import annotations
 
 import asyncio
 from collections import Counter
-from typing import TYPE_CHECKING, Any
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
 
 from coterie._foundation.errors import OutputError
 from coterie._foundation.jsonvalue import as_text
-from coterie._patterns.pattern import hearing, labelled, outcome, roster, same
+from coterie._foundation.names import fold_name
+from coterie._patterns.failures import catch_failure
+from coterie._patterns.members import ensure_sees_input, format_roster, format_sections
+from coterie._patterns.pattern import Summarise
 from coterie._patterns.routing import one_of
 from coterie._team.context import Context
-from coterie._team.member import name_of
+from coterie._team.member import Member, name_of
 from coterie._tools import Finish
 from coterie._types.function import tool
 from coterie._types.prompts import Prompt
 
-if TYPE_CHECKING:
-    from coterie._patterns.supervisor import Supervisor
+# A lead that gives one member the same task more often than this is in a loop.
+MAX_SAME_REQUESTS = 2
 
 DELEGATE = Prompt(
     "supervisor.delegate",
@@ -38,71 +42,112 @@ DESCRIPTIONS = {
 }
 
 
+class _Request(NamedTuple):
+    """What makes two delegations the same: the member, and the task apart from its case and spacing."""
+
+    member_name: str
+    folded_task: str
+
+
+class _Result(NamedTuple):
+    """A member's answer to a delegation."""
+
+    number: int  # The lead refers to a result by this, which counts from 1.
+    member_name: str
+    output: Any
+    shown: str  # The lead sees this text, which is the output or a summary of it.
+    is_summarised: bool
+
+
 class Delegation:
-    """One lead's dealings with its members."""
+    """Carries out one lead's delegations, keeps their results, and stops a lead that repeats itself."""
 
-    def __init__(self, team: Supervisor) -> None:
-        self._team = team
-        self._members = {name_of(each): each for each in team.members}
-        self._results: list[tuple[str, Any]] = []
-        self._started: dict[tuple[str, str], asyncio.Future[Any]] = {}
-        self._asked: Counter[tuple[str, str]] = Counter()
-        self._escalated = False
+    def __init__(
+        self, members: Sequence[Member[Any]], *, escalate: Member[Any] | None, summarise: Summarise
+    ) -> None:
+        self._members = {name_of(member): member for member in members}
+        self._escalate = escalate
+        self._summarise = summarise
+        self._results: list[_Result] = []
+        self._times_asked: Counter[_Request] = Counter()
+        # A repeated request waits for the work of the first, which may still be running.
+        self._work: dict[_Request, asyncio.Future[_Result | Exception]] = {}
+        self._has_escalated = False
 
-    def tools(self, *, may_forward: bool) -> list[Any]:
+    def tools(self, names: Collection[str]) -> list[Any]:
+        """Return `delegate`, and whichever of `forward` and `fetch` are among `names`."""
+
+        # A model is sent the names and parameters of these functions, and stored runs hold hashes of them.
         async def delegate(ctx: Context, member: str, task: str) -> Any:
             return await self._delegate(ctx, member, task)
 
         async def forward(ctx: Context, result: int) -> Finish:
-            if self._result(result) is None or not as_text(self._result(result)).strip():
+            output = self._output_of(result)
+            if output is None or not as_text(output).strip():
                 raise ValueError("that result is empty")
-            return Finish(self._result(result))
+            return Finish(output)
 
         async def fetch(ctx: Context, result: int) -> Any:
-            return self._result(result)
+            return self._output_of(result)
 
+        # The members' names are known only at run time, so the type of `member` is set here.
         delegate.__annotations__ = {"ctx": Context, "member": one_of(*self._members), "task": str}
-        described = tool(delegate, description=DELEGATE(roster=roster(self._team.members)))
-        tools: list[Any] = [described]
-        if may_forward:
+
+        roster = format_roster(self._members.values())
+        tools: list[Any] = [tool(delegate, description=DELEGATE(roster=roster))]
+        if "forward" in names:
             tools.append(tool(forward, description=DESCRIPTIONS["forward"]))
-        if self._team.brief:
+        if "fetch" in names:
             tools.append(tool(fetch, description=DESCRIPTIONS["fetch"]))
         return tools
 
-    def _result(self, number: int) -> Any:
-        if not 1 <= number <= len(self._results):
-            raise LookupError(f"there are {len(self._results)} results so far, and no result {number}")
-        return self._results[number - 1][1]
+    async def _delegate(self, ctx: Context, name: str, task: str) -> str | Finish:
+        """Give a member a task, and return what the lead is told. A repeat gets the earlier result."""
+        request = _Request(name, fold_name(task, separators=""))
+        self._times_asked[request] += 1
+        if self._times_asked[request] > MAX_SAME_REQUESTS:
+            return await self._break_loop(ctx, name, task)
 
-    async def _delegate(self, ctx: Context, name: str, task: str) -> Any:
-        key = name, same(task)
-        self._asked[key] += 1
-        if self._asked[key] > 2:
-            return await self._stuck(ctx, name, task)
-        if repeated := key in self._started:
+        is_repeat = request in self._work
+        if is_repeat:
             ctx.note(f"The lead asked {name} for the same thing again.", kind="repeat")
         else:
-            self._started[key] = asyncio.ensure_future(outcome(ctx, name, self._work(ctx, name, task)))
-        if isinstance(result := await self._started[key], Exception):
-            self._started.pop(key, None)  # so a second try is a real one
+            work = catch_failure(ctx, name, self._run_member(ctx, name, task))
+            self._work[request] = asyncio.ensure_future(work)
+
+        result = await self._work[request]
+        if isinstance(result, Exception):
+            # The failure is forgotten, so that a second try runs the member again.
+            self._work.pop(request, None)
             raise OutputError(f"{name} failed: {result}")
-        number, text, summarised = result
-        remark = (REPEATED.text if repeated else "") + (SUMMARISED.text if summarised else "")
-        return RESULT(number=number, name=name, remark=remark, text=text)
 
-    async def _work(self, ctx: Context, name: str, task: str) -> tuple[int, str, bool]:
+        remark = ""
+        if is_repeat:
+            remark += REPEATED.text
+        if result.is_summarised:
+            remark += SUMMARISED.text
+        return RESULT(number=result.number, name=name, remark=remark, text=result.shown)
+
+    async def _run_member(self, ctx: Context, name: str, task: str) -> _Result:
         member = self._members[name]
-        output = await ctx.run(hearing(ctx, None, member), task, history=())
-        shown = await self._team._briefed(ctx, output, member)
-        self._results.append((name, output))
-        return len(self._results), as_text(shown), shown is not output
+        output = await ctx.run(ensure_sees_input(ctx, member), task, history=())
+        shown = await self._summarise(ctx, output, member)
+        number = len(self._results) + 1
+        result = _Result(number, name, output, as_text(shown), is_summarised=shown is not output)
+        self._results.append(result)
+        return result
 
-    async def _stuck(self, ctx: Context, name: str, task: str) -> Any:
+    async def _break_loop(self, ctx: Context, name: str, task: str) -> str | Finish:
+        """Return advice from `escalate` the first time. Otherwise make the lead finish."""
         ctx.note(f"Stopped {LOOP.text}: the lead keeps asking {name} for the same thing.", kind="limit")
-        if not self._team.escalate or self._escalated:
+        if not self._escalate or self._has_escalated:
             return Finish(reason=LOOP.text)
-        self._escalated = True
-        question = STUCK(name=name, task=task, results=labelled(self._results))
-        advice = as_text(await ctx.run(self._team.escalate, question))
-        return f"You were repeating yourself. {name_of(self._team.escalate)} says: {advice}"
+        self._has_escalated = True
+        results = format_sections((result.member_name, result.output) for result in self._results)
+        advice = await ctx.run(self._escalate, STUCK(name=name, task=task, results=results))
+        return f"You were repeating yourself. {name_of(self._escalate)} says: {as_text(advice)}"
+
+    def _output_of(self, number: int) -> Any:
+        if not 1 <= number <= len(self._results):
+            raise LookupError(f"there are {len(self._results)} results so far, and no result {number}")
+        return self._results[number - 1].output

@@ -1,20 +1,23 @@
-"""A crew of tasks, each of which starts the moment those that it needs are done."""
+"""The graph pattern: named tasks, each of which starts the moment that those it needs are done."""
 
 from __future__ import annotations
 
 import asyncio
 from collections.abc import Iterable, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any
 
 from pydantic import Field, field_validator
 
 from coterie._foundation.names import did_you_mean
 from coterie._foundation.spec import FieldError, Spec
 from coterie._foundation.template import fill_template
-from coterie._patterns.pattern import Pattern, give_up, hearing, labelled, outcome
+from coterie._patterns.failures import catch_failure, pattern_error
+from coterie._patterns.members import ensure_sees_input, format_sections
+from coterie._patterns.pattern import MemberUse, Pattern
 from coterie._team.context import Context
-from coterie._team.member import AnyMember, CheckScope, Member, Name, PatternFields
+from coterie._team.member import AnyMember, CheckScope, Member, Name
+from coterie._types.budget import Budget
 
 
 class Task(Spec):
@@ -27,9 +30,46 @@ class Task(Spec):
 
 
 class Graph(Pattern):
-    """Returns the output of the task that no other needs, or those of several by name.
+    """Runs named tasks, each as soon as the tasks that it needs are done.
 
-    A task whose member returns None counts as skipped, and so does one whose needs were all skipped.
+    A task whose member returns None counts as skipped, and so does one whose needs were all skipped. After a
+    failure, the tasks that do not depend on it finish, and then the graph fails.
+
+    Args:
+        tasks: The tasks by name. Each is a member, or a mapping with a `member` and any of `needs` (the
+            names of the tasks that it waits for and reads), `description` (a template that says what to do)
+            and `expected_output` (what the result should look like).
+        name: Its name in paths and in prompts.
+        description: What other members are told about it.
+        capabilities: What it can do, for patterns that choose among members.
+        budget: Caps on each use of it, such as "10 calls".
+        brief: Summarise an output for the tasks that need it if it is over this many tokens.
+        prompts: A replacement for the built-in prompt `brief`, under that name.
+
+    Returns:
+        When it is run, the output of the task that no other needs, or a dict by name if there are several.
+
+    Raises:
+        ConfigError: If a task is invalid, needs one that does not exist, or is part of a cycle.
+        OutputError: When it is run, if several tasks fail. If only one does, its own error is raised.
+
+    Example:
+        ```python
+        from coterie import Agent, Graph, run_sync
+
+        crew = Graph(
+            {
+                "facts": Agent("analyst", "List the key facts."),
+                "risks": Agent("sceptic", "List what could go wrong."),
+                "article": {
+                    "member": Agent("writer"),
+                    "needs": ["facts", "risks"],
+                    "description": "Write the opening of an article about: {task}",
+                },
+            }
+        )
+        print(run_sync(crew, "Urban beekeeping").output)
+        ```
     """
 
     _kind = "graph"
@@ -38,108 +78,160 @@ class Graph(Pattern):
     tasks: dict[str, Task] = Field(min_length=1, description="By name.")
     name: Name = "graph"
 
-    if TYPE_CHECKING:
-
-        def __init__(
-            self, tasks: Mapping[str, Mapping[str, Any] | Member[Any]], **common: Unpack[PatternFields]
-        ) -> None: ...
-
     async def __call__(self, ctx: Context, task: Any, /) -> Any:
-        results = await self._outcomes(ctx, task)
-        failures = list({id(each): each for each in results.values() if isinstance(each, Exception)}.values())
+        outcomes = await GraphRun(ctx, self, task).run_all()
+
+        failures = _distinct_failures(outcomes.values())
+        if len(failures) == 1:
+            raise failures[0]
         if failures:
-            raise (
-                failures[0]
-                if len(failures) == 1
-                else give_up(ctx, f"{len(failures)} tasks failed.", failures)
-            )
-        needed = {name for each in self.tasks.values() for name in each.needs}
-        ends = {name: result for name, result in results.items() if name not in needed}
-        return ends if len(ends) > 1 else next(iter(ends.values()))
+            raise pattern_error(ctx, f"{len(failures)} tasks failed.", failures)
 
-    async def _outcomes(self, ctx: Context, task: Any, *, skips: bool = True) -> dict[str, Any]:
-        """Each task's output or failure. A failure stops only the tasks that depend on it."""
-        passed: dict[str, Any] = {}
+        needed = {need for graph_task in self.tasks.values() for need in graph_task.needs}
+        final_names = [name for name in outcomes if name not in needed]
+        if len(final_names) == 1:
+            return outcomes[final_names[0]]
+        return {name: outcomes[name] for name in final_names}
 
-        async def do(name: str, job: Task) -> Any:
-            for need in job.needs:
-                if isinstance(result := await running[need], Exception):
-                    return result
-            given = {need: passed[need] for need in job.needs if need in passed}
-            if job.needs and not given:
-                return ctx.note(f"Skipped {name}, since all that it needs was skipped.")
-            return await outcome(ctx, name, work(name, job, given))
-
-        async def work(name: str, job: Task, given: dict[str, Any]) -> Any:
-            member = hearing(ctx, None, job.member) if job.description else job.member
-            values = dict.fromkeys(job.needs, "") | given
-            output = await ctx.run(
-                member, _assignment(ctx, job, task, given, values), values=values, key=name
-            )
-            readers = [other.member for other in self.tasks.values() if name in other.needs]
-            if readers and (output is not None or not skips):
-                passed[name] = await self._briefed(ctx, output, job.member, *readers)
-            return output
-
-        running = {name: asyncio.create_task(do(name, job)) for name, job in self.tasks.items()}
-        return dict(zip(running, await asyncio.gather(*running.values()), strict=True))
-
-    def _uses(self) -> Iterable[tuple[Member[Any] | None, float]]:
-        return [(each.member, 1) for each in self.tasks.values()]
+    def _uses(self) -> Iterable[MemberUse]:
+        return [MemberUse(task.member, 1) for task in self.tasks.values()]
 
     def _check(self, scope: CheckScope) -> None:
-        for job in self.tasks.values():
-            self._check_template(
-                "tasks", f"{job.description}\n{job.expected_output}", scope.names.union(job.needs)
-            )
-            scope.check(job.member, *job.needs)
+        for task in self.tasks.values():
+            templates = f"{task.description}\n{task.expected_output}"
+            self._check_template("tasks", templates, scope.names.union(task.needs))
+            scope.check(task.member, *task.needs)
 
     @field_validator("tasks", mode="plain", json_schema_input_type=dict[str, Task | AnyMember])
     @classmethod
-    def _read_tasks(cls, given: Any) -> dict[str, Task]:
-        if not given or not isinstance(given, Mapping):
+    def _validate_tasks(cls, definitions: Any) -> dict[str, Task]:
+        if not definitions or not isinstance(definitions, Mapping):
             raise ValueError("should map at least one name to a task.")
         tasks = {}
-        for name, job in given.items():
+        for name, definition in definitions.items():
             try:
-                tasks[name] = (
-                    job
-                    if isinstance(job, Task)
-                    else Task(**job if isinstance(job, Mapping) else {"member": job})
-                )
+                tasks[name] = _to_task(definition)
             except FieldError as error:
                 raise ValueError(f"{name}: {error.cause}") from None
-        if problem := tangle({name: job.needs for name, job in tasks.items()}):
-            raise ValueError(problem)
+        check_dependencies({name: task.needs for name, task in tasks.items()})
         return tasks
 
+    if TYPE_CHECKING:
 
-def tangle(needs: Mapping[str, Sequence[str]]) -> str | None:
-    """Why these tasks cannot all be done, if so."""
-    for name, wanted in needs.items():
-        for need in wanted:
-            if need not in needs:
-                return f"{name!r} needs {need!r}, which is no task. {did_you_mean(need, needs)}"
+        def __init__(
+            self,
+            tasks: Mapping[str, Mapping[str, Any] | Member[Any]],
+            *,
+            name: str = "graph",
+            description: str = "",
+            capabilities: Sequence[str] = (),
+            budget: Budget | str | None = None,
+            brief: int | None = None,
+            prompts: dict[str, str] = ...,
+        ) -> None: ...
+
+
+class GraphRun:
+    """One run of a graph's tasks. With `none_skips` off, None is passed on like any other output."""
+
+    def __init__(self, ctx: Context, graph: Graph, graph_input: Any, *, none_skips: bool = True) -> None:
+        self._ctx = ctx
+        self._graph = graph
+        self._graph_input = graph_input
+        self._none_skips = none_skips
+        self._running: dict[str, asyncio.Task[Any]] = {}
+        # What each finished task passes to those that need it. A skipped task has no entry.
+        self._passed_on: dict[str, Any] = {}
+
+    async def run_all(self) -> dict[str, Any]:
+        """Return each task's output or failure, by name. A failure stops only the tasks that depend on it."""
+        for name, task in self._graph.tasks.items():
+            self._running[name] = asyncio.create_task(self._run_when_ready(name, task))
+        outcomes = await asyncio.gather(*self._running.values())
+        return dict(zip(self._running, outcomes, strict=True))
+
+    async def _run_when_ready(self, name: str, task: Task) -> Any:
+        """Wait for a task's needs, and then run it, skip it, or take on the failure of a need."""
+        for need in task.needs:
+            outcome = await self._running[need]
+            if isinstance(outcome, Exception):
+                return outcome
+        inputs = {need: self._passed_on[need] for need in task.needs if need in self._passed_on}
+        if task.needs and not inputs:
+            self._ctx.note(f"Skipped {name}, since all that it needs was skipped.")
+            return None
+        return await catch_failure(self._ctx, name, self._run_task(name, task, inputs))
+
+    async def _run_task(self, name: str, task: Task, inputs: dict[str, Any]) -> Any:
+        """Run a task's member on the outputs of its needs, and keep its own for the tasks that need it."""
+        member = task.member
+        if task.description:
+            member = ensure_sees_input(self._ctx, member)
+        # The placeholder of a need that was skipped is filled with empty text.
+        values = dict.fromkeys(task.needs, "") | inputs
+        if task.description or task.expected_output:
+            assignment = self._written_assignment(task, inputs, values)
+        else:
+            assignment = self._bare_assignment(task, inputs)
+        output = await self._ctx.run(member, assignment, values=values, key=name)
+
+        readers = [other.member for other in self._graph.tasks.values() if name in other.needs]
+        skipped = output is None and self._none_skips
+        if readers and not skipped:
+            passed_on = await self._graph._summarise_if_long(self._ctx, output, task.member, *readers)
+            self._passed_on[name] = passed_on
+        return output
+
+    def _bare_assignment(self, task: Task, inputs: dict[str, Any]) -> Any:
+        """Return the graph's input, the output of the one need, or the outputs of several by name."""
+        if not task.needs:
+            return self._graph_input
+        if len(task.needs) == 1:
+            return inputs[task.needs[0]]
+        return inputs
+
+    def _written_assignment(self, task: Task, inputs: dict[str, Any], values: dict[str, Any]) -> str:
+        """Return the filled description and expected output, after any material that they do not quote."""
+        available = {**self._ctx.values, **values, "task": self._ctx.task, "input": self._graph_input}
+        request = "".join(fill_template(task.description or "{input}", available))
+
+        material = []
+        for need, output in inputs.items():
+            if f"{{{need}}}" not in task.description:
+                material.append((f"The result of {need}", output))
+        quotes_input = not task.description or "{input}" in task.description
+        if not task.needs and self._graph_input != self._ctx.task and not quotes_input:
+            material.append(("The crew's input", self._graph_input))
+
+        parts = [format_sections(material), request]
+        if task.expected_output:
+            parts.append("".join(fill_template(f"Expected output: {task.expected_output}", available)))
+        return "\n\n".join(part for part in parts if part)
+
+
+def check_dependencies(needs_by_task: Mapping[str, Sequence[str]]) -> None:
+    """Raise ValueError if a task needs one that does not exist, or tasks need each other in a cycle."""
+    for name, needs in needs_by_task.items():
+        for need in needs:
+            if need not in needs_by_task:
+                hint = did_you_mean(need, needs_by_task)
+                raise ValueError(f"{name!r} needs {need!r}, which is no task. {hint}")
     try:
-        TopologicalSorter(needs).prepare()
+        TopologicalSorter(needs_by_task).prepare()
     except CycleError as error:
-        return f"these need each other in a cycle: {' > '.join(error.args[1])}."
-    return None
+        cycle = " > ".join(error.args[1])
+        raise ValueError(f"these need each other in a cycle: {cycle}.") from None
 
 
-def _assignment(ctx: Context, job: Task, task: Any, given: dict[str, Any], values: dict[str, Any]) -> Any:
-    if not (job.description or job.expected_output):
-        return task if not job.needs else given[job.needs[0]] if len(job.needs) == 1 else given
-    names = {**ctx.values, **values, "task": ctx.task, "input": task}
-    asked = "".join(fill_template(job.description or "{input}", names))
-    unread = [
-        (f"The result of {name}", output)
-        for name, output in given.items()
-        if f"{{{name}}}" not in job.description
-    ]
-    if not job.needs and task != ctx.task and job.description and "{input}" not in job.description:
-        unread.append(("The crew's input", task))
-    expected = job.expected_output and "".join(
-        fill_template(f"Expected output: {job.expected_output}", names)
-    )
-    return "\n\n".join(filter(None, [labelled(unread), asked, expected]))
+def _to_task(definition: Any) -> Task:
+    if isinstance(definition, Task):
+        return definition
+    if isinstance(definition, Mapping):
+        return Task(**definition)
+    return Task(member=definition)
+
+
+def _distinct_failures(outcomes: Iterable[Any]) -> list[Exception]:
+    """Return each failure once, although it is also the outcome of every task that depended on it."""
+    failures = {id(outcome): outcome for outcome in outcomes if isinstance(outcome, Exception)}
+    return list(failures.values())

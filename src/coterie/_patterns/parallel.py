@@ -1,33 +1,63 @@
-"""The same task for all, at once."""
+"""The parallel pattern: every member works on the same task at once."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Annotated, Any, Generic, Literal, Unpack, cast, overload
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Annotated, Any, Generic, Literal, cast, overload
 
 from pydantic import AfterValidator, Field
 from typing_extensions import TypeVar
 
 from coterie._foundation.concurrency import gather_fail_fast
-from coterie._patterns.pattern import Pattern, distinct, give_up, outcome, reported
+from coterie._patterns.failures import as_result, catch_failure, pattern_error
+from coterie._patterns.members import require_unique_names
+from coterie._patterns.pattern import MemberUse, Pattern
 from coterie._team.context import Context
-from coterie._team.member import AnyMember, AsyncMember, CheckScope, Member, Name, PatternFields, name_of
+from coterie._team.member import AnyMember, AsyncMember, CheckScope, Member, Name, name_of
+from coterie._types.budget import Budget
 
 T = TypeVar("T", default=Any)
 
 
-class _Options(PatternFields, total=False):
-    on_error: Literal["collect", "fail"]
-    quorum: int
-
-
 class Parallel(Pattern, Generic[T]):
-    """All members get the task at once. The results come by name, or are combined by `merge`."""
+    """Gives every member the task at once. The results come by name, or are combined by `merge`.
+
+    Args:
+        *members: The members, each with a name of its own.
+        merge: A member that gets all the results, and can read each by its member's name.
+        on_error: With "collect", a member that fails has `{"error": message}` as its result. With "fail",
+            the first failure cancels the other members and is raised.
+        quorum: The fewest members that must succeed.
+        name: Its name in paths and in prompts.
+        description: What other members are told about it.
+        capabilities: What it can do, for patterns that choose among members.
+        budget: Caps on each use of it, such as "10 calls".
+        brief: Summarise a result for `merge` if it is over this many tokens.
+        prompts: A replacement for the built-in prompt `brief`, under that name.
+
+    Returns:
+        When it is run, the output of `merge`, or without one a dict of the results by member name.
+
+    Raises:
+        ConfigError: If a field is invalid, or two members share a name.
+        OutputError: When it is run, if fewer than `quorum` members succeed.
+
+    Example:
+        ```python
+        from coterie import Agent, Parallel, run_sync
+
+        engineer = Agent("engineer", "Say how it works.")
+        analyst = Agent("analyst", "Say who would buy it.")
+        editor = Agent("editor", prompt="Combine these notes.\\n\\n{engineer}\\n\\n{analyst}")
+
+        print(run_sync(Parallel(engineer, analyst, merge=editor), "Solid-state batteries").output)
+        ```
+    """
 
     _kind = "parallel"
     _positional = ("*members",)
 
-    members: Annotated[tuple[AnyMember, ...], AfterValidator(distinct)] = Field(
+    members: Annotated[tuple[AnyMember, ...], AfterValidator(require_unique_names)] = Field(
         min_length=1, description="Its members."
     )
     merge: AnyMember | None = Field(default=None, description="Gets the results, and can read each by name.")
@@ -37,45 +67,36 @@ class Parallel(Pattern, Generic[T]):
     quorum: int = Field(default=1, ge=1, description="The fewest members that must succeed.")
     name: Name = "parallel"
 
-    if TYPE_CHECKING:
-
-        @overload
-        def __init__(
-            self: Parallel[dict[str, Any]],
-            *members: Member[Any],
-            merge: None = None,
-            **options: Unpack[_Options],
-        ) -> None: ...
-        @overload
-        def __init__(
-            self, *members: Member[Any], merge: AsyncMember[T], **options: Unpack[_Options]
-        ) -> None: ...
-        @overload
-        def __init__(self, *members: Member[Any], merge: Member[T], **options: Unpack[_Options]) -> None: ...
-        @overload
-        def __init__(
-            self: Parallel[Any], *members: Member[Any], merge: Member[Any] | None, **options: Unpack[_Options]
-        ) -> None: ...
-        def __init__(self, *members: Any, **fields: Any) -> None: ...
-
     async def __call__(self, ctx: Context, task: Any, /) -> T:
-        async def branch(member: Member[Any]) -> Any:
-            output = await ctx.run(member, task)
-            return await self._briefed(ctx, output, member, self.merge) if self.merge else output
+        outcomes = await gather_fail_fast([self._outcome_of(ctx, member, task) for member in self.members])
 
-        async def guarded(member: Member[Any]) -> Any:
-            return await (
-                branch(member) if self.on_error == "fail" else outcome(ctx, name_of(member), branch(member))
-            )
+        successes = sum(not isinstance(outcome, Exception) for outcome in outcomes)
+        if successes < self.quorum:
+            reason = f"{successes} of its members succeeded, and it needs {self.quorum}."
+            raise pattern_error(ctx, reason, outcomes)
 
-        outcomes = await gather_fail_fast([guarded(member) for member in self.members])
-        if (good := sum(not isinstance(each, Exception) for each in outcomes)) < self.quorum:
-            raise give_up(ctx, f"{good} of its members succeeded, and it needs {self.quorum}.", outcomes)
-        results = dict(zip(map(name_of, self.members), map(reported, outcomes), strict=True))
-        return cast(T, await ctx.run(self.merge, results, values=results) if self.merge else results)
+        results = {}
+        for member, outcome in zip(self.members, outcomes, strict=True):
+            results[name_of(member)] = as_result(outcome)
+        if self.merge:
+            return cast(T, await ctx.run(self.merge, results, values=results))
+        return cast(T, results)
 
-    def _uses(self) -> Iterable[tuple[Member[Any] | None, float]]:
-        return [(each, 1) for each in (*self.members, self.merge)]
+    async def _outcome_of(self, ctx: Context, member: Member[Any], task: Any) -> Any:
+        """Return a member's output. Its failure is raised or returned, as `on_error` says."""
+        work = self._run_member(ctx, member, task)
+        if self.on_error == "fail":
+            return await work
+        return await catch_failure(ctx, name_of(member), work)
+
+    async def _run_member(self, ctx: Context, member: Member[Any], task: Any) -> Any:
+        output = await ctx.run(member, task)
+        if self.merge:
+            return await self._summarise_if_long(ctx, output, member, self.merge)
+        return output
+
+    def _uses(self) -> Iterable[MemberUse]:
+        return [MemberUse(member, 1) for member in (*self.members, self.merge)]
 
     def _check(self, scope: CheckScope) -> None:
         if self.quorum > len(self.members):
@@ -84,3 +105,63 @@ class Parallel(Pattern, Generic[T]):
             scope.check(member)
         if self.merge:
             scope.check(self.merge, *map(name_of, self.members))
+
+    if TYPE_CHECKING:
+        # These signatures tell a type checker that the output is a dict, or has the type of `merge`'s.
+        @overload
+        def __init__(
+            self: Parallel[dict[str, Any]],
+            *members: Member[Any],
+            merge: None = None,
+            on_error: Literal["collect", "fail"] = "collect",
+            quorum: int = 1,
+            name: str = "parallel",
+            description: str = "",
+            capabilities: Sequence[str] = (),
+            budget: Budget | str | None = None,
+            brief: int | None = None,
+            prompts: dict[str, str] = ...,
+        ) -> None: ...
+        @overload
+        def __init__(
+            self,
+            *members: Member[Any],
+            merge: AsyncMember[T],
+            on_error: Literal["collect", "fail"] = "collect",
+            quorum: int = 1,
+            name: str = "parallel",
+            description: str = "",
+            capabilities: Sequence[str] = (),
+            budget: Budget | str | None = None,
+            brief: int | None = None,
+            prompts: dict[str, str] = ...,
+        ) -> None: ...
+        @overload
+        def __init__(
+            self,
+            *members: Member[Any],
+            merge: Member[T],
+            on_error: Literal["collect", "fail"] = "collect",
+            quorum: int = 1,
+            name: str = "parallel",
+            description: str = "",
+            capabilities: Sequence[str] = (),
+            budget: Budget | str | None = None,
+            brief: int | None = None,
+            prompts: dict[str, str] = ...,
+        ) -> None: ...
+        @overload
+        def __init__(
+            self: Parallel[Any],
+            *members: Member[Any],
+            merge: Member[Any] | None,
+            on_error: Literal["collect", "fail"] = "collect",
+            quorum: int = 1,
+            name: str = "parallel",
+            description: str = "",
+            capabilities: Sequence[str] = (),
+            budget: Budget | str | None = None,
+            brief: int | None = None,
+            prompts: dict[str, str] = ...,
+        ) -> None: ...
+        def __init__(self, *members: Any, **fields: Any) -> None: ...

@@ -1,25 +1,28 @@
-"""A supervisor that plans first: the plan runs as a graph, and a failure leads to a new one."""
+"""A supervisor that plans first. The plan runs as a graph, and a failure leads to a new plan."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Annotated, Any
+from collections.abc import Callable, Collection, Sequence
+from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
 from typing_extensions import TypedDict
 
 from coterie._agent.agent import Agent
 from coterie._foundation.jsonvalue import as_text
-from coterie._patterns.graph import Graph, tangle
-from coterie._patterns.pattern import give_up, hearing, labelled, roster
-from coterie._patterns.routing import one_of, recast
+from coterie._patterns.failures import pattern_error
+from coterie._patterns.graph import Graph, GraphRun, check_dependencies
+from coterie._patterns.members import copy_for_output, ensure_sees_input, format_roster, format_sections
+from coterie._patterns.pattern import Summarise
+from coterie._patterns.routing import one_of
 from coterie._team.context import Context
-from coterie._team.member import name_of
+from coterie._team.member import Member, name_of
 from coterie._types.prompts import Prompt, recorded_text
 
-if TYPE_CHECKING:
-    from coterie._patterns.supervisor import Supervisor
-
-MAX_PLANS, MAX_STEPS = 3, 12
+# The lead may write this many plans, and one more if it has been given advice.
+MAX_PLANS = 3
+# One plan may have this many steps.
+MAX_STEPS = 12
 
 PLAN = """\
 The task: {task}
@@ -38,78 +41,142 @@ STUCK = Prompt("plan.stuck", "Every plan has failed.\n\n{results}\n\nWhat should
 FINISH = "The task: {task}\n\n{results}\n\nUsing these results, give the final answer."
 
 
-async def follow_plans(ctx: Context, team: Supervisor, lead: Agent[Any], task: Any) -> Any:
-    members = {name_of(each): each for each in team.members}
-    done: dict[str, Any] = {}
-    failures: dict[str, Exception] = {}
-    lead, advice = hearing(ctx, task, lead), ""
-    for number in range(MAX_PLANS + bool(team.escalate)):
-        listed = labelled(
-            [
-                *((f"Step {id}", each) for id, each in done.items()),
-                *((f"Step {id} failed", recorded_text(str(each))) for id, each in failures.items()),
-            ]
-        )
-        if number == MAX_PLANS and team.escalate:
-            advice = f"\n\nAdvice:\n{as_text(await ctx.run(team.escalate, STUCK(results=listed)))}"
-        asked = team._say(
-            "plan",
-            task=task,
-            roster=roster(team.members),
-            so_far=SO_FAR(results=listed + advice) if failures else "",
-        )
-        steps = await ctx.run(recast(lead, output=_plan_type(members, done)), asked)
-        ctx.note(
-            "The plan: " + ", ".join(f"{step['id']} by {step['member']}" for step in steps) + ".", plan=steps
-        )
-        # A model's words are values and never templates, so each step's text is passed by name.
-        texts = {f"step {step['id']}": _briefing(step, done) for step in steps}
-        jobs: dict[str, Any] = {
-            step["id"]: {
-                "member": members[step["member"]],
-                "description": f"{{step {step['id']}}}",
-                "needs": [need for need in step["needs"] if need not in done],
-            }
-            for step in steps
-        }
-        results = await _run(ctx, Graph(jobs, brief=team.brief), task, texts)
-        failures = {id: each for id, each in results.items() if isinstance(each, Exception)}
-        for id in [id for id in results if id not in failures]:
-            done[id] = await team._briefed(ctx, results[id], jobs[id]["member"])
-        if not failures:
-            listed = labelled((f"The result of {id}", each) for id, each in done.items())
-            return await ctx.run(lead, team._say("finish", task=task, results=listed))
-    raise give_up(ctx, "Every plan failed.", failures.values())
+class PlanStep(TypedDict):
+    """One step, as the lead writes it. `_plan_type` makes the stricter type that the model is sent."""
+
+    id: str
+    member: str
+    task: str
+    needs: list[str]
 
 
-def _briefing(step: dict[str, Any], done: dict[str, Any]) -> str:
-    """Its task, after what it needs from an earlier plan."""
-    earlier = labelled((f"The result of {need}", done[need]) for need in step["needs"] if need in done)
-    return "\n\n".join(filter(None, [earlier, step["task"]]))
+class Planner:
+    """Has a lead plan one task, runs its plans, and has it answer from the results.
 
+    `render` and `summarise` are the supervisor's own, so that its `prompts` and `brief` apply.
+    """
 
-async def _run(ctx: Context, graph: Graph, task: Any, texts: dict[str, str]) -> dict[str, Any]:
-    results: dict[str, Any] = {}
+    def __init__(
+        self,
+        members: Sequence[Member[Any]],
+        *,
+        escalate: Member[Any] | None,
+        brief: int | None,
+        render: Callable[..., str],
+        summarise: Summarise,
+    ) -> None:
+        self._members = {name_of(member): member for member in members}
+        self._escalate = escalate
+        self._brief = brief
+        self._render = render
+        self._summarise = summarise
+        # The results of the finished steps of every plan, and the failures of the last plan, by step id.
+        self._results: dict[str, Any] = {}
+        self._failures: dict[str, Exception] = {}
 
-    async def plan(ctx: Context, task: Any) -> list[str]:
-        results.update(await graph._outcomes(ctx, ctx.task, skips=False))
-        return [id for id, each in results.items() if not isinstance(each, Exception)]
+    async def run(self, ctx: Context, lead: Agent[Any], task: Any) -> Any:
+        """Return the lead's answer once a plan has succeeded. Raises `OutputError` if none does."""
+        lead = ensure_sees_input(ctx, lead, includes=task)
+        max_plans = MAX_PLANS + 1 if self._escalate else MAX_PLANS
+        for failed_plans in range(max_plans):
+            progress = self._describe_progress()
+            if self._escalate and failed_plans == MAX_PLANS:
+                advice = await ctx.run(self._escalate, STUCK(results=progress))
+                progress += f"\n\nAdvice:\n{as_text(advice)}"
 
-    await ctx.run(plan, task, values=texts, history=())
-    return results
+            steps = await self._write_plan(ctx, lead, task, progress)
+            await self._follow_plan(ctx, task, steps)
+            if not self._failures:
+                results = self._format_results(list(self._results))
+                return await ctx.run(lead, self._render("finish", task=task, results=results))
+        raise pattern_error(ctx, "Every plan failed.", self._failures.values())
 
+    async def _write_plan(self, ctx: Context, lead: Agent[Any], task: Any, progress: str) -> list[PlanStep]:
+        """Ask the lead for a plan, and put it in the trace."""
+        roster = format_roster(self._members.values())
+        so_far = SO_FAR(results=progress) if self._failures else ""
+        request = self._render("plan", task=task, roster=roster, so_far=so_far)
+        plan_writer = copy_for_output(lead, _plan_type(self._members, self._results))
+        steps: list[PlanStep] = await ctx.run(plan_writer, request)
 
-def _plan_type(members: dict[str, Any], done: dict[str, Any]) -> Any:
-    def workable(steps: list[dict[str, Any]]) -> list[dict[str, Any]]:
-        ids = [step["id"] for step in steps]
-        for step in steps:  # small models list a step among its own needs, which can mean nothing
-            step["needs"] = [need for need in dict.fromkeys(step["needs"]) if need != step["id"]]
-        if len({*ids, *done}) < len(ids) + len(done):
-            raise ValueError("each step needs an id that no other has, finished ones included")
-        if problem := tangle(dict.fromkeys(done, ()) | {step["id"]: step["needs"] for step in steps}):
-            raise ValueError(problem)
+        outline = ", ".join(f"{step['id']} by {step['member']}" for step in steps)
+        ctx.note(f"The plan: {outline}.", plan=steps)
         return steps
 
-    id = Annotated[str, Field(pattern=r"^[A-Za-z0-9_ .-]+$")]
-    kind = TypedDict("Step", {"id": id, "member": one_of(*members), "task": str, "needs": list[str]})  # type: ignore[misc]  # noqa: UP013
-    return Annotated[list[kind], Field(min_length=1, max_length=MAX_STEPS), AfterValidator(workable)]
+    async def _follow_plan(self, ctx: Context, task: Any, steps: list[PlanStep]) -> None:
+        """Run a plan as a graph, and keep its results and failures."""
+        assignments = {}
+        graph_tasks = {}
+        for step in steps:
+            # A model's words must never be read as a template, so a step's text is passed as a named value.
+            value_name = f"step {step['id']}"
+            assignments[value_name] = self._assignment(step)
+            graph_tasks[step["id"]] = {
+                "member": self._members[step["member"]],
+                "description": f"{{{value_name}}}",
+                "needs": [need for need in step["needs"] if need not in self._results],
+            }
+        graph = Graph(graph_tasks, brief=self._brief)
+        outcomes = await _run_graph(ctx, graph, task, assignments)
+
+        self._failures = {}
+        for step_id, outcome in outcomes.items():
+            if isinstance(outcome, Exception):
+                self._failures[step_id] = outcome
+            else:
+                self._results[step_id] = await self._summarise(ctx, outcome, graph.tasks[step_id].member)
+
+    def _assignment(self, step: PlanStep) -> str:
+        """Return a step's task, after the results that it needs from earlier plans."""
+        finished_needs = [need for need in step["needs"] if need in self._results]
+        parts = [self._format_results(finished_needs), step["task"]]
+        return "\n\n".join(part for part in parts if part)
+
+    def _format_results(self, step_ids: list[str]) -> str:
+        return format_sections((f"The result of {step_id}", self._results[step_id]) for step_id in step_ids)
+
+    def _describe_progress(self) -> str:
+        """Return the results so far and the last plan's failures, as text for a model."""
+        sections = [(f"Step {step_id}", result) for step_id, result in self._results.items()]
+        for step_id, failure in self._failures.items():
+            sections.append((f"Step {step_id} failed", recorded_text(str(failure))))
+        return format_sections(sections)
+
+
+async def _run_graph(ctx: Context, graph: Graph, task: Any, values: dict[str, str]) -> dict[str, Any]:
+    """Run a plan's graph as a member called "plan", and return each step's output or failure."""
+    # A member's output must be JSON, which a failure is not, so the outcomes come back through this dict.
+    outcomes: dict[str, Any] = {}
+
+    # The name of this function is part of the path of every step.
+    async def plan(ctx: Context, task: Any) -> list[str]:
+        outcomes.update(await GraphRun(ctx, graph, ctx.task, none_skips=False).run_all())
+        return [step_id for step_id, outcome in outcomes.items() if not isinstance(outcome, Exception)]
+
+    await ctx.run(plan, task, values=values, history=())
+    return outcomes
+
+
+def _plan_type(member_names: Collection[str], finished_ids: Collection[str]) -> Any:
+    """Return the type of a plan that these members can carry out, after the steps that have finished."""
+
+    def validate_plan(steps: list[PlanStep]) -> list[PlanStep]:
+        for step in steps:
+            # Small models list a step among its own needs, which can mean nothing.
+            step["needs"] = [need for need in dict.fromkeys(step["needs"]) if need != step["id"]]
+
+        needs_by_id: dict[str, list[str]] = {step_id: [] for step_id in finished_ids}
+        for step in steps:
+            if step["id"] in needs_by_id:
+                raise ValueError("each step needs an id that no other has, finished ones included")
+            needs_by_id[step["id"]] = step["needs"]
+        check_dependencies(needs_by_id)
+        return steps
+
+    id_type = Annotated[str, Field(pattern=r"^[A-Za-z0-9_ .-]+$")]
+    fields = {"id": id_type, "member": one_of(*member_names), "task": str, "needs": list[str]}
+    # The name "Step" is in the schema that a model is sent, of which stored runs hold a hash.
+    step_type = TypedDict("Step", fields)  # type: ignore[misc]
+    return Annotated[
+        list[step_type], Field(min_length=1, max_length=MAX_STEPS), AfterValidator(validate_plan)
+    ]

@@ -1,10 +1,14 @@
-"""A lead who delegates, by tool call or by a plan."""
+"""The supervisor pattern: a lead delegates to its members, and answers from their results.
+
+The lead works in one of two ways. `delegation` has the tools with which it delegates as it goes, and
+`planning` has it write a plan first.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Generic, Self, Unpack, cast, overload
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Generic, Self, cast, overload
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 from typing_extensions import TypeVar
@@ -12,10 +16,12 @@ from typing_extensions import TypeVar
 from coterie._agent.agent import Agent
 from coterie._foundation.spec import FieldError
 from coterie._patterns.delegation import Delegation
-from coterie._patterns.pattern import Pattern, distinct
-from coterie._patterns.planning import FINISH, PLAN, follow_plans
+from coterie._patterns.members import require_unique_names
+from coterie._patterns.pattern import MemberUse, Pattern
+from coterie._patterns.planning import FINISH, PLAN, Planner
 from coterie._team.context import Context
-from coterie._team.member import AnyMember, Member, Name, PatternFields
+from coterie._team.member import AnyMember, Member, Name
+from coterie._types.budget import Budget
 from coterie._types.prompts import Prompt
 
 T = TypeVar("T", default=Any)
@@ -26,19 +32,53 @@ LEAD = Prompt(
 )
 
 
-class _Options(PatternFields, total=False):
-    plan: bool
-    escalate: Member[Any] | None
-
-
 class Supervisor(Pattern, Generic[T]):
-    """The lead delegates, sees the results, and finishes with its own answer or a member's, word for word."""
+    """Has a lead delegate to members, and finish with its own answer or with a member's, word for word.
+
+    The lead sees each member's `description` and `capabilities`. It gets the tool `delegate`, and also
+    `forward`, to finish with a member's result, unless it has its own `output` or `checks`. With `brief` it
+    gets `fetch`, to read the whole of a result that was summarised.
+
+    Args:
+        *members: Who can be delegated to, each with a name of its own. A supervisor among them makes a
+            hierarchy.
+        lead: The agent that delegates. By default it is a plain one, called "lead".
+        plan: Have the lead write a plan, which runs as a graph, in place of calling tools. If a step fails,
+            the lead plans what is left.
+        escalate: A member, often a person, that is asked once for advice if the lead keeps repeating itself
+            or its plans keep failing.
+        name: Its name in paths and in prompts.
+        description: What other members are told about it.
+        capabilities: What it can do, for patterns that choose among members.
+        budget: Caps on each use of it, such as "10 calls".
+        brief: Summarise a member's result for the lead if it is over this many tokens.
+        prompts: Replacements for the built-in prompts `plan`, `finish` and `brief`, by name.
+
+    Returns:
+        When it is run, the lead's answer, or the result that it forwarded.
+
+    Raises:
+        ConfigError: If two members share a name, the lead is not an agent, or one of the lead's own tools
+            has the name of one that it is given.
+        OutputError: When it is run, if every plan fails, or a lead that was stopped gives no answer.
+
+    Example:
+        ```python
+        from coterie import Agent, Supervisor, run_sync
+
+        researcher = Agent("researcher", "Give three short facts.", description="Finds facts.")
+        writer = Agent("writer", "Write one clear paragraph.", description="Writes the report.")
+        team = Supervisor(researcher, writer, budget="20 calls")
+
+        print(run_sync(team, "Write a short report on binary search.").output)
+        ```
+    """
 
     _kind = "supervisor"
-    _prompts: ClassVar = {"plan": PLAN, "finish": FINISH}
+    _default_prompts: ClassVar = {"plan": PLAN, "finish": FINISH}
     _positional = ("*members",)
 
-    members: Annotated[tuple[AnyMember, ...], AfterValidator(distinct)] = Field(
+    members: Annotated[tuple[AnyMember, ...], AfterValidator(require_unique_names)] = Field(
         min_length=1, description="Who can be delegated to. A supervisor among them makes a hierarchy."
     )
     lead: AnyMember | None = Field(default=None, description="An agent; by default a plain one.")
@@ -46,53 +86,100 @@ class Supervisor(Pattern, Generic[T]):
     escalate: AnyMember | None = Field(default=None, description="Advises a lead who keeps repeating itself.")
     name: Name = "supervisor"
 
-    if TYPE_CHECKING:
-        # A lead who answers in text may forward a member's result, of whatever type.
-        @overload
-        def __init__(
-            self: Supervisor[Any],
-            *members: Member[Any],
-            lead: Agent[str] | None = None,
-            **options: Unpack[_Options],
-        ) -> None: ...
-        @overload
-        def __init__(self, *members: Member[Any], lead: Agent[T], **options: Unpack[_Options]) -> None: ...
-        @overload
-        def __init__(
-            self: Supervisor[Any], *members: Member[Any], lead: Agent[Any] | None, **options: Unpack[_Options]
-        ) -> None: ...
-        def __init__(self, *members: Any, **fields: Any) -> None: ...
-
     async def __call__(self, ctx: Context, task: Any, /) -> T:
-        lead = self._lead
+        lead = self._lead_or_default()
         if self.plan:
-            return cast(T, await follow_plans(ctx, self, lead, task))
-        return cast(T, await ctx.run(lead, task, tools=Delegation(self).tools(may_forward=self._may_forward)))
+            planner = Planner(
+                self.members,
+                escalate=self.escalate,
+                brief=self.brief,
+                render=self._render,
+                summarise=self._summarise_if_long,
+            )
+            return cast(T, await planner.run(ctx, lead, task))
 
-    @property
-    def _may_forward(self) -> bool:
-        """A forwarded answer would get past the lead's own type and checks."""
-        return not (self._lead.output or self._lead.checks)
+        delegation = Delegation(self.members, escalate=self.escalate, summarise=self._summarise_if_long)
+        return cast(T, await ctx.run(lead, task, tools=delegation.tools(self._tool_names(lead))))
 
-    @property
-    def _lead(self) -> Agent[Any]:
-        return self.lead if isinstance(self.lead, Agent) else Agent("lead", LEAD.text)
+    def _lead_or_default(self) -> Agent[Any]:
+        if isinstance(self.lead, Agent):
+            return self.lead
+        return Agent("lead", LEAD.text)
 
-    def _uses(self) -> Iterable[tuple[Member[Any] | None, float]]:
-        return [(each, math.inf) for each in (self._lead, *self.members, self.escalate)]
+    def _tool_names(self, lead: Agent[Any]) -> list[str]:
+        """Return the names of the tools that a lead is given when it does not plan."""
+        names = ["delegate"]
+        # A forwarded answer would get past the lead's own type and checks.
+        if not lead.output and not lead.checks:
+            names.append("forward")
+        if self.brief:
+            names.append("fetch")
+        return names
+
+    def _uses(self) -> Iterable[MemberUse]:
+        everyone = [self._lead_or_default(), *self.members, self.escalate]
+        return [MemberUse(member, math.inf) for member in everyone]
 
     @field_validator("lead")
     @classmethod
-    def _is_an_agent(cls, lead: Any) -> Any:
+    def _validate_lead(cls, lead: Any) -> Any:
         if not isinstance(lead, Agent | None):
             raise ValueError("should be an agent.")
         return lead
 
     @model_validator(mode="after")
-    def _leaves_room_for_its_tools(self) -> Self:
-        if self.lead and not self.plan:
-            for name, added in {"delegate": True, "forward": self._may_forward, "fetch": self.brief}.items():
-                if added and name in self._lead._toolbox:
-                    problem = f"it has a tool called {name!r}, a name that the supervisor uses. Rename it."
-                    raise FieldError(f"Supervisor {self.name!r}", ("lead",), problem)
+    def _validate_tool_names(self) -> Self:
+        if not isinstance(self.lead, Agent) or self.plan:
+            return self
+        for name in self._tool_names(self.lead):
+            if name in self.lead._toolbox:
+                problem = f"it has a tool called {name!r}, a name that the supervisor uses. Rename it."
+                raise FieldError(f"Supervisor {self.name!r}", ("lead",), problem)
         return self
+
+    if TYPE_CHECKING:
+        # These signatures tell a type checker that the output has the type of the lead's. A lead that answers
+        # in text may forward a member's result, so its output can be of any type.
+        @overload
+        def __init__(
+            self: Supervisor[Any],
+            *members: Member[Any],
+            lead: Agent[str] | None = None,
+            plan: bool = False,
+            escalate: Member[Any] | None = None,
+            name: str = "supervisor",
+            description: str = "",
+            capabilities: Sequence[str] = (),
+            budget: Budget | str | None = None,
+            brief: int | None = None,
+            prompts: dict[str, str] = ...,
+        ) -> None: ...
+        @overload
+        def __init__(
+            self,
+            *members: Member[Any],
+            lead: Agent[T],
+            plan: bool = False,
+            escalate: Member[Any] | None = None,
+            name: str = "supervisor",
+            description: str = "",
+            capabilities: Sequence[str] = (),
+            budget: Budget | str | None = None,
+            brief: int | None = None,
+            prompts: dict[str, str] = ...,
+        ) -> None: ...
+        @overload
+        def __init__(
+            self: Supervisor[Any],
+            *members: Member[Any],
+            lead: Agent[Any] | None,
+            plan: bool = False,
+            escalate: Member[Any] | None = None,
+            name: str = "supervisor",
+            description: str = "",
+            capabilities: Sequence[str] = (),
+            budget: Budget | str | None = None,
+            brief: int | None = None,
+            prompts: dict[str, str] = ...,
+        ) -> None: ...
+        def __init__(self, *members: Any, **fields: Any) -> None: ...

@@ -1,11 +1,13 @@
-"""Agents that hand a conversation to each other."""
+"""The swarm pattern: agents hand a conversation to each other until one of them answers.
+
+`handoff` has the tool with which they do it, and the rules that stop them going round in circles.
+"""
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from enum import EnumType
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, Unpack, cast, get_args, get_origin
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, cast, get_args, get_origin
 
 from pydantic import AfterValidator, Field, model_validator
 
@@ -13,38 +15,62 @@ from coterie._agent.agent import Agent
 from coterie._foundation.errors import OutputError
 from coterie._foundation.jsonvalue import to_jsonable
 from coterie._foundation.names import did_you_mean
-from coterie._patterns.pattern import Pattern, distinct, hearing, roster, same
-from coterie._patterns.routing import one_of
+from coterie._patterns.handoff import Handoff, HandoffHistory, SwarmTurn
+from coterie._patterns.members import ensure_sees_input, require_unique_names
+from coterie._patterns.pattern import MemberUse, Pattern
 from coterie._team.context import Context
-from coterie._team.member import AnyMember, Member, Name, PatternFields, name_of
-from coterie._tools import Finish
-from coterie._types.function import tool
-from coterie._types.prompts import Prompt
+from coterie._team.member import AnyMember, Member, Name, name_of
+from coterie._types.budget import Budget
 
-HANDOFF = Prompt(
-    "swarm.handoff",
-    "Hand the conversation to a colleague who is better placed, with a note for them.\n{roster}",
-)
 HANDED = "{task}\n\nThis was handed to you. What has happened so far:\n{log}"
-DECLINED = Prompt("swarm.declined", "Declined: the conversation has just been handed to {name}.")
-CIRCLING = Prompt(
-    "swarm.circling",
-    "Declined: it has been to {name} from you already, and came back. Answer as best you can.",
-)
-LOOP = Prompt("swarm.loop", "a handoff loop")
 
 
 class Swarm(Pattern):
-    """The first member starts, and whoever answers without handing on has the last word.
+    """Lets members hand a conversation to each other. Whoever answers without handing on has the last word.
 
-    An agent whose `output` is a choice among members' names is a router: its answer is its handoff.
+    The first member starts, or in a chat the one that answered last. An agent hands on by calling the tool
+    `handoff`, and the next member gets the task, the notes and the tool results so far. An agent whose
+    `output` is a choice among members' names is a router: its answer is its handoff.
+
+    Args:
+        *members: The members, each with a name of its own.
+        handoffs: For each member's name, the names that it may hand to. By default all may hand to all.
+        max_hops: The most handoffs for one message.
+        escalate: A member, often a person, that takes over after a loop or the last hop. Without one, the
+            agent that has the conversation must answer.
+        name: Its name in paths and in prompts.
+        description: What other members are told about it.
+        capabilities: What it can do, for patterns that choose among members.
+        budget: Caps on each use of it, such as "10 calls".
+        brief: Summarise a tool result for the next member if it is over this many tokens.
+        prompts: Replacements for the built-in prompts `handed` and `brief`, by name.
+
+    Returns:
+        When it is run, the output of the member that had the last word.
+
+    Raises:
+        ConfigError: If two members share a name, `handoffs` names someone who is not a member, or a router
+            may answer with a name that it may not hand to.
+        OutputError: When it is run, if a loop or `max_hops` stops it and nobody gives an answer.
+
+    Example:
+        ```python
+        from coterie import Agent, Swarm, run_sync
+
+        triage = Agent("triage", "Hand each message to the right colleague.")
+        billing = Agent("billing", description="Charges, invoices and refunds.")
+        technical = Agent("technical", description="Errors, crashes and logging in.")
+        support = Swarm(triage, billing, technical, handoffs={"triage": ["billing", "technical"]})
+
+        print(run_sync(support, "I was charged twice this month.").output)
+        ```
     """
 
     _kind = "swarm"
-    _prompts: ClassVar = {"handed": HANDED}
+    _default_prompts: ClassVar = {"handed": HANDED}
     _positional = ("*members",)
 
-    members: Annotated[tuple[AnyMember, ...], AfterValidator(distinct)] = Field(
+    members: Annotated[tuple[AnyMember, ...], AfterValidator(require_unique_names)] = Field(
         min_length=1, description="Its members."
     )
     handoffs: dict[str, Sequence[str]] | None = Field(
@@ -54,6 +80,113 @@ class Swarm(Pattern):
     escalate: AnyMember | None = Field(default=None, description="Takes over after a loop or the last hop.")
     name: Name = "swarm"
 
+    async def __call__(self, ctx: Context, task: Any, /) -> Any:
+        members = {name_of(member): member for member in self.members}
+        # In a chat, the member that answered the last message gets the next one.
+        active = ctx.carried if ctx.carried in members else name_of(self.members[0])
+        history = HandoffHistory(self.max_hops)
+        log: list[str] = []
+
+        while True:
+            targets = [members[name] for name in self._target_names(active)]
+            turn = SwarmTurn(active, targets, history, can_escalate=bool(self.escalate))
+            output = await self._take_turn(ctx, members[active], task, turn, log)
+
+            if turn.stop_reason and self.escalate:
+                log.extend(f"{active} called {call}" for call in turn.calls_before_escalation)
+                log.append(f"It was stopped by {turn.stop_reason}.")
+                message = self._handed_message(task, log)
+                return await ctx.run(ensure_sees_input(ctx, self.escalate, includes=task), message)
+            if turn.handoff is None:
+                ctx.carry(active)
+                return output
+
+            await self._log_handoff(ctx, members[active], turn.handoff, log)
+            active = turn.handoff.target
+
+    async def _take_turn(
+        self, ctx: Context, member: Member[Any], task: Any, turn: SwarmTurn, log: list[str]
+    ) -> Any:
+        """Give a member the conversation, and return its output. `turn` records whether it handed on."""
+        message = self._handed_message(task, log) if log else task
+        routes = self._routes(member)
+        tools = []
+        if turn.targets and not routes:
+            tools.append(turn.handoff_tool())
+        if log:
+            member = ensure_sees_input(ctx, member, includes=task)
+        output = await ctx.run(member, message, tools=tools)
+
+        if routes and to_jsonable(output) in routes:
+            turn.hand_off_by_answer(to_jsonable(output))
+            if turn.stop_reason and not self.escalate:
+                raise OutputError(f"Stopped by {turn.stop_reason}, after: {' '.join(log)}", path=ctx.path)
+        return output
+
+    async def _log_handoff(self, ctx: Context, member: Member[Any], handoff: Handoff, log: list[str]) -> None:
+        """Add a member's tool calls and its handoff to the log that the next member reads."""
+        name = name_of(member)
+        for call in handoff.other_calls:
+            shown = await self._summarise_if_long(ctx, call, member)
+            log.append(f"{name} called {shown}")
+        line = f"{name} handed it to {handoff.target}. {handoff.note}".strip()
+        log.append(line)
+        ctx.note(line, handoff={"from": name, "to": handoff.target})
+
+    def _handed_message(self, task: Any, log: list[str]) -> str:
+        return self._render("handed", task=task, log="\n".join(log))
+
+    def _target_names(self, name: str) -> list[str]:
+        """Return the names that a member may hand to."""
+        allowed: Sequence[str]
+        if self.handoffs is None:
+            allowed = [name_of(member) for member in self.members]
+        else:
+            allowed = self.handoffs.get(name, ())
+        return [target for target in allowed if target != name]
+
+    def _routes(self, member: Member[Any]) -> Sequence[str]:
+        """Return the answers of a member that count as handoffs."""
+        choices = self._router_choices(member)
+        if choices:
+            return choices
+        # A member that is not an agent may answer with any name that `handoffs` lists for it.
+        if self.handoffs and not isinstance(member, Agent):
+            return self._target_names(name_of(member))
+        return ()
+
+    def _router_choices(self, member: Member[Any]) -> tuple[str, ...]:
+        """Return the choices of a member's `output` if all are members' names, which makes it a router."""
+        output = getattr(member, "output", None)
+        if isinstance(output, EnumType):
+            choices = tuple(choice.value for choice in cast(Any, output))
+        elif get_origin(output) is Literal:
+            choices = get_args(output)
+        else:
+            return ()
+        member_names = {name_of(other) for other in self.members}
+        return choices if member_names.issuperset(choices) else ()
+
+    def _uses(self) -> Iterable[MemberUse]:
+        # An agent may spend every one of its turns on a handoff that is declined.
+        max_turns = max(getattr(member, "max_turns", 1) for member in self.members)
+        max_runs = (self.max_hops + 1) * max_turns
+        uses = [MemberUse(member, max_runs) for member in self.members]
+        return [*uses, MemberUse(self.escalate, 1)]
+
+    @model_validator(mode="after")
+    def _validate_handoffs(self) -> Self:
+        names = [name_of(member) for member in self.members]
+        for source, targets in (self.handoffs or {}).items():
+            for name in (source, *targets):
+                if name not in names:
+                    raise ValueError(f"handoffs: {name!r} is not a member. {did_you_mean(name, names)}")
+        for member in self.members:
+            for choice in self._router_choices(member):
+                if choice not in self._target_names(name_of(member)):
+                    raise ValueError(f"{name_of(member)} may answer {choice!r}, but may not hand to them.")
+        return self
+
     if TYPE_CHECKING:
 
         def __init__(
@@ -62,116 +195,10 @@ class Swarm(Pattern):
             handoffs: dict[str, Sequence[str]] | None = None,
             max_hops: int = 8,
             escalate: Member[Any] | None = None,
-            **common: Unpack[PatternFields],
+            name: str = "swarm",
+            description: str = "",
+            capabilities: Sequence[str] = (),
+            budget: Budget | str | None = None,
+            brief: int | None = None,
+            prompts: dict[str, str] = ...,
         ) -> None: ...
-
-    async def __call__(self, ctx: Context, task: Any, /) -> Any:
-        by_name = {name_of(each): each for each in self.members}
-        active = ctx.carried if ctx.carried in by_name else name_of(self.members[0])
-        log: list[str] = []
-        taken: Counter[tuple[str, ...]] = Counter()
-        while True:
-            hop = _Hop(self, active, taken, by_name)
-            member = by_name[active]
-            given = self._say("handed", task=task, log="\n".join(log)) if log else task
-            routes = self._routes(member) or (
-                () if isinstance(member, Agent) or not self.handoffs else hop.targets
-            )
-            offered = [hop.tool()] if hop.targets and not routes else []
-            output = await ctx.run(hearing(ctx, task, member) if log else member, given, tools=offered)
-            if (
-                routes
-                and (choice := to_jsonable(output)) in routes
-                and hop.request(choice, "") is not hop.finish
-            ):
-                hop.stuck = hop.stuck or LOOP.text
-                if not self.escalate:
-                    raise OutputError(f"Stopped by {hop.stuck}, after: {' '.join(log)}", path=ctx.path)
-            if hop.stuck and self.escalate:
-                log += [
-                    *(f"{active} called {each}" for each in hop.last.work),
-                    f"It was stopped by {hop.stuck}.",
-                ]
-                handed = self._say("handed", task=task, log="\n".join(log))
-                return await ctx.run(hearing(ctx, task, self.escalate), handed)
-            if not hop.finish:
-                ctx.carry(active)
-                return output
-            target, note = hop.finish.output["to"], hop.finish.output["note"]
-            for each in hop.finish.work:
-                if not each.startswith("handoff("):
-                    log.append(f"{active} called {await self._briefed(ctx, each, member)}")
-            log.append(f"{active} handed it to {target}. {note}".strip())
-            ctx.note(log[-1], handoff={"from": active, "to": target})
-            active = target
-
-    def _targets(self, name: str) -> list[str]:
-        everyone = [name_of(each) for each in self.members]
-        return [
-            each
-            for each in (everyone if self.handoffs is None else self.handoffs.get(name, ()))
-            if each != name
-        ]
-
-    def _routes(self, member: Member[Any]) -> tuple[str, ...]:
-        output = getattr(member, "output", None)
-        choices = get_args(output) if get_origin(output) is Literal else ()
-        if isinstance(output, EnumType):
-            choices = tuple(each.value for each in cast(Any, output))
-        return choices if set(choices) <= set(map(name_of, self.members)) else ()
-
-    def _uses(self) -> Iterable[tuple[Member[Any] | None, float]]:
-        turns = max(getattr(each, "max_turns", 1) for each in self.members)  # any may be declined handoffs
-        return [*((each, (self.max_hops + 1) * turns) for each in self.members), (self.escalate, 1)]
-
-    @model_validator(mode="after")
-    def _knows_every_handoff(self) -> Self:
-        names = [name_of(each) for each in self.members]
-        for source, targets in (self.handoffs or {}).items():
-            for name in (source, *targets):
-                if name not in names:
-                    raise ValueError(f"handoffs: {name!r} is not a member. {did_you_mean(name, names)}")
-        for member in self.members:
-            for name in self._routes(member):
-                if name not in self._targets(name_of(member)):
-                    raise ValueError(f"{name_of(member)} may answer {name!r}, but may not hand to them.")
-        return self
-
-
-class _Hop:
-    """One member's time with the conversation."""
-
-    def __init__(
-        self, swarm: Swarm, name: str, taken: Counter[tuple[str, ...]], members: dict[str, Any]
-    ) -> None:
-        self.targets = swarm._targets(name)
-        self.finish: Finish | None = None
-        self.stuck: str | None = None
-        self.last = Finish("escalated")
-        self._swarm, self._name, self._taken, self._members = swarm, name, taken, members
-        self._warned = False
-
-    def tool(self) -> Any:
-        async def handoff(ctx: Context, to: str, note: str = "") -> Any:
-            result = self.request(to, note)
-            if self.stuck:
-                ctx.note(f"Stopped by {self.stuck}.", kind="limit")
-            return result
-
-        handoff.__annotations__ = {"ctx": Context, "to": one_of(*self.targets), "note": str}
-        return tool(handoff, description=HANDOFF(roster=roster(self._members[each] for each in self.targets)))
-
-    def request(self, to: str, note: str) -> Any:
-        if self.finish:
-            return DECLINED(name=self.finish.output["to"])
-        way, taken = (self._name, to), self._taken
-        circling = taken[(*way, same(note))] >= 1 or taken[way] >= 2
-        if taken[()] >= self._swarm.max_hops or (circling and self._warned):
-            self.stuck = LOOP.text if circling else f"max_hops ({self._swarm.max_hops})"
-            return self.last if self._swarm.escalate else Finish(reason=self.stuck)
-        if circling:
-            self._warned = True
-            return CIRCLING(name=to)
-        taken.update([(), way, (*way, same(note))])
-        self.finish = Finish({"to": to, "note": note})
-        return self.finish

@@ -1,9 +1,20 @@
-"""Independent answers, of which the most common wins."""
+"""The vote pattern: members answer independently, and the most common answer wins."""
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Generic, Literal, Self, Unpack, cast, overload
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from typing import (
+    TYPE_CHECKING,
+    Annotated,
+    Any,
+    ClassVar,
+    Generic,
+    Literal,
+    NamedTuple,
+    Self,
+    cast,
+    overload,
+)
 
 from pydantic import AfterValidator, Field, PositiveFloat, model_validator
 from typing_extensions import TypeVar
@@ -11,38 +22,75 @@ from typing_extensions import TypeVar
 from coterie._agent.agent import Agent, as_judge, check_judge
 from coterie._agent.checks import check_values, run_check
 from coterie._foundation.concurrency import gather_fail_fast
-from coterie._patterns.pattern import Pattern, give_up, labelled, outcome, unmistakable
-from coterie._patterns.routing import choose
-from coterie._patterns.vote_count import By, VoteCount, key_of
+from coterie._patterns.failures import catch_failure, pattern_error
+from coterie._patterns.members import format_sections, refuse_name_clashes
+from coterie._patterns.pattern import MemberUse, Pattern
+from coterie._patterns.routing import choose, numbered_choices
+from coterie._patterns.vote_count import UNSEEN_ANSWER, CountBy, VoteCount, answer_key
 from coterie._team.context import Context
-from coterie._team.member import AnyMember, AsyncMember, CheckScope, Member, Name, PatternFields, name_of
+from coterie._team.member import AnyMember, AsyncMember, CheckScope, Member, Name, name_of
+from coterie._types.budget import Budget
 
 T = TypeVar("T", default=Any)
 
 BALLOT = "The task:\n{task}\n\n{proposals}\n\nWhich proposal is best? Answer with its number."
 
 
-class _Options(PatternFields, total=False):
-    samples: int
-    by: By | None
-    weights: Sequence[float]
-    check: Member[Any] | None
-    stop: Literal["decided", "confident", "all"]
-    on: Literal["answers", "proposals"]
+class _Proposal(NamedTuple):
+    answer: Any
+    author: Member[Any]
 
 
 class Vote(Pattern, Generic[T]):
-    """Returns the first answer of the winning kind. Blank, failed and refused answers abstain."""
+    """Has members answer independently, and returns the most common answer.
+
+    Blank, failed and refused answers abstain. A tie goes to the answer that was seen first, and the trace
+    says so. Members are asked in order, in the smallest groups that could end the vote.
+
+    Args:
+        *members: The voters. One member may be listed several times.
+        samples: The number of ballots of each member.
+        by: What to compare: the name of a field, "number", or a pure function of an answer. By default whole
+            answers are compared, without regard to case and spacing.
+        weights: The weight of each member's ballots, in the members' order.
+        check: A member that judges each answer. An answer that it refuses abstains.
+        stop: When to stop asking. "decided" stops once the remaining ballots cannot change the winner.
+            "confident" also stops once the leader is very likely to win. "all" asks everyone at once.
+        on: With "proposals", each member proposes an answer, and then all vote among the unnamed proposals.
+        name: Its name in paths and in prompts.
+        description: What other members are told about it.
+        capabilities: What it can do, for patterns that choose among members.
+        budget: Caps on each use of it, such as "10 calls".
+        brief: Summarise a proposal for the voters if it is over this many tokens.
+        prompts: Replacements for the built-in prompts `ballot` and `brief`, by name.
+
+    Returns:
+        When it is run, the first of the answers that won, as its member gave it.
+
+    Raises:
+        ConfigError: If there is not one weight for each member. When it is run, if the answers lack the
+            field that `by` names.
+        OutputError: When it is run, if every member abstains, or none makes a proposal.
+
+    Example:
+        ```python
+        from coterie import Agent, Vote, run_sync
+
+        geographer = Agent("geographer", "Answer with the name of a city, and nothing else.")
+
+        print(run_sync(Vote(geographer, samples=5), "What is the capital of Australia?").output)
+        ```
+    """
 
     _kind = "vote"
-    _prompts: ClassVar = {"ballot": BALLOT}
+    _default_prompts: ClassVar = {"ballot": BALLOT}
     _positional = ("*members",)
 
-    members: Annotated[tuple[AnyMember, ...], AfterValidator(unmistakable)] = Field(
+    members: Annotated[tuple[AnyMember, ...], AfterValidator(refuse_name_clashes)] = Field(
         min_length=1, description="The voters."
     )
     samples: int = Field(default=1, ge=1, le=1000, description="The ballots of each member.")
-    by: By | None = Field(default=None, description="What to compare: a field, `number`, or a function.")
+    by: CountBy | None = Field(default=None, description="What to compare: a field, `number`, or a function.")
     weights: Sequence[PositiveFloat] = Field(default=(), description="One for each member, in order.")
     check: AnyMember | None = Field(default=None, description="An answer that it refuses abstains.")
     stop: Literal["decided", "confident", "all"] = Field(
@@ -53,91 +101,114 @@ class Vote(Pattern, Generic[T]):
     )
     name: Name = "vote"
 
-    if TYPE_CHECKING:
-
-        @overload
-        def __init__(self, *members: AsyncMember[T], **options: Unpack[_Options]) -> None: ...
-        @overload
-        def __init__(self: Vote[Any], *members: Member[Any], **options: Unpack[_Options]) -> None: ...
-        def __init__(self, *members: Any, **fields: Any) -> None: ...
-
     async def __call__(self, ctx: Context, task: Any, /) -> T:
-        if self.on == "answers":
-            return cast(T, await self._count(ctx, lambda member: self._answer(ctx, member, task), self.by))
-        made = await gather_fail_fast(
-            [outcome(ctx, name_of(each), self._answer(ctx, each, task)) for each in self.members]
-        )
-        distinct: dict[str | None, tuple[Any, Member[Any]]] = {}
-        for proposal, author in zip(made, self.members, strict=True):
-            distinct.setdefault(None if proposal is None else key_of(proposal, self.by), (proposal, author))
-        proposals: list[tuple[T, Member[Any]]] = [each for key, each in distinct.items() if key is not None]
-        if not proposals:
-            raise give_up(ctx, "No member made a proposal.", made)
-        if len(proposals) == 1:
-            return proposals[0][0]
-        shown = await gather_fail_fast([self._briefed(ctx, *proposal) for proposal in proposals])
-        numbers = [str(number + 1) for number in range(len(proposals))]
-        listed = labelled((f"Proposal {number}", each) for number, each in zip(numbers, shown, strict=True))
-        ballot = self._say("ballot", task=task, proposals=listed)
-        winner = await self._count(ctx, lambda each: choose(ctx, _unprompted(each), ballot, numbers), None)
-        return proposals[int(winner) - 1][0]
+        if self.on == "proposals":
+            return cast(T, await self._vote_on_proposals(ctx, task))
+        return cast(T, await self._hold_vote(ctx, lambda voter: self._answer(ctx, voter, task), self.by))
+
+    async def _hold_vote(
+        self, ctx: Context, ask: Callable[[Member[Any]], Awaitable[Any]], by: CountBy | None
+    ) -> Any:
+        """Ask the voters, a group at a time, until the vote is over. Return the winning answer."""
+        # These two lists have an entry for each ballot that could be cast.
+        voters = self.members * self.samples
+        weights = list(self.weights or [1.0] * len(self.members)) * self.samples
+
+        answers: list[Any] = []
+        count = VoteCount()
+        while not self._is_over(count, weights):
+            start = len(answers)
+            group = voters[start : start + self._next_group_size(count, weights)]
+            calls = [catch_failure(ctx, name_of(voter), ask(voter)) for voter in group]
+            for answer in await gather_fail_fast(calls):
+                key = None if answer is None else answer_key(answer, by)
+                count.add(key, weights[len(answers)])
+                answers.append(answer)
+
+        if count.leader is None:
+            raise pattern_error(ctx, "Every member abstained.", answers)
+        _note_result(ctx, count, voters)
+        return answers[count.ballots.index(count.leader)]
+
+    def _is_over(self, count: VoteCount, weights: list[float]) -> bool:
+        remaining_weights = weights[len(count.ballots) :]
+        if not remaining_weights:
+            return True
+        if self.stop == "all":
+            return False
+        if count.is_decided(sum(remaining_weights)):
+            return True
+        return self.stop == "confident" and count.is_confident()
+
+    def _next_group_size(self, count: VoteCount, weights: list[float]) -> int:
+        """Return the fewest further ballots that could end the vote, which is if all go to the leader.
+
+        Asking more voters and cancelling the rest would save nothing, since a cancelled call is billed.
+        """
+        leader = count.leader or UNSEEN_ANSWER
+        best_case = count.copy()
+        while not self._is_over(best_case, weights):
+            best_case.add(leader, weights[len(best_case.ballots)])
+        return len(best_case.ballots) - len(count.ballots)
 
     async def _answer(self, ctx: Context, member: Member[Any], task: Any) -> Any:
+        """Return a member's answer to the task, or None if `check` refuses it."""
         answer = await ctx.run(member, task)
-        if self.check and (
-            reason := await run_check(
-                ctx, as_judge(self.check, ctx, task), answer, check_values(answer, task)
-            )
-        ):
-            return ctx.note(f"An answer of {name_of(member)} abstains: {reason}", kind="check")
+        if not self.check:
+            return answer
+        judge = as_judge(self.check, ctx, task)
+        objection = await run_check(ctx, judge, answer, check_values(answer, task))
+        if objection:
+            ctx.note(f"An answer of {name_of(member)} abstains: {objection}", kind="check")
+            return None
         return answer
 
-    async def _count(self, ctx: Context, ask: Callable[[Member[Any]], Awaitable[Any]], by: By | None) -> Any:
-        voters = self.members * self.samples
-        weights = [*(self.weights or [1.0] * len(self.members))] * self.samples
-        answers: list[Any] = []
-        ballots: list[tuple[Hashable, float]] = []
-        while not self._is_over(ballots, weights):
-            wave = voters[len(answers) : len(answers) + self._wave(ballots, weights)]
-            for answer in await gather_fail_fast(
-                [outcome(ctx, name_of(member), ask(member)) for member in wave]
-            ):
-                ballots.append((None if answer is None else key_of(answer, by), weights[len(answers)]))
-                answers.append(answer)
-        tally = VoteCount(ballots)
-        if tally.leader is None:
-            raise give_up(ctx, "Every member abstained.", answers)
-        result = "A tie, which goes to the answer seen first" if tally.is_tied else "The winner"
-        ctx.note(
-            f"{result} has {tally.counts[tally.leader]} of {len(ballots)} ballots.",
-            kind="tie" if tally.is_tied else "info",
-            ballots=[
-                {"member": name_of(voter), "answer": key}
-                for voter, (key, _) in zip(voters, ballots, strict=False)
-            ],
-        )
-        return answers[[key for key, _ in ballots].index(tally.leader)]
+    async def _vote_on_proposals(self, ctx: Context, task: Any) -> Any:
+        """Have each member propose an answer, and return the proposal that wins a vote among them."""
+        proposals = await self._collect_proposals(ctx, task)
+        if len(proposals) == 1:
+            return proposals[0].answer
 
-    def _is_over(self, ballots: list[tuple[Hashable, float]], weights: list[float]) -> bool:
-        if len(ballots) == len(weights) or self.stop == "all":
-            return len(ballots) == len(weights)
-        tally = VoteCount(ballots)
-        return tally.is_decided(sum(weights[len(ballots) :])) or (
-            self.stop == "confident" and tally.is_confident()
-        )
+        calls = [self._summarise_if_long(ctx, proposal.answer, proposal.author) for proposal in proposals]
+        shown = await gather_fail_fast(calls)
+        numbers = numbered_choices(len(proposals))
+        sections = [(f"Proposal {number}", text) for number, text in zip(numbers, shown, strict=True)]
+        ballot = self._render("ballot", task=task, proposals=format_sections(sections))
 
-    def _wave(self, ballots: list[tuple[Hashable, float]], weights: list[float]) -> int:
-        """The fewest further ballots that could end the vote. A call that is cancelled is billed anyway."""
-        leader = VoteCount(ballots).leader or "anything"
-        hoped = [*ballots]
-        while not self._is_over(hoped, weights):
-            hoped.append((leader, weights[len(hoped)]))
-        return len(hoped) - len(ballots)
+        async def ask(voter: Member[Any]) -> str:
+            if isinstance(voter, Agent):
+                # The agent's own prompt asks for a proposal, and not for a ballot.
+                voter = voter.model_copy(update={"prompt": "{input}"})
+            return await choose(ctx, voter, ballot, numbers)
 
-    def _uses(self) -> Iterable[tuple[Member[Any] | None, float]]:
-        proposing = self.on == "proposals"
-        checks = len(self.members) * (1 if proposing else self.samples)
-        return [*((each, self.samples + proposing) for each in self.members), (self.check, checks)]
+        winner = await self._hold_vote(ctx, ask, by=None)
+        return proposals[numbers.index(winner)].answer
+
+    async def _collect_proposals(self, ctx: Context, task: Any) -> list[_Proposal]:
+        """Ask every member for an answer. Of those that count as the same, keep the first."""
+        calls = [
+            catch_failure(ctx, name_of(member), self._answer(ctx, member, task)) for member in self.members
+        ]
+        outcomes = await gather_fail_fast(calls)
+
+        proposals: dict[str, _Proposal] = {}
+        for author, outcome in zip(self.members, outcomes, strict=True):
+            key = None if outcome is None else answer_key(outcome, self.by)
+            if key is not None and key not in proposals:
+                proposals[key] = _Proposal(outcome, author)
+        if not proposals:
+            raise pattern_error(ctx, "No member made a proposal.", outcomes)
+        return list(proposals.values())
+
+    def _uses(self) -> Iterable[MemberUse]:
+        if self.on == "proposals":
+            runs_per_member = 1 + self.samples
+            checked_answers = len(self.members)
+        else:
+            runs_per_member = self.samples
+            checked_answers = len(self.members) * self.samples
+        voters = [MemberUse(member, runs_per_member) for member in self.members]
+        return [*voters, MemberUse(self.check, checked_answers)]
 
     def _check(self, scope: CheckScope) -> None:
         for member in self.members:
@@ -146,12 +217,57 @@ class Vote(Pattern, Generic[T]):
             check_judge(scope, self.check)
 
     @model_validator(mode="after")
-    def _has_a_weight_each(self) -> Self:
+    def _validate_weights(self) -> Self:
         if self.weights and len(self.weights) != len(self.members):
             raise ValueError(f"it has {len(self.members)} members, and {len(self.weights)} weights.")
         return self
 
+    if TYPE_CHECKING:
+        # These signatures tell a type checker that the output has the voters' type, if they share one.
+        @overload
+        def __init__(
+            self,
+            *members: AsyncMember[T],
+            samples: int = 1,
+            by: CountBy | None = None,
+            weights: Sequence[float] = (),
+            check: Member[Any] | None = None,
+            stop: Literal["decided", "confident", "all"] = "decided",
+            on: Literal["answers", "proposals"] = "answers",
+            name: str = "vote",
+            description: str = "",
+            capabilities: Sequence[str] = (),
+            budget: Budget | str | None = None,
+            brief: int | None = None,
+            prompts: dict[str, str] = ...,
+        ) -> None: ...
+        @overload
+        def __init__(
+            self: Vote[Any],
+            *members: Member[Any],
+            samples: int = 1,
+            by: CountBy | None = None,
+            weights: Sequence[float] = (),
+            check: Member[Any] | None = None,
+            stop: Literal["decided", "confident", "all"] = "decided",
+            on: Literal["answers", "proposals"] = "answers",
+            name: str = "vote",
+            description: str = "",
+            capabilities: Sequence[str] = (),
+            budget: Budget | str | None = None,
+            brief: int | None = None,
+            prompts: dict[str, str] = ...,
+        ) -> None: ...
+        def __init__(self, *members: Any, **fields: Any) -> None: ...
 
-def _unprompted(member: Member[Any]) -> Member[Any]:
-    """Its own prompt asks for a proposal, and not for a ballot."""
-    return member.model_copy(update={"prompt": "{input}"}) if isinstance(member, Agent) else member
+
+def _note_result(ctx: Context, count: VoteCount, voters: Sequence[Member[Any]]) -> None:
+    """Put the result of a vote in the trace, with every ballot that was cast."""
+    ballots = []
+    for voter, key in zip(voters, count.ballots, strict=False):
+        ballots.append({"member": name_of(voter), "answer": key})
+    share = f"{count.counts[count.leader]} of {len(ballots)} ballots"
+    if count.is_tied:
+        ctx.note(f"A tie, which goes to the answer seen first has {share}.", kind="tie", ballots=ballots)
+    else:
+        ctx.note(f"The winner has {share}.", ballots=ballots)

@@ -1,75 +1,120 @@
-"""Counting answers."""
+"""Comparing and counting answers, for votes and debates."""
 
 from __future__ import annotations
 
 import json
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
 from typing import Annotated, Any
 
 from pydantic import WithJsonSchema
 
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.jsonvalue import as_text, to_jsonable
-from coterie._foundation.names import did_you_mean
+from coterie._foundation.names import did_you_mean, fold_name
 from coterie._foundation.numbers import normalized_number
 
+# With `stop="confident"`, a vote ends once its leader is this likely to be the more common answer.
 CONFIDENCE = 0.95
+# Sums of weights are rounded to this many places, so that 0.1 + 0.2 ties with 0.3.
+_WEIGHT_PLACES = 9
+# This key stands for an answer that nobody has given yet.
+UNSEEN_ANSWER: Hashable = object()
 
 # A team file knows from this marker that the field may name Python.
 COUNT_BY = WithJsonSchema({"x-coterie": "by"})
-By = Annotated[str | Callable[[Any], Any], COUNT_BY]
+# What answers are compared by: the name of a field, "number", or a function of the answer.
+CountBy = Annotated[str | Callable[[Any], Any], COUNT_BY]
 
 
-def key_of(answer: Any, by: str | Callable[[Any], Any] | None) -> str | None:
-    """What an answer counts as, or None if it abstains."""
+def answer_key(answer: Any, by: CountBy | None) -> str | None:
+    """Return the text that an answer counts as, or None if it abstains. Answers with equal keys agree."""
     if isinstance(answer, Exception):
         return None
     try:
         value = to_jsonable(by(answer) if callable(by) else answer)
-    except (ValueError, LookupError):  # an answer that cannot be read
+    except (ValueError, LookupError):
+        # An answer that cannot be read abstains.
         return None
-    if by == "number" and not (isinstance(value, dict) and "number" in value):
+
+    has_number_field = isinstance(value, dict) and "number" in value
+    if by == "number" and not has_number_field:
         return normalized_number(as_text(value))
     if isinstance(by, str) and value is not None:
-        if not isinstance(value, dict) or by not in value:
-            hint = did_you_mean(by, value) if isinstance(value, dict) else "Give the members a typed output."
-            raise ConfigError(f"by: the answers have no field {by!r}. {hint}")
-        value = value[by]
-    text = value if isinstance(value, str) else json.dumps(value, sort_keys=True, ensure_ascii=False)
-    return None if value is None else " ".join(text.casefold().split()) or None
+        value = _read_field(value, by)
+
+    if value is None:
+        return None
+    if not isinstance(value, str):
+        value = json.dumps(value, sort_keys=True, ensure_ascii=False)
+    return fold_name(value, separators="") or None
 
 
+def _read_field(answer: Any, name: str) -> Any:
+    if not isinstance(answer, dict):
+        hint = "Give the members a typed output."
+    elif name not in answer:
+        hint = did_you_mean(name, answer)
+    else:
+        return answer[name]
+    raise ConfigError(f"by: the answers have no field {name!r}. {hint}")
+
+
+@dataclass
 class VoteCount:
-    """Ballots in member order. A tie goes to the answer that was seen first."""
+    """The ballots so far. The answer with the most weight leads, and a tie goes to the one seen first."""
 
-    def __init__(self, ballots: Sequence[tuple[Hashable, float]]) -> None:
-        self.weights: dict[Hashable, float] = {}
-        self.counts: dict[Hashable, int] = {}
-        for key, weight in ballots:
-            if key is not None:
-                self.weights[key] = round(self.weights.get(key, 0) + weight, 9)
-                self.counts[key] = self.counts.get(key, 0) + 1
-        self.leader = max(self.weights, key=self.weights.__getitem__, default=None)
+    # The key of each ballot in order, with None for an abstention.
+    ballots: list[Hashable] = field(default_factory=list)
+    # For each key, the total weight and the number of its ballots.
+    weights: dict[Hashable, float] = field(default_factory=dict)
+    counts: dict[Hashable, int] = field(default_factory=dict)
+
+    def add(self, key: Hashable, weight: float = 1) -> None:
+        """Count one ballot. A key of None abstains."""
+        self.ballots.append(key)
+        if key is not None:
+            self.weights[key] = round(self.weights.get(key, 0) + weight, _WEIGHT_PLACES)
+            self.counts[key] = self.counts.get(key, 0) + 1
+
+    def copy(self) -> VoteCount:
+        """Return a count to which ballots can be added without changing this one."""
+        return VoteCount(self.ballots.copy(), self.weights.copy(), self.counts.copy())
+
+    @property
+    def leader(self) -> Hashable:
+        """The key of the leading answer, or None if every ballot abstains."""
+        return max(self.weights, key=lambda key: self.weights[key], default=None)
 
     @property
     def is_tied(self) -> bool:
-        return list(self.weights.values()).count(self.weights.get(self.leader, 0)) > 1
+        """Whether another answer has as much weight as the leader."""
+        leading_weight = self.weights.get(self.leader, 0)
+        return list(self.weights.values()).count(leading_weight) > 1
 
-    def is_decided(self, left: float) -> bool:
-        """Whether ballots of this weight in all could not change the winner."""
-        if self.leader is None:
+    def is_decided(self, remaining_weight: float) -> bool:
+        """Return whether the leader would win even if all the remaining weight went to one rival."""
+        leader = self.leader
+        if leader is None:
             return False
-        rivals = [key for key in self.weights if key != self.leader]
-        best_cases = (
-            VoteCount([*self.weights.items(), (rival, left)]).leader for rival in [*rivals, object()]
-        )
-        return all(winner == self.leader for winner in best_cases)
+        rivals = [key for key in self.weights if key != leader]
+        for rival in [*rivals, UNSEEN_ANSWER]:
+            upset = self.copy()
+            upset.add(rival, remaining_weight)
+            if upset.leader != leader:
+                return False
+        return True
 
     def is_confident(self) -> bool:
-        """By the Beta posterior over the top two counts, which is a binomial sum."""
-        first = self.counts.get(self.leader, 0)
-        ballots = (
-            first + max((count for key, count in self.counts.items() if key != self.leader), default=0) + 1
-        )
-        return bool(sum(math.comb(ballots, k) for k in range(first + 1)) / 2**ballots >= CONFIDENCE)
+        """Return whether the leader is very likely to be a more common answer than the runner-up.
+
+        The chance comes from the Beta posterior over their two counts, which equals a binomial sum.
+        """
+        leader = self.leader
+        leader_count = self.counts.get(leader, 0)
+        rival_counts = [count for key, count in self.counts.items() if key != leader]
+        trials = leader_count + max(rival_counts, default=0) + 1
+        ways = sum(math.comb(trials, successes) for successes in range(leader_count + 1))
+        chance: float = ways / 2**trials
+        return chance >= CONFIDENCE
