@@ -1,4 +1,4 @@
-"""Locks beside a SQLite store, which the system lets go of when their process dies."""
+"""Lock files beside a SQLite store. The system releases each one when its process dies."""
 
 from __future__ import annotations
 
@@ -16,89 +16,117 @@ from pathlib import Path
 if sys.platform != "win32":
     import fcntl
 
-PATIENCE = 30.0  # seconds to wait for another process's transaction
+# A writer waits this many seconds for another process's transaction.
+WRITE_TIMEOUT = 30.0
+_WRITE_RETRY_INTERVAL = 0.001
 
 
 def wal_is_safe() -> bool:
-    """Whether connections may share a write-ahead log.
+    """Return whether connections may share a write-ahead log.
 
     Before 3.51.3, SQLite can corrupt a file when one connection writes while another checkpoints
-    (https://sqlite.org/wal.html#walresetbug). `Locks.writing` prevents that wherever there is `flock`.
+    (https://sqlite.org/wal.html#walresetbug). `LockFiles.writing` prevents that wherever there is `flock`.
     """
     return sys.platform != "win32" or sqlite3.sqlite_version_info >= (3, 51, 3)
 
 
-class Locks:
-    def __init__(self, store: Path | None) -> None:
-        self._folder = store and store.with_name(f"{store.name}-locks")
-        self._writer: int | None = None
-        self._holder: sqlite3.Connection | None = None
-        self.token = secrets.token_hex(8)
+class LockFiles:
+    """The locks of one connection to a SQLite store. For `runs.db` they are in the folder `runs.db-locks`.
+
+    A store in memory has no path and needs no locks, since no other process can see it.
+
+    Attributes:
+        holder_token: The random text that stands for this connection, and names the file that announces it.
+    """
+
+    def __init__(self, store_path: Path | None) -> None:
+        self.holder_token = secrets.token_hex(8)
+        self._folder: Path | None = None
+        if store_path is not None:
+            self._folder = store_path.with_name(f"{store_path.name}-locks")
+        self._write_lock_descriptor: int | None = None
+        self._announcement: sqlite3.Connection | None = None
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        """One writer at a time, across processes."""
+        """Admit one writer at a time, across processes. Raise `TimeoutError` after `WRITE_TIMEOUT`."""
         if self._folder is None or sys.platform == "win32":
             yield
             return
-        if self._writer is None:
+        if self._write_lock_descriptor is None:
             self._folder.mkdir(mode=0o700, exist_ok=True)
-            self._writer = os.open(self._folder / "write", os.O_RDWR | os.O_CREAT, 0o600)
-        deadline = time.monotonic() + PATIENCE
+            self._write_lock_descriptor = os.open(self._folder / "write", os.O_RDWR | os.O_CREAT, 0o600)
+
+        # The lock is polled, since a process that was stopped while holding it would block us for ever.
+        deadline = time.monotonic() + WRITE_TIMEOUT
         while True:
             try:
-                fcntl.flock(self._writer, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                fcntl.flock(self._write_lock_descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 break
-            except BlockingIOError:  # polled, since a stopped process would block us for ever
+            except BlockingIOError:
                 if time.monotonic() > deadline:
-                    raise TimeoutError(f"another process has been writing for {PATIENCE:.0f} s") from None
-                time.sleep(0.001)
+                    raise TimeoutError(
+                        f"another process has been writing for {WRITE_TIMEOUT:.0f} s"
+                    ) from None
+                time.sleep(_WRITE_RETRY_INTERVAL)
         try:
             yield
         finally:
-            fcntl.flock(self._writer, fcntl.LOCK_UN)
+            fcntl.flock(self._write_lock_descriptor, fcntl.LOCK_UN)
 
-    def exclusive(self, what: str) -> AbstractContextManager[object]:
-        """Raises TimeoutError on entry if another holds it."""
+    def exclusive(self, name: str) -> AbstractContextManager[object]:
+        """Return the lock of this name. Entering it raises `TimeoutError` at once if another has it."""
+        # The import is late, since most programs never need this lock.
         from filelock import FileLock
 
         if self._folder is None:
             return nullcontext()
         self._folder.mkdir(mode=0o700, exist_ok=True)
-        return FileLock(self._folder / f"{sha256(what.encode()).hexdigest()[:20]}.lock", timeout=0)
+        stem = sha256(name.encode()).hexdigest()[:20]
+        return FileLock(self._folder / f"{stem}.lock", timeout=0)
 
-    def announce(self) -> None:
-        """Show other processes that the holder called `token` is alive, until `close`.
+    def announce_holder(self) -> None:
+        """Show other processes that this holder is alive, until `close`.
 
         The sign is an exclusive lock on an empty database: SQLite's locks work on every system, can be
         probed by many at once, and are not inherited by a fork.
         """
-        if self._folder and self._holder is None:
-            self._folder.mkdir(mode=0o700, exist_ok=True)
-            self._holder = sqlite3.connect(self._folder / self.token, isolation_level=None)
-            self._holder.execute("PRAGMA journal_mode = OFF")
-            self._holder.execute("BEGIN EXCLUSIVE")
+        if self._folder is None or self._announcement is not None:
+            return
+        self._folder.mkdir(mode=0o700, exist_ok=True)
+        self._announcement = sqlite3.connect(self._folder / self.holder_token, isolation_level=None)
+        self._announcement.execute("PRAGMA journal_mode = OFF")
+        self._announcement.execute("BEGIN EXCLUSIVE")
 
-    def is_alive(self, token: str) -> bool:
-        if self._folder is None or not re.fullmatch("[0-9a-f]{16}", token):
+    def is_alive(self, holder: str) -> bool:
+        """Return whether a holder still has the lock by which it announced itself."""
+        path = self._announcement_path(holder)
+        if path is None:
             return False
         try:
-            address = f"{(self._folder / token).as_uri()}?mode=ro"
-            with closing(sqlite3.connect(address, uri=True, timeout=0)) as probe:
+            with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True, timeout=0)) as probe:
                 probe.execute("PRAGMA schema_version")
         except sqlite3.OperationalError as error:
             return error.sqlite_errorcode == sqlite3.SQLITE_BUSY
         return False
 
-    def forget(self, token: str) -> None:
-        """Remove the sign of a holder that is gone."""
-        if self._folder and re.fullmatch("[0-9a-f]{16}", token):
+    def forget_holder(self, holder: str) -> None:
+        """Remove the file of a holder that is gone."""
+        path = self._announcement_path(holder)
+        if path is not None:
             with suppress(OSError):
-                (self._folder / token).unlink()
+                path.unlink()
+
+    def _announcement_path(self, holder: str) -> Path | None:
+        # A token is read from the store, so it is not trusted as a file name until its form is checked.
+        if self._folder is None or not re.fullmatch("[0-9a-f]{16}", holder):
+            return None
+        return self._folder / holder
 
     def close(self) -> None:
-        if self._holder:
-            self._holder.close()
-            self.forget(self.token)
-        if self._writer is not None:
-            os.close(self._writer)
+        """Withdraw this holder's announcement, and close the file of the write lock."""
+        if self._announcement is not None:
+            self._announcement.close()
+            self.forget_holder(self.holder_token)
+        if self._write_lock_descriptor is not None:
+            os.close(self._write_lock_descriptor)

@@ -1,6 +1,9 @@
-"""Long-term memories in a store: episodes, their words and vectors, and facts by key.
+"""The SQL for long-term memories.
 
-Every statement is bound to one scope. All of this runs on the store's one thread.
+A memory is an episode, which is a text that is found by its words or its vector, or a fact, which is a value
+that is found by its key. Each belongs to a scope, such as one user, and every statement here that touches
+memories is bound to one scope. `SQLiteMemories` and `PostgresMemories` add the search by words, which the two
+databases do differently.
 """
 
 from __future__ import annotations
@@ -15,222 +18,337 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from coterie._foundation.errors import ConfigError
+from coterie._store.database import MAX_INTEGER, Database
 
 if TYPE_CHECKING:
-    from coterie._store.database import Database
-    from coterie._store.vectors import Vectors
+    from coterie._store.vectors import VectorIndex
 
-_COLUMNS = "text, fields, key, untrusted, id, time"
-_CACHED_SCOPES = 8
+# A search uses at most this many words of its query.
 MAX_WORDS = 64
-# Thai, Japanese and Chinese put no spaces between words, so each character counts as one.
-_UNSPACED = "[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]"  # slow to compile, so not at import
+# The vectors of this many scopes are kept in memory between searches.
+_MAX_CACHED_SCOPES = 8
+# Thai, Japanese and Chinese put no spaces between words. The pattern is slow to compile, so that is left
+# until it is needed.
+_UNSPACED_CHARACTER = "[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]"
+
+_SELECT_RECORDS = "SELECT text, fields, key, untrusted, id, time FROM memories WHERE scope = ?"
+_INSERT_RECORD = """
+INSERT INTO memories (scope, key, text, fields, time, untrusted, once, vector) VALUES (?, ?, ?, ?, ?, ?, ?, ?)
+RETURNING id
+"""
+_SELECT_NEW_VECTORS = (
+    "SELECT id, vector FROM memories WHERE scope = ? AND id > ? AND vector NOTNULL ORDER BY id"
+)
+_SELECT_SCOPES = """
+SELECT name, count(*) - count(key), count(key), embeddings FROM scopes JOIN memories ON scope = number
+GROUP BY name, embeddings ORDER BY name
+"""
+
+# The id of an episode that a search found, and its score. A higher score is a better match.
+ScoredId = tuple[int, float]
 
 
 @dataclass(slots=True)
 class MemoryRecord:
-    """An episode, or a fact, which has a `key` and its value's JSON as `text`."""
+    """An episode or a fact.
+
+    Attributes:
+        text: An episode's text, or the JSON of a fact's value.
+        fields: Any further data that was stored with it.
+        key: A fact's key. An episode has None.
+        untrusted: The source of any untrusted text in the run that wrote it.
+        id: Its number, which the store assigns. Later memories have higher ones.
+        time: When it was stored, in seconds since the Unix epoch.
+        score: How well it matched, if a search returned it.
+    """
 
     text: str
     fields: dict[str, Any] = field(default_factory=dict)
     key: str | None = None
-    untrusted: str = ""  # the source of any untrusted text in the run that wrote it
+    untrusted: str = ""
     id: int = 0
     time: float = 0.0
     score: float = 0.0
 
 
 class Embedding(NamedTuple):
-    """Unit vectors of float32, and the model that made them."""
+    """Unit vectors, each as the bytes of its float32 numbers, and the model that made them."""
 
     model: str
     vectors: Sequence[bytes]
 
 
+class ScopeSummary(NamedTuple):
+    """A scope's name, how many episodes and facts it has, and the model that embedded them, if any did."""
+
+    name: str
+    episodes: int
+    facts: int
+    embedding_model: str | None
+
+
 class Memories(ABC):
+    """The memories in a database. Reach them through `Store.memories`, which runs on the store's thread."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._vectors: dict[int, Vectors] = {}
+        # The cached vectors of each scope, by its number, with the least recently searched first.
+        self._vector_indexes: dict[int, VectorIndex] = {}
+
+    # What each database does in its own way
 
     @abstractmethod
-    def _exists(self) -> bool: ...
+    def _has_tables(self) -> bool:
+        """Return whether the tables exist. They are created when the first memory is written."""
 
     @abstractmethod
-    def _set_up(self) -> None: ...
+    def _create_tables(self) -> None:
+        """Create the tables, within the caller's transaction."""
 
     @abstractmethod
-    def _index(self, number: int, id: int, text: str) -> None: ...
+    def _index_words(self, scope_number: int, id: int, text: str) -> None:
+        """Add an episode to the full-text index."""
 
     @abstractmethod
-    def _unindex(self, number: int, episodes: Iterable[tuple[int, str]]) -> None: ...
+    def _unindex_words(self, scope_number: int, episodes: Iterable[tuple[int, str]]) -> None:
+        """Take deleted episodes, each given by its id and text, out of the full-text index."""
 
     @abstractmethod
-    def _matches(self, number: int, words: list[str], k: int) -> list[tuple[int, float]]: ...
+    def _search_words(self, scope_number: int, words: list[str], k: int) -> list[ScoredId]:
+        """Return the best `k` of the episodes that have any of these words, best first."""
+
+    # Writing
 
     def add(
-        self, scope: str, records: Sequence[MemoryRecord], made: Embedding | None, once: str | None
+        self, scope: str, records: Sequence[MemoryRecord], embedding: Embedding | None, once: str | None
     ) -> list[int]:
-        """All or none. A fact replaces the one of its key. What came with this `once` before is left."""
+        """Store records, all or none, and return their ids. A fact replaces the one that has its key.
+
+        Args:
+            scope: The scope to add them to.
+            records: The episodes and facts.
+            embedding: A vector for each record, if they are to have any.
+            once: An idempotency key. A record that came with it before is not stored again.
+        """
         ids = []
         with self._database.transaction():
-            number = self._make(scope)
-            if made:
-                self._claim(scope, made)
-            for index, each in enumerate(records):
-                token = once and f"{once} {index}"
-                if token and (earlier := self._rows("SELECT id FROM memories WHERE once = ?", token)):
-                    ids.append(earlier[0][0])
-                    continue
-                if each.key is not None:
-                    self._rows("DELETE FROM memories WHERE scope = ? AND key = ?", number, each.key)
-                ((id,),) = self._rows(
-                    "INSERT INTO memories (scope, key, text, fields, time, untrusted, once, vector)"
-                    " VALUES (?, ?, ?, ?, ?, ?, ?, ?) RETURNING id",
-                    *(
-                        number,
-                        each.key,
-                        each.text,
-                        json.dumps(each.fields),
-                        time.time(),
-                        each.untrusted,
-                        token,
-                    ),
-                    made and made.vectors[index],
-                )
-                if each.key is None:
-                    self._index(number, id, each.text)
-                ids.append(id)
+            scope_number = self._lock_scope(scope)
+            if embedding is not None:
+                self._set_embedding_model(scope, embedding)
+            for index, record in enumerate(records):
+                vector = embedding.vectors[index] if embedding else None
+                record_once = f"{once} {index}" if once else None
+                ids.append(self._add_record(scope_number, record, vector, record_once))
         return ids
 
-    def by_words(self, scope: str, query: str, k: int) -> list[MemoryRecord]:
-        if not (number := self._number(scope)):
-            return []
-        words = [*dict.fromkeys(_words(query))]
-        return self._scored(number, self._matches(number, words, k) if words else [])
+    def _add_record(
+        self, scope_number: int, record: MemoryRecord, vector: bytes | None, once: str | None
+    ) -> int:
+        database = self._database
+        if once is not None:
+            earlier = database.rows("SELECT id FROM memories WHERE once = ?", once)
+            if earlier:
+                return int(earlier[0][0])
+        if record.key is not None:
+            database.rows("DELETE FROM memories WHERE scope = ? AND key = ?", scope_number, record.key)
+        fields = json.dumps(record.fields)
+        values = (scope_number, record.key, record.text, fields, time.time(), record.untrusted, once, vector)
+        id: int = database.scalar(_INSERT_RECORD, *values)
+        if record.key is None:
+            self._index_words(scope_number, id, record.text)
+        return id
 
-    def by_vector(self, scope: str, query: Embedding, k: int) -> list[MemoryRecord]:
-        if not (number := self._number(scope)):
-            return []
-        with self._database.reading():
-            self.check(scope, query.model, len(query.vectors[0]))
-            return self._scored(number, self._nearest(number, query.vectors[0], k))
-
-    def _nearest(self, number: int, query: bytes, k: int) -> list[tuple[int, float]]:
-        from coterie._store.vectors import Vectors
-
-        ((revision,),) = self._rows("SELECT revision FROM scopes WHERE number = ?", number)
-        vectors = self._vectors.pop(number, None)
-        if not vectors or vectors.revision != revision:
-            vectors = Vectors(revision)
-        self._vectors[number] = vectors
-        if len(self._vectors) > _CACHED_SCOPES:
-            del self._vectors[next(iter(self._vectors))]
-        newer = "SELECT id, vector FROM memories WHERE scope = ? AND id > ? AND vector NOTNULL ORDER BY id"
-        vectors.extend(self._database.execute(newer, number, vectors.last))
-        return vectors.nearest(query, k)
-
-    def check(self, scope: str, model: str, size: int | None = None) -> None:
-        """Raise `ConfigError` if the scope holds another model's vectors, which cannot be compared."""
-        number = self._number(scope)
-        if number and (rows := self._rows("SELECT embeddings, size FROM scopes WHERE number = ?", number)):
-            held, held_size = rows[0]
-            if held and (held != model or size not in (None, held_size)):
-                now = model if held != model else "a model of that name whose vectors have another length"
-                raise ConfigError(
-                    f"The memories of scope {scope!r} were embedded with {held}, and cannot be used with "
-                    f"{now}. Nothing was changed. Go back to that model, or embed them again with "
-                    "`coterie memory embed` or `await memory.embed_again()`."
-                )
-
-    def unembedded(self, scope: str, limit: int) -> list[MemoryRecord]:
-        where = "WHERE scope = ? AND vector IS NULL AND key IS NULL LIMIT ?"
-        return self._records(scope, where, limit)
-
-    def embed(self, scope: str, ids: Sequence[int], made: Embedding, *, afresh: bool = False) -> None:
-        """Give episodes their vectors. `afresh` first drops all those that the scope holds."""
-        with self._database.transaction():
-            number = self._make(scope)
+    def embed(self, scope: str, ids: Sequence[int], embedding: Embedding, *, afresh: bool = False) -> None:
+        """Give episodes their vectors. With `afresh`, first drop every vector that the scope has."""
+        database = self._database
+        with database.transaction():
+            scope_number = self._lock_scope(scope)
             if afresh:
-                self._rows("UPDATE memories SET vector = NULL WHERE scope = ?", number)
-                self._rows("UPDATE scopes SET embeddings = NULL WHERE number = ?", number)
-            self._claim(scope, made)
-            for id, vector in zip(ids, made.vectors, strict=False):
-                self._rows("UPDATE memories SET vector = ? WHERE scope = ? AND id = ?", vector, number, id)
-            self._rows("UPDATE scopes SET revision = revision + 1 WHERE number = ?", number)
-
-    def facts(self, scope: str, key: str | None = None) -> list[MemoryRecord]:
-        """All of them, newest first, or the one of a key."""
-        if key is not None:
-            return self._records(scope, "WHERE scope = ? AND key = ?", key)
-        return sorted(self._records(scope, "WHERE scope = ? AND key IS NOT NULL"), key=lambda each: -each.id)
-
-    def newest(self, scope: str, limit: int) -> list[MemoryRecord]:
-        return self._records(scope, "WHERE scope = ? ORDER BY id DESC LIMIT ?", limit)
+                database.rows("UPDATE memories SET vector = NULL WHERE scope = ?", scope_number)
+                self._clear_embedding_model(scope_number)
+            self._set_embedding_model(scope, embedding)
+            update = "UPDATE memories SET vector = ? WHERE scope = ? AND id = ?"
+            for id, vector in zip(ids, embedding.vectors, strict=False):
+                database.rows(update, vector, scope_number, id)
+            self._raise_revision(scope_number)
 
     def forget(self, scope: str, which: int | str | None) -> int:
-        """Delete by id, by a fact's key, or with None everything. Returns how many went."""
-        if not self._number(scope) or (isinstance(which, int) and not 0 < which < 2**62):
+        """Delete the memory with this id, the fact with this key, or with None all. Return how many went."""
+        if self._find_scope(scope) is None:
             return 0
-        test = "" if which is None else "AND key = ?" if isinstance(which, str) else "AND id = ?"
+        if isinstance(which, int) and not 0 < which < MAX_INTEGER:
+            return 0
         with self._database.transaction():
-            number = self._make(scope)
-            delete = f"DELETE FROM memories WHERE scope = ? {test} RETURNING id, text, key"
-            gone = self._rows(delete, number, *[which] * bool(test))
-            self._unindex(number, [(id, text) for id, text, key in gone if key is None])
-            self._rows("UPDATE scopes SET revision = revision + 1 WHERE number = ?", number)
+            scope_number = self._lock_scope(scope)
+            deleted = self._delete(scope_number, which)
+            episodes = [(id, text) for id, text, key in deleted if key is None]
+            self._unindex_words(scope_number, episodes)
+            self._raise_revision(scope_number)
             if which is None:
-                self._rows("UPDATE scopes SET embeddings = NULL WHERE number = ?", number)
-        return len(gone)
+                self._clear_embedding_model(scope_number)
+        return len(deleted)
 
-    def scopes(self) -> list[tuple[str, int, int, str | None]]:
-        """Each one that holds anything: its name, episodes, facts and embedding model."""
-        if not self._exists():
+    def _delete(self, scope_number: int, which: int | str | None) -> list[Any]:
+        """Delete what `forget` was asked to, and return the id, text and key of each row."""
+        delete = "DELETE FROM memories WHERE scope = ?"
+        returning = "RETURNING id, text, key"
+        if which is None:
+            return self._database.rows(f"{delete} {returning}", scope_number)
+        column = "key" if isinstance(which, str) else "id"
+        return self._database.rows(f"{delete} AND {column} = ? {returning}", scope_number, which)
+
+    # Searching
+
+    def by_words(self, scope: str, query: str, k: int) -> list[MemoryRecord]:
+        """Return the `k` episodes whose words match a query best, best first."""
+        scope_number = self._find_scope(scope)
+        if scope_number is None:
             return []
-        return self._rows(
-            "SELECT name, count(*) - count(key), count(key), embeddings"
-            " FROM scopes JOIN memories ON scope = number GROUP BY name, embeddings ORDER BY name"
-        )
+        words = blank_punctuation(space_out(query)).lower().split()
+        if not words:
+            return []
+        distinct_words = list(dict.fromkeys(words))
+        return self._read_scored(scope_number, self._search_words(scope_number, distinct_words, k))
 
-    def _rows(self, statement: str, *values: Any) -> list[Any]:
-        return self._database.rows(statement, *values)
+    def by_vector(self, scope: str, query: Embedding, k: int) -> list[MemoryRecord]:
+        """Return the `k` episodes that are nearest to the query's one vector, nearest first."""
+        scope_number = self._find_scope(scope)
+        if scope_number is None:
+            return []
+        vector = query.vectors[0]
+        with self._database.reading():
+            self.check(scope, query.model, len(vector))
+            return self._read_scored(scope_number, self._search_vectors(scope_number, vector, k))
 
-    def _records(self, scope: str, where: str, *values: Any) -> list[MemoryRecord]:
-        number = self._number(scope)
-        rows = self._rows(f"SELECT {_COLUMNS} FROM memories {where}", number, *values) if number else []
+    def _search_vectors(self, scope_number: int, query: bytes, k: int) -> list[ScoredId]:
+        """Search a copy of the scope's vectors in memory, after bringing it up to date."""
+        # The import is late, since numpy is slow to load.
+        from coterie._store.vectors import VectorIndex
+
+        revision = self._database.scalar("SELECT revision FROM scopes WHERE number = ?", scope_number)
+        index = self._vector_indexes.pop(scope_number, None)
+        if index is None or index.revision != revision:
+            index = VectorIndex(revision)
+        self._vector_indexes[scope_number] = index
+        if len(self._vector_indexes) > _MAX_CACHED_SCOPES:
+            least_recent = next(iter(self._vector_indexes))
+            del self._vector_indexes[least_recent]
+
+        index.extend(self._database.execute(_SELECT_NEW_VECTORS, scope_number, index.last_id))
+        return index.nearest(query, k)
+
+    # Reading
+
+    def facts(self, scope: str, key: str | None = None) -> list[MemoryRecord]:
+        """Return all of a scope's facts, newest first, or only the one that has this key."""
+        if key is not None:
+            return self._read(scope, "AND key = ?", key)
+        facts = self._read(scope, "AND key IS NOT NULL")
+        return sorted(facts, key=lambda fact: fact.id, reverse=True)
+
+    def newest(self, scope: str, limit: int) -> list[MemoryRecord]:
+        """Return a scope's latest episodes and facts, newest first."""
+        return self._read(scope, "ORDER BY id DESC LIMIT ?", limit)
+
+    def unembedded(self, scope: str, limit: int) -> list[MemoryRecord]:
+        """Return some of the episodes that have no vector."""
+        return self._read(scope, "AND vector IS NULL AND key IS NULL LIMIT ?", limit)
+
+    def _read(self, scope: str, clauses: str, *values: Any) -> list[MemoryRecord]:
+        scope_number = self._find_scope(scope)
+        if scope_number is None:
+            return []
+        return self._select(scope_number, clauses, *values)
+
+    def _read_scored(self, scope_number: int, matches: Iterable[ScoredId]) -> list[MemoryRecord]:
+        """Return the records of a search's matches, except any that have been deleted meanwhile."""
+        records = []
+        for id, score in matches:
+            for record in self._select(scope_number, "AND id = ?", id):
+                record.score = score
+                records.append(record)
+        return records
+
+    def _select(self, scope_number: int, clauses: str, *values: Any) -> list[MemoryRecord]:
+        """Return records of one scope. `clauses` is the SQL that follows the test of the scope."""
+        rows = self._database.rows(f"{_SELECT_RECORDS} {clauses}", scope_number, *values)
         return [MemoryRecord(text, json.loads(fields), *rest) for text, fields, *rest in rows]
 
-    def _scored(self, number: int, found: Sequence[tuple[int, float]]) -> list[MemoryRecord]:
-        select = f"SELECT {_COLUMNS} FROM memories WHERE scope = ? AND id = ?"
-        rows: list[Any] = [(*row, score) for id, score in found for row in self._rows(select, number, id)]
-        return [MemoryRecord(text, json.loads(fields), *rest) for text, fields, *rest in rows]
+    # Scopes
 
-    def _number(self, scope: str) -> int:
-        rows = self._rows("SELECT number FROM scopes WHERE name = ?", scope) if self._exists() else []
-        return int(rows[0][0]) if rows else 0
+    def scopes(self) -> list[ScopeSummary]:
+        """Return each scope that holds anything, in the order of their names."""
+        if not self._has_tables():
+            return []
+        return [ScopeSummary(*row) for row in self._database.rows(_SELECT_SCOPES)]
 
-    def _make(self, scope: str) -> int:
-        if not self._exists():
-            self._set_up()
-        self._rows("INSERT INTO scopes (name) VALUES (?) ON CONFLICT DO NOTHING", scope)
-        # With its row locked, a scope's ids are committed in order, as the cache of vectors needs.
-        return int(
-            self._rows(f"SELECT number FROM scopes WHERE name = ? {self._database.LOCKING}", scope)[0][0]
+    def check(self, scope: str, model: str, size: int | None = None) -> None:
+        """Raise `ConfigError` if a scope has vectors from another model, since they could not be compared.
+
+        `size` is the length of one of the model's vectors in bytes, if that is known yet.
+        """
+        scope_number = self._find_scope(scope)
+        if scope_number is None:
+            return
+        rows = self._database.rows("SELECT embeddings, size FROM scopes WHERE number = ?", scope_number)
+        stored_model, stored_size = rows[0]
+        if not stored_model:
+            return
+        if model != stored_model:
+            mismatch = model
+        elif size is not None and size != stored_size:
+            mismatch = "a model of that name whose vectors have another length"
+        else:
+            return
+        raise ConfigError(
+            f"The memories of scope {scope!r} were embedded with {stored_model}, and cannot be used with "
+            f"{mismatch}. Nothing was changed. Go back to that model, or embed them again with "
+            "`coterie memory embed` or `await memory.embed_again()`."
         )
 
-    def _claim(self, scope: str, made: Embedding) -> None:
-        size = len(made.vectors[0])
-        self.check(scope, made.model, size)
-        self._rows("UPDATE scopes SET embeddings = ?, size = ? WHERE name = ?", made.model, size, scope)
+    def _find_scope(self, scope: str) -> int | None:
+        """Return a scope's number, or None if nothing was ever written to it."""
+        if not self._has_tables():
+            return None
+        rows = self._database.rows("SELECT number FROM scopes WHERE name = ?", scope)
+        return int(rows[0][0]) if rows else None
+
+    def _lock_scope(self, scope: str) -> int:
+        """Create a scope if need be, lock it until this transaction ends, and return its number.
+
+        The lock makes a scope's memories commit in the order of their ids, which `VectorIndex` counts on.
+        """
+        database = self._database
+        if not self._has_tables():
+            self._create_tables()
+        database.rows("INSERT INTO scopes (name) VALUES (?) ON CONFLICT DO NOTHING", scope)
+        return int(database.scalar(f"SELECT number FROM scopes WHERE name = ? {database.LOCKING}", scope))
+
+    def _set_embedding_model(self, scope: str, embedding: Embedding) -> None:
+        """Record which model a scope's vectors come from. Raise `ConfigError` if it has another's."""
+        size = len(embedding.vectors[0])
+        self.check(scope, embedding.model, size)
+        update = "UPDATE scopes SET embeddings = ?, size = ? WHERE name = ?"
+        self._database.rows(update, embedding.model, size, scope)
+
+    def _clear_embedding_model(self, scope_number: int) -> None:
+        self._database.rows("UPDATE scopes SET embeddings = NULL WHERE number = ?", scope_number)
+
+    def _raise_revision(self, scope_number: int) -> None:
+        """Mark every copy of a scope's vectors as out of date. Any change but an addition must do so."""
+        self._database.rows("UPDATE scopes SET revision = revision + 1 WHERE number = ?", scope_number)
 
 
-def _words(text: str) -> list[str]:
-    """Runs of letters and digits. A pattern's `\\w` would break them at the vowel signs of Indic scripts."""
-    return (
-        "".join([each if unicodedata.category(each)[0] in "LMN" else " " for each in spaced(text)])
-        .lower()
-        .split()
-    )
+def space_out(text: str) -> str:
+    """Put spaces around each character of a script that has none between words, so that it counts as one."""
+    if text.isascii():
+        return text
+    return re.sub(_UNSPACED_CHARACTER, r" \g<0> ", unicodedata.normalize("NFKC", text))
 
 
-def spaced(text: str) -> str:
-    return text if text.isascii() else re.sub(_UNSPACED, r" \g<0> ", unicodedata.normalize("NFKC", text))
+def blank_punctuation(text: str) -> str:
+    """Replace everything but letters, marks and numbers with spaces.
+
+    A pattern's `\\w` would not do, since it breaks words at the vowel signs of Indic scripts.
+    """
+    return "".join([char if unicodedata.category(char)[0] in "LMN" else " " for char in text])

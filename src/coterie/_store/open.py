@@ -1,4 +1,8 @@
-"""Finding the store that a user means, and sharing it among the runs of one process."""
+"""Opening the store that a user means, and finding in it the run that a user means.
+
+All the runs of a process that name the same store share one `Store`, so that their commits can be written
+together.
+"""
 
 from __future__ import annotations
 
@@ -7,153 +11,231 @@ import re
 import threading
 import weakref
 from collections import Counter
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable, Hashable
 from contextlib import asynccontextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 from coterie._foundation.environment import read_setting
 from coterie._foundation.errors import ConfigError, StoreError
 from coterie._foundation.extras import require_extra
 from coterie._foundation.jsonvalue import to_jsonable
 from coterie._store.records import RunSummary
-from coterie._store.sqlite import SQLite
+from coterie._store.sqlite import IN_MEMORY, SQLite
 from coterie._store.store import Store
 from coterie._types.events import Event
 
-DEFAULT = Path(".coterie/runs.db")
+# A file's path, ":memory:", a postgresql:// URL, or None for the default.
 StoreName = str | os.PathLike[str] | None
 
-_lock = threading.RLock()  # the garbage collector may let go of a store at any point
-_open: dict[object, Store] = {}
-_users: Counter[object] = Counter()
+DEFAULT_PATH = Path(".coterie/runs.db")
+# An error lists at most this many of the runs that a prefix could mean.
+_MAX_LISTED_MATCHES = 5
 
 
 @asynccontextmanager
 async def open_store(name: StoreName, *, create: bool = True) -> AsyncIterator[Store]:
-    """`name`, else COTERIE_STORE, else the default. Without `create`, a missing store reads as empty."""
-    key, store = _take(name, create)
+    """Open a store for the length of an `async with` block.
+
+    Args:
+        name: The store. Without one, it is the store in `COTERIE_STORE`, or else `DEFAULT_PATH`.
+        create: Whether to create a file that is missing. If not, such a store reads as empty.
+    """
+    loan = _borrow(name, create=create)
     try:
-        yield store
+        yield loan.store
     finally:
-        if _let_go(key):
-            await store.close()
+        if _pool.give_back(loan):
+            await loan.store.close()
 
 
 class HeldStore:
-    """A store that stays open for as long as this object lives."""
+    """A store that is opened on first use, and stays open for as long as this object lives."""
 
     def __init__(self, name: StoreName) -> None:
-        self._name, self._process = name, 0
+        self._name = name
+        self._opened_by_process: int | None = None
 
     @property
     def store(self) -> Store:
-        with _lock:
-            if self._process != os.getpid():
-                key, self._store = _take(self._name, True)
-                self._process = os.getpid()
-                weakref.finalize(self, _close_unused, key, self._store, self._process)
-        return self._store
+        """The open store. A forked process gets one of its own."""
+        with _pool.lock:
+            process_id = os.getpid()
+            if self._opened_by_process != process_id:
+                self._loan = _borrow(self._name, create=True)
+                self._opened_by_process = process_id
+                weakref.finalize(self, _finalize_loan, self._loan, process_id)
+        return self._loan.store
 
 
-def _close_unused(key: object, store: Store, process: int) -> None:
-    if process == os.getpid() and _let_go(key):
-        store.close_without_a_loop()
+def _finalize_loan(loan: _Loan, process_id: int) -> None:
+    # A forked process inherits this finalizer, but the store is its parent's to close.
+    if process_id == os.getpid() and _pool.give_back(loan):
+        loan.store.close_without_a_loop()
 
 
-def _take(name: StoreName, create: bool) -> tuple[object, Store]:
-    if is_url(url := name or read_setting("COTERIE_STORE")):
-        return _take_postgres(str(url))
-    path = _locate(name, create)
-    missing = path and not create and not path.exists()
-    # A forked process has none of its parent's threads, and so cannot share its stores.
-    key = (os.getpid(), path) if path and not missing else object()
-    with _lock:
-        _users[key] += 1
-        if key not in _open:
-            _open[key] = Store(SQLite(None if missing else path))
-            _open[key].name = str(path or ":memory:")
-        return key, _open[key]
+# Sharing open stores
 
 
-def _take_postgres(url: str) -> tuple[object, Store]:
-    if not url.startswith(("postgresql://", "postgres://")):  # not echoed, since a URL may hold a password
+class _Loan(NamedTuple):
+    """One use of a store in the pool, to be given back when it ends."""
+
+    key: Hashable
+    store: Store
+
+
+class _StorePool:
+    """The open stores, each with a count of its users."""
+
+    def __init__(self) -> None:
+        # The lock is reentrant, since the garbage collector may give a store back at any point.
+        self.lock = threading.RLock()
+        self._stores: dict[Hashable, Store] = {}
+        self._users: Counter[Hashable] = Counter()
+
+    def borrow(self, location: Hashable, make_store: Callable[[], Store]) -> _Loan:
+        """Return the store that is open at a location, calling `make_store` if there is none."""
+        # A forked process has none of its parent's threads, and so cannot share its stores.
+        key = (os.getpid(), location)
+        with self.lock:
+            # We count ourselves first, so that the garbage collector cannot close the store under us.
+            self._users[key] += 1
+            if key not in self._stores:
+                try:
+                    self._stores[key] = make_store()
+                except BaseException:
+                    del self._users[key]
+                    raise
+            return _Loan(key, self._stores[key])
+
+    def give_back(self, loan: _Loan) -> bool:
+        """End a loan. Return True if that was the store's last user, who must then close it."""
+        with self.lock:
+            self._users[loan.key] -= 1
+            if self._users[loan.key] > 0:
+                return False
+            del self._stores[loan.key]
+            del self._users[loan.key]
+            return True
+
+
+_pool = _StorePool()
+
+
+def _borrow(name: StoreName, *, create: bool) -> _Loan:
+    chosen = name or read_setting("COTERIE_STORE")
+    if is_url(chosen):
+        return _borrow_postgres(str(chosen))
+    if not isinstance(name, str | os.PathLike | None):
+        raise ConfigError(f"store should be a file path or ':memory:', not {type(name).__name__}.")
+    return _borrow_sqlite(os.fspath(chosen), create=create)
+
+
+def _borrow_sqlite(name: str, *, create: bool) -> _Loan:
+    # A store in memory is never shared, so it is pooled under a new object that nobody else can name.
+    if name == IN_MEMORY:
+        return _pool.borrow(object(), lambda: Store(SQLite(None)))
+    path = _prepare_path(name, create=create)
+    if not create and not path.exists():
+        return _pool.borrow(object(), lambda: Store(SQLite(None), name=str(path)))
+    return _pool.borrow(path, lambda: Store(SQLite(path)))
+
+
+def _borrow_postgres(url: str) -> _Loan:
+    if not url.startswith(("postgresql://", "postgres://")):
+        # The message does not repeat the URL, which may hold a password.
         raise ConfigError(
             "store should be a file path, ':memory:' or a postgresql:// URL, not a URL of another kind."
         )
     require_extra("cluster", "A PostgreSQL store", "psycopg")
     from coterie._store.postgres import Postgres
 
-    with _lock:
-        if (key := (os.getpid(), url)) not in _open:
-            _open[key] = Store(Postgres(url, public_name(url)))
-        _users[key] += 1
-        return key, _open[key]
+    return _pool.borrow(url, lambda: Store(Postgres(url, public_name(url))))
 
 
-def is_url(name: object) -> bool:
-    return isinstance(name, str) and "://" in name
+# The names of stores
 
 
-def public_name(name: str | os.PathLike[str]) -> str:
-    """A store's name as it may be shown and recorded: a URL without its password."""
-    if not is_url(name):
-        return os.fspath(name)
-    scheme, _, rest = str(name).partition("://")
-    rest = re.sub(r"(?i)[?&]\w*password=[^&]*", "", rest)
-    user, at, place = rest.rpartition("@")
-    place = place if "?" in place else place.replace("&", "?", 1)
-    return f"{scheme}://{user.partition(':')[0]}{at}{place}"
+def _prepare_path(name: str, *, create: bool) -> Path:
+    """Return the absolute path of a SQLite store, or of the default one if `name` is empty.
 
-
-def _let_go(key: object) -> bool:
-    """Whether that was its last user."""
-    with _lock:
-        _users[key] -= 1
-        if unused := not _users[key]:
-            del _open[key], _users[key]
-    return unused
-
-
-def _locate(name: StoreName, create: bool) -> Path | None:
-    if not isinstance(name, str | os.PathLike | None):
-        raise ConfigError(f"store should be a file path or ':memory:', not {type(name).__name__}.")
-    given = os.fspath(name or read_setting("COTERIE_STORE"))
-    if given == ":memory:":
-        return None
+    With `create`, its folder is made, and git is told to ignore the default store's folder.
+    """
     try:
-        path = Path(given or DEFAULT).expanduser().resolve()
+        path = Path(name or DEFAULT_PATH).expanduser().resolve()
         if path.is_dir():
             raise StoreError(f"The store {path} is a folder. Name a file, such as {path / 'runs.db'}.")
         if create and not path.parent.exists():
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if create and not given and not (ignore := path.with_name(".gitignore")).exists():
-            ignore.write_text("*\n", encoding="utf-8")
+        if create and not name:
+            gitignore = path.with_name(".gitignore")
+            if not gitignore.exists():
+                gitignore.write_text("*\n", encoding="utf-8")
     except (OSError, ValueError, RuntimeError) as error:
-        raise StoreError(f"Cannot use the store {given or DEFAULT}: {error}.") from None
+        raise StoreError(f"Cannot use the store {name or DEFAULT_PATH}: {error}.") from None
     return path
 
 
+def is_url(name: object) -> bool:
+    """Return whether a store's name is a URL, of any scheme."""
+    return isinstance(name, str) and "://" in name
+
+
+def public_name(name: str | os.PathLike[str]) -> str:
+    """Return a store's name as it may be shown and recorded: a path as it is, a URL without its password."""
+    if not is_url(name):
+        return os.fspath(name)
+    scheme, _, rest = str(name).partition("://")
+    rest = re.sub(r"(?i)[?&]\w*password=[^&]*", "", rest)
+    credentials, at_sign, address = rest.rpartition("@")
+    user = credentials.partition(":")[0]
+    # If the password was the first parameter of the query, the "?" went with it.
+    if "?" not in address:
+        address = address.replace("&", "?", 1)
+    return f"{scheme}://{user}{at_sign}{address}"
+
+
+# The names of runs
+
+
 async def find_run(store: Store, name: str) -> RunSummary:
-    """By its id, a unique prefix of it, or "last". Raises `ConfigError`."""
+    """Return the run that a name means. The name is its id, a prefix that no other id has, or "last".
+
+    Raises:
+        ConfigError: No run has that name, or several do.
+    """
     if name == "last":
-        if newest := await store.list_runs(limit=1):
-            return newest[0]
-        raise ConfigError(f"There are no runs in {store.name}.")
-    found = await store.list_runs(prefix=to_jsonable(name), limit=6) if name else []
-    if not found:
+        newest = await store.list_runs(limit=1)
+        if not newest:
+            raise ConfigError(f"There are no runs in {store.name}.")
+        return newest[0]
+
+    matches = []
+    if name:
+        matches = await store.list_runs(prefix=to_jsonable(name), limit=_MAX_LISTED_MATCHES + 1)
+    if not matches:
         raise ConfigError(
             f"There is no run {name!r:.80} in {store.name}. "
             "`coterie runs` lists them, and 'last' names the newest."
         )
-    if len(found) > 1 and found[0].id != name:
-        ids = ", ".join(each.id for each in found[:5]) + (", ..." if len(found) > 5 else "")
-        raise ConfigError(f"{name!r} could be any of: {ids}. Give more of the id.")
-    return found[0]
+    # Matches are in the order of their ids, so an exact one comes first.
+    if len(matches) == 1 or matches[0].id == name:
+        return matches[0]
+
+    ids = [match.id for match in matches[:_MAX_LISTED_MATCHES]]
+    if len(matches) > _MAX_LISTED_MATCHES:
+        ids.append("...")
+    raise ConfigError(f"{name!r} could be any of: {', '.join(ids)}. Give more of the id.")
 
 
 async def read_run(store: StoreName, name: str, stop: int | None = None) -> tuple[RunSummary, list[Event]]:
+    """Open a store, and return the summary and the events of the run that `find_run` finds in it.
+
+    With `stop`, only the events before that position are read.
+    """
     async with open_store(store, create=False) as opened:
-        listing = await find_run(opened, name)
-        if events := await opened.read(listing.id, stop=stop):
-            return listing, events
-        raise ConfigError(f"Run {listing.id} has just been removed.")
+        summary = await find_run(opened, name)
+        events = await opened.read(summary.id, stop=stop)
+        if not events:
+            raise ConfigError(f"Run {summary.id} has just been removed.")
+        return summary, events

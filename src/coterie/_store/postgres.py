@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 import secrets
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from hashlib import sha256
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, TypeVar
 
 import psycopg
@@ -18,26 +18,35 @@ from coterie._foundation.errors import ConfigError, StoreError
 from coterie._foundation.redaction import register_secret
 from coterie._store.codec import references
 from coterie._store.database import Database
+from coterie._store.inbox import PostgresInbox
 from coterie._store.postgres_memories import PostgresMemories
-from coterie._store.records import FORMAT_VERSION, InboxMessage
+from coterie._store.records import FORMAT_VERSION
 
 T = TypeVar("T")
 
-PATIENCE = 30.0  # seconds for a server that has answered before to come back
-_DEFAULTS = {
+# A server that has answered before is given this many seconds to come back.
+RECONNECT_TIMEOUT = 30.0
+_RETRY_INTERVAL = 0.2
+_ROWS_PER_INSERT = 500
+# The mark of a reference to a blob of JSON, which may refer to further blobs. See `codec`.
+_JSON_BLOB_MARK = "&"
+
+_DEFAULT_OPTIONS = {
     "connect_timeout": 4,
     "keepalives_idle": 10,
     "tcp_user_timeout": 15_000,
     "application_name": "coterie",
 }
-# A process that is frozen within a transaction must not keep its locks from the one that takes over.
-_SESSION = """
+# The time-out is there so that a process which is frozen within a transaction cannot keep its locks from the
+# process that takes over.
+_SET_UP_SESSION = """
 SET idle_in_transaction_session_timeout = '4s';
 SET default_transaction_isolation = 'read committed';
 SET client_min_messages = error;
 SELECT set_config('search_path', 'coterie, ' || current_setting('search_path'), false)
 """
-_TABLES = f"""
+# The module `database` says what each table holds.
+_CREATE_TABLES = f"""
 CREATE TABLE coterie.format AS SELECT {FORMAT_VERSION} AS version;
 CREATE TABLE coterie.runs (
     number bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, id text COLLATE "C" NOT NULL UNIQUE,
@@ -62,178 +71,250 @@ CREATE TABLE coterie.holds (
     at timestamptz NOT NULL DEFAULT now(), tokens bigint NOT NULL, dollars float8 NOT NULL
 )
 """
-_ESCAPED = re.compile("\ufdd0([01])")
+_SELECT_ADVISORY_LOCK = """
+SELECT 1 FROM pg_locks WHERE locktype = 'advisory' AND classid::int8 = ? AND objid::int8 = ? AND objsubid = 2
+"""
 
 
 class Postgres(Database):
+    """A connection to the PostgreSQL database at `url`. Messages call it `name`, which has no password."""
+
+    IS_SHARED = True
     LOCKING = "FOR UPDATE"
-    _HAS_WORD = "strpos(lower(id COLLATE \"default\" || ' ' || team || ' ' || task), lower(?)) > 0"
+    HAS_WORD = "strpos(lower(id COLLATE \"default\" || ' ' || team || ' ' || task), lower(?)) > 0"
 
     def __init__(self, url: str, name: str) -> None:
-        super().__init__(name, secrets.token_hex(8), PostgresMemories(self))
-        try:
-            self._options: dict[str, Any] = _DEFAULTS | conninfo_to_dict(url) | {"client_encoding": "utf8"}
-        except (psycopg.Error, ValueError):  # whose message may quote the password
-            self._options = {}
-        if not self._options or re.search(
-            "[@/]", url.partition("://")[2].partition("?")[0].rpartition("@")[0]
-        ):
-            raise ConfigError(
-                "The store's URL cannot be read. In a password, write @ as %40, / as %2F and % as %25."
-            )
+        super().__init__(name, secrets.token_hex(8), PostgresInbox(self), PostgresMemories(self))
+        self._options = _connection_options(url)
         register_secret(str(self._options.get("password", "")))
         self._connection: psycopg.Connection[Any] | None = None
-        self._exclusive: set[str] = set()
-        self._is_there = self._is_within = self._has_answered = False
+        self._exclusive_locks: set[str] = set()
+        self._has_tables = False
+        self._in_transaction = False
+        self._server_has_answered = False
 
-    @property
-    def db(self) -> psycopg.Connection[Any]:
-        # Within a transaction, a lost connection must fail it and not be replaced.
-        if self._connection is None or (self._connection.closed and not self._is_within):
-            made = self._connection = psycopg.connect(autocommit=True, **self._options)
-            made.execute(_SESSION)
-            # The server lets go of this when the connection ends, which shows others that we are gone.
-            made.execute("SELECT pg_advisory_lock_shared(%s::int, %s::int)", _keys(self._token))
-            for what in self._exclusive:
-                made.execute("SELECT pg_try_advisory_lock(%s::int, %s::int)", _keys(what))
-            self._has_answered = True
-        return self._connection
+    # The connection
+
+    def _connect(self) -> psycopg.Connection[Any]:
+        """Return the connection, making a new one if there is none or it was lost."""
+        # Within a transaction, a lost connection must fail the transaction, and is not replaced.
+        if self._connection is not None and (self._in_transaction or not self._connection.closed):
+            return self._connection
+        connection = psycopg.connect(autocommit=True, **self._options)
+        self._connection = connection
+        connection.execute(_SET_UP_SESSION)
+        # The server releases this lock when the connection ends, which shows others that we are gone.
+        connection.execute("SELECT pg_advisory_lock_shared(%s::int, %s::int)", _lock_keys(self.holder_token))
+        for name in self._exclusive_locks:
+            connection.execute("SELECT pg_try_advisory_lock(%s::int, %s::int)", _lock_keys(name))
+        self._server_has_answered = True
+        return connection
 
     def attempt(self, work: Callable[[], T]) -> T:
-        """A restart of the server is waited out, so that replies which are paid for are not lost."""
-        deadline = 0.0
+        """Call `work`, and call it again after a deadlock or a lost connection.
+
+        A restart of the server is waited out, so that replies which have been paid for are not lost.
+        """
+        deadline = None
         while True:
             try:
                 return work()
             except psycopg.Error as error:
+                if deadline is None:
+                    deadline = time.monotonic() + RECONNECT_TIMEOUT
                 is_lost = self._connection is not None and self._connection.closed
-                deadline = deadline or time.monotonic() + PATIENCE
-                passing = is_lost or isinstance(error, psycopg.errors.DeadlockDetected)
-                if not (self._has_answered and passing and time.monotonic() < deadline):
-                    self._has_answered = self._has_answered and not is_lost  # or each job would wait as long
+                is_transient = is_lost or isinstance(error, psycopg.errors.DeadlockDetected)
+                will_retry = is_transient and self._server_has_answered and time.monotonic() < deadline
+                if not will_retry:
+                    if is_lost:
+                        # Until the server is back, later jobs fail at once instead of each waiting as long.
+                        self._server_has_answered = False
                     raise
-            time.sleep(0.2)
+            time.sleep(_RETRY_INTERVAL)
+
+    def explain(self, error: Exception) -> str:
+        first_line = str(error).strip().partition("\n")[0].rstrip(".")
+        cause = re.sub(r"^connection .*failed: (FATAL: +)?", "", first_line)
+        return f"{cause or type(error).__name__}."
+
+    def close(self) -> None:
+        if self._connection is not None:
+            self._connection.close()
+
+    # Statements
 
     def execute(self, statement: str, *values: Any) -> list[Any]:
-        cursor = self.db.execute(statement.replace("?", "%s"), [*map(_escaped, values)] or None)
-        return [tuple(map(_unescaped, row)) for row in cursor.fetchall()] if cursor.description else []
+        parameters = [_escape_nul(value) for value in values]
+        # psycopg accepts several statements in one text only if the parameters are None.
+        cursor = self._connect().execute(statement.replace("?", "%s"), parameters or None)
+        if not cursor.description:
+            return []
+        return [tuple(map(_unescape_nul, row)) for row in cursor.fetchall()]
 
-    def changed(self, statement: str, *values: Any) -> int:
+    def update(self, statement: str, *values: Any) -> int:
         return len(self.execute(f"{statement} RETURNING 1", *values))
 
-    def many(self, statement: str, rows: Iterable[Sequence[Any]]) -> None:
-        """Not in psycopg's pipeline, where a frozen process is never idle, and keeps its locks."""
-        one, rest = re.search(r"(?<=VALUES )\([^()]*\)", statement), iter(rows)
-        while some := [*islice(rest, 500 if one else 1)]:
-            whole = statement.replace(one[0], ", ".join([one[0]] * len(some))) if one else statement
-            self.execute(whole, *(value for row in some for value in row))
+    def execute_many(self, statement: str, rows: Iterable[Sequence[Any]]) -> None:
+        """Run a statement for each row of values. An INSERT is widened to take many rows at a time.
 
-    def has_table(self, name: str) -> bool:
-        return bool(self.rows("SELECT 1 FROM pg_tables WHERE schemaname = 'coterie' AND tablename = ?", name))
+        psycopg's `executemany` uses a pipeline, in which a frozen process never counts as idle, and so keeps
+        its locks.
+        """
+        match = re.search(r"(?<=VALUES )\([^()]*\)", statement)
+        if match is None:
+            for row in rows:
+                self.execute(statement, *row)
+            return
+        placeholders = match[0]
+        remaining = iter(rows)
+        while chunk := list(islice(remaining, _ROWS_PER_INSERT)):
+            widened = statement.replace(placeholders, ", ".join([placeholders] * len(chunk)))
+            self.execute(widened, *chain.from_iterable(chunk))
 
-    def is_set_up(self) -> bool:
-        if not self._is_there and self.has_table("format"):
-            self._check_version(self.rows("SELECT version FROM coterie.format")[0][0])
-            self._is_there = True
-        return self._is_there
-
-    def lock_schema(self) -> None:
-        self.rows("SELECT pg_advisory_xact_lock(?::int, ?::int)", *_keys("schema"))
+    # Transactions
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
         if not self.is_set_up():
-            with self.reading():
-                self.lock_schema()
-                if not self.has_table("format"):
-                    # Even "if not exists" needs the right to make one.
-                    if not self.rows("SELECT 1 FROM pg_namespace WHERE nspname = 'coterie'"):
-                        self.rows("CREATE SCHEMA coterie")
-                    if self.rows("SELECT 1 FROM pg_tables WHERE schemaname = 'coterie'"):
-                        raise StoreError(
-                            f"The schema coterie in {self.name} is not ours, and was left as it is."
-                        )
-                    self.rows(_TABLES)
+            self._create_tables()
         with self.reading():
             yield
 
     @contextmanager
     def reading(self) -> Iterator[None]:
-        with self.db.transaction():
-            self._is_within = True
+        with self._connect().transaction():
+            self._in_transaction = True
             try:
                 yield
             finally:
-                self._is_within = False
+                self._in_transaction = False
+
+    def allow_idling(self) -> None:
+        """Lift the time-out for this transaction, which has long work to do between its statements."""
+        self.execute("SET LOCAL idle_in_transaction_session_timeout = 0")
 
     @contextmanager
-    def exclusive(self, what: str) -> Iterator[None]:
-        if (
-            what in self._exclusive
-            or not self.rows("SELECT pg_try_advisory_lock(?::int, ?::int)", *_keys(what))[0][0]
-        ):
+    def exclusive(self, name: str) -> Iterator[None]:
+        # The server grants a connection the same lock twice, so we must remember which ones we have.
+        if name in self._exclusive_locks:
             raise TimeoutError
-        self._exclusive.add(what)
+        if not self.scalar("SELECT pg_try_advisory_lock(?::int, ?::int)", *_lock_keys(name)):
+            raise TimeoutError
+        self._exclusive_locks.add(name)
         try:
             yield
         finally:
-            self._exclusive.discard(what)
+            self._exclusive_locks.discard(name)
             with suppress(psycopg.Error):
-                self.rows("SELECT pg_advisory_unlock(?::int, ?::int)", *_keys(what))
+                self.execute("SELECT pg_advisory_unlock(?::int, ?::int)", *_lock_keys(name))
 
-    def _is_alive(self, holder: str) -> bool:
-        held = "locktype = 'advisory' AND classid::int8 = ? AND objid::int8 = ? AND objsubid = 2"
-        return bool(self.rows(f"SELECT 1 FROM pg_locks WHERE {held}", *_keys(holder)))
+    # The schema
 
-    def _outranks(self, number: int, ticket: float) -> bool:
-        update = "UPDATE runs SET ticket = ? WHERE number = ? AND coalesce(ticket, 0) <= ? RETURNING 1"
-        return bool(self.rows(update, ticket, number, ticket))
+    def is_set_up(self) -> bool:
+        if not self._has_tables and self.has_table("format"):
+            self._check_version(self.scalar("SELECT version FROM coterie.format"))
+            self._has_tables = True
+        return self._has_tables
 
-    def fresh_letters(self, ids: Collection[str], seen: set[int]) -> list[tuple[str, InboxMessage]]:
-        """Numbers are not committed in order here, so all that wait are looked at."""
-        found, before = self.letters("run = ANY(?)", [*ids]), {*seen}
-        seen.clear()
-        seen.update(letter.number for _, letter in found)
-        return [each for each in found if each[1].number not in before]
+    def has_table(self, name: str) -> bool:
+        """Return whether our schema has a table of this name."""
+        return bool(self.rows("SELECT 1 FROM pg_tables WHERE schemaname = 'coterie' AND tablename = ?", name))
+
+    def lock_schema(self) -> None:
+        """Keep other processes from creating tables until this transaction ends."""
+        self.execute("SELECT pg_advisory_xact_lock(?::int, ?::int)", *_lock_keys("schema"))
+
+    def _create_tables(self) -> None:
+        with self.reading():
+            self.lock_schema()
+            # Another process may have created them while we waited for the lock.
+            if self.has_table("format"):
+                return
+            # "IF NOT EXISTS" would need the right to create a schema even when there is one.
+            if not self.rows("SELECT 1 FROM pg_namespace WHERE nspname = 'coterie'"):
+                self.execute("CREATE SCHEMA coterie")
+            if self.rows("SELECT 1 FROM pg_tables WHERE schemaname = 'coterie'"):
+                raise StoreError(f"The schema coterie in {self.name} is not ours, and was left as it is.")
+            self.execute(_CREATE_TABLES)
+
+    # Runs and their blobs
+
+    def is_alive(self, holder: str) -> bool:
+        return bool(self.rows(_SELECT_ADVISORY_LOCK, *_lock_keys(holder)))
+
+    def record_ticket(self, run_number: int, ticket: float) -> bool:
+        update = "UPDATE runs SET ticket = ? WHERE number = ? AND coalesce(ticket, 0) <= ?"
+        return self.update(update, ticket, run_number, ticket) > 0
 
     def lengths(self, ids: Sequence[str]) -> dict[str, int]:
-        """How many events each run has."""
-        last = "SELECT max(position) + 1 FROM events WHERE run = number"
-        return dict(self.rows(f"SELECT id, ({last}) FROM runs WHERE id = ANY(?)", [*ids]))
+        """Return how many events each of these runs has, by its id."""
+        length = "SELECT max(position) + 1 FROM events WHERE run = number"
+        return dict(self.rows(f"SELECT id, ({length}) FROM runs WHERE id = ANY(?)", list(ids)))
 
-    def _before_removing(self) -> None:
-        self.rows("SET LOCAL idle_in_transaction_session_timeout = 0; LOCK runs, blobs IN EXCLUSIVE MODE")
+    def lock_for_removal(self) -> None:
+        self.allow_idling()
+        self.execute("LOCK runs, blobs IN EXCLUSIVE MODE")
 
-    def _blobs_of(self, rows: list[str]) -> Callable[[str], str]:
-        """Fetched a level at a time, and not in a round trip each."""
-        self.rows("SET LOCAL idle_in_transaction_session_timeout = 0")
-        texts: dict[str, str] = {}
-        while wanted := {key: mark for row in rows for mark, key in references(row) if key not in texts}:
-            found = dict(self.rows("SELECT hash, text FROM blobs WHERE hash = ANY(?)", [*wanted]))
-            texts |= found
-            rows = [text for key, text in found.items() if wanted[key] == "&"]
-        return lambda key: texts[key] if key in texts else self._blob(key)
+    def blob_reader(self, packed_events: list[str]) -> Callable[[str], str]:
+        """Fetch the events' blobs ahead, with one round trip for each level of references, not each blob."""
+        self.allow_idling()
+        fetched: dict[str, str] = {}
+        unscanned = packed_events
+        while marks := _missing_blobs(unscanned, fetched):
+            level = dict(self.rows("SELECT hash, text FROM blobs WHERE hash = ANY(?)", list(marks)))
+            fetched.update(level)
+            unscanned = [text for blob_hash, text in level.items() if marks[blob_hash] == _JSON_BLOB_MARK]
 
-    def explain(self, error: Exception) -> str:
-        first = str(error).strip().partition("\n")[0].rstrip(".")
-        return f"{re.sub(r'^connection .*failed: (FATAL: +)?', '', first) or type(error).__name__}."
+        def read_blob(blob_hash: str) -> str:
+            if blob_hash in fetched:
+                return fetched[blob_hash]
+            return self.read_blob(blob_hash)
 
-    def close(self) -> None:
-        if self._connection:
-            self._connection.close()
+        return read_blob
 
 
-def _keys(name: str) -> tuple[int, int]:
+def _missing_blobs(texts: list[str], fetched: dict[str, str]) -> dict[str, str]:
+    """Return the mark of each reference in these texts, by its hash, unless its blob has been fetched."""
+    marks = {}
+    for text in texts:
+        for mark, blob_hash in references(text):
+            if blob_hash not in fetched:
+                marks[blob_hash] = mark
+    return marks
+
+
+def _connection_options(url: str) -> dict[str, Any]:
+    """Return the keywords for `psycopg.connect`, or raise `ConfigError`."""
+    before_query = url.partition("://")[2].partition("?")[0]
+    credentials = before_query.rpartition("@")[0]
+    # With one of these characters unescaped, part of a password would be taken for the host or the database.
+    if "@" not in credentials and "/" not in credentials:
+        # The driver's error is dropped, since its message may quote the password.
+        with suppress(psycopg.Error, ValueError):
+            return _DEFAULT_OPTIONS | conninfo_to_dict(url) | {"client_encoding": "utf8"}
+    raise ConfigError("The store's URL cannot be read. In a password, write @ as %40, / as %2F and % as %25.")
+
+
+def _lock_keys(name: str) -> tuple[int, int]:
+    """Return the two non-negative 32-bit numbers that identify the advisory lock of this name."""
     digest = sha256(name.encode()).digest()
     return int.from_bytes(digest[:4]) >> 1, int.from_bytes(digest[4:8]) >> 1
 
 
-def _escaped(value: Any) -> Any:
-    """PostgreSQL's text cannot hold NUL, so that is written with a code point which Unicode leaves unused."""
-    return value.replace("\ufdd0", "\ufdd01").replace("\0", "\ufdd00") if type(value) is str else value
+# PostgreSQL's text cannot hold NUL. We store it as this code point, which Unicode leaves unused, and a "0".
+# The code point itself is stored with a "1" after it.
+_ESCAPE = "\ufdd0"
+_ESCAPED_NUL = _ESCAPE + "0"
+_ESCAPED_ESCAPE = _ESCAPE + "1"
 
 
-def _unescaped(value: Any) -> Any:
-    if type(value) is str and "\ufdd0" in value:
-        return _ESCAPED.sub(lambda found: "\0\ufdd0"[int(found[1])], value)
-    return value
+def _escape_nul(value: Any) -> Any:
+    if type(value) is not str:
+        return value
+    return value.replace(_ESCAPE, _ESCAPED_ESCAPE).replace("\0", _ESCAPED_NUL)
+
+
+def _unescape_nul(value: Any) -> Any:
+    if type(value) is not str or _ESCAPE not in value:
+        return value
+    return value.replace(_ESCAPED_NUL, "\0").replace(_ESCAPED_ESCAPE, _ESCAPE)

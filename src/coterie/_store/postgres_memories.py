@@ -1,4 +1,4 @@
-"""Long-term memories in PostgreSQL, with its own full-text search, and pgvector if that is there."""
+"""Long-term memories in PostgreSQL, searched with its own full-text search, and pgvector if it has that."""
 
 from __future__ import annotations
 
@@ -8,12 +8,18 @@ import unicodedata
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from coterie._store.memories import MAX_WORDS, Memories, spaced
+from coterie._store.memories import MAX_WORDS, Memories, ScoredId, blank_punctuation, space_out
 
 if TYPE_CHECKING:
     from coterie._store.postgres import Postgres
 
-_TABLES = """
+_FLOAT32_BYTES = 4
+# pgvector holds no vector longer than this. Longer ones are searched in memory.
+_MAX_PGVECTOR_DIMENSIONS = 16_000
+_VECTORS_PER_FETCH = 2000
+_COMBINING_ACCENT = "[\u0300-\u036f]"
+
+_CREATE_TABLES = """
 CREATE TABLE coterie.scopes (
     number bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, name text NOT NULL UNIQUE, embeddings text,
     size int, revision bigint NOT NULL DEFAULT 0
@@ -35,15 +41,18 @@ CREATE TEXT SEARCH DICTIONARY coterie.stems (TEMPLATE = snowball, LANGUAGE = eng
 CREATE TEXT SEARCH CONFIGURATION coterie.every_word (COPY = simple);
 ALTER TEXT SEARCH CONFIGURATION coterie.every_word ALTER MAPPING FOR asciiword WITH coterie.stems
 """
-_NEAR = """
+# The table `near` is a copy of the vectors in pgvector's type. Each search brings it up to date, so the
+# extension may be installed at any time.
+_CREATE_PGVECTOR_TABLE = """
 CREATE TABLE coterie.near (
     id bigint PRIMARY KEY REFERENCES coterie.memories ON DELETE CASCADE, scope bigint NOT NULL,
     revision bigint NOT NULL, point vector NOT NULL
 );
 CREATE INDEX ON coterie.near (scope, id)
 """
-# BM25 for words that occur once, since ts_rank knows nothing of how rare a word is.
-_RANKED = """
+# The score is BM25, with k1 = 1.2 and b = 0.75, as if each word occurred once in an episode. PostgreSQL's own
+# ts_rank takes no account of how rare a word is.
+_SELECT_BEST_MATCHES = """
 WITH hits AS (
     SELECT stem, id, length(words) AS size
     FROM (SELECT DISTINCT unnest(tsvector_to_array(to_tsvector('every_word', ?))) AS stem) AS asked
@@ -55,63 +64,84 @@ WITH hits AS (
 SELECT id, sum(weight) * 2.2 / (1.3 + 0.9 * min(size) / (SELECT avg(size)::float8 FROM hits)) AS score
 FROM hits JOIN rare USING (stem) GROUP BY id ORDER BY score DESC, id DESC LIMIT ?
 """
-_AT_ONCE = 2000
+_SELECT_UNCOPIED_VECTORS = """
+SELECT id, vector FROM memories
+WHERE scope = ? AND vector NOTNULL AND id > (SELECT coalesce(max(id), 0) FROM near WHERE scope = ?)
+ORDER BY id LIMIT ?
+"""
+# The operator <#> gives the negative of the inner product, which for unit vectors is their cosine.
+_SELECT_NEAREST = """
+SELECT id, -(point <#> ?::vector) AS score FROM near WHERE scope = ? ORDER BY score DESC, id DESC LIMIT ?
+"""
 
 
 class PostgresMemories(Memories):
+    """The memories in a PostgreSQL store."""
+
     _database: Postgres
 
-    def _exists(self) -> bool:
+    def _has_tables(self) -> bool:
         return self._database.is_set_up() and self._database.has_table("scopes")
 
-    def _set_up(self) -> None:
+    def _create_tables(self) -> None:
         self._database.lock_schema()
-        if not self._exists():
-            self._rows(_TABLES)
+        # Another process may have created them while we waited for the lock.
+        if not self._has_tables():
+            self._database.execute(_CREATE_TABLES)
 
-    def _index(self, number: int, id: int, text: str) -> None:
-        self._rows(
-            "INSERT INTO words VALUES (?, ?, strip(to_tsvector('every_word', ?)))", id, number, _plain(text)
-        )
+    def _index_words(self, scope_number: int, id: int, text: str) -> None:
+        insert = "INSERT INTO words VALUES (?, ?, strip(to_tsvector('every_word', ?)))"
+        self._database.execute(insert, id, scope_number, _bare_words(text))
 
-    def _unindex(self, number: int, episodes: Iterable[tuple[int, str]]) -> None:
-        """Their rows have gone with them."""
+    def _unindex_words(self, scope_number: int, episodes: Iterable[tuple[int, str]]) -> None:
+        """Do nothing, since deleting an episode cascades to its row in `words`."""
 
-    def _matches(self, number: int, words: list[str], k: int) -> list[tuple[int, float]]:
-        return self._rows(_RANKED, _plain(" ".join(words)), number, number, MAX_WORDS, k)
+    def _search_words(self, scope_number: int, words: list[str], k: int) -> list[ScoredId]:
+        query = _bare_words(" ".join(words))
+        return self._database.rows(_SELECT_BEST_MATCHES, query, scope_number, scope_number, MAX_WORDS, k)
 
-    def _nearest(self, number: int, query: bytes, k: int) -> list[tuple[int, float]]:
-        """`near` is a copy in pgvector's type, kept up here, so that the extension may come at any time."""
-        self._rows("SET LOCAL idle_in_transaction_session_timeout = 0")
-        if len(query) > 4 * 16_000 or not self._rows("SELECT to_regtype('vector') IS NOT NULL")[0][0]:
-            return super()._nearest(number, query, k)
+    def _search_vectors(self, scope_number: int, query: bytes, k: int) -> list[ScoredId]:
+        """Search on the server if pgvector can, and otherwise in memory."""
+        self._database.allow_idling()
+        if len(query) > _MAX_PGVECTOR_DIMENSIONS * _FLOAT32_BYTES or not self._has_pgvector():
+            return super()._search_vectors(scope_number, query, k)
+        self._ensure_pgvector_table()
+        self._update_pgvector_table(scope_number)
+        return self._database.rows(_SELECT_NEAREST, _pgvector_text(query), scope_number, k)
+
+    def _has_pgvector(self) -> bool:
+        return bool(self._database.scalar("SELECT to_regtype('vector') IS NOT NULL"))
+
+    def _ensure_pgvector_table(self) -> None:
+        if self._database.has_table("near"):
+            return
+        self._database.lock_schema()
         if not self._database.has_table("near"):
-            self._database.lock_schema()
-            if not self._database.has_table("near"):
-                self._rows(_NEAR)
-        ((revision,),) = self._rows("SELECT revision FROM scopes WHERE number = ? FOR SHARE", number)
-        self._rows("DELETE FROM near WHERE scope = ? AND revision <> ?", number, revision)
-        newer = (
-            "SELECT id, vector FROM memories WHERE scope = ? AND vector NOTNULL"
-            " AND id > (SELECT coalesce(max(id), 0) FROM near WHERE scope = ?) ORDER BY id LIMIT ?"
-        )
-        while some := self._rows(newer, number, number, _AT_ONCE):
-            points = [(id, number, revision, _point(vector)) for id, vector in some]
-            self._database.many("INSERT INTO near VALUES (?, ?, ?, ?::vector) ON CONFLICT DO NOTHING", points)
-        select = "SELECT id, -(point <#> ?::vector) AS score FROM near WHERE scope = ?"
-        return self._rows(f"{select} ORDER BY score DESC, id DESC LIMIT ?", _point(query), number, k)
+            self._database.execute(_CREATE_PGVECTOR_TABLE)
+
+    def _update_pgvector_table(self, scope_number: int) -> None:
+        """Drop the copies from a scope's earlier revisions, and copy the vectors that are missing."""
+        database = self._database
+        revision = database.scalar("SELECT revision FROM scopes WHERE number = ? FOR SHARE", scope_number)
+        database.execute("DELETE FROM near WHERE scope = ? AND revision <> ?", scope_number, revision)
+        while rows := database.rows(_SELECT_UNCOPIED_VECTORS, scope_number, scope_number, _VECTORS_PER_FETCH):
+            copies = [(id, scope_number, revision, _pgvector_text(vector)) for id, vector in rows]
+            database.execute_many(
+                "INSERT INTO near VALUES (?, ?, ?, ?::vector) ON CONFLICT DO NOTHING", copies
+            )
 
 
-def _point(vector: bytes) -> str:
-    return str([*struct.unpack(f"<{len(vector) // 4}f", vector)])
+def _pgvector_text(vector: bytes) -> str:
+    """Return a vector as pgvector reads it, such as "[0.6, 0.8]"."""
+    dimensions = len(vector) // _FLOAT32_BYTES
+    return str(list(struct.unpack(f"<{dimensions}f", vector)))
 
 
-def _plain(text: str) -> str:
-    """Words alone, without accents, so that the server's parser finds no addresses or tags among them."""
-    bare = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", spaced(text).lower()))
-    return "".join(
-        [
-            each if unicodedata.category(each)[0] in "LMN" else " "
-            for each in unicodedata.normalize("NFC", bare)
-        ]
-    )
+def _bare_words(text: str) -> str:
+    """Return a text's words in lower case and without accents.
+
+    Punctuation is removed too, so that the server's parser finds no addresses or tags among the words.
+    """
+    decomposed = unicodedata.normalize("NFD", space_out(text).lower())
+    unaccented = re.sub(_COMBINING_ACCENT, "", decomposed)
+    return blank_punctuation(unicodedata.normalize("NFC", unaccented))

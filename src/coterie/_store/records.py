@@ -1,4 +1,4 @@
-"""What passes between a store and its users."""
+"""The values that pass between a store and its users."""
 
 from __future__ import annotations
 
@@ -7,11 +7,19 @@ from typing import Any, NamedTuple
 
 from coterie._foundation.usage import Usage
 
+# The version of the tables, and of the rows in them. A store of a later version is refused.
 FORMAT_VERSION = 1
 
 
 class Lease(NamedTuple):
-    """The right to append to one run. Taking it again raises the epoch, which fences the old holder out."""
+    """The right to append to one run. The process that has it is the run's holder.
+
+    Attributes:
+        id: The run's id.
+        number: The run's key in the store's tables.
+        epoch: How many times the run has been taken. The store refuses a write under an earlier epoch, so a
+            holder that has been replaced can do no harm.
+    """
 
     id: str
     number: int
@@ -20,32 +28,59 @@ class Lease(NamedTuple):
 
 @dataclass(slots=True)
 class Commit:
-    """Packed events that are committed together, and the state that they leave their run in."""
+    """Packed events that are written together, and the state that they leave their run in.
 
-    rows: list[tuple[int, str, str]] = field(default_factory=list)  # position, type, JSON
-    blobs: list[tuple[str, str]] = field(default_factory=list)  # hash, text
-    taken: list[int] = field(default_factory=list)  # the letters that these events have dealt with
+    Attributes:
+        rows: The position, type and JSON of each event.
+        blobs: The hash and text of each blob that the rows refer to, unless an earlier commit had it.
+        taken: The numbers of the inbox messages that these events have dealt with, which are deleted.
+        at: When the run was last updated, in seconds since the Unix epoch.
+        status: The run's status after these events.
+        usage: The run's total usage after these events.
+    """
+
+    rows: list[tuple[int, str, str]] = field(default_factory=list)
+    blobs: list[tuple[str, str]] = field(default_factory=list)
+    taken: list[int] = field(default_factory=list)
     at: float = 0.0
     status: str = "running"
     usage: Usage = field(default_factory=Usage)
 
 
 class RunSummary(NamedTuple):
-    """A run as a list shows it, without reading its journal."""
+    """A run as a list shows it, which is known without reading its journal.
+
+    Attributes:
+        id: The run's id.
+        team: The name of its team.
+        task: The beginning of its task.
+        status: Any status of a run; or "queued" if it waits for a worker; or "crashed" if it was running and
+            its process is gone.
+        started: When it began, in seconds since the Unix epoch.
+        updated: When it was last written to.
+        usage: What it has used so far.
+    """
 
     id: str
     team: str
-    task: str  # its beginning
-    status: str  # a run's; or "queued" for a worker; or "crashed" if it is running and its process is gone
+    task: str
+    status: str
     started: float
     updated: float
     usage: Usage
 
 
 class InboxMessage(NamedTuple):
-    """A request to a run from another process, since only its holder may write to its journal."""
+    """An answer or a request to cancel, left for a run because only its holder may write to its journal.
+
+    Attributes:
+        at: When it was sent, in seconds since the Unix epoch.
+        question: The id of the question that it answers. None asks the holder to cancel the run.
+        value: The answer, as JSON data.
+        number: Its key in the store, which the store assigns.
+    """
 
     at: float
-    question: str | None  # the id of the question that it answers; None asks the holder to cancel the run
+    question: str | None
     value: Any = None
     number: int = 0

@@ -1,4 +1,4 @@
-"""A store in one SQLite file."""
+"""A store in one SQLite file, or in memory."""
 
 from __future__ import annotations
 
@@ -11,13 +11,17 @@ from typing import Any
 
 from coterie._foundation.errors import StoreError
 from coterie._store.database import Database
-from coterie._store.locks import PATIENCE, Locks, wal_is_safe
+from coterie._store.inbox import Inbox
+from coterie._store.locks import WRITE_TIMEOUT, LockFiles, wal_is_safe
 from coterie._store.records import FORMAT_VERSION
 from coterie._store.sqlite_memories import SQLiteMemories
 
+IN_MEMORY = ":memory:"
+# SQLite keeps this number in a file's header, which tells our stores from other programs' databases.
 APPLICATION_ID = int.from_bytes(b"Cote")
 
-_TABLES = """
+# The module `database` says what each table holds.
+_CREATE_TABLES = """
 CREATE TABLE runs (
     number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, team TEXT NOT NULL, task TEXT NOT NULL,
     epoch INTEGER NOT NULL, holder TEXT, status TEXT NOT NULL, started REAL NOT NULL, updated REAL,
@@ -34,114 +38,144 @@ CREATE TABLE letters (
     UNIQUE (run, question)
 )
 """
+_SELECT_HEADER = """
+SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master)
+FROM pragma_application_id, pragma_user_version
+"""
+# The low byte of an extended result code is its primary code.
+_PRIMARY_CODE_MASK = 0xFF
 
 
 class SQLite(Database):
-    _HAS_WORD = "instr(folded(id || ' ' || team || ' ' || task), folded(?))"  # SQLite's own folds only ASCII
+    """A connection to the SQLite file at `path`, or with None to a database in memory."""
+
+    # `folded` is our own function, since SQLite's `lower` knows only ASCII.
+    HAS_WORD = "instr(folded(id || ' ' || team || ' ' || task), folded(?))"
 
     def __init__(self, path: Path | None) -> None:
-        self._path, self._locks = path, Locks(path)
-        super().__init__(str(path or ":memory:"), self._locks.token, SQLiteMemories(self))
+        self._path = path
+        self._locks = LockFiles(path)
         self._connection: sqlite3.Connection | None = None
-        self._writable = False
+        self._is_ready_to_write = False
+        super().__init__(str(path or IN_MEMORY), self._locks.holder_token, Inbox(self), SQLiteMemories(self))
 
-    @property
-    def db(self) -> sqlite3.Connection:
+    def _connect(self) -> sqlite3.Connection:
+        """Return the connection. It is opened on first use, so that it belongs to the store's thread."""
         if self._connection is None:
-            if self._path:
-                with suppress(FileExistsError):  # prompts and replies are private
+            if self._path is not None:
+                # We create the file ourselves, for its owner alone, since prompts and replies are private.
+                with suppress(FileExistsError):
                     os.close(os.open(self._path, os.O_CREAT | os.O_EXCL, 0o600))
-            self._connection = sqlite3.connect(self.name, timeout=PATIENCE, isolation_level=None)
+            self._connection = sqlite3.connect(self.name, timeout=WRITE_TIMEOUT, isolation_level=None)
             self._connection.create_function("folded", 1, str.casefold, deterministic=True)
         return self._connection
 
+    # Statements
+
     def execute(self, statement: str, *values: Any) -> Iterable[Any]:
-        return self.db.execute(statement, values)
+        return self._connect().execute(statement, values)
 
-    def changed(self, statement: str, *values: Any) -> int:
-        return self.db.execute(statement, values).rowcount
+    def update(self, statement: str, *values: Any) -> int:
+        # Counting the rows of a RETURNING clause would cost a temporary table.
+        return self._connect().execute(statement, values).rowcount
 
-    def many(self, statement: str, rows: Iterable[Sequence[Any]]) -> None:
-        self.db.executemany(statement, rows)
+    def execute_many(self, statement: str, rows: Iterable[Sequence[Any]]) -> None:
+        self._connect().executemany(statement, rows)
 
-    def is_set_up(self) -> bool:
-        """False for an empty file. Raises for one that is not ours, before anything is written to it."""
-        try:
-            owner, version, tables = self.db.execute(
-                "SELECT *, (SELECT count(*) FROM sqlite_master)"
-                " FROM pragma_application_id, pragma_user_version"
-            ).fetchone()
-        except sqlite3.DatabaseError as error:
-            if error.sqlite_errorcode != sqlite3.SQLITE_NOTADB:
-                raise
-            owner, version, tables = -1, 0, 0
-        # SQLite takes a file of one byte for an empty database.
-        if not (owner or version or tables or (self._path and self._path.stat().st_size == 1)):
-            return False
-        if owner != APPLICATION_ID:
-            raise StoreError(f"{self.name} is not a Coterie store, and was left as it is. Name another file.")
-        self._check_version(version)
-        return True
+    # Transactions
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        if not self._writable:
-            self._set_up()
-        with self._locks.writing(), self.db:
-            self.db.execute("BEGIN IMMEDIATE")
+        if not self._is_ready_to_write:
+            self._prepare_to_write()
+        with self._locks.writing(), self._connect() as connection:
+            connection.execute("BEGIN IMMEDIATE")
             yield
 
     @contextmanager
     def reading(self) -> Iterator[None]:
-        with self.db:
-            self.db.execute("BEGIN")
+        with self._connect() as connection:
+            connection.execute("BEGIN")
             yield
 
-    def _set_up(self) -> None:
+    def exclusive(self, name: str) -> AbstractContextManager[object]:
+        return self._locks.exclusive(name)
+
+    # The database as a whole
+
+    def is_set_up(self) -> bool:
+        try:
+            application_id, version, schema_size = self._connect().execute(_SELECT_HEADER).fetchone()
+        except sqlite3.DatabaseError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_NOTADB:
+                raise
+            raise self._not_a_store() from None
+        looks_empty = not (application_id or version or schema_size)
+        if looks_empty and not self._is_one_byte_long():
+            return False
+        if application_id != APPLICATION_ID:
+            raise self._not_a_store()
+        self._check_version(version)
+        return True
+
+    def _is_one_byte_long(self) -> bool:
+        """Return whether the file has just one byte, which SQLite mistakes for an empty database."""
+        return self._path is not None and self._path.stat().st_size == 1
+
+    def _not_a_store(self) -> StoreError:
+        return StoreError(f"{self.name} is not a Coterie store, and was left as it is. Name another file.")
+
+    def _prepare_to_write(self) -> None:
+        """Make this connection's commits durable, and create the tables if there are none."""
+        # This refuses a file that is not ours, before a lock file or a pragma can leave a mark.
         self.is_set_up()
+        connection = self._connect()
+        journal_mode = "WAL" if wal_is_safe() else "TRUNCATE"
         with self._locks.writing():
-            self.db.execute(f"PRAGMA journal_mode = {'WAL' if wal_is_safe() else 'TRUNCATE'}")
-            self.db.execute("PRAGMA synchronous = FULL")
-            self.db.execute("PRAGMA fullfsync = ON")  # on macOS, a plain fsync stops at the drive's cache
-            with self.db:
-                self.db.execute("BEGIN IMMEDIATE")
+            connection.execute(f"PRAGMA journal_mode = {journal_mode}")
+            connection.execute("PRAGMA synchronous = FULL")
+            # On macOS, a plain fsync stops at the drive's cache.
+            connection.execute("PRAGMA fullfsync = ON")
+            with connection:
+                connection.execute("BEGIN IMMEDIATE")
                 if not self.is_set_up():
-                    for statement in _TABLES.split(";"):
-                        self.db.execute(statement)
-                    self.db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
-                    self.db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
-        self._writable = True
+                    for statement in _CREATE_TABLES.split(";"):
+                        connection.execute(statement)
+                    connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+                    connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+        self._is_ready_to_write = True
 
-    def _announce(self) -> None:
-        self._locks.announce()
-
-    def _is_alive(self, holder: str) -> bool:
-        return self._locks.is_alive(holder)
-
-    def _forget(self, holder: str) -> None:
-        self._locks.forget(holder)
-
-    def exclusive(self, what: str) -> AbstractContextManager[object]:
-        return self._locks.exclusive(what)
-
-    def remove(self, ids: Sequence[str]) -> None:
-        super().remove(ids)
-        # Compacting needs room for a copy. Without it, the freed pages are still there for new runs.
+    def compact(self) -> None:
+        # Compacting needs room for a copy. If there is none, new runs can still use the freed pages.
         with self._locks.writing(), suppress(sqlite3.OperationalError):
-            self.db.execute("VACUUM")
-            self.db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+            self.execute("VACUUM")
+            self.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def explain(self, error: Exception) -> str:
-        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-        hint = " Check that the disk has room." if code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR) else ""
-        return f"{getattr(error, 'strerror', None) or error}.{hint}"
+        cause = getattr(error, "strerror", None) or error
+        code = getattr(error, "sqlite_errorcode", 0) & _PRIMARY_CODE_MASK
+        if code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR):
+            return f"{cause}. Check that the disk has room."
+        return f"{cause}."
 
     def close(self) -> None:
         try:
-            if self._connection and self._writable:
-                with self._locks.writing():  # closing may checkpoint
+            if self._connection is not None and self._is_ready_to_write:
+                # Closing may checkpoint the write-ahead log, which counts as writing.
+                with self._locks.writing():
                     self._connection.close()
         finally:
-            if self._connection:
+            if self._connection is not None:
                 self._connection.close()
             self._locks.close()
+
+    # The holders of runs
+
+    def is_alive(self, holder: str) -> bool:
+        return self._locks.is_alive(holder)
+
+    def announce_holder(self) -> None:
+        self._locks.announce_holder()
+
+    def forget_holder(self, holder: str) -> None:
+        self._locks.forget_holder(holder)

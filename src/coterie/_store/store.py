@@ -1,4 +1,8 @@
-"""`Store`: one thread does a database's work, and appends that arrive together share one commit."""
+"""`Store`, the async interface to a database.
+
+One thread does all of a database's work, in the order in which it was asked for, so no event loop waits for a
+disk or a server. Appends that arrive together share one transaction, and so one wait for the disk.
+"""
 
 from __future__ import annotations
 
@@ -15,195 +19,280 @@ from coterie._foundation.errors import ConfigError, StoreError
 from coterie._store.database import Database
 from coterie._store.memories import Memories
 from coterie._store.records import Commit, InboxMessage, Lease, RunSummary
+from coterie._store.runs import Runs
 from coterie._types.events import Event
 
 T = TypeVar("T")
 
-LOOK_EVERY = 0.2  # seconds between looks for letters
+# An idle store polls the inbox after this many seconds. A busy one polls at most twice as often.
+LOOK_EVERY = 0.2
+# `close_without_a_loop` waits this many seconds for the store's thread to end.
+_CLOSE_TIMEOUT = 2.0
 
 
 class _Append(NamedTuple):
-    loop: asyncio.AbstractEventLoop
+    """A commit that waits to be written, and the function to call on `loop` afterwards."""
+
     lease: Lease
-    batch: Commit
+    commit: Commit
+    loop: asyncio.AbstractEventLoop
     done: Callable[[StoreError | None], None]
 
 
-class Store:
-    """Every method raises `StoreError` if the database cannot do it."""
+class _Listener(NamedTuple):
+    """The function to call on `loop` with each inbox message for a run that we hold."""
 
-    def __init__(self, database: Database) -> None:
-        self.name, self.database = database.name, database
-        self._jobs: SimpleQueue[_Append | Callable[[], None] | None] = SimpleQueue()
-        self._listeners: dict[
-            str, tuple[Lease, asyncio.AbstractEventLoop, Callable[[InboxMessage], None]]
-        ] = {}
-        self._seen: set[int] = set()
-        self._next_look = 0.0
-        self._thread = threading.Thread(target=self._serve, name="coterie-store", daemon=True)
+    lease: Lease
+    loop: asyncio.AbstractEventLoop
+    on_message: Callable[[InboxMessage], None]
+
+
+# The store's thread is sent commits to write, functions to call, and at last None, which ends it.
+_Job = _Append | Callable[[], None] | None
+
+
+class Store:
+    """The runs and memories in one database. Get one from `open_store`.
+
+    Any number of threads and event loops may share a store. Every method raises `StoreError` if the database
+    cannot do what is asked.
+
+    Attributes:
+        name: The path or URL to show to a user. It holds no password.
+        database: The database, which may be used only within a function that is passed to `submit`.
+    """
+
+    def __init__(self, database: Database, name: str | None = None) -> None:
+        self.name = name or database.name
+        self.database = database
+        self._runs = Runs(database)
+        self._jobs: SimpleQueue[_Job] = SimpleQueue()
+        self._listeners: dict[str, _Listener] = {}
+        self._next_poll = 0.0
+        self._thread = threading.Thread(target=self._run_jobs, name="coterie-store", daemon=True)
         self._thread.start()
 
     @property
     def is_shared(self) -> bool:
         """Whether processes on several hosts can use this store, as they can PostgreSQL."""
-        return bool(self.database.LOCKING)
+        return self.database.IS_SHARED
+
+    # Writing a run
 
     async def create(self, id: str, team: str, task: str, first: Commit) -> Lease | None:
-        """Begin a run and hold it. None if the id is taken."""
-        return await self._lease(self.submit(self.database.create, id, team, task, first))
+        """Add a run with its first events, and hold it. Return None if the id is taken."""
+        return await self._wait_for_lease(self.submit(self._runs.create, id, team, task, first))
 
     async def acquire(self, id: str, ticket: float | None = None) -> Lease:
-        """Hold a run that no live process holds. A worker's `ticket` takes it from any with an older one."""
-        return await self._lease(self.submit(self.database.acquire, id, ticket))
+        """Hold a run that no live process holds.
 
-    def append(self, lease: Lease, batch: Commit, done: Callable[[StoreError | None], None]) -> None:
-        """Commit a batch durably, then call `done` on the caller's loop. Cheaper than a task for each."""
-        self._jobs.put(_Append(asyncio.get_running_loop(), lease, batch, done))
+        A worker passes a `ticket`, and takes the run even from a live holder unless that has a newer one.
+        """
+        return await self._wait_for_lease(self.submit(self._runs.acquire, id, ticket))
+
+    async def _wait_for_lease(self, request: asyncio.Future[T]) -> T:
+        """Wait for a lease. If the caller is cancelled meanwhile, release it, since nobody else would."""
+        try:
+            return await asyncio.shield(request)
+        except asyncio.CancelledError:
+            with suppress(StoreError):
+                lease = await request
+                if isinstance(lease, Lease):
+                    await self.release(lease)
+            raise
+
+    def append(self, lease: Lease, commit: Commit, done: Callable[[StoreError | None], None]) -> None:
+        """Write a commit durably, then call `done` on the caller's loop with the error, or with None.
+
+        This takes a callback because a task for each commit would cost more.
+        """
+        self._jobs.put(_Append(lease, commit, asyncio.get_running_loop(), done))
 
     async def release(self, lease: Lease) -> None:
-        if self._listeners.get(lease.id, [None])[0] == lease:
+        """Stop holding a run, and stop listening to its inbox."""
+        listener = self._listeners.get(lease.id)
+        if listener is not None and listener.lease == lease:
             self._listeners.pop(lease.id, None)
-        await self.submit(self.database.release, lease)
-
-    async def add_to_inbox(self, id: str, letter: InboxMessage) -> bool:
-        """Leave a letter for a run's holder, now or later. False if its question already has one."""
-        return await self.submit(self.database.post, id, letter)
-
-    async def read_inbox(self, id: str) -> list[InboxMessage]:
-        """Those that a run has not dealt with."""
-        return [letter for _, letter in await self.submit(self.database.letters, "run = ?", id)]
-
-    async def runs_with_answers(self) -> dict[str, int]:
-        """The runs that have an answer which they have not dealt with, each with its newest's number."""
-        letters = await self.submit(self.database.letters, "question IS NOT NULL")
-        return {id: letter.number for id, letter in letters}
-
-    def listen(self, lease: Lease, on_letter: Callable[[InboxMessage], None]) -> None:
-        """Until release, pass each letter on, on the caller's loop, soon after it comes. Some come twice."""
-        self._listeners[lease.id] = lease, asyncio.get_running_loop(), on_letter
+        await self.submit(self._runs.release, lease)
 
     async def remove(self, ids: Sequence[str]) -> None:
         """Delete runs that no live process holds, all or none, and free the space that only they used."""
-        await self.submit(self.database.remove, ids)
+        await self.submit(self._runs.remove, ids)
+
+    # Reading runs
 
     async def read(self, id: str, start: int = 0, stop: int | None = None) -> list[Event]:
-        """A run's events in order, or a slice of them; none if there is no such run."""
-        return await self.submit(self.database.read, id, start, stop)
+        """Return a run's events in order, or a slice of them. There are none if there is no such run."""
+        return await self.submit(self._runs.read, id, start, stop)
 
     async def list_runs(
         self, *, prefix: str = "", limit: int, skip: int = 0, words: Sequence[str] = (), status: str = ""
     ) -> list[RunSummary]:
-        """The newest runs; or, in the order of their ids, those whose id begins with `prefix`.
+        """Return summaries of runs, newest first.
 
-        Each of `words` must be in a run's id, team or task. A `status` of "running" includes the crashed.
+        Args:
+            prefix: Keep the runs whose id begins with this, and order them by id instead.
+            limit: The most runs to return.
+            skip: How many matching runs to pass over first.
+            words: Keep the runs that have each of these in their id, team or task.
+            status: Keep the runs that were stored with this status. "running" includes those that crashed.
         """
-        return await self.submit(self.database.runs, prefix, limit, skip, words, status)
+        return await self.submit(self._runs.list_runs, prefix, limit, skip, words, status)
+
+    # Inboxes
+
+    async def add_to_inbox(self, id: str, message: InboxMessage) -> bool:
+        """Leave a message for a run's present or next holder.
+
+        Returns:
+            False if the message answers a question that already has an answer waiting.
+        """
+        return await self.submit(self.database.inbox.add, id, message)
+
+    async def read_inbox(self, id: str) -> list[InboxMessage]:
+        """Return the messages that a run has not dealt with, oldest first."""
+        return await self.submit(self.database.inbox.read, id)
+
+    async def runs_with_answers(self) -> dict[str, int]:
+        """Return the number of the newest waiting answer, by the id of each run that has any."""
+        return await self.submit(self.database.inbox.runs_with_answers)
+
+    def listen(self, lease: Lease, on_message: Callable[[InboxMessage], None]) -> None:
+        """Call `on_message` on the caller's loop soon after a message arrives, until the lease is released.
+
+        A message may be passed more than once.
+        """
+        self._listeners[lease.id] = _Listener(lease, asyncio.get_running_loop(), on_message)
+
+    # Other work
 
     async def memories(self, work: Callable[[Memories], T]) -> T:
+        """Call `work` with the long-term memories, on the store's thread, and return its result."""
         return await self.submit(work, self.database.memories)
 
     @asynccontextmanager
     async def exclusive(self, what: str) -> AsyncIterator[None]:
-        """Keep all others from a named piece of work. Raises at once if it is under way already."""
-        held = ExitStack()
+        """Keep everyone else from a named piece of work. Raise at once if it is under way already."""
+        lock = ExitStack()
 
-        def take() -> None:
+        def take_lock() -> None:
             try:
-                held.enter_context(self.database.exclusive(what))
+                lock.enter_context(self.database.exclusive(what))
             except TimeoutError:
                 raise StoreError(f"{what} is being run right now. Wait for it to end.") from None
 
         try:
-            await self.submit(take)
+            await self.submit(take_lock)
             yield
         finally:
             with suppress(StoreError):
-                await self.submit(held.close)
-
-    def close_without_a_loop(self) -> None:
-        def job() -> None:
-            with suppress(Exception):
-                self.database.close()
-
-        self._jobs.put(job)
-        self._jobs.put(None)
-        if threading.current_thread() is not self._thread:  # the garbage collector runs on any
-            self._thread.join(2)
-
-    async def close(self) -> None:
-        closed = self.submit(self.database.close)
-        self._jobs.put(None)
-        await closed
-
-    async def _lease(self, granted: asyncio.Future[T]) -> T:
-        """A lease that is granted to a caller who has been cancelled must not stay held."""
-        try:
-            return await asyncio.shield(granted)
-        except asyncio.CancelledError:
-            with suppress(StoreError):
-                if isinstance(lease := await granted, Lease):
-                    await self.release(lease)
-            raise
+                await self.submit(lock.close)
 
     def submit(self, work: Callable[..., T], *args: Any) -> asyncio.Future[T]:
-        """Do it on the store's thread, in its turn, even if the future is cancelled."""
-        future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        """Call `work(*args)` on the store's thread, in its turn, even if the future is cancelled."""
+        loop = asyncio.get_running_loop()
+        future: asyncio.Future[T] = loop.create_future()
 
         def job() -> None:
             try:
-                settle = partial(future.set_result, self.database.attempt(partial(work, *args)))
+                result = self.database.attempt(partial(work, *args))
             except ConfigError as error:
-                settle = partial(future.set_exception, error)
+                _call_on_loop(loop, _set_exception, future, error)
             except Exception as error:
-                settle = partial(future.set_exception, self._explain(error))
-            _call_back(future.get_loop(), lambda: future.done() or settle())
+                _call_on_loop(loop, _set_exception, future, self._as_store_error(error))
+            else:
+                _call_on_loop(loop, _set_result, future, result)
 
         self._jobs.put(job)
         return future
 
-    def _serve(self) -> None:
+    # Closing
+
+    async def close(self) -> None:
+        """Finish the work that is queued, close the database, and end the store's thread."""
+        closed = self.submit(self.database.close)
+        self._jobs.put(None)
+        await closed
+
+    def close_without_a_loop(self) -> None:
+        """Do as `close` does, for a finalizer: this needs no event loop, and raises nothing."""
+
+        def close_quietly() -> None:
+            with suppress(Exception):
+                self.database.close()
+
+        self._jobs.put(close_quietly)
+        self._jobs.put(None)
+        # The garbage collector may call this on the store's own thread, which cannot wait for itself.
+        if threading.current_thread() is not self._thread:
+            self._thread.join(_CLOSE_TIMEOUT)
+
+    # On the store's thread
+
+    def _run_jobs(self) -> None:
+        """Take jobs in order, until None comes. Appends that follow one another are written together."""
         appends: list[_Append] = []
         while True:
-            self._pass_letters()
+            self._poll_inbox()
             try:
                 job = self._jobs.get(timeout=LOOK_EVERY)
             except Empty:
                 continue
+
             if isinstance(job, _Append):
                 appends.append(job)
-                if not self._jobs.empty():
-                    continue
+                if self._jobs.empty():
+                    self._write(appends)
+                    appends = []
+                continue
+
+            # Any other job must see the commits that were queued before it.
             if appends:
-                self._commit(appends)
+                self._write(appends)
                 appends = []
             if job is None:
                 return
-            if not isinstance(job, _Append):
-                job()
+            job()
 
-    def _pass_letters(self) -> None:
-        """One query serves every run that this process holds."""
-        if self._listeners and time.monotonic() >= self._next_look:
-            with suppress(Exception):  # the next append will report a broken store
-                for id, letter in self.database.fresh_letters([*self._listeners], self._seen):
-                    if listener := self._listeners.get(id):
-                        _call_back(*listener[1:], letter)
-            self._next_look = time.monotonic() + LOOK_EVERY / 2
-
-    def _commit(self, appends: list[_Append]) -> None:
+    def _write(self, appends: list[_Append]) -> None:
+        """Write commits in one transaction, and tell each sender how its own went."""
+        commits = [(append.lease, append.commit) for append in appends]
         try:
-            errors = self.database.attempt(partial(self.database.append, [each[1:3] for each in appends]))
+            errors = self.database.attempt(partial(self._runs.append, commits))
         except Exception as error:
-            errors = [self._explain(error) for _ in appends]
-        for each, outcome in zip(appends, errors, strict=True):
-            _call_back(each.loop, each.done, outcome)
+            errors = [self._as_store_error(error) for _ in appends]
+        for append, outcome in zip(appends, errors, strict=True):
+            _call_on_loop(append.loop, append.done, outcome)
 
-    def _explain(self, error: Exception) -> StoreError:
+    def _poll_inbox(self) -> None:
+        """Pass new messages to their listeners, if a poll is due. One query serves every run that we hold."""
+        if not self._listeners or time.monotonic() < self._next_poll:
+            return
+        # If the store is broken, the next append will report it.
+        with suppress(Exception):
+            for run_id, message in self.database.inbox.poll(list(self._listeners)):
+                listener = self._listeners.get(run_id)
+                if listener is not None:
+                    _call_on_loop(listener.loop, listener.on_message, message)
+        self._next_poll = time.monotonic() + LOOK_EVERY / 2
+
+    def _as_store_error(self, error: Exception) -> StoreError:
         if isinstance(error, StoreError):
             return error
         return StoreError(f"Cannot use the store {self.name}: {self.database.explain(error)}")
 
 
-def _call_back(loop: asyncio.AbstractEventLoop, callback: Callable[..., Any], *args: Any) -> None:
-    with suppress(RuntimeError):  # its loop has closed, so nobody is waiting
+def _call_on_loop(loop: asyncio.AbstractEventLoop, callback: Callable[..., Any], *args: Any) -> None:
+    # A loop that has closed raises RuntimeError, and then nobody is waiting for the call.
+    with suppress(RuntimeError):
         loop.call_soon_threadsafe(callback, *args)
+
+
+def _set_result(future: asyncio.Future[T], result: T) -> None:
+    if not future.done():
+        future.set_result(result)
+
+
+def _set_exception(future: asyncio.Future[Any], error: Exception) -> None:
+    if not future.done():
+        future.set_exception(error)

@@ -1,0 +1,258 @@
+"""The SQL for runs: holding one, appending to its journal, and reading, listing and removing them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+from coterie._foundation.errors import StoreError
+from coterie._foundation.usage import Usage
+from coterie._store.codec import Unpacker, reachable
+from coterie._store.database import MAX_INTEGER, Database
+from coterie._store.records import Commit, Lease, RunSummary
+from coterie._types.events import Event
+
+_FIRST_EPOCH = 1
+_LAST_CODE_POINT = "\U0010ffff"
+
+_INSERT_RUN = """
+INSERT INTO runs (id, team, task, epoch, holder, status, started) VALUES (?, ?, ?, ?, ?, 'running', ?)
+ON CONFLICT DO NOTHING RETURNING number
+"""
+_UPDATE_TOTALS = """
+UPDATE runs SET updated = ?, calls = ?, input_tokens = ?, output_tokens = ?, cost = ?
+WHERE number = ? AND epoch = ? AND id = ? AND holder = ? AND status = 'running'
+"""
+# A commit that ends a run also clears its holder. If that commit is in doubt and is sent again, the run is
+# recognized by the time that it was given.
+_UPDATE_TOTALS_AND_STATUS = """
+UPDATE runs SET updated = ?, calls = ?, input_tokens = ?, output_tokens = ?, cost = ?, holder = ?, status = ?
+WHERE number = ? AND epoch = ? AND id = ? AND (holder = ? OR updated = ?)
+"""
+_SELECT_EVENTS = """
+SELECT type, data FROM events
+WHERE run = (SELECT number FROM runs WHERE id = ?) AND position >= ? AND position < ? ORDER BY position
+"""
+_SUMMARY_COLUMNS = (
+    "id, team, task, status, holder, started, updated, calls, input_tokens, output_tokens, cost"
+)
+
+
+class Runs:
+    """The runs in a database. Each method does the work of its namesake in `Store`, on the store's thread."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._token = database.holder_token
+        # The epoch of each run that we hold, by the run's id.
+        self._held_epochs: dict[str, int] = {}
+
+    # Holding a run
+
+    def create(self, id: str, team: str, task: str, first: Commit) -> Lease | None:
+        """Add a run with its first events, and hold it. Return None if the id is taken."""
+        database = self._database
+        with database.transaction():
+            database.announce_holder()
+            inserted = database.rows(_INSERT_RUN, id, team, task, _FIRST_EPOCH, self._token, first.at)
+            if not inserted:
+                return None
+            lease = Lease(id, number=inserted[0][0], epoch=_FIRST_EPOCH)
+            self._write([(lease, first)])
+        self._held_epochs[id] = lease.epoch
+        return lease
+
+    def acquire(self, id: str, ticket: float | None) -> Lease:
+        """Become the holder of a run, in its next epoch."""
+        database = self._database
+        with database.transaction():
+            database.announce_holder()
+            rows = database.rows(
+                f"SELECT number, epoch, holder FROM runs WHERE id = ? {database.LOCKING}", id
+            )
+            if not rows:
+                raise StoreError(f"Run {id} is no longer in {database.name}.")
+            number, epoch, holder = rows[0]
+
+            if ticket is None:
+                may_take = not self._is_held(id, holder, database.is_alive)
+            else:
+                may_take = database.record_ticket(number, ticket)
+            if not may_take:
+                raise StoreError(f"Run {id} is being run right now. Wait for it, or cancel it.")
+
+            # Any request to cancel was meant for the previous holder.
+            database.inbox.delete_cancellations(id)
+            self._forget_previous_holder(holder)
+            lease = Lease(id, number, epoch + 1)
+            database.rows(
+                "UPDATE runs SET epoch = ?, holder = ? WHERE number = ?", lease.epoch, self._token, number
+            )
+        self._held_epochs[id] = lease.epoch
+        return lease
+
+    def release(self, lease: Lease) -> None:
+        """Stop holding a run. Nothing changes if it has been taken again since the lease was granted."""
+        if self._held_epochs.get(lease.id) == lease.epoch:
+            del self._held_epochs[lease.id]
+        is_ours = "number = ? AND epoch = ? AND holder = ?"
+        values = (lease.number, lease.epoch, self._token)
+        # A run's last commit has usually cleared the holder, and looking is cheaper than a transaction.
+        if self._database.rows(f"SELECT 1 FROM runs WHERE {is_ours}", *values):
+            with self._database.transaction():
+                self._database.rows(f"UPDATE runs SET holder = NULL WHERE {is_ours}", *values)
+
+    def _is_held(self, id: str, holder: str | None, is_alive: Callable[[str], bool]) -> bool:
+        """Return whether the holder that a run's row names really holds it."""
+        if not holder:
+            return False
+        if holder == self._token:
+            return id in self._held_epochs
+        return is_alive(holder)
+
+    def _forget_previous_holder(self, holder: str | None) -> None:
+        if holder and holder != self._token:
+            self._database.forget_holder(holder)
+
+    # Appending to journals
+
+    def append(self, commits: Sequence[tuple[Lease, Commit]]) -> list[StoreError | None]:
+        """Write the commits of any number of runs in one transaction.
+
+        Returns:
+            For each commit, None if it was written, or an error if its lease is out of date. Such an error
+            does not affect the other commits.
+        """
+        with self._database.transaction():
+            return self._write(commits)
+
+    def _write(self, commits: Sequence[tuple[Lease, Commit]]) -> list[StoreError | None]:
+        errors: list[StoreError | None] = []
+        handled_messages: list[int] = []
+        blobs: list[tuple[str, str]] = []
+        events: list[tuple[int, int, str, str]] = []
+        for lease, commit in commits:
+            if not self._update_summary(lease, commit):
+                errors.append(StoreError(f"Run {lease.id} was taken over or removed by another process."))
+                continue
+            errors.append(None)
+            handled_messages += commit.taken
+            blobs += commit.blobs
+            events += [(lease.number, *row) for row in commit.rows]
+
+        database = self._database
+        if handled_messages:
+            database.inbox.delete(handled_messages)
+        # Blobs go in sorted order, or two writers of the same blobs could each wait for the other.
+        database.execute_many("INSERT INTO blobs VALUES (?, ?) ON CONFLICT DO NOTHING", sorted(blobs))
+        # An event may be there already, since a commit that is in doubt is sent again.
+        database.execute_many("INSERT INTO events VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING", events)
+        return errors
+
+    def _update_summary(self, lease: Lease, commit: Commit) -> bool:
+        """Bring a run's row up to date. Return False, and change nothing, if the lease is out of date."""
+        usage = commit.usage
+        totals = (commit.at, usage.calls, usage.input_tokens, usage.output_tokens, usage.cost)
+        ownership = (lease.number, lease.epoch, lease.id, self._token)
+        next_holder = None
+        if commit.status == "running":
+            # Setting the status rewrites a page of its index even if it stays the same, so a run that is
+            # still running leaves it alone.
+            if self._database.update(_UPDATE_TOTALS, *totals, *ownership):
+                return True
+            next_holder = self._token
+        changed = self._database.update(
+            _UPDATE_TOTALS_AND_STATUS, *totals, next_holder, commit.status, *ownership, commit.at
+        )
+        return changed > 0
+
+    # Reading
+
+    def read(self, id: str, start: int, stop: int | None) -> list[Event]:
+        """Return a run's events from position `start` up to `stop`, or to the end."""
+        database = self._database
+        if not database.is_set_up():
+            return []
+        if stop is None:
+            stop = MAX_INTEGER
+        with database.reading():
+            rows = database.rows(_SELECT_EVENTS, id, start, stop)
+            unpacker = Unpacker(database.blob_reader([data for _, data in rows]))
+            try:
+                return [unpacker.unpack(event_type, data) for event_type, data in rows]
+            except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+                raise StoreError(f"Run {id} in {database.name} is damaged: {error!r}.") from None
+
+    def list_runs(
+        self, prefix: str, limit: int, skip: int, words: Sequence[str], status: str
+    ) -> list[RunSummary]:
+        """Return the summaries of the runs that match."""
+        database = self._database
+        if not database.is_set_up():
+            return []
+        condition, values = self._filter(prefix, words, status)
+        order = "id" if prefix else "number DESC"
+        select = f"SELECT {_SUMMARY_COLUMNS} FROM runs WHERE {condition} ORDER BY {order} LIMIT ? OFFSET ?"
+        # Many runs may have the same holder, which is probed only once.
+        is_alive = cache(database.is_alive)
+        return [self._summary(row, is_alive) for row in database.rows(select, *values, limit, skip)]
+
+    def _filter(self, prefix: str, words: Sequence[str], status: str) -> tuple[str, list[str]]:
+        """Return the condition that selects the runs to list, and the values of its parameters."""
+        conditions = []
+        values = []
+        if prefix:
+            conditions.append("id >= ? AND id < ?")
+            values += [prefix, prefix + _LAST_CODE_POINT]
+        if status:
+            if status != "done":
+                # The index of unfinished runs is used only by a query that repeats the index's own test.
+                conditions.append("status <> 'done'")
+            conditions.append("status = ?")
+            values.append(status)
+        for word in words:
+            conditions.append(self._database.HAS_WORD)
+            values.append(word)
+        return " AND ".join(conditions) or "TRUE", values
+
+    def _summary(self, row: Sequence[Any], is_alive: Callable[[str], bool]) -> RunSummary:
+        """Return a row as a summary, with its status corrected by whether anyone holds the run."""
+        id, team, task, status, holder, started, updated, *usage = row
+        if status == "running" and not self._is_held(id, holder, is_alive):
+            status = "crashed"
+        elif status == "queued" and self._is_held(id, holder, is_alive):
+            status = "running"
+        return RunSummary(id, team, task, status, started, updated, Usage(*usage))
+
+    # Removing
+
+    def remove(self, ids: Sequence[str]) -> None:
+        """Delete runs, all or none, with the blobs that no other run needs."""
+        with self._database.transaction():
+            self._database.lock_for_removal()
+            for id in ids:
+                self._delete_run(id)
+            self._delete_unused_blobs()
+        self._database.compact()
+
+    def _delete_run(self, id: str) -> None:
+        database = self._database
+        rows = database.rows("SELECT number, holder FROM runs WHERE id = ?", id)
+        if not rows:
+            return
+        number, holder = rows[0]
+        if self._is_held(id, holder, database.is_alive):
+            raise StoreError(f"Run {id} is being run right now. Cancel it first.")
+        self._forget_previous_holder(holder)
+        database.rows("DELETE FROM events WHERE run = ?", number)
+        database.inbox.delete_all(id)
+        database.rows("DELETE FROM runs WHERE number = ?", number)
+
+    def _delete_unused_blobs(self) -> None:
+        database = self._database
+        packed_events = (data for (data,) in database.execute("SELECT data FROM events"))
+        in_use = reachable(packed_events, database.read_blob)
+        stored = database.execute("SELECT hash FROM blobs")
+        unused = [(blob_hash,) for (blob_hash,) in stored if blob_hash not in in_use]
+        database.execute_many("DELETE FROM blobs WHERE hash = ?", unused)
