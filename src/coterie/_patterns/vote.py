@@ -26,7 +26,7 @@ from coterie._patterns.failures import catch_failure, pattern_error
 from coterie._patterns.members import format_sections, refuse_name_clashes
 from coterie._patterns.pattern import MemberUse, Pattern
 from coterie._patterns.routing import choose, numbered_choices
-from coterie._patterns.vote_count import UNSEEN_ANSWER, CountBy, VoteCount, answer_key
+from coterie._patterns.vote_count import CountBy, VoteCount, answer_key
 from coterie._team.context import Context
 from coterie._team.member import AnyMember, AsyncMember, CheckScope, Member, Name, name_of
 from coterie._types.budget import Budget
@@ -145,7 +145,8 @@ class Vote(Pattern, Generic[T]):
 
         Asking more voters and cancelling the rest would save nothing, since a cancelled call is billed.
         """
-        leader = count.leader or UNSEEN_ANSWER
+        # Until some answer leads, any key will do for the one that all the ballots go to.
+        leader = count.leader or "anything"
         best_case = count.copy()
         while not self._is_over(best_case, weights):
             best_case.add(leader, weights[len(best_case.ballots)])

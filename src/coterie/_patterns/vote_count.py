@@ -19,8 +19,6 @@ from coterie._foundation.numbers import normalized_number
 CONFIDENCE = 0.95
 # Sums of weights are rounded to this many places, so that 0.1 + 0.2 ties with 0.3.
 _WEIGHT_PLACES = 9
-# This key stands for an answer that nobody has given yet.
-UNSEEN_ANSWER: Hashable = object()
 
 # A team file knows from this marker that the field may name Python.
 COUNT_BY = WithJsonSchema({"x-coterie": "by"})
@@ -99,7 +97,8 @@ class VoteCount:
         if leader is None:
             return False
         rivals = [key for key in self.weights if key != leader]
-        for rival in [*rivals, UNSEEN_ANSWER]:
+        unseen_answer = object()
+        for rival in [*rivals, unseen_answer]:
             upset = self.copy()
             upset.add(rival, remaining_weight)
             if upset.leader != leader:
