@@ -1,3 +1,5 @@
+"""The pipeline pattern."""
+
 import pytest
 
 from coterie import Agent, ConfigError, Context, Pipeline, run

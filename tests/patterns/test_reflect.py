@@ -1,3 +1,7 @@
+"""The reflection pattern."""
+
+import itertools
+
 import pytest
 from pydantic import BaseModel
 
@@ -7,7 +11,8 @@ from tests.support.journals import notes
 
 pytestmark = pytest.mark.usefixtures("every_api")
 
-writer, editor = Agent("writer"), Agent("editor")
+writer = Agent("writer")
+editor = Agent("editor")
 YES = {"feedback": "Fine.", "approved": True}
 
 
@@ -69,9 +74,8 @@ async def test_a_critic_may_have_its_own_output():
     script = [{"approved": False, "problem": "Dull."}, {"approved": True, "problem": ""}]
     model = ScriptedModel(writer=["1", "2", "3", "4"], graded=script, plain="Add tea.")
     assert (await run(Reflect(writer, Agent("graded", output=Grade)), "Go.", model=model)).output == "2"
-    assert (
-        await run(Reflect(writer, Agent("plain", output=str), rounds=1), "Go.", model=model)
-    ).output == "4"
+    done = await run(Reflect(writer, Agent("plain", output=str), rounds=1), "Go.", model=model)
+    assert done.output == "4"
     assert "it:\nDull." in model.requests[2].messages[0].text
     assert "it:\nAdd tea." in model.requests[-1].messages[0].text
 
@@ -101,3 +105,14 @@ async def test_mistakes_are_refused_before_any_call():
         Reflect(Pipeline(writer))
     with pytest.raises(ConfigError, match=r"prompts: \{feedbak\} has no value. Did you mean 'feedback'"):
         await run(Reflect(writer, prompts={"revise": "{feedbak}"}), "Go.", model=ScriptedModel())
+
+
+async def test_leaving_an_inner_loop_does_not_end_the_outer_ones():
+    verdicts = itertools.cycle(["No."] * 4 + [True])
+    inner = Reflect(Agent("a"), lambda draft: next(verdicts), rounds=9)
+    done = await run(
+        Pipeline(Reflect(inner, lambda draft: "Again.", rounds=4), Agent("b")),
+        "Go.",
+        model=ScriptedModel(lambda request: "ok"),
+    )
+    assert {name: used.calls for name, used in done.usage_by_agent.items()} == {"a": 25, "b": 1}
