@@ -70,7 +70,7 @@ async def test_ties_checks_and_total_abstention_are_never_silent(every_api):
     assert [kind for kind, _ in notes()] == ["check", "check", "tie"]
     with pytest.raises(OutputError, match="Every member abstained"):
         await run(Vote(a, b), "Go.", model=ScriptedModel(lambda request: ModelError("down")))
-    with pytest.raises(ConfigError, Context, match="no field 'shp'. Did you mean 'ship'"):  # noqa: RUF043
+    with pytest.raises(ConfigError, match="no field 'shp'. Did you mean 'ship'"):  # noqa: RUF043
         await run(Vote(Agent("a", output=Verdict), by="shp"), "Go.", model=ScriptedModel({"ship": True}))
 
 
