@@ -1,4 +1,4 @@
-"""Loading a team file."""
+"""Loading a team file, from its path or from its text."""
 
 from __future__ import annotations
 
@@ -14,30 +14,72 @@ MAX_BYTES = 256 * 1024
 
 
 def load(path: str | os.PathLike[str]) -> TeamFile:
-    """A team file's team, ready for `run`. This runs any Python that the file names.
+    """Read a team from a YAML file.
 
-    Raises `ConfigError` with the file, the line and the cause of a mistake.
+    Loading runs any Python that the file names as `file.py:name`, so load only files that you trust.
+
+    Args:
+        path: The team file. Relative paths within it start from its folder.
+
+    Returns:
+        The team, with the file's `model` and `budget` as its defaults. Pass it to `run`, or use it as a
+        member of a larger team.
+
+    Raises:
+        ConfigError: The file cannot be read, it has a mistake, or its Python fails to load. The message
+            for a mistake gives the file, the line and the cause.
+
+    Example:
+        ```python
+        from pathlib import Path
+
+        from coterie import load, run_sync
+
+        text = '''
+        agents:
+          writer: Write one paragraph.
+          editor: Make it shorter.
+        team:
+          pipeline: [writer, editor]
+        '''
+        Path("team.yaml").write_text(text, encoding="utf-8")
+
+        team = load("team.yaml")
+        print(run_sync(team, "Why is the sky blue?").output)
+        ```
     """
-    return load_from_text(read_text(Path(path), MAX_BYTES), Path(path))
+    file = Path(path)
+    return load_from_text(read_text(file, MAX_BYTES), file)
 
 
 def load_from_text(
     text: str, path: Path, *, execute: bool = True, on_load: Callable[[Path], None] | None = None
 ) -> TeamFile:
-    # Imported late, so that a team written in Python never pays for the YAML parser.
-    from coterie._teamfile.building import Builder
+    """Return the team that a text describes, or raise `ConfigError`.
+
+    Args:
+        text: The YAML.
+        path: The file that the text stands for, which need not exist. Errors name it, and relative paths
+            start from its folder.
+        execute: Whether to run the Python that the text names. If not, the team can be checked but not run.
+        on_load: A function to call with each Python file, before that file is loaded.
+    """
+    # The imports are late, so that a team written in Python never pays for the YAML parser.
+    from coterie._teamfile.building import TeamBuilder
     from coterie._teamfile.code import Code
     from coterie._teamfile.parsing import parse
 
-    built = Builder(parse(text, str(path)), Code(path.absolute().parent, execute=execute, on_load=on_load))
+    root = parse(text, str(path))
+    code = Code(path.absolute().parent, execute=execute, on_load=on_load)
+    contents = TeamBuilder(root, code).build()
     return TeamFile(
-        name=name_of(built.team),
-        description=getattr(built.team, "description", ""),
-        capabilities=getattr(built.team, "capabilities", ()),
-        team=built.team,
-        model=built.model,
-        budget=built.budget,
-        models=built.models,
-        agents=tuple(built.agents.values()),
+        name=name_of(contents.team),
+        description=getattr(contents.team, "description", ""),
+        capabilities=getattr(contents.team, "capabilities", ()),
+        team=contents.team,
+        model=contents.model,
+        budget=contents.budget,
+        models=contents.models,
+        agents=contents.agents,
         origin={"title": path.stem, "file": str(path.absolute()), "text": text},
     )

@@ -1,4 +1,4 @@
-"""From YAML text to nodes, within limits. The parser's events are read one by one, so refusal is quick."""
+"""Parsing YAML text into nodes, within limits, and explaining the mistakes that people make in YAML."""
 
 from __future__ import annotations
 
@@ -13,150 +13,223 @@ from ruamel.yaml.reader import ReaderError
 
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.jsonvalue import to_jsonable
-from coterie._teamfile.nodes import Node
+from coterie._teamfile.nodes import YamlNode
 
 MAX_DEPTH = 40
 MAX_VALUES = 20_000
-_CHARACTERS_A_VALUE = 200  # long texts count by their length, or aliases of one could fill the memory
+# A long text counts as one more value for each so many characters, or its aliases could fill the memory.
+_CHARACTERS_PER_VALUE = 200
+
+_STRING_TAG = "tag:yaml.org,2002:str"
+_MERGE_KEY = "<<"
 
 
-def parse(text: str, source: str) -> Node:
-    """Raises `ConfigError` with the line and the cause."""
+def parse(text: str, source: str) -> YamlNode:
+    """Return the root of the one document in a text. `source` is the name of its file.
+
+    Raises:
+        ConfigError: The text is not valid YAML, or is over a limit. The message gives the line and the cause.
+    """
     try:
-        documents = _Parser(text, source).documents()
+        documents = _NodeReader(text, source).read_documents()
     except MarkedYAMLError as error:
-        raise _explain(error, text, source) from None
+        raise _explain_syntax_error(error, text, source) from None
     except ReaderError as error:
         line = text.count("\n", 0, error.position) + 1
-        raise ConfigError(
-            f"{source}:{line}: YAML cannot hold the character U+{error.character:04X}."
-        ) from None
+        problem = f"YAML cannot hold the character U+{error.character:04X}."
+        raise ConfigError(f"{source}:{line}: {problem}") from None
     except (YAMLError, ValueError, AssertionError, OverflowError) as error:
         raise ConfigError(f"{source}: this is not valid YAML: {error}.") from None
     if not documents:
         raise ConfigError(f"{source} is empty. A team file needs `agents` and `team`.")
     if len(documents) > 1:
-        raise documents[1].mistake("a second document begins here, and a team file has only one.")
+        raise documents[1].error("a second document begins here, and a team file has only one.")
     return documents[0]
 
 
-class _Parser:
+class _NodeReader:
+    """Builds nodes from the parser's events, one at a time, so that a file over a limit is refused early."""
+
     def __init__(self, text: str, source: str) -> None:
-        self._stream: Iterator[Any] = YAML(typ="safe", pure=True).parse(text)
+        self._events: Iterator[Any] = YAML(typ="safe", pure=True).parse(text)
         self._text = text
         self._source = source
-        self._anchors: dict[str, Node] = {}
-        self._values = 0
+        self._anchors: dict[str, YamlNode] = {}
+        self._value_count = 0
 
-    def documents(self) -> list[Node]:
-        roots = [self._node(event, 1) for event in self._stream if isinstance(event, events.NodeEvent)]
+    def read_documents(self) -> list[YamlNode]:
+        """Return the root of each document that is not empty."""
+        roots = []
+        for event in self._events:
+            if isinstance(event, events.NodeEvent):
+                roots.append(self._read_node(event, depth=1))
         return [root for root in roots if not root.is_blank]
 
-    def _node(self, event: Any, depth: int) -> Node:
-        node, before = Node(f"{self._source}:{event.start_mark.line + 1}", ""), self._values
+    def _read_node(self, event: Any, depth: int) -> YamlNode:
+        """Return the node that begins with this event, reading on to its end."""
+        node = YamlNode(f"{self._source}:{event.start_mark.line + 1}", "")
         if isinstance(event, events.AliasEvent):
-            if (target := self._anchors.get(event.anchor)) is None:
-                raise node.mistake(
-                    f"*{event.anchor} names no finished &{event.anchor}. Quote text that begins with *."
-                )
-            self._count(node, target.size, depth + target.height - 1)
-            return target
-        if event.tag and event.tag != "tag:yaml.org,2002:str":
-            raise node.mistake("a team file has no tags. Put text that begins with ! in quotes.")
+            return self._follow_alias(node, event.anchor, depth)
+        if event.tag and event.tag != _STRING_TAG:
+            raise node.error("a team file has no tags. Put text that begins with ! in quotes.")
+
+        count_before = self._value_count
         if isinstance(event, events.ScalarEvent):
-            node.content, node.quoted = to_jsonable(str(event.value)), bool(event.style or event.tag)
-            self._count(node, 1 + len(event.value) // _CHARACTERS_A_VALUE, depth)
-            self._check_ending(node, event.end_mark.index)
+            self._fill_scalar(node, event, depth)
         else:
-            self._count(node, 1, depth)
-            children = self._children(depth)
-            if event.flow_style and isinstance(event, events.MappingStartEvent):
-                _check_commas(children)
-            node.height += max((child.height for child in children), default=0)
-            node.content = (
-                children if isinstance(event, events.SequenceStartEvent) else _pairs(node, children)
-            )
-        node.size = self._values - before
+            self._fill_collection(node, event, depth)
+        node.size = self._value_count - count_before
+        # An anchor is known only once its node is finished, so no node can contain itself.
         if event.anchor:
             self._anchors[event.anchor] = node
         return node
 
-    def _check_ending(self, node: Node, end: int) -> None:
+    def _follow_alias(self, alias: YamlNode, anchor: str, depth: int) -> YamlNode:
+        target = self._anchors.get(anchor)
+        if target is None:
+            raise alias.error(f"*{anchor} names no finished &{anchor}. Quote text that begins with *.")
+        self._count(alias, target.size, depth + target.height - 1)
+        return target
+
+    def _fill_scalar(self, node: YamlNode, event: Any, depth: int) -> None:
+        node.content = to_jsonable(str(event.value))
+        node.quoted = bool(event.style or event.tag)
+        self._count(node, 1 + len(event.value) // _CHARACTERS_PER_VALUE, depth)
+        end = event.end_mark.index
         node.implied = node.is_blank and self._text[end - 1 : end] != ":"
-        cut = re.match(r" #\d" if " " not in node.content else r" #\w", self._text[end : end + 3])
-        if cut and not node.quoted:
-            logging.getLogger("coterie").warning(
-                "%s: the text ends at #, which begins a comment. To keep the rest, put it all in quotes.",
-                node.where,
-            )
+        if not node.quoted:
+            _warn_if_cut_by_comment(node, following=self._text[end : end + 3])
 
-    def _children(self, depth: int) -> list[Node]:
+    def _fill_collection(self, node: YamlNode, event: Any, depth: int) -> None:
+        self._count(node, 1, depth)
         children = []
-        while not isinstance(event := next(self._stream), events.CollectionEndEvent):
-            children.append(self._node(event, depth + 1))
-        return children
+        for child_event in self._events:
+            if isinstance(child_event, events.CollectionEndEvent):
+                break
+            children.append(self._read_node(child_event, depth + 1))
+        node.height += max((child.height for child in children), default=0)
 
-    def _count(self, node: Node, values: int, depth: int) -> None:
-        self._values += values
+        if isinstance(event, events.SequenceStartEvent):
+            node.content = children
+            return
+        # The children of a mapping are its keys and values, by turns.
+        entries = list(zip(children[::2], children[1::2], strict=True))
+        if event.flow_style:
+            _check_entries_in_braces(entries)
+        _fill_mapping(node, entries)
+
+    def _count(self, node: YamlNode, values: int, depth: int) -> None:
+        """Add a node's values to the file's total, and raise if the file is now over a limit."""
+        self._value_count += values
         if depth > MAX_DEPTH:
-            raise node.mistake(f"this is nested deeper than the limit of {MAX_DEPTH} levels.")
-        if self._values > MAX_VALUES:
-            raise node.mistake(
+            raise node.error(f"this is nested deeper than the limit of {MAX_DEPTH} levels.")
+        if self._value_count > MAX_VALUES:
+            raise node.error(
                 f"with its aliases expanded, the file is over the limit of {MAX_VALUES:,} values."
             )
 
 
-def _check_commas(children: list[Node]) -> None:
-    """YAML reads `{a: 0,5}` as two keys, and `{a:1}` as one with no value. `{task}` is left to its field."""
-    values = children[1::2]
-    for key, value in zip(children[::2], values, strict=True):
-        if value.implied and (":" in key.content or not all(each.implied for each in values)):
-            raise key.mistake(
-                f"{key.value()!r:.60} is read as a key with no value. Within braces, put text that holds a "
+def _fill_mapping(node: YamlNode, entries: list[tuple[YamlNode, YamlNode]]) -> None:
+    """Give a mapping its entries. Its own override those that `<<` merges, where the first source wins."""
+    merged: dict[str, YamlNode] = {}
+    own: dict[str, YamlNode] = {}
+    for key, value in entries:
+        name = key.as_text("A key")
+        if name == _MERGE_KEY and not key.quoted:
+            for source in reversed(value.as_list()):
+                merged |= source.as_mapping("What << merges")
+                node.key_locations = source.key_locations | node.key_locations
+        elif name[:1].isspace() and not key.quoted:
+            raise key.error("this line is indented with a no-break space. Use ordinary spaces.")
+        elif name in own:
+            raise key.error(f"{name!r:.60} is given twice; it is also at {node.key_locations[name]}.")
+        else:
+            own[name] = value
+            node.key_locations[name] = key.location
+    node.content = merged | own
+
+
+# Valid YAML that does not say what its author meant
+
+
+def _warn_if_cut_by_comment(node: YamlNode, following: str) -> None:
+    """Warn of a text such as `Fix bug #12 first`, where the # was hardly meant to begin a comment."""
+    # After a single word, `#first` is likely to be a comment, and only a number is suspect.
+    suspect = r" #\w" if " " in node.content else r" #\d"
+    if re.match(suspect, following):
+        logging.getLogger("coterie").warning(
+            "%s: the text ends at #, which begins a comment. To keep the rest, put it all in quotes.",
+            node.location,
+        )
+
+
+def _check_entries_in_braces(entries: list[tuple[YamlNode, YamlNode]]) -> None:
+    """Refuse `{a: 0,5}`, which YAML reads as two keys, and `{a:1}`, which it reads as a key with no value.
+
+    Braces that hold only bare words, such as `{task}`, are let through. Their field has a better message.
+    """
+    has_only_bare_keys = all(value.implied for _, value in entries)
+    for key, value in entries:
+        if value.implied and (":" in key.content or not has_only_bare_keys):
+            raise key.error(
+                f"{key.as_data()!r:.60} is read as a key with no value. Within braces, put text that holds a "
                 "comma in quotes, write decimals with a point, and leave a space after each colon."
             )
 
 
-def _pairs(node: Node, children: list[Node]) -> dict[str, Node]:
-    merged: dict[str, Node] = {}
-    own: dict[str, Node] = {}
-    for key, value in zip(children[::2], children[1::2], strict=True):
-        name = key.text("A key")
-        if name == "<<" and not key.quoted:
-            for source in reversed(value.items()):
-                merged |= source.mapping("What << merges")
-                node.keys = source.keys | node.keys
-        elif name[:1].isspace() and not key.quoted:
-            raise key.mistake("this line is indented with a no-break space. Use ordinary spaces.")
-        elif name in own:
-            raise key.mistake(f"{name!r:.60} is given twice; it is also at {node.keys[name]}.")
+# Invalid YAML
+
+
+def _explain_syntax_error(error: MarkedYAMLError, text: str, source: str) -> ConfigError:
+    """Return the parser's error with the line to look at, and with a hint if the mistake is a common one."""
+    problem = str(error.problem)
+    context = str(error.context or "")
+    # An unclosed quote or bracket is noticed far from where it was opened, so we point at the opening.
+    is_unclosed = bool(error.context_mark and re.search("quoted|flow|simple key", context))
+    if is_unclosed:
+        line_index = error.context_mark.line
+        cause = f"{context}, {problem}"
+    else:
+        line_index = (error.problem_mark or error.context_mark).line
+        cause = problem
+    lines = text.split("\n")
+    line = lines[line_index] if line_index < len(lines) else ""
+
+    hint = _hint_about_characters(line, problem)
+    if not hint:
+        # A no-break space after a colon makes the parser fail only on a later line.
+        no_break_space = re.search(r"^[ \w-]*:\xa0", text, re.MULTILINE)
+        if no_break_space:
+            line_index = text.count("\n", 0, no_break_space.start())
+            hint = "A no-break space follows the colon; retype it."
         else:
-            own[name], node.keys[name] = value, key.where
-    return merged | own
+            hint = _hint_about_quoting(line, problem, is_unclosed=is_unclosed)
+
+    message = f"{source}:{line_index + 1}: this is not valid YAML: {cause}."
+    if hint:
+        message += f" {hint}"
+    return ConfigError(message)
 
 
-def _explain(error: MarkedYAMLError, text: str, source: str) -> ConfigError:
-    problem, context = str(error.problem), str(error.context or "")
-    # An unclosed quote or bracket is noticed far from where it was opened.
-    opened = error.context_mark if re.search("quoted|flow|simple key", context) else None
-    number = (opened or error.problem_mark or error.context_mark).line
-    line = "".join(text.split("\n")[number : number + 1])
-    hint = ""
-    if line.lstrip(" ").startswith("\t"):
-        hint = " Indent with spaces, not tabs."
-    elif "\\t" in problem:
-        hint = " Use a space in place of the tab, or put the text in quotes."
-    elif "escape" in problem:
-        hint = " Put text that holds a backslash in single quotes."
-    elif line.lstrip(" ")[:1].isspace():
-        hint = " Indent with ordinary spaces, not no-break ones."
-    elif line.startswith("```"):
-        hint = " Remove the ``` lines around it."
-    elif pasted := re.search(r"^[ \w-]*:\xa0", text, re.MULTILINE):
-        number, hint = text.count("\n", 0, pasted.start()), " A no-break space follows the colon; retype it."
-    elif "mapping values" in problem:
-        hint = ' Check the indentation, and put text that holds ": " in quotes.'
-    elif re.search(r"^[^:]*:\s+[{\[@`*%\"']", line) and not opened:
-        hint = " Put the whole text in quotes, or after a | on lines of its own."
-    what = f"{context}, {problem}" if opened else problem
-    return ConfigError(f"{source}:{number + 1}: this is not valid YAML: {what}.{hint}")
+def _hint_about_characters(line: str, problem: str) -> str | None:
+    after_indent = line.lstrip(" ")
+    if after_indent.startswith("\t"):
+        return "Indent with spaces, not tabs."
+    if "\\t" in problem:
+        return "Use a space in place of the tab, or put the text in quotes."
+    if "escape" in problem:
+        return "Put text that holds a backslash in single quotes."
+    if after_indent[:1].isspace():
+        return "Indent with ordinary spaces, not no-break ones."
+    if line.startswith("```"):
+        return "Remove the ``` lines around it."
+    return None
+
+
+def _hint_about_quoting(line: str, problem: str, *, is_unclosed: bool) -> str | None:
+    if "mapping values" in problem:
+        return 'Check the indentation, and put text that holds ": " in quotes.'
+    value_begins_with_syntax = re.search(r"^[^:]*:\s+[{\[@`*%\"']", line)
+    if value_begins_with_syntax and not is_unclosed:
+        return "Put the whole text in quotes, or after a | on lines of its own."
+    return None

@@ -10,8 +10,14 @@ from coterie._foundation.spec import Spec
 from coterie._teamfile.building import KINDS, TOOLSETS
 from coterie._types.model import Model
 
-_MARKED: dict[str, dict[str, Any]] = {
-    "member": {"$ref": "#/$defs/member"},
+JsonSchema = dict[str, Any]
+
+# A field that holds a Python object, such as a member, has this key in its class's schema. The value names
+# the form that a team file writes it in.
+_MARKER_KEY = "x-coterie"
+_MEMBER = {"$ref": "#/$defs/member"}
+_WRITTEN_FORMS: dict[str, JsonSchema] = {
+    "member": _MEMBER,
     "tool": {"$ref": "#/$defs/tool"},
     "memory": {"$ref": "#/$defs/memory"},
     "by": {"type": "string"},
@@ -20,44 +26,10 @@ _MARKED: dict[str, dict[str, Any]] = {
         "description": "A type's name, a list of choices, a JSON Schema, or file.py:Class.",
     },
 }
-_MEMBERS = {"type": "array", "items": _MARKED["member"], "minItems": 1}
 
 
-def team_schema() -> dict[str, Any]:
-    definitions: dict[str, Any] = {}
-
-    def fields(cls: type[Spec], *without: str) -> dict[str, Any]:
-        schema: dict[str, Any] = _resolve(strip_titles(cls.model_json_schema()))
-        definitions.update(schema.pop("$defs", {}))
-        schema["description"] = schema["description"].partition("\n")[0]
-        schema["properties"] = {
-            name: each for name, each in schema["properties"].items() if name not in without
-        }
-        schema["required"] = [name for name in schema.get("required", ()) if name not in without]
-        return schema
-
-    patterns = {
-        name: {"anyOf": [fields(cls), _MEMBERS if cls._positional[0] == "*members" else {"type": "string"}]}
-        for name, cls in KINDS.items()
-    }
-    definitions["agent"] = {"anyOf": [fields(Agent, "name"), {"type": ["string", "null"]}]}
-    definitions["model"] = fields(Model)
-    sets = {
-        name: {"anyOf": [fields(cls), {"type": ["string", "array"]}]} for name, (cls, _) in TOOLSETS.items()
-    }
-    definitions["memory"] = {"anyOf": [sets["memory"], {"type": "boolean"}]}
-    definitions["tool"] = {
-        "anyOf": [
-            {"type": "string", "description": "file.py:function, an agent's name, state, bus or memory."},
-            _one_of(sets),
-        ]
-    }
-    definitions["member"] = {
-        "anyOf": [
-            {"type": "string", "description": "An agent's name, or file.py:function."},
-            _one_of(patterns),
-        ]
-    }
+def team_schema() -> JsonSchema:
+    """Return the schema of a whole team file."""
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": "Coterie team file",
@@ -67,22 +39,83 @@ def team_schema() -> dict[str, Any]:
             "budget": {"type": ["string", "object"], "description": "Caps on a run, such as $0.50."},
             "models": {"type": "object", "additionalProperties": {"$ref": "#/$defs/model"}},
             "agents": {"type": "object", "additionalProperties": {"$ref": "#/$defs/agent"}},
-            "team": _MARKED["member"],
+            "team": _MEMBER,
         },
         "additionalProperties": False,
-        "$defs": definitions,
+        "$defs": _definitions(),
     }
 
 
-def _one_of(keys: dict[str, Any]) -> dict[str, Any]:
-    sole = {"additionalProperties": False, "minProperties": 1, "maxProperties": 1}
-    return {"type": "object", "properties": keys, **sole}
+def _definitions() -> dict[str, JsonSchema]:
+    """Return the schema of each part of a file. Most parts may be their fields, or a shorthand."""
+    definitions: dict[str, JsonSchema] = {}
+
+    patterns = {}
+    for kind, pattern in KINDS.items():
+        shorthand: JsonSchema = {"type": "string"}
+        if pattern._positional[0] == "*members":
+            shorthand = {"type": "array", "items": _MEMBER, "minItems": 1}
+        patterns[kind] = _any_of(_fields_schema(pattern, definitions), shorthand)
+
+    # An agent's name is its key in the file, and not one of its fields.
+    agent_fields = _fields_schema(Agent, definitions, without="name")
+    definitions["agent"] = _any_of(agent_fields, {"type": ["string", "null"]})
+    definitions["model"] = _fields_schema(Model, definitions)
+
+    toolsets = {}
+    for kind, toolset in TOOLSETS.items():
+        toolsets[kind] = _any_of(
+            _fields_schema(toolset.spec_class, definitions), {"type": ["string", "array"]}
+        )
+
+    definitions["memory"] = _any_of(toolsets["memory"], {"type": "boolean"})
+    definitions["tool"] = _any_of(
+        {"type": "string", "description": "file.py:function, an agent's name, state, bus or memory."},
+        _mapping_with_one_of(toolsets),
+    )
+    definitions["member"] = _any_of(
+        {"type": "string", "description": "An agent's name, or file.py:function."},
+        _mapping_with_one_of(patterns),
+    )
+    return definitions
 
 
-def _resolve(schema: Any) -> Any:
+def _fields_schema(
+    spec_class: type[Spec], definitions: dict[str, JsonSchema], without: str = ""
+) -> JsonSchema:
+    """Return the schema of a class's fields, and add the schemas that it refers to to `definitions`."""
+    schema: JsonSchema = _replace_markers(strip_titles(spec_class.model_json_schema()))
+    definitions.update(schema.pop("$defs", {}))
+    # The description is the class's docstring, of which only the summary suits an editor.
+    schema["description"] = schema["description"].partition("\n")[0]
+    schema["properties"].pop(without, None)
+    schema["required"] = [name for name in schema.get("required", ()) if name != without]
+    return schema
+
+
+def _replace_markers(schema: Any) -> Any:
+    """Return a copy of a schema in which each marker has given way to the form that it names."""
     if isinstance(schema, list):
-        return [_resolve(each) for each in schema]
+        return [_replace_markers(item) for item in schema]
     if not isinstance(schema, dict):
         return schema
-    marked = _MARKED.get(schema.pop("x-coterie", None), {})
-    return marked | {key: _resolve(each) for key, each in schema.items()}
+    replaced = dict(_WRITTEN_FORMS.get(schema.get(_MARKER_KEY, ""), {}))
+    for key, value in schema.items():
+        if key != _MARKER_KEY:
+            replaced[key] = _replace_markers(value)
+    return replaced
+
+
+def _any_of(*schemas: JsonSchema) -> JsonSchema:
+    return {"anyOf": list(schemas)}
+
+
+def _mapping_with_one_of(properties: dict[str, JsonSchema]) -> JsonSchema:
+    """Return the schema of a mapping that has exactly one of these keys."""
+    return {
+        "type": "object",
+        "properties": properties,
+        "additionalProperties": False,
+        "minProperties": 1,
+        "maxProperties": 1,
+    }
