@@ -1,44 +1,34 @@
-"""Three ways to make many turns of 1 KB, for measuring the store."""
+"""Teams that take many turns of 1 KB, for measuring the store."""
 
 import random
-from pathlib import Path
 
-from coterie import Agent, Context, run
+from coterie import Agent, Context
 from coterie.testing import ScriptedModel
 
-agent = Agent("writer", "Continue.")
+writer = Agent("writer", "Continue.")
 
 
 def kilobytes():
+    """Return a model whose every reply is a different 1,024 bytes, ending in white space."""
     rng = random.Random(1)
     return ScriptedModel(lambda request: rng.randbytes(511).hex() + " \n")
 
 
 async def relay(ctx: Context, turns: int) -> int:
+    """Make each reply the next prompt."""
     text = "Begin."
     for _ in range(turns):
-        text = await ctx.run(agent, text)
+        text = await ctx.run(writer, text)
     return turns
 
 
 async def conversation(ctx: Context, turns: int) -> int:
+    """Send the whole history with every turn."""
+    speaker = writer.model_copy(update={"prompt": "{input}"})
     history = []
     for turn in range(turns):
-        reply = await ctx.run(
-            agent.model_copy(update={"prompt": "{input}"}), f"Turn {turn}.", history=history
-        )
-        history += [{"role": "user", "content": f"Turn {turn}."}, {"role": "assistant", "content": reply}]
+        prompt = f"Turn {turn}."
+        reply = await ctx.run(speaker, prompt, history=history)
+        history.append({"role": "user", "content": prompt})
+        history.append({"role": "assistant", "content": reply})
     return turns
-
-
-async def megabytes(way, turns, store, model):
-    if way == "chat":
-        for turn in range(turns):
-            await run(agent, f"Turn {turn}.", chat="c", model=model, store=store)
-    else:
-        team = relay if way == "relay" else conversation
-        assert (await run(team, turns, model=model, budget="1 h", store=store)).output == turns
-    return (
-        sum(path.stat().st_size for path in Path(store).parent.glob(f"{Path(store).name}*") if path.is_file())
-        / 1e6
-    )
