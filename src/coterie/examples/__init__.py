@@ -1,1 +1,1 @@
-"""What `coterie new` writes."""
+"""The example teams that `coterie new` copies into a user's folder."""

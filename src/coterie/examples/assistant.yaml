@@ -8,6 +8,6 @@ agents:
   assistant:
     instructions: You are a personal assistant. Answer in one sentence, using your memory where it helps.
     memory:
-      scope: "{user}"       # nothing that one user said reaches another
-      # embeddings: local   # recall by meaning and not by words; needs the `memory` extra
+      scope: "{user}"       # Each user has a separate memory.
+      # embeddings: local   # This recalls by meaning and not by words. It needs the `memory` extra.
     settings: {temperature: 0}

@@ -5,7 +5,7 @@
 agents:
   optimist:
     prompt: 'Think of one benefit of this: {task}. Add that sentence to the key "points".'
-    tools: [append_state]   # `state` gives all four tools, which suits a larger model
+    tools: [append_state]   # With a larger model, write `state` to give it all four state tools.
     must_call: [append_state]
     settings: &steady {temperature: 0}
   sceptic:

@@ -1,4 +1,4 @@
-# A pattern of your own: vote first, and debate only a split.
+# A pattern of your own: three solvers answer, and they debate only if they disagree.
 #
 #   coterie run custom.py:team "A pen costs 3 dollars. What do 7 pens cost?"
 

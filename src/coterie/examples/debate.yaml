@@ -20,6 +20,6 @@ agents:
 team:
   debate:
     members: [proposer, opposer]
-    sides: [for, against]   # without sides, members answer freely and stop once they agree
+    sides: [for, against]   # Without sides, members answer freely and stop once they agree.
     rounds: 1
     judge: judge

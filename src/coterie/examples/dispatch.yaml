@@ -17,5 +17,6 @@ agents:
     settings: *steady
 
 team:
-  # Each does one job at a time. Add a member with the same capability to share the load and cover for failures.
+  # Each worker does one job at a time. Add another with the same capability to share the load, and to take
+  # over a job that fails.
   dispatch: [translator, programmer]

@@ -6,7 +6,8 @@ agents:
   finder:
     prompt: 'Search the files for the words "{task}". Then copy the best line, with the name of its file.'
     tools:
-      # Read-only, and nothing outside this folder can be reached. A larger model can also list and read.
+      # The agent cannot write, or reach anything outside this folder. With a larger model, also allow
+      # list_files and read_file.
       - files: {folder: ., allow: [search_files]}
     must_call: [search_files]
     max_turns: 3

@@ -18,7 +18,7 @@ agents:
 
 team:
   graph:
-    tasks:   # each starts the moment that its needs are done
+    tasks:   # Each task starts as soon as the tasks that it needs are done.
       research:
         member: analyst
         description: "List the key facts about: {task}"

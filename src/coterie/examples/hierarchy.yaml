@@ -18,7 +18,7 @@ agents:
 team:
   supervisor:
     lead: director
-    plan: true   # a typed plan first, run as a graph, and made again if a step fails
+    plan: true   # The lead writes a plan, which runs as a graph. If a step fails, it plans again.
     members:
       - supervisor:
           name: research

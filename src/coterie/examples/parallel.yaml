@@ -29,4 +29,4 @@ team:
   parallel:
     members: [technology, market, academic]
     merge: editor
-    quorum: 2   # go on if one researcher fails
+    quorum: 2   # The team goes on if one of the three researchers fails.

@@ -23,4 +23,4 @@ agents:
     settings: *steady
 
 team:
-  pipeline: [planner, coder, security, tester]   # `coterie show last` has every stage's output
+  pipeline: [planner, coder, security, tester]   # `coterie show last` shows every stage's output.

@@ -7,4 +7,5 @@ agents:
   editor: Approve an announcement only if it is short and says how the reader benefits.
 
 team:
-  reflect: {author: writer, critic: editor, rounds: 2}   # for a person, write critic: {human: me}
+  # To review the drafts yourself, write `critic: {human: me}`.
+  reflect: {author: writer, critic: editor, rounds: 2}

@@ -6,7 +6,7 @@ agents:
   leadership:
     instructions: You are the chief executive. State one decision, in one or two sentences.
     max_tokens: &short 90
-    on_length: keep   # a speaker who runs on is cut off, and the trace says so
+    on_length: keep   # A reply that is too long is cut off and kept, and the trace says so.
   communication:
     instructions: You lead communications. Say whom to tell and what, in one or two sentences.
     max_tokens: *short
@@ -21,7 +21,7 @@ agents:
     on_length: keep
 
 team:
-  round_table:   # add `summary: AGENT` for a conclusion in place of the numbered transcript
+  round_table:   # Add `summary: AGENT` to get a conclusion in place of the transcript.
     members: [leadership, communication, technology, security]
     opening: This is an exercise. It is 09:00, and the incident began an hour ago.
     rounds: 2

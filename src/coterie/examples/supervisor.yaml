@@ -6,7 +6,7 @@ budget: 20 calls
 
 agents:
   lead:
-    # Any agent can have its own `model`. The lead is where a strong one pays most.
+    # Any agent can have its own `model`. A strong model helps most as the lead.
     instructions: You lead a report. Get the facts first, then any code, then have the writer write it.
     must_call: [delegate]
     max_turns: 6
@@ -20,5 +20,5 @@ team:
   supervisor:
     lead: lead
     members: [researcher, coder, reviewer, writer]
-    brief: 500                   # the lead sees a summary of any longer result, and can fetch the rest
-    escalate: {human: on_call}   # asked for advice if the lead keeps repeating itself
+    brief: 500                   # The lead sees a summary of any result over 500 tokens, and can fetch it all.
+    escalate: {human: on_call}   # This person is asked for advice if the lead keeps repeating itself.

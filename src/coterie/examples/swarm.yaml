@@ -29,5 +29,5 @@ agents:
 team:
   swarm:
     members: [triage, billing, technical, {human: {name: person, description: A member of staff.}}]
-    handoffs:   # with a stronger model, add `billing: [technical, person]` and the like
+    handoffs:   # With a stronger model, allow more handoffs, such as `billing: [technical, person]`.
       triage: [billing, technical, person]

@@ -17,4 +17,4 @@ agents:
 team:
   vote:
     members: [engineer, manager, operator]
-    by: decision   # the third is asked only if the first two differ; `stop: all` asks everyone
+    by: decision   # The third agent is asked only if the first two differ. `stop: all` asks everyone.
