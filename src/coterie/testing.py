@@ -1,10 +1,10 @@
-"""For testing teams: a model that follows a script, and a switch that forbids real ones."""
+"""Tools for testing teams: a model that follows a script, and a switch that forbids real models."""
 
 from __future__ import annotations
 
 import inspect
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, TypeAlias
@@ -18,84 +18,197 @@ from coterie._types.provider import OnText, Provider, Reply, Request
 
 __all__ = ["Request", "ScriptedModel", "call", "cut", "forbid_real_calls"]
 
-# A reply may be anything. Naming this beside `object` tells a type checker what a lambda gets.
-_Function: TypeAlias = Callable[[Request], object]
+# A reply may be any object. Naming this type beside `object` tells a type checker what a lambda is given.
+_ReplyFunction: TypeAlias = Callable[[Request], object]
 
 
 class ScriptedModel(Provider):
     """A model that gives the replies that you wrote. Pass it wherever a model is asked for.
 
-    Replies by position serve any agent, in order. `writer=[...]` gives one agent a script of its own. A reply
-    is text, any other value (sent as JSON), a `call`, a list of calls, a `cut`, or a `ModelError` to raise.
-    It may also be a function, sync or async, from the `Request` to one of those; a function that comes last
-    in its script answers every later request too. A request past the end of its script raises `ConfigError`.
+    Each reply of a script is one of these:
 
-    `requests` holds what was asked, each with its `agent`, `system`, `messages` and `tools`. A call counts
-    one token a word, and is free.
+    - Text, or any other value, which is sent as JSON.
+    - A `call`, or a list of calls to make in one turn.
+    - A `cut`.
+    - A `ModelError`, which is raised.
+    - A function, sync or async, from the `Request` to one of the above. A function that comes last in its
+      script answers every later request too.
+
+    A request past the end of its script raises `ConfigError`. Calls are free, and count one token a word.
+
+    Args:
+        *replies: The script for every agent that has none of its own, in the order of the requests.
+        **by_agent: A script for the agent of that name: a list of replies, or a single one.
+
+    Attributes:
+        requests: Every `Request` that the model has received, in order.
+
+    Example:
+        ```python
+        from coterie import Agent, Pipeline, run_sync
+        from coterie.testing import ScriptedModel
+
+        team = Pipeline(Agent("writer", "Write a slogan."), Agent("editor", "Shorten it."))
+        model = ScriptedModel(writer="Tea is good for you.", editor="Drink tea.")
+
+        assert run_sync(team, "Tea", model=model).output == "Drink tea."
+        assert "Tea is good for you." in model.requests[-1].messages[-1].text
+        ```
     """
 
     label = "scripted"
 
     def __init__(
-        self, /, *replies: _Function | object, **by_agent: _Function | list[_Function | object] | object
+        self,
+        /,
+        *replies: _ReplyFunction | object,
+        **by_agent: _ReplyFunction | list[_ReplyFunction | object] | object,
     ) -> None:
         self.requests: list[Request] = []
-        self._shared: deque[Any] = deque(replies)
-        self._own: dict[str, deque[Any]] = {
-            agent: deque(script if isinstance(script, list) else [script])
-            for agent, script in by_agent.items()
-        }
+        self._shared_script: deque[Any] = deque(replies)
+        self._scripts_by_agent: dict[str, deque[Any]] = {}
+        for agent, script in by_agent.items():
+            entries = script if isinstance(script, list) else [script]
+            self._scripts_by_agent[agent] = deque(entries)
 
     def cost(self, usage: Usage) -> float:
+        """Return zero dollars, so that a team can be tested under a budget in dollars."""
         return 0.0
 
     async def reply(self, request: Request, on_text: OnText) -> tuple[Reply, Usage]:
+        """Answer a request with the next reply of its agent's script. A run calls this for you.
+
+        Args:
+            request: What the model is asked.
+            on_text: A function that is called once with the reply's text, if it has any.
+
+        Returns:
+            The reply, cut short if it has more words than the request's `max_tokens`, and its usage.
+
+        Raises:
+            ConfigError: If the script has no reply left.
+        """
         self.requests.append(request)
-        script = self._own.get(request.agent, self._shared)
-        if not script:
-            raise ConfigError(
-                f"The script has no reply left for {request.agent} (request {len(self.requests)})."
-            )
-        line = script[0] if len(script) == 1 and callable(script[0]) else script.popleft()
-        line = line(request) if callable(line) else line
-        line = await line if inspect.isawaitable(line) else line
-        if isinstance(line, BaseException):
-            raise line
-        reply = _as_reply(line, len(request.messages))
-        if request.max_tokens and len(words := reply.message.text.split()) > request.max_tokens:
-            reply = cut(" ".join(words[: request.max_tokens]))
-        if text := reply.message.text:
+        entry = self._next_entry(request.agent)
+        if callable(entry):
+            entry = entry(request)
+        if inspect.isawaitable(entry):
+            entry = await entry
+        if isinstance(entry, BaseException):
+            raise entry
+
+        reply = _to_reply(entry, turn=len(request.messages))
+        if request.max_tokens:
+            words = reply.message.text.split()
+            if len(words) > request.max_tokens:
+                reply = cut(" ".join(words[: request.max_tokens]))
+        text = reply.message.text
+        if text:
             on_text(text)
-        read = len(request.system.split()) + sum(len(message.text.split()) for message in request.messages)
-        return reply, Usage(1, read, len(text.split()) + len(reply.message.calls))
+        output_tokens = len(text.split()) + len(reply.message.calls)
+        return reply, Usage(calls=1, input_tokens=_count_words(request), output_tokens=output_tokens)
+
+    def _next_entry(self, agent: str) -> Any:
+        script = self._scripts_by_agent.get(agent, self._shared_script)
+        if not script:
+            raise ConfigError(f"The script has no reply left for {agent} (request {len(self.requests)}).")
+        if len(script) == 1 and callable(script[0]):
+            return script[0]
+        return script.popleft()
 
 
-def _as_reply(line: Any, turn: int) -> Reply:
-    if isinstance(line, Reply):
-        return line
-    parts: Sequence[Any] = line if isinstance(line, list) else [line]
+def _to_reply(entry: Any, turn: int) -> Reply:
+    """Return a script's entry as a reply. `turn` makes the ids of its calls unique in the conversation."""
+    if isinstance(entry, Reply):
+        return entry
+    if isinstance(entry, str):
+        return Reply(Message("assistant", (to_jsonable(entry),)))
+    parts = list(entry) if isinstance(entry, list) else [entry]
     if not any(isinstance(part, ToolCall) for part in parts):
-        parts = [to_jsonable(line) if isinstance(line, str) else encode_json(line).decode()]
-    numbered = (
-        replace(part, id=f"call_{turn}_{index}") if isinstance(part, ToolCall) else part
-        for index, part in enumerate(parts)
-    )
-    return Reply(Message("assistant", tuple(numbered)))
+        return Reply(Message("assistant", (encode_json(entry).decode(),)))
+    for index, part in enumerate(parts):
+        if isinstance(part, ToolCall):
+            parts[index] = replace(part, id=f"call_{turn}_{index}")
+    return Reply(Message("assistant", tuple(parts)))
+
+
+def _count_words(request: Request) -> int:
+    in_messages = sum(len(message.text.split()) for message in request.messages)
+    return len(request.system.split()) + in_messages
 
 
 def call(tool: str, /, **arguments: Any) -> ToolCall:
-    """A scripted reply that calls a tool."""
-    return ToolCall("", tool, encode_json(arguments).decode())
+    """Script a reply that calls a tool.
+
+    Args:
+        tool: The name of the tool.
+        **arguments: The arguments to call it with.
+
+    Returns:
+        A reply to give to `ScriptedModel`.
+
+    Raises:
+        ValueError: If an argument cannot be written as JSON.
+
+    Example:
+        ```python
+        from coterie import Agent, run_sync
+        from coterie.testing import ScriptedModel, call
+
+
+        def add(a: int, b: int) -> int:
+            return a + b
+
+
+        model = ScriptedModel(call("add", a=2, b=3), "It is 5.")
+        run_sync(Agent("clerk", "Do sums.", tools=[add]), "What is 2 + 3?", model=model)
+        assert model.requests[-1].messages[-1].results[0].text == "5"
+        ```
+    """
+    return ToolCall(id="", name=tool, arguments=encode_json(arguments).decode())
 
 
 def cut(text: str) -> Reply:
-    """A scripted reply that its token cap cut short."""
+    """Script a reply that the cap on tokens cut short.
+
+    Args:
+        text: What the model wrote before it was stopped.
+
+    Returns:
+        A reply to give to `ScriptedModel`.
+
+    Example:
+        ```python
+        from coterie import Agent, OutputError, run_sync
+        from coterie.testing import ScriptedModel, cut
+
+        model = ScriptedModel(lambda request: cut("The sea is"))
+        try:
+            run_sync(Agent("poet", "Answer in one line."), "Describe the sea.", model=model)
+        except OutputError as error:
+            print(error)
+        ```
+    """
     return Reply(Message("assistant", (text,)), cut=True)
 
 
 @contextmanager
 def forbid_real_calls() -> Iterator[None]:
-    """Within this block, in every thread, a run that would call a real model raises `ConfigError`."""
+    """Make any run that would call a real model raise `ConfigError`, in every thread, within a `with` block.
+
+    A `ScriptedModel` still answers. Use this in a fixture, so that no test can spend money by mistake.
+
+    Example:
+        ```python
+        from coterie import Agent, run_sync
+        from coterie.testing import ScriptedModel, forbid_real_calls
+
+        poet = Agent("poet", "Answer in one line.")
+        with forbid_real_calls():
+            run = run_sync(poet, "Describe the sea.", model=ScriptedModel("It is wide."))
+        assert run.output == "It is wide."
+        ```
+    """
     ProviderRegistry.real_calls_forbidden += 1
     try:
         yield

@@ -1,106 +1,176 @@
-"""Caps on what a run or a member may spend."""
+"""`Budget`, the caps on what a run or a member may spend, and its written form such as "$0.50, 40 calls"."""
 
 from __future__ import annotations
 
 import re
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import Field, PlainValidator, WithJsonSchema, model_validator
 
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.spec import FieldError, Spec
 
-_NUMBER = r"\d{1,3}(?:,\d{3})+(?:\.\d+)?(?!\d)|\d+(?:_\d+)*(?:\.\d+)?"
-_CAP = re.compile(
-    rf"\s*(?:\$\s*(?P<dollars>{_NUMBER}|\.\d+)(?:\s*usd)?"
-    rf"|(?P<amount>{_NUMBER})\s*(?:(?P<scale>[km])\s*(?=tok|call))?(?P<unit>[a-z]+))\s*(?:[,;]|$)",
-    re.IGNORECASE,
-)
-_UNITS = {
-    word: (field, size)
-    for words, field, size in (
-        ("usd dollar dollars", "dollars", 1),
-        ("token tokens", "tokens", 1),
-        ("call calls", "calls", 1),
-        ("s sec secs second seconds", "seconds", 1),
-        ("min mins minute minutes", "seconds", 60),
-        ("h hr hrs hour hours", "seconds", 3600),
-    )
-    for word in words.split()
-}
-_FORMS = "Write caps such as '$0.50', '20000 tokens', '40 calls' or '5 min', joined by commas."
-
 
 class Budget(Spec):
-    """Caps, any of which stops the spending. A string such as "$0.50, 40 calls" stands for one anywhere."""
+    """Caps, any of which stops the spending. A string such as "$0.50, 40 calls" stands for one anywhere.
 
-    dollars: float | None = Field(default=None, gt=0, description="Needs a price for every model.")
-    tokens: int | None = Field(default=None, gt=0, description="Input and output together.")
-    calls: int | None = Field(default=None, ge=0, description="Requests to models, failed ones included.")
-    seconds: float | None = Field(default=None, gt=0, description="Time spent running, not waiting.")
+    A run that reaches its budget pauses as "out_of_budget", and can be continued with a larger one. A member
+    that reaches a budget of its own raises `BudgetExceeded`.
+
+    Args:
+        dollars: The most to spend. Every model that is called must have a price.
+        tokens: The most input and output tokens, counted together.
+        calls: The most requests to models, including those that fail.
+        seconds: The longest time to spend running. Time spent waiting for a person does not count.
+
+    Raises:
+        ConfigError: If no cap is given, or one is out of range.
+
+    Example:
+        ```python
+        from coterie import Agent, Budget, run_sync
+
+        poet = Agent("poet", "Answer in one line.")
+        run = run_sync(poet, "Describe the sea.", budget=Budget(calls=5, seconds=60))
+        print(run.status, run.usage.calls)
+        ```
+    """
+
+    dollars: float | None = Field(
+        default=None, gt=0, description="The most to spend. Every model must have a price."
+    )
+    tokens: int | None = Field(default=None, gt=0, description="The most input and output tokens together.")
+    calls: int | None = Field(
+        default=None, ge=0, description="The most requests to models, including those that fail."
+    )
+    seconds: float | None = Field(
+        default=None, gt=0, description="The longest time to spend running. Waiting does not count."
+    )
 
     @model_validator(mode="after")
-    def _has_a_cap(self) -> Self:
+    def _require_a_cap(self) -> Self:
         if not self.model_dump(exclude_none=True):
             raise ValueError("give at least one of dollars, tokens, calls and seconds.")
         return self
 
     def __str__(self) -> str:
-        return ", ".join(format_amount(unit, cap) for unit, cap in self.model_dump(exclude_none=True).items())
+        caps = self.model_dump(exclude_none=True)
+        return ", ".join(format_amount(unit, cap) for unit, cap in caps.items())
+
+
+class _Unit(NamedTuple):
+    """A unit in which a cap may be written: the field of `Budget` that it sets, and its size there."""
+
+    field: str
+    size: int = 1
+
+
+_UNITS = {
+    **dict.fromkeys(["usd", "dollar", "dollars"], _Unit("dollars")),
+    **dict.fromkeys(["token", "tokens"], _Unit("tokens")),
+    **dict.fromkeys(["call", "calls"], _Unit("calls")),
+    **dict.fromkeys(["s", "sec", "secs", "second", "seconds"], _Unit("seconds")),
+    **dict.fromkeys(["min", "mins", "minute", "minutes"], _Unit("seconds", 60)),
+    **dict.fromkeys(["h", "hr", "hrs", "hour", "hours"], _Unit("seconds", 3600)),
+}
+_SCALES = {"k": 1e3, "m": 1e6}
+
+_NUMBER = r"\d{1,3}(?:,\d{3})+(?:\.\d+)?(?!\d)|\d+(?:_\d+)*(?:\.\d+)?"
+_CAP = re.compile(
+    rf"""
+    \s*
+    (?:
+        \$ \s* (?P<dollars>{_NUMBER}|\.\d+) (?:\s*usd)?                                   # $0.50
+      | (?P<amount>{_NUMBER}) \s* (?:(?P<scale>[km])\s*(?=tok|call))? (?P<unit>[a-z]+)    # 20k tokens
+    )
+    \s* (?:[,;]|$)
+    """,
+    re.IGNORECASE | re.VERBOSE,
+)
+_MAX_WRITTEN_LENGTH = 200
+
+# Outside single quotes, a shell turns $0.50 into bash.50, $1.50 into .50, and $5 into nothing.
+_EXPANDED_BY_SHELL = re.compile(r"$|[-,]|\S*\.\d+\s*(,|$)|\d+\s*(,|$)")
+_HOW_TO_WRITE = "Write caps such as '$0.50', '20000 tokens', '40 calls' or '5 min', joined by commas."
 
 
 def format_amount(unit: str, value: float) -> str:
-    """As `parse_budget` takes it."""
+    """Write an amount as `parse_budget` reads it. `unit` is the name of a field of `Budget`."""
     if unit == "dollars":
+        # Trailing zeros are dropped, down to two decimals.
         return "$" + re.sub(r"(\.\d\d\d*?)0*$", r"\1", f"{value:.8f}")
     if unit == "seconds":
-        return f"{value / 60:g} min" if value >= 60 and not value % 60 else f"{round(value, 3):.12g} s"
-    return f"{value:.0f} {unit[:-1] if value == 1 else unit}"
+        if value >= 60 and value % 60 == 0:
+            return f"{value / 60:g} min"
+        return f"{round(value, 3):.12g} s"
+    if value == 1:
+        return f"1 {unit.removesuffix('s')}"
+    return f"{value:.0f} {unit}"
 
 
 def parse_budget(given: Any) -> Budget | None:
-    """Raises ValueError."""
+    """Return the budget that a string or a dict of caps stands for. A `Budget` or None is returned as it is.
+
+    A mistake raises ValueError, so that this can be the validator of a field.
+    """
     if given is None or isinstance(given, Budget):
         return given
-    if not isinstance(given, str | dict):
-        raise ValueError(f"{given!r:.40} has no unit. {_FORMS}")
+    if isinstance(given, str):
+        caps = _parse_caps(given.strip())
+    elif isinstance(given, dict):
+        caps = given
+    else:
+        raise ValueError(f"{given!r:.40} has no unit. {_HOW_TO_WRITE}")
     try:
-        return Budget(**(_caps(given.strip()) if isinstance(given, str) else given))
+        return Budget(**caps)
     except FieldError as error:
         raise ValueError(error.cause) from None
 
 
 def require_budget(given: Budget | str) -> Budget:
-    """Raises `ConfigError`."""
+    """Return the budget that a function's argument stands for, or raise `ConfigError`."""
     try:
         budget = parse_budget(given)
     except ValueError as error:
         raise ConfigError(f"budget: {error}") from None
-    assert budget
+    assert budget is not None
     return budget
 
 
-def _caps(text: str) -> dict[str, Any]:
+def _parse_caps(text: str) -> dict[str, Any]:
+    """Return the caps in a text such as "$0.50, 40 calls", by the name of their field."""
     caps: dict[str, Any] = {}
     position = 0
-    while position < len(text) or not caps:
-        found = _CAP.match(text[:200], position)
-        unit = (found["unit"] or "usd").lower() if found else ""
-        if not found or unit not in _UNITS:
-            # Outside single quotes, a shell turns $0.50 into bash.50, $1.50 into .50, and $5 into nothing.
-            eaten = re.match(r"$|[-,]|\S*\.\d+\s*(,|$)|\d+\s*(,|$)", text)
-            hint = " If you typed a $, your shell has replaced it: use single quotes, or '0.50 usd'."
-            raise ValueError(f"{text!r:.60} is not a budget. {_FORMS}{hint if eaten else ''}")
-        field, size = _UNITS[unit]
-        if field in caps:
-            raise ValueError(f"{text!r:.60} caps {field} twice.")
-        scale = {"k": 1e3, "m": 1e6}.get((found["scale"] or "").lower(), 1)
-        caps[field] = round(float((found["dollars"] or found["amount"]).replace(",", "")) * size * scale, 9)
-        position = found.end()
-    return caps
+    while True:
+        match = _CAP.match(text[:_MAX_WRITTEN_LENGTH], position)
+        if match is None:
+            raise _not_a_budget(text)
+        unit = _UNITS.get((match["unit"] or "usd").lower())
+        if unit is None:
+            raise _not_a_budget(text)
+        if unit.field in caps:
+            raise ValueError(f"{text!r:.60} caps {unit.field} twice.")
+        digits = match["dollars"] or match["amount"]
+        amount = float(digits.replace(",", "")) * unit.size
+        if match["scale"]:
+            amount *= _SCALES[match["scale"].lower()]
+        caps[unit.field] = round(amount, 9)  # In floating point, 4.1 times a million is not a whole number.
+        position = match.end()
+        if position == len(text):
+            return caps
 
 
+def _not_a_budget(text: str) -> ValueError:
+    message = f"{text!r:.60} is not a budget. {_HOW_TO_WRITE}"
+    if _EXPANDED_BY_SHELL.match(text):
+        message += " If you typed a $, your shell has replaced it: use single quotes, or '0.50 usd'."
+    return ValueError(message)
+
+
+# This is the type of a spec's `budget` field. After validation it holds a `Budget` or None.
 BudgetField = Annotated[
     Budget | str | None, PlainValidator(parse_budget), WithJsonSchema({"type": ["string", "object"]})
 ]
-Limit = tuple[str, Budget]  # the path of the member that it caps, or "" for the whole run
+
+# A limit is a budget with the path of the member that it caps. The path is "" for the whole run.
+Limit = tuple[str, Budget]

@@ -1,6 +1,8 @@
-"""The typed events of a run. The journal stores them, and every view of a run is made from them.
+"""The events of a run. The journal stores them, `stream` yields them, and every view is made from them.
 
-Outcomes (`reply`, `step_ended`, `timer`) and `wording` are what replay feeds back to team code.
+A replay feeds the outcomes (`Replied`, `StepEnded` and `TimerFired`) and `Worded` back to team code. Stored
+runs hold each event's `type` and the names of its fields, and leave out a field that has its default, so none
+of those may change.
 """
 
 from __future__ import annotations
@@ -23,77 +25,146 @@ Status = Literal["running", "done", "failed", "waiting", "out_of_budget", "cance
 
 @dataclass(frozen=True, slots=True)
 class Failure:
-    """An exception as plain data."""
+    """An exception as plain data, which can be stored.
 
-    kind: str  # the name of its class
+    Attributes:
+        kind: The name of the exception's class.
+        message: Its message, without any API key.
+        traceback: Its traceback without any API key, or "" if none was kept.
+        invalid: Whether it was a ValueError or an AssertionError, which is how a check rejects an answer.
+    """
+
+    kind: str
     message: str
     traceback: str = ""
-    invalid: bool = False  # it was a ValueError or an AssertionError, which is how a check objects
+    invalid: bool = False
 
     @classmethod
     def of(cls, error: BaseException, traceback: str = "") -> Failure:
-        invalid = isinstance(error, ValueError | AssertionError)
+        """Return an exception as data that is safe to store."""
         return cls(
-            stored_kind(error), redact(fix_surrogates(str(error))), redact(fix_surrogates(traceback)), invalid
+            kind=stored_kind(error),
+            message=redact(fix_surrogates(str(error))),
+            traceback=redact(fix_surrogates(traceback)),
+            invalid=isinstance(error, ValueError | AssertionError),
         )
 
     def __str__(self) -> str:
-        if self.kind in ERRORS_BY_KIND:
+        if self.kind in ERRORS_BY_KIND:  # Coterie's own messages are clear without their class.
             return self.message
-        return f"{self.kind}: {self.message}" if self.message else self.kind
+        if not self.message:
+            return self.kind
+        return f"{self.kind}: {self.message}"
 
 
 @dataclass(slots=True)
 class RunStarted:
+    """A run has begun. This is its first event, and holds all that it was given.
+
+    Attributes:
+        type: Always "run_started".
+        at: When it happened, in seconds since the epoch.
+        id: The run's name in its store.
+        team: The name of the team.
+        task: The task, as a JSON value.
+        default_model: The model for agents that nothing else gives one.
+        model: The model that the user asked for, if any.
+        budget: The run's caps, written as in "$0.50, 40 calls", or None.
+        budget_given: Whether the budget came from the caller, and not from a team file.
+        values: The values for the placeholders in the team's prompts.
+        history: The conversation before this turn.
+        origin: Where the team came from, such as its file.
+        previous: The id of the run whose history this one continues, if any.
+        carried: What members kept from the previous turn, by path.
+        untrusted: The source of any untrusted text in the history, or "".
+        reuse: The id of the run that this is a rerun of, if any.
+        fork: The path at which a rerun stops reusing that run's outcomes, if any.
+        placed: What a cluster's worker must have in order to take the run.
+    """
+
     type: ClassVar[Literal["run_started"]] = "run_started"
-    at: float  # seconds since the epoch, in every event
+    at: float
     id: str
     team: str
     task: Any
-    default_model: str  # for agents that nothing else gives one
-    model: Any = None  # the one that the user asked for
+    default_model: str
+    model: Any = None
     budget: str | None = None
-    budget_given: bool = False  # by the caller, and not by a team file
+    budget_given: bool = False
     values: dict[str, Any] = field(default_factory=dict)
     history: tuple[Message, ...] = ()
-    origin: dict[str, Any] = field(default_factory=dict)  # where the team came from, such as its file
-    previous: str | None = None  # the run whose history this one goes on from
-    carried: dict[str, Any] = field(default_factory=dict)  # by its members, by path
-    untrusted: str = ""  # the source of any untrusted text in its history
-    reuse: str | None = None  # the run that this is a rerun of
+    origin: dict[str, Any] = field(default_factory=dict)
+    previous: str | None = None
+    carried: dict[str, Any] = field(default_factory=dict)
+    untrusted: str = ""
+    reuse: str | None = None
     fork: str | None = None
-    placed: dict[str, Any] = field(default_factory=dict)  # what a cluster's worker must have, to run it
+    placed: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(slots=True)
 class RunResumed:
+    """A run that had paused, failed or crashed is going on.
+
+    Attributes:
+        type: Always "run_resumed".
+        at: When it happened, in seconds since the epoch.
+        model: The model that the user asked for, from here on.
+        budget: The run's caps, from here on.
+        retry: The paths of the outcomes that ended the run. They are void from here on, so they are tried
+            again.
+        placed: What a cluster's worker must have in order to take the run.
+    """
+
     type: ClassVar[Literal["run_resumed"]] = "run_resumed"
     at: float
     model: Any = None
     budget: str | None = None
-    # The retry mark: these outcomes ended the run, and are void from here on.
     retry: list[str] = field(default_factory=list)
     placed: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(slots=True)
 class RunEnded:
+    """A run has finished, failed, paused or been cancelled. If it is resumed, more events follow.
+
+    Attributes:
+        type: Always "run_ended".
+        at: When it happened, in seconds since the epoch.
+        status: How it ended, as in `Run.status`.
+        output: The team's answer as a JSON value, if the run is done.
+        error: Why it failed, if it did.
+        blame: The paths of the outcomes that made it fail.
+        needs: What a paused run lacks, other than answers.
+        enough: A budget with which a run that is out of budget could go on.
+        wake: When a waiting run can go on without an answer, in seconds since the epoch.
+        waited: The seconds, up to here, in which the run did nothing but wait for people.
+        run: The `Run`. It is not stored, so only an event from a live stream has it.
+    """
+
     type: ClassVar[Literal["run_ended"]] = "run_ended"
     at: float
     status: Status
     output: Any = None
     error: Failure | None = None
-    blame: list[str] = field(default_factory=list)  # the paths of the outcomes that made it fail
-    needs: str | None = None  # what a paused run lacks, other than answers
-    enough: str | None = None  # a budget with which it could go on
-    wake: float | None = None  # when a waiting run can go on with no answer
-    waited: float = 0.0  # seconds, up to here, in which it did nothing but wait for people
-    run: Run[Any] | None = field(default=None, repr=False, compare=False)  # only in a live stream
+    blame: list[str] = field(default_factory=list)
+    needs: str | None = None
+    enough: str | None = None
+    wake: float | None = None
+    waited: float = 0.0
+    run: Run[Any] | None = field(default=None, repr=False, compare=False)
 
 
 @dataclass(slots=True)
 class Heartbeat:
-    """Under a time budget, shows how long a run went on before a crash. It is stored, and not streamed."""
+    """A run with a time budget is still alive.
+
+    After a crash, this shows how long the run went on. It is stored, and not streamed.
+
+    Attributes:
+        type: Always "heartbeat".
+        at: When it happened, in seconds since the epoch.
+    """
 
     type: ClassVar[Literal["heartbeat"]] = "heartbeat"
     at: float
@@ -101,16 +172,37 @@ class Heartbeat:
 
 @dataclass(slots=True)
 class MemberStarted:
+    """An agent, a function or a pattern has begun its work.
+
+    Attributes:
+        type: Always "member_started".
+        at: When it happened, in seconds since the epoch.
+        path: The member's path in the run.
+        name: The member's name.
+        kind: "agent", "function", "team", or the name of a pattern.
+        input: What the member was given, as a JSON value.
+    """
+
     type: ClassVar[Literal["member_started"]] = "member_started"
     at: float
     path: str
     name: str
-    kind: str  # "agent", "function", "team" or a pattern's name
+    kind: str
     input: Any = None
 
 
 @dataclass(slots=True)
 class MemberEnded:
+    """A member has returned or failed.
+
+    Attributes:
+        type: Always "member_ended".
+        at: When it happened, in seconds since the epoch.
+        path: The member's path in the run.
+        output: What it returned, as a JSON value.
+        error: Why it failed, or None if it did not.
+    """
+
     type: ClassVar[Literal["member_ended"]] = "member_ended"
     at: float
     path: str
@@ -120,6 +212,18 @@ class MemberEnded:
 
 @dataclass(slots=True)
 class Note:
+    """Team code or Coterie has something to tell the reader of the trace.
+
+    Attributes:
+        type: Always "note".
+        at: When it happened, in seconds since the epoch.
+        path: The note's own path, under that of the member that it concerns.
+        text: What happened, in words.
+        kind: What sort of note it is. "info" is an ordinary one, "state" a write to the shared state, and
+            "message" a message between members. Any other kind, such as "retry" or "cut", is a warning.
+        data: Details for programs to read, as JSON values.
+    """
+
     type: ClassVar[Literal["note"]] = "note"
     at: float
     path: str
@@ -129,12 +233,20 @@ class Note:
 
     @property
     def is_warning(self) -> bool:
+        """Whether the note tells of something that did not go as planned."""
         return self.kind not in ("info", "state", "message")
 
 
 @dataclass(slots=True)
 class Untrusted:
-    """Untrusted text has entered the run, so from here on its sensitive calls need approval."""
+    """Untrusted text has entered the run, so from here on its sensitive calls need approval.
+
+    Attributes:
+        type: Always "untrusted".
+        at: When it happened, in seconds since the epoch.
+        path: Where in the run the text entered.
+        source: Where the text came from, such as the name of a tool.
+    """
 
     type: ClassVar[Literal["untrusted"]] = "untrusted"
     at: float
@@ -143,12 +255,20 @@ class Untrusted:
 
     @property
     def text(self) -> str:
+        """A sentence that tells a person what this means."""
         return f"Text from {self.source} is untrusted, so any sensitive call now needs approval."
 
 
 @dataclass(slots=True)
 class Carried:
-    """What a member keeps for the chat's next turn."""
+    """A member has kept a value for the chat's next turn.
+
+    Attributes:
+        type: Always "carried".
+        at: When it happened, in seconds since the epoch.
+        path: The member's path in the run.
+        value: What it keeps, as a JSON value.
+    """
 
     type: ClassVar[Literal["carried"]] = "carried"
     at: float
@@ -158,17 +278,36 @@ class Carried:
 
 @dataclass(slots=True)
 class Worded:
-    """A built-in prompt as the run first used it. It is stored, and not streamed."""
+    """A run has used a built-in prompt for the first time.
+
+    The run keeps this wording, even if a later version of Coterie changes it. It is stored, and not streamed.
+
+    Attributes:
+        type: Always "wording".
+        at: When it happened, in seconds since the epoch.
+        path: The name of the prompt.
+        text: Its wording.
+    """
 
     type: ClassVar[Literal["wording"]] = "wording"
     at: float
-    path: str  # the prompt's name
+    path: str
     text: str
 
 
 @dataclass(slots=True)
 class Text:
-    """A piece of a reply as it streams. It is not stored, and a reader that falls behind misses some."""
+    """A piece of a reply has arrived.
+
+    It is streamed, and not stored. A reader that falls behind misses some pieces.
+
+    Attributes:
+        type: Always "text".
+        at: When it happened, in seconds since the epoch.
+        path: The path of the model call.
+        agent: The name of the agent that is speaking.
+        text: The new piece of text.
+    """
 
     type: ClassVar[Literal["text"]] = "text"
     at: float
@@ -179,6 +318,21 @@ class Text:
 
 @dataclass(slots=True)
 class Replied:
+    """A model call has ended, with a reply or an error.
+
+    Attributes:
+        type: Always "reply".
+        at: When it happened, in seconds since the epoch.
+        path: The path of the model call.
+        hash: A hash of the request, by which a replay or a rerun recognises the call.
+        model: The label of the model.
+        request: What the model was asked.
+        usage: What the call used.
+        reply: What the model answered, or None if the call failed.
+        error: Why the call failed, or None if it did not.
+        reused: Whether the reply was taken from an earlier run or try, which paid for `usage`.
+    """
+
     type: ClassVar[Literal["reply"]] = "reply"
     at: float
     path: str
@@ -188,12 +342,24 @@ class Replied:
     usage: Usage
     reply: Reply | None = None
     error: Failure | None = None
-    reused: bool = False  # then `usage` was paid for by an earlier run
+    reused: bool = False
 
 
 @dataclass(slots=True)
 class Reserved:
-    """The most that a call can use. It is committed before the request leaves, and charged after a crash."""
+    """A budget has set aside the most that a model call can use.
+
+    This is committed before the request leaves, so that the call can be charged after a crash.
+
+    Attributes:
+        type: Always "reserved".
+        at: When it happened, in seconds since the epoch.
+        path: The path of the model call.
+        hash: A hash of the request.
+        agent: The name of the agent that calls.
+        usage: The most that the call can use.
+        model: The label of the model.
+    """
 
     type: ClassVar[Literal["reserved"]] = "reserved"
     at: float
@@ -204,12 +370,24 @@ class Reserved:
     model: str = ""
 
 
+# This is the `reason` of an `Abandoned` call that was cancelled.
 CANCELLED = "The call was cancelled."
 
 
 @dataclass(slots=True)
 class Abandoned:
-    """An attempt at a model call that gave team code no outcome, and is paid for all the same."""
+    """An attempt at a model call gave team code no outcome, and is charged all the same.
+
+    Attributes:
+        type: Always "abandoned".
+        at: When it happened, in seconds since the epoch.
+        path: The path of the model call.
+        hash: A hash of the request.
+        agent: The name of the agent that called.
+        usage: What the attempt is charged.
+        reason: Why it gave no outcome, as a sentence.
+        model: The label of the model.
+    """
 
     type: ClassVar[Literal["abandoned"]] = "abandoned"
     at: float
@@ -223,7 +401,37 @@ class Abandoned:
 
 @dataclass(slots=True)
 class Question:
-    """Something that only a person can say. Its `id` is bound to its place and to its exact content."""
+    """A run needs an answer from a person. `run.questions` holds those that are still open.
+
+    Attributes:
+        type: Always "question".
+        at: When it happened, in seconds since the epoch.
+        path: Where in the run it was asked.
+        hash: A hash of what is asked.
+        id: The key for its answer in `answers=`. It is bound to the question's path and exact content, so an
+            answer cannot be taken for that of another question.
+        text: The question.
+        kind: "question" for one that team code asks, "approval" for leave to run a tool, or "repeat" for
+            leave to run one again whose result was lost.
+        show: A value to show beside the question, such as a draft or a tool's arguments.
+        schema: The JSON Schema that the answer must fit.
+
+    Example:
+        ```python
+        from coterie import Context, run_sync
+
+
+        async def greet(ctx: Context, task: str) -> str:
+            name = await ctx.ask("What is your name?")
+            return f"Hello, {name}."
+
+
+        run = run_sync(greet, "Say hello.")
+        question = run.questions[0]
+        run = run_sync(greet, "Say hello.", id=run.id, answers={question.id: "Ada"})
+        assert run.output == "Hello, Ada."
+        ```
+    """
 
     type: ClassVar[Literal["question"]] = "question"
     at: float
@@ -231,7 +439,6 @@ class Question:
     hash: str
     id: str
     text: str
-    # An "approval" lets a tool run, and a "repeat" lets one run again whose result was lost.
     kind: Literal["question", "approval", "repeat"] = "question"
     show: Any = None
     schema: dict[str, Any] = field(default_factory=dict)
@@ -239,29 +446,67 @@ class Question:
 
 @dataclass(slots=True)
 class Answered:
+    """A question has been answered or withdrawn.
+
+    Attributes:
+        type: Always "answer".
+        at: When it happened, in seconds since the epoch.
+        path: The path of the question.
+        id: The id of the question.
+        value: The answer, as a JSON value.
+        waited: The seconds in which the run did nothing but wait for people.
+        withdrawn: Whether team code stopped waiting, so that there is no value.
+    """
+
     type: ClassVar[Literal["answer"]] = "answer"
     at: float
     path: str
     id: str
     value: Any = None
-    waited: float = 0.0  # seconds in which the run did nothing but wait for people
-    withdrawn: bool = False  # team code stopped waiting, so there is no value
+    waited: float = 0.0
+    withdrawn: bool = False
 
 
 @dataclass(slots=True)
 class StepStarted:
+    """A tool or another plain function is about to run.
+
+    Attributes:
+        type: Always "step_started".
+        at: When it happened, in seconds since the epoch.
+        path: The path of the step.
+        hash: A hash of the call, by which a replay or a rerun recognises it.
+        name: The name of the function.
+        key: What `idempotency_key()` returns within the step.
+        arguments: Its arguments, as JSON values.
+    """
+
     type: ClassVar[Literal["step_started"]] = "step_started"
     at: float
     path: str
     hash: str
     name: str
-    key: str  # for idempotency
+    key: str
     arguments: Any = None
 
 
 @dataclass(slots=True)
 class StepEnded:
-    """The outcome of a step, or of `ctx.ask`."""
+    """A step has returned or failed, or `ctx.ask` has its answer.
+
+    Attributes:
+        type: Always "step_ended".
+        at: When it happened, in seconds since the epoch.
+        path: The path of the step.
+        hash: A hash of the call, by which a replay or a rerun recognises it.
+        result: What it returned, as a JSON value.
+        error: Why it failed, or None if it did not.
+        source: A hash of the function's source code.
+        unsure: Whether it failed in a way that does not tell if it took effect.
+        untrusted: The source of any untrusted text that it read, apart from what its own `untrusted` flag
+            says, or "".
+        reused: Whether the outcome was taken from an earlier run or try.
+    """
 
     type: ClassVar[Literal["step_ended"]] = "step_ended"
     at: float
@@ -269,14 +514,25 @@ class StepEnded:
     hash: str
     result: Any = None
     error: Failure | None = None
-    source: str = ""  # a hash of the function's source
-    unsure: bool = False  # it failed in a way that does not tell whether it took effect
-    untrusted: str = ""  # the source of any untrusted text that it read, beside what its own flag says
+    source: str = ""
+    unsure: bool = False
+    untrusted: str = ""
     reused: bool = False
 
 
 @dataclass(slots=True)
 class TimerFired:
+    """A wait in team code has ended.
+
+    Attributes:
+        type: Always "timer".
+        at: When it happened, in seconds since the epoch.
+        path: The path of the timer.
+        hash: A hash by which a replay or a rerun recognises the timer.
+        reused: Whether the outcome was taken from an earlier run or try.
+        error: Always None. It is here so that every outcome has an `error`.
+    """
+
     type: ClassVar[Literal["timer"]] = "timer"
     error: ClassVar[None] = None
     at: float
@@ -285,8 +541,17 @@ class TimerFired:
     reused: bool = False
 
 
+# An outcome is the result of something that team code awaited.
 Outcome = Replied | StepEnded | TimerFired
-Remark = MemberStarted | MemberEnded | Note | Carried | Untrusted | Worded  # what team code says about itself
+
+# A remark is what team code says about itself.
+Remark = MemberStarted | MemberEnded | Note | Carried | Untrusted | Worded
+
+# These tell of work that has no outcome yet.
 Progress = Text | Heartbeat | Reserved | Abandoned | Question | Answered | StepStarted
+
 Event = RunStarted | RunResumed | RunEnded | Remark | Progress | Outcome
+"""Any event of a run. Tell them apart by `event.type`, which also narrows the class for a type checker."""
+
+# Events of these types are stored, but `stream` does not yield them.
 UNSTREAMED = (Heartbeat.type, Worded.type)

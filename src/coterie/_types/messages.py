@@ -1,4 +1,7 @@
-"""The one message type that every model's wire format is made from."""
+"""`Message`, one turn of a conversation in no provider's terms, and the functions that build conversations.
+
+The store writes `ToolCall` and `ToolResult` as arrays, so the order of their fields is fixed.
+"""
 
 from __future__ import annotations
 
@@ -9,125 +12,199 @@ from typing import Any, Literal
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.jsonvalue import as_text, digest, encode_json
 
+# Models read these texts, so they are a part of stored requests' hashes.
+CONVERSATION_BEGINS = "(The conversation begins.)"
+INTERRUPTED = "The call was interrupted, and its result is not known."
+
 
 @dataclass(frozen=True, slots=True)
 class ToolCall:
+    """A model's request to run a tool.
+
+    Attributes:
+        id: The provider's name for this call, which its result repeats.
+        name: The name of the tool.
+        arguments: The arguments as the model wrote them. They should be JSON, but may not be valid.
+    """
+
     id: str
     name: str
-    arguments: str  # as the model wrote them, which need not be valid JSON
+    arguments: str
 
 
 @dataclass(frozen=True, slots=True)
 class ToolResult:
+    """What a model is told of a tool call.
+
+    Attributes:
+        id: The `id` of the call that this answers.
+        text: The tool's result, or the reason why it failed.
+        error: Whether the call failed.
+    """
+
     id: str
     text: str
     error: bool = False
 
 
-# A prompt keeps the pieces that it was filled from, so that the store holds each long text once.
 Part = str | ToolCall | ToolResult
 
 
 @dataclass(frozen=True, slots=True)
 class Message:
-    """One turn of a conversation. Tool calls are parts of an assistant's turn, and results of a user's."""
+    """One turn of a conversation, as found in `run.history` and in a `Request`.
+
+    Attributes:
+        role: Who speaks: "user" or "assistant".
+        parts: Pieces of text, with tool calls in an assistant's turn and their results in a user's. A prompt
+            keeps the pieces that it was filled from, so that the store holds each long text once.
+        opaque: A model's label, and JSON that only that model may be sent, such as signed reasoning.
+
+    Example:
+        ```python
+        from coterie import Agent, run_sync
+
+        run = run_sync(Agent("poet", "Answer in one line."), "Describe the sea.")
+        for message in run.history:
+            print(message.role, message.text)
+        ```
+    """
 
     role: Literal["user", "assistant"]
     parts: tuple[Part, ...]
-    # A model's label, and JSON that only that model may be sent, such as signed reasoning.
     opaque: tuple[str, str] | None = field(default=None, repr=False)
+    # `message_hash` keeps its result here.
     _digest: str = field(default="", init=False, repr=False, compare=False)
-    # On each message of a run's history, so that a slice of it keeps the mark. The run's start stores it.
+    # This names the source of any untrusted text in the conversation. Each message of a run's history has it,
+    # so that a slice of the history keeps the mark. It is stored with the run's start, not with the message.
     _untrusted: str = field(default="", repr=False, compare=False)
 
     @property
     def text(self) -> str:
+        """The text of the turn, without its tool calls and results."""
         return "".join([part for part in self.parts if isinstance(part, str)])
 
     @property
     def calls(self) -> list[ToolCall]:
+        """The tool calls that an assistant's turn makes."""
         return [part for part in self.parts if isinstance(part, ToolCall)]
 
     @property
     def results(self) -> list[ToolResult]:
+        """The tool results that a user's turn holds."""
         return [part for part in self.parts if isinstance(part, ToolResult)]
 
 
-def message_hash(message: Message) -> str:
-    """A hash of what a message says. Call ids are left out, since providers draw them at random."""
-    if not message._digest:
-        calls = [(call.name, call.arguments) for call in message.calls]
-        results = [(result.text, result.error) for result in message.results]
-        object.__setattr__(
-            message, "_digest", digest(encode_json((message.role, message.text, calls, results)))
-        )
-    return message._digest
-
-
-def append_turn(conversation: list[Message], message: Message) -> None:
-    """Add a turn, keeping the shape that every provider accepts: a user first, then roles in turn."""
-    if not conversation and message.role == "assistant":
-        conversation.append(Message("user", ("(The conversation begins.)",)))
-    if conversation and conversation[-1].role == message.role:
-        last = conversation.pop()
-        gap = ("\n\n",) if last.text and message.text else ()
-        mark = last._untrusted or message._untrusted
-        message = Message(last.role, (*last.parts, *gap, *message.parts), _untrusted=mark)
-    conversation.append(message)
-
-
 class Transcript(tuple[Message, ...]):
-    """A run's history, which links the next turn to that run."""
+    """A run's history: a tuple of messages that also links the next turn to that run.
+
+    Attributes:
+        after: The id of the run.
+        carried: What its members keep for the next turn, by path.
+        untrusted: The source of any untrusted text that the run read, or "".
+    """
 
     after: str
     carried: dict[str, Any]
     untrusted: str
 
 
-INTERRUPTED = "The call was interrupted, and its result is not known."
-
+# Users may pass this as `history=`.
 History = Iterable[Message | Mapping[str, Any]]
 
+# Messages that were built from mappings are kept by their role and content.
+MessageCache = dict[tuple[str, str], Message]
 
-def to_messages(history: History, known: dict[tuple[str, str], Message] | None = None) -> tuple[Message, ...]:
-    """Messages from a run's `history`, or from mappings such as `{"role": "user", "content": "Hi"}`.
 
-    `known` keeps those that were made, so that a history which grows is not made and hashed again.
-    """
-    known = {} if known is None else known
-    if isinstance(history, str | Mapping) or not isinstance(history, Iterable):
-        raise ConfigError("history must be a list of messages, such as an earlier run's `history`.")
-    turns: list[Message] = []
-    for number, item in enumerate(history):
-        if not isinstance(item, Message):
-            role = item.get("role") if isinstance(item, Mapping) else None
-            if role not in ("user", "assistant") or not isinstance(item.get("content"), str):
-                raise ConfigError(
-                    f"history[{number}] needs a 'role' of 'user' or 'assistant', and text as its 'content'. "
-                    "A system message belongs in an agent's instructions."
-                )
-            key = role, item["content"]
-            item = known.get(key) or known.setdefault(key, Message(role, (as_text(key[1]),)))
-        _add_paired(turns, item)
-    if turns and turns[-1].calls:
-        _add_paired(turns, Message("user", ()))
-    return tuple(turns)
+def message_hash(message: Message) -> str:
+    """Return a hash of what a message says. Call ids are left out, since providers draw them at random."""
+    if not message._digest:
+        calls = [(call.name, call.arguments) for call in message.calls]
+        results = [(result.text, result.error) for result in message.results]
+        content = encode_json((message.role, message.text, calls, results))
+        object.__setattr__(message, "_digest", digest(content))  # The dataclass is frozen.
+    return message._digest
 
 
 def untrusted_source_in(messages: Iterable[Message]) -> str:
-    return next((each._untrusted for each in messages if each._untrusted), "")
+    """Return the source of the first untrusted text among the messages, or "" if there is none."""
+    for message in messages:
+        if message._untrusted:
+            return message._untrusted
+    return ""
 
 
-def _add_paired(turns: list[Message], message: Message) -> None:
-    """A history may be cut within a tool exchange. Its open calls are closed, and stray results dropped."""
-    calls = turns[-1].calls if turns else []
-    if calls or message.results:
-        given = {result.id: result for result in message.results}
-        results = [given.get(call.id, ToolResult(call.id, INTERRUPTED, error=True)) for call in calls]
-        rest = [part for part in message.parts if not isinstance(part, ToolResult)]
+def append_turn(conversation: list[Message], message: Message) -> None:
+    """Add a turn, keeping the shape that every provider accepts: a user first, then the roles in turn."""
+    if not conversation and message.role == "assistant":
+        conversation.append(Message("user", (CONVERSATION_BEGINS,)))
+    if conversation and conversation[-1].role == message.role:
+        conversation[-1] = _merge(conversation[-1], message)
+    else:
+        conversation.append(message)
+
+
+def _merge(first: Message, second: Message) -> Message:
+    """Return two turns of the same role as one."""
+    parts = first.parts
+    if first.text and second.text:
+        parts = (*parts, "\n\n")
+    return Message(first.role, (*parts, *second.parts), _untrusted=first._untrusted or second._untrusted)
+
+
+def to_messages(history: History, known: MessageCache | None = None) -> tuple[Message, ...]:
+    """Return a user's `history=` as a conversation that every provider accepts.
+
+    Args:
+        history: A run's `history`, or mappings such as `{"role": "user", "content": "Hi"}`.
+        known: A cache to read and fill, so that a history which grows is not built and hashed again.
+
+    Raises:
+        ConfigError: If it is not a list of messages.
+    """
+    if isinstance(history, str | Mapping) or not isinstance(history, Iterable):
+        raise ConfigError("history must be a list of messages, such as an earlier run's `history`.")
+    if known is None:
+        known = {}
+    conversation: list[Message] = []
+    for index, entry in enumerate(history):
+        message = entry if isinstance(entry, Message) else _from_mapping(entry, index, known)
+        _append_with_results(conversation, message)
+    if conversation and conversation[-1].calls:
+        _append_with_results(conversation, Message("user", ()))
+    return tuple(conversation)
+
+
+def _from_mapping(entry: Any, index: int, known: MessageCache) -> Message:
+    has_role = isinstance(entry, Mapping) and entry.get("role") in ("user", "assistant")
+    if not has_role or not isinstance(entry.get("content"), str):
+        raise ConfigError(
+            f"history[{index}] needs a 'role' of 'user' or 'assistant', and text as its 'content'. "
+            "A system message belongs in an agent's instructions."
+        )
+    key = (entry["role"], entry["content"])
+    if key not in known:
+        known[key] = Message(entry["role"], (as_text(entry["content"]),))
+    return known[key]
+
+
+def _append_with_results(conversation: list[Message], message: Message) -> None:
+    """Add a turn so that each call of the turn before has exactly one result.
+
+    A history may have been cut between a call and its result. Such a call gets a result that says so, and a
+    result whose call is missing is dropped.
+    """
+    open_calls = conversation[-1].calls if conversation else []
+    if open_calls or message.results:
+        results_by_id = {result.id: result for result in message.results}
+        results = []
+        for call in open_calls:
+            interrupted = ToolResult(call.id, INTERRUPTED, error=True)
+            results.append(results_by_id.get(call.id, interrupted))
         if message.role == "user":
-            message = Message("user", (*results, *rest), _untrusted=message._untrusted)
+            other_parts = [part for part in message.parts if not isinstance(part, ToolResult)]
+            message = Message("user", (*results, *other_parts), _untrusted=message._untrusted)
         else:
-            append_turn(turns, Message("user", tuple(results)))
+            append_turn(conversation, Message("user", tuple(results)))
     if message.parts:
-        append_turn(turns, message)
+        append_turn(conversation, message)

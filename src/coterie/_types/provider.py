@@ -1,4 +1,7 @@
-"""`Provider`, the interface that every kind of model implements, with its requests and replies."""
+"""`Provider`, the interface that every kind of model implements, with its requests and replies.
+
+The store writes `ToolSchema`, `Request` and `Reply` as arrays, so the order of their fields is fixed.
+"""
 
 from __future__ import annotations
 
@@ -17,6 +20,14 @@ DEFAULT_MAX_TOKENS = 4096
 
 @dataclass(frozen=True, slots=True)
 class ToolSchema:
+    """A tool as a model is told of it.
+
+    Attributes:
+        name: The name by which the model calls it.
+        description: What it does.
+        parameters: The JSON Schema of its arguments.
+    """
+
     name: str
     description: str
     parameters: dict[str, Any]
@@ -24,13 +35,38 @@ class ToolSchema:
 
 @dataclass(frozen=True, slots=True)
 class Request:
-    """Everything that a model is asked, in no provider's terms."""
+    """Everything that a model is asked in one call, in no provider's terms.
+
+    Attributes:
+        agent: The name of the agent that asks.
+        system: The system prompt.
+        messages: The conversation so far, oldest first.
+        tools: The tools that the model is told of.
+        tools_off: Whether the model must answer without calling one. The tools stay listed even so, since
+            providers tie their caches and signed reasoning to the list.
+        output: The JSON Schema that the answer must fit, or None for plain text.
+        max_tokens: The most tokens that the reply may have, or None for the model's default.
+        settings: Further fields for the provider's request, such as `temperature`.
+
+    Example:
+        ```python
+        from coterie import Agent, run_sync
+        from coterie.testing import Request, ScriptedModel
+
+
+        def shout(request: Request) -> str:
+            return request.messages[-1].text.upper()
+
+
+        run = run_sync(Agent("echo", "Repeat the task."), "Hello.", model=ScriptedModel(shout))
+        assert run.output == "HELLO."
+        ```
+    """
 
     agent: str
     system: str
     messages: Sequence[Message]
     tools: tuple[ToolSchema, ...] = ()
-    # Tools stay listed when their use is off: providers tie caches and signed reasoning to the list.
     tools_off: bool = False
     output: dict[str, Any] | None = None
     max_tokens: int | None = None
@@ -38,68 +74,108 @@ class Request:
 
 
 def request_size(request: Request) -> int:
-    """In bytes."""
-    texts = [request.system]
+    """Return the UTF-8 size of a request. Budgets use it as an upper bound on input tokens."""
+    size = len(request.system.encode())
     for message in request.messages:
-        texts += message.text, *(message.opaque or ())[1:]
-        texts += (f"{each.id}{each.name}{each.arguments}" for each in message.calls)
-        texts += (f"{each.id}{each.text}" for each in message.results)
-    schemas = [each for each in (*request.tools, request.output) if each]
-    return sum(len(text.encode()) for text in texts) + sum(len(encode_json(each)) for each in schemas)
+        size += len(message.text.encode())
+        if message.opaque:
+            _, opaque_json = message.opaque
+            size += len(opaque_json.encode())
+        for call in message.calls:
+            size += len(f"{call.id}{call.name}{call.arguments}".encode())
+        for result in message.results:
+            size += len(f"{result.id}{result.text}".encode())
+    for tool in request.tools:
+        size += len(encode_json(tool))
+    if request.output:
+        size += len(encode_json(request.output))
+    return size
 
 
 @dataclass(frozen=True, slots=True)
 class Reply:
+    """What a model answered.
+
+    Attributes:
+        message: The assistant's turn.
+        cut: Whether the cap on tokens ended it early.
+        paused: Whether the server stopped partway, and wants the reply sent back to go on with it.
+    """
+
     message: Message
-    cut: bool = False  # ended by the token cap
-    paused: bool = False  # the server wants it sent back, to go on with it
+    cut: bool = False
+    paused: bool = False
 
 
+# A provider calls this with each piece of a reply's text as it arrives.
 OnText = Callable[[str], None]
 
 
 class Provider(ABC):
-    """Something that answers requests."""
+    """Something that answers requests. A subclass sets `label` and implements `reply`.
 
-    label: str  # identifies the model in request hashes and traces, so it holds no key or address
+    Attributes:
+        label: The model's name in request hashes and traces. It must hold no key or address.
+        settings: Request fields for every call. An agent's own settings win over them.
+        max_tokens: The user's cap on this model's replies, for agents that set none.
+        default_max_tokens: The cap where the user has set none at all.
+        least_output: The lowest cap that the model accepts.
+        tool_tokens: The most tokens that its server adds to a prompt to explain tools.
+        retries: How often a failed request is sent again.
+        is_real: Whether `forbid_real_calls` stops it.
+        fallback: The provider to use when this one fails.
+    """
+
+    label: str
     settings: Mapping[str, Any] = {}
-    max_tokens: int | None = None  # the user's cap for this model
+    max_tokens: int | None = None
     default_max_tokens: int = DEFAULT_MAX_TOKENS
-    least_output = 1  # the lowest cap that it takes
-    tool_tokens = 0  # the most that its server adds to a prompt to explain tools
+    least_output = 1
+    tool_tokens = 0
     retries = 0
-    is_real = False  # so `forbid_real_calls` stops it
+    is_real = False
     fallback: Provider | None = None
 
+    @abstractmethod
+    async def reply(self, request: Request, on_text: OnText) -> tuple[Reply, Usage | None]:
+        """Answer one request.
+
+        Args:
+            request: What the model is asked.
+            on_text: A function to call with each piece of the reply's text as it arrives.
+
+        Returns:
+            The whole reply, and its usage or None if the server reported none.
+
+        Raises:
+            ModelError: If there is no whole reply.
+        """
+
     def adapt(self, request: Request) -> Request:
-        """An agent's request, with this model's own settings where the agent has none."""
-        if not (self.settings or self.max_tokens):
+        """Return an agent's request with this model's settings and cap wherever the agent has none."""
+        if not self.settings and not self.max_tokens:
             return request
         settings = {**self.settings, **request.settings}
         return replace(request, settings=settings, max_tokens=request.max_tokens or self.max_tokens)
 
     def window(self) -> int | None:
-        """How many tokens of prompt and reply it holds, if that is known."""
+        """Return how many tokens of prompt and reply the model can hold, or None if that is not known."""
         return None
 
     def warnings(self, request: Request) -> list[str]:
-        """How this request may not do what its author expects."""
+        """Return a sentence for each way in which this request may not do what its author expects."""
         return []
 
     def turn(self) -> AbstractAsyncContextManager[None]:
-        """Waits until a request may be sent, and is held until it is over."""
+        """Return a context manager that waits until a request may be sent. Hold it until the request ends."""
         return nullcontext()
 
     def check(self) -> None:  # noqa: B027
-        """Raise `ConfigError` if no call could work, as when a key is missing. Quick and offline."""
+        """Raise `ConfigError` if no call could work, as when a key is missing. This is quick and offline."""
 
     async def prepare(self) -> None:  # noqa: B027
-        """Get ready for a call. The time that this takes is not the call's."""
+        """Get ready for a call, as by loading the model. The time that this takes is not the call's."""
 
     def cost(self, usage: Usage) -> float | None:
-        """Dollars for one call, or None if the price is unknown."""
+        """Return the price of one call in dollars, or None if it is not known."""
         return None
-
-    @abstractmethod
-    async def reply(self, request: Request, on_text: OnText) -> tuple[Reply, Usage | None]:
-        """One whole reply and its usage, if reported, passing text on as it comes. Raises `ModelError`."""

@@ -1,4 +1,7 @@
-"""What each model prefix stands for: an address, a key and some quirks."""
+"""What each model prefix, such as `openai:` or `ollama:`, stands for: an address, a key and some quirks.
+
+To add a vendor, add a row to `VENDORS`.
+"""
 
 from __future__ import annotations
 
@@ -8,71 +11,123 @@ Api = Literal["openai-chat", "openai-responses", "anthropic"]
 
 
 class Vendor(NamedTuple):
-    url: str  # empty if it has no fixed one
+    """How to reach one vendor's server, and how it differs from others.
+
+    Attributes:
+        url: The server's address, or "" if it has no fixed one.
+        url_variable: The environment variable that overrides the address.
+        key_variables: The variables that may hold the key, in order of preference.
+        prices: The vendor's name in genai-prices, or None for a server of one's own.
+        api: The protocol that it speaks.
+        cap_field: The request field that caps a reply. OpenAI's reasoning models reject `max_tokens`, and
+            several other servers ignore its successor.
+        schemas: The output schemas that it enforces. "strict" is OpenAI's subset. "plain" is any schema, but
+            not beside tools: such servers enforce it on the whole reply, which leaves no way to call one.
+        obeys_tool_choice: Whether a request can forbid the use of the tools that it lists.
+        may_drop_tools: Whether it may silently leave tools out, so that its chat template must be checked.
+        drops_keepalives: Whether it loses streams that follow each other on one connection.
+        silent_context: The default context size, past which it cuts a prompt without saying so.
+        wants_reasoning_content: Whether every turn that calls tools needs that field, whoever wrote the turn.
+        wants_thought_signature: Whether every such turn needs a thought signature, whoever wrote the turn.
+    """
+
+    url: str
     url_variable: str
     key_variables: tuple[str, ...]
-    prices: str | None = None  # its name in genai-prices; None for a server of one's own
+    prices: str | None = None
     api: Api = "openai-chat"
-    # OpenAI's reasoning models reject `max_tokens`, and several other servers ignore its successor.
     cap_field: str = "max_tokens"
-    # "strict" is OpenAI's subset. "plain" is any schema, but not beside tools: such servers enforce it on
-    # the whole reply, which leaves no way to call one.
     schemas: Literal["strict", "plain", "none"] = "plain"
     obeys_tool_choice: bool = True
-    may_drop_tools: bool = False  # so its chat template is asked whether it has any
-    drops_keepalives: bool = False  # loses streams that follow each other on one connection
-    silent_context: int | None = None  # the default context past which it cuts a prompt without saying so
-    wants_reasoning_content: bool = False  # on every tool turn, whoever made it
-    wants_thought_signature: bool = False  # likewise
+    may_drop_tools: bool = False
+    drops_keepalives: bool = False
+    silent_context: int | None = None
+    wants_reasoning_content: bool = False
+    wants_thought_signature: bool = False
 
-
-def _own(name: str, port: int, **quirks: object) -> Vendor:
-    url = f"http://localhost:{port}/v1"
-    return Vendor(url, f"{name}_BASE_URL", (f"{name}_API_KEY",), **quirks)  # type: ignore[arg-type]
-
-
-_OPENAI = "https://api.openai.com/v1", "OPENAI_BASE_URL", ("OPENAI_API_KEY",), "openai"
 
 VENDORS = {
-    "openai": Vendor(*_OPENAI, "openai-responses", "max_completion_tokens", "strict"),
-    "openai-chat": Vendor(*_OPENAI, "openai-chat", "max_completion_tokens", "strict"),
+    "openai": Vendor(
+        url="https://api.openai.com/v1",
+        url_variable="OPENAI_BASE_URL",
+        key_variables=("OPENAI_API_KEY",),
+        prices="openai",
+        api="openai-responses",
+        cap_field="max_completion_tokens",
+        schemas="strict",
+    ),
+    "openai-chat": Vendor(
+        url="https://api.openai.com/v1",
+        url_variable="OPENAI_BASE_URL",
+        key_variables=("OPENAI_API_KEY",),
+        prices="openai",
+        cap_field="max_completion_tokens",
+        schemas="strict",
+    ),
     "anthropic": Vendor(
-        "https://api.anthropic.com/v1",
-        "ANTHROPIC_BASE_URL",
-        ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
-        "anthropic",
-        "anthropic",
+        url="https://api.anthropic.com/v1",
+        url_variable="ANTHROPIC_BASE_URL",
+        key_variables=("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
+        prices="anthropic",
+        api="anthropic",
     ),
     "azure": Vendor(
-        "",
-        "AZURE_OPENAI_ENDPOINT",
-        ("AZURE_OPENAI_API_KEY",),
-        "azure",
+        url="",
+        url_variable="AZURE_OPENAI_ENDPOINT",
+        key_variables=("AZURE_OPENAI_API_KEY",),
+        prices="azure",
         cap_field="max_completion_tokens",
         schemas="strict",
     ),
     "gemini": Vendor(
-        "https://generativelanguage.googleapis.com/v1beta/openai",
-        "GEMINI_BASE_URL",
-        ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
-        "google",
+        url="https://generativelanguage.googleapis.com/v1beta/openai",
+        url_variable="GEMINI_BASE_URL",
+        key_variables=("GEMINI_API_KEY", "GOOGLE_API_KEY"),
+        prices="google",
         wants_thought_signature=True,
     ),
     "deepseek": Vendor(
-        "https://api.deepseek.com",
-        "DEEPSEEK_BASE_URL",
-        ("DEEPSEEK_API_KEY",),
-        "deepseek",
+        url="https://api.deepseek.com",
+        url_variable="DEEPSEEK_BASE_URL",
+        key_variables=("DEEPSEEK_API_KEY",),
+        prices="deepseek",
         schemas="none",
         wants_reasoning_content=True,
     ),
     "openrouter": Vendor(
-        "https://openrouter.ai/api/v1", "OPENROUTER_BASE_URL", ("OPENROUTER_API_KEY",), "openrouter"
+        url="https://openrouter.ai/api/v1",
+        url_variable="OPENROUTER_BASE_URL",
+        key_variables=("OPENROUTER_API_KEY",),
+        prices="openrouter",
     ),
-    "ollama": _own("OLLAMA", 11434, obeys_tool_choice=False, silent_context=4096),
-    "lmstudio": _own("LMSTUDIO", 1234),
-    "llamacpp": _own("LLAMACPP", 8080, may_drop_tools=True, drops_keepalives=True),
-    "vllm": _own("VLLM", 8000),
+    "ollama": Vendor(
+        url="http://localhost:11434/v1",
+        url_variable="OLLAMA_BASE_URL",
+        key_variables=("OLLAMA_API_KEY",),
+        obeys_tool_choice=False,
+        silent_context=4096,
+    ),
+    "lmstudio": Vendor(
+        url="http://localhost:1234/v1",
+        url_variable="LMSTUDIO_BASE_URL",
+        key_variables=("LMSTUDIO_API_KEY",),
+    ),
+    "llamacpp": Vendor(
+        url="http://localhost:8080/v1",
+        url_variable="LLAMACPP_BASE_URL",
+        key_variables=("LLAMACPP_API_KEY",),
+        may_drop_tools=True,
+        drops_keepalives=True,
+    ),
+    "vllm": Vendor(
+        url="http://localhost:8000/v1",
+        url_variable="VLLM_BASE_URL",
+        key_variables=("VLLM_API_KEY",),
+    ),
 }
-COMPATIBLE = Vendor("", "", ())  # a server that we know nothing about
+
+# This stands for a server that speaks OpenAI's chat protocol, and of which nothing else is known.
+COMPATIBLE = Vendor(url="", url_variable="", key_variables=())
+
+# Each protocol has a vendor that defined it.
 PREFIX_OF_API = {"openai-chat": "openai-chat", "openai-responses": "openai", "anthropic": "anthropic"}
