@@ -42,14 +42,25 @@ def test_a_windows_path_keeps_its_backslashes(written, value):
     assert read_setting("LAB_A") == value
 
 
-@pytest.mark.parametrize(
-    "line", ["A: secret", "set A=secret", '$env:A="secret"', '"A=secret" ', 'A="secret', "sk-secret"]
-)
+@pytest.mark.parametrize("line", ['$env:A="secret"', '"A=secret" ', "sk-secret"])
 def test_a_line_that_sets_nothing_is_named_but_not_shown(line, caplog):
     write(f"B=1\n\n{line}\nC=${{B}}2\n")
     assert read_dotenv() == {"B": "1", "C": "12"}
     assert [message.partition(". ")[0] for message in caplog.messages] == [".env:3 is ignored"]
     assert "secret" not in caplog.text
+
+
+@pytest.mark.parametrize("line", ["A: secret", "set A=secret", 'A="secret'])
+def test_a_line_that_cannot_be_parsed_is_named_but_not_shown(line, caplog):
+    write(f"B=1\n{line}\nC=${{B}}2\n")
+    assert read_dotenv() == {"B": "1", "C": "12"}
+    assert caplog.messages == ["python-dotenv could not parse statement starting at line 2"]
+
+
+def test_a_value_in_a_legacy_code_page_is_read_and_not_shown(caplog):
+    write("LAB_A=Здравствуйте, дорогие друзья".encode("cp1251"))
+    assert read_setting("LAB_A") == "Здравствуйте, дорогие друзья"
+    assert not caplog.text
 
 
 def test_dotenv_past_the_limit_is_refused():

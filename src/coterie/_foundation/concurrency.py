@@ -1,4 +1,4 @@
-"""Several things at once, where the first error cancels the rest and is raised as itself."""
+"""Running several things at once, so that the first error cancels the rest and is raised as itself."""
 
 from __future__ import annotations
 
@@ -10,11 +10,11 @@ T = TypeVar("T")
 
 
 async def for_each_limited(jobs: Iterable[T], work: Callable[[T], Awaitable[None]], concurrency: int) -> None:
-    """In order, and at most so many at once."""
-    waiting = iter(jobs)
+    """Await `work(job)` for each job, starting them in order and running at most `concurrency` at once."""
+    unstarted = iter(jobs)
 
     async def worker() -> None:
-        for job in waiting:
+        for job in unstarted:
             await work(job)
 
     try:
@@ -22,23 +22,27 @@ async def for_each_limited(jobs: Iterable[T], work: Callable[[T], Awaitable[None
             for _ in range(concurrency):
                 group.create_task(worker())
     except ExceptionGroup as failures:
-        first = failures.exceptions[0]
+        first_failure = failures.exceptions[0]
     else:
         return
-    raise first  # out here, so that it keeps its own cause and context
+    # The error is raised outside the `except` block, so that it keeps its own cause and context.
+    raise first_failure
 
 
 async def gather_fail_fast(calls: Sequence[Coroutine[Any, Any, T]], limit: int | None = None) -> list[T]:
-    """The results of calls, in order. Those that never had their turn are closed."""
-    outputs: list[Any] = [None] * len(calls)
-    waiting = enumerate(calls)
+    """Await the calls, at most `limit` at once, and return their results in order."""
+    results: list[Any] = [None] * len(calls)
+    unstarted = enumerate(calls)
 
-    async def keep(job: tuple[int, Awaitable[T]]) -> None:
-        outputs[job[0]] = await job[1]
+    async def store_result(job: tuple[int, Awaitable[T]]) -> None:
+        index, call = job
+        results[index] = await call
 
+    concurrency = min(limit, len(calls)) if limit else len(calls)
     try:
-        await for_each_limited(waiting, keep, min(limit or len(calls), len(calls)))
+        await for_each_limited(unstarted, store_result, concurrency)
     finally:
-        for _, call in waiting:
+        # Python warns of a coroutine that is dropped without being awaited or closed.
+        for _, call in unstarted:
             call.close()
-    return outputs
+    return results

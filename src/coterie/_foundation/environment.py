@@ -1,4 +1,4 @@
-"""Settings from the environment, or else from `.env` in the current folder."""
+"""Reading settings from the environment, or else from `.env` in the current folder."""
 
 from __future__ import annotations
 
@@ -10,29 +10,41 @@ from functools import lru_cache
 from pathlib import Path
 
 from coterie._foundation.errors import ConfigError
-from coterie._foundation.textfile import decode_text
+from coterie._foundation.textfile import MIB, decode_text
 
-MAX_BYTES = 2**20
+MAX_BYTES = MIB
+
+_VARIABLE_NAME = re.compile(r"[\w.-]+")
 _QUOTED_WINDOWS_PATH = re.compile(r'= *"([A-Za-z]:|\.\.?)\\[^\\"\n][^"\n]*"')
+_BYTE_ORDER_MARKS = b"\xef\xbb\xbf\xff\xfe"
+
+logger = logging.getLogger("coterie")
 
 
 def read_setting(name: str) -> str:
-    """Without the padding that copying adds, and empty if it is not set. The environment is left alone."""
+    """Return a setting without the spaces that copying adds around it, or "" if it is not set.
+
+    The environment wins over `.env`, and is left unchanged. In `.env`, the name may be in any case.
+    """
     if name in os.environ:
         return os.environ[name].strip()
-    written = read_dotenv()
-    alike = (value for each, value in written.items() if each.lower() == name.lower() and value)
-    return (written.get(name) or next(alike, "")).strip()
+    settings = read_dotenv()
+    if settings.get(name):
+        return settings[name].strip()
+    for other_name, value in settings.items():
+        if value and other_name.lower() == name.lower():
+            return value.strip()
+    return ""
 
 
 def read_dotenv() -> dict[str, str]:
+    """Return the variables that `.env` sets. Raise `ConfigError` if it is too large or cannot be read."""
     path = Path(".env")
     try:
-        if not path.is_file():  # it may be a virtual environment
+        if not path.is_file():  # A folder of this name is often a virtual environment.
             return {}
-        status = path.stat()
-        if status.st_size > MAX_BYTES:
-            raise ConfigError(f".env is over the limit of {MAX_BYTES // 2**20} MiB.")
+        if path.stat().st_size > MAX_BYTES:
+            raise ConfigError(f".env is over the limit of {MAX_BYTES // MIB} MiB.")
         return _parse(path.read_bytes())
     except OSError as error:
         raise ConfigError(f"Cannot read .env: {error.strerror}.") from None
@@ -40,23 +52,46 @@ def read_dotenv() -> dict[str, str]:
 
 @lru_cache(maxsize=1)
 def _parse(data: bytes) -> dict[str, str]:
-    from dotenv import dotenv_values
-    from dotenv.parser import parse_stream
+    """Return the variables in the content of a `.env` file.
 
-    try:
-        text = decode_text(data, ".env")
-    except ConfigError:  # keys and addresses are ASCII, so a comment's code page does not matter
-        text = data.lstrip(b"\xef\xbb\xbf\xff\xfe").decode("latin-1")
-    text = text.replace("\0", "").replace("\r\n", "\n")  # PowerShell's >> appends UTF-16 to any file
-    text = _QUOTED_WINDOWS_PATH.sub(lambda path: path[0].replace("\\", "\\\\"), text)  # \t is no tab there
-    understood = []
-    for name, value, (written, line), broken in parse_stream(io.StringIO(text)):
-        if name and value is not None and re.fullmatch(r"[\w.-]+", name):
-            understood.append(written)
-        elif name or broken:  # other programs may read it, so it is no error; and it may hold a key
-            line += written.removesuffix(written.lstrip()).count("\n")
-            logging.getLogger("coterie").warning(
-                ".env:%d is ignored. Write it as NAME=value, with any quotes around the whole value.", line
+    A line that sets nothing gets a warning and no error, since it may be meant for another program.
+    python-dotenv itself warns of a line that it cannot parse.
+    """
+    from dotenv import dotenv_values
+
+    text = _QUOTED_WINDOWS_PATH.sub(_escape_backslashes, _decode(data))
+    settings = {}
+    for name, value in dotenv_values(stream=io.StringIO(text)).items():
+        if value is not None and _VARIABLE_NAME.fullmatch(name):
+            settings[name] = value
+        else:
+            # The warning does not show the line, which may hold a key.
+            logger.warning(
+                ".env:%d is ignored. Write it as NAME=value, with any quotes around the whole value.",
+                _line_of(name, text),
             )
-    values = dotenv_values(stream=io.StringIO("".join(understood)))
-    return {name: value or "" for name, value in values.items()}
+    return settings
+
+
+def _decode(data: bytes) -> str:
+    """Return the text of a `.env` file, even if PowerShell's `>>` has left it in part UTF-16."""
+    try:
+        text = decode_text(data, ".env", warn=False)  # The warning's sample might show a secret.
+    except ConfigError:
+        # No one encoding fits such a file. Keys and addresses are ASCII, so they survive this.
+        text = data.lstrip(_BYTE_ORDER_MARKS).decode("latin-1")
+    return text.replace("\0", "").replace("\r\n", "\n")
+
+
+def _escape_backslashes(path: re.Match[str]) -> str:
+    r"""Keep python-dotenv from reading the `\t` of "C:\temp" as a tab."""
+    return path[0].replace("\\", "\\\\")
+
+
+def _line_of(name: str, text: str) -> int:
+    """Return the number of the first line that begins with `name`."""
+    start = re.compile(rf"\s*(export\s+)?'?{re.escape(name)}(?!\w)")
+    for number, line in enumerate(text.split("\n"), 1):
+        if start.match(line):
+            return number
+    return text.count("\n", 0, text.find(name)) + 1

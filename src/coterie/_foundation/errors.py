@@ -27,22 +27,49 @@ if TYPE_CHECKING:
 
 
 class CoterieError(Exception):
-    """The root of the tree. `path` is where it happened, and `run` holds the work so far, if a run began."""
+    """The base class of every error that Coterie raises.
+
+    Args:
+        message: What went wrong, and what to do about it.
+        path: Where in the run it happened.
+        blame: The paths of the recorded outcomes that led to the error.
+
+    Attributes:
+        message: The message, without the path that `str(error)` puts before it.
+        path: The path of the member, call or step where it happened, or None if there is none.
+        run: The `Run` with the work so far, or None if no run had begun.
+        blame: The paths of the recorded outcomes that led here. Continuing the run tries these again.
+
+    Example:
+        ```python
+        from coterie import Agent, CoterieError, ModelError, run_sync
+        from coterie.testing import ScriptedModel
+
+        model = ScriptedModel(ModelError("The server is down."))
+        try:
+            run_sync(Agent("poet", "Answer in one line."), "Describe the sea.", model=model)
+        except CoterieError as error:
+            print(error.path, error.message)
+            if error.run is not None:
+                print("To try again, pass id =", error.run.id)
+        ```
+    """
 
     def __init__(self, message: str, *, path: str | None = None, blame: Iterable[str] = ()) -> None:
         super().__init__(message)
         self.message = message
         self.path = path
         self.run: Run[Any] | None = None
-        # The paths of the recorded outcomes that led here: continuing the run tries these again.
         self.blame = tuple(blame)
 
     def __str__(self) -> str:
-        return f"{self.path}: {self.message}" if self.path else self.message
+        if self.path:
+            return f"{self.path}: {self.message}"
+        return self.message
 
 
 class ConfigError(CoterieError):
-    """A mistake in a team, a team file, an argument or the environment."""
+    """There is a mistake in a team, a team file, an argument or the environment."""
 
 
 class StoreError(CoterieError):
@@ -50,7 +77,21 @@ class StoreError(CoterieError):
 
 
 class ModelError(CoterieError):
-    """A model could not be reached, rejected the request, or did not give a whole reply."""
+    """A model could not be reached, rejected the request, or did not give a whole reply.
+
+    Each argument is also an attribute.
+
+    Args:
+        message: What went wrong.
+        path: Where in the run it happened.
+        blame: The paths of the recorded outcomes that led to the error.
+        retryable: Whether the same request may succeed if it is sent again.
+        max_retries: The most retries that this kind of failure deserves, if fewer than the model allows.
+        retry_after: The seconds that the server asked us to wait.
+        queued: Whether the server is busy serving our other requests. Such an attempt uses up no retry.
+        status: The HTTP status, if the server sent one.
+        usage: What the attempt is known to have used. If it is None, a budget assumes the worst.
+    """
 
     def __init__(
         self,
@@ -67,17 +108,11 @@ class ModelError(CoterieError):
     ) -> None:
         super().__init__(message, path=path, blame=blame)
         self.retryable = retryable
-        """Whether the same request may succeed if it is sent again."""
         self.max_retries = max_retries
-        """The most retries that this kind of failure deserves, if that is fewer than the model allows."""
         self.retry_after = retry_after
-        """The seconds that the server asked us to wait."""
         self.queued = queued
-        """Whether the server is busy serving our other requests. Such an attempt uses up no retry."""
         self.status = status
-        """The HTTP status, if the server sent one."""
         self.usage = usage
-        """What the attempt is known to have used. If it is None, a budget assumes the worst."""
 
 
 class ModelRefused(ModelError):
@@ -89,23 +124,26 @@ class ContentFiltered(ModelError):
 
 
 class ContextOverflow(ModelError):
-    """The request, or it and the reply, do not fit the model's context."""
+    """The request, alone or together with the reply, does not fit the model's context window."""
 
 
 class OutputError(CoterieError):
-    """An agent gave no answer fit to pass on."""
+    """An agent's answer was empty, cut short, invalid for its output type, or refused by a check."""
 
 
 class StepError(CoterieError):
-    """A plain function failed. `kind` names the class of what it raised, such as "ValueError".
-
-    It is "Refused" if a person would not let the function run.
+    """A plain function raised an exception, timed out, or was refused by a person.
 
     Team code gets this in place of the exception itself, so that a replay raises what the live run did.
+
+    Attributes:
+        kind: The name of the class that the function raised, such as "ValueError". It is "Refused" if a
+            person would not let the function run.
+        invalid: Whether it raised ValueError or AssertionError, which is how a check rejects an answer.
     """
 
     kind = ""
-    invalid = False  # The function raised ValueError or AssertionError, which is how a check objects.
+    invalid = False
 
 
 class TeamError(CoterieError):
@@ -121,11 +159,11 @@ class BudgetExceeded(CoterieError):
 
 
 class Diverged(CoterieError):
-    """The team asked for something other than what its run recorded."""
+    """A resumed or replayed team asked for something other than what its run had recorded."""
 
 
 class Unfinished(CoterieError):
-    """The run has no output yet."""
+    """`run.output` was read, but the run is not done. The message says how to go on."""
 
 
 # The name under which a journal stores each error. Stored runs hold these names, so they are fixed.
@@ -155,9 +193,14 @@ def stored_kind(error: BaseException) -> str:
     exception is stored under the name of its class.
     """
     cls = type(error)
-    return str(_KINDS_BY_ERROR.get(cls) or vars(cls).get("stored_as") or cls.__name__)
+    if cls in _KINDS_BY_ERROR:
+        return _KINDS_BY_ERROR[cls]
+    # `vars` leaves out inherited attributes, so a subclass does not take its parent's name.
+    return str(vars(cls).get("stored_as") or cls.__name__)
 
 
 def first_error(error: BaseException) -> BaseException:
-    """The error itself, or the first within a group."""
-    return first_error(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+    """Return the first exception within a group, however deep. Return any other exception itself."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return error

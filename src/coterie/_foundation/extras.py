@@ -11,10 +11,14 @@ from coterie._foundation.errors import ConfigError
 
 def require_extra(extra: str, purpose: str, *modules: str) -> None:
     """Raise a `ConfigError` with the install command unless all `modules` can be imported."""
+    if all(_is_installed(module) for module in modules):
+        return
+    command = f'{shlex.quote(sys.executable)} -m pip install "coterie[{extra}]"'
+    raise ConfigError(f"{purpose} needs the {extra!r} extra. Install it with: {command}")
+
+
+def _is_installed(module: str) -> bool:
     try:
-        is_there = all(importlib.util.find_spec(module) for module in modules)
-    except ImportError:  # of a package around one
-        is_there = False
-    if not is_there:
-        command = f'{shlex.quote(sys.executable)} -m pip install "coterie[{extra}]"'
-        raise ConfigError(f"{purpose} needs the {extra!r} extra. Install it with: {command}")
+        return importlib.util.find_spec(module) is not None
+    except ImportError:  # Looking for "a.b" imports the package "a", which may be missing too.
+        return False

@@ -1,4 +1,8 @@
-"""Values cross a run's boundary as JSON. This is the one place that turns them into it and back."""
+"""Converting values to JSON and back.
+
+Every value that enters or leaves a run is stored as JSON, and this is the one module that converts it. A
+"jsonable" is what `json.loads` returns: text, a number, a boolean, None, or a list or dict of those.
+"""
 
 from __future__ import annotations
 
@@ -12,37 +16,98 @@ from typing import Any, get_args
 from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic_core import SchemaSerializer, core_schema, from_json, to_json
 
-_SCALARS = (str, int, float, bool, type(None))
-_ANYTHING = SchemaSerializer(core_schema.any_schema())
+_SCALAR_TYPES = (str, int, float, bool, type(None))
+_ANY_SERIALIZER = SchemaSerializer(core_schema.any_schema())
+
+# Under these JSON Schema keywords, "title" may be the name of a user's field or a key of a user's value.
+_KEYWORDS_OF_NAMED_SCHEMAS = ("properties", "$defs", "patternProperties")
+_KEYWORDS_OF_VALUES = ("default", "const", "enum", "examples")
+
+_MAX_DESCRIBED_ERRORS = 5
+_DIGEST_BYTES = 16
+_DIGEST_CHARACTERS = 22  # This is the length of those bytes in base64, without padding.
 
 
 def to_jsonable(value: Any, *, lossless: bool = False) -> Any:
-    """`value` as it would come back from JSON, the same in every process. Raises ValueError if it cannot.
+    """Return a value as it would come back from JSON. The result is the same in every process.
 
-    `lossless` also refuses objects that hold back a field when they are written.
+    Args:
+        value: Anything that pydantic can write as JSON.
+        lossless: Whether to refuse an object that hides a field when it is written, such as a secret.
+
+    Raises:
+        ValueError: If the value cannot be written. The message is a clause that says why.
     """
     if type(value) is str:
         return value if value.isascii() else fix_surrogates(value)
     try:
-        if _holds_a_set(value, lossless):
-            value = _sorted_sets(_ANYTHING.to_python(value, by_alias=False))
+        # The order of a set differs from one process to the next, and so would a hash of its JSON.
+        if _check_and_find_sets(value, lossless):
+            value = _sort_sets(_ANY_SERIALIZER.to_python(value, by_alias=False))
     except RecursionError:
         raise ValueError("it holds itself, or is nested too deeply") from None
     return from_json(encode_json(value))
 
 
 def to_strict_jsonable(value: Any) -> Any:
-    """`plain`, but NaN and infinity, which JSON lacks, are refused too."""
-    value = to_jsonable(value)
+    """Return what `to_jsonable` does, but also refuse NaN and infinity, which standard JSON lacks."""
+    jsonable = to_jsonable(value)
+    if type(jsonable) is str:
+        return jsonable
     try:
-        return value if type(value) is str else from_json(to_json(value), allow_inf_nan=False)
+        return from_json(to_json(jsonable), allow_inf_nan=False)
     except ValueError:
         raise ValueError("it holds NaN or infinity") from None
 
 
-def _holds_a_set(value: Any, lossless: bool) -> bool:
-    """Also refuses what writing it would use up or change."""
-    if type(value) in _SCALARS:
+def from_jsonable(value: Any, annotation: Any) -> Any:
+    """Build a fresh object of the annotated type from a JSON value. Raise ValueError if it does not fit."""
+    if type(value) is str and annotation in (str, Any):
+        return value
+    try:
+        return type_adapter(annotation).validate_json(to_json(value), by_alias=True, by_name=True)
+    except ValidationError as error:
+        raise ValueError(describe_validation_error(error)) from None
+
+
+def encode_json(value: Any, *, by_alias: bool = False) -> bytes:
+    """Return a value as compact JSON in UTF-8. Raise ValueError if it cannot be written."""
+    try:
+        return to_json(value, by_alias=by_alias)
+    except (ValueError, TypeError, RecursionError) as error:
+        raise ValueError(str(error).removeprefix("Error serializing to JSON: ")) from None
+
+
+def dumps(data: Any, indent: int | None = None) -> str:
+    """Return standard JSON for other programs to read, with null in place of NaN and infinity."""
+    return to_json(data, indent=indent, inf_nan_mode="null").decode()
+
+
+def as_text(value: Any) -> str:
+    """Return a value as it reads in a prompt or on a screen: text as it is, and anything else as JSON."""
+    jsonable = to_jsonable(value)
+    if isinstance(jsonable, str):
+        return jsonable
+    return to_json(jsonable, indent=2).decode()
+
+
+def fix_surrogates(text: str) -> str:
+    """Join split surrogate pairs and replace lone surrogates, since UTF-8 can hold neither."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def digest(data: bytes) -> str:
+    """Return the first 128 bits of the SHA-256 of `data`, as 22 characters of base64."""
+    truncated = sha256(data).digest()[:_DIGEST_BYTES]
+    return b2a_base64(truncated).decode()[:_DIGEST_CHARACTERS]
+
+
+def _check_and_find_sets(value: Any, lossless: bool) -> bool:
+    """Return whether a value holds a set. Raise ValueError if writing it would use it up or change it.
+
+    One walk does both jobs, since every value that a run records passes through here.
+    """
+    if type(value) in _SCALAR_TYPES:
         return False
     if isinstance(value, Awaitable):
         raise ValueError("it has not been awaited")
@@ -52,82 +117,96 @@ def _holds_a_set(value: Any, lossless: bool) -> bool:
         )
     if lossless and hasattr(value, "get_secret_value"):
         raise ValueError("it holds a secret, which would come back as asterisks")
-    items: Iterable[Any] = ()
+
+    children: Iterable[Any] = ()
     if isinstance(value, dict):
-        items = value.values()
+        children = value.values()
     elif isinstance(value, list | tuple):
-        items = value
+        children = value
     elif isinstance(value, BaseModel):
         if lossless and any(field.exclude for field in type(value).model_fields.values()):
             raise ValueError(f"{type(value).__name__} has an excluded field, which would not come back")
-        items = [item for _, item in value]
+        children = [child for _, child in value]
     elif is_dataclass(value) and not isinstance(value, type):
-        items = [getattr(value, field.name, None) for field in fields(value)]
-    return sum([_holds_a_set(item, lossless) for item in items]) > 0 or isinstance(value, set | frozenset)
+        children = [getattr(value, field.name, None) for field in fields(value)]
+
+    has_set = isinstance(value, set | frozenset)
+    for child in children:  # The loop goes on after a set is found, so that every child is checked.
+        if _check_and_find_sets(child, lossless):
+            has_set = True
+    return has_set
 
 
-def _sorted_sets(value: Any) -> Any:
+def _sort_sets(value: Any) -> Any:
+    """Return a copy of a value in which each set is a sorted list."""
     if isinstance(value, dict):
-        return {name: _sorted_sets(item) for name, item in value.items()}
+        return {name: _sort_sets(child) for name, child in value.items()}
     if isinstance(value, set | frozenset):
-        return sorted(map(_sorted_sets, value), key=encode_json)
-    return [_sorted_sets(item) for item in value] if isinstance(value, list | tuple) else value
-
-
-def encode_json(value: Any, *, by_alias: bool = False) -> bytes:
-    try:
-        return to_json(value, by_alias=by_alias)
-    except (ValueError, TypeError, RecursionError) as error:
-        raise ValueError(str(error).removeprefix("Error serializing to JSON: ")) from None
-
-
-def from_jsonable(value: Any, annotation: Any) -> Any:
-    """A fresh object of the annotated type from a JSON value. Raises ValueError if it does not fit."""
-    if type(value) is str and annotation in (str, Any):
-        return value
-    try:
-        return type_adapter(annotation).validate_json(to_json(value), by_alias=True, by_name=True)
-    except ValidationError as error:
-        raise ValueError(describe_validation_error(error)) from None
+        return sorted(map(_sort_sets, value), key=encode_json)
+    if isinstance(value, list | tuple):
+        return [_sort_sets(child) for child in value]
+    return value
 
 
 def type_adapter(annotation: Any) -> TypeAdapter[Any]:
+    """Return pydantic's validator for a type, from a cache where possible."""
     try:
-        # `Literal["a", "b"] == Literal["b", "a"]`, but a schema must not depend on which was seen first.
-        return _adapter(annotation, repr(annotation))
-    except TypeError:
-        return TypeAdapter(_built(annotation))
+        return _cached_type_adapter(annotation, repr(annotation))
+    except TypeError:  # The annotation cannot be hashed.
+        return _new_type_adapter(annotation)
 
 
 @lru_cache(maxsize=1024)
-def _adapter(annotation: Any, spelling: str) -> TypeAdapter[Any]:
-    return TypeAdapter(_built(annotation))
+def _cached_type_adapter(annotation: Any, spelling: str) -> TypeAdapter[Any]:
+    # `spelling` is only a part of the cache's key. `Literal["a", "b"]` equals `Literal["b", "a"]`, but a
+    # schema must not depend on which of them was seen first.
+    return _new_type_adapter(annotation)
 
 
-def _built(annotation: Any) -> Any:
-    """Before 2.14, pydantic cannot write a `defer_build` model that only an adapter has made."""
-    if getattr(annotation, "__pydantic_complete__", True) is False and hasattr(annotation, "model_rebuild"):
+def _new_type_adapter(annotation: Any) -> TypeAdapter[Any]:
+    _build_deferred_models(annotation)
+    return TypeAdapter(annotation)
+
+
+def _build_deferred_models(annotation: Any) -> None:
+    """Finish building each `defer_build` model in an annotation.
+
+    Before 2.14, pydantic cannot write an instance of such a model if only an adapter has made it.
+    """
+    is_deferred = getattr(annotation, "__pydantic_complete__", True) is False
+    if is_deferred and hasattr(annotation, "model_rebuild"):
         annotation.model_rebuild(raise_errors=False)
-    for each in get_args(annotation):
-        _built(each)
-    return annotation
+    for argument in get_args(annotation):
+        _build_deferred_models(argument)
+
+
+def describe_validation_error(error: ValidationError) -> str:
+    """Return a validation error on one line, for a person or a model to act on."""
+    descriptions = []
+    for problem in error.errors()[:_MAX_DESCRIBED_ERRORS]:
+        location = ".".join(map(str, problem["loc"]))
+        if location:
+            descriptions.append(f"{location}: {problem['msg']}")
+        else:
+            descriptions.append(problem["msg"])
+    return "; ".join(descriptions)
 
 
 def strip_titles(schema: Any) -> Any:
-    """A JSON Schema without the titles that pydantic adds, which cost tokens and say nothing."""
+    """Return a JSON Schema without the titles that pydantic adds, which cost tokens and say nothing."""
     if isinstance(schema, list):
-        return [strip_titles(item) for item in schema]
+        return [strip_titles(subschema) for subschema in schema]
     if not isinstance(schema, dict):
         return schema
-    cleaned = {}
+    stripped = {}
     for keyword, value in schema.items():
-        if keyword in ("properties", "$defs", "patternProperties"):
-            cleaned[keyword] = {name: strip_titles(inner) for name, inner in value.items()}
-        elif keyword in ("default", "const", "enum", "examples"):
-            cleaned[keyword] = value
+        if keyword in _KEYWORDS_OF_NAMED_SCHEMAS:
+            stripped[keyword] = {name: strip_titles(subschema) for name, subschema in value.items()}
+        elif keyword in _KEYWORDS_OF_VALUES:
+            stripped[keyword] = value
         elif keyword != "title":
-            cleaned[keyword] = strip_titles(value)
-    return cleaned
+            stripped[keyword] = strip_titles(value)
+    return stripped
 
 
 def without_docstring(schema: dict[str, Any]) -> None:
@@ -136,29 +215,3 @@ def without_docstring(schema: dict[str, Any]) -> None:
     Stored runs hold hashes of built-in schemas, so rewording a docstring must not change one.
     """
     schema.pop("description", None)
-
-
-def describe_validation_error(error: ValidationError) -> str:
-    """A validation error on one line, fit for a person or a model to act on."""
-    found = [(".".join(map(str, item["loc"])), item["msg"]) for item in error.errors()[:5]]
-    return "; ".join(f"{where}: {what}" if where else what for where, what in found)
-
-
-def as_text(value: Any) -> str:
-    """How a value reads in a prompt or on a screen: text as it is, anything else as JSON."""
-    data = to_jsonable(value)
-    return data if isinstance(data, str) else to_json(data, indent=2).decode()
-
-
-def fix_surrogates(text: str) -> str:
-    """`text` with split surrogate pairs joined and lone ones replaced, since UTF-8 can hold neither."""
-    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-
-
-def digest(data: bytes) -> str:
-    """128 bits of SHA-256, in 22 characters."""
-    return b2a_base64(sha256(data).digest()[:16]).decode()[:22]
-
-
-def dumps(data: Any, indent: int | None = None) -> str:
-    return to_json(data, indent=indent, inf_nan_mode="null").decode()

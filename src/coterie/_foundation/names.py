@@ -5,6 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
+_MAX_COMPARED_CHARACTERS = 100
+_MAX_LISTED_CHOICES = 20
+
 
 def fold_name(name: str, *, separators: str = "_-", joiner: str = " ") -> str:
     """Return a form of a name in which case, spacing and the choice of separator make no difference.
@@ -15,14 +18,26 @@ def fold_name(name: str, *, separators: str = "_-", joiner: str = " ") -> str:
     return joiner.join(word for word in words if word)
 
 
-def did_you_mean(name: str, choices: Iterable[str]) -> str:
-    """The sentence that follows "unknown name": the closest valid one, or else the valid ones."""
+def closest_name(name: str, choices: Iterable[str]) -> str | None:
+    """Return the choice that `name` is most likely a misspelling of, or None if none is close."""
     import difflib
 
-    valid = list(choices)
-    folded = {choice.casefold(): choice for choice in valid}
-    if close := difflib.get_close_matches(name.casefold()[:100], folded, n=1):
-        return f"Did you mean {folded[close[0]]!r}?"
-    if not valid:
+    by_lower_case = {choice.casefold(): choice for choice in choices}
+    matches = difflib.get_close_matches(name.casefold()[:_MAX_COMPARED_CHARACTERS], by_lower_case, n=1)
+    if not matches:
+        return None
+    return by_lower_case[matches[0]]
+
+
+def did_you_mean(name: str, choices: Iterable[str]) -> str:
+    """Return the sentence that follows "unknown name". It suggests the closest choice, or else lists them."""
+    names = list(choices)
+    if not names:
         return "There are none."
-    return f"Choose from: {', '.join(valid[:20])}{', ...' if len(valid) > 20 else '.'}"
+    closest = closest_name(name, names)
+    if closest is not None:
+        return f"Did you mean {closest!r}?"
+    listed = ", ".join(names[:_MAX_LISTED_CHOICES])
+    if len(names) > _MAX_LISTED_CHOICES:
+        return f"Choose from: {listed}, ..."
+    return f"Choose from: {listed}."

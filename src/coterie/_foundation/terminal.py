@@ -1,13 +1,20 @@
-"""Text from users, models and tools, made harmless for a terminal."""
+"""Making text from users, models and tools harmless to print on a terminal."""
 
 from __future__ import annotations
 
 import re
 
-# Control characters other than tab and newline, and the marks that reorder what follows them.
-_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+# This matches control characters other than tab and newline, and the marks that reorder what follows them.
+_UNSAFE_CHARACTER = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def escape_for_terminal(text: str) -> str:
-    """`text` with anything that a terminal would obey spelt out."""
-    return _UNSAFE.sub(lambda found: "" if found[0] == "\r" else ascii(found[0])[1:-1], text)
+    r"""Drop carriage returns, and spell out anything else that a terminal would obey, as in `\x1b`."""
+    return _UNSAFE_CHARACTER.sub(_escape, text)
+
+
+def _escape(match: re.Match[str]) -> str:
+    character = match[0]
+    if character == "\r":
+        return ""
+    return ascii(character).strip("'")

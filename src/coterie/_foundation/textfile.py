@@ -1,59 +1,116 @@
-"""Reading a text file however it was saved."""
+"""Reading a text file, whatever its encoding and line endings."""
 
 from __future__ import annotations
 
-import codecs
+import json
+import logging
 import os
+import re
 from pathlib import Path
 
 from coterie._foundation.errors import ConfigError
-from coterie._foundation.names import did_you_mean
+from coterie._foundation.names import closest_name
 
-_MARKS = (  # UTF-32 first, since its mark begins with UTF-16's
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+KIB = 2**10
+MIB = 2**20
+
+# This matches a few words from the first one that is not ASCII, which is where a wrong guess shows.
+_SAMPLE = re.compile(r"\w{0,20}[^\x00-\x7f].{0,20}")
+
+logger = logging.getLogger("coterie")
 
 
 def read_text(path: Path, limit: int) -> str:
+    """Return the text of a file of at most `limit` bytes, or raise `ConfigError`."""
     return decode_text(read_bytes(path, limit), str(path))
 
 
 def read_bytes(path: Path, limit: int) -> bytes:
-    """Raises `ConfigError` if the file cannot be read, or holds over `limit` bytes."""
+    """Return the bytes of a file. Raise `ConfigError` if it cannot be read, or holds over `limit` bytes."""
     try:
         with path.open("rb") as file:
             size = os.fstat(file.fileno()).st_size
-            # Asking for the limit would set that much memory aside. Only a pipe has no size.
-            data = b"" if size > limit else file.read() if size else file.read(limit + 1)
+            if size > limit:
+                raise _too_large(path, limit)
+            # Asking for `limit` bytes sets that much memory aside, so only a pipe, which has no size, does.
+            data = file.read() if size else file.read(limit + 1)
     except FileNotFoundError:
-        beside = [each.name for each in path.parent.glob(f"*{path.suffix}")] if path.suffix.isascii() else []
-        hint = did_you_mean(path.name, beside)
-        raise ConfigError(
-            f"There is no file {path}. {hint if hint.startswith('Did') else ''}".strip()
-        ) from None
-    except (OSError, ValueError) as error:
-        raise ConfigError(f"Cannot read {path}: {getattr(error, 'strerror', error)}.") from None
-    if max(size, len(data)) > limit:
-        most = f"{limit // 2**20} MiB" if limit >= 2**20 else f"{limit // 1024} KiB"
-        raise ConfigError(f"{path} is over the limit of {most}.")
+        raise _not_found(path) from None
+    except OSError as error:
+        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
+    except ValueError as error:
+        raise ConfigError(f"Cannot read {path}: {error}.") from None
+    if len(data) > limit:
+        raise _too_large(path, limit)
     return data
 
 
-def decode_text(data: bytes, source: str) -> str:
-    """UTF-8, UTF-16 or UTF-32, with any line endings. A legacy code page could be any of many: refused."""
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), None)
-    if encoding is None:
-        zeros = tuple(byte == 0 for byte in data[:2])
-        encoding = {(False, True): "utf-16-le", (True, False): "utf-16-be"}.get(zeros, "utf-8")  # type: ignore[arg-type]
+def decode_text(data: bytes, source: str, *, warn: bool = True) -> str:
+    """Return bytes of unknown encoding as text, with plain newlines and no byte order marks.
+
+    Unicode is read exactly. A legacy code page, such as Windows-1250 or Shift JIS, can only be guessed.
+
+    Args:
+        data: The whole content of a file.
+        source: What to call the file in a message.
+        warn: Whether to log a guess, with a sample of the text for the user to check.
+
+    Raises:
+        ConfigError: If the bytes are not text.
+    """
+    # Valid Unicode never goes to chardet, which takes a log with colour codes for binary, misreads some
+    # short UTF-16, and needs a tenth of a second to load. JSON's rule tells UTF-8, -16 and -32 apart.
+    encoding = json.detect_encoding(data)
     try:
         text = data.decode(encoding)
     except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise ConfigError(
-            f"{source}:{line}: this is not {encoding.upper()} text. Save it as UTF-8."
-        ) from None
-    text = text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-    return text.replace("\n\ufeff", "\n")  # where two files were joined
+        # A file that is marked as Unicode is damaged, and a code page would only garble it.
+        guessed = _decode_code_page(data, source, warn) if encoding == "utf-8" else None
+        if guessed is None:
+            line = error.object.count(b"\n", 0, error.start) + 1
+            name = encoding.removesuffix("-sig").upper()
+            raise ConfigError(f"{source}:{line}: this is not {name} text. Save it as UTF-8.") from None
+        text = guessed
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    # Joining two files leaves the second one's byte order mark at the start of a line.
+    return text.lstrip("\ufeff").replace("\n\ufeff", "\n")
+
+
+def _decode_code_page(data: bytes, source: str, warn: bool) -> str | None:
+    """Return the text in the encoding that chardet finds likeliest, or None if it finds none that fits."""
+    import chardet
+
+    # By default chardet reads only the start of a file, and also considers DOS and mainframe code pages.
+    guess = chardet.detect(data, max_bytes=len(data), encoding_era=chardet.EncodingEra.MODERN_WEB)
+    encoding = guess["encoding"]
+    if encoding is None:
+        return None
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError:  # chardet overlooks a last character that is cut short.
+        return None
+    if warn:
+        sample = _SAMPLE.search(text)
+        logger.warning(
+            "%s is not UTF-8, so it is read as %s. If %r looks wrong, save it as UTF-8.",
+            source,
+            encoding,
+            sample[0].strip() if sample else "",
+        )
+    return text
+
+
+def _too_large(path: Path, limit: int) -> ConfigError:
+    size = f"{limit // MIB} MiB" if limit >= MIB else f"{limit // KIB} KiB"
+    return ConfigError(f"{path} is over the limit of {size}.")
+
+
+def _not_found(path: Path) -> ConfigError:
+    """Return the error for a missing file, suggesting a similar name from the same folder."""
+    message = f"There is no file {path}."
+    if path.suffix.isascii():
+        neighbours = [neighbour.name for neighbour in path.parent.glob(f"*{path.suffix}")]
+        closest = closest_name(path.name, neighbours)
+        if closest is not None:
+            message += f" Did you mean {closest!r}?"
+    return ConfigError(message)

@@ -1,4 +1,4 @@
-"""What model calls used."""
+"""`Usage`: the calls, tokens, dollars and time that models have used."""
 
 from __future__ import annotations
 
@@ -13,9 +13,25 @@ BYTES_PER_TOKEN = 4
 class Usage:
     """What one or more model calls used. Usages add up with `+`.
 
-    `input_tokens` includes those read from and written to a cache, and `output_tokens` includes reasoning.
-    `cost` is in dollars, or None if any call had no known price. `estimated` says that some server did not
-    report its usage. `seconds` is the time spent waiting for replies.
+    Attributes:
+        calls: The number of requests to models.
+        input_tokens: The tokens of the prompts, including those read from and written to a cache.
+        output_tokens: The tokens of the replies, including reasoning.
+        cost: The price in dollars, or None if any of the calls had no known price.
+        seconds: The time spent waiting for replies.
+        cached_tokens: How many of the input tokens were read from the provider's cache.
+        cache_write_tokens: How many of the input tokens were written to that cache.
+        reasoning_tokens: How many of the output tokens were reasoning.
+        estimated: Whether some server did not report its usage, so that Coterie had to estimate it.
+
+    Example:
+        ```python
+        from coterie import Agent, run_sync
+
+        poet = Agent("poet", "Answer in one line.")
+        total = run_sync(poet, "Describe the sea.").usage + run_sync(poet, "Describe the sky.").usage
+        print(total.calls, total.tokens, total.cost)
+        ```
     """
 
     calls: int = 0
@@ -30,15 +46,19 @@ class Usage:
 
     @property
     def tokens(self) -> int:
-        """Input and output together, as a budget counts them."""
+        """The input and output tokens together, as a budget counts them."""
         return self.input_tokens + self.output_tokens
 
     def __add__(self, other: Usage) -> Usage:
+        # Sums are rounded so that the error of floating point does not build up over many calls.
+        cost = None
+        if self.cost is not None and other.cost is not None:
+            cost = round(self.cost + other.cost, 12)
         return Usage(
             self.calls + other.calls,
             self.input_tokens + other.input_tokens,
             self.output_tokens + other.output_tokens,
-            None if self.cost is None or other.cost is None else round(self.cost + other.cost, 12),
+            cost,
             round(self.seconds + other.seconds, 3),
             self.cached_tokens + other.cached_tokens,
             self.cache_write_tokens + other.cache_write_tokens,
@@ -53,9 +73,12 @@ def estimate_tokens(size: int, *, bytes_per_token: int = BYTES_PER_TOKEN) -> flo
 
 
 def all_priced(usages: Iterable[Usage]) -> bool:
-    """Spend is counted in tokens where any model is free or unpriced."""
+    """Return whether spend can be compared in dollars. If any model is free or unpriced, it cannot."""
     return all(usage.cost for usage in usages)
 
 
 def amount_spent(usage: Usage, dollars: bool) -> float:
-    return (usage.cost or 0.0) if dollars else usage.tokens
+    """Return the spend in dollars, or else in tokens."""
+    if dollars:
+        return usage.cost or 0.0
+    return usage.tokens

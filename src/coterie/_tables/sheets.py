@@ -6,142 +6,235 @@ import logging
 import re
 import warnings
 import zipfile
-from collections.abc import Collection, Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import closing
 from datetime import datetime, time
 from decimal import Decimal
 from io import BytesIO
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.extras import require_extra
-from coterie._tables.grids import MAX_TITLE_ROWS, Line, Record, Stored, filled, fold, header_of, records
+from coterie._tables.grids import (
+    MAX_TITLE_ROWS,
+    GridRow,
+    Record,
+    count_nonempty,
+    find_header,
+    fold_column,
+    number_rows,
+    to_records,
+)
 
-MAX_UNPACKED = 2**31
-# What openpyxl does not tell when it streams a sheet's values.
-_MERGED = re.compile(rb'<mergeCell ref="([A-Z]+)(\d+):[A-Z]+(\d+)"')
-_UNSAVED = re.compile(
+_GIB = 2**30
+MAX_UNPACKED_BYTES = 2 * _GIB
+
+# openpyxl does not report these when it streams a sheet's values, so they are found in the sheet's XML.
+_MERGED_CELLS = re.compile(rb'<mergeCell ref="([A-Z]+)(\d+):[A-Z]+(\d+)"')
+_UNSAVED_FORMULA = re.compile(
     rb'<c r="([A-Z]+)(\d+)"(?![^>]*t="str")[^>]*><f[^>]*(?:/>|>[^<]*</f>)(?:<v ?/>|<v></v>)?</c>'
 )
-_FAILED = re.compile(rb'<c r="([A-Z]+)(\d+)"[^>]* t="e"')
+_FAILED_FORMULA = re.compile(rb'<c r="([A-Z]+)(\d+)"[^>]* t="e"')
+
+# Excel writes a tab or a line break within a cell as an escape such as "_x000D_".
+_ESCAPED_WHITE_SPACE = re.compile("_x(000[9AaDd])_")
+
+logger = logging.getLogger("coterie")
+
+
+class TypedCell(str):
+    """The text of a spreadsheet's number, date or boolean, with what it takes to write the cell back."""
+
+    value: Any
+    number_format: str
+
+
+class _SheetScore(NamedTuple):
+    """How likely a sheet is to hold the data. Scores compare field by field, and the greater is the better.
+
+    A sheet that explains the columns names them too, but beneath a header of its own. The last field tells
+    it from the sheet with the data.
+    """
+
+    wanted_columns: int
+    has_rows: bool
+    has_only_titles_above_header: bool
+
+
+class _Candidate(NamedTuple):
+    """A sheet that may hold the data."""
+
+    sheet: Any
+    header: GridRow
+    score: _SheetScore
+
+
+class _CellRange(NamedTuple):
+    """One or more cells down a column. `address` is that of the first, such as "B2", and column A is 0."""
+
+    address: str
+    column: int
+    first_row: int
+    last_row: int
 
 
 def read_workbook(data: bytes, source: str, wanted: Collection[str]) -> list[Record]:
-    """From the first sheet on view that has the wanted columns."""
+    """Return the records of the first visible sheet that has the wanted columns."""
     require_extra("eval", "Reading xlsx", "openpyxl")
     import openpyxl
 
     try:
         archive = zipfile.ZipFile(BytesIO(data))
-        if sum(each.file_size for each in archive.infolist()) > MAX_UNPACKED:
-            raise ConfigError(f"{source} unpacks to over the limit of {MAX_UNPACKED // 2**30} GiB.")
-        if b"purl.oclc.org/ooxml" in archive.read("_rels/.rels"):
-            raise ConfigError(f"{source} is Strict Open XML. Save it as plain xlsx or CSV.")
+        _check_archive(archive, source)
         with (
-            warnings.catch_warnings(action="ignore"),  # about styles and extensions, which are not read
+            warnings.catch_warnings(action="ignore"),  # openpyxl warns of styles, which are not read.
             closing(openpyxl.load_workbook(BytesIO(data), read_only=True, data_only=True)) as book,
         ):
-            sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
-            found = [_sized_up(sheet, wanted) for sheet in sheets]
-            index = max(range(len(sheets)), key=lambda index: found[index][0])
-            sheet, ((named, *_), header) = sheets[index], found[index]
-            if named and sum(merit[0] == named for merit, _ in found) > 1:
-                logging.getLogger("coterie").warning("Only the sheet %r of %s is read.", sheet.title, source)
-            xml = archive.read(sheet._worksheet_path)  # type: ignore[attr-defined]
+            sheet, header, _ = _choose_sheet(book.worksheets, source, wanted)
+            xml = archive.read(sheet._worksheet_path)
             _check_formulas(xml, source, header, wanted)
-            return records(source, header, _unmerged(_lines(sheet), xml, header))
+            merges = _find_ranges(_MERGED_CELLS, xml, header)
+            return to_records(source, header, _fill_merged_cells(_read_rows(sheet), merges))
     except ConfigError:
         raise
-    except Exception as error:  # a damaged workbook raises whatever its XML happens to lead to
+    except Exception as error:  # A damaged workbook raises whatever its XML happens to lead to.
         raise ConfigError(
             f"{source} cannot be read as xlsx ({error}). If it is xls, ods or protected, save it as plain "
             "xlsx or CSV."
         ) from None
 
 
-def _sized_up(sheet: Any, wanted: Collection[str]) -> tuple[tuple[int, bool, bool], Line]:
-    """A sheet that explains the columns names them too, but beneath a header of its own."""
-    lines = [*islice(_lines(sheet), MAX_TITLE_ROWS + 1)]
-    (named, _), header = header_of(lines, wanted)
-    above = [sum(map(bool, cells)) for number, cells in lines if number < header[0]]
-    return (named, bool(lines), max(above, default=0) < max(sum(map(bool, header[1])), 2)), header
+def _check_archive(archive: zipfile.ZipFile, source: str) -> None:
+    if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
+        raise ConfigError(f"{source} unpacks to over the limit of {MAX_UNPACKED_BYTES // _GIB} GiB.")
+    if b"purl.oclc.org/ooxml" in archive.read("_rels/.rels"):
+        raise ConfigError(f"{source} is Strict Open XML. Save it as plain xlsx or CSV.")
 
 
-def _lines(sheet: Any) -> Iterator[Line]:
-    sheet.reset_dimensions()  # some programs write wrong ones
-    return filled(enumerate(([_read(cell) for cell in row] for row in sheet.iter_rows()), 1))
+def _choose_sheet(sheets: Sequence[Any], source: str, wanted: Collection[str]) -> _Candidate:
+    """Return the best visible sheet, and warn if another has as many of the wanted columns."""
+    candidates = [_score_sheet(sheet, wanted) for sheet in sheets if sheet.sheet_state == "visible"]
+    best = max(candidates, key=lambda candidate: candidate.score)
+    column_counts = [candidate.score.wanted_columns for candidate in candidates]
+    if best.score.wanted_columns and column_counts.count(best.score.wanted_columns) > 1:
+        logger.warning("Only the sheet %r of %s is read.", best.sheet.title, source)
+    return best
 
 
-def _places(pattern: re.Pattern[bytes], xml: bytes, header: Line) -> Iterator[tuple[str, int, int, int]]:
-    """Each match beneath the header: its address, the index of its column, and its first and last row."""
+def _score_sheet(sheet: Any, wanted: Collection[str]) -> _Candidate:
+    top_rows = list(islice(_read_rows(sheet), MAX_TITLE_ROWS + 1))
+    header = find_header(top_rows, wanted)
+    header_width = max(count_nonempty(header.row.cells), 2)  # A single cell is always taken for a title.
+    rows_above = [row for row in top_rows if row.number < header.row.number]
+    score = _SheetScore(
+        wanted_columns=header.score.wanted_columns,
+        has_rows=bool(top_rows),
+        has_only_titles_above_header=all(count_nonempty(row.cells) < header_width for row in rows_above),
+    )
+    return _Candidate(sheet, header.row, score)
+
+
+def _read_rows(sheet: Any) -> Iterator[GridRow]:
+    sheet.reset_dimensions()  # Some programs write the wrong dimensions.
+    return number_rows(list(map(_read_cell, row)) for row in sheet.iter_rows())
+
+
+def _find_ranges(pattern: re.Pattern[bytes], xml: bytes, header: GridRow) -> Iterator[_CellRange]:
+    """Yield the cells beneath the header that a pattern matches. Its groups are a column and its rows."""
     from openpyxl.utils import column_index_from_string
 
-    for found in pattern.finditer(xml):
-        letters, *rows = map(bytes.decode, found.groups())
-        if int(rows[0]) > header[0]:
-            yield letters + rows[0], column_index_from_string(letters) - 1, int(rows[0]), int(rows[-1])
+    for match in pattern.finditer(xml):
+        letters, *rows = map(bytes.decode, match.groups())
+        first_row = int(rows[0])
+        if first_row > header.number:
+            column = column_index_from_string(letters) - 1
+            yield _CellRange(f"{letters}{first_row}", column, first_row, last_row=int(rows[-1]))
 
 
-def _check_formulas(xml: bytes, source: str, header: Line, wanted: Collection[str]) -> None:
-    used = {index for index, name in enumerate(header[1]) if fold(name) in map(fold, wanted)}
-    unsaved, failed = (
-        next((address for address, column, *_ in _places(pattern, xml, header) if column in used), None)
-        for pattern in (_UNSAVED, _FAILED)
-    )
-    if unsaved:
-        raise ConfigError(
-            f"{source}: the formula in {unsaved} has no saved value. Open the file in a spreadsheet program "
-            "and save it."
-        )
-    if failed:
-        logging.getLogger("coterie").warning(
-            "%s has errors such as #N/A, first in %s. They are read as text.", source, failed
-        )
+def _check_formulas(xml: bytes, source: str, header: GridRow, wanted: Collection[str]) -> None:
+    """In the wanted columns, refuse a formula that has no saved value, and warn of one that failed."""
+    wanted_names = {fold_column(name) for name in wanted}
+    columns = {index for index, name in enumerate(header.cells) if fold_column(name) in wanted_names}
+    for cell in _find_ranges(_UNSAVED_FORMULA, xml, header):
+        if cell.column in columns:
+            raise ConfigError(
+                f"{source}: the formula in {cell.address} has no saved value. Open the file in a spreadsheet "
+                "program and save it."
+            )
+    for cell in _find_ranges(_FAILED_FORMULA, xml, header):
+        if cell.column in columns:
+            logger.warning(
+                "%s has errors such as #N/A, first in %s. They are read as text.", source, cell.address
+            )
+            break
 
 
-def _unmerged(lines: Iterator[Line], xml: bytes, header: Line) -> Iterator[Line]:
-    """A cell that is merged down several rows belongs to each, though only the first holds its value."""
-    starts: dict[int, list[tuple[int, int]]] = {}
-    for _, column, first, last in _places(_MERGED, xml, header):
-        starts.setdefault(first, []).append((column, last))
-    spans: dict[int, tuple[int, str]] = {}
-    for number, cells in lines:
-        for column, last in starts.get(number, ()):
-            spans[column] = last, cells[column] if column < len(cells) else ""
-        for column, (last, text) in spans.items():
-            if number <= last:
-                cells += [""] * (column + 1 - len(cells))
-                cells[column] = text
-        yield number, cells
+def _fill_merged_cells(rows: Iterable[GridRow], merges: Iterable[_CellRange]) -> Iterator[GridRow]:
+    """Give each row the value of a cell that is merged down over it. Only the first row holds that value."""
+    merges_by_first_row = defaultdict(list)
+    for merge in merges:
+        merges_by_first_row[merge.first_row].append(merge)
+    last_row_by_column = {}
+    text_by_column = {}
+    for row in rows:
+        for merge in merges_by_first_row.get(row.number, ()):
+            last_row_by_column[merge.column] = merge.last_row
+            text_by_column[merge.column] = row.cell(merge.column)
+        for column, last_row in last_row_by_column.items():
+            if row.number <= last_row:
+                while len(row.cells) <= column:
+                    row.cells.append("")
+                row.cells[column] = text_by_column[column]
+        yield row
 
 
-def _read(cell: Any) -> str:
-    if cell.value is None or isinstance(cell.value, str):
-        return _text(cell)
-    stored = Stored(_text(cell))
-    stored.value, stored.shape = cell.value, cell.number_format or "General"
-    return stored
+def _read_cell(cell: Any) -> str:
+    """Return a cell's text, as a `TypedCell` if the cell holds something other than text."""
+    if cell.value is None:
+        return ""
+    if isinstance(cell.value, str):
+        text = _ESCAPED_WHITE_SPACE.sub(lambda escape: chr(int(escape[1], 16)), cell.value)
+        return re.sub("\r+\n?", "\n", text)
+    number_format = cell.number_format or "General"
+    typed_cell = TypedCell(_format_value(cell.value, number_format))
+    typed_cell.value = cell.value
+    typed_cell.number_format = number_format
+    return typed_cell
 
 
-def _text(cell: Any) -> str:
-    value = cell.value
+def _format_value(value: Any, number_format: str) -> str:
     if isinstance(value, bool):
         return str(value).upper()
     if isinstance(value, int | float):
-        return _number(value, (cell.number_format or "").partition(";")[0])
+        format_of_positives = number_format.partition(";")[0]
+        return _format_number(value, format_of_positives)
     if isinstance(value, datetime) and value.time() == time():
         return value.date().isoformat()
-    text = "" if value is None else str(value)
-    text = re.sub("_x(000[9AaDd])_", lambda escape: chr(int(escape[1], 16)), text)
-    return re.sub("\r+\n?", "\n", text)
+    return str(value)
 
 
-def _number(value: float, shape: str) -> str:
-    if "%" in re.sub(r'"[^"]*"|[\\_].', "", shape):  # one that is quoted is only a label
+def _format_number(value: float, number_format: str) -> str:
+    """Return a number in full, with the leading zeros or the per cent sign that its format gives it."""
+    # A per cent sign scales the number, unless it is quoted or escaped, which makes it only a label.
+    without_labels = re.sub(r'"[^"]*"|[\\_].', "", number_format)
+    if "%" in without_labels:
         value *= 100
-    text = str(value) if isinstance(value, int) else f"{Decimal(f'{value:.15g}'):f}"
-    mask = re.sub(r'[\\"]', "", shape)
-    if text.isdigit() and re.fullmatch("0[0 -]*", mask) and len(text) <= mask.count("0"):
-        return mask.replace("0", "{}").format(*text.zfill(mask.count("0"))).strip()
-    return text + "%" * ("%" in re.sub("_.", "", shape))
+    if isinstance(value, int):
+        text = str(value)
+    else:
+        rounded = Decimal(f"{value:.15g}")  # A spreadsheet keeps 15 digits.
+        text = f"{rounded:f}"
+
+    # A format such as 00000-0000 pads a postal code or a similar number with zeros.
+    mask = re.sub(r'[\\"]', "", number_format)
+    digit_count = mask.count("0")
+    if text.isdigit() and re.fullmatch("0[0 -]*", mask) and len(text) <= digit_count:
+        digits = text.zfill(digit_count)
+        return mask.replace("0", "{}").format(*digits).strip()
+
+    # "_%" leaves a gap as wide as the sign, and does not show it.
+    if "%" in re.sub("_.", "", number_format):
+        return text + "%"
+    return text

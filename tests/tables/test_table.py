@@ -1,11 +1,10 @@
+"""Reading CSV, TSV and JSON as a table, and making each row's task."""
+
 import json
 import os
-import zipfile
-from datetime import datetime
 from pathlib import Path
 
 import pytest
-from openpyxl import Workbook
 
 from coterie import ConfigError
 from coterie._tables.table import Table, columns_of
@@ -54,7 +53,7 @@ def read(name, content, wanted=("id", "question", "answer")):
         ("list.jsonl", json.dumps(OBJECTS)),
         ("wrapped.json", json.dumps({"version": 1, "rows": OBJECTS})),
     ],
-    ids=lambda each: each if len(each) < 20 else "",
+    ids=lambda value: value if len(value) < 20 else "",
 )
 def test_a_file_as_people_save_it_reads_like_a_clean_one(name, content):
     assert read(name, content) == ROWS
@@ -79,79 +78,26 @@ def test_a_cell_that_names_a_column_is_not_silently_taken_for_the_header(caplog)
     assert "Row 2 of a.csv is taken as the header" in caplog.text
 
 
-def workbook(*rows, merged=(), shape="General", replace=(b"", b"")):
-    book = Workbook()
-    for row in rows:
-        book.active.append(row)
-    book.active["A2"].number_format = shape
-    for cells in merged:
-        book.active.merge_cells(cells)
-    book.save("plain.xlsx")
-    with zipfile.ZipFile("plain.xlsx") as plain, zipfile.ZipFile("a.xlsx", "w") as changed:
-        for name in plain.namelist():
-            changed.writestr(name, plain.read(name).replace(*replace))
-    return "a.xlsx"
-
-
 @pytest.mark.parametrize(
-    ("value", "shape", "text"),
+    ("encoding", "questions"),
     [
-        (12345678, r"00000\-0000", "01234-5678"),
-        (123456, "000", "123456"),
-        (0.5, "0.0%_);[Red](0.0%)", "50%"),
-        (5, r"0\%", "5%"),
-        (5, '0"%"', "5%"),
-        (5, "0_%", "5"),
-        (0.5, "0.00", "0.5"),
-        (1 / 3, "0.00", "0.333333333333333"),
-        (0.00001, "General", "0.00001"),
-        ("a_x000D_\nb_x000D_c_x000a_d_x0020_", "General", "a\nb\nc\nd_x0020_"),
+        ("cp1250", ["Gdzie leży Gdańsk?", "Ile kosztuje żółty ręcznik?", "Kiedy będzie śniadanie?"]),
+        ("cp1251", ["Привет", "Сколько стоит билет?", "Когда придёт поезд?"]),
+        ("shift_jis", ["東京はどこですか", "切符はいくらですか", "電車はいつ来ますか"]),
+        ("cp1252", ["Preis 5 €", "¿Dónde está el señor?", "Où est le café ?"]),
     ],
+    ids=["Polish", "Russian", "Japanese", "Western"],
 )
-def test_a_cell_reads_as_its_stored_value_with_its_leading_zeros_and_per_cent_sign(value, shape, text):
-    assert Table(workbook(["a"], [value], shape=shape), ["a"]).rows == [{"a": text}]
+def test_a_csv_in_a_legacy_code_page_is_read_with_a_warning(encoding, questions, caplog):
+    lines = ["id;question"] + [f"{number};{question}" for number, question in enumerate(questions)]
+    content = "\r\n".join(lines).encode(encoding)
+    assert read("a.csv", content, ["question"]) == [[question] for question in questions]
+    assert "a.csv is not UTF-8, so it is read as" in caplog.text
 
 
-def test_a_cell_merged_down_belongs_to_each_row():
-    rows = ["Title"], ["text", "lang"], ["a", "nl"], ["b"], ["c"], [], ["d", "fr"]
-    table = Table(workbook(*rows, merged=["A1:B1", "B3:B4", "A5:A6"]), ["text", "lang"])
-    assert [[*row.values()] for row in table.rows] == [["a", "nl"], ["b", "nl"], ["c", ""], ["d", "fr"]]
-
-
-def test_a_wanted_formula_needs_a_saved_value(caplog):
-    rows = ["a", "b"], ["#N/A", "=A2"]
-    with pytest.raises(ConfigError, match="the formula in B2 has no saved value"):
-        Table(workbook(*rows), ["b"])
-    assert Table(workbook(*rows, replace=(b'r="B2"', b'r="B2" t="str"')), ["b"]).rows[0]["b"] == ""
-    assert Table(workbook(*rows, replace=(b"</f>", b"</f><v>7</v>")), ["b"]).rows[0]["b"] == "7"
-    assert not caplog.text
-    assert Table(workbook(*rows), ["a"]).rows[0]["a"] == "#N/A"
-    assert "errors such as #N/A, first in A2" in caplog.text
-
-
-def test_a_strict_workbook_is_named_as_one():
-    strict = b"schemas.openxmlformats.org/officeDocument/2006", b"purl.oclc.org/ooxml/officeDocument"
-    with pytest.raises(ConfigError, match="is Strict Open XML"):
-        Table(workbook(["a"], [1], replace=strict), ["a"])
-
-
-def test_a_workbook_gives_its_cells_as_they_were_typed():
-    book = Workbook()
-    for row in (["Column", "Meaning"], ["value", "What it is"], ["id", "Its number"]):
-        book.active.append(row)
-    sheet = book.create_sheet("data")
-    for row in (
-        ["A title"],
-        [],
-        [None, "Value"],
-        *([None, each] for each in (7, 0.1 + 0.2, 0.5, "007", True, datetime(2020, 1, 2))),
-    ):
-        sheet.append(row)
-    sheet["B4"].number_format, sheet["B6"].number_format = "00000", "0%"
-    book.save("a.xlsx")
-    assert Table("a.xlsx", ["value"]).rows == [
-        {"Value": each} for each in ("00007", "0.3", "50%", "007", "TRUE", "2020-01-02")
-    ]
+def test_a_csv_that_is_only_in_part_utf8_is_read_with_a_warning_that_shows_the_damage(caplog):
+    read("a.csv", "id,question,answer\n1,café,2\n".encode() + b"3,caf\xe9,4")
+    assert "If 'cafÃ©,2' looks wrong, save it as UTF-8." in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -171,8 +117,7 @@ def test_a_workbook_gives_its_cells_as_they_were_typed():
         ("a.csv", "id;text\n1;Hello, world, again\n2;x", "no column 'question'. Its columns are: id, text."),
         ("a.csv", "text\nHello, world\nfoo", "Its columns are: text."),
         ("a.tsv", 'id\tquestion\tanswer\n1\t"a\nb"\tc\n2\t"Hi" she said\td', "a.tsv:4: a quoted cell"),
-        ("a.csv", "id,question,answer\n1,Привет,2".encode("cp1251"), "a.csv:2: .*Save it as UTF-8"),
-        ("a.csv", "id,question,answer\n1,café,2\n".encode() + b"3,caf\xe9,4", "Save it as UTF-8"),
+        ("a.csv", b"\xef\xbb\xbfid,question,answer\n3,caf\xe9,4", "a.csv:2: .*Save it as UTF-8"),
         ("a.parquet", b"PAR1\0\0", "is not text"),
         ("a.xlsx", b"PK\x03\x04 broken", "cannot be read as xlsx"),
         ("a.jsonl", '{"id": 1}\n{"id": \n', "a.jsonl:3: this is not JSON"),
@@ -186,7 +131,7 @@ def test_a_workbook_gives_its_cells_as_they_were_typed():
         ("a.json", '{"id": [1, 2], "question": ["a", "b"]}', "is not a list of rows"),
         ("a.json", '["a"]', "row 1 is 'a', and not an object"),
     ],
-    ids=lambda each: each[:20] if isinstance(each, str) else "",
+    ids=lambda value: value[:20] if isinstance(value, str) else "",
 )
 def test_what_is_ambiguous_or_broken_is_named(name, content, message):
     with pytest.raises(ConfigError, match=message):

@@ -1,0 +1,135 @@
+"""Reading CSV and its relatives, whose cells are separated by commas, semicolons, tabs or bars."""
+
+from __future__ import annotations
+
+import csv
+import io
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
+
+from coterie._foundation.errors import ConfigError
+from coterie._tables.grids import (
+    MAX_ROWS,
+    MAX_TITLE_ROWS,
+    NO_HEADER,
+    GridRow,
+    Header,
+    Record,
+    find_header,
+    has_text,
+    number_rows,
+    to_records,
+)
+
+MAX_CELL_CHARACTERS = 2**24
+
+# Where two delimiters fit equally well, the earlier is taken.
+_DELIMITERS = (",", ";", "\t", "|")
+_DELIMITERS_TAB_FIRST = ("\t", ",", ";", "|")
+
+# This is enough for the titles, the header, and one row more than the limit allows.
+_MAX_PARSED_ROWS = MAX_TITLE_ROWS + 1 + MAX_ROWS + 1
+
+
+def read_delimited(text: str, source: str, wanted: Collection[str], *, prefer_tabs: bool) -> list[Record]:
+    """Return the records of delimited text, using the delimiter that gives the best header."""
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARACTERS))
+    delimiters = _DELIMITERS_TAB_FIRST if prefer_tabs else _DELIMITERS
+    errors = []
+    for delimiter, header in _best_headers(text, source, wanted, delimiters).items():
+        try:
+            return _read_records(text, source, delimiter, header.row)
+        except ConfigError as error:
+            # A header of one cell does not show the delimiter, so look on for one that splits no row.
+            if header.score.cells != 1:
+                raise
+            errors.append(error)
+    raise errors[0]
+
+
+def _best_headers(
+    text: str, source: str, wanted: Collection[str], delimiters: Sequence[str]
+) -> dict[str, Header]:
+    """Return the delimiters that tie for the best header, each with the header that it gives."""
+    headers = {}
+    for delimiter in delimiters:
+        with suppress(ConfigError):
+            headers[delimiter] = find_header(_parse(text, source, delimiter, strict=False), wanted)
+    if not headers:
+        return {",": NO_HEADER}
+    best_score = max(header.score for header in headers.values())
+    return {delimiter: header for delimiter, header in headers.items() if header.score == best_score}
+
+
+def _read_records(text: str, source: str, delimiter: str, header: GridRow) -> list[Record]:
+    rows = _read_rows(text, source, delimiter, header)
+    # The header was found by a lenient parse, which may have split it otherwise.
+    for row in rows:
+        if row.number == header.number:
+            header = row
+            break
+    _check_widths(source, delimiter, header, rows)
+    return _renumber(to_records(source, header, rows), rows)
+
+
+def _read_rows(text: str, source: str, delimiter: str, header: GridRow) -> list[GridRow]:
+    """Return all the rows that are not blank. Raise `ConfigError` if the quotes are broken."""
+    later_names = header.cells[1:]
+    is_padded = bool(later_names) and all(name.startswith(" ") for name in later_names)
+    try:
+        rows = _parse(text, source, delimiter, strict=True, skip_padding=is_padded)
+        return list(islice(rows, _MAX_PARSED_ROWS))
+    except ConfigError:
+        if delimiter != "\t":
+            raise
+        # Much tab-separated text is written with no quoting at all, and then no cell has a line break.
+        unquoted_rows = list(number_rows(line.split("\t") for line in text.split("\n")))
+        widths = {len(row.cells) for row in unquoted_rows if row.number >= header.number}
+        if len(widths) > 1 or widths == {1}:
+            raise
+        return unquoted_rows
+
+
+def _parse(
+    text: str, source: str, delimiter: str, *, strict: bool, skip_padding: bool = False
+) -> Iterator[GridRow]:
+    """Yield the rows that are not blank, each numbered by the line on which it starts."""
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, strict=strict, skipinitialspace=skip_padding)
+    # Excel takes a first line such as "sep=;" as naming the delimiter.
+    first_data_line = 2 if text[:4].lower() == "sep=" else 1
+    line = 1
+    try:
+        for cells in reader:
+            if line >= first_data_line and has_text(cells):
+                yield GridRow(line, cells)
+            line = reader.line_num + 1
+    except csv.Error as error:
+        if "limit" in str(error):
+            problem = "a cell is too long"
+        else:
+            problem = "a quoted cell is not closed where it should be"
+        raise ConfigError(f'{source}:{line}: {problem}. Within quotes, write a quote as "".') from None
+
+
+def _check_widths(source: str, delimiter: str, header: GridRow, rows: Sequence[GridRow]) -> None:
+    """Raise `ConfigError` for a row with text beyond the header's last cell."""
+    width = len(header.cells)
+    for row in rows:
+        if len(row.cells) > width and row.number > header.number and has_text(row.cells[width:]):
+            raise ConfigError(
+                f"{source}:{row.number}: this row has {len(row.cells)} cells, and the header has {width}. "
+                f"Put double quotes around a cell that holds {delimiter!r}."
+            )
+
+
+def _renumber(records: list[Record], rows: Sequence[GridRow]) -> list[Record]:
+    """Number records as a spreadsheet does, to which a row is one row however many lines its cells hold."""
+    row_number_by_line = {}
+    breaks_above = 0
+    for row in rows:
+        row_number_by_line[row.number] = row.number - breaks_above
+        breaks_above += "".join(row.cells).count("\n")
+    if not breaks_above:
+        return records
+    return [Record(row_number_by_line[record.number], record.values) for record in records]
