@@ -19,8 +19,9 @@ def write(content):
         b"\xef\xbb\xbfLAB_A=1\n# caf\xe9\nLAB_B=2",
         b"LAB_A=1\n" + "LAB_B=2\r\n".encode("utf-16-le"),
         "LAB_A=1\r\n".encode("utf-16") + b"LAB_B=2\r\n",
+        b"LAB_A=1\n" + "# Le café du coin est fermé\r\nLAB_B=2\r\n".encode("utf-16-le"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_dotenv_reads_the_same_however_it_was_saved(content, caplog):
     write(content)

@@ -80,8 +80,12 @@ def _decode_code_page(data: bytes, source: str, warn: bool) -> str | None:
     """Return the text in the encoding that chardet finds likeliest, or None if it finds none that fits."""
     import chardet
 
-    # By default chardet reads only the start of a file, and also considers DOS and mainframe code pages.
-    guess = chardet.detect(data, max_bytes=len(data), encoding_era=chardet.EncodingEra.MODERN_WEB)
+    guess = chardet.detect(
+        data,
+        max_bytes=len(data),  # By default it reads only the start.
+        encoding_era=chardet.EncodingEra.MODERN_WEB,  # DOS and mainframe code pages are unlikely.
+        exclude_encodings=["utf-16-le", "utf-16-be"],  # A file that is only in part UTF-16 would pass for it.
+    )
     encoding = guess["encoding"]
     if encoding is None:
         return None
