@@ -11,7 +11,7 @@ from aiohttp import web
 from cryptography import x509
 
 from coterie import Agent, ConfigError, Model, ModelError, run
-from coterie._providers.address import locate
+from coterie._providers.address import resolve_address
 from coterie._providers.registry import parse_model
 from coterie._types.vendors import VENDORS
 from tests.support.journals import notes
@@ -52,9 +52,9 @@ def test_each_prefix_has_its_address_and_its_key(monkeypatch, prefix, url, varia
     model = parse_model(f"{prefix}:maker/name:8b", {})
     if variable:
         with pytest.raises(ConfigError, match=f"label needs a key, and {variable} is not set"):
-            locate(model, "label")
+            resolve_address(model, "label")
         monkeypatch.setenv(variable, f" {KEY}\r\n")
-    address = locate(model, "label")
+    address = resolve_address(model, "label")
     assert (address.url, address.api, address.key, model.name) == (
         url,
         api,
@@ -76,7 +76,7 @@ def test_each_prefix_has_its_address_and_its_key(monkeypatch, prefix, url, varia
 )
 def test_an_address_is_read_by_its_vendors_convention(monkeypatch, prefix, variable, value, url):
     monkeypatch.setenv(variable, value)
-    assert locate(parse_model(f"{prefix}:m", {}), "").url == url
+    assert resolve_address(parse_model(f"{prefix}:m", {}), "").url == url
 
 
 @pytest.mark.parametrize(
@@ -268,7 +268,7 @@ async def test_each_prefix_takes_its_address_and_its_key_from_its_own_variables(
 ):
     monkeypatch.setenv(address, server.says("ok").url)
     monkeypatch.setenv(key, KEY)
-    assert locate(parse_model(f"{prefix}:m", {}), "").url == server.url  # before anything is sent
+    assert resolve_address(parse_model(f"{prefix}:m", {}), "").url == server.url  # before anything is sent
     assert (await run(agent, "Go.", model=f"{prefix}:m")).output == "ok"
     assert server.headers[0]["Authorization"] == f"Bearer {KEY}"
 
@@ -277,7 +277,7 @@ def test_anthropics_token_is_sent_as_a_bearer_unless_there_is_a_key(monkeypatch)
     sent = []
     for variable in ("ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_API_KEY"):
         monkeypatch.setenv(variable, KEY)
-        headers = locate(parse_model("anthropic:m", {}), "").headers
+        headers = resolve_address(parse_model("anthropic:m", {}), "").headers
         sent.append((headers.get("Authorization"), headers.get("x-api-key")))
     assert sent == [(f"Bearer {KEY}", None), (None, KEY)]
 

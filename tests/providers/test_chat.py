@@ -6,7 +6,7 @@ from itertools import pairwise
 import pytest
 
 from coterie import Agent, ConfigError, Model, ModelError, Pipeline, run, stream
-from coterie._providers.transport.sse import EventStream
+from coterie._providers.transport.stream import SseParser
 from coterie.testing import ScriptedModel
 from tests.support.journals import recorded
 from tests.support.model_server import Raw, Say, delta, events
@@ -22,7 +22,7 @@ def test_events_read_the_same_however_the_bytes_are_split():
     rng = random.Random(1)
     for _ in range(300):
         cuts = [0, *sorted(rng.sample(range(1, len(body)), rng.randrange(len(body)))), len(body)]
-        parser = EventStream()
+        parser = SseParser()
         read = [data for start, end in pairwise(cuts) for data in parser.feed(body[start:end])]
         assert read == [b"1", "é😀\nmore".encode(), b"[DONE]"]
 

@@ -7,12 +7,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from coterie import Agent, Model, ModelError, ModelRefused, OutputError, run, tool
-from coterie._providers.address import locate
-from coterie._providers.formats.wire_format import Target
-from coterie._providers.remote import FORMATS, RemoteProvider
-from coterie._providers.transport.http import Endpoint
-from coterie._providers.transport.network import Connections
+from coterie import Agent, ModelError, ModelRefused, OutputError, run, tool
+from coterie._providers.formats import FORMATS
+from coterie._providers.formats.wire_format import TargetModel
+from coterie._providers.remote import RemoteProvider
+from coterie._providers.transport.http import ConnectionPool
+from coterie._providers.transport.stream import read_events
 from coterie._types.messages import Message
 from coterie._types.provider import Request
 from coterie._types.vendors import COMPATIBLE
@@ -76,7 +76,7 @@ def check(name, recording, outcome):
 
 
 async def test_every_recording_reads_right_through_a_socket(recordings, servers):
-    rng, connections = random.Random(1), Connections()
+    rng, connections = random.Random(1), ConnectionPool()
     assert len(recordings) >= 63
     for name, recording in recordings.items():
         server = servers[recording["api"]]
@@ -98,11 +98,11 @@ async def parse(api, chunks):
     async def readany():
         return next(remaining)
 
-    exchange = FORMATS[api](Target("m", "m", COMPATIBLE), REQUEST, lambda text: None)
-    endpoint = Endpoint(None, locate(Model(name="m", base_url="http://localhost:1/v1"), "m"), 1, 60)
-    response = SimpleNamespace(content=SimpleNamespace(readany=readany, total_bytes=0))
+    wire = FORMATS[api](TargetModel("m", "m", COMPATIBLE), REQUEST, lambda text: None)
+    content = SimpleNamespace(readany=readany, total_bytes=0)
     try:
-        return exchange.finish(await endpoint._receive(response, 10**9, exchange.take)), exchange.usage
+        end_was_marked = await read_events(content, wire.read_event, max_bytes=10**9, idle_timeout=60)
+        return wire.finish(end_was_marked), wire.usage
     except ModelError as error:
         return error
 

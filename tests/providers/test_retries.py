@@ -139,28 +139,28 @@ async def test_requests_a_minute_are_spaced_out(server):
 async def test_a_429_closes_the_endpoint_to_everyone_for_its_wait_and_the_limit_recovers(monkeypatch):
     now = [1000.0]
     monkeypatch.setattr(limiter, "time", type("Clock", (), {"monotonic": lambda: now[0]}))
-    gate, turns = limiter.Limiter(), []
+    gate, turns = limiter.RateLimiter(), []
 
     async def admitted():
         """How many turns can be held at once."""
-        tasks = [asyncio.create_task(gate._enter()) for _ in range(20)]
+        tasks = [asyncio.create_task(gate._acquire_slot()) for _ in range(20)]
         await asyncio.sleep(0)
         count = sum(task.done() for task in tasks)
         for task in tasks:
             task.cancel()
         await asyncio.wait(tasks)
         for _ in range(count):
-            gate._leave()
+            gate._release_slot()
         return count
 
     async with gate.turn(), gate.turn(), gate.turn():
-        gate.throttled(5)
-    assert gate._take_start() == 5
+        gate.record_throttling(5)
+    assert gate._try_to_start() == 5
     turns.append(await admitted())
     for passed, successes in ((6, 8), (6, 4), (60, 0)):
         now[0] += passed
         for _ in range(successes):
-            gate.succeeded()
+            gate.record_success()
         turns.append(await admitted())
     assert turns == [2, 3, 7, 20]
 
@@ -219,7 +219,7 @@ async def test_the_lowest_cap_holds_while_its_model_is_in_use_and_no_longer(serv
 
 @pytest.mark.parametrize(("given", "most"), [(None, 2), (5, 5)])
 async def test_requests_at_once_have_a_bound_that_a_model_can_raise(server, monkeypatch, given, most):
-    monkeypatch.setattr(limiter, "CONCURRENCY", 2)
+    monkeypatch.setattr(limiter, "DEFAULT_CONCURRENCY", 2)
     narrow = Narrow(server, room=99)
     await run(crowd, 20, model=server.model(concurrency=given))
     assert narrow.most == most

@@ -1,4 +1,8 @@
-"""Telling a server's failures apart: what each is called, whether to try again, and what it cost."""
+"""Turn what a server says about a failure into a `ModelError`.
+
+The error's class says what went wrong. Its fields say whether to try again, and what the attempt used.
+A message here has no subject ("answered 500: Busy."), because the provider puts the model's name in front.
+"""
 
 from __future__ import annotations
 
@@ -8,27 +12,39 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from coterie._foundation.errors import ContentFiltered, ContextOverflow, ModelError
 from coterie._foundation.redaction import redact
 from coterie._foundation.usage import Usage
+from coterie._providers.retry import FEW_RETRIES
 
-OFTEN, A_FEW_TIMES = 1000, 2  # the model's own `retries` bounds both
-# What reading JSON of an unexpected shape raises.
-MALFORMED = ValueError, TypeError, LookupError, AttributeError, RecursionError, OverflowError
+# What code raises when it reads JSON that does not have the shape that it expects.
+BAD_SHAPE_ERRORS = (ValueError, TypeError, LookupError, AttributeError, RecursionError, OverflowError)
 
-_EMPTY_ACCOUNT = re.compile(
+# How much of an error's body is read, and how much of the server's message is quoted.
+MAX_ERROR_BYTES = 2**16
+MAX_QUOTED_CHARACTERS = 400
+
+# Vendors agree on no codes for these three failures, so they are recognised by their wording.
+_OUT_OF_CREDIT = re.compile(
     r"insufficient_quota|credit_balance_exhausted|(spend|usage)_limit_(exceeded|reached)|"
     r"credit balance is too low"
 )
-_OVERFLOW = re.compile(
+_CONTEXT_OVERFLOW = re.compile(
     r"context_length_exceeded|exceed_context_size|prompt is too long|maximum (context|prompt) length|"
     r"exceeds? (the )?(\w+ )?context (window|limit|length|size)|input token count.*exceeds|"
     r"context (length|window) (of|is) only|request_too_large|context size has been exceeded"
 )
-_FILTERED = re.compile(r"content.filter|content_policy_violation|flagged as potentially violating")
-_STATUS_OF_TYPE = {
+_CONTENT_FILTER = re.compile(r"content.filter|content_policy_violation|flagged as potentially violating")
+# The code for a tool call that the model wrote and the server could not parse.
+_TOOL_USE_FAILED = "tool_use_failed"
+
+_RETRYABLE_CLIENT_STATUSES = (408, 409, 429)
+_TIMEOUT_STATUSES = (408, 504, 524)
+
+# An error inside a stream has no HTTP status of its own, so its type stands for one.
+_STATUS_OF_ERROR_TYPE = {
     "invalid_request_error": 400,
     "invalid_prompt": 400,
     "authentication_error": 401,
@@ -41,100 +57,151 @@ _STATUS_OF_TYPE = {
 }
 
 
-def fault(
-    problem: str, kind: type[ModelError] = ModelError, *, retries: int = 0, usage: Usage | None = None
-) -> ModelError:
-    """`usage` is what the attempt is known to have used. Without it, the worst is assumed."""
-    return kind(problem, retryable=retries > 0, max_retries=retries, usage=usage)
+def error_from_response(status: int, headers: Mapping[str, str], body: bytes) -> ModelError:
+    """Return the error for a response whose status is not 200."""
+    diagnosis = _diagnose(status, body, lead_in=f"answered {status}")
 
+    should_retry = headers.get("x-should-retry")
+    if should_retry in ("true", "false") and diagnosis.status is not None:
+        diagnosis = diagnosis._replace(retryable=should_retry == "true", max_retries=None)
 
-def ended_early() -> ModelError:
-    return fault("ended its stream before the reply was complete.", retries=OFTEN)
-
-
-def rejection(status: int, headers: Mapping[str, str], body: bytes) -> ModelError:
-    error = _classify(status, body, f"answered {status}")
-    # A gateway that gave up waiting says nothing about what the model behind it went on to do.
-    if status not in (408, 504, 524) and b"tool_use_failed" not in body:
-        error.usage = Usage(calls=1)
-    if (advice := headers.get("x-should-retry")) in ("true", "false") and error.status:
-        error.retryable = advice == "true"
-        error.max_retries = None
-    error.retry_after = _retry_after(headers)
     if 300 <= status < 400:
-        moved = headers.get("Location", "").partition("?")[0]
-        error.message = f"answered {status}, pointing to {moved!r:.200}. Redirects are not followed."
-    return error
+        location = headers.get("Location", "").partition("?")[0]
+        message = f"answered {status}, pointing to {location!r:.200}. Redirects are not followed."
+        diagnosis = diagnosis._replace(message=message)
+
+    # A rejected request uses no tokens. But a gateway that gave up waiting does not know what the model
+    # behind it went on to do, and a failed tool call was written by the model.
+    may_have_used_tokens = status in _TIMEOUT_STATUSES or _TOOL_USE_FAILED.encode() in body
+    usage = None if may_have_used_tokens else Usage(calls=1)
+    return diagnosis.to_error(usage, retry_after=_read_retry_after(headers))
 
 
-def reported(event: Any) -> ModelError:
-    """An error that came after HTTP 200. If it does not say what kind it is, it counts as a server's."""
-    inner = event.get("error") or event
-    marks = [inner.get(name) for name in ("status_code", "code", "type")] if isinstance(inner, dict) else []
-    statuses = (
-        each if type(each) is int and 400 <= each < 600 else _STATUS_OF_TYPE.get(str(each)) for each in marks
-    )
+def error_from_event(event: Any, usage: Usage | None = None) -> ModelError:
+    """Return the error for a failure that the server reported after it had answered HTTP 200."""
     body = json.dumps(event).encode()
-    unexpected = 404 if b"Unexpected endpoint" in body else 500
-    return _classify(next(filter(None, statuses), unexpected), body, "reported an error")
+    status = _status_named_in(event)
+    if status is None:
+        status = 404 if b"Unexpected endpoint" in body else 500
+    return _diagnose(status, body, lead_in="reported an error").to_error(usage)
 
 
-def _classify(status: int, body: bytes, verb: str) -> ModelError:
-    said, words = cause(body), _own_words(body)
-    if status == 402 or _EMPTY_ACCOUNT.search(words):
-        return fault(
-            f"{verb}: {said} The account is out of credit or at its limit, so waiting will not help."
+def unfinished_stream_error() -> ModelError:
+    """Return the error for a stream that stopped without saying that the reply was over."""
+    return ModelError("ended its stream before the reply was complete.", retryable=True)
+
+
+class _Diagnosis(NamedTuple):
+    """What a failure's status and body say about it."""
+
+    error_class: type[ModelError]
+    message: str
+    retryable: bool = False
+    max_retries: int | None = None
+    # The status is left out if the body gave the cause, so that nothing later acts on the status alone.
+    # An account that is out of credit answers 429, for example, and is no reason to slow down.
+    status: int | None = None
+
+    def to_error(self, usage: Usage | None, retry_after: float | None = None) -> ModelError:
+        return self.error_class(
+            self.message,
+            retryable=self.retryable,
+            max_retries=self.max_retries,
+            retry_after=retry_after,
+            status=self.status,
+            usage=usage,
         )
-    if status != 429 and _OVERFLOW.search(words):
-        return fault(f"cannot fit the request in its context: {said}", ContextOverflow)
-    if status in (400, 403, 500) and _FILTERED.search(words):
-        return fault(f"blocked the request with its content filter: {said}", ContentFiltered)
-    retries = OFTEN if status in (408, 409, 429) or status >= 500 else 0
-    error = fault(f"{verb}: {said}", retries=A_FEW_TIMES if "tool_use_failed" in words else retries)
-    error.status = status
-    return error
 
 
-def _own_words(body: bytes) -> str:
-    """The error's own fields, without any request that it echoes."""
-    try:
-        error = json.loads(body)
-        error = error[0] if isinstance(error, list) else error
-        error = error.get("error") or error.get("detail") or error
-        if isinstance(error, dict):
-            error = [
-                error.get(field) for field in ("message", "type", "code", "details", "metadata", "innererror")
-            ]
-    except MALFORMED:
-        error = body.decode(errors="replace")
-    return str(error).lower()
+def _diagnose(status: int, body: bytes, lead_in: str) -> _Diagnosis:
+    """Decide which class of error a failure is, and whether it may pass. The first case that fits wins."""
+    quote = quote_server(body)
+    wording = _searchable_text(body)
+
+    if status == 402 or _OUT_OF_CREDIT.search(wording):
+        advice = "The account is out of credit or at its limit, so waiting will not help."
+        return _Diagnosis(ModelError, f"{lead_in}: {quote} {advice}")
+    if status != 429 and _CONTEXT_OVERFLOW.search(wording):
+        return _Diagnosis(ContextOverflow, f"cannot fit the request in its context: {quote}")
+    if status in (400, 403, 500) and _CONTENT_FILTER.search(wording):
+        return _Diagnosis(ContentFiltered, f"blocked the request with its content filter: {quote}")
+
+    message = f"{lead_in}: {quote}"
+    if _TOOL_USE_FAILED in wording:
+        return _Diagnosis(ModelError, message, retryable=True, max_retries=FEW_RETRIES, status=status)
+    retryable = status in _RETRYABLE_CLIENT_STATUSES or status >= 500
+    return _Diagnosis(ModelError, message, retryable=retryable, status=status)
 
 
-def _retry_after(headers: Mapping[str, str]) -> float | None:
-    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
-        with suppress(KeyError, ValueError):
-            if (seconds := float(headers[name]) * unit) >= 0:
-                return seconds
-    with suppress(KeyError, ValueError, TypeError):
-        return max(parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time(), 0)
+def _status_named_in(event: Any) -> int | None:
+    """Return the HTTP status that an error event gives, as a number or as a type of error."""
+    error = event.get("error") or event
+    if not isinstance(error, dict):
+        return None
+    for field in ("status_code", "code", "type"):
+        value = error.get(field)
+        if type(value) is int and 400 <= value < 600:
+            return value
+        if str(value) in _STATUS_OF_ERROR_TYPE:
+            return _STATUS_OF_ERROR_TYPE[str(value)]
     return None
 
 
-def cause(body: bytes) -> str:
-    """The server's own words, on one short line."""
-    said: Any = body[: 2**16].decode(errors="replace")
-    with suppress(ValueError, RecursionError):
-        said = json.loads(said)
-    said = said[0] if isinstance(said, list) and said else said
-    upstream = ""
-    for field in ("error", "detail", "message"):
-        if isinstance(said, dict) and said.get(field):
-            metadata = said.get("metadata")  # where OpenRouter puts the words of the provider behind it
-            upstream = f": {metadata['raw']}" if isinstance(metadata, dict) and "raw" in metadata else ""
-            said = said[field]
-    # Before cutting it, which could leave half a key. Vendors also echo one with its middle starred out.
-    text = " ".join("[key]" if "***" in word else word for word in redact(f"{said}{upstream}").split())
+def _searchable_text(body: bytes) -> str:
+    """Return the error's own fields in lower case, without any copy of the request that the body holds."""
+    try:
+        document = json.loads(body)
+        if isinstance(document, list):
+            document = document[0]
+        error = document.get("error") or document.get("detail") or document
+    except BAD_SHAPE_ERRORS:
+        error = body.decode(errors="replace")
+    if isinstance(error, dict):
+        fields = ("message", "type", "code", "details", "metadata", "innererror")
+        error = [error.get(field) for field in fields]
+    return str(error).lower()
+
+
+def _read_retry_after(headers: Mapping[str, str]) -> float | None:
+    """Return the seconds that the server asks us to wait. It may give milliseconds, seconds or a date."""
+    for header, seconds_per_unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
+        with suppress(KeyError, ValueError):
+            seconds = float(headers[header]) * seconds_per_unit
+            if seconds >= 0:
+                return seconds
+    with suppress(KeyError, ValueError, TypeError):
+        date = parsedate_to_datetime(headers["retry-after"])
+        return max(date.timestamp() - time.time(), 0)
+    return None
+
+
+def quote_server(body: bytes) -> str:
+    """Return the server's own message as one short sentence, with no key in it."""
+    # Keys are removed before the text is cut, which could leave half of one.
+    words = redact(_find_message(body)).split()
+    # Vendors also echo a key with its middle starred out.
+    text = " ".join("[key]" if "***" in word else word for word in words)
     if text.startswith("<"):
         title = re.search(r"<title>(.{1,100}?)</title>", text, re.IGNORECASE)
         return f"an HTML page ({title[1]})." if title else "an HTML page."
-    return f"{text[:400].rstrip('.') or 'nothing'}."
+    sentence = text[:MAX_QUOTED_CHARACTERS].rstrip(".") or "nothing"
+    return f"{sentence}."
+
+
+def _find_message(body: bytes) -> str:
+    """Return the innermost message of a JSON error, or the body itself if it is not JSON."""
+    message: Any = body[:MAX_ERROR_BYTES].decode(errors="replace")
+    with suppress(ValueError, RecursionError):
+        message = json.loads(message)
+    if isinstance(message, list) and message:
+        message = message[0]
+
+    upstream_message = ""
+    for field in ("error", "detail", "message"):
+        if isinstance(message, dict) and message.get(field):
+            # OpenRouter puts the message of the vendor behind it in `metadata`, beside its own.
+            metadata = message.get("metadata")
+            has_upstream = isinstance(metadata, dict) and "raw" in metadata
+            upstream_message = f": {message['metadata']['raw']}" if has_upstream else ""
+            message = message[field]
+    return f"{message}{upstream_message}"

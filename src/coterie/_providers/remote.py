@@ -1,4 +1,4 @@
-"""A model on a server, whichever of the three formats it speaks."""
+"""The provider for a model on a server, whichever wire format the server speaks."""
 
 from __future__ import annotations
 
@@ -10,169 +10,243 @@ from urllib.parse import urlsplit
 from coterie._foundation.environment import read_setting
 from coterie._foundation.errors import ModelError
 from coterie._foundation.usage import Usage, estimate_tokens
-from coterie._providers.address import Address, locate, prefix_of
-from coterie._providers.errors import A_FEW_TIMES
-from coterie._providers.formats.anthropic import Messages
-from coterie._providers.formats.chat import Chat
-from coterie._providers.formats.emulation import with_emulated_tools
-from coterie._providers.formats.responses import Responses
-from coterie._providers.formats.wire_format import Target, WireFormat
-from coterie._providers.prices import list_price, listed_window, may_be_listed
-from coterie._providers.retry import MAX_RETRY_AFTER
-from coterie._providers.transport.http import Endpoint
-from coterie._providers.transport.limiter import Limiter, limiter_for
-from coterie._providers.transport.network import Connections
+from coterie._providers import prices
+from coterie._providers.address import Address, prefix_of, resolve_address
+from coterie._providers.formats import FORMATS
+from coterie._providers.formats.emulation import reply_with_emulated_tools
+from coterie._providers.formats.wire_format import TargetModel
+from coterie._providers.retry import DEFAULT_RETRIES, FEW_RETRIES, MAX_RETRY_AFTER
+from coterie._providers.transport.http import ConnectionPool, HttpClient
+from coterie._providers.transport.limiter import RateLimiter, limiter_for
 from coterie._types.model import Model, Price
 from coterie._types.provider import OnText, Provider, Reply, Request, request_size
 from coterie._types.vendors import VENDORS
 
-FORMATS: dict[str, type[WireFormat]] = {
-    "openai-chat": Chat,
-    "openai-responses": Responses,
-    "anthropic": Messages,
-}
-RETRIES = 7
-_ABOUT_SCHEMAS = re.compile(
+# How servers word their refusal to enforce an output schema.
+_SCHEMA_REJECTED = re.compile(
     r"response_format|json_schema|output_config\.format|text\.format|output format|grammar|"
     r"response_schema|[Ss]chema is too complex"
 )
 
 
 class RemoteProvider(Provider):
+    """Answers each request with one HTTP call to a model's server.
+
+    Making one needs no key and no network. The address and the key are looked up when first used.
+
+    Args:
+        model: The model, and the user's options for it.
+        pool: The connections of the run.
+        fallback: The provider to use when this one fails.
+        fallback_depth: How many providers come before this one in a chain of fallbacks.
+        label: What to call the model, in place of its prefix and name.
+        address: Where the server is, if the caller has started it and so knows.
+        supports_tools: Whether the model's chat template has tools, if the caller knows.
+    """
+
     is_real = True
 
     def __init__(
-        self, model: Model, connections: Connections, fallback: Provider | None = None, depth: int = 0
+        self,
+        model: Model,
+        pool: ConnectionPool,
+        *,
+        fallback: Provider | None = None,
+        fallback_depth: int = 0,
+        label: str | None = None,
+        address: Address | None = None,
+        supports_tools: bool | None = None,
     ) -> None:
         prefix = prefix_of(model)
-        self._model, self._connections = model, connections
+        full_name = f"{prefix}:{model.name}"
+        self._model = model
+        self._pool = pool
+        self._known_address = address
         self._format = FORMATS[model.api or VENDORS[prefix].api]
-        self._takes_schemas, self._is_listed = True, may_be_listed(model)
-        self._has_tools: bool | None = None
-        self.label = f"{prefix}:{model.name}"
+        self._may_be_listed = prices.may_be_listed(model)
         # A fallback may be the same model with another account, which cannot read the first one's reasoning.
-        self._tag = f"{self.label} {depth}" if depth else self.label
-        self.settings, self.max_tokens, self.fallback = model.settings, model.max_tokens, fallback
-        self.least_output, self.tool_tokens = self._format.least_output, self._format.tool_tokens
-        self.retries = (A_FEW_TIMES if fallback else RETRIES) if model.retries is None else model.retries
+        self._author = f"{full_name} {fallback_depth}" if fallback_depth else full_name
+
+        # These two are learned from the server.
+        self._supports_tools = supports_tools
+        self._supports_schemas = True
+
+        self.label = label or full_name
+        self.settings = model.settings
+        self.max_tokens = model.max_tokens
+        self.least_output = self._format.min_output_tokens
+        self.tool_tokens = self._format.tool_overhead_tokens
+        self.fallback = fallback
+        if model.retries is not None:
+            self.retries = model.retries
+        elif fallback:
+            self.retries = FEW_RETRIES
+        else:
+            self.retries = DEFAULT_RETRIES
 
     @cached_property
     def _address(self) -> Address:
-        return locate(self._model, self.label)
+        return self._known_address or resolve_address(self._model, self.label)
 
     @cached_property
-    def _endpoint(self) -> Endpoint:
-        return Endpoint(
-            self._connections, self._address, self._model.connect_timeout, self._model.idle_timeout
+    def _client(self) -> HttpClient:
+        return HttpClient(
+            self._pool,
+            self._address,
+            connect_timeout=self._model.connect_timeout,
+            idle_timeout=self._model.idle_timeout,
         )
 
     @cached_property
-    def _limiter(self) -> Limiter:
+    def _limiter(self) -> RateLimiter:
         limiter = limiter_for(self._address.url)
-        caps = limiter.capped(self._model.concurrency, self._model.requests_per_minute)
-        self._connections.until_closed.enter_context(caps)
+        self._pool.keep_until_closed(limiter.capped(self._model.concurrency, self._model.requests_per_minute))
         return limiter
 
+    @cached_property
+    def _context_window(self) -> int | None:
+        if self._model.context_window:
+            return self._model.context_window
+        return prices.listed_context_window(self._model) if self._may_be_listed else None
+
     def check(self) -> None:
-        _ = self._endpoint
+        # Making the client reads the key, the address, the proxy and the certificates.
+        _ = self._client
 
     def turn(self) -> AbstractAsyncContextManager[None]:
         return self._limiter.turn(self._model.name)
 
-    def cost(self, usage: Usage) -> float | None:
-        price = self._model.price
-        if not isinstance(price, Price):
-            return list_price(self._model, usage) if self._is_listed else None
-        fresh = max(usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens, 0)
-        return (
-            fresh * price.input
-            + usage.cached_tokens * (price.input if price.cached is None else price.cached)
-            + usage.cache_write_tokens * (price.input if price.cache_write is None else price.cache_write)
-            + usage.output_tokens * price.output
-        ) / 1e6
-
     def window(self) -> int | None:
-        return self._window
+        return self._context_window
 
-    @cached_property
-    def _window(self) -> int | None:
-        return self._model.context_window or (listed_window(self._model) if self._is_listed else None)
+    def cost(self, usage: Usage) -> float | None:
+        if isinstance(self._model.price, Price):
+            return prices.cost_at(self._model.price, usage)
+        return prices.listed_cost(self._model, usage) if self._may_be_listed else None
 
     def warnings(self, request: Request) -> list[str]:
-        found = []
-        if request.settings and (rejected := self._format.rejected(self._model.name, request.settings)):
-            found.append(f"{self.label} does not take {' or '.join(rejected)}, so that is left out.")
-        if default := self._address.quirks.silent_context:
-            given = read_setting("OLLAMA_CONTEXT_LENGTH")
-            context = int(given) if given.isdecimal() else default
+        warnings = []
+        if request.settings:
+            unsupported = self._format.unsupported_settings(self._model.name, request.settings)
+            if unsupported:
+                warnings.append(
+                    f"{self.label} does not take {' or '.join(unsupported)}, so that is left out."
+                )
+
+        default_context = self._address.quirks.silent_context
+        if default_context:
+            configured = read_setting("OLLAMA_CONTEXT_LENGTH")
+            context = int(configured) if configured.isdecimal() else default_context
             if estimate_tokens(request_size(request), bytes_per_token=3) > context:
-                found.append(
+                warnings.append(
                     f"A prompt for {self.label} may be over Ollama's context of {context:,} tokens, past "
                     "which it drops the oldest messages without saying so. Raise OLLAMA_CONTEXT_LENGTH, both "
                     "for Ollama and here."
                 )
-        return found
+        return warnings
 
     async def reply(self, request: Request, on_text: OnText) -> tuple[Reply, Usage | None]:
         try:
-            if request.tools and not await self._supports_tools():
-                answer = await with_emulated_tools(self._exchange, request, on_text)
+            if request.tools and not await self._has_native_tools():
+                reply, usage = await reply_with_emulated_tools(self._send, request, on_text)
             else:
-                answer = await self._exchange(request, on_text)
+                reply, usage = await self._send(request, on_text)
         except ModelError as error:
-            raise self._explain(error, request) from None
-        self._limiter.succeeded(self._model.name)
-        return answer
+            raise self._handle_failure(error, request) from None
+        self._limiter.record_success(self._model.name)
+        return reply, usage
 
-    async def _supports_tools(self) -> bool:
-        if self._has_tools is None and self._address.quirks.may_drop_tools:
-            properties = await self._endpoint.get(f"{self._address.url.removesuffix('/v1')}/props")
-            abilities = properties.get("chat_template_caps") if isinstance(properties, dict) else None
-            self._has_tools = not isinstance(abilities, dict) or abilities.get("supports_tools") is not False
-        return self._has_tools is not False
-
-    async def _exchange(self, request: Request, on_text: OnText) -> tuple[Reply, Usage | None]:
-        target = Target(
-            self._model.name, self._tag, self._address.quirks, self._takes_schemas, self._model.cache
+    async def _send(self, request: Request, on_text: OnText) -> tuple[Reply, Usage | None]:
+        """Write the request in the server's format, post it, and build the reply from the response."""
+        target = TargetModel(
+            name=self._model.name,
+            author=self._author,
+            quirks=self._address.quirks,
+            supports_schemas=self._supports_schemas,
+            cache_prompts=self._model.cache,
         )
-        exchange = self._format(target, request, on_text)
-        marked = await self._endpoint.post(
-            exchange.path, exchange.body(), request.max_tokens or 0, exchange.take
+        wire = self._format(target, request, on_text)
+        end_was_marked = await self._client.post(
+            wire.path, wire.request_body(), max_tokens=request.max_tokens or 0, on_event=wire.read_event
         )
-        return exchange.finish(marked), exchange.usage
+        return wire.finish(end_was_marked), wire.usage
 
-    def _explain(self, error: ModelError, request: Request) -> ModelError:
-        """Say who failed and what to check, and learn from it."""
-        address, status, said = self._address, error.status, error.message
-        if address.key:  # even one too plain to be blanked everywhere
-            said = re.sub(rf"(?<!\w){re.escape(address.key)}(?!\w)", "[key]", said)
-        if status == 429:
-            self._limiter.throttled(
-                error.retry_after if (error.retry_after or 0) <= MAX_RETRY_AFTER else None, self._model.name
-            )
-            error.queued = not self.fallback and self._limiter.is_serving(self._model.name)
-        elif status in (401, 403):
-            variable = address.key_variable
-            said += (
-                f" Check the key in {variable}."
-                if address.key
-                else f" No key was sent; set {variable or 'api_key_env'}."
-            )
-        elif status in (200, 404, 405) and not re.search(r"/v\d", address.url):
-            said += " The base URL may lack /v1 at its end."
-        elif status == 404:
-            said += " Check the model's name and the base URL."
-        elif status == 400 and "/v1/responses" in said:
-            plain_openai = self.label.startswith("openai-chat:") and not self._model.base_url
-            said += (
-                f" Name the model as openai:{self._model.name}."
-                if plain_openai
-                else " Set its api to openai-responses."
-            )
-        elif status in (400, 422) and request.output and _ABOUT_SCHEMAS.search(said):
-            error.retryable, error.max_retries, error.retry_after = True, A_FEW_TIMES, 0
-            self._takes_schemas = False
-            said += " The schema is now given in the prompt alone."
-        named = type(error)(f"{self.label} at {urlsplit(address.url).netloc} {said}")
-        vars(named).update({name: value for name, value in vars(error).items() if name != "message"})
-        return named
+    async def _has_native_tools(self) -> bool:
+        """Return whether tools can be sent as tools. A server that might drop them is asked, once."""
+        if self._supports_tools is None and self._address.quirks.may_drop_tools:
+            server_root = self._address.url.removesuffix("/v1")
+            properties = await self._client.get_json(f"{server_root}/props")
+            self._supports_tools = not _template_lacks_tools(properties)
+        return self._supports_tools is not False
+
+    def _handle_failure(self, error: ModelError, request: Request) -> ModelError:
+        """Adapt to a failed attempt. Return its error again, saying who failed and what to check."""
+        problem = self._hide_key(error.message)
+        advice = self._advice(error.status, problem)
+        retryable = error.retryable
+        max_retries = error.max_retries
+        retry_after = error.retry_after
+        queued = False
+
+        if error.status == 429:
+            self._slow_down(retry_after)
+            queued = not self.fallback and self._limiter.is_serving(self._model.name)
+        elif (
+            not advice and error.status in (400, 422) and request.output and _SCHEMA_REJECTED.search(problem)
+        ):
+            self._supports_schemas = False
+            advice = "The schema is now given in the prompt alone."
+            retryable = True
+            max_retries = FEW_RETRIES
+            retry_after = 0
+
+        message = f"{self.label} at {urlsplit(self._address.url).netloc} {problem}"
+        if advice:
+            message += f" {advice}"
+        return type(error)(
+            message,
+            retryable=retryable,
+            max_retries=max_retries,
+            retry_after=retry_after,
+            queued=queued,
+            status=error.status,
+            usage=error.usage,
+        )
+
+    def _slow_down(self, retry_after: float | None) -> None:
+        """Tell the limiter of a 429. A wait that is too long to retry after holds up no other request."""
+        if retry_after is not None and retry_after > MAX_RETRY_AFTER:
+            retry_after = None
+        self._limiter.record_throttling(retry_after, self._model.name)
+
+    def _hide_key(self, text: str) -> str:
+        """Remove this model's key from a text, even a key that is too plain to be redacted everywhere."""
+        key = self._address.key
+        if not key:
+            return text
+        return re.sub(rf"(?<!\w){re.escape(key)}(?!\w)", "[key]", text)
+
+    def _advice(self, status: int | None, problem: str) -> str | None:
+        """Return what the user should check, if the failure suggests a mistake in the model's setup."""
+        address = self._address
+        if status in (401, 403):
+            if address.key:
+                return f"Check the key in {address.key_variable}."
+            return f"No key was sent; set {address.key_variable or 'api_key_env'}."
+        if status in (200, 404, 405) and not re.search(r"/v\d", address.url):
+            return "The base URL may lack /v1 at its end."
+        if status == 404:
+            return "Check the model's name and the base URL."
+        if status == 400 and "/v1/responses" in problem:
+            if self.label.startswith("openai-chat:") and not self._model.base_url:
+                return f"Name the model as openai:{self._model.name}."
+            return "Set its api to openai-responses."
+        return None
+
+
+def _template_lacks_tools(properties: object) -> bool:
+    """Return whether llama.cpp's `/props` says outright that the chat template has no tools."""
+    match properties:
+        case {"chat_template_caps": {"supports_tools": False}}:
+            return True
+    return False

@@ -6,6 +6,10 @@ import random
 
 from coterie._foundation.errors import ModelError
 
+# How many times a failed request is sent again, unless its model sets `retries`.
+DEFAULT_RETRIES = 7
+# The smaller allowance, for a failure that will probably happen again and for a model that has a fallback.
+FEW_RETRIES = 2
 # The wait doubles after each failure, from the first of these numbers of seconds to the second.
 FIRST_DELAY = 0.5
 MAX_DELAY = 8.0

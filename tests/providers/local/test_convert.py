@@ -42,7 +42,7 @@ async def test_the_tokeniser_keeps_its_merges_and_special_tokens(model):
     ("small", "asked", "made"), [(10**9, None, "Q8_0"), (1, None, "Q4_0"), (1, "q8_0", "Q8_0")]
 )
 def test_size_decides_the_quantisation_unless_one_is_named(small, asked, made, tmp_path, monkeypatch):
-    monkeypatch.setattr(convert, "_SMALL", small)
+    monkeypatch.setattr(convert, "_SMALL_MODEL_PARAMETERS", small)
     reader = gguf.GGUFReader(converted(tmp_path, tiny.files(), asked))
     types = {tensor.name: tensor.tensor_type.name for tensor in reader.tensors}
     assert types["blk.1.attn_q.weight"] == made

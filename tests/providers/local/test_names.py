@@ -8,7 +8,7 @@ import pytest
 from coterie._foundation.errors import ConfigError
 from coterie._providers import local
 from coterie._providers.local import settings
-from coterie._providers.local.names import Folder, Repository, choose_gguf, parse
+from coterie._providers.local.names import Folder, Repository, choose_gguf, parse_name
 from tests.providers.local import tiny
 
 
@@ -23,15 +23,19 @@ def _here(tmp_path, monkeypatch):
 
 
 def test_a_hub_name_may_pick_a_quantisation_or_a_file():
-    assert parse(local.DEFAULT) == Repository("HuggingFaceTB/SmolLM2-1.7B-Instruct")
-    assert parse("acme/m:Q8_0") == Repository("acme/m", "Q8_0")
-    assert parse("acme/m/big/m.gguf") == Repository("acme/m", "big/m.gguf")
+    assert parse_name(local.DEFAULT_MODEL) == Repository("HuggingFaceTB/SmolLM2-1.7B-Instruct")
+    assert parse_name("acme/m:Q8_0") == Repository("acme/m", "Q8_0")
+    assert parse_name("acme/m/big/m.gguf") == Repository("acme/m", "big/m.gguf")
 
 
 def test_what_is_on_disk_wins_over_the_hub(tmp_path):
-    assert parse("~/my/ggufs/m-Q8_0.gguf") == parse("my/ggufs:q8_0") == tmp_path / "my/ggufs/m-Q8_0.gguf"
-    assert parse("my/ggufs") == tmp_path / "my/ggufs/m-Q4_0.gguf"
-    assert parse("my/raw:Q4_0") == Folder(tmp_path / "my/raw", "Q4_0")
+    assert (
+        parse_name("~/my/ggufs/m-Q8_0.gguf")
+        == parse_name("my/ggufs:q8_0")
+        == tmp_path / "my/ggufs/m-Q8_0.gguf"
+    )
+    assert parse_name("my/ggufs") == tmp_path / "my/ggufs/m-Q4_0.gguf"
+    assert parse_name("my/raw:Q4_0") == Folder(tmp_path / "my/raw", "Q4_0")
 
 
 @pytest.mark.parametrize(
@@ -70,13 +74,13 @@ def test_check_says_what_is_wrong_with_a_name(name, complaint):
 def test_check_names_a_bad_setting(variable, value, monkeypatch):
     monkeypatch.setenv(variable, value)
     with pytest.raises(ConfigError, match=f"{variable} must .*{value}"):
-        local.check(local.DEFAULT)
+        local.check(local.DEFAULT_MODEL)
 
 
 def test_check_gives_the_command_that_installs_the_extra(monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda module: None)
     with pytest.raises(ConfigError, match=r'pip install "coterie\[local\]"'):
-        local.check(local.DEFAULT)
+        local.check(local.DEFAULT_MODEL)
 
 
 @pytest.mark.parametrize(
@@ -87,9 +91,9 @@ def test_default_threads_respect_affinity_and_a_container_limit(cpus, quota, thr
     monkeypatch.delenv("COTERIE_THREADS")
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(cpus), raising=False)
     monkeypatch.setattr(os, "cpu_count", lambda: 128 if sys.platform == "linux" else cpus)
-    monkeypatch.setattr(settings, "_CPU_QUOTA", tmp_path / "cpu.max")
+    monkeypatch.setattr(settings, "_CPU_QUOTA_FILE", tmp_path / "cpu.max")
     (tmp_path / "cpu.max").write_text(quota, encoding="ascii")
-    assert settings.Settings.read().threads == threads
+    assert settings.LocalSettings.read().threads == threads
 
 
 @pytest.mark.parametrize(

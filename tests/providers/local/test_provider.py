@@ -11,7 +11,7 @@ from pydantic import BaseModel, create_model
 from coterie import Agent, ConfigError, OutputError, Reflect, run, stream
 from coterie._providers import local
 from coterie._providers.local import process
-from coterie._providers.local.settings import Settings
+from coterie._providers.local.settings import LocalSettings
 from tests.support.journals import until
 from tests.support.model_server import Say
 
@@ -34,7 +34,7 @@ def toolless(server, monkeypatch):
     """The mock server in the place of a llama.cpp whose chat template has no tools."""
 
     async def start(name):
-        return local.Endpoint(server.url, "local-key-0123", supports_tools=False, context=8192)
+        return local.LocalServer(server.url, "local-key-0123", supports_tools=False, context=8192)
 
     monkeypatch.setattr(local, "start", start)
     monkeypatch.setattr(local, "check", lambda name: None)
@@ -136,7 +136,7 @@ async def test_tools_and_typed_output_work_against_a_real_llama_server(monkeypat
         pytest.skip("llama-server is not on the PATH")
     await local.start(SMALL.removeprefix("local:"))
     process.stop_all()
-    [weights] = Settings.read().cache.glob("models/*SmolLM2-360M-Instruct-*/*.gguf")
+    [weights] = LocalSettings.read().cache.glob("models/*SmolLM2-360M-Instruct-*/*.gguf")
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     monkeypatch.setenv("LLAMACPP_BASE_URL", f"http://127.0.0.1:{port}")

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import pytest
 
 from coterie._providers.remote import RemoteProvider
-from coterie._providers.transport.network import Connections
+from coterie._providers.transport.http import ConnectionPool
 from coterie.testing import ScriptedModel
 from tests.support.model_server import Say
 
@@ -18,7 +18,7 @@ def relayed(mock):
     async def reply(self, request, on_text):
         line, _ = await scripted(self, request, lambda text: None)
         calls = [(call.name, call.arguments) for call in line.message.calls]
-        connections = Connections()
+        connections = ConnectionPool()
         async with one_at_a_time:
             server.says(Say(line.message.text, calls, "length" if line.cut else None, thinking="Hmm."))
             try:

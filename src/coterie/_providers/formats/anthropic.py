@@ -1,4 +1,4 @@
-"""The Anthropic Messages wire format."""
+"""Anthropic's Messages format."""
 
 from __future__ import annotations
 
@@ -7,15 +7,27 @@ from typing import Any
 from coterie._foundation.errors import ContextOverflow, ModelError, ModelRefused
 from coterie._foundation.jsonvalue import digest, encode_json
 from coterie._foundation.usage import Usage
-from coterie._providers.errors import A_FEW_TIMES, OFTEN, ended_early
-from coterie._providers.formats.schemas import ANTHROPIC, strict
-from coterie._providers.formats.wire_format import SAMPLING, Target, WireFormat, as_object, believable
+from coterie._providers.errors import MAX_QUOTED_CHARACTERS, unfinished_stream_error
+from coterie._providers.formats.schemas import ANTHROPIC_SUBSET, to_strict_schema
+from coterie._providers.formats.wire_format import (
+    RawToolCall,
+    TargetModel,
+    WireFormat,
+    parse_arguments,
+    sampling_settings_in,
+    usage_if_plausible,
+)
+from coterie._providers.retry import FEW_RETRIES
 from coterie._types.messages import Message, message_hash
 from coterie._types.provider import OnText, Reply, Request
 
-_CACHE = {"type": "ephemeral"}
-_FINE = ("end_turn", "stop_sequence", "tool_use", "max_tokens", "pause_turn")
-_GROWING = {
+# One piece of a message's content: some text, some thinking, a tool call or a tool's result.
+Block = dict[str, Any]
+
+_CACHE_CONTROL = {"type": "ephemeral"}
+_NORMAL_STOP_REASONS = ("end_turn", "stop_sequence", "tool_use", "max_tokens", "pause_turn")
+# For each type of delta, the field of its block that it adds to.
+_FIELD_OF_DELTA = {
     "text_delta": "text",
     "thinking_delta": "thinking",
     "signature_delta": "signature",
@@ -24,150 +36,231 @@ _GROWING = {
 }
 
 
-class Messages(WireFormat):
-    path = "/messages"
-    tool_tokens = 550
+class AnthropicFormat(WireFormat):
+    """One exchange with `/messages`.
 
-    def __init__(self, target: Target, request: Request, on_text: OnText) -> None:
+    Anthropic binds thinking to all that came before it. So a message's private data has its original
+    "blocks", and under "context" a hash of the conversation before it. The blocks are sent back only while
+    that hash still matches.
+    """
+
+    path = "/messages"
+    tool_overhead_tokens = 550
+
+    def __init__(self, target: TargetModel, request: Request, on_text: OnText) -> None:
         super().__init__(target, request, on_text)
-        self._blocks: dict[int, dict[str, Any]] = {}
+        # Writing the request sets these two. The blocks are the start of a paused turn that is continued.
+        self._context_hash = ""
+        self._paused_blocks: list[Block] = []
+
+        self._blocks: dict[int, Block] = {}
+        # The streamed pieces of each field, by the index of its block and its name.
         self._pieces: dict[tuple[int, str], list[str]] = {}
-        self._counts: dict[str, Any] = {}
-        self._stop: dict[str, Any] = {}
-        self._ended = False
-        self._paused: list[dict[str, Any]] = []  # the beginning of this turn, if it is being continued
-        self._context = ""  # a hash of all that comes before this turn
+        self._token_counts: dict[str, Any] = {}
+        self._stop_fields: dict[str, Any] = {}
+        self._has_ended = False
+
+    # Writing the request.
 
     @staticmethod
-    def rejected(name: str, settings: dict[str, Any]) -> list[str]:
-        return [each for each in SAMPLING if each in settings]
+    def unsupported_settings(model_name: str, settings: dict[str, Any]) -> list[str]:
+        return sampling_settings_in(settings)
 
-    def body(self) -> dict[str, Any]:
-        request, cache = self.request, self.target.cache
-        body: dict[str, Any] = self.settings() | {
+    def request_body(self) -> dict[str, Any]:
+        request = self.request
+        body = {
+            **self.supported_settings(),
             "model": self.target.name,
             "max_tokens": request.max_tokens,
-            "messages": self._messages(),
+            "messages": self._write_messages(),
             "stream": True,
         }
-        if stop := body.pop("stop", None):
-            body["stop_sequences"] = [stop] if isinstance(stop, str) else stop
-        if effort := body.pop("reasoning_effort", None):
-            body["output_config"] = {"effort": effort, **body.get("output_config", {})}
+        _translate_settings(body)
+
         if request.system.strip():
-            body["system"] = [
-                {"type": "text", "text": request.system} | ({"cache_control": _CACHE} if cache else {})
-            ]
+            system_block: Block = {"type": "text", "text": request.system}
+            if self.target.cache_prompts:
+                system_block["cache_control"] = _CACHE_CONTROL
+            body["system"] = [system_block]
         # Writing to the cache costs extra, so a conversation is cached only if it is likely to go on.
-        if cache and (request.tools or len(request.messages) > 1):
-            body.setdefault("cache_control", _CACHE)
+        is_likely_to_go_on = request.tools or len(request.messages) > 1
+        if self.target.cache_prompts and is_likely_to_go_on:
+            body.setdefault("cache_control", _CACHE_CONTROL)
+
         if request.tools:
             body["tools"] = [
-                {"name": each.name, "description": each.description, "input_schema": each.parameters}
-                for each in request.tools
+                {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
+                for tool in request.tools
             ]
             if request.tools_off:
                 body["tool_choice"] = {"type": "none"}
-        if request.output and self.target.takes_schemas and (schema := strict(request.output, ANTHROPIC)):
-            form = {"type": "json_schema", "schema": schema}
-            body["output_config"] = {**body.get("output_config", {}), "format": form}
+        if request.output and self.target.supports_schemas:
+            schema = to_strict_schema(request.output, ANTHROPIC_SUBSET)
+            if schema:
+                output_format = {"type": "json_schema", "schema": schema}
+                body["output_config"] = {**body.get("output_config", {}), "format": output_format}
         return body
 
-    def _messages(self) -> list[dict[str, Any]]:
-        """Thinking is bound to all that came before it, so after any change there it is left out."""
-        context, turns = digest(encode_json((self.request.system, self.request.tools))), []
-        for message, private in self.turns():
-            blocks = private["blocks"] if private and private["context"] == context else _blocks(message)
-            turns.append({"role": message.role, "content": blocks or [{"type": "text", "text": "(empty)"}]})
-            self._context, context = context, digest(f"{context}{message_hash(message)}".encode())
-        if turns[-1]["role"] == "assistant":
-            self._paused = blocks
+    def _write_messages(self) -> list[dict[str, Any]]:
+        """Return the conversation, and note the context in which the reply will be written."""
+        messages = []
+        hash_so_far = digest(encode_json((self.request.system, self.request.tools)))
+        for message, private in self.history():
+            if private and private["context"] == hash_so_far:
+                blocks = private["blocks"]
+            else:
+                blocks = _write_blocks(message)
+            content = blocks or [{"type": "text", "text": "(empty)"}]
+            messages.append({"role": message.role, "content": content})
+            hash_before_message = hash_so_far
+            hash_so_far = digest(f"{hash_so_far}{message_hash(message)}".encode())
+
+        if messages[-1]["role"] == "assistant":
+            # The reply will continue this last message, so it shares that message's context.
+            self._paused_blocks = blocks
+            self._context_hash = hash_before_message
         else:
-            self._context = context
-        return turns
+            self._context_hash = hash_so_far
+        return messages
 
-    def take(self, event: dict[str, Any]) -> None:
-        kind = event["type"]
-        if kind == "content_block_delta":
-            delta = event["delta"]
-            if (field := _GROWING.get(delta["type"])) and (piece := delta.get(field)):
-                self._pieces.setdefault((event["index"], field), []).append(piece + "")
-                if field == "text":
-                    self.on_text(piece)
-        elif kind == "content_block_start":
+    # Reading the response.
+
+    def read_event(self, event: dict[str, Any]) -> None:
+        event_type = event["type"]
+        if event_type == "content_block_delta":
+            self._read_delta(event)
+        elif event_type == "content_block_start":
             self._blocks[int(event["index"])] = dict(event["content_block"])
-        elif kind == "message_start":
-            self._counts = dict(event["message"].get("usage") or {})
-        elif kind == "message_delta" or kind == "message":
-            if kind == "message":
-                self._blocks, self._ended = dict(enumerate(event["content"])), True
-            self._stop = event.get("delta", event)
-            self._counts |= {
-                name: count for name, count in (event.get("usage") or {}).items() if count is not None
-            }
-            self.usage = _usage(self._counts)
-        elif kind == "message_stop":
-            self._ended = True
+        elif event_type == "message_start":
+            self._token_counts = dict(event["message"].get("usage") or {})
+        elif event_type == "message_delta":
+            self._read_ending(event)
+        elif event_type == "message_stop":
+            self._has_ended = True
+        elif event_type == "message":  # The whole response came at once.
+            self._blocks = dict(enumerate(event["content"]))
+            self._read_ending(event)
+            self._has_ended = True
 
-    def reply(self, marked: bool) -> Reply:
-        reason = self._stop.get("stop_reason")
-        if not (self._ended and reason):
-            raise ended_early()
-        if reason == "refusal":
-            why = (self._stop.get("stop_details") or {}).get("explanation") or "no reason given."
-            raise self.stopped(ModelRefused, f"refused: {why:.400}")
-        if reason == "model_context_window_exceeded":
-            raise self.stopped(ContextOverflow, "ran out of context in the middle of its reply.")
-        if reason not in _FINE:  # among them "schema_enforcement_failed", which asks to be sent again
-            retries = A_FEW_TIMES if reason == "schema_enforcement_failed" else OFTEN
-            raise self.stopped(ModelError, f"stopped its reply with the reason {reason!r:.60}.", retries)
-        for (index, field), pieces in self._pieces.items():
-            self._blocks[index][field] = (self._blocks[index].get(field) or "") + "".join(pieces)
-        blocks, calls = [*self._paused], []
-        for _, block in sorted(self._blocks.items()):
-            if (written := block.pop("partial_json", None)) is not None:
-                block["input"] = as_object(written) or {}
+    def _read_delta(self, event: dict[str, Any]) -> None:
+        delta = event["delta"]
+        field = _FIELD_OF_DELTA.get(delta["type"])
+        if not field or not delta.get(field):
+            return
+        piece = delta[field]
+        if not isinstance(piece, str):
+            raise TypeError("a delta must hold text")
+        self._pieces.setdefault((event["index"], field), []).append(piece)
+        if field == "text":
+            self.on_text(piece)
+
+    def _read_ending(self, event: dict[str, Any]) -> None:
+        """Read why the reply stopped, and its final counts of tokens."""
+        self._stop_fields = event.get("delta", event)
+        final_counts = event.get("usage") or {}
+        for name, count in final_counts.items():
+            if count is not None:
+                self._token_counts[name] = count
+        self.usage = _read_usage(self._token_counts)
+
+    # Building the reply.
+
+    def build_reply(self, end_was_marked: bool) -> Reply:
+        reason = self._stop_fields.get("stop_reason")
+        if not self._has_ended or not reason:
+            raise unfinished_stream_error()
+        self._check_stop_reason(reason)
+
+        blocks = list(self._paused_blocks)
+        calls = []
+        for block in self._joined_blocks():
+            streamed_arguments = block.pop("partial_json", None)
+            if streamed_arguments is not None:
+                block["input"] = parse_arguments(streamed_arguments) or {}
             if block["type"] == "tool_use":
                 if reason not in ("tool_use", "max_tokens"):
-                    raise self.stopped(
-                        ModelError, "ended its turn in the middle of a tool call.", A_FEW_TIMES
-                    )
-                calls.append((block.get("id"), block.get("name"), written or block.get("input")))
+                    problem = "ended its turn in the middle of a tool call."
+                    raise ModelError(problem, retryable=True, max_retries=FEW_RETRIES, usage=self.usage)
+                arguments = streamed_arguments or block.get("input")
+                calls.append(RawToolCall(block.get("id"), block.get("name"), arguments))
             blocks.append(block)
+
+        is_paused = reason == "pause_turn"
         text = "".join(block["text"] for block in blocks if block["type"] == "text")
-        private = None
-        if reason == "pause_turn" or any(block["type"] not in ("text", "tool_use") for block in blocks):
-            kept = [block for block in blocks if block["type"] != "text" or block["text"].strip()]
-            private = {"context": self._context, "blocks": kept}
-        return Reply(self.message(text, calls, private), reason == "max_tokens", reason == "pause_turn")
+        message = self.assistant_message(text, calls, self._private_data(blocks, is_paused))
+        return Reply(message, cut=reason == "max_tokens", paused=is_paused)
+
+    def _check_stop_reason(self, reason: Any) -> None:
+        """Raise the error for a reply that the model refused, or that the server stopped."""
+        if reason == "refusal":
+            details = self._stop_fields.get("stop_details") or {}
+            explanation = details.get("explanation") or "no reason given."
+            raise ModelRefused(f"refused: {explanation:.{MAX_QUOTED_CHARACTERS}}", usage=self.usage)
+        if reason == "model_context_window_exceeded":
+            raise ContextOverflow("ran out of context in the middle of its reply.", usage=self.usage)
+        if reason not in _NORMAL_STOP_REASONS:
+            # Anthropic asks for a failed schema to be sent again, but the same schema may well fail again.
+            max_retries = FEW_RETRIES if reason == "schema_enforcement_failed" else None
+            problem = f"stopped its reply with the reason {reason!r:.60}."
+            raise ModelError(problem, retryable=True, max_retries=max_retries, usage=self.usage)
+
+    def _joined_blocks(self) -> list[Block]:
+        """Add the streamed pieces to their blocks, and return the blocks in order."""
+        for (index, field), pieces in self._pieces.items():
+            block = self._blocks[index]
+            block[field] = (block.get(field) or "") + "".join(pieces)
+        return [self._blocks[index] for index in sorted(self._blocks)]
+
+    def _private_data(self, blocks: list[Block], is_paused: bool) -> dict[str, Any] | None:
+        """Return the blocks to send back, unless the message's own text and calls say all that they do."""
+        has_other_blocks = any(block["type"] not in ("text", "tool_use") for block in blocks)
+        if not is_paused and not has_other_blocks:
+            return None
+        without_blank_text = [block for block in blocks if block["type"] != "text" or block["text"].strip()]
+        return {"context": self._context_hash, "blocks": without_blank_text}
 
 
-def _blocks(message: Message) -> list[dict[str, Any]]:
-    """Results come before any text, and text before any calls. Blank text is not allowed."""
-    blocks: list[dict[str, Any]] = [
-        {"type": "tool_result", "tool_use_id": each.id, "content": each.text, "is_error": each.error}
-        for each in message.results
+def _translate_settings(body: dict[str, Any]) -> None:
+    """Replace the settings that users give in OpenAI's terms with Anthropic's own."""
+    stop = body.pop("stop", None)
+    if stop:
+        body["stop_sequences"] = [stop] if isinstance(stop, str) else stop
+    effort = body.pop("reasoning_effort", None)
+    if effort:
+        body["output_config"] = {"effort": effort, **body.get("output_config", {})}
+
+
+def _write_blocks(message: Message) -> list[Block]:
+    """Return a message's blocks in the order that the API demands: results, then text, then calls."""
+    blocks: list[Block] = [
+        {"type": "tool_result", "tool_use_id": result.id, "content": result.text, "is_error": result.error}
+        for result in message.results
     ]
-    if (text := message.text).strip():
+    text = message.text
+    if text.strip():  # The API rejects a blank text.
         blocks.append({"type": "text", "text": text})
     for call in message.calls:
-        blocks.append(
-            {"type": "tool_use", "id": call.id, "name": call.name, "input": as_object(call.arguments) or {}}
-        )
+        arguments = parse_arguments(call.arguments) or {}
+        blocks.append({"type": "tool_use", "id": call.id, "name": call.name, "input": arguments})
     return blocks
 
 
-def _usage(counts: dict[str, Any]) -> Usage | None:
-    """A pass that the server made to compact the history shows only among the iterations."""
-    passes = counts.get("iterations") or [counts]
-    fresh, read, written, output = (
-        sum(int(each.get(field) or 0) for each in passes)
-        for field in (
-            "input_tokens",
-            "cache_read_input_tokens",
-            "cache_creation_input_tokens",
-            "output_tokens",
-        )
+def _read_usage(counts: dict[str, Any]) -> Usage | None:
+    # A pass that the server made to compact the history is counted only among the iterations.
+    iterations = counts.get("iterations") or [counts]
+
+    def total(field: str) -> int:
+        return sum(int(iteration.get(field) or 0) for iteration in iterations)
+
+    cache_read_tokens = total("cache_read_input_tokens")
+    cache_write_tokens = total("cache_creation_input_tokens")
+    output_details = counts.get("output_tokens_details") or {}
+    usage = Usage(
+        calls=1,
+        input_tokens=total("input_tokens") + cache_read_tokens + cache_write_tokens,
+        output_tokens=total("output_tokens"),
+        cached_tokens=cache_read_tokens,
+        cache_write_tokens=cache_write_tokens,
+        reasoning_tokens=int(output_details.get("thinking_tokens") or 0),
     )
-    thinking = int((counts.get("output_tokens_details") or {}).get("thinking_tokens") or 0)
-    return believable(Usage(1, fresh + read + written, output, 0.0, 0.0, read, written, thinking))
+    return usage_if_plausible(usage)

@@ -1,4 +1,8 @@
-"""Tools for a model whose chat template has none: listed in the prompt, with the reply constrained."""
+"""Give tools to a model whose chat template has none.
+
+The tools are listed in the system prompt, and past calls and results are written out as text. An output
+schema then holds the model to one of two replies: `{"tool": ..., "arguments": ...}` or `{"answer": ...}`.
+"""
 
 from __future__ import annotations
 
@@ -13,104 +17,149 @@ from coterie._foundation.usage import Usage
 from coterie._types.messages import Message, Part, ToolCall
 from coterie._types.provider import OnText, Reply, Request
 
-TOOLS = """\
+TOOLS_PROMPT = """\
 You can use these tools:
 {tools}
 
 To use a tool, reply {{"tool": its name, "arguments": {{...}}}}.
 When you have what you need, reply {{"answer": your final answer}}."""
-NEXT = '\n\nDo not repeat that call. If it is enough, reply {"answer": your final answer}.'
-RESULT = "The tool {name} returned: {text}"
-FAILURE = "The tool {name} failed: {text}"
+RESULT_PROMPT = "The tool {name} returned: {text}"
+FAILURE_PROMPT = "The tool {name} failed: {text}"
+# Without this after a result, a small model makes the same call again and again.
+DO_NOT_REPEAT_PROMPT = '\n\nDo not repeat that call. If it is enough, reply {"answer": your final answer}.'
 
-Complete = Callable[[Request, OnText], Awaitable[tuple[Reply, Usage | None]]]
+Send = Callable[[Request, OnText], Awaitable[tuple[Reply, Usage | None]]]
 
 
-async def with_emulated_tools(
-    complete: Complete, request: Request, on_text: OnText
+async def reply_with_emulated_tools(
+    send: Send, request: Request, on_text: OnText
 ) -> tuple[Reply, Usage | None]:
-    toolless = replace(request, tools=(), tools_off=False, messages=_as_text(request.messages))
-    listed = "\n".join(
-        f"- {tool.name}: {tool.description} Arguments: {encode_json(tool.parameters['properties']).decode()}"
-        for tool in request.tools
-    )
-    if (
-        request.messages[-1].results and not request.tools_off
-    ):  # or a small model makes the same call again and again
-        *earlier, last = toolless.messages
-        toolless = replace(toolless, messages=[*earlier, Message("user", (last.text, NEXT))])
-    system = f"{request.system}\n\n{TOOLS.format(tools=listed)}".lstrip()
-    reply, usage = await complete(
-        replace(toolless, system=system, output=_choices(request)), _answer_only(on_text)
-    )
-    data = _so_far(reply.message.text)
-    part: Part = reply.message.text
-    if "tool" in data:
-        arguments = encode_json(data.get("arguments", {})).decode()
-        part = ToolCall(f"call_{len(request.messages)}", str(data["tool"]), arguments)
-    elif "answer" in data or reply.cut:
-        part = encode_json(data.get("answer")).decode() if request.output else str(data.get("answer", ""))
-    return Reply(Message("assistant", (part,)), reply.cut), usage
+    """Answer a request that has tools, by passing `send` one that has none."""
+    reply, usage = await send(_without_tools(request), _stream_only_the_answer(on_text))
+    message = Message("assistant", (_read_call_or_answer(reply, request),))
+    return Reply(message, cut=reply.cut), usage
 
 
-def _as_text(messages: Sequence[Message]) -> list[Message]:
-    names: dict[str, str] = {}
-    turns = []
+def _without_tools(request: Request) -> Request:
+    """Return a request with its tools moved into the prompt and the output schema."""
+    tool_lines = []
+    for tool in request.tools:
+        arguments = _to_json_text(tool.parameters["properties"])
+        tool_lines.append(f"- {tool.name}: {tool.description} Arguments: {arguments}")
+    tools_prompt = TOOLS_PROMPT.format(tools="\n".join(tool_lines))
+
+    messages = _as_plain_text(request.messages)
+    if request.messages[-1].results and not request.tools_off:
+        messages[-1] = Message("user", (messages[-1].text, DO_NOT_REPEAT_PROMPT))
+
+    return replace(
+        request,
+        system=f"{request.system}\n\n{tools_prompt}".lstrip(),
+        messages=messages,
+        tools=(),
+        tools_off=False,
+        output=_call_or_answer_schema(request),
+    )
+
+
+def _as_plain_text(messages: Sequence[Message]) -> list[Message]:
+    """Return a conversation with its tool calls and results written out as text."""
+    tool_names_by_call: dict[str, str] = {}
+    plain_messages = []
     for message in messages:
         lines = []
         for call in message.calls:
-            names[call.id] = call.name
-            lines.append(
-                f'{{"tool": {encode_json(call.name).decode()}, "arguments": {call.arguments or "{}"}}}'
-            )
+            tool_names_by_call[call.id] = call.name
+            arguments = call.arguments or "{}"
+            lines.append(f'{{"tool": {_to_json_text(call.name)}, "arguments": {arguments}}}')
         for result in message.results:
-            lines.append(
-                (FAILURE if result.error else RESULT).format(name=names[result.id], text=result.text)
-            )
-        turns.append(Message(message.role, ("\n".join(filter(None, [*lines, message.text])),)))
-    return turns
+            template = FAILURE_PROMPT if result.error else RESULT_PROMPT
+            lines.append(template.format(name=tool_names_by_call[result.id], text=result.text))
+        if message.text:
+            lines.append(message.text)
+        plain_messages.append(Message(message.role, ("\n".join(lines),)))
+    return plain_messages
 
 
-def _choices(request: Request) -> dict[str, Any]:
-    """The schema of a reply that is one tool call or the answer. With tools off, only the answer."""
+def _call_or_answer_schema(request: Request) -> dict[str, Any]:
+    """Return the schema of a reply that is one tool call or the answer. With tools off, it is the answer."""
     definitions: dict[str, Any] = {}
+    options = []
+    if not request.tools_off:
+        for number, tool in enumerate(request.tools):
+            arguments = _hoist_definitions(tool.parameters, f"tool{number}", definitions)
+            options.append(_object_schema({"tool": {"const": tool.name}, "arguments": arguments}))
 
-    def nested(schema: dict[str, Any], owner: str) -> Any:
-        # References are from the root, and two tools may each have their own `Item`.
-        moved = from_json(encode_json(schema).replace(b'"#/$defs/', f'"#/$defs/{owner}_'.encode()))
-        definitions.update({f"{owner}_{name}": inner for name, inner in moved.pop("$defs", {}).items()})
-        return moved
+    answer = {"type": "string"}
+    if request.output:
+        answer = _hoist_definitions(request.output, "answer", definitions)
+    options.append(_object_schema({"answer": answer}))
 
-    options = [
-        {"tool": {"const": each.name}, "arguments": nested(each.parameters, f"tool{number}")}
-        for number, each in enumerate(() if request.tools_off else request.tools)
-    ]
-    options.append({"answer": nested(request.output, "answer") if request.output else {"type": "string"}})
-    choices = [
-        {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False}
-        for fields in options
-    ]
-    return {"anyOf": choices, **({"$defs": definitions} if definitions else {})}
+    schema: dict[str, Any] = {"anyOf": options}
+    if definitions:
+        schema["$defs"] = definitions
+    return schema
 
 
-def _so_far(text: str) -> dict[str, Any]:
+def _object_schema(properties: dict[str, Any]) -> dict[str, Any]:
+    return {
+        "type": "object",
+        "properties": properties,
+        "required": list(properties),
+        "additionalProperties": False,
+    }
+
+
+def _hoist_definitions(schema: dict[str, Any], prefix: str, definitions: dict[str, Any]) -> dict[str, Any]:
+    """Return a copy of a schema that can be nested in another, and move its `$defs` into `definitions`.
+
+    References start from the root, so the definitions must be there. Their names get a prefix, because two
+    tools may each have their own `Item`.
+    """
+    prefixed_json = encode_json(schema).replace(b'"#/$defs/', f'"#/$defs/{prefix}_'.encode())
+    nested_schema: dict[str, Any] = from_json(prefixed_json)
+    for name, definition in nested_schema.pop("$defs", {}).items():
+        definitions[f"{prefix}_{name}"] = definition
+    return nested_schema
+
+
+def _read_call_or_answer(reply: Reply, request: Request) -> Part:
+    """Return the tool call or the answer that a reply holds. A reply that holds neither is kept as it is."""
+    fields = _parse_partial_object(reply.message.text)
+    if "tool" in fields:
+        arguments = _to_json_text(fields.get("arguments", {}))
+        return ToolCall(f"call_{len(request.messages)}", str(fields["tool"]), arguments)
+    if "answer" not in fields and not reply.cut:
+        return reply.message.text
+    if request.output:
+        return _to_json_text(fields.get("answer"))
+    return str(fields.get("answer", ""))
+
+
+def _stream_only_the_answer(on_text: OnText) -> OnText:
+    """Return a callback that passes on the text of the answer, without the JSON around it."""
+    received = ""
+    shown_length = 0
+
+    def on_piece(piece: str) -> None:
+        nonlocal received, shown_length
+        received += piece
+        answer = _parse_partial_object(received).get("answer")
+        if isinstance(answer, str) and len(answer) > shown_length:
+            on_text(answer[shown_length:])
+            shown_length = len(answer)
+
+    return on_piece
+
+
+def _parse_partial_object(text: str) -> dict[str, Any]:
+    """Return the fields of a JSON object that may be unfinished. Any other text has none."""
     try:
-        data = from_json(text, allow_partial="trailing-strings")
+        parsed = from_json(text, allow_partial="trailing-strings")
     except ValueError:
         return {}
-    return data if isinstance(data, dict) else {}
+    return parsed if isinstance(parsed, dict) else {}
 
 
-def _answer_only(on_text: OnText) -> OnText:
-    """Stream a text answer without the JSON around it."""
-    received, shown = "", 0
-
-    def take(piece: str) -> None:
-        nonlocal received, shown
-        received += piece
-        answer = _so_far(received).get("answer")
-        if isinstance(answer, str) and len(answer) > shown:
-            on_text(answer[shown:])
-            shown = len(answer)
-
-    return take
+def _to_json_text(value: Any) -> str:
+    return encode_json(value).decode()

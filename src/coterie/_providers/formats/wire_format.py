@@ -1,4 +1,8 @@
-"""What the three wire formats have in common."""
+"""`WireFormat`, which each API's format subclasses, and the rules that several formats share.
+
+A reply may hold private data, such as signed reasoning, which its model wants back with the next request
+and no other model can read. It travels in `Message.opaque`, as a pair of its author and some JSON.
+"""
 
 from __future__ import annotations
 
@@ -7,113 +11,175 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from coterie._foundation.errors import ModelError
 from coterie._foundation.jsonvalue import to_jsonable
 from coterie._foundation.usage import Usage
-from coterie._providers.errors import A_FEW_TIMES, MALFORMED, fault
-from coterie._types.messages import Message, ToolCall
+from coterie._providers.errors import BAD_SHAPE_ERRORS
+from coterie._providers.retry import FEW_RETRIES
+from coterie._types.messages import Message, Part, ToolCall, ToolResult
 from coterie._types.provider import OnText, Reply, Request
 from coterie._types.vendors import Vendor
 
-SAMPLING = ("temperature", "top_p", "top_k", "frequency_penalty", "presence_penalty")
+_SAMPLING_SETTINGS = ("temperature", "top_p", "top_k", "frequency_penalty", "presence_penalty")
+# The names of OpenAI's models that reason unless they are told not to.
 _REASONS_BY_DEFAULT = re.compile(
     r"(o\d|gpt-5($|-)|gpt-5\.([5-9]|\d\d)|gpt-[6-9]|gpt-.*-(pro|codex))(?!.*chat)"
 )
+# A count of tokens this high is a server's mistake.
+_IMPLAUSIBLE_TOKENS = 10**9
 
 
-class Target(NamedTuple):
-    """The model that a request is written for."""
+class TargetModel(NamedTuple):
+    """The model that a request is written for.
+
+    Attributes:
+        name: Its name on the server.
+        author: The mark on the messages that it writes. Only their private data is sent back to it.
+        quirks: The vendor whose habits its server has.
+        supports_schemas: Whether the server can be asked to enforce an output schema.
+        cache_prompts: Whether to ask for the prompt to be cached, where an API must be asked.
+    """
 
     name: str
-    tag: str  # marks the turns that it made
+    author: str
     quirks: Vendor
-    takes_schemas: bool = True
-    cache: bool = True
+    supports_schemas: bool = True
+    cache_prompts: bool = True
+
+
+class RawToolCall(NamedTuple):
+    """A tool call as the server sent it. Any field may be missing, or be of the wrong type."""
+
+    id: Any
+    name: Any
+    arguments: Any
 
 
 class WireFormat(ABC):
-    """One request in a wire format, and the reply as it is gathered from a stream or one whole response."""
+    """One request and its reply, in the terms of one API.
 
-    path: str
-    least_output = 1
-    tool_tokens = 200
+    An instance is used once. The provider posts `request_body()`, passes each event of the response to
+    `read_event()`, and then calls `finish()`.
 
-    def __init__(self, target: Target, request: Request, on_text: OnText) -> None:
-        self.target, self.request, self.on_text = target, request, on_text
+    Attributes:
+        path: What follows the base URL.
+        min_output_tokens: The lowest cap on a reply that the API takes.
+        tool_overhead_tokens: The most that the server adds to a prompt to explain tools.
+        usage: What the server has reported of its usage, if anything.
+    """
+
+    path: ClassVar[str]
+    min_output_tokens: ClassVar[int] = 1
+    tool_overhead_tokens: ClassVar[int] = 200
+
+    def __init__(self, target: TargetModel, request: Request, on_text: OnText) -> None:
+        self.target = target
+        self.request = request
+        self.on_text = on_text
         self.usage: Usage | None = None
 
+    # What each format implements.
+
     @staticmethod
-    def rejected(name: str, settings: dict[str, Any]) -> list[str]:
-        """The settings that this model would answer with an error."""
-        reasoning = settings.get("reasoning")
-        effort = settings.get("reasoning_effort") or (isinstance(reasoning, dict) and reasoning.get("effort"))
-        if effort != "none" and (_REASONS_BY_DEFAULT.match(name) or (effort and name.startswith("gpt-5"))):
-            return [each for each in SAMPLING if each in settings]
-        return []
+    @abstractmethod
+    def unsupported_settings(model_name: str, settings: dict[str, Any]) -> list[str]:
+        """Return the names of the settings that this model would answer with an error."""
 
     @abstractmethod
-    def body(self) -> dict[str, Any]: ...
+    def request_body(self) -> dict[str, Any]:
+        """Return the JSON to post."""
 
     @abstractmethod
-    def take(self, event: dict[str, Any]) -> None:
-        """Raises ValueError, TypeError or the like for what is no event of this format."""
+    def read_event(self, event: dict[str, Any]) -> None:
+        """Take in one event of a stream, or a whole response, and pass any new text to `on_text`.
 
-    @abstractmethod
-    def reply(self, marked: bool) -> Reply:
-        """`marked` says that the response had a proper end. Raises `ModelError` unless it is whole."""
-
-    def finish(self, marked: bool) -> Reply:
-        try:
-            return self.reply(marked)
-        except MALFORMED as error:
-            raise fault(f"sent a reply that cannot be read ({error!r:.80}).", retries=A_FEW_TIMES) from None
-
-    def settings(self) -> dict[str, Any]:
-        settings = self.request.settings
-        rejected = self.rejected(self.target.name, settings) if settings else ()
-        return {name: value for name, value in settings.items() if name not in rejected}
-
-    def turns(self) -> Iterator[tuple[Message, Any]]:
-        """Each turn, with its private data if this model made it.
-
-        Another model's calls get ids that every server takes, and that no other turn has.
+        This need not check the event's shape. The caller reports any of `BAD_SHAPE_ERRORS` as a bad reply.
         """
-        renamed: dict[str, str] = {}
+
+    @abstractmethod
+    def build_reply(self, end_was_marked: bool) -> Reply:
+        """Return the reply that the events add up to, or raise `ModelError` if it is not whole.
+
+        `end_was_marked` says that the stream ended in `[DONE]`, or that the response was one document.
+        """
+
+    # What each format is given.
+
+    def finish(self, end_was_marked: bool) -> Reply:
+        """Return the reply, once the last event has been read. Raises `ModelError` and nothing else."""
+        try:
+            return self.build_reply(end_was_marked)
+        except BAD_SHAPE_ERRORS as error:
+            problem = f"sent a reply that cannot be read ({error!r:.80})."
+            raise ModelError(problem, retryable=True, max_retries=FEW_RETRIES) from None
+
+    def supported_settings(self) -> dict[str, Any]:
+        """Return the request's settings, without those that the model would reject."""
+        settings = self.request.settings
+        if not settings:
+            return {}
+        unsupported = self.unsupported_settings(self.target.name, settings)
+        return {name: value for name, value in settings.items() if name not in unsupported}
+
+    def history(self) -> Iterator[tuple[Message, Any]]:
+        """Yield each message of the request, with its private data if this model wrote it, or else None.
+
+        The calls of another model get new ids, which every server takes and no other message has.
+        """
+        new_ids: dict[str, str] = {}
         for number, message in enumerate(self.request.messages):
-            own = message.opaque if message.opaque and message.opaque[0] == self.target.tag else None
+            author, private_json = message.opaque or (None, "")
+            is_own = author == self.target.author
             if message.role == "assistant":
-                calls = () if own else message.calls
-                renamed = {call.id: f"c{number:05}{index:03}" for index, call in enumerate(calls)}
-            if renamed:
-                parts = (
-                    p if isinstance(p, str) else replace(p, id=renamed.get(p.id, p.id)) for p in message.parts
-                )
-                message = Message(message.role, tuple(parts))
-            yield message, json.loads(own[1]) if own and own[1] else None
+                foreign_calls = () if is_own else message.calls
+                new_ids = {call.id: f"c{number:05}{index:03}" for index, call in enumerate(foreign_calls)}
+            if new_ids:
+                message = _with_new_ids(message, new_ids)
+            private = json.loads(private_json) if is_own and private_json else None
+            yield message, private
 
-    def message(self, text: str, calls: list[tuple[Any, Any, Any]], private: Any = None) -> Message:
-        """The reply, from its text and each call's id, name and arguments. Ids may be missing or doubled."""
-        made: dict[str, ToolCall] = {}
-        for index, (given, name, arguments) in enumerate(calls):
-            id = (
-                to_jsonable(str(given))
-                if given and given not in made
-                else f"call_{len(self.request.messages)}_{index}"
-            )
-            written = arguments if arguments and isinstance(arguments, str) else json.dumps(arguments or {})
-            made[id] = ToolCall(id, to_jsonable(str(name or "")), to_jsonable(written))
-        parts = (to_jsonable(text), *made.values()) if text else tuple(made.values())
-        opaque = (self.target.tag, json.dumps(private) if private else "") if private or made else None
-        return Message("assistant", parts, opaque)
+    def assistant_message(self, text: str, raw_calls: list[RawToolCall], private: Any = None) -> Message:
+        """Return the reply as a message. A call whose id is missing or repeated is given a new one."""
+        calls: dict[str, ToolCall] = {}
+        for index, raw in enumerate(raw_calls):
+            if raw.id and raw.id not in calls:
+                call_id = to_jsonable(str(raw.id))
+            else:
+                call_id = f"call_{len(self.request.messages)}_{index}"
+            arguments = raw.arguments or {}
+            if not isinstance(arguments, str):
+                arguments = json.dumps(arguments)
+            calls[call_id] = ToolCall(call_id, to_jsonable(str(raw.name or "")), to_jsonable(arguments))
 
-    def stopped(self, kind: type[ModelError], problem: str, retries: int = 0) -> ModelError:
-        return fault(problem, kind, retries=retries, usage=self.usage)
+        parts: list[Part] = []
+        if text:
+            parts.append(to_jsonable(text))
+        parts.extend(calls.values())
+
+        opaque = None
+        if private:
+            opaque = (self.target.author, json.dumps(private))
+        elif calls:
+            # The author alone tells `history` that these ids are the model's own.
+            opaque = (self.target.author, "")
+        return Message("assistant", tuple(parts), opaque)
 
 
-def as_object(arguments: str) -> dict[str, Any] | None:
-    """None for broken arguments, which go back as `{}`: a server would reject the whole request for them."""
+def _with_new_ids(message: Message, new_ids: dict[str, str]) -> Message:
+    """Return a message with the ids of its tool calls and results replaced."""
+    parts: list[Part] = []
+    for part in message.parts:
+        if isinstance(part, str):
+            parts.append(part)
+        else:
+            parts.append(replace(part, id=new_ids.get(part.id, part.id)))
+    return Message(message.role, tuple(parts))
+
+
+def parse_arguments(arguments: str) -> dict[str, Any] | None:
+    """Return a tool call's arguments as an object, or None if they are not a JSON object."""
     try:
         parsed = json.loads(arguments)
         return to_jsonable(parsed) if isinstance(parsed, dict) else None
@@ -121,28 +187,63 @@ def as_object(arguments: str) -> dict[str, Any] | None:
         return None
 
 
-def echo(call: ToolCall) -> str:
-    return "{}" if as_object(call.arguments) is None else call.arguments
+def sendable_arguments(call: ToolCall) -> str:
+    """Return a past call's arguments. Broken ones become `{}`, or the server would reject the request."""
+    if parse_arguments(call.arguments) is None:
+        return "{}"
+    return call.arguments
 
 
-def believable(usage: Usage) -> Usage | None:
-    """Counts that cannot be right are as good as none. Every request has some input."""
-    parts = usage.output_tokens, usage.cached_tokens, usage.cache_write_tokens, usage.reasoning_tokens
-    return usage if 0 < usage.input_tokens < 10**9 and all(0 <= each < 10**9 for each in parts) else None
+def sampling_settings_in(settings: dict[str, Any]) -> list[str]:
+    """Return the names of the settings that control sampling, such as the temperature."""
+    return [name for name in _SAMPLING_SETTINGS if name in settings]
 
 
-def openai_usage(usage: dict[str, Any], read_field: str, written_field: str) -> Usage | None:
-    read, written = int(usage.get(read_field) or 0), int(usage.get(written_field) or 0)
+def usage_if_plausible(usage: Usage) -> Usage | None:
+    """Return a reported usage, or None if its counts cannot be right. Every request has some input."""
+    if not 0 < usage.input_tokens < _IMPLAUSIBLE_TOKENS:
+        return None
+    for count in (usage.output_tokens, usage.cached_tokens, usage.cache_write_tokens, usage.reasoning_tokens):
+        if not 0 <= count < _IMPLAUSIBLE_TOKENS:
+            return None
+    return usage
+
+
+# What OpenAI's two formats share.
+
+
+def openai_unsupported_settings(model_name: str, settings: dict[str, Any]) -> list[str]:
+    """Return the sampling settings if the model is going to reason, because it then rejects them."""
+    effort = settings.get("reasoning_effort")
+    if not effort and isinstance(settings.get("reasoning"), dict):
+        effort = settings["reasoning"].get("effort")
+    if effort == "none":
+        return []
+    is_asked_to_reason = effort and model_name.startswith("gpt-5")
+    if is_asked_to_reason or _REASONS_BY_DEFAULT.match(model_name):
+        return sampling_settings_in(settings)
+    return []
+
+
+def openai_result_text(result: ToolResult) -> str:
+    """Return the text of a tool's result. OpenAI has no field for a failure, so the text says it."""
+    return f"Error: {result.text}" if result.error else result.text
+
+
+def read_openai_usage(counts: dict[str, Any], input_field: str, output_field: str) -> Usage | None:
+    """Read a `usage` object. The two formats differ only in what they call the input and the output."""
+    input_tokens = int(counts.get(input_field) or 0)
+    output_tokens = int(counts.get(output_field) or 0)
+    input_details = counts.get(f"{input_field}_details") or {}
+    output_details = counts.get(f"{output_field}_details") or {}
     # Gemini counts its thinking only in the total.
-    hidden = max(int(usage.get("total_tokens") or 0) - read - written, 0)
-    inputs, outputs = usage.get(f"{read_field}_details") or {}, usage.get(f"{written_field}_details") or {}
-    return believable(
-        Usage(
-            calls=1,
-            input_tokens=read,
-            output_tokens=written + hidden,
-            cached_tokens=int(inputs.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or 0),
-            cache_write_tokens=int(inputs.get("cache_write_tokens") or 0),
-            reasoning_tokens=int(outputs.get("reasoning_tokens") or hidden),
-        )
+    unlisted_tokens = max(int(counts.get("total_tokens") or 0) - input_tokens - output_tokens, 0)
+    usage = Usage(
+        calls=1,
+        input_tokens=input_tokens,
+        output_tokens=output_tokens + unlisted_tokens,
+        cached_tokens=int(input_details.get("cached_tokens") or counts.get("prompt_cache_hit_tokens") or 0),
+        cache_write_tokens=int(input_details.get("cache_write_tokens") or 0),
+        reasoning_tokens=int(output_details.get("reasoning_tokens") or unlisted_tokens),
     )
+    return usage_if_plausible(usage)

@@ -1,4 +1,4 @@
-"""Listing and downloading a repository on the Hugging Face hub."""
+"""List and download the files of a repository on the Hugging Face hub."""
 
 import errno
 from collections.abc import Iterator
@@ -12,55 +12,57 @@ from huggingface_hub.errors import GatedRepoError, HfHubHTTPError, OfflineModeIs
 from coterie._foundation.errors import ConfigError, CoterieError, ModelError
 from coterie._providers.local import pipe
 
+_LISTING_TIMEOUT = 30
+_MAX_CAUSE_LENGTH = 200
+# These failures are the disk's and not the hub's, so they are left for the caller to explain.
 _DISK_ERRORS = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EACCES, errno.EROFS}
 
 
 class Snapshot:
-    """A repository at one commit. Raises `ConfigError` if the hub refuses, `ModelError` if it fails."""
+    """A repository at its latest commit.
 
-    def __init__(self, repository: str, work: Path) -> None:
-        with _explained(repository):
-            info = model_info(repository, timeout=30)
+    Making one, and each download, raises `ConfigError` if the hub refuses and `ModelError` if it fails.
+
+    Attributes:
+        id: The repository, as "owner/repo".
+        files: The paths of its files.
+        folder: Where its files are downloaded to, inside the work folder.
+    """
+
+    def __init__(self, repository: str, work_folder: Path) -> None:
+        with _translate_errors(repository):
+            info = model_info(repository, timeout=_LISTING_TIMEOUT)
         self.id = repository
         self.files = [file.rfilename for file in info.siblings or ()]
-        self.folder = work / repository.rpartition("/")[2]
+        self.folder = work_folder / repository.rpartition("/")[2]
         self._commit = info.sha
 
     def fetch(self, file: str) -> None:
-        """Put a small file in `folder`."""
-        self._download(file, _Silent)
+        """Download a small file into `folder`, without showing progress."""
+        self._download(file, _SilentBar)
 
     def fetch_weights(self, file: str) -> Path:
-        """The path of a large file, downloaded with progress unless the hub client's cache has it."""
-        if isinstance(cached := try_to_load_from_cache(self.id, file, revision=self._commit), str):
-            return Path(cached).absolute()
-        stage = f"Downloading {self.id}/{file}"
+        """Return the path of a large file. Unless the hub client's cache has it, it is downloaded."""
+        cached_path = try_to_load_from_cache(self.id, file, revision=self._commit)
+        if isinstance(cached_path, str):
+            return Path(cached_path).absolute()
+        return self._download(file, _reporting_bar_class(f"Downloading {self.id}/{file}"))
 
-        class Reporting(_Silent):
-            def __init__(self, *, total: int | None = None, initial: int = 0, **_: object) -> None:
-                super().__init__(total=total, initial=initial)
-                self._meter = pipe.Meter(stage, total or 0)
-
-            def update(self, count: int) -> None:
-                self.n += count
-                self._meter.reach(self.n)
-
-        return self._download(file, Reporting)
-
-    def _download(self, file: str, bar: type["_Silent"]) -> Path:
-        # Not into the hub client's cache, where the safetensors would stay after they have been converted.
-        with _explained(self.id):
+    def _download(self, file: str, bar_class: type["_SilentBar"]) -> Path:
+        # The hub client's own cache is avoided, because safetensors would stay there after their conversion.
+        with _translate_errors(self.id):
             hf_hub_download(
-                self.id, file, revision=self._commit, local_dir=self.folder, tqdm_class=cast(Any, bar)
+                self.id, file, revision=self._commit, local_dir=self.folder, tqdm_class=cast(Any, bar_class)
             )
         return self.folder / file
 
 
-class _Silent:
-    """As much of tqdm as the hub client uses."""
+class _SilentBar:
+    """A progress bar that shows nothing. It has as much of tqdm's interface as the hub client uses."""
 
-    def __init__(self, *, total: int | None = None, initial: int = 0, **_: object) -> None:
-        self.total, self.n = total, initial
+    def __init__(self, *, total: int | None = None, initial: int = 0, **_options: object) -> None:
+        self.total = total
+        self.n = initial
 
     def __enter__(self) -> Self:
         return self
@@ -68,37 +70,60 @@ class _Silent:
     def update(self, count: int) -> None:
         pass
 
-    def _ignore(self, *_: object, **__: object) -> None:
+    def _do_nothing(self, *_arguments: object, **_options: object) -> None:
         pass
 
-    # Having `update_transfer` asks a Xet download for one bar in place of two.
-    __exit__ = close = refresh = set_postfix_str = update_transfer = set_transfer_postfix_str = _ignore
+    __exit__ = close = refresh = set_postfix_str = _do_nothing
+    # A Xet download shows two bars, unless the first has these methods.
+    update_transfer = set_transfer_postfix_str = _do_nothing
+
+
+def _reporting_bar_class(stage: str) -> type[_SilentBar]:
+    """Return a class of bar that reports to the parent. The hub client takes a class, and makes the bar."""
+
+    class ReportingBar(_SilentBar):
+        def __init__(self, *, total: int | None = None, initial: int = 0, **_options: object) -> None:
+            super().__init__(total=total, initial=initial)
+            self._reporter = pipe.ProgressReporter(stage, total or 0)
+
+        def update(self, count: int) -> None:
+            self.n += count
+            self._reporter.report(self.n)
+
+    return ReportingBar
 
 
 @contextmanager
-def _explained(repository: str) -> Iterator[None]:
+def _translate_errors(repository: str) -> Iterator[None]:
+    """Raise whatever goes wrong with the hub as one of Coterie's errors."""
     try:
         yield
-    except Exception as error:  # The client's own, its HTTP library's, and plain ones from Xet.
+    except Exception as error:  # The client, its HTTP library and Xet raise errors that share no class.
         if isinstance(error, OSError) and error.errno in _DISK_ERRORS:
             raise
-        # The client reports a refused file as a miss in its cache, caused by the refusal.
-        wrapped = isinstance(error.__cause__, HfHubHTTPError | OfflineModeIsEnabled)
-        raise _explain(repository, error.__cause__ if wrapped else error) from None
+        # The client reports a refused file as a miss in its cache, with the refusal as the cause.
+        if isinstance(error.__cause__, HfHubHTTPError | OfflineModeIsEnabled):
+            raise _hub_error(repository, error.__cause__) from None
+        raise _hub_error(repository, error) from None
 
 
-def _explain(repository: str, error: BaseException | None) -> CoterieError:
-    status = error.response.status_code if isinstance(error, HfHubHTTPError) else None
+def _hub_error(repository: str, error: BaseException) -> CoterieError:
     if isinstance(error, GatedRepoError):
         return ConfigError(f"{repository} is gated. Accept its terms on the hub, then set HF_TOKEN.")
-    if status in (401, 403, 404):
-        return ConfigError(
-            f"The hub does not have {repository}, or does not let you read it (HTTP {status}). "
-            "Check the name, and set HF_TOKEN if it is private."
-        )
     if isinstance(error, OfflineModeIsEnabled):
         return ModelError(f"{repository} is not cached yet. Unset HF_HUB_OFFLINE once to download it.")
-    cause = f"HTTP {status}" if status else str(error).partition("\n")[0][:200] or type(error).__name__
+
+    if isinstance(error, HfHubHTTPError):
+        status = error.response.status_code
+        if status in (401, 403, 404):
+            return ConfigError(
+                f"The hub does not have {repository}, or does not let you read it (HTTP {status}). "
+                "Check the name, and set HF_TOKEN if it is private."
+            )
+        cause = f"HTTP {status}"
+    else:
+        first_line = str(error).partition("\n")[0]
+        cause = first_line[:_MAX_CAUSE_LENGTH] or type(error).__name__
     return ModelError(
         f"Cannot download {repository} from {constants.ENDPOINT} ({cause}). "
         "Check the connection and try again, or name a GGUF file on disk."

@@ -1,4 +1,4 @@
-"""all-MiniLM-L6-v2 on onnxruntime, downloaded once."""
+"""The local embedding model: all-MiniLM-L6-v2 on onnxruntime, downloaded on first use."""
 
 from __future__ import annotations
 
@@ -9,36 +9,52 @@ import threading
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from filelock import FileLock
 
 from coterie._foundation.errors import ModelError
-from coterie._providers.local.settings import Settings
+from coterie._providers.local.settings import LocalSettings
 
 REPOSITORY = "Xenova/all-MiniLM-L6-v2"
-_FILES = "onnx/model_quantized.onnx", "tokenizer.json"
-MAX_TOKENS = 256  # what it was trained on
+# A text is cut to this many tokens, the length that the model was trained on.
+MAX_TOKENS = 256
 
-_lock = threading.Lock()
+_WEIGHTS_FILE = "onnx/model_quantized.onnx"
+_TOKENIZER_FILE = "tokenizer.json"
+
+_loading_lock = threading.Lock()
+
+
+class _LoadedModel(NamedTuple):
+    session: Any
+    tokenizer: Any
 
 
 def embed(texts: Sequence[str]) -> list[Any]:
-    """One at a time: the model quantises over a whole batch, so one vector would depend on the others."""
-    with _lock:
-        session, tokenizer = _load(Settings.read().cache / "models" / REPOSITORY.replace("/", "--"))
-    vectors = []
-    for text in texts:
-        ids = np.array([tokenizer.encode(text).ids], dtype=np.int64)
-        feed = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
-        vectors.append(session.run(None, feed)[0][0].mean(axis=0))
-    return vectors
+    """Return a vector for each text. Raises `ModelError` if the model cannot be fetched or loaded."""
+    with _loading_lock:
+        model = _load(LocalSettings.read().cache / "models" / REPOSITORY.replace("/", "--"))
+    # The model quantises over a whole batch, so in a batch one text's vector would depend on the others.
+    return [_embed_one(model, text) for text in texts]
+
+
+def _embed_one(model: _LoadedModel, text: str) -> Any:
+    """Return the mean of the vectors of a text's tokens."""
+    token_ids = np.array([model.tokenizer.encode(text).ids], dtype=np.int64)
+    inputs = {
+        "input_ids": token_ids,
+        "attention_mask": np.ones_like(token_ids),
+        "token_type_ids": np.zeros_like(token_ids),
+    }
+    hidden_states = model.session.run(None, inputs)[0]
+    return hidden_states[0].mean(axis=0)
 
 
 @cache
-def _load(folder: Path) -> tuple[Any, Any]:
-    # Each is read as its library is imported. Both would otherwise report on their use.
+def _load(folder: Path) -> _LoadedModel:
+    # Both libraries would report on their use. Each reads its variable as it is imported.
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     import onnxruntime
@@ -49,27 +65,31 @@ def _load(folder: Path) -> tuple[Any, Any]:
             _download(folder)
         except OSError as error:
             raise ModelError(f"Cannot keep the embedding model in {folder}: {error.strerror}.") from None
+
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     try:
-        session = onnxruntime.InferenceSession(folder / _FILES[0], options, ["CPUExecutionProvider"])
-        tokenizer = Tokenizer.from_file(str(folder / _FILES[1]))
-    except Exception as error:  # neither library's errors share a class
+        session = onnxruntime.InferenceSession(folder / _WEIGHTS_FILE, options, ["CPUExecutionProvider"])
+        tokenizer = Tokenizer.from_file(str(folder / _TOKENIZER_FILE))
+    except Exception as error:  # The errors of these libraries share no narrower class.
         raise ModelError(
             f"Cannot load the embedding model ({error}). Delete {folder} to fetch it again."
         ) from None
-    tokenizer.padding, tokenizer.truncation = None, Truncation(MAX_TOKENS)
-    return session, tokenizer.compile()
+    tokenizer.padding = None
+    tokenizer.truncation = Truncation(MAX_TOKENS)
+    return _LoadedModel(session, tokenizer.compile())
 
 
 def _download(folder: Path) -> None:
+    """Download the model beside its folder and then rename it, so that the folder is whole if it exists."""
     from coterie._providers.local.hub import Snapshot
 
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(f"{folder}.lock"), tempfile.TemporaryDirectory(dir=folder.parent) as work:
-        if not folder.exists():
-            print(f"Downloading {REPOSITORY} (23 MB), once ...", file=sys.stderr, flush=True)
-            snapshot = Snapshot(REPOSITORY, Path(work))
-            for file in _FILES:
-                snapshot.fetch(file)
-            snapshot.folder.rename(folder)
+    with FileLock(f"{folder}.lock"), tempfile.TemporaryDirectory(dir=folder.parent) as work_folder:
+        if folder.exists():
+            return  # Another process downloaded it while we waited for the lock.
+        print(f"Downloading {REPOSITORY} (23 MB), once ...", file=sys.stderr, flush=True)
+        snapshot = Snapshot(REPOSITORY, Path(work_folder))
+        snapshot.fetch(_WEIGHTS_FILE)
+        snapshot.fetch(_TOKENIZER_FILE)
+        snapshot.folder.rename(folder)

@@ -1,4 +1,4 @@
-"""The embedded model: llama.cpp in a child process, reached like any other server."""
+"""The provider for `local:` models. It starts llama.cpp, and then talks to it like any other server."""
 
 from __future__ import annotations
 
@@ -9,32 +9,45 @@ from coterie._foundation.redaction import register_secret
 from coterie._foundation.usage import Usage
 from coterie._providers import local
 from coterie._providers.address import Address
-from coterie._providers.errors import A_FEW_TIMES
-from coterie._providers.local.settings import Settings
+from coterie._providers.local.settings import PARALLEL_REQUESTS, LocalSettings
 from coterie._providers.remote import RemoteProvider
-from coterie._providers.transport.limiter import Limiter, limiter_for
-from coterie._providers.transport.network import Connections
+from coterie._providers.retry import FEW_RETRIES
+from coterie._providers.transport.http import ConnectionPool
+from coterie._providers.transport.limiter import RateLimiter, limiter_for
 from coterie._types.model import Model
 from coterie._types.provider import OnText, Provider, Reply, Request
 from coterie._types.vendors import VENDORS
 
-_SLOTS = 4
+# On a slow CPU, reading a long prompt takes many minutes, during which the server sends nothing.
+_IDLE_TIMEOUT = 3600
 
 
 class EmbeddedProvider(Provider):
+    """Answers with a model that runs on this machine.
+
+    Args:
+        name: What follows "local:". If it is empty, the default model is used.
+        pool: The connections of the run.
+    """
+
     # A small model that loops would take minutes to fill the usual cap on a laptop.
     default_max_tokens = 1024
-    retries = A_FEW_TIMES
+    retries = FEW_RETRIES
     tool_tokens = 200
     is_real = True
 
-    def __init__(self, name: str | None, connections: Connections) -> None:
-        self._name = name or local.DEFAULT
-        self._connections = connections
-        self._remotes: dict[
-            local.Endpoint, RemoteProvider
-        ] = {}  # a child that is started again has a new address
+    def __init__(self, name: str, pool: ConnectionPool) -> None:
+        self._name = name or local.DEFAULT_MODEL
+        self._pool = pool
+        # A child that is started again has a new address and key, and so needs a new client.
+        self._clients: dict[local.LocalServer, RemoteProvider] = {}
         self.label = f"local:{self._name}"
+
+    @cached_property
+    def _limiter(self) -> RateLimiter:
+        limiter = limiter_for(self.label)
+        self._pool.keep_until_closed(limiter.capped(PARALLEL_REQUESTS, requests_per_minute=None))
+        return limiter
 
     def check(self) -> None:
         local.check(self._name)
@@ -43,31 +56,34 @@ class EmbeddedProvider(Provider):
         await local.start(self._name)
 
     def turn(self) -> AbstractAsyncContextManager[None]:
-        """Calls wait here and not in the server's queue, where they would look like a silent server."""
+        """Make calls wait here. In the server's own queue, they would look as if it had gone silent."""
         return self._limiter.turn()
 
-    @cached_property
-    def _limiter(self) -> Limiter:
-        limiter = limiter_for(self.label)
-        self._connections.until_closed.enter_context(limiter.capped(_SLOTS, None))
-        return limiter
-
     def window(self) -> int:
-        return Settings.read().context
+        return LocalSettings.read().context
 
     def cost(self, usage: Usage) -> float:
         return 0.0
 
     async def reply(self, request: Request, on_text: OnText) -> tuple[Reply, Usage | None]:
         server = await local.start(self._name)
-        if server not in self._remotes:
-            register_secret(server.key)
-            remote = self._remotes[server] = RemoteProvider(
-                Model(name="local", idle_timeout=3600), self._connections
-            )
-            headers = {"Authorization": f"Bearer {server.key}"}
-            remote._address = Address(
-                server.url, "openai-chat", VENDORS["llamacpp"], headers=headers, direct=True
-            )
-            remote.label, remote._has_tools = self.label, server.supports_tools
-        return await self._remotes[server].reply(request, on_text)
+        if server not in self._clients:
+            self._clients[server] = self._client_for(server)
+        return await self._clients[server].reply(request, on_text)
+
+    def _client_for(self, server: local.LocalServer) -> RemoteProvider:
+        register_secret(server.key)
+        address = Address(
+            url=server.url,
+            api="openai-chat",
+            quirks=VENDORS["llamacpp"],
+            headers={"Authorization": f"Bearer {server.key}"},
+            bypass_proxy=True,
+        )
+        return RemoteProvider(
+            Model(name="local", idle_timeout=_IDLE_TIMEOUT),
+            self._pool,
+            label=self.label,
+            address=address,
+            supports_tools=server.supports_tools,
+        )

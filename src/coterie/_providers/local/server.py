@@ -1,4 +1,4 @@
-"""The child's main: get the weights, serve them, and end when the parent does."""
+"""The child's main program: get the weights, serve them, and end when the parent does."""
 
 import ctypes
 import http.client
@@ -14,27 +14,31 @@ from typing import Any, NoReturn
 
 from coterie._foundation.errors import ConfigError, ModelError
 from coterie._providers.local import names, pipe
-from coterie._providers.local.settings import Settings
+from coterie._providers.local.settings import PARALLEL_REQUESTS, LocalSettings
+
+_STANDARD_INPUT = 0
+_PROPERTIES_TIMEOUT = 60
 
 
 def main(name: str) -> NoReturn:
-    _follow_parent()
+    """Serve a model until the parent ends. If that fails, tell the parent why and exit."""
+    _exit_with_parent()
     try:
         _serve(name)
-    except ConfigError as error:
-        pipe.send("refused", text=error.message)
-    except ModelError as error:
-        pipe.send("failed", text=error.message)
+    except (ConfigError, ModelError) as error:
+        pipe.send(pipe.StartFailed(error.message, is_config_error=isinstance(error, ConfigError)))
     except Exception as error:
+        # The parent quotes the last line of the log, so the error must be on one line.
         print(f"{type(error).__name__}: {error}".replace("\n", " "), flush=True)
     os._exit(1)
 
 
-def _follow_parent() -> None:
-    """Exit when standard input closes, which the system sees to even if the parent is killed."""
-    # Moved off descriptor 0, because on Windows a pending read there blocks the loading of libraries.
-    lifeline = os.dup(0)
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+def _exit_with_parent() -> None:
+    """Arrange to exit when standard input closes, which happens even if the parent is killed."""
+    # The pipe is moved off descriptor 0, because on Windows a pending read there blocks loading libraries.
+    parent_pipe = os.dup(_STANDARD_INPUT)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), _STANDARD_INPUT)
+
     if sys.platform != "win32":
         import fcntl
 
@@ -43,40 +47,44 @@ def _follow_parent() -> None:
         libc = ctypes.CDLL(None)
         libc.signal(signal.SIGIO, libc._exit)
         with suppress(OSError):
-            fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
-            fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+            fcntl.fcntl(parent_pipe, fcntl.F_SETOWN, os.getpid())
+            fcntl.fcntl(parent_pipe, fcntl.F_SETFL, os.O_ASYNC)
 
-    def watch() -> None:
+    def exit_when_pipe_closes() -> None:
         try:
-            os.read(lifeline, 1)
+            os.read(parent_pipe, 1)
         finally:
             os._exit(0)  # An orderly exit crashes in llama.cpp's destructors if a request is in flight.
 
-    threading.Thread(target=watch, daemon=True).start()
+    threading.Thread(target=exit_when_pipe_closes, daemon=True).start()
 
 
 def _serve(name: str) -> None:
-    settings = Settings.read()
-    llama = _import_llama()  # Before a download that would be of no use without it.
+    settings = LocalSettings.read()
+    # llama.cpp is imported first, because a download would be of no use without it.
+    llama = _import_llama()
     from coterie._providers.local import weights
 
-    source = names.parse(name)
-    file = weights.obtain(source, settings.cache)
-    advice = "Check that it is a whole GGUF file of a chat model, or upgrade xllamacpp for a newer model."
-    if file != source and file.is_relative_to(settings.cache / "models"):
-        advice = f"Delete {file.parent} to fetch it again, or upgrade xllamacpp for a newer model."
-    pipe.send("loading", file=str(file), advice=advice)
+    source = names.parse_name(name)
+    gguf_file = weights.obtain_gguf(source, settings.cache)
+    if gguf_file != source and gguf_file.is_relative_to(settings.cache / "models"):
+        advice = f"Delete {gguf_file.parent} to fetch it again, or upgrade xllamacpp for a newer model."
+    else:
+        advice = "Check that it is a whole GGUF file of a chat model, or upgrade xllamacpp for a newer model."
+    pipe.send(pipe.Loading(str(gguf_file), advice))
+
     key = secrets.token_urlsafe(32)
-    server = llama.Server(_parameters(llama, file, key, settings))
-    address = server.listening_address
-    props = _props(address, key)
+    server = llama.Server(_server_parameters(llama, gguf_file, key, settings))
+    properties = _fetch_properties(server.listening_address, key)
     pipe.send(
-        "ready",
-        url=f"{address}/v1",
-        key=key,
-        supports_tools=bool(props.get("chat_template_caps", {}).get("supports_tools")),
-        context=props["default_generation_settings"]["n_ctx"],
+        pipe.LocalServer(
+            url=f"{server.listening_address}/v1",
+            key=key,
+            supports_tools=bool(properties.get("chat_template_caps", {}).get("supports_tools")),
+            context=properties["default_generation_settings"]["n_ctx"],
+        )
     )
+    # The server has threads of its own, so this one only has to stay alive.
     threading.Event().wait()
 
 
@@ -93,26 +101,29 @@ def _import_llama() -> Any:
     return xllamacpp
 
 
-def _parameters(llama: Any, file: Path, key: str, settings: Settings) -> Any:
+def _server_parameters(llama: Any, gguf_file: Path, key: str, settings: LocalSettings) -> Any:
     params = llama.CommonParams()
-    params.model.path = str(file)
+    params.model.path = str(gguf_file)
     params.hostnames = ["127.0.0.1"]
     params.port = 0
-    params.api_keys = [key]  # Without one, any local user or web page could use the server.
+    params.api_keys = [key]  # Without a key, any local user or web page could use the server.
     params.ui = False
     params.endpoint_slots = False
     params.verbosity = 1
     params.n_ctx = settings.context
-    params.n_parallel = 4
-    params.kv_unified = True  # One call may take the whole context, not a quarter of it.
+    params.n_parallel = PARALLEL_REQUESTS
+    params.kv_unified = True  # One call may then take the whole context, and not just its share.
     params.cache_ram_mib = 1024
-    params.cpuparams.n_threads = params.cpuparams_batch.n_threads = settings.threads
+    params.cpuparams.n_threads = settings.threads
+    params.cpuparams_batch.n_threads = settings.threads
     return params
 
 
-def _props(address: str, key: str) -> Any:
-    # http.client, because urllib would send this through a proxy named in the environment.
-    with closing(http.client.HTTPConnection(address.removeprefix("http://"), timeout=60)) as connection:
+def _fetch_properties(address: str, key: str) -> Any:
+    """Return what the running server says of its model."""
+    # urllib is avoided, because it would send this through any proxy that the environment names.
+    host = address.removeprefix("http://")
+    with closing(http.client.HTTPConnection(host, timeout=_PROPERTIES_TIMEOUT)) as connection:
         connection.request("GET", "/props", headers={"Authorization": f"Bearer {key}"})
         return json.load(connection.getresponse())
 

@@ -1,1 +1,1 @@
-"""HTTP to a model's server: connections, streams and rate limits."""
+"""HTTP to a model's server: `limiter` waits for room, `http` sends, and `stream` reads the response."""

@@ -1,187 +1,268 @@
-"""One streamed POST to a model's server."""
+"""Send requests to a model's server, over the right connections, proxy and certificates.
+
+aiohttp is slow to import, so it is imported only where a request is made.
+"""
 
 from __future__ import annotations
 
 import errno
-import json
+import os
 import re
-import time
-from collections.abc import Callable
-from contextlib import suppress
-from functools import cached_property
+import ssl
+from contextlib import AbstractContextManager, ExitStack
+from functools import cached_property, lru_cache
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
 
 from pydantic_core import from_json, to_json
 
-from coterie._foundation.errors import ModelError
+from coterie._foundation.errors import ConfigError, ModelError
+from coterie._foundation.redaction import register_secret
 from coterie._foundation.usage import Usage
 from coterie._providers.address import Address
-from coterie._providers.errors import A_FEW_TIMES, MALFORMED, OFTEN, cause, fault, rejection, reported
-from coterie._providers.transport.network import Connections, proxy_for, trust_for
-from coterie._providers.transport.sse import EventStream
+from coterie._providers.errors import MAX_ERROR_BYTES, error_from_response, quote_server
+from coterie._providers.retry import FEW_RETRIES
+from coterie._providers.transport.stream import MEBIBYTE, OnEvent, read_events
 
 if TYPE_CHECKING:
     import aiohttp
 
-_BLANK = b" \r\n\t\xef\xbb\xbf"  # with a byte order mark
-_FIELDS = b"data:", b"event:", b"id:", b"retry:", b"error:", b":"
-_MAX_ERROR = 2**16
-_BYTES_A_TOKEN = 2048  # several times what any server wraps around one
+_MAX_DOCUMENT_BYTES = 4 * MEBIBYTE
+# A response may take this many bytes for each token, which is several times what any server wraps one in.
+_MAX_BYTES_PER_TOKEN = 2048
+# It may also hold this many copies of the request, because some events repeat it.
+_MAX_REQUEST_COPIES = 4
+
+_CERTIFICATE_VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 
 
-class Endpoint:
-    """Raises `ConfigError` for a proxy or certificates that cannot be used."""
+class ConnectionPool:
+    """The HTTP connections of one run, which are opened when first needed."""
 
-    def __init__(self, connections: Connections, address: Address, connect: float, idle: float) -> None:
-        self._connections = connections
-        self._url, self._connect, self._idle = address.url, connect, idle
-        self._proxy = None if address.direct else proxy_for(address.url)
-        self._trust = trust_for(address.url)
+    def __init__(self) -> None:
+        self._session: aiohttp.ClientSession | None = None
+        self._cleanup = ExitStack()
+
+    @property
+    def session(self) -> aiohttp.ClientSession:
+        if self._session is None:
+            import aiohttp
+
+            # The rate limiter bounds the number of requests, so the connector does not.
+            connector = aiohttp.TCPConnector(limit=0)
+            self._session = aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
+        return self._session
+
+    def keep_until_closed(self, context: AbstractContextManager[None]) -> None:
+        """Enter a context, and leave it when the pool closes."""
+        self._cleanup.enter_context(context)
+
+    async def close(self) -> None:
+        self._cleanup.close()
+        if self._session:
+            await self._session.close()
+
+
+class HttpClient:
+    """Makes requests to one server, and raises each failure as a `ModelError`.
+
+    Args:
+        pool: The connections to use.
+        address: The server.
+        connect_timeout: The seconds to wait for a connection.
+        idle_timeout: The seconds to wait for the next piece of a reply.
+
+    Raises:
+        ConfigError: If the environment names a proxy or certificates that cannot be used.
+    """
+
+    def __init__(
+        self, pool: ConnectionPool, address: Address, *, connect_timeout: float, idle_timeout: float
+    ) -> None:
+        self._pool = pool
+        self._base_url = address.url
+        self._connect_timeout = connect_timeout
+        self._idle_timeout = idle_timeout
+        self._proxy = None if address.bypass_proxy else _find_proxy(address.url)
+        self._ssl_context = _find_ssl_context(address.url)
         self._headers = {"Content-Type": "application/json", **address.headers}
         if address.quirks.drops_keepalives:
             self._headers["Connection"] = "close"
-        self._has_answered = False
+        self._server_has_answered = False
 
     @cached_property
-    def _options(self) -> dict[str, Any]:
+    def _request_options(self) -> dict[str, Any]:
         import aiohttp
 
-        timeout = aiohttp.ClientTimeout(sock_connect=self._connect, sock_read=self._idle)
         return {
             "headers": self._headers,
             "proxy": self._proxy,
-            "ssl": self._trust,
-            "timeout": timeout,
-            "allow_redirects": False,  # or the key could follow one
+            "ssl": self._ssl_context or True,
+            "timeout": aiohttp.ClientTimeout(
+                sock_connect=self._connect_timeout, sock_read=self._idle_timeout
+            ),
+            "allow_redirects": False,  # The key would follow a redirect to another host.
         }
 
-    async def get(self, url: str) -> Any:
-        """A small JSON document, or None if the server has none. Raises `ModelError` if it is not there."""
+    async def post(self, path: str, body: dict[str, Any], *, max_tokens: int, on_event: OnEvent) -> bool:
+        """Post a request, and pass each JSON event of the response to `on_event`.
+
+        Args:
+            path: What to add to the base URL.
+            body: The request.
+            max_tokens: The most tokens that the reply may have. A far larger response is cut off.
+            on_event: Takes each event of a stream, or the whole response if it is not streamed.
+
+        Returns:
+            Whether the server marked the end of the response.
+        """
         import aiohttp
 
-        try:
-            async with self._connections.session.get(url, **self._options) as response:
-                body = await _read(response, 2**22)
-        except (aiohttp.ClientError, OSError) as error:
-            raise fault(self._explain(error).message, retries=A_FEW_TIMES, usage=Usage()) from None
-        if response.status == 503:
-            raise fault(f"is not ready: {cause(body)}", retries=OFTEN, usage=Usage())
-        with suppress(ValueError):
-            return from_json(body)
-        return None
-
-    async def post(
-        self, path: str, body: dict[str, Any], tokens: int, on_event: Callable[[Any], None]
-    ) -> bool:
-        """Hand each JSON event of a reply of up to `tokens` to `on_event`, and say if its end was marked."""
-        import aiohttp
-
+        url = self._base_url + path
         data = to_json(body)
+        max_bytes = MEBIBYTE + _MAX_REQUEST_COPIES * len(data) + _MAX_BYTES_PER_TOKEN * max_tokens
         try:
-            async with self._connections.session.post(
-                self._url + path, data=data, **self._options
-            ) as response:
-                self._has_answered = True
+            async with self._pool.session.post(url, data=data, **self._request_options) as response:
+                self._server_has_answered = True
                 if response.status != 200:
-                    raise rejection(response.status, response.headers, await _read(response, _MAX_ERROR))
-                # Some events repeat the request.
-                return await self._receive(
-                    response, 2**20 + 4 * len(data) + _BYTES_A_TOKEN * tokens, on_event
+                    error_body = await _read_body(response, MAX_ERROR_BYTES)
+                    raise error_from_response(response.status, response.headers, error_body)
+                return await read_events(
+                    response.content, on_event, max_bytes=max_bytes, idle_timeout=self._idle_timeout
                 )
         except (aiohttp.ClientError, OSError) as error:
-            raise self._explain(error) from None
+            raise self._network_error(error) from None
 
-    async def _receive(
-        self, response: aiohttp.ClientResponse, limit: int, on_event: Callable[[Any], None]
-    ) -> bool:
-        """Servers mislabel their bodies, and some ignore the wish for a stream, so the first bytes decide."""
-        content, events, whole = response.content, EventStream(), bytearray()
-        is_stream: bool | None = None
-        marked, progress = False, time.monotonic()
-        while True:
-            chunk = await content.readany()
-            now, ended = time.monotonic(), not chunk
-            if is_stream is None:
-                chunk, whole = (bytes(whole) + chunk).lstrip(_BLANK), bytearray()
-                if chunk and not any(field.startswith(chunk) for field in _FIELDS):
-                    is_stream = chunk.startswith(_FIELDS)
-            if is_stream:
-                for data in events.feed(chunk + b"\n\n" if ended else chunk):
-                    if data == b"[DONE]":
-                        marked = True
-                    elif _handle(data, on_event, streamed=True):
-                        progress = now
-            else:
-                whole += chunk
-            if ended:
-                break
-            if content.total_bytes > limit:
-                raise fault(f"sent over {limit // 2**20} MiB without ending its reply.")
-            if now - progress > self._idle:
-                raise TimeoutError
-        if is_stream is False:
-            _handle(bytes(whole), on_event, streamed=False)
-        return marked or is_stream is False
-
-    def _explain(self, error: Exception) -> ModelError:
+    async def get_json(self, url: str) -> Any:
+        """Return a small JSON document, or None if the server has none at that URL."""
         import aiohttp
 
-        through = " through the proxy" if self._proxy else ""
-        # A server that has never answered is more likely misnamed or down than having a bad moment.
-        retries = OFTEN if self._has_answered else A_FEW_TIMES
-        if isinstance(error, aiohttp.ClientConnectorCertificateError):
-            why = getattr(error.certificate_error, "verify_message", "unknown issuer")
-            return fault(
-                f"has a certificate that is not trusted: {why}. Name yours in SSL_CERT_FILE.", usage=Usage()
-            )
-        if isinstance(error, aiohttp.ClientSSLError):
-            return fault("does not speak TLS. Should its address begin with http://?", usage=Usage())
-        if isinstance(error, aiohttp.ClientHttpProxyError):
-            return fault(f"cannot be reached: the proxy answered {error.status}.", usage=Usage())
-        if isinstance(error, aiohttp.ClientConnectorError):
-            why = re.sub(
-                r"^(Connect call failed|Multiple exceptions).*", "connection refused", error.strerror or ""
-            )
-            problem = f"cannot be reached{through}: {why or 'connection refused'}."
-            retries = OFTEN if error.errno == errno.EMFILE else retries
-            return fault(
-                f"{problem} Check the address, and that the server is up.", retries=retries, usage=Usage()
-            )
-        if isinstance(error, aiohttp.ConnectionTimeoutError):
-            return fault(
-                f"cannot be reached{through} within {self._connect:g} s.", retries=retries, usage=Usage()
-            )
-        if isinstance(error, TimeoutError):
-            return fault(f"sent nothing of a reply for {self._idle:g} s.", retries=A_FEW_TIMES)
-        return fault(f"broke off its reply ({type(error).__name__}).", retries=OFTEN)
-
-
-def _handle(data: bytes, on_event: Callable[[Any], None], *, streamed: bool) -> bool:
-    """False for an event that only keeps the connection alive."""
-    try:
         try:
-            event = from_json(data)
-        except ValueError:  # such as half of a surrogate pair, whose other half is in the next chunk
-            event = json.loads(data.decode(errors="replace"))
-        event = event[0] if type(event) is list else event
-        kind = event.get("type")
-        if "error" in (kind, event.get("object")) or (
-            event.get("error") and event.get("object") != "response"
-        ):
-            raise reported(event)
-        on_event(event)
-    except MALFORMED as problem:
-        broken_off = streamed or (data.startswith(b"{") and isinstance(problem, json.JSONDecodeError))
-        error = fault(
-            f"sent something that is not a model's reply: {cause(data)}", retries=OFTEN * broken_off
-        )
-        error.status = 200
-        raise error from None
-    return kind not in ("ping", "keepalive")
+            async with self._pool.session.get(url, **self._request_options) as response:
+                body = await _read_body(response, _MAX_DOCUMENT_BYTES)
+        except (aiohttp.ClientError, OSError) as error:
+            problem = self._network_error(error).message
+            raise ModelError(problem, retryable=True, max_retries=FEW_RETRIES, usage=Usage()) from None
+        if response.status == 503:
+            raise ModelError(f"is not ready: {quote_server(body)}", retryable=True, usage=Usage())
+        try:
+            return from_json(body)
+        except ValueError:
+            return None
+
+    def _network_error(self, error: Exception) -> ModelError:
+        """Return the `ModelError` for an exception from aiohttp or the operating system.
+
+        A request that never reached the server has an empty usage. That of any other is unknown.
+        """
+        import aiohttp
+
+        # These three are mistakes in the setup, which no retry can mend.
+        if isinstance(error, aiohttp.ClientConnectorCertificateError):
+            reason = getattr(error.certificate_error, "verify_message", "unknown issuer")
+            problem = f"has a certificate that is not trusted: {reason}. Name yours in SSL_CERT_FILE."
+            return ModelError(problem, usage=Usage())
+        if isinstance(error, aiohttp.ClientSSLError):
+            return ModelError("does not speak TLS. Should its address begin with http://?", usage=Usage())
+        if isinstance(error, aiohttp.ClientHttpProxyError):
+            return ModelError(f"cannot be reached: the proxy answered {error.status}.", usage=Usage())
+
+        unreachable = "cannot be reached through the proxy" if self._proxy else "cannot be reached"
+        # A server that has never answered is more likely misnamed or down than having a bad moment.
+        max_retries = None if self._server_has_answered else FEW_RETRIES
+        if isinstance(error, aiohttp.ClientConnectorError):
+            if error.errno == errno.EMFILE:
+                max_retries = None  # This process is out of file descriptors until other requests end.
+            reason = _connect_failure_reason(error)
+            problem = f"{unreachable}: {reason}. Check the address, and that the server is up."
+            return ModelError(problem, retryable=True, max_retries=max_retries, usage=Usage())
+        if isinstance(error, aiohttp.ConnectionTimeoutError):
+            problem = f"{unreachable} within {self._connect_timeout:g} s."
+            return ModelError(problem, retryable=True, max_retries=max_retries, usage=Usage())
+
+        if isinstance(error, TimeoutError):
+            problem = f"sent nothing of a reply for {self._idle_timeout:g} s."
+            return ModelError(problem, retryable=True, max_retries=FEW_RETRIES)
+        return ModelError(f"broke off its reply ({type(error).__name__}).", retryable=True)
 
 
-async def _read(response: aiohttp.ClientResponse, limit: int) -> bytes:
+def _connect_failure_reason(error: OSError) -> str:
+    """Return why a connection failed, with plain words in place of asyncio's for a refused one."""
+    reason = re.sub(
+        r"^(Connect call failed|Multiple exceptions).*", "connection refused", error.strerror or ""
+    )
+    return reason or "connection refused"
+
+
+async def _read_body(response: aiohttp.ClientResponse, max_bytes: int) -> bytes:
+    """Read a response until it ends, or until about `max_bytes` have come."""
     body = bytearray()
-    while len(body) < limit and (chunk := await response.content.readany()):
+    while len(body) < max_bytes:
+        chunk = await response.content.readany()
+        if not chunk:
+            break
         body += chunk
     return bytes(body)
+
+
+def _find_proxy(url: str) -> str | None:
+    """Return the proxy that the environment names for a URL.
+
+    aiohttp's own `trust_env` is not used. It looks the proxy up in a thread for every request, and it
+    reads .netrc.
+    """
+    from urllib.request import getproxies, proxy_bypass
+
+    destination = urlsplit(url)
+    proxies = getproxies()
+    proxy = proxies.get(destination.scheme) or proxies.get("all")
+    if not proxy or proxy_bypass(destination.netloc):
+        return None
+    if "://" not in proxy:
+        proxy = f"http://{proxy}"
+    if not _is_http_url(proxy):
+        raise ConfigError(
+            "HTTPS_PROXY, HTTP_PROXY or ALL_PROXY names a proxy that is not at an http:// address."
+        )
+    register_secret(urlsplit(proxy).password or "")
+    return proxy
+
+
+def _is_http_url(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False
+
+
+def _find_ssl_context(url: str) -> ssl.SSLContext | None:
+    """Return a context that also trusts the certificates that the environment names, if it names any."""
+    sources = []
+    for variable in _CERTIFICATE_VARIABLES:
+        path = os.environ.get(variable)
+        if path:
+            sources.append((variable, path))
+    if not sources or not url.startswith("https"):
+        return None
+    return _load_certificates(tuple(sources))
+
+
+@lru_cache(maxsize=4)
+def _load_certificates(sources: tuple[tuple[str, str], ...]) -> ssl.SSLContext:
+    """Return a context with the system's certificates, and those in each pair of a variable and its path."""
+    context = ssl.create_default_context()
+    # Several variables often name one file, which is loaded once.
+    variables_by_path = {path: variable for variable, path in sources}
+    for path, variable in variables_by_path.items():
+        try:
+            if variable.endswith("DIR") or Path(path).is_dir():
+                context.load_verify_locations(capath=path)
+            else:
+                context.load_verify_locations(cafile=path)
+        except OSError as error:
+            raise ConfigError(
+                f"{variable} names {path}, which holds no certificates: {error.strerror}."
+            ) from None
+    return context
