@@ -58,10 +58,10 @@ def test_a_line_that_cannot_be_parsed_is_named_but_not_shown(line, caplog):
     assert caplog.messages == ["python-dotenv could not parse statement starting at line 2"]
 
 
-def test_a_value_in_a_legacy_code_page_is_read_and_not_shown(caplog):
+def test_a_value_in_a_legacy_code_page_is_read_with_a_warning_that_does_not_show_it(caplog):
     write("LAB_A=Здравствуйте, дорогие друзья".encode("cp1251"))
     assert read_setting("LAB_A") == "Здравствуйте, дорогие друзья"
-    assert not caplog.text
+    assert caplog.messages == [".env is not UTF-8, so LAB_A may be misread. Save it as UTF-8."]
 
 
 def test_dotenv_past_the_limit_is_refused():

@@ -10,7 +10,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from coterie._foundation.errors import ConfigError
-from coterie._foundation.textfile import MIB, decode_text
+from coterie._foundation.textfile import MIB, decode_text, is_unicode
 
 MAX_BYTES = MIB
 
@@ -70,6 +70,9 @@ def _parse(data: bytes) -> dict[str, str]:
                 ".env:%d is ignored. Write it as NAME=value, with any quotes around the whole value.",
                 _line_of(name, text),
             )
+    at_risk = [name for name, value in settings.items() if not value.isascii()]
+    if at_risk and not is_unicode(data):
+        logger.warning(".env is not UTF-8, so %s may be misread. Save it as UTF-8.", ", ".join(at_risk))
     return settings
 
 

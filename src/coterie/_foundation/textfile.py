@@ -76,6 +76,15 @@ def decode_text(data: bytes, source: str, *, warn: bool = True) -> str:
     return text.lstrip("\ufeff").replace("\n\ufeff", "\n")
 
 
+def is_unicode(data: bytes) -> bool:
+    """Return whether `decode_text` reads these bytes exactly, with no guess."""
+    try:
+        data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError:
+        return False
+    return True
+
+
 def _decode_code_page(data: bytes, source: str, warn: bool) -> str | None:
     """Return the text in the encoding that chardet finds likeliest, or None if it finds none that fits."""
     import chardet
