@@ -1,4 +1,4 @@
-"""Servers in a bad mood, and teams that must get through."""
+"""Servers that fail at random or are overloaded, and teams that must get through."""
 
 import asyncio
 import json
@@ -10,11 +10,12 @@ ANSWER = "one two three four five six"
 
 
 def busy(status=429, **headers):
+    """Return an error response that says that the server is busy."""
     return Raw(json.dumps({"error": {"message": "Busy.", "code": "rate_limit_exceeded"}}), status, headers)
 
 
 async def stormy_runs(server, rng, runs=200):
-    """How many five-call runs finish while 30% of requests fail."""
+    """Return how many five-call runs finish while 30% of requests fail."""
 
     def reply(body):
         if rng.random() >= 0.3:
@@ -23,7 +24,7 @@ async def stormy_runs(server, rng, runs=200):
         cut = whole[: rng.randrange(whole.index("six"))]
         return rng.choice([busy(429), busy(500), busy(529), Raw(cut, drop=True), Raw(cut)])
 
-    async def one():
+    async def run_finishes():
         try:
             done = await run(Pipeline(*[Agent("a")] * 5), "Go.", model=model)
         except ModelError:
@@ -32,14 +33,21 @@ async def stormy_runs(server, rng, runs=200):
         return True
 
     model = server.says(reply).model()
-    return sum(await asyncio.gather(*(one() for _ in range(runs))))
+    return sum(await asyncio.gather(*(run_finishes() for _ in range(runs))))
 
 
 class Narrow:
-    """Serves four requests at a time, and answers 429 to the rest."""
+    """Makes a server take `room` requests at a time, and answer 429 with these headers to the rest.
+
+    `most` is the most requests that it has served at once, and `refused` counts the 429s.
+    """
 
     def __init__(self, server, room=4, **headers):
-        self.room, self.headers, self.active, self.most, self.refused = room, headers, 0, 0, 0
+        self.room = room
+        self.headers = headers
+        self.active = 0
+        self.most = 0
+        self.refused = 0
         server.says(self.reply)
 
     async def reply(self, body):
@@ -54,4 +62,5 @@ class Narrow:
 
 
 async def crowd(ctx: Context, size: int):
+    """Run `size` agents at once."""
     return await ctx.map(Agent("a"), range(size))

@@ -5,7 +5,7 @@ from dataclasses import replace
 from tests.support.model_server import delta, events
 from tests.support.vendors import openai_rules as rules
 from tests.support.vendors.openai_rules import OpenAI, check_fields
-from tests.support.vendors.vendor import Turn, fragments, new_id, prompt_tokens, require
+from tests.support.vendors.strict_server import Turn, fragments, new_id, prompt_tokens, require
 
 FIELDS = """audio frequency_penalty function_call functions logit_bias logprobs max_completion_tokens
     max_tokens metadata modalities moderation n parallel_tool_calls prediction presence_penalty
@@ -122,27 +122,14 @@ def _check_tools(body):
 
 
 def _check_messages(messages):
-    """Any order of roles is legal, except that results follow their calls at once."""
+    """Allow any order of roles, except that results must follow their calls at once."""
     require(messages, "Invalid 'messages': empty array.", param="messages", code="empty_array")
     unanswered = []
     complaint = "An assistant message with 'tool_calls' must be followed by tool messages responding to {}."
     for index, message in enumerate(messages):
-        where, role, content = f"messages[{index}]", message["role"], message.get("content")
-        require(role in PARTS, f"Invalid '{where}.role': {role!r}.", param=f"{where}.role")
-        calls = message.get("tool_calls")
-        if isinstance(content, list):
-            require(content, f"Invalid '{where}.content': empty array.")
-            for part in content:
-                require(part["type"] in PARTS[role], f"Invalid part in '{where}.content': {part['type']!r}.")
-        else:
-            optional = content is None and role == "assistant" and (calls or message.get("refusal"))
-            require(isinstance(content, str) or optional, f"Invalid '{where}.content': expected a string.")
-        if "name" in message:
-            legal = message["name"] and not any(
-                each.isspace() or each in "<|\\/>" for each in message["name"]
-            )
-            require(legal, f"Invalid '{where}.name': string does not match pattern.")
-        if role == "tool":
+        where = f"messages[{index}]"
+        _check_message(message, where)
+        if message["role"] == "tool":
             require(
                 message["tool_call_id"] in unanswered,
                 f"'{where}' has role 'tool', so it must respond to a preceding message with 'tool_calls'.",
@@ -150,12 +137,34 @@ def _check_messages(messages):
             unanswered.remove(message["tool_call_id"])
         else:
             require(not unanswered, complaint.format(unanswered), param="messages")
+        calls = message.get("tool_calls")
         require(calls != [], f"Invalid '{where}.tool_calls': empty array.", code="empty_array")
         for number, call in enumerate(calls or ()):
-            at = f"{where}.tool_calls[{number}]"
-            require(call.get("type") == "function", f"Invalid '{at}.type': expected 'function'.")
-            rules.check_length(call["id"], f"{at}.id", 40)
-            rules.check_name(call["function"]["name"], f"{at}.function.name")
-            require(isinstance(call["function"]["arguments"], str), f"'{at}': arguments must be a string.")
+            _check_call(call, f"{where}.tool_calls[{number}]")
             unanswered.append(call["id"])
     require(not unanswered, complaint.format(unanswered), param="messages")
+
+
+def _check_message(message, where):
+    role = message["role"]
+    content = message.get("content")
+    require(role in PARTS, f"Invalid '{where}.role': {role!r}.", param=f"{where}.role")
+    if isinstance(content, list):
+        require(content, f"Invalid '{where}.content': empty array.")
+        for part in content:
+            require(part["type"] in PARTS[role], f"Invalid part in '{where}.content': {part['type']!r}.")
+    else:
+        needs_no_content = role == "assistant" and (message.get("tool_calls") or message.get("refusal"))
+        is_legal = isinstance(content, str) or (content is None and needs_no_content)
+        require(is_legal, f"Invalid '{where}.content': expected a string.")
+    if "name" in message:
+        name = message["name"]
+        is_legal = name and not any(letter.isspace() or letter in "<|\\/>" for letter in name)
+        require(is_legal, f"Invalid '{where}.name': string does not match pattern.")
+
+
+def _check_call(call, where):
+    require(call.get("type") == "function", f"Invalid '{where}.type': expected 'function'.")
+    rules.check_length(call["id"], f"{where}.id", 40)
+    rules.check_name(call["function"]["name"], f"{where}.function.name")
+    require(isinstance(call["function"]["arguments"], str), f"'{where}': arguments must be a string.")

@@ -4,10 +4,10 @@ import json
 import re
 from itertools import groupby
 
-from tests.support.vendors.vendor import (
+from tests.support.vendors.strict_server import (
     FORMATS,
+    StrictServer,
     Turn,
-    Vendor,
     check_closed,
     check_schema,
     digest,
@@ -49,7 +49,7 @@ BINDING_BETA = "thinking-binding-controls-2026-08-01"
 STOPS = {"stop": "end_turn", "tool_calls": "tool_use", "length": "max_tokens", "content_filter": "refusal"}
 
 
-class Messages(Vendor):
+class Messages(StrictServer):
     api = "anthropic"
     route = "/v1/messages"
     name = "claude-sonnet-5-6"
@@ -118,7 +118,9 @@ class Messages(Vendor):
                     )
 
     def _answer(self, say, body):
-        turn, history, content = Turn.of(say, body["max_tokens"]), _history(body), []
+        turn = Turn.of(say, body["max_tokens"])
+        history = _history(body)
+        content = []
         if turn.thinking:
             omitted = (body.get("thinking") or {}).get("display") == "omitted"
             content.append(_signed("" if omitted else "".join(turn.thinking), body, history))
@@ -130,7 +132,9 @@ class Messages(Vendor):
                 self._thought_before[content[-1]["id"]] = (len(history), content[0])
         stop = "refusal" if say.refusal else STOPS.get(turn.finish, turn.finish)
         if stop == "pause_turn":
-            self._paused.add(digest(history + [("assistant", _essence(block)) for block in content]))
+            self._paused.add(
+                digest(history + [("assistant", _as_the_model_sees(block)) for block in content])
+            )
         usage = {
             "input_tokens": prompt_tokens(say, body.get("system"), body["messages"]) - say.cached,
             "cache_read_input_tokens": say.cached,
@@ -163,22 +167,34 @@ class Messages(Vendor):
         events = [{"type": "message_start", "message": opening}, {"type": "ping"}]
         arguments = (text for _, text in turn.calls)
         for index, block in enumerate(answer["content"]):
-            if block["type"] == "thinking":
-                empty = {"thinking": "", "signature": ""}
-                shown = turn.thinking if block["thinking"] else []
-                deltas = [{"type": "thinking_delta", "thinking": word} for word in shown]
-                deltas.append({"type": "signature_delta", "signature": block["signature"]})
-            elif block["type"] == "text":
-                empty, deltas = {"text": ""}, [{"type": "text_delta", "text": word} for word in turn.text]
-            else:
-                empty, text = {"input": {}}, next(arguments)
-                pieces = [""] if text == "{}" else fragments(text)
-                deltas = [{"type": "input_json_delta", "partial_json": piece} for piece in pieces]
-            events.append({"type": "content_block_start", "index": index, "content_block": block | empty})
+            empty_fields, deltas = _as_deltas(block, turn, arguments)
+            events.append(
+                {"type": "content_block_start", "index": index, "content_block": block | empty_fields}
+            )
             events += [{"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas]
-            cut = block["type"] == "tool_use" and say.finish == "length" and block is answer["content"][-1]
-            events += [{"type": "content_block_stop", "index": index}] * (not cut)
-        return named(events + [closing, {"type": "message_stop"}] * say.ended)
+            is_cut = block["type"] == "tool_use" and say.finish == "length" and block is answer["content"][-1]
+            if not is_cut:
+                events.append({"type": "content_block_stop", "index": index})
+        if say.ended:
+            events += [closing, {"type": "message_stop"}]
+        return named(events)
+
+
+def _as_deltas(block, turn, arguments):
+    """Return the fields of a block that start empty, and the deltas that fill them.
+
+    A tool call takes its text from `arguments`, an iterator over the turn's calls.
+    """
+    if block["type"] == "thinking":
+        shown = turn.thinking if block["thinking"] else []
+        deltas = [{"type": "thinking_delta", "thinking": word} for word in shown]
+        deltas.append({"type": "signature_delta", "signature": block["signature"]})
+        return {"thinking": "", "signature": ""}, deltas
+    if block["type"] == "text":
+        return {"text": ""}, [{"type": "text_delta", "text": word} for word in turn.text]
+    text = next(arguments)
+    pieces = [""] if text == "{}" else fragments(text)
+    return {"input": {}}, [{"type": "input_json_delta", "partial_json": piece} for piece in pieces]
 
 
 def _object(text):
@@ -189,7 +205,7 @@ def _object(text):
 
 
 def _version(body):
-    """(4, 5) for claude-haiku-4-5-20251001. A name without a number is held to the newest rules."""
+    """Return (4, 5) for claude-haiku-4-5-20251001. A name without a number is held to the newest rules."""
     match = re.search(r"-(\d)(?:-(\d))?(?!\d)", body["model"])
     return (int(match[1]), int(match[2] or 0)) if match else (5, 6)
 
@@ -205,28 +221,32 @@ def _blocks(content):
 
 
 def _turns(messages):
-    """Neighbours of one role are one turn."""
+    """Return each turn's role and blocks. Neighbouring messages of one role are one turn."""
     return [
         (role, [block for message in group for block in _blocks(message["content"])])
         for role, group in groupby(messages, lambda message: message["role"])
     ]
 
 
-def _essence(block):
-    """A block or a tool without what the model does not see."""
+def _as_the_model_sees(block):
+    """Return a block or a tool without what the model does not see."""
     kept = {name: value for name, value in block.items() if name != "cache_control" and value is not None}
     if block.get("type") == "tool_result":
-        kept["content"] = [_essence(inner) for inner in _blocks(block.get("content"))]
+        kept["content"] = [_as_the_model_sees(inner) for inner in _blocks(block.get("content"))]
         kept["is_error"] = bool(block.get("is_error"))
     return kept
 
 
 def _history(body):
-    return [(role, _essence(block)) for role, blocks in _turns(body["messages"]) for block in blocks]
+    return [
+        (role, _as_the_model_sees(block)) for role, blocks in _turns(body["messages"]) for block in blocks
+    ]
 
 
 def _binding(body, history):
-    system, tools = ([_essence(each) for each in _blocks(body.get(name))] for name in ("system", "tools"))
+    system, tools = (
+        [_as_the_model_sees(each) for each in _blocks(body.get(name))] for name in ("system", "tools")
+    )
     return digest(body["model"]), digest(system, tools, history)
 
 
@@ -266,12 +286,17 @@ def _check_settings(body, version):
 
 
 def _check_thinking_setting(body, beta):
-    if not (thinking := body.get("thinking")):
+    thinking = body.get("thinking")
+    if not thinking:
         return
-    kind, model, version = thinking["type"], body["model"], _version(body)
+    kind = thinking["type"]
+    model = body["model"]
+    version = _version(body)
     require(kind in THINKING, f"thinking.type: {kind!r} is not valid")
     required, optional = THINKING[kind]
-    _check_fields(thinking, "thinking.", f"type {required}", optional + " block_binding" * beta)
+    if beta:
+        optional += " block_binding"
+    _check_fields(thinking, "thinking.", f"type {required}", optional)
     always = "fable" in model or ("opus" in model and version >= (5, 5)) or version >= (5, 6)
     supported = {"enabled": version < (4, 7), "adaptive": version >= (4, 6), "disabled": not always}
     require(supported.get(kind, True), f"thinking.type.{kind} is not supported for this model.")
@@ -381,7 +406,8 @@ def _check_blocks(blocks, role, path):
 
 
 def _check_calls(messages):
-    seen, unanswered = set(), []
+    seen = set()
+    unanswered = []
     for _, blocks in [*_turns(messages), ("user", [])]:
         leading = True
         for block in blocks:

@@ -2,9 +2,9 @@
 
 import re
 
-from tests.support.vendors.vendor import (
+from tests.support.vendors.strict_server import (
     FORMATS,
-    Vendor,
+    StrictServer,
     check_closed,
     check_schema,
     children,
@@ -20,7 +20,7 @@ NOT_STRICT = """default oneOf allOf not if then else uniqueItems patternProperti
     dependentRequired dependentSchemas"""
 
 
-class OpenAI(Vendor):
+class OpenAI(StrictServer):
     def _check_key(self, headers):
         right = self.key is None or headers.get("Authorization") == f"Bearer {self.key}"
         require(right, "Incorrect API key provided.", status=401, code="invalid_api_key")
@@ -31,6 +31,7 @@ class OpenAI(Vendor):
 
 
 def check_fields(value, where, required, optional=""):
+    """Reject a missing or unknown field. `required` and `optional` are names with spaces between them."""
     for name in required.split():
         message = f"Missing required parameter: '{where}{name}'."
         require(value.get(name) is not None, message, param=where + name, code="missing_required_parameter")
@@ -52,13 +53,14 @@ def check_length(text, where, longest):
 
 
 def check_cap(body, name, least):
-    if (cap := body.get(name)) is not None:
+    cap = body.get(name)
+    if cap is not None:
         message = f"Invalid '{name}': expected an integer >= {least}."
         require(isinstance(cap, int) and cap >= least, message, param=name, code="integer_below_min_value")
 
 
 def version(model):
-    """(5, 4) for gpt-5.4-mini, and (0, 0) for a model that is not a numbered GPT."""
+    """Return (5, 4) for gpt-5.4-mini, and (0, 0) for a model that is not a numbered GPT."""
     match = re.match(r"gpt-(\d+)(?:\.(\d+))?", model)
     return (int(match[1]), int(match[2] or 0)) if match else (0, 0)
 
@@ -68,7 +70,7 @@ def can_reason(model):
 
 
 def check_reasoning(body, effort, where):
-    """Returns whether reasoning is on."""
+    """Check the settings that depend on reasoning, and return whether it is on."""
     model = body["model"]
     number = version(model)
     require(effort in EFFORTS, f"Invalid value for '{where}': {effort!r}.", param=where, code="invalid_value")
@@ -78,12 +80,17 @@ def check_reasoning(body, effort, where):
     if effort == "none" and can_reason(model):
         message = f"Unsupported value: '{where}' does not support 'none' with this model."
         require(not always, message, param=where, code="unsupported_value")
-    on = can_reason(model) and (effort != "none" if effort else always or number >= (5, 5))
+    if not can_reason(model):
+        is_on = False
+    elif effort:
+        is_on = effort != "none"
+    else:
+        is_on = always or number >= (5, 5)
     for name in SAMPLING:
-        unsupported(on and body.get(name) is not None, name)
+        unsupported(is_on and body.get(name) is not None, name)
     temperature = body.get("temperature") or 0
     require(0 <= temperature <= 2, "Invalid 'temperature': expected 0 to 2.", param="temperature")
-    return on
+    return is_on
 
 
 def unsupported(present, name):

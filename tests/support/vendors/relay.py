@@ -13,10 +13,12 @@ from tests.support.model_server import Say
 
 @contextmanager
 def relayed(mock):
-    scripted, one_at_a_time = ScriptedModel.reply, asyncio.Lock()
+    """Make every `ScriptedModel` speak through a mock of this class, which must reject nothing."""
+    scripted_reply = ScriptedModel.reply
+    one_at_a_time = asyncio.Lock()
 
     async def reply(self, request, on_text):
-        line, _ = await scripted(self, request, lambda text: None)
+        line, _ = await scripted_reply(self, request, lambda text: None)
         calls = [(call.name, call.arguments) for call in line.message.calls]
         connections = ConnectionPool()
         async with one_at_a_time:

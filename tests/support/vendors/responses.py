@@ -2,7 +2,7 @@
 
 from tests.support.vendors import openai_rules as rules
 from tests.support.vendors.openai_rules import OpenAI, check_fields
-from tests.support.vendors.vendor import Turn, digest, fragments, named, new_id, prompt_tokens, require
+from tests.support.vendors.strict_server import Turn, digest, fragments, named, new_id, prompt_tokens, require
 
 FIELDS = """access_programs background background_options context_management conversation image include
     input instructions max_output_tokens max_tool_calls metadata moderation parallel_tool_calls
@@ -76,7 +76,9 @@ class Responses(OpenAI):
             require(id in self._stored_items, message, status=404, param="input")
 
     def _check_order(self, items):
-        ids, calls, answered = [], [], []
+        ids = []
+        calls = []
+        answered = []
         for item, following in zip(items, [*items[1:], {}], strict=False):
             kind, id = item.get("type", "message"), item.get("id")
             require(id is None or id not in ids, f"Duplicate item found with id {id}.", param="input")
@@ -106,7 +108,8 @@ class Responses(OpenAI):
 
     def _answer(self, say, body):
         turn = Turn.of(say, body.get("max_output_tokens"))
-        conversation, output = self._conversation(body), _output(turn, body)
+        conversation = self._conversation(body)
+        output = _output(turn, body)
         usage = {
             "input_tokens": prompt_tokens(say, body.get("instructions"), conversation),
             "input_tokens_details": {"cached_tokens": say.cached, "cache_write_tokens": 0},
@@ -130,13 +133,7 @@ class Responses(OpenAI):
             "tools": body.get("tools") or [],
             "usage": usage if say.usage else None,
         }
-        if turn.finish == "failed":
-            answer |= {"status": "failed", "error": {"code": "server_error", "message": "The model failed."}}
-        elif turn.finish not in ("stop", "tool_calls"):
-            reason = "max_output_tokens" if turn.finish == "length" else turn.finish
-            answer |= {"status": "incomplete", "incomplete_details": {"reason": reason}}
-            if output and "status" in output[-1]:
-                output[-1]["status"] = "incomplete"
+        _mark_early_end(answer, turn)
         if turn.thinking:
             self._reasoning_before |= {item["id"]: output[0]["id"] for item in output[1:]}
         if answer["store"]:
@@ -158,6 +155,18 @@ class Responses(OpenAI):
         )
 
 
+def _mark_early_end(answer, turn):
+    """Change the status of a response that failed or was stopped."""
+    if turn.finish == "failed":
+        answer |= {"status": "failed", "error": {"code": "server_error", "message": "The model failed."}}
+    elif turn.finish not in ("stop", "tool_calls"):
+        reason = "max_output_tokens" if turn.finish == "length" else turn.finish
+        answer |= {"status": "incomplete", "incomplete_details": {"reason": reason}}
+        output = answer["output"]
+        if output and "status" in output[-1]:
+            output[-1]["status"] = "incomplete"
+
+
 def _input(body):
     given = body.get("input") or []
     return [{"role": "user", "content": given}] if isinstance(given, str) else given
@@ -174,7 +183,8 @@ def _check_parts(content, allowed, where):
 
 
 def _check_settings(body):
-    reasoning, text = body.get("reasoning") or {}, body.get("text") or {}
+    reasoning = body.get("reasoning") or {}
+    text = body.get("text") or {}
     check_fields(reasoning, "reasoning.", "", "context effort experimental generate_summary mode summary")
     rules.check_reasoning(body, reasoning.get("effort"), "reasoning.effort")
     rules.check_cap(body, "max_output_tokens", 16)
@@ -191,7 +201,8 @@ def _check_tools(body):
             optional = "parameters strict description allowed_callers defer_loading output_schema"
             check_fields(tool, f"tools[{index}].", "type name", optional)
             rules.check_function(tool, f"tools[{index}].")
-    choice, chosen = body.get("tool_choice"), None
+    choice = body.get("tool_choice")
+    chosen = None
     if isinstance(choice, dict) and choice["type"] == "function":
         check_fields(choice, "tool_choice.", "type name")
         chosen = choice["name"]
@@ -199,7 +210,8 @@ def _check_tools(body):
 
 
 def _output(turn, body):
-    output, parts = [], []
+    output = []
+    parts = []
     if turn.thinking:
         id, asked = new_id("rs_"), (body.get("reasoning") or {}).get("summary")
         summary = [{"type": "summary_text", "text": "".join(turn.thinking)}] if asked else []

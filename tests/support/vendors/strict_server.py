@@ -14,20 +14,29 @@ FORMATS = {"date-time", "time", "date", "duration", "email", "hostname", "ipv4",
 
 
 class Rejection(Exception):
+    """The vendor would answer this request with an error."""
+
     def __init__(self, message, status=400, param=None, code=None):
         super().__init__(message)
-        self.status, self.param, self.code = status, param, code
+        self.status = status
+        self.param = param
+        self.code = code
 
 
 def require(condition, message, **details):
+    """Reject the request unless the condition holds."""
     if not condition:
         raise Rejection(message, **details)
 
 
-class Vendor(Server):
-    """A subclass gives `_check`, `_error`, `_answer` (the plain reply) and `_events` (the same, streamed)."""
+class StrictServer(Server):
+    """A mock that rejects whatever its vendor would.
 
-    key = None  # None lets any key in
+    A subclass has four methods. `_check` raises `Rejection` for an illegal request, and `_error` returns the
+    body for one. `_answer` returns the plain reply, and `_events` returns the same reply as a stream.
+    """
+
+    key = None  # None lets any key in.
 
     def _reject(self, body, headers):
         try:
@@ -45,12 +54,14 @@ class Vendor(Server):
         if body.get("stream"):
             return Raw(self._events(answer, turn, say, body))
         text = json.dumps(answer)
-        return Raw(
-            text if say.ended else text[: len(text) // 2], headers={"Content-Type": "application/json"}
-        )
+        if not say.ended:
+            text = text[: len(text) // 2]
+        return Raw(text, headers={"Content-Type": "application/json"})
 
     def _bill(self, say, usage, inputs, output):
-        usage |= say.usage if isinstance(say.usage, dict) else {}
+        """Add a reply's usage to the server's totals. `inputs` and `output` name its fields."""
+        if isinstance(say.usage, dict):
+            usage |= say.usage
         self.input_tokens += sum(usage[name] or 0 for name in inputs)
         self.output_tokens += usage[output]
         return usage
@@ -87,15 +98,20 @@ class Turn:
 
 
 def _pieces(text):
-    return [" " * bool(index) + word for index, word in enumerate(text.split(" "))] if text else []
+    """Split a text into words, each but the first with its space in front."""
+    if not text:
+        return []
+    first, *rest = text.split(" ")
+    return [first, *(f" {word}" for word in rest)]
 
 
 def fragments(arguments):
+    """Split a call's arguments as a stream would, beginning with an empty piece."""
     return ["", arguments[:3], arguments[3:]]
 
 
 def words(content):
-    """The words in a string, or in the text of blocks, parts, items or messages."""
+    """Count the words in a string, or in the text of blocks, parts, items or messages."""
     if isinstance(content, list):
         return sum(map(words, content))
     if isinstance(content, dict):
@@ -104,15 +120,19 @@ def words(content):
 
 
 def prompt_tokens(say, system, messages):
-    return max(say.cached, sum(words(each) + 1 for each in [*[system] * bool(system), *messages]))
+    """Count a token for each word of a prompt, and one more for each message."""
+    if system:
+        messages = [system, *messages]
+    return max(say.cached, sum(words(message) + 1 for message in messages))
 
 
 def named(events):
+    """Return server-sent events, each named after its type."""
     return "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events)
 
 
 def new_id(prefix):
-    """Unique among all mocks, since one conversation may pass through several."""
+    """Return an id that is unique among all mocks, since one conversation may pass through several."""
     return prefix + uuid.uuid4().hex[:24]
 
 
@@ -126,7 +146,9 @@ def types(schema):
 
 
 def children(schema, definitions=True):
-    for name in ("properties", *("$defs", "definitions") * definitions):
+    """Yield the schemas directly within a schema, with or without its definitions."""
+    mappings = ("properties", "$defs", "definitions") if definitions else ("properties",)
+    for name in mappings:
         yield from schema.get(name, {}).values()
     for name in ("anyOf", "oneOf", "allOf", "prefixItems"):
         yield from schema.get(name, [])
@@ -134,7 +156,7 @@ def children(schema, definitions=True):
 
 
 def nodes(schema, definitions=True):
-    """A schema and every schema within it."""
+    """Yield a schema and every schema within it."""
     if isinstance(schema, dict):
         yield schema
         for child in children(schema, definitions):
@@ -142,7 +164,7 @@ def nodes(schema, definitions=True):
 
 
 def resolve(root, reference):
-    """What a `$ref` points at, or None."""
+    """Return what a `$ref` points at, or None."""
     start, *path = reference.split("/")
     target = root if start == "#" else None
     for name in path:
@@ -151,7 +173,7 @@ def resolve(root, reference):
 
 
 def check_schema(schema, where):
-    """What both vendors ask of a tool's schema, strict or not."""
+    """Check what both vendors ask of a tool's schema, strict or not."""
     require(schema.get("type") == "object", f"{where}: the root must have type 'object'.")
     for name in ("anyOf", "oneOf", "allOf"):
         require(name not in schema, f"{where}: '{name}' is not supported at the top level.")
@@ -160,7 +182,7 @@ def check_schema(schema, where):
 
 
 def check_closed(schema, where, forbidden, formats):
-    """What both vendors ask of a strict schema."""
+    """Check what both vendors ask of a strict schema."""
     for node in nodes(schema):
         for name in node:
             require(name not in forbidden, f"{where}: '{name}' is not permitted.")

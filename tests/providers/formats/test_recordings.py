@@ -2,6 +2,7 @@
 
 import json
 import random
+from contextlib import ExitStack
 from itertools import pairwise
 from types import SimpleNamespace
 
@@ -21,7 +22,7 @@ from tests.support.vendors import Chat, Messages, Responses
 
 REQUEST = Request("a", "", (Message("user", ("Hi.",)),), max_tokens=4096)
 # Where the vendors' SDKs, whose reading each file records, leave tokens uncounted or miss a refusal.
-BETTER = {
+CORRECTIONS = {
     "gemini-tool-empty-id": {"output_tokens": 12 + 62},
     "anthropic-stream-compaction": {"input_tokens": 181 + 55196, "output_tokens": 8 + 83},
     "openai-chat-stream-refusal": {"stop": "refusal"},
@@ -35,25 +36,36 @@ def recordings(data):
     }
 
 
+class LenientServer(Server):
+    """Listens where a vendor's mock does, and accepts any request."""
+
+    def __init__(self, mock):
+        self.api = mock.api
+        self.route = mock.route
+        super().__init__()
+
+    def _reject(self, body, headers):
+        return None
+
+
 @pytest.fixture
 def servers():
-    class Lenient(Server):
-        def _reject(self, body, headers): ...
-
-    made = [
-        type("Lenient", (Lenient,), {"api": m.api, "route": m.route})() for m in (Chat, Responses, Messages)
-    ]
-    with made[0], made[1], made[2]:
-        yield {server.api: server for server in made}
+    with ExitStack() as stack:
+        yield {mock.api: stack.enter_context(LenientServer(mock)) for mock in (Chat, Responses, Messages)}
 
 
 def pieces(body, rng, most):
-    cuts = sorted(rng.sample(range(1, len(body)), min(rng.randrange(most), len(body) - 1))) if body else []
+    """Split a body at fewer than `most` random places."""
+    cuts = []
+    if body:
+        count = min(rng.randrange(most), len(body) - 1)
+        cuts = sorted(rng.sample(range(1, len(body)), count))
     return [body[start:end] for start, end in pairwise([0, *cuts, len(body)])]
 
 
 def check(name, recording, outcome):
-    expect = recording["expect"] | BETTER.get(name, {})
+    """Assert that an error, or a reply and its usage, is what the recording expects."""
+    expect = recording["expect"] | CORRECTIONS.get(name, {})
     if expect.get("error"):
         assert type(outcome) is ModelError, name
         assert "not a model's reply" not in str(outcome), name
@@ -65,18 +77,19 @@ def check(name, recording, outcome):
         reply, usage = outcome
         assert reply.message.text == expect["text"], name
         assert reply.cut == (expect["stop"] in ("length", "max_tokens")), name
-        calls = [
-            {"name": call.name, "arguments": json.loads(call.arguments)}
-            for call in reply.message.calls * (not reply.cut)
-        ]
-        assert calls == expect["tool_calls"] * (not reply.cut), name
+        if not reply.cut:
+            calls = [
+                {"name": call.name, "arguments": json.loads(call.arguments)} for call in reply.message.calls
+            ]
+            assert calls == expect["tool_calls"], name
         assert all(call.id for call in reply.message.calls), name
     counted = (usage.input_tokens, usage.output_tokens) if usage else (0, 0)
     assert counted == (expect["input_tokens"], expect["output_tokens"]), name
 
 
 async def test_every_recording_reads_right_through_a_socket(recordings, servers):
-    rng, connections = random.Random(1), ConnectionPool()
+    rng = random.Random(1)
+    connections = ConnectionPool()
     assert len(recordings) >= 63
     for name, recording in recordings.items():
         server = servers[recording["api"]]
@@ -92,7 +105,7 @@ async def test_every_recording_reads_right_through_a_socket(recordings, servers)
 
 
 async def parse(api, chunks):
-    """The client's reading of exactly these chunks, which a socket would merge."""
+    """Return what the client makes of exactly these chunks, which a socket would merge."""
     remaining = iter([*filter(None, chunks), b""])
 
     async def readany():
@@ -108,10 +121,13 @@ async def parse(api, chunks):
 
 
 def answered(recordings):
-    return [(name, each, each["body"].encode()) for name, each in recordings.items() if each["status"] == 200]
+    """Yield the name, the recording and the body of each response whose status is 200."""
+    for name, recording in recordings.items():
+        if recording["status"] == 200:
+            yield name, recording, recording["body"].encode()
 
 
-async def test_and_however_its_bytes_are_split_or_its_lines_end(recordings):
+async def test_a_recording_reads_the_same_however_its_bytes_are_split_or_its_lines_end(recordings):
     rng = random.Random(2)
     for name, recording, body in answered(recordings):
         splits = [[body], [bytes([byte]) for byte in body], *(pieces(body, rng, 200) for _ in range(5))]
@@ -136,6 +152,7 @@ async def test_a_recording_that_is_cut_anywhere_is_retried_or_whole(recordings):
 
 
 def damage(value, rng):
+    """Return a JSON value with one random part of it replaced by something unexpected."""
     if isinstance(value, dict | list) and value and rng.random() < 0.85:
         key = rng.choice(list(value) if isinstance(value, dict) else range(len(value)))
         value[key] = damage(value[key], rng)
