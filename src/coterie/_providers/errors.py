@@ -201,7 +201,9 @@ def _find_message(body: bytes) -> str:
         if isinstance(message, dict) and message.get(field):
             # OpenRouter puts the message of the vendor behind it in `metadata`, beside its own.
             metadata = message.get("metadata")
-            has_upstream = isinstance(metadata, dict) and "raw" in metadata
-            upstream_message = f": {message['metadata']['raw']}" if has_upstream else ""
+            if isinstance(metadata, dict) and "raw" in metadata:
+                upstream_message = f": {metadata['raw']}"
+            else:
+                upstream_message = ""
             message = message[field]
     return f"{message}{upstream_message}"

@@ -191,9 +191,7 @@ class RemoteProvider(Provider):
         if error.status == 429:
             self._slow_down(retry_after)
             queued = not self.fallback and self._limiter.is_serving(self._model.name)
-        elif (
-            not advice and error.status in (400, 422) and request.output and _SCHEMA_REJECTED.search(problem)
-        ):
+        elif not advice and request.output and _is_about_the_schema(error.status, problem):
             self._supports_schemas = False
             advice = "The schema is now given in the prompt alone."
             retryable = True
@@ -242,6 +240,11 @@ class RemoteProvider(Provider):
                 return f"Name the model as openai:{self._model.name}."
             return "Set its api to openai-responses."
         return None
+
+
+def _is_about_the_schema(status: int | None, problem: str) -> bool:
+    """Return whether a server rejected a request because it cannot enforce the output schema."""
+    return status in (400, 422) and bool(_SCHEMA_REJECTED.search(problem))
 
 
 def _template_lacks_tools(properties: object) -> bool:
