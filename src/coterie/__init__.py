@@ -89,19 +89,20 @@ if TYPE_CHECKING:
         Swarm,
         Vote,
     )
-    from coterie._runtime import idempotency_key, replay, run, run_sync, stream
+    from coterie._runtime.api import replay, run, run_sync, stream
     from coterie._server import create_app
     from coterie._team.context import Context
     from coterie._team.member import Member
+    from coterie._team.step_resources import idempotency_key
     from coterie._teamfile import load
     from coterie._tools import Finish
     from coterie._tools.files import Files
     from coterie._tools.mcp import MCP
     from coterie._types.budget import Budget
     from coterie._types.events import Event, Question
-    from coterie._types.function import tool
     from coterie._types.model import Model
     from coterie._types.run import Run
+    from coterie._types.tool import tool
 else:
     # A name's module is imported on first use. A program therefore loads little more than what it names, and
     # the command can handle Ctrl-C from its first moment.
@@ -147,13 +148,13 @@ else:
         "batch": "coterie._batch",
         "compare": "coterie._evaluation",
         "create_app": "coterie._server",
-        "idempotency_key": "coterie._runtime",
+        "idempotency_key": "coterie._team.step_resources",
         "load": "coterie._teamfile",
-        "replay": "coterie._runtime",
-        "run": "coterie._runtime",
-        "run_sync": "coterie._runtime",
-        "stream": "coterie._runtime",
-        "tool": "coterie._types.function",
+        "replay": "coterie._runtime.api",
+        "run": "coterie._runtime.api",
+        "run_sync": "coterie._runtime.api",
+        "stream": "coterie._runtime.api",
+        "tool": "coterie._types.tool",
     }
 
     def __getattr__(name: str) -> object:

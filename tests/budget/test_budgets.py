@@ -19,7 +19,8 @@ from coterie import (
     replay,
     run,
 )
-from coterie._runtime.clock import Clock, Stopwatch
+from coterie._journal.clock import Clock, Stopwatch
+from coterie._journal.recording import Recording
 from coterie._types.budget import require_budget
 from coterie._types.run import record_of
 from coterie.testing import ScriptedModel, call
@@ -274,7 +275,7 @@ async def test_time_spent_in_a_call_before_a_crash_is_counted():
     types = [event.type for event in recorded("r", store="s.db")]
     events = recorded("r", store=cut_copy("s.db", "cut.db", types.index("abandoned")))
     assert events[-1].type == "heartbeat"
-    assert Stopwatch(Clock(), events).since() >= 0.1
+    assert Stopwatch(Clock(), Recording(events).laps).elapsed() >= 0.1
 
 
 async def test_agents_with_tools_use_most_of_a_cap_too():

@@ -7,8 +7,8 @@ import pytest
 from pydantic import create_model
 
 from coterie import Agent, ConfigError, Context, Memory, StoreError, batch, load, run
+from coterie._budget.postgres_account import PostgresAccount
 from coterie._cluster.versions import version_of
-from coterie._runtime.purse import SharedPurse
 from coterie._store import Commit, open_store
 from coterie.testing import ScriptedModel
 from tests.cluster.servers import PASSWORD
@@ -90,7 +90,7 @@ async def test_pgvector_is_used_once_it_is_there(postgres, embedder):  # noqa: F
 async def test_a_crash_of_the_server_loses_no_reservation_and_removing_a_batchs_runs_clears_its_purse(
     postgres, monkeypatch
 ):
-    tried, model = SharedPurse._try, ScriptedModel(lambda request: "Done.")
+    tried, model = PostgresAccount._try_to_hold, ScriptedModel(lambda request: "Done.")
 
     def then_crash(*arguments):
         granted = tried(*arguments)
@@ -98,7 +98,7 @@ async def test_a_crash_of_the_server_loses_no_reservation_and_removing_a_batchs_
             postgres.restart()
         return granted
 
-    monkeypatch.setattr(SharedPurse, "_try", then_crash)
+    monkeypatch.setattr(PostgresAccount, "_try_to_hold", then_crash)
     for calls in (3, 6):
         options = {"task": "n", "budget": "3 calls", "concurrency": 1, "model": model, "store": postgres.url}
         done = await batch(Agent("a"), [{"n": n} for n in range(6)], **options)

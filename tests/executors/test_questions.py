@@ -19,8 +19,7 @@ from coterie import (
     run,
     tool,
 )
-from coterie._runtime.control import leave_answer
-from coterie._store import open_store
+from coterie._runtime import Runner
 from coterie.testing import ScriptedModel, call
 from tests.support.journals import notes, recorded
 
@@ -121,8 +120,8 @@ async def test_answers_need_a_run_and_a_question():
 
 
 async def leave(question, value):
-    async with open_store(None) as store:
-        await leave_answer(store, "r", question, value)
+    async with Runner() as runner:
+        await runner.answer("r", question, value)
 
 
 async def test_an_answer_that_was_left_is_used_and_its_real_type_has_the_last_word():

@@ -2,6 +2,7 @@
 
 from coterie._kernel import Kernel
 from coterie._team.context import Context
+from coterie._team.frame import Frame
 from coterie._team.run_state import RunState
 from coterie._types.events import RunStarted
 
@@ -11,15 +12,12 @@ def on_a_fake_clock(team, task):
     kernel = Kernel(0.0)
 
     async def main():
-        return await Context(
-            RunState(kernel, RunStarted(0, "id", "team", task, ""), task, None, lambda remark: None, (), {}),
-            kernel.root,
-            (),
-        ).run(team, task)
+        run = RunState(kernel, RunStarted(0, "id", "team", task, ""), task, None, lambda remark: None, (), {})
+        return await Context(Frame.root(run)).run(team, task)
 
     kernel.start(main())
     while not kernel.finished:
-        timer = min(kernel.wanted.values(), key=lambda each: each.deadline)
+        timer = min(kernel.pending.values(), key=lambda each: each.deadline)
         kernel.settle(timer.path, None, timer.deadline)
     output, error = kernel.ending()
     assert error is None, error

@@ -7,6 +7,7 @@ import sys
 from coterie._foundation.usage import Usage
 from coterie._kernel import Kernel
 from coterie._team.context import Context
+from coterie._team.frame import Frame
 from coterie._team.run_state import RunState
 from coterie._types.effects import ModelCall, Step
 from coterie._types.events import Failure, Replied, RunStarted, StepEnded
@@ -21,11 +22,11 @@ class Bench:
         shared = RunState(
             self.kernel, RunStarted(0, "id", "team", "task", ""), "task", None, self.remarks.append, (), {}
         )
-        self.kernel.start(interpret(Context(shared, self.kernel.root, ()), program(seed), self.log))
+        self.kernel.start(interpret(Context(Frame.root(shared)), program(seed), self.log))
 
     def deliver(self, path, value):
         """A value of None is a failure."""
-        effect, at = self.kernel.wanted[path], self.kernel.now + 0.001
+        effect, at = self.kernel.pending[path], self.kernel.now + 0.001
         outcome = None
         if isinstance(effect, ModelCall):
             reply = value and Reply(Message("assistant", (value,)))
@@ -37,7 +38,7 @@ class Bench:
     def state(self):
         """All that can be observed of the run so far."""
         said = [[remark.type, remark.path] for remark in self.remarks]
-        return json.dumps([list(self.kernel.wanted), self.log, said])
+        return json.dumps([list(self.kernel.pending), self.log, said])
 
     def finish(self):
         output, error = self.kernel.ending()
@@ -51,7 +52,7 @@ def record(seed):
     outcomes, states = [], [bench.state()]
     while not bench.kernel.finished:
         outcomes.append(
-            [rng.choice(list(bench.kernel.wanted)), str(rng.random()) if rng.random() > 0.1 else None]
+            [rng.choice(list(bench.kernel.pending)), str(rng.random()) if rng.random() > 0.1 else None]
         )
         bench.deliver(*outcomes[-1])
         states.append(bench.state())

@@ -8,8 +8,8 @@ from email.utils import formatdate
 import pytest
 
 from coterie import Agent, ModelError, run
+from coterie._executors import model_call
 from coterie._providers import retry
-from coterie._runtime import calls
 from tests.providers.weather import busy, stormy_runs
 from tests.support.journals import recorded
 from tests.support.model_server import Raw, delta, events
@@ -28,7 +28,7 @@ def waits(monkeypatch):
         async def sleep(seconds):
             seen.append(seconds)
 
-    monkeypatch.setattr(calls, "asyncio", Instant)
+    monkeypatch.setattr(model_call, "asyncio", Instant)
     monkeypatch.setattr(retry, "FIRST_DELAY", 0.5)
     monkeypatch.setattr(retry, "MAX_DELAY", 8)
     return seen

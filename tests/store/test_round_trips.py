@@ -54,7 +54,7 @@ def test_any_json_value_survives_packing():
         )
         packer = Packer()
         row = packer.pack(event)
-        blobs = dict(packer.blobs)
+        blobs = dict(packer.take_blobs())
         unpacked = Unpacker(blobs.__getitem__).unpack(event.type, row)
         assert repr(unpacked) == repr(event)
 

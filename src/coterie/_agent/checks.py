@@ -13,7 +13,9 @@ from coterie._team.context import Context
 from coterie._team.member import Member, name_of
 from coterie._types.prompts import Prompt, recorded_text
 
+# The values that a check or a critic can use in its prompt.
 CHECK_VALUE_NAMES = ("draft", "assignment")
+
 DRAFT = Prompt("critic.draft", "The team's task:\n{task}\n\nThe draft:\n{draft}")
 DRAFT_OF_A_PART = Prompt(
     "critic.draft_of_a_part",
@@ -41,15 +43,15 @@ class Review(BaseModel):
 
 
 def check_values(draft: Any, assignment: Any) -> dict[str, Any]:
-    """The values that a check or a critic can read."""
+    """Return the values that a check or a critic can read."""
     return {"draft": draft, "assignment": assignment}
 
 
 async def run_check(ctx: Context, judge: Member[Any], draft: Any, values: Mapping[str, Any]) -> str | None:
-    """What `judge` has against `draft`, or None if it is satisfied.
+    """Return what a judge has against a draft, or None if it approves.
 
-    A judge is satisfied if it returns True, None, no text, or an object whose `approved` is true. It objects
-    with False, with text, with an `approved` that is false, or by raising ValueError or AssertionError.
+    A judge approves by returning True, None, empty text, or an object whose `approved` is true. It objects by
+    returning False, a reason, or an `approved` that is false, or by raising ValueError or AssertionError.
     """
     try:
         verdict = to_jsonable(await ctx.run(judge, draft, values=values))
@@ -59,14 +61,15 @@ async def run_check(ctx: Context, judge: Member[Any], draft: Any, values: Mappin
         verdict = error.message.removeprefix(f"{error.kind}: ")
     except (ValueError, AssertionError) as error:
         verdict = recorded_text(str(error)) or False
+
     if isinstance(verdict, dict) and isinstance(verdict.get("approved"), bool):
-        rest = {name: value for name, value in verdict.items() if name != "approved" and value}
-        feedback = as_text(next(iter(rest.values())) if len(rest) == 1 else rest or "")
-        verdict = verdict["approved"] or feedback.strip() or False
-    if verdict is False:
-        return recorded_text(f"It did not pass {name_of(judge)}.")
+        if verdict["approved"]:
+            return None
+        verdict = _feedback_in(verdict) or False
     if verdict is True or verdict is None:
         return None
+    if verdict is False:
+        return recorded_text(f"It did not pass {name_of(judge)}.")
     if isinstance(verdict, str):
         return verdict.strip() or None
     raise TeamError(
@@ -74,3 +77,14 @@ async def run_check(ctx: Context, judge: Member[Any], draft: Any, values: Mappin
         "or an object with a boolean `approved`.",
         path=ctx.path,
     )
+
+
+def _feedback_in(verdict: dict[str, Any]) -> str:
+    """Return a verdict's other fields as text: the value alone if there is one, or else all as JSON."""
+    fields = {name: value for name, value in verdict.items() if name != "approved" and value}
+    if not fields:
+        return ""
+    if len(fields) == 1:
+        [value] = fields.values()
+        return as_text(value).strip()
+    return as_text(fields)

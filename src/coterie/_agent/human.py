@@ -9,7 +9,7 @@ from typing_extensions import TypeVar
 
 from coterie._agent.output import OutputField
 from coterie._foundation.template import fill_template
-from coterie._team.context import Context
+from coterie._team.context import Context, frame_of
 from coterie._team.member import CheckScope, DeclaredMember, Name
 from coterie._types.budget import BudgetField
 from coterie._types.prompts import Prompt
@@ -23,7 +23,26 @@ JUDGE = Prompt("human.judge", "Does {name} approve this?")
 class Human(DeclaredMember, Generic[T]):
     """A person, who is shown this member's input and whose answer is its output.
 
-    As a check or a critic, and with no `output`, the person answers yes, or no with the reason.
+    The run waits for the answer, and its process may end meanwhile. As a check or a critic, and with no
+    `output`, the person answers yes, or no with the reason.
+
+    Args:
+        name: The person's name or role, in paths and in the question.
+        prompt: The question. It is a template over `{task}`, `{input}` and the names of earlier stages.
+        output: The type of the answer. By default it is text.
+
+    Raises:
+        ConfigError: For a mistake in a field.
+
+    Example:
+        ```python
+        from coterie import Agent, Human, Pipeline, run_sync
+
+        team = Pipeline(Agent("writer", "Write a slogan."), Human("editor", "Improve this slogan."))
+        waiting = run_sync(team, "Tea", answers={})
+        done = run_sync(team, "Tea", id=waiting.id, answers={waiting.questions[0].id: "Time for tea."})
+        print(done.output)
+        ```
     """
 
     _kind = "human"
@@ -35,9 +54,10 @@ class Human(DeclaredMember, Generic[T]):
     budget: BudgetField = Field(default=None, description="Refused: a person has nothing to cap.")
 
     async def __call__(self, ctx: Context, task: Any, /) -> T:
-        return cast(T, await ctx.ask(self._text(ctx, task, ASK), show=task, output=self.output or str))
+        answer = await ctx.ask(self._question(ctx, task, ASK), show=task, output=self.output or str)
+        return cast(T, answer)
 
-    def _text(self, ctx: Context, task: Any, default: Prompt) -> str:
+    def _question(self, ctx: Context, task: Any, default: Prompt) -> str:
         if self.prompt is None:
             return default(name=self.name)
         values = {**ctx.values, "task": ctx.task, "input": task}
@@ -61,4 +81,4 @@ class Approver(Human[Any]):
     """A person in the role of a check or a critic."""
 
     async def __call__(self, ctx: Context, task: Any, /) -> Any:
-        return await ctx._ask(self._text(ctx, task, JUDGE), task, "approval", Any)
+        return await frame_of(ctx).ask(self._question(ctx, task, JUDGE), task, "approval", Any)

@@ -15,7 +15,7 @@ from coterie._batch.state import MAX_AT_ONCE, BatchState, check_count, open_batc
 from coterie._foundation.concurrency import for_each_limited
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.usage import Usage
-from coterie._runtime.order import Order
+from coterie._runtime import RunRequest
 from coterie._store.open import StoreName
 from coterie._tables.table import Data, Table, columns_of
 from coterie._tables.writing import atomic_replace, check_output_path, writer_for
@@ -55,7 +55,7 @@ def named_teams(
     given = [*teams.values()] if isinstance(teams, Mapping) else teams
     listed = given if isinstance(given, list | tuple) else [given]
     for team in listed:
-        Order(team, "", model=model, values=values)
+        RunRequest(team, "", model=model, values=values)
     names = [*map(str, teams)] if isinstance(teams, Mapping) else [*map(title_of, listed)]
     if not names or len({*names}) < len(names):
         raise ConfigError(f"Give one or more teams, each with a name of its own, not {names}.")
@@ -104,7 +104,7 @@ async def batch(
     A row's failure is in its `status`. Raises `ConfigError` before any call, and `StoreError`.
     """
     check_count("concurrency", concurrency, MAX_AT_ONCE)
-    Order(team, "", model=model, values=values)
+    RunRequest(team, "", model=model, values=values)
     table, target = Table(data, columns_of(task)), None if out is None else Path(out).expanduser()
     if target:
         write = writer_for(target)

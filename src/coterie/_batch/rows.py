@@ -6,24 +6,16 @@ import asyncio
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Generic
 
 from coterie._batch.state import BatchState
 from coterie._foundation.errors import ConfigError, CoterieError, Diverged, StoreError
 from coterie._foundation.jsonvalue import as_text
 from coterie._foundation.usage import Usage
-from coterie._runtime.casting import Cast, make_catalog
-from coterie._runtime.control import cancel_run
-from coterie._runtime.ledger import BATCHS
-from coterie._runtime.opening import default_model
-from coterie._runtime.order import Order
-from coterie._runtime.past import blamed
-from coterie._runtime.replaying import typed_task
-from coterie._runtime.series import Series, unanswered
-from coterie._runtime.session import conduct
-from coterie._team.member import Member, T, title_of
-from coterie._teamfile import TeamFile
+from coterie._runtime import HostOptions, Recipe, RunRequest, StopReason, stop_reason
+from coterie._team.member import Member, T, defaults_of, title_of
+from coterie._team.task import typed_task
 from coterie._types.events import Event, Failure, Question, RunStarted, Status
 from coterie._types.model import ModelChoice
 from coterie._types.record import RunRecord
@@ -76,25 +68,24 @@ class RowRunner:
         self.team, self.changed = team, 0
         self._warning = warning or CHANGED.format(team=title_of(team), why="")
         self._book, self._model, self._values, self._keep = book, model, values, keep
-        self.source = source or (team, [])
+        self.source = Recipe(*source) if source else Recipe(team, [])
         self._since = time.time()
         self._kin = kin  # other arms, whose runs a new row may reuse
         self._prefix = f"{book.name}.{arm}." if arm else f"{book.name}."
-        self._budget = team.budget if isinstance(team, TeamFile) else None
-        self.catalog = make_catalog(team, default_model())
-        book.cleanup.push_async_callback(self.catalog.close)
-        # A second try at an answer of the team's own would flatter an arm of a comparison.
-        self._series = Series(
-            book.store, book.purse, self.catalog, default_model(), retries_all=not (arm and strict)
+        self._budget = defaults_of(team).budget
+        self.catalog = book.runner.providers(team)
+        self._host = HostOptions(
+            origin={"batch": book.name},
+            on_event=self._listen,
+            account=book.account,
+            # A second try at an answer of the team's own would flatter an arm of a comparison.
+            keep_own_failure=bool(arm and strict),
+            recipe=self.source,
         )
-        order = self._order("", None)
-        started = RunStarted(0, "", "", "", default_model(), values=dict(values or {}))
-        cast = Cast(team, "", model, started, self.catalog)
-        (cast.check_prices if book.cluster else cast.check_models)(order.cap, book.purse.budget)
+        book.runner.check_team(self._order("", None), book.account)
 
     async def check(self) -> None:
-        if self._book.cluster:
-            await self._book.cluster.check(self.source[0])
+        await self._book.runner.check_workers(self.source.source)
 
     async def run(self, input: dict[str, Any], task: Any, key: str) -> Row:
         """Begin its run, continue it or read it. If the team has changed since, it is a rerun."""
@@ -114,7 +105,7 @@ class RowRunner:
             id = await self._kept(first, version) if self._keep else _id(first, version)
             try:
                 row = _row(input, await self._conduct(self._order(task, id)))
-                if book.needs or not (row._is_marred and not self._series.retries_all):
+                if book.needs or not (row._is_marred and self._host.keep_own_failure):
                     return row
             except Diverged as error:
                 if self._keep and error.run and error.run.status == "done":
@@ -140,8 +131,8 @@ class RowRunner:
         )
         return next((id for id in ids if any(each.id == id for each in found)), ids[0])
 
-    def _order(self, task: Any, id: str | None, reuse: str | None = None) -> Order:
-        return Order(
+    def _order(self, task: Any, id: str | None, reuse: str | None = None) -> RunRequest:
+        return RunRequest(
             self.team,
             task,
             model=self._model,
@@ -149,26 +140,22 @@ class RowRunner:
             values=self._values,
             budget=self._budget,
             reuse=reuse,
-            origin={"batch": self._book.name},
-            series=self._series,
-            cluster=self._book.cluster,
-            source=self.source,
         )
 
-    async def _conduct(self, order: Order) -> Run[Any]:
+    async def _conduct(self, order: RunRequest) -> Run[Any]:
         """Once the batch's time is up, a run is only read, and one that is under way is stopped."""
         book, id = self._book, str(order.id)
         if (left := book.time_left) is None or left > 0:
             with suppress(TimeoutError):
                 async with asyncio.timeout(left):
-                    return await conduct(order, self._listen)
-            if book.cluster:
+                    return await book.runner.run(order, self._host)
+            if book.runner.is_remote:
                 with suppress(ConfigError):  # it has just ended, or never began
-                    await cancel_run(book.store, id)
+                    await book.runner.cancel(id)
         events = await book.store.read(id)
         run = Run(RunRecord(events)) if events else Run(RunRecord([RunStarted(0, id, "", "", "")]))
         if run.status == "done":
-            return await conduct(order)
+            return await book.runner.run(order, replace(self._host, on_event=None))
         record_of(run).status = "out_of_budget" if run.status in ("running", "cancelled") else run.status
         return run
 
@@ -179,7 +166,7 @@ class RowRunner:
             self._book.warn(event.text)
         elif event.type == "run_ended":
             self._book.worked += event.at >= self._since
-            if BATCHS in (event.needs or "") and not self._book.stopped:
+            if stop_reason(event) is StopReason.SHARED_BUDGET and not self._book.stopped:
                 self._book.stopped = f"{event.needs} To go on, give a larger total, such as '{event.enough}'."
 
 
@@ -191,7 +178,7 @@ def _row(input: dict[str, Any], run: Run[Any]) -> Row:
     output = record_of(run).output if run.status == "done" else None
     worth = run.usage + record_of(run).reused_usage if record_of(run).reused_calls else run.usage
     seconds = None if record_of(run).reused_calls else record_of(run).running_seconds
-    marred = run.status == "done" and bool(unanswered(record_of(run).events))
+    marred = run.status == "done" and bool(record_of(run).unreachable)
     row = Row(
         input, run.id, run.status, output, run.error, (*run.questions,), run.usage, worth, seconds, marred
     )
@@ -201,13 +188,12 @@ def _row(input: dict[str, Any], run: Run[Any]) -> Row:
 
 def _outage(run: Run[Any]) -> str | None:
     """The error of a model that could not be reached or of a setting, if the run's outcome rests on one."""
-    events, lost = record_of(run).events, unanswered(record_of(run).events)
-    if run.status == "failed":
-        ended = next((each for each in reversed(events) if each.type == "run_ended"), None)
-        if ended and ended.error and ended.error.kind == "ConfigError":
-            return str(ended.error)
-        lost &= {*blamed(events)}
-    elif run.status != "done":
+    record = record_of(run)
+    errors = record.unreachable
+    if record.status == "failed":
+        if record.ended and record.ended.error and record.ended.error.kind == "ConfigError":
+            return record.error
+        errors = {path: error for path, error in errors.items() if path in record.blame}
+    elif record.status != "done":
         return None
-    errors = (each.error for each in reversed(events) if each.type == "reply" and each.path in lost)
-    return next(map(str, errors), None)
+    return str(list(errors.values())[-1]) if errors else None

@@ -7,19 +7,16 @@ import logging
 import re
 from collections import Counter
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import asynccontextmanager
 from hashlib import sha256
 from typing import Any
 
-from coterie._cluster import open_cluster
+from coterie._cluster import cluster_at
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.jsonvalue import encode_json, to_jsonable
 from coterie._foundation.usage import Usage
-from coterie._runtime.needs import Lessons
-from coterie._runtime.past import Past
-from coterie._runtime.purse import purse_in
-from coterie._runtime.series import Placer
-from coterie._store import RunSummary, Store, open_store
+from coterie._runtime import Runner, SharedAccount
+from coterie._store import RunSummary
 from coterie._store.open import StoreName
 from coterie._types.budget import Budget, format_amount, require_budget
 
@@ -29,10 +26,11 @@ _ROW = re.compile(r"(?P<row>(?:(?P<arm>[^.]+)\.)?[0-9a-f]{12}\.\d+)(?:\.v(?P<ver
 
 
 class BatchState:
-    def __init__(self, name: str, store: Store, budget: Budget | None, cleanup: AsyncExitStack) -> None:
-        self.name, self.store, self.cleanup = name, store, cleanup
-        self.purse = purse_in(store, name, budget)
-        self.cluster: Placer | None = None
+    account: SharedAccount
+
+    def __init__(self, name: str, runner: Runner, budget: Budget | None) -> None:
+        self.name, self.runner, self.store = name, runner, runner.store
+        self.budget = budget
         self.stopped: str | None = None
         """Why a worker paused a run, where that was for this batch's budget."""
         self.versions: dict[str, int] = {}
@@ -49,27 +47,19 @@ class BatchState:
         self._deadline = self._seconds and asyncio.get_running_loop().time() + self._seconds
 
     async def read(self) -> None:
-        in_flight, running, billed = Usage(), 0, []
+        runs: list[RunSummary] = []
         for listing in await self.store.list_runs(prefix=f"{self.name}.", limit=10**9):
             if row := _ROW.fullmatch(listing.id, len(self.name) + 1):
                 first = f"{self.name}.{row['row']}"
                 self.versions[first] = max(self.versions.get(first, 0), int(row["version"] or 1))
                 self.spent += listing.usage
-                if listing.usage.calls and listing.usage.input_tokens:
-                    billed.append(listing)
-                running += listing.status == "running"
                 self.arms.add(row["arm"] or "")
-                if listing.status in ("crashed", "running"):  # calls in flight are taken at their worst
-                    for lost in Past(await self.store.read(listing.id)).reserved.values():
-                        in_flight += lost.usage
-        if self.purse.budget and self.purse.budget.dollars and self.spent.cost is None:
+                runs.append(listing)
+        if self.budget and self.budget.dollars and self.spent.cost is None:
             raise ConfigError(
                 f"What batch {self.name} has cost so far is not known, so it cannot be capped in dollars."
             )
-        await self.purse.open(self.spent, in_flight, running if self.versions else None)
-        if self.purse.budget and billed:
-            pasts = [Past(await self.store.read(id)) for id in _extremes(billed)]
-            self.purse.lessons = Lessons([reply for past in pasts for reply in past.replies])
+        self.account = await self.runner.open_account(self.name, self.budget, runs)
 
     def warn(self, text: str) -> None:
         """Once, and not for every row."""
@@ -88,20 +78,11 @@ class BatchState:
     @property
     def needs(self) -> str | None:
         """Why no further run is begun, if none is."""
-        if short := self.purse.shortfall:
-            return f"{short}. To go on, give a larger total, such as '{short.enough}'."
+        if short := self.account.first_shortfall:
+            return f"{short}. To go on, give a larger total, such as '{short.suggested_budget}'."
         if self._seconds and (self.time_left or 0) <= 0:
             return f"Its {format_amount('seconds', self._seconds)} are up."
         return self.stopped
-
-
-def _extremes(runs: list[RunSummary]) -> set[str]:
-    """Where a server's excess would show. What it adds to a prompt is plainest beside the shortest."""
-    return {
-        min(runs, key=lambda run: run.usage.input_tokens / run.usage.calls).id,
-        max(runs, key=lambda run: run.usage.input_tokens / run.usage.calls).id,
-        max(runs, key=lambda run: run.usage.output_tokens / run.usage.calls).id,
-    }
 
 
 @asynccontextmanager
@@ -114,10 +95,9 @@ async def open_batch(
             f"A batch's id is 1 to 100 letters, digits, hyphens and underscores, not {name!r:.60}."
         )
     cap = None if budget is None else require_budget(budget)
-    async with open_store(store) as opened, AsyncExitStack() as cleanup:
-        await cleanup.enter_async_context(opened.exclusive(f"Batch {name}"))
-        book = BatchState(name, opened, cap, cleanup)
-        book.cluster = await cleanup.enter_async_context(open_cluster(temporal, opened))
+    runner = Runner(store, backend=cluster_at(temporal), ignore_recorded_models=True)
+    async with runner, runner.store.exclusive(f"Batch {name}"):
+        book = BatchState(name, runner, cap)
         await book.read()
         yield book
 

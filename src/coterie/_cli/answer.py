@@ -8,13 +8,12 @@ from typing import Annotated
 import typer
 
 from coterie._cli.resume import continuation
-from coterie._cli.shared import JsonOption, QuietOption, RunName, StoreOption, in_store, say
+from coterie._cli.shared import JsonOption, QuietOption, RunName, StoreOption, say, with_runner
 from coterie._cli.teams import read_input
 from coterie._cli.watching import watch
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.jsonvalue import dumps
-from coterie._runtime.control import leave_answer
-from coterie._store import Store
+from coterie._runtime import Runner
 from coterie._store.open import find_run
 from coterie._store.store import LOOK_EVERY
 from coterie._trace.data import run_result
@@ -42,8 +41,9 @@ def answer(
         )
     value = read_input(value)
 
-    async def deliver(opened: Store) -> tuple[list[Event], dict[str, str] | None]:
+    async def deliver(runner: Runner) -> tuple[list[Event], dict[str, str] | None]:
         """The run's events, and the answers with which to continue it here, if that is ours to do."""
+        opened = runner.store
         listing = await find_run(opened, run)
         events = await opened.read(listing.id)
         question = _question(
@@ -52,7 +52,7 @@ def answer(
         ours = bool(start_of(events).origin.get("cli")) and not RunRecord(events).placement
         if ours and listing.status != "running":
             return events, {question.id: value}
-        await leave_answer(opened, listing.id, question, value)
+        await runner.answer(listing.id, question, value)
         if listing.status == "running":  # it may pause just before it looks
             await asyncio.sleep(3 * LOOK_EVERY)
             paused = (await find_run(opened, listing.id)).status != "running"
@@ -64,9 +64,9 @@ def answer(
                 return events, {}
         return await opened.read(listing.id), None
 
-    events, given = in_store(store, deliver)
+    events, given = with_runner(store, deliver)
     if given is not None:
-        return watch(continuation(events, None, store=store, answers=given), json=json, quiet=quiet)
+        return watch(continuation(events, None, answers=given), store=store, json=json, quiet=quiet)
     now = Run(RunRecord(events))
     later = " It is used when the program that began the run continues it." if now.status == "waiting" else ""
     say(f"The answer is recorded.{' A worker will go on with it.' if RunRecord(events).placement else later}")

@@ -18,10 +18,10 @@ from coterie._cli.shared import (
     StoreOption,
     Team,
     answers,
-    in_store,
     read_values,
     say,
     suggested,
+    with_runner,
 )
 from coterie._cli.status import count
 from coterie._cli.teams import open_team
@@ -29,12 +29,9 @@ from coterie._cli.watching import Watcher
 from coterie._foundation.errors import ConfigError, CoterieError, Diverged, StoreError
 from coterie._foundation.jsonvalue import as_text
 from coterie._foundation.terminal import escape_for_terminal
-from coterie._runtime.opening import last_turn
-from coterie._runtime.order import Order
-from coterie._runtime.prompting import is_attended
-from coterie._runtime.replaying import recorded_task, typed_task
+from coterie._runtime import RunRequest, is_interactive
+from coterie._team.task import recorded_task, typed_task
 from coterie._trace.terminal import format_dollars, one_line
-from coterie._types.record import RunRecord
 from coterie._types.run import Run, record_of
 
 
@@ -52,36 +49,30 @@ def chat(
     """Talk with a team, a message a line. Each turn is a run, with a budget of its own. Ctrl-D leaves."""
     member, origin = open_team(team)
     name = id or secrets.token_hex(4)
-    options = {
-        "model": model,
-        "budget": budget,
-        "store": store,
-        "values": read_values(values),
-        "origin": origin,
-    }
+    given = read_values(values)
 
-    def order(task: Any) -> Order:
-        return Order(member, task, chat=name, **options)  # type: ignore[arg-type]
+    def order(task: Any) -> Watcher:
+        request = RunRequest(member, task, chat=name, model=model, budget=budget, values=given)
+        return Watcher(request, store=store, origin=origin, quiet=quiet)
 
     order("")  # refuses a bad option before anything is typed
-    _, events = in_store(store, lambda opened: last_turn(opened, name))
+    last = with_runner(store, lambda runner: runner.last_turn(name))
     try:
-        if events:
-            last = Run(RunRecord(events))
+        if last:
             for message in last.history[-4:] if not quiet else ():
                 say(f"{'you' if message.role == 'user' else 'team'}> {one_line(message.text, 300)}")
             if last.status not in ("done", "failed", "cancelled"):
                 say(f"Continuing the last turn: {one_line(record_of(last).started.task, 200)}")
-                _continue(order(recorded_task(member, events)), quiet)
+                _continue(order(recorded_task(member, record_of(last).started)), quiet)
         for text in _messages():
             _turn(order(typed_task(member, text)), quiet)
     finally:
         say(f"\nTo pick this chat up: {suggested('chat', team, '--id', name, store=store)}")
 
 
-def _continue(order: Order, quiet: bool) -> None:
+def _continue(watcher: Watcher, quiet: bool) -> None:
     try:
-        _turn(order, quiet)
+        _turn(watcher, quiet)
     except (Diverged, typer.Exit) as stop:
         if isinstance(stop, typer.Exit) and stop.exit_code != PAUSED:
             raise
@@ -91,7 +82,7 @@ def _continue(order: Order, quiet: bool) -> None:
 
 def _messages() -> Iterator[str]:
     while True:
-        if is_attended():
+        if is_interactive():
             print("\nyou> ", end="", file=sys.stderr, flush=True)
         if not (line := sys.stdin.readline() if sys.stdin else ""):
             return
@@ -99,13 +90,12 @@ def _messages() -> Iterator[str]:
             yield text
 
 
-def _turn(order: Order, quiet: bool) -> None:
-    watcher = Watcher(order, quiet=quiet)
+def _turn(watcher: Watcher, quiet: bool) -> None:
     try:
         run: Run[Any] = watcher.drive()
     except CoterieError as error:
         # A person can try again. A script must not go on as if the turn had been answered.
-        if not is_attended() or isinstance(error, ConfigError | StoreError):
+        if not is_interactive() or isinstance(error, ConfigError | StoreError):
             raise
         return say(f"Error: {error}\nSend the same message to try again.")
     if run.status != "done":

@@ -8,8 +8,7 @@ from coterie._cli.shared import ModelOption, SetOption, Team, read_values, say
 from coterie._cli.teams import open_team
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.terminal import escape_for_terminal
-from coterie._runtime.casting import make_catalog
-from coterie._runtime.opening import default_model
+from coterie._runtime import Runner
 from coterie._team.member import CheckScope, max_calls
 
 
@@ -18,7 +17,7 @@ def check(team: Team, model: ModelOption = None, values: SetOption = None) -> No
     member, _ = open_team(team, execute=False)
     scope = CheckScope(read_values(values) or {}, model)
     scope.check(member)
-    catalog = make_catalog(member, default_model())
+    catalog = Runner().providers(member)
     providers = [catalog.provider(choice) for choice, _ in scope.models]
     for provider, (_, priced) in zip(providers, scope.models, strict=True):
         if priced:

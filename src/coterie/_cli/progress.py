@@ -16,8 +16,8 @@ from rich.progress import BarColumn, Progress, TextColumn
 from coterie._batch.api import on_progress
 from coterie._batch.state import BatchState
 from coterie._cli.shared import INTERRUPTED, say
+from coterie._foundation.blocking import block_on, cancel_on_sigterm
 from coterie._foundation.usage import Usage
-from coterie._runtime.blocking import block_on, cancel_on_sigterm
 from coterie._trace.terminal import format_dollars, format_duration, make_console
 
 T = TypeVar("T")

@@ -16,11 +16,11 @@ from coterie._cli.shared import (
     answers,
     print_output,
     say,
+    with_runner,
 )
 from coterie._cli.status import count
 from coterie._cli.teams import team_as_it_is, team_as_it_was
 from coterie._foundation.jsonvalue import dumps
-from coterie._runtime.replaying import recorded_task, replay_events
 from coterie._store.open import read_run
 from coterie._trace.data import run_result
 from coterie._types.record import start_of
@@ -37,7 +37,7 @@ def replay(
         member = team_as_it_was(started)
     else:
         member, _ = team_as_it_is(started, team)
-    replayed = asyncio.run(replay_events(member, recorded_task(member, events), events, None))
+    replayed = with_runner(store, lambda runner: runner.replay(member, started.id))
     if json:
         print(dumps(run_result(replayed)), file=answers(), flush=True)
     elif replayed.status == "done":

@@ -22,9 +22,9 @@ from coterie._cli.shared import (
 )
 from coterie._cli.teams import team_as_it_is
 from coterie._cli.watching import watch
-from coterie._runtime.order import Order
-from coterie._runtime.replaying import recorded_task
+from coterie._runtime import RunRequest
 from coterie._store.open import read_run
+from coterie._team.task import recorded_task
 from coterie._types.record import start_of
 
 
@@ -47,16 +47,14 @@ def rerun(
     """Run a task again with its team as it is now, paying only for what changed."""
     listing, events = asyncio.run(read_run(store, run, stop=1))
     member, origin = team_as_it_is(start_of(events), team)
-    order = Order(
+    order = RunRequest(
         member,
-        recorded_task(member, events),
+        recorded_task(member, start_of(events)),
         model=model,
         budget=budget,
-        store=store,
         id=id,
         values=read_values(values),
         reuse=listing.id,
         fork=fork,
-        origin=origin,
     )
-    watch(order, json=json, quiet=quiet, trace=trace, temporal=temporal)
+    watch(order, store=store, origin=origin, json=json, quiet=quiet, trace=trace, temporal=temporal)

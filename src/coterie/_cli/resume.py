@@ -19,9 +19,9 @@ from coterie._cli.shared import (
 )
 from coterie._cli.teams import edited_file, team_as_it_was
 from coterie._cli.watching import watch
-from coterie._runtime.order import Order
-from coterie._runtime.replaying import recorded_task
+from coterie._runtime import RunRequest
 from coterie._store.open import read_run
+from coterie._team.task import recorded_task
 from coterie._types.events import Event
 from coterie._types.record import start_of
 
@@ -44,7 +44,8 @@ def resume(
         rerun = suggested("rerun", listing.id, store=store)
         say(f"{file} has changed, but this run keeps it as it was. To use the changes: {rerun}")
     watch(
-        continuation(events, team, store=store, budget=budget),
+        continuation(events, team, budget=budget),
+        store=store,
         json=json,
         quiet=quiet,
         trace=trace,
@@ -52,7 +53,7 @@ def resume(
     )
 
 
-def continuation(events: list[Event], team: str | None, **options: Any) -> Order:
+def continuation(events: list[Event], team: str | None, **options: Any) -> RunRequest:
     started = start_of(events)
     member = team_as_it_was(started, team)
-    return Order(member, recorded_task(member, events), id=started.id, **options)
+    return RunRequest(member, recorded_task(member, started), id=started.id, **options)

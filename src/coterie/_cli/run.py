@@ -20,8 +20,8 @@ from coterie._cli.shared import (
 )
 from coterie._cli.teams import open_team, read_task
 from coterie._cli.watching import watch
-from coterie._runtime.order import Order
-from coterie._runtime.replaying import typed_task
+from coterie._runtime import RunRequest
+from coterie._team.task import typed_task
 
 
 def run(
@@ -44,14 +44,12 @@ def run(
     """Run a team on a task."""
     member, origin = open_team(team)
     given = typed_task(member, read_task(task))
-    order = Order(
+    order = RunRequest(
         member,
         given,
         model=model,
         budget=budget,
-        store=store,
         id=id,
         values=read_values(values),
-        origin=origin,
     )
-    watch(order, json=json, quiet=quiet, trace=trace, temporal=temporal)
+    watch(order, store=store, origin=origin, json=json, quiet=quiet, trace=trace, temporal=temporal)

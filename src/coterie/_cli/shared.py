@@ -23,6 +23,7 @@ from coterie._foundation.errors import ConfigError, CoterieError, StoreError
 from coterie._foundation.jsonvalue import as_text, dumps
 from coterie._foundation.redaction import redact
 from coterie._foundation.terminal import escape_for_terminal
+from coterie._runtime import Runner
 from coterie._store import Store, open_store
 from coterie._store.open import StoreName, public_name
 from coterie._trace.data import run_result
@@ -141,6 +142,14 @@ def print_output(output: Any) -> None:
 def _close(file: TextIO) -> None:
     with suppress(OSError):
         file.close()
+
+
+def with_runner(store: str | None, work: Callable[[Runner], Awaitable[T]]) -> T:
+    async def main() -> T:
+        async with Runner(store, create_store=False) as runner:
+            return await work(runner)
+
+    return asyncio.run(main())
 
 
 def in_store(name: str | None, work: Callable[[Store], Awaitable[T]]) -> T:

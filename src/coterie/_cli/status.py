@@ -6,7 +6,7 @@ import os
 from typing import Any
 
 from coterie._cli.shared import suggested
-from coterie._runtime.prompting import describe
+from coterie._runtime import describe_question
 from coterie._store.open import StoreName
 from coterie._trace.terminal import one_line
 from coterie._types.answers import expected_answer
@@ -26,7 +26,7 @@ def way_on(run: Run[Any], store: StoreName, temporal: str | None = None) -> list
     lines += [f"{'Out of budget: ' * (run.status == 'out_of_budget')}{run.needs}"] if run.needs else []
     for question in run.questions[:_SHOWN]:
         answer = command("answer", run.id, question.id, "ANSWER")
-        lines.append(f"\n{describe(question)}\nAnswer with {expected_answer(question)}:\n  {answer}")
+        lines.append(f"\n{describe_question(question)}\nAnswer with {expected_answer(question)}:\n  {answer}")
     if len(run.questions) > _SHOWN:
         lines.append(f"\nFor {len(run.questions) - _SHOWN} more questions, see: {command('show', run.id)}")
     if (store or os.environ.get("COTERIE_STORE")) == ":memory:":

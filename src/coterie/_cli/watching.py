@@ -13,14 +13,11 @@ import typer
 from coterie._cli.shared import INTERRUPTED, PAUSED, answers, print_output, say
 from coterie._cli.status import reuse_report, way_on, work_so_far
 from coterie._cli.tracing import prepare, write_traces
-from coterie._cluster import open_cluster
+from coterie._cluster import cluster_at
+from coterie._foundation.blocking import block_on, cancel_on_sigterm
 from coterie._foundation.errors import CoterieError, StoreError
 from coterie._foundation.jsonvalue import dumps
-from coterie._runtime.blocking import block_on, cancel_on_sigterm
-from coterie._runtime.order import Order
-from coterie._runtime.prompting import Prompter, is_attended
-from coterie._runtime.session import conduct
-from coterie._store import open_store
+from coterie._runtime import ConsoleInput, HostOptions, Runner, RunRequest, is_interactive
 from coterie._trace.data import run_result
 from coterie._trace.live import Live, heading
 from coterie._trace.terminal import make_console, usage_table
@@ -32,15 +29,31 @@ class Watcher:
     """Shows one run. Raises its error, or `typer.Exit` if it is interrupted."""
 
     def __init__(
-        self, order: Order, *, json: bool = False, quiet: bool = False, temporal: str | None = None
+        self,
+        order: RunRequest,
+        *,
+        store: str | None,
+        origin: dict[str, Any] | None = None,
+        json: bool = False,
+        quiet: bool = False,
+        temporal: str | None = None,
     ) -> None:
         self._temporal = temporal
         self._order, self._json, self._quiet = order, json, quiet
         self._run: Run[Any] | None = None
         self._out, self._console = answers(), make_console(sys.stderr)
         self.live = Live(self._console)
-        if is_attended() and not json:
-            order.attendant = Prompter(self.live.floor)
+        self._store, self._id = store, order.id
+        self._host = HostOptions(
+            origin=origin or {},
+            on_event=self._listen,
+            input_handler=ConsoleInput(self.live.floor) if is_interactive() and not json else None,
+            on_queued=self._remember_id,
+        )
+        self._is_connected = False
+
+    def _remember_id(self, id: str) -> None:
+        self._id = id
 
     def drive(self) -> Run[Any]:
         try:
@@ -49,7 +62,7 @@ class Watcher:
             if self._run:
                 self.answer(self._run)
                 self.summary(self._run)
-            elif self._order.cluster and (id := self._order.id):
+            elif self._is_connected and (id := self._id):
                 say(
                     f"\nRun {id} goes on without this command. "
                     "`coterie resume` with --temporal attaches to it again, "
@@ -61,19 +74,14 @@ class Watcher:
                 self._bill(self._run)
             stopped = self._run or (error.run if isinstance(error, StoreError) else None)
             if stopped and not self._quiet:
-                vars(error)["_hints"] = way_on(stopped, self._order.store, self._temporal)
+                vars(error)["_hints"] = way_on(stopped, self._store, self._temporal)
             raise
 
     async def _conduct(self) -> Run[Any]:
         cancel_on_sigterm()
-        if self._temporal is None:
-            return await conduct(self._order, self._listen)
-        async with (
-            open_store(self._order.store, create=False) as store,
-            open_cluster(self._temporal, store) as cluster,
-        ):
-            self._order.cluster = cluster
-            return await conduct(self._order, self._listen)
+        async with Runner(self._store, backend=cluster_at(self._temporal)) as runner:
+            self._is_connected = runner.is_remote
+            return await runner.run(self._order, self._host)
 
     def _listen(self, event: Event) -> None:
         if event.type == "run_ended":
@@ -99,7 +107,7 @@ class Watcher:
         self._bill(run)
         if record_of(run).started.reuse:
             say(reuse_report(run, brief=self._quiet))
-        for line in way_on(run, self._order.store, self._temporal):
+        for line in way_on(run, self._store, self._temporal):
             say(line)
 
     def _bill(self, run: Run[Any]) -> None:
@@ -112,9 +120,16 @@ class Watcher:
 
 
 def watch(
-    order: Order, *, json: bool, quiet: bool, trace: Path | None = None, temporal: str | None = None
+    order: RunRequest,
+    *,
+    store: str | None,
+    origin: dict[str, Any] | None = None,
+    json: bool,
+    quiet: bool,
+    trace: Path | None = None,
+    temporal: str | None = None,
 ) -> None:
-    watcher = Watcher(order, json=json, quiet=quiet, temporal=temporal)
+    watcher = Watcher(order, store=store, origin=origin, json=json, quiet=quiet, temporal=temporal)
     if trace:
         prepare(trace)
     try:

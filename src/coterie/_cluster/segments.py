@@ -7,25 +7,17 @@ import logging
 import socket
 import time
 from collections.abc import Callable, Mapping
-from contextlib import AsyncExitStack
 from typing import Any
 
 from coterie._cluster.temporal import LONGEST_WAIT, queue_of
 from coterie._cluster.versions import version_of
 from coterie._foundation.errors import ConfigError, CoterieError, StoreError
-from coterie._providers import ProviderRegistry
-from coterie._runtime.casting import make_catalog
-from coterie._runtime.control import end_run
-from coterie._runtime.order import Order
-from coterie._runtime.purse import Purse, SharedPurse
-from coterie._runtime.replaying import recorded_task
-from coterie._runtime.series import Series
-from coterie._runtime.session import conduct
-from coterie._store import Store
+from coterie._foundation.jsonvalue import encode_json
+from coterie._runtime import HostOptions, Runner
 from coterie._team.member import Member
-from coterie._types.events import Event, Failure
-from coterie._types.record import RunRecord, start_of
-from coterie._types.run import record_of
+from coterie._types.events import Failure
+from coterie._types.record import RunRecord
+from coterie._types.run import Run, record_of
 
 Maker = Callable[[Member[Any], Any], Member[Any]]  # a comparison's baseline, from a team and a recipe
 
@@ -34,15 +26,13 @@ _log = logging.getLogger("coterie")
 
 
 class Segments:
-    def __init__(
-        self, teams: Mapping[str, Member[Any]], store: Store, made_from: Maker, cleanup: AsyncExitStack
-    ) -> None:
+    def __init__(self, teams: Mapping[str, Member[Any]], runner: Runner, made_from: Maker) -> None:
         self._made_from = made_from
         self.draining = asyncio.Event()
-        self._teams, self._store, self._cleanup = teams, store, cleanup
+        self._teams, self._runner = teams, runner
+        self._store = runner.store
         self._versions = {name: version_of(team) for name, team in teams.items()}
-        self._catalogs: dict[tuple[str, str], ProviderRegistry] = {}
-        self._purses: dict[str, SharedPurse] = {}
+        self._made: dict[tuple[str, bytes], Member[Any]] = {}
 
     async def run(self, id: str, queue: str, ticket: float, attempt: int) -> float | None:
         """Safe to call again, anywhere. Returns the seconds until the run should be looked at, or None."""
@@ -52,14 +42,13 @@ class Segments:
             raise StoreError(
                 f"It is not in {self._store.name}. It was removed, or submitted to another store."
             )
-        if (
-            queue_of(RunRecord(events).placement.get("team", "")) != queue
-        ):  # it has been submitted under another name
+        record = RunRecord(events)
+        if queue_of(record.placement.get("team", "")) != queue:  # it has been submitted under another name
             return None
-        if (wait := await self._wait(events)) != 0:
+        if (wait := await self._wait(record)) != 0:
             return wait
         try:
-            run = await conduct(await self._order(events, ticket))
+            run = await self._resume(record, ticket)
         except StoreError:
             raise
         except CoterieError as error:
@@ -68,36 +57,32 @@ class Segments:
                 problem = Failure(
                     "ConfigError", f"The worker on {socket.gethostname()} refused this run. {error}"
                 )
-                await end_run(self._store, id, "failed", problem, ticket)
+                await self._runner.fail(id, problem, ticket=ticket)
             return None
-        return await self._wait(record_of(run).events)
+        return await self._wait(record_of(run))
 
-    async def _wait(self, events: list[Event]) -> float | None:
-        last = events[-1]
-        if last.type != "run_ended":
+    async def _wait(self, record: RunRecord) -> float | None:
+        last = record.ended
+        if last is None:
             return 0.0
         if last.status != "waiting":
             return None
-        asked = {each.id for each in events if each.type == "question"}
-        if any(letter.question in asked for letter in await self._store.read_inbox(start_of(events).id)):
+        if any(letter.question in record.asked for letter in await self._store.read_inbox(record.id)):
             return 0.0
         return LONGEST_WAIT if last.wake is None else min(max(last.wake - time.time(), 0.0), LONGEST_WAIT)
 
-    async def _order(self, events: list[Event], ticket: float) -> Order:
-        started, placed = start_of(events), RunRecord(events).placement
+    async def _resume(self, record: RunRecord, ticket: float) -> Run[Any]:
+        started, placed = record.started, record.placement
         name = placed.get("team", "")
         if self._versions.get(name) != placed.get("version"):
             raise ConfigError(
                 f"Its team {name!r} differs from the one that was submitted. Give both the same files, "
                 "restart the worker, and submit the run again."
             )
-        team = self._made_from(self._teams[name], placed["recipe"])
-        if (key := (name, started.default_model)) not in self._catalogs:
-            self._catalogs[key] = make_catalog(self._teams[name], started.default_model)
-            self._cleanup.push_async_callback(self._catalogs[key].close)
-        purse = Purse(None)
-        if batch := started.origin.get("batch"):
-            purse = shared = self._purses.setdefault(batch, SharedPurse(None, self._store, batch))
-            await shared.refresh()
-        series = Series(self._store, purse, self._catalogs[key], None, draining=self.draining)
-        return Order(team, recorded_task(team, events), id=started.id, series=series, ticket=ticket)
+        key = name, encode_json(placed["recipe"])
+        if key not in self._made:  # A team keeps its connections only while it stays the same object.
+            self._made[key] = self._made_from(self._teams[name], placed["recipe"])
+        batch = started.origin.get("batch")
+        account = await self._runner.load_account(batch) if batch else None
+        host = HostOptions(account=account, ticket=ticket, draining=self.draining)
+        return await self._runner.resume(self._made[key], started.id, host)

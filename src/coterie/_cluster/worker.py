@@ -20,9 +20,9 @@ from temporalio.worker import Worker
 from coterie._cluster import check_store
 from coterie._cluster.segments import Maker, Segments
 from coterie._cluster.temporal import SEGMENT, Placement, connect, poke, queue_of
+from coterie._foundation.blocking import on_signal
 from coterie._foundation.errors import StoreError
-from coterie._runtime.blocking import on_signal
-from coterie._runtime.session import LET_GO
+from coterie._runtime import Runner, StopReason
 from coterie._store import Store, open_store
 from coterie._store.open import StoreName
 from coterie._team.member import Member
@@ -49,7 +49,8 @@ async def run_worker(
     async with open_store(store, create=False) as opened:
         check_store(opened)
         await opened.list_runs(limit=1)
-        client, engine = await connect(address), Engine(teams, made_from, opened)
+        client, engine = await connect(address), Engine()
+        await engine.open(teams, made_from, store)
         for number in (signal.SIGTERM, signal.SIGINT):
             on_signal(number, stopping.set)
         workers = [
@@ -94,11 +95,14 @@ async def _relay(client: Client, store: Store, teams: Mapping[str, Any]) -> None
 
 
 class Engine:
-    def __init__(self, teams: Mapping[str, Member[Any]], made_from: Maker, store: Store) -> None:
+    def __init__(self) -> None:
         self._loop, self._cleanup = asyncio.new_event_loop(), AsyncExitStack()
-        self._segments = Segments(teams, store, made_from, self._cleanup)
         self._tasks: dict[object, asyncio.Task[Any]] = {}
         threading.Thread(target=self._loop.run_forever, name="coterie-runs", daemon=True).start()
+
+    async def open(self, teams: Mapping[str, Member[Any]], made_from: Maker, store: StoreName) -> None:
+        runner = await self._there(self._cleanup.enter_async_context(Runner(store, create_store=False)))
+        self._segments = Segments(teams, runner, made_from)
 
     @activity.defn(name=SEGMENT)
     async def segment(self, id: str) -> float | None:
@@ -120,7 +124,9 @@ class Engine:
                 activity.heartbeat()
             return running.result()
         except asyncio.CancelledError:
-            self._loop.call_soon_threadsafe(lambda: key in self._tasks and self._tasks[key].cancel(LET_GO))
+            self._loop.call_soon_threadsafe(
+                lambda: key in self._tasks and self._tasks[key].cancel(StopReason.HANDED_OVER)
+            )
             await asyncio.gather(running, return_exceptions=True)
             raise ApplicationError("The worker let go of the run.") from None
         except Exception as error:

@@ -38,7 +38,7 @@ def render(found: Comparison, cases: Sequence[Case], scorer: str, baseline: Memb
         scorer=scorer,
         plot=b64encode(plot(found)).decode(),
         tables=[(figures.ARMS, figures.arm_rows(found)), (figures.PAIRS, figures.pair_rows(found))],
-        told=[agent._system_prompt() for agent in agents_of(baseline)][:1],
+        told=[agent._system_template() for agent in agents_of(baseline)][:1],
         key=figures.KEY,
         sections=[
             ("Rows where the arms disagree", split[:MAX_SHOWN], len(split)),

@@ -93,7 +93,7 @@ class Trial:
         for runner in self.arms.values():
             await runner.check()
         if ONE in self.arms:
-            pilot = min(max(len(self._cases) // 10, 3), 30) if self._book.purse.budget else None
+            pilot = min(max(len(self._cases) // 10, 3), 30) if self._book.budget else None
             self._planned = len(self.arms) + 1
             await self._play(self._cases[:pilot])
             self._add_votes(teams)

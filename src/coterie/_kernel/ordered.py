@@ -18,9 +18,11 @@ T = TypeVar("T")
 
 
 class Future(asyncio.Future[Any]):
+    """A future of the kernel."""
+
     number: int
     on_cancel: Callable[[], None] | None = None
-    waits_for = ""  # in words, for the report of a deadlock
+    waits_for = ""  # What it stands for, in words, for the report of a deadlock.
 
     def __hash__(self) -> int:
         return self.number
@@ -33,6 +35,8 @@ class Future(asyncio.Future[Any]):
 
 
 class Task(asyncio.Task[Any]):
+    """A task of the kernel."""
+
     def __init__(self, number: int, coroutine: Any, **options: Any) -> None:
         self.number = number
         super().__init__(coroutine, **options)
@@ -42,6 +46,10 @@ class Task(asyncio.Task[Any]):
 
     def __hash__(self) -> int:
         return self.number
+
+    def has_unread_error(self) -> bool:
+        """Return whether the task has failed, and nothing has looked at its error."""
+        return self._log_traceback
 
 
 class Call(Coroutine[Any, Any, T]):
@@ -74,13 +82,13 @@ class Call(Coroutine[Any, Any, T]):
         self.cr_await.close()
 
 
-def batch_of(coroutine: Any) -> list[Any] | None:
-    """The coroutines that `asyncio.as_completed` was given, in order, if it is the one starting this one.
+def as_completed_siblings(coroutine: Any) -> list[Any] | None:
+    """If `asyncio.as_completed` is starting this coroutine, return all those that it was given, in order.
 
     It puts them in a set before it makes their tasks, and nothing can change the hash of an `async def`
     coroutine. So the order in which they were written is read from its own argument.
     """
-    frame: FrameType | None = sys._getframe(2)
+    frame: FrameType | None = sys._getframe(2)  # The caller of `Kernel.create_task`.
     while frame and frame.f_globals is vars(asyncio.tasks):
         if frame.f_code.co_qualname in ("as_completed", "_AsCompletedIterator.__init__"):
             given = frame.f_locals.get("fs", frame.f_locals.get("aws"))

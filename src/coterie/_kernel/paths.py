@@ -5,11 +5,13 @@ from __future__ import annotations
 from contextvars import ContextVar
 from functools import lru_cache
 
-_ESCAPES = {ord(mark): f"%{ord(mark):02X}" for mark in ("%", "/", "#", "[", "]", *map(chr, range(32)))}
+# The marks that structure a path, and control characters, are percent-encoded within a name.
+_RESERVED = "%/#[]" + "".join(chr(code) for code in range(32))
+_ESCAPES = {ord(mark): f"%{ord(mark):02X}" for mark in _RESERVED}
 
 
 class Place:
-    """A member's position in its run. It hands out the paths beneath it, counted by name."""
+    """A member's position in its run. It hands out the paths beneath it, numbering each name in turn."""
 
     __slots__ = ("_counts", "_prefix", "path")
 
@@ -19,15 +21,24 @@ class Place:
         self._counts: dict[str, int] = {}
 
     def member(self, name: str, key: str | None = None) -> Place:
-        """The first member of a name has no number."""
-        label = _escape(name) if key is None else f"{_escape(name)}[{_escape(key)}]"
-        number = self._counts[label] = self._counts.get(label, 0) + 1
-        return Place(self._prefix + label if number == 1 else f"{self._prefix}{label}#{number}")
+        """Return the place of the next member of this name. The first of a name has no number."""
+        label = _escape(name)
+        if key is not None:
+            label += f"[{_escape(key)}]"
+        number = self._count(label)
+        if number > 1:
+            label += f"#{number}"
+        return Place(self._prefix + label)
 
     def effect(self, name: str) -> str:
+        """Return the path of the next effect of this name."""
         label = _escape(name)
-        number = self._counts[label] = self._counts.get(label, 0) + 1
-        return f"{self._prefix}{label}#{number}"
+        return f"{self._prefix}{label}#{self._count(label)}"
+
+    def _count(self, label: str) -> int:
+        number = self._counts.get(label, 0) + 1
+        self._counts[label] = number
+        return number
 
 
 @lru_cache(maxsize=4096)
@@ -35,5 +46,5 @@ def _escape(name: str) -> str:
     return name.translate(_ESCAPES)
 
 
-# asyncio makes timers without a `Context` at hand, so the running member's place travels with its task.
+# asyncio makes timers with no `Context` at hand, so the running member's place travels with its task.
 current_place: ContextVar[Place] = ContextVar("coterie_place")

@@ -18,11 +18,12 @@ from coterie._memory import operations
 from coterie._memory.operations import Hit
 from coterie._memory.scoped import MemoryScope
 from coterie._store.open import HeldStore, public_name
-from coterie._team.context import Context, running
+from coterie._team.frame import Frame, current_frame
 from coterie._team.step_resources import current_resources
-from coterie._tools.toolset import Toolset
-from coterie._types.function import Function, inspect_function, tool
+from coterie._team.toolset import Toolset
+from coterie._types.function import Function, inspect_function
 from coterie._types.model import Model
+from coterie._types.tool import tool
 
 if TYPE_CHECKING:
     from coterie._providers.embeddings import Embedder
@@ -67,7 +68,7 @@ class Memory(Toolset):
         if not all(len(pair) == 2 and isinstance(pair[1], Mapping) for pair in pairs):
             raise ConfigError("Each episode is a text, or a pair of a text and a mapping of its fields.")
         kept = [(_text(text, "An episode"), _fit(dict(fields), "Its fields")) for text, fields in pairs]
-        return await self._do(operations.remember, kept, running.get() is not None)
+        return await self._do(operations.remember, kept, current_frame.get() is not None)
 
     async def recall(self, query: str, k: int = 5) -> list[Hit]:
         """The `k` episodes most like any text, best first, each with `text`, `fields`, `score` and `id`."""
@@ -99,33 +100,33 @@ class Memory(Toolset):
         await self._do(operations.embed_again)
 
     async def _do(self, operation: Callable[..., Awaitable[T]], *arguments: Any) -> T:
-        ctx = running.get()
-        scope = self._scope(ctx)
+        frame = current_frame.get()
+        scope = self._scope(frame)
 
         def work() -> Awaitable[T]:
             lent = current_resources.get()
             store = lent.store if lent and self.store is None else self._held.store
             return operation(MemoryScope(store, scope, self._embedder), *arguments)
 
-        if ctx is None:
+        if frame is None:
             return await work()
         step = _as_step(operation)
         # The scope and the store are in the step's hash, so a rerun for another user reuses none of this.
         where = {"scope": scope} | ({"store": public_name(self.store)} if self.store else {})
-        done: T = await ctx._step(step, to_jsonable([where, *arguments]), work, returns=step.returns)
+        done: T = await frame.step(step, to_jsonable([where, *arguments]), work, returns=step.returns)
         return done
 
-    def _scope(self, ctx: Context | None) -> str:
+    def _scope(self, frame: Frame | None) -> str:
         """Any doubt is an error, since a wrong scope gives one user's memories to another."""
-        values = ctx._shared.values if ctx else {}
+        values = frame.run.values if frame else {}
         used = placeholders(self.scope)
         marks = "".join(fill_template(self.scope, dict.fromkeys(used, "\0"))).split("\0")
         problem = "it has a stray brace." if re.search("[{}]", "".join(marks)) else ""
         for name in used:
             text = "" if values.get(name) is None else as_text(values[name])
-            if ctx is None:
+            if frame is None:
                 problem = f"{{{name}}} has a value only in an agent or in team code, such as a tool with ctx."
-            elif ctx._values.get(name) is not values.get(name) and ctx._values[name] != values.get(name):
+            elif frame.values.get(name) is not values.get(name) and frame.values[name] != values.get(name):
                 problem = f"{{{name}}} must be the run's own value. Within a run, use Memory(scope=...)."
             elif name not in values:
                 problem = missing_value_message(name, values)

@@ -17,8 +17,8 @@ from coterie._patterns.routing import one_of
 from coterie._team.context import Context
 from coterie._team.member import Member, name_of
 from coterie._tools import Finish
-from coterie._types.function import tool
 from coterie._types.prompts import Prompt
+from coterie._types.tool import tool
 
 # A lead that gives one member the same task more often than this is in a loop.
 MAX_SAME_REQUESTS = 2

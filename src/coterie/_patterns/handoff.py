@@ -12,8 +12,8 @@ from coterie._patterns.routing import one_of
 from coterie._team.context import Context
 from coterie._team.member import Member, name_of
 from coterie._tools import Finish
-from coterie._types.function import tool
 from coterie._types.prompts import Prompt
+from coterie._types.tool import tool
 
 # One member may hand to the same colleague this many times, each time with a different note.
 MAX_HANDOFFS_PER_PAIR = 2

@@ -1,6 +1,23 @@
-"""Running a team: the kernel inside, and the journal and the world outside."""
+"""Running a team. The command line, the server, batches and workers all do it through a `Runner`."""
 
-from coterie._runtime.api import replay, run, run_sync, stream
-from coterie._runtime.steps import idempotency_key
+from coterie._budget.accounts import DEFAULT_BUDGET, SharedAccount
+from coterie._executors.pause import StopReason, stop_reason
+from coterie._runtime.console import ConsoleInput, describe_question, is_interactive
+from coterie._runtime.remote import RemoteBackend
+from coterie._runtime.request import HostOptions, Recipe, RunRequest
+from coterie._runtime.runner import Runner
 
-__all__ = ["idempotency_key", "replay", "run", "run_sync", "stream"]
+__all__ = [
+    "DEFAULT_BUDGET",
+    "ConsoleInput",
+    "HostOptions",
+    "Recipe",
+    "RemoteBackend",
+    "RunRequest",
+    "Runner",
+    "SharedAccount",
+    "StopReason",
+    "describe_question",
+    "is_interactive",
+    "stop_reason",
+]

@@ -1,4 +1,4 @@
-"""The ways to run a team from Python."""
+"""The functions that run a team from Python. Each opens a `Runner` for the length of one call."""
 
 from __future__ import annotations
 
@@ -6,17 +6,16 @@ import asyncio
 import threading
 from collections.abc import AsyncGenerator, Mapping
 from dataclasses import replace
-from typing import Any, TypedDict, TypeVar, Unpack, overload
+from typing import Any, Never, TypeVar, overload
 
+from coterie._foundation.blocking import block_on
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.names import did_you_mean
-from coterie._runtime.blocking import block_on
-from coterie._runtime.order import Order
-from coterie._runtime.prompting import Prompter, is_attended
-from coterie._runtime.replaying import recorded_task, replay_events
-from coterie._runtime.session import conduct
-from coterie._store.open import StoreName, read_run
-from coterie._team.member import AsyncMember, Member, check_member
+from coterie._runtime.console import ConsoleInput, is_interactive
+from coterie._runtime.request import HostOptions, RunRequest
+from coterie._runtime.runner import Runner, refuse_in_team_code
+from coterie._store.open import StoreName
+from coterie._team.member import AsyncMember, Member
 from coterie._types.budget import Budget
 from coterie._types.events import Event
 from coterie._types.messages import History
@@ -25,60 +24,316 @@ from coterie._types.run import Run
 
 T = TypeVar("T")
 
-_MAX_UNREAD = 10_000
-
-
-class Options(TypedDict, total=False):
-    model: ModelChoice | None
-    store: StoreName
-    id: str | None
-    values: Mapping[str, Any] | None
-    history: History | None
-    budget: Budget | str | None
-    answers: Mapping[str, Any] | None
-    reuse: str | None
-    fork: str | None
-    chat: str | None
-
-
-def _order(team: Member[Any], task: Any, options: Options) -> Order:
-    for name in sorted(options.keys() - Options.__annotations__):
-        raise ConfigError(f"There is no option {name!r}. {did_you_mean(name, Options.__annotations__)}")
-    return Order(team, task, **options)
+# A reader of `stream` who is this many events behind gets no more `text` events until it catches up.
+MAX_UNREAD_EVENTS = 10_000
+_OPTIONS = ("model", "store", "id", "values", "history", "budget", "answers", "reuse", "fork", "chat")
 
 
 @overload
-async def run(team: AsyncMember[T], task: Any, **options: Unpack[Options]) -> Run[T]: ...
+async def run(
+    team: AsyncMember[T],
+    task: Any,
+    *,
+    model: ModelChoice | None = None,
+    store: StoreName = None,
+    id: str | None = None,
+    values: Mapping[str, Any] | None = None,
+    history: History | None = None,
+    budget: Budget | str | None = None,
+    answers: Mapping[str, Any] | None = None,
+    reuse: str | None = None,
+    fork: str | None = None,
+    chat: str | None = None,
+) -> Run[T]: ...
 @overload
-async def run(team: Member[T], task: Any, **options: Unpack[Options]) -> Run[T]: ...
-async def run(team: Member[Any], task: Any, **options: Unpack[Options]) -> Run[Any]:
-    """Run a team on a task, recording everything that it pays for.
+async def run(
+    team: Member[T],
+    task: Any,
+    *,
+    model: ModelChoice | None = None,
+    store: StoreName = None,
+    id: str | None = None,
+    values: Mapping[str, Any] | None = None,
+    history: History | None = None,
+    budget: Budget | str | None = None,
+    answers: Mapping[str, Any] | None = None,
+    reuse: str | None = None,
+    fork: str | None = None,
+    chat: str | None = None,
+) -> Run[T]: ...
+async def run(
+    team: Member[Any],
+    task: Any,
+    *,
+    model: ModelChoice | None = None,
+    store: StoreName = None,
+    id: str | None = None,
+    values: Mapping[str, Any] | None = None,
+    history: History | None = None,
+    budget: Budget | str | None = None,
+    answers: Mapping[str, Any] | None = None,
+    reuse: str | None = None,
+    fork: str | None = None,
+    chat: str | None = None,
+    **unknown: Never,
+) -> Run[Any]:
+    """Run a team on a task, and record everything that it pays for.
 
-    `model` serves the agents that have none of their own; else the team file's, COTERIE_MODEL, or "local".
-    `store` is a file or ":memory:"; else COTERIE_STORE, or `.coterie/runs.db`. `id` names the run: the same
-    id again continues it, or returns it if it is done. `values` fills templates. `history` is the
-    conversation so far, and `chat` names a conversation that is kept for you. `budget` caps the run's total;
-    past it the run pauses. `answers` answers its questions, by id. `reuse` makes this a rerun of another
-    run, and `fork` is a path from which nothing is reused.
+    Args:
+        team: An agent, a pattern, a loaded team file or a function.
+        task: What to do: text, or any value that JSON can hold.
+        model: The model for agents that have none of their own. By default it is the team file's, then
+            COTERIE_MODEL, then "local".
+        store: Where the run is recorded: a file, a PostgreSQL URL or ":memory:". By default it is
+            COTERIE_STORE, or `.coterie/runs.db`.
+        id: The run's name. The same id again continues the run, or returns it if it is done.
+        values: Values for the `{placeholders}` in prompts.
+        history: The conversation so far, such as an earlier run's `history`.
+        budget: Caps on the run's total, such as "$0.50, 40 calls". At a cap, the run pauses.
+        answers: Answers to the run's questions, by the id of the question.
+        reuse: The id of an earlier run. This run is then a rerun, which pays only for what has changed.
+        fork: With `reuse`, a path in the earlier run. That work, and what follows from it, is done again.
+        chat: The name of a conversation that Coterie keeps for you. Each call is its next turn.
+        **unknown: Any other keyword is refused, with the name that you may have meant.
 
-    Raises a `CoterieError`, whose `run` holds the work so far.
+    Returns:
+        The run. Its `status` is "done", or says why it paused, as "waiting" and "out_of_budget" do.
+
+    Raises:
+        ConfigError: For a mistake in the team or in an option.
+        Diverged: If `id` names a run that this team can no longer continue.
+        CoterieError: If the run fails. The error's `run` holds the work so far.
+
+    Example:
+        ```python
+        import asyncio
+
+        from coterie import Agent, run
+
+
+        async def main():
+            poet = Agent("poet", "Answer in one line.")
+            result = await run(poet, "Describe the sea.", budget="5 calls")
+            print(result.output)
+
+
+        asyncio.run(main())
+        ```
     """
-    return await conduct(_order(team, task, options))
+    _refuse_unknown(unknown)
+    request = RunRequest(
+        team,
+        task,
+        model=model,
+        id=id,
+        values=values,
+        history=history,
+        budget=budget,
+        answers=answers,
+        reuse=reuse,
+        fork=fork,
+        chat=chat,
+    )
+    return await _run_once(store, request, HostOptions())
 
 
 @overload
-def run_sync(team: AsyncMember[T], task: Any, **options: Unpack[Options]) -> Run[T]: ...
+def run_sync(
+    team: AsyncMember[T],
+    task: Any,
+    *,
+    model: ModelChoice | None = None,
+    store: StoreName = None,
+    id: str | None = None,
+    values: Mapping[str, Any] | None = None,
+    history: History | None = None,
+    budget: Budget | str | None = None,
+    answers: Mapping[str, Any] | None = None,
+    reuse: str | None = None,
+    fork: str | None = None,
+    chat: str | None = None,
+) -> Run[T]: ...
 @overload
-def run_sync(team: Member[T], task: Any, **options: Unpack[Options]) -> Run[T]: ...
-def run_sync(team: Member[Any], task: Any, **options: Unpack[Options]) -> Run[Any]:
-    """`run`, blocking. It also works inside a running event loop, as in Jupyter.
+def run_sync(
+    team: Member[T],
+    task: Any,
+    *,
+    model: ModelChoice | None = None,
+    store: StoreName = None,
+    id: str | None = None,
+    values: Mapping[str, Any] | None = None,
+    history: History | None = None,
+    budget: Budget | str | None = None,
+    answers: Mapping[str, Any] | None = None,
+    reuse: str | None = None,
+    fork: str | None = None,
+    chat: str | None = None,
+) -> Run[T]: ...
+def run_sync(
+    team: Member[Any],
+    task: Any,
+    *,
+    model: ModelChoice | None = None,
+    store: StoreName = None,
+    id: str | None = None,
+    values: Mapping[str, Any] | None = None,
+    history: History | None = None,
+    budget: Budget | str | None = None,
+    answers: Mapping[str, Any] | None = None,
+    reuse: str | None = None,
+    fork: str | None = None,
+    chat: str | None = None,
+    **unknown: Never,
+) -> Run[Any]:
+    """Run a team from code that is not async. It also works inside a running event loop, as in Jupyter.
 
-    In a terminal it asks the run's questions there and then, unless `answers` is given, even empty.
+    In a terminal, it asks the run's questions there and then. Pass `answers={}` to have the run wait instead.
+
+    Args:
+        team: An agent, a pattern, a loaded team file or a function.
+        task: What to do: text, or any value that JSON can hold.
+        model: The model for agents that have none of their own. By default it is the team file's, then
+            COTERIE_MODEL, then "local".
+        store: Where the run is recorded: a file, a PostgreSQL URL or ":memory:". By default it is
+            COTERIE_STORE, or `.coterie/runs.db`.
+        id: The run's name. The same id again continues the run, or returns it if it is done.
+        values: Values for the `{placeholders}` in prompts.
+        history: The conversation so far, such as an earlier run's `history`.
+        budget: Caps on the run's total, such as "$0.50, 40 calls". At a cap, the run pauses.
+        answers: Answers to the run's questions, by the id of the question.
+        reuse: The id of an earlier run. This run is then a rerun, which pays only for what has changed.
+        fork: With `reuse`, a path in the earlier run. That work, and what follows from it, is done again.
+        chat: The name of a conversation that Coterie keeps for you. Each call is its next turn.
+        **unknown: Any other keyword is refused, with the name that you may have meant.
+
+    Returns:
+        The run, as `run` returns it.
+
+    Raises:
+        CoterieError: As `run` does.
+
+    Example:
+        ```python
+        from coterie import Agent, run_sync
+
+        poet = Agent("poet", "Answer in one line.")
+        print(run_sync(poet, "Describe the sea.", budget="5 calls").output)
+        ```
     """
-    order = _order(team, task, options)
-    if order.answers is None and is_attended() and threading.current_thread() is threading.main_thread():
-        order.attendant = Prompter()
-    return block_on(lambda: conduct(order))
+    _refuse_unknown(unknown)
+    request = RunRequest(
+        team,
+        task,
+        model=model,
+        id=id,
+        values=values,
+        history=history,
+        budget=budget,
+        answers=answers,
+        reuse=reuse,
+        fork=fork,
+        chat=chat,
+    )
+    refuse_in_team_code()
+    host = HostOptions()
+    if answers is None and is_interactive() and threading.current_thread() is threading.main_thread():
+        host = HostOptions(input_handler=ConsoleInput())
+    return block_on(lambda: _run_once(store, request, host))
+
+
+async def stream(
+    team: Member[Any],
+    task: Any,
+    *,
+    model: ModelChoice | None = None,
+    store: StoreName = None,
+    id: str | None = None,
+    values: Mapping[str, Any] | None = None,
+    history: History | None = None,
+    budget: Budget | str | None = None,
+    answers: Mapping[str, Any] | None = None,
+    reuse: str | None = None,
+    fork: str | None = None,
+    chat: str | None = None,
+    **unknown: Never,
+) -> AsyncGenerator[Event, None]:
+    """Run a team, and yield the events of all its members as they happen.
+
+    Closing the iterator early cancels the run.
+
+    Args:
+        team: An agent, a pattern, a loaded team file or a function.
+        task: What to do: text, or any value that JSON can hold.
+        model: The model for agents that have none of their own. By default it is the team file's, then
+            COTERIE_MODEL, then "local".
+        store: Where the run is recorded: a file, a PostgreSQL URL or ":memory:". By default it is
+            COTERIE_STORE, or `.coterie/runs.db`.
+        id: The run's name. The same id again continues the run, or returns it if it is done.
+        values: Values for the `{placeholders}` in prompts.
+        history: The conversation so far, such as an earlier run's `history`.
+        budget: Caps on the run's total, such as "$0.50, 40 calls". At a cap, the run pauses.
+        answers: Answers to the run's questions, by the id of the question.
+        reuse: The id of an earlier run. This run is then a rerun, which pays only for what has changed.
+        fork: With `reuse`, a path in the earlier run. That work, and what follows from it, is done again.
+        chat: The name of a conversation that Coterie keeps for you. Each call is its next turn.
+        **unknown: Any other keyword is refused, with the name that you may have meant.
+
+    Yields:
+        Events, which `event.type` tells apart. The last is "run_ended", whose `run` is the `Run`.
+
+    Raises:
+        CoterieError: As `run` does. The error of a run that fails is raised after its "run_ended" event.
+
+    Example:
+        ```python
+        import asyncio
+
+        from coterie import Agent, stream
+
+
+        async def main():
+            async for event in stream(Agent("poet"), "Describe the sea."):
+                if event.type == "text":
+                    print(event.text, end="")
+
+
+        asyncio.run(main())
+        ```
+    """
+    _refuse_unknown(unknown)
+    request = RunRequest(
+        team,
+        task,
+        model=model,
+        id=id,
+        values=values,
+        history=history,
+        budget=budget,
+        answers=answers,
+        reuse=reuse,
+        fork=fork,
+        chat=chat,
+    )
+    events: asyncio.Queue[Event | None] = asyncio.Queue()
+
+    def on_event(event: Event) -> None:
+        if event.type == "reply":
+            # The journal's copy of a request shares its messages with earlier ones. Users get a plain tuple.
+            event = replace(event, request=replace(event.request, messages=tuple(event.request.messages)))
+        if event.type != "text" or events.qsize() < MAX_UNREAD_EVENTS:
+            events.put_nowait(event)
+
+    running = asyncio.create_task(_run_once(store, request, HostOptions(on_event=on_event)))
+    running.add_done_callback(lambda _: events.put_nowait(None))
+    try:
+        while (event := await events.get()) is not None:
+            if event.type == "run_ended":
+                await asyncio.wait([running])  # A reader who stops at this event finds the store released.
+            yield event
+        running.result()
+    finally:
+        running.cancel()
+        await asyncio.gather(running, return_exceptions=True)
 
 
 @overload
@@ -86,40 +341,42 @@ async def replay(team: AsyncMember[T], id: str, *, store: StoreName = None) -> R
 @overload
 async def replay(team: Member[T], id: str, *, store: StoreName = None) -> Run[T]: ...
 async def replay(team: Member[Any], id: str, *, store: StoreName = None) -> Run[Any]:
-    """Run a team against a recorded run: read-only, offline and free.
+    """Check that a team still does what a run recorded. This calls no model and writes nothing.
 
-    Raises `Diverged` if the team now asks for or returns anything else, and the run's own error if it failed.
+    Args:
+        team: The team as it is now.
+        id: The run's id, a unique beginning of it, or "last".
+        store: Where the run is recorded, as for `run`.
+
+    Returns:
+        The run as it was recorded, with an output that has its Python type again.
+
+    Raises:
+        Diverged: If the team now asks for anything else, or returns anything else.
+        CoterieError: The run's own error, if it failed.
+
+    Example:
+        ```python
+        import asyncio
+
+        from coterie import Agent, replay, run_sync
+
+        poet = Agent("poet", "Answer in one line.")
+        recorded = run_sync(poet, "Describe the sea.")
+        replayed = asyncio.run(replay(poet, recorded.id))
+        assert replayed.output == recorded.output
+        ```
     """
-    try:
-        check_member(team)
-    except ValueError as error:
-        raise ConfigError(f"team: {error}") from None
-    _, events = await read_run(store, id)
-    return await replay_events(team, recorded_task(team, events), events, None)
+    async with Runner(store, create_store=False) as runner:
+        return await runner.replay(team, id)
 
 
-async def stream(team: Member[Any], task: Any, **options: Unpack[Options]) -> AsyncGenerator[Event, None]:
-    """`run`, as the events of every member at every depth. Tell them apart by `event.type`.
+async def _run_once(store: StoreName, request: RunRequest, host: HostOptions) -> Run[Any]:
+    async with Runner(store) as runner:
+        return await runner.run(request, host)
 
-    The last is "run_ended", whose `run` is the `Run`; if that failed, its error is raised next. Closing the
-    iterator early cancels the run.
-    """
-    events: asyncio.Queue[Event | None] = asyncio.Queue()
 
-    def listen(event: Event) -> None:
-        if event.type == "reply":  # the journal's own shares its messages with earlier ones
-            event = replace(event, request=replace(event.request, messages=tuple(event.request.messages)))
-        if event.type != "text" or events.qsize() < _MAX_UNREAD:
-            events.put_nowait(event)
-
-    running = asyncio.create_task(conduct(_order(team, task, options), listen))
-    running.add_done_callback(lambda _: events.put_nowait(None))
-    try:
-        while event := await events.get():
-            if event.type == "run_ended":
-                await asyncio.wait([running])  # a reader who stops here finds the store let go of
-            yield event
-        running.result()
-    finally:
-        running.cancel()
-        await asyncio.gather(running, return_exceptions=True)
+def _refuse_unknown(keywords: Mapping[str, object]) -> None:
+    if keywords:
+        name = min(keywords)
+        raise ConfigError(f"There is no option {name!r}. {did_you_mean(name, _OPTIONS)}")

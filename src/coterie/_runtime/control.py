@@ -1,70 +1,71 @@
-"""Acting on a run from outside the process that drives it, and without its team's code."""
+"""Ending a run from outside the process that drives it, and without its team's code."""
 
 from __future__ import annotations
 
 import asyncio
 import time
-from typing import Any
 
 from coterie._foundation.errors import ConfigError, StoreError
-from coterie._runtime.journal import Journal
-from coterie._runtime.past import Past
+from coterie._journal.clock import wall_time
+from coterie._journal.recording import Recording
+from coterie._journal.writer import JournalWriter
 from coterie._store import InboxMessage, Store
 from coterie._store.open import find_run
-from coterie._types.answers import read_answer
-from coterie._types.events import Failure, Question, RunEnded, Status
-from coterie._types.record import RunRecord
-from coterie._types.run import Run
+from coterie._types.events import Failure, RunEnded, Status
 
-PATIENCE = 10.0
-
-
-async def leave_answer(store: Store, id: str, question: Question, given: Any) -> None:
-    """Whichever process drives the run, now or later, picks it up."""
-    read_answer(question, given)
-    if not await store.add_to_inbox(id, InboxMessage(time.time(), question.id, given)):
-        raise ConfigError(f"{question.id} has already been answered.")
+# A running run has this many seconds to respond to a request to cancel it.
+CANCEL_TIMEOUT = 10.0
+_POLL_INTERVAL = 0.25
+_ENDED = ("done", "failed", "cancelled")
 
 
 async def cancel_run(store: Store, name: str) -> str:
-    """Stop a run, and return its status once it has: it may have finished first."""
-    listing = await find_run(store, name)
-    if listing.status in ("done", "failed", "cancelled"):
-        raise ConfigError(f"Run {listing.id} has already ended: it is {listing.status}.")
-    if listing.status == "running":
-        deadline = time.monotonic() + PATIENCE
-        while (listing := await find_run(store, listing.id)).status == "running":
-            if time.monotonic() > deadline:
-                raise StoreError(f"Run {listing.id} was asked to stop, but its process does not respond.")
-            await store.add_to_inbox(
-                listing.id, InboxMessage(time.time(), None)
-            )  # again, in case it was not yet listening
-            await asyncio.sleep(0.25)
-    if listing.status in ("done", "failed", "cancelled"):
-        return listing.status
+    """Stop a run, and return its status once it has stopped. It may have finished first."""
+    run = await find_run(store, name)
+    if run.status in _ENDED:
+        raise ConfigError(f"Run {run.id} has already ended: it is {run.status}.")
+    status = run.status
+    if status == "running":
+        status = await _ask_holder_to_stop(store, run.id)
+    if status in _ENDED:
+        return status
     try:
-        return await end_run(store, listing.id, "cancelled")
+        return await end_run(store, run.id, "cancelled")
     except StoreError:
-        if (await find_run(store, listing.id)).status != "running":
+        if (await find_run(store, run.id)).status != "running":
             raise
-    return await cancel_run(store, listing.id)  # a worker has just taken it up
+    return await cancel_run(store, run.id)  # A worker has just taken the run up.
 
 
 async def end_run(
     store: Store, id: str, status: Status, error: Failure | None = None, ticket: float | None = None
-) -> str:
+) -> Status:
+    """Record the end of a run that nobody is driving, unless it is done or failed. Return its status."""
     lease = await store.acquire(id, ticket)
     try:
-        events = await store.read(id)
-        run = Run(RunRecord(events))
-        if run.status not in ("done", "failed"):
-            journal = Journal(store, run, len(events))
-            journal.lease, now = lease, round(time.time(), 3)
-            for lost in Past(events).lost_calls(now):
-                journal.write(lost)
+        recording = Recording(await store.read(id))
+        if recording.record.status not in ("done", "failed"):
+            now = wall_time()
+            journal = JournalWriter(store, recording.record, lease)
+            for lost_call in recording.lost_calls(now):
+                journal.write(lost_call)
             journal.write(RunEnded(now, status, error=error))
             journal.close()
             await journal.durable()
-        return run.status
+        return recording.record.status
     finally:
         await store.release(lease)
+
+
+async def _ask_holder_to_stop(store: Store, id: str) -> str:
+    """Return the run's status once it is no longer running."""
+    deadline = time.monotonic() + CANCEL_TIMEOUT
+    while True:
+        status = (await find_run(store, id)).status
+        if status != "running":
+            return status
+        if time.monotonic() > deadline:
+            raise StoreError(f"Run {id} was asked to stop, but its process does not respond.")
+        # The request is sent each time, in case the holder was not yet listening.
+        await store.add_to_inbox(id, InboxMessage(time.time(), None))
+        await asyncio.sleep(_POLL_INTERVAL)

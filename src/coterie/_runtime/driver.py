@@ -1,7 +1,8 @@
-"""The driver: it performs what the kernel wants, commits each outcome, and only then delivers it.
+"""The driver: it stands between team code, which runs on the kernel, and the journal.
 
-A new run, a resume, a rerun and a replay all take this one path. They differ only in how many outcomes are
-due from the start, which are spare, and whether there is a world to turn to once those run out.
+`Driver` starts team code from the top and delivers the recorded outcomes in order, checking each against what
+team code asks for. That is a replay. `LiveDriver` then goes on: it carries out each new effect, commits the
+outcome, and only then delivers it. A new run, a resume and a rerun differ only in how much is recorded.
 """
 
 from __future__ import annotations
@@ -9,221 +10,340 @@ from __future__ import annotations
 import asyncio
 import contextvars
 from collections import deque
-from collections.abc import Callable, Coroutine
+from enum import Enum, auto
 from functools import partial
-from typing import Any
 
+from coterie._executors.dispatch import EffectDispatcher
+from coterie._executors.live_run import LiveRun
+from coterie._executors.pause import Blockers, Pause, StopReason
+from coterie._executors.question import Questions
+from coterie._executors.timer import TimerExecutor
+from coterie._journal import divergence
+from coterie._journal.recording import Recording
+from coterie._journal.request_hash import PendingEffect, hash_effect
+from coterie._journal.reuse import ReuseCache
+from coterie._journal.writer import JournalWriter
 from coterie._kernel import Ending, Kernel
-from coterie._providers import ProviderRegistry
-from coterie._runtime import divergence
-from coterie._runtime.past import Past
-from coterie._runtime.reuse import Spares
-from coterie._runtime.stage import Pause
-from coterie._runtime.work import Work, prepare
-from coterie._runtime.world import World
+from coterie._runtime.prepare import PreparedTeam
 from coterie._types.events import Event, Failure, Note, Outcome, Remark
 
-_TURN = 256  # outcomes to deliver before the host loop gets a turn
-_GRACE = 2.0  # seconds for cancelled work to end
+# After this many outcomes in a row, the host's event loop gets a turn.
+_OUTCOMES_PER_TURN = 256
+# Cancelled work has this many seconds to end.
+_CANCEL_TIMEOUT = 2.0
+
+
+class Phase(Enum):
+    REPLAYING = auto()
+    """Recorded outcomes are being delivered. Nothing is written, so a resume that fails changes nothing."""
+    LIVE = auto()
+    """Every recorded outcome has matched, and new effects are carried out."""
 
 
 class Driver:
-    def __init__(
-        self, kernel: Kernel, catalog: ProviderRegistry, past: Past, world: World | None, fork: str | None
-    ) -> None:
-        self.held: list[Event] | None = []
-        """Written only once the past has replayed, so that a refused resume changes nothing. Then None."""
-        self.unheard: list[str] = []
-        """The paths of recorded failures that team code never looked at."""
-        self.timed_out: list[str] = []
-        """The paths of the timers that cancelled something."""
-        self.wanted: dict[str, Work] = {}
-        self._kernel, self._catalog, self._past, self._world = kernel, catalog, past, world
-        self._loop = asyncio.get_running_loop()
-        self._context = contextvars.copy_context()
-        self._ended: asyncio.Future[Ending] = self._loop.create_future()
-        self._due: deque[Outcome] = deque(past.order)
-        self._spares = Spares(past, fork)
-        self._committing = 0
-        self._asked: dict[str, str] = {}
-        self._unstarted: dict[str, Work] = {}
-        self._overdue: Work | None = None
-        self._tasks: set[asyncio.Task[None]] = set()
-        self._muted = False
+    """Runs team code against a recording, and stops where the recording ends."""
 
-    async def drive(self, main: Callable[[], Coroutine[Any, Any, Any]]) -> Ending:
-        """Return how team code ended. Raises what stops the run from outside of it, a `Pause` included."""
-        if world := self._world:
-            world.stage.journal.on_error = self.stop
-            world.stage.on_holdup = self._advance
-            self._tasks.add(self._loop.create_task(self._watch_time(world)))
-            if world.draining:
-                self._tasks.add(self._loop.create_task(self._watch_drain(world.draining)))
-        self._loop.call_soon(self._advance, main)
+    def __init__(self, team: PreparedTeam, recording: Recording) -> None:
+        self.pending: dict[str, PendingEffect] = {}
+        """The effects that team code is waiting for, by path."""
+        self.unseen_failures: list[str] = []
+        """The paths of the failures that were recorded just as team code stopped waiting for them."""
+        self.expired_timeouts: list[str] = []
+        """The paths of the timers that cancelled something."""
+        self._team = team
+        self._recording = recording
+        self._kernel = Kernel(team.started.at)  # type: ignore[abstract]
+        self._loop = asyncio.get_running_loop()
+        self._ending: asyncio.Future[Ending] = self._loop.create_future()
+        self._ready: deque[Outcome] = deque(recording.outcomes)
+        self._hashes: dict[str, str] = {}  # Of every effect that team code has asked for, by path.
+
+    async def drive(self) -> Ending:
+        """Return how team code ended. Raise whatever stops the run from outside, which may be a `Pause`."""
+        self._loop.call_soon(self._start)
         try:
-            return await self._ended
+            return await self._ending
         finally:
-            await self._wind_down()
+            await self._shut_down()
 
     def stop(self, error: BaseException) -> None:
-        if not self._ended.done():
-            self._ended.set_exception(error)
+        """Make `drive` raise this error."""
+        if not self._ending.done():
+            self._ending.set_exception(error)
 
-    def remark(self, event: Remark) -> None:
-        if self._muted or not self._world or (event.type, event.path, event.at) in self._past.remarks:
-            return
-        if self.held is None:
-            self._world.stage.record(event)
-        else:
-            self.held.append(event)
-
-    def _advance(self, main: Callable[[], Coroutine[Any, Any, Any]] | None = None) -> None:
-        """Runs as a callback of the host loop, since the kernel cannot be entered from within a task."""
-        if self._ended.done():
+    def advance(self) -> None:
+        """Do all that can be done now. The kernel cannot be entered from a task, so this is a callback."""
+        if self._ending.done():
             return
         try:
-            if main:
-                self._kernel.start(main())
-            for _ in range(_TURN):
-                if not self._step():
+            for _ in range(_OUTCOMES_PER_TURN):
+                self._collect_changes()
+                if self._ready:
+                    self._deliver(self._ready.popleft())
+                elif not self._go_on_without_outcome():
                     return
-            self._loop.call_soon(self._advance)
+            self._loop.call_soon(self.advance)
         except Exception as error:
             self.stop(error)
 
-    def _step(self) -> bool:
-        """Do the next thing, and say whether there may be another."""
-        self._take_changes()
-        if self._due:
-            self._deliver(self._due.popleft())
-            return True
-        world = self._world
-        if world and self.held is not None:
-            world.desk.vet(self.wanted)
-            held, self.held = self.held, None
-            for event in held:
-                world.stage.record(event)
-            world.desk.withdraw(self.wanted)
-        if self._kernel.finished:
-            self._ended.set_result(self._kernel.ending())
-        elif not world:
-            raise Pause("running")
-        elif self._spares:
-            if self._committing:  # a spare is delivered at once, so those ahead of it in the journal go first
-                return False
-            if outcome := self._spares.take(self.wanted, world.stage.now()):
-                world.reuse(outcome)
-                self._deliver(outcome)
-            return True
-        else:
-            self._start_work(world)
-        return False
+    def _start(self) -> None:
+        if self._ending.done():
+            return
+        try:
+            self._kernel.start(self._team.execute(self._kernel, self._on_remark, self._recording.wording))
+        except Exception as error:
+            self.stop(error)
+        self.advance()
 
-    def _take_changes(self) -> None:
-        kernel = self._kernel
-        for effect in kernel.added:
-            work = self.wanted[effect.path] = self._unstarted[effect.path] = prepare(effect, self._catalog)
-            self._asked[effect.path] = work.hash
-            self._spares.consider(work)
-        for effect in kernel.withdrawn:
-            self._unstarted.pop(effect.path, None)
-            if task := self.wanted.pop(effect.path).task:
-                task.cancel()
-        if kernel.withdrawn and self._world and self.held is None:
-            self._world.desk.withdraw(self.wanted)
-        kernel.added.clear()
-        kernel.withdrawn.clear()
+    def _collect_changes(self) -> None:
+        """Bring `pending` up to date with the effects that team code has asked for or withdrawn."""
+        added, withdrawn = self._kernel.take_changes()
+        for effect in added:
+            pending = hash_effect(effect, self._team.providers)
+            self.pending[effect.path] = pending
+            self._hashes[effect.path] = pending.hash
+            self._on_added(pending)
+        if withdrawn:
+            self._on_withdrawn([self.pending.pop(effect.path) for effect in withdrawn])
 
     def _deliver(self, outcome: Outcome) -> None:
+        kernel = self._kernel
         path = outcome.path
-        if self._asked.get(path) != outcome.hash:
-            if work := self.wanted.get(path):
-                raise divergence.changed(outcome, work)
-            failure = self._kernel.ending().error if self._kernel.finished else None
-            raise divergence.missing(outcome, self.wanted, failure) from failure
-        if path not in self.wanted or self._kernel.finished:
-            # It was withdrawn between its commit and its turn.
+        if self._hashes.get(path) != outcome.hash:
+            if path in self.pending:
+                raise divergence.effect_changed(outcome, self.pending[path])
+            error = kernel.ending().error if kernel.finished else None
+            raise divergence.effect_missing(outcome, self.pending, error) from error
+        if path not in self.pending or kernel.finished:
+            # The effect was withdrawn between its commit and its turn. It is skipped, live and on replay.
             if outcome.error:
-                self.unheard.append(path)
+                self.unseen_failures.append(path)
             return
-        del self.wanted[path]
+        del self.pending[path]
+        self._on_delivery(path)
+        kernel.settle(path, outcome, outcome.at)
+        if outcome.type == "timer" and kernel.has_withdrawn:
+            self.expired_timeouts.append(path)
+
+    def _go_on_without_outcome(self) -> bool:
+        """Act when no outcome is ready, and return whether there may be more to do at once."""
+        if not self._kernel.finished:
+            raise Pause(StopReason.END_OF_RECORDING)
+        self._ending.set_result(self._kernel.ending())
+        return False
+
+    async def _shut_down(self) -> None:
+        await self._close_kernel_soon()
+
+    def _close_kernel_soon(self) -> asyncio.Future[None]:
+        closed = self._loop.create_future()
+
+        def close() -> None:
+            try:
+                self._report_unawaited_errors()
+                self._kernel.close()
+            finally:
+                if not closed.done():
+                    closed.set_result(None)
+
+        self._loop.call_soon(close)
+        return closed
+
+    def _report_unawaited_errors(self) -> None:
+        kernel = self._kernel
+        for path, error in kernel.unawaited_errors():
+            text = f"A task failed and nothing awaited it: {Failure.of(error)}"
+            self._on_remark(Note(kernel.now, f"{path}/unheard#{kernel.next_number()}", text, "error"))
+
+    # A replay has nothing to do at these points.
+
+    def _on_remark(self, remark: Remark) -> None:
+        """Team code has reported something, such as the start of a member."""
+
+    def _on_added(self, pending: PendingEffect) -> None:
+        """Team code has asked for an effect."""
+
+    def _on_withdrawn(self, withdrawn: list[PendingEffect]) -> None:
+        """Team code has stopped waiting for these effects."""
+
+    def _on_delivery(self, path: str) -> None:
+        """Team code is about to get the outcome at this path."""
+
+
+class LiveDriver(Driver):
+    """Replays a recording, and then carries out the effects that it does not cover.
+
+    `first_events` are written when the replay has succeeded. Once `draining` is set, no effect is started.
+    """
+
+    def __init__(
+        self,
+        team: PreparedTeam,
+        recording: Recording,
+        *,
+        live: LiveRun,
+        journal: JournalWriter,
+        dispatcher: EffectDispatcher,
+        questions: Questions,
+        timers: TimerExecutor,
+        blockers: Blockers,
+        first_events: list[Event],
+        draining: asyncio.Event | None,
+    ) -> None:
+        super().__init__(team, recording)
+        self.phase = Phase.REPLAYING
+        self._live = live
+        self._journal = journal
+        self._dispatcher = dispatcher
+        self._questions = questions
+        self._timers = timers
+        self._blockers = blockers
+        self._draining = draining
+        self._held_back = list(first_events)
+        self._reuse = ReuseCache(recording)
+        self._context = contextvars.copy_context()
+        self._unstarted: dict[str, PendingEffect] = {}
+        self._overdue_timer: PendingEffect | None = None
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._uncommitted_outcomes = 0
+        self._records_remarks = True
+
+    async def drive(self) -> Ending:
+        if self._timers.time_limit is not None:
+            self._tasks.add(self._loop.create_task(self._stop_when_out_of_time(self._timers.time_limit)))
+        if self._draining:
+            self._tasks.add(self._loop.create_task(self._advance_when_draining(self._draining)))
+        return await super().drive()
+
+    def _on_remark(self, remark: Remark) -> None:
+        if not self._records_remarks or (remark.type, remark.path, remark.at) in self._recording.remarks:
+            return
+        if self.phase is Phase.LIVE:
+            self._live.record(remark)
+        else:
+            self._held_back.append(remark)
+
+    def _on_added(self, pending: PendingEffect) -> None:
+        self._unstarted[pending.effect.path] = pending
+        self._reuse.look_up(pending)
+
+    def _on_withdrawn(self, withdrawn: list[PendingEffect]) -> None:
+        for pending in withdrawn:
+            self._unstarted.pop(pending.effect.path, None)
+            if pending.task:
+                pending.task.cancel()
+        if self.phase is Phase.LIVE:
+            self._questions.withdraw_unwanted(self.pending)
+
+    def _on_delivery(self, path: str) -> None:
         self._unstarted.pop(path, None)
-        self._spares.delivered(path)
-        self._kernel.settle(path, outcome, outcome.at)
-        if outcome.type == "timer" and self._kernel.withdrawn:
-            self.timed_out.append(path)
+        self._reuse.note_delivery(path)
 
-    def _start_work(self, world: World) -> None:
-        if world.draining and world.draining.is_set():
-            busy = (work.task and not world.stage.is_held_up(path) for path, work in self.wanted.items())
-            if not (self._committing or any(busy)):
-                raise Pause("running")
-            return
-        if self._overdue and self._overdue.effect.path in self.wanted:
-            return
-        if self._unstarted and (pause := world.out_of_time()):
-            raise pause
-        self._overdue = world.overdue(self._unstarted.values())
-        for work in [self._overdue] if self._overdue else list(self._unstarted.values()):
-            del self._unstarted[work.effect.path]
-            work.task = self._loop.create_task(self._perform(world, work), context=self._context.copy())
-            self._tasks.add(work.task)
-        if not self._committing and (pause := world.stage.standstill(self.wanted)):
-            raise pause
+    def _go_on_without_outcome(self) -> bool:
+        if self.phase is Phase.REPLAYING:
+            self._go_live()
+        if self._kernel.finished:
+            self._ending.set_result(self._kernel.ending())
+        elif self._reuse:  # Nothing is bought while something can be reused.
+            return self._reuse_next()
+        elif self._draining and self._draining.is_set():
+            self._hand_over_if_idle()
+        else:
+            self._start_effects()
+        return False
 
-    async def _perform(self, world: World, work: Work) -> None:
+    def _go_live(self) -> None:
+        self._questions.check_callers_answers(self.pending)
+        self.phase = Phase.LIVE
+        for event in self._held_back:
+            self._live.record(event)
+        self._held_back.clear()
+        self._questions.withdraw_unwanted(self.pending)
+
+    def _reuse_next(self) -> bool:
+        # Let pending commits finish first. A reused outcome skips the wait for its commit, so it could
+        # otherwise be delivered out of journal order.
+        if self._uncommitted_outcomes:
+            return False
+        outcome = self._reuse.take(self.pending, self._live.now())
+        if outcome:
+            self._dispatcher.record_reused(outcome)
+            self._deliver(outcome)
+        return True
+
+    def _hand_over_if_idle(self) -> None:
+        in_flight = any(pending.task and path not in self._blockers for path, pending in self.pending.items())
+        if not in_flight and not self._uncommitted_outcomes:
+            raise Pause(StopReason.HANDED_OVER)
+
+    def _start_effects(self) -> None:
+        """Start the effects that are not under way, and pause the run if all its effects are blocked."""
+        if self._overdue_timer and self._overdue_timer.effect.path in self.pending:
+            return
+        to_start = list(self._unstarted.values())
+        if to_start:
+            pause = self._timers.out_of_time()
+            if pause:
+                raise pause
+            # A timer that came due while the run was stopped, and before any answer came, goes first.
+            self._overdue_timer = self._timers.first_overdue(to_start, self._questions.first_answer_time())
+            if self._overdue_timer:
+                to_start = [self._overdue_timer]
+        for pending in to_start:
+            del self._unstarted[pending.effect.path]
+            pending.task = self._loop.create_task(self._perform(pending), context=self._context.copy())
+            self._tasks.add(pending.task)
+        if not self._uncommitted_outcomes:
+            pause = self._blockers.pause_reason(self.pending)
+            if pause:
+                raise pause
+
+    async def _perform(self, pending: PendingEffect) -> None:
         try:
-            outcome = await world.perform(work)
-            world.stage.journal.write(outcome)
-            self._committing += 1
-            world.stage.journal.when_durable(partial(self._committed, world, outcome))
+            outcome = await self._dispatcher.perform(pending)
+            self._journal.write(outcome)
+            self._uncommitted_outcomes += 1
+            self._journal.when_durable(partial(self._on_committed, outcome))
         except (asyncio.CancelledError, KeyboardInterrupt, GeneratorExit):
             raise
-        except BaseException as error:  # a test's own failure, too, must end the run and not hang it
+        except BaseException as error:  # Even a test's own failure must end the run, and not hang it.
             self.stop(error)
         finally:
-            self._tasks.discard(work.task)
+            self._tasks.discard(pending.task)
 
-    def _committed(self, world: World, outcome: Outcome) -> None:
-        self._committing -= 1
-        self._due.append(outcome)
+    def _on_committed(self, outcome: Outcome) -> None:
+        self._uncommitted_outcomes -= 1
+        self._ready.append(outcome)
         try:
-            world.stage.announce(outcome)
+            self._live.announce(outcome)
         except Exception as error:
             self.stop(error)
-        self._advance()
+        self.advance()
 
-    async def _watch_time(self, world: World) -> None:
-        await world.time_is_up()
-        while self.held is not None:  # a run with no time left may still replay to its end
+    async def _stop_when_out_of_time(self, seconds: float) -> None:
+        await self._timers.wait_for_running_time(seconds)
+        while self.phase is Phase.REPLAYING:  # A run with no time left may still replay to its end.
             await asyncio.sleep(0.01)
-        self.stop(world.out_of_time() or Pause("out_of_budget"))
+        self.stop(self._timers.out_of_time() or Pause(StopReason.OWN_BUDGET))
 
-    async def _watch_drain(self, draining: asyncio.Event) -> None:
+    async def _advance_when_draining(self, draining: asyncio.Event) -> None:
         await draining.wait()
-        self._loop.call_soon(self._advance)
+        self._loop.call_soon(self.advance)
 
-    async def _wind_down(self) -> None:
-        """Stop all work. A run that has not finished will go on, so its members are not shown as ended."""
-        self._muted = not self._kernel.finished
-        closed = self._loop.create_future()
-        self._loop.call_soon(self._close_kernel, closed)
-        # A thread cannot be stopped. If it ends soon, its result spares a person a question later.
-        busy = self._world.in_threads if self._world and self._muted else ()
-        threads = {work.task for path, work in self.wanted.items() if path in busy}
-        for task in self._tasks - threads:
+    async def _shut_down(self) -> None:
+        # An unfinished run will be continued, so its members must not be recorded as ended.
+        will_continue = not self._kernel.finished
+        self._records_remarks = not will_continue
+        closed = self._close_kernel_soon()
+        # A thread cannot be stopped. If it ends soon, its recorded result spares a person a question later.
+        spared = set()
+        if will_continue:
+            spared = {
+                pending.task for path, pending in self.pending.items() if self._dispatcher.is_in_thread(path)
+            }
+        for task in self._tasks - spared:
             task.cancel()
-        await asyncio.wait([closed, *self._tasks], timeout=_GRACE)
+        await asyncio.wait([closed, *self._tasks], timeout=_CANCEL_TIMEOUT)
         for task in self._tasks:
             task.cancel()
-        self._muted = True
-
-    def _close_kernel(self, closed: asyncio.Future[None]) -> None:
-        kernel = self._kernel
-        try:
-            for path, error in kernel.unheard():
-                text = f"A task failed and nothing awaited it: {Failure.of(error)}"
-                self.remark(Note(kernel.now, f"{path}/unheard#{kernel.number()}", text, "error"))
-            kernel.close()
-        finally:
-            closed.set_result(None)
+        self._records_remarks = False

@@ -7,9 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from coterie._http.guard import HTTPError
-from coterie._runtime.order import Order
-from coterie._runtime.session import SUSPEND
-from coterie._types.run import Run
+from coterie._runtime import RunRequest, StopReason, stop_reason
+from coterie._types.run import Run, record_of
 
 
 @dataclass(slots=True)
@@ -17,7 +16,8 @@ class Job:
     """A run that this process is driving. It goes on whether or not its client stays."""
 
     id: str
-    order: Order
+    request: RunRequest
+    origin: dict[str, Any]
     task: asyncio.Task[None] = field(init=False)
     begun: asyncio.Event = field(default_factory=asyncio.Event)
     run: Run[Any] | None = None
@@ -34,7 +34,7 @@ class Job:
 
     async def result(self) -> Run[Any]:
         await self.ended()
-        if self.refusal or not self.run or self.run.needs == SUSPEND:
+        if self.refusal or not self.run or stop_reason(record_of(self.run).ended) is StopReason.SUSPENDED:
             raise self.refusal or stopping()
         return self.run
 

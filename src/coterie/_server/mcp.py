@@ -13,15 +13,15 @@ from mcp import types
 from mcp.server import Server
 from mcp.server.stdio import stdio_server
 
+from coterie._foundation.blocking import on_signal
 from coterie._foundation.jsonvalue import as_text, strip_titles, type_adapter
 from coterie._foundation.names import did_you_mean
 from coterie._foundation.redaction import redact
 from coterie._http.guard import HTTPError
-from coterie._runtime.blocking import on_signal
-from coterie._runtime.replaying import task_type
 from coterie._server.replies import unfinished
 from coterie._server.service import Service
 from coterie._team.member import DeclaredMember, Member
+from coterie._team.task import task_type
 from coterie._tools.toolbox import provider_safe_name
 
 

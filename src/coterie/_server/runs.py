@@ -15,7 +15,6 @@ from starlette.routing import Route
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.jsonvalue import dumps
 from coterie._http.guard import HTTPError
-from coterie._runtime.control import cancel_run, leave_answer
 from coterie._server.replies import KEEP_ALIVE, EventStream, as_json, idempotency_key, parsed
 from coterie._server.service import Service
 from coterie._trace.data import event_data, run_result
@@ -74,7 +73,7 @@ class Runs:
         run = Run(RunRecord(await service.read(id)))
         waiting = [] if run.status == "cancelled" else run.questions
         try:
-            await leave_answer(service.store, id, find_question(given.question, waiting), given.value)
+            await service.runner.answer(id, find_question(given.question, waiting), given.value)
         except ConfigError as error:
             raise HTTPError(400 if waiting else 409, "invalid_answer", str(error)) from None
         if job := await service.go_on(id):
@@ -85,7 +84,7 @@ class Runs:
         id, service = request.path_params["id"], self._service
         await service.read(id, 2**40)
         try:
-            await cancel_run(service.store, id)
+            await service.runner.cancel(id)
         except ConfigError as error:
             raise HTTPError(409, "already_ended", str(error)) from None
         if job := service.jobs.get(id):
@@ -106,9 +105,11 @@ class Runs:
     async def _events(self, id: str, position: int) -> AsyncGenerator[str, None]:
         """Until the run stops, for good or to wait."""
         service, heard = self._service, time.monotonic()
-        going = ("running", "queued", "crashed") if service.cluster else ("running",)
+        going = ("running", "queued", "crashed") if service.runner.is_remote else ("running",)
         while True:
-            is_driven = id in service.jobs or bool(service.cluster and await service.store.read_inbox(id))
+            is_driven = id in service.jobs or bool(
+                service.runner.is_remote and await service.store.read_inbox(id)
+            )
             found = await service.store.list_runs(prefix=id, limit=1)
             for event in await service.store.read(id, position):
                 yield f"id: {position}\ndata: {dumps(event_data(event))}"

@@ -7,31 +7,23 @@ import logging
 import secrets
 import time
 from collections.abc import AsyncIterator, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from dataclasses import replace
+from contextlib import asynccontextmanager, suppress
 from hashlib import sha256
 from typing import Any
 
 from coterie._batch.api import named_teams
 from coterie._batch.state import check_count
-from coterie._cluster import open_cluster
+from coterie._cluster import cluster_at
 from coterie._foundation.errors import ConfigError, CoterieError, Diverged, StoreError
 from coterie._foundation.jsonvalue import as_text, digest, encode_json
 from coterie._foundation.names import did_you_mean
 from coterie._http.guard import HTTPError
-from coterie._runtime.casting import make_catalog
-from coterie._runtime.control import cancel_run
-from coterie._runtime.ledger import DEFAULT
-from coterie._runtime.opening import default_model
-from coterie._runtime.order import Order
-from coterie._runtime.purse import Purse
-from coterie._runtime.replaying import recorded_task, typed_task
-from coterie._runtime.series import Placer, Series
-from coterie._runtime.session import SUSPEND, conduct
+from coterie._runtime import DEFAULT_BUDGET, HostOptions, Runner, RunRequest, StopReason
 from coterie._server.job import Job, stopping
-from coterie._store import Store, open_store
+from coterie._store import Store
 from coterie._store.open import StoreName
-from coterie._teamfile import TeamFile
+from coterie._team.member import defaults_of
+from coterie._team.task import recorded_task, typed_task
 from coterie._types.budget import Budget, require_budget
 from coterie._types.events import Event
 from coterie._types.messages import History
@@ -46,6 +38,7 @@ _log = logging.getLogger("coterie")
 
 
 class Service:
+    runner: Runner
     store: Store
 
     def __init__(
@@ -64,8 +57,6 @@ class Service:
         self._budget = None if budget is None else require_budget(budget)
         self._concurrency, self._model, self._values = concurrency, model, dict(values or {})
         self._name, self._temporal = store, temporal
-        self.cluster: Placer | None = None
-        self._series: dict[str, Series] = {}
         self._wakes: dict[str, float] = {}  # when each paused run can go on by itself
         self._scanned: dict[str, float] = {}  # when each waiting run had last changed
         self._stuck: set[str] = set()
@@ -73,14 +64,11 @@ class Service:
 
     @asynccontextmanager
     async def opened(self) -> AsyncIterator[None]:
-        async with open_store(self._name) as self.store, AsyncExitStack() as cleanup:
-            self.cluster = await cleanup.enter_async_context(open_cluster(self._temporal, self.store))
-            for name, team in self.teams.items():
-                if self.cluster:
-                    await self.cluster.check(team)
-                catalog = make_catalog(team, default_model())
-                cleanup.push_async_callback(catalog.close)
-                self._series[name] = Series(self.store, Purse(None), catalog, default_model())
+        runner = Runner(self._name, backend=cluster_at(self._temporal), ignore_recorded_models=True)
+        async with runner as self.runner:
+            self.store = runner.store
+            for team in self.teams.values():
+                await runner.check_workers(team)
             self._is_open, watcher = True, asyncio.create_task(self._watch())
             try:
                 yield
@@ -91,7 +79,7 @@ class Service:
     async def suspend(self) -> None:
         self._is_open, tasks = False, [job.task for job in self.jobs.values()]
         for task in tasks:
-            task.cancel(SUSPEND)
+            task.cancel(StopReason.SUSPENDED)
         await asyncio.gather(*tasks, return_exceptions=True)
 
     def start(
@@ -113,16 +101,22 @@ class Service:
         try:
             if not as_text(task).strip():
                 raise ConfigError("The task is empty.")
-            order = self._order(
-                name, typed_task(self.teams[name], task), id, {**(values or {}), **self._values}
+            request = RunRequest(
+                self.teams[name],
+                typed_task(self.teams[name], task),
+                model=self._model,
+                id=id,
+                values={**(values or {}), **self._values},
+                history=history,
+                budget=self._capped(name, budget),
             )
-            order = replace(order, history=history, budget=self._capped(name, budget))
-            said = [(each.role, each.text) for each in order.turns]
-            order.origin["asked"] = digest(encode_json([name, task, said, values or {}, budget]))
+            said = [(each.role, each.text) for each in request.messages]
+            asked = digest(encode_json([name, task, said, values or {}, budget]))
+            origin = {"served": name, "title": name, "asked": asked}
         except (ConfigError, ValueError) as error:
             raise HTTPError(400, "invalid_request", str(error)) from None
         if job := self.jobs.get(id):
-            if job.order.origin["asked"] != order.origin["asked"]:
+            if job.origin["asked"] != origin["asked"]:
                 raise _conflict()
             return job
         if not self._is_open:
@@ -134,7 +128,7 @@ class Service:
                 f"{len(self.jobs)} runs are under way, which is the limit.",
                 {"Retry-After": "1"},
             )
-        return self._launch(order, is_known=bool(key))
+        return self._launch(Job(id, request, origin), is_known=bool(key))
 
     async def read(self, id: str, start: int = 0) -> list[Event]:
         """Only this server's own runs can be reached."""
@@ -143,32 +137,19 @@ class Service:
             raise HTTPError(404, "run_not_found", "There is no such run.")
         return await self.store.read(id, start)
 
-    def _order(self, name: str, task: Any, id: str, values: Mapping[str, Any] | None) -> Order:
-        origin, series = {"served": name, "title": name}, self._series[name]
-        return Order(
-            self.teams[name],
-            task,
-            self._model,
-            id=id,
-            values=values,
-            origin=origin,
-            series=series,
-            cluster=self.cluster,
-        )
-
     def _capped(self, name: str, asked: str | None) -> Budget | None:
         """A request may lower a cap or add one, and never raise one."""
         team = self.teams[name]
-        own = self._budget or (team.budget if isinstance(team, TeamFile) else None)
+        own = self._budget or defaults_of(team).budget
         if asked is None:
             return None if own is None else require_budget(own)
-        caps = require_budget(own or DEFAULT).model_dump(exclude_none=True)
+        caps = require_budget(own or DEFAULT_BUDGET).model_dump(exclude_none=True)
         for unit, cap in require_budget(asked).model_dump(exclude_none=True).items():
             caps[unit] = min(cap, caps.get(unit, cap))
         return Budget(**caps)
 
-    def _launch(self, order: Order, *, is_known: bool) -> Job:
-        job = self.jobs[str(order.id)] = Job(str(order.id), order)
+    def _launch(self, job: Job, *, is_known: bool) -> Job:
+        self.jobs[job.id] = job
         job.task = asyncio.create_task(self._drive(job, is_known))
 
         def ended(_: object) -> None:
@@ -193,11 +174,11 @@ class Service:
         try:
             if is_known and not await self._is_due(job):
                 return
-            await conduct(job.order, listen)
+            await self.runner.run(job.request, HostOptions(origin=job.origin, on_event=listen))
         except asyncio.CancelledError as stop:
-            if self.cluster and stop.args != (SUSPEND,):  # else its worker would go on
+            if self.runner.is_remote and stop.args != (StopReason.SUSPENDED,):  # else its worker would go on
                 with suppress(CoterieError):
-                    await cancel_run(self.store, job.id)
+                    await self.runner.cancel(job.id)
             raise
         except HTTPError as refusal:
             job.refusal = refusal
@@ -211,7 +192,7 @@ class Service:
         """Whether a key's run is to be driven here. If another process has it, this waits for that."""
         while found := await self.store.list_runs(prefix=job.id, limit=1):
             events = await self.store.read(job.id)
-            if start_of(events).origin.get("asked") != job.order.origin["asked"]:
+            if start_of(events).origin.get("asked") != job.origin["asked"]:
                 raise _conflict()
             run, wake = Run(RunRecord(events)), getattr(events[-1], "wake", None)
             if run.status not in ("running", "failed") and (wake is None or wake > time.time()):
@@ -219,7 +200,8 @@ class Service:
                 return False
             if found[0].status != "running":
                 # As they were recorded, since a task's defaults and the server's values may differ now.
-                job.order = replace(job.order, task=recorded_task(job.order.team, events), values=None)
+                job.request.task = recorded_task(job.request.team, start_of(events))
+                job.request.values = None
                 break
             job.begun.set()
             await asyncio.sleep(LOOK_EVERY)
@@ -227,7 +209,7 @@ class Service:
 
     async def _watch(self) -> None:
         scanned = -SCAN_EVERY
-        while not self.cluster:  # which does all this itself
+        while not self.runner.is_remote:  # which does all this itself
             with suppress(StoreError):  # each request reports a broken store
                 if time.monotonic() > scanned + SCAN_EVERY:
                     scanned = time.monotonic()
@@ -255,7 +237,7 @@ class Service:
 
     async def go_on(self, id: str) -> Job | None:
         """Continue a run that has paused or crashed, if there is room for it."""
-        if self.cluster or id in self.jobs or len(self.jobs) >= self._concurrency:
+        if self.runner.is_remote or id in self.jobs or len(self.jobs) >= self._concurrency:
             return self.jobs.get(id)
         events, found = await self.store.read(id, stop=1), await self.store.list_runs(prefix=id, limit=1)
         if id in self.jobs or len(self.jobs) >= self._concurrency or not self._is_open:
@@ -267,11 +249,12 @@ class Service:
         try:
             if (name := started.origin.get("served", "")) not in self.teams:
                 raise ConfigError(f"Its team, {name}, is not served here.")
-            order = self._order(name, recorded_task(self.teams[name], events), id, started.values)
+            team = self.teams[name]
+            request = RunRequest(team, recorded_task(team, started), model=self._model, id=id)
         except ConfigError as error:
             self._give_up(id, str(error))
             return None
-        job = self._launch(replace(order, origin=started.origin), is_known=False)
+        job = self._launch(Job(id, request, started.origin), is_known=False)
 
         def ended(_: object) -> None:
             if job.refusal and self._is_open:

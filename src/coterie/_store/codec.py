@@ -50,12 +50,18 @@ class Packer:
     """Packs the events of one run. `blobs` collects those that it has not handed out before."""
 
     def __init__(self) -> None:
-        self.blobs: list[tuple[str, str]] = []
+        self._new_blobs: list[tuple[str, str]] = []
         self._written: set[str] = set()
         self._links: dict[tuple[str | None, Message], tuple[str, _Chain]] = {}
         # A reply is next an output, an input and a prompt, and an agent's requests share their set-up.
         self._texts: dict[str, str] = {}
         self._setups: dict[str, tuple[tuple[Any, ...], Any]] = {}
+
+    def take_blobs(self) -> list[tuple[str, str]]:
+        """Return the blobs that have been made since this was last called, each as its hash and its text."""
+        blobs = self._new_blobs
+        self._new_blobs = []
+        return blobs
 
     def pack(self, event: Event) -> str:
         """Its request is left sharing its messages with earlier ones, so that memory too grows linearly."""
@@ -84,7 +90,7 @@ class Packer:
         key = digest(text.encode())
         if key not in self._written:
             self._written.add(key)
-            self.blobs.append((key, text))
+            self._new_blobs.append((key, text))
         return key
 
     def _text(self, text: str) -> str:

@@ -1,13 +1,14 @@
-"""Members: agents, patterns, team functions and plain functions, each of which fits wherever one does."""
+"""Members: agents, patterns, team functions and plain functions. Each fits wherever any other does."""
 
 from __future__ import annotations
 
 import inspect
 import math
 from abc import abstractmethod
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, TypeAlias, TypedDict
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, TypeAlias
 
 from pydantic import AfterValidator, Field, PlainValidator, WithJsonSchema
 from typing_extensions import TypeVar
@@ -18,133 +19,191 @@ from coterie._foundation.spec import Spec
 from coterie._foundation.template import missing_value_message, unknown_placeholder
 from coterie._types.budget import Budget, BudgetField
 from coterie._types.function import inspect_function
-from coterie._types.model import ModelChoice
+from coterie._types.model import Model, ModelChoice
 
 if TYPE_CHECKING:
     from coterie._team.context import Context
 else:
-    Context = Any  # that module imports this one, and a user's `Member[T]` must resolve without it
+    # That module imports this one, and a user's `Member[T]` must be resolvable at run time without it.
+    Context = Any
 
 T = TypeVar("T", default=Any)
 
 # To a type checker, an agent or a pattern is a team function too.
 AsyncMember: TypeAlias = Callable[[Context, Any], Awaitable[T]] | Callable[[Any], Awaitable[T]]
 Member: TypeAlias = AsyncMember[T] | Callable[[Any], T]
+"""Anything that can be run on a task: an agent, a pattern, a team function or a plain function.
 
+Use it in annotations. `Member[T]` is a member whose output is a `T`.
+"""
 
-KINDS_WITH_INBOX = ("agent", "team")  # kinds of member
+KINDS_WITH_INBOX = ("agent", "team")
+MAX_NAME_LENGTH = 100
 
 
 def _check_name(name: str) -> str:
-    if not (name := " ".join(to_jsonable(name).split())) or len(name) > 100 or not name.isprintable():
-        raise ValueError("should be 1 to 100 printable characters.")
+    name = " ".join(to_jsonable(name).split())
+    if not 0 < len(name) <= MAX_NAME_LENGTH or not name.isprintable():
+        raise ValueError(f"should be 1 to {MAX_NAME_LENGTH} printable characters.")
     return name
 
 
 Name = Annotated[str, AfterValidator(_check_name), Field(description="Its name in paths and in prompts.")]
 
 
+@dataclass(frozen=True, slots=True)
+class TeamDefaults:
+    """What a member brings to a run of which it is the whole team. So far, only a team file brings any."""
+
+    budget: Budget | None = None
+    """The run's budget, unless the caller gives one."""
+    models: Mapping[str, Model] = field(default_factory=dict)
+    """The models that can be asked for by a name of their own."""
+    origin: Mapping[str, Any] = field(default_factory=dict)
+    """Where the team came from. It is stored with the run."""
+    inner: Member[Any] | None = None
+    """The member that does the work, if this one only wraps it."""
+
+    def without_budget(self, team: Member[Any]) -> Member[Any]:
+        """Return the team without the budget that has become the run's.
+
+        A run's budget pauses the run, where the same budget on a member would fail it.
+        """
+        if self.budget and isinstance(team, DeclaredMember):
+            return team.model_copy(update={"budget": None})
+        return team
+
+
+_NO_DEFAULTS = TeamDefaults()
+
+
 class DeclaredMember(Spec):
-    """A member made of fields, which can therefore be checked before it runs: an agent or a pattern."""
+    """A member that is made of fields, and so can be checked before it runs: an agent or a pattern.
+
+    The methods with an underscore are Coterie's own interface to members, which users do not see.
+    """
 
     _kind: ClassVar[str]
+
     name: Name = ""
     description: str = Field(default="", description="What other members are told about it.")
     capabilities: Sequence[str] = Field(default=(), description="What it can do, for patterns that choose.")
     budget: BudgetField = Field(default=None, description="Caps on each use of it, such as 10 calls.")
 
     @abstractmethod
-    async def __call__(self, ctx: Context, task: Any, /) -> Any: ...
+    async def __call__(self, ctx: Context, task: Any, /) -> Any:
+        """Do the member's work. Team code does not call this, but `ctx.run`."""
 
     def __hash__(self) -> int:
         return hash(self.name)
 
     def _check(self, scope: CheckScope) -> None:
-        """Raise `ConfigError` for what would fail at run time, here or in any member within."""
+        """Raise `ConfigError` for whatever would fail at run time, here or in any member within."""
 
     def _max_calls(self, count: Callable[[Any], float]) -> float:
-        """The most model calls of one use, given how to `count` those of its own members."""
+        """Return the most model calls that one use makes, given a way to `count` those of its members."""
         return math.inf
+
+    def _defaults(self) -> TeamDefaults:
+        return _NO_DEFAULTS
 
     @cached_property
     def _lines(self) -> dict[str, str]:
-        """Where each field was written, as "team.yaml:12", if in a file."""
+        """Where each field was written, such as "team.yaml:12", if the member comes from a file."""
         return {}
 
     def _field_error(self, field: str, problem: str) -> ConfigError:
+        message = f"{self._kind} {self.name!r}: {field}: {problem}"
         line = self._lines.get(field)
-        return ConfigError(f"{f'{line}: ' if line else ''}{self._kind} {self.name!r}: {field}: {problem}")
+        return ConfigError(f"{line}: {message}" if line else message)
 
     def _check_template(self, field: str, template: str, names: Collection[str]) -> None:
-        if name := unknown_placeholder(template, names):
-            raise self._field_error(field, missing_value_message(name, names))
+        """Raise `ConfigError` if a field's template has a placeholder that is not among `names`."""
+        unknown = unknown_placeholder(template, names)
+        if unknown:
+            raise self._field_error(field, missing_value_message(unknown, names))
 
 
 class CheckScope:
-    """What a member can count on where it stands in a team. Checking gathers the models in use."""
+    """What a member can count on where it stands in a team, for checking the team before it runs.
+
+    As the check walks the team, it also gathers the models and the inboxes that the team needs.
+    """
 
     def __init__(self, settings: Collection[str], model: ModelChoice | None) -> None:
-        self.settings = frozenset(settings)  # the values that the user set
+        self.settings = frozenset(settings)
+        """The names of the values that the user set."""
         self.names = self.settings | {"task", "input"}
-        self.asked = self.model = model  # a team file changes `model`, unless the user asked for one
-        self.priced = False  # whether a cap in dollars applies here
+        """The names that a prompt here can use."""
+        self.asked = model
+        """The model that the user asked for."""
+        self.model = model
+        """The model of an agent here that has none of its own. A team file may supply it."""
+        self.priced = False
+        """Whether a cap in dollars applies here."""
         self.models: list[tuple[ModelChoice | None, bool]] = []
-        self.members: dict[str, None] = {}  # the names of those with an inbox, in order
-        self._checked: set[object] = set()  # one member may stand in very many places
+        """Each agent's model, and whether a cap in dollars applies to it."""
+        self.members: dict[str, None] = {}
+        """The names of the members that have an inbox, in order."""
+        self._checked: set[object] = set()
 
     def check(self, member: Member[Any], *names: str) -> None:
-        """Check a member that is also given the values `names`. Functions are checked as they run."""
+        """Check a member that is also given the values `names`. A function is checked only as it runs."""
         if kind_of(member) in KINDS_WITH_INBOX:
             self.members[name_of(member)] = None
-        if isinstance(member, DeclaredMember):
-            outer = self.names, self.priced
-            self.names = self.names.union(names)
-            self.priced |= isinstance(member.budget, Budget) and member.budget.dollars is not None
-            if (seen := (id(member), id(self.model), self.names, self.priced)) not in self._checked:
-                self._checked.add(seen)
-                member._check(self)
-            self.names, self.priced = outer
+        if not isinstance(member, DeclaredMember):
+            return
+        outer_names = self.names
+        outer_priced = self.priced
+        self.names = self.names.union(names)
+        if isinstance(member.budget, Budget) and member.budget.dollars is not None:
+            self.priced = True
+        # One member may stand in very many places, so it is checked once for each distinct situation.
+        situation = (id(member), id(self.model), self.names, self.priced)
+        if situation not in self._checked:
+            self._checked.add(situation)
+            member._check(self)
+        self.names = outer_names
+        self.priced = outer_priced
 
 
-class PatternFields(TypedDict, total=False):
-    """The fields of every pattern, for the constructors that are spelt out for type checkers."""
+def name_of(member: Any) -> str:
+    if isinstance(member, DeclaredMember):
+        return member.name
+    return inspect_function(member).name
 
-    name: str
-    description: str
-    budget: Budget | str | None
-    capabilities: Sequence[str]
-    brief: int | None
-    prompts: dict[str, str]
+
+def kind_of(member: Member[Any]) -> str:
+    """Return "agent", "human" or a pattern's name, or "team" for a team function, or "function"."""
+    if isinstance(member, DeclaredMember):
+        return member._kind
+    return "team" if inspect_function(member).takes_context else "function"
+
+
+def defaults_of(team: Member[Any]) -> TeamDefaults:
+    return team._defaults() if isinstance(team, DeclaredMember) else _NO_DEFAULTS
+
+
+def title_of(team: Member[Any]) -> str:
+    """Return what a whole team is called: the stem of its file, or else its name."""
+    return str(defaults_of(team).origin.get("title") or name_of(team))
 
 
 def max_calls(team: Member[Any]) -> float:
-    """The most model calls that a team can make, or infinity where only running it would tell."""
-    known: dict[int, tuple[Any, float]] = {}  # holding each member keeps its id its own
+    """Return the most model calls that a team can make, or infinity if only running it would tell."""
+    known: dict[int, tuple[Any, float]] = {}  # Holding each member keeps its id from being used again.
 
     def count(member: Any) -> float:
         if not isinstance(member, DeclaredMember):
             return math.inf if inspect_function(member).takes_context else 0
         if id(member) not in known:
-            cap = member.budget.calls if isinstance(member.budget, Budget) else None
-            known[id(member)] = member, min(member._max_calls(count), math.inf if cap is None else cap)
+            calls = member._max_calls(count)
+            if isinstance(member.budget, Budget) and member.budget.calls is not None:
+                calls = min(calls, member.budget.calls)
+            known[id(member)] = (member, calls)
         return known[id(member)][1]
 
     return count(team)
-
-
-def name_of(member: Any) -> str:
-    return member.name if isinstance(member, DeclaredMember) else inspect_function(member).name
-
-
-def title_of(team: Member[Any]) -> str:
-    """Its file's stem, or else its name."""
-    return str(getattr(team, "origin", {}).get("title") or name_of(team))
-
-
-def kind_of(member: Member[Any]) -> str:
-    if isinstance(member, DeclaredMember):
-        return member._kind
-    return "team" if inspect_function(member).takes_context else "function"
 
 
 def check_member(member: Any) -> Any:
@@ -160,13 +219,13 @@ def check_member(member: Any) -> Any:
     try:
         inspect.Signature(function.parameters).bind("task")
     except TypeError:
-        shape = (
-            "(ctx, task)" if function.takes_context else "(task), or (ctx: Context, task) as a team function"
-        )
+        shape = "(task), or (ctx: Context, task) as a team function"
+        if function.takes_context:
+            shape = "(ctx, task)"
         raise ValueError(f"{function.name} cannot be a member unless it takes {shape}.") from None
     return member
 
 
-# A team file knows from this marker which fields hold members.
+# A team file knows by this marker which fields hold members.
 MEMBER = WithJsonSchema({"x-coterie": "member"})
 AnyMember = Annotated[Callable[..., Any], PlainValidator(check_member), MEMBER]

@@ -1,4 +1,4 @@
-"""What every member of one run has in common."""
+"""`RunState`: what all the members of one run have in common. It is plain memory, which replay rebuilds."""
 
 from __future__ import annotations
 
@@ -16,6 +16,18 @@ from coterie._types.taint import Taint
 
 
 class RunState:
+    """The state of one run's team code.
+
+    Args:
+        kernel: The event loop that the team code runs on.
+        started: The run's first event.
+        task: The team's task, as the type that the team takes.
+        model: The model that the user asked for, which outranks a team file's.
+        emit: Records what team code reports about itself.
+        members: The names of the members that have an inbox from the start.
+        wording: The built-in prompts that the run has already used, as they were worded then.
+    """
+
     def __init__(
         self,
         kernel: Kernel,
@@ -26,25 +38,37 @@ class RunState:
         members: Iterable[str],
         wording: Mapping[str, str],
     ) -> None:
-        self.kernel, self.task, self.emit = kernel, task, emit
-        self.model = model  # the one that the user asked for, which outranks a team file's
-        self.values = started.values  # the ones that the user set
-        self.history, self.carried = started.history, started.carried
+        self.kernel = kernel
+        self.task = task
+        self.model = model
+        self.emit = emit
+        self.values = started.values
+        """The values that the user set, without those that members add."""
+        self.history = started.history
+        self.carried = started.carried
+        self.state = StateStore(kernel)
+        self.mailboxes = Mailboxes(kernel, members)
+        self.taint = Taint(started.untrusted, on_entry=self._report_untrusted)
+        self.message_cache: dict[tuple[str, str], Message] = {}
+        """Messages by role and text, so that a history which grows is not built and hashed again."""
+        self.working_memory: dict[tuple[str, str], list[Message]] = {}
+        """The recent exchanges of the agents that have a memory, by scope and by the agent's name."""
         self._wording = dict(wording)
-        self.board, self.post = StateStore(kernel), Mailboxes(kernel, members)
-        self.said: dict[tuple[str, str], Message] = {}
-        self.recent: dict[tuple[str, str], list[Message]] = {}  # working memory, by scope and agent
-
-        def on_entry(source: str) -> None:
-            emit(Untrusted(kernel.now, current_place.get(kernel.root).effect("untrusted"), source))
-
-        self.trust = Taint(started.untrusted, on_entry=on_entry)
 
     def word(self, prompt: Prompt) -> str:
+        """Return a built-in prompt as this run first used it, recording it if this is the first use."""
         now = self.kernel.now
-        # One with no name is known by its place, and by its time, since a retry may fail there differently.
-        name = prompt.name or f"{current_place.get(self.kernel.root).effect('(said)')}@{now!r}"
+        name = prompt.name
+        if not name:
+            # A text with no name is known by its path, and by its time, since a retry may fail differently.
+            name = f"{self._next_path('(said)')}@{now!r}"
         if name not in self._wording:
             self._wording[name] = prompt.latest
             self.emit(Worded(now, name, prompt.latest))
         return self._wording[name]
+
+    def _report_untrusted(self, source: str) -> None:
+        self.emit(Untrusted(self.kernel.now, self._next_path("untrusted"), source))
+
+    def _next_path(self, name: str) -> str:
+        return current_place.get(self.kernel.root).effect(name)

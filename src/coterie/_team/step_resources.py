@@ -1,22 +1,56 @@
-"""What a run lends to its steps: its store, and connections that last until it stops."""
+"""What a running step can use: its run's store and open connections, and its own idempotency key."""
 
 from __future__ import annotations
 
 from contextlib import AsyncExitStack
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from coterie._store import Store
+from coterie._foundation.errors import ConfigError
+from coterie._store import Store
 
 
 @dataclass(slots=True)
 class StepResources:
+    """The resources that a run's steps share. They close when the run ends or pauses."""
+
     store: Store
     cleanup: AsyncExitStack
     opened: dict[object, Any] = field(default_factory=dict)
+    """What earlier steps have opened, such as connections to MCP servers, under keys of their choice."""
 
 
-current_resources: ContextVar[StepResources | None] = ContextVar("coterie_premises", default=None)
+current_resources: ContextVar[StepResources | None] = ContextVar("coterie_step_resources", default=None)
 current_step_key: ContextVar[str | None] = ContextVar("coterie_step_key", default=None)
+
+
+def idempotency_key() -> str:
+    """Return a key for the step or tool call that is running.
+
+    Pass it to a service that takes one, and mark the function `idempotent`. If a crash loses the result, the
+    function is then simply called again, and the service does not act twice.
+
+    Returns:
+        A UUID as text. It is the same each time that this one call is tried, and no other call has it.
+
+    Raises:
+        ConfigError: If it is called outside a step or a tool.
+
+    Example:
+        ```python
+        from coterie import idempotency_key, run_sync, tool
+
+
+        @tool(idempotent=True)
+        def charge(order: str) -> str:
+            return f"Charged {order}, with the key {idempotency_key()}."
+
+
+        print(run_sync(charge, "order 17").output)
+        ```
+    """
+    key = current_step_key.get()
+    if not key:
+        raise ConfigError("idempotency_key() can only be called within a step or a tool.")
+    return key

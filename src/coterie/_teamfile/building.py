@@ -18,12 +18,13 @@ from coterie._patterns import PATTERNS
 from coterie._patterns.graph import Task
 from coterie._providers.registry import MAX_FALLBACKS, parse_model
 from coterie._team.member import DeclaredMember, check_member
+from coterie._team.toolset import Toolset
 from coterie._teamfile.code import Code, is_reference, is_stand_in
 from coterie._teamfile.fields import FieldReader, read_budget
 from coterie._teamfile.nodes import YamlNode, match_name, matching_names
 from coterie._tools.files import Files
 from coterie._tools.mcp import MCP
-from coterie._tools.toolset import BUILT_IN, Toolset
+from coterie._tools.toolset import BUILT_IN
 from coterie._types.budget import Budget
 from coterie._types.model import Model, ModelChoice
 

@@ -1,17 +1,18 @@
-"""A loaded team file, as a member."""
+"""`TeamFile`: a loaded team file, as a member."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from typing import Any
 
-from coterie._team.context import Context, invoke
-from coterie._team.member import AnyMember, CheckScope, DeclaredMember, kind_of
+from coterie._team.context import Context, frame_of, invoke
+from coterie._team.member import AnyMember, CheckScope, DeclaredMember, TeamDefaults, kind_of
+from coterie._types.budget import Budget
 from coterie._types.model import Model, ModelField
 
 
 class TeamFile(DeclaredMember):
-    """Its team, with the file's own defaults. It adds no level to a path.
+    """A file's team, with the file's own defaults. It adds no level to a path.
 
     Its `budget` is the run's when it is run by itself, and a member's when it is part of another team.
     """
@@ -19,21 +20,28 @@ class TeamFile(DeclaredMember):
     team: AnyMember
     model: ModelField = None
     models: dict[str, Model]
-    agents: tuple[Any, ...] = ()  # all that it describes, in use or not
-    origin: dict[str, Any]  # stored with each run
+    agents: tuple[Any, ...] = ()  # All that the file describes, in use or not.
+    origin: dict[str, Any]  # It is stored with each run.
 
     @property
     def _kind(self) -> str:  # type: ignore[override]
         return kind_of(self.team)
 
     async def __call__(self, ctx: Context, task: Any, /) -> Any:
-        ctx._model = ctx._shared.model or self.model or ctx._model
+        frame = frame_of(ctx)
+        # The model that the user asked for outranks the file's.
+        frame.model = frame.run.model or self.model or frame.model
         return await invoke(self.team, ctx, task)
 
+    def _defaults(self) -> TeamDefaults:
+        budget = self.budget if isinstance(self.budget, Budget) else None
+        return TeamDefaults(budget, self.models, self.origin, inner=self.team)
+
     def _check(self, scope: CheckScope) -> None:
-        outer, scope.model = scope.model, scope.asked or self.model or scope.model
+        outer_model = scope.model
+        scope.model = scope.asked or self.model or scope.model
         scope.check(self.team)
-        scope.model = outer
+        scope.model = outer_model
 
     def _max_calls(self, count: Callable[[Any], float]) -> float:
         return count(self.team)

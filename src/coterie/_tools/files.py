@@ -18,9 +18,9 @@ from pydantic import Field, field_validator
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.names import did_you_mean
 from coterie._foundation.textfile import decode_text
-from coterie._tools.toolset import Toolset
+from coterie._team.toolset import Toolset
 from coterie._types.builtin_steps import builtin_step
-from coterie._types.function import Tool, tool
+from coterie._types.tool import Tool, tool
 
 MAX_BYTES = 8 * 2**20  # of one file
 MAX_LISTED, MAX_SEARCHED, MAX_FOUND = 500, 10_000, 10

@@ -13,11 +13,12 @@ from pydantic import Field, field_validator, model_validator
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.jsonvalue import digest, encode_json
 from coterie._foundation.names import did_you_mean
-from coterie._team.context import Context
-from coterie._tools.toolset import Toolset
+from coterie._team.context import Context, frame_of
+from coterie._team.toolset import Toolset
 from coterie._types.builtin_steps import builtin_step
-from coterie._types.function import MAX_CHARS, Tool, inspect_function, tool
+from coterie._types.function import inspect_function
 from coterie._types.model import check_base_url
+from coterie._types.tool import MAX_CHARS, Tool, tool
 
 _FLAGS = ("untrusted", "sensitive", "approval", "idempotent")
 _SOME = "True, false, or a list of the tools for which it holds"
@@ -75,7 +76,7 @@ class MCP(Toolset):
             return await connection(self, server).listed(self._named)
 
         step = inspect_function(tool(list_tools, idempotent=True))
-        listed = await ctx._step(step, {"server": self._label, **self._named}, list_tools)
+        listed = await frame_of(ctx).step(step, {"server": self._label, **self._named}, list_tools)
         tools = []
         for name, (description, schema) in listed.items():
             if self.allow is None or name in self.allow:

@@ -8,9 +8,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from coterie._team.bus import Kind, Mail
-from coterie._team.context import Context
-from coterie._types.function import tool
+from coterie._team.bus import Bus, Mail, MailType
+from coterie._team.context import Context, frame_of
+from coterie._team.state import State
+from coterie._types.tool import tool
 
 EVERYONE = "all"
 
@@ -51,23 +52,24 @@ async def append_state(ctx: Context, key: str, text: str) -> str:
 
 
 async def wait_for_state(ctx: Context, key: str) -> Any:
-    return await ctx.state._wait(key, None, None, yields=True)
+    return await State(frame_of(ctx), breaks_deadlock=True).wait(key)
 
 
-async def send_message(ctx: Context, to: str, text: str, type: Kind = "status") -> str:
-    everyone = to == EVERYONE and to not in ctx._shared.post.members
+async def send_message(ctx: Context, to: str, text: str, type: MailType = "status") -> str:
+    everyone = to == EVERYONE and to not in frame_of(ctx).run.mailboxes.members
     sent = ctx.bus.broadcast(text, type=type) if everyone else [ctx.bus.send(to, text, type=type)]
     return f"Sent to {', '.join(each.receiver for each in sent) or 'nobody'}."
 
 
 async def ask_member(ctx: Context, to: str, question: str) -> Any:
-    return (await ctx.bus._ask(ctx.bus.send(to, question, type="query"), None, yields=True)).content
+    return (await Bus(frame_of(ctx), breaks_deadlock=True).ask(to, question)).content
 
 
 async def read_messages(ctx: Context, wait: bool = False) -> Any:
-    bus, read = ctx.bus, list[Mail]()
-    while (wait and not read) or any(map(bus._is_free, ctx._shared.post.unread[ctx._name])):
-        read.append(await bus._take(bus._is_free, "a message", None, yields=True))
+    frame = frame_of(ctx)
+    bus, read = Bus(frame, breaks_deadlock=True), list[Mail]()
+    while (wait and not read) or frame.run.mailboxes.has_mail_for(frame.name):
+        read.append(await bus.receive())
     shown = [
         {"id": each.id, "type": each.type, "from": each.sender, "content": each.content} for each in read
     ]

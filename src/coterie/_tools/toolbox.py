@@ -20,16 +20,18 @@ from coterie._foundation.errors import (
     TeamError,
 )
 from coterie._foundation.jsonvalue import digest, encode_json, to_jsonable
-from coterie._team.context import Context
+from coterie._team.context import Context, frame_of
 from coterie._team.member import DeclaredMember
+from coterie._team.toolset import Toolset
 from coterie._tools.finish import Finish
 from coterie._tools.signature import GivenSignature, Signature
-from coterie._tools.toolset import Toolset, spread
+from coterie._tools.toolset import spread
 from coterie._types.events import Failure
-from coterie._types.function import Function, Tool, inspect_function
+from coterie._types.function import Function, inspect_function
 from coterie._types.messages import ToolCall, ToolResult
 from coterie._types.prompts import Prompt, recorded_text
 from coterie._types.provider import ToolSchema
+from coterie._types.tool import Tool
 
 DEFAULT_TIMEOUT = 60.0
 CUT = Prompt("tool.cut", "\n[Cut: these are only {sizes}.]")
@@ -121,16 +123,16 @@ class _Raised(Exception):
 async def _call(ctx: Context, function: Function, given: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
     if not function.takes_context:
         call = partial(function.call, *args, **kwargs)
-        return await ctx._step(function, given, call, timeout=DEFAULT_TIMEOUT)
-    await ctx._approve(function, given)
+        return await frame_of(ctx).step(function, given, call, timeout=DEFAULT_TIMEOUT)
+    await frame_of(ctx).apply_flags(function, given)
     limit = asyncio.timeout(function.timeout)
     try:
         async with limit:
             if isinstance(function.call, DeclaredMember):
                 return await ctx.run(function.call, kwargs["task"], history=())
-            child = ctx._child(function.name)
-            return await child._enter(
-                function.name, "team", given, partial(function.call, child, *args, **kwargs)
+            child = frame_of(ctx).child(function.name)
+            return await child.enter(
+                function.name, "team", given, partial(function.call, Context(child), *args, **kwargs)
             )
     except CoterieError:
         raise

@@ -2,34 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Annotated, Any, ClassVar, TypeAlias
+from collections.abc import Callable, Iterable, Iterator
+from typing import Annotated, Any
 
-from pydantic import Field, PlainValidator, WithJsonSchema
+from pydantic import PlainValidator, WithJsonSchema
 
 from coterie._foundation.names import did_you_mean
-from coterie._foundation.spec import Spec
 from coterie._team.bus import Bus
-from coterie._team.context import Context
 from coterie._team.state import State
+from coterie._team.toolset import Tools, Toolset
 from coterie._tools.sharing import SETS
 
 BUILT_IN = ("memory", *SETS)
-
-
-class Toolset(Spec):
-    _is_discovered: ClassVar[bool] = False  # its tools are known only within a run
-
-    prefix: str = Field(default="", description="Put before its tools' names, to tell two sets apart.")
-
-    def _tools(self) -> Sequence[Callable[..., Any]]:
-        return ()
-
-    async def _discover(self, ctx: Context) -> Sequence[Callable[..., Any]]:
-        return self._tools()
-
-
-Tools: TypeAlias = Callable[..., Any] | Toolset | State | Bus | str
 
 
 def check_tool(given: Any) -> Any:

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from coterie._foundation.jsonvalue import as_text
-from coterie._runtime import divergence
-from coterie._runtime.opening import latest
+from coterie._journal import divergence
 from coterie._trace.story import Moment, running_time
 from coterie._types.budget import format_amount, require_budget
 from coterie._types.events import Event
+from coterie._types.record import RunRecord
 from coterie._types.run import Run
 
 MAX_ROWS = 200
@@ -20,7 +20,7 @@ MAX_ROWS = 200
 
 def caps(run: Run[Any], events: Sequence[Event]) -> Iterator[tuple[str, float]]:
     """Each cap in words, and the share of it that is used."""
-    budget, usage = latest(events).budget, run.usage
+    budget, usage = RunRecord(events).settings.budget, run.usage
     used = {
         "dollars": usage.cost or 0.0,
         "tokens": usage.tokens,

@@ -3,29 +3,57 @@
 from __future__ import annotations
 
 import json
-import operator
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 from coterie._foundation.errors import ConfigError
-from coterie._foundation.jsonvalue import encode_json, to_jsonable
+from coterie._foundation.jsonvalue import encode_json, from_jsonable, to_jsonable
 from coterie._types.events import Question
 
-_YES, _NO = ("yes", "y", "true", "approve"), ("no", "n", "false", "refuse")
-_VERDICT = re.compile(r"\s*(\w+)\s*[:,.!]?\s*(.*?)\s*", re.DOTALL)
-_TYPES = {"string": str, "boolean": bool, "array": list, "object": dict, "null": type(None), "integer": int}
-_BOUNDS = {
-    "minimum": operator.ge,
-    "maximum": operator.le,
-    "exclusiveMinimum": operator.gt,
-    "exclusiveMaximum": operator.lt,
-}
+_YES = ("yes", "y", "true", "approve")
+_NO = ("no", "n", "false", "refuse")
+# A verdict is one word, and then perhaps a reason or a result, as in "no: too dear".
+_VERDICT = re.compile(r"\s*(?P<word>\w+)\s*[:,.!]?\s*(?P<rest>.*?)\s*", re.DOTALL)
+_SIMPLE_TYPES = {"string": "text", "boolean": "yes or no", "integer": "a whole number", "number": "a number"}
+_MAX_LISTED_QUESTIONS = 20
+
+
+@dataclass(frozen=True, slots=True)
+class Approved:
+    """The step may run."""
+
+
+@dataclass(frozen=True, slots=True)
+class Denied:
+    """The step may not run."""
+
+    feedback: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class AlreadyDone:
+    """The step took effect before its result was lost, and a person has supplied the result."""
+
+    result: Any
+
+
+Verdict = Approved | Denied | AlreadyDone
+
+
+def verdict_from_json(answer: dict[str, Any]) -> Verdict:
+    """Return the verdict in the stored answer to an approval or a repeat."""
+    if "result" in answer:
+        return AlreadyDone(answer["result"])
+    if answer["approved"]:
+        return Approved()
+    return Denied(answer.get("feedback", ""))
 
 
 def expected_answer(question: Question) -> str:
-    """What kind of answer is wanted, in a few words."""
+    """Say in a few words what kind of answer a question takes."""
     if question.kind == "approval":
         return "yes, no, or 'no: REASON'"
     if question.kind == "repeat":
@@ -33,81 +61,123 @@ def expected_answer(question: Question) -> str:
     schema = question.schema
     if "enum" in schema:
         return f"one of {', '.join(map(str, schema['enum']))}"
-    simple = {"string": "text", "boolean": "yes or no", "integer": "a whole number", "number": "a number"}
-    if schema.keys() == {"type"} and str(schema["type"]) in simple:
-        return simple[schema["type"]]
+    if schema.keys() == {"type"} and str(schema["type"]) in _SIMPLE_TYPES:
+        return _SIMPLE_TYPES[schema["type"]]
     return f"JSON that matches {encode_json(schema).decode()}"
 
 
+def find_question(name: str | None, waiting: Iterable[Question]) -> Question:
+    """Return the question whose id is or begins with `name`. With no name, there must be only one.
+
+    Raises:
+        ConfigError: If no question matches, or several do.
+    """
+    questions = list(waiting)
+    if not questions:
+        raise ConfigError("No question is waiting.")
+    matches = questions
+    if name is not None:
+        matches = [question for question in questions if name and question.id.startswith(name)]
+    if len(matches) == 1:
+        return matches[0]
+    problem = f"{len(matches)} questions are waiting" if matches else f"No question {name!r:.40} is waiting"
+    listed = (matches or questions)[:_MAX_LISTED_QUESTIONS]
+    lines = "".join(f"\n  {question.id}  {question.text:.200}" for question in listed)
+    raise ConfigError(f"{problem}. Say which one you are answering:{lines}")
+
+
 def read_answer(question: Question, given: Any) -> Any:
-    """The answer as JSON. Text may stand for any type, as it must on a command line. Raises `ConfigError`."""
+    """Return an answer in the JSON form in which it is stored. This needs none of the team's code.
+
+    Text may stand for a value of any type, as it must on a command line.
+
+    Raises:
+        ConfigError: If the answer does not fit the question's schema.
+    """
     with suppress(ValueError):
-        data = to_jsonable(given)
+        value = to_jsonable(given)
         if question.kind != "question":
-            return _verdict(data, may_be_done=question.kind == "repeat")
-        for reading in _readings(data, question.schema):
-            if _fits(reading, question.schema, question.schema):
+            return _read_verdict(value, may_be_done=question.kind == "repeat")
+        for reading in _readings(value, question.schema):
+            if _fits_schema(reading, question.schema):
                 return reading
     raise ConfigError(
         f"{given!r:.80} does not answer {question.id}, which takes {expected_answer(question)}."
     )
 
 
-def find_question(name: str | None, waiting: Iterable[Question]) -> Question:
-    """The question that an id or a prefix of one means. Without either there must be just one."""
-    questions = list(waiting)
-    found = [each for each in questions if name is None or (name and each.id.startswith(name))]
-    if len(found) == 1:
-        return found[0]
-    if not questions:
-        raise ConfigError("No question is waiting.")
-    listed = "".join(f"\n  {each.id}  {each.text:.200}" for each in (found or questions)[:20])
-    problem = f"{len(found)} questions are waiting" if found else f"No question {name!r:.40} is waiting"
-    raise ConfigError(f"{problem}. Say which one you are answering:{listed}")
+def read_typed_answer(question: Question, annotation: Any, given: Any) -> Any:
+    """Like `read_answer`, but also check the answer against the Python type that team code expects."""
+    answer = read_answer(question, given)
+    try:
+        if question.kind == "question":
+            # The type's defaults are stored with the answer, since they may be different next time.
+            return to_jsonable(from_jsonable(answer, annotation))
+        if "result" in answer:
+            answer["result"] = _read_result(answer["result"], annotation)
+    except ValueError as error:
+        raise ConfigError(f"{given!r:.80} does not answer {question.id}: {error}.") from None
+    return answer
 
 
-def _verdict(given: Any, may_be_done: bool) -> dict[str, Any]:
+def is_same_answer(given: Any, recorded: Any) -> bool:
+    """Return whether an answer from `read_answer` repeats one that has been recorded."""
+    if not isinstance(given, dict) or not isinstance(recorded, dict):
+        return bool(given == recorded)
+    if given.keys() == {"approved", "result"}:  # The recorded result has been converted from its text.
+        return "result" in recorded
+    # What was recorded also holds the defaults of the fields that were left out.
+    return recorded == recorded | given
+
+
+def _read_verdict(given: Any, *, may_be_done: bool) -> dict[str, Any]:
+    """Return the stored form of a verdict. Raises ValueError if `given` is none."""
     if isinstance(given, bool):
         return {"approved": given}
-    found = _VERDICT.fullmatch(given) if isinstance(given, str) else None
-    word, rest = (found[1].lower(), found[2]) if found else ("", "")
-    if word in _YES and not rest:  # "yes, but only 5" approves something other than what was asked
-        return {"approved": True}
-    if word in _NO:
-        return {"approved": False, "feedback": rest}
-    if word == "done" and may_be_done:
-        return {"approved": False, "result": rest}
+    match = _VERDICT.fullmatch(given) if isinstance(given, str) else None
+    if match:
+        word = match["word"].lower()
+        # "Yes, but only 5" approves something other than what was asked, so a yes must stand alone.
+        if word in _YES and not match["rest"]:
+            return {"approved": True}
+        if word in _NO:
+            return {"approved": False, "feedback": match["rest"]}
+        if word == "done" and may_be_done:
+            return {"approved": False, "result": match["rest"]}
     raise ValueError(given)
 
 
-def _readings(given: Any, schema: dict[str, Any]) -> Iterable[Any]:
+def _readings(given: Any, schema: dict[str, Any]) -> Iterator[Any]:
+    """Yield the values that an answer could mean, the most literal first."""
     yield given
-    if isinstance(given, str):
-        word = given.strip().lower()
-        yield from (each for each in schema.get("enum", ()) if str(each).lower() == word)
-        if word in _YES + _NO:
-            yield word in _YES
+    if not isinstance(given, str):
+        return
+    word = given.strip().lower()
+    for choice in schema.get("enum", ()):
+        if str(choice).lower() == word:
+            yield choice
+    if word in _YES + _NO:
+        yield word in _YES
+    with suppress(ValueError, RecursionError):
+        yield to_jsonable(json.loads(given))
+
+
+def _fits_schema(value: Any, schema: dict[str, Any]) -> bool:
+    from jsonschema import Draft202012Validator
+    from referencing import Registry
+    from referencing.exceptions import Unresolvable
+
+    try:
+        # With an empty registry, a `$ref` to another address is never fetched.
+        return Draft202012Validator(schema, registry=Registry()).is_valid(value)
+    except (re.error, Unresolvable):
+        # Only pydantic can follow this schema, and it checks the answer before team code gets it.
+        return True
+
+
+def _read_result(text: str, annotation: Any) -> Any:
+    """Read what a person says that a step returned, as the step's return annotation would have it."""
+    if annotation is not str:
         with suppress(ValueError, RecursionError):
-            yield to_jsonable(json.loads(given))
-
-
-def _fits(value: Any, schema: Any, root: dict[str, Any]) -> bool:
-    """The shape of a value, checked without the team's code. Its real type has the last word later."""
-    if not isinstance(schema, dict):
-        return bool(schema)
-    if "$ref" in schema:
-        return _fits(value, root.get("$defs", {}).get(schema["$ref"].rpartition("/")[2], True), root)
-    if options := schema.get("anyOf") or schema.get("oneOf"):
-        return any(_fits(value, each, root) for each in options)
-    kind = schema.get("type")
-    if kind and type(value) not in ((int, float) if kind == "number" else (_TYPES.get(kind),)):
-        return False
-    if value not in schema.get("enum", [schema.get("const", value)]):
-        return False
-    if isinstance(value, dict):
-        fields, others = schema.get("properties", {}), schema.get("additionalProperties", True)
-        present = value.keys() >= set(schema.get("required", ()))
-        return present and all(_fits(item, fields.get(name, others), root) for name, item in value.items())
-    if isinstance(value, list):
-        return all(_fits(item, schema.get("items", True), root) for item in value)
-    return all(holds(value, schema[bound]) for bound, holds in _BOUNDS.items() if bound in schema)
+            return to_jsonable(from_jsonable(json.loads(text or "null"), annotation))
+    return to_jsonable(from_jsonable(text, annotation))

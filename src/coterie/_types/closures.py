@@ -7,7 +7,7 @@ import inspect
 from collections.abc import Collection
 from contextlib import suppress
 from functools import lru_cache, partial
-from types import CodeType, MethodType
+from types import CodeType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
 from coterie._foundation.jsonvalue import digest, encode_json, to_jsonable
@@ -18,47 +18,76 @@ from coterie._types.function import wrapper_chain
 
 
 class ClosureFingerprint(NamedTuple):
-    hash: str = ""  # a rerun reuses a step, and an approval holds, only while this is the same
-    shown: Any = None  # for a person who is asked to approve; stored only then
+    hash: str = ""
+    """A rerun reuses a step, and an approval holds, only while this is the same."""
+    shown: Any = None
+    """The values that an approver is shown. They are stored only if an approval is asked for."""
 
 
 def fingerprint_closure(function: Any, team_variables: Collection[str] = ()) -> ClosureFingerprint:
-    """Whatever has no JSON form is left out, and so is a list or a counter that the function itself fills."""
-    shown: dict[str, Any] = {}
-    hidden: dict[str, Any] = {}
+    """Return the fingerprint of the values that are bound into a callable and into all that it wraps.
+
+    `team_variables` names the local variables of the team code that calls it. Those always count. Any other
+    variable of a closure counts only if it is text or a number that the function does not assign, so a list
+    or a counter that the function fills is left out. So is any value that has no JSON form.
+    """
+    values = _BoundValues()
     for layer in wrapper_chain(function):
+        builtin = as_builtin(layer)
         if isinstance(layer, partial):
-            named = {str(index): value for index, value in enumerate(layer.args)} | layer.keywords
-            with suppress(TypeError, ValueError):
-                named = inspect.signature(layer.func).bind_partial(*layer.args, **layer.keywords).arguments
-            for name, value in named.items():
-                _keep(hidden if SECRET_NAME.search(name) else shown, name, value)
-        elif isinstance(layer, MethodType) and isinstance(layer.__self__, Spec):  # such as a folder's tools
-            _keep(hidden, "self", layer.__self__._step_identity())
-        elif builtin := as_builtin(layer):
+            for name, value in _arguments_of(layer).items():
+                values.add(name, value, show=True)
+        elif isinstance(layer, MethodType) and isinstance(layer.__self__, Spec):  # Such as a folder's tools.
+            values.add("self", layer.__self__._step_identity(), show=False)
+        elif builtin:
             for name, value in builtin.identity.items():
-                _keep(hidden, name, value)
-        elif inspect.isfunction(layer):
-            for name, cell in zip(layer.__code__.co_freevars, layer.__closure__ or (), strict=True):
-                with suppress(ValueError):  # not yet assigned
-                    value = cell.cell_contents
-                    if name in team_variables:
-                        _keep(hidden if SECRET_NAME.search(name) else shown, name, value)
-                    elif isinstance(value, str | int | float) and name not in _assigned(layer.__code__):
-                        _keep(hidden, name, value)
-    return (
-        ClosureFingerprint(digest(encode_json([shown, hidden]))[:12], shown)
-        if shown or hidden
-        else ClosureFingerprint()
-    )
+                values.add(name, value, show=False)
+        elif isinstance(layer, FunctionType):
+            for name, value in _closure_of(layer).items():
+                if name in team_variables:
+                    values.add(name, value, show=True)
+                elif isinstance(value, str | int | float) and name not in _assigned_variables(layer.__code__):
+                    values.add(name, value, show=False)
+    return values.fingerprint()
 
 
-def _keep(values: dict[str, Any], name: str, value: Any) -> None:
-    if not callable(value):
+class _BoundValues:
+    def __init__(self) -> None:
+        self._shown: dict[str, Any] = {}
+        self._hidden: dict[str, Any] = {}
+
+    def add(self, name: str, value: Any, *, show: bool) -> None:
+        if callable(value):
+            return
+        target = self._shown if show and not SECRET_NAME.search(name) else self._hidden
         with suppress(ValueError):
-            values[name] = to_jsonable(value)
+            target[name] = to_jsonable(value)
+
+    def fingerprint(self) -> ClosureFingerprint:
+        if not self._shown and not self._hidden:
+            return ClosureFingerprint()
+        return ClosureFingerprint(digest(encode_json([self._shown, self._hidden]))[:12], self._shown)
+
+
+def _arguments_of(function: partial[Any]) -> dict[str, Any]:
+    """Return a partial's arguments by name, or by position where its function has no signature."""
+    try:
+        return inspect.signature(function.func).bind_partial(*function.args, **function.keywords).arguments
+    except (TypeError, ValueError):
+        return {str(index): value for index, value in enumerate(function.args)} | function.keywords
+
+
+def _closure_of(function: FunctionType) -> dict[str, Any]:
+    variables = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # The variable has not been assigned yet.
+            variables[name] = cell.cell_contents
+    return variables
 
 
 @lru_cache(maxsize=1024)
-def _assigned(code: CodeType) -> frozenset[str]:
-    return frozenset(each.argval for each in dis.get_instructions(code) if each.opname == "STORE_DEREF")
+def _assigned_variables(code: CodeType) -> frozenset[str]:
+    instructions = dis.get_instructions(code)
+    return frozenset(
+        instruction.argval for instruction in instructions if instruction.opname == "STORE_DEREF"
+    )

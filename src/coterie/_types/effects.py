@@ -1,4 +1,4 @@
-"""Effects: all that team code can ask of the world outside its run."""
+"""Effects: everything that team code can ask of the world outside its run."""
 
 from __future__ import annotations
 
@@ -12,45 +12,67 @@ from coterie._types.function import Function
 from coterie._types.model import ModelChoice
 from coterie._types.provider import Request
 
+# The kind of failure with which a step ends when a person does not allow it.
+REFUSED = "Refused"
+
 
 @dataclass(slots=True)
 class ModelCall:
+    """Ask a model."""
+
     path: str
-    model: ModelChoice | None  # None is the run's default
+    model: ModelChoice | None
+    """None stands for the run's default model."""
     request: Request
-    limits: tuple[Limit, ...]  # of the members around it
-    can_shrink: bool = False  # so a request near the model's window should be refused, and not sent
+    limits: tuple[Limit, ...]
+    """The budgets of the members that the call is made within."""
+    can_shrink: bool = False
+    """Whether the agent can compact its conversation. If so, a request that nearly overflows is not sent."""
 
 
 @dataclass(slots=True)
 class Step:
+    """Call a plain function."""
+
     path: str
     function: Function
-    arguments: Any  # as JSON, for the hash and the trace
-    call: Callable[[], Any] | None  # None asks only for the approval of a function that is team code
+    arguments: Any
+    """The arguments as JSON, for the hash and the trace."""
+    call: Callable[[], Any] | None
+    """The function with its arguments bound. None asks only for the approval of some team code."""
     timeout: float | None
     returns: Any
-    bound: ClosureFingerprint
-    untrusted: str = ""  # the source of any untrusted text that had entered the run by then
+    """The type that the result is read as."""
+    closure: ClosureFingerprint
+    untrusted: str = ""
+    """The source of any untrusted text that had entered the run when the step was asked for."""
 
 
 @dataclass(slots=True)
 class Timer:
+    """Wait for some time."""
+
     path: str
     delay: float
-    deadline: float  # seconds since the epoch
-    is_limit: bool = True  # a time-out, and not a sleep
-    running: bool = False  # counts only the time that the run spends running
+    deadline: float
+    """In seconds since the epoch."""
+    is_limit: bool = True
+    """Whether it is a time-out, and not a sleep."""
+    running: bool = False
+    """Whether it counts only the time that the run spends running, as a member's budget does."""
 
 
 @dataclass(slots=True)
 class Ask:
+    """Ask a person."""
+
     path: str
     text: str
     show: Any
     kind: Literal["question", "approval", "repeat"]
     schema: dict[str, Any]
     annotation: Any
+    """The type that the answer is read as."""
 
 
 Effect = ModelCall | Step | Timer | Ask

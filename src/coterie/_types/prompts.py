@@ -1,7 +1,7 @@
-"""Coterie's own words to models and people.
+"""`Prompt`: Coterie's own words to models and people.
 
-A recorded answer is found by a hash of its request, so rewording a prompt would strand every run that is
-waiting. Each run therefore records a prompt as it first uses it, and keeps that wording for good.
+A recorded reply is found by a hash of its request, so rewording a prompt would strand every run that is
+waiting. Each run therefore records a prompt when it first uses it, and keeps that wording for good.
 """
 
 from __future__ import annotations
@@ -14,25 +14,34 @@ from coterie._foundation.template import fill_template
 
 
 class Prompt(NamedTuple):
-    """`name` is stored with runs, and so must never change. A placeholder may be added, and not dropped."""
+    """A built-in prompt. Calling it fills in its placeholders.
+
+    Its `name` is stored with runs, so it must never change. Its wording may change, and may gain a
+    placeholder. Old runs still use the old placeholders, so the code must go on supplying those.
+    """
 
     name: str
     latest: str
 
     @property
     def text(self) -> str:
-        """As the current run has it."""
+        """The wording that the current run uses."""
         return current_wording.get()(self)
 
     def __call__(self, /, **values: Any) -> str:
         return "".join(fill_template(self.text, values))
 
 
-current_wording: ContextVar[Callable[[Prompt], str]] = ContextVar(
-    "coterie_wording", default=lambda it: it.latest
-)
+def _latest_wording(prompt: Prompt) -> str:
+    return prompt.latest
+
+
+current_wording: ContextVar[Callable[[Prompt], str]] = ContextVar("coterie_wording", default=_latest_wording)
 
 
 def recorded_text(text: str) -> str:
-    """A complaint for a model, as the run first put it at this point. An upgrade may reword one."""
+    """Return a text as the run first had it at this point, recording it if this is the first time.
+
+    Pass every error that a model will read through this, since an upgrade may reword the error.
+    """
     return Prompt("", text).text

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from coterie._foundation.usage import Usage
-from coterie._types.events import Event, Question, Replied, RunEnded, RunResumed, RunStarted, Status
+from coterie._types.events import Event, Failure, Question, Replied, RunEnded, RunResumed, RunStarted, Status
 
 _NO_USAGE = Usage()
 
@@ -47,6 +47,10 @@ class RunRecord:
         self.open_questions: dict[str, Question] = {}
         self.answers: dict[str, Any] = {}
         """The answer to each question that got one, by the question's id."""
+
+        self.unreachable: dict[str, Failure] = {}
+        """The calls for which no model could be reached at the last try, by path, with the latest last."""
+        self.failed_steps: set[str] = set()
 
         self.carried: dict[str, Any] = {}
         """What members keep for the chat's next turn, by path."""
@@ -92,6 +96,13 @@ class RunRecord:
             return True
         return bool(self.ended.blame) and kind != "BudgetExceeded"
 
+    @property
+    def failed_by_accident(self) -> bool:
+        """Whether the run failed through an outage, a setting or a function, and not by what a model said."""
+        if self.ended and self.ended.error and self.ended.error.kind == "ConfigError":
+            return True
+        return any(path in self.unreachable or path in self.failed_steps for path in self.blame)
+
     def add(self, event: Event) -> None:
         """Take the run's next event into account."""
         self.events.append(event)
@@ -103,6 +114,8 @@ class RunRecord:
         elif event.type == "step_ended":
             if event.reused:
                 self.reused.append(event.path)
+            if event.error:
+                self.failed_steps.add(event.path)
         elif event.type == "abandoned":
             self._charge(event.agent, event.usage)
         elif event.type == "carried":
@@ -122,6 +135,9 @@ class RunRecord:
             self._stop_running(event)
 
     def _add_reply(self, event: Replied) -> None:
+        self.unreachable.pop(event.path, None)
+        if event.error and event.error.kind == "ModelError":
+            self.unreachable[event.path] = event.error
         if event.reused:
             self.reused.append(event.path)
             self.reused_calls.add(event.path)

@@ -1,4 +1,8 @@
-"""Whether text from outside has reached the code that is running, and whether a person has approved it."""
+"""`Taint`: whether untrusted text has reached the code that is running.
+
+Untrusted text is known by its source, such as the name of the tool that fetched it. An empty source means
+that there is none. Once a run has read such text, each call of a sensitive function needs approval.
+"""
 
 from __future__ import annotations
 
@@ -9,34 +13,52 @@ from dataclasses import dataclass
 
 @dataclass(slots=True)
 class Taint:
-    """Of a run's team code, or of one step. Untrusted text is known by its source, such as a tool's name."""
+    """The taint of a run's team code, or that of one step."""
 
-    inherited: str = ""  # what had entered before it began
+    inherited: str = ""
+    """The source of untrusted text that had entered before this code began."""
     approved: bool = False
-    cleared: bool = False  # it is sensitive itself, and has been allowed to run
+    """Whether a person approved this step, which then covers whatever it calls."""
+    cleared: bool = False
+    """Whether this step is sensitive itself, and has been allowed to run."""
     on_entry: Callable[[str], None] | None = None
+    """Called when the first untrusted text enters."""
     brought: str = ""
+    """The source of the first untrusted text that this code has read."""
 
     @property
     def untrusted(self) -> str:
         return self.inherited or self.brought
 
     def admit(self, source: str) -> None:
-        if source and not self.brought:
-            self.brought = source
-            if self.on_entry and not self.inherited:
-                self.on_entry(source)
+        """Note that text from `source` has been read."""
+        if not source or self.brought:
+            return
+        self.brought = source
+        if self.on_entry and not self.inherited:
+            self.on_entry(source)
 
 
-_trust: ContextVar[Taint | None] = ContextVar("coterie_trust", default=None)
-current_taint, set_taint = _trust.get, _trust.set
+_taint: ContextVar[Taint | None] = ContextVar("coterie_taint", default=None)
+
+
+def current_taint() -> Taint | None:
+    """Return the taint of the running code, or None outside a run."""
+    return _taint.get()
+
+
+def set_taint(taint: Taint) -> None:
+    _taint.set(taint)
 
 
 def untrusted_source() -> str:
-    """Empty if there is none, and outside of a run."""
-    return trust.untrusted if (trust := current_taint()) else ""
+    """Return the source of any untrusted text that the running code has read."""
+    taint = _taint.get()
+    return taint.untrusted if taint else ""
 
 
 def mark_untrusted(source: str) -> None:
-    if trust := current_taint():
-        trust.admit(source)
+    """Note that the running code has read text from `source`. Outside a run, this does nothing."""
+    taint = _taint.get()
+    if taint:
+        taint.admit(source)

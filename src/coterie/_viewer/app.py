@@ -18,7 +18,7 @@ from starlette.types import ASGIApp
 
 from coterie._foundation.errors import ConfigError, StoreError
 from coterie._http.guard import Guard, HTTPError, body_of
-from coterie._runtime.control import leave_answer
+from coterie._runtime import Runner
 from coterie._store import RunSummary, Store, open_store
 from coterie._store.open import StoreName
 from coterie._trace.page import PAGE, POLICY, RunPage, asset, link, render
@@ -116,12 +116,13 @@ class Pages:
         if "value" not in form:
             raise HTTPError(400, "", "The form has no answer in it.")
         value = form["value"][0].replace("\r\n", "\n")
-        async with self._opened(request) as (store, listing, events):
+        async with self._opened(request) as (_, listing, events):
             waiting = {each.id: each for each in Run(RunRecord(events)).questions}
             try:
                 if not (question := waiting.get(request.query_params.get("question", ""))):
                     raise ConfigError("That question is no longer waiting.")
-                await leave_answer(store, listing.id, question, value)
+                async with Runner(self._name, create_store=False) as runner:
+                    await runner.answer(listing.id, question, value)
             except ConfigError as error:
                 return await self.run(
                     request, f"{error} You wrote: {value}" if len(value) > 70 else str(error)

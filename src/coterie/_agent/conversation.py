@@ -1,0 +1,105 @@
+"""`Conversation`: the messages of one use of an agent, and compacting them when they outgrow the model."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from coterie._foundation.template import fill_template
+from coterie._team.context import Context
+from coterie._team.member import Member
+from coterie._types.messages import Message, ToolResult, append_turn
+from coterie._types.prompts import Prompt
+
+TRY_AGAIN = Prompt("agent.try_again", "That reply cannot be used: {reason}\nReply again.")
+LAST_TURN = Prompt(
+    "agent.last_turn",
+    "You cannot call any more tools. Give the best final answer that you can from what you have.",
+)
+COMPACT = Prompt(
+    "compaction.compact",
+    """\
+{input}
+
+That is part of the record of some work on this task: {task}
+Summarise it briefly. Keep every fact, figure and decision that the task may still need.""",
+)
+SO_FAR = Prompt("compaction.so_far", "\n\nA summary of the conversation and of your work so far:\n")
+
+# The record is summarised in pieces, since each piece must fit where the whole did not.
+_PIECES = 3
+_MIN_PIECE_LENGTH = 2000
+
+
+class Conversation:
+    """What a model is shown: the system prompt, examples, any history, the prompt, and the work since.
+
+    `make_summariser` returns the member that summarises a piece of the conversation.
+    """
+
+    def __init__(
+        self,
+        ctx: Context,
+        *,
+        system: str,
+        examples: Sequence[Message],
+        history: Sequence[Message],
+        prompt: Message,
+        make_summariser: Callable[[], Member[Any]],
+    ) -> None:
+        self.system = system
+        self.messages = list(examples)
+        if history:
+            append_turn(self.messages, history[0])
+            self.messages += history[1:]
+        append_turn(self.messages, prompt)
+        self._ctx = ctx
+        self._example_count = len(examples)
+        self._prompt = prompt
+        self._make_summariser = make_summariser
+
+    def add_tool_results(self, reply: Message, results: Sequence[ToolResult]) -> None:
+        self.messages.append(reply)
+        self.messages.append(Message("user", tuple(results)))
+
+    def send_back(self, reply: Message, reason: str) -> None:
+        """Add a reply that cannot be used, and a request to try again."""
+        # Providers refuse a tool call that has no result, and a turn that is empty.
+        refusals = [ToolResult(call.id, "You have no tools.", error=True) for call in reply.calls]
+        if not refusals and not reply.text.strip():
+            reply = Message("assistant", ("(empty)",))
+        self.messages.append(reply)
+        self.messages.append(Message("user", (*refusals, *fill_template(TRY_AGAIN.text, {"reason": reason}))))
+
+    def announce_last_turn(self) -> None:
+        append_turn(self.messages, Message("user", (LAST_TURN.text,)))
+
+    def can_be_compacted(self) -> bool:
+        """Return whether there is anything, beside examples and prompt, that a summary could replace."""
+        if len(self.messages) > self._example_count + 1:
+            return True
+        # A history that ends in a user's turn has been merged with the prompt into one message.
+        return bool(self._ctx.history) and SO_FAR.text not in self.messages[-1].parts
+
+    async def compact(self) -> None:
+        """Replace all that follows the examples with the prompt, word for word, and a summary of the rest."""
+        summariser = self._make_summariser()
+        others = [message for message in self.messages[self._example_count :] if message is not self._prompt]
+        record = "\n".join(_lines_of(others))
+        length = max(len(record) // _PIECES + 1, _MIN_PIECE_LENGTH)
+        summaries = []
+        for start in range(0, len(record), length):
+            summaries.append(await self._ctx.run(summariser, record[start : start + length], history=()))
+        self._ctx.note(f"Summarised {len(others)} messages to fit the model's context.", kind="limit")
+        compacted = Message("user", (*self._prompt.parts, SO_FAR.text, "\n".join(summaries)))
+        self.messages[self._example_count :] = [compacted]
+
+
+def _lines_of(messages: Iterable[Message]) -> Iterable[str]:
+    for message in messages:
+        for result in message.results:
+            yield f"Result: {result.text}"
+        if message.text:
+            yield f"{message.role}: {message.text}"
+        for call in message.calls:
+            yield f"Called {call.name} with {call.arguments}"

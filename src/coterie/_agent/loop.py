@@ -1,0 +1,247 @@
+"""The agent loop: ask the model, and then call its tools, ask it again, or take its answer.
+
+This is the only loop between a model and its tools. Every pattern is built from agents that run it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from coterie._agent.conversation import Conversation
+from coterie._agent.output import TypedOutput, strip_reasoning
+from coterie._foundation.errors import ContextOverflow, OutputError
+from coterie._memory.agents import AgentMemory
+from coterie._team.context import Context, frame_of
+from coterie._team.frame import ModelReply
+from coterie._tools import Finish, Toolbox
+from coterie._tools.toolbox import provider_safe_name
+from coterie._types.builtin_steps import builtin_step
+from coterie._types.function import inspect_function
+from coterie._types.prompts import recorded_text
+from coterie._types.provider import Reply, Request
+from coterie._types.tool import tool
+
+if TYPE_CHECKING:
+    from coterie._agent.agent import Agent
+
+# An answer that cannot be used is asked for again this many times.
+RETRIES = 2
+
+
+@dataclass(slots=True)
+class CallTools:
+    """The model has called tools. They are run, and it is asked again with their results."""
+
+
+@dataclass(slots=True)
+class Retry:
+    """The reply cannot be used. The model is told why, and is asked again."""
+
+    reason: str
+
+
+@dataclass(slots=True)
+class Done:
+    """The reply holds the agent's answer."""
+
+    output: Any
+
+
+NextStep = CallTools | Retry | Done
+
+
+class AgentLoop:
+    """One use of an agent, from its first request to its answer.
+
+    Args:
+        agent: The agent, for its settings.
+        ctx: The agent's context.
+        conversation: What the model is shown. It grows with each turn.
+        toolbox: The tools that the model can call.
+        typed_output: The type of the answer, unless it is text.
+        run_checks: Returns what the agent's checks have against an answer, or None.
+        memory: Where the answer is remembered, if anywhere.
+    """
+
+    def __init__(
+        self,
+        agent: Agent[Any],
+        ctx: Context,
+        conversation: Conversation,
+        toolbox: Toolbox,
+        typed_output: TypedOutput | None,
+        run_checks: Callable[[Any], Awaitable[str | None]],
+        memory: AgentMemory | None,
+    ) -> None:
+        self._agent = agent
+        self._ctx = ctx
+        self._conversation = conversation
+        self._toolbox = toolbox
+        self._typed_output = typed_output
+        self._run_checks = run_checks
+        self._memory = memory
+        self._tool_turns = 0
+        self._tools_stopped_by: str | None = None  # Once this is set, the next turn is the last.
+        self._tool_log: list[str] = []
+        self._uncalled_tools: list[str] = []
+        self._rejected_paths: list[str] = []
+
+    async def run(self) -> Any:
+        """Return the agent's answer. Raises `OutputError` if the model gives none that can be used."""
+        self._find_required_tools()
+        while True:
+            path, reply = await self._ask_model()
+            if reply.cut:
+                self._accept_cut_reply(path, reply)
+            match await self._decide(reply):
+                case CallTools():
+                    finish = await self._call_tools(reply)
+                    if finish:
+                        return finish.output
+                case Retry(reason):
+                    self._reject(path, reply, reason)
+                case Done(output):
+                    if self._memory:
+                        await self._memory.record(output)
+                    return output
+
+    def _find_required_tools(self) -> None:
+        required = [provider_safe_name(name) for name in self._agent.must_call]
+        self._uncalled_tools = [name for name in required if name in self._toolbox]
+        if len(self._uncalled_tools) < len(required):
+            self._ctx.note("It must hand off or delegate, but has no one to do that to here.", kind="warning")
+
+    # Asking the model.
+
+    async def _ask_model(self) -> ModelReply:
+        """Make the next model call. If the conversation has outgrown the model, compact it and call again."""
+        agent = self._agent
+        conversation = self._conversation
+        if self._toolbox.schemas and not self._tools_stopped_by and self._tool_turns >= agent.max_turns - 1:
+            self._tools_stopped_by = f"max_turns ({agent.max_turns})"
+            self._ctx.note(f"Reached {self._tools_stopped_by}, so tools are now off.", kind="limit")
+        is_last_turn = bool(self._tools_stopped_by)
+        if is_last_turn:
+            conversation.announce_last_turn()
+
+        request = Request(
+            agent=agent.name,
+            system=conversation.system,
+            messages=tuple(conversation.messages),
+            tools=self._toolbox.schemas,
+            tools_off=is_last_turn,
+            output=self._typed_output.schema if self._typed_output else None,
+            max_tokens=agent.max_tokens,
+            settings=agent.settings,
+        )
+        frame = frame_of(self._ctx)
+        can_shrink = conversation.can_be_compacted()
+        try:
+            return await frame.call_model(agent.model, request, can_shrink=can_shrink)
+        except ContextOverflow:
+            if not can_shrink:
+                raise
+        await conversation.compact()
+        if is_last_turn:
+            conversation.announce_last_turn()
+        request = replace(request, messages=tuple(conversation.messages))
+        return await frame.call_model(agent.model, request, can_shrink=False)
+
+    def _accept_cut_reply(self, path: str, reply: Reply) -> None:
+        """Raise `OutputError` for a reply that its token cap cut, unless the agent keeps such text."""
+        agent = self._agent
+        cap = f"max_tokens ({agent.max_tokens})" if agent.max_tokens else "the model's default token cap"
+        is_text = not reply.message.calls and not self._typed_output and strip_reasoning(reply.message.text)
+        if is_text and agent.on_length == "keep":
+            self._ctx.note(f"Kept a reply that was cut by {cap}.", kind="cut")
+            return
+        advice = f"Give {agent.name} a higher max_tokens"
+        if is_text:
+            advice += ", or set on_length to 'keep'"
+        blame = [*self._rejected_paths, path]
+        raise OutputError(f"The reply was cut by {cap}. {advice}.", path=self._ctx.path, blame=blame)
+
+    # Reading its reply.
+
+    async def _decide(self, reply: Reply) -> NextStep:
+        if reply.message.calls:
+            if self._toolbox.schemas and not self._tools_stopped_by:
+                return CallTools()
+            return Retry(recorded_text("it called a tool, and none can be called now."))
+        if self._uncalled_tools:
+            names = ", ".join(self._uncalled_tools)
+            return Retry(
+                recorded_text(f"you have not called {names}. Saying so does nothing; make the call.")
+            )
+        text = strip_reasoning(reply.message.text)
+        if not text:
+            return Retry(recorded_text("it is empty."))
+
+        output: Any = text
+        if self._typed_output:
+            try:
+                output, was_embedded = self._typed_output.read(text)
+            except ValueError as error:
+                return Retry(recorded_text(f"it does not match the schema: {error}."))
+            if self._typed_output.has_default_factory:
+                output = await self._record_defaults(text, output)
+            if was_embedded:
+                note = "The reply was not JSON alone, so the answer was taken from within it."
+                self._ctx.note(note, kind="fallback")
+        objection = await self._run_checks(output)
+        return Retry(objection) if objection else Done(output)
+
+    async def _record_defaults(self, text: str, output: Any) -> Any:
+        """Record an output whose defaults, such as a new id, would be made differently on replay."""
+        step = inspect_function(_defaults_step)
+        return await frame_of(self._ctx).step(
+            step, [text], partial(_identity, output), returns=self._agent.output
+        )
+
+    # Acting on it.
+
+    async def _call_tools(self, reply: Reply) -> Finish | None:
+        """Run a reply's tool calls. Return a `Finish` if one of the tools has supplied the agent's output."""
+        calls = reply.message.calls
+        results, finish = await self._toolbox.answer(self._ctx, calls)
+        for call, result in zip(calls, results, strict=True):
+            self._tool_log.append(f"{call.name}({call.arguments}): {result.text}")
+            if not result.error:
+                self._uncalled_tools = [name for name in self._uncalled_tools if name != call.name]
+        if finish and not finish.reason:
+            finish.work = self._tool_log
+            return finish
+        self._conversation.add_tool_results(reply.message, results)
+        self._tool_turns += 1
+        if finish:
+            self._tools_stopped_by = finish.reason
+        return None
+
+    def _reject(self, path: str, reply: Reply, reason: str) -> None:
+        """Send a reply back with the reason, or raise `OutputError` if no tries are left."""
+        self._rejected_paths.append(path)
+        if self._tools_stopped_by:
+            raise self._give_up(f"after being stopped by {self._tools_stopped_by}", reply, reason)
+        if len(self._rejected_paths) > RETRIES:
+            raise self._give_up(f"in {len(self._rejected_paths)} tries", reply, reason)
+        self._ctx.note(f"Asking again: {reason}", kind="retry")
+        self._conversation.send_back(reply.message, reason)
+
+    def _give_up(self, when: str, reply: Reply, reason: str) -> OutputError:
+        message = f"No usable answer {when}: {reason}"
+        if reply.message.text.strip():
+            message += f" It last said: {reply.message.text!r:.200}"
+        return OutputError(message, path=self._ctx.path, blame=self._rejected_paths)
+
+
+@tool(name="defaults", idempotent=True)
+@builtin_step("xMpVshhkUHk1")
+def _defaults_step() -> None:
+    """Gives a name and a version to the step that records an output's defaults. It is never called."""
+
+
+def _identity(value: Any) -> Any:
+    return value

@@ -1,0 +1,131 @@
+"""Working out the most that a model call can use, before it is made."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from coterie._budget.ledger import WorstCase
+from coterie._foundation.usage import Usage
+from coterie._types.budget import Limit
+from coterie._types.events import Replied
+from coterie._types.provider import Provider, Request, request_size
+
+# The tokens that a server may add to what we send: its chat template, and its own words about a schema.
+_TOKENS_PER_REQUEST = 96
+_TOKENS_PER_MESSAGE = 8
+_TOKENS_PER_TOOL_CALL = 32
+_TOKENS_FOR_OUTPUT_SCHEMA = 200
+
+
+class Counted(NamedTuple):
+    """Which amounts the caps over a call count. Only the caps that the user set are considered."""
+
+    calls: bool
+    tokens: bool  # A cap in dollars counts tokens too.
+    dollars: bool
+
+
+class Overrun(NamedTuple):
+    """How far a server has billed past what was reserved for a call."""
+
+    input: int = 0  # The tokens past the upper bound on the request.
+    output: int = 0  # All the tokens of a reply that passed its cap.
+
+    @classmethod
+    def of(cls, used: Usage, max_input: int, max_output: int) -> Overrun:
+        output = used.output_tokens if used.output_tokens > max_output else 0
+        return cls(max(used.input_tokens - max_input, 0), output)
+
+    def worse(self, other: Overrun) -> Overrun:
+        """Return the larger of the two overruns in each direction."""
+        return Overrun(max(self.input, other.input), max(self.output, other.output))
+
+
+NO_OVERRUN = Overrun()
+
+
+class OverrunTracker:
+    """The worst overrun of each model under one account, which later calls reserve on top of their own."""
+
+    def __init__(self, earlier: Sequence[tuple[Replied, int]] = ()) -> None:
+        """`earlier` holds recorded replies, each with the output tokens that were reserved for it."""
+        self._earlier = earlier
+        self._worst: dict[str, Overrun] = {}
+
+    def worst(self, provider: Provider) -> Overrun:
+        if provider.label not in self._worst:
+            self._worst[provider.label] = self._worst_recorded(provider)
+        return self._worst[provider.label]
+
+    def add(self, provider: Provider, overrun: Overrun) -> None:
+        self._worst[provider.label] = self.worst(provider).worse(overrun)
+
+    def _worst_recorded(self, provider: Provider) -> Overrun:
+        worst = NO_OVERRUN
+        for reply, reserved_output in self._earlier:
+            if reply.model == provider.label and not reply.usage.estimated:
+                max_input = max_input_tokens(reply.request, provider)
+                max_output = max(reserved_output, max_output_tokens(reply.request, provider))
+                worst = worst.worse(Overrun.of(reply.usage, max_input, max_output))
+        return worst
+
+
+@dataclass(slots=True)
+class CallEstimate:
+    """What is known about the size of a model call before it is made."""
+
+    provider: Provider
+    member_limits: tuple[Limit, ...]
+    counted: Counted
+    max_input: int  # It is zero where no cap counts tokens.
+    max_output: int
+    min_output: int  # A call with room for fewer output tokens than this is not worth making.
+
+    def worst_case(self, overrun: Overrun, max_output: int) -> WorstCase:
+        """Return the most that the call can use, given a server's known overrun and a cap on output."""
+        input_tokens = self.max_input + overrun.input
+        # Output past the cap is counted with the input, since no lower cap would save it.
+        uncapped_output = max(overrun.output - max_output, 0)
+        min_output = min(max_output, max(self.min_output, overrun.output))
+        worst_case = WorstCase(max_output, min_output, input_tokens + uncapped_output)
+        if self.counted.dollars:
+            # Writing to a cache can cost more than plain input, and a long input can raise every rate.
+            plain_input = self._cost(Usage(1, input_tokens))
+            cached_input = self._cost(Usage(1, input_tokens, cache_write_tokens=input_tokens))
+            with_output = self._cost(Usage(1, input_tokens, max_output))
+            per_token = (with_output - plain_input) / max_output
+            worst_case.cost_per_output_token = per_token
+            worst_case.input_cost = max(plain_input, cached_input) + uncapped_output * per_token
+        return worst_case
+
+    def _cost(self, usage: Usage) -> float:
+        return cost_of(self.provider, usage) or 0.0
+
+
+def max_output_tokens(request: Request, provider: Provider) -> int:
+    """Return the cap on output that a request is sent with, if no budget lowers it."""
+    return max(request.max_tokens or provider.default_max_tokens, provider.least_output)
+
+
+def max_input_tokens(request: Request, provider: Provider) -> int:
+    """Return an upper bound on a request's input tokens.
+
+    No tokeniser makes more than one token of a byte, so the bound holds without knowing the model's.
+    """
+    tokens = request_size(request) + _TOKENS_PER_REQUEST
+    for message in request.messages:
+        tokens += _TOKENS_PER_MESSAGE + _TOKENS_PER_TOOL_CALL * len(message.calls)
+    if request.tools:
+        tokens += provider.tool_tokens
+    if request.output:
+        tokens += _TOKENS_FOR_OUTPUT_SCHEMA
+    return tokens
+
+
+def cost_of(provider: Provider, usage: Usage) -> float | None:
+    """Return the dollars for a call, or None if the model has no known price. No tokens cost nothing."""
+    if usage.input_tokens or usage.output_tokens:
+        return provider.cost(usage)
+    return 0.0

@@ -1,0 +1,1 @@
+"""Carrying out effects: calling a model, running a step, asking a question and waiting for a timer."""

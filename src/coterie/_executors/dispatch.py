@@ -1,0 +1,56 @@
+"""Carry out an effect: call the model, run the step, ask the question or wait for the timer."""
+
+from __future__ import annotations
+
+from coterie._budget.accounts import RunAccount
+from coterie._executors.live_run import LiveRun
+from coterie._executors.model_call import ModelCallExecutor
+from coterie._executors.question import Questions
+from coterie._executors.step import StepExecutor
+from coterie._executors.timer import TimerExecutor
+from coterie._journal.request_hash import PendingEffect
+from coterie._types.effects import Ask, ModelCall, Step
+from coterie._types.events import Outcome, StepEnded
+
+
+class EffectDispatcher:
+    """Hands each effect to the executor for its kind."""
+
+    def __init__(
+        self,
+        live: LiveRun,
+        account: RunAccount,
+        model_calls: ModelCallExecutor,
+        steps: StepExecutor,
+        questions: Questions,
+        timers: TimerExecutor,
+    ) -> None:
+        self._live = live
+        self._account = account
+        self._model_calls = model_calls
+        self._steps = steps
+        self._questions = questions
+        self._timers = timers
+
+    async def perform(self, pending: PendingEffect) -> Outcome:
+        """Return an effect's outcome, which may be a failure. Raise only what must stop the whole run."""
+        effect = pending.effect
+        if isinstance(effect, ModelCall):
+            assert pending.provider
+            return await self._model_calls.call(effect, pending.hash, pending.provider)
+        if isinstance(effect, Step):
+            return await self._steps.run(effect, pending.hash)
+        if isinstance(effect, Ask):
+            answer = await self._questions.ask(effect, pending.hash)
+            return StepEnded(self._live.now(), effect.path, pending.hash, answer)
+        return await self._timers.wait(effect, pending.hash)
+
+    def record_reused(self, outcome: Outcome) -> None:
+        """Record an outcome that stands in for an effect, which is then not carried out."""
+        self._live.record(outcome)
+        if outcome.type == "reply":
+            self._account.charge(outcome.path, outcome.usage, reused=True)
+
+    def is_in_thread(self, path: str) -> bool:
+        """Return whether the effect at `path` is running in a thread, where it cannot be cancelled."""
+        return path in self._steps.in_threads

@@ -1,0 +1,57 @@
+"""`LiveRun`: how the parts of a running run tell the time, record events and reach its listener."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable
+
+from coterie._journal.clock import Clock, RecordedLaps, Stopwatch
+from coterie._journal.writer import JournalWriter
+from coterie._types.events import UNSTREAMED, Event, Note
+
+Listener = Callable[[Event], None]
+
+
+class LiveRun:
+    """A run that this process is driving."""
+
+    def __init__(self, journal: JournalWriter, laps: RecordedLaps, listener: Listener | None) -> None:
+        self.now = Clock()
+        self.stopwatch = Stopwatch(self.now, laps)
+        self._journal = journal
+        self._listener = listener
+        self._warnings: set[str] = set()
+
+    @property
+    def has_listener(self) -> bool:
+        return self._listener is not None
+
+    def record(self, event: Event) -> None:
+        """Write an event to the journal, and pass it to the listener."""
+        self._journal.write(event)
+        if self._listener and event.type not in UNSTREAMED:
+            self.announce(event)
+
+    async def record_durably(self, event: Event) -> None:
+        """Record an event, and wait until it is on disk."""
+        self.record(event)
+        await self._journal.durable()
+
+    def announce(self, event: Event) -> None:
+        """Pass an event to the listener, without writing it."""
+        if self._listener is None:
+            return
+        try:
+            self._listener(event)
+        except (OSError, SystemExit):
+            # The listener's terminal or pipe has gone, which is no reason to lose the run.
+            self._listener = None
+
+    def warn(self, path: str, text: str) -> None:
+        """Record a warning, once for each text. If nobody listens, it is logged to standard error too."""
+        if text in self._warnings:
+            return
+        self._warnings.add(text)
+        self.record(Note(self.now(), f"{path}/warning#{len(self._warnings)}", text, "warning"))
+        if self._listener is None:
+            logging.getLogger("coterie").warning("%s", text)

@@ -1,0 +1,270 @@
+"""Making a model call: reserving its cost, sending it, retrying it and falling back to another model.
+
+A provider makes a single attempt. Retries are made here, so that each attempt is reserved, settled and
+recorded like the first. `coterie._providers.retry` decides whether to retry, and after how long.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from dataclasses import dataclass, replace
+
+from coterie._budget.accounts import Budgets, Reservation
+from coterie._budget.estimate import CallEstimate, Counted, cost_of, max_input_tokens, max_output_tokens
+from coterie._budget.ledger import WHOLE, Shortfall
+from coterie._executors.live_run import LiveRun
+from coterie._executors.pause import Blockers
+from coterie._foundation.errors import ContentFiltered, ContextOverflow, ModelError, ModelRefused
+from coterie._foundation.jsonvalue import to_jsonable
+from coterie._foundation.redaction import redact
+from coterie._foundation.usage import Usage, estimate_tokens
+from coterie._providers import ProviderRegistry
+from coterie._providers.retry import RetryPolicy
+from coterie._types.effects import ModelCall
+from coterie._types.events import CANCELLED, Abandoned, Failure, Replied, Reserved, Text
+from coterie._types.messages import Message, Part, ToolCall
+from coterie._types.provider import Provider, Reply, Request, request_size
+
+# A call with room for fewer output tokens than this is not worth making.
+MIN_OUTPUT_TOKENS = 16
+# A conversation is compacted once it and its reply would fill this share of the model's window.
+_FULL_WINDOW = 0.9
+_MIN_TOKENS_TO_COMPACT = 500
+
+_NO_USAGE = Usage()
+
+
+@dataclass(slots=True)
+class Attempt:
+    """One request to one model, and how it went."""
+
+    call: ModelCall
+    hash: str
+    provider: Provider
+    request: Request
+    reply: Reply | None = None
+    error: ModelError | None = None
+    usage: Usage = _NO_USAGE
+    sent_at: float | None = None
+    received_characters: int = 0
+
+
+class ModelCallExecutor:
+    """Makes the model calls of one run."""
+
+    def __init__(
+        self, live: LiveRun, providers: ProviderRegistry, budgets: Budgets, blockers: Blockers
+    ) -> None:
+        self._live = live
+        self._providers = providers
+        self._budgets = budgets
+        self._blockers = blockers
+        self._last_reply_tokens: dict[str, int] = {}  # By agent.
+
+    async def call(self, call: ModelCall, hash: str, provider: Provider) -> Replied:
+        """Return the call's outcome. If the run's budget has no room, block, so that the run pauses."""
+        live = self._live
+        try:
+            attempt = await self._call_with_retries(call, hash, provider)
+            while provider.fallback and _may_fall_back(attempt.error):
+                provider = provider.fallback
+                self._abandon(attempt, f"{attempt.error} Falling back to {provider.label}.")
+                warning = f"{attempt.provider.label} failed, so {provider.label} is used in its place."
+                live.warn(call.path, warning)
+                attempt = await self._call_with_retries(call, hash, provider)
+        except Shortfall as shortfall:
+            if shortfall.path == WHOLE:
+                with self._blockers.blocked(call.path, shortfall):
+                    await asyncio.Future()  # The pause cancels this.
+            failure = Failure("BudgetExceeded", f"The budget of {shortfall.path} ran out: {shortfall}.")
+            return Replied(live.now(), call.path, hash, provider.label, call.request, Usage(), error=failure)
+        error = Failure.of(attempt.error) if attempt.error else None
+        return Replied(
+            live.now(), call.path, hash, provider.label, attempt.request, attempt.usage, attempt.reply, error
+        )
+
+    async def _call_with_retries(self, call: ModelCall, hash: str, provider: Provider) -> Attempt:
+        """Return the last attempt with one model. The earlier ones are recorded as abandoned."""
+        counted = self._budgets.counted(call.limits)
+        self._providers.check(provider, priced=counted.dollars)
+        first_request = provider.adapt(call.request)
+        if call.can_shrink and _is_near_window(first_request, provider):
+            overflow = ContextOverflow("It is nearing the model's window.")
+            return Attempt(call, hash, provider, first_request, error=overflow)
+        for warning in provider.warnings(first_request):
+            self._live.warn(call.path, warning)
+
+        policy = RetryPolicy(provider.retries)
+        request = first_request
+        while True:
+            attempt = Attempt(call, hash, provider, request)
+            try:
+                await provider.prepare()
+            except ModelError as error:
+                attempt.error = error
+                return attempt
+            await self._make_attempt(attempt, counted)
+            if attempt.reply and attempt.reply.paused:
+                # The server wants its unfinished reply sent back, so that it can go on with it.
+                request = replace(first_request, messages=(*first_request.messages, attempt.reply.message))
+                attempt.reply = None
+                attempt.error = ModelError(f"{provider.label} paused its turn.")
+                delay = policy.delay_after_pause(attempt.error)
+            elif attempt.error:
+                delay = policy.delay_after(attempt.error)
+            else:
+                return attempt
+            if delay is None:
+                return attempt
+            self._abandon(attempt, f"{attempt.error} Trying again in {delay:.1f} s.")
+            await asyncio.sleep(delay)
+
+    async def _make_attempt(self, attempt: Attempt, counted: Counted) -> None:
+        """Reserve, send and settle one attempt, and fill in how it went.
+
+        Raises:
+            Shortfall: If a budget has no room for the request, or had none for the whole of the reply.
+        """
+        async with self._budgets.reserve(self._estimate(attempt, counted)) as reservation:
+            try:
+                async with attempt.provider.turn():
+                    # The default budget is only a brake, and is not worth a commit before every call.
+                    if counted.calls or counted.tokens:
+                        await self._record_reservation(attempt, reservation)
+                    billed = await self._send(attempt, reservation.max_output)
+            except BaseException:
+                self._charge(attempt, reservation, None if attempt.sent_at else Usage())
+                self._abandon(attempt, CANCELLED)
+                raise
+            if billed and counted.tokens:
+                self._learn_from_bill(attempt, reservation, billed)
+            self._charge(attempt, reservation, billed)
+
+        if attempt.reply and attempt.reply.cut:
+            shortfall = reservation.shortfall_for_cut_reply()
+            if shortfall:
+                self._abandon(attempt, "The reply was cut short to fit the budget.")
+                raise shortfall
+
+    def _estimate(self, attempt: Attempt, counted: Counted) -> CallEstimate:
+        request = attempt.request
+        return CallEstimate(
+            provider=attempt.provider,
+            member_limits=attempt.call.limits,
+            counted=counted,
+            max_input=max_input_tokens(request, attempt.provider) if counted.tokens else 0,
+            max_output=max_output_tokens(request, attempt.provider),
+            min_output=max(MIN_OUTPUT_TOKENS, self._last_reply_tokens.get(request.agent, 0)),
+        )
+
+    async def _record_reservation(self, attempt: Attempt, reservation: Reservation) -> None:
+        """Commit the call's worst case before the request leaves, so that it is charged after a crash."""
+        reserved = Reserved(
+            at=self._live.now(),
+            path=attempt.call.path,
+            hash=attempt.hash,
+            agent=attempt.request.agent,
+            usage=self._priced_usage(attempt, reservation, billed=None),
+            model=attempt.provider.label,
+        )
+        await self._live.record_durably(reserved)
+
+    async def _send(self, attempt: Attempt, max_output: int) -> Usage | None:
+        """Send the request, and return the usage that the server reported, if it reported any."""
+        live = self._live
+        request = replace(attempt.request, max_tokens=max_output)
+
+        def on_text(text: str) -> None:
+            attempt.received_characters += len(text)
+            if live.has_listener:
+                live.announce(Text(live.now(), attempt.call.path, request.agent, redact(to_jsonable(text))))
+
+        attempt.sent_at = live.now()
+        try:
+            reply, billed = await attempt.provider.reply(request, on_text)
+        except ModelError as error:
+            attempt.error = error
+            return error.usage
+        attempt.reply = _without_keys(reply)
+        if not billed:  # Its size will be guessed, and it may not have been streamed.
+            attempt.received_characters = len(str(reply.message.parts))
+        return billed
+
+    def _learn_from_bill(self, attempt: Attempt, reservation: Reservation, billed: Usage) -> None:
+        if billed.output_tokens:
+            self._last_reply_tokens[attempt.request.agent] = billed.output_tokens
+        # A server can bill more than it was allowed to. That cannot be undone, but must not go unsaid.
+        if reservation.learn_overrun(billed):
+            warning = (
+                f"{attempt.provider.label} billed more tokens than were reserved. Later calls reserve more."
+            )
+            self._live.warn(attempt.call.path, warning)
+
+    def _charge(self, attempt: Attempt, reservation: Reservation, billed: Usage | None) -> None:
+        attempt.usage = self._priced_usage(attempt, reservation, billed)
+        reservation.used = attempt.usage
+
+    def _priced_usage(self, attempt: Attempt, reservation: Reservation, billed: Usage | None) -> Usage:
+        """Return an attempt's usage with its cost and duration.
+
+        Usage that is not known is taken at its worst where a cap counts tokens, and is guessed elsewhere.
+        """
+        reserved_cost = None
+        if billed is not None:
+            usage = billed
+        elif reservation.estimate.counted.tokens:
+            usage = reservation.worst_usage
+            reserved_cost = usage.cost
+        else:
+            input_tokens = int(estimate_tokens(request_size(attempt.request))) + 1
+            output_tokens = int(estimate_tokens(attempt.received_characters)) + 1
+            usage = Usage(1, input_tokens, output_tokens, estimated=True)
+        seconds = round(self._live.now() - attempt.sent_at, 3) if attempt.sent_at else 0.0
+        return replace(usage, cost=reserved_cost or cost_of(attempt.provider, usage), seconds=seconds)
+
+    def _abandon(self, attempt: Attempt, reason: str) -> None:
+        """Record an attempt that gives team code no outcome, and is paid for all the same."""
+        abandoned = Abandoned(
+            at=self._live.now(),
+            path=attempt.call.path,
+            hash=attempt.hash,
+            agent=attempt.request.agent,
+            usage=attempt.usage,
+            reason=redact(reason),
+            model=attempt.provider.label,
+        )
+        self._live.record(abandoned)
+
+
+def _may_fall_back(error: ModelError | None) -> bool:
+    """What one model declined to answer is not put to another."""
+    return error is not None and not isinstance(error, ModelRefused | ContentFiltered)
+
+
+def _is_near_window(request: Request, provider: Provider) -> bool:
+    input_tokens = estimate_tokens(request_size(request))
+    if input_tokens < _MIN_TOKENS_TO_COMPACT:
+        return False
+    window = provider.window()
+    if not window:
+        return False
+    output_tokens = min(request.max_tokens or provider.default_max_tokens, window / 4)
+    return input_tokens + output_tokens > _FULL_WINDOW * window
+
+
+def _without_keys(reply: Reply) -> Reply:
+    """Return a reply with any API key that it repeats removed."""
+    message = reply.message
+    parts = tuple([_part_without_keys(part) for part in message.parts])
+    opaque = message.opaque
+    if opaque:
+        opaque = (opaque[0], redact(opaque[1]))
+    if parts == message.parts and opaque == message.opaque:
+        return reply
+    return replace(reply, message=Message(message.role, parts, opaque))
+
+
+def _part_without_keys(part: Part) -> Part:
+    if isinstance(part, ToolCall):
+        return replace(part, arguments=redact(part.arguments))
+    return redact(str(part))

@@ -1,0 +1,156 @@
+"""Deciding when a run should stop short of its end, and saying why it did."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime
+from enum import Enum, auto
+
+from coterie._budget.ledger import SHARED_CAP_WORDS, Shortfall
+from coterie._journal.clock import Clock, Stopwatch
+from coterie._types.effects import Timer
+from coterie._types.events import Question, RunEnded, Status
+
+# A run does not keep its process for a timer that is more than this many seconds away.
+MAX_IDLE_WAIT = 60.0
+# What a suspended run says that it needs. Stored runs are recognised by this text, so it is fixed.
+SUSPENDED_TEXT = "Its server stopped, and continues it on starting again."
+_LATEST_PRINTABLE_TIME = 2**35
+
+
+class StopReason(Enum):
+    """Why a run stopped without finishing or failing."""
+
+    QUESTION = auto()
+    """It waits for a person's answer."""
+    TIMER = auto()
+    """It waits for a time that is far off."""
+    OWN_BUDGET = auto()
+    """Its own budget is used up."""
+    SHARED_BUDGET = auto()
+    """The budget that it shares with other runs is used up."""
+    CANCELLED = auto()
+    SUSPENDED = auto()
+    """Its server is stopping. To suspend a run, cancel its task with this as the message."""
+    HANDED_OVER = auto()
+    """Another worker is to continue it, so no ending is recorded. This too can cancel a run's task."""
+    END_OF_RECORDING = auto()
+    """A replay has delivered every recorded outcome."""
+
+
+_STATUS_AFTER: dict[StopReason, Status] = {
+    StopReason.QUESTION: "waiting",
+    StopReason.TIMER: "waiting",
+    StopReason.SUSPENDED: "waiting",
+    StopReason.OWN_BUDGET: "out_of_budget",
+    StopReason.SHARED_BUDGET: "out_of_budget",
+    StopReason.CANCELLED: "cancelled",
+}
+
+
+@dataclass(slots=True)
+class Pause(Exception):
+    """The run stops here, and can be continued."""
+
+    reason: StopReason
+    needs: str | None = None
+    suggested_budget: str | None = None
+    wake: float | None = None
+    """When the run can go on without an answer."""
+
+    def as_event(self, now: float) -> RunEnded:
+        status = _STATUS_AFTER[self.reason]
+        if self.reason is StopReason.SUSPENDED:
+            return RunEnded(now, status, needs=SUSPENDED_TEXT, wake=now)
+        return RunEnded(now, status, needs=self.needs, enough=self.suggested_budget, wake=self.wake)
+
+
+def stop_reason(ended: RunEnded | None) -> StopReason | None:
+    """Return why a run stopped, or None if it is running, done or failed.
+
+    The stored event has no field for the reason, so this is the one place that reads it from the words.
+    """
+    if ended is None or ended.status in ("running", "done", "failed"):
+        return None
+    if ended.status == "cancelled":
+        return StopReason.CANCELLED
+    if ended.status == "out_of_budget":
+        is_shared = SHARED_CAP_WORDS in (ended.needs or "")
+        return StopReason.SHARED_BUDGET if is_shared else StopReason.OWN_BUDGET
+    if ended.needs == SUSPENDED_TEXT:
+        return StopReason.SUSPENDED
+    return StopReason.QUESTION if ended.wake is None else StopReason.TIMER
+
+
+# What keeps an effect from ending soon by itself: a person, a budget or the clock.
+Blocker = Question | Shortfall | Timer
+
+
+class Blockers:
+    """The effects of a run that are blocked. The run pauses once all its effects are."""
+
+    def __init__(self, now: Clock, stopwatch: Stopwatch, on_change: Callable[[], None]) -> None:
+        """`on_change` is called, from the event loop, whenever the run may have become unable to go on."""
+        self._now = now
+        self._stopwatch = stopwatch
+        self._on_change = on_change
+        self._blockers: dict[str, Blocker] = {}
+        self._being_asked: set[str] = set()
+
+    def __contains__(self, path: str) -> bool:
+        return path in self._blockers
+
+    @contextmanager
+    def blocked(self, path: str, blocker: Blocker) -> Iterator[None]:
+        """Mark the effect at `path` as blocked for the length of a `with` block."""
+        self._blockers[path] = blocker
+        asyncio.get_running_loop().call_soon(self._on_change)
+        try:
+            yield
+        finally:
+            self.unblock(path)
+
+    def unblock(self, path: str) -> None:
+        self._blockers.pop(path, None)
+
+    def start_asking(self, path: str) -> None:
+        """Note that a person is being asked this question right now, so the run should wait for them."""
+        self._being_asked.add(path)
+
+    def stop_asking(self, path: str) -> None:
+        self._being_asked.discard(path)
+        asyncio.get_running_loop().call_soon(self._on_change)
+
+    def pause_reason(self, pending_paths: Collection[str]) -> Pause | None:
+        """Return why the run should pause, or None if one of its effects can end soon by itself."""
+        if len(pending_paths) > len(self._blockers):
+            return None
+        if not all(path in self._blockers for path in pending_paths):
+            return None
+        has_question = False
+        deadlines = []
+        for path in pending_paths:
+            blocker = self._blockers[path]
+            if isinstance(blocker, Shortfall):
+                reason = StopReason.SHARED_BUDGET if blocker.is_shared else StopReason.OWN_BUDGET
+                return Pause(reason, f"{blocker}, at {path}.", blocker.suggested_budget)
+            if isinstance(blocker, Question):
+                has_question = True
+            elif not blocker.running:
+                deadlines.append(blocker.deadline)
+        if has_question:
+            self._stopwatch.stop()  # Time that is spent only waiting for people is not running time.
+        if not self._being_asked.isdisjoint(pending_paths):
+            return None
+        if deadlines:
+            return self._pause_for_timer(min(deadlines))
+        return Pause(StopReason.QUESTION) if has_question else None
+
+    def _pause_for_timer(self, deadline: float) -> Pause | None:
+        if deadline - self._now() <= MAX_IDLE_WAIT:
+            return None
+        due = datetime.fromtimestamp(min(deadline, _LATEST_PRINTABLE_TIME))
+        return Pause(StopReason.TIMER, f"A timer is due at {due:%Y-%m-%d %H:%M:%S}.", wake=deadline)

@@ -1,0 +1,182 @@
+"""Asking people: questions wait here for their answers, and early answers for their questions.
+
+An answer arrives in one of three ways. The caller passes it as `answers=`, another process leaves it in the
+run's inbox, or an `InputHandler` gets it from a person while the run goes on.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import math
+from collections.abc import Awaitable, Callable, Mapping
+from hashlib import sha256
+from typing import Any
+
+from coterie._executors.live_run import LiveRun
+from coterie._executors.pause import Blockers
+from coterie._foundation.errors import ConfigError
+from coterie._journal.recording import Recording
+from coterie._journal.request_hash import PendingEffect
+from coterie._journal.writer import JournalWriter
+from coterie._store import InboxMessage
+from coterie._types.answers import read_typed_answer
+from coterie._types.effects import Ask, Step
+from coterie._types.events import Answered, Note, Question
+
+# Asks a person there and then. It passes what they say to the callback, until that raises no `ConfigError`.
+# It returns early if nobody is there.
+InputHandler = Callable[[Question, Callable[[Any], None]], Awaitable[None]]
+
+
+class Questions:
+    """The questions of one run. An inbox message with no `number` is an answer that the caller passed."""
+
+    def __init__(
+        self,
+        live: LiveRun,
+        journal: JournalWriter,
+        blockers: Blockers,
+        recording: Recording,
+        input_handler: InputHandler | None,
+    ) -> None:
+        self._live = live
+        self._journal = journal
+        self._blockers = blockers
+        self._record = recording.record
+        self._step_events = recording.step_events
+        self._input_handler = input_handler
+        self._open_at_start = {question.path: question for question in self._record.questions}
+        # These three are keyed by the question's id.
+        self._early_answers: dict[str, InboxMessage] = {}
+        self._checked_answers: dict[str, Any] = {}
+        self._receivers: dict[str, Callable[[InboxMessage], None]] = {}
+
+    async def ask(self, ask: Ask, hash: str, closure_hash: str = "") -> Any:
+        """Return the answer to a question, as JSON, asking it if it has not been answered yet."""
+        id = self._question_id(ask, hash, closure_hash)
+        if id in self._record.answers:
+            return self._record.answers[id]
+        question = self._record.open_questions.get(id)
+        if question is None:
+            outdated = self._open_at_start.pop(ask.path, None)
+            if outdated and outdated.id in self._record.open_questions:
+                self._withdraw(outdated)
+            question = Question(
+                self._live.now(), ask.path, hash, id, ask.text, ask.kind, ask.show, ask.schema
+            )
+            self._live.record(question)
+        elif id not in self._early_answers:
+            self._live.announce(question)
+        return await self._wait_for_answer(question, ask.annotation)
+
+    def receive(self, message: InboxMessage) -> None:
+        """Take an answer. It is kept until team code comes to its question, if that is still open."""
+        assert message.question
+        if message.question in self._receivers:
+            self._receivers[message.question](message)
+        elif message.question in self._record.open_questions:
+            self._early_answers[message.question] = message
+        else:
+            self._discard(message)
+
+    def first_answer_time(self) -> float:
+        """Return when the oldest unused answer was given, or infinity if there is none."""
+        return min((message.at for message in self._early_answers.values()), default=math.inf)
+
+    def check_callers_answers(self, pending: Mapping[str, PendingEffect]) -> None:
+        """Raise `ConfigError` unless each answer that the caller passed fits its question's Python type."""
+        for id, message in self._early_answers.items():
+            question = self._record.open_questions[id]
+            if message.number or question.path not in pending:
+                continue
+            effect = pending[question.path].effect
+            if isinstance(effect, Ask):
+                self._checked_answers[id] = read_typed_answer(question, effect.annotation, message.value)
+            elif isinstance(effect, Step):
+                self._checked_answers[id] = read_typed_answer(question, effect.returns, message.value)
+
+    def record_unused_answers(self) -> None:
+        """Record the caller's answers that the run has not come to, since it is about to pause."""
+        for id, value in self._checked_answers.items():
+            question = self._record.open_questions.get(id)
+            if question and id in self._early_answers:
+                self._live.record(Answered(self._live.now(), question.path, id, value))
+
+    def withdraw_unwanted(self, pending: Mapping[str, PendingEffect]) -> None:
+        """Close the questions that team code no longer waits for."""
+        for question in self._record.questions:
+            waiting = pending.get(question.path)
+            if waiting is None or waiting.hash != question.hash:
+                self._withdraw(question)
+
+    def _question_id(self, ask: Ask, hash: str, closure_hash: str) -> str:
+        # Each try at a step is approved on its own, so the tries so far are part of the id.
+        seed = f"{self._record.id} {ask.path} {hash} {closure_hash} {ask.kind} {self._step_events[ask.path]}"
+        return "q" + sha256(seed.encode()).hexdigest()[:8]
+
+    async def _wait_for_answer(self, question: Question, annotation: Any) -> Any:
+        answer = asyncio.get_running_loop().create_future()
+
+        def accept(given: Any) -> None:
+            value = read_typed_answer(question, annotation, given)
+            if not answer.done():
+                self._record_answer(question, value)
+                answer.set_result(value)
+                self._blockers.unblock(question.path)
+
+        def accept_message(message: InboxMessage) -> None:
+            try:
+                accept(message.value)
+            except ConfigError as error:
+                self._reject(question, message, str(error))
+            else:
+                self._discard(message)
+
+        if question.id in self._early_answers:
+            accept_message(self._early_answers.pop(question.id))
+        if answer.done():
+            return answer.result()
+
+        self._receivers[question.id] = accept_message
+        asking = self._ask_in_person(question, accept)
+        try:
+            with self._blockers.blocked(question.path, question):
+                self._journal.flush()  # Another process can answer the question only once it can see it.
+                return await answer
+        finally:
+            del self._receivers[question.id]
+            if asking:
+                asking.cancel()
+
+    def _ask_in_person(self, question: Question, accept: Callable[[Any], None]) -> asyncio.Task[None] | None:
+        handler = self._input_handler
+        if handler is None:
+            return None
+
+        async def ask() -> None:
+            try:
+                await handler(question, accept)
+            finally:
+                self._blockers.stop_asking(question.path)
+
+        self._blockers.start_asking(question.path)
+        return asyncio.create_task(ask())
+
+    def _record_answer(self, question: Question, value: Any, *, withdrawn: bool = False) -> None:
+        now = self._live.now()
+        waited = self._live.stopwatch.start()
+        self._live.record(Answered(now, question.path, question.id, value, waited, withdrawn))
+
+    def _withdraw(self, question: Question) -> None:
+        self._record_answer(question, None, withdrawn=True)
+        message = self._early_answers.pop(question.id, None)
+        if message:
+            self._reject(question, message, f"The answer to {question.id} came too late to be used.")
+
+    def _reject(self, question: Question, message: InboxMessage, reason: str) -> None:
+        self._discard(message)
+        self._live.record(Note(self._live.now(), f"{question.path}/note#{message.number}", reason, "answer"))
+
+    def _discard(self, message: InboxMessage) -> None:
+        if message.number:
+            self._journal.remove_from_inbox(message.number)

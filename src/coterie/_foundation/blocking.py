@@ -1,0 +1,68 @@
+"""Waiting for a coroutine from code that is not async, and stopping it with a signal."""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import signal
+import threading
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+def block_on(start: Callable[[], Coroutine[Any, Any, T]]) -> T:
+    """Run the coroutine that `start` makes, and return its result.
+
+    Ctrl-C cancels the coroutine, waits for it to tidy up, and then raises KeyboardInterrupt.
+    """
+    if asyncio._get_running_loop() is not None:
+        # This thread's loop is busy running the caller, as in Jupyter.
+        return _run_on_another_thread(start)
+    # Given a factory, the runner leaves this thread's current loop as it found it.
+    with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
+        return runner.run(start())
+
+
+def on_signal(number: int, callback: Callable[[], object]) -> None:
+    """Call back from the running loop when a signal comes. On Windows, which cannot, this does nothing."""
+    with suppress(NotImplementedError):
+        asyncio.get_running_loop().add_signal_handler(number, callback)
+
+
+def cancel_on_sigterm() -> None:
+    """Make SIGTERM end the current task in the way that Ctrl-C does."""
+    task = asyncio.current_task()
+    assert task
+    on_signal(signal.SIGTERM, task.cancel)
+
+
+def _run_on_another_thread(start: Callable[[], Coroutine[Any, Any, T]]) -> T:
+    result: Future[T] = Future()
+    main_task: Future[asyncio.Task[Any]] = Future()
+
+    async def main() -> T:
+        task = asyncio.current_task()
+        assert task
+        main_task.set_result(task)
+        return await start()
+
+    def work() -> None:
+        try:
+            result.set_result(asyncio.run(main()))
+        except BaseException as error:
+            result.set_exception(error)
+
+    threading.Thread(target=contextvars.copy_context().run, args=(work,), name="coterie-run").start()
+    try:
+        wait([result])
+    except KeyboardInterrupt:
+        task = main_task.result()
+        with suppress(RuntimeError):  # The task has just finished, and its loop has closed.
+            task.get_loop().call_soon_threadsafe(task.cancel)
+        wait([result])
+        raise
+    return result.result()

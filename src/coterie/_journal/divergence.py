@@ -1,0 +1,93 @@
+"""Explaining how a team differs from the run that it is asked to repeat."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from coterie._foundation.errors import Diverged
+from coterie._foundation.jsonvalue import encode_json
+from coterie._journal.request_hash import PendingEffect
+from coterie._types.effects import Ask, Effect, ModelCall, Step
+from coterie._types.events import Failure, Outcome
+from coterie._types.provider import Request
+
+_ADVICE = "If the team was changed on purpose, rerun it: that reuses every answer that still applies."
+_MAX_LINES = 30
+_MAX_LINE_LENGTH = 300
+
+
+def effect_changed(recorded: Outcome, pending: PendingEffect) -> Diverged:
+    """Return the error for an effect that is at a recorded path, but is not the recorded effect."""
+    effect = pending.effect
+    if recorded.type == "reply" and isinstance(effect, ModelCall) and pending.provider:
+        before = request_lines(recorded.model, recorded.request)
+        after = request_lines(pending.provider.label, pending.provider.adapt(effect.request))
+        details = diff(before, after)
+    else:
+        details = f"It now is {_describe(effect)}."
+    return Diverged(f"This differs from what was recorded.\n{details}\n{_ADVICE}", path=recorded.path)
+
+
+def effect_missing(recorded: Outcome, pending_paths: Iterable[str], error: BaseException | None) -> Diverged:
+    """Return the error for a recorded outcome that team code has not asked for."""
+    if error:
+        instead = f"fails before it ({Failure.of(error)})"
+    else:
+        paths = ", ".join(list(pending_paths)[:5])
+        instead = f"asks for {paths or 'nothing more'}"
+    return Diverged(f"This was recorded, but the team now {instead}. {_ADVICE}", path=recorded.path)
+
+
+def effect_unrecorded(path: str) -> Diverged:
+    """Return the error for an effect that comes after the end of a finished run."""
+    return Diverged(f"The recording ends before this. {_ADVICE}", path=path)
+
+
+def output_changed(before: str, after: str) -> Diverged:
+    """Return the error for a team that asks for the same effects, but gives another output."""
+    details = diff(before.splitlines(), after.splitlines())
+    return Diverged(f"The output differs from what was recorded.\n{details}\n{_ADVICE}")
+
+
+def diff(before: Iterable[str], after: Iterable[str]) -> str:
+    """Return a short unified diff of two lists of lines."""
+    import difflib
+
+    changes = difflib.unified_diff(list(before), list(after), "recorded", "now", n=1, lineterm="")
+    lines = [line[:_MAX_LINE_LENGTH] for line in changes if not line.startswith("@@")]
+    if len(lines) > _MAX_LINES:
+        lines[_MAX_LINES:] = ["..."]
+    return "\n".join(lines)
+
+
+def request_lines(model: str, request: Request) -> Iterator[str]:
+    """Yield everything that a request's hash covers, as lines that read well in a diff."""
+    yield f"model: {model}"
+    for name in ("max_tokens", "settings", "output", "tools_off"):
+        yield f"{name}: {_json(getattr(request, name))}"
+    for tool in request.tools:
+        yield f"tool {tool.name}: {tool.description}"
+        yield f"tool {tool.name} takes: {_json(tool.parameters)}"
+    for line in request.system.splitlines():
+        yield f"system: {line}"
+    for message in request.messages:
+        for result in message.results:
+            yield f"result: {result.text}"
+        for line in message.text.splitlines():
+            yield f"{message.role}: {line}"
+        for call in message.calls:
+            yield f"call: {call.name}({call.arguments})"
+
+
+def _describe(effect: Effect) -> str:
+    if isinstance(effect, ModelCall):
+        return "a model call"
+    if isinstance(effect, Step):
+        return f"a call of {effect.function.name} with {_json(effect.arguments):.300}"
+    if isinstance(effect, Ask):
+        return f"the question {effect.text!r:.300}, showing {_json(effect.show):.300}"
+    return f"a wait of {effect.delay:g} s"
+
+
+def _json(value: object) -> str:
+    return encode_json(value).decode()

@@ -1,0 +1,196 @@
+"""`Recording`: everything that a run's journal says has already happened, read in one pass."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from coterie._foundation.usage import Usage
+from coterie._journal.clock import RecordedLaps
+from coterie._store import Store
+from coterie._types.events import (
+    Abandoned,
+    Event,
+    Outcome,
+    Remark,
+    Replied,
+    Reserved,
+    StepEnded,
+    StepStarted,
+)
+from coterie._types.record import RunRecord
+
+# A rerun draws on the run that it reruns, on the run which that one reran, and so on, up to this many.
+MAX_ANCESTORS = 20
+
+EffectKey = tuple[str, str]  # An effect's path and its hash.
+
+
+class Reusable(NamedTuple):
+    """An outcome that is used if team code happens to ask for the same effect at the same path."""
+
+    rank: int  # Lower ranks were recorded earlier.
+    outcome: Outcome
+    borrowed: bool  # It comes from another run, and not from an earlier try of this one.
+
+
+class Charge(NamedTuple):
+    path: str
+    usage: Usage
+    reused: bool
+
+
+class Recording:
+    """What is needed to continue a run, beside the `record` of how it stands.
+
+    Once the run goes live, new events are added to `record` alone. The rest stays as it was at that moment.
+    """
+
+    def __init__(self, events: Sequence[Event]) -> None:
+        self.record = RunRecord(events[:1])
+
+        self.outcomes: list[Outcome] = []
+        """The outcomes that team code must be given again, in exactly this order."""
+        self.reusable: dict[EffectKey, Reusable] = {}
+        self.remarks: set[tuple[str, str, float]] = set()
+        """The type, path and time of what team code has reported, and will report again as it replays."""
+        self.wording: dict[str, str] = {}
+        """The built-in prompts that the run has used, as they were worded then."""
+        self.begun: set[EffectKey] = set()
+        """Every effect that was started, whether or not it ended."""
+
+        self.unsure_steps: dict[EffectKey, str] = {}
+        """The steps that may or may not have taken effect, each with its idempotency key."""
+        self.step_events: Counter[str] = Counter()
+        """How many times a step has started or ended at each path, which tells one try from the next."""
+        self.retried_at = 0.0
+        """When the run was last continued after a failure."""
+
+        self.charges: list[Charge] = []
+        self.replies: list[tuple[Replied, int]] = []
+        """The replies that the run paid for, each with the output tokens that were reserved for it."""
+        self.unsettled: dict[str, Reserved] = {}
+        """The reservations of the calls that were in flight when the run's process died, by path."""
+        self.laps = RecordedLaps()
+
+        self._void_paths: set[str] = set()
+        self._finished_steps: set[EffectKey] = set()
+        self._idempotency_keys: dict[EffectKey, str] = {}
+        self._last_rank = 0
+
+        self.laps.add(events[0])
+        self.extend(events[1:])
+
+    def extend(self, events: Iterable[Event]) -> None:
+        """Read the run's next events."""
+        for event in events:
+            self.record.add(event)
+            self.laps.add(event)
+            self._add(event)
+
+    def lost_calls(self, now: float) -> list[Abandoned]:
+        """Return the events that charge each unsettled call its worst case."""
+        return [
+            Abandoned(now, call.path, call.hash, call.agent, call.usage, "Its process died.", call.model)
+            for call in self.unsettled.values()
+        ]
+
+    def retry_failure(self, now: float) -> None:
+        """If the run has failed, void the outcomes that are to blame, so that they are tried again."""
+        self._void(self.record.blame, now)
+
+    async def borrow_from_ancestors(self, store: Store) -> None:
+        """If the run is a rerun, make the outcomes of the runs before it reusable, the nearest run first."""
+        parent = self.record.started.reuse
+        for _ in range(MAX_ANCESTORS):
+            events = await store.read(parent) if parent else []
+            if not events:
+                return
+            ancestor = Recording(events)
+            self._borrow(ancestor)
+            parent = ancestor.record.started.reuse
+
+    def _add(self, event: Event) -> None:
+        if event.type == "wording":
+            self.wording[event.path] = event.text
+        elif isinstance(event, Remark):
+            self.remarks.add((event.type, event.path, event.at))
+        elif event.type == "run_resumed":
+            self._void(event.retry, event.at)
+        elif event.type == "reserved":
+            self.begun.add((event.path, event.hash))
+            self.unsettled[event.path] = event
+        elif event.type == "reply" or event.type == "abandoned":
+            self._add_attempt(event)
+        elif event.type == "step_started" or event.type == "step_ended":
+            self._add_step(event)
+        elif event.type == "question" or event.type == "timer":
+            self.begun.add((event.path, event.hash))
+        if isinstance(event, Outcome):
+            self.outcomes.append(event)
+            self._void_paths.discard(event.path)
+
+    def _add_attempt(self, event: Replied | Abandoned) -> None:
+        self.begun.add((event.path, event.hash))
+        reservation = self.unsettled.pop(event.path, None)
+        reused = event.type == "reply" and event.reused
+        self.charges.append(Charge(event.path, event.usage, reused))
+        if event.type == "reply" and not reused:
+            self.replies.append((event, reservation.usage.output_tokens if reservation else 0))
+
+    def _add_step(self, event: StepStarted | StepEnded) -> None:
+        key = (event.path, event.hash)
+        self.begun.add(key)
+        self.step_events[event.path] += 1
+        if event.type == "step_started":
+            self.unsure_steps[key] = event.key
+            self._idempotency_keys[key] = event.key
+        elif not event.unsure:
+            self.unsure_steps.pop(key, None)
+            self._finished_steps.add(key)
+
+    def _void(self, paths: Iterable[str], now: float) -> None:
+        """Void these paths' outcomes. What follows the first may go differently, so is only reusable."""
+        void = set(paths)
+        if not void:
+            return
+        self.retried_at = now
+        self._void_paths |= void
+        positions = [position for position, outcome in enumerate(self.outcomes) if outcome.path in void]
+        first = min(positions, default=len(self.outcomes))
+        for outcome in self.outcomes[first:]:
+            key = (outcome.path, outcome.hash)
+            if outcome.path in void and outcome.type == "step_ended" and not outcome.error:
+                # The step's result was of no use, but the step did run.
+                self.unsure_steps[key] = self._idempotency_keys.get(key, "")
+            self._make_reusable(outcome, borrowed=False)
+        del self.outcomes[first:]
+        self.reusable = {key: entry for key, entry in self.reusable.items() if entry.outcome.path not in void}
+
+    def _borrow(self, ancestor: Recording) -> None:
+        """Make another run's outcomes reusable, but for its failures and for those under this run's fork."""
+        ancestor.retry_failure(0.0)
+        left_over = [entry.outcome for entry in sorted(ancestor.reusable.values())]
+        for outcome in [*ancestor.outcomes, *left_over]:
+            if (outcome.path, outcome.hash) in self.reusable or outcome.path in self._void_paths:
+                continue
+            if is_under(outcome.path, self.record.started.fork):
+                continue
+            if outcome.type == "reply" and outcome.error:
+                continue
+            self._make_reusable(outcome, borrowed=True)
+        for key, idempotency_key in ancestor.unsure_steps.items():
+            if key not in self._finished_steps:  # Otherwise a later run knows how the step ended.
+                self.unsure_steps.setdefault(key, idempotency_key)
+        self.begun |= ancestor.begun
+        self._finished_steps |= ancestor._finished_steps
+
+    def _make_reusable(self, outcome: Outcome, *, borrowed: bool) -> None:
+        self._last_rank += 1
+        self.reusable[outcome.path, outcome.hash] = Reusable(self._last_rank, outcome, borrowed)
+
+
+def is_under(path: str, top: str | None) -> bool:
+    """Return whether `path` is `top` or lies beneath it."""
+    return top is not None and f"{path}/".startswith(f"{top}/")

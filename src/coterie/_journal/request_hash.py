@@ -1,0 +1,51 @@
+"""The hash by which an effect is matched with its recorded outcome.
+
+Stored runs hold these hashes, so what goes into one is fixed. It covers what decides an outcome, and leaves
+out keys, addresses, time-outs and the ids of tool calls.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from dataclasses import dataclass
+
+from coterie._foundation.jsonvalue import digest, encode_json
+from coterie._providers import ProviderRegistry
+from coterie._types.effects import Ask, Effect, ModelCall, Step
+from coterie._types.messages import message_hash
+from coterie._types.provider import Provider, Request
+
+
+@dataclass(slots=True)
+class PendingEffect:
+    """An effect that team code is waiting for."""
+
+    effect: Effect
+    hash: str
+    provider: Provider | None = None
+    """For a model call, the model that it goes to."""
+    task: asyncio.Task[None] | None = None
+    """The task that is carrying it out, once one has been started."""
+
+
+def hash_effect(effect: Effect, providers: ProviderRegistry) -> PendingEffect:
+    """Return an effect together with its hash."""
+    if isinstance(effect, ModelCall):
+        provider = providers.provider(effect.model)
+        return PendingEffect(effect, _request_hash(provider.label, provider.adapt(effect.request)), provider)
+    if isinstance(effect, Step):
+        return PendingEffect(effect, _hash(effect.function.name, effect.arguments))
+    if isinstance(effect, Ask):
+        return PendingEffect(effect, _hash(effect.kind, effect.text, effect.show, effect.schema))
+    return PendingEffect(effect, str(effect.delay))
+
+
+def _request_hash(model: str, request: Request) -> str:
+    tools = [(tool.name, tool.description, tool.parameters) for tool in request.tools]
+    setup = (request.system, tools, request.tools_off, request.output, request.max_tokens, request.settings)
+    messages = "".join([message_hash(message) for message in request.messages])
+    return _hash(model, setup, messages)
+
+
+def _hash(*parts: object) -> str:
+    return digest(encode_json(parts))

@@ -1,0 +1,240 @@
+"""Sending a run to OpenTelemetry as spans, following its conventions for generative AI.
+
+A span is sent once, when the event that ends it is on disk. Its id is made from its run and its path, so work
+that one process finished finds the parent span that a later process ends.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections import Counter
+from dataclasses import dataclass
+from functools import cache
+from hashlib import sha256
+from typing import Any
+
+from opentelemetry import trace
+from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor
+from opentelemetry.sdk.trace.id_generator import IdGenerator
+
+from coterie._foundation.environment import read_setting
+from coterie._foundation.jsonvalue import as_text, encode_json
+from coterie._types.events import (
+    Abandoned,
+    Event,
+    Failure,
+    MemberEnded,
+    MemberStarted,
+    Replied,
+    StepEnded,
+    StepStarted,
+)
+from coterie._types.messages import Message
+from coterie._types.provider import Reply, Request
+from coterie._types.record import RunRecord
+
+# The vendors whose conventional name differs from Coterie's model prefix.
+_VENDOR_NAMES = {"openai-chat": "openai", "azure": "azure.ai.openai", "gemini": "gcp.gemini"}
+_TRACE_ID_DIGITS = 32
+_SPAN_ID_DIGITS = 16
+
+
+class _PresetIds(IdGenerator, threading.local):
+    """Gives the next span the ids that were set here. The SDK has no other way to choose a span's id."""
+
+    trace_id = 1
+    span_id = 1
+
+    def generate_trace_id(self) -> int:
+        return self.trace_id
+
+    def generate_span_id(self) -> int:
+        return self.span_id
+
+
+_next_ids = _PresetIds()
+
+
+@cache
+def tracer_provider() -> TracerProvider:
+    """Return Coterie's own provider, since an application's would draw ids at random. It flushes at exit."""
+    resource = Resource.create()
+    if str(resource.attributes.get("service.name")).startswith("unknown_service"):
+        resource = resource.merge(Resource({"service.name": "coterie"}))
+    endpoint = read_setting("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
+    base_url = read_setting("OTEL_EXPORTER_OTLP_ENDPOINT").rstrip("/")
+    if base_url and not endpoint:
+        endpoint = f"{base_url}/v1/traces"
+    processor = BatchSpanProcessor(
+        OTLPSpanExporter(endpoint), max_queue_size=50_000, schedule_delay_millis=500
+    )
+    provider = TracerProvider(resource=resource, id_generator=_next_ids)
+    provider.add_span_processor(processor)
+    return provider
+
+
+@dataclass(slots=True)
+class _Span:
+    operation: str
+    name: str
+    path: str
+    start: float
+    end: float
+    attributes: dict[str, Any]  # Their names lack the "gen_ai." prefix.
+    error: Failure | None
+
+
+class SpanExporter:
+    """Turns one run's events into spans as they are committed.
+
+    Args:
+        record: The run, whose events grow as it goes on.
+        known_events: How many events an earlier process committed. Their spans are not sent again.
+        with_content: Whether spans hold prompts, replies, arguments and results.
+    """
+
+    def __init__(self, record: RunRecord, known_events: int, *, with_content: bool) -> None:
+        self._record = record
+        self._known_events = known_events
+        self._with_content = with_content
+        self._events_read = 0
+        self._members: dict[str, MemberStarted] = {}
+        self._steps: dict[str, StepStarted] = {}
+        # Work that is tried again gets another span, so ids depend on how many have ended at a path.
+        self._ended_spans: Counter[str] = Counter()
+        # A member counts as ended only at the next resume, since its cancelled work may end after it does.
+        self._ended_members: set[str] = set()
+
+    def export(self, committed_events: int) -> None:
+        """Send the spans that the newly committed events end."""
+        for event in self._record.events[self._events_read : committed_events]:
+            self._events_read += 1
+            self._read(event)
+
+    @property
+    def _is_new_event(self) -> bool:
+        return self._events_read > self._known_events
+
+    def _read(self, event: Event) -> None:
+        if event.type == "member_started":
+            self._members[event.path] = event
+        elif event.type == "step_started":
+            self._steps[event.path] = event
+        elif event.type == "run_resumed":
+            self._ended_spans.update(self._ended_members)
+            self._ended_members.clear()
+        elif event.type == "member_ended" and event.path in self._members:
+            self._send(_member_span(self._members[event.path], event))
+            self._ended_members.add(event.path)
+        elif event.type == "step_ended" and event.path in self._steps:
+            self._send(self._step_span(self._steps.pop(event.path), event))
+            self._ended_spans[event.path] += 1
+        elif event.type == "abandoned" or (event.type == "reply" and not event.reused):
+            self._send(self._call_span(event))
+            self._ended_spans[event.path] += 1
+
+    def _step_span(self, started: StepStarted, ended: StepEnded) -> _Span:
+        attributes = {"tool.name": started.name, "tool.call.id": started.key}
+        if self._with_content:
+            attributes["tool.call.arguments"] = as_text(started.arguments)
+            attributes["tool.call.result"] = as_text(ended.result)
+        return _Span("execute_tool", started.name, ended.path, started.at, ended.at, attributes, ended.error)
+
+    def _call_span(self, event: Replied | Abandoned) -> _Span:
+        vendor, colon, model = event.model.partition(":")
+        if not colon:
+            vendor = "custom"
+            model = event.model
+        usage = event.usage
+        attributes: dict[str, Any] = {
+            "provider.name": _VENDOR_NAMES.get(vendor, vendor),
+            "request.model": model,
+            "agent.name": event.request.agent if event.type == "reply" else event.agent,
+            "usage.input_tokens": usage.input_tokens,
+            "usage.output_tokens": usage.output_tokens,
+            "usage.cache_read.input_tokens": usage.cached_tokens,
+            "usage.cache_write.input_tokens": usage.cache_write_tokens,
+            "usage.reasoning.output_tokens": usage.reasoning_tokens,
+        }
+        if event.type == "reply" and event.reply:
+            attributes["response.finish_reasons"] = [_finish_reason(event.reply)]
+            if self._with_content and self._is_new_event:
+                attributes |= _content_attributes(event.request, event.reply)
+        error = event.error if event.type == "reply" else Failure("Abandoned", event.reason)
+        return _Span("chat", model, event.path, event.at - usage.seconds, event.at, attributes, error)
+
+    def _send(self, span: _Span) -> None:
+        if not self._is_new_event:
+            return
+        _next_ids.trace_id = self._id_for("", _TRACE_ID_DIGITS)
+        _next_ids.span_id = self._id_for(span.path, _SPAN_ID_DIGITS)
+        attributes = {f"gen_ai.{name}": value for name, value in span.attributes.items()}
+        attributes["gen_ai.operation.name"] = span.operation
+        attributes["coterie.run.id"] = self._record.id
+        attributes["coterie.path"] = span.path
+        tracer = tracer_provider().get_tracer("coterie")
+        sent = tracer.start_span(
+            f"{span.operation} {span.name}",
+            context=trace.set_span_in_context(self._parent_of(span.path)),
+            kind=trace.SpanKind.CLIENT if span.operation == "chat" else trace.SpanKind.INTERNAL,
+            attributes=attributes,
+            start_time=int(span.start * 1e9),
+        )
+        if span.error:
+            sent.set_attribute("error.type", span.error.kind)
+            # An error's message may quote a reply, so it counts as content.
+            sent.set_status(trace.StatusCode.ERROR, span.error.message if self._with_content else None)
+        sent.end(int(span.end * 1e9))
+
+    def _parent_of(self, path: str) -> trace.Span:
+        parent_path = path.rpartition("/")[0]
+        if not parent_path:
+            return trace.INVALID_SPAN
+        context = trace.SpanContext(
+            trace_id=self._id_for("", _TRACE_ID_DIGITS),
+            span_id=self._id_for(parent_path, _SPAN_ID_DIGITS),
+            is_remote=False,
+            trace_flags=trace.TraceFlags(trace.TraceFlags.SAMPLED),
+        )
+        return trace.NonRecordingSpan(context)
+
+    def _id_for(self, path: str, hex_digits: int) -> int:
+        started = self._record.started
+        seed = f"{started.id} {started.at} {path} {self._ended_spans[path]}"
+        return int(sha256(seed.encode()).hexdigest()[:hex_digits], 16)
+
+
+def _member_span(started: MemberStarted, ended: MemberEnded) -> _Span:
+    operation = "invoke_agent" if started.kind == "agent" else "invoke_workflow"
+    attributes = {"agent.name": started.name}
+    return _Span(operation, started.name, ended.path, started.at, ended.at, attributes, ended.error)
+
+
+def _finish_reason(reply: Reply) -> str:
+    if reply.cut:
+        return "length"
+    return "tool_call" if reply.message.calls else "stop"
+
+
+def _content_attributes(request: Request, reply: Reply) -> dict[str, str]:
+    content = {
+        "system_instructions": [{"type": "text", "content": request.system}],
+        "input.messages": [_message_json(message) for message in request.messages],
+        "output.messages": [_message_json(reply.message) | {"finish_reason": _finish_reason(reply)}],
+    }
+    return {name: encode_json(value).decode() for name, value in content.items()}
+
+
+def _message_json(message: Message) -> dict[str, Any]:
+    parts: list[dict[str, Any]] = []
+    for result in message.results:
+        parts.append({"type": "tool_call_response", "id": result.id, "response": result.text})
+    if message.text:
+        parts.append({"type": "text", "content": message.text})
+    for call in message.calls:
+        parts.append({"type": "tool_call", "id": call.id, "name": call.name, "arguments": call.arguments})
+    role = "tool" if message.results and not message.text else message.role
+    return {"role": role, "parts": parts}

@@ -1,0 +1,118 @@
+"""Getting a team ready to run: choosing its models, checking it, and making its entry point."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from coterie._foundation.environment import read_setting
+from coterie._kernel import Kernel
+from coterie._providers import ProviderRegistry
+from coterie._providers.registry import model_from_json
+from coterie._team.context import Context
+from coterie._team.frame import Frame
+from coterie._team.member import CheckScope, Member, defaults_of
+from coterie._team.run_state import RunState
+from coterie._types.budget import Budget
+from coterie._types.events import Remark, RunStarted
+from coterie._types.model import ModelChoice
+from coterie._types.prompts import current_wording
+from coterie._types.record import RunRecord
+from coterie._types.taint import set_taint
+
+
+def default_model() -> str:
+    """Return the model for agents that nothing else gives one."""
+    return read_setting("COTERIE_MODEL") or "local"
+
+
+class ModelResolver:
+    """Decides which models a runner's runs use, and keeps their connections open until it is closed.
+
+    A run on its own goes on with the models that it recorded. With `ignore_recorded`, as in a batch or a
+    server, every run uses the models that its host has now.
+    """
+
+    def __init__(self, *, ignore_recorded: bool) -> None:
+        self.ignore_recorded = ignore_recorded
+        self.default = default_model() if ignore_recorded else None
+        self._registries: dict[tuple[int, str], ProviderRegistry] = {}
+        self._teams: list[Member[Any]] = []  # Holding each team keeps its id from being used again.
+
+    def registry(self, team: Member[Any], recorded_default: str | None = None) -> ProviderRegistry:
+        """Return the providers for a team."""
+        default = self.default or recorded_default or default_model()
+        key = (id(team), default)
+        if key not in self._registries:
+            self._registries[key] = ProviderRegistry(default, defaults_of(team).models)
+            self._teams.append(team)
+        return self._registries[key]
+
+    def model(self, requested: ModelChoice | None, record: RunRecord) -> ModelChoice | None:
+        """Return the model that outranks the team's default in this run, if there is one."""
+        if requested or self.ignore_recorded:
+            return requested
+        return model_from_json(record.settings.model)
+
+    def prepare(
+        self, team: Member[Any], task: Any, requested: ModelChoice | None, record: RunRecord
+    ) -> PreparedTeam:
+        """Return a team that is ready to make, continue or replay the run of `record`."""
+        providers = self.registry(team, record.started.default_model)
+        return PreparedTeam(team, task, self.model(requested, record), record.started, providers)
+
+    async def close(self) -> None:
+        for registry in self._registries.values():
+            await registry.close()
+
+
+class PreparedTeam:
+    """A team with the task, values and models of one run.
+
+    Raises:
+        ConfigError: For the mistakes in a team that show before any call.
+    """
+
+    def __init__(
+        self,
+        team: Member[Any],
+        task: Any,
+        model: ModelChoice | None,
+        started: RunStarted,
+        providers: ProviderRegistry,
+    ) -> None:
+        self.model = model
+        self.started = started
+        self.providers = providers
+        providers.provider(model)  # This refuses an unknown model, even if no agent would use it.
+        self._team = defaults_of(team).without_budget(team)
+        # The recorded text is the one with any broken surrogates mended.
+        self._task = started.task if isinstance(task, str) else task
+        self._scope = CheckScope(started.values, model)
+        self._scope.check(self._team)
+
+    def check_models(self, *budgets: Budget | None) -> None:
+        """Raise `ConfigError` unless each of the team's models can be called, under these budgets."""
+        in_dollars = _any_in_dollars(budgets)
+        for choice, priced in self._scope.models:
+            self.providers.check(self.providers.provider(choice), priced=priced or in_dollars)
+
+    def check_prices(self, *budgets: Budget | None) -> None:
+        """Check as much as `check_models` can on a host that has no keys."""
+        in_dollars = _any_in_dollars(budgets)
+        for choice, priced in self._scope.models:
+            if priced or in_dollars:
+                self.providers.check_price(self.providers.provider(choice))
+
+    async def execute(
+        self, kernel: Kernel, emit: Callable[[Remark], None], wording: Mapping[str, str]
+    ) -> Any:
+        """Run the team from the top and return its output. This is the kernel's main task."""
+        run = RunState(kernel, self.started, self._task, self.model, emit, self._scope.members, wording)
+        set_taint(run.taint)
+        current_wording.set(run.word)
+        return await Context(Frame.root(run)).run(self._team, self._task)
+
+
+def _any_in_dollars(budgets: tuple[Budget | None, ...]) -> bool:
+    return any(budget and budget.dollars for budget in budgets)

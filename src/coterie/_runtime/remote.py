@@ -1,0 +1,163 @@
+"""Having workers do a run: queueing it in the store, waking a worker, and following the run to its end."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import closing
+from typing import Any, Protocol
+
+from coterie._foundation.errors import ConfigError, Diverged, StoreError
+from coterie._journal.clock import wall_time
+from coterie._journal.recording import Recording
+from coterie._journal.writer import JournalWriter
+from coterie._providers.registry import model_to_json
+from coterie._runtime.prepare import ModelResolver
+from coterie._runtime.replay import check_can_resume, replay_recording
+from coterie._runtime.request import HostOptions, Recipe, RunRequest
+from coterie._runtime.result import make_run
+from coterie._store import Store
+from coterie._team.member import Member
+from coterie._types.budget import require_budget
+from coterie._types.events import UNSTREAMED, Event, RunResumed, RunStarted
+from coterie._types.record import RunRecord
+from coterie._types.run import Run
+
+
+class RemoteBackend(Protocol):
+    """A cluster of workers that share the runner's store."""
+
+    async def open(self, store: Store) -> None:
+        """Connect. Raises `ConfigError` if the cluster cannot be reached, or cannot use this store."""
+
+    async def close(self) -> None: ...
+
+    async def check(self, team: Member[Any]) -> None:
+        """Raise `ConfigError` unless some worker serves this team."""
+
+    def placement(self, recipe: Recipe) -> dict[str, Any]:
+        """Return the JSON by which a worker finds the team, and knows that it has the same version."""
+
+    async def wake_worker(self, started: RunStarted, placement: Mapping[str, Any]) -> None:
+        """Have a worker look at a run. Doing so twice is harmless."""
+
+    async def read_more(self, id: str, position: int) -> list[Event]:
+        """Wait until a run has events from `position` on, and return them."""
+
+
+class Submission:
+    """Starts or resumes one run on a cluster. Cancelling it leaves the run going there."""
+
+    def __init__(
+        self,
+        request: RunRequest,
+        host: HostOptions,
+        store: Store,
+        models: ModelResolver,
+        backend: RemoteBackend,
+    ) -> None:
+        self._request = request
+        self._host = host
+        self._store = store
+        self._models = models
+        self._backend = backend
+        self._recipe = host.recipe or Recipe(request.team, [])
+        self._placement = backend.placement(self._recipe)
+
+    async def start(self, recording: Recording) -> Run[Any] | None:
+        """Queue a new run and follow it. Return None if another process has just begun one with its id."""
+        request = self._request
+        record = recording.record
+        started = record.started
+        await self._backend.check(self._recipe.source)
+        team = self._models.prepare(request.team, request.task, request.model, record)
+        team.check_prices(require_budget(started.budget) if started.budget else None)
+
+        started.placed = self._placement
+        with closing(JournalWriter(self._store, record, None, queued=True)) as journal:
+            lease = await journal.create()
+        if lease is None:
+            return None
+        await self._store.release(lease)
+        if self._host.on_queued:
+            self._host.on_queued(record.id)
+        return await self._follow(started, known_events=[])
+
+    async def resume(self, recording: Recording) -> Run[Any]:
+        """Queue a stored run again and follow it, or only return it if it has nothing left to do."""
+        request = self._request
+        record = recording.record
+        if self._host.is_settled(record):
+            return await self._result(recording)
+        # A team that has changed too much is refused here, where the user is, and not on a worker.
+        if self._models.default not in (None, record.started.default_model):
+            raise Diverged("The default model has changed, and a worker would use the recorded one.")
+        await check_can_resume(request.team, request.task, request.model, recording, self._models)
+        await self._backend.check(self._recipe.source)
+
+        known_events = list(record.events)
+        for answer in request.new_answers(record):
+            await self._store.add_to_inbox(record.id, answer)
+        await self._queue_again(record)
+        return await self._follow(record.started, known_events)
+
+    async def _queue_again(self, record: RunRecord) -> None:
+        """Record the model, budget and team with which a worker is to continue the run."""
+        store = self._store
+        model = model_to_json(self._models.model(self._request.model, record))
+        budget = self._request.budget_to_continue(record)
+        caps = str(budget) if budget else None
+        has_same_settings = (record.settings.model, record.settings.budget) == (model, caps)
+        if record.status == "running" and has_same_settings and record.placement == self._placement:
+            return
+        try:
+            lease = await store.acquire(record.id)
+        except StoreError:
+            if record.placement and has_same_settings:
+                return  # A worker has the run.
+            raise
+        try:
+            newer = await store.read(record.id, len(record.events))
+            if newer and newer[-1].type == "run_ended":
+                return  # A worker has just taken it further.
+            for event in newer:
+                record.add(event)
+            journal = JournalWriter(store, record, lease, queued=True)
+            journal.write(RunResumed(wall_time(), model, caps, record.blame, self._placement))
+            journal.close()
+            await journal.durable()
+        finally:
+            await store.release(lease)
+
+    async def _follow(self, started: RunStarted, known_events: list[Event]) -> Run[Any]:
+        """Wake a worker, and pass the run's new events to the listener until the run next stops."""
+        await self._backend.wake_worker(started, self._placement)
+        events = list(known_events)
+        while True:
+            newer = await self._backend.read_more(started.id, len(events))
+            events += newer
+            for event in newer:
+                if self._host.on_event and event.type not in ("run_ended", *UNSTREAMED):
+                    self._host.on_event(event)
+            if events[-1].type == "run_ended":
+                return await self._result(Recording(events))
+
+    async def _result(self, recording: Recording) -> Run[Any]:
+        """Return a run that has stopped. A replay gives its output its type back, and a failure its class."""
+        request = self._request
+        ended = recording.record.ended
+        assert ended
+        run = make_run(recording.record)
+        try:
+            if ended.error and ended.error.kind == "ConfigError":
+                refusal = ConfigError(ended.error.message)
+                refusal.run = run
+                raise refusal
+            if run.status in ("done", "failed"):
+                run = await replay_recording(
+                    request.team, request.task, request.model, recording, self._models
+                )
+        finally:
+            ended.run = run
+            if self._host.on_event:
+                self._host.on_event(ended)
+        return run

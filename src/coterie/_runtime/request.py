@@ -1,0 +1,205 @@
+"""What a `Runner` is given for one run: the user's `RunRequest`, and the host program's `HostOptions`."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from coterie._budget.accounts import SharedAccount
+from coterie._executors.live_run import Listener
+from coterie._executors.question import InputHandler
+from coterie._foundation.errors import ConfigError
+from coterie._foundation.jsonvalue import to_jsonable
+from coterie._store import InboxMessage
+from coterie._team.member import Member, check_member
+from coterie._types.answers import find_question, is_same_answer, read_answer
+from coterie._types.budget import Budget, require_budget
+from coterie._types.events import RunStarted
+from coterie._types.messages import History, Message, to_messages
+from coterie._types.model import ModelChoice, check_model_choice
+from coterie._types.record import RunRecord
+
+MAX_ID = 200
+
+
+class RunRequest:
+    """What a user asks to be run. The options are those of `coterie.run`.
+
+    Raises:
+        ConfigError: For a mistake in an option. Nothing has been called or stored by then.
+    """
+
+    def __init__(
+        self,
+        team: Member[Any],
+        task: Any,
+        *,
+        model: ModelChoice | None = None,
+        id: str | None = None,
+        values: Mapping[str, Any] | None = None,
+        history: History | None = None,
+        budget: Budget | str | None = None,
+        answers: Mapping[str, Any] | None = None,
+        reuse: str | None = None,
+        fork: str | None = None,
+        chat: str | None = None,
+    ) -> None:
+        check_option("team", check_member, team)
+        check_option("model", check_model_choice, model)
+        check_option("task", _check_json, task)
+        check_option("values", _check_values, values)
+        _check_name("id", id)
+        _check_name("chat", chat)
+        if reuse != "last":
+            _check_name("reuse", reuse)
+        if answers is not None and not isinstance(answers, Mapping):
+            raise ConfigError("answers maps each question's id to its answer.")
+        if answers and not (id or chat):
+            raise ConfigError("answers needs the id of the run that asked.")
+        if fork and not reuse:
+            raise ConfigError("fork needs reuse, the id of the run to fork from.")
+        if chat and (id or history):
+            raise ConfigError(
+                "A chat names its turns and keeps its history, so it takes neither id nor history."
+            )
+
+        self.team = team
+        self.task = task
+        self.model = model
+        self.id = id
+        self.values = values
+        self.budget = None if budget is None else require_budget(budget)
+        self.history = history
+        """As it was given. One that came from a run also links to that run."""
+        self.messages = to_messages(history or ())
+        """The history's messages."""
+        self.answers = answers
+        self.reuse = reuse
+        self.fork = fork
+        self.chat = chat
+
+    def check_same_work(self, started: RunStarted) -> None:
+        """Raise `ConfigError` if the run that already has this id was begun for other work."""
+        difference = self._difference_from(started)
+        if difference:
+            raise ConfigError(f"Run {started.id} already exists, with {difference}. Choose another id.")
+
+    def budget_to_continue(self, record: RunRecord) -> Budget | None:
+        """Return a run's recorded budget, with this request's caps in place of those of the same kind.
+
+        The other caps stay, since raising the number of calls must not lift a cap on dollars.
+        """
+        if record.settings.budget is None:
+            return self.budget
+        recorded = require_budget(record.settings.budget)
+        if self.budget is None:
+            return recorded
+        return recorded.model_copy(update=self.budget.model_dump(exclude_none=True))
+
+    def new_answers(self, record: RunRecord) -> list[InboxMessage]:
+        """Return the answers that a run does not have yet. Giving the same answer twice is no mistake."""
+        messages = []
+        for name, value in (self.answers or {}).items():
+            if name in record.answers:
+                if not is_same_answer(read_answer(record.asked[name], value), record.answers[name]):
+                    raise ConfigError(f"{name} has already been answered, and differently.")
+            else:
+                question = find_question(str(name), record.questions)
+                read_answer(question, value)
+                messages.append(InboxMessage(time.time(), question.id, value))
+        return messages
+
+    def _difference_from(self, started: RunStarted) -> str | None:
+        """An option that the request leaves out is taken from the record, so it is no difference."""
+        if to_jsonable(self.task) != started.task:
+            return "another task"
+        if self.values is not None and to_jsonable(dict(self.values)) != started.values:
+            return "other values"
+        if self.reuse is not None and not _could_name(self.reuse, started.reuse):
+            return "another run to reuse"
+        if self.fork is not None and not f"/{started.fork}".endswith(f"/{self.fork.strip('/')}"):
+            return "another fork"
+        if self.history is not None and _texts(self.messages) != _texts(started.history):
+            return "another history"
+        return None
+
+
+class Recipe(NamedTuple):
+    """How a worker makes a team, such as a comparison's baseline, from a team that it serves."""
+
+    source: Member[Any]
+    steps: list[Any]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class HostOptions:
+    """What the program that hosts a run adds to the user's request."""
+
+    origin: Mapping[str, Any] = field(default_factory=dict)
+    """Where a new run came from, such as its batch. It is stored with the run."""
+    on_event: Listener | None = None
+    input_handler: InputHandler | None = None
+    account: SharedAccount | None = None
+    """A budget that the run shares with others."""
+    keep_own_failure: bool = False
+    """Whether a run that failed through the team's own fault stays failed, and is not tried again."""
+
+    recipe: Recipe | None = None
+    """On submitting to workers: how they make the team, if it is not one that they serve."""
+    on_queued: Callable[[str], None] | None = None
+    """On submitting to workers: called with the id of a new run, as soon as it is in the store."""
+
+    ticket: float | None = None
+    """On a worker: when its attempt began. A newer ticket takes the run from the holder of an older one."""
+    draining: asyncio.Event | None = None
+    """On a worker: once this is set, the run starts nothing more, and is handed over when it is idle."""
+
+    def is_settled(self, record: RunRecord) -> bool:
+        """Return whether a run is only to be read, and not continued."""
+        if record.status == "failed":
+            return self.keep_own_failure and not record.failed_by_accident
+        return record.status == "done"
+
+
+def check_option(name: str, check: Callable[[Any], object], value: Any) -> None:
+    """Turn the ValueError of a check into a `ConfigError` that names the option."""
+    try:
+        check(value)
+    except ValueError as error:
+        raise ConfigError(f"{name}: {error}") from None
+
+
+def _check_name(option: str, name: Any) -> None:
+    if name is None:
+        return
+    if not isinstance(name, str) or not 0 < len(name) <= MAX_ID or not name.isprintable() or name == "last":
+        raise ConfigError(f"{option} is 1 to {MAX_ID} printable characters, and not 'last': {name!r:.60}")
+
+
+def _check_json(value: Any) -> None:
+    try:
+        to_jsonable(value)
+    except ValueError as error:
+        raise ValueError(f"cannot be recorded as JSON: {error}.") from None
+
+
+def _check_values(values: Any) -> None:
+    if values is None:
+        return
+    if not isinstance(values, Mapping) or not all(isinstance(name, str) for name in values):
+        raise ValueError("should map names to values.")
+    for name in ("input", "task"):
+        if name in values:
+            raise ValueError(f"{{{name}}} is filled in by Coterie, so choose another name.")
+    _check_json(dict(values))
+
+
+def _could_name(name: str, id: str | None) -> bool:
+    return id is not None and (name == "last" or id.startswith(name))
+
+
+def _texts(messages: tuple[Message, ...]) -> list[tuple[str, str]]:
+    return [(message.role, message.text) for message in messages]

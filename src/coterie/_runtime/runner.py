@@ -1,0 +1,226 @@
+"""`Runner`: the one way to start, resume and act on runs."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import AsyncExitStack
+from typing import Any, Self
+
+from coterie._budget.accounts import SharedAccount
+from coterie._budget.postgres_account import PostgresAccount
+from coterie._foundation.errors import ConfigError, CoterieError, TeamError
+from coterie._journal.recording import Recording
+from coterie._kernel import Kernel
+from coterie._providers import ProviderRegistry
+from coterie._runtime.chat import last_turn, request_for_turn
+from coterie._runtime.control import cancel_run, end_run
+from coterie._runtime.prepare import ModelResolver, PreparedTeam
+from coterie._runtime.remote import RemoteBackend, Submission
+from coterie._runtime.replay import replay_recording
+from coterie._runtime.request import HostOptions, RunRequest, check_option
+from coterie._runtime.result import make_run
+from coterie._runtime.session import Session
+from coterie._runtime.shared_account import open_account
+from coterie._runtime.start import first_event
+from coterie._store import InboxMessage, RunSummary, Store, open_store
+from coterie._store.open import StoreName, find_run
+from coterie._team.member import Member, check_member
+from coterie._team.task import recorded_task
+from coterie._types.answers import read_answer
+from coterie._types.budget import Budget
+from coterie._types.events import Event, Failure, Question, RunStarted
+from coterie._types.model import ModelChoice
+from coterie._types.record import start_of
+from coterie._types.run import Run, record_of
+from coterie._types.taint import mark_untrusted
+
+_NO_HOST_OPTIONS = HostOptions()
+
+
+class Runner:
+    """Runs teams against one store. Use it with `async with`. Its runs share their connections to models.
+
+    Args:
+        store: A file, a PostgreSQL URL or ":memory:". By default it is COTERIE_STORE, or `.coterie/runs.db`.
+        backend: A cluster whose workers do the runs. Without one, they are done in this process.
+        create_store: Whether to make a store that does not exist. Otherwise it reads as empty.
+        ignore_recorded_models: Whether a continued run uses the models of its request and of the present
+            environment, as the runs of a batch or a server do, in place of those that it recorded.
+    """
+
+    store: Store
+
+    def __init__(
+        self,
+        store: StoreName = None,
+        *,
+        backend: RemoteBackend | None = None,
+        create_store: bool = True,
+        ignore_recorded_models: bool = False,
+    ) -> None:
+        self._store_name = store
+        self._backend = backend
+        self._create_store = create_store and backend is None  # A cluster's store is never a new file.
+        self._models = ModelResolver(ignore_recorded=ignore_recorded_models)
+        self._loaded_accounts: dict[str, PostgresAccount] = {}
+
+    async def __aenter__(self) -> Self:
+        refuse_in_team_code()
+        async with AsyncExitStack() as cleanup:
+            self.store = await cleanup.enter_async_context(
+                open_store(self._store_name, create=self._create_store)
+            )
+            cleanup.push_async_callback(self._models.close)
+            if self._backend:
+                await self._backend.open(self.store)
+                cleanup.push_async_callback(self._backend.close)
+            self._cleanup = cleanup.pop_all()
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self._cleanup.aclose()
+
+    @property
+    def is_remote(self) -> bool:
+        """Whether workers do the runs."""
+        return self._backend is not None
+
+    # Running.
+
+    async def run(self, request: RunRequest, host: HostOptions = _NO_HOST_OPTIONS) -> Run[Any]:
+        """Start the requested run, continue it if its id exists, or return it if it is done.
+
+        Raises:
+            CoterieError: If the run fails or cannot begin. Its `run` holds the work so far, if there is any.
+        """
+        if request.chat:
+            request = await request_for_turn(request, self.store)
+        run = None
+        try:
+            async with AsyncExitStack() as cleanup:
+                run = await self._start_or_resume(request, host, cleanup)
+        except CoterieError as error:
+            run = error.run
+            raise
+        finally:
+            if run:  # If a step of another run began this one, that step has now read what this one read.
+                mark_untrusted(record_of(run).untrusted)
+        return run
+
+    async def resume(
+        self,
+        team: Member[Any],
+        id: str,
+        host: HostOptions = _NO_HOST_OPTIONS,
+        *,
+        model: ModelChoice | None = None,
+        budget: Budget | str | None = None,
+        answers: Mapping[str, Any] | None = None,
+    ) -> Run[Any]:
+        """Continue a run on the task and the values that it recorded."""
+        task = recorded_task(team, start_of(await self._read(id, stop=1)))
+        return await self.run(
+            RunRequest(team, task, id=id, model=model, budget=budget, answers=answers), host
+        )
+
+    async def replay(self, team: Member[Any], name: str) -> Run[Any]:
+        """Run a team against a recorded run, writing and buying nothing. Raises `Diverged` if they differ."""
+        check_option("team", check_member, team)
+        recording = Recording(await self._read((await find_run(self.store, name)).id))
+        task = recorded_task(team, recording.record.started)
+        return await replay_recording(team, task, None, recording, self._models)
+
+    async def _start_or_resume(
+        self, request: RunRequest, host: HostOptions, cleanup: AsyncExitStack
+    ) -> Run[Any]:
+        job: Session | Submission
+        if self._backend:
+            job = Submission(request, host, self.store, self._models, self._backend)
+        else:
+            job = Session(request, host, self.store, self._models, cleanup)
+
+        events = await self.store.read(request.id) if request.id else []
+        if not events:
+            started = await first_event(request, host.origin, self.store, self._models)
+            run = await job.start(Recording([started]))
+            if run:
+                return run
+            events = await self._read(started.id)  # Another process began a run with this id first.
+        request.check_same_work(start_of(events))
+        return await job.resume(Recording(events))
+
+    # Acting on a run without its team's code.
+
+    async def answer(self, id: str, question: Question, value: Any) -> None:
+        """Leave an answer in a run's inbox, for whichever process drives the run, now or later.
+
+        Raises:
+            ConfigError: If the answer does not fit the question, or the question already has one.
+        """
+        read_answer(question, value)
+        if not await self.store.add_to_inbox(id, InboxMessage(time.time(), question.id, value)):
+            raise ConfigError(f"{question.id} has already been answered.")
+
+    async def cancel(self, name: str) -> str:
+        """Stop a run, in whichever process it is, and return its status. It may have finished first."""
+        return await cancel_run(self.store, name)
+
+    async def fail(self, id: str, failure: Failure, *, ticket: float | None = None) -> None:
+        """Record that a run which nobody is driving has failed, as when a worker cannot begin it."""
+        await end_run(self.store, id, "failed", failure, ticket)
+
+    async def last_turn(self, chat: str) -> Run[Any] | None:
+        """Return a chat's newest turn, or None if it has none."""
+        turn = await last_turn(self.store, chat)
+        return make_run(turn.record) if turn else None
+
+    # Checking a team before any run.
+
+    def providers(self, team: Member[Any]) -> ProviderRegistry:
+        """Return the providers that a team's new runs use. The runner need not be open for this."""
+        return self._models.registry(team)
+
+    def check_team(self, request: RunRequest, account: SharedAccount | None = None) -> None:
+        """Raise `ConfigError` for whatever would fail every run like this one, whatever its task."""
+        started = RunStarted(0.0, "", "", "", "", values=dict(request.values or {}))
+        team = PreparedTeam(request.team, "", request.model, started, self.providers(request.team))
+        budgets = (request.budget, account.budget if account else None)
+        if self._backend:
+            team.check_prices(*budgets)  # Only the workers need keys.
+        else:
+            team.check_models(*budgets)
+
+    async def check_workers(self, team: Member[Any]) -> None:
+        """On a cluster, raise `ConfigError` unless some worker serves this team."""
+        if self._backend:
+            await self._backend.check(team)
+
+    # Budgets that many runs share.
+
+    async def open_account(
+        self, name: str, budget: Budget | None, runs: Sequence[RunSummary]
+    ) -> SharedAccount:
+        """Set the budget of a shared account, and charge it with what its earlier `runs` have used."""
+        return await open_account(self.store, name, budget, runs)
+
+    async def load_account(self, name: str) -> SharedAccount:
+        """On a worker, return a shared account with the budget that its submitter last set."""
+        if name not in self._loaded_accounts:
+            self._loaded_accounts[name] = PostgresAccount(name, None, self.store)
+        account = self._loaded_accounts[name]
+        await account.load_budget()
+        return account
+
+    async def _read(self, id: str, stop: int | None = None) -> list[Event]:
+        events = await self.store.read(id, stop=stop)
+        if not events:
+            raise ConfigError(f"Run {id} has just been removed.")
+        return events
+
+
+def refuse_in_team_code() -> None:
+    """Raise `TeamError` if the caller is team code, which may not start a run of its own."""
+    if isinstance(asyncio._get_running_loop(), Kernel):
+        raise TeamError("Team code runs other members with `await ctx.run(member, task)`.")

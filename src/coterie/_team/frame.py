@@ -1,0 +1,257 @@
+"""`Frame`: the private side of a `Context`. It turns what a member asks for into effects on the kernel."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, TypeVar
+
+from pydantic import PydanticUserError
+
+from coterie._foundation.errors import (
+    ERRORS_BY_KIND,
+    BudgetExceeded,
+    ConfigError,
+    ModelError,
+    StepError,
+    TeamError,
+)
+from coterie._foundation.jsonvalue import (
+    encode_json,
+    from_jsonable,
+    strip_titles,
+    to_jsonable,
+    to_strict_jsonable,
+    type_adapter,
+)
+from coterie._foundation.redaction import redact, redact_value
+from coterie._kernel import Call, Place, current_place
+from coterie._team.run_state import RunState
+from coterie._types.budget import Budget, Limit, format_amount
+from coterie._types.closures import fingerprint_closure
+from coterie._types.effects import REFUSED, Ask, ModelCall, Step, Timer
+from coterie._types.events import Failure, MemberEnded, MemberStarted, Note, Replied, StepEnded
+from coterie._types.function import Function
+from coterie._types.messages import Message
+from coterie._types.model import ModelChoice
+from coterie._types.provider import Reply, Request
+
+T = TypeVar("T")
+
+# A note leaves out a value of more characters than this, or a growing list would be stored at every length.
+MAX_NOTED_VALUE = 2000
+_NOTE_PREVIEW = 200
+_PATH_ATTRIBUTE = "_coterie_path"
+
+current_frame: ContextVar[Frame | None] = ContextVar("coterie_frame", default=None)
+
+
+class ModelReply(NamedTuple):
+    path: str
+    reply: Reply
+
+
+@dataclass(slots=True, eq=False)
+class Frame:
+    """One member while it runs. A member's frame starts as a copy of its parent's."""
+
+    run: RunState
+    place: Place
+    name: str
+    """The member's name. A tool that is team code acts under the name of its agent."""
+    values: Mapping[str, Any]
+    model: ModelChoice | None
+    """The model for agents that have none of their own."""
+    limits: tuple[Limit, ...]
+    """The budgets of this member and of those that it runs within."""
+    history: tuple[Message, ...]
+    tools: Sequence[Any] = ()
+
+    @classmethod
+    def root(cls, run: RunState) -> Frame:
+        """Return the frame that the whole team is run from."""
+        return cls(run, run.kernel.root, "", run.values, run.model, (), run.history)
+
+    @property
+    def path(self) -> str:
+        return self.place.path
+
+    def child(self, name: str, key: str | None = None) -> Frame:
+        """Return the frame of the next member of this name beneath this one."""
+        place = self.place.member(name, key)
+        return Frame(self.run, place, self.name, self.values, self.model, self.limits, self.history)
+
+    # Running a member.
+
+    def enter(self, name: str, kind: str, task: Any, work: Callable[[], Awaitable[T]]) -> Call[T]:
+        """Do a member's work in this frame, and report its start and its end."""
+        return self.run.kernel.ordered(self._do_work(name, kind, task, work))
+
+    async def _do_work(self, name: str, kind: str, task: Any, work: Callable[[], Awaitable[T]]) -> T:
+        run = self.run
+        run.emit(MemberStarted(run.kernel.now, self.path, name, kind, self.to_json(task, "Its task")))
+        outer_place = current_place.set(self.place)
+        outer_frame = current_frame.set(self)
+        # The two resets are not in a `finally`, since the garbage collector may close this coroutine from
+        # another context, where they would fail.
+        try:
+            output = await work()
+            recorded_output = self.to_json(output, "Its output")
+        except (Exception, asyncio.CancelledError) as error:
+            if not hasattr(error, _PATH_ATTRIBUTE):
+                setattr(error, _PATH_ATTRIBUTE, self.path)
+            current_place.reset(outer_place)
+            current_frame.reset(outer_frame)
+            run.emit(MemberEnded(run.kernel.now, self.path, error=Failure.of(error)))
+            raise
+        current_place.reset(outer_place)
+        current_frame.reset(outer_frame)
+        run.emit(MemberEnded(run.kernel.now, self.path, recorded_output))
+        return output
+
+    async def within_budget(self, budget: Budget, work: Callable[[], Awaitable[T]]) -> T:
+        """Do a member's work under its own budget. Its model calls carry the caps, and time is kept here."""
+        self.limits = (*self.limits, (self.path, budget))
+        if budget.seconds is None:
+            return await work()
+        kernel = self.run.kernel
+        path = self.place.effect("budget")
+        timer = kernel.perform(Timer(path, budget.seconds, kernel.now + budget.seconds, running=True))
+        time_limit = asyncio.timeout(None)
+
+        def expire(_: object) -> None:
+            if not timer.cancelled():
+                time_limit.reschedule(kernel.now)
+
+        try:
+            async with time_limit:
+                timer.add_done_callback(expire)
+                return await work()
+        except TimeoutError:
+            if not time_limit.expired():
+                raise
+        finally:
+            timer.cancel()
+        seconds = format_amount("seconds", budget.seconds)
+        raise BudgetExceeded(f"Its budget of {seconds} ran out.", path=self.path, blame=[path])
+
+    # Effects.
+
+    async def call_model(
+        self, model: ModelChoice | None, request: Request, *, can_shrink: bool
+    ) -> ModelReply:
+        """Make one model call. Raises the `ModelError` or `BudgetExceeded` that it ended in."""
+        path = self.place.effect("model")
+        call = ModelCall(path, model or self.model, request, self.limits, can_shrink)
+        outcome: Replied = await self.run.kernel.perform(call)
+        if outcome.reply is None:
+            assert outcome.error
+            error_class = ERRORS_BY_KIND.get(outcome.error.kind, ModelError)
+            raise error_class(outcome.error.message, path=self.path, blame=[path])
+        return ModelReply(path, outcome.reply)
+
+    def step(
+        self,
+        function: Function,
+        arguments: Any,
+        call: Callable[[], Any] | None,
+        *,
+        returns: Any = Any,
+        timeout: float | None = None,
+        team_variables: Sequence[str] = (),
+    ) -> Call[Any]:
+        """Run `call` as a recorded step of `function`, and return its result as a `returns`.
+
+        `arguments` is the JSON by which the step is matched and shown. `timeout` applies if the function has
+        none of its own. `team_variables` names the variables of team code that its closure may hold.
+        """
+        path = self.place.effect(function.name)
+        closure = fingerprint_closure(function.call, team_variables)
+        step = Step(path, function, arguments, call, function.timeout or timeout, returns, closure)
+        return self.run.kernel.ordered(self._perform_step(step))
+
+    async def _perform_step(self, step: Step) -> Any:
+        taint = self.run.taint
+        step.untrusted = taint.untrusted
+        outcome: StepEnded = await self.run.kernel.perform(step)
+        # An exception of the user's that is called Refused has a traceback, and a person's refusal has none.
+        was_refused = outcome.error and outcome.error.kind == REFUSED and not outcome.error.traceback
+        if not was_refused:
+            taint.admit(step.function.name if step.function.untrusted else outcome.untrusted)
+        return _result_of(outcome, step.path, step.returns)
+
+    async def apply_flags(self, function: Function, arguments: Any) -> None:
+        """Apply the flags of a function that is team code, before it is called.
+
+        Team code is no step, so if it needs approval, it gets a step that does nothing else.
+        """
+        taint = self.run.taint
+        if function.approval_reason(taint.untrusted):
+            await self.step(function, arguments, None)
+        if function.untrusted:
+            taint.admit(function.name)
+
+    def ask(self, text: str, show: Any, kind: Literal["question", "approval"], output: Any) -> Call[Any]:
+        """Ask a person, and return their answer as an `output`."""
+        self.run.kernel.require_team_code()
+        try:
+            schema = strip_titles(type_adapter(output).json_schema())
+        except PydanticUserError:
+            raise ConfigError(
+                f"An answer cannot be a {output!r}, which has no JSON form.", path=self.path
+            ) from None
+        shown = self.to_json(show, "What a question shows")
+        ask = Ask(self.place.effect("ask"), to_jsonable(str(text)), shown, kind, schema, output)
+        return self.run.kernel.ordered(self._perform_ask(ask))
+
+    async def _perform_ask(self, ask: Ask) -> Any:
+        return _result_of(await self.run.kernel.perform(ask), ask.path, ask.annotation)
+
+    # Reporting.
+
+    def note(self, text: str, kind: str, data: dict[str, Any]) -> None:
+        kernel = self.run.kernel
+        kernel.require_team_code()
+        path = self.place.effect("note")
+        details = self.to_json(data, "A note's data")
+        self.run.emit(Note(kernel.now, path, redact(to_jsonable(str(text))), kind, details))
+
+    def note_value(self, text: str, kind: str, value: Any, data: dict[str, Any]) -> None:
+        """Note a JSON value that this member has written or sent."""
+        value = redact_value(value)
+        shown = encode_json(value).decode()
+        data = {"by": self.name, **data}
+        if len(shown) <= MAX_NOTED_VALUE:
+            data["value"] = value
+        if len(shown) > _NOTE_PREVIEW:
+            shown = f"{shown[:_NOTE_PREVIEW]}..."
+        self.note(f"{text} {shown}", kind, data)
+
+    def to_json(self, value: Any, what: str, *, strict: bool = False) -> Any:
+        """Return a value as JSON, or raise a `TeamError` that names `what` it is. `strict` refuses NaN."""
+        try:
+            return to_strict_jsonable(value) if strict else to_jsonable(value)
+        except ValueError as error:
+            raise TeamError(f"{what} cannot be recorded as JSON: {error}.", path=self.path) from None
+
+
+def path_of_error(error: BaseException) -> str | None:
+    """Return the path of the innermost member that an exception came out of."""
+    return getattr(error, _PATH_ATTRIBUTE, None)
+
+
+def _result_of(outcome: StepEnded, path: str, annotation: Any) -> Any:
+    if outcome.error:
+        error = StepError(str(outcome.error), path=path, blame=[path])
+        error.kind = outcome.error.kind
+        error.invalid = outcome.error.invalid
+        if outcome.error.traceback:
+            error.add_note(outcome.error.traceback)
+        raise error
+    try:
+        return from_jsonable(outcome.result, annotation)
+    except ValueError as problem:
+        message = f"The result does not fit the function's return annotation: {problem}."
+        raise StepError(message, path=path, blame=[path]) from None

@@ -1,0 +1,35 @@
+"""`Toolset`: several tools that an agent is given in one line, such as a folder's or a server's."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
+
+from pydantic import Field
+
+from coterie._foundation.spec import Spec
+from coterie._team.bus import Bus
+from coterie._team.state import State
+
+if TYPE_CHECKING:
+    from coterie._team.context import Context
+
+
+class Toolset(Spec):
+    """A set of tools. A subclass overrides `_tools`, or `_discover` if only a run can find them out."""
+
+    _is_discovered: ClassVar[bool] = False
+
+    prefix: str = Field(default="", description="Put before its tools' names, to tell two sets apart.")
+
+    def _tools(self) -> Sequence[Callable[..., Any]]:
+        """Return the tools that are known without a run."""
+        return ()
+
+    async def _discover(self, ctx: Context) -> Sequence[Callable[..., Any]]:
+        """Return the tools, asking their server if need be."""
+        return self._tools()
+
+
+# One entry in an agent's `tools`. A string names a built-in tool or a built-in set of tools.
+Tools: TypeAlias = Callable[..., Any] | Toolset | State | Bus | str

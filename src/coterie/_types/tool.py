@@ -1,0 +1,200 @@
+"""`tool`, which sets a function's flags, and the rule for when a call needs a person's approval."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from enum import Enum, auto
+from functools import update_wrapper
+from types import MethodType
+from typing import Any, Generic, Never, ParamSpec, TypeVar, overload
+
+from coterie._foundation.errors import ConfigError
+from coterie._foundation.names import did_you_mean
+from coterie._types.taint import Taint, current_taint
+
+P = ParamSpec("P")
+R = TypeVar("R", covariant=True)
+S = TypeVar("S")
+
+# By default, a model is shown this many characters of a tool's result.
+MAX_CHARS = 50_000
+
+_FLAG_TYPES = {
+    "name": str,
+    "description": str,
+    "timeout": float,
+    "idempotent": bool,
+    "approval": bool,
+    "untrusted": bool,
+    "sensitive": bool,
+    "max_chars": int,
+}
+# A flag that is not given keeps its value from any earlier `tool` around the same function.
+_NOT_GIVEN: Any = ...
+
+
+class ApprovalReason(Enum):
+    ALWAYS = auto()
+    """The function has `approval`."""
+    UNTRUSTED_TEXT = auto()
+    """The function is `sensitive`, and the run has read untrusted text."""
+
+
+def approval_reason(*, approval: bool, sensitive: bool, untrusted_source: str) -> ApprovalReason | None:
+    """Return why a call of a function with these flags needs a person's approval, or None if it does not."""
+    if sensitive and untrusted_source:
+        return ApprovalReason.UNTRUSTED_TEXT
+    if approval:
+        return ApprovalReason.ALWAYS
+    return None
+
+
+class Tool(Generic[P, R]):
+    """A function with flags. Calling it calls the function."""
+
+    schema: dict[str, Any] | None = None
+    """The JSON Schema of its arguments, if they are checked by its server and not by its signature."""
+
+    def __init__(self, function: Callable[P, R], flags: dict[str, Any]) -> None:
+        update_wrapper(self, function, updated=())
+        self.function = function
+        self.flags = flags
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        taint = current_taint()
+        if taint:
+            self._apply_flags(taint)
+        return self.function(*args, **kwargs)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Tool[..., R]:
+        if instance is None:
+            return self
+        return Tool(MethodType(self.function, instance), self.flags)
+
+    def _apply_flags(self, taint: Taint) -> None:
+        """Within a run, a direct call cannot wait for a person, so one that would need to is refused."""
+        name = self.flags.get("name") or getattr(self, "__name__", "a function")
+        reason = approval_reason(
+            approval=self.flags.get("approval", False),
+            sensitive=self.flags.get("sensitive", False) and not taint.cleared,
+            untrusted_source=taint.untrusted,
+        )
+        if reason and not taint.approved:
+            raise ConfigError(
+                f"{name} needs approval, so pass it to ctx.step or an agent, and do not call it."
+            )
+        if self.flags.get("untrusted"):
+            taint.admit(name)
+
+
+@overload
+def tool(
+    function: Callable[P, S],
+    /,
+    *,
+    name: str = _NOT_GIVEN,
+    description: str = _NOT_GIVEN,
+    timeout: float | None = _NOT_GIVEN,
+    idempotent: bool = _NOT_GIVEN,
+    approval: bool = _NOT_GIVEN,
+    untrusted: bool = _NOT_GIVEN,
+    sensitive: bool = _NOT_GIVEN,
+    max_chars: int = _NOT_GIVEN,
+) -> Tool[P, S]: ...
+@overload
+def tool(
+    *,
+    name: str = _NOT_GIVEN,
+    description: str = _NOT_GIVEN,
+    timeout: float | None = _NOT_GIVEN,
+    idempotent: bool = _NOT_GIVEN,
+    approval: bool = _NOT_GIVEN,
+    untrusted: bool = _NOT_GIVEN,
+    sensitive: bool = _NOT_GIVEN,
+    max_chars: int = _NOT_GIVEN,
+) -> Callable[[Callable[P, S]], Tool[P, S]]: ...
+def tool(
+    function: Any = None,
+    /,
+    *,
+    name: str = _NOT_GIVEN,
+    description: str = _NOT_GIVEN,
+    timeout: float | None = _NOT_GIVEN,
+    idempotent: bool = _NOT_GIVEN,
+    approval: bool = _NOT_GIVEN,
+    untrusted: bool = _NOT_GIVEN,
+    sensitive: bool = _NOT_GIVEN,
+    max_chars: int = _NOT_GIVEN,
+    **unknown: Never,
+) -> Any:
+    """Set the flags that a function has as a tool or as a step. A plain function works without this.
+
+    Args:
+        function: The function. Leave it out to use `tool(...)` as a decorator.
+        name: The name that a model and the trace see. By default it is the function's own.
+        description: What a model is told about it. By default it is the function's docstring.
+        timeout: The most seconds that a call may take. By default it is 60 for an agent's tool, and there is
+            no limit for a step.
+        idempotent: Whether calling it twice is harmless. If so, a call whose result was lost in a crash is
+            made again without asking anyone.
+        approval: Whether a person must allow each call.
+        untrusted: Whether it brings text from outside, such as a web page, which may hold instructions.
+        sensitive: Whether each call needs approval once the run has read untrusted text.
+        max_chars: How many characters of its result a model is shown. By default it is 50,000.
+        **unknown: Any other keyword is refused, with the name that you may have meant.
+
+    Returns:
+        The function with its flags, or a decorator if no function was given.
+
+    Raises:
+        ConfigError: If a flag is unknown, or its value makes no sense.
+
+    Example:
+        ```python
+        from coterie import Agent, tool
+
+
+        @tool(description="Refund part of an order.", approval=True, timeout=10)
+        def refund(order: str, dollars: float) -> str:
+            return f"Refunded ${dollars} on order {order}."
+
+
+        clerk = Agent("clerk", "Help with orders.", tools=[refund])
+        ```
+    """
+    if unknown:
+        flag = next(iter(unknown))
+        raise ConfigError(f"tool has no flag {flag!r}. {did_you_mean(flag, _FLAG_TYPES)}")
+    all_flags = {
+        "name": name,
+        "description": description,
+        "timeout": timeout,
+        "idempotent": idempotent,
+        "approval": approval,
+        "untrusted": untrusted,
+        "sensitive": sensitive,
+        "max_chars": max_chars,
+    }
+    flags = {flag: value for flag, value in all_flags.items() if value is not _NOT_GIVEN}
+    for flag, value in flags.items():
+        _check_flag(flag, value)
+
+    def add_flags(function: Any) -> Tool[..., Any]:
+        if not callable(function):
+            raise ConfigError(f"A tool is a function, not {function!r:.60}.")
+        if isinstance(function, Tool):
+            return Tool(function.function, function.flags | flags)
+        return Tool(function, dict(flags))
+
+    return add_flags if function is None else add_flags(function)
+
+
+def _check_flag(flag: str, value: Any) -> None:
+    if flag == "timeout":
+        if value is not None and not (isinstance(value, int | float) and value > 0):
+            raise ConfigError(f"A tool's timeout is a number of seconds above zero, not {value!r}.")
+    elif flag == "max_chars":
+        if not (isinstance(value, int) and value > 0):
+            raise ConfigError(f"A tool's max_chars is a whole number above zero, not {value!r:.60}.")
+    elif not isinstance(value, _FLAG_TYPES[flag]):
+        raise ConfigError(f"A tool's {flag} is a {_FLAG_TYPES[flag].__name__}, not {value!r:.60}.")
