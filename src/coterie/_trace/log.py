@@ -1,65 +1,103 @@
-"""A run as plain text, with every prompt in full. Quoted lines begin with a bar, so none passes for ours."""
+"""A run as plain text, with every prompt in full.
+
+Each quoted line begins with a bar, so that nothing from a user, model or tool can pass for a line of the log.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from coterie._foundation.jsonvalue import as_text, encode_json
 from coterie._foundation.terminal import escape_for_terminal
-from coterie._trace.story import moments_of, totals
+from coterie._trace.entries import Entry, ReplyEntry, ResumeEntry, StepEntry, list_entries
+from coterie._trace.summary import describe_top_spender, find_problems, format_totals
 from coterie._trace.terminal import one_line
-from coterie._trace.troubles import top_spender, troubles
 from coterie._types.events import Event
 from coterie._types.provider import Request
 from coterie._types.record import RunRecord
-from coterie._types.run import Run, record_of
+
+_REQUEST_OPTIONS = ("max_tokens", "settings", "tools_off", "output")
 
 
-def request_parts(request: Request) -> Iterator[tuple[str, str]]:
-    """All that a model was sent, each piece under a heading."""
-    options = {name: getattr(request, name) for name in ("max_tokens", "settings", "tools_off", "output")}
-    if given := {name: value for name, value in options.items() if value}:
-        yield "options", encode_json(given).decode()
-    for tool in request.tools:
-        yield f"tool {tool.name}", f"{tool.description}\n{encode_json(tool.parameters).decode()}".strip()
-    if request.system:
-        yield "system", request.system
-    for message in request.messages:
-        yield from (("tool error" if each.error else "tool result", each.text) for each in message.results)
-        if message.text:
-            yield message.role, message.text
-        yield from (("tool call", f"{call.name}({call.arguments})") for call in message.calls)
+class RequestPart(NamedTuple):
+    """One piece of what a model was sent, such as the system prompt or a tool's result."""
+
+    heading: str
+    text: str
 
 
 def log_lines(events: list[Event], status: str) -> Iterator[str]:
-    run = Run(RunRecord(events))
-    yield f"Run {escape_for_terminal(run.id)}, {status}: {totals(run.usage, events)}"
-    yield from (f"! {each}" for each in troubles(events))
-    yield from filter(None, [top_spender(run)])
-    yield _quoted("task", record_of(run).started.task)
-    for moment in moments_of(events):
-        model = moment.event.model if moment.kind == "reply" else ""
-        facts = "; ".join(filter(None, [moment.path, model, moment.figures]))
-        when = datetime.fromtimestamp(moment.began).isoformat(" ", "milliseconds")
-        yield f"\n{when} {one_line(f'{moment.who} {moment.title}', 300)} [{one_line(facts, 1000)}]"
-        if moment.kind == "reply":
-            yield from (_quoted(*part) for part in request_parts(moment.event.request))
-        elif moment.given:
-            yield _quoted("arguments", moment.given)
-        if moment.kind != "resume":
-            heading = "result" if moment.kind == "step" else moment.kind
-            yield _quoted("error" if getattr(moment.event, "error", None) else heading, moment.text)
-    if run.status == "done" or run.error or run.needs:
+    """Yield the log of a run. `status` is passed in because events cannot tell that a run has crashed."""
+    record = RunRecord(events)
+    yield f"Run {escape_for_terminal(record.id)}, {status}: {format_totals(record)}"
+    for problem in find_problems(events):
+        yield f"! {problem}"
+    top_spender = describe_top_spender(record)
+    if top_spender:
+        yield top_spender
+
+    yield _quote("task", record.started.task)
+    for entry in list_entries(events):
+        yield f"\n{_entry_heading(entry)}"
+        yield from _entry_body(entry)
+
+    why_it_stopped = record.error or record.needs
+    if record.status == "done":
         yield ""
-        yield _quoted("answer" if run.status == "done" else run.status, run.error or run.needs or run.output)
+        yield _quote("answer", record.output)
+    elif why_it_stopped:
+        yield ""
+        yield _quote(record.status, why_it_stopped)
 
 
-def _quoted(heading: str, value: Any) -> str:
-    return "\n".join(
-        [
-            f"  {one_line(heading, 100)}:",
-            *(f"  | {line}" for line in escape_for_terminal(as_text(value)).splitlines()),
-        ]
-    )
+def request_parts(request: Request) -> Iterator[RequestPart]:
+    """Yield everything that a model was sent, in order."""
+    options = {name: getattr(request, name) for name in _REQUEST_OPTIONS if getattr(request, name)}
+    if options:
+        yield RequestPart("options", encode_json(options).decode())
+    for tool in request.tools:
+        schema = encode_json(tool.parameters).decode()
+        yield RequestPart(f"tool {tool.name}", f"{tool.description}\n{schema}".strip())
+    if request.system:
+        yield RequestPart("system", request.system)
+    for message in request.messages:
+        for result in message.results:
+            yield RequestPart("tool error" if result.error else "tool result", result.text)
+        if message.text:
+            yield RequestPart(message.role, message.text)
+        for call in message.calls:
+            yield RequestPart("tool call", f"{call.name}({call.arguments})")
+
+
+def _entry_heading(entry: Entry) -> str:
+    time = datetime.fromtimestamp(entry.started_at).isoformat(" ", "milliseconds")
+    title = one_line(f"{entry.author} {entry.action}", 300)
+    model = entry.event.model if isinstance(entry, ReplyEntry) else ""
+    details = "; ".join(detail for detail in (entry.path, model, entry.stats) if detail)
+    return f"{time} {title} [{one_line(details, 1000)}]"
+
+
+def _entry_body(entry: Entry) -> Iterator[str]:
+    if isinstance(entry, ResumeEntry):
+        return
+
+    if isinstance(entry, ReplyEntry):
+        for part in request_parts(entry.event.request):
+            yield _quote(part.heading, part.text)
+    elif entry.input:
+        yield _quote("arguments", entry.input)
+
+    if entry.error:
+        yield _quote("error", entry.text)
+    elif isinstance(entry, StepEntry):
+        yield _quote("result", entry.text)
+    else:
+        yield _quote(entry.kind, entry.text)
+
+
+def _quote(heading: str, value: Any) -> str:
+    text = escape_for_terminal(as_text(value))
+    quoted_lines = [f"  | {line}" for line in text.splitlines()]
+    return "\n".join([f"  {one_line(heading, 100)}:", *quoted_lines])

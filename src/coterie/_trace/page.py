@@ -1,4 +1,7 @@
-"""Runs as HTML: the viewer's pages, one file to send, and a notebook's display."""
+"""A run as HTML: a page of the viewer, one file to send, or a notebook's display.
+
+`RunPage` works out what to show, and the template `pages/run.html` lays it out.
+"""
 
 from __future__ import annotations
 
@@ -6,89 +9,43 @@ import html
 import math
 import time
 from bisect import bisect_right
-from collections import Counter
 from collections.abc import Collection, Sequence
-from datetime import datetime
-from functools import cache
-from importlib.resources import files
-from typing import Any
-from urllib.parse import urlencode
 
-import jinja2
-from markdown_it import MarkdownIt
-from markupsafe import Markup
-
-from coterie._foundation.jsonvalue import as_text
-from coterie._foundation.terminal import escape_for_terminal
 from coterie._trace import panels
-from coterie._trace.log import request_parts
-from coterie._trace.story import Moment, moments_of, totals
-from coterie._trace.terminal import format_dollars, format_duration, one_line
+from coterie._trace.entries import Entry, ReplyEntry, list_entries
+from coterie._trace.log import RequestPart, request_parts
+from coterie._trace.paths import parent_path
+from coterie._trace.rerun import RerunComparison
+from coterie._trace.summary import describe_top_spender, find_problems, format_totals
+from coterie._trace.templates import link, render_template
 from coterie._trace.timeline import Timeline
-from coterie._trace.troubles import spends, top_spender, troubles
-from coterie._types.answers import expected_answer
 from coterie._types.events import Event
 from coterie._types.record import RunRecord
-from coterie._types.run import Run, record_of
 
-PAGE = 100  # moments
-MAX_RENDERED = 20_000  # characters of one text
-MAX_EMBEDDED = 30_000_000  # characters of requests in one file, where a long chat repeats itself
-POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
+ENTRIES_PER_PAGE = 100
+# One file holds this many characters of requests. Each request of a chat repeats all that came before it,
+# so a long one would have no bound.
+MAX_EMBEDDED = 30_000_000
+_MAX_WORKING_MEMBERS = 10
+# The style sheet has the classes c0 to c7.
+_COLOUR_COUNT = 8
 
-# With no HTML, links or images, a model's text can neither run nor fetch anything.
-_markdown = MarkdownIt("js-default", {"breaks": True}).disable(["image", "link", "autolink", "reference"])
-
-
-def prose(value: Any) -> Markup:
-    text = escape_for_terminal(as_text(value))
-    if not isinstance(value, str) or text.startswith(("{", '["', "[{")) or len(text) > MAX_RENDERED:
-        return Markup('<pre tabindex="0">{}</pre>').format(text)
-    return Markup(_markdown.render(text))
-
-
-@cache
-def _templates() -> jinja2.Environment:
-    made = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, "pages"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        finalize=lambda value: escape_for_terminal(value) if type(value) is str else value,
-    )
-    made.filters |= {
-        "prose": prose,
-        "line": one_line,
-        "dollars": format_dollars,
-        "duration": format_duration,
-        "text": as_text,
-    }
-    made.filters |= {
-        "when": lambda at: f"{datetime.fromtimestamp(at):%b %d, %H:%M:%S}",
-        "count": "{:,}".format,
-    }
-    made.globals |= {"panels": panels, "expected": expected_answer, "request_parts": request_parts}
-    made.globals |= {"link": link, "style": Markup(asset("style.css")), "policy": POLICY}
-    return made
-
-
-def asset(name: str) -> str:
-    return files(__package__).joinpath("pages", name).read_text(encoding="utf-8")
-
-
-def link(route: str, /, **query: Any) -> str:
-    """An id may hold any character, so it goes in the query."""
-    given = urlencode({name: value for name, value in query.items() if value not in (None, "")})
-    return f"{route}?{given}" if given else route
-
-
-def render(template: str, **values: Any) -> str:
-    return _templates().get_template(template).render({"is_live": True} | values)
+_REQUEST_LEFT_OUT = RequestPart(
+    "left out", "This file is at its limit. `coterie show --format log` has every request."
+)
 
 
 class RunPage:
-    """With no `page` it is one file, which holds every moment and needs no server."""
+    """Everything that the page of one run shows.
+
+    Args:
+        events: The run's events.
+        status: The run's status in its store. Events alone cannot tell that a run has crashed.
+        parent: For a rerun, the events of the run that it reuses.
+        page: The page of the conversation that the viewer shows, or 0 for its default. With None, the result
+            is one file that holds every entry and request, and needs no server.
+        answered: The ids of the questions whose answers wait in the run's inbox.
+    """
 
     def __init__(
         self,
@@ -98,58 +55,111 @@ class RunPage:
         page: int | None = None,
         answered: Collection[str | None] = (),
     ) -> None:
-        self.run, self.status, self.answered = Run(RunRecord(events)), status, answered
-        self.events, self.moments = events, moments_of(events)
-        self.started, self.totals = record_of(self.run).started, totals(self.run.usage, events)
-        self.troubles, self.top_spender, self.spends = (
-            troubles(events),
-            top_spender(self.run),
-            spends(self.run),
-        )
-        self.timeline = Timeline(events, self.moments, time.time() if status == "running" else None)
-        self.colours = {lane.name: number % 8 for number, lane in enumerate(self.timeline.lanes)}
-        self.changes = panels.changes(self.moments, moments_of(parent)) if parent else []
-        self.tally = Counter(change.how for change in self.changes)
-        self.pages = max(math.ceil(len(self.moments) / PAGE), 1)
-        # A run in progress shows its newest moments.
-        self.page = (
-            page if page is None else min(page or (self.pages if status == "running" else 1), self.pages)
-        )
-        self.shown = self.moments[(self.page - 1) * PAGE : self.page * PAGE] if self.page else self.moments
-        self._positions = [each.position for each in self.moments]
-        self._room = MAX_EMBEDDED
+        record = RunRecord(events)
+        entries = list_entries(events)
+        self._record = record
+        self._entries = entries
+        self._entry_positions = [entry.position for entry in entries]
+        self._embedded_length = 0
+
+        self.status = status
+        self.answered = answered
+        self.page_count = max(math.ceil(len(entries) / ENTRIES_PER_PAGE), 1)
+        self.page = self._choose_page(page)
+
+        is_running = status == "running"
+        self.totals = format_totals(record)
+        self.working_members = _working_members(events) if is_running else []
+        self.questions = panels.question_forms(record)
+        self.problems = find_problems(events)
+        self.top_spender = describe_top_spender(record)
+
+        self.timeline = Timeline(events, entries, now=time.time() if is_running else None)
+        self.colours = {lane.name: index % _COLOUR_COUNT for index, lane in enumerate(self.timeline.lanes)}
+        self.agent_costs = panels.agent_costs(record)
+        self.caps = panels.budget_caps(record)
+        self.rerun = RerunComparison(entries, list_entries(parent)) if parent else None
+
+        notes = panels.Notes(entries)
+        self.plans = notes.plans()
+        self.votes = notes.votes()
+        self.state_writes = notes.state_writes()
+        self.messages = notes.messages()
+
+    def render(self, alert: str | None = None) -> str:
+        """Return the HTML. An `alert`, such as why an answer was refused, goes at the top."""
+        is_served = self.page is not None
+        return render_template("run.html", is_served=is_served, view=self, record=self._record, alert=alert)
 
     @property
-    def working(self) -> list[str]:
-        """The members that have begun and not ended, without those that only wait for their own."""
-        open: dict[str, str] = {}
-        for event in self.events if self.status == "running" else ():
-            if event.type == "member_started":
-                open[event.path] = event.name
-            elif event.type == "member_ended":
-                open.pop(event.path, None)
-        parents = {path.rpartition("/")[0] for path in open}
-        return [*dict.fromkeys(name for path, name in open.items() if path not in parents)][:10]
+    def visible_entries(self) -> list[Entry]:
+        """The entries on this page of the conversation."""
+        if self.page is None:
+            return self._entries
+        start = (self.page - 1) * ENTRIES_PER_PAGE
+        return self._entries[start : start + ENTRIES_PER_PAGE]
 
-    def href(self, position: int) -> str:
-        """To the moment of an event, or the last before it."""
-        index = max(bisect_right(self._positions, position) - 1, 0)
-        anchor, page = f"#m{self._positions[index]}" if self.moments else "#", index // PAGE + 1
-        return anchor if self.page in (None, page) else link("run", id=self.run.id, page=page) + anchor
+    def link_to(self, position: int) -> str:
+        """Return a link to the entry of the event at `position`, or else to the last entry before it."""
+        if not self._entries:
+            return "#"
+        index = max(bisect_right(self._entry_positions, position) - 1, 0)
+        entry = self._entries[index]
+        if self.page is None or self.page == _page_of(index):
+            return _anchor(entry)
+        return entry_link(self._record.id, entry, index)
 
-    def embedded(self, moment: Moment) -> list[tuple[str, str]]:
-        parts = [*request_parts(moment.event.request)] if self._room > 0 else []
-        self._room -= sum(len(text) for _, text in parts)
-        return parts or [
-            ("left out", "This file is at its limit. `coterie show --format log` has every request.")
-        ]
+    def embed_call(self, entry: ReplyEntry) -> list[RequestPart]:
+        """Return a call's model, request and reply for a file. The request counts towards `MAX_EMBEDDED`."""
+        request: list[RequestPart] = []
+        if self._embedded_length < MAX_EMBEDDED:
+            request = list(request_parts(entry.event.request))
+            self._embedded_length += sum(len(part.text) for part in request)
+        if not request:
+            request = [_REQUEST_LEFT_OUT]
+        return [RequestPart("model", entry.event.model), *request, RequestPart("reply", entry.text)]
 
-    def render(self, **values: Any) -> str:
-        return render("run.html", view=self, is_live=self.page is not None, **{"problem": None} | values)
+    def _choose_page(self, requested: int | None) -> int | None:
+        if requested is None:
+            return None
+        if requested:
+            return min(requested, self.page_count)
+        # A run in progress opens at its newest entries.
+        return self.page_count if self.status == "running" else 1
+
+
+def entry_link(run_id: str, entry: Entry, index: int) -> str:
+    """Return the viewer's URL for an entry, given its index among the run's entries."""
+    return link("run", id=run_id, page=_page_of(index)) + _anchor(entry)
 
 
 def notebook_html(events: list[Event], status: str) -> str:
-    """In a frame of its own, so that its styles and the notebook's stay apart."""
-    page = RunPage(events, status).render().replace("<title>", '<base href="about:srcdoc"><title>', 1)
+    """Return a run's page in a frame of its own, so that its styles and the notebook's stay apart."""
+    page = RunPage(events, status).render()
+    # Without a base of its own, a link within the page would load the notebook's address into the frame.
+    page = page.replace("<title>", '<base href="about:srcdoc"><title>', 1)
     size = "width: 100%; height: 36rem; border: 0; resize: vertical"
     return f'<iframe sandbox title="The trace of a run" style="{size}" srcdoc="{html.escape(page)}"></iframe>'
+
+
+def _page_of(entry_index: int) -> int:
+    return entry_index // ENTRIES_PER_PAGE + 1
+
+
+def _anchor(entry: Entry) -> str:
+    return f"#m{entry.position}"
+
+
+def _working_members(events: Sequence[Event]) -> list[str]:
+    """Return the names of the members at work, without those that only wait for members of their own."""
+    unfinished: dict[str, str] = {}
+    for event in events:
+        if event.type == "member_started":
+            unfinished[event.path] = event.name
+        elif event.type == "member_ended":
+            unfinished.pop(event.path, None)
+
+    waiting_paths = {parent_path(path) for path in unfinished}
+    names = [name for path, name in unfinished.items() if path not in waiting_paths]
+    distinct_names = list(dict.fromkeys(names))
+    return distinct_names[:_MAX_WORKING_MEMBERS]

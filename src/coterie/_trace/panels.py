@@ -1,107 +1,244 @@
-"""The tables of a run's page: spending, decisions, shared state, messages, and what a rerun changed."""
+"""The contents of the cards on a run's page: questions, cost, plans, votes, shared state and messages."""
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from coterie._foundation.jsonvalue import as_text
-from coterie._journal import divergence
-from coterie._trace.story import Moment, running_time
+from coterie._foundation.usage import Usage
+from coterie._trace.entries import Entry, NoteEntry
+from coterie._trace.paths import parent_path
+from coterie._trace.summary import running_time, spend_by_agent
 from coterie._types.budget import format_amount, require_budget
-from coterie._types.events import Event
+from coterie._types.events import Note, Question
 from coterie._types.record import RunRecord
-from coterie._types.run import Run
 
+# These keep the page of a very large run small.
 MAX_ROWS = 200
+_MAX_QUESTIONS = 50
+_MAX_BUTTONS = 50
+_MAX_AGENTS = 30
+_MAX_PLANS = 20
+_MAX_PLAN_STEPS = 50
+_MAX_VOTES = 20
+_MAX_VOTE_ANSWERS = 20
+
+_NEARLY_SPENT_SHARE = 0.9
+_PLAN_COLUMNS = ("id", "member", "task", "needs")
 
 
-def caps(run: Run[Any], events: Sequence[Event]) -> Iterator[tuple[str, float]]:
-    """Each cap in words, and the share of it that is used."""
-    budget, usage = RunRecord(events).settings.budget, run.usage
+# Questions
+
+
+class QuestionForm(NamedTuple):
+    """An open question, and the ways in which the viewer offers to answer it."""
+
+    question: Question
+    is_approval: bool
+    buttons: list[str]
+    has_text_box: bool
+
+
+def question_forms(record: RunRecord) -> list[QuestionForm]:
+    """Return a form for each question that waits for an answer."""
+    return [_question_form(question) for question in record.questions[:_MAX_QUESTIONS]]
+
+
+def _question_form(question: Question) -> QuestionForm:
+    is_approval = question.kind != "question"
+    if is_approval or question.schema.get("type") == "boolean":
+        choices = ["yes", "no"]
+    else:
+        choices = question.schema.get("enum", [])
+    buttons = [as_text(choice) for choice in choices[:_MAX_BUTTONS]]
+    # An approval always has a box, since it can be answered with more than yes or no.
+    has_text_box = is_approval or not choices or len(choices) > _MAX_BUTTONS
+    return QuestionForm(question, is_approval, buttons, has_text_box)
+
+
+# Cost
+
+
+class AgentCost(NamedTuple):
+    """What one agent used, and its share of the run's spending, from 0 to 1."""
+
+    agent: str
+    usage: Usage
+    share: float
+
+
+class CapUse(NamedTuple):
+    """How much of one cap is used: in words, such as "1 of 4 calls", and as a share from 0 to 1."""
+
+    label: str
+    share: float
+
+    @property
+    def is_nearly_spent(self) -> bool:
+        return self.share > _NEARLY_SPENT_SHARE
+
+
+def agent_costs(record: RunRecord) -> list[AgentCost]:
+    """Return the agents that spent most, in that order."""
+    spend = spend_by_agent(record)
+    total = sum(spend.values()) or 1
+    agents = list(spend)[:_MAX_AGENTS]
+    return [AgentCost(agent, record.usage_by_agent[agent], spend[agent] / total) for agent in agents]
+
+
+def budget_caps(record: RunRecord) -> list[CapUse]:
+    """Return the use of each cap in the run's present budget."""
+    if not record.settings.budget:
+        return []
+    caps = require_budget(record.settings.budget).model_dump(exclude_none=True)
     used = {
-        "dollars": usage.cost or 0.0,
-        "tokens": usage.tokens,
-        "calls": usage.calls,
-        "seconds": round(running_time(events), 1),
+        "dollars": record.usage.cost or 0.0,
+        "tokens": record.usage.tokens,
+        "calls": record.usage.calls,
+        "seconds": round(running_time(record.events), 1),
     }
-    for unit, cap in require_budget(budget).model_dump(exclude_none=True).items() if budget else ():
-        spent = format_amount(unit, round(used[unit], 6))
-        yield (
-            f"{spent if unit == 'seconds' else spent.split()[0]} of {format_amount(unit, cap)}",
-            min(used[unit] / cap, 1) if cap else 1,
-        )
+    return [_cap_use(unit, used[unit], cap) for unit, cap in caps.items()]
 
 
-def noted(moments: Sequence[Moment], *, kind: str = "", holding: str = "") -> list[Moment]:
-    """Notes of one kind, or with a list under one name. Team code may write notes of any shape."""
-    notes = [each for each in moments if each.event.type == "note"]
-    if kind:
-        return [each for each in notes if each.event.kind == kind and "by" in each.event.data]
-    return [each for each in notes if isinstance(each.event.data.get(holding), list)]
+def _cap_use(unit: str, used: float, cap: float) -> CapUse:
+    used_text = format_amount(unit, round(used, 6))
+    # "1 of 4 calls" names its unit once. Two times may have different units, as in "5 s of 2 min".
+    if unit != "seconds":
+        used_text = used_text.split()[0]
+    share = min(used / cap, 1) if cap else 1
+    return CapUse(f"{used_text} of {format_amount(unit, cap)}", share)
 
 
-def tally(note: Moment) -> list[tuple[str | None, int, str]]:
-    """Each answer, its ballots, and who cast them. None is an abstention."""
-    voters: dict[str | None, list[str]] = {}
-    for ballot in note.event.data["ballots"]:
-        member, answer = (
-            (ballot.get("member"), ballot.get("answer")) if isinstance(ballot, dict) else ("", ballot)
-        )
-        voters.setdefault(None if answer is None else as_text(answer), []).append(str(member or ""))
-    rows = [
-        (
-            answer,
-            len(names),
-            ", ".join(
-                f"{name} \u00d7{times}" if times > 1 else name
-                for name, times in Counter(names).items()
-                if name
-            ),
-        )
-        for answer, names in voters.items()
+# Plans, votes, shared state and messages
+
+
+class PlanTable(NamedTuple):
+    """A supervisor's plan, with a row of cells for each step."""
+
+    member_path: str
+    rows: list[list[Any]]
+
+
+class AnswerCount(NamedTuple):
+    """The ballots for one answer of a vote. The answer None stands for abstentions."""
+
+    answer: str | None
+    ballots: int
+    share: float
+    voters: str
+
+
+class VoteTable(NamedTuple):
+    """A vote: the text of its note, and its answers."""
+
+    member_path: str
+    text: str
+    answers: list[AnswerCount]
+
+
+class SharedValue(NamedTuple):
+    """A write to shared state or a message on the bus. `data` is that of its note."""
+
+    author: str
+    value: str
+    data: dict[str, Any]
+
+
+class SharedTable(NamedTuple):
+    """The newest writes or messages, and how many there are in all."""
+
+    rows: list[SharedValue]
+    total: int
+
+
+class _AuthoredNote(NamedTuple):
+    author: str
+    note: Note
+
+
+class Notes:
+    """Reads tables out of a run's notes. Team code may write notes of any shape, so none is assumed."""
+
+    def __init__(self, entries: Sequence[Entry]) -> None:
+        self._notes = [
+            _AuthoredNote(entry.author, entry.event)
+            for entry in entries
+            if isinstance(entry, NoteEntry) and entry.event.type == "note"
+        ]
+
+    def plans(self) -> list[PlanTable]:
+        """Return the newest plans."""
+        return [_plan_table(note) for note in self._with_list("plan")[-_MAX_PLANS:]]
+
+    def votes(self) -> list[VoteTable]:
+        """Return the newest votes."""
+        return [_vote_table(note) for note in self._with_list("ballots")[-_MAX_VOTES:]]
+
+    def state_writes(self) -> SharedTable:
+        return self._shared_table("state")
+
+    def messages(self) -> SharedTable:
+        return self._shared_table("message")
+
+    def _with_list(self, key: str) -> list[Note]:
+        """Return the notes whose data has a list under a key."""
+        return [note for _, note in self._notes if isinstance(note.data.get(key), list)]
+
+    def _shared_table(self, kind: str) -> SharedTable:
+        matching = [(author, note) for author, note in self._notes if note.kind == kind and "by" in note.data]
+        rows = []
+        for author, note in matching[-MAX_ROWS:]:
+            value = as_text(note.data["value"]) if "value" in note.data else note.text
+            rows.append(SharedValue(author, value, note.data))
+        return SharedTable(rows, total=len(matching))
+
+
+def _plan_table(note: Note) -> PlanTable:
+    rows = []
+    for step in note.data["plan"][:_MAX_PLAN_STEPS]:
+        if isinstance(step, dict):
+            rows.append([_plan_cell(step.get(column, "")) for column in _PLAN_COLUMNS])
+    return PlanTable(parent_path(note.path), rows)
+
+
+def _plan_cell(value: Any) -> Any:
+    if isinstance(value, list | tuple | dict):
+        return ", ".join(str(item) for item in value)
+    return value
+
+
+def _vote_table(note: Note) -> VoteTable:
+    """Count a vote's ballots. The answer with most comes first, and abstentions come last."""
+    ballots = note.data["ballots"]
+    counts = [
+        AnswerCount(answer, len(voters), len(voters) / len(ballots), _list_voters(voters))
+        for answer, voters in _voters_by_answer(ballots).items()
     ]
-    return sorted(rows, key=lambda row: (row[0] is None, -row[1]))[:20]
+    counts.sort(key=lambda count: (count.answer is None, -count.ballots))
+    return VoteTable(parent_path(note.path), str(note.text), counts[:_MAX_VOTE_ANSWERS])
 
 
-def value_of(note: Moment) -> str:
-    data = note.event.data
-    return as_text(data["value"]) if "value" in data else note.event.text
+def _voters_by_answer(ballots: list[Any]) -> dict[str | None, list[str]]:
+    """Return who gave each answer. A ballot that is a bare answer has "" as its voter."""
+    voters: dict[str | None, list[str]] = defaultdict(list)
+    for ballot in ballots:
+        if isinstance(ballot, dict):
+            voter = str(ballot.get("member") or "")
+            answer = ballot.get("answer")
+        else:
+            voter = ""
+            answer = ballot
+        answer_text = None if answer is None else as_text(answer)
+        voters[answer_text].append(voter)
+    return voters
 
 
-@dataclass(frozen=True, slots=True)
-class Change:
-    how: str  # "reused", "changed", "run again", "new" or "dropped"
-    now: Moment | None
-    before: Moment | None
-
-    @property
-    def path(self) -> str:
-        return (self.now or self.before).path  # type: ignore[union-attr]
-
-    @property
-    def diff(self) -> str:
-        """Of the requests, or of a step's arguments."""
-        if not (self.how == "changed" and self.now and self.before):
-            return ""
-        before, now = (
-            divergence.request_lines(each.event.model, each.event.request)
-            if each.kind == "reply"
-            else [each.given]
-            for each in (self.before, self.now)
-        )
-        return divergence.diff(before, now).partition("+++ now\n")[2]
-
-
-def changes(moments: Sequence[Moment], parent: Sequence[Moment]) -> list[Change]:
-    now, before = (
-        {each.path: each for each in some if each.kind in ("reply", "step")} for some in (moments, parent)
-    )
-    found = []
-    for path, moment in now.items():
-        old = before.get(path)
-        how = "new" if old is None else "run again" if old.event.hash == moment.event.hash else "changed"
-        found.append(Change("reused" if moment.is_reused else how, moment, old))
-    return found + [Change("dropped", None, old) for path, old in before.items() if path not in now]
+def _list_voters(voters: list[str]) -> str:
+    """Return the voters' names, with a count after any that voted several times."""
+    labels = []
+    for name, times in Counter(voters).items():
+        if name:
+            labels.append(f"{name} \N{MULTIPLICATION SIGN}{times}" if times > 1 else name)
+    return ", ".join(labels)

@@ -1,10 +1,10 @@
-"""A recorded run as a tree of its members and their work."""
+"""A recorded run on a terminal, as a tree of its members and their work."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from rich.console import Console
 from rich.text import Text
@@ -13,122 +13,230 @@ from coterie._foundation.jsonvalue import as_text, encode_json
 from coterie._foundation.terminal import escape_for_terminal
 from coterie._foundation.usage import Usage
 from coterie._trace.data import question_text
+from coterie._trace.entries import message_text
 from coterie._trace.live import heading
-from coterie._trace.story import said
+from coterie._trace.paths import last_part, parent_path
+from coterie._trace.summary import describe_top_spender, find_problems
 from coterie._trace.terminal import format_dollars, format_duration, one_line, usage_table
-from coterie._trace.troubles import top_spender, troubles
-from coterie._types.events import Event
+from coterie._types.events import Abandoned, Event, Failure, Replied
 from coterie._types.record import RunRecord
-from coterie._types.run import Run, record_of
+
+# The task, notes, questions and errors may wrap, up to this length. Other text is cut at the screen's edge.
+_IMPORTANT_TEXT_WIDTH = 400
+_MIN_TEXT_WIDTH = 30
+
+
+class _Guides(NamedTuple):
+    """The lines that connect a node to its children."""
+
+    branch: str
+    last_branch: str
+    trunk: str
+    gap: str = "   "
+
+
+_UNICODE_GUIDES = _Guides("├─ ", "└─ ", "│  ")
+_ASCII_GUIDES = _Guides("|- ", "`- ", "|  ")
 
 
 @dataclass
-class TreeNode:
+class _Node:
+    """One line of the tree: a member, a call, an attempt, a step, a question or a note."""
+
     path: str
-    began: float
-    ended: float | None = None
+    started_at: float
+    ended_at: float | None = None
     usage: Usage = field(default_factory=Usage)
-    said: Any = ""
+    """What the node and everything under it used."""
+    content: Any = ""
+    """The result, or the arguments or question of work that has no result yet."""
     style: str = ""
+    """The colour of a warning, a question or an error. Other nodes have none."""
     is_note: bool = False
-    reused: bool = False
-    children: list[TreeNode] = field(default_factory=list)
+    is_reused: bool = False
+    children: list[_Node] = field(default_factory=list)
 
-
-def grow(events: list[Event]) -> TreeNode:
-    """Work that was tried again shows its last try, and the usage of all."""
-    nodes = {"": TreeNode("", events[0].at)}
-
-    def at(path: str, when: float) -> TreeNode:
-        if path not in nodes:
-            nodes[path] = TreeNode(path, when)
-            at(path.rpartition("/")[0], when).children.append(nodes[path])
-        return nodes[path]
-
-    for event in events:
-        if event.type == "member_started":
-            at(event.path, event.at)
-        elif event.type == "step_started":
-            at(event.path, event.at).said = encode_json(event.arguments).decode()
-        elif event.type == "question":
-            node = at(event.path, event.at)
-            node.said, node.style = f"{event.id}: {question_text(event)}", "yellow"
-        elif event.type == "abandoned":
-            call = at(event.path, event.at - event.usage.seconds)
-            node = at(f"{event.path}/attempt#{len(call.children) + 1}", event.at - event.usage.seconds)
-            node.ended, node.said, node.style = event.at, event.reason, "yellow"
-        elif event.type == "note":
-            node = at(event.path, event.at)
-            node.said, node.is_note, node.style = event.text, True, "yellow" if event.is_warning else ""
-        elif event.type == "untrusted":
-            node = at(event.path, event.at)
-            node.said, node.is_note = event.text, True
-        elif event.type == "member_ended" or event.type == "step_ended" or event.type == "reply":
-            node = at(event.path, event.at - (event.usage.seconds if event.type == "reply" else 0))
-            node.ended, node.style = event.at, "red" if event.error else ""
-            node.said = f"failed: {event.error}" if event.error else _said(event)
-            node.reused = getattr(event, "reused", False)
-        if event.type == "abandoned" or (event.type == "reply" and not event.reused):
-            path = event.path
-            while path:
-                nodes[path].usage += event.usage
-                path = path.rpartition("/")[0]
-    return nodes[""]
-
-
-def _said(event: Any) -> Any:
-    if event.type == "reply":
-        return said(event.reply.message)
-    return event.result if event.type == "step_ended" else event.output
+    def finish(self, at: float, result: Any, error: Failure | None) -> None:
+        self.ended_at = at
+        if error:
+            self.content = f"failed: {error}"
+            self.style = "red"
+        else:
+            self.content = result
+            self.style = ""
 
 
 def print_tree(console: Console, events: list[Event], status: str) -> None:
-    run = Run(RunRecord(events))
-    console.print(Text.assemble((f"Run {escape_for_terminal(run.id)}", "bold"), f"  {status}"))
-    console.out(f"Task: {one_line(record_of(run).started.task, 400)}\n")
-    for trouble in (found := troubles(events)):
-        console.out(f"! {trouble}", style="red" if trouble.kind == "failed" else "yellow")
-    if (spender := top_spender(run)) or found:
-        console.out(f"{spender}\n" if spender else "")
-    marks = ("|- ", "`- ", "|  ") if console.options.ascii_only else ("├─ ", "└─ ", "│  ")
-    for root in grow(events).children:
-        for line in _lines(root, "", "", marks, console.width):
+    """Print a run as a tree. `status` is passed in because events cannot tell that a run has crashed."""
+    record = RunRecord(events)
+    _print_summary(console, record, status)
+
+    guides = _ASCII_GUIDES if console.options.ascii_only else _UNICODE_GUIDES
+    for node in _TreeBuilder(events).build().children:
+        for line in _draw_subtree(node, guides, console.width):
             console.print(line, soft_wrap=True)
-    if run.usage.calls:
+
+    if record.usage.calls:
         console.print()
-        console.print(usage_table(run))
-    for waiting in [
-        *(f"{each.id}: {question_text(each)}" for each in run.questions),
-        *filter(None, [run.needs]),
-    ]:
-        console.out(escape_for_terminal(f"\nWaiting: {waiting}"))
-    if run.status == "done" or run.error:
-        heading(console, "Error" if run.error else "Answer")
-        console.out(escape_for_terminal(run.error or as_text(run.output)))
+        console.print(usage_table(record))
+    _print_outcome(console, record)
 
 
-def _lines(node: TreeNode, lead: str, indent: str, marks: tuple[str, str, str], width: int) -> Iterator[Text]:
-    line = Text.assemble((lead, "dim"))
-    children = node.children
-    if len(children) == 1 and children[0].usage.calls and not (children[0].children or children[0].style):
-        children = []  # an agent's one call would only repeat its line
-    if not node.is_note:
-        figures = ["unfinished" if node.ended is None else format_duration(max(node.ended - node.began, 0))]
-        if node.reused:
-            figures = ["reused"]
-        if usage := node.usage if node.usage.calls else None:
-            figures += [f"{usage.tokens:,} tokens"]
-            figures += [] if usage.cost is None else [format_dollars(usage.cost)]
-        line = Text.assemble(
-            (lead, "dim"),
-            (escape_for_terminal(node.path.rpartition("/")[2]), "bold"),
-            (f"  {', '.join(figures)}  ", "dim"),
-        )
-    if not children or node.path.rpartition("/")[2].startswith("model#"):
-        room = 400 if node.style or node.is_note else max(width - len(line), 30)
-        line = Text.assemble(line, (one_line(node.said, room), node.style))
-    line.rstrip()
-    yield line
+def _print_summary(console: Console, record: RunRecord, status: str) -> None:
+    console.print(Text.assemble((f"Run {escape_for_terminal(record.id)}", "bold"), f"  {status}"))
+    console.out(f"Task: {one_line(record.started.task, _IMPORTANT_TEXT_WIDTH)}\n")
+
+    problems = find_problems(record.events)
+    for problem in problems:
+        console.out(f"! {problem}", style="red" if problem.kind == "failed" else "yellow")
+    top_spender = describe_top_spender(record)
+    if top_spender:
+        console.out(top_spender)
+    if problems or top_spender:
+        console.out("")
+
+
+def _print_outcome(console: Console, record: RunRecord) -> None:
+    for question in record.questions:
+        console.out(escape_for_terminal(f"\nWaiting: {question.id}: {question_text(question)}"))
+    if record.needs:
+        console.out(escape_for_terminal(f"\nWaiting: {record.needs}"))
+
+    if record.error:
+        heading(console, "Error")
+        console.out(escape_for_terminal(record.error))
+    elif record.status == "done":
+        heading(console, "Answer")
+        console.out(escape_for_terminal(as_text(record.output)))
+
+
+class _TreeBuilder:
+    """Arranges events by their paths. Work that was tried again shows its last try, and the usage of all."""
+
+    def __init__(self, events: Sequence[Event]) -> None:
+        self._events = events
+        self._root = _Node("", events[0].at)
+        self._nodes = {"": self._root}
+
+    def build(self) -> _Node:
+        """Return a nameless root, whose children are the outermost members."""
+        for event in self._events:
+            self._add(event)
+        return self._root
+
+    def _add(self, event: Event) -> None:
+        if event.type == "member_started":
+            self._node_at(event.path, event.at)
+        elif event.type == "member_ended":
+            node = self._node_at(event.path, event.at)
+            node.finish(event.at, event.output, event.error)
+        elif event.type == "reply":
+            self._add_reply(event)
+        elif event.type == "abandoned":
+            self._add_attempt(event)
+        elif event.type == "step_started":
+            node = self._node_at(event.path, event.at)
+            node.content = encode_json(event.arguments).decode()
+        elif event.type == "step_ended":
+            node = self._node_at(event.path, event.at)
+            node.finish(event.at, event.result, event.error)
+            node.is_reused = event.reused
+        elif event.type == "question":
+            node = self._node_at(event.path, event.at)
+            node.content = f"{event.id}: {question_text(event)}"
+            node.style = "yellow"
+        elif event.type == "note" or event.type == "untrusted":
+            node = self._node_at(event.path, event.at)
+            node.content = event.text
+            node.is_note = True
+            if event.type == "note":
+                node.style = "yellow" if event.is_warning else ""
+
+    def _add_reply(self, event: Replied) -> None:
+        call = self._node_at(event.path, event.at - event.usage.seconds)
+        text = message_text(event.reply.message) if event.reply else ""
+        call.finish(event.at, text, event.error)
+        call.is_reused = event.reused
+        if not event.reused:
+            self._charge(event.path, event.usage)
+
+    def _add_attempt(self, event: Abandoned) -> None:
+        started_at = event.at - event.usage.seconds
+        call = self._node_at(event.path, started_at)
+        attempt = self._node_at(f"{event.path}/attempt#{len(call.children) + 1}", started_at)
+        attempt.ended_at = event.at
+        attempt.content = event.reason
+        attempt.style = "yellow"
+        self._charge(event.path, event.usage)
+
+    def _node_at(self, path: str, started_at: float) -> _Node:
+        """Return the node at a path. If it is new, add it, along with any ancestors that are missing."""
+        if path not in self._nodes:
+            self._nodes[path] = _Node(path, started_at)
+            parent = self._node_at(parent_path(path), started_at)
+            parent.children.append(self._nodes[path])
+        return self._nodes[path]
+
+    def _charge(self, path: str, usage: Usage) -> None:
+        """Add a call's usage to its node and to every node above it."""
+        while path:
+            self._nodes[path].usage += usage
+            path = parent_path(path)
+
+
+def _draw_subtree(
+    node: _Node, guides: _Guides, width: int, prefix: str = "", child_indent: str = ""
+) -> Iterator[Text]:
+    """Yield a node's own line, which begins with `prefix`, and then the lines of its children."""
+    children = _visible_children(node)
+    yield _draw_line(node, prefix, width, has_children=bool(children))
     for child in children:
-        last = child is children[-1]
-        yield from _lines(child, indent + marks[last], indent + ("   " if last else marks[2]), marks, width)
+        if child is children[-1]:
+            branch = guides.last_branch
+            below = guides.gap
+        else:
+            branch = guides.branch
+            below = guides.trunk
+        yield from _draw_subtree(child, guides, width, child_indent + branch, child_indent + below)
+
+
+def _visible_children(node: _Node) -> list[_Node]:
+    """Return a node's children, unless they are one uneventful call, which would only repeat its line."""
+    if len(node.children) == 1:
+        child = node.children[0]
+        if child.usage.calls and not child.children and not child.style:
+            return []
+    return node.children
+
+
+def _draw_line(node: _Node, prefix: str, width: int, *, has_children: bool) -> Text:
+    name = last_part(node.path)
+    line = Text.assemble((prefix, "dim"))
+    if not node.is_note:
+        line.append(escape_for_terminal(name), "bold")
+        line.append(f"  {_format_stats(node)}  ", "dim")
+
+    # A member's children show its result. Those of a call are only attempts and warnings.
+    if not has_children or name.startswith("model#"):
+        if node.style or node.is_note:
+            content_width = _IMPORTANT_TEXT_WIDTH
+        else:
+            content_width = max(width - len(line), _MIN_TEXT_WIDTH)
+        line.append(one_line(node.content, content_width), node.style)
+    line.rstrip()
+    return line
+
+
+def _format_stats(node: _Node) -> str:
+    if node.is_reused:
+        parts = ["reused"]
+    elif node.ended_at is None:
+        parts = ["unfinished"]
+    else:
+        parts = [format_duration(max(node.ended_at - node.started_at, 0))]
+
+    if node.usage.calls:
+        parts.append(f"{node.usage.tokens:,} tokens")
+        if node.usage.cost is not None:
+            parts.append(format_dollars(node.usage.cost))
+    return ", ".join(parts)

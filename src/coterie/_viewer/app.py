@@ -1,12 +1,14 @@
-"""The viewer's routes. It reads the store and leaves answers there, and never loads a team's code."""
+"""The viewer's routes. It reads the store and leaves answers there, and never loads a team's code.
+
+The pages themselves are made in `coterie._trace`, which also writes them as files.
+"""
 
 from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from typing import get_args
+from contextlib import AbstractAsyncContextManager
+from typing import NamedTuple, get_args
 from urllib.parse import parse_qs
 
 from starlette.applications import Starlette
@@ -21,17 +23,27 @@ from coterie._http.guard import Guard, HTTPError, body_of
 from coterie._runtime import Runner
 from coterie._store import RunSummary, Store, open_store
 from coterie._store.open import StoreName
-from coterie._trace.page import PAGE, POLICY, RunPage, asset, link, render
-from coterie._trace.story import moments_of
+from coterie._trace.entries import ReplyEntry, list_entries
+from coterie._trace.page import RunPage, entry_link
+from coterie._trace.templates import CONTENT_SECURITY_POLICY, link, read_asset, render_template
 from coterie._types.events import Event, Status
 from coterie._types.record import RunRecord, start_of
-from coterie._types.run import Run
 
-LISTED = 50
-_CACHED_RUNS = 4
+RUNS_PER_PAGE = 50
+_MAX_CACHED_RUNS = 4
+_MAX_SEARCH_LENGTH = 200
+_MAX_NUMBER_DIGITS = 9
+# The timeline of a run in progress grows with the clock alone, and is drawn again this often.
+_REDRAW_SECONDS = 3
+# The reason for refusing an answer quotes only its beginning. An answer that is longer than this is
+# repeated in full, so that what was typed is not lost.
+_MAX_QUOTED_ANSWER = 70
+
 _HEADERS = {
-    "Content-Security-Policy": f"{POLICY}; script-src 'self'; connect-src 'self'; form-action 'self'; "
-    "base-uri 'none'; frame-ancestors 'none'",
+    "Content-Security-Policy": (
+        f"{CONTENT_SECURITY_POLICY}; script-src 'self'; connect-src 'self'; form-action 'self'; "
+        "base-uri 'none'; frame-ancestors 'none'"
+    ),
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "same-origin",
     "Cache-Control": "no-store",
@@ -39,117 +51,191 @@ _HEADERS = {
 
 
 def viewer_app(store: StoreName) -> ASGIApp:
-    pages = Pages(store)
-    routes = [
-        Route("/", pages.runs),
-        Route("/run", pages.run),
-        Route("/call", pages.call),
-        Route("/answer", pages.answer, methods=["POST"]),
-        Route("/viewer.js", lambda _: Response(asset("viewer.js"), 200, _HEADERS, "text/javascript")),
-    ]
-    handlers = dict.fromkeys((HTTPError, HTTPException, StoreError), _refuse)
-    return Guard(Starlette(routes=routes, exception_handlers=handlers), _refuse, "Basic")
+    """Return the ASGI app that shows the runs in a store."""
+    viewer = _Viewer(store)
+    app = Starlette(
+        routes=[
+            Route("/", viewer.list_runs),
+            Route("/run", viewer.show_run),
+            Route("/call", viewer.show_call),
+            Route("/answer", viewer.answer_question, methods=["POST"]),
+            Route("/viewer.js", _script),
+        ],
+        exception_handlers={HTTPError: _error_page, HTTPException: _error_page, StoreError: _error_page},
+    )
+    # The Basic scheme makes a browser ask for the key as a password.
+    return Guard(app, _error_page, "Basic")
 
 
-def _refuse(request: Request, error: Exception) -> Response:
-    if isinstance(error, HTTPException):
-        error = HTTPError(error.status_code, "", "There is no such page.", error.headers)
-    refusal = error if isinstance(error, HTTPError) else HTTPError(503, "", str(error))
-    page = render("problem.html", code=refusal.status, message=refusal.message, is_live=False)
-    return HTMLResponse(page, refusal.status, _HEADERS | refusal.headers)
+class _StoredRun(NamedTuple):
+    summary: RunSummary
+    events: list[Event]
 
 
-class Pages:
-    def __init__(self, store: StoreName) -> None:
-        self._name = store
-        self._events: dict[
-            tuple[str, float], list[Event]
-        ] = {}  # a journal only grows, so only its end is read
+class _RunReader:
+    """Reads runs from a store, and keeps the events of the few that were read last.
 
-    async def runs(self, request: Request) -> Response:
-        words, status = (request.query_params.get(name, "")[:200] for name in ("q", "status"))
-        page = _number(request, "page") or 1
-        async with open_store(self._name, create=False) as store:
-            found = await store.list_runs(
-                limit=LISTED + 1, skip=(page - 1) * LISTED, words=words.split(), status=status
+    An open page asks for its run again and again. A journal only grows, so only its end needs to be read.
+    """
+
+    def __init__(self) -> None:
+        # The time of its start tells a run from a deleted one that had the same id. The oldest key is first.
+        self._events_by_id_and_start: dict[tuple[str, float], list[Event]] = {}
+
+    async def read(self, store: Store, run_id: str) -> _StoredRun | None:
+        """Return the run that has exactly this id, or None if there is none."""
+        matches = await store.list_runs(prefix=run_id, limit=1)
+        if not matches or matches[0].id != run_id:
+            return None
+        summary = matches[0]
+
+        cache = self._events_by_id_and_start
+        key = (summary.id, summary.started)
+        known_events = cache.pop(key, [])
+        events = known_events + await store.read(run_id, len(known_events))
+        cache[key] = events
+        if len(cache) > _MAX_CACHED_RUNS:
+            oldest_key = next(iter(cache))
+            del cache[oldest_key]
+        return _StoredRun(summary, events) if events else None
+
+
+class _Viewer:
+    """The handlers of the routes. Each request opens the store, which need not exist yet."""
+
+    def __init__(self, store_name: StoreName) -> None:
+        self._store_name = store_name
+        self._reader = _RunReader()
+
+    async def list_runs(self, request: Request) -> Response:
+        """Handle `GET /?q=WORDS&status=STATUS&page=N`."""
+        search = request.query_params.get("q", "")[:_MAX_SEARCH_LENGTH]
+        status = request.query_params.get("status", "")[:_MAX_SEARCH_LENGTH]
+        page = _whole_number(request, "page") or 1
+        async with self._open_store() as store:
+            # One run more than a page holds shows whether there is another page.
+            runs = await store.list_runs(
+                limit=RUNS_PER_PAGE + 1, skip=(page - 1) * RUNS_PER_PAGE, words=search.split(), status=status
             )
-        shown = render(
+        html = render_template(
             "runs.html",
-            found=found[:LISTED],
-            has_more=len(found) > LISTED,
-            statuses=("", *get_args(Status)),
-            store=store.name,
-            q=words,
+            runs=runs[:RUNS_PER_PAGE],
+            has_more=len(runs) > RUNS_PER_PAGE,
+            status_tabs=("", *get_args(Status)),
+            store_name=store.name,
+            search=search,
             status=status,
             page=page,
         )
-        return HTMLResponse(shown, headers=_HEADERS)
+        return HTMLResponse(html, headers=_HEADERS)
 
-    async def run(self, request: Request, problem: str | None = None) -> Response:
-        async with self._opened(request) as (store, listing, events):
-            answered = {letter.question for letter in await store.read_inbox(listing.id)}
-            # A running timeline grows with the clock alone, but is not worth drawing at every look.
-            tick = int(time.time() / 3) if listing.status == "running" else 0
-            headers = _HEADERS | {"ETag": f'"{len(events)}-{listing.status}-{len(answered)}-{tick}"'}
-            if not problem and request.headers.get("if-none-match") == headers["ETag"]:
+    async def show_run(self, request: Request, alert: str | None = None) -> Response:
+        """Handle `GET /run?id=ID&page=N`. With an `alert`, this is the response to a refused answer."""
+        async with self._open_store() as store:
+            run = await self._requested_run(store, request)
+            answered = {message.question for message in await store.read_inbox(run.summary.id)}
+            headers = _HEADERS | {"ETag": _etag(run, len(answered))}
+            if not alert and request.headers.get("if-none-match") == headers["ETag"]:
                 return Response(status_code=304, headers=headers)
-            reused = start_of(events).reuse
-            parent = await self._find(store, reused) if reused else None
-            earlier = await self._read(store, parent) if parent else []
-        page = _number(request, "page")
-        shown = await asyncio.to_thread(
-            lambda: RunPage(events, listing.status, earlier, page, answered).render(problem=problem)
-        )
-        return HTMLResponse(shown, 400 if problem else 200, headers)
+            parent_events = await self._parent_events(store, run)
+        page = _whole_number(request, "page")
 
-    async def call(self, request: Request) -> Response:
-        async with self._opened(request) as (_, listing, events):
-            position = _number(request, "at")
-        for index, moment in enumerate(moments_of(events[: position + 1])):
-            if moment.position == position and moment.kind == "reply":
-                back = f"{link('run', id=listing.id, page=index // PAGE + 1)}#m{position}"
-                return HTMLResponse(render("call.html", moment=moment, back=back), headers=_HEADERS)
+        def render() -> str:
+            return RunPage(run.events, run.summary.status, parent_events, page, answered).render(alert)
+
+        # A long run takes a while to render, and must not hold up other requests.
+        html = await asyncio.to_thread(render)
+        return HTMLResponse(html, status_code=400 if alert else 200, headers=headers)
+
+    async def show_call(self, request: Request) -> Response:
+        """Handle `GET /call?id=ID&at=POSITION`, where the position is that of a reply among the events."""
+        async with self._open_store() as store:
+            run = await self._requested_run(store, request)
+        position = _whole_number(request, "at")
+        for index, entry in enumerate(list_entries(run.events[: position + 1])):
+            if entry.position == position and isinstance(entry, ReplyEntry):
+                back_link = entry_link(run.summary.id, entry, index)
+                html = render_template("call.html", entry=entry, back_link=back_link)
+                return HTMLResponse(html, headers=_HEADERS)
         raise HTTPError(404, "", "That run has no such call.")
 
-    async def answer(self, request: Request) -> Response:
-        form = parse_qs((await body_of(request)).decode(errors="replace"), keep_blank_values=True)
-        if "value" not in form:
-            raise HTTPError(400, "", "The form has no answer in it.")
-        value = form["value"][0].replace("\r\n", "\n")
-        async with self._opened(request) as (_, listing, events):
-            waiting = {each.id: each for each in Run(RunRecord(events)).questions}
+    async def answer_question(self, request: Request) -> Response:
+        """Handle `POST /answer?id=ID&question=QUESTION`, whose form has the answer as `value`."""
+        answer = await _submitted_answer(request)
+        question_id = request.query_params.get("question", "")
+        async with self._open_store() as store:
+            run = await self._requested_run(store, request)
             try:
-                if not (question := waiting.get(request.query_params.get("question", ""))):
-                    raise ConfigError("That question is no longer waiting.")
-                async with Runner(self._name, create_store=False) as runner:
-                    await runner.answer(listing.id, question, value)
+                await self._leave_answer(run, question_id, answer)
             except ConfigError as error:
-                return await self.run(
-                    request, f"{error} You wrote: {value}" if len(value) > 70 else str(error)
-                )
-        return RedirectResponse(link("run", id=listing.id), 303, _HEADERS)
+                alert = str(error)
+                if len(answer) > _MAX_QUOTED_ANSWER:
+                    alert += f" You wrote: {answer}"
+                return await self.show_run(request, alert)
+        return RedirectResponse(link("run", id=run.summary.id), status_code=303, headers=_HEADERS)
 
-    @asynccontextmanager
-    async def _opened(self, request: Request) -> AsyncIterator[tuple[Store, RunSummary, list[Event]]]:
-        async with open_store(self._name, create=False) as store:
-            listing = await self._find(store, request.query_params.get("id", ""))
-            if not listing or not (events := await self._read(store, listing)):
-                raise HTTPError(404, "", "There is no such run.")
-            yield store, listing, events
+    async def _leave_answer(self, run: _StoredRun, question_id: str, answer: str) -> None:
+        """Put an answer in a run's inbox. Raise `ConfigError` if it does not fit or is not wanted."""
+        question = RunRecord(run.events).open_questions.get(question_id)
+        if question is None:
+            raise ConfigError("That question is no longer waiting.")
+        async with Runner(self._store_name, create_store=False) as runner:
+            await runner.answer(run.summary.id, question, answer)
 
-    async def _find(self, store: Store, id: str) -> RunSummary | None:
-        return next((each for each in await store.list_runs(prefix=id, limit=1) if each.id == id), None)
+    def _open_store(self) -> AbstractAsyncContextManager[Store]:
+        return open_store(self._store_name, create=False)
 
-    async def _read(self, store: Store, listing: RunSummary) -> list[Event]:
-        known = self._events.pop(key := (listing.id, listing.started), [])
-        events = self._events[key] = known + await store.read(listing.id, len(known))
-        if len(self._events) > _CACHED_RUNS:
-            del self._events[next(iter(self._events))]
-        return events
+    async def _requested_run(self, store: Store, request: Request) -> _StoredRun:
+        run = await self._reader.read(store, request.query_params.get("id", ""))
+        if run is None:
+            raise HTTPError(404, "", "There is no such run.")
+        return run
+
+    async def _parent_events(self, store: Store, run: _StoredRun) -> list[Event]:
+        """Return the events of the run that a rerun reuses, or none if there is no such run."""
+        parent_id = start_of(run.events).reuse
+        if not parent_id:
+            return []
+        parent = await self._reader.read(store, parent_id)
+        return parent.events if parent else []
 
 
-def _number(request: Request, name: str) -> int:
-    given = request.query_params.get(name, "0")
-    if not (given.isdecimal() and len(given) < 10):
+def _script(request: Request) -> Response:
+    return Response(read_asset("viewer.js"), headers=_HEADERS, media_type="text/javascript")
+
+
+def _error_page(request: Request, error: Exception) -> Response:
+    """Return the page for a refused request, an unknown route or a store that cannot be read."""
+    if isinstance(error, HTTPError):
+        refusal = error
+    elif isinstance(error, HTTPException):
+        refusal = HTTPError(error.status_code, "", "There is no such page.", error.headers)
+    else:
+        refusal = HTTPError(503, "", str(error))
+    # The page has no script or search box, since the client may not be allowed to use them.
+    html = render_template("error.html", is_served=False, status_code=refusal.status, message=refusal.message)
+    return HTMLResponse(html, status_code=refusal.status, headers=_HEADERS | refusal.headers)
+
+
+def _etag(run: _StoredRun, answer_count: int) -> str:
+    """Return a tag that changes whenever the run's page does."""
+    status = run.summary.status
+    tick = int(time.time() / _REDRAW_SECONDS) if status == "running" else 0
+    return f'"{len(run.events)}-{status}-{answer_count}-{tick}"'
+
+
+async def _submitted_answer(request: Request) -> str:
+    body = await body_of(request)
+    form = parse_qs(body.decode(errors="replace"), keep_blank_values=True)
+    if "value" not in form:
+        raise HTTPError(400, "", "The form has no answer in it.")
+    # A browser sends each line break of a text box as CR LF.
+    return form["value"][0].replace("\r\n", "\n")
+
+
+def _whole_number(request: Request, name: str) -> int:
+    """Return a query parameter as a number, or 0 if it is missing."""
+    digits = request.query_params.get(name, "0")
+    if not digits.isdecimal() or len(digits) > _MAX_NUMBER_DIGITS:
         raise HTTPError(400, "", f"{name} should be a whole number.")
-    return int(given)
+    return int(digits)

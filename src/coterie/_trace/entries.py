@@ -1,0 +1,375 @@
+"""A run as a list of entries: one for each reply, step, note, question and answer, in order.
+
+The log, the Markdown document and the HTML page all show this list.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+from urllib.parse import unquote
+
+from coterie._foundation.jsonvalue import as_text, encode_json
+from coterie._trace.data import question_text
+from coterie._trace.paths import last_part, parent_path
+from coterie._trace.terminal import format_duration, format_usage
+from coterie._types.events import (
+    Abandoned,
+    Answered,
+    Event,
+    Failure,
+    Note,
+    Question,
+    Replied,
+    RunResumed,
+    RunStarted,
+    StepEnded,
+    StepStarted,
+    Untrusted,
+)
+from coterie._types.messages import Message
+
+# The author of whatever belongs to no member.
+_THE_RUN = "The run"
+# The notes that record a use of shared state or of the bus, and the verb for each.
+_SHARING_VERBS = {"state": "writes", "message": "sends"}
+
+
+@dataclass
+class Entry:
+    """One thing that happened. A view shows it as "`author` `action`", followed by its `text`.
+
+    Each kind of entry is a subclass, which gives `action` and `text`, and overrides whatever else it has.
+    """
+
+    kind: ClassVar[str]
+    """The word for this kind of entry in the log, and its CSS class on the page."""
+
+    position: int
+    """The index of its first event among the run's events."""
+    path: str
+    author: str
+    """The name of the member that did it."""
+    started_at: float
+
+    @property
+    def action(self) -> str:
+        """What the author did, such as "replies" or "runs search"."""
+        raise NotImplementedError
+
+    @property
+    def text(self) -> str:
+        """What came of it, such as a reply, a result or an error."""
+        raise NotImplementedError
+
+    @property
+    def input(self) -> str:
+        """What the work was given: a step's arguments, or the last message to a model."""
+        return ""
+
+    @property
+    def stats(self) -> str:
+        """The time, tokens and money that it took."""
+        return ""
+
+    @property
+    def error(self) -> Failure | None:
+        return None
+
+    @property
+    def has_problem(self) -> bool:
+        """Whether the page marks it in red."""
+        return self.error is not None
+
+    @property
+    def is_reused(self) -> bool:
+        return False
+
+
+@dataclass
+class ReplyEntry(Entry):
+    """A model call that ended in a reply or an error."""
+
+    kind = "reply"
+    event: Replied
+
+    @property
+    def action(self) -> str:
+        reply = self.event.reply
+        if not reply:
+            return "gets no reply"
+        if not reply.message.calls:
+            return "replies"
+        distinct_tools = dict.fromkeys(call.name for call in reply.message.calls)
+        return f"calls {', '.join(distinct_tools)}"
+
+    @property
+    def text(self) -> str:
+        if self.error:
+            return str(self.error)
+        assert self.event.reply
+        return message_text(self.event.reply.message)
+
+    @property
+    def input(self) -> str:
+        message = self.event.request.messages[-1]
+        tool_results = [result.text for result in message.results]
+        return "\n\n".join([*tool_results, message.text]).strip()
+
+    @property
+    def stats(self) -> str:
+        if self.is_reused:
+            return "reused"
+        return format_usage(self.event.usage, self.event.usage.seconds)
+
+    @property
+    def error(self) -> Failure | None:
+        return self.event.error
+
+    @property
+    def has_problem(self) -> bool:
+        reply = self.event.reply
+        return bool(self.error or (reply and reply.cut))
+
+    @property
+    def is_reused(self) -> bool:
+        return self.event.reused
+
+
+@dataclass
+class AttemptEntry(Entry):
+    """An attempt at a model call that was abandoned."""
+
+    kind = "attempt"
+    event: Abandoned
+
+    @property
+    def action(self) -> str:
+        return "loses an attempt"
+
+    @property
+    def text(self) -> str:
+        return self.event.reason
+
+    @property
+    def stats(self) -> str:
+        return format_usage(self.event.usage, self.event.usage.seconds)
+
+    @property
+    def has_problem(self) -> bool:
+        return True
+
+
+@dataclass
+class StepEntry(Entry):
+    """A step or a tool call, from its start to its end."""
+
+    kind = "step"
+    event: StepStarted | StepEnded
+    """The step's latest event."""
+    start: StepStarted | None = None
+    """None for a step that ended without running, as a reused one does."""
+
+    @property
+    def action(self) -> str:
+        escaped_name = re.sub(r"#\d+$", "", last_part(self.path))
+        return f"runs {unquote(escaped_name)}"
+
+    @property
+    def text(self) -> str:
+        if self.event.type == "step_started":
+            return "(No result yet.)"
+        if self.error:
+            return str(self.error)
+        return as_text(self.event.result)
+
+    @property
+    def input(self) -> str:
+        return encode_json(self.start.arguments).decode() if self.start else ""
+
+    @property
+    def stats(self) -> str:
+        if self.is_reused:
+            return "reused"
+        return format_duration(self.event.at - self.started_at)
+
+    @property
+    def error(self) -> Failure | None:
+        return self.event.error if self.event.type == "step_ended" else None
+
+    @property
+    def is_reused(self) -> bool:
+        return self.event.type == "step_ended" and self.event.reused
+
+
+@dataclass
+class NoteEntry(Entry):
+    """A note or a warning from team code, or the notice that untrusted text has entered the run."""
+
+    kind = "note"
+    _plain_action = "notes"
+    event: Note | Untrusted
+
+    @property
+    def action(self) -> str:
+        if self.event.type == "note" and self.event.kind in _SHARING_VERBS:
+            return _SHARING_VERBS[self.event.kind]
+        return self._plain_action
+
+    @property
+    def text(self) -> str:
+        return str(self.event.text)
+
+    @property
+    def has_problem(self) -> bool:
+        return self.event.type == "note" and self.event.is_warning
+
+
+class HandoffEntry(NoteEntry):
+    """The note that one member has handed the conversation to another."""
+
+    kind = "handoff"
+    _plain_action = "hands off"
+
+
+@dataclass
+class QuestionEntry(Entry):
+    """A question to a person, or a request for approval."""
+
+    kind = "question"
+    event: Question
+
+    @property
+    def action(self) -> str:
+        return "asks"
+
+    @property
+    def text(self) -> str:
+        text = question_text(self.event)
+        if self.event.kind == "question" and self.event.show is not None:
+            text += f"\n\n{as_text(self.event.show)}"
+        return text
+
+
+@dataclass
+class AnswerEntry(Entry):
+    """A person's answer, or the withdrawal of the question."""
+
+    kind = "answer"
+    event: Answered
+
+    @property
+    def action(self) -> str:
+        return "is answered"
+
+    @property
+    def text(self) -> str:
+        return "(No longer asked.)" if self.event.withdrawn else as_text(self.event.value)
+
+
+class ResumeEntry(Entry):
+    """The point at which a stopped run went on."""
+
+    kind = "resume"
+
+    @property
+    def action(self) -> str:
+        return "goes on"
+
+    @property
+    def text(self) -> str:
+        return ""
+
+
+# The entries that take time, and so have a bar on the timeline.
+WorkEntry = ReplyEntry | AttemptEntry | StepEntry
+
+
+def list_entries(events: Sequence[Event]) -> list[Entry]:
+    """Return the entries of a run, in the order of their first events."""
+    reader = _EntryReader()
+    entries: list[Entry] = []
+    for position, event in enumerate(events):
+        if event.type == "run_resumed":
+            if not is_worker_pickup(events, position):
+                entries.append(ResumeEntry(position, "", _THE_RUN, event.at))
+            continue
+        entry = reader.read(position, event)
+        if entry:
+            entries.append(entry)
+    return entries
+
+
+def is_worker_pickup(events: Sequence[Event], position: int) -> bool:
+    """Return whether the resume at `position` is only a cluster's worker taking up a submitted run."""
+    previous = events[position - 1]
+    return isinstance(previous, RunStarted | RunResumed) and bool(previous.placed)
+
+
+def message_text(message: Message) -> str:
+    """Return a message's text, followed by a line for each tool call in it."""
+    calls = [f"{call.name}({call.arguments})" for call in message.calls]
+    return "\n".join([message.text, *calls]).strip()
+
+
+class _EntryReader:
+    """Turns events into entries, and remembers what the later events need from the earlier ones."""
+
+    def __init__(self) -> None:
+        self._member_names: dict[str, str] = {}
+        self._unfinished_steps: dict[str, StepEntry] = {}
+        self._question_paths: set[str] = set()
+
+    def read(self, position: int, event: Event) -> Entry | None:
+        """Return the entry that an event begins, if it begins one."""
+        if event.type == "member_started":
+            self._member_names[event.path] = event.name
+        elif event.type == "reply":
+            # A reused reply took no time in this run, whatever its usage says.
+            seconds = 0 if event.reused else event.usage.seconds
+            return ReplyEntry(position, event.path, self._author(event.path), event.at - seconds, event)
+        elif event.type == "abandoned":
+            started_at = event.at - event.usage.seconds
+            return AttemptEntry(position, event.path, self._author(event.path), started_at, event)
+        elif event.type == "step_started":
+            step = StepEntry(position, event.path, self._author(event.path), event.at, event, start=event)
+            self._unfinished_steps[event.path] = step
+            return step
+        elif event.type == "step_ended":
+            return self._end_step(position, event)
+        elif event.type == "note":
+            return self._read_note(position, event)
+        elif event.type == "untrusted":
+            return NoteEntry(position, event.path, self._author(event.path), event.at, event)
+        elif event.type == "question":
+            if event.kind == "question":
+                self._question_paths.add(event.path)
+            return QuestionEntry(position, event.path, self._author(event.path), event.at, event)
+        elif event.type == "answer":
+            return AnswerEntry(position, event.path, self._author(event.path), event.at, event)
+        return None
+
+    def _end_step(self, position: int, event: StepEnded) -> StepEntry | None:
+        step = self._unfinished_steps.pop(event.path, None)
+        if step:
+            step.event = event
+            return None
+        # A question ends with this event too, and its answer already has an entry.
+        if event.path in self._question_paths:
+            return None
+        return StepEntry(position, event.path, self._author(event.path), event.at, event)
+
+    def _read_note(self, position: int, note: Note) -> NoteEntry:
+        author = self._author(note.path)
+        if note.kind in _SHARING_VERBS and note.data.get("by"):
+            author = str(note.data["by"])
+        entry_type = HandoffEntry if "handoff" in note.data else NoteEntry
+        return entry_type(position, note.path, author, note.at, note)
+
+    def _author(self, path: str) -> str:
+        """Return the name of the innermost member at or above a path."""
+        while path and path not in self._member_names:
+            path = parent_path(path)
+        return self._member_names.get(path, _THE_RUN)

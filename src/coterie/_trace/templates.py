@@ -1,0 +1,102 @@
+"""Rendering the Jinja templates in `pages/`, and the filters and functions that they use."""
+
+from __future__ import annotations
+
+from datetime import datetime
+from functools import cache
+from importlib.resources import files
+from typing import Any
+from urllib.parse import urlencode
+
+import jinja2
+from markdown_it import MarkdownIt
+from markupsafe import Markup
+
+from coterie._foundation.jsonvalue import as_text
+from coterie._foundation.terminal import escape_for_terminal
+from coterie._trace.log import request_parts
+from coterie._trace.terminal import format_dollars, format_duration, one_line
+from coterie._types.answers import expected_answer
+
+# A text with more characters than this is shown as it is, and not rendered as Markdown.
+MAX_MARKDOWN_LENGTH = 20_000
+CONTENT_SECURITY_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
+
+_FOLDER = "pages"
+_JSON_OPENINGS = ("{", '["', "[{")
+
+# With no HTML, links or images, a model's text can neither run nor fetch anything.
+_MARKDOWN = MarkdownIt("js-default", {"breaks": True}).disable(["image", "link", "autolink", "reference"])
+
+
+def render_template(name: str, /, *, is_served: bool = True, **variables: Any) -> str:
+    """Render a template. A page that the viewer does not serve has no script, search box or theme button."""
+    return _environment().get_template(name).render(is_served=is_served, **variables)
+
+
+def read_asset(name: str) -> str:
+    """Return the text of the style sheet or the script."""
+    return files(__package__).joinpath(_FOLDER, name).read_text(encoding="utf-8")
+
+
+def link(route: str, /, **query: Any) -> str:
+    """Return a relative URL in the viewer, without the parameters that are empty.
+
+    A run's id may hold any character, which is why it goes in the query and not in the path.
+    """
+    query_string = urlencode({name: value for name, value in query.items() if value not in (None, "")})
+    return f"{route}?{query_string}" if query_string else route
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, _FOLDER),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=_escape_control_characters,
+    )
+    environment.filters.update(
+        as_text=as_text,
+        dollars=format_dollars,
+        duration=format_duration,
+        one_line=one_line,
+        prose=_render_prose,
+        thousands=_format_thousands,
+        timestamp=_format_timestamp,
+    )
+    environment.globals.update(
+        content_security_policy=CONTENT_SECURITY_POLICY,
+        expected_answer=expected_answer,
+        link=link,
+        request_parts=request_parts,
+        style_sheet=Markup(read_asset("style.css")),
+    )
+    return environment
+
+
+def _escape_control_characters(value: Any) -> Any:
+    """Make any text that a template prints safe for a terminal, where `coterie show` may print the page."""
+    # `Markup` is a subclass of `str` that is already safe. Escaping would turn it back into plain text.
+    if type(value) is str:
+        return escape_for_terminal(value)
+    return value
+
+
+def _render_prose(value: Any) -> Markup:
+    """Render text as Markdown. JSON, other values and very long texts are shown as they are."""
+    text = escape_for_terminal(as_text(value))
+    is_prose = isinstance(value, str) and not text.startswith(_JSON_OPENINGS)
+    if is_prose and len(text) <= MAX_MARKDOWN_LENGTH:
+        return Markup(_MARKDOWN.render(text))
+    return Markup('<pre tabindex="0">{}</pre>').format(text)
+
+
+def _format_thousands(number: int) -> str:
+    return f"{number:,}"
+
+
+def _format_timestamp(at: float) -> str:
+    return f"{datetime.fromtimestamp(at):%b %d, %H:%M:%S}"
