@@ -1,11 +1,16 @@
-"""Events as rows, in format 1.
+"""Turning events into the rows of a store, and back.
 
-A row is a JSON object of the event's fields, less those at their default. Bulk lives in blobs that are keyed
-by their hash and shared by all runs: the string "@HASH" stands for a blob's text, and "&HASH" for the JSON in
-it. Space around a text follows its reference as "BEFORE|AFTER", so that a reply and the answer trimmed from
-it share a blob. Any real string that begins with either mark is itself made a blob, so no value can be taken
-for a reference. A conversation is a chain of blobs, each naming the one before, so a request that holds a
-long history costs one reference. A conversation of one message stands in its row, as a list.
+A row is a JSON object of the event's fields, without those that are at their default. Anything bulky is moved
+into a blob, which is keyed by its hash and shared by all runs, and the row holds a reference to it:
+
+- "@HASH" stands for a blob's text. Any space around the text follows as "BEFORE|AFTER", so that a reply and
+  the answer that was trimmed from it share one blob.
+- "&HASH" stands for the JSON in a blob.
+
+A real string that begins with either mark is always made a blob, so no value can be taken for a reference.
+
+A conversation is a chain of blobs, each of which holds one message and names the blob before it. A request
+with a long history therefore costs one reference. A conversation of one message stands in its row, as a list.
 """
 
 from __future__ import annotations
@@ -14,8 +19,8 @@ import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import MISSING, Field, fields, replace
-from typing import Any, get_args
+from dataclasses import MISSING, fields, replace
+from typing import Any, NamedTuple, get_args
 
 from pydantic_core import from_json, to_json
 
@@ -25,241 +30,49 @@ from coterie._types.events import Event, Failure
 from coterie._types.messages import Message, Part, ToolCall, ToolResult
 from coterie._types.provider import Reply, Request, ToolSchema
 
+_TEXT_MARK = "@"
+_JSON_MARK = "&"
+_MARKS = (_TEXT_MARK, _JSON_MARK)
+_HASH_LENGTH = 22
 _REFERENCE = re.compile(r'"([@&])([A-Za-z0-9+/]{22})')
-_MARKS = ("@", "&")
-_LONG = 128
-_REMEMBERED_LINKS, _REMEMBERED_TEXTS = 50_000, 64
+# A text or a container of at least this many characters is moved into a blob.
+_MIN_BLOB_LENGTH = 128
+# A packer's caches are emptied when they reach these sizes.
+_MAX_CACHED_LINKS = 50_000
+_MAX_CACHED_TEXTS = 64
 
 
-def _default(field: Field[Any]) -> Any:
-    return field.default if field.default_factory is MISSING else field.default_factory()
+def _defaults_of(cls: type[Any]) -> list[tuple[str, Any]]:
+    """Return the name and the default of each stored field of a dataclass."""
+    defaults = []
+    for field in fields(cls):
+        if field.compare:  # A field that is left out of comparisons exists only in a live stream.
+            default = field.default if field.default_factory is MISSING else field.default_factory()
+            defaults.append((field.name, default))
+    return defaults
 
 
-_EVENTS = {kind.type: kind for kind in get_args(Event)}
-_FIELDS = {
-    kind: [(field.name, _default(field)) for field in fields(kind) if field.compare]
-    for kind in (*_EVENTS.values(), Usage, Failure)
-}
+_EVENT_CLASSES = {cls.type: cls for cls in get_args(Event)}
+_DEFAULTS = {cls: _defaults_of(cls) for cls in (*_EVENT_CLASSES.values(), Usage, Failure)}
 
 
-def _set_fields(value: Any) -> dict[str, Any]:
-    return {name: item for name, default in _FIELDS[type(value)] if (item := getattr(value, name)) != default}
-
-
-class Packer:
-    """Packs the events of one run. `blobs` collects those that it has not handed out before."""
-
-    def __init__(self) -> None:
-        self._new_blobs: list[tuple[str, str]] = []
-        self._written: set[str] = set()
-        self._links: dict[tuple[str | None, Message], tuple[str, _Chain]] = {}
-        # A reply is next an output, an input and a prompt, and an agent's requests share their set-up.
-        self._texts: dict[str, str] = {}
-        self._setups: dict[str, tuple[tuple[Any, ...], Any]] = {}
-
-    def take_blobs(self) -> list[tuple[str, str]]:
-        """Return the blobs that have been made since this was last called, each as its hash and its text."""
-        blobs = self._new_blobs
-        self._new_blobs = []
-        return blobs
-
-    def pack(self, event: Event) -> str:
-        """Its request is left sharing its messages with earlier ones, so that memory too grows linearly."""
-        row = _set_fields(event)
-        for name, value in row.items():
-            kind = type(value)
-            if kind is str:
-                if name != "path":
-                    row[name] = self._text(value)
-            elif kind is Usage:
-                row[name] = _set_fields(value)
-            elif kind is Failure:
-                row[name] = self._value(_set_fields(value))
-            elif kind is Request:
-                row[name], kept = self._request(value)
-                setattr(event, name, kept)
-            elif kind is Reply:
-                row[name] = [self._message(value.message), value.cut]
-            elif name == "history":
-                row[name] = self._chain(value)[0]
-            elif kind is dict or kind is list:
-                row[name] = self._container(value)
-        return to_json(row).decode()
-
-    def _blob(self, text: str) -> str:
-        key = digest(text.encode())
-        if key not in self._written:
-            self._written.add(key)
-            self._new_blobs.append((key, text))
-        return key
-
-    def _text(self, text: str) -> str:
-        if len(text) < _LONG and not text.startswith(_MARKS):
-            return text
-        if (packed := self._texts.get(text)) is None:
-            if len(self._texts) >= _REMEMBERED_TEXTS:
-                self._texts.clear()
-            core = text.strip()
-            before, _, after = text.partition(core) if core else (text, "", "")
-            space = f"{before}|{after}" if before or after else ""
-            packed = self._texts[text] = f"@{self._blob(core)}{space}"
-        return packed
-
-    def _value(self, value: Any) -> Any:
-        if isinstance(value, str):
-            return self._text(value)
-        if isinstance(value, dict):
-            return {name: self._value(item) for name, item in value.items()}
-        if isinstance(value, list | tuple):
-            return [self._value(item) for item in value]
-        return value
-
-    def _container(self, value: Any) -> Any:
-        packed = self._value(value)
-        text = to_json(packed).decode()
-        return "&" + self._blob(text) if len(text) >= _LONG else packed
-
-    def _request(self, request: Request) -> tuple[list[Any], Request]:
-        tools = [(each.name, each.description, each.parameters) for each in request.tools]
-        setup = request.agent, request.system, tools, request.output, request.max_tokens, request.settings
-        if (last := self._setups.get(request.agent)) is None or last[0] != setup:
-            last = self._setups[request.agent] = setup, self._container(setup)
-        if len(request.messages) == 1:
-            return [last[1], self._message(request.messages[0]), request.tools_off], request
-        head, chain = self._chain(request.messages)
-        return [last[1], head, request.tools_off], replace(request, messages=chain or ())
-
-    def _chain(self, messages: Sequence[Message]) -> tuple[str | None, _Chain | None]:
-        if len(self._links) > _REMEMBERED_LINKS:
-            self._links.clear()
-        head, chain = None, None
-        for message in messages:
-            if (link := self._links.get((head, message))) is None:
-                name = "&" + self._blob(to_json([head, self._message(message)]).decode())
-                link = self._links[head, message] = name, _Chain(chain, message)
-            head, chain = link
-        return head, chain
-
-    def _message(self, message: Message) -> Any:
-        parts = [
-            self._text(part) if isinstance(part, str) else self._value(_tool_part(part))
-            for part in message.parts
-        ]
-        return [message.role, parts, *map(self._text, message.opaque or ())]
-
-
-def _tool_part(part: ToolCall | ToolResult) -> list[Any]:
-    if isinstance(part, ToolCall):
-        return ["call", part.id, part.name, part.arguments]
-    return ["result", part.id, part.text, part.error]
-
-
-def references(text: str) -> list[tuple[str, str]]:
-    """The mark and the hash of each that it holds."""
-    return _REFERENCE.findall(text)
-
-
-def reachable(rows: Iterable[str], fetch: Callable[[str], str]) -> set[str]:
-    """The hashes of the blobs that rows need. A key that only looks like a reference keeps one too many."""
-    seen: set[tuple[str, str]] = set()
-    for row in rows:
-        unread = [row]
-        while unread:
-            for mark, key in set(references(unread.pop())) - seen:
-                seen.add((mark, key))
-                if mark == "&":
-                    with suppress(LookupError):
-                        unread.append(fetch(key))
-    return {key for _, key in seen}
-
-
-class Unpacker:
-    """Turns rows back into events. It builds only Coterie's own plain data, whatever a row holds."""
-
-    def __init__(self, fetch: Callable[[str], str]) -> None:
-        self._fetch = fetch
-        self._texts: dict[str, str] = {}
-        self._setups: dict[str, Any] = {}
-        self._chains: dict[str, _Chain] = {}
-
-    def unpack(self, kind: str, data: str) -> Event:
-        row = _load(data)
-        for name, value in row.items():
-            if name == "request":
-                row[name] = self._request(*value)
-            elif name == "reply":
-                row[name] = Reply(self._message(value[0]), value[1])
-            elif name == "history":
-                row[name] = tuple(self._chain(value))
-            elif name == "usage":
-                row[name] = Usage(**value)
-            elif name == "error":
-                row[name] = Failure(**self._value(value))
-            elif name != "path" and type(value) is not float:
-                row[name] = self._value(value)
-        event: Event = _EVENTS[kind](**row)
-        return event
-
-    def _value(self, value: Any) -> Any:
-        if isinstance(value, str):
-            if not value.startswith(_MARKS):
-                return value
-            key, (before, _, after) = value[1:23], value[23:].partition("|")
-            if key not in self._texts:
-                self._texts[key] = self._fetch(key)
-            text = self._texts[key]
-            return before + text + after if value[0] == "@" else self._value(_load(text))
-        if isinstance(value, dict):
-            return {name: self._value(item) for name, item in value.items()}
-        if isinstance(value, list):
-            return [self._value(item) for item in value]
-        return value
-
-    def _request(self, setup: Any, said: Any, tools_off: bool) -> Request:
-        key = repr(setup)
-        if key not in self._setups:
-            self._setups[key] = self._value(setup)
-        agent, system, tools, output, max_tokens, settings = self._setups[key]
-        schemas = tuple(ToolSchema(*each) for each in tools)
-        messages = (self._message(said),) if isinstance(said, list) else self._chain(said)
-        return Request(agent, system, messages, schemas, tools_off, output, max_tokens, settings)
-
-    def _chain(self, head: str | None) -> Sequence[Message]:
-        unread = []
-        while head is not None and head not in self._chains:
-            before, message = _load(self._fetch(head[1:]))
-            unread.append((head, self._message(message)))
-            head = before
-        chain = None if head is None else self._chains[head]
-        for link, message in reversed(unread):
-            chain = self._chains[link] = _Chain(chain, message)
-        return chain or ()
-
-    def _message(self, packed: Any) -> Message:
-        role, parts, *opaque = self._value(packed)
-        return Message(role, tuple(map(_part, parts)), (opaque[0], opaque[1]) if opaque else None)
-
-
-def _load(text: str) -> Any:
-    try:
-        return from_json(text)
-    except ValueError:  # the quicker parser stops at 200 levels, and an event adds a few to its values
-        return json.loads(text)
-
-
-def _part(part: Any) -> Part:
-    if isinstance(part, str):
-        return part
-    return ToolCall(*part[1:]) if part[0] == "call" else ToolResult(*part[1:])
+def _fields_not_at_default(instance: Any) -> dict[str, Any]:
+    found = {}
+    for name, default in _DEFAULTS[type(instance)]:
+        value = getattr(instance, name)
+        if value != default:
+            found[name] = value
+    return found
 
 
 class _Chain(Sequence[Message]):
-    """A conversation that shares its beginning with others, so that reading a long run stays linear."""
+    """A conversation that shares its beginning with others, so that a long run takes linear memory."""
 
     __slots__ = ("_before", "_last", "_length")
 
     def __init__(self, before: _Chain | None, last: Message) -> None:
-        self._before, self._last = before, last
+        self._before = before
+        self._last = last
         self._length: int = len(before or ()) + 1
 
     def __len__(self) -> int:
@@ -284,4 +97,255 @@ class _Chain(Sequence[Message]):
         return repr(tuple(self))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return tuple, (tuple(self),)  # copying link by link would overflow the stack
+        return tuple, (tuple(self),)  # Copying it link by link would overflow the stack.
+
+
+class _PackedChain(NamedTuple):
+    reference: str | None  # It names the blob of the last message. Both are None if there are no messages.
+    messages: _Chain | None
+
+
+_EMPTY_CHAIN = _PackedChain(None, None)
+
+
+class Packer:
+    """Packs the events of one run into rows, and collects the blobs that they refer to."""
+
+    def __init__(self) -> None:
+        self._new_blobs: list[tuple[str, str]] = []
+        self._known_hashes: set[str] = set()
+        # These caches spare hashing the same thing again. A reply is next an output, an input and a prompt,
+        # and an agent's requests share their setup and the beginning of their conversation.
+        self._texts: dict[str, str] = {}
+        self._setups: dict[str, tuple[tuple[Any, ...], Any]] = {}
+        self._links: dict[tuple[str | None, Message], _PackedChain] = {}
+
+    def take_blobs(self) -> list[tuple[str, str]]:
+        """Return the blobs that have been made since this was last called, each as its hash and its text."""
+        blobs = self._new_blobs
+        self._new_blobs = []
+        return blobs
+
+    def pack(self, event: Event) -> str:
+        """Return an event's row.
+
+        If the event has a request, that is changed to share its messages with earlier requests, so that a
+        run's memory grows linearly too.
+        """
+        row = _fields_not_at_default(event)
+        for name, value in row.items():
+            kind = type(value)
+            if kind is str:
+                if name != "path":
+                    row[name] = self._pack_text(value)
+            elif kind is Usage:
+                row[name] = _fields_not_at_default(value)
+            elif kind is Failure:
+                row[name] = self._pack_value(_fields_not_at_default(value))
+            elif kind is Request:
+                row[name], shared = self._pack_request(value)
+                setattr(event, name, shared)
+            elif kind is Reply:
+                row[name] = [self._pack_message(value.message), value.cut]
+            elif name == "history":
+                row[name] = self._pack_chain(value).reference
+            elif kind is dict or kind is list:
+                row[name] = self._pack_container(value)
+        return to_json(row).decode()
+
+    def _add_blob(self, text: str) -> str:
+        hash = digest(text.encode())
+        if hash not in self._known_hashes:
+            self._known_hashes.add(hash)
+            self._new_blobs.append((hash, text))
+        return hash
+
+    def _pack_text(self, text: str) -> str:
+        if len(text) < _MIN_BLOB_LENGTH and not text.startswith(_MARKS):
+            return text
+        if text in self._texts:
+            return self._texts[text]
+        stripped = text.strip()
+        before, _, after = text.partition(stripped) if stripped else (text, "", "")
+        reference = _TEXT_MARK + self._add_blob(stripped)
+        if before or after:
+            reference += f"{before}|{after}"
+        if len(self._texts) >= _MAX_CACHED_TEXTS:
+            self._texts.clear()
+        self._texts[text] = reference
+        return reference
+
+    def _pack_value(self, value: Any) -> Any:
+        """Return a JSON value with each of its long texts replaced by a reference."""
+        if isinstance(value, str):
+            return self._pack_text(value)
+        if isinstance(value, dict):
+            return {name: self._pack_value(item) for name, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [self._pack_value(item) for item in value]
+        return value
+
+    def _pack_container(self, value: Any) -> Any:
+        """Like `_pack_value`, but return a reference to the whole if that is still long."""
+        packed = self._pack_value(value)
+        text = to_json(packed).decode()
+        if len(text) < _MIN_BLOB_LENGTH:
+            return packed
+        return _JSON_MARK + self._add_blob(text)
+
+    def _pack_request(self, request: Request) -> tuple[list[Any], Request]:
+        """Return a request's stored form, and an equal request that shares its messages with earlier ones."""
+        setup = self._pack_setup(request)
+        if len(request.messages) == 1:
+            return [setup, self._pack_message(request.messages[0]), request.tools_off], request
+        chain = self._pack_chain(request.messages)
+        return [setup, chain.reference, request.tools_off], replace(request, messages=chain.messages or ())
+
+    def _pack_setup(self, request: Request) -> Any:
+        """Pack the part of a request that is usually the same in all of an agent's requests."""
+        tools = [(tool.name, tool.description, tool.parameters) for tool in request.tools]
+        setup = (request.agent, request.system, tools, request.output, request.max_tokens, request.settings)
+        last_setup, packed = self._setups.get(request.agent, (None, None))
+        if setup != last_setup:
+            packed = self._pack_container(setup)
+            self._setups[request.agent] = (setup, packed)
+        return packed
+
+    def _pack_chain(self, messages: Sequence[Message]) -> _PackedChain:
+        if len(self._links) > _MAX_CACHED_LINKS:
+            self._links.clear()
+        chain = _EMPTY_CHAIN
+        for message in messages:
+            key = (chain.reference, message)
+            longer = self._links.get(key)
+            if longer is None:
+                blob = to_json([chain.reference, self._pack_message(message)]).decode()
+                longer = _PackedChain(_JSON_MARK + self._add_blob(blob), _Chain(chain.messages, message))
+                self._links[key] = longer
+            chain = longer
+        return chain
+
+    def _pack_message(self, message: Message) -> list[Any]:
+        packed: list[Any] = [message.role, [self._pack_part(part) for part in message.parts]]
+        if message.opaque:
+            packed += [self._pack_text(text) for text in message.opaque]
+        return packed
+
+    def _pack_part(self, part: Part) -> Any:
+        if isinstance(part, str):
+            return self._pack_text(part)
+        if isinstance(part, ToolCall):
+            return self._pack_value(["call", part.id, part.name, part.arguments])
+        return self._pack_value(["result", part.id, part.text, part.error])
+
+
+class Unpacker:
+    """Turns rows back into events. It builds only Coterie's own plain data, whatever a row holds."""
+
+    def __init__(self, fetch_blob: Callable[[str], str]) -> None:
+        self._fetch_blob = fetch_blob
+        self._blobs: dict[str, str] = {}
+        self._setups: dict[str, Any] = {}
+        self._chains: dict[str, _Chain] = {}
+
+    def unpack(self, event_type: str, data: str) -> Event:
+        row = _parse_json(data)
+        for name, value in row.items():
+            if name == "request":
+                row[name] = self._unpack_request(*value)
+            elif name == "reply":
+                message, cut = value
+                row[name] = Reply(self._unpack_message(message), cut)
+            elif name == "history":
+                row[name] = tuple(self._unpack_chain(value))
+            elif name == "usage":
+                row[name] = Usage(**value)
+            elif name == "error":
+                row[name] = Failure(**self._unpack_value(value))
+            elif name != "path" and type(value) is not float:
+                row[name] = self._unpack_value(value)
+        event: Event = _EVENT_CLASSES[event_type](**row)
+        return event
+
+    def _unpack_value(self, value: Any) -> Any:
+        if isinstance(value, str):
+            return self._follow(value) if value.startswith(_MARKS) else value
+        if isinstance(value, dict):
+            return {name: self._unpack_value(item) for name, item in value.items()}
+        if isinstance(value, list):
+            return [self._unpack_value(item) for item in value]
+        return value
+
+    def _follow(self, reference: str) -> Any:
+        hash = reference[1 : 1 + _HASH_LENGTH]
+        if hash not in self._blobs:
+            self._blobs[hash] = self._fetch_blob(hash)
+        if reference.startswith(_JSON_MARK):
+            return self._unpack_value(_parse_json(self._blobs[hash]))
+        before, _, after = reference[1 + _HASH_LENGTH :].partition("|")
+        return before + self._blobs[hash] + after
+
+    def _unpack_request(self, setup: Any, conversation: Any, tools_off: bool) -> Request:
+        key = repr(setup)
+        if key not in self._setups:
+            self._setups[key] = self._unpack_value(setup)
+        agent, system, tools, output, max_tokens, settings = self._setups[key]
+        schemas = tuple(ToolSchema(*tool) for tool in tools)
+        if isinstance(conversation, list):
+            messages: Sequence[Message] = (self._unpack_message(conversation),)
+        else:
+            messages = self._unpack_chain(conversation)
+        return Request(agent, system, messages, schemas, tools_off, output, max_tokens, settings)
+
+    def _unpack_chain(self, reference: str | None) -> Sequence[Message]:
+        """Follow a chain back as far as a link that is already known, and then build the rest on that."""
+        new_links = []
+        while reference is not None and reference not in self._chains:
+            before, message = _parse_json(self._fetch_blob(reference[1:]))
+            new_links.append((reference, self._unpack_message(message)))
+            reference = before
+        chain = None if reference is None else self._chains[reference]
+        for link, message in reversed(new_links):
+            chain = _Chain(chain, message)
+            self._chains[link] = chain
+        return chain or ()
+
+    def _unpack_message(self, packed: Any) -> Message:
+        role, parts, *opaque = self._unpack_value(packed)
+        return Message(role, tuple(map(_as_part, parts)), (opaque[0], opaque[1]) if opaque else None)
+
+
+def _as_part(part: Any) -> Part:
+    if isinstance(part, str):
+        return part
+    kind, *values = part
+    return ToolCall(*values) if kind == "call" else ToolResult(*values)
+
+
+def _parse_json(text: str) -> Any:
+    try:
+        return from_json(text)
+    except ValueError:  # The quicker parser stops at 200 levels, and an event adds a few to its values.
+        return json.loads(text)
+
+
+def references(text: str) -> list[tuple[str, str]]:
+    """Return the mark and the hash of each reference in a row or a blob."""
+    return _REFERENCE.findall(text)
+
+
+def reachable(rows: Iterable[str], fetch_blob: Callable[[str], str]) -> set[str]:
+    """Return the hashes of the blobs that these rows need, directly or through other blobs.
+
+    A key of a JSON object may only look like a reference. That keeps one blob too many, which does no harm.
+    """
+    seen: set[tuple[str, str]] = set()
+    for row in rows:
+        unread = [row]
+        while unread:
+            for mark, hash in set(references(unread.pop())) - seen:
+                seen.add((mark, hash))
+                if mark == _JSON_MARK:
+                    with suppress(LookupError):
+                        unread.append(fetch_blob(hash))
+    return {hash for _, hash in seen}
