@@ -95,9 +95,9 @@ def test_a_csv_in_a_legacy_code_page_is_read_with_a_warning(encoding, questions,
     assert "a.csv is not UTF-8, so it is read as" in caplog.text
 
 
-def test_a_csv_that_is_only_in_part_utf8_is_read_with_a_warning_that_shows_the_damage(caplog):
-    read("a.csv", "id,question,answer\n1,café,2\n".encode() + b"3,caf\xe9,4")
-    assert "If 'cafÃ©,2' looks wrong, save it as UTF-8." in caplog.text
+def test_a_csv_that_is_only_in_part_utf8_is_refused_with_the_line_of_the_damage():
+    with pytest.raises(ConfigError, match=r"a\.csv:3: this is not UTF-8 text"):
+        read("a.csv", "id,question,answer\n1,café,2\n".encode() + b"3,caf\xe9,4")
 
 
 @pytest.mark.parametrize(

@@ -64,8 +64,9 @@ def decode_text(data: bytes, source: str, *, warn: bool = True) -> str:
     try:
         text = data.decode(encoding)
     except UnicodeDecodeError as error:
-        # A file that is marked as Unicode is damaged, and a code page would only garble it.
-        guessed = _decode_code_page(data, source, warn) if encoding == "utf-8" else None
+        # A code page would only garble a file that is Unicode with some damage.
+        may_be_code_page = encoding == "utf-8" and not _is_mostly_utf8(data)
+        guessed = _decode_code_page(data, source, warn) if may_be_code_page else None
         if guessed is None:
             line = error.object.count(b"\n", 0, error.start) + 1
             name = encoding.removesuffix("-sig").upper()
@@ -83,6 +84,13 @@ def is_unicode(data: bytes) -> bool:
     except UnicodeDecodeError:
         return False
     return True
+
+
+def _is_mostly_utf8(data: bytes) -> bool:
+    """Return whether at least half of the characters beyond ASCII are well-formed UTF-8."""
+    text = data.decode("utf-8", "replace")
+    beyond_ascii = len(text) - len(text.encode("ascii", "ignore"))
+    return 2 * text.count("\ufffd") <= beyond_ascii
 
 
 def _decode_code_page(data: bytes, source: str, warn: bool) -> str | None:
