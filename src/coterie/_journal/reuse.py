@@ -22,8 +22,7 @@ from coterie._types.events import Outcome
 class ReuseCache:
     """The reusable outcomes that match effects which team code is waiting for.
 
-    They are handed out in the order in which they were recorded, so that races end as they did before. It is
-    true while it has one to hand out.
+    They are handed out in the order in which they were recorded, so that races end as they did before.
     """
 
     def __init__(self, recording: Recording) -> None:
@@ -35,7 +34,8 @@ class ReuseCache:
         self._downstream: set[str] = set()
         self._last_was_downstream = False
 
-    def __bool__(self) -> bool:
+    @property
+    def has_match(self) -> bool:
         return bool(self._matches)
 
     def look_up(self, pending: PendingEffect) -> None:

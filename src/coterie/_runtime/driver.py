@@ -25,6 +25,7 @@ from coterie._journal.reuse import ReuseCache
 from coterie._journal.writer import JournalWriter
 from coterie._kernel import Ending, Kernel
 from coterie._runtime.prepare import PreparedTeam
+from coterie._types.effects import Timer
 from coterie._types.events import Event, Failure, Note, Outcome, Remark
 
 # After this many outcomes in a row, the host's event loop gets a turn.
@@ -200,7 +201,7 @@ class LiveDriver(Driver):
         self._blockers = blockers
         self._draining = draining
         self._held_back = list(first_events)
-        self._reuse = ReuseCache(recording)
+        self._reuse = ReuseCache(recording) if recording.reusable else None
         self._context = contextvars.copy_context()
         self._unstarted: dict[str, PendingEffect] = {}
         self._overdue_timer: PendingEffect | None = None
@@ -225,7 +226,8 @@ class LiveDriver(Driver):
 
     def _on_added(self, pending: PendingEffect) -> None:
         self._unstarted[pending.effect.path] = pending
-        self._reuse.look_up(pending)
+        if self._reuse:
+            self._reuse.look_up(pending)
 
     def _on_withdrawn(self, withdrawn: list[PendingEffect]) -> None:
         for pending in withdrawn:
@@ -237,15 +239,16 @@ class LiveDriver(Driver):
 
     def _on_delivery(self, path: str) -> None:
         self._unstarted.pop(path, None)
-        self._reuse.note_delivery(path)
+        if self._reuse:
+            self._reuse.note_delivery(path)
 
     def _go_on_without_outcome(self) -> bool:
         if self.phase is Phase.REPLAYING:
             self._go_live()
         if self._kernel.finished:
             self._ending.set_result(self._kernel.ending())
-        elif self._reuse:  # Nothing is bought while something can be reused.
-            return self._reuse_next()
+        elif self._reuse and self._reuse.has_match:  # Nothing is bought while something can be reused.
+            return self._reuse_next(self._reuse)
         elif self._draining and self._draining.is_set():
             self._hand_over_if_idle()
         else:
@@ -260,12 +263,12 @@ class LiveDriver(Driver):
         self._held_back.clear()
         self._questions.withdraw_unwanted(self.pending)
 
-    def _reuse_next(self) -> bool:
+    def _reuse_next(self, reuse: ReuseCache) -> bool:
         # Let pending commits finish first. A reused outcome skips the wait for its commit, so it could
         # otherwise be delivered out of journal order.
         if self._uncommitted_outcomes:
             return False
-        outcome = self._reuse.take(self.pending, self._live.now())
+        outcome = reuse.take(self.pending, self._live.now())
         if outcome:
             self._dispatcher.record_reused(outcome)
             self._deliver(outcome)
@@ -281,10 +284,11 @@ class LiveDriver(Driver):
         if self._overdue_timer and self._overdue_timer.effect.path in self.pending:
             return
         to_start = list(self._unstarted.values())
-        if to_start:
+        if to_start and self._timers.time_limit is not None:
             pause = self._timers.out_of_time()
             if pause:
                 raise pause
+        if any(isinstance(pending.effect, Timer) for pending in to_start):
             # A timer that came due while the run was stopped, and before any answer came, goes first.
             self._overdue_timer = self._timers.first_overdue(to_start, self._questions.first_answer_time())
             if self._overdue_timer:
