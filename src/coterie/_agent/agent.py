@@ -36,8 +36,8 @@ from coterie._team.context import Context, frame_of
 from coterie._team.member import AnyMember, CheckScope, DeclaredMember, Member, Name
 from coterie._team.toolset import Toolset
 from coterie._tools import Toolbox
+from coterie._tools.entries import AnyTool, check_tool
 from coterie._tools.toolbox import provider_safe_name
-from coterie._tools.toolset import AnyTool, check_tool
 from coterie._types.messages import Message
 from coterie._types.model import ModelField, Settings
 from coterie._types.prompts import Prompt

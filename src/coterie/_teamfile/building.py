@@ -22,9 +22,9 @@ from coterie._team.toolset import Toolset
 from coterie._teamfile.code import Code, is_reference, is_stand_in
 from coterie._teamfile.fields import FieldReader, read_budget
 from coterie._teamfile.nodes import YamlNode, match_name, matching_names
+from coterie._tools.entries import BUILT_IN
 from coterie._tools.files import Files
 from coterie._tools.mcp import MCP
-from coterie._tools.toolset import BUILT_IN
 from coterie._types.budget import Budget
 from coterie._types.model import Model, ModelChoice
 

@@ -20,7 +20,7 @@ from coterie._team.member import MEMBER, DeclaredMember
 from coterie._teamfile.code import Code, is_reference, is_stand_in
 from coterie._teamfile.nodes import YamlNode, match_name, matching_names
 from coterie._teamfile.outputs import output_type
-from coterie._tools.toolset import TOOL
+from coterie._tools.entries import TOOL
 from coterie._types.budget import Budget, parse_budget
 from coterie._types.model import ModelChoice
 

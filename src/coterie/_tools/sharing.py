@@ -1,6 +1,9 @@
-"""The shared state and the bus as an agent's tools.
+"""The shared state and the message bus as an agent's tools.
 
-Their waits have no time limit. If nothing else in the run can go on, one ends in an error for its agent.
+The tools that wait have no time limit. If nothing else in the run can go on, one of the waits ends in an
+error, which goes to its agent.
+
+A model is sent each function's name and parameters, and stored runs hold hashes of those, so they are fixed.
 """
 
 from __future__ import annotations
@@ -13,6 +16,7 @@ from coterie._team.context import Context, frame_of
 from coterie._team.state import State
 from coterie._types.tool import tool
 
+# A message to this name goes to every member, unless a member has the name.
 EVERYONE = "all"
 
 # What a model is told about each tool. Stored runs hold hashes of these texts, so they are fixed.
@@ -32,60 +36,86 @@ DESCRIPTIONS = {
 }
 
 
+# The shared state
+
+
 async def read_state(ctx: Context, key: str = "") -> Any:
-    if key and key not in ctx.state:
-        return f"There is no {key!r} yet. The keys are: {', '.join(ctx.state) or 'none'}."
-    return {
-        name: {"value": ctx.state[name], "version": ctx.state.version(name)}
-        for name in ([key] if key else ctx.state)
-    }
+    state = ctx.state
+    if key and key not in state:
+        known_keys = ", ".join(state) or "none"
+        return f"There is no {key!r} yet. The keys are: {known_keys}."
+    keys = [key] if key else list(state)
+    return {name: {"value": state[name], "version": state.version(name)} for name in keys}
 
 
 async def write_state(ctx: Context, key: str, value: Any, expect: int | None = None) -> str:
-    return f"Wrote version {ctx.state.set(key, value, expect=expect)} of {key}."
+    version = ctx.state.set(key, value, expect=expect)
+    return f"Wrote version {version} of {key}."
 
 
 async def append_state(ctx: Context, key: str, text: str) -> str:
     if not isinstance(ctx.state.get(key, []), list):
         raise ValueError(f"{key!r} holds something other than a list.")
-    return f"Added item {len(ctx.state.update(key, lambda items: [*items, text], []))} to {key}."
+    items = ctx.state.update(key, lambda earlier: [*earlier, text], [])
+    return f"Added item {len(items)} to {key}."
 
 
 async def wait_for_state(ctx: Context, key: str) -> Any:
-    return await State(frame_of(ctx), breaks_deadlock=True).wait(key)
+    state = State(frame_of(ctx), breaks_deadlock=True)
+    return await state.wait(key)
+
+
+# The message bus
 
 
 async def send_message(ctx: Context, to: str, text: str, type: MailType = "status") -> str:
-    everyone = to == EVERYONE and to not in frame_of(ctx).run.mailboxes.members
-    sent = ctx.bus.broadcast(text, type=type) if everyone else [ctx.bus.send(to, text, type=type)]
-    return f"Sent to {', '.join(each.receiver for each in sent) or 'nobody'}."
+    members = frame_of(ctx).run.mailboxes.members
+    if to == EVERYONE and to not in members:
+        sent = ctx.bus.broadcast(text, type=type)
+    else:
+        sent = [ctx.bus.send(to, text, type=type)]
+    receivers = ", ".join(mail.receiver for mail in sent) or "nobody"
+    return f"Sent to {receivers}."
 
 
 async def ask_member(ctx: Context, to: str, question: str) -> Any:
-    return (await Bus(frame_of(ctx), breaks_deadlock=True).ask(to, question)).content
+    bus = Bus(frame_of(ctx), breaks_deadlock=True)
+    reply = await bus.ask(to, question)
+    return reply.content
 
 
 async def read_messages(ctx: Context, wait: bool = False) -> Any:
     frame = frame_of(ctx)
-    bus, read = Bus(frame, breaks_deadlock=True), list[Mail]()
-    while (wait and not read) or frame.run.mailboxes.has_mail_for(frame.name):
-        read.append(await bus.receive())
-    shown = [
-        {"id": each.id, "type": each.type, "from": each.sender, "content": each.content} for each in read
-    ]
-    return shown or "There are no messages."
+    bus = Bus(frame, breaks_deadlock=True)
+    received = []
+    if wait:
+        received.append(await bus.receive())
+    while frame.run.mailboxes.has_mail_for(frame.name):
+        received.append(await bus.receive())
+    if not received:
+        return "There are no messages."
+    return [_mail_as_json(mail) for mail in received]
 
 
 async def reply_to_message(ctx: Context, id: str, text: str) -> str:
-    return f"Sent to {ctx.bus.reply(id, text).receiver}."
+    reply = ctx.bus.reply(id, text)
+    return f"Sent to {reply.receiver}."
 
 
-def _described(*functions: Callable[..., Any]) -> tuple[Callable[..., Any], ...]:
+def _mail_as_json(mail: Mail) -> dict[str, Any]:
+    return {"id": mail.id, "type": mail.type, "from": mail.sender, "content": mail.content}
+
+
+# The functions as tools
+
+
+def _as_tools(*functions: Callable[..., Any]) -> tuple[Callable[..., Any], ...]:
     return tuple(tool(function, description=DESCRIPTIONS[function.__name__]) for function in functions)
 
 
-SETS: dict[str, tuple[Callable[..., Any], ...]] = {
-    "state": _described(read_state, write_state, append_state, wait_for_state),
-    "bus": _described(send_message, ask_member, read_messages, reply_to_message),
-}
-SETS |= {each.__name__: (each,) for tools in SETS.values() for each in tools}
+STATE_TOOLS = _as_tools(read_state, write_state, append_state, wait_for_state)
+BUS_TOOLS = _as_tools(send_message, ask_member, read_messages, reply_to_message)
+
+# An agent can name a whole set in its `tools`, or a single tool of one.
+TOOLS_BY_NAME = {"state": STATE_TOOLS, "bus": BUS_TOOLS}
+TOOLS_BY_NAME.update({function.__name__: (function,) for function in STATE_TOOLS + BUS_TOOLS})

@@ -23,9 +23,9 @@ from coterie._foundation.jsonvalue import digest, encode_json, to_jsonable
 from coterie._team.context import Context, frame_of
 from coterie._team.member import DeclaredMember
 from coterie._team.toolset import Toolset
+from coterie._tools.entries import expand_entries
 from coterie._tools.finish import Finish
 from coterie._tools.signature import GivenSignature, Signature
-from coterie._tools.toolset import spread
 from coterie._types.events import Failure
 from coterie._types.function import Function, inspect_function
 from coterie._types.messages import ToolCall, ToolResult
@@ -52,7 +52,7 @@ class Toolbox:
         self.undiscovered = [
             each for each in self._given if isinstance(each, Toolset) and each._is_discovered
         ]
-        for each in spread(self._given):
+        for each in expand_entries(self._given):
             function = inspect_function(each)
             member = each.function if isinstance(each, Tool) else each
             signature = (
