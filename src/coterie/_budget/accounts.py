@@ -68,13 +68,14 @@ class SharedAccount(Account):
         self.first_shortfall: Shortfall | None = None
         """Once this is set, no further run should be started on the account."""
 
-    async def open(self, spent: Usage, in_flight: Usage, running: int | None) -> None:
+    async def open(self, spent: Usage, in_flight: Usage, *, runs: int, running: int) -> None:
         """Start from what the account's earlier runs have used.
 
         Args:
             spent: What their journals have settled.
             in_flight: The worst case of the calls that their journals have reserved and not settled.
-            running: How many of them are under way, or None if the account has no runs at all.
+            runs: How many there are. An account with none starts from zero.
+            running: How many of them are under way.
         """
         self._ledger.charge(WHOLE, spent + in_flight)
 

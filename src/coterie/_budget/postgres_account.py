@@ -57,8 +57,8 @@ class PostgresAccount(SharedAccount):
         # One call at a time polls for room, and the rest queue behind it.
         self._polling = asyncio.Lock()
 
-    async def open(self, spent: Usage, in_flight: Usage, running: int | None) -> None:
-        await self._store.submit(self._store_budget, spent, running)
+    async def open(self, spent: Usage, in_flight: Usage, *, runs: int, running: int) -> None:
+        await self._store.submit(self._store_budget, spent, runs, running)
 
     async def load_budget(self) -> None:
         """Read the budget that the account was last opened with, perhaps on another host."""
@@ -115,11 +115,11 @@ class PostgresAccount(SharedAccount):
             database.rows(_ADD_HOLD, hold.key, self._name, lease.number, lease.epoch, *amounts)
         return True
 
-    def _store_budget(self, spent: Usage, running: int | None) -> None:
+    def _store_budget(self, spent: Usage, runs: int, running: int) -> None:
         database = self._database
         with database.transaction():
             database.rows("INSERT INTO purses VALUES (?, NULL, 0, 0, 0) ON CONFLICT DO NOTHING", self._name)
-            if running is None:  # Any runs that the account had have been removed.
+            if not runs:  # Any runs that the account had have been removed.
                 database.rows(
                     "UPDATE purses SET calls = 0, tokens = 0, dollars = 0 WHERE name = ?", self._name
                 )

@@ -131,6 +131,8 @@ class ModelCallExecutor:
                     # The default budget is only a brake, and is not worth a commit before every call.
                     if counted.calls or counted.tokens:
                         await self._record_reservation(attempt, reservation)
+                    # The call counts at its worst until it has been priced, whatever goes wrong before then.
+                    reservation.used = reservation.worst_usage
                     billed = await self._send(attempt, reservation.max_output)
             except BaseException:
                 self._charge(attempt, reservation, None if attempt.sent_at else Usage())

@@ -92,22 +92,25 @@ Blocker = Question | Shortfall | Timer
 class Blockers:
     """The effects of a run that are blocked. The run pauses once all its effects are."""
 
-    def __init__(self, now: Clock, stopwatch: Stopwatch, on_change: Callable[[], None]) -> None:
-        """`on_change` is called, from the event loop, whenever the run may have become unable to go on."""
+    def __init__(self, now: Clock, stopwatch: Stopwatch) -> None:
         self._now = now
         self._stopwatch = stopwatch
-        self._on_change = on_change
+        self._callbacks: list[Callable[[], None]] = []
         self._blockers: dict[str, Blocker] = {}
         self._being_asked: set[str] = set()
 
     def __contains__(self, path: str) -> bool:
         return path in self._blockers
 
+    def add_callback(self, callback: Callable[[], None]) -> None:
+        """Call back, from the event loop, whenever the run may have become unable to go on."""
+        self._callbacks.append(callback)
+
     @contextmanager
     def blocked(self, path: str, blocker: Blocker) -> Iterator[None]:
         """Mark the effect at `path` as blocked for the length of a `with` block."""
         self._blockers[path] = blocker
-        asyncio.get_running_loop().call_soon(self._on_change)
+        self._notify()
         try:
             yield
         finally:
@@ -122,10 +125,13 @@ class Blockers:
 
     def stop_asking(self, path: str) -> None:
         self._being_asked.discard(path)
-        asyncio.get_running_loop().call_soon(self._on_change)
+        self._notify()
 
-    def pause_reason(self, pending_paths: Collection[str]) -> Pause | None:
-        """Return why the run should pause, or None if one of its effects can end soon by itself."""
+    def pause_if_blocked(self, pending_paths: Collection[str]) -> Pause | None:
+        """Return the run's pause, or None if one of its effects can end soon by itself.
+
+        If all are blocked and one is a question, the stopwatch stops: waiting for people is not running time.
+        """
         if len(pending_paths) > len(self._blockers):
             return None
         if not all(path in self._blockers for path in pending_paths):
@@ -142,12 +148,16 @@ class Blockers:
             elif not blocker.running:
                 deadlines.append(blocker.deadline)
         if has_question:
-            self._stopwatch.stop()  # Time that is spent only waiting for people is not running time.
+            self._stopwatch.stop()
         if not self._being_asked.isdisjoint(pending_paths):
             return None
         if deadlines:
             return self._pause_for_timer(min(deadlines))
         return Pause(StopReason.QUESTION) if has_question else None
+
+    def _notify(self) -> None:
+        for callback in self._callbacks:
+            asyncio.get_running_loop().call_soon(callback)
 
     def _pause_for_timer(self, deadline: float) -> Pause | None:
         if deadline - self._now() <= MAX_IDLE_WAIT:

@@ -29,7 +29,7 @@ InputHandler = Callable[[Question, Callable[[Any], None]], Awaitable[None]]
 
 
 class Questions:
-    """The questions of one run. An inbox message with no `number` is an answer that the caller passed."""
+    """The questions of one run."""
 
     def __init__(
         self,
@@ -87,7 +87,7 @@ class Questions:
         """Raise `ConfigError` unless each answer that the caller passed fits its question's Python type."""
         for id, message in self._early_answers.items():
             question = self._record.open_questions[id]
-            if message.number or question.path not in pending:
+            if _is_stored(message) or question.path not in pending:
                 continue
             effect = pending[question.path].effect
             if isinstance(effect, Ask):
@@ -178,5 +178,10 @@ class Questions:
         self._live.record(Note(self._live.now(), f"{question.path}/note#{message.number}", reason, "answer"))
 
     def _discard(self, message: InboxMessage) -> None:
-        if message.number:
+        if _is_stored(message):
             self._journal.remove_from_inbox(message.number)
+
+
+def _is_stored(message: InboxMessage) -> bool:
+    """Return whether an answer came through the store's inbox, and was not passed by the caller."""
+    return message.number != 0

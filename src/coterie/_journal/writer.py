@@ -25,7 +25,6 @@ class JournalWriter:
         store: Where the journal is kept.
         record: The run so far. Each event that is written is added to it.
         lease: The right to append. It is None for a new run, whose writer gets one from `create`.
-        on_error: Called if a commit fails, before any callback that waits for that commit.
         on_commit: Called after each commit, with the number of the run's events that are now on disk.
         queued: Whether this process only hands the run to a worker, so that lists show it as "queued".
     """
@@ -36,14 +35,13 @@ class JournalWriter:
         record: RunRecord,
         lease: Lease | None,
         *,
-        on_error: Callable[[StoreError], None] | None = None,
         on_commit: Callable[[int], None] | None = None,
         queued: bool = False,
     ) -> None:
         self._store = store
         self._record = record
         self._lease = lease
-        self._on_error = on_error
+        self._error_callbacks: list[Callable[[StoreError], None]] = []
         self._on_commit = on_commit
         self._queued = queued
         self._loop = asyncio.get_running_loop()
@@ -60,6 +58,10 @@ class JournalWriter:
     def last_written(self) -> float:
         """The time of the newest event that this writer wrote, or infinity if it has written none."""
         return self._next_commit.at or math.inf
+
+    def add_error_callback(self, callback: Callable[[StoreError], None]) -> None:
+        """Call back if a commit fails, before any callback that waits for that commit."""
+        self._error_callbacks.append(callback)
 
     async def create(self) -> Lease | None:
         """Put a new run in the store and return its lease, or return None if its id is taken."""
@@ -147,8 +149,8 @@ class JournalWriter:
     def _finish_commit(self, error: StoreError | None) -> None:
         if error:
             self._error = error
-            if self._on_error:
-                self._on_error(error)
+            for on_error in self._error_callbacks:
+                on_error(error)
         elif self._on_commit and not self._error:
             self._on_commit(self._events_sent)
         try:

@@ -3,6 +3,9 @@
 `Driver` starts team code from the top and delivers the recorded outcomes in order, checking each against what
 team code asks for. That is a replay. `LiveDriver` then goes on: it carries out each new effect, commits the
 outcome, and only then delivers it. A new run, a resume and a rerun differ only in how much is recorded.
+
+Team code ends a run by returning or raising, and `drive` returns that. Anything else ends it through `stop`,
+and `drive` raises it: a `Pause` if the run can be continued, or an error such as `Diverged` or `StoreError`.
 """
 
 from __future__ import annotations
@@ -127,7 +130,7 @@ class Driver:
             self.expired_timeouts.append(path)
 
     def _go_on_without_outcome(self) -> bool:
-        """Act when no outcome is ready, and return whether there may be more to do at once."""
+        """Act when no outcome is ready. Return whether there may be more to do at once, or raise `Pause`."""
         if not self._kernel.finished:
             raise Pause(StopReason.END_OF_RECORDING)
         self._ending.set_result(self._kernel.ending())
@@ -174,7 +177,7 @@ class Driver:
 class LiveDriver(Driver):
     """Replays a recording, and then carries out the effects that it does not cover.
 
-    `first_events` are written when the replay has succeeded. Once `draining` is set, no effect is started.
+    Once `draining` is set, it starts no more effects, and hands the run over when none is in flight.
     """
 
     def __init__(
@@ -188,7 +191,6 @@ class LiveDriver(Driver):
         questions: Questions,
         timers: TimerExecutor,
         blockers: Blockers,
-        first_events: list[Event],
         draining: asyncio.Event | None,
     ) -> None:
         super().__init__(team, recording)
@@ -200,7 +202,7 @@ class LiveDriver(Driver):
         self._timers = timers
         self._blockers = blockers
         self._draining = draining
-        self._held_back = list(first_events)
+        self._held_back: list[Event] = []
         self._reuse = ReuseCache(recording) if recording.reusable else None
         self._context = contextvars.copy_context()
         self._unstarted: dict[str, PendingEffect] = {}
@@ -208,6 +210,8 @@ class LiveDriver(Driver):
         self._tasks: set[asyncio.Task[None]] = set()
         self._uncommitted_outcomes = 0
         self._records_remarks = True
+        journal.add_error_callback(self.stop)
+        blockers.add_callback(self.advance)
 
     async def drive(self) -> Ending:
         if self._timers.time_limit is not None:
@@ -216,13 +220,17 @@ class LiveDriver(Driver):
             self._tasks.add(self._loop.create_task(self._advance_when_draining(self._draining)))
         return await super().drive()
 
+    def record(self, event: Event) -> None:
+        """Record an event. During the replay it is held back, and is written only if the replay succeeds."""
+        if self.phase is Phase.LIVE:
+            self._live.record(event)
+        else:
+            self._held_back.append(event)
+
     def _on_remark(self, remark: Remark) -> None:
         if not self._records_remarks or (remark.type, remark.path, remark.at) in self._recording.remarks:
             return
-        if self.phase is Phase.LIVE:
-            self._live.record(remark)
-        else:
-            self._held_back.append(remark)
+        self.record(remark)
 
     def _on_added(self, pending: PendingEffect) -> None:
         self._unstarted[pending.effect.path] = pending
@@ -298,7 +306,7 @@ class LiveDriver(Driver):
             pending.task = self._loop.create_task(self._perform(pending), context=self._context.copy())
             self._tasks.add(pending.task)
         if not self._uncommitted_outcomes:
-            pause = self._blockers.pause_reason(self.pending)
+            pause = self._blockers.pause_if_blocked(self.pending)
             if pause:
                 raise pause
 

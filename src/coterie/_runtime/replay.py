@@ -52,7 +52,10 @@ async def replay_recording(
 async def check_can_resume(
     team: Member[Any], task: Any, model: ModelChoice | None, recording: Recording, models: ModelResolver
 ) -> None:
-    """Raise `Diverged` if the team could not continue a run. Any other error is left for the resume."""
+    """Raise `Diverged` if the team could not continue a run. Any other error is left for the resume.
+
+    If the run has failed, the outcomes that are to blame are voided in `recording`, as a resume voids them.
+    """
     recording.retry_failure(recording.record.events[-1].at)
     try:
         await Driver(models.prepare(team, task, model, recording.record), recording).drive()

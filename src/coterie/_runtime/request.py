@@ -120,7 +120,7 @@ class RunRequest:
             return "other values"
         if self.reuse is not None and not _could_name(self.reuse, started.reuse):
             return "another run to reuse"
-        if self.fork is not None and not f"/{started.fork}".endswith(f"/{self.fork.strip('/')}"):
+        if self.fork and not f"/{started.fork}".endswith(f"/{self.fork.strip('/')}"):
             return "another fork"
         if self.history is not None and _texts(self.messages) != _texts(started.history):
             return "another history"

@@ -1,4 +1,4 @@
-"""`Session`: one stretch of a run in this process, from taking its lease to recording how it stopped."""
+"""One stretch of a run in this process. `Session` takes hold of the run, and `HeldRun` drives it."""
 
 from __future__ import annotations
 
@@ -33,22 +33,13 @@ from coterie._runtime.result import as_coterie_error, blamed_paths, make_run
 from coterie._store import InboxMessage, Lease, Store
 from coterie._team.step_resources import StepResources
 from coterie._types.budget import Budget, require_budget
-from coterie._types.events import Event, Failure, RunEnded, RunResumed
+from coterie._types.events import Failure, RunEnded, RunResumed
 from coterie._types.record import RunRecord
 from coterie._types.run import Run
 
 
 class Session:
     """Starts or resumes one run here. What it takes hold of is let go of when `cleanup` closes."""
-
-    # These are set once the run is held.
-    _run: Run[Any]
-    _record: RunRecord
-    _lease: Lease
-    _journal: JournalWriter
-    _live: LiveRun
-    _questions: Questions
-    _driver: LiveDriver
 
     def __init__(
         self,
@@ -66,31 +57,31 @@ class Session:
 
     async def start(self, recording: Recording) -> Run[Any] | None:
         """Store a new run and drive it. Return None if another process has just begun one with its id."""
-        started = recording.record.started
-        budget = require_budget(started.budget) if started.budget else None
-        team = self._prepare(recording.record, budget)
-        self._open_journal(recording, lease=None, known_events=0)
-        lease = await self._journal.create()
+        record = recording.record
+        budget = require_budget(record.started.budget) if record.started.budget else None
+        team = self._prepare(record, budget)
+        journal = self._open_journal(record, lease=None)
+        lease = await journal.create()
         if lease is None:
             return None
-        self._hold(lease)
+        self._cleanup.push_async_callback(self._release, lease)
         await recording.borrow_from_ancestors(self._store)
-        self._live = LiveRun(self._journal, recording.laps, self._host.on_event)
-        self._live.announce(started)
-        self._assemble(team, recording, budget, first_events=[])
-        return await self._drive(is_resuming=False)
+        resources = StepResources(self._store, self._cleanup)
+        return await HeldRun(team, recording, budget, journal, lease, resources, self._host).start()
 
     async def resume(self, recording: Recording) -> Run[Any]:
         """Continue a stored run, or only return it if it has nothing left to do."""
         record = recording.record
+        lease = None
         if not self._host.is_settled(record):
-            self._hold(await self._store.acquire(record.id, self._host.ticket))
+            lease = await self._store.acquire(record.id, self._host.ticket)
+            self._cleanup.push_async_callback(self._release, lease)
             # The run's last holder may have written more since it was read.
             recording.extend(await self._store.read(record.id, len(record.events)))
         if self._host.ticket and record.status not in ("running", "waiting"):
             return make_run(record)  # Only a user has such a run tried again, and never a worker.
         answers = self._request.new_answers(record)
-        if self._host.is_settled(record):
+        if lease is None or self._host.is_settled(record):
             return await self._replay(recording)
 
         budget = self._request.budget_to_continue(record)
@@ -99,14 +90,11 @@ class Session:
                 "What this run has cost so far is not known, so it cannot be capped in dollars."
             )
         team = self._prepare(record, budget)
-        self._open_journal(recording, self._lease, known_events=len(record.events))
+        journal = self._open_journal(record, lease)
         recording.retry_failure(wall_time())
         await recording.borrow_from_ancestors(self._store)
-        self._live = LiveRun(self._journal, recording.laps, self._host.on_event)
-        now = self._live.now()
-        resumed = RunResumed(now, model_to_json(team.model), str(budget) if budget else None, record.blame)
-        self._assemble(team, recording, budget, first_events=[resumed, *recording.lost_calls(now)])
-        return await self._drive(is_resuming=True, answers=answers)
+        resources = StepResources(self._store, self._cleanup)
+        return await HeldRun(team, recording, budget, journal, lease, resources, self._host).resume(answers)
 
     async def _replay(self, recording: Recording) -> Run[Any]:
         request = self._request
@@ -121,46 +109,43 @@ class Session:
         team.check_models(budget)
         return team
 
-    def _hold(self, lease: Lease) -> None:
-        self._lease = lease
-        self._cleanup.push_async_callback(self._release)
+    def _open_journal(self, record: RunRecord, lease: Lease | None) -> JournalWriter:
+        stored_events = len(record.events) if lease else 0
+        journal = JournalWriter(self._store, record, lease, on_commit=_span_exporter(record, stored_events))
+        self._cleanup.callback(journal.close)
+        return journal
 
-    async def _release(self) -> None:
+    async def _release(self, lease: Lease) -> None:
         with suppress(StoreError):  # It would hide the error that ended the run.
-            await self._store.release(self._lease)
+            await self._store.release(lease)
 
-    def _open_journal(self, recording: Recording, lease: Lease | None, known_events: int) -> None:
-        self._record = recording.record
-        self._run = make_run(self._record)
-        self._journal = JournalWriter(
-            self._store,
-            self._record,
-            lease,
-            on_error=lambda error: self._driver.stop(error),
-            on_commit=_span_exporter(self._record, known_events),
-        )
-        self._cleanup.callback(self._journal.close)
 
-    def _assemble(
-        self, team: PreparedTeam, recording: Recording, budget: Budget | None, first_events: list[Event]
+class HeldRun:
+    """A run whose lease this process holds. It assembles the executors, drives them, and records the end."""
+
+    def __init__(
+        self,
+        team: PreparedTeam,
+        recording: Recording,
+        budget: Budget | None,
+        journal: JournalWriter,
+        lease: Lease,
+        resources: StepResources,
+        host: HostOptions,
     ) -> None:
-        """Build the executors and the driver, giving each the parts that it uses."""
-        live = self._live
-        journal = self._journal
         own_account = _account_for(recording, budget)
         accounts: list[Account] = [own_account]
-        if self._host.account and self._host.account.budget:
-            accounts.append(self._host.account)
-
-        blockers = Blockers(live.now, live.stopwatch, on_change=lambda: self._driver.advance())
-        questions = Questions(live, journal, blockers, recording, self._host.input_handler)
-        model_calls = ModelCallExecutor(live, team.providers, Budgets(accounts, self._lease), blockers)
-        steps = StepExecutor(live, questions, recording, StepResources(self._store, self._cleanup))
+        if host.account and host.account.budget:
+            accounts.append(host.account)
+        live = LiveRun(journal, recording.laps, host.on_event)
+        blockers = Blockers(live.now, live.stopwatch)
+        questions = Questions(live, journal, blockers, recording, host.input_handler)
+        model_calls = ModelCallExecutor(live, team.providers, Budgets(accounts, lease), blockers)
+        steps = StepExecutor(live, questions, recording, resources)
         time_limit = budget.seconds if budget else None
         timers = TimerExecutor(
             live, journal, blockers, retried_at=recording.retried_at, time_limit=time_limit
         )
-        self._questions = questions
         self._driver = LiveDriver(
             team,
             recording,
@@ -170,9 +155,32 @@ class Session:
             questions=questions,
             timers=timers,
             blockers=blockers,
-            first_events=first_events,
-            draining=self._host.draining,
+            draining=host.draining,
         )
+        self._model = team.model
+        self._budget = budget
+        self._recording = recording
+        self._record = recording.record
+        self._run = make_run(recording.record)
+        self._store = resources.store
+        self._lease = lease
+        self._journal = journal
+        self._live = live
+        self._questions = questions
+
+    async def start(self) -> Run[Any]:
+        """Drive a run that has just been stored."""
+        self._live.announce(self._record.started)
+        return await self._drive(is_resuming=False)
+
+    async def resume(self, answers: Sequence[InboxMessage]) -> Run[Any]:
+        """Drive a run that has stopped before, with the answers that its caller has passed."""
+        now = self._live.now()
+        caps = str(self._budget) if self._budget else None
+        self._driver.record(RunResumed(now, model_to_json(self._model), caps, retry=self._record.blame))
+        for lost_call in self._recording.lost_calls(now):
+            self._driver.record(lost_call)
+        return await self._drive(is_resuming=True, answers=answers)
 
     async def _drive(self, *, is_resuming: bool, answers: Sequence[InboxMessage] = ()) -> Run[Any]:
         """Drive the run until it stops, and record why it did."""

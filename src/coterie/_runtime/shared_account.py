@@ -26,7 +26,7 @@ async def open_account(
             for call in Recording(await store.read(run.id)).unsettled.values():
                 in_flight += call.usage
     running = sum(run.status == "running" for run in runs)
-    await account.open(spent, in_flight, running if runs else None)
+    await account.open(spent, in_flight, runs=len(runs), running=running)
 
     if budget:
         replies = []

@@ -17,6 +17,7 @@ from typing_extensions import TypeForm
 from coterie._foundation.concurrency import gather_fail_fast
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.jsonvalue import type_adapter
+from coterie._kernel import Call
 from coterie._team.bus import Bus
 from coterie._team.frame import Frame
 from coterie._team.member import KINDS_WITH_INBOX, AsyncMember, DeclaredMember, Member, kind_of, name_of
@@ -84,10 +85,18 @@ class Context(ContextMarker):
         """The conversation before this task."""
         return self._frame.history
 
+    @history.setter
+    def history(self, history: tuple[Message, ...]) -> None:
+        self._frame.history = history
+
     @property
     def tools(self) -> Sequence[Tools]:
         """The extra tools that this member was given by `run`."""
         return self._frame.tools
+
+    @tools.setter
+    def tools(self, tools: Sequence[Tools]) -> None:
+        self._frame.tools = tools
 
     @property
     def path(self) -> str:
@@ -232,8 +241,10 @@ class Context(ContextMarker):
             raise ConfigError(f"limit must be at least 1, not {limit}.", path=self.path)
         if isinstance(tasks, str):
             raise ConfigError("ctx.map takes a list of tasks, not one string.", path=self.path)
+        # The map is numbered before its tasks. Stored runs depend on that order.
+        number = self._frame.run.kernel.next_number()
         calls = [self.run(member, task) for task in tasks]
-        return self._frame.run.kernel.ordered(gather_fail_fast(calls, limit))
+        return Call(number, gather_fail_fast(calls, limit))
 
     @overload
     def step(

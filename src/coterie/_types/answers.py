@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from coterie._foundation.errors import ConfigError
@@ -19,6 +20,13 @@ _NO = ("no", "n", "false", "refuse")
 _VERDICT = re.compile(r"\s*(?P<word>\w+)\s*[:,.!]?\s*(?P<rest>.*?)\s*", re.DOTALL)
 _SIMPLE_TYPES = {"string": "text", "boolean": "yes or no", "integer": "a whole number", "number": "a number"}
 _MAX_LISTED_QUESTIONS = 20
+# Only these keywords of a schema are checked here. Pydantic is more lenient about the others: it strips text
+# before measuring it, drops a set's repeated items, and has its own dialect of regular expressions.
+_SHAPE_KEYWORDS = (
+    *("$ref", "anyOf", "type", "enum", "const"),
+    *("properties", "required", "additionalProperties", "items"),
+    *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"),
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -163,16 +171,24 @@ def _readings(given: Any, schema: dict[str, Any]) -> Iterator[Any]:
 
 
 def _fits_schema(value: Any, schema: dict[str, Any]) -> bool:
-    from jsonschema import Draft202012Validator
+    """Return whether a value has the shape that a schema describes. Its Python type has the last word."""
     from referencing import Registry
     from referencing.exceptions import Unresolvable
 
     try:
         # With an empty registry, a `$ref` to another address is never fetched.
-        return Draft202012Validator(schema, registry=Registry()).is_valid(value)
-    except (re.error, Unresolvable):
-        # Only pydantic can follow this schema, and it checks the answer before team code gets it.
+        return bool(_shape_validator()(schema, registry=Registry()).is_valid(value))
+    except Unresolvable:
         return True
+
+
+@cache
+def _shape_validator() -> Any:
+    from jsonschema import Draft202012Validator, validators
+
+    keywords = {keyword: Draft202012Validator.VALIDATORS[keyword] for keyword in _SHAPE_KEYWORDS}
+    keywords["oneOf"] = keywords["anyOf"]  # Pydantic can tell apart two branches that both fit.
+    return validators.create(Draft202012Validator.META_SCHEMA, validators=keywords)
 
 
 def _read_result(text: str, annotation: Any) -> Any:
