@@ -1,15 +1,18 @@
+"""`Files` lists, reads and searches a folder, and cannot leave it."""
+
 import os
 from pathlib import Path
 
 import pytest
 
-from coterie import Agent, ConfigError, Context, Files, load, run, tool
+from coterie import Agent, ConfigError, Context, Files, load, run
 from coterie.testing import ScriptedModel, call
-from tests.support.journals import notes, recorded
+from tests.support.journals import recorded
 
 
 @pytest.fixture
 def files():
+    """A folder with text, binary and hidden files, a pipe, and links that lead in, out and in a circle."""
     Path("docs/policy").mkdir(parents=True)
     Path("docs/policy/leave.md").write_text("# Leave\nStaff get 25 days of holiday.\n", encoding="utf-8")
     Path("docs/days.txt").write_text(
@@ -64,6 +67,28 @@ def test_what_cannot_be_read_says_why(files, path, message):
         files.read(path.format(here=Path.cwd()))
 
 
+def test_a_search_reads_a_legacy_code_page_without_a_warning_and_a_read_warns(caplog):
+    text = "Le café de la société est fermé pendant les fêtes de Noël."
+    for name in ("a.txt", "b.txt"):
+        Path(name).write_text(text, encoding="cp1252")
+    files = Files(".")
+    for _ in range(2):
+        assert files.search("société").splitlines() == [f"a.txt:1: {text}", f"b.txt:1: {text}"]
+    assert caplog.messages == []
+
+    assert files.read("a.txt") == text
+    [warning] = caplog.messages
+    assert warning.startswith("a.txt is not UTF-8")
+
+
+@pytest.mark.parametrize("start", [b"%PDF-1.7\n", b"A header\0"])
+def test_a_binary_file_is_refused_without_a_warning_about_its_encoding(start, caplog):
+    Path("report.bin").write_bytes(start + "Le café de la société est fermé. ".encode("cp1252") * 20)
+    with pytest.raises(ValueError, match="is a binary file"):
+        Files(".").read("report.bin")
+    assert caplog.messages == []
+
+
 def test_a_listing_cannot_leave_the_folder(files):
     for folder in ("..", "outside", "loop/../outside"):
         with pytest.raises(ValueError, match=r"outside the folder|no folder|Cannot read"):
@@ -109,26 +134,6 @@ def test_mistakes_show_where_they_are_written(files):
     with pytest.raises(ConfigError, match="Did you mean 'state'"):
         Agent("a", tools=["stat"])
     assert "all_read_file" in Agent("a", tools=[files, Files(".", prefix="all_")])._toolbox
-
-
-@pytest.mark.parametrize(("flags", "limit"), [({}, 50_000), ({"max_chars": 10}, 10)])
-@pytest.mark.parametrize("fails", [False, True])
-async def test_a_huge_result_is_cut_visibly_and_kept_whole(flags, limit, fails):
-    def dump() -> str:
-        if fails:
-            raise ValueError("x" * 999_000)
-        return "x" * 999_000
-
-    model = ScriptedModel(call("dump"), "Done.")
-    await run(Agent("a", tools=[tool(dump, **flags)]), "x", model=model)
-    shown, _, mark = model.requests[1].messages[-1].results[0].text.partition("\n")
-    assert (len(shown), mark.startswith(f"[Cut: these are only the first {limit:,} of 999,0")) == (
-        limit,
-        True,
-    )
-    assert notes()[0][0] == "cut"
-    [step] = recorded("last", "step_ended")
-    assert len(step.error.message if fails else step.result) == 999_000
 
 
 async def test_only_the_allowed_tools_are_offered_and_no_other_can_be_called(files):

@@ -1,3 +1,5 @@
+"""`MCP`, against a real server over stdio and HTTP."""
+
 import asyncio
 import json
 import os
@@ -16,7 +18,8 @@ from tests.support.journals import cut_copy, recorded
 COMMAND = [sys.executable, str(ROOT / "tests" / "mcp_server.py")]
 
 
-def started():
+def started_pids():
+    """Return the id of each server process, which writes it to a file when it starts."""
     return [int(pid) for pid in Path("started").read_text(encoding="utf-8").split()]
 
 
@@ -51,17 +54,15 @@ async def test_an_agent_uses_every_page_of_tools_on_one_process_and_a_replay_nee
     )
     done = await run(agent, "x", model=model)
     offered = model.requests[0].tools
-    assert [each.name for each in offered] == ["add", "shop_stock", "act"]
+    assert [schema.name for schema in offered] == ["add", "shop_stock", "act"]
     assert (offered[0].description, offered[0].parameters["required"]) == ("Add two numbers.", ["a", "b"])
     five, stock, failed, drawn, token, other, invalid = results(model)
     assert (five, stock, token, other) == ("5", "There are 4071 of tea in stock.", "[key]", "unset")
-    assert ("out of paper" in failed, "integer" in invalid, drawn) == (
-        True,
-        True,
-        "[image left out: it is not text]",
-    )
+    assert "out of paper" in failed
+    assert "integer" in invalid
+    assert drawn == "[image left out: it is not text]"
     assert (await replay(agent, done.id)).output == "Done."
-    [pid] = started()
+    [pid] = started_pids()
     assert is_gone(pid)
 
 
@@ -72,7 +73,8 @@ async def test_its_tools_are_untrusted_and_sensitive_until_the_team_says_otherwi
     )
     model = ScriptedModel(call("act", how="die"), call("add", a=1, b=1), call("add", a=2, b=2), "Done.")
     waiting = await run(load("team.yaml"), "x", model=model, id="r")
-    assert (waiting.questions[0].show, results(model)[1]) == ({"a": 2, "b": 2}, "2")
+    assert waiting.questions[0].show == {"a": 2, "b": 2}
+    assert results(model)[1] == "2"
     assert results(model)[0] == "There is no tool called 'act'. The tools are: add."
     await run(load("team.yaml"), "x", model=model, id="r", answers={waiting.questions[0].id: "yes"})
     assert results(model)[2] == "4"
@@ -93,8 +95,8 @@ async def test_a_server_that_hangs_or_dies_in_a_call_fails_that_call_alone():
     (hung, died, _), three = (await run(team, "x")).output
     assert (hung, three) == ("TimeoutError: no result within 0.2 s", "3")
     assert "mcp_server.py went away before it answered" in died
-    assert [each.unsure for each in recorded("last", "step_ended")] == [False, True, True, True, False]
-    assert [is_gone(pid) for pid in started()] == [True, True, True]
+    assert [step.unsure for step in recorded("last", "step_ended")] == [False, True, True, True, False]
+    assert [is_gone(pid) for pid in started_pids()] == [True, True, True]
 
 
 @pytest.mark.parametrize(
@@ -122,7 +124,7 @@ async def test_a_server_that_cannot_be_used_fails_the_run_before_any_call_and_it
         assert (await run(Agent("a", tools=[MCP(COMMAND)]), "x", model=model, id="r")).output == "Done."
 
 
-async def test_over_http_with_a_token(url, monkeypatch):
+async def test_a_server_over_http_gets_its_token_and_the_store_does_not(url, monkeypatch):
     monkeypatch.setenv("SHOP_TOKEN", "s3cret-t0ken")
     model = ScriptedModel(call("my_add", a=2, b=3), "Done.")
     await run(Agent("a", tools=[MCP(url=url, api_key_env="SHOP_TOKEN", prefix="my_")]), "x", model=model)
@@ -132,7 +134,7 @@ async def test_over_http_with_a_token(url, monkeypatch):
     assert b"s3cret" not in Path(".coterie/runs.db").read_bytes()
 
 
-async def test_an_address_where_nothing_listens():
+async def test_an_address_where_nothing_listens_fails_the_run():
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         server = MCP(url=f"http://127.0.0.1:{unused.getsockname()[1]}/mcp")
@@ -147,7 +149,7 @@ async def test_a_cancelled_run_ends_its_server():
         await asyncio.sleep(0.01)
     running.cancel()
     await asyncio.wait([running])
-    assert is_gone(started()[0])
+    assert is_gone(started_pids()[0])
 
 
 @pytest.mark.parametrize(
@@ -192,7 +194,8 @@ async def test_a_server_starts_in_its_folder_and_a_long_result_is_cut():
     Path("shop").mkdir()
     model = ScriptedModel(call("shop_stock", item="tea"), "Done.")
     await run(Agent("a", tools=[MCP(COMMAND, cwd="shop", max_chars=14)]), "x", model=model)
-    assert (Path("shop/started").exists(), Path("started").exists()) == (True, False)
+    assert Path("shop/started").exists()
+    assert not Path("started").exists()
     assert results(model)[0].startswith("There are 4071\n[Cut")
 
 
@@ -212,7 +215,9 @@ async def test_a_guard_holds_for_all_of_its_tools_for_none_or_for_those_that_it_
         call("add", a=1, b=1), call("shop_stock", item="tea"), call("add", a=2, b=2), "Done."
     )
     done = await run(Agent("a", tools=[MCP(COMMAND, **fields)]), "x", model=model)
-    assert (len(results(model)), [each.kind for each in done.questions]) == (ran, ["approval"] * (ran < 3))
+    assert len(results(model)) == ran
+    expected_questions = [] if ran == 3 else ["approval"]
+    assert [question.kind for question in done.questions] == expected_questions
 
 
 @pytest.mark.parametrize(("idempotent", "asked"), [(False, ["repeat"]), (["add"], [])])
@@ -223,7 +228,7 @@ async def test_a_lost_call_is_made_again_unasked_only_if_it_is_idempotent(idempo
     await run(team, "x", id="r", store="whole.db")
     rows = [event.type for event in recorded("r", store="whole.db")].index("step_started") + 1
     resumed = await run(team, "x", id="r", store=cut_copy("whole.db", "cut.db", rows))
-    assert [each.kind for each in resumed.questions] == asked
+    assert [question.kind for question in resumed.questions] == asked
     assert resumed.outputs.get("team") == (None if asked else "3")
 
 

@@ -1,4 +1,13 @@
-"""Functions and members as a model's tools."""
+"""Functions, members, folders and servers as the tools that a model can call.
+
+Start with `toolbox`, which describes an agent's tools to its model and answers the model's calls.
+
+- `entries` says what an agent's `tools` may hold, and `signature` makes a schema from a function.
+- `sharing` has the built-in tools for the shared state and the message bus.
+- `files` offers a folder's files. `folder` keeps it within that folder, and `line_search` searches it.
+- `mcp` offers an MCP server's tools, and `mcp_client` talks to the server.
+- `finish` lets a tool end its agent's work.
+"""
 
 from coterie._tools.finish import Finish
 from coterie._tools.toolbox import Toolbox

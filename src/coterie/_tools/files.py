@@ -2,14 +2,9 @@
 
 from __future__ import annotations
 
-import heapq
 import math
 import os
-import re
-import stat
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from itertools import islice
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -17,14 +12,21 @@ from pydantic import Field, field_validator
 
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.names import did_you_mean
-from coterie._foundation.textfile import decode_text
+from coterie._foundation.textfile import MIB
 from coterie._team.toolset import Toolset
+from coterie._tools.folder import Folder
+from coterie._tools.line_search import search_lines
 from coterie._types.builtin_steps import builtin_step
 from coterie._types.tool import Tool, tool
 
-MAX_BYTES = 8 * 2**20  # of one file
-MAX_LISTED, MAX_SEARCHED, MAX_FOUND = 500, 10_000, 10
-PAGE, EXCERPT = 12_000, 300  # characters
+# A larger file than this is neither read nor searched.
+MAX_BYTES = 8 * MIB
+# A listing shows this many files.
+MAX_LISTED = 500
+# A search reads this many files.
+MAX_SEARCHED = 10_000
+# One call of `read_file` returns this many characters.
+PAGE = 12_000
 
 # What a model is told about each tool. Stored runs hold hashes of these texts, so they are fixed.
 DESCRIPTIONS = {
@@ -35,10 +37,34 @@ DESCRIPTIONS = {
 
 
 class Files(Toolset):
-    """Read-only tools for the text files under a folder. Hidden files, such as `.env`, are out of reach.
+    """Read-only tools for the text files under a folder.
 
-    Team code calls them as steps: `await ctx.step(files.read, "notes.md")`. Raises `ConfigError` if there is
-    no such folder.
+    An agent gets `list_files`, `read_file` and `search_files`. Team code calls the same three as steps, as in
+    `await ctx.step(files.read, "notes.md")`. No path leads out of the folder, even through a link, and hidden
+    files, such as `.env`, are out of reach.
+
+    Args:
+        folder: The folder. In a team file, it is relative to that file.
+        allow: The names of the only tools to offer. By default all three are offered.
+        untrusted: Whether the files count as untrusted text. If so, once a run has used one of these tools,
+            its sensitive calls need approval. This is true by default.
+        prefix: A text to put before the tools' names, so that one agent can have two folders.
+
+    Raises:
+        ConfigError: If there is no such folder.
+
+    Example:
+        ```python
+        from pathlib import Path
+
+        from coterie import Agent, Files, run_sync
+
+        Path("handbook").mkdir()
+        Path("handbook/leave.md").write_text("Staff get 25 days of holiday.")
+
+        agent = Agent("helpdesk", "Answer from the handbook.", tools=[Files("handbook")])
+        print(run_sync(agent, "How much holiday do I get?").output)
+        ```
     """
 
     _positional = ("folder",)
@@ -49,51 +75,109 @@ class Files(Toolset):
     )
     untrusted: bool = Field(default=True, description="Whether its text makes sensitive calls need approval.")
 
-    @field_validator("folder")
-    @classmethod
-    def _exists(cls, folder: str | Path) -> Path:
-        path = Path(os.path.realpath(os.path.expanduser(folder)))  # noqa: PTH111
-        if not str(folder).strip() or not os.path.isdir(path):  # noqa: PTH112
-            raise ValueError(f"there is no folder {path if str(folder).strip() else repr(folder)}.")
-        return path
-
     @property
     def list(self) -> Tool[..., str]:
-        """`list(folder="")`: the paths of the files, one to a line."""
-        return self._tool(self._list, "list_files")
+        """The tool `list_files`, which is called as `list(folder="")`.
+
+        It returns the paths of the first 500 files under the folder, or under a subfolder, one to a line.
+
+        Raises:
+            ConfigError: If `allow` leaves this tool out.
+
+        Example:
+            ```python
+            from pathlib import Path
+
+            from coterie import Files
+
+            Path("notes.md").write_text("Buy tea.")
+            print(Files(".").list())
+            ```
+        """
+        return self._as_tool("list_files", self._list)
 
     @property
     def read(self) -> Tool[..., str]:
-        """`read(path, page=1)`: a file's text, 12,000 characters at a time."""
-        return self._tool(self._read, "read_file")
+        """The tool `read_file`, which is called as `read(path, page=1)`.
+
+        It returns a file's text, 12,000 characters to a page. The call fails for a file that is missing, out
+        of reach, binary or over 8 MiB.
+
+        Raises:
+            ConfigError: If `allow` leaves this tool out.
+
+        Example:
+            ```python
+            from pathlib import Path
+
+            from coterie import Context, Files, run_sync
+
+            Path("notes.md").write_text("Buy tea.")
+            files = Files(".")
+
+
+            async def show(ctx: Context, path: str) -> str:
+                return await ctx.step(files.read, path)
+
+
+            print(run_sync(show, "notes.md").output)
+            ```
+        """
+        return self._as_tool("read_file", self._read)
 
     @property
     def search(self) -> Tool[..., str]:
-        """`search(words)`: the ten lines that match best, each as `path:line: text`."""
-        return self._tool(self._search, "search_files")
+        """The tool `search_files`, which is called as `search(words)`.
 
-    def _tools(self) -> Sequence[Callable[..., Any]]:
-        methods: dict[str, Any] = {
-            "list_files": self._list,
-            "read_file": self._read,
-            "search_files": self._search,
-        }
-        return [
-            self._tool(each, name)
-            for name, each in methods.items()
-            if self.allow is None or name in self.allow
-        ]
+        It returns the ten lines that match best, each as `path:line: text`, from the first 10,000 files.
 
-    def _tool(self, method: Callable[..., str], name: str) -> Tool[..., str]:
-        if self.allow is not None and name not in self.allow:
-            raise ConfigError(f"{name!r} is not among the allowed tools. {did_you_mean(name, self.allow)}")
-        return tool(
-            method,
-            name=self.prefix + name,
-            description=DESCRIPTIONS[name],
-            idempotent=True,
-            untrusted=self.untrusted,
-        )
+        Raises:
+            ConfigError: If `allow` leaves this tool out.
+
+        Example:
+            ```python
+            from pathlib import Path
+
+            from coterie import Files
+
+            Path("leave.md").write_text("Staff get 25 days of holiday.")
+            print(Files(".").search("holidays"))
+            ```
+        """
+        return self._as_tool("search_files", self._search)
+
+    # The three steps. A model is sent their parameters, and stored runs hold hashes of those, so they are
+    # fixed. They stay methods so that a rerun tells one folder's steps from another's, by `_step_identity`.
+
+    @builtin_step("9EwiKlV0kOLH")
+    def _list(self, folder: str = "") -> str:
+        paths = self._folder.list_files(folder, MAX_LISTED + 1)
+        if not paths:
+            return "There are no files."
+        listing = "\n".join(paths[:MAX_LISTED])
+        if len(paths) > MAX_LISTED:
+            listing += f"\n[Only the first {MAX_LISTED} are shown. Name a subfolder.]"
+        return listing
+
+    @builtin_step("7dieBSw5CoF6")
+    def _read(self, path: str, page: int = 1) -> str:
+        text = self._folder.read_text(path)
+        last_page = max(math.ceil(len(text) / PAGE), 1)
+        if not 1 <= page <= last_page:
+            raise ValueError(f"{path} has no page {page}. Its last is {last_page}.")
+        start = (page - 1) * PAGE
+        page_text = text[start : start + PAGE]
+        if last_page > 1:
+            page_text += f"\n[Page {page} of {last_page}. Ask for another with `page`.]"
+        return page_text or "[The file is empty.]"
+
+    @builtin_step("Fz1wERhzagss")
+    def _search(self, words: str) -> str:
+        return search_lines(self._folder, words, MAX_SEARCHED)
+
+    @property
+    def _folder(self) -> Folder:
+        return Folder(Path(self.folder), MAX_BYTES)
 
     def _step_identity(self) -> Any:
         # Stored steps hold a hash of this mapping. Add a new field only when it is not at its default.
@@ -104,106 +188,39 @@ class Files(Toolset):
             "untrusted": self.untrusted,
         }
 
-    @builtin_step("9EwiKlV0kOLH")
-    def _list(self, folder: str = "") -> str:
-        try:
-            os.scandir(top := self._inside(folder)).close()
-        except OSError as error:
-            raise ValueError(f"Cannot read the folder {folder!r}: {error.strerror}.") from None
-        names = [*islice(self._walk(top), MAX_LISTED + 1)]
-        more = [f"[Only the first {MAX_LISTED} are shown. Name a subfolder.]"] * (len(names) > MAX_LISTED)
-        return "\n".join(names[:MAX_LISTED] + more) or "There are no files."
+    # The steps as tools
 
-    @builtin_step("7dieBSw5CoF6")
-    def _read(self, path: str, page: int = 1) -> str:
-        text = self._text(path)
-        pages = max(math.ceil(len(text) / PAGE), 1)
-        if not 1 <= page <= pages:
-            raise ValueError(f"{path} has no page {page}. Its last is {pages}.")
-        more = f"\n[Page {page} of {pages}. Ask for another with `page`.]" if pages > 1 else ""
-        return text[(page - 1) * PAGE : page * PAGE] + more or "[The file is empty.]"
+    def _tools(self) -> Sequence[Callable[..., Any]]:
+        methods: dict[str, Callable[..., str]] = {
+            "list_files": self._list,
+            "read_file": self._read,
+            "search_files": self._search,
+        }
+        return [self._as_tool(name, method) for name, method in methods.items() if self._allows(name)]
 
-    @builtin_step("Fz1wERhzagss")
-    def _search(self, words: str) -> str:
-        # Without its ending, a word finds its other forms too.
-        found = re.findall(r"\w+", words.casefold())[:32] or words.casefold().split()[:32]
-        stems = {re.sub(r"(?<=\w{3})(ing|ed|es|s)$", "", word) for word in found}
-        counts, lines, skipped = Counter[str](), 0, []
-        alike: dict[frozenset[str], Any] = {}  # lines with the same stems score the same, so few are kept
-        names = [*islice(self._walk(Path(self.folder)), MAX_SEARCHED + 1)]
-        for name in names[:MAX_SEARCHED]:
-            try:
-                text = self._text(name)
-            except (ValueError, OSError):
-                skipped.append(name)
-                continue
-            for number, line in enumerate(text.split("\n"), 1):
-                folded, lines = line.casefold(), lines + 1
-                if held := frozenset([stem for stem in stems if stem in folded]):
-                    counts.update(held)
-                    if len(kept := alike.setdefault(held, [])) < MAX_FOUND:
-                        at = max(folded.index(max(sorted(held), key=len)) - EXCERPT // 2, 0)
-                        kept.append(f"{name}:{number}: {line[at:][:EXCERPT].strip()}")
-        rarity = {stem: math.log(1 + lines / count) for stem, count in counts.items()}
-        best = heapq.nlargest(MAX_FOUND, alike, key=lambda held: math.fsum(rarity[stem] for stem in held))
-        shown = [line for held in best for line in alike[held]][:MAX_FOUND] or ["Nothing matches."]
-        if skipped:
-            some = ", ".join(skipped[:5]) + ", ..." * (len(skipped) > 5)
-            shown.append(f"[Not searched, as too large or not Unicode text: {some}]")
-        if len(names) > MAX_SEARCHED:
-            shown.append(f"[Only the first {MAX_SEARCHED:,} files were searched.]")
-        return "\n".join(shown)
+    def _as_tool(self, name: str, method: Callable[..., str]) -> Tool[..., str]:
+        if not self._allows(name):
+            hint = did_you_mean(name, self.allow or ())
+            raise ConfigError(f"{name!r} is not among the allowed tools. {hint}")
+        return tool(
+            method,
+            name=self.prefix + name,
+            description=DESCRIPTIONS[name],
+            idempotent=True,
+            untrusted=self.untrusted,
+        )
 
-    def _inside(self, path: str) -> Path:
-        """Where a path really leads, once every link is followed."""
-        given = Path(self.folder, path.replace("\\", "/"))
-        try:
-            # Without `strict`, a circle of links ends the resolving, and the links after it stay unseen.
-            real, problem = Path(os.path.realpath(given, strict=True)), None
-        except OSError as error:
-            real, problem = Path(os.path.realpath(given)), error
-        if not real.is_relative_to(self.folder):
-            raise ValueError(f"{path!r} is outside the folder. Give a path within it.")
-        if any(part.startswith(".") for part in real.relative_to(self.folder).parts):
-            raise ValueError(f"{path!r} is hidden, and hidden files cannot be read.")
-        if problem:
-            raise problem
-        return real
+    def _allows(self, name: str) -> bool:
+        return self.allow is None or name in self.allow
 
-    def _walk(self, top: Path) -> Iterator[str]:
-        for parent, folders, files in os.walk(top):  # which enters no link to a folder
-            folders[:] = sorted(name for name in folders if not name.startswith("."))
-            for file in sorted(name for name in files if not name.startswith(".")):
-                name = Path(parent, file).relative_to(self.folder).as_posix()
-                try:
-                    if self._inside(name).is_file():
-                        yield name
-                except (ValueError, OSError):
-                    continue
-
-    def _text(self, path: str) -> str:
-        # A pipe must not block, and a link that has just taken the file's place must not be followed.
-        flags = os.O_RDONLY | sum(getattr(os, name, 0) for name in ("O_NONBLOCK", "O_NOFOLLOW", "O_BINARY"))
-        try:
-            descriptor = os.open(self._inside(path), flags)
-        except (FileNotFoundError, NotADirectoryError):
-            hint = did_you_mean(path, islice(self._walk(Path(self.folder)), MAX_LISTED))
-            raise ValueError(f"There is no file {path!r}. {hint}") from None
-        except OSError as error:
-            raise ValueError(f"Cannot read {path!r}: {error.strerror}.") from None
-        if not stat.S_ISREG(os.fstat(descriptor).st_mode):
-            os.close(descriptor)
-            raise ValueError(f"{path!r} is not a file.")
-        with os.fdopen(descriptor, "rb") as file:
-            data = file.read(MAX_BYTES + 1)
-        if len(data) > MAX_BYTES:
-            raise ValueError(f"{path} is over the limit of {MAX_BYTES // 2**20} MiB.")
-        try:
-            text = decode_text(data, path)
-        except ConfigError as error:
-            if b"\0" not in data and not data.startswith(b"%PDF"):
-                raise ValueError(error.message) from None
-            text = "\0"
-        if "\0" in text or text.startswith("%PDF"):
-            raise ValueError(f"{path} is a binary file, and only text can be read.")
-        return text
+    @field_validator("folder")
+    @classmethod
+    def _resolve_folder(cls, folder: str | Path) -> Path:
+        """Return the folder's real path, or raise ValueError if there is no such folder."""
+        if not str(folder).strip():
+            raise ValueError(f"there is no folder {folder!r}.")
+        # Unlike pathlib's, these functions do not raise for an unknown user or a circle of links.
+        path = Path(os.path.realpath(os.path.expanduser(folder)))  # noqa: PTH111
+        if not os.path.isdir(path):  # noqa: PTH112
+            raise ValueError(f"there is no folder {path}.")
+        return path

@@ -1,4 +1,4 @@
-"""How a tool ends its agent's loop."""
+"""`Finish`: how a tool ends its agent's work."""
 
 from __future__ import annotations
 
@@ -8,10 +8,33 @@ from typing import Any
 
 @dataclass
 class Finish:
-    """Returned by a tool that is team code, to end its agent's work once the other calls in that reply have.
+    """What a tool returns to end its agent's work.
 
-    `Finish(output)` makes that the agent's output. `Finish(reason=...)` gives the agent one last turn, with
-    tools off. Either way `work` is then filled with the agent's tool calls and their results.
+    The tool must be team code, which means an `async` function whose first parameter is a `Context`. Any
+    other calls in the same reply are completed first. If several of them return a `Finish`, the first one
+    without a `reason` counts, or else the first of all.
+
+    Attributes:
+        output: The agent's output. The model is not asked again.
+        reason: Why the agent must stop using tools. If it is given, `output` is ignored, and the model gets
+            one last turn to answer, with its tools off.
+        work: The agent's tool calls and their results, one text for each. The agent fills this in when it
+            ends with `output`.
+
+    Example:
+        ```python
+        from coterie import Agent, Context, Finish, run_sync
+        from coterie.testing import ScriptedModel, call
+
+
+        async def escalate(ctx: Context, problem: str) -> Finish:
+            return Finish(f"Passed to a person: {problem}")
+
+
+        agent = Agent("support", "Escalate what you cannot solve.", tools=[escalate])
+        model = ScriptedModel(call("escalate", problem="a lost parcel"))
+        print(run_sync(agent, "Where is my parcel?", model=model).output)
+        ```
     """
 
     output: Any = None

@@ -1,4 +1,4 @@
-"""`MCP`: the tools of a Model Context Protocol server."""
+"""`MCP`: the tools of a Model Context Protocol server. `mcp_client` does the talking to it."""
 
 from __future__ import annotations
 
@@ -11,24 +11,55 @@ from typing import Any, Self
 from pydantic import Field, field_validator, model_validator
 
 from coterie._foundation.errors import ConfigError
-from coterie._foundation.jsonvalue import digest, encode_json
 from coterie._foundation.names import did_you_mean
 from coterie._team.context import Context, frame_of
 from coterie._team.toolset import Toolset
+from coterie._tools.mcp_client import NamedTools, ServerConfig, connection_to
 from coterie._types.builtin_steps import builtin_step
 from coterie._types.function import inspect_function
 from coterie._types.model import check_base_url
 from coterie._types.tool import MAX_CHARS, Tool, tool
 
-_FLAGS = ("untrusted", "sensitive", "approval", "idempotent")
-_SOME = "True, false, or a list of the tools for which it holds"
+# These fields set a flag of `tool`, for all of the server's tools or for those that they list.
+_FLAG_FIELDS = ("untrusted", "sensitive", "approval", "idempotent")
 
 
 class MCP(Toolset):
-    """A server's tools, by `command` (stdio) or by `url` (HTTP). Needs the `mcp` extra.
+    """The tools of a Model Context Protocol server. It needs the `mcp` extra.
 
-    Each run connects when it first needs to, and disconnects when it stops. The list of tools is recorded,
-    so a replay needs no server. One that cannot be reached fails the run, which can be resumed.
+    Give either a `command`, which Coterie starts and talks to over stdio, or the `url` of an HTTP server.
+    Each run connects when it first needs to, and disconnects when it stops. The list of tools is recorded, so
+    a replay needs no server. A server that cannot be reached fails the run, which can be resumed.
+
+    `untrusted`, `sensitive`, `approval` and `idempotent` are the flags of `tool`. Each takes True, False, or
+    the names of the tools for which it holds. Names are the server's own, without any `prefix`.
+
+    Args:
+        command: A program and its arguments, as one text or as a list. No shell reads it.
+        url: The address of a server that is running.
+        allow: The names of the only tools to offer. By default all are offered.
+        env: The names of environment variables to pass on to the command.
+        cwd: The folder in which the command starts.
+        api_key_env: The name of the environment variable that holds a bearer token for `url`.
+        timeout: The most seconds for connecting and listing the tools, and for each call.
+        max_chars: How many characters of a result a model is shown.
+        untrusted: Which tools bring text from outside. By default all do.
+        sensitive: Which tools need approval once the run has read untrusted text. By default all do.
+        approval: Which tools need a person's approval for every call. By default none do.
+        idempotent: Which tools may be called again, unasked, if a result was lost. By default none may.
+        prefix: A text to put before the tools' names, to tell two servers' tools apart.
+
+    Raises:
+        ConfigError: If both or neither of `command` and `url` are given, a field belongs with the other of
+            the two, or `env` or `api_key_env` holds something that is not a variable's name.
+
+    Example:
+        ```python
+        from coterie import MCP, Agent
+
+        shop = MCP("python shop_server.py", allow=["stock", "refund"], approval=["refund"])
+        clerk = Agent("clerk", "Help with orders.", tools=[shop])
+        ```
     """
 
     _positional = ("command",)
@@ -44,101 +75,152 @@ class MCP(Toolset):
     api_key_env: str | None = Field(default=None, description="The variable with a bearer token for `url`.")
     timeout: float = Field(default=60, gt=0, description="Seconds to connect and list, and for each call.")
     max_chars: int = Field(default=MAX_CHARS, gt=0, description="How much of a result a model is shown.")
-    untrusted: bool | Sequence[str] = Field(default=True, description=f"They bring outside text. {_SOME}.")
+    untrusted: bool | Sequence[str] = Field(
+        default=True,
+        description="They bring outside text. True, false, or a list of the tools for which it holds.",
+    )
     sensitive: bool | Sequence[str] = Field(default=True, description="They act. Written as `untrusted` is.")
     approval: bool | Sequence[str] = Field(default=False, description="A person must allow each call.")
     idempotent: bool | Sequence[str] = Field(default=False, description="A lost call may be made again.")
 
     def tool(self, name: str) -> Tool[..., Any]:
-        """One of the server's tools, for team code: `await ctx.step(server.tool("add"), a=1, b=2)`."""
-        if self.allow is not None and name not in self.allow:
-            raise ConfigError(
-                f"{name!r:.60} is not among the allowed tools. {did_you_mean(name, self.allow)}"
-            )
-        server = self._identity
+        """Return one of the server's tools, for team code to call as a step.
 
-        @builtin_step("efmCAh2jJ7p4", name=name, server=server)
+        Args:
+            name: The server's own name for the tool.
+
+        Returns:
+            A tool that takes its arguments by keyword. Its result is the server's text, or the server's
+            structured content if there is no text. Nothing connects until it is called.
+
+        Raises:
+            ConfigError: If `allow` leaves this tool out.
+
+        Example:
+            ```python
+            from coterie import MCP, Context
+
+            stock = MCP("python shop_server.py").tool("stock")
+
+
+            async def check_stock(ctx: Context, item: str) -> str:
+                return await ctx.step(stock, item=item)
+            ```
+        """
+        if not self._allows(name):
+            hint = did_you_mean(name, self.allow or ())
+            raise ConfigError(f"{name!r:.60} is not among the allowed tools. {hint}")
+        server = self._server
+
+        # This function has no docstring, since a model would be sent one as the tool's description.
+        @builtin_step("efmCAh2jJ7p4", name=name, server=server.identity)
         async def call(**arguments: Any) -> Any:
-            from coterie._tools.mcp_client import connection
+            return await connection_to(server).call_tool(name, arguments, self._named_tools)
 
-            return await connection(self, server).call(name, arguments, self._named)
-
-        flags: Any = {flag: _holds(getattr(self, flag), name) for flag in _FLAGS}
-        return tool(call, name=self.prefix + name, timeout=self.timeout, max_chars=self.max_chars, **flags)
+        return tool(
+            call,
+            name=self.prefix + name,
+            timeout=self.timeout,
+            max_chars=self.max_chars,
+            untrusted=_applies_to(self.untrusted, name),
+            sensitive=_applies_to(self.sensitive, name),
+            approval=_applies_to(self.approval, name),
+            idempotent=_applies_to(self.idempotent, name),
+        )
 
     async def _discover(self, ctx: Context) -> Sequence[Callable[..., Any]]:
-        server = self._identity
+        """Ask the server for its tools, in a recorded step, and return those that are allowed."""
+        server = self._server
+        named_tools = self._named_tools
 
-        @builtin_step("kVMYrbPsJRYi", server=server)
+        @builtin_step("kVMYrbPsJRYi", server=server.identity)
         async def list_tools() -> Any:
-            from coterie._tools.mcp_client import connection
-
-            return await connection(self, server).listed(self._named)
+            return await connection_to(server).list_tools(named_tools)
 
         step = inspect_function(tool(list_tools, idempotent=True))
-        listed = await frame_of(ctx).step(step, {"server": self._label, **self._named}, list_tools)
+        recorded_arguments = {"server": server.label, **named_tools}
+        listing = await frame_of(ctx).step(step, recorded_arguments, list_tools)
+
         tools = []
-        for name, (description, schema) in listed.items():
-            if self.allow is None or name in self.allow:
-                tools.append(tool(self.tool(name), description=description))
-                tools[-1].schema = schema
+        for name, (description, schema) in listing.items():
+            if self._allows(name):
+                server_tool = tool(self.tool(name), description=description)
+                server_tool.schema = schema
+                tools.append(server_tool)
         return tools
 
-    @property
-    def _named(self) -> dict[str, Sequence[str]]:
-        """The fields that name tools. A misspelt name would leave its tool without its guard."""
-        return {field: names for field, names in self if field in ("allow", *_FLAGS) and type(names) is tuple}
+    def _allows(self, name: str) -> bool:
+        return self.allow is None or name in self.allow
 
     @property
-    def _label(self) -> str:
-        """For messages and traces. An address's query and a command's options may hold secrets."""
-        words = [
-            Path(word).name for word in self.command[:3] if re.fullmatch(r"[\w@./\\:][\w@./\\: -]*", word)
-        ]
-        return self.url.partition("?")[0] if self.url else " ".join(words[:2])
+    def _server(self) -> ServerConfig:
+        return ServerConfig(
+            command=self.command,
+            url=self.url,
+            cwd=self.cwd,
+            env=self.env,
+            api_key_env=self.api_key_env,
+            timeout=self.timeout,
+        )
 
     @property
-    def _identity(self) -> str:
-        """A hash that tells this server from others. Stored steps hold it, so its form is fixed.
+    def _named_tools(self) -> NamedTools:
+        """The fields that list tools by name, for checking against the tools that the server has."""
+        named_tools = {}
+        for field in ("allow", *_FLAG_FIELDS):
+            value = getattr(self, field)
+            if isinstance(value, tuple):
+                named_tools[field] = value
+        return named_tools
 
-        It covers the names of variables and never their values, which may be secrets.
-        """
-        variable_names = list(self.env)
-        return digest(encode_json((self.command, self.url, self.cwd, variable_names, self.api_key_env)))
+    # Checking the fields
 
     @field_validator("command")
     @classmethod
-    def _split(cls, command: str | Sequence[str]) -> tuple[str, ...]:
-        if isinstance(command, str) and re.match(r"\s*https?://", command):
-            raise ValueError("is an address. Give it as `url`.")
+    def _split_command(cls, command: str | Sequence[str]) -> tuple[str, ...]:
+        """Return a command as its words. In a text, quotes keep the words between them together."""
         if not isinstance(command, str):
             return tuple(command)
-        words = shlex.shlex(command, posix=True)
-        words.whitespace_split, words.commenters, words.escape = True, "", ""  # a backslash is part of a path
-        return tuple(words)
+        if re.match(r"\s*https?://", command):
+            raise ValueError("is an address. Give it as `url`.")
+        lexer = shlex.shlex(command, posix=True)
+        lexer.whitespace_split = True
+        lexer.commenters = ""
+        lexer.escape = ""  # A backslash is part of a Windows path.
+        return tuple(lexer)
 
-    @field_validator("allow", "env", *_FLAGS, mode="wrap")
+    @field_validator("allow", "env", *_FLAG_FIELDS, mode="wrap")
     @classmethod
-    def _freeze(cls, given: Any, validate: Callable[[Any], Any]) -> Any:
-        made = validate([given] if isinstance(given, str) else given)
-        return made if isinstance(made, bool | None) else tuple(made)
+    def _names_as_tuple(cls, value: Any, validate: Callable[[Any], Any]) -> Any:
+        """Return one name, or a list of names, as a tuple. True, False and None stay as they are."""
+        if isinstance(value, str):
+            value = [value]
+        value = validate(value)
+        if isinstance(value, bool | None):
+            return value
+        return tuple(value)
 
     @model_validator(mode="after")
-    def _is_complete(self) -> Self:
+    def _check_fields(self) -> Self:
         if bool(self.command) == bool(self.url):
             raise ValueError("give either a command or a url.")
-        if self.api_key_env if self.command else self.env or self.cwd:
+        has_command_fields = self.env or self.cwd
+        if (self.url and has_command_fields) or (self.command and self.api_key_env):
             raise ValueError("env and cwd serve a command, and api_key_env serves a url.")
-        try:
-            if self.url:
+        if self.url:
+            try:
                 check_base_url(self.url.partition("?")[0])
-        except ValueError as error:
-            raise ValueError(f"url {error}") from None
-        # The value is not echoed: the likeliest mistake is to have pasted the secret itself.
-        if not all(re.fullmatch(r"[A-Za-z_]\w*", name) for name in (*self.env, self.api_key_env or "_")):
-            raise ValueError("env and api_key_env take the names of environment variables, not values.")
+            except ValueError as error:
+                raise ValueError(f"url {error}") from None
+        for name in self._server.variable_names:
+            if not re.fullmatch(r"[A-Za-z_]\w*", name):
+                # The value is not echoed, since the likeliest mistake is to have pasted the secret itself.
+                raise ValueError("env and api_key_env take the names of environment variables, not values.")
         return self
 
 
-def _holds(flag: bool | Sequence[str], name: str) -> bool:
-    return flag if isinstance(flag, bool) else name in flag
+def _applies_to(flag: bool | Sequence[str], tool_name: str) -> bool:
+    """Return whether a flag, which is a boolean or a list of tools' names, holds for one tool."""
+    if isinstance(flag, bool):
+        return flag
+    return tool_name in flag

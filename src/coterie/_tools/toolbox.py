@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple
 
 from pydantic_core import from_json
@@ -25,7 +26,7 @@ from coterie._team.member import DeclaredMember
 from coterie._team.toolset import Toolset
 from coterie._tools.entries import expand_entries
 from coterie._tools.finish import Finish
-from coterie._tools.signature import GivenSignature, Signature
+from coterie._tools.signature import Arguments, FunctionSignature, ServerSignature, Signature
 from coterie._types.events import Failure
 from coterie._types.function import Function, inspect_function
 from coterie._types.messages import ToolCall, ToolResult
@@ -33,115 +34,208 @@ from coterie._types.prompts import Prompt, recorded_text
 from coterie._types.provider import ToolSchema
 from coterie._types.tool import Tool
 
+# A plain function gets this many seconds for a call, unless it has a timeout of its own.
 DEFAULT_TIMEOUT = 60.0
+
+# Every provider accepts a tool's name of this length. A name that has to be changed keeps its start, and
+# ends in a hash.
+_MAX_NAME_LENGTH = 64
+_NAME_START_LENGTH = 50
+_NAME_HASH_LENGTH = 8
+
 CUT = Prompt("tool.cut", "\n[Cut: these are only {sizes}.]")
 
 
-class _Entry(NamedTuple):
+class ToolAnswers(NamedTuple):
+    """What came of the tool calls in one reply."""
+
+    results: list[ToolResult]
+    """One result for each call, in the order of the calls."""
+    finish: Finish | None
+    """How the agent is to end, if one of the tools asked for that."""
+
+
+class _OfferedTool(NamedTuple):
+    """One tool: the function to call, the check of its arguments, and what a model is told about it."""
+
     function: Function
-    signature: Signature | GivenSignature
+    signature: Signature
     schema: ToolSchema
 
 
 class Toolbox:
-    """Raises `ConfigError` if a tool cannot be described, or two have one name."""
+    """The tools of one agent, under the names by which its model calls them.
 
-    def __init__(self, tools: Iterable[Any]) -> None:
-        self._entries: dict[str, _Entry] = {}
-        self._given = tuple(tools)
-        self.undiscovered = [
-            each for each in self._given if isinstance(each, Toolset) and each._is_discovered
-        ]
-        for each in expand_entries(self._given):
-            function = inspect_function(each)
-            member = each.function if isinstance(each, Tool) else each
-            signature = (
-                GivenSignature(each.schema)
-                if isinstance(each, Tool) and each.schema is not None
-                else Signature(
-                    inspect_function(_delegate) if isinstance(member, DeclaredMember) else function
-                )
-            )
-            name = provider_safe_name(function.name)
-            if name in self._entries:
+    Args:
+        entries: The entries of the agent's `tools`.
+
+    Attributes:
+        schemas: What the model is told about each tool.
+        undiscovered: The toolsets, such as MCP servers, whose tools only `discovered` can find out.
+
+    Raises:
+        ConfigError: If a tool cannot be described, or two have one name.
+    """
+
+    def __init__(self, entries: Iterable[Any]) -> None:
+        self._entries = tuple(entries)
+        self._tools: dict[str, _OfferedTool] = {}
+        for tool in expand_entries(self._entries):
+            offered = _describe_tool(tool)
+            name = offered.schema.name
+            if name in self._tools:
                 raise ConfigError(
                     f"Two tools are both called {name!r}. Rename one with tool(..., name=), or give a set of "
                     "tools a `prefix`."
                 )
-            own = member.description if isinstance(member, DeclaredMember) else signature.description
-            schema = ToolSchema(name, function.description or own, signature.schema)
-            self._entries[name] = _Entry(function, signature, schema)
-        self.schemas = tuple(entry.schema for entry in self._entries.values())
+            self._tools[name] = offered
+        self.schemas = tuple(offered.schema for offered in self._tools.values())
+        self.undiscovered = [
+            entry for entry in self._entries if isinstance(entry, Toolset) and entry._is_discovered
+        ]
 
     def __contains__(self, name: str) -> bool:
-        return name in self._entries
+        return name in self._tools
 
     async def discovered(self, ctx: Context) -> Toolbox:
-        """With the tools that servers turn out to have."""
-        found = await gather_fail_fast([each._discover(ctx) for each in self.undiscovered])
-        return Toolbox([*self._given, *(each for tools in found for each in tools)])
+        """Ask the servers for their tools, and return a toolbox that has those too."""
+        tool_lists = await gather_fail_fast([toolset._discover(ctx) for toolset in self.undiscovered])
+        return Toolbox(chain(self._entries, *tool_lists))
 
-    async def answer(self, ctx: Context, calls: list[ToolCall]) -> tuple[list[ToolResult], Finish | None]:
+    async def answer(self, ctx: Context, calls: list[ToolCall]) -> ToolAnswers:
         """Run the calls of one reply at once. Each gets exactly one result, whatever goes wrong with it."""
-        answers = await gather_fail_fast([self._answer(ctx, call) for call in calls])
-        results = [
-            ToolResult(call.id, f"Stopped by {each.reason}." if each.reason else "Done.")
-            if isinstance(each, Finish)
-            else each
-            for call, each in zip(calls, answers, strict=True)
-        ]
-        finishes = [each for each in answers if isinstance(each, Finish)]
-        return results, min(finishes, key=lambda each: each.reason is not None, default=None)
+        outcomes = await gather_fail_fast([self._answer_call(ctx, call) for call in calls])
+        results = []
+        finishes = []
+        for call, outcome in zip(calls, outcomes, strict=True):
+            if isinstance(outcome, Finish):
+                finishes.append(outcome)
+                text = f"Stopped by {outcome.reason}." if outcome.reason else "Done."
+                results.append(ToolResult(call.id, text))
+            else:
+                results.append(outcome)
+        return ToolAnswers(results, _choose_finish(finishes))
 
-    async def _answer(self, ctx: Context, call: ToolCall) -> ToolResult | Finish:
-        entry = self._entries.get(call.name)
-        if entry is None:
-            real = f"The tools are: {', '.join(self._entries)}."
-            return _failed(ctx, call, f"There is no tool called {call.name!r}. {real}")
-        arguments = call.arguments.strip() or "{}"
+    async def _answer_call(self, ctx: Context, call: ToolCall) -> ToolResult | Finish:
+        """Run one call. A failure that the model may be able to work around becomes the call's result."""
+        offered = self._tools.get(call.name)
+        if offered is None:
+            names = ", ".join(self._tools)
+            return _report_failure(
+                ctx, call, f"There is no tool called {call.name!r}. The tools are: {names}."
+            )
+
+        arguments_json = call.arguments.strip() or "{}"
         try:
-            args, kwargs = entry.signature.bind(arguments)
-        except Exception as error:  # a validator of the user's may raise anything
-            return _failed(ctx, call, f"The arguments for {call.name} are not valid: {error}")
+            arguments = offered.signature.bind(arguments_json)
+        except Exception as error:  # A validator of the user's may raise anything.
+            return _report_failure(ctx, call, f"The arguments for {call.name} are not valid: {error}")
+
+        function = offered.function
+        call_tool = _call_as_team_code if function.takes_context else _call_as_step
         try:
-            result = await _call(ctx, entry.function, from_json(arguments), args, kwargs)
+            result = await call_tool(ctx, function, arguments, from_json(arguments_json))
         except (StepError, OutputError, TeamError, BudgetExceeded) as error:
-            return _failed(ctx, call, _cut(ctx, entry.function, error.message))
-        except _Raised as raised:
-            return _failed(ctx, call, _cut(ctx, entry.function, str(raised)))
+            return _report_failure(ctx, call, _cut_to_limit(ctx, function, error.message))
+        except _TeamCodeFailed as error:
+            return _report_failure(ctx, call, _cut_to_limit(ctx, function, str(error)))
+
         if isinstance(result, Finish):
             return result
-        result = to_jsonable(result)
-        text = result if isinstance(result, str) else encode_json(result).decode()
-        return ToolResult(call.id, _cut(ctx, entry.function, text))
+        return ToolResult(call.id, _cut_to_limit(ctx, function, _result_as_text(result)))
 
 
-class _Raised(Exception):
-    """An exception of the user's own, from a tool that is team code."""
+# Describing a tool to a model
 
 
-async def _call(ctx: Context, function: Function, given: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
-    if not function.takes_context:
-        call = partial(function.call, *args, **kwargs)
-        return await frame_of(ctx).step(function, given, call, timeout=DEFAULT_TIMEOUT)
-    await frame_of(ctx).apply_flags(function, given)
-    limit = asyncio.timeout(function.timeout)
+def _describe_tool(tool: Callable[..., Any]) -> _OfferedTool:
+    """Return a function or a member, with its signature and the schema that a model is sent."""
+    function = inspect_function(tool)
+    unwrapped = tool.function if isinstance(tool, Tool) else tool
+
+    signature: Signature
+    if isinstance(tool, Tool) and tool.schema is not None:
+        signature = ServerSignature(tool.schema)
+    elif isinstance(unwrapped, DeclaredMember):
+        signature = FunctionSignature(inspect_function(_member_signature))
+    else:
+        signature = FunctionSignature(function)
+
+    if function.description:
+        description = function.description
+    elif isinstance(unwrapped, DeclaredMember):
+        description = unwrapped.description
+    else:
+        description = signature.description
+
+    schema = ToolSchema(provider_safe_name(function.name), description, signature.schema)
+    return _OfferedTool(function, signature, schema)
+
+
+def _member_signature(task: str) -> None:
+    """Gives its parameters to every agent or pattern that is used as a tool. It is never called."""
+
+
+def provider_safe_name(name: str) -> str:
+    """Return a name that every provider accepts. One that would lose letters gets a hash to tell it by."""
+    safe_name = re.sub(r"[^A-Za-z0-9_-]+", "_", name)
+    if name.isascii() and 0 < len(safe_name) <= _MAX_NAME_LENGTH:
+        return safe_name
+    start = safe_name[:_NAME_START_LENGTH].strip("_") or "tool"
+    name_hash = re.sub("[+/]", "", digest(name.encode()))
+    return f"{start}_{name_hash[:_NAME_HASH_LENGTH]}"
+
+
+# Calling a tool. `recorded_arguments` is the model's JSON, by which the call is matched and shown.
+
+
+class _TeamCodeFailed(Exception):
+    """A tool that is team code ran out of time, or raised an exception that is not one of Coterie's."""
+
+
+async def _call_as_step(
+    ctx: Context, function: Function, arguments: Arguments, recorded_arguments: Any
+) -> Any:
+    """Call a plain function as a step, whose result is recorded."""
+    work = partial(function.call, *arguments.args, **arguments.kwargs)
+    return await frame_of(ctx).step(function, recorded_arguments, work, timeout=DEFAULT_TIMEOUT)
+
+
+async def _call_as_team_code(
+    ctx: Context, function: Function, arguments: Arguments, recorded_arguments: Any
+) -> Any:
+    """Run an agent, a pattern or a function that takes a `Context`, as a member beneath the calling agent."""
+    frame = frame_of(ctx)
+    await frame.apply_flags(function, recorded_arguments)
+    time_limit = asyncio.timeout(function.timeout)
     try:
-        async with limit:
+        async with time_limit:
             if isinstance(function.call, DeclaredMember):
-                return await ctx.run(function.call, kwargs["task"], history=())
-            child = frame_of(ctx).child(function.name)
-            return await child.enter(
-                function.name, "team", given, partial(function.call, Context(child), *args, **kwargs)
-            )
+                return await ctx.run(function.call, arguments.kwargs["task"], history=())
+            child = frame.child(function.name)
+            work = partial(function.call, Context(child), *arguments.args, **arguments.kwargs)
+            return await child.enter(function.name, "team", recorded_arguments, work)
     except CoterieError:
         raise
     except Exception as error:
-        timed_out = f"TimeoutError: no result within {function.timeout} s"
-        raise _Raised(timed_out if limit.expired() else Failure.of(error)) from None
+        if time_limit.expired():
+            raise _TeamCodeFailed(f"TimeoutError: no result within {function.timeout} s") from None
+        raise _TeamCodeFailed(Failure.of(error)) from None
 
 
-def _cut(ctx: Context, function: Function, text: str) -> str:
+# Telling the model what came of a call
+
+
+def _result_as_text(result: Any) -> str:
+    """Return a text as it is, and any other result as JSON."""
+    value = to_jsonable(result)
+    if isinstance(value, str):
+        return value
+    return encode_json(value).decode()
+
+
+def _cut_to_limit(ctx: Context, function: Function, text: str) -> str:
+    """Return as much of a text as the tool's `max_chars` allows. Both the model and the trace see a cut."""
     if len(text) <= function.max_chars:
         return text
     sizes = f"the first {function.max_chars:,} of {len(text):,} characters"
@@ -149,18 +243,15 @@ def _cut(ctx: Context, function: Function, text: str) -> str:
     return text[: function.max_chars] + CUT(sizes=sizes)
 
 
-def _failed(ctx: Context, call: ToolCall, problem: str) -> ToolResult:
+def _report_failure(ctx: Context, call: ToolCall, problem: str) -> ToolResult:
+    """Note a failed call in the trace, and return the result that tells the model of it."""
     ctx.note(f"The call to {call.name} failed. {problem}", kind="tool_error")
     return ToolResult(call.id, recorded_text(problem), error=True)
 
 
-def _delegate(task: str) -> None:
-    """The signature of an agent or a pattern as a tool."""
-
-
-def provider_safe_name(name: str) -> str:
-    """A name that every provider accepts. One that would lose letters gets a hash, to stay distinct."""
-    legal = re.sub(r"[^A-Za-z0-9_-]+", "_", name)
-    if name.isascii() and 0 < len(legal) <= 64:
-        return legal
-    return f"{legal[:50].strip('_') or 'tool'}_{re.sub('[+/]', '', digest(name.encode()))[:8]}"
+def _choose_finish(finishes: list[Finish]) -> Finish | None:
+    """Return the `Finish` that counts. One that supplies the output beats one that asks for a last turn."""
+    for finish in finishes:
+        if finish.reason is None:
+            return finish
+    return finishes[0] if finishes else None
