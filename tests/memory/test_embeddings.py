@@ -1,3 +1,5 @@
+"""Recalling episodes with an embedding model."""
+
 import json
 
 import pytest
@@ -14,6 +16,7 @@ class Embeddings(Server):
 
 
 def letters(body, alphabet="abcdefghijklmnopqrstuvwxyz"):
+    """Embed each text as its count of each letter. The rows come in reverse, so their indexes matter."""
     rows = [
         {"index": index, "embedding": [text.count(letter) for letter in alphabet]}
         for index, text in enumerate(body["input"])
@@ -40,7 +43,8 @@ async def test_any_compatible_server_embeds_and_earlier_episodes_catch_up(embedd
     await memory.forget(hits[0].id)
     await memory.remember("aaab")
     assert [hit.text for hit in await memory.recall("a", 2)] == ["aaab", "aab"]
-    assert (len(await memory.recall("?", 10**12)), await memory.recall("")) == (5003, [])
+    assert len(await memory.recall("?", 10**12)) == 5003
+    assert await memory.recall("") == []
 
 
 async def test_a_change_of_model_is_refused_until_the_scope_is_embedded_again(embedder):
@@ -100,6 +104,6 @@ async def test_the_command_embeds_and_searches_another_store_with_the_model_that
     assert coterie("memory", "embed", *options).returncode == 0
     assert sorted(embedder.requests[-1]["input"]) == ["tea", "treat", "zzz"]
     found = json.loads(coterie("memory", "search", "eta", "--limit", "2", *options).stdout)
-    assert [each["text"] for each in found] == ["tea", "treat"]
+    assert [record["text"] for record in found] == ["tea", "treat"]
     newest = json.loads(coterie("memory", "list", "--limit", "1", "--store", "m.db", "--json").stdout)
-    assert [each["text"] for each in newest] == ["zzz"]
+    assert [record["text"] for record in newest] == ["zzz"]

@@ -1,43 +1,68 @@
-"""`Memory`: an agent's, a team's, or one by itself."""
+"""`Memory`: the public face of long-term memory, and the checks of what may be kept in it."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from functools import cached_property, lru_cache
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import Any, Self
 
 from pydantic import Field, model_validator
 
 from coterie._foundation.errors import ConfigError
-from coterie._foundation.jsonvalue import as_text, to_jsonable, to_strict_jsonable
+from coterie._foundation.jsonvalue import as_text, to_strict_jsonable
 from coterie._foundation.redaction import redact_value
-from coterie._foundation.template import fill_template, missing_value_message, placeholders
 from coterie._memory import operations
+from coterie._memory.client import MemoryClient
 from coterie._memory.operations import Hit
-from coterie._memory.scoped import MemoryScope
-from coterie._store.open import HeldStore, public_name
-from coterie._team.frame import Frame, current_frame
-from coterie._team.step_resources import current_resources
+from coterie._memory.tools import make_tools
+from coterie._team.frame import current_frame
 from coterie._team.toolset import Toolset
-from coterie._types.function import Function, inspect_function
 from coterie._types.model import Model
-from coterie._types.tool import tool
 
-if TYPE_CHECKING:
-    from coterie._providers.embeddings import Embedder
-
-T = TypeVar("T")
-
-MAX_CHARACTERS = 100_000  # of one episode or fact
+# An episode or a fact may have this many characters, and a longer query is cut to it.
+MAX_CHARACTERS = 100_000
+# A larger `k` is lowered to this, since a database's integers have a limit and Python's do not.
+_MAX_HITS = 2**31
 
 
 class Memory(Toolset):
-    """Episodes that are recalled by similarity, and facts by key, which outlast runs in a store.
+    """Episodes and facts that are kept in a store, and outlast runs.
 
-    In team code each method is a recorded step. Among an agent's tools it offers recall, remember and
-    learn. Raises `ConfigError` for what cannot be kept, and for a change of embedding model.
+    An episode is a text, which is recalled by its likeness to a query. A fact is a JSON value under a key.
+    Both belong to a scope, such as one user, and no scope can reach another's.
+
+    As an agent's `memory`, it adds what it recalls to the agent's prompt, and keeps each task and its answer.
+    Among an agent's `tools`, it offers `recall`, `remember` and `learn` to the model. You can also call its
+    methods yourself, with or without a run. In team code each call is a recorded step.
+
+    Every method raises `ConfigError` if the scope has a placeholder that the run's values cannot fill. In
+    team code, a failure of the store or of the embedding model is raised as a `StepError`, as any step's is.
+
+    Args:
+        store: The store that holds it. By default that is the run's own, or outside a run the default store.
+        scope: Whose memories these are. It may use the run's values, as in "{user}".
+        embeddings: "local" or an OpenAI-compatible model, to recall episodes by meaning. By default they are
+            recalled by full-text search.
+        k: The most episodes that an agent recalls into its prompt.
+        tokens: The allowance for the facts and episodes in that prompt. With 0, nothing is recalled there.
+        window: How many recent messages an agent sees.
+        record: Whether an agent remembers each task and its answer.
+        prefix: A text to put before its tools' names, so that one agent can have two memories as tools.
+
+    Raises:
+        ConfigError: If `embeddings` names a model that cannot embed.
+
+    Example:
+        ```python
+        from coterie import Agent, Memory, run_sync
+
+        aide = Agent("aide", "Help the user.", memory=Memory(scope="{user}"))
+        run_sync(aide, "My dog is called Biscuit.", values={"user": "ada"})
+
+        # This run's prompt has the first exchange in it. Another user's would not.
+        print(run_sync(aide, "What is my dog called?", values={"user": "ada"}).output)
+        ```
     """
 
     _positional = ("store",)
@@ -56,128 +81,312 @@ class Memory(Toolset):
     window: int = Field(default=20, ge=0, description="How many recent messages an agent sees.")
     record: bool = Field(default=True, description="Whether an agent remembers each task and its answer.")
 
+    # Episodes
+
     async def remember(self, text: str, /, **fields: Any) -> int:
-        """Keep an episode, with any JSON values as its fields, and return its id."""
-        return (await self.remember_all([(text, fields)]))[0]
+        """Keep an episode. Any API key that Coterie knows of is redacted from it.
+
+        Args:
+            text: What to remember.
+            **fields: Any JSON values to keep with it. They come back with a hit, and are not searched.
+
+        Returns:
+            The episode's id, which `forget` takes.
+
+        Raises:
+            ConfigError: If the text is empty, a field has no JSON form, the text or the fields are over
+                100,000 characters, or the scope was embedded with another model.
+            ModelError: If the embedding model fails.
+
+        Example:
+            ```python
+            import asyncio
+
+            from coterie import Memory
+
+
+            async def main():
+                memory = Memory("notes.db")
+                print(await memory.remember("The garden gate is red.", source="survey"))
+
+
+            asyncio.run(main())
+            ```
+        """
+        ids = await self.remember_all([(text, fields)])
+        return ids[0]
 
     async def remember_all(self, episodes: Iterable[str | tuple[str, Mapping[str, Any]]]) -> list[int]:
-        """Keep many in one commit, all or none: each a text, or a text and its fields."""
+        """Keep many episodes in one commit, so that either all of them are kept or none is.
+
+        Args:
+            episodes: Each is a text, or a pair of a text and a mapping of its fields.
+
+        Returns:
+            The episodes' ids, in the same order.
+
+        Raises:
+            ConfigError: If an episode has neither form, or `remember` would refuse it.
+            ModelError: If the embedding model fails.
+
+        Example:
+            ```python
+            import asyncio
+
+            from coterie import Memory
+
+
+            async def main():
+                memory = Memory("notes.db")
+                episodes = ["Invoices are due in March.", ("The gate is red.", {"source": "survey"})]
+                print(await memory.remember_all(episodes))
+
+
+            asyncio.run(main())
+            ```
+        """
         if isinstance(episodes, str):
             raise ConfigError("remember_all takes a list of episodes, not one string.")
-        pairs = [each if isinstance(each, tuple | list) else (each, {}) for each in episodes]
-        if not all(len(pair) == 2 and isinstance(pair[1], Mapping) for pair in pairs):
-            raise ConfigError("Each episode is a text, or a pair of a text and a mapping of its fields.")
-        kept = [(_text(text, "An episode"), _fit(dict(fields), "Its fields")) for text, fields in pairs]
-        return await self._do(operations.remember, kept, current_frame.get() is not None)
+        pairs = [_as_text_and_fields(episode) for episode in episodes]
+        storable_episodes = [
+            (_storable_text(text, "An episode"), _storable_value(dict(fields), "Its fields"))
+            for text, fields in pairs
+        ]
+        is_step = current_frame.get() is not None
+        return await self._client.perform(operations.remember, storable_episodes, is_step)
 
     async def recall(self, query: str, k: int = 5) -> list[Hit]:
-        """The `k` episodes most like any text, best first, each with `text`, `fields`, `score` and `id`."""
+        """Find the episodes that are most like a text.
+
+        Args:
+            query: Any text. No word or symbol in it has a special meaning.
+            k: The most episodes to return.
+
+        Returns:
+            The hits, best first. Full-text search finds only episodes that share a word with the query.
+
+        Raises:
+            ConfigError: If `k` is not a whole number of zero or more, or the scope was embedded with another
+                model.
+            ModelError: If the embedding model fails.
+
+        Example:
+            ```python
+            import asyncio
+
+            from coterie import Memory
+
+
+            async def main():
+                memory = Memory("notes.db")
+                await memory.remember_all(["The garden gate is red.", "Invoices are due in March."])
+                for hit in await memory.recall("What colour is the gate?", k=1):
+                    print(hit.text)
+
+
+            asyncio.run(main())
+            ```
+        """
         if not isinstance(k, int) or k < 0:
             raise ConfigError(f"k is a whole number of episodes, not {k!r:.40}.")
-        return await self._do(operations.recall, as_text(query)[:MAX_CHARACTERS], min(k, 2**31))
+        query = as_text(query)[:MAX_CHARACTERS]
+        return await self._client.perform(operations.recall, query, min(k, _MAX_HITS))
+
+    # Facts
 
     async def learn(self, key: str, value: Any) -> None:
-        """Keep a JSON value as a fact, in place of any with that key."""
-        await self._do(operations.learn, _text(key, "A fact's key"), _fit(value, f"The fact {key!r:.60}"))
+        """Keep a fact, in place of any that has the same key.
+
+        Args:
+            key: The fact's name.
+            value: Any JSON value.
+
+        Raises:
+            ConfigError: If the key is empty, the value has no JSON form, or either is over 100,000
+                characters.
+
+        Example:
+            ```python
+            import asyncio
+
+            from coterie import Memory
+
+
+            async def main():
+                memory = Memory("notes.db")
+                await memory.learn("city", "Oslo")
+                await memory.learn("city", "Bergen")
+                print(await memory.fact("city"))
+
+
+            asyncio.run(main())
+            ```
+        """
+        storable_key = _storable_text(key, "A fact's key")
+        storable_value = _storable_value(value, f"The fact {key!r:.60}")
+        await self._client.perform(operations.learn, storable_key, storable_value)
 
     async def fact(self, key: str, default: Any = None) -> Any:
-        """The value of one fact."""
-        key = _text(key, "A fact's key")
-        return (await self._do(operations.facts, key)).get(key, default)
+        """Look up one fact.
+
+        Args:
+            key: The fact's name.
+            default: What to return if there is no such fact.
+
+        Returns:
+            The fact's value, as JSON data, or `default`.
+
+        Raises:
+            ConfigError: If the key is empty, or is not a text.
+
+        Example:
+            ```python
+            import asyncio
+
+            from coterie import Memory
+
+
+            async def main():
+                memory = Memory("notes.db")
+                print(await memory.fact("language", default="English"))
+
+
+            asyncio.run(main())
+            ```
+        """
+        key = _storable_text(key, "A fact's key")
+        facts = await self._client.perform(operations.facts, key)
+        return facts.get(key, default)
 
     async def facts(self) -> dict[str, Any]:
-        """Every fact, newest first."""
-        return await self._do(operations.facts, None)
+        """Read all the facts in the scope.
+
+        Returns:
+            Each fact's value by its key, newest first.
+
+        Example:
+            ```python
+            import asyncio
+
+            from coterie import Memory
+
+
+            async def main():
+                memory = Memory("notes.db")
+                await memory.learn("city", "Oslo")
+                await memory.learn("pets", ["Biscuit"])
+                print(await memory.facts())
+
+
+            asyncio.run(main())
+            ```
+        """
+        return await self._client.perform(operations.facts, None)
+
+    # Upkeep
 
     async def forget(self, which: int | str) -> bool:
-        """Delete an episode by its id, or a fact by its key. Returns whether there was one."""
-        return await self._do(operations.forget, which if type(which) is int else _text(which, "A key"))
+        """Delete an episode or a fact.
+
+        Args:
+            which: An episode's id, or a fact's key.
+
+        Returns:
+            Whether the scope had such an episode or fact.
+
+        Raises:
+            ConfigError: If `which` is neither a whole number nor a text, or is empty.
+
+        Example:
+            ```python
+            import asyncio
+
+            from coterie import Memory
+
+
+            async def main():
+                memory = Memory("notes.db")
+                episode_id = await memory.remember("The meeting is on Monday.")
+                print(await memory.forget(episode_id))
+
+
+            asyncio.run(main())
+            ```
+        """
+        if type(which) is not int:  # `isinstance` would take True for the id 1.
+            which = _storable_text(which, "A key")
+        return await self._client.perform(operations.forget, which)
 
     async def embed_again(self) -> None:
-        """Replace the scope's vectors with those of `embeddings`. A later recall finishes it if cut short."""
+        """Replace the scope's vectors with those of this memory's `embeddings`, after a change of model.
+
+        The old vectors are kept until the new model has been seen to work. If the work is cut short after
+        that, a later recall finishes it.
+
+        Raises:
+            ConfigError: If this memory has no `embeddings`.
+            ModelError: If the embedding model fails.
+
+        Example:
+            ```python
+            from coterie import Memory
+
+
+            async def switch_to_the_local_model():
+                memory = Memory("notes.db", embeddings="local")
+                await memory.embed_again()
+            ```
+        """
         if not self.embeddings:
             raise ConfigError("This memory has no embedding model. Give it one with embeddings=.")
-        await self._do(operations.embed_again)
-
-    async def _do(self, operation: Callable[..., Awaitable[T]], *arguments: Any) -> T:
-        frame = current_frame.get()
-        scope = self._scope(frame)
-
-        def work() -> Awaitable[T]:
-            lent = current_resources.get()
-            store = lent.store if lent and self.store is None else self._held.store
-            return operation(MemoryScope(store, scope, self._embedder), *arguments)
-
-        if frame is None:
-            return await work()
-        step = _as_step(operation)
-        # The scope and the store are in the step's hash, so a rerun for another user reuses none of this.
-        where = {"scope": scope} | ({"store": public_name(self.store)} if self.store else {})
-        done: T = await frame.step(step, to_jsonable([where, *arguments]), work, returns=step.returns)
-        return done
-
-    def _scope(self, frame: Frame | None) -> str:
-        """Any doubt is an error, since a wrong scope gives one user's memories to another."""
-        values = frame.run.values if frame else {}
-        used = placeholders(self.scope)
-        marks = "".join(fill_template(self.scope, dict.fromkeys(used, "\0"))).split("\0")
-        problem = "it has a stray brace." if re.search("[{}]", "".join(marks)) else ""
-        for name in used:
-            text = "" if values.get(name) is None else as_text(values[name])
-            if frame is None:
-                problem = f"{{{name}}} has a value only in an agent or in team code, such as a tool with ctx."
-            elif frame.values.get(name) is not values.get(name) and frame.values[name] != values.get(name):
-                problem = f"{{{name}}} must be the run's own value. Within a run, use Memory(scope=...)."
-            elif name not in values:
-                problem = missing_value_message(name, values)
-            elif not text.strip():
-                problem = f"the value of {{{name}}} is empty."
-            elif any(mark in text for mark in marks[1:-1]):  # "a/b" and "c" would meet "a" and "b/c"
-                problem = f"the value of {{{name}}} cannot be told from the values beside it."
-        if problem:
-            raise ConfigError(f"A memory's scope: {problem}")
-        return "".join(fill_template(self.scope, values))
+        await self._client.perform(operations.embed_again)
 
     @cached_property
-    def _held(self) -> HeldStore:
-        return HeldStore(self.store)
-
-    @cached_property
-    def _embedder(self) -> Embedder | None:
-        from coterie._providers.embeddings import Embedder
-
-        return Embedder(self.embeddings) if self.embeddings else None
-
-    @model_validator(mode="after")
-    def _can_embed(self) -> Self:
-        try:
-            _ = self.embeddings and self._embedder
-        except ConfigError as error:
-            raise ValueError(f"embeddings: {error.message}") from None
-        return self
+    def _client(self) -> MemoryClient:
+        return MemoryClient(self.store, self.scope, self.embeddings)
 
     def _tools(self) -> Sequence[Callable[..., Any]]:
-        from coterie._memory.agents import tools_of
+        return make_tools(self, self._client)
 
-        return tools_of(self)
+    @model_validator(mode="after")
+    def _check_embeddings(self) -> Self:
+        """Make the embedder now, so that a model that cannot embed is refused where it is written."""
+        if self.embeddings:
+            try:
+                _ = self._client.embedder
+            except ConfigError as error:
+                raise ValueError(f"embeddings: {error.message}") from None
+        return self
 
 
-@lru_cache
-def _as_step(operation: Callable[..., Any]) -> Function:
-    return inspect_function(tool(operation, idempotent=True))
+def client_of(memory: Memory) -> MemoryClient:
+    """Return the private side of a memory. It is for Coterie's own code."""
+    return memory._client
 
 
-def _text(text: Any, what: str) -> str:
+def _as_text_and_fields(episode: Any) -> tuple[Any, Mapping[str, Any]]:
+    """Return an episode in either of the forms that `remember_all` takes as a pair."""
+    if not isinstance(episode, tuple | list):
+        return episode, {}
+    if len(episode) != 2 or not isinstance(episode[1], Mapping):
+        raise ConfigError("Each episode is a text, or a pair of a text and a mapping of its fields.")
+    text, fields = episode
+    return text, fields
+
+
+def _storable_text(text: Any, label: str) -> str:
+    """Return a text as `_storable_value` does, and refuse one that is blank or is not a text at all."""
     if not isinstance(text, str) or not text.strip():
-        raise ConfigError(f"{what} must be text that is not empty, unlike {text!r:.60}.")
-    return str(_fit(text, what))
+        raise ConfigError(f"{label} must be text that is not empty, unlike {text!r:.60}.")
+    return str(_storable_value(text, label))
 
 
-def _fit(value: Any, what: str) -> Any:
+def _storable_value(value: Any, label: str) -> Any:
+    """Return a value as JSON with its secrets redacted, or raise a `ConfigError` that calls it `label`."""
     try:
         value = redact_value(to_strict_jsonable(value))
     except ValueError as error:
-        raise ConfigError(f"{what} cannot be kept as JSON: {error}.") from None
+        raise ConfigError(f"{label} cannot be kept as JSON: {error}.") from None
     if len(as_text(value)) > MAX_CHARACTERS:
-        raise ConfigError(f"{what} is over the limit of {MAX_CHARACTERS:,} characters. Keep it in parts.")
+        raise ConfigError(f"{label} is over the limit of {MAX_CHARACTERS:,} characters. Keep it in parts.")
     return value

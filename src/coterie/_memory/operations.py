@@ -1,4 +1,11 @@
-"""What can be done to a memory. Within a run each is a step, and takes its name from here."""
+"""What can be done to one scope of a memory.
+
+In team code each of these functions is a step. A run records the function's name, and its arguments after
+`scope` by position, so the names and the order of the parameters are fixed.
+
+A memory keeps the source of any untrusted text that the run which wrote it had read. A run that reads the
+memory has then read untrusted text too.
+"""
 
 from __future__ import annotations
 
@@ -14,12 +21,42 @@ from coterie._team.step_resources import current_step_key
 from coterie._types.builtin_steps import builtin_step
 from coterie._types.taint import mark_untrusted, untrusted_source
 
-_LEAST_SHOWN = 80  # bytes; less of an episode says nothing
+# An episode is not cut to fewer bytes than this, since less of it would say nothing.
+_MIN_CUT_EPISODE_BYTES = 80
+_BULLET = b"- "
+_CUT_MARK = b" [...]"
+_NEWLINE_BYTES = 1
 
 
 @dataclass(frozen=True, slots=True)
 class Hit:
-    """A recalled episode. A higher `score` is a better match: a cosine, or BM25 for full-text search."""
+    """An episode that `Memory.recall` found.
+
+    Attributes:
+        text: The episode's text.
+        fields: The JSON values that were kept with it.
+        score: How well it matches the query, where higher is better. With embeddings it is a cosine, and
+            with full-text search it is a BM25 score.
+        id: The episode's id, which `Memory.forget` takes.
+        time: When it was kept, in seconds since the Unix epoch.
+
+    Example:
+        ```python
+        import asyncio
+
+        from coterie import Memory
+
+
+        async def main():
+            memory = Memory("notes.db")
+            await memory.remember("The garden gate is red.", source="survey")
+            [hit] = await memory.recall("gate")
+            print(hit.text, hit.fields["source"], hit.score)
+
+
+        asyncio.run(main())
+        ```
+    """
 
     text: str
     fields: dict[str, Any]
@@ -29,61 +66,121 @@ class Hit:
 
 
 @builtin_step("9jkjhmlbASVv")
-async def remember(scope: MemoryScope, episodes: list[tuple[str, dict[str, Any]]], once: bool) -> list[int]:
+async def remember(
+    scope: MemoryScope, episodes: list[tuple[str, dict[str, Any]]], is_step: bool
+) -> list[int]:
+    """Add episodes, each given as its text and its fields, and return their ids."""
     records = [MemoryRecord(text, fields, untrusted=untrusted_source()) for text, fields in episodes]
-    return await scope.add(records, current_step_key.get() if once else None)
+    # A step that is tried again after a crash must not add its episodes twice. A call from within a user's
+    # step has no key of its own, since that step may make several such calls.
+    idempotency_key = current_step_key.get() if is_step else None
+    return await scope.add(records, idempotency_key)
 
 
 @builtin_step("tEvl4A+hNIl8")
 async def recall(scope: MemoryScope, query: str, k: int) -> list[Hit]:
-    found = _read(await scope.search(query, k))
-    return [Hit(each.text, each.fields, each.score, each.id, each.time) for each in found]
+    """Return the `k` episodes that are most like the query, best first."""
+    episodes = await scope.search(query, k)
+    _mark_as_read(episodes)
+    return [
+        Hit(episode.text, episode.fields, episode.score, episode.id, episode.time) for episode in episodes
+    ]
 
 
 @builtin_step("N3s8KqcPcCCK")
 async def learn(scope: MemoryScope, key: str, value: Any) -> None:
-    await scope.add([MemoryRecord(encode_json(value).decode(), key=key, untrusted=untrusted_source())])
+    """Add a fact, in place of any that has its key."""
+    fact = MemoryRecord(encode_json(value).decode(), key=key, untrusted=untrusted_source())
+    await scope.add([fact])
 
 
 @builtin_step("NuhfcDceNL0Q")
 async def facts(scope: MemoryScope, key: str | None) -> dict[str, Any]:
-    return {str(each.key): json.loads(each.text) for each in _read(await scope.facts(key))}
+    """Return the values of all facts by their keys, or with a `key` only that one."""
+    records = await scope.facts(key)
+    _mark_as_read(records)
+    return {str(fact.key): json.loads(fact.text) for fact in records}
 
 
 @builtin_step("SmZ3Q6p7F9o2")
 async def forget(scope: MemoryScope, which: int | str) -> bool:
-    return bool(await scope.forget(which))
+    """Delete the episode with this id or the fact with this key, and return whether there was one."""
+    deleted_count = await scope.forget(which)
+    return deleted_count > 0
 
 
 @builtin_step("1sMKBaUkVF5v")
 async def embed_again(scope: MemoryScope) -> None:
+    """Replace the vectors of all episodes."""
     await scope.embed_again()
 
 
 @builtin_step("HhFBH4KZSC+Y")
 async def recollect(scope: MemoryScope, query: str, k: int, tokens: int) -> list[str]:
-    """Lines for a prompt, within an allowance. Facts come first, but leave half of it to any episodes."""
-    known, episodes = await scope.facts(), await scope.search(query, k)
-    room, lines = tokens * BYTES_PER_TOKEN, []
-    kept = min(room // 2, sum(len(each.text.encode()) + 3 for each in episodes))
-    asked = set(query.casefold().split())
-    known.sort(
-        key=lambda each: -len(asked & set(f"{each.key} {each.text}".casefold().replace("_", " ").split()))
-    )
-    for each in [*known, *episodes]:
-        value = json.loads(each.text) if each.key else None
-        text = f"{each.key}: {value if isinstance(value, str) else each.text}" if each.key else each.text
-        line, left = f"- {' '.join(text.split())}".encode(), room - 1 - (kept if each.key else 0)
-        if len(line) > left and not each.key and left >= _LEAST_SHOWN:
-            line = line[: left - 6] + b" [...]"
-        if len(line) <= left:
-            lines.append(line.decode(errors="ignore"))
-            room -= len(line) + 1
-            mark_untrusted(each.untrusted)
+    """Return facts and up to `k` episodes as the lines of a list for a prompt, within `tokens` in all.
+
+    Facts come first, but leave up to half of the allowance to the episodes. A fact that does not fit is left
+    out, and an episode that does not fit is cut.
+    """
+    known_facts = await scope.facts()
+    episodes = await scope.search(query, k)
+
+    bytes_left = tokens * BYTES_PER_TOKEN
+    episode_bytes = sum(len(_BULLET) + len(episode.text.encode()) + _NEWLINE_BYTES for episode in episodes)
+    reserved_for_episodes = min(bytes_left // 2, episode_bytes)
+
+    lines = []
+    for record in [*_most_relevant_first(known_facts, query), *episodes]:
+        room = bytes_left - _NEWLINE_BYTES
+        if record.key:
+            room -= reserved_for_episodes
+            line = _fact_line(record, room)
+        else:
+            line = _episode_line(record, room)
+        if line is not None:
+            lines.append(line.decode(errors="ignore"))  # A cut may have split a character.
+            bytes_left -= len(line) + _NEWLINE_BYTES
+            mark_untrusted(record.untrusted)
     return lines
 
 
-def _read(records: list[MemoryRecord]) -> list[MemoryRecord]:
-    for each in records:
-        mark_untrusted(each.untrusted)
-    return records
+def _most_relevant_first(known_facts: list[MemoryRecord], query: str) -> list[MemoryRecord]:
+    """Return facts by how many words they share with the query. Those that tie keep their order."""
+    query_words = set(query.casefold().split())
+
+    def count_shared_words(fact: MemoryRecord) -> int:
+        fact_words = f"{fact.key} {fact.text}".casefold().replace("_", " ").split()
+        return len(query_words.intersection(fact_words))
+
+    return sorted(known_facts, key=count_shared_words, reverse=True)
+
+
+def _fact_line(fact: MemoryRecord, max_bytes: int) -> bytes | None:
+    """Return a fact's line, or None if it does not fit. A text is shown bare, and any other value as JSON."""
+    value = json.loads(fact.text)
+    value_text = value if isinstance(value, str) else fact.text
+    line = _bullet_line(f"{fact.key}: {value_text}")
+    if len(line) > max_bytes:
+        return None
+    return line
+
+
+def _episode_line(episode: MemoryRecord, max_bytes: int) -> bytes | None:
+    """Return an episode's line, cut if need be, or None if too little of it fits."""
+    line = _bullet_line(episode.text)
+    if len(line) <= max_bytes:
+        return line
+    if max_bytes < _MIN_CUT_EPISODE_BYTES:
+        return None
+    return line[: max_bytes - len(_CUT_MARK)] + _CUT_MARK
+
+
+def _bullet_line(text: str) -> bytes:
+    """Return a text as one line of a list, in UTF-8."""
+    return _BULLET + " ".join(text.split()).encode()
+
+
+def _mark_as_read(records: list[MemoryRecord]) -> None:
+    """Tell the current run of any untrusted text that lay behind these records."""
+    for record in records:
+        mark_untrusted(record.untrusted)
