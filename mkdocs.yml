@@ -41,17 +41,22 @@ plugins:
         python:
           paths: [src]
           options:
-            extensions: [docs/handed_types.py]
+            extensions: [docs/griffe_extension.py]
             docstring_style: google
+            docstring_options:
+              returns_multiple_items: false
+              returns_named_value: false
+              warn_missing_types: false
             docstring_section_style: list
             filters: ["!^_"]
             members_order: source
+            merge_init_into_class: true
             separate_signature: true
             show_bases: false
-            show_labels: false
             show_overloads: false
             show_root_full_path: false
             show_root_heading: true
+            show_signature_annotations: true
             show_source: false
             show_attribute_values: false
 
@@ -124,18 +129,22 @@ nav:
           - reference/python/messages.md
           - reference/python/errors.md
           - reference/python/testing.md
-      - reference/events.md
-      - reference/errors.md
-      - reference/commands.md
-      - reference/scripting.md
-      - reference/team-files.md
-      - reference/fields.md
-      - reference/providers.md
-      - reference/data-files.md
-      - reference/comparisons.md
-      - reference/http.md
-      - reference/variables.md
-      - reference/limits.md
+      - Runs:
+          - reference/events.md
+          - reference/errors.md
+      - Command line:
+          - reference/commands.md
+          - reference/scripting.md
+          - reference/comparisons.md
+      - Files:
+          - reference/team-files.md
+          - reference/fields.md
+          - reference/data-files.md
+      - Environment:
+          - reference/providers.md
+          - reference/http.md
+          - reference/variables.md
+          - reference/limits.md
   - Project:
       - architecture.md
       - project/store-format.md

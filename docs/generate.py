@@ -99,7 +99,7 @@ def pattern_sections():
 def prompt_sections():
     prompts = [("Every pattern", "brief", BRIEF)]
     for pattern in PATTERNS:
-        for name, template in pattern._prompts.items():
+        for name, template in pattern._default_prompts.items():
             prompts.append((pattern.__name__, name, template))
     sections = ["## Built-in prompts", PROMPTS_INTRODUCTION]
     for owner, name, template in prompts:

@@ -268,8 +268,8 @@ def test_links_lead_somewhere(page):
 # How a row of the limits page begins, and the constants whose values that row must give.
 LIMITS = {
     "Tokens in a reply": "_types.provider.DEFAULT_MAX_TOKENS",
-    "Retries of a call": "_providers.remote.RETRIES",
-    "Requests at once": "_providers.transport.limiter.CONCURRENCY",
+    "Retries of a call": "_providers.retry.DEFAULT_RETRIES",
+    "Requests at once": "_providers.transport.limiter.DEFAULT_CONCURRENCY",
     "Time for a plain function": "_tools.toolbox.DEFAULT_TIMEOUT",
     "What a model sees": "_types.function.MAX_CHARS",
     "Rows at once": "_batch.state.MAX_AT_ONCE",
@@ -279,7 +279,7 @@ LIMITS = {
     "Values in": "_teamfile.parsing.MAX_VALUES",
     "Size of `.env`": "_foundation.environment.MAX_BYTES",
     "A task on": "_cli.teams.MAX_INPUT",
-    "The name of": "_runtime.order.MAX_ID",
+    "The name of": "_runtime.request.MAX_ID",
     "A chain of": "_providers.registry.MAX_FALLBACKS",
     "A data file": "_tables.table.MAX_BYTES _tables.grids.MAX_ROWS _tables.sheets.MAX_UNPACKED",
     "Title rows": "_tables.grids.MAX_TITLE_ROWS",
@@ -290,11 +290,11 @@ LIMITS = {
     "Attempts at": "_providers.retry.MAX_ATTEMPTS",
     "Turns of": "_kernel.loop.MAX_ROUNDS",
     "A supervisor's": "_patterns.planning.MAX_STEPS _patterns.planning.MAX_PLANS",
-    "Sync functions": "_runtime.steps.MAX_THREADS",
-    "Earlier runs": "_runtime.opening.MAX_ANCESTORS",
+    "Sync functions": "_executors.step.MAX_THREADS",
+    "Earlier runs": "_journal.recording.MAX_ANCESTORS",
     "Words of": "_store.memories.MAX_WORDS",
     "`Files`": "_tools.files.PAGE _tools.files.MAX_LISTED _tools.files.MAX_SEARCHED",
-    "The viewer": "_trace.timeline.MAX_LANES _trace.panels.MAX_ROWS _trace.page.MAX_RENDERED",
+    "The viewer": "_trace.timeline.MAX_LANES _trace.panels.MAX_ROWS _trace.templates.MAX_MARKDOWN_LENGTH",
 }
 
 
@@ -320,6 +320,8 @@ def site(tmp_path_factory):
     command = [sys.executable, "-m", "zensical", "build", "--strict"]
     done = subprocess.run(command, cwd=copy, capture_output=True, encoding="utf-8")
     assert done.returncode == 0, done.stdout + done.stderr
+    # Even a strict build only prints the mistakes in docstrings, such as an argument that does not exist.
+    assert re.findall("^griffe: .*", done.stdout + done.stderr, re.MULTILINE) == []
     return copy / "site"
 
 
