@@ -1,9 +1,10 @@
+"""The fixtures that tests in any folder may use, and those that keep each test apart from the machine."""
+
 import os
 import signal
 import subprocess
 import sys
 import time
-from contextlib import nullcontext
 from datetime import timedelta
 from pathlib import Path
 
@@ -15,7 +16,17 @@ from tests.support.vendors import Chat, Messages, Responses
 from tests.support.vendors.relay import relayed
 
 ROOT = Path(__file__).parents[1]
-PREFIXES = (*(prefix.upper() for prefix in VENDORS), "GOOGLE_API_KEY")
+
+# No test sees an environment variable whose name begins with one of these.
+HIDDEN_PREFIXES = (
+    "COTERIE_MODEL",
+    "COTERIE_STORE",
+    "COTERIE_OTEL",
+    "COTERIE_API_KEY",
+    "FORCE_COLOR",
+    "GOOGLE_API_KEY",
+    *(vendor.upper() for vendor in VENDORS),
+)
 
 # A background job ignores Ctrl-C and passes that on, but its children here must be interruptible.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -24,9 +35,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 @pytest.fixture(autouse=True)
 def _own_folder_and_no_keys(tmp_path, monkeypatch):
     for variable in list(os.environ):
-        if variable.startswith(
-            ("COTERIE_MODEL", "COTERIE_STORE", "COTERIE_OTEL", "COTERIE_API_KEY", "FORCE_COLOR", *PREFIXES)
-        ):
+        if variable.startswith(HIDDEN_PREFIXES):
             monkeypatch.delenv(variable)
     monkeypatch.setattr(sys, "path", [*sys.path])
     monkeypatch.chdir(tmp_path)
@@ -51,7 +60,8 @@ def _chosen_store(request, monkeypatch, _own_folder_and_no_keys):
     if request.config.getoption("--postgres"):
         if request.node.get_closest_marker("sqlite"):
             pytest.skip("it is about SQLite's file")
-        (postgres := request.getfixturevalue("_postgres")).empty()
+        postgres = request.getfixturevalue("_postgres")
+        postgres.empty()
         monkeypatch.setenv("COTERIE_STORE", postgres.url)
 
 
@@ -59,7 +69,7 @@ def _chosen_store(request, monkeypatch, _own_folder_and_no_keys):
 def _quick_retries_and_fresh_limiters(monkeypatch):
     monkeypatch.setattr("coterie._providers.retry.FIRST_DELAY", 0.001)
     monkeypatch.setattr("coterie._providers.retry.MAX_DELAY", 0.01)
-    monkeypatch.setattr("coterie._providers.transport.limiter._limiters", {})  # a port may be used again
+    monkeypatch.setattr("coterie._providers.transport.limiter._limiters", {})  # A port may be used again.
 
 
 @pytest.fixture
@@ -72,7 +82,7 @@ def server():
 
 @pytest.fixture
 def coterie():
-    """Runs the command in a process of its own."""
+    """A function that runs the command in a process of its own."""
 
     def command(*arguments, input="", env=None):
         return subprocess.run(
@@ -97,10 +107,11 @@ def data():
 
 @pytest.fixture
 def later(monkeypatch):
-    """Moves the wall clock on."""
+    """A function that moves the wall clock on, and takes the arguments of `timedelta`."""
 
     def move(**span):
-        now, ahead = time.time, timedelta(**span).total_seconds()
+        now = time.time
+        ahead = timedelta(**span).total_seconds()
         monkeypatch.setattr(time, "time", lambda: now() + ahead)
 
     return move
@@ -116,6 +127,9 @@ def vendor(request):
 
 @pytest.fixture(params=[None, Chat, Responses, Messages], ids=lambda mock: mock.api if mock else "scripted")
 def every_api(request):
-    """Runs a test as it is, and then with its scripted model speaking through each API's strict mock."""
-    with relayed(request.param) if request.param else nullcontext():
+    """Run a test as it is, and then with its scripted model speaking through each API's strict mock."""
+    if request.param is None:
         yield
+    else:
+        with relayed(request.param):
+            yield

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 import pytest
 
@@ -16,6 +17,7 @@ QUESTION = "What is a multi-agent system?"
 
 
 def sh(*command, status=0):
+    """Run a command, check its exit status, and return the finished process."""
     done = subprocess.run(list(map(str, command)), capture_output=True, text=True, env=os.environ)
     assert done.returncode == status, done.stderr
     return done
@@ -30,52 +32,45 @@ def wheel(tmp_path_factory):
 
 @pytest.fixture
 def scripts(tmp_path):
+    """The folder of programs in a new, empty environment."""
     sh(sys.executable, "-m", "venv", tmp_path / "env")
     shutil.copy(ROOT / "examples" / "explain.yaml", tmp_path)
     return tmp_path / "env" / "bin"
 
 
-def runs_the_example(scripts):
+def assert_the_example_runs(scripts):
     model = "local:HuggingFaceTB/SmolLM2-360M-Instruct"
-    done = json.loads(
-        sh(scripts / "coterie", "run", "explain.yaml", QUESTION, "--model", model, "--json").stdout
-    )
-    return done["usage"]["calls"] == 4 and "agent" in done["output"]
+    process = sh(scripts / "coterie", "run", "explain.yaml", QUESTION, "--model", model, "--json")
+    result = json.loads(process.stdout)
+    assert result["usage"]["calls"] == 4
+    assert "agent" in result["output"]
+
+
+def is_package_source(name):
+    return name.startswith("coterie/") and name.endswith((".py", ".yaml", ".html", ".css", ".js"))
 
 
 def test_the_wheel_holds_the_package_its_licence_and_its_types_alone(wheel):
     with zipfile.ZipFile(wheel) as archive:
-        others = [
-            name
-            for name in archive.namelist()
-            if not (name.startswith("coterie/") and name.endswith((".py", ".yaml", ".html", ".css", ".js")))
-        ]
-    assert {name.rpartition("/")[2] for name in others} == {
-        *["py.typed", "LICENSE", "METADATA", "RECORD", "WHEEL", "entry_points.txt"]
-    }
+        others = {Path(name).name for name in archive.namelist() if not is_package_source(name)}
+    assert others == {"py.typed", "LICENSE", "METADATA", "RECORD", "WHEEL", "entry_points.txt"}
 
 
 def test_the_core_installs_from_wheels_on_alpine_and_the_newest_python(wheel):
-    target = [
-        "--platform",
-        "musllinux_1_2_x86_64",
-        "--platform",
-        "musllinux_1_1_x86_64",
-        "--python-version",
-        "3.14",
-    ]
+    target = ["--platform=musllinux_1_2_x86_64", "--platform=musllinux_1_1_x86_64", "--python-version=3.14"]
     sh(sys.executable, "-m", "pip", "download", "--only-binary=:all:", *target, "--dest", "wheels", wheel)
-    assert len(os.listdir("wheels")) <= 35  # noqa: PTH208
+    assert len(list(Path("wheels").iterdir())) <= 35
 
 
 def test_from_a_wheel_the_missing_extra_is_named_and_its_command_makes_the_example_run(wheel, scripts):
     sh(scripts / "pip", "install", wheel)
     refusal = sh(scripts / "coterie", "run", "explain.yaml", QUESTION, status=2).stderr
     assert refusal.count("\n") == 1
-    sh("sh", "-c", refusal.partition("Install it with: ")[2])
-    assert runs_the_example(scripts)
+    _, _, install_command = refusal.partition("Install it with: ")
+    sh("sh", "-c", install_command)
+    assert_the_example_runs(scripts)
 
 
 def test_from_a_git_url_the_example_runs(scripts):
     sh(scripts / "pip", "install", f"coterie[local] @ git+file://localhost{ROOT}")
-    assert runs_the_example(scripts)
+    assert_the_example_runs(scripts)

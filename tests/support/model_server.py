@@ -1,4 +1,4 @@
-"""A Chat Completions server on loopback that follows a script and keeps its own books."""
+"""A Chat Completions server on loopback that follows a script and counts what it serves."""
 
 import asyncio
 import inspect
@@ -13,50 +13,64 @@ from coterie import Model
 
 @dataclass
 class Say:
+    """A reply in a script, which the server puts into the form of its API."""
+
     text: str = ""
-    calls: list = field(default_factory=list)  # of (name, arguments)
+    calls: list = field(default_factory=list)  # Each tool call is a pair of a name and its arguments.
     finish: str | None = None
-    usage: dict | bool = True
-    ended: bool = True
+    usage: dict | bool = True  # A dict replaces some of the counts, and False reports none.
+    ended: bool = True  # With False, the stream breaks off before its end.
     delay: float = 0
-    # Only the mocks in tests.vendors send these.
+    # Only the mocks in tests.support.vendors send these.
     thinking: str = ""
     refusal: str = ""
-    cached: int = 0  # how many of the input tokens came from the cache
+    cached: int = 0  # This many of the input tokens came from the cache.
 
 
 @dataclass
 class Raw:
-    body: bytes | str | list  # a list is sent piece by piece
+    """A response in a script, which is sent exactly as it is."""
+
+    body: bytes | str | list  # A list is sent piece by piece, and a function in it is awaited.
     status: int = 200
     headers: dict = field(default_factory=lambda: {"Content-Type": "text/event-stream"})
-    drop: bool = False
+    drop: bool = False  # With True, the connection is cut after the body.
 
 
 def events(*chunks, done=True):
-    return "".join(f"data: {json.dumps(chunk)}\n\n" for chunk in chunks) + ("data: [DONE]\n\n" * done)
+    """Return chunks as the text of a stream of server-sent events."""
+    stream = "".join(f"data: {json.dumps(chunk)}\n\n" for chunk in chunks)
+    if done:
+        stream += "data: [DONE]\n\n"
+    return stream
 
 
 def delta(finish=None, **fields):
+    """Return one chunk of a streamed reply."""
     return {"choices": [{"index": 0, "delta": fields, "finish_reason": finish}]}
 
 
 def prompt(body):
+    """Return the text of a request's last message."""
     return body["messages"][-1]["content"]
 
 
 class Server:
+    """Serves on a thread of its own while it is open. Use it in a `with` block."""
+
     api = "openai-chat"
     route = "/v1/chat/completions"
     name = "mock"
 
     def __init__(self):
-        self.script = []  # text, Say, Raw, or functions from the body to those; a last function stays
+        self.script = []
         self.requests = []
         self.headers = []
+        self.connections = []  # The transport that each request came on.
         self.rejections = []
         self.hung_up = 0
-        self.input_tokens = self.output_tokens = 0
+        self.input_tokens = 0
+        self.output_tokens = 0
 
     def __enter__(self):
         self._loop = asyncio.new_event_loop()
@@ -72,9 +86,16 @@ class Server:
         self._loop.close()
 
     def model(self, **fields):
-        return Model(**{"api": self.api, "name": self.name, "base_url": self.url} | fields)
+        """Return a `Model` that reaches this server."""
+        defaults = {"api": self.api, "name": self.name, "base_url": self.url}
+        return Model(**(defaults | fields))
 
     def says(self, *script):
+        """Set the replies to the next requests, and return the server.
+
+        Each is a text, a `Say`, a `Raw`, or a function from a request's body to one of those. A function at
+        the end of the script answers every further request.
+        """
         self.script = list(script)
         return self
 
@@ -93,26 +114,35 @@ class Server:
         body = await request.json()
         self.requests.append(body)
         self.headers.append(dict(request.headers))
-        if (rejection := self._reject(body, request.headers)) is not None:
+        self.connections.append(request.transport)
+        rejection = self._reject(body, request.headers)
+        if rejection is not None:
             return rejection
         try:
-            line = (
-                self.script[0] if len(self.script) == 1 and callable(self.script[0]) else self.script.pop(0)
-            )
-            line = line(body) if callable(line) else line
-            line = await line if inspect.isawaitable(line) else line
-            line = Say(line) if isinstance(line, str) else line
-            if isinstance(line, Say):
-                raw = self._reply(line, body)
-                await asyncio.sleep(line.delay)
-                line = raw
-            return await _send(request, line)
+            reply = await self._next_in_script(body)
+            if isinstance(reply, Raw):
+                return await _send(request, reply)
+            raw = self._reply(reply, body)
+            await asyncio.sleep(reply.delay)
+            return await _send(request, raw)
         except (asyncio.CancelledError, ConnectionError):
             self.hung_up += 1
             return web.Response()
 
+    async def _next_in_script(self, body):
+        is_last_function = len(self.script) == 1 and callable(self.script[0])
+        reply = self.script[0] if is_last_function else self.script.pop(0)
+        if callable(reply):
+            reply = reply(body)
+        if inspect.isawaitable(reply):
+            reply = await reply
+        if isinstance(reply, str):
+            return Say(reply)
+        return reply
+
     def _reject(self, body, headers):
-        if problem := _illegal(body):
+        problem = _find_problem(body)
+        if problem:
             self.rejections.append(problem)
             return web.json_response({"error": {"message": problem}}, status=400)
         return None
@@ -121,31 +151,50 @@ class Server:
         return Raw(self._stream(say, body))
 
     def _stream(self, say, body):
-        """A word is a token. It is billed as the request arrives, as it is if the client hangs up."""
+        """Return a reply as a stream, with one token to a word. It is billed even if the client hangs up."""
         words = say.text.split(" ") if say.text else []
-        cap = body.get("max_tokens") or body.get("max_completion_tokens")
-        finish = "length" if len(words) > cap else say.finish or ("tool_calls" if say.calls else "stop")
-        chunks = [delta(content=" " * bool(index) + word) for index, word in enumerate(words[:cap])]
-        for index, (name, arguments) in enumerate(say.calls):
+        max_tokens = body.get("max_tokens") or body.get("max_completion_tokens")
+        finish = say.finish or ("tool_calls" if say.calls else "stop")
+        if len(words) > max_tokens:
+            words = words[:max_tokens]
+            finish = "length"
+
+        pieces = words[:1] + [f" {word}" for word in words[1:]]
+        chunks = [delta(content=piece) for piece in pieces]
+        chunks += self._tool_call_chunks(say.calls)
+        usage = self._bill(say, body, output_tokens=len(words) + len(say.calls))
+        if say.ended:
+            chunks.append(delta(finish))
+            if say.usage:
+                chunks.append({"choices": [], "usage": usage})
+        return events(*chunks, done=say.ended)
+
+    def _tool_call_chunks(self, calls):
+        chunks = []
+        for index, (name, arguments) in enumerate(calls):
             text = arguments if isinstance(arguments, str) else json.dumps(arguments)
             id = f"call_{len(self.requests)}_{index}"
             chunks.append(delta(tool_calls=[{"index": index, "id": id, "function": {"name": name}}]))
             for piece in (text[:3], text[3:]):
                 chunks.append(delta(tool_calls=[{"index": index, "function": {"arguments": piece}}]))
-        read = sum(len((message["content"] or "").split()) + 1 for message in body["messages"])
-        usage = {"prompt_tokens": read, "completion_tokens": len(words[:cap]) + len(say.calls)}
-        usage |= say.usage if isinstance(say.usage, dict) else {}
+        return chunks
+
+    def _bill(self, say, body, output_tokens):
+        """Add a call to the server's counts, and return its usage."""
+        input_tokens = sum(len((message["content"] or "").split()) + 1 for message in body["messages"])
+        usage = {"prompt_tokens": input_tokens, "completion_tokens": output_tokens}
+        if isinstance(say.usage, dict):
+            usage |= say.usage
         self.input_tokens += usage["prompt_tokens"]
         self.output_tokens += usage["completion_tokens"]
-        if say.ended:
-            chunks += [delta(finish), *[{"choices": [], "usage": usage}] * bool(say.usage)]
-        return events(*chunks, done=say.ended)
+        return usage
 
 
 async def _send(request, raw):
     response = web.StreamResponse(status=raw.status, headers=raw.headers)
     await response.prepare(request)
-    for piece in raw.body if isinstance(raw.body, list) else [raw.body]:
+    pieces = raw.body if isinstance(raw.body, list) else [raw.body]
+    for piece in pieces:
         if callable(piece):
             await piece()
         else:
@@ -156,9 +205,10 @@ async def _send(request, raw):
     return response
 
 
-def _illegal(body):
-    """What a strict server would reject."""
-    unanswered, previous = [], None
+def _find_problem(body):
+    """Return why a strict server would reject a request's messages, or None if it would not."""
+    unanswered = []
+    previous = None
     for index, message in enumerate(body["messages"]):
         role = message["role"]
         if role == "system" and index:
@@ -177,4 +227,6 @@ def _illegal(body):
             json.loads(call["function"]["arguments"])
             unanswered.append(call["id"])
         previous = role
-    return "the last turn must be the user's" if previous == "assistant" else None
+    if previous == "assistant":
+        return "the last turn must be the user's"
+    return None
