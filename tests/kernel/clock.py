@@ -8,16 +8,17 @@ from coterie._types.events import RunStarted
 
 
 def on_a_fake_clock(team, task):
-    """The output, and how many seconds it took. The team may only sleep."""
+    """Return a team's output, and how many seconds it took. Its only effects may be timers."""
     kernel = Kernel(0.0)
 
     async def main():
-        run = RunState(kernel, RunStarted(0, "id", "team", task, ""), task, None, lambda remark: None, (), {})
-        return await Context(Frame.root(run)).run(team, task)
+        started = RunStarted(0, "id", "team", task, "")
+        run_state = RunState(kernel, started, task, None, lambda event: None, (), {})
+        return await Context(Frame.root(run_state)).run(team, task)
 
     kernel.start(main())
     while not kernel.finished:
-        timer = min(kernel.pending.values(), key=lambda each: each.deadline)
+        timer = min(kernel.pending.values(), key=lambda timer: timer.deadline)
         kernel.settle(timer.path, None, timer.deadline)
     output, error = kernel.ending()
     assert error is None, error

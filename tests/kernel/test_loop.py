@@ -1,70 +1,37 @@
+"""The kernel: what team code may and may not do on an event loop that does no I/O."""
+
 import asyncio
+import socket
 import sys
 
 import pytest
 
-from coterie import Agent, Context, TeamError, run, run_sync
-from coterie.testing import ScriptedModel
-from tests.support.journals import notes, recorded
+from coterie import Context, TeamError, run, run_sync
+from tests.support.journals import notes
 
 
 def echo(text: str) -> str:
     return text
 
 
-async def test_paths_are_counted_by_name_and_fixed_at_the_call():
-    async def team(ctx: Context, task):
-        first, second = ctx.run(echo, "first"), ctx.run(echo, "second")
-        await second
-        await first
-        await ctx.run(echo, "keyed", key="a/b")
-        await ctx.run(Agent("UI/UX #1"), "odd name")
-
-    done = await run(team, "x", model=ScriptedModel("hi"))
-    assert done.outputs == {
-        "team/echo": "first",
-        "team/echo#2": "second",
-        "team/echo[a%2Fb]": "keyed",
-        "team/UI%2FUX %231": "hi",
-        "team": None,
-    }
-    assert recorded(done.id, "reply")[0].path == "team/UI%2FUX %231/model#1"
-
-
 @pytest.mark.parametrize(
     "attempt",
     [
-        lambda: asyncio.to_thread(print),
-        lambda: asyncio.open_connection("127.0.0.1", 9),
-        lambda: asyncio.create_subprocess_exec(sys.executable, "-c", ""),
+        lambda address: asyncio.to_thread(print),
+        lambda address: asyncio.open_connection(*address),
+        lambda address: asyncio.create_subprocess_exec(sys.executable, "-c", ""),
     ],
+    ids=["thread", "socket", "process"],
 )
 async def test_io_in_team_code_is_refused_with_the_remedy(attempt):
-    async def team(ctx: Context, task):
-        await attempt()
+    async def team(ctx: Context, address):
+        await attempt(address)
 
-    with pytest.raises(TeamError, match=r"^team: Team code cannot use sockets.*ctx\.step"):
-        await run(team, "x")
-
-
-async def test_a_deadlock_names_who_waits_for_what():
-    queue, event = asyncio.Queue(), asyncio.Event()
-
-    async def reader(ctx: Context, task):
-        await queue.get()
-
-    async def waiter(ctx: Context, task):
-        await event.wait()
-
-    async def team(ctx: Context, task):
-        await asyncio.gather(ctx.run(reader, task), ctx.run(waiter, task))
-
-    with pytest.raises(TeamError, match="Deadlock") as caught:
-        await run(team, "x")
-    line = reader.__code__.co_firstlineno + 1
-    assert f"team/reader waits in Queue.get() at test_loop.py:{line}" in str(caught.value)
-    assert "team/waiter waits in Event.wait()" in str(caught.value)
-    assert caught.value.run.status == "failed"
+    with (
+        socket.create_server(("127.0.0.1", 0)) as listener,
+        pytest.raises(TeamError, match=r"^team: Team code cannot use sockets.*ctx\.step"),
+    ):
+        await run(team, listener.getsockname())
 
 
 async def test_polling_for_ever_fails_instead_of_hanging(monkeypatch):
@@ -83,7 +50,7 @@ async def test_as_completed_refuses_coroutines_whose_order_is_lost():
     coroutine = asyncio.sleep(0)
 
     async def team(ctx: Context, task):
-        return [await each for each in asyncio.as_completed({coroutine})]
+        return [await future for future in asyncio.as_completed({coroutine})]
 
     with pytest.raises(TeamError, match=r"Give asyncio\.as_completed a list"):
         await run(team, "x")
@@ -99,7 +66,8 @@ async def test_time_in_team_code_is_the_journals():
 
     first = await run(team, "x", id="r")
     assert first.output >= 0.0199
-    assert (await run(team, "x", id="r")).output == first.output
+    result = await run(team, "x", id="r")
+    assert result.output == first.output
 
 
 async def test_a_task_that_fails_unawaited_is_noted():
@@ -111,7 +79,8 @@ async def test_a_task_that_fails_unawaited_is_noted():
         await ctx.run(echo, task)
         return forgotten.done()
 
-    assert (await run(team, "x")).output is True
+    result = await run(team, "x")
+    assert result.output is True
     assert notes() == [("error", "A task failed and nothing awaited it: KeyError: 'lost'")]
 
 

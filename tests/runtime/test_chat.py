@@ -1,3 +1,5 @@
+"""Chats: each turn is a run, which begins with the history of the turn before it."""
+
 import pytest
 
 from coterie import Agent, ConfigError, Human, ModelError, Pipeline, run
@@ -12,9 +14,11 @@ async def test_a_named_chat_keeps_its_history_its_model_and_its_budget(server):
     await run(team, "Other.", chat="c.1", model=server.model())
     for _ in range(10):
         done = await run(team, "More.", chat="c")
-    assert (done.id, len(done.history)) == ("c.11", 22)
-    assert [each["content"] for each in server.requests[5]["messages"]] == ["Hi.", "reply 2", "reply 5"]
-    assert (recorded("c.11")[0].previous, recorded("c.11")[0].budget) == ("c.10", "2 calls")
+    assert done.id == "c.11"
+    assert len(done.history) == 22
+    assert [message["content"] for message in server.requests[5]["messages"]] == ["Hi.", "reply 2", "reply 5"]
+    assert recorded("c.11")[0].previous == "c.10"
+    assert recorded("c.11")[0].budget == "2 calls"
 
 
 async def test_passing_history_links_the_turns():
@@ -28,7 +32,8 @@ async def test_the_same_message_continues_an_unfinished_turn_and_another_leaves_
     model = ScriptedModel("1", ModelError("down"), "2", ModelError("down"), "3", "4")
     with pytest.raises(ModelError):
         await run(team, "Hi.", chat="c", model=model)
-    assert (await run(team, "Hi.", chat="c", model=model)).id == "c.1"
+    result = await run(team, "Hi.", chat="c", model=model)
+    assert result.id == "c.1"
     with pytest.raises(ModelError):
         await run(team, "Lost.", chat="c", model=model)
     done = await run(team, "Again.", chat="c", model=model)
@@ -36,7 +41,12 @@ async def test_the_same_message_continues_an_unfinished_turn_and_another_leaves_
 
 
 async def test_a_turn_can_wait_for_a_person():
-    [question] = (await run(Human("desk"), "Help.", chat="c")).questions
-    assert (await run(Human("desk"), "Help.", chat="c", answers={question.id: "Yes?"})).output == "Yes?"
+    waiting = await run(Human("desk"), "Help.", chat="c")
+    [question] = waiting.questions
+    result = await run(Human("desk"), "Help.", chat="c", answers={question.id: "Yes?"})
+    assert result.output == "Yes?"
+
+
+async def test_a_turn_takes_no_id_of_its_own():
     with pytest.raises(ConfigError, match="neither id nor history"):
         await run(Human("desk"), "Help.", chat="c", id="x")

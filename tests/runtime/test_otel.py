@@ -1,3 +1,5 @@
+"""Sending a run to OpenTelemetry as spans."""
+
 import json
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -18,6 +20,20 @@ team:
 """
 
 
+TEAM_THAT_FAILS_MID_CALL = """
+import asyncio
+import coterie
+
+async def fail(ctx, task):
+    await asyncio.sleep(0.5)
+    1 / 0
+
+async def team(ctx, task):
+    await asyncio.gather(ctx.run(coterie.Agent("a"), task), ctx.run(fail, task))
+"""
+STATUS_ERROR = 2
+
+
 @pytest.fixture
 def spans(monkeypatch):
     """What an OTLP receiver on loopback has been sent."""
@@ -25,10 +41,10 @@ def spans(monkeypatch):
 
     class Receiver(BaseHTTPRequestHandler):
         def do_POST(self):
-            sent = ExportTraceServiceRequest.FromString(self.rfile.read(int(self.headers["Content-Length"])))
-            received.extend(
-                span for each in sent.resource_spans for scope in each.scope_spans for span in scope.spans
-            )
+            body = self.rfile.read(int(self.headers["Content-Length"]))
+            for resource in ExportTraceServiceRequest.FromString(body).resource_spans:
+                for scope in resource.scope_spans:
+                    received.extend(scope.spans)
             self.send_response(200 if self.path == "/v1/traces" else 404)
             self.end_headers()
 
@@ -44,8 +60,12 @@ def spans(monkeypatch):
         receiver.shutdown()
 
 
-def facts(span):
-    return {each.key: getattr(each.value, each.value.WhichOneof("value")) for each in span.attributes}
+def attributes_of(span):
+    attributes = {}
+    for attribute in span.attributes:
+        field = attribute.value.WhichOneof("value")
+        attributes[attribute.key] = getattr(attribute.value, field)
+    return attributes
 
 
 def test_spans_have_their_parents_and_tokens_and_come_once_over_a_pause_a_failure_and_a_replay(
@@ -58,61 +78,73 @@ def test_spans_have_their_parents_and_tokens_and_come_once_over_a_pause_a_failur
         Raw("Secret", 400),
         "Done.",
     )
-    for command in (
-        ["run", "t.yaml", "Secret task"],
-        ["answer", "last", "Fine."],
-        *[["resume", "last"]] * 2,
-        ["replay", "last"],
-    ):
-        coterie(*command, env={"COTERIE_OTEL": "on"})
+    env = {"COTERIE_OTEL": "on"}
+    coterie("run", "t.yaml", "Secret task", env=env)
+    coterie("answer", "last", "Fine.", env=env)
+    coterie("resume", "last", env=env)
+    coterie("resume", "last", env=env)
+    coterie("replay", "last", env=env)
+
     names = {span.span_id: span.name for span in spans}
-    assert (len(names), len({span.trace_id for span in spans})) == (len(spans), 1)
-    tree = [
-        (names[span.parent_span_id] if span.parent_span_id else None, span.name, span.status.code == 2)
-        for span in spans
-    ]
-    top, finder, writer = "invoke_workflow pipeline", "invoke_agent finder", "invoke_agent writer"
+    assert len(names) == len(spans)
+    assert len({span.trace_id for span in spans}) == 1
+
+    tree = []
+    for span in spans:
+        parent = names[span.parent_span_id] if span.parent_span_id else None
+        tree.append((parent, span.name, "failed" if span.status.code == STATUS_ERROR else "ok"))
+    top = "invoke_workflow pipeline"
+    finder = "invoke_agent finder"
+    writer = "invoke_agent writer"
     assert tree == [
-        *[(finder, "chat mock", True), (finder, "chat mock", False), (finder, "execute_tool look", False)],
-        *[(finder, "chat mock", False), (top, finder, False), (top, "invoke_workflow editor", False)],
-        *[(writer, "chat mock", True), (top, writer, True), (None, top, True)],
-        *[(writer, "chat mock", False), (top, writer, False), (None, top, False)],
+        (finder, "chat mock", "failed"),
+        (finder, "chat mock", "ok"),
+        (finder, "execute_tool look", "ok"),
+        (finder, "chat mock", "ok"),
+        (top, finder, "ok"),
+        (top, "invoke_workflow editor", "ok"),
+        (writer, "chat mock", "failed"),
+        (top, writer, "failed"),
+        (None, top, "failed"),
+        (writer, "chat mock", "ok"),
+        (top, writer, "ok"),
+        (None, top, "ok"),
     ]
-    calls = [facts(span) for span in spans if span.name == "chat mock"]
-    assert [sum(each[f"gen_ai.usage.{way}_tokens"] for each in calls) for way in ("input", "output")] == [
-        server.input_tokens,
-        server.output_tokens,
-    ]
-    assert (calls[1]["gen_ai.provider.name"], calls[1]["gen_ai.operation.name"], "Secret" in str(spans)) == (
-        "openai",
-        "chat",
-        False,
-    )
+
+    calls = [attributes_of(span) for span in spans if span.name == "chat mock"]
+    assert sum(call["gen_ai.usage.input_tokens"] for call in calls) == server.input_tokens
+    assert sum(call["gen_ai.usage.output_tokens"] for call in calls) == server.output_tokens
+    assert calls[1]["gen_ai.provider.name"] == "openai"
+    assert calls[1]["gen_ai.operation.name"] == "chat"
+    assert "Secret" not in str(spans)
 
 
-def test_nothing_is_sent_unasked_and_content_only_on_request(spans, coterie, server):
+def test_nothing_is_sent_unasked(spans, coterie, server):
     server.says(lambda body: "Notes.")
     coterie("run", "t.yaml", "Task")
-    assert (spans, coterie("run", "t.yaml", "Task", env={"COTERIE_OTEL": "maybe"}).returncode) == ([], 2)
+    assert spans == []
+
+
+def test_an_unknown_setting_is_refused(spans, coterie, server):
+    refused = coterie("run", "t.yaml", "Task", env={"COTERIE_OTEL": "maybe"})
+    assert refused.returncode == 2
+    assert spans == []
+
+
+def test_content_is_sent_on_request(spans, coterie, server):
+    server.says(lambda body: "Notes.")
     coterie("run", "t.yaml", "Task", env={"COTERIE_OTEL": "content"})
-    sent = facts(spans[0])
-    assert json.loads(sent["gen_ai.input.messages"]) == [
-        {"role": "user", "parts": [{"type": "text", "content": "Task"}]}
-    ]
-    assert (
-        "Secret orders." in sent["gen_ai.system_instructions"],
-        "Notes." in sent["gen_ai.output.messages"],
-    ) == (True, True)
+    sent = attributes_of(spans[0])
+    messages = json.loads(sent["gen_ai.input.messages"])
+    assert messages == [{"role": "user", "parts": [{"type": "text", "content": "Task"}]}]
+    assert "Secret orders." in sent["gen_ai.system_instructions"]
+    assert "Notes." in sent["gen_ai.output.messages"]
 
 
 def test_work_that_ends_after_its_parent_still_has_that_parent(spans, coterie, server):
     server.says(lambda body: Say("Slow.", delay=30))
-    Path("team.py").write_text(
-        "import asyncio, coterie\nasync def fail(ctx, task):\n    await asyncio.sleep(0.5)\n    1 / 0\n"
-        "async def team(ctx, task):\n"
-        "    await asyncio.gather(ctx.run(coterie.Agent('a'), task), ctx.run(fail, task))",
-        encoding="utf-8",
-    )
+    Path("team.py").write_text(TEAM_THAT_FAILS_MID_CALL, encoding="utf-8")
     coterie("run", "team.py:team", "x", "--model", "openai-chat:mock", env={"COTERIE_OTEL": "on"})
     assert len(spans) == 4
-    assert {span.parent_span_id for span in spans} - {b""} <= {span.span_id for span in spans}
+    parents = {span.parent_span_id for span in spans if span.parent_span_id}
+    assert parents <= {span.span_id for span in spans}

@@ -1,3 +1,5 @@
+"""`ctx.state`: values that the members of a run share."""
+
 import asyncio
 import random
 import time
@@ -15,38 +17,35 @@ async def test_every_write_has_a_version_an_author_and_a_time():
 
     async def team(ctx: Context, task):
         state = ctx.state
-        assert (state.set("draft", "one"), state.get("title", "none"), state.version("title")) == (
-            1,
-            "none",
-            0,
-        )
+        assert state.set("draft", "one") == 1
+        assert state.get("title", "none") == "none"
+        assert state.version("title") == 0
         await ctx.run(editor, "two")
-        assert (state["draft"], state.get("draft", version=1), dict(state)) == (
-            "two",
-            "one",
-            {"draft": "two"},
-        )
+        assert state["draft"] == "two"
+        assert state.get("draft", version=1) == "one"
+        assert dict(state) == {"draft": "two"}
         return state.history("draft")
 
-    writes = (await run(team, "x")).output
-    assert [(each.version, each.author, each.value) for each in writes] == [
+    result = await run(team, "x")
+    writes = result.output
+    assert [(write.version, write.author, write.value) for write in writes] == [
         (1, "team", "one"),
         (2, "editor", "two"),
     ]
-    assert all(abs(each.time - time.time()) < 100 for each in writes)
-    noted = [(each.text, each.data["by"], each.is_warning) for each in recorded("last", "note")]
+    assert all(abs(write.time - time.time()) < 100 for write in writes)
+    noted = [(note.text, note.data["by"], note.is_warning) for note in recorded("last", "note")]
     assert noted == [('draft v1 = "one"', "team", False), ('draft v2 = "two"', "editor", False)]
 
 
 async def test_parallel_writes_are_not_lost():
     def branch(name):
         async def write(ctx: Context, task):
-            seen = ctx.state.version("owner")
+            version = ctx.state.version("owner")
             await ctx.step(lambda: None)
             ctx.state[name] = name
             ctx.state.update("both", lambda names: [*names, name], [])
             try:
-                ctx.state.set("owner", name, expect=seen)
+                ctx.state.set("owner", name, expect=version)
             except Conflict as conflict:
                 return conflict.message
             return "won"
@@ -55,11 +54,15 @@ async def test_parallel_writes_are_not_lost():
         return write
 
     async def team(ctx: Context, task):
-        return await asyncio.gather(ctx.run(branch("a"), task), ctx.run(branch("b"), task)), dict(ctx.state)
+        outcomes = await asyncio.gather(ctx.run(branch("a"), task), ctx.run(branch("b"), task))
+        return outcomes, dict(ctx.state)
 
-    said, state = (await run(team, "x")).output
-    assert (state["a"], state["b"], sorted(state["both"])) == ("a", "b", ["a", "b"])
-    assert sorted(said) == [
+    result = await run(team, "x")
+    outcomes, state = result.output
+    assert state["a"] == "a"
+    assert state["b"] == "b"
+    assert sorted(state["both"]) == ["a", "b"]
+    assert sorted(outcomes) == [
         f"'owner' is at version 1, written by {state['owner']}, and not at 0. Read it again.",
         "won",
     ]
@@ -68,50 +71,58 @@ async def test_parallel_writes_are_not_lost():
 async def test_100_concurrent_writers_lose_no_update_and_their_run_replays_and_resumes_exactly():
     delays = random.Random(6)
 
+    @tool(idempotent=True)
     async def pause():
         await asyncio.sleep(delays.random() / 200)
 
     async def writer(ctx: Context, number):
-        await ctx.step(tool_pause)
+        await ctx.step(pause)
         ctx.state.update("order", lambda numbers: [*numbers, number], [])
         ctx.state.set("sum", number)
         for _ in range(3):
-            version, count = ctx.state.version("careful"), ctx.state.get("careful", 0)
-            await ctx.step(tool_pause)
+            version = ctx.state.version("count")
+            count = ctx.state.get("count", 0)
+            await ctx.step(pause)
             try:
-                return ctx.state.set("careful", count + 1, expect=version)
+                return ctx.state.set("count", count + 1, expect=version)
             except Conflict:
                 continue
-        return ctx.state.update("careful", lambda count: count + 1)
+        return ctx.state.update("count", lambda count: count + 1)
 
     async def team(ctx: Context, task):
         ctx.state.merge("sum", lambda old, new: old + new)
         await ctx.map(writer, range(100))
-        return dict(ctx.state), ctx.state.history("careful")
+        return dict(ctx.state), ctx.state.history("count")
 
-    tool_pause = tool(pause, idempotent=True)
+    def assert_nothing_is_lost(state):
+        assert sorted(state["order"]) == list(range(100))
+        assert state["sum"] == 4950
+        assert state["count"] == 100
+
     done = await run(team, "x", id="r", store="a.db")
     state, history = done.output
-    assert (sorted(state["order"]), state["sum"], state["careful"]) == ([*range(100)], 4950, 100)
-    assert state["order"] != [*range(100)]
-    assert (await replay(team, "r", store="a.db")).output == (state, history)
-    resumed, _ = (await run(team, "x", id="r", store=cut_copy("a.db", "b.db", 500))).output
-    assert (sorted(resumed["order"]), resumed["sum"], resumed["careful"]) == ([*range(100)], 4950, 100)
-    noted = [
-        each.data["version"] for each in recorded("r", "note", store="b.db") if each.data["key"] == "sum"
-    ]
-    assert noted == [*range(1, 101)]
+    assert_nothing_is_lost(state)
+    assert state["order"] != list(range(100))
+    replayed = await replay(team, "r", store="a.db")
+    assert replayed.output == (state, history)
+
+    resumed = await run(team, "x", id="r", store=cut_copy("a.db", "b.db", 500))
+    resumed_state, _ = resumed.output
+    assert_nothing_is_lost(resumed_state)
+    writes = [note.data for note in recorded("r", "note", store="b.db")]
+    assert [write["version"] for write in writes if write["key"] == "sum"] == list(range(1, 101))
 
 
 async def test_only_a_write_changes_the_state():
     async def team(ctx: Context, task):
-        given = [[1]]
-        ctx.state["list"] = given
-        for copy in (given, ctx.state["list"], ctx.state.history("list")[0].value):
+        original = [[1]]
+        ctx.state["list"] = original
+        for copy in (original, ctx.state["list"], ctx.state.history("list")[0].value):
             copy[0].append(2)
         return ctx.state["list"]
 
-    assert (await run(team, "x")).output == [[1]]
+    result = await run(team, "x")
+    assert result.output == [[1]]
 
 
 async def test_a_watcher_sees_every_write_and_may_write_itself():
@@ -129,12 +140,17 @@ async def test_a_watcher_sees_every_write_and_may_write_itself():
             ctx.state["n"] = number
         doubled = await ctx.state.wait("doubled", lambda seen: len(seen) == 3)
         watcher.cancel()
-        return doubled, await passing, [(await anext(everything)).key for _ in range(4)]
+        first_writes = [await anext(everything) for _ in range(4)]
+        return doubled, await passing, [write.key for write in first_writes]
 
-    assert (await run(team, "x")).output == ([2, 4, 6], 2, ["n", "n", "n", "doubled"])
+    result = await run(team, "x")
+    doubled, passing_value, keys = result.output
+    assert doubled == [2, 4, 6]
+    assert passing_value == 2
+    assert keys == ["n", "n", "n", "doubled"]
 
 
-async def later(value):
+async def async_identity(value):
     return value
 
 
@@ -144,7 +160,7 @@ async def later(value):
         (lambda state: state.set("k", object()), "The value for 'k' cannot be recorded as JSON"),
         (lambda state: state.update("k", lambda old: object()), "cannot be recorded as JSON"),
         (lambda state: state.set("k", [float("nan")]), "NaN or infinity"),
-        (lambda state: state.update("k", later), "not an async one"),
+        (lambda state: state.update("k", async_identity), "not an async one"),
         (lambda state: state.set(1, 1), "A key of the state is text, not 1"),
         (lambda state: state.get("k", version=2), "no version 2. Its latest is 1"),
         (lambda state: state["K"], "Did you mean 'k'"),
@@ -155,9 +171,10 @@ async def test_a_misuse_is_named_and_changes_nothing(misuse, message):
         ctx.state["k"] = "kept"
         with pytest.raises((TeamError, KeyError), match=message):
             misuse(ctx.state)
-        return [each.value for each in ctx.state.history("k")]
+        return [write.value for write in ctx.state.history("k")]
 
-    assert (await run(team, "x")).output == ["kept"]
+    result = await run(team, "x")
+    assert result.output == ["kept"]
 
 
 async def test_a_wait_times_out_or_is_reported_as_a_deadlock():
@@ -178,7 +195,7 @@ async def test_a_step_cannot_reach_the_state():
         await run(team, "x")
 
 
-async def test_agents_share_it_through_tools():
+async def test_agents_share_the_state_through_tools():
     model = ScriptedModel(
         reader=[
             call("wait_for_state", key="plan"),
@@ -192,10 +209,11 @@ async def test_agents_share_it_through_tools():
         ],
     )
     await run(Parallel(Agent("reader", tools="state"), Agent("writer", tools=["state"])), "x", model=model)
-    last = [each for each in model.requests if each.agent == "reader"][-1]
-    waited, refused, read = [result for message in last.messages for result in message.results]
+    requests = [request for request in model.requests if request.agent == "reader"]
+    waited, refused, read = [result for message in requests[-1].messages for result in message.results]
     assert waited.text == '{"a":1}'
-    assert (refused.error, "written by writer" in refused.text) == (True, True)
+    assert refused.error is True
+    assert "written by writer" in refused.text
     assert read.text == '{"plan":{"value":{"a":1},"version":1},"log":{"value":["x"],"version":1}}'
 
 
@@ -205,4 +223,4 @@ async def test_a_growing_value_is_not_stored_at_every_length():
             ctx.state.update("log", lambda lines: [*lines, f"line {number}" * 20], [])  # noqa: B023
 
     await run(team, "x")
-    assert max(len(each.text) + len(str(each.data)) for each in recorded("last", "note")) < 2500
+    assert max(len(note.text) + len(str(note.data)) for note in recorded("last", "note")) < 2500

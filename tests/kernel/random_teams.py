@@ -1,4 +1,8 @@
-"""Random team code that races in every way that asyncio offers, and logs all that it observes."""
+"""Random team code that races in every way that asyncio offers, and logs all that it observes.
+
+A program is a tree of `[kind, number, children]` lists, so that it can be a run's task. Each kind is the name
+of a method of `NodeKinds`.
+"""
 
 import asyncio
 import itertools
@@ -8,20 +12,33 @@ from contextlib import suppress
 from coterie import Agent, Context, ModelError, StepError, tool
 
 LEAVES = ["agent", "agent", "step", "sleep"]
-BRANCHES = ["sequence", "gather", "wait", "as_completed", "own_coroutines", "group", "queue", "timeout"]
-BRANCHES += ["wait_for", "cancel", "semaphore", "map", "shield"]
+BRANCHES = [
+    "sequence",
+    "gather",
+    "wait",
+    "as_completed",
+    "own_coroutines",
+    "group",
+    "queue",
+    "timeout",
+    "wait_for",
+    "cancel",
+    "semaphore",
+    "map",
+    "shield",
+]
 agent = Agent("agent")
 
 
-def grow(rng, depth, numbers):
+def random_tree(rng, depth, numbers):
     if depth == 0:
         return [rng.choice(LEAVES), next(numbers), []]
-    children = [grow(rng, rng.randrange(depth), numbers) for _ in range(rng.randint(2, 4))]
+    children = [random_tree(rng, rng.randrange(depth), numbers) for _ in range(rng.randint(2, 4))]
     return [rng.choice(BRANCHES), next(numbers), children]
 
 
-def program(seed, depth=3):
-    return grow(random.Random(seed), depth, itertools.count())
+def random_program(seed, depth=3):
+    return random_tree(random.Random(seed), depth, itertools.count())
 
 
 @tool(idempotent=True)
@@ -37,17 +54,21 @@ async def team(ctx: Context, tree: list) -> list:
 
 
 async def interpret(ctx, tree, log):
+    """Run a program, adding to `log` how each of its nodes ended. Return a copy of the log."""
+
     async def node(ctx: Context, tree):
         kind, number, children = tree
-        litter = [object() for _ in range(random.randrange(40))]  # so that addresses differ from run to run
+        # These objects make the addresses of later ones differ from run to run.
+        padding = [object() for _ in range(random.randrange(40))]
+        run_node = getattr(NodeKinds(ctx, node, log, number), kind)
         try:
-            result = await getattr(Shapes(ctx, node, log, number), kind)(children)
+            result = await run_node(children)
         except BaseException as error:
             if not isinstance(error, GeneratorExit):
                 log.append([number, type(error).__name__])
             raise
         log.append([number, result, asyncio.get_running_loop().time()])
-        del litter
+        del padding
         return result
 
     with suppress(ModelError, StepError):
@@ -55,14 +76,20 @@ async def interpret(ctx, tree, log):
     return list(log)
 
 
-class Shapes:
+class NodeKinds:
+    """How each kind of node runs its children."""
+
     def __init__(self, ctx, node, log, number):
-        self.ctx, self.node, self.log, self.number = ctx, node, log, number
+        self.ctx = ctx
+        self.node = node
+        self.log = log
+        self.number = number
 
     def start(self, child):
         return self.ctx.run(self.node, child)
 
-    async def tolerate(self, child):
+    async def try_child(self, child):
+        """Return a child's result, or "failed"."""
         try:
             return await self.start(child)
         except (ModelError, StepError):
@@ -78,13 +105,13 @@ class Shapes:
         await asyncio.sleep(0.001)
 
     async def sequence(self, children):
-        return [await self.tolerate(child) for child in children]
+        return [await self.try_child(child) for child in children]
 
     async def gather(self, children):
         return await asyncio.gather(*map(self.start, children))
 
     async def wait(self, children):
-        tasks = [asyncio.create_task(self.tolerate(child)) for child in children]
+        tasks = [asyncio.create_task(self.try_child(child)) for child in children]
         done, pending = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         for task in pending:
             task.cancel()
@@ -92,10 +119,12 @@ class Shapes:
         return [task.result() for task in done]
 
     async def as_completed(self, children):
-        return [await each for each in asyncio.as_completed(map(self.start, children))]
+        return [await future for future in asyncio.as_completed(map(self.start, children))]
 
     async def own_coroutines(self, children):
-        return [await each for each in asyncio.as_completed([self.tolerate(child) for child in children])]
+        return [
+            await future for future in asyncio.as_completed([self.try_child(child) for child in children])
+        ]
 
     async def group(self, children):
         with suppress(ExceptionGroup):
@@ -104,18 +133,19 @@ class Shapes:
             return [task.result() for task in tasks]
 
     async def queue(self, children):
-        queue, dealt = asyncio.Queue(maxsize=1), []
+        queue = asyncio.Queue(maxsize=1)
+        finished = []
 
         async def worker(name):
             while child := await queue.get():
-                dealt.append([name, await self.tolerate(child)])
+                finished.append([name, await self.try_child(child)])
 
         async with asyncio.TaskGroup() as group:
             for name in "ab":
                 group.create_task(worker(name))
             for item in [*children, None, None]:
                 await queue.put(item)
-        return dealt
+        return finished
 
     async def timeout(self, children):
         with suppress(TimeoutError):
@@ -128,16 +158,16 @@ class Shapes:
 
     async def cancel(self, children):
         victim = asyncio.create_task(self.group(children[1:]))
-        await self.tolerate(children[0])
+        await self.try_child(children[0])
         victim.cancel()
-        return [str(each) for each in await asyncio.gather(victim, return_exceptions=True)]
+        return [str(outcome) for outcome in await asyncio.gather(victim, return_exceptions=True)]
 
     async def semaphore(self, children):
         gate = asyncio.Semaphore(2)
 
         async def gated(child):
             async with gate:
-                return await self.tolerate(child)
+                return await self.try_child(child)
 
         return await asyncio.gather(*map(gated, children))
 
