@@ -16,35 +16,46 @@ from pathlib import Path
 
 from coterie import Memory
 
-EPISODES, QUERIES = 100_000, 200
+EPISODES = 100_000
+QUERIES = 200
+EPISODES_PER_WRITE = 5000
 
 
 def read(path):
+    """Return each row of a Banking77 file as an episode: its text and its fields."""
     with path.open(encoding="utf-8", newline="") as file:
         return [(row["text"], {"intent": row["category"]}) for row in csv.DictReader(file)]
 
 
 async def accuracy(folder, store):
     await Memory(store, embeddings="local").remember_all(read(folder / "train.csv"))
+    tests = read(folder / "test.csv")
     for embeddings in (None, "local"):
-        memory, tests = Memory(store, embeddings=embeddings), read(folder / "test.csv")
-        right = sum([(await memory.recall(text, 1))[0].fields == intent for text, intent in tests])
+        memory = Memory(store, embeddings=embeddings)
+        right = 0
+        for text, fields in tests:
+            hits = await memory.recall(text, 1)
+            if hits[0].fields == fields:
+                right += 1
         print(f"{embeddings or 'full text'}: the top hit has the right intent for {right / len(tests):.1%}")
 
 
 async def fill(folder, store):
-    """Each further episode is a training text with one word of another put in, so that all are embedded."""
-    train, chance = read(folder / "train.csv"), random.Random(0)
+    """Add training texts, each with one word of another put in, so that all of them have to be embedded."""
+    train = read(folder / "train.csv")
+    rng = random.Random(0)
     memory = Memory(store, embeddings="local")
-    for start in range(len(train), EPISODES, 5000):
-        some = chance.choices(train, k=min(5000, EPISODES - start))
-        await memory.remember_all(
-            [(f"{text} {chance.choice(chance.choice(train)[0].split())}", fields) for text, fields in some]
-        )
+    for start in range(len(train), EPISODES, EPISODES_PER_WRITE):
+        episodes = []
+        for text, fields in rng.choices(train, k=min(EPISODES_PER_WRITE, EPISODES - start)):
+            other_text, _ = rng.choice(train)
+            episodes.append((f"{text} {rng.choice(other_text.split())}", fields))
+        await memory.remember_all(episodes)
 
 
 async def speed(folder, store, embeddings):
-    memory, times = Memory(store, embeddings=embeddings or None), []
+    memory = Memory(store, embeddings=embeddings or None)
+    times = []
     for text, _ in random.Random(0).sample(read(folder / "test.csv"), QUERIES):
         began = time.perf_counter()
         await memory.recall(text)
@@ -56,16 +67,21 @@ async def speed(folder, store, embeddings):
     )
 
 
-def main(folder, *stage):
+STAGES = {"accuracy": accuracy, "fill": fill, "speed": speed}
+
+
+def main(folder, stage=None, *arguments):
+    """Run one stage, or every stage in a process of its own, so that each has its own peak of memory."""
     if stage:
-        asyncio.run(globals()[stage[0]](Path(folder), *stage[1:]))
+        asyncio.run(STAGES[stage](Path(folder), *arguments))
         return
+    command = [sys.executable, "-m", "benchmarks.recall", folder]
     with tempfile.TemporaryDirectory() as scratch:
         store = f"{scratch}/memory.db"
-        for name, *more in (["accuracy"], ["fill"], ["speed", ""], ["speed", "local"]):
-            subprocess.run(
-                [sys.executable, "-m", "benchmarks.recall", folder, name, store, *more], check=True
-            )
+        subprocess.run([*command, "accuracy", store], check=True)
+        subprocess.run([*command, "fill", store], check=True)
+        subprocess.run([*command, "speed", store, ""], check=True)
+        subprocess.run([*command, "speed", store, "local"], check=True)
 
 
 if __name__ == "__main__":

@@ -37,14 +37,15 @@ MESSAGES = {
 }
 
 if __name__ == "__main__":
-    team, right = load(files("coterie") / "examples" / "swarm.yaml"), 0
+    team = load(files("coterie") / "examples" / "swarm.yaml")
+    right = 0
     for label, messages in MESSAGES.items():
         for message in messages:
-            routed = run_sync(team, message, budget="1 call", store=":memory:", answers={}).outputs[
-                "swarm/triage"
-            ]
-            right += routed == label
-            if routed != label:
+            result = run_sync(team, message, budget="1 call", store=":memory:", answers={})
+            routed = result.outputs["swarm/triage"]
+            if routed == label:
+                right += 1
+            else:
                 print(f"{message!r} went to {routed}, not {label}")
     print(f"{right} of 20 routed as labelled")
     assert right >= 16

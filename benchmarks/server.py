@@ -18,8 +18,9 @@ from aiohttp import web
 PLAN = {"chunks": 16, "chunk_size": 64, "delay": 0, "prompt_tokens": 260}
 TALLY = {"served": 0, "streamed": 0, "chained": 0, "active": 0, "most_active": 0, "longest": 0, "last": ""}
 HEADER = {"id": "chatcmpl-mock", "created": 1_700_000_000, "model": "mock"}
-QUIET = logging.Logger("mock", logging.CRITICAL)  # about clients that were killed
-plan, tally = dict(PLAN), dict(TALLY)
+QUIET = logging.Logger("mock", logging.CRITICAL)  # It drops the errors about clients that were killed.
+plan = dict(PLAN)
+tally = dict(TALLY)
 
 
 def event(**fields):
@@ -30,7 +31,8 @@ def delta(finish_reason=None, **fields):
     return event(choices=[{"index": 0, "delta": fields, "finish_reason": finish_reason}])
 
 
-FIRST, NEXT = delta(role="assistant", content="%s"), delta(content="%s")
+FIRST_CHUNK = delta(role="assistant", content="%s")
+LATER_CHUNK = delta(content="%s")
 
 
 def usage():
@@ -41,8 +43,10 @@ def usage():
 async def in_chunks(request, text):
     response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
     await response.prepare(request)
-    for start in range(0, len(text), size := plan["chunk_size"]):
-        await response.write((NEXT if start else FIRST) % text[start : start + size].encode())
+    size = plan["chunk_size"]
+    for start in range(0, len(text), size):
+        template = LATER_CHUNK if start else FIRST_CHUNK
+        await response.write(template % text[start : start + size].encode())
     await response.write(delta("stop") + event(choices=[], usage=usage()) + b"data: [DONE]\n\n")
     return response
 
@@ -54,7 +58,8 @@ def whole(text):
 
 async def complete(request):
     body = await request.read()
-    edges = body[:4096] + body[-4096:]  # parsing a long conversation would make the mock the slow side
+    # Only the edges are read, since parsing a long conversation would make the mock the slow side.
+    edges = body[:4096] + body[-4096:]
     streamed = bool(re.search(rb'"stream": ?true', edges))
     text = random.randbytes(plan["chunks"] * plan["chunk_size"] // 2).hex()
     tally["served"] += 1
@@ -62,10 +67,13 @@ async def complete(request):
     tally["chained"] += bool(tally["last"]) and tally["last"].encode() in edges
     tally["active"] += 1
     tally["most_active"] = max(tally["most_active"], tally["active"])
-    tally["longest"], tally["last"] = max(tally["longest"], len(body)), text
+    tally["longest"] = max(tally["longest"], len(body))
+    tally["last"] = text
     try:
         await asyncio.sleep(plan["delay"])
-        return await in_chunks(request, text) if streamed else whole(text)
+        if streamed:
+            return await in_chunks(request, text)
+        return whole(text)
     finally:
         tally["active"] -= 1
 
@@ -99,7 +107,7 @@ async def serve():
 
 @contextmanager
 def mock():
-    """Yields the server's base URL."""
+    """Start the server, and yield its base URL. It ends when its standard input is closed."""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, __file__], text=True, **pipes) as process:
         yield process.stdout.readline().strip()

@@ -21,24 +21,33 @@ from coterie.testing import ScriptedModel
 from tests.support.model_server import Say, Server, prompt
 from tests.support.web import QUIET
 
-CALLS, RUNS, CLIENTS, SECONDS = 10_000, 100_000, 200, 60
+CALLS = 10_000
+RUNS = 100_000
+CLIENTS = 200
+SECONDS = 60
+
+
+def announced_url(process):
+    for line in process.stderr:
+        found = re.search(r"http://[\d.:]+", line)
+        if found:
+            return found[0]
+    raise RuntimeError("The command ended before it was listening.")
 
 
 @contextmanager
 def listening(*arguments):
+    """Run a command that serves, and yield its process and its URL."""
     command = [sys.executable, "-m", "coterie", *arguments, "--port", "0"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:
-            yield (
-                process,
-                next(found[0] for line in process.stderr if (found := re.search(r"http://[\d.:]+", line))),
-            )
+            yield process, announced_url(process)
         finally:
             process.kill()
 
 
 def fill():
-    """One real run of many calls. The list is made long by copying its row."""
+    """Store one real run of many calls, and make the list of runs long by copying its row."""
 
     async def team(ctx: Context, task):
         for name in "abcde":
@@ -77,7 +86,9 @@ def viewer():
 
 
 async def crowd(url, pid):
-    counts, sizes, deadline = Counter(), [], time.monotonic() + SECONDS
+    counts = Counter()
+    sizes = []
+    deadline = time.monotonic() + SECONDS
 
     async def client(session, number):
         while time.monotonic() < deadline:
@@ -91,14 +102,14 @@ async def crowd(url, pid):
                 own = re.findall(r"client\d+-\d+", await reply.text()) == [text]
                 counts[reply.status, "its own answer" if own else "WRONG"] += 1
 
-    async def weigh():
+    async def sample_memory():
         for _ in range(6):
             await asyncio.sleep(SECONDS / 6)
             status = Path(f"/proc/{pid}/status").read_text(encoding="utf-8")
             sizes.append(int(re.search(r"VmRSS:\s+(\d+)", status)[1]) // 1024)
 
     async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:
-        await asyncio.gather(weigh(), *(client(session, number) for number in range(CLIENTS)))
+        await asyncio.gather(sample_memory(), *(client(session, number) for number in range(CLIENTS)))
     print(f"{CLIENTS} clients for {SECONDS} s: {dict(counts)}; MB every 10 s: {sizes}")
 
 

@@ -13,8 +13,11 @@ from .trials import Job, medians, rehearse, side_by_side
 
 
 def some_of(choices):
+    """Return the argparse keywords for an option that takes a list of choices with commas between."""
+
     def read(text):
-        if unknown := set(text.split(",")) - set(choices):
+        unknown = set(text.split(",")) - set(choices)
+        if unknown:
             raise argparse.ArgumentTypeError(f"{', '.join(unknown)} is not among {', '.join(choices)}")
         return text.split(",")
 
@@ -23,7 +26,7 @@ def some_of(choices):
 
 def parse():
     parser = argparse.ArgumentParser("python -m benchmarks.speed", description=__doc__)
-    parser.add_argument("--only", **some_of([each.key for each in LINEUP]))
+    parser.add_argument("--only", **some_of([contender.key for contender in LINEUP]))
     parser.add_argument("--workloads", **some_of(SIZES))
     parser.add_argument("--trials", type=int, default=3, help="default 3; cold takes at least 7, and disk 1")
     parser.add_argument("--size", type=int, help="steps, agents, chunks or turns, in place of the usual")
@@ -35,11 +38,13 @@ def parse():
 
 def jobs(contenders, options):
     for workload in options.workloads or SIZES:
-        for contender in (each for each in contenders if workload in each.sizes):
+        for contender in contenders:
+            if workload not in contender.sizes:
+                continue
             size = 1 if workload == "cold" else options.size or contender.sizes[workload]
-            yield Job(contender, workload, size, True)
+            yield Job(contender, workload, size, stream=True)
             if contender.is_peer and workload in ("step", "fan"):
-                yield Job(contender, workload, size, False)
+                yield Job(contender, workload, size, stream=False)
 
 
 def compare(url, chosen, packages, options):
@@ -58,24 +63,41 @@ def compare(url, chosen, packages, options):
         draw(results, ROOT / "docs" / "speed.svg")
 
 
+def measure_growth(url, chosen, trials):
+    """Measure each job at its size and at ten times that."""
+    pairs = []
+    for job in chosen:
+        if job.workload == "cold":
+            continue
+        size = job.size
+        if job.workload == "disk":
+            size //= 10  # Each turn sends all before it, so 10,000 turns would send 50 GB.
+        pairs += [job._replace(size=size), job._replace(size=10 * size)]
+    print(report.growth(medians(url, pairs, trials)))
+
+
+def chosen_contenders(options):
+    if options.only:
+        return [contender for contender in LINEUP if contender.key in options.only]
+    if options.scale or options.profile:
+        return [COTERIE]
+    return LINEUP
+
+
 def main():
     options = parse()
-    only = options.only or ([COTERIE.key] if options.scale or options.profile else None)
-    packages = {each: prepare(each) for each in LINEUP if not only or each.key in only}
+    packages = {contender: prepare(contender) for contender in chosen_contenders(options)}
     chosen = list(jobs(packages, options))
     compile_sources()
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))  # a socket for each agent, here and at the mock
+    # Each agent needs a socket, here and at the mock.
+    _, max_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max_files, max_files))
     with mock() as url:
         if options.profile:
             for job in chosen:
                 profile(url, job, options.trials)
         elif options.scale:
-            sized = [job for job in chosen if job.workload != "cold"]
-            # Each turn sends all before it, so 10,000 would send 50 GB.
-            sized = [job._replace(size=job.size // 10) if job.workload == "disk" else job for job in sized]
-            pairs = [job._replace(size=job.size * times) for job in sized for times in (1, 10)]
-            print(report.growth(medians(url, pairs, options.trials)))
+            measure_growth(url, chosen, options.trials)
         else:
             compare(url, chosen, packages, options)
 

@@ -19,7 +19,7 @@ def pip(contender, *arguments):
 
 
 def prepare(contender):
-    """Installs it, unless its pins are unchanged. Returns how many packages it needs, itself included."""
+    """Install a contender if its pins have changed. Return how many packages it needs, itself included."""
     folder = python(contender).parents[1]
     wanted = [sys.version, *contender.pins, *contender.extras]
     if contender.name == COTERIE.name:
@@ -36,6 +36,6 @@ def prepare(contender):
 
 
 def compile_sources():
-    """pip compiles what it installs, but not a checkout."""
+    """Compile the checkout, as pip compiles what it installs."""
     folders = [ROOT / "src", ROOT / "benchmarks" / "speed"]
     subprocess.run([sys.executable, "-m", "compileall", "-q", *folders], check=True)

@@ -9,11 +9,13 @@ SIZES = {"step": 200, "fan": 1000, "chunk": 2000, "cold": 1, "disk": 1000}
 
 @dataclass(frozen=True, eq=False)
 class Contender:
-    name: str  # of its file and its environment
+    """A framework, in one configuration."""
+
+    name: str  # This names its file in `contenders`, and its environment.
     label: str
-    pins: tuple[str, ...]  # arguments to pip install
-    keeps: str  # what its store is good for
-    extras: tuple[str, ...] = ()  # pins that the benchmark adds, which do not count as its packages
+    pins: tuple[str, ...]  # These are the arguments to `pip install`.
+    keeps: str  # This says what its store is good for.
+    extras: tuple[str, ...] = ()  # The benchmark adds these pins, so they do not count as its packages.
     variables: dict[str, str] = field(default_factory=dict)
     variant: str = ""
     sizes: dict[str, int] = field(default_factory=SIZES.copy)
@@ -27,10 +29,12 @@ class Contender:
         return self.name not in ("floor", "coterie")
 
 
-RESUMES, HISTORY = "resumes a run", "history only"
+RESUMES = "resumes a run"
+HISTORY = "history only"
 FLOOR = Contender("floor", "Floor", ("aiohttp==3.14.5",), HISTORY)
 COTERIE = Contender("coterie", "Coterie", ("--editable", str(ROOT)), RESUMES)
-SDK, AIOHTTP = "openai==3.76.1", "openai[aiohttp]"
+SDK = "openai==3.76.1"
+AIOHTTP = "openai[aiohttp]"
 LANGGRAPH = Contender(
     "langgraph",
     "LangGraph",

@@ -6,15 +6,18 @@ from matplotlib.figure import Figure
 from .lineup import COTERIE, HISTORY
 from .report import AT_ONCE, DISK, MEASURES, caveat, figures, number
 
-INK, OURS, THEIRS = "#768390", "#2f81f7", "#8c959f"
+INK = "#768390"
+OURS = "#2f81f7"
+THEIRS = "#8c959f"
 STYLE = {"font.size": 9, "text.color": INK, "ytick.labelcolor": INK, "svg.hashsalt": "speed"}
 
 
 def bars(results, measure):
-    """The label, figure, note and colour of each, least first. A peer has the better of its two modes."""
+    """Return each bar's label, figure, note and colour, least first. A peer has its better mode."""
     found = []
     for contender in dict.fromkeys(job.contender for job in results):
-        if (values := figures(results, measure, contender)) and (contender.is_peer or not contender.variant):
+        values = figures(results, measure, contender)
+        if values and (contender.is_peer or not contender.variant):
             job = min(values, key=values.get)
             note = ", history only" if measure is DISK and contender.keeps == HISTORY else caveat(job)
             found.append((contender.label, values[job], note, OURS if contender is COTERIE else THEIRS))
@@ -24,7 +27,7 @@ def bars(results, measure):
 def draw(results, path):
     with mpl.rc_context(STYLE):
         figure = Figure(figsize=(9, 6.2), layout="constrained")
-        measures = [each for each in MEASURES if each is not AT_ONCE]
+        measures = [measure for measure in MEASURES if measure is not AT_ONCE]
         for axes, measure in zip(figure.subplots(3, 2).flat, measures, strict=True):
             labels, values, notes, colours = zip(*bars(results, measure), strict=True)
             texts = [number(value) + note for value, note in zip(values, notes, strict=True)]

@@ -7,25 +7,32 @@ from collections import Counter
 from .report import number, table
 from .trials import SCRATCH, medians, trial
 
+# The first pattern that matches a file decides its part. The patterns also cover the packages of release 1,
+# so that the two can be compared.
 PARTS = {
     "aiohttp, asyncio and sockets": r"/(aiohttp|yarl|multidict|asyncio)/|/(socket|selectors)\.py",
-    "Writing requests and reading streams": r"coterie/models/|/json/",
-    "Packing events": r"coterie/store/|coterie/runtime/journal",
-    "The driver and the budget": r"coterie/runtime/",
+    "Writing requests and reading streams": r"coterie/(_providers|models)/|/json/",
+    "Packing events": r"coterie/(_store/|_journal/writer|store/|runtime/journal)",
+    "The driver and the budget": r"coterie/(_runtime|_executors|_budget|_journal|runtime)/",
     "The kernel and the agent loop": r"/coterie/",
 }
 
 
 def part_of(function):
+    """Return the part that a profiled function is in, or None if it is in none of them."""
     file = re.sub(r".*/(lib|src)/", "/", function[0])
-    return next((name for name, pattern in PARTS.items() if re.search(pattern, file)), None)
+    for name, pattern in PARTS.items():
+        if re.search(pattern, file):
+            return name
+    return None
 
 
 def shares(stats):
     """Time in a built-in or another library goes to the part that called it. Waiting is left out."""
     spent = Counter()
     for function, (_, _, own, _, callers) in stats.stats.items():
-        if part := part_of(function):
+        part = part_of(function)
+        if part:
             spent[part] += own
         elif "select.epoll" not in function[2]:
             for caller, (_, _, seconds, _) in callers.items():
@@ -34,12 +41,13 @@ def shares(stats):
 
 
 def profile(url, job, trials):
-    path = SCRATCH / f"{job.contender.key}-{job.workload}{'' if job.stream else '-unstreamed'}.prof"
-    plain = medians(url, [job], trials)[job]
+    suffix = "" if job.stream else "-unstreamed"
+    path = SCRATCH / f"{job.contender.key}-{job.workload}{suffix}.prof"
+    unprofiled = medians(url, [job], trials)[job]
     trial(url, job, str(path))
     stats = pstats.Stats(str(path))
-    seconds = {part: share * plain["main"] for part, share in shares(stats).items()}
-    seconds["Other threads"] = max(plain["cpu"] - plain["main"], 0)
-    rows = [(part, number(each / job.size * 1e3)) for part, each in seconds.items()]
+    seconds = {part: share * unprofiled["main"] for part, share in shares(stats).items()}
+    seconds["Other threads"] = max(unprofiled["cpu"] - unprofiled["main"], 0)
+    rows = [(part, number(spent / job.size * 1e3)) for part, spent in seconds.items()]
     print(table([f"{job.contender.label}: {job.workload}", "ms each"], rows))
     stats.strip_dirs().sort_stats("tottime").print_stats(25)

@@ -6,25 +6,27 @@ from typing import NamedTuple
 from .lineup import COTERIE, FLOOR, RESUMES, SIZES
 from .worker import REPLIES
 
-MAX_OVER_FLOOR, MAX_MIB, MAX_GROWTH, MAX_PACKAGES = 2, 100, 12, 35
+MAX_OVER_FLOOR = 2
+MAX_MIB = 100
+MAX_GROWTH = 12
+MAX_PACKAGES = 35
 
 
 class Measure(NamedTuple):
     workload: str
     title: str
-    read: Callable  # of a result and its size
-    lead: float | None = None  # how many times less than the best peer Coterie should take
+    read: Callable  # It works the figure out from a result and its size.
+    lead: float | None = None  # Coterie should take this many times less than the best peer.
 
 
-MEASURES = [
-    Measure("step", "CPU a durable step, ms", lambda got, size: got["cpu"] / size * 1e3, 3),
-    Measure("fan", "Fan-out CPU, s", lambda got, size: got["cpu"], 3),
-    MEMORY := Measure("fan", "Fan-out memory, MiB", lambda got, size: got["mib"]),
-    AT_ONCE := Measure("fan", "Most requests in flight", lambda got, size: got["at_once"]),
-    Measure("chunk", "CPU a chunk, μs", lambda got, size: got["cpu"] / size / REPLIES * 1e6, 4),
-    Measure("cold", "Cold start, s", lambda got, size: got["elapsed"], 2),
-    DISK := Measure("disk", "Disk, MB", lambda got, size: got["bytes"] / 1e6, 1),
-]
+STEP_CPU = Measure("step", "CPU a durable step, ms", lambda result, size: result["cpu"] / size * 1e3, 3)
+FAN_CPU = Measure("fan", "Fan-out CPU, s", lambda result, size: result["cpu"], 3)
+MEMORY = Measure("fan", "Fan-out memory, MiB", lambda result, size: result["mib"])
+AT_ONCE = Measure("fan", "Most requests in flight", lambda result, size: result["at_once"])
+CHUNK_CPU = Measure("chunk", "CPU a chunk, μs", lambda result, size: result["cpu"] / size / REPLIES * 1e6, 4)
+COLD_START = Measure("cold", "Cold start, s", lambda result, size: result["elapsed"], 2)
+DISK = Measure("disk", "Disk, MB", lambda result, size: result["bytes"] / 1e6, 1)
+MEASURES = [STEP_CPU, FAN_CPU, MEMORY, AT_ONCE, CHUNK_CPU, COLD_START, DISK]
 
 
 def number(value):
@@ -37,7 +39,7 @@ def table(header, rows):
 
 
 def figures(results, measure, contender):
-    """By job, the streamed one first."""
+    """Return a contender's figures for a measure, by job, with the streamed one first."""
     jobs = [job for job in results if job.contender is contender and job.workload == measure.workload]
     return {job: measure.read(results[job], job.size) for job in jobs}
 
@@ -52,16 +54,23 @@ def comparison(results, packages):
         found = figures(results, measure, contender)
         return " / ".join(number(value) + caveat(job) for job, value in found.items())
 
-    tables, measured = [], {job.workload for job in results}
-    for workloads in (("step", "fan"), ("chunk", "cold", "disk")):
-        shown = [each for each in MEASURES if each.workload in workloads and each.workload in measured]
-        header = ["", *(each.title for each in shown)]
-        rows = {contender: [cell(each, contender) for each in shown] for contender in packages}
-        rows = {contender: [contender.label, *row] for contender, row in rows.items() if any(row)}
+    tables = []
+    measured = {job.workload for job in results}
+    for workloads in ({"step", "fan"}, {"chunk", "cold", "disk"}):
+        shown = [measure for measure in MEASURES if measure.workload in workloads & measured]
+        header = ["", *(measure.title for measure in shown)]
         if DISK in shown:
-            header += "What is on disk", "Packages"
-            rows = {each: [*row, each.keeps, packages[each]] for each, row in rows.items()}
-        tables += [table(header, rows.values())] if rows else []
+            header += ["What is on disk", "Packages"]
+        rows = []
+        for contender, package_count in packages.items():
+            cells = [cell(measure, contender) for measure in shown]
+            if not any(cells):
+                continue
+            if DISK in shown:
+                cells += [contender.keeps, package_count]
+            rows.append([contender.label, *cells])
+        if rows:
+            tables.append(table(header, rows))
     if not all(job.stream for job in results):
         tables.append("Where there are two figures, they are for streamed / unstreamed replies.\n")
     return "\n".join(tables)
@@ -77,13 +86,13 @@ def against_peers(results, measure, own):
     jobs = [job for job in jobs if measure is not DISK or job.contender.keeps == RESUMES]
     ratios = {job: measure.read(results[job], job.size) / own for job in jobs}
     for job in sorted(ratios, key=ratios.get):
-        said = (
-            f"{ratios[job]:.2f} times less than {job.contender.label}{'' if job.stream else ', unstreamed'}"
-        )
+        lead = f"{ratios[job]:.2f} times less than {job.contender.label}"
+        if not job.stream:
+            lead += ", unstreamed"
         if ratios[job] == min(ratios.values()):
-            yield measure.title, said, f"at least {measure.lead}", verdict(ratios[job] >= measure.lead)
+            yield measure.title, lead, f"at least {measure.lead}", verdict(ratios[job] >= measure.lead)
         elif job.stream:
-            yield measure.title, f"{said}, streamed", "", ""
+            yield measure.title, f"{lead}, streamed", "", ""
         if job.stream:
             return
 
@@ -97,7 +106,8 @@ def targets(results, packages, ours):
             if not measure.lead:
                 continue
             for floor in figures(results, measure, FLOOR).values():
-                ratio, met = f"{own / floor:.2f} times the floor", own <= MAX_OVER_FLOOR * floor
+                ratio = f"{own / floor:.2f} times the floor"
+                met = own <= MAX_OVER_FLOOR * floor
                 rows.append([measure.title, ratio, f"at most {MAX_OVER_FLOOR}", verdict(met)])
             rows += against_peers(results, measure, own)
     if ours is COTERIE:
@@ -108,11 +118,14 @@ def targets(results, packages, ours):
 
 def growth(results):
     units = {"wall": ("s", 1), "cpu": ("s", 1), "mib": ("MiB", 1), "bytes": ("MB", 1e6)}
-    rows, jobs = [], list(results)
+    rows = []
+    jobs = list(results)
     for small, large in zip(jobs[::2], jobs[1::2], strict=True):
-        row, met = [f"{small.contender.label}: {small.workload}", f"{small.size:,} to {large.size:,}"], True
+        row = [f"{small.contender.label}: {small.workload}", f"{small.size:,} to {large.size:,}"]
+        met = True
         for name, (unit, scale) in units.items():
-            before, after = results[small][name] / scale, results[large][name] / scale
+            before = results[small][name] / scale
+            after = results[large][name] / scale
             row.append(f"{after / before:.1f} ({number(before)} to {number(after)} {unit})" if before else "")
             met &= after <= MAX_GROWTH * before
         rows.append([*row, verdict(met)])

@@ -20,7 +20,7 @@ from .worker import REPLIES
 
 # Not in the system's temporary folder, which may be in memory, where a sync costs nothing.
 SCRATCH = ROOT / "benchmarks" / "tmp-speed"
-SLOW = 10  # seconds; a measurement that takes longer is not repeated
+SLOW_SECONDS = 10  # A measurement that takes longer than this is not repeated.
 COLD_TRIALS = 7
 
 
@@ -40,9 +40,10 @@ def ask_mock(url, plan=None):
 
 
 def launch(url, contender, order):
-    """The worker's result, with the seconds until it came and the bytes that it left in its store."""
+    """Run a worker. Return its result, with the seconds until it came and the bytes left in its store."""
     SCRATCH.mkdir(exist_ok=True)
-    (home := SCRATCH / f"home-{contender.name}").mkdir(exist_ok=True)
+    home = SCRATCH / f"home-{contender.name}"
+    home.mkdir(exist_ok=True)
     # Nothing else is inherited: no real key, proxy or tracing setting.
     variables = {"PATH": os.defpath, "HOME": str(home), "PYTHONPATH": str(ROOT), "VARIANT": contender.variant}
     variables |= {"OPENAI_BASE_URL": url, "OPENAI_API_KEY": "mock", **contender.variables}
@@ -50,33 +51,40 @@ def launch(url, contender, order):
     command = [python(contender), "-m", "benchmarks.speed.worker", contender.name, json.dumps(order)]
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE}
     with tempfile.TemporaryDirectory(dir=SCRATCH) as folder:
-        began, result = time.perf_counter(), None
+        result = None
+        began = time.perf_counter()
         with subprocess.Popen(command, cwd=folder, env=variables, **pipes) as process:
             for line in process.stdout:
                 if line.startswith(b"RESULT "):
-                    result = {"elapsed": time.perf_counter() - began, **json.loads(line[7:])}
+                    result = {
+                        "elapsed": time.perf_counter() - began,
+                        **json.loads(line.removeprefix(b"RESULT ")),
+                    }
         if process.returncode or not result:
             sys.exit(f"{contender.label} failed: {order or 'rehearsal'}")
-        files = [each for each in Path(folder, "store").rglob("*") if each.is_file()]
-        return result | {"bytes": sum(each.stat().st_size for each in files)}
+        files = [path for path in Path(folder, "store").rglob("*") if path.is_file()]
+        return result | {"bytes": sum(path.stat().st_size for path in files)}
 
 
 def rehearse(url, contender):
-    """Every workload, tiny and unmeasured. It fails if the contender turns to any host but the mock's."""
+    """Run every workload tiny and unmeasured, and fail if the contender turns to any host but the mock."""
     ask_mock(url, {})
     launch(url, contender, {})
 
 
 def check(job, count, replies, tally):
-    calls = count + (job.workload != "cold")  # with the warm-up
+    """Assert that a contender did the work, going by the replies that it returned and the mock's tally."""
+    warm_ups = 0 if job.workload == "cold" else 1
+    calls = count + warm_ups
     assert tally["served"] == calls, f"{tally['served']} requests, not {calls}"
-    if job.workload not in ("cold", "disk"):  # there, each does what it does by default
-        assert tally["streamed"] == calls * job.stream, f"{tally['streamed']} requests were streamed"
+    if job.workload not in ("cold", "disk"):  # In those two, each contender keeps its default.
+        streamed = calls if job.stream else 0
+        assert tally["streamed"] == streamed, f"{tally['streamed']} requests were streamed"
     if job.workload == "chunk":
         assert all(len(pieces) > job.size / 2 for pieces in replies), "the text did not come in chunks"
         replies = ["".join(pieces) for pieces in replies]
     assert tally["last"] in replies, "the last reply did not arrive whole"
-    assert {len(each) for each in replies} == {len(tally["last"])}, "a reply did not arrive whole"
+    assert {len(reply) for reply in replies} == {len(tally["last"])}, "a reply did not arrive whole"
     if job.workload == "fan":
         assert len(set(replies)) == count, "replies are missing"
     if job.workload in ("step", "disk"):
@@ -87,17 +95,19 @@ def check(job, count, replies, tally):
 
 def trial(url, job, profile=None):
     plans = {"fan": {"delay": 0.2}, "chunk": {"chunks": job.size, "chunk_size": 4}}
-    ask_mock(url, {"prompt_tokens": 16, **plans.get(job.workload, {})})  # no more than the shortest prompt
+    # The mock bills no more input tokens than the shortest prompt has.
+    ask_mock(url, {"prompt_tokens": 16, **plans.get(job.workload, {})})
     count = REPLIES if job.workload == "chunk" else job.size
     order = {"workload": job.workload, "count": count, "stream": job.stream, "profile": profile}
-    result, tally = launch(url, job.contender, order), ask_mock(url)
+    result = launch(url, job.contender, order)
+    tally = ask_mock(url)
     print(f"{job.contender.key} {job.workload} {job.size}: {result['elapsed']:.1f} s", file=sys.stderr)
     check(job, count, result.pop("replies"), tally)
     return result | {"at_once": tally["most_active"]}
 
 
 def side_by_side(jobs):
-    """For bytes on disk, which a busy machine does not change and which take the peers minutes to write."""
+    """Run jobs in parallel. That suits bytes on disk, which are slow to write and unchanged by load."""
 
     def alone(job):
         with mock() as url:
@@ -108,14 +118,15 @@ def side_by_side(jobs):
 
 
 def medians(url, jobs, trials):
-    """The jobs take turns, so that a busy spell on the machine falls on all of them."""
+    """Return each job's median figures. The jobs take turns, so that a busy spell falls on all of them."""
     taken = {job: [] for job in jobs}
     wanted = {"cold": max(trials, COLD_TRIALS), "disk": 1}
     for number in range(max(trials, COLD_TRIALS)):
         for job, results in taken.items():
-            if number < wanted.get(job.workload, trials) and not (results and results[0]["elapsed"] > SLOW):
+            is_slow = bool(results) and results[0]["elapsed"] > SLOW_SECONDS
+            if number < wanted.get(job.workload, trials) and not is_slow:
                 results.append(trial(url, job))
     return {
-        job: {name: statistics.median(each[name] for each in results) for name in results[0]}
+        job: {name: statistics.median(result[name] for result in results) for name in results[0]}
         for job, results in taken.items()
     }

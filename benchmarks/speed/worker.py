@@ -8,17 +8,17 @@ import time
 from importlib import import_module
 from pathlib import Path
 
-REPLIES = 10  # of the chunk workload, since one is over too soon to time
+REPLIES = 10  # The chunk workload has this many, since one reply is over too soon to time.
 
 
 def peak_mib():
-    # Not ru_maxrss, which starts at the parent's.
+    # `ru_maxrss` would not do, since it starts at the parent's peak.
     status = Path("/proc/self/status").read_text(encoding="utf-8")
     return int(status.split("VmHWM:")[1].split()[0]) / 1024
 
 
 def stay_on_loopback(event, arguments):
-    """Ends the process, because a library that phones home would swallow an exception."""
+    """End the process if it turns to another host. A library that phones home would swallow an error."""
     if event in ("socket.connect", "socket.sendto") and isinstance(arguments[1], tuple):
         host = arguments[1][0]
     elif event in ("socket.getaddrinfo", "socket.gethostbyname"):
@@ -31,8 +31,9 @@ def stay_on_loopback(event, arguments):
 
 
 async def perform(contender, workload, folder, count, stream):
-    """The replies that the workload ends with."""
-    (folder := Path(folder).absolute()).mkdir()
+    """Run a workload, and return the replies that it ends with."""
+    folder = Path(folder).absolute()
+    folder.mkdir()
     match workload:
         case "cold":
             return [await contender.cold(folder)]
@@ -50,11 +51,18 @@ async def measure(contender, workload, count, stream, profile):
     if workload != "cold":
         await perform(contender, workload, "warm-up", 1, stream)
     if profile:
-        (profiler := import_module("cProfile").Profile()).enable()
-    wall, cpu, main = time.perf_counter(), time.process_time(), time.thread_time()
+        profiler = import_module("cProfile").Profile()
+        profiler.enable()
+    wall_start = time.perf_counter()
+    cpu_start = time.process_time()
+    main_thread_start = time.thread_time()
     replies = await perform(contender, workload, "store", count, stream)
-    figures = {"wall": time.perf_counter() - wall, "cpu": time.process_time() - cpu, "mib": peak_mib()}
-    figures["main"] = time.thread_time() - main
+    figures = {
+        "wall": time.perf_counter() - wall_start,
+        "cpu": time.process_time() - cpu_start,
+        "mib": peak_mib(),
+        "main": time.thread_time() - main_thread_start,
+    }
     if profile:
         profiler.dump_stats(profile)
     print(f"\nRESULT {json.dumps(figures | {'replies': replies})}", flush=True)
@@ -68,11 +76,14 @@ async def rehearse(contender):
 
 async def main(contender, job):
     async with import_module("benchmarks.speed.contenders").CLEANUP:
-        await (measure(contender, **job) if job else rehearse(contender))
+        if job:
+            await measure(contender, **job)
+        else:
+            await rehearse(contender)
 
 
 if __name__ == "__main__":
     job = json.loads(sys.argv[2])
     if not job:
-        sys.addaudithook(stay_on_loopback)  # not while measuring, since a hook slows everything
+        sys.addaudithook(stay_on_loopback)  # A hook slows everything, so only a rehearsal has it.
     asyncio.run(main(import_module(f"benchmarks.speed.contenders.{sys.argv[1]}"), job))

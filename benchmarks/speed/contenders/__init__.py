@@ -13,5 +13,7 @@ import os
 from contextlib import AsyncExitStack
 
 URL = os.environ["OPENAI_BASE_URL"]
-INSTRUCTIONS, BEGIN, GO_ON = "Continue the text.", "Begin.", "Go on."
-CLEANUP = AsyncExitStack()  # unwound after the measurement
+INSTRUCTIONS = "Continue the text."
+BEGIN = "Begin."
+GO_ON = "Go on."
+CLEANUP = AsyncExitStack()  # It is unwound after the measurement.

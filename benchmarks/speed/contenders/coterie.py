@@ -1,4 +1,7 @@
-"""Coterie always streams, and always keeps its journal: here in a SQLite file, fully synced."""
+"""Coterie always streams, and always keeps its journal: here in a SQLite file, fully synced.
+
+This uses the public API alone, so that it can measure any release.
+"""
 
 import os
 
@@ -16,7 +19,11 @@ writer = Agent("writer", INSTRUCTIONS, prompt="{input}")
 
 def options(folder, calls=1):
     """No cap is reached. A run with no budget stops after 500 calls, so a longer one needs a cap on them."""
-    budget = "$1,000, 1m calls" if CAPPED else "1m calls" if calls > 500 else None
+    budget = None
+    if CAPPED:
+        budget = "$1,000, 1m calls"
+    elif calls > 500:
+        budget = "1m calls"
     return {"model": MODEL, "store": folder / "store.db", "budget": budget}
 
 
@@ -41,9 +48,8 @@ async def fan(folder, count, stream):
 
 
 async def chunk(folder):
-    return [
-        each.text async for each in coterie.stream(writer, BEGIN, **options(folder)) if each.type == "text"
-    ]
+    events = coterie.stream(writer, BEGIN, **options(folder))
+    return [event.text async for event in events if event.type == "text"]
 
 
 async def disk(folder, count):

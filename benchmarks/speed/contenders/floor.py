@@ -26,7 +26,8 @@ async def pieces(session, messages):
         async for line in response.content:
             if line.startswith(b"data: {"):
                 for choice in json.loads(line[6:])["choices"]:
-                    if text := choice["delta"].get("content"):
+                    text = choice["delta"].get("content")
+                    if text:
                         found.append(text)
     return found
 
@@ -56,7 +57,8 @@ async def step(folder, count, stream):
     with journal(folder) as record:
         async with connect() as session:
             for _ in range(count):
-                record(text := await ask(session, text))
+                text = await ask(session, text)
+                record(text)
     return text
 
 
@@ -75,6 +77,7 @@ async def disk(folder, count):
     with journal(folder) as record:
         async with connect() as session:
             for _ in range(count):
-                record(text := await ask(session, GO_ON, history))
+                text = await ask(session, GO_ON, history)
+                record(text)
                 history += {"role": "user", "content": GO_ON}, {"role": "assistant", "content": text}
     return text
