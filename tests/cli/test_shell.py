@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from coterie import run_sync
-from coterie._cli.shared import suggested
+from coterie._cli.output import format_command
 
 
 def test_version_prints_that_of_the_package(coterie):
@@ -53,7 +53,7 @@ def test_tab_completes_commands_options_models_patterns_and_harmless_run_ids(lin
 
 
 def test_a_suggested_command_holds_no_password():
-    assert suggested("chat", "a b.yaml", store="postgresql://me:short@host/db") == (
+    assert format_command("chat", "a b.yaml", store="postgresql://me:short@host/db") == (
         "coterie chat 'a b.yaml' --store postgresql://me@host/db"
     )
 

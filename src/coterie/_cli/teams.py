@@ -1,15 +1,19 @@
-"""From the TEAM and TASK of a command line to a member and its task."""
+"""Loading the team that an argument or a recorded run names, and reading its task.
+
+A run's first event has an `origin`, which says how to find its team again. These keys are used here:
+
+- "cli" is true if the command line began the run.
+- "python" is the `file.py:name` of a team that is written in Python.
+- "file" and "text" are the path and the contents of a team file. The runtime adds them.
+"""
 
 from __future__ import annotations
 
 import sys
-from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any, NamedTuple
 
-import typer
-
-from coterie._cli.shared import answers, say
+from coterie._cli.output import print_message, reserve_stdout
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.textfile import decode_text, read_text
 from coterie._team.member import Member, check_member
@@ -17,79 +21,139 @@ from coterie._teamfile.code import Code, is_reference
 from coterie._teamfile.loading import MAX_BYTES, load_from_text
 from coterie._types.events import RunStarted
 
-Teams = Annotated[list[str], typer.Argument(metavar="TEAM...", help="Team files, or file.py:name.")]
-MAX_INPUT = 16 * 2**20
+_MIB = 2**20
+# The most bytes that are read from standard input.
+MAX_INPUT = 16 * _MIB
 
 
-def open_team(name: str, *, execute: bool = True) -> tuple[Member[Any], dict[str, Any]]:
-    """The team, and what a run records about where it came from."""
-    on_load = _loading if execute else lambda path: say(f"Not loading the code in {path}")
+class LoadedTeam(NamedTuple):
+    """A team, and the origin that its new runs record."""
+
+    member: Member[Any]
+    origin: dict[str, Any]
+
+
+# Teams that an argument names
+
+
+def load_team(name: str, *, execute: bool = True) -> LoadedTeam:
+    """Load a team file or a `file.py:name`. Without `execute`, Python files are read but not run."""
+    on_load = _announce_code if execute else _announce_skipped_code
+
     if is_reference(name):
-        team = Code(Path.cwd(), execute=execute, on_load=on_load).find(name)
-        file, _, attribute = name.rpartition(":")
+        found = Code(Path.cwd(), execute=execute, on_load=on_load).find(name)
         try:
-            return check_member(team), {"cli": True, "python": f"{Path(file).absolute()}:{attribute}"}
+            member = check_member(found)
         except ValueError as error:
             raise ConfigError(f"{name}: {error}") from None
+        file, _, attribute = name.rpartition(":")
+        return LoadedTeam(member, {"cli": True, "python": f"{Path(file).absolute()}:{attribute}"})
+
     if name.lower().endswith(".py"):
         raise ConfigError(f"Say which team in {name} to use, as in {name}:team.")
     path = Path(name).expanduser()
-    return load_from_text(read_text(path, MAX_BYTES), path, execute=execute, on_load=on_load), {"cli": True}
+    member = load_from_text(read_text(path, MAX_BYTES), path, execute=execute, on_load=on_load)
+    return LoadedTeam(member, {"cli": True})
 
 
-def open_code(reference: str) -> Any:
-    return Code(Path.cwd(), execute=True, on_load=_loading).find(reference)
+def load_named_teams(arguments: list[str]) -> dict[str, Member[Any]]:
+    """Load several teams, and name each for its file. Those whose files share a name keep their arguments."""
+    stems = [_file_stem(argument) for argument in arguments]
+    argument_by_name: dict[str, str] = {}
+    for argument, stem in zip(arguments, stems, strict=True):
+        name = stem if stems.count(stem) == 1 else argument
+        if name in argument_by_name:
+            raise ConfigError("A team is named twice.")
+        argument_by_name[name] = argument
+    return {name: load_team(argument).member for name, argument in argument_by_name.items()}
 
 
-def team_as_it_is(started: RunStarted, instead: str | None) -> tuple[Member[Any], dict[str, Any]]:
-    name = instead or started.origin.get("python") or started.origin.get("file")
+def load_python_object(reference: str) -> Any:
+    """Return the object that a `file.py:name` refers to."""
+    return Code(Path.cwd(), execute=True, on_load=_announce_code).find(reference)
+
+
+def _file_stem(argument: str) -> str:
+    file = argument
+    if is_reference(argument):
+        file = argument.rpartition(":")[0]
+    return Path(file).stem
+
+
+def _announce_code(path: Path) -> None:
+    reserve_stdout()  # The code may print as soon as it is loaded.
+    print_message(f"Loading code from {path}")
+
+
+def _announce_skipped_code(path: Path) -> None:
+    print_message(f"Not loading the code in {path}")
+
+
+# The teams of recorded runs
+
+
+def load_current_team(started: RunStarted, override: str | None = None) -> LoadedTeam:
+    """Load a run's team from its file as that is today, or else the team that `--team` names."""
+    name = override or started.origin.get("python") or started.origin.get("file")
     if not name:
         raise ConfigError(f"Run {started.id} was begun from Python. Name its team with --team file.py:name.")
-    return open_team(name)
+    return load_team(name)
 
 
-def team_as_it_was(started: RunStarted, instead: str | None = None) -> Member[Any]:
-    """A team file is stored with its run. Any Python that it names is read as it is now."""
-    if "text" in started.origin and not instead:
-        return load_from_text(started.origin["text"], Path(started.origin["file"]), on_load=_loading)
-    return team_as_it_is(started, instead)[0]
+def load_recorded_team(started: RunStarted, override: str | None = None) -> Member[Any]:
+    """Load a run's team from the copy of its team file that the run stores, unless `--team` names another.
+
+    A run stores no Python, so that is always read from its file.
+    """
+    if override or "text" not in started.origin:
+        return load_current_team(started, override).member
+    return load_from_text(started.origin["text"], Path(started.origin["file"]), on_load=_announce_code)
 
 
-def edited_file(started: RunStarted) -> str | None:
-    """The name of the run's team file, if it is still there and no longer what the run stored."""
-    with suppress(ConfigError, KeyError):
-        path = Path(started.origin["file"])
-        if read_text(path, MAX_BYTES) != started.origin["text"]:
-            return path.name
-    return None
+def team_file_of(started: RunStarted) -> Path | None:
+    """Return the path of a run's team file, or None if its team did not come from one."""
+    if "file" not in started.origin:
+        return None
+    return Path(started.origin["file"])
 
 
-def _loading(path: Path) -> None:
-    answers()
-    say(f"Loading code from {path}")
+def edited_team_file(started: RunStarted) -> Path | None:
+    """Return the path of a run's team file, if it is still there and differs from the run's copy."""
+    path = team_file_of(started)
+    if path is None or "text" not in started.origin:
+        return None
+    try:
+        current_text = read_text(path, MAX_BYTES)
+    except ConfigError:
+        return None
+    if current_text == started.origin["text"]:
+        return None
+    return path
 
 
-def read_input(text: str) -> str:
-    """An argument, or standard input if it is "-"."""
-    if text != "-":
-        return text
-    given = sys.stdin.buffer.read(MAX_INPUT + 1) if sys.stdin else b""
-    if len(given) > MAX_INPUT:
-        raise ConfigError(f"Standard input is over the limit of {MAX_INPUT // 2**20} MiB.")
-    return decode_text(given, "standard input").removesuffix("\n")
+def is_from_command_line(started: RunStarted) -> bool:
+    """Return whether the command line began a run, as opposed to a program."""
+    return bool(started.origin.get("cli"))
 
 
-def read_task(text: str) -> str:
-    text = read_input(text)
-    if not text.strip():
+# Tasks and answers
+
+
+def read_argument(argument: str) -> str:
+    """Return an argument as it is, or standard input if the argument is "-"."""
+    if argument != "-":
+        return argument
+    data = b""
+    if sys.stdin:
+        data = sys.stdin.buffer.read(MAX_INPUT + 1)
+    if len(data) > MAX_INPUT:
+        raise ConfigError(f"Standard input is over the limit of {MAX_INPUT // _MIB} MiB.")
+    return decode_text(data, "standard input").removesuffix("\n")
+
+
+def read_task(argument: str) -> str:
+    """Return the text of a TASK argument, which may not be blank."""
+    task = read_argument(argument)
+    if not task.strip():
         raise ConfigError("The task is empty.")
-    return text
-
-
-def open_teams(teams: list[str]) -> dict[str, Any]:
-    """By the stems of their files, or where two share one, as they were given."""
-    stems = [Path(team.rpartition(":")[0] if is_reference(team) else team).stem for team in teams]
-    names = [stem if stems.count(stem) == 1 else team for stem, team in zip(stems, teams, strict=True)]
-    if len({*names}) < len(names):
-        raise ConfigError("A team is named twice.")
-    return {name: open_team(team)[0] for name, team in zip(names, teams, strict=True)}
+    return task

@@ -1,4 +1,4 @@
-"""coterie run"""
+"""`coterie run`: start a run, or continue the one that `--id` names."""
 
 from __future__ import annotations
 
@@ -6,26 +6,26 @@ from typing import Annotated
 
 import typer
 
-from coterie._cli.shared import (
+from coterie._cli.foreground import ForegroundRun
+from coterie._cli.options import (
     BudgetOption,
     JsonOption,
     ModelOption,
     QuietOption,
     SetOption,
     StoreOption,
-    Team,
+    TeamArgument,
     TemporalOption,
     TraceOption,
-    read_values,
+    parse_values,
 )
-from coterie._cli.teams import open_team, read_task
-from coterie._cli.watching import watch
+from coterie._cli.teams import load_team, read_task
 from coterie._runtime import RunRequest
 from coterie._team.task import typed_task
 
 
 def run(
-    team: Team,
+    team: TeamArgument,
     task: Annotated[
         str, typer.Argument(help="What to do, or - to read it from standard input.", metavar="TASK")
     ],
@@ -42,14 +42,15 @@ def run(
     temporal: TemporalOption = None,
 ) -> None:
     """Run a team on a task."""
-    member, origin = open_team(team)
-    given = typed_task(member, read_task(task))
-    order = RunRequest(
+    member, origin = load_team(team)
+    request = RunRequest(
         member,
-        given,
+        typed_task(member, read_task(task)),
         model=model,
         budget=budget,
         id=id,
-        values=read_values(values),
+        values=parse_values(values),
     )
-    watch(order, store=store, origin=origin, json=json, quiet=quiet, trace=trace, temporal=temporal)
+    foreground = ForegroundRun(store=store, temporal=temporal, trace=trace, json=json, quiet=quiet)
+    result = foreground.start(request, origin)
+    foreground.finish(result)

@@ -1,4 +1,4 @@
-"""coterie schema"""
+"""`coterie schema`: describe the format of team files."""
 
 from __future__ import annotations
 

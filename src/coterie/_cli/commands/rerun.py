@@ -1,4 +1,4 @@
-"""coterie rerun"""
+"""`coterie rerun`: start a new run that reuses what an earlier one paid for."""
 
 from __future__ import annotations
 
@@ -7,21 +7,21 @@ from typing import Annotated
 
 import typer
 
-from coterie._cli.shared import (
+from coterie._cli.foreground import ForegroundRun
+from coterie._cli.options import (
     BudgetOption,
     JsonOption,
     ModelOption,
     QuietOption,
-    RunName,
+    RunArgument,
     SetOption,
     StoreOption,
     TeamOption,
     TemporalOption,
     TraceOption,
-    read_values,
+    parse_values,
 )
-from coterie._cli.teams import team_as_it_is
-from coterie._cli.watching import watch
+from coterie._cli.teams import load_current_team
 from coterie._runtime import RunRequest
 from coterie._store.open import read_run
 from coterie._team.task import recorded_task
@@ -29,7 +29,7 @@ from coterie._types.record import start_of
 
 
 def rerun(
-    run: RunName,
+    run: RunArgument,
     fork: Annotated[
         str | None, typer.Option("--from", metavar="PATH", help="Buy this step, and what follows it, again.")
     ] = None,
@@ -45,16 +45,19 @@ def rerun(
     temporal: TemporalOption = None,
 ) -> None:
     """Run a task again with its team as it is now, paying only for what changed."""
-    listing, events = asyncio.run(read_run(store, run, stop=1))
-    member, origin = team_as_it_is(start_of(events), team)
-    order = RunRequest(
+    summary, events = asyncio.run(read_run(store, run, stop=1))
+    started = start_of(events)
+    member, origin = load_current_team(started, override=team)
+    request = RunRequest(
         member,
-        recorded_task(member, start_of(events)),
+        recorded_task(member, started),
         model=model,
         budget=budget,
         id=id,
-        values=read_values(values),
-        reuse=listing.id,
+        values=parse_values(values),
+        reuse=summary.id,
         fork=fork,
     )
-    watch(order, store=store, origin=origin, json=json, quiet=quiet, trace=trace, temporal=temporal)
+    foreground = ForegroundRun(store=store, temporal=temporal, trace=trace, json=json, quiet=quiet)
+    result = foreground.start(request, origin)
+    foreground.finish(result)

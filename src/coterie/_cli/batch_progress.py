@@ -1,0 +1,96 @@
+"""Driving a batch or a comparison while the user waits, with its progress on standard error."""
+
+from __future__ import annotations
+
+import asyncio
+import gc
+import sys
+import time
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+import typer
+from rich.progress import BarColumn, Progress, TextColumn
+
+from coterie._batch.api import on_progress
+from coterie._batch.state import BatchState
+from coterie._cli.errors import ExitCode
+from coterie._cli.output import print_logged_warnings, print_message
+from coterie._foundation.blocking import block_on, cancel_on_sigterm
+from coterie._foundation.usage import Usage
+from coterie._trace.terminal import format_dollars, format_duration, make_console
+
+T = TypeVar("T")
+
+# Where there is no terminal for a bar, a line is printed at most this often, in seconds.
+_LINE_INTERVAL = 15.0
+_BAR_WIDTH = 20
+# At Python's default, runs in flight live to be old, and set off full collections that visit every row.
+_GC_THRESHOLD = 10_000
+
+
+def format_spending(usage: Usage) -> str:
+    """Return the calls, the tokens and the cost of a usage, as a phrase."""
+    return f"{usage.calls:,} calls, {usage.tokens:,} tokens, cost {format_dollars(usage.cost)}"
+
+
+class BatchProgress:
+    """Shows a bar on a terminal, and elsewhere a line now and then. Warnings appear above the bar."""
+
+    def __init__(self, *, quiet: bool) -> None:
+        self._quiet = quiet
+        self._state: BatchState | None = None
+
+        console = make_console(sys.stderr)
+        self._has_bar = console.is_terminal and not quiet
+        self._bar = Progress(
+            BarColumn(_BAR_WIDTH),
+            TextColumn("{task.description}", markup=False),
+            console=console,
+            transient=True,
+            disable=not self._has_bar,
+        )
+        self._bar_task = self._bar.add_task("", total=None)
+        self._started_at = time.monotonic()
+        self._shown_at = self._started_at
+
+    @property
+    def calls_bought(self) -> int:
+        """The model calls that this command has paid for, without those of the batch's earlier tries."""
+        assert self._state
+        return self._state.bought.calls
+
+    def run(self, start: Callable[[], Awaitable[T]]) -> T:
+        """Call `start`, and show progress until it returns. Raise `typer.Exit` on Ctrl-C or SIGTERM."""
+
+        async def main() -> T:
+            cancel_on_sigterm()
+            on_progress.set(self._update)
+            return await start()
+
+        gc.set_threshold(_GC_THRESHOLD)
+        print_logged_warnings()
+        try:
+            with self._bar:
+                return block_on(main)
+        except (KeyboardInterrupt, asyncio.CancelledError):
+            print_message("Interrupted. What was recorded is kept, and the same command again continues.")
+            raise typer.Exit(ExitCode.INTERRUPTED) from None
+
+    def _update(self, state: BatchState, done: int, total: int) -> None:
+        self._state = state
+        if self._quiet:
+            return
+        now = time.monotonic()
+        if not self._has_bar and now < self._shown_at + _LINE_INTERVAL:
+            return
+        self._shown_at = now
+
+        text = f"{done:,} of {total:,} runs, {format_spending(state.spent)}"
+        if state.worked and done < total:
+            seconds_per_run = (now - self._started_at) / state.worked
+            text += f", about {format_duration(seconds_per_run * (total - done))} left"
+        if self._has_bar:
+            self._bar.update(self._bar_task, description=text, completed=done, total=total)
+        else:
+            print_message(text)

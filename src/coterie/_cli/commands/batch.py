@@ -1,0 +1,117 @@
+"""`coterie batch`: the command for `coterie.batch`."""
+
+from __future__ import annotations
+
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from coterie._cli.errors import ExitCode
+from coterie._cli.options import (
+    BatchBudgetOption,
+    BatchIdOption,
+    ConcurrencyOption,
+    ModelOption,
+    QuietOption,
+    SetOption,
+    StoreOption,
+    TaskColumnOption,
+    TeamArgument,
+    TemporalOption,
+    parse_values,
+)
+from coterie._cli.output import format_command, format_count, format_status, print_message
+from coterie._cli.teams import load_team
+from coterie._trace.data import question_text
+from coterie._trace.terminal import one_line
+
+if TYPE_CHECKING:
+    from coterie._batch import Batch
+
+# The most failed or waiting rows that are described. The others are in the file of results.
+_MAX_LISTED_ROWS = 5
+_DETAIL_WIDTH = 300
+
+
+def batch(
+    team: TeamArgument,
+    data: Annotated[Path, typer.Argument(metavar="DATA", help="CSV, TSV, JSON, JSON Lines or xlsx.")],
+    task: TaskColumnOption,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The results: .csv, .xlsx or .jsonl.")],
+    concurrency: ConcurrencyOption = 8,
+    budget: BatchBudgetOption = None,
+    id: BatchIdOption = None,
+    keep: Annotated[
+        bool, typer.Option("--keep", help="Keep finished rows though the team has changed.")
+    ] = False,
+    model: ModelOption = None,
+    values: SetOption = None,
+    quiet: QuietOption = False,
+    store: StoreOption = None,
+    temporal: TemporalOption = None,
+) -> None:
+    """Run a team on each row of a file. The same command again continues."""
+    from coterie._batch import batch as run_batch
+    from coterie._cli.batch_progress import BatchProgress, format_spending
+
+    member = load_team(team).member
+    progress = BatchProgress(quiet=quiet)
+    result = progress.run(
+        lambda: run_batch(
+            member,
+            data,
+            task=task,
+            out=out,
+            id=id,
+            budget=budget,
+            concurrency=concurrency,
+            keep=keep,
+            model=model,
+            values=parse_values(values),
+            store=store,
+            temporal=temporal,
+        )
+    )
+
+    _print_unfinished_rows(result, out, store)
+    _print_totals(result, out)
+    bought = format_count(progress.calls_bought, "call")
+    print_message(f"Batch {result.id} has used {format_spending(result.usage)}; {bought} just now.")
+    _exit_if_unfinished(result)
+
+
+def _print_unfinished_rows(result: Batch[Any], out: Path, store: str | None) -> None:
+    """Print the errors and the questions of the first few rows that have any."""
+    rows = [row for row in result.rows if row.error or row.questions]
+    for row in rows[:_MAX_LISTED_ROWS]:
+        if row.error:
+            print_message(f"Row {row.number} failed: {one_line(row.error, _DETAIL_WIDTH)}")
+        else:
+            question = row.questions[0]
+            answer = format_command("answer", str(row.id), question.id, "ANSWER", store=store)
+            print_message(f"Row {row.number} asks: {one_line(question_text(question), _DETAIL_WIDTH)}")
+            print_message(f"  {answer}")
+    if len(rows) > _MAX_LISTED_ROWS:
+        print_message(f"For {len(rows) - _MAX_LISTED_ROWS:,} more, see {out}.")
+
+
+def _print_totals(result: Batch[Any], out: Path) -> None:
+    """Print which budget ran out, if one did, and how many rows have each status."""
+    statuses = Counter(row.status for row in result.rows)
+    if result.needs:
+        print_message(f"Out of budget: {result.needs}")
+    elif statuses["out_of_budget"]:
+        print_message("Some rows reached the cap on one run. Raise `budget` in the team file.")
+    counts = [f"{count:,} {format_status(status)}" for status, count in statuses.most_common()]
+    print_message(f"Wrote {format_count(len(result.rows), 'row')} to {out}: {', '.join(counts)}.")
+
+
+def _exit_if_unfinished(result: Batch[Any]) -> None:
+    if all(row.status == "done" for row in result.rows):
+        return
+    print_message("The same command again continues, and buys nothing twice.")
+    if any(row.status == "failed" for row in result.rows):
+        raise typer.Exit(ExitCode.FAILED)
+    raise typer.Exit(ExitCode.PAUSED)

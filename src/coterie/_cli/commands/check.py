@@ -1,0 +1,48 @@
+"""`coterie check`: validate a team, and say which models it uses and how many calls it can make."""
+
+from __future__ import annotations
+
+import math
+
+from coterie._cli.options import ModelOption, SetOption, TeamArgument, parse_values
+from coterie._cli.output import print_message
+from coterie._cli.teams import load_team
+from coterie._foundation.errors import ConfigError
+from coterie._foundation.terminal import escape_for_terminal
+from coterie._providers import ProviderRegistry
+from coterie._runtime import Runner
+from coterie._team.member import CheckScope, max_calls
+
+
+def check(team: TeamArgument, model: ModelOption = None, values: SetOption = None) -> None:
+    """Look for mistakes in a team, without calling a model or running its code."""
+    member = load_team(team, execute=False).member
+    scope = CheckScope(parse_values(values) or {}, model)
+    scope.check(member)
+    labels = _check_models(scope, Runner().providers(member))
+
+    print(escape_for_terminal(f"{team} is valid."))
+    if labels:
+        print(escape_for_terminal(f"Models: {', '.join(labels)}"))
+    print(f"Model calls: {_describe_bound(max_calls(member))}")
+
+
+def _check_models(scope: CheckScope, registry: ProviderRegistry) -> list[str]:
+    """Check the models that a scope has gathered, and return their labels, each once."""
+    providers = [registry.provider(choice) for choice, _ in scope.models]
+    for provider, (_, needs_price) in zip(providers, scope.models, strict=True):
+        if needs_price:
+            registry.check_price(provider)
+    for provider in dict.fromkeys(providers):
+        try:
+            registry.check(provider)
+        except ConfigError as error:
+            # A missing key is only a warning, since the file may be meant for a machine that has it.
+            print_message(f"Warning: {error}")
+    return list(dict.fromkeys(provider.label for provider in providers))
+
+
+def _describe_bound(calls: float) -> str:
+    if calls < math.inf:
+        return f"at most {calls:,.0f}, if every answer is unfit and is asked for twice more."
+    return "no bound, since code or a model decides how many. A budget sets one."

@@ -1,0 +1,157 @@
+"""`coterie compare`: the command for `coterie.compare`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from rich.console import Console
+
+from coterie._cli.errors import ExitCode
+from coterie._cli.options import (
+    BatchBudgetOption,
+    BatchIdOption,
+    ConcurrencyOption,
+    JsonOption,
+    ModelOption,
+    QuietOption,
+    SetOption,
+    StoreOption,
+    TaskColumnOption,
+    TeamsArgument,
+    TemporalOption,
+    parse_values,
+)
+from coterie._cli.output import print_json, print_message, reserve_stdout
+from coterie._cli.teams import load_named_teams, load_python_object, load_team
+from coterie._foundation.terminal import escape_for_terminal
+from coterie._teamfile.code import is_reference
+from coterie._trace.data import usage_data
+from coterie._trace.terminal import make_console, make_table, one_line
+
+if TYPE_CHECKING:
+    from coterie._evaluation import Comparison
+
+_NOTE_WIDTH = 500
+
+
+def compare(
+    teams: TeamsArgument,
+    data: Annotated[Path, typer.Option(metavar="FILE", help="CSV, TSV, JSON, JSON Lines or xlsx.")],
+    task: TaskColumnOption,
+    score: Annotated[
+        str, typer.Option(metavar="SCORER", help="exact, number, contains, judge or file.py:function.")
+    ],
+    expect: Annotated[str | None, typer.Option(metavar="COLUMN", help="The right answers.")] = None,
+    baseline: Annotated[
+        str | None, typer.Option(metavar="AGENT", help="The one agent: its name in a team, or a TEAM.")
+    ] = None,
+    no_baselines: Annotated[bool, typer.Option("--no-baselines", help="Compare the teams alone.")] = False,
+    rubric: Annotated[str | None, typer.Option(metavar="TEXT", help="What the judge marks by.")] = None,
+    judge_model: Annotated[
+        str | None, typer.Option(metavar="MODEL", help="The judge's; by default the team's.")
+    ] = None,
+    repeats: Annotated[int, typer.Option(metavar="N", help="Runs of each arm on each row.")] = 1,
+    limit: Annotated[int | None, typer.Option(metavar="N", help="Use only the first rows.")] = None,
+    seed: Annotated[int | None, typer.Option(metavar="N", help="Make those a random sample.")] = None,
+    report: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write an HTML page with a plot.")
+    ] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Each arm's answers and scores: .csv, .xlsx or .jsonl."),
+    ] = None,
+    concurrency: ConcurrencyOption = 8,
+    budget: BatchBudgetOption = None,
+    id: BatchIdOption = None,
+    model: ModelOption = None,
+    values: SetOption = None,
+    json: JsonOption = False,
+    quiet: QuietOption = False,
+    store: StoreOption = None,
+    temporal: TemporalOption = None,
+) -> None:
+    """Find out whether a team beats one agent, and a vote that spends as much."""
+    from coterie._cli.batch_progress import BatchProgress, format_spending
+    from coterie._evaluation import compare as run_comparison
+
+    reserve_stdout()
+    named_teams = load_named_teams(teams)
+    baseline_agent = _load_baseline(baseline)
+    scorer = load_python_object(score) if is_reference(score) else score
+    comparison = BatchProgress(quiet=quiet).run(
+        lambda: run_comparison(
+            named_teams,
+            data,
+            task=task,
+            score=scorer,
+            expect=expect,
+            baseline=baseline_agent,
+            baselines=not no_baselines,
+            rubric=rubric,
+            judge_model=judge_model,
+            repeats=repeats,
+            limit=limit,
+            seed=seed,
+            report=report,
+            out=out,
+            id=id,
+            budget=budget,
+            concurrency=concurrency,
+            model=model,
+            values=parse_values(values),
+            store=store,
+            temporal=temporal,
+        )
+    )
+
+    for note in comparison.notes:
+        print_message(one_line(note, _NOTE_WIDTH))
+    if not quiet:
+        spending = format_spending(comparison.usage)
+        print_message(f"Comparison {comparison.id} has used {spending}.{_describe_files(report, out)}")
+    if json:
+        print_json(asdict(comparison) | {"usage": usage_data(comparison.usage)})
+    else:
+        _print_comparison(comparison)
+    if comparison.dropped:
+        raise typer.Exit(ExitCode.FAILED if comparison.lost else ExitCode.PAUSED)
+
+
+def _load_baseline(argument: str | None) -> Any:
+    """Load `--baseline` if it names a file. Otherwise return it as it is, since it is an agent's name."""
+    if not argument:
+        return argument
+    if is_reference(argument) or argument.lower().endswith((".yaml", ".yml")):
+        return load_team(argument).member
+    return argument
+
+
+def _describe_files(*paths: Path | None) -> str:
+    """Return a sentence to append that names the files that were written, or "" if there are none."""
+    names = [str(path) for path in paths if path]
+    if not names:
+        return ""
+    return f" Wrote {' and '.join(names)}."
+
+
+def _print_comparison(comparison: Comparison) -> None:
+    from coterie._evaluation import figures
+
+    console = make_console(reserve_stdout())
+    if comparison.arms[0].rows:
+        _print_table(console, figures.ARMS, figures.arm_rows(comparison))
+        _print_table(console, figures.PAIRS, figures.pair_rows(comparison))
+    console.out(f"\n{escape_for_terminal(comparison.verdict)}")
+
+
+def _print_table(console: Console, columns: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    if not rows:
+        return
+    table = make_table(*columns)
+    for row in rows:
+        table.add_row(*map(escape_for_terminal, row))
+    console.print("", table)

@@ -1,0 +1,182 @@
+"""`coterie memory`: look at and change the long-term memories in a store."""
+
+from __future__ import annotations
+
+import asyncio
+import sys
+from collections.abc import Sequence
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from coterie._cli.options import MAX_LIMIT, JsonOption, StoreOption
+from coterie._cli.output import format_time, print_message
+from coterie._foundation.errors import ConfigError
+from coterie._foundation.jsonvalue import dumps
+from coterie._foundation.names import did_you_mean
+from coterie._foundation.terminal import escape_for_terminal
+from coterie._memory.scoped import MemoryScope
+from coterie._providers.embeddings import Embedder
+from coterie._store import open_store
+from coterie._store.memories import MemoryRecord, ScopeSummary
+from coterie._trace.terminal import make_console, make_table, one_line
+
+_SCOPE_COLUMNS = ("scope", "episodes", "facts", "embeddings")
+_TEXT_WIDTH = 300
+# Any number of this many digits fits the 64 bits of an id.
+_MAX_ID_DIGITS = 18
+
+
+class Action(StrEnum):
+    """What the command is to do."""
+
+    list = "list"
+    search = "search"
+    forget = "forget"
+    embed = "embed"
+
+
+def memory(
+    action: Annotated[
+        Action,
+        typer.Argument(metavar="[ACTION]", case_sensitive=False, help="list, search, forget or embed."),
+    ] = Action.list,
+    words: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[WORD...]", help="What to search for, or the ids and keys to forget."),
+    ] = None,
+    scope: Annotated[
+        str | None, typer.Option("--scope", metavar="SCOPE", help="Needed where the store has several.")
+    ] = None,
+    embeddings: Annotated[
+        str | None, typer.Option(metavar="MODEL", help="To search or embed with; by default, full text.")
+    ] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Forget the whole scope.")] = False,
+    limit: Annotated[int, typer.Option(min=1, max=MAX_LIMIT, metavar="N", help="How many to show.")] = 20,
+    json: JsonOption = False,
+    store: StoreOption = None,
+) -> None:
+    """List, search or forget long-term memories, or embed them with another model."""
+    arguments = words or []
+    _check_usage(action, arguments, everything=everything, embeddings=embeddings)
+    embedder = Embedder(embeddings) if embeddings else None
+
+    async def act() -> None:
+        async with open_store(store, create=False) as opened:
+            summaries = await opened.memories(lambda memories: memories.scopes())
+            if action == Action.list and scope is None and len(summaries) != 1:
+                _print_scopes(summaries, opened.name, json=json)
+                return
+
+            chosen = MemoryScope(opened, _choose_scope(scope, summaries, opened.name), embedder)
+            if action == Action.list:
+                await _list_newest(chosen, limit, json=json)
+            elif action == Action.search:
+                matches = await chosen.search(" ".join(arguments), limit)
+                _print_memories(matches, chosen.name, json=json)
+            elif action == Action.forget:
+                await _forget(chosen, arguments)
+            else:
+                await chosen.embed_again()
+                print_message(f"Embedded scope {chosen.name!r} with {embeddings}.")
+
+    asyncio.run(act())
+
+
+def _check_usage(action: Action, words: Sequence[str], *, everything: bool, embeddings: str | None) -> None:
+    """Raise `ConfigError` unless the words and the options fit the action."""
+    has_words = bool(words)
+    if action == Action.forget:
+        if has_words == everything:
+            raise ConfigError("Give either the ids and keys to forget, or --all.")
+        return
+    takes_words = action == Action.search
+    if everything or has_words != takes_words:
+        raise ConfigError("Write it as `coterie memory list`, `search WORD...`, `forget ID...` or `embed`.")
+    if action == Action.embed and not embeddings:
+        raise ConfigError("Name the model with --embeddings, such as local.")
+
+
+def _choose_scope(requested: str | None, summaries: Sequence[ScopeSummary], store_name: str) -> str:
+    """Return the name of the scope to act on. It need not be requested if the store has only one."""
+    names = [summary.name for summary in summaries]
+    if requested is None and len(names) == 1:
+        return names[0]
+    name = requested or ""
+    if name in names:
+        return name
+    if requested is None:
+        raise ConfigError(f"Name a scope with --scope. {did_you_mean(name, names)}")
+    raise ConfigError(f"{store_name} has no scope {name!r}. {did_you_mean(name, names)}")
+
+
+async def _list_newest(scope: MemoryScope, limit: int, *, json: bool) -> None:
+    # One more than the limit is read, to learn whether there are more.
+    records = await scope.store.memories(lambda memories: memories.newest(scope.name, limit + 1))
+    _print_memories(records[:limit], scope.name, json=json)
+    if len(records) > limit:
+        print_message(f"These are the newest {limit}. Raise --limit for more.")
+
+
+async def _forget(scope: MemoryScope, names: Sequence[str]) -> None:
+    """Forget the memories with these ids and keys, or the whole scope if there are none."""
+    if not names:
+        total = await scope.forget(None)
+        print_message(f"Forgot {total} in scope {scope.name!r}.")
+        return
+
+    keys = {fact.key for fact in await scope.facts()}
+    total = 0
+    missing = []
+    for name in names:
+        # A fact's key may be a number, and then it is that fact which is meant.
+        is_id = name not in keys and name.isdecimal() and len(name) <= _MAX_ID_DIGITS
+        forgotten = await scope.forget(int(name) if is_id else name)
+        total += forgotten
+        if not forgotten:
+            missing.append(repr(name))
+    print_message(f"Forgot {total} in scope {scope.name!r}.")
+    if missing:
+        raise ConfigError(f"It holds nothing with the id or key {', '.join(missing)}.")
+
+
+def _print_scopes(summaries: Sequence[ScopeSummary], store_name: str, *, json: bool) -> None:
+    if json:
+        print(dumps([dict(zip(_SCOPE_COLUMNS, summary, strict=True)) for summary in summaries]))
+        return
+    if not summaries:
+        print_message(f"There are no memories in {store_name}.")
+        return
+
+    table = make_table(*_SCOPE_COLUMNS)
+    for summary in summaries:
+        table.add_row(
+            escape_for_terminal(summary.name),
+            f"{summary.episodes:,}",
+            f"{summary.facts:,}",
+            escape_for_terminal(summary.embedding_model or ""),
+        )
+    make_console(sys.stdout).print(table)
+    print_message("To see what one holds, add --scope.")
+
+
+def _print_memories(records: Sequence[MemoryRecord], scope_name: str, *, json: bool) -> None:
+    if json:
+        print(dumps(records))
+        return
+    if not records:
+        print_message(f"Nothing in scope {scope_name!r} matches.")
+        return
+
+    table = make_table("id", "when", f"in scope {escape_for_terminal(scope_name)}", "", left=4)
+    id_column, time_column, _, trust_column = table.columns
+    for column in (id_column, time_column, trust_column):
+        column.no_wrap = True
+    for record in records:
+        text = record.text
+        if record.key is not None:
+            text = f"{record.key} = {text}"
+        trust = "untrusted" if record.untrusted else ""
+        table.add_row(str(record.id), format_time(record.time), one_line(text, _TEXT_WIDTH), trust)
+    make_console(sys.stdout).print(table)

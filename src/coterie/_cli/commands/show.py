@@ -1,0 +1,62 @@
+"""`coterie show`: print a recorded run in one of the formats of `_trace`."""
+
+from __future__ import annotations
+
+import asyncio
+import sys
+from typing import Annotated, Literal
+
+import typer
+
+from coterie._cli.options import RunArgument, StoreOption
+from coterie._foundation.jsonvalue import dumps
+from coterie._store import open_store
+from coterie._store.open import read_run
+from coterie._trace.data import run_data
+from coterie._trace.document import markdown_lines
+from coterie._trace.log import log_lines
+from coterie._trace.terminal import make_console
+from coterie._trace.tree import print_tree
+from coterie._types.events import Event
+from coterie._types.record import start_of
+
+_FORMAT_HELP = "text, a tree; md, step by step; log, every prompt; html, one file to send; json, every event."
+
+
+def show(
+    run: RunArgument,
+    format: Annotated[
+        Literal["text", "md", "log", "html", "json"],
+        typer.Option(case_sensitive=False, metavar="FORMAT", help=_FORMAT_HELP),
+    ] = "text",
+    store: StoreOption = None,
+) -> None:
+    """Show what happened in a run."""
+    summary, events = asyncio.run(read_run(store, run))
+    # The store's status is used, since the events alone cannot tell a running run from a crashed one.
+    status = summary.status
+
+    if format == "text":
+        print_tree(make_console(sys.stdout), events, status)
+    elif format == "md":
+        for line in markdown_lines(events, status):
+            print(line)
+    elif format == "log":
+        for line in log_lines(events, status):
+            print(line)
+    elif format == "html":
+        from coterie._trace.page import RunPage  # It brings in jinja2, which no other format needs.
+
+        reused_events = asyncio.run(_read_reused_run(events, store))
+        print(RunPage(events, status, reused_events).render())
+    else:
+        print(dumps(run_data(events) | {"status": status}, indent=2))
+
+
+async def _read_reused_run(events: list[Event], store_name: str | None) -> list[Event]:
+    """Return the events of the run that a rerun reuses. Any other run gives none."""
+    reused_id = start_of(events).reuse
+    if not reused_id:
+        return []
+    async with open_store(store_name, create=False) as store:
+        return await store.read(reused_id)

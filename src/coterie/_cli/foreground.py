@@ -1,0 +1,192 @@
+"""Driving one run as the user waits, with progress on standard error and the answer on standard output."""
+
+from __future__ import annotations
+
+import asyncio
+import sys
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import typer
+
+from coterie._cli.errors import ExitCode, RunFailure
+from coterie._cli.output import format_status, print_json, print_message, print_output, reserve_stdout
+from coterie._cli.run_report import describe_finished_work, describe_reuse, next_steps
+from coterie._cli.trace_files import prepare_trace_folder, write_trace_files
+from coterie._cluster import cluster_at
+from coterie._foundation.blocking import block_on, cancel_on_sigterm
+from coterie._foundation.errors import CoterieError, StoreError
+from coterie._foundation.jsonvalue import as_text
+from coterie._foundation.terminal import escape_for_terminal
+from coterie._runtime import ConsoleInput, HostOptions, Runner, RunRequest, is_interactive
+from coterie._team.member import Member
+from coterie._trace.data import run_result
+from coterie._trace.live import Live, heading
+from coterie._trace.terminal import make_console, usage_table
+from coterie._types.budget import Budget
+from coterie._types.events import Event
+from coterie._types.run import Run, record_of
+
+# What printing to a broken standard error raises. The run outlives it. Rich exits when its pipe breaks.
+_CONSOLE_ERRORS = (OSError, SystemExit)
+
+_RunnerCall = Callable[[Runner], Awaitable[Run[Any]]]
+
+
+class ForegroundRun:
+    """Drives one run through a `Runner`, and shows it. The keywords are the options of `coterie run`.
+
+    Call `start` or `resume`, and pass what it returns to `finish`. Both raise `RunFailure` for an error of
+    Coterie's, and `typer.Exit` on Ctrl-C or SIGTERM.
+    """
+
+    def __init__(
+        self,
+        *,
+        store: str | None,
+        temporal: str | None = None,
+        trace: Path | None = None,
+        json: bool = False,
+        quiet: bool = False,
+    ) -> None:
+        self._store = store
+        self._temporal = temporal
+        self._trace_folder = trace
+        self._json = json
+        self._quiet = quiet
+
+        self._stdout = reserve_stdout()
+        self._console = make_console(sys.stderr)
+        self._live = Live(self._console)
+
+        self._run_id: str | None = None
+        self._is_on_cluster = False
+        self._ended_run: Run[Any] | None = None
+        """The run as its last event gave it. After an interrupt or an error, there is no other result."""
+
+    # Driving the run
+
+    def start(self, request: RunRequest, origin: Mapping[str, Any]) -> Run[Any]:
+        """Start the requested run, or continue it if its id exists. Return it once it stops."""
+        self._run_id = request.id
+        host = self._host_options(origin)
+        return self._drive(lambda runner: runner.run(request, host))
+
+    def resume(
+        self,
+        team: Member[Any],
+        id: str,
+        *,
+        budget: Budget | None = None,
+        answers: Mapping[str, Any] | None = None,
+    ) -> Run[Any]:
+        """Continue a recorded run, and return it once it stops."""
+        self._run_id = id
+        host = self._host_options(origin={})
+        return self._drive(lambda runner: runner.resume(team, id, host, budget=budget, answers=answers))
+
+    def _host_options(self, origin: Mapping[str, Any]) -> HostOptions:
+        input_handler = None
+        if is_interactive() and not self._json:
+            input_handler = ConsoleInput(self._live.floor)
+        return HostOptions(
+            origin=origin, on_event=self._on_event, input_handler=input_handler, on_queued=self._on_queued
+        )
+
+    def _drive(self, call: _RunnerCall) -> Run[Any]:
+        if self._trace_folder:
+            prepare_trace_folder(self._trace_folder)
+        try:
+            return block_on(lambda: self._call_runner(call))
+        except (KeyboardInterrupt, asyncio.CancelledError):
+            self._print_interruption()
+            raise typer.Exit(ExitCode.INTERRUPTED) from None
+        except CoterieError as error:
+            if self._ended_run:
+                self._print_usage(self._ended_run)
+            raise RunFailure(error, self._hints_for(error)) from error
+        finally:
+            if self._trace_folder and self._ended_run:
+                write_trace_files(self._ended_run, self._trace_folder)
+
+    async def _call_runner(self, call: _RunnerCall) -> Run[Any]:
+        cancel_on_sigterm()
+        async with Runner(self._store, backend=cluster_at(self._temporal)) as runner:
+            self._is_on_cluster = runner.is_remote
+            return await call(runner)
+
+    def _on_queued(self, id: str) -> None:
+        self._run_id = id
+
+    def _on_event(self, event: Event) -> None:
+        if event.type == "run_ended":
+            self._ended_run = event.run
+        if not self._quiet:
+            with suppress(*_CONSOLE_ERRORS):
+                self._live(event)
+        elif event.type == "note" and event.kind == "warning":
+            print_message(f"Warning: {event.text}")
+
+    def _hints_for(self, error: CoterieError) -> list[str]:
+        run = self._ended_run
+        if run is None and isinstance(error, StoreError):
+            run = error.run  # A store that fails cannot record the run's end.
+        if run is None or self._quiet:
+            return []
+        return next_steps(run, self._store, self._temporal)
+
+    # Showing how it went
+
+    def finish(self, run: Run[Any]) -> None:
+        """Print a run's result and summary. Unless it is done, end the command with the code that says so."""
+        self.print_result(run)
+        self.print_summary(run)
+        if run.status == "cancelled":
+            raise typer.Exit(ExitCode.INTERRUPTED)
+        if run.status != "done":
+            raise typer.Exit(ExitCode.PAUSED)
+
+    def print_result(self, run: Run[Any]) -> None:
+        """Print what belongs on standard output: the JSON result, or else the answer if there is one."""
+        if self._json:
+            print_json(run_result(run))
+        elif run.status == "done":
+            if not self._quiet:
+                with suppress(*_CONSOLE_ERRORS):
+                    heading(self._console, "Answer")
+            print_output(run.output)
+
+    def print_summary(self, run: Run[Any]) -> None:
+        """Print what the run used and reused, and how to go on if it is not done."""
+        if run.status == "out_of_budget" and not self._quiet:
+            print_message(describe_finished_work(run))
+        self._print_usage(run)
+        if record_of(run).started.reuse:
+            print_message(describe_reuse(run, brief=self._quiet))
+        for line in next_steps(run, self._store, self._temporal):
+            print_message(line)
+
+    def has_shown_answer(self, run: Run[Any]) -> bool:
+        """Return whether a done run's answer is the last text that streamed to the user's terminal."""
+        return self._stdout.isatty() and self._live.last == escape_for_terminal(as_text(run.output))
+
+    def _print_usage(self, run: Run[Any]) -> None:
+        if self._quiet:
+            return
+        if run.usage.calls:
+            with suppress(*_CONSOLE_ERRORS):
+                self._console.print()
+                self._console.print(usage_table(run))
+        print_message(f"\nRun {run.id}: {format_status(run.status)}.")
+
+    def _print_interruption(self) -> None:
+        if self._ended_run:
+            self.print_result(self._ended_run)
+            self.print_summary(self._ended_run)
+        elif self._is_on_cluster and self._run_id:
+            print_message(
+                f"\nRun {self._run_id} goes on without this command. "
+                "`coterie resume` with --temporal attaches to it again, and `coterie cancel` stops it."
+            )

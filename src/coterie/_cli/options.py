@@ -1,0 +1,100 @@
+"""The arguments and options that several commands take, as annotations for their parameters."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from coterie._cli.completion import complete_model, complete_run_name
+from coterie._foundation.errors import ConfigError
+
+# A limit on rows that no store reaches, and that every database accepts.
+MAX_LIMIT = 10**9
+
+# What to act on
+
+TeamArgument = Annotated[str, typer.Argument(metavar="TEAM", help="A team file, or file.py:name.")]
+TeamsArgument = Annotated[list[str], typer.Argument(metavar="TEAM...", help="Team files, or file.py:name.")]
+RunArgument = Annotated[
+    str,
+    typer.Argument(
+        metavar="RUN", help="A run's id, a unique prefix of it, or 'last'.", autocompletion=complete_run_name
+    ),
+]
+StoreOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="STORE", help="A file or a PostgreSQL URL; by default COTERIE_STORE or .coterie/runs.db."
+    ),
+]
+
+# How to run a team
+
+TeamOption = Annotated[
+    str | None, typer.Option("--team", metavar="TEAM", help="In place of the run's own team.")
+]
+ModelOption = Annotated[
+    str | None,
+    typer.Option(
+        "--model",
+        metavar="MODEL",
+        help="The model for agents that have none of their own.",
+        autocompletion=complete_model,
+    ),
+]
+SetOption = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="NAME=VALUE", help="Fill {NAME} in templates; repeatable."),
+]
+BudgetOption = Annotated[
+    str | None,
+    typer.Option("--budget", metavar="CAPS", help="The run's total, such as '$0.50' or '40 calls, 5 min'."),
+]
+TemporalOption = Annotated[
+    str | None, typer.Option("--temporal", metavar="ADDRESS", help="Have a cluster's workers do the runs.")
+]
+
+# What to print
+
+TraceOption = Annotated[
+    Path | None, typer.Option("--trace", metavar="DIR", help="Also write ID.log and ID_trace.md there.")
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+QuietOption = Annotated[bool, typer.Option("--quiet", "-q", help="Show no progress.")]
+
+# Batches and comparisons
+
+TaskColumnOption = Annotated[
+    str, typer.Option("--task", metavar="COLUMN", help="A column, or a template such as 'Translate: {text}'.")
+]
+ConcurrencyOption = Annotated[int, typer.Option(metavar="N", help="The most runs at once.")]
+BatchBudgetOption = Annotated[
+    str | None, typer.Option("--budget", metavar="CAPS", help="One total for all its runs, past and present.")
+]
+BatchIdOption = Annotated[
+    str | None,
+    typer.Option("--id", metavar="ID", help="Name it. A new name starts afresh, with a new budget."),
+]
+
+# Servers
+
+HostOption = Annotated[
+    str, typer.Option("--host", metavar="ADDRESS", help="Any but loopback needs COTERIE_API_KEY.")
+]
+PortOption = Annotated[int, typer.Option(min=0, max=65535, metavar="PORT", help="0 takes a free one.")]
+
+
+def parse_values(pairs: list[str] | None) -> dict[str, str] | None:
+    """Return the values that `--set` options give, by name, or None if there are none."""
+    if not pairs:
+        return None
+    values = {}
+    for pair in pairs:
+        name, equals_sign, value = pair.partition("=")
+        name = name.strip()
+        if not equals_sign or not name:
+            raise ConfigError(f"--set takes NAME=VALUE, not {pair!r:.60}.")
+        values[name] = value
+    return values

@@ -1,0 +1,97 @@
+"""The texts that say where a run stands, and which command takes it further."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from coterie._cli.output import format_command, format_count
+from coterie._runtime import describe_question
+from coterie._trace.terminal import one_line
+from coterie._types.answers import expected_answer
+from coterie._types.run import Run, record_of
+
+# The most questions, results or reused steps that a report lists.
+_MAX_LISTED = 20
+_RESULT_WIDTH = 100
+
+
+def next_steps(run: Run[Any], store: str | None, temporal: str | None) -> list[str]:
+    """Return the lines that say why a run is not done, and how to go on. A done run has none."""
+    if run.status == "done":
+        return []
+    lines = _reason_lines(run) + _question_lines(run, store)
+    if (store or os.environ.get("COTERIE_STORE")) == ":memory:":
+        lines.append("Its store was in memory, so it cannot be continued.")
+    else:
+        lines += _continuation_lines(run, store, temporal)
+    return lines
+
+
+def _reason_lines(run: Run[Any]) -> list[str]:
+    lines = []
+    if run.status == "cancelled":
+        lines.append("Interrupted. What was recorded is kept.")
+    if run.needs and run.status == "out_of_budget":
+        lines.append(f"Out of budget: {run.needs}")
+    elif run.needs:
+        lines.append(run.needs)
+    return lines
+
+
+def _question_lines(run: Run[Any], store: str | None) -> list[str]:
+    lines = []
+    for question in run.questions[:_MAX_LISTED]:
+        answer = format_command("answer", run.id, question.id, "ANSWER", store=store)
+        lines.append(f"\n{describe_question(question)}\nAnswer with {expected_answer(question)}:\n  {answer}")
+    unlisted = len(run.questions) - _MAX_LISTED
+    if unlisted > 0:
+        show = format_command("show", run.id, store=store)
+        lines.append(f"\nFor {unlisted} more questions, see: {show}")
+    return lines
+
+
+def _continuation_lines(run: Run[Any], store: str | None, temporal: str | None) -> list[str]:
+    record = record_of(run)
+    cluster_option = ["--temporal", temporal] if temporal else []
+
+    def command(name: str, *options: str) -> str:
+        return format_command(name, run.id, *options, *cluster_option, store=store)
+
+    if record.suggested_budget:
+        return [f"To go on with a larger total: {command('resume', '--budget', record.suggested_budget)}"]
+    if run.status == "failed":
+        lines = []
+        if record.can_retry:
+            lines.append(f"To try again: {command('resume')}")
+        lines.append(f"After changing the team: {command('rerun')} (--from PATH also redoes a step)")
+        return lines
+    if run.questions and not run.needs:
+        return []  # Answering is all that it takes.
+    return [f"To go on: {command('resume')}"]
+
+
+def describe_finished_work(run: Run[Any]) -> str:
+    """Return a list of the latest results of a run's members."""
+    results = list(run.outputs.items())
+    if not results:
+        return "\nNo member has finished yet."
+    lines = ["\nFinished so far:"]
+    if len(results) > _MAX_LISTED:
+        lines.append(f"  ({len(results) - _MAX_LISTED} earlier results)")
+    for path, output in results[-_MAX_LISTED:]:
+        lines.append(f"  {path}: {one_line(output, _RESULT_WIDTH)}")
+    return "\n".join(lines)
+
+
+def describe_reuse(run: Run[Any], *, brief: bool) -> str:
+    """Return how many calls a rerun reused and bought. Unless `brief`, list the reused steps and answers."""
+    reused_calls = record_of(run).reused_calls
+    totals = f"Reused {format_count(len(reused_calls), 'model call')} and bought {run.usage.calls:,}."
+    steps = [path for path in run.reused if path not in reused_calls]
+    if brief or not steps:
+        return totals
+    lines = [f"{totals} Reused, and so not run or asked again:", *steps[:_MAX_LISTED]]
+    if len(steps) > _MAX_LISTED:
+        lines.append(f"and {len(steps) - _MAX_LISTED} more")
+    return "\n  ".join(lines)
