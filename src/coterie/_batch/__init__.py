@@ -1,5 +1,10 @@
-"""Running a team over the rows of a file."""
+"""Running a team on each row of a table.
 
-from coterie._batch.api import Batch, batch
+`api` has `batch` itself. `state` holds what the runs of one batch share, `rows` turns one row into a run,
+`results` has what is returned, and `results_file` writes it out. A comparison is built from the same parts.
+"""
+
+from coterie._batch.api import batch
+from coterie._batch.results import Batch
 
 __all__ = ["Batch", "batch"]

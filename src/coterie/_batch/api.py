@@ -1,84 +1,72 @@
-"""`batch`."""
+"""`batch`: running a team on each row of a table."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, Generic, Required, TypedDict, Unpack, overload
+from typing import Any, overload
 
-from coterie._batch.results import RESULTS, result_line
-from coterie._batch.rows import Row, RowRunner
-from coterie._batch.state import MAX_AT_ONCE, BatchState, check_count, open_batch, row_keys, slug
+from coterie._batch.results import Batch, Row
+from coterie._batch.results_file import BATCH_COLUMNS, ResultsFile, batch_line
+from coterie._batch.rows import RowRunner
+from coterie._batch.state import MAX_AT_ONCE, BatchState, check_count, open_batch, row_keys, slug, table_slug
 from coterie._foundation.concurrency import for_each_limited
 from coterie._foundation.errors import ConfigError
-from coterie._foundation.usage import Usage
 from coterie._runtime import RunRequest
 from coterie._store.open import StoreName
 from coterie._tables.table import Data, Table, columns_of
-from coterie._tables.writing import atomic_replace, check_output_path, writer_for
 from coterie._team.member import AsyncMember, Member, T, title_of
 from coterie._types.budget import Budget
 from coterie._types.model import ModelChoice
 
-# How a command follows the work: told the batch, and how many runs have been dealt with out of how many.
+
+def _ignore_progress(state: BatchState, done: int, total: int) -> None:
+    pass
+
+
 on_progress: ContextVar[Callable[[BatchState, int, int], None]] = ContextVar(
-    "coterie_progress", default=lambda book, done, total: None
+    "coterie_progress", default=_ignore_progress
 )
-
-
-@dataclass(frozen=True, slots=True)
-class Batch(Generic[T]):
-    """The `rows` in input order, and the `usage` of every run that the batch has made, now or earlier.
-
-    A row has its `input` and its `number` in the file, and its run's `id`, `status`, `output`, `error`,
-    `questions` and `usage`. `needs` says why the budget left some unrun, and `changed` is how many were rerun
-    because the team had changed.
-    """
-
-    id: str
-    rows: list[Row[T]]
-    usage: Usage
-    needs: str | None
-    changed: int
-
-    def __repr__(self) -> str:
-        done = sum(row.status == "done" for row in self.rows)
-        return f"<Batch {self.id}, {done} of {len(self.rows)} rows done>"
-
-
-def named_teams(
-    teams: Any, model: ModelChoice | None, values: Mapping[str, Any] | None
-) -> dict[str, Member[Any]]:
-    given = [*teams.values()] if isinstance(teams, Mapping) else teams
-    listed = given if isinstance(given, list | tuple) else [given]
-    for team in listed:
-        RunRequest(team, "", model=model, values=values)
-    names = [*map(str, teams)] if isinstance(teams, Mapping) else [*map(title_of, listed)]
-    if not names or len({*names}) < len(names):
-        raise ConfigError(f"Give one or more teams, each with a name of its own, not {names}.")
-    return dict(zip(names, listed, strict=True))
-
-
-class _Options(TypedDict, total=False):
-    task: Required[str]
-    out: str | os.PathLike[str] | None
-    id: str | None
-    budget: Budget | str | None
-    concurrency: int
-    keep: bool
-    model: ModelChoice | None
-    values: Mapping[str, Any] | None
-    store: StoreName
-    temporal: str | None
+"""How a command follows the work. It is called with the batch, the runs dealt with, and the runs in all."""
 
 
 @overload
-async def batch(team: AsyncMember[T], data: Data, **options: Unpack[_Options]) -> Batch[T]: ...
+async def batch(
+    team: AsyncMember[T],
+    data: Data,
+    *,
+    task: str,
+    out: str | os.PathLike[str] | None = None,
+    id: str | None = None,
+    budget: Budget | str | None = None,
+    concurrency: int = 8,
+    keep: bool = False,
+    model: ModelChoice | None = None,
+    values: Mapping[str, Any] | None = None,
+    store: StoreName = None,
+    temporal: str | None = None,
+) -> Batch[T]: ...
+
+
 @overload
-async def batch(team: Member[T], data: Data, **options: Unpack[_Options]) -> Batch[T]: ...
+async def batch(
+    team: Member[T],
+    data: Data,
+    *,
+    task: str,
+    out: str | os.PathLike[str] | None = None,
+    id: str | None = None,
+    budget: Budget | str | None = None,
+    concurrency: int = 8,
+    keep: bool = False,
+    model: ModelChoice | None = None,
+    values: Mapping[str, Any] | None = None,
+    store: StoreName = None,
+    temporal: str | None = None,
+) -> Batch[T]: ...
+
+
 async def batch(
     team: Member[Any],
     data: Data,
@@ -94,39 +82,122 @@ async def batch(
     store: StoreName = None,
     temporal: str | None = None,
 ) -> Batch[Any]:
-    """Run a team on each row of a file, or of a list of mappings. `task` is a column or a template.
+    """Run a team on each row of a file, or of a list of mappings.
 
-    The same call again continues: it retries what failed, and buys nothing twice. `id` names the batch, by
-    default after the team and the file, and `budget` caps all that it ever spends. Rows that were done by a
-    team which has changed since are rerun, unless `keep`. `out` is a .csv, .xlsx or .jsonl file to write.
-    With `temporal`, an address, a cluster's workers do the runs.
+    Making the same call again continues the batch: it retries what failed, and buys nothing twice. A row that
+    fails does not stop the others, so look at each row's `status`.
 
-    A row's failure is in its `status`. Raises `ConfigError` before any call, and `StoreError`.
+    Args:
+        team: The agent, pattern or function to run.
+        data: The path of a CSV, TSV, JSON, JSON Lines or xlsx file, or a list of mappings.
+        task: The column that holds each row's task, or a template such as `"Translate: {text}"`.
+        out: A .csv, .xlsx or .jsonl file to write the rows and their results to.
+        id: The batch's name. By default it is made from the names of the team and the file. A new name starts
+            afresh, with a new budget.
+        budget: A cap on all that the batch ever spends, in this call and others, such as `"$5"`.
+        concurrency: The most rows that run at once.
+        keep: Whether to keep finished rows though the team has changed since. Otherwise they are run again,
+            paying only for the calls that changed.
+        model: The model of every agent that names none.
+        values: Values for the placeholders in the agents' instructions and prompts.
+        store: Where the runs are recorded: a file, a PostgreSQL URL or ":memory:". By default it is
+            COTERIE_STORE, or `.coterie/runs.db`.
+        temporal: The address of a cluster whose workers do the runs, in place of this process.
+
+    Returns:
+        A `Batch`, with a `Row` for each row of the data.
+
+    Raises:
+        ConfigError: For a mistake in the options or the data, before any model is called, or if `out` cannot
+            be written.
+        StoreError: If the store fails, or the batch is being run elsewhere.
+
+    Example:
+        ```python
+        import asyncio
+
+        from coterie import Agent, batch
+
+        translator = Agent("translator", "Translate into French.")
+        data = [{"text": "Good morning"}, {"text": "Good night"}]
+
+        result = asyncio.run(batch(translator, data, task="text", out="french.csv"))
+        for row in result.rows:
+            print(row.status, row.output)
+        ```
     """
     check_count("concurrency", concurrency, MAX_AT_ONCE)
+    _check_run_options(team, model, values)
+    table = Table(data, columns_of(task))
+    results_file = None if out is None else ResultsFile(out, table)
+    if id is None:
+        id = f"{slug(title_of(team))}-{table_slug(table)}"
+    tasks = [table.task(cells, task) for cells in table.rows]
+
+    async with open_batch(id, store, budget, temporal) as state:
+        row_runner = RowRunner(state, team, model, values, keep_finished=keep)
+        await row_runner.check_workers()
+        rows = await _run_rows(state, row_runner, table, tasks, values, concurrency)
+        needs = None
+        if any(row.status == "out_of_budget" for row in rows):
+            needs = state.needs
+
+    if results_file:
+        lines = (batch_line(position, row) for position, row in enumerate(rows))
+        results_file.write(BATCH_COLUMNS, lines)
+    return Batch(id, rows, usage=state.spent, needs=needs, changed=row_runner.changed_rows)
+
+
+async def _run_rows(
+    state: BatchState,
+    row_runner: RowRunner,
+    table: Table,
+    tasks: Sequence[Any],
+    values: Mapping[str, Any] | None,
+    concurrency: int,
+) -> list[Row]:
+    """Run each row of a table on its task, and return the rows in the table's order."""
+    report_progress = on_progress.get()
+    rows_by_position: dict[int, Row] = {}
+
+    async def run_row(job: tuple[int, str]) -> None:
+        position, key = job
+        result = await row_runner.run(table.rows[position], tasks[position], key)
+        result.row.number = table.numbers[position]
+        rows_by_position[position] = result.row
+        report_progress(state, len(rows_by_position), len(tasks))
+
+    report_progress(state, 0, len(tasks))
+    await for_each_limited(enumerate(row_keys(tasks, values)), run_row, concurrency)
+    return [rows_by_position[position] for position in range(len(tasks))]
+
+
+def named_teams(
+    teams: Any, model: ModelChoice | None, values: Mapping[str, Any] | None
+) -> dict[str, Member[Any]]:
+    """Return one team, a list of teams or a mapping of them as a dict by name.
+
+    Raises:
+        ConfigError: If there is no team, if two share a name, or if one cannot be run with these options.
+    """
+    if isinstance(teams, Mapping):
+        members = list(teams.values())
+    elif isinstance(teams, list | tuple):
+        members = list(teams)
+    else:
+        members = [teams]
+    for team in members:
+        _check_run_options(team, model, values)
+
+    if isinstance(teams, Mapping):
+        names = [str(name) for name in teams]
+    else:
+        names = [title_of(team) for team in members]
+    if not names or len(set(names)) < len(names):
+        raise ConfigError(f"Give one or more teams, each with a name of its own, not {names}.")
+    return dict(zip(names, members, strict=True))
+
+
+def _check_run_options(team: Any, model: ModelChoice | None, values: Mapping[str, Any] | None) -> None:
+    """Raise `ConfigError` for options that `run` would refuse. Making a request is what checks them."""
     RunRequest(team, "", model=model, values=values)
-    table, target = Table(data, columns_of(task)), None if out is None else Path(out).expanduser()
-    if target:
-        write = writer_for(target)
-        check_output_path(target, [table.path])
-    name = f"{slug(title_of(team))}-{slug(table.path.stem if table.path else 'rows')}" if id is None else id
-    tasks = [table.task(row, task) for row in table.rows]
-    rows: dict[int, Row] = {}
-    async with open_batch(name, store, budget, temporal) as book:
-        runner, report = RowRunner(book, team, model, values, keep=keep), on_progress.get()
-
-        async def run(job: tuple[int, str]) -> None:
-            index, key = job
-            rows[index] = await runner.run(table.rows[index], tasks[index], key)
-            rows[index].number = table.numbers[index]
-            report(book, len(rows), len(tasks))
-
-        await runner.check()
-        report(book, 0, len(tasks))
-        await for_each_limited(enumerate(row_keys(tasks, values)), run, concurrency)
-        ordered = [rows[index] for index in range(len(tasks))]
-        needs = book.needs if any(row.status == "out_of_budget" for row in ordered) else None
-    if target:
-        with atomic_replace(target) as scratch:
-            write(scratch, table, RESULTS, (result_line(*each) for each in enumerate(ordered)))
-    return Batch(name, ordered, book.spent, needs, runner.changed)

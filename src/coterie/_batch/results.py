@@ -1,29 +1,141 @@
-"""A batch's rows as the lines of a results file."""
+"""What a batch returns, and how a row's result is read from its run."""
 
 from __future__ import annotations
 
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Generic
 
-from coterie._batch.rows import Row
-from coterie._tables.writing import Line, cell_text
-from coterie._trace.data import question_text, usage_data
+from coterie._foundation.usage import Usage
+from coterie._team.member import T
+from coterie._types.events import Question, Status
+from coterie._types.record import RunRecord
 
-RESULTS = "output", "status", "error", "questions", "run", "calls", "input_tokens", "output_tokens", "cost"
-
-
-def result_line(position: int, row: Row) -> Line:
-    """With a cell for each of `RESULTS`."""
-    questions, used = "\n".join(f"{each.id}: {question_text(each)}" for each in row.questions), row.usage
-    texts = map(cell_text, (row.output, row.status, row.error, questions, row.id))
-    return Line(
-        position, [*texts, used.calls, used.input_tokens, used.output_tokens, used.cost], row_result(row)
-    )
+_NO_USAGE = Usage()
 
 
-def row_result(row: Row) -> dict[str, Any]:
-    """Return a row in the form that `--json` gives a run."""
-    return {
-        **{name: getattr(row, name) for name in ("id", "status", "output", "error")},
-        "questions": [{"id": each.id, "text": question_text(each)} for each in row.questions],
-        "usage": usage_data(row.usage),
-    }
+@dataclass(slots=True)
+class Row(Generic[T]):
+    """One row of a batch's data, and how its run stands.
+
+    Attributes:
+        input: The row's cells, by column.
+        id: The id of the row's run, or None if no run was begun.
+        status: The run's status. A row that the budget left unrun is "out_of_budget".
+        output: The team's answer, or None unless `status` is "done".
+        error: Why the row failed, or None if it did not.
+        questions: The questions that wait for an answer.
+        usage: What the run has paid for.
+        number: The row's number in its sheet or file, by which a person would look it up.
+
+    Example:
+        ```python
+        import asyncio
+
+        from coterie import Agent, batch
+
+        data = [{"text": "Good morning"}, {"text": ""}]
+        result = asyncio.run(batch(Agent("translator", "Translate into French."), data, task="text"))
+        for row in result.rows:
+            print(row.number, row.status, row.output or row.error)
+        ```
+    """
+
+    input: dict[str, Any]
+    id: str | None = None
+    status: Status = "out_of_budget"
+    output: T | None = None
+    error: str | None = None
+    questions: tuple[Question, ...] = ()
+    usage: Usage = _NO_USAGE
+    number: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Batch(Generic[T]):
+    """The result of `batch`.
+
+    Attributes:
+        id: The batch's name in its store. A call with the same id continues it.
+        rows: A `Row` for each row of the data, in the same order.
+        usage: What every run of the batch has used, in this call or an earlier one.
+        needs: Why the batch's budget left some rows unfinished, or None if it did not.
+        changed: How many rows were run again because the team had changed.
+
+    Example:
+        ```python
+        import asyncio
+
+        from coterie import Agent, batch
+
+        data = [{"topic": "rain"}, {"topic": "snow"}]
+        result = asyncio.run(batch(Agent("poet"), data, task="topic", budget="10 calls"))
+        if result.needs:
+            print(result.needs)
+        print(result.id, result.usage.calls)
+        ```
+    """
+
+    id: str
+    rows: list[Row[T]]
+    usage: Usage
+    needs: str | None
+    changed: int
+
+    def __repr__(self) -> str:
+        done = sum(row.status == "done" for row in self.rows)
+        return f"<Batch {self.id}, {done} of {len(self.rows)} rows done>"
+
+
+@dataclass(frozen=True, slots=True)
+class RowResult:
+    """A `Row`, with what a comparison must also know of its run to treat the arms fairly.
+
+    Attributes:
+        row: What users see.
+        usage_with_reused: What the run paid for, plus what its reused calls cost the runs that made them.
+        seconds: How long the run took. It is None if the run reused any call, which took no time.
+        outage: The error of a model that could not be reached, or of a setting, if the run's outcome rests on
+            one. Such an outcome says nothing about the team, even if the run is done.
+    """
+
+    row: Row
+    usage_with_reused: Usage = _NO_USAGE
+    seconds: float | None = None
+    outage: str | None = None
+
+    @classmethod
+    def from_record(cls, cells: dict[str, Any], record: RunRecord) -> RowResult:
+        """Return the result of the row with these cells, as its run stands."""
+        row: Row = Row(
+            cells,
+            id=record.id,
+            status=record.status,
+            output=record.output if record.status == "done" else None,
+            error=record.error,
+            questions=tuple(record.questions),
+            usage=record.usage,
+        )
+        outage = _find_outage(record)
+        if record.reused_calls:
+            return cls(row, record.usage + record.reused_usage, seconds=None, outage=outage)
+        return cls(row, record.usage, seconds=record.running_seconds, outage=outage)
+
+    @property
+    def is_done_despite_outage(self) -> bool:
+        """Whether the team answered without a model that it called, as a vote does that loses a ballot."""
+        return self.row.status == "done" and self.outage is not None
+
+
+def _find_outage(record: RunRecord) -> str | None:
+    """Return the latest error that a finished run's outcome rests on and that is not the team's fault."""
+    if record.status == "done":
+        errors = list(record.unreachable.values())
+    elif record.status == "failed":
+        if record.ended and record.ended.error and record.ended.error.kind == "ConfigError":
+            return record.error
+        errors = [error for path, error in record.unreachable.items() if path in record.blame]
+    else:
+        return None
+    if not errors:
+        return None
+    return str(errors[-1])

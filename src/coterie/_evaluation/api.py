@@ -1,30 +1,31 @@
-"""`compare`."""
+"""`compare`: scoring teams beside one agent, and beside a vote that spends as much."""
 
 from __future__ import annotations
 
 import os
-import random
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from coterie._batch.api import named_teams
-from coterie._batch.state import MAX_AT_ONCE, check_count, open_batch, row_keys, slug
-from coterie._evaluation.baselines import agents_of, all_agents, alone, chosen
-from coterie._evaluation.lines import heads_of, line_of
-from coterie._evaluation.results import Case, Comparison
+from coterie._batch.results_file import ResultsFile
+from coterie._batch.state import MAX_AT_ONCE, check_count, open_batch, table_slug
+from coterie._evaluation.baselines import ONE_AGENT
+from coterie._evaluation.cases import assign_keys, read_cases, read_table
+from coterie._evaluation.experiment import Experiment
+from coterie._evaluation.results import Comparison
+from coterie._evaluation.results_file import write_results
 from coterie._evaluation.scorers import Scorer, scorer_for
-from coterie._evaluation.trial import ONE, Trial
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.extras import require_extra
-from coterie._foundation.jsonvalue import as_text
-from coterie._providers.registry import model_to_json
 from coterie._store.open import StoreName
-from coterie._tables.table import Data, Table, columns_of
-from coterie._tables.writing import atomic_replace, check_output_path, writer_for
+from coterie._tables.table import Data, Table
+from coterie._tables.writing import check_output_path
 from coterie._team.member import Member
 from coterie._types.budget import Budget
 from coterie._types.model import ModelChoice
+
+MAX_REPEATS = 100
 
 Teams = Member[Any] | Sequence[Member[Any]] | Mapping[str, Member[Any]]
 
@@ -53,118 +54,120 @@ async def compare(
     store: StoreName = None,
     temporal: str | None = None,
 ) -> Comparison:
-    """Score a team, or several by name, beside one agent and a vote that spends as much. Needs `eval`.
+    """Score one or more teams beside one agent, and beside a vote of that agent which spends as much.
 
-    `score` is "exact", "number", "contains", "judge" or a function of (output, expected), and `expect` is the
-    column of right answers. `rubric` and `judge_model` serve "judge". `baseline` is the one agent, or the
-    name of one in a team. `limit` takes the first rows, or with `seed` a random sample. `report` is an HTML
-    file to write, and `out` a .csv, .xlsx or .jsonl file of each arm's answer and score on each row. The rest
-    is as in `batch`: the same call again continues, and buys nothing twice.
+    Each team and each of those baselines is an arm, and every arm runs on the same rows. Making the same call
+    again continues the comparison, and buys nothing twice. It needs the `eval` extra.
 
-    Raises `ConfigError` before any call or for a scorer that fails, and `StoreError`.
+    Args:
+        teams: A team, a list of teams, or a mapping of names to teams.
+        data: The path of a CSV, TSV, JSON, JSON Lines or xlsx file, or a list of mappings.
+        task: The column that holds each row's task, or a template such as `"Solve: {question}"`.
+        score: "exact", "number", "contains", "judge", or a function of `(output, expected)` that returns a
+            score from 0 to 1.
+        expect: The column of right answers. Only a function, or a judge with a rubric, can do without it.
+        baseline: The one agent to compare with, or the name of an agent in one of the teams. By default it is
+            made from the first team, with that team's model, instructions and tools.
+        baselines: Whether to add the one agent and the vote. If not, only the teams are compared.
+        rubric: What the judge marks by. By default it checks an answer against the expected one.
+        judge_model: The judge's model. By default it is the first team's.
+        repeats: How many times each arm runs on each row. A row's scores are averaged.
+        limit: Use only this many rows: the first ones, or with `seed` a random sample.
+        seed: Picks the sample of `limit` rows. No model sees it.
+        report: An HTML file to write, with a plot and the rows on which the arms disagree.
+        out: A .csv, .xlsx or .jsonl file to write, with each arm's answer and score on each row.
+        id: The comparison's name. By default it is made from the file's. A new name starts afresh, with a new
+            budget.
+        budget: A cap on all that the comparison ever spends, in this call and others, such as `"$5"`.
+        concurrency: The most runs at once.
+        model: The model of every agent that names none.
+        values: Values for the placeholders in the agents' instructions and prompts.
+        store: Where the runs are recorded: a file, a PostgreSQL URL or ":memory:". By default it is
+            COTERIE_STORE, or `.coterie/runs.db`.
+        temporal: The address of a cluster whose workers do the runs, in place of this process.
+
+    Returns:
+        A `Comparison`, with each arm's figures, a test of each pair of arms, and a verdict in words.
+
+    Raises:
+        ConfigError: For a mistake in the options or the data, or if the scorer fails, or if `out` or `report`
+            cannot be written.
+        StoreError: If the store fails, or the comparison is being run elsewhere.
+
+    Example:
+        ```python
+        import asyncio
+
+        from coterie import Agent, Pipeline, compare
+
+        team = Pipeline(Agent("solver", "Solve the problem."), Agent("checker", "Check the solution."))
+        data = [{"question": "What is 6 * 7?", "answer": 42}, {"question": "What is 9 + 8?", "answer": 17}]
+
+        comparison = asyncio.run(compare(team, data, task="question", expect="answer", score="number"))
+        print(comparison.verdict)
+        ```
     """
-    require_extra("eval", "Comparing teams", "scipy", *["matplotlib"] * bool(report))
-    from coterie._evaluation.conclusion import conclude
+    libraries = ["scipy", "matplotlib"] if report else ["scipy"]
+    require_extra("eval", "Comparing teams", *libraries)
+    # The summary and the report import those libraries, which are optional and slow to load.
+    from coterie._evaluation.summary import summarize
 
-    named, scorer = named_teams(teams, model, values), scorer_for(score)
+    teams_by_name = named_teams(teams, model, values)
+    scorer = scorer_for(score)
     check_count("concurrency", concurrency, MAX_AT_ONCE)
-    if ONE in named:
-        raise ConfigError(f"{ONE!r} is the name of a baseline. Give the team another.")
-    check_count("repeats", repeats, 100)
-    if scorer.function and (rubric or judge_model):
+    if ONE_AGENT in teams_by_name:
+        raise ConfigError(f"{ONE_AGENT!r} is the name of a baseline. Give the team another.")
+    check_count("repeats", repeats, MAX_REPEATS)
+    _check_options_agree(scorer, expect, rubric, judge_model, limit, seed, baseline, baselines)
+
+    table = read_table(data, task, expect)
+    report_path = _checked_report_path(report, table) if report else None
+    results_file = None if out is None else ResultsFile(out, table)
+    cases = read_cases(table, task, expect, scorer, limit, seed)
+    assign_keys(cases, repeats, values)
+    if id is None:
+        id = f"compare-{table_slug(table)}"
+
+    async with open_batch(id, store, budget, temporal) as batch:
+        experiment = Experiment(batch, teams_by_name, cases, scorer, concurrency, model, values)
+        await experiment.add_baseline_and_judge(baseline, baselines, judge_model, rubric)
+        await experiment.run()
+    comparison = summarize(experiment)
+
+    if results_file:
+        write_results(results_file, cases, list(experiment.arms), repeats)
+    if report_path:
+        from coterie._evaluation.report import write_report
+
+        write_report(report_path, comparison, experiment)
+    return comparison
+
+
+def _check_options_agree(
+    scorer: Scorer,
+    expect: str | None,
+    rubric: str | None,
+    judge_model: ModelChoice | None,
+    limit: int | None,
+    seed: int | None,
+    baseline: str | Member[Any] | None,
+    baselines: bool,
+) -> None:
+    """Raise `ConfigError` for an option that lacks another, or that another makes pointless."""
+    if not scorer.is_judge and (rubric or judge_model):
         raise ConfigError("rubric and judge_model serve only the scorer 'judge'.")
     if seed is not None and limit is None:
         raise ConfigError("seed only picks the rows of a sample, so it needs a limit. No model sees it.")
     if baseline is not None and not baselines:
         raise ConfigError("A baseline is named, but baselines are switched off.")
-    if expect is None and not (rubric or callable(score)):
+    if expect is None and scorer.is_built_in and not rubric:
         raise ConfigError(f"The scorer {scorer.name} needs the column of expected answers, as --expect.")
-    table = Table(data, [*columns_of(task), *filter(None, [expect])])
-    page = Path(report).expanduser() if report else None
-    if page:
-        if page.suffix.lower() not in (".html", ".htm"):
-            raise ConfigError(f"The name of the report, {page}, should end in .html.")
-        check_output_path(page, [table.path])
-    target = None if out is None else Path(out).expanduser()
-    if target:
-        write = writer_for(target)
-        check_output_path(target, [table.path])
-    cases = _cases(table, task, expect, scorer, limit, seed)
-    keys = row_keys((case.task for _ in range(repeats) for case in cases), values)
-    for case in cases * repeats:
-        case.keys.append(next(keys))
-    name = f"compare-{slug(table.path.stem if table.path else 'rows')}" if id is None else id
-    async with open_batch(name, store, budget, temporal) as book:
-        trial = Trial(book, cases, scorer, concurrency, model, values)
-        for title, team in named.items():
-            trial.add(title, team)
-        await _add_one_and_judge(
-            trial, [*named.values()], scorer, baseline, baselines, judge_model, rubric, values
-        )
-        await trial.run([*named])
-    scored = [case for case in cases if all(map(case.of, trial.arms))]
-    found = conclude(name, trial, scored, len(cases), len(named), scorer, book.spent)
-    if target:
-        titles = [*trial.arms]
-        with atomic_replace(target) as scratch:
-            write(scratch, table, heads_of(titles, repeats), (line_of(case, titles) for case in cases))
-    if page:
-        from coterie._evaluation.report import render
-
-        html = render(found, scored, scorer.name, trial.arms[ONE].team if baselines else None)
-        with atomic_replace(page) as scratch:
-            scratch.write_text(html, encoding="utf-8")
-    return found
 
 
-async def _add_one_and_judge(
-    trial: Trial,
-    members: list[Member[Any]],
-    scorer: Scorer,
-    baseline: str | Member[Any] | None,
-    baselines: bool,
-    judge_model: ModelChoice | None,
-    rubric: str | None,
-    values: Mapping[str, Any] | None,
-) -> None:
-    """Unless they are named, both take their model from the first team."""
-    one = None if baseline is None else chosen(members, baseline)
-    is_seen = agents_of(members[0]) or (scorer.function and (one or not baselines))
-    seen = None if is_seen else await trial.model_in_use()
-    default = alone(members[0], scorer, seen, values or ())
-    if isinstance(baseline, str) and one:
-        home = next(team for team in members if baseline in [each.name for each in all_agents(team)])
-        trial.add(ONE, one, "one", (home, [["chosen", baseline]]))
-    elif one:
-        trial.add(ONE, one, "one", (baseline, []) if callable(baseline) else None)
-    elif baselines:
-        trial.add(
-            ONE,
-            default,
-            "one",
-            (members[0], [["alone", scorer.kind, model_to_json(seen), [*(values or ())]]]),
-        )
-    if not scorer.function:
-        trial.appoint_judge(members[0], judge_model or agents_of(default)[0].model, rubric)
-
-
-def _cases(
-    table: Table, task: str, expect: str | None, scorer: Scorer, limit: int | None, seed: int | None
-) -> list[Case]:
-    rows = [*enumerate(table.rows)]
-    if limit is not None:
-        check_count("limit", limit, 10**9)
-        # Ranked by its own task, a row stays in the sample when the limit is raised or the file reordered.
-        if seed is not None:
-            keys = [*row_keys((table.task(row, task) for row in table.rows), None)]
-            rows.sort(key=lambda row: random.Random(f"{seed} {keys[row[0]]}").random())
-        rows = sorted(rows[:limit], key=lambda row: row[0])
-    cases = [
-        Case(n, table.numbers[n], row, table.task(row, task), table.cell(row, expect) if expect else "")
-        for n, row in rows
-    ]
-    for case in cases:
-        if not as_text(case.task).strip():
-            raise ConfigError(f"{table.source}: row {case.number} has no task.")
-        scorer.check(case.expected, f"{table.source}: row {case.number}")
-    return cases
+def _checked_report_path(report: str | os.PathLike[str], table: Table) -> Path:
+    """Return the path of the report, or raise `ConfigError` if it could not be written there."""
+    path = Path(report).expanduser()
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise ConfigError(f"The name of the report, {path}, should end in .html.")
+    check_output_path(path, [table.path])
+    return path

@@ -1,8 +1,8 @@
-"""The two things that a team has to beat: one agent alone, and that agent's vote at the team's spend."""
+"""The two things that a team has to beat: one agent, and a vote of that agent at the team's spend."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from itertools import takewhile
 from typing import Any
 
@@ -19,142 +19,263 @@ from coterie._teamfile import TeamFile
 from coterie._types.function import inspect_function
 from coterie._types.model import ModelChoice
 
+ONE_AGENT = "one agent"
+"""The name of the arm in which one agent does the task."""
+
+MAX_SAMPLES = 400
+"""The largest vote. It fits under a run's default cap on calls."""
+
+# These are plain strings, not `Prompt`s. Stored runs hold them, and hold the agent's name in their paths, so
+# changing any of them would make a comparison buy its baselines again.
 ALONE = "Do the task as well as you can."
 BRIEFED = "You do alone what a team would do together. Its members have these instructions:\n{briefs}"
-MAX_SAMPLES = 400  # under a run's default cap on calls
+_SOLO_AGENT_NAME = "alone"
+
+
+# Looking inside a team.
 
 
 def agents_of(member: Any) -> list[Agent[Any]]:
-    """Those that can be seen without running it."""
-    return list({id(each): each for each in _within(member)}.values())
-
-
-def all_agents(team: Any) -> list[Agent[Any]]:
-    """With those that its file describes and does not use."""
-    return [*getattr(team, "agents", ()), *agents_of(team)]
-
-
-def _within(member: Any) -> Iterator[Agent[Any]]:
+    """Return each agent that can be found in a member without running it, once."""
+    agents_by_identity: dict[int, Agent[Any]] = {}
     if isinstance(member, Agent):
-        yield member
-    for each in _parts(member):
-        yield from agents_of(each)
+        agents_by_identity[id(member)] = member
+    for child in _children_of(member):
+        for agent in agents_of(child):
+            agents_by_identity[id(agent)] = agent
+    return list(agents_by_identity.values())
 
 
-def _parts(member: Any) -> list[Any]:
+def _children_of(member: Any) -> list[Any]:
     if isinstance(member, Pattern):
-        return [each for each, _ in member._uses() if each]
+        return [use.member for use in member._uses() if use.member]
     if isinstance(member, Agent):
-        return [each for each in member.tools if isinstance(each, DeclaredMember)]
-    return [member.team] if isinstance(member, TeamFile) else []
+        return [tool for tool in member.tools if isinstance(tool, DeclaredMember)]
+    if isinstance(member, TeamFile):
+        return [member.team]
+    return []
 
 
-def _answerer(member: Any) -> Agent[Any] | None:
-    """The agent whose words the team most likely ends with."""
+def _answering_agent(member: Any) -> Agent[Any] | None:
+    """Return the agent whose words a member most likely ends with."""
     if isinstance(member, Agent):
         return member
-    last = isinstance(member, Pipeline | Graph | Parallel | RoundTable) or (
-        isinstance(member, Debate) and not member.pick
-    )
-    return next(filter(None, map(_answerer, _parts(member)[:: -1 if last else 1])), None)
+    children = _children_of(member)
+    if _last_member_answers(member):
+        children.reverse()
+    for child in children:
+        agent = _answering_agent(child)
+        if agent:
+            return agent
+    return None
 
 
-def chosen(teams: Sequence[Member[Any]], given: str | Member[Any]) -> Member[Any]:
-    """The baseline that a user names, under the defaults of the file that it comes from."""
-    if not isinstance(given, str):
-        return given if isinstance(given, TeamFile) else like(teams[0], given)
-    known = [(team, each) for team in teams for each in all_agents(team)]
-    for team, agent in known:
-        if agent.name == given:
-            return like(team, agent)
-    hint = did_you_mean(given, dict.fromkeys(agent.name for _, agent in known))
-    raise ConfigError(f"baseline: no team has an agent {given!r:.60}. {hint}")
+def _last_member_answers(member: Any) -> bool:
+    if isinstance(member, Debate):
+        return not member.pick
+    return isinstance(member, Pipeline | Graph | Parallel | RoundTable)
 
 
-def alone(
-    team: Member[Any], scorer: Scorer, seen: ModelChoice | None, values: Collection[str]
+# Team files.
+
+
+def with_defaults_of(team: Member[Any], member: Member[Any]) -> Member[Any]:
+    """Return a member that runs under the defaults of a team's file, if the team came from a file.
+
+    The file's cap on one run is left out, since it was not set with this member in mind.
+    """
+    if not isinstance(team, TeamFile):
+        return member
+    name = name_of(member)
+    return team.model_copy(update={"team": member, "name": name, "origin": {"title": name}, "budget": None})
+
+
+def _without_file(team: Member[Any]) -> Member[Any]:
+    if isinstance(team, TeamFile):
+        return team.team
+    return team
+
+
+# An agent that the user names.
+
+
+def team_with_agent(teams: Sequence[Member[Any]], name: str) -> Member[Any]:
+    """Return the first team that has an agent of this name, or raise `ConfigError`."""
+    known_names: dict[str, Agent[Any]] = {}
+    for team in teams:
+        known_names |= _agents_by_name(team)
+        if name in known_names:
+            return team
+    raise _no_such_agent(name, known_names)
+
+
+def named_agent(team: Member[Any], name: str) -> Member[Any]:
+    """Return a team's agent of this name, under the defaults of the team's file, or raise `ConfigError`."""
+    agents = _agents_by_name(team)
+    if name not in agents:
+        raise _no_such_agent(name, agents)
+    return with_defaults_of(team, agents[name])
+
+
+def _agents_by_name(team: Member[Any]) -> dict[str, Agent[Any]]:
+    """Return a team's agents, including those that its file describes and does not use."""
+    described = getattr(team, "agents", ())
+    agents: dict[str, Agent[Any]] = {}
+    for agent in [*described, *agents_of(team)]:
+        agents.setdefault(agent.name, agent)
+    return agents
+
+
+def _no_such_agent(name: str, known_names: Iterable[str]) -> ConfigError:
+    return ConfigError(f"baseline: no team has an agent {name!r:.60}. {did_you_mean(name, known_names)}")
+
+
+# An agent that is made from the whole team.
+
+
+def solo_agent(
+    team: Member[Any], scorer: Scorer, observed_model: ModelChoice | None, value_names: Collection[str]
 ) -> Member[Any]:
-    """An agent that knows what the team knows, and has its model, its tools and its form of answer."""
+    """Return one agent that knows what a team knows, and has its model, its tools and its type of answer.
+
+    Args:
+        team: The team that the agent stands in for.
+        scorer: Says how the agent must word its answer.
+        observed_model: The model that the team was seen to call, for a team whose agents cannot be found.
+        value_names: The placeholders that the run's `values` fill.
+    """
     agents = agents_of(team)
-    answerer = _answerer(team) or Agent("alone", model=seen)
-    fields: dict[str, Any] = {"memory": None}  # with one, each sample would recall the last
-    if len(agents) == 1 and {*placeholders(answerer.prompt or "")} <= {"task", "input", "schema", *values}:
-        told = answerer.instructions
+    answerer = _answering_agent(team) or Agent(_SOLO_AGENT_NAME, model=observed_model)
+    changes: dict[str, Any] = {
+        "memory": None,  # With a memory, each sample would recall the one before.
+        "tools": _tools_for_working_alone(agents),
+    }
+
+    if len(agents) == 1 and _needs_no_other_member(answerer, value_names):
+        instructions = answerer.instructions
     else:
-        briefs = "\n".join(f"- {each.name}: {brief}" for each in agents if (brief := _brief(each, values)))
-        told = BRIEFED.format(briefs=briefs) if briefs else ALONE
-        models = [each.model for each in (answerer, *agents)]
-        caps = [each.max_tokens for each in agents]
-        fields |= {
-            "name": "alone",
-            "model": max(models, key=models.count),
-            "max_tokens": max(filter(None, caps)) if caps and all(caps) else None,
-            **dict.fromkeys(("role", "goal", "backstory"), ""),
-            **dict.fromkeys(("checks", "must_call"), ()),
-            **dict.fromkeys(("prompt", "budget")),
-        }
-    format = "" if answerer.output not in (None, str) else scorer.format
-    fields |= {"instructions": f"{told}\n\n{format}".strip(), "tools": _tools(agents)}
-    return like(team, _framed(team, answerer.model_copy(update=fields)))
+        instructions = _instructions_of_whole_team(agents, value_names)
+        changes |= _settings_of_whole_team(answerer, agents)
+
+    if answerer.output in (None, str):
+        instructions = f"{instructions}\n\n{scorer.answer_format}"
+    changes["instructions"] = instructions.strip()
+
+    agent = answerer.model_copy(update=changes)
+    return with_defaults_of(team, _between_outer_functions(team, agent))
 
 
-def _framed(team: Member[Any], agent: Agent[Any]) -> Member[Any]:
-    """Between the plain functions that begin and end a pipeline, which fetch input and shape answers."""
-    inner = team.team if isinstance(team, TeamFile) else team
-    stages = inner.members if isinstance(inner, Pipeline) else ()
-    before, after = (
-        [*takewhile(lambda each: kind_of(each) == "function", some)] for some in (stages, stages[::-1])
-    )
-    if len(before) == len(stages) or not (before or after):
-        return agent
-    members: Any = [*before, agent, *reversed(after)]
-    framed: Member[Any] = Pipeline(*members)
-    return framed
+def _needs_no_other_member(agent: Agent[Any], value_names: Collection[str]) -> bool:
+    """Return whether an agent's prompt can be filled in when the agent runs by itself."""
+    available = {"task", "input", "schema", *value_names}
+    return available.issuperset(placeholders(agent.prompt or ""))
 
 
-def _brief(agent: Agent[Any], values: Collection[str]) -> str:
-    """Its instructions and prompt, without the places for what other members wrote."""
+def _instructions_of_whole_team(agents: Iterable[Agent[Any]], value_names: Collection[str]) -> str:
+    lines = []
+    for agent in agents:
+        brief = _brief_of(agent, value_names)
+        if brief:
+            lines.append(f"- {agent.name}: {brief}")
+    if not lines:
+        return ALONE
+    return BRIEFED.format(briefs="\n".join(lines))
+
+
+def _brief_of(agent: Agent[Any], value_names: Collection[str]) -> str:
+    """Return all that an agent is told, on one line. A placeholder that no value fills becomes `[name]`."""
     prompt = agent.prompt or ""
     for name in placeholders(prompt):
-        prompt = (
-            prompt.replace(f"{{{name}}}", f"[{name}]")
-            if name.isidentifier() and name not in values
-            else prompt
-        )
-    told = f"{agent.role} {agent.goal} {agent.backstory} {agent.instructions} {prompt}".replace(
-        "{schema}", ""
-    )
-    return " ".join(told.split())
+        if name.isidentifier() and name not in value_names:
+            prompt = prompt.replace(f"{{{name}}}", f"[{name}]")
+    text = f"{agent.role} {agent.goal} {agent.backstory} {agent.instructions} {prompt}"
+    text = text.replace("{schema}", "")
+    return " ".join(text.split())
 
 
-def _tools(agents: Iterable[Agent[Any]]) -> tuple[Any, ...]:
-    """Without those that only serve to work with others."""
+def _settings_of_whole_team(answerer: Agent[Any], agents: Sequence[Agent[Any]]) -> dict[str, Any]:
+    """Return the fields that turn the answering agent from one member of a team into all of it."""
+    # The answerer is counted first and once more, so that it settles a tie.
+    models = [agent.model for agent in (answerer, *agents)]
+    commonest_model = max(models, key=models.count)
+
+    caps = [agent.max_tokens for agent in agents if agent.max_tokens]
+    max_tokens = None
+    if caps and len(caps) == len(agents):
+        max_tokens = max(caps)
+
+    return {
+        "name": _SOLO_AGENT_NAME,
+        "model": commonest_model,
+        "max_tokens": max_tokens,
+        "role": "",
+        "goal": "",
+        "backstory": "",
+        "checks": (),
+        "must_call": (),
+        "prompt": None,
+        "budget": None,
+    }
+
+
+def _tools_for_working_alone(agents: Iterable[Agent[Any]]) -> tuple[Any, ...]:
+    """Return each of the agents' tools once, without those that only serve to work with other members."""
     tools: dict[str, Any] = {}
-    for each in (tool for agent in agents for tool in agent.tools):
-        if not isinstance(each, str) and not (callable(each) and inspect_function(each).takes_context):
-            tools.setdefault(
-                name_of(each) if callable(each) else f"{type(each)} {getattr(each, 'prefix', '')}", each
-            )
+    for agent in agents:
+        for tool in agent.tools:
+            if not _is_for_teamwork(tool):
+                tools.setdefault(_tool_identity(tool), tool)
     return tuple(tools.values())
 
 
-def vote_of(baseline: Member[Any], samples: int, scorer: Scorer) -> Member[Any]:
-    agent = baseline.team if isinstance(baseline, TeamFile) else baseline
-    return like(baseline, Vote(agent, samples=samples, by=scorer.key, stop="all"))
+def _is_for_teamwork(tool: Any) -> bool:
+    """Return whether a tool is a built-in one such as "state", or takes the team's context."""
+    if isinstance(tool, str):
+        return True
+    return callable(tool) and inspect_function(tool).takes_context
 
 
-def like(team: Member[Any], member: Member[Any]) -> Member[Any]:
-    """A file's cap on one run is left out, since it was not set with this member in mind."""
-    if not isinstance(team, TeamFile):
-        return member
-    origin = {"title": name_of(member)}
-    return team.model_copy(update={"team": member, "name": name_of(member), "origin": origin, "budget": None})
+def _tool_identity(tool: Any) -> str:
+    """Return what two tools share if one agent cannot have both: a name, or a toolset's type and prefix."""
+    if callable(tool):
+        return name_of(tool)
+    prefix = getattr(tool, "prefix", "")
+    return f"{type(tool)} {prefix}"
 
 
-def samples_for(team: Usage, one: Usage) -> int:
-    dollars = all_priced([team, one])
-    return (
-        min(round(amount_spent(team, dollars) / amount_spent(one, dollars)), MAX_SAMPLES)
-        if amount_spent(one, dollars)
-        else 0
-    )
+def _between_outer_functions(team: Member[Any], agent: Agent[Any]) -> Member[Any]:
+    """Keep the plain functions that begin and end a pipeline, since they fetch input and shape answers."""
+    pipeline = _without_file(team)
+    if not isinstance(pipeline, Pipeline):
+        return agent
+    before = list(takewhile(_is_function, pipeline.members))
+    after = list(takewhile(_is_function, reversed(pipeline.members)))
+    has_only_functions = len(before) == len(pipeline.members)
+    if has_only_functions or not (before or after):
+        return agent
+    stages: list[Any] = [*before, agent, *reversed(after)]
+    surrounded: Member[Any] = Pipeline(*stages)
+    return surrounded
+
+
+def _is_function(member: Member[Any]) -> bool:
+    return kind_of(member) == "function"
+
+
+# The vote.
+
+
+def vote_of(one_agent: Member[Any], samples: int, scorer: Scorer) -> Member[Any]:
+    """Return a vote that asks the one agent this many times, and takes the commonest answer."""
+    vote: Member[Any] = Vote(_without_file(one_agent), samples=samples, by=scorer.vote_key, stop="all")
+    return with_defaults_of(one_agent, vote)
+
+
+def samples_to_match(team_usage: Usage, one_agent_usage: Usage) -> int:
+    """Return how many times the one agent can be asked for what the team spends."""
+    in_dollars = all_priced([team_usage, one_agent_usage])
+    one_agent_spend = amount_spent(one_agent_usage, in_dollars)
+    if not one_agent_spend:
+        return 0
+    samples = round(amount_spent(team_usage, in_dollars) / one_agent_spend)
+    return min(samples, MAX_SAMPLES)

@@ -7,7 +7,8 @@ import warnings
 from base64 import b64encode
 from collections.abc import Sequence
 from importlib.resources import files
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import jinja2
 import matplotlib
@@ -15,62 +16,126 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from coterie._evaluation import figures
-from coterie._evaluation.baselines import agents_of
-from coterie._evaluation.results import Case, Comparison
+from coterie._evaluation.baselines import ONE_AGENT, agents_of
+from coterie._evaluation.cases import Case
+from coterie._evaluation.experiment import Experiment
+from coterie._evaluation.results import Arm, Comparison
 from coterie._foundation.jsonvalue import as_text
 from coterie._foundation.terminal import escape_for_terminal
-from coterie._team.member import Member
+from coterie._tables.writing import atomic_replace
 
-MAX_SHOWN, MAX_MISSED, MAX_CHARACTERS = 200, 20, 3000
+MAX_DISPUTED_CASES = 200
+MAX_MISSED_CASES = 20
+
+# A longer text is shown by its start and its end. These are in characters.
+MAX_TEXT = 3000
+_TEXT_HEAD = 1000
+_TEXT_TAIL = 1990
+
+_MAX_LEGEND_CHARACTERS = 30
+_MARKERS = ("o", "s", "D", "^", "v", "P")
+_PLOT_STYLE: Any = {
+    "svg.fonttype": "none",  # Text is left to the browser, which has fonts for every script.
+    "svg.hashsalt": "coterie",  # The same figures always give the same file.
+    "text.parse_math": False,  # A dollar sign in an arm's name does not begin a formula.
+    "font.size": 11,
+}
+_NO_METADATA = {"Date": None, "Creator": None, "Type": None, "Format": None}
 
 
-def render(found: Comparison, cases: Sequence[Case], scorer: str, baseline: Member[Any] | None) -> str:
-    def shown(value: Any) -> str:
-        text = escape_for_terminal(as_text(value))
-        return text if len(text) <= MAX_CHARACTERS else f"{text[:1000]}\n[...]\n{text[-1990:]}"
+class _Section(NamedTuple):
+    """A list of cases in the report, of which at most `limit` are shown."""
 
-    pages = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    pages.filters["shown"] = shown
-    split = [case for case in cases if len({round(case.score(arm.name), 9) for arm in found.arms}) > 1]
-    missed = [case for case in cases if not any(case.score(arm.name) for arm in found.arms)]
-    return pages.from_string(files(__package__).joinpath("report.html").read_text(encoding="utf-8")).render(
-        found=found,
-        scorer=scorer,
-        plot=b64encode(plot(found)).decode(),
-        tables=[(figures.ARMS, figures.arm_rows(found)), (figures.PAIRS, figures.pair_rows(found))],
-        told=[agent._system_template() for agent in agents_of(baseline)][:1],
-        key=figures.KEY,
+    title: str
+    cases: Sequence[Case]
+    limit: int
+
+
+def write_report(path: Path, comparison: Comparison, experiment: Experiment) -> None:
+    """Write the verdict, a plot, the tables, and the cases that are worth a look."""
+    cases = experiment.finished_cases()
+    disputed = [case for case in cases if _arms_disagree(case, comparison.arms)]
+    missed = [case for case in cases if _all_arms_missed(case, comparison.arms)]
+    html = _load_template().render(
+        comparison=comparison,
+        scorer=experiment.scorer.name,
+        plot=b64encode(_plot_svg(comparison)).decode(),
+        tables=[(figures.ARMS, figures.arm_rows(comparison)), (figures.PAIRS, figures.pair_rows(comparison))],
+        legend=figures.LEGEND,
+        instructions=_one_agents_instructions(experiment),
         sections=[
-            ("Rows where the arms disagree", split[:MAX_SHOWN], len(split)),
-            ("Rows that every arm got wrong", missed[:MAX_MISSED], len(missed)),
+            _Section("Rows where the arms disagree", disputed, MAX_DISPUTED_CASES),
+            _Section("Rows that every arm got wrong", missed, MAX_MISSED_CASES),
         ],
     )
+    with atomic_replace(path) as scratch:
+        scratch.write_text(html, encoding="utf-8")
 
 
-def plot(found: Comparison) -> bytes:
-    """Score against spend, as SVG. Text is left to the browser, which has fonts for every script."""
-    style = {"svg.fonttype": "none", "svg.hashsalt": "coterie", "text.parse_math": False, "font.size": 11}
-    with matplotlib.rc_context(style), warnings.catch_warnings(action="ignore"):  # type: ignore[arg-type]
-        figure = Figure(figsize=(7.5, 4), layout="constrained")
-        axes, bars = figure.subplots(), list[Any]()
-        for number, arm in enumerate(found.arms):
-            reach = [[max(arm.score - arm.low, 0)], [max(arm.high - arm.score, 0)]]
-            marker = "osD^vP"[number % 6]
-            bars.append(
-                axes.errorbar(
-                    arm.per_run, arm.score, reach, fmt=marker, capsize=4, markersize=8, clip_on=False
-                )
-            )
-        axes.set_xlim(0, 1.1 * max(arm.per_run for arm in found.arms) or 1)
-        axes.set_ylim(0, 1)
-        axes.set_xlabel(f"{found.unit.capitalize()} a run")
-        axes.set_ylabel("Score, with its 95% interval")
-        axes.yaxis.set_major_formatter(PercentFormatter(1))
-        axes.spines[["top", "right"]].set_visible(False)
-        axes.grid(axis="y", alpha=0.3)
-        names = [escape_for_terminal(arm.name)[:30] for arm in found.arms]
-        figure.legend(bars, names, loc="outside right upper", frameon=False, labelspacing=1)
-        figure.savefig(
-            drawn := io.BytesIO(), format="svg", metadata=dict.fromkeys(("Date", "Creator", "Type", "Format"))
+def _arms_disagree(case: Case, arms: Sequence[Arm]) -> bool:
+    scores = {round(case.score(arm.name), 9) for arm in arms}  # Rounding hides the error of floats.
+    return len(scores) > 1
+
+
+def _all_arms_missed(case: Case, arms: Sequence[Arm]) -> bool:
+    return all(case.score(arm.name) == 0 for arm in arms)
+
+
+def _one_agents_instructions(experiment: Experiment) -> str | None:
+    if ONE_AGENT not in experiment.arms:
+        return None
+    agents = agents_of(experiment.arms[ONE_AGENT].team)
+    if not agents:
+        return None
+    return agents[0]._system_template()
+
+
+def _load_template() -> jinja2.Template:
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    environment.filters["excerpt"] = _excerpt
+    source = files(__package__).joinpath("report.html").read_text(encoding="utf-8")
+    return environment.from_string(source)
+
+
+def _excerpt(value: Any) -> str:
+    """Return a value as text, with its control characters escaped and the middle of a long one left out."""
+    text = escape_for_terminal(as_text(value))
+    if len(text) <= MAX_TEXT:
+        return text
+    return f"{text[:_TEXT_HEAD]}\n[...]\n{text[-_TEXT_TAIL:]}"
+
+
+def _plot_svg(comparison: Comparison) -> bytes:
+    svg = io.BytesIO()
+    with matplotlib.rc_context(_PLOT_STYLE), warnings.catch_warnings(action="ignore"):
+        figure = _draw_score_against_spend(comparison)
+        figure.savefig(svg, format="svg", metadata=_NO_METADATA)
+    return svg.getvalue()
+
+
+def _draw_score_against_spend(comparison: Comparison) -> Figure:
+    figure = Figure(figsize=(7.5, 4), layout="constrained")
+    axes = figure.subplots()
+
+    points: list[Any] = []
+    for index, arm in enumerate(comparison.arms):
+        below = max(arm.score - arm.low, 0)
+        above = max(arm.high - arm.score, 0)
+        marker = _MARKERS[index % len(_MARKERS)]
+        point = axes.errorbar(
+            arm.per_run, arm.score, [[below], [above]], fmt=marker, capsize=4, markersize=8, clip_on=False
         )
-    return drawn.getvalue()
+        points.append(point)
+
+    largest_spend = max(arm.per_run for arm in comparison.arms)
+    axes.set_xlim(0, 1.1 * largest_spend if largest_spend else 1)
+    axes.set_ylim(0, 1)
+    axes.set_xlabel(f"{comparison.unit.capitalize()} a run")
+    axes.set_ylabel("Score, with its 95% interval")
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(axis="y", alpha=0.3)
+
+    names = [escape_for_terminal(arm.name)[:_MAX_LEGEND_CHARACTERS] for arm in comparison.arms]
+    figure.legend(points, names, loc="outside right upper", frameon=False, labelspacing=1)
+    return figure

@@ -1,47 +1,45 @@
-"""What a comparison found."""
+"""What a comparison returns. `coterie compare --json` prints these fields, in this order."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from statistics import fmean, median
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
 
-from coterie._batch.rows import Row
-from coterie._foundation.usage import Usage, all_priced, amount_spent
+from coterie._foundation.usage import Usage
 
-if TYPE_CHECKING:
-    from coterie._evaluation.inference import Pair
-
-
-@dataclass(slots=True)
-class Case:
-    """One row of the data, with each arm's runs on it and their scores. None is a run without a score."""
-
-    position: int  # in the table
-    number: int  # in the file
-    input: dict[str, Any]
-    task: Any
-    expected: Any
-    keys: list[str] = field(default_factory=list)  # one for each repeat
-    runs: dict[tuple[str, int], tuple[Row, float | None]] = field(default_factory=dict)
-
-    def of(self, arm: str) -> list[tuple[Row, float]]:
-        """Empty unless every repeat has a score."""
-        found = [self.runs.get((arm, repeat), (None, None)) for repeat in range(len(self.keys))]
-        scored = [(row, score) for row, score in found if row and score is not None]
-        return scored if len(scored) == len(found) else []
-
-    def score(self, arm: str) -> float:
-        return fmean(score for _, score in self.of(arm))
+ALPHA = 0.05
+"""The chance that is accepted of claiming a difference where there is none."""
 
 
 @dataclass(frozen=True, slots=True)
 class Arm:
-    """One team or baseline. `score`, `low` and `high` run from 0 to 1.
+    """The figures of one team or baseline, over the rows that every arm finished.
 
-    `cost` (dollars, or None if unknown) and `tokens` are totals, and `failed` counts runs. `latency` is the
-    median seconds of a run. `per_right` is the spend for each right answer, in the comparison's `unit`.
+    Attributes:
+        name: The team's name, "one agent", or a name such as "vote of 3".
+        rows: How many rows the figures cover.
+        score: The mean score, from 0 to 1.
+        low: The lower end of the score's 95% interval.
+        high: The upper end of that interval.
+        cost: The dollars that its runs cost, or None if a price is unknown. Reused calls are included.
+        tokens: The tokens that its runs used. Reused calls are included.
+        failed: How many of its runs failed. Each of them scores 0.
+        latency: The median seconds of a run that reused no call, or None if there is no such run.
+        per_run: The mean spend of a run, in the comparison's `unit`.
+        per_right: The spend for each right answer, in the same unit, or None if no answer was right.
+
+    Example:
+        ```python
+        import asyncio
+
+        from coterie import Agent, compare
+
+        data = [{"question": "What is 6 * 7?", "answer": 42}]
+        comparison = asyncio.run(
+            compare(Agent("solver"), data, task="question", expect="answer", score="number")
+        )
+        for arm in comparison.arms:
+            print(f"{arm.name}: {arm.score:.0%} ({arm.low:.0%} to {arm.high:.0%}), {arm.tokens} tokens")
+        ```
     """
 
     name: str
@@ -58,11 +56,74 @@ class Arm:
 
 
 @dataclass(frozen=True, slots=True)
-class Comparison:
-    """The `arms`, a test for each of their `pairs`, the `winner` if the data name one, and the `verdict`.
+class Pair:
+    """A test of whether two arms differ, made row by row.
 
-    `dropped` rows were left out of every arm alike, and `notes` say why. `lost` runs met an outage or a bad
-    key, and while there are any there is no winner. `usage` is all that was spent.
+    Attributes:
+        ahead: The name of the arm that scored more, or of the earlier arm in a tie.
+        behind: The name of the other arm.
+        gap: The difference between their scores, from 0 to 1.
+        p: How often luck alone would give so large a gap, corrected for the number of pairs.
+        rows_needed: About how many rows it would take to detect a gap of five points between these arms.
+
+    Example:
+        ```python
+        import asyncio
+
+        from coterie import Agent, compare
+
+        data = [{"question": "What is 6 * 7?", "answer": 42}]
+        comparison = asyncio.run(
+            compare(Agent("solver"), data, task="question", expect="answer", score="number")
+        )
+        for pair in comparison.pairs:
+            print(pair.ahead, pair.behind, pair.gap, pair.differs)
+        ```
+    """
+
+    ahead: str
+    behind: str
+    gap: float
+    p: float
+    rows_needed: int
+
+    @property
+    def differs(self) -> bool:
+        """Whether the gap is too large to put down to luck, which is when `p` is under 0.05."""
+        return self.p < ALPHA
+
+
+@dataclass(frozen=True, slots=True)
+class Comparison:
+    """The result of `compare`.
+
+    Attributes:
+        id: The comparison's name in its store. A call with the same id continues it.
+        arms: The figures of each team, followed by those of the baselines.
+        pairs: A test of every two arms, with the surest difference first.
+        winner: The name of the arm that is shown to be better than every other, or None if there is none.
+        verdict: What the comparison shows, in words.
+        unit: What spend is measured in: "dollars" if every arm has a price, and otherwise "tokens".
+        dropped: How many rows some arm did not finish. They are left out of every arm alike.
+        notes: What to know before trusting the figures, such as why rows were dropped.
+        usage: What the comparison has used, in this call or an earlier one, including the judge's calls.
+        lost: How many runs met an outage or a bad key. While there are any, no winner is named. Making the
+            same call again retries them.
+
+    Example:
+        ```python
+        import asyncio
+
+        from coterie import Agent, compare
+
+        teams = [Agent("brief", "Answer at once."), Agent("careful", "Think step by step.")]
+        data = [{"question": "What is 6 * 7?", "answer": 42}]
+
+        comparison = asyncio.run(compare(teams, data, task="question", expect="answer", score="number"))
+        print(comparison.winner, comparison.verdict)
+        for note in comparison.notes:
+            print(note)
+        ```
     """
 
     id: str
@@ -70,7 +131,7 @@ class Comparison:
     pairs: list[Pair]
     winner: str | None
     verdict: str
-    unit: str  # "dollars" or "tokens"
+    unit: str
     dropped: int
     notes: list[str]
     usage: Usage
@@ -78,31 +139,3 @@ class Comparison:
 
     def __repr__(self) -> str:
         return f"<Comparison {self.id}: {self.verdict}>"
-
-
-def worth(cases: Sequence[Case], arm: str) -> Usage:
-    return sum((row._worth for case in cases for row, _ in case.of(arm)), Usage())
-
-
-def measure(cases: Sequence[Case], names: Sequence[str]) -> tuple[list[Arm], str]:
-    from coterie._evaluation.inference import interval
-
-    usages = {name: worth(cases, name) for name in names}
-    dollars, arms = all_priced(usages.values()), []
-    for name, usage in usages.items():
-        runs, scores = [run for case in cases for run in case.of(name)], [case.score(name) for case in cases]
-        times = [row._seconds for row, _ in runs if row._seconds is not None]
-        spent, right = amount_spent(usage, dollars), sum(score for _, score in runs)
-        arms.append(
-            Arm(
-                *(name, len(cases), fmean(scores) if scores else 0.0),
-                *(interval(scores) if scores else (0.0, 1.0)),
-                cost=usage.cost,
-                tokens=usage.tokens,
-                failed=sum(row.status == "failed" for row, _ in runs),
-                latency=round(median(times), 3) if times else None,
-                per_run=spent / max(len(runs), 1),
-                per_right=spent / right if right else None,
-            )
-        )
-    return arms, "dollars" if dollars else "tokens"

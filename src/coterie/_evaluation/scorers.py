@@ -6,97 +6,167 @@ import asyncio
 import inspect
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
-from coterie._foundation import numbers as figures
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.jsonvalue import as_text, to_jsonable
-from coterie._foundation.names import did_you_mean
+from coterie._foundation.names import did_you_mean, fold_name
+from coterie._foundation.numbers import normalized_number
 from coterie._types.events import Failure
 
+# These tell a baseline how to word its answer. They are plain strings, not `Prompt`s. Stored runs hold them,
+# so rewording one would make a comparison buy its baselines again.
 NUMBER = 'Work it out, and end with "The answer is" and the number.'
 EXACT = "Reply with the answer alone, with no other words."
 LAST_LINE = "End with your final answer on a line of its own."
-_ABROAD = re.compile(r"\W*\d+(([.\s]\d{3})*,(\d{1,2}|\d{4,})|( \d{3})+([.,]\d+)?|(\.\d{3}){2,})\W*")
-_LETTER = r"[^\W_\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]"  # of a script that puts spaces between words
+
+# Quotes and emphasis at the start of a text, and those and full stops at its end. The look-behind makes the
+# search try a long run of such characters once, and not from each of them.
+_DECORATION = re.compile(r"""^["'`*\u201c\u2018 ]+|(?<![."'`*\u201d\u2019 ])[."'`*\u201d\u2019 ]+$""")
+
+# A number that would be misread, since it has a decimal comma, or has spaces or points between its thousands.
+_AMBIGUOUS_NUMBER = re.compile(
+    r"""
+    \W* \d+ (
+        ([.\s]\d{3})* , (\d{1,2}|\d{4,})  # 1,5 and 1.200,50
+        | ([ ]\d{3})+ ([.,]\d+)?          # 1 200
+        | (\.\d{3}){2,}                   # 1.200.000
+    ) \W*
+    """,
+    re.VERBOSE,
+)
+
+# A digit, or a letter of a script that puts spaces between words. Thai, Japanese and Chinese do not.
+_WORD_CHARACTER = r"[^\W_\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]"
+_NOT_AFTER_WORD = rf"(?<!{_WORD_CHARACTER})"
+_NOT_BEFORE_WORD = rf"(?!{_WORD_CHARACTER})"
+_NOT_AFTER_DECIMAL_MARK = r"(?<!\d[.,])"
+_NOT_AFTER_MINUS_SIGN = r"(?<!(?<!\w)-)"
+_NOT_BEFORE_DECIMALS = r"(?!(?<=\d)[.,]\d)"
+
+ScoreFunction = Callable[[Any, Any], Any]
 
 
-def answer_in(output: Any) -> str:
-    """Of a typed output, its only field or the one called `answer`. Otherwise all of it."""
+# Reading an answer.
+
+
+def answer_text(output: Any) -> str:
+    """Return an output as text. Of a typed output, take only the field `answer`, or its single field."""
     value = to_jsonable(output)
-    if isinstance(value, dict) and (len(value) == 1 or "answer" in value):
-        value = value.get("answer", next(iter(value.values())))
+    if isinstance(value, dict):
+        if "answer" in value:
+            value = value["answer"]
+        elif len(value) == 1:
+            [value] = value.values()
     return as_text(value)
 
 
-def tidied(output: Any) -> str:
-    """Without case, extra spaces, and the quotes, emphasis and full stop around it."""
-    text = " ".join(unicodedata.normalize("NFKC", answer_in(output)).casefold().split())
-    return (
-        re.sub(r"""^["'`*\u201c\u2018 ]+|(?<![."'`*\u201d\u2019 ])[."'`*\u201d\u2019 ]+$""", "", text) or text
-    )
+def normalized_answer(output: Any) -> str:
+    """Return an answer without case, extra spaces, or the quotes, emphasis and full stop around it."""
+    text = fold_name(unicodedata.normalize("NFKC", answer_text(output)), separators="")
+    return _DECORATION.sub("", text) or text
 
 
 def last_line(output: Any) -> str:
-    return tidied(answer_in(output).strip().rpartition("\n")[2] if isinstance(output, str) else output)
+    """Return the last line of a text, or the whole of a typed output, normalized."""
+    if not isinstance(output, str):
+        return normalized_answer(output)
+    lines = answer_text(output).strip().split("\n")
+    return normalized_answer(lines[-1])
 
 
 def number_in(output: Any) -> str | None:
-    return figures.normalized_number(answer_in(output))
+    """Return the number that an answer arrives at, in a standard form, or None if it has none."""
+    return normalized_number(answer_text(output))
+
+
+# The built-in score functions.
 
 
 def exact(output: Any, expected: Any) -> bool:
-    return tidied(output) == tidied(expected)
+    """Return whether the answers are the same, apart from their form."""
+    return normalized_answer(output) == normalized_answer(expected)
 
 
 def number(output: Any, expected: Any) -> bool:
+    """Return whether the answers arrive at the same number."""
     return number_in(output) == number_in(expected)
 
 
 def contains(output: Any, expected: Any) -> bool:
-    """As whole words, so that 18 is not found in 180, -18 or 2.18."""
-    wanted = tidied(expected)
-    before = rf"(?<!{_LETTER})" * bool(re.match(_LETTER, wanted))
-    before += r"(?<!\d[.,])(?<!(?<!\w)-)" * wanted[:1].isdigit()
-    after = rf"(?!{_LETTER})(?!(?<=\d)[.,]\d)" * bool(re.match(_LETTER, wanted[-1:]))
-    return bool(re.search(before + re.escape(wanted) + after, tidied(output)))
+    """Return whether the output has the expected answer as whole words. 18 is not in 180, -18 or 2.18."""
+    wanted = normalized_answer(expected)
+    pattern = ""
+    if re.match(_WORD_CHARACTER, wanted):
+        pattern += _NOT_AFTER_WORD
+    if wanted[:1].isdigit():
+        pattern += _NOT_AFTER_DECIMAL_MARK + _NOT_AFTER_MINUS_SIGN
+    pattern += re.escape(wanted)
+    if re.match(_WORD_CHARACTER, wanted[-1:]):
+        pattern += _NOT_BEFORE_WORD + _NOT_BEFORE_DECIMALS
+    return re.search(pattern, normalized_answer(output)) is not None
+
+
+# Scorers.
 
 
 @dataclass(frozen=True, slots=True)
 class Scorer:
+    """A way to score answers.
+
+    Attributes:
+        name: A built-in scorer's name, or that of the user's function.
+        function: Scores an output against the expected answer. The judge has none, since it is a model.
+        answer_format: What a baseline is told about how to word its answer.
+        vote_key: Returns what a vote counts an answer as, so that answers which score alike count together.
+        is_built_in: Whether it is one of `SCORERS`.
+    """
+
     name: str
-    function: Callable[[Any, Any], Any] | None  # None is the judge
-    format: str  # what an agent is told about its answer
-    key: Callable[[Any], str | None]  # what a vote counts an answer as
+    function: ScoreFunction | None
+    answer_format: str
+    vote_key: Callable[[Any], str | None]
+    is_built_in: bool = True
 
     @property
-    def kind(self) -> str:
-        """Its name if it is built in."""
-        return self.name if self is SCORERS.get(self.name) else ""
+    def is_judge(self) -> bool:
+        return self.function is None
 
-    def check(self, expected: Any, where: str) -> None:
-        if self.function in (exact, number, contains) and not as_text(expected).strip():
+    def check_expected(self, expected: Any, where: str) -> None:
+        """Raise `ConfigError` for an expected answer that cannot be scored against. `where` names its row."""
+        if self.function not in (exact, number, contains):
+            return
+        text = as_text(expected)
+        if not text.strip():
             raise ConfigError(f"{where} has no expected answer.")
-        if self.function is number and number_in(expected) is None:
-            raise ConfigError(f"{where} expects {as_text(expected)!r:.60}, which holds no number.")
-        if self.function is number and _ABROAD.fullmatch(as_text(expected)):
-            raise ConfigError(
-                f"{where} expects {as_text(expected)!r}. Write decimals with a point, and no spaces."
-            )
+        if self.function is number:
+            if number_in(expected) is None:
+                raise ConfigError(f"{where} expects {text!r:.60}, which holds no number.")
+            if _AMBIGUOUS_NUMBER.fullmatch(text):
+                raise ConfigError(f"{where} expects {text!r}. Write decimals with a point, and no spaces.")
 
     async def score(self, output: Any, expected: Any, where: str) -> float:
+        """Return an output's score. `where` names its row.
+
+        Raises:
+            ConfigError: If the function fails or gives no score, which must not pass for a wrong answer.
+        """
         assert self.function
         try:
-            if self.kind:
+            if self.is_built_in:
                 return float(self.function(output, expected))
+            # The user's function may block, or it may be async.
             score = await asyncio.to_thread(self.function, output, expected)
-            score = await score if inspect.isawaitable(score) else score
+            if inspect.isawaitable(score):
+                score = await score
         except Exception as error:
             raise ConfigError(f"The scorer {self.name} failed on {where}: {Failure.of(error)}") from error
-        score = score.item() if hasattr(score, "item") else score  # as from numpy
+
+        if hasattr(score, "item"):
+            score = score.item()  # This turns one of numpy's scalars into Python's own.
         if not isinstance(score, Real) or not 0 <= float(score) <= 1:
             raise ConfigError(
                 f"The scorer {self.name} gave {score!r:.40} for {where}, and not a score from 0 to 1."
@@ -105,37 +175,28 @@ class Scorer:
 
 
 SCORERS = {
-    "exact": Scorer("exact", exact, EXACT, tidied),
-    "number": Scorer("number", number, NUMBER, number_in),
-    "contains": Scorer("contains", contains, LAST_LINE, last_line),
-    "judge": Scorer("judge", None, LAST_LINE, last_line),
+    "exact": Scorer("exact", exact, answer_format=EXACT, vote_key=normalized_answer),
+    "number": Scorer("number", number, answer_format=NUMBER, vote_key=number_in),
+    "contains": Scorer("contains", contains, answer_format=LAST_LINE, vote_key=last_line),
+    "judge": Scorer("judge", None, answer_format=LAST_LINE, vote_key=last_line),
 }
 
 
-def instead_of(scorer: Scorer, answers: Sequence[tuple[Any, Any]]) -> str:
-    """What to try when none of these outputs has matched its expected answer."""
-    if not scorer.function:
-        return "Check --expect and --rubric, or try another --judge-model."
-    for name, fits in ("number", _is_that_number), ("contains", contains):
-        if count := sum(bool(tidied(expected)) and fits(output, expected) for output, expected in answers):
-            return f"Try --score {name}, which accepts {count:,} of these {len(answers):,} answers."
-    return "Check that --expect names the right column, or try --score judge."
-
-
-def _is_that_number(output: Any, expected: Any) -> bool:
-    return number_in(expected) is not None and number(output, expected)
-
-
-def scorer_for(given: str | Callable[[Any, Any], Any]) -> Scorer:
-    if callable(given):
-        name = getattr(given, "__name__", "function")
-        try:
-            inspect.signature(given).bind("output", "expected")
-        except TypeError:
-            raise ConfigError(f"The scorer {name} should take (output, expected).") from None
-        return Scorer(name, given, "", last_line)
-    if (name := str(given).strip().lower()) not in SCORERS:
-        raise ConfigError(
-            f"There is no scorer {given!r:.60}. {did_you_mean(name, [*SCORERS, 'file.py:function'])}"
-        )
+def scorer_for(score: str | ScoreFunction) -> Scorer:
+    """Return the scorer for the `score` option of `compare`, or raise `ConfigError`."""
+    if callable(score):
+        return _scorer_from_function(score)
+    name = str(score).strip().lower()
+    if name not in SCORERS:
+        hint = did_you_mean(name, [*SCORERS, "file.py:function"])
+        raise ConfigError(f"There is no scorer {score!r:.60}. {hint}")
     return SCORERS[name]
+
+
+def _scorer_from_function(function: ScoreFunction) -> Scorer:
+    name = getattr(function, "__name__", "function")
+    try:
+        inspect.signature(function).bind("output", "expected")
+    except TypeError:
+        raise ConfigError(f"The scorer {name} should take (output, expected).") from None
+    return Scorer(name, function, answer_format="", vote_key=last_line, is_built_in=False)

@@ -1,84 +1,165 @@
-"""A comparison in plain words."""
+"""A comparison's verdict: what its figures show, in plain words."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
 
-from coterie._evaluation.inference import GAP, Pair
-from coterie._evaluation.results import Arm, Case
-from coterie._evaluation.scorers import Scorer, instead_of
+from coterie._evaluation.baselines import ONE_AGENT
+from coterie._evaluation.cases import Case
+from coterie._evaluation.results import Arm, Pair
+from coterie._evaluation.scorers import Scorer, contains, normalized_answer, number, number_in
+from coterie._evaluation.significance import GAP_TO_DETECT
 from coterie._foundation.jsonvalue import as_text
 
+# A long answer is quoted mostly by its end, which is where its conclusion is. These are in characters.
+_MAX_QUOTE = 120
+_QUOTE_HEAD = 30
+_QUOTE_TAIL = 85
 
-def qualified(sentence: str, finished: int, rows: int, lost: int) -> str:
-    """A verdict is read on its own, so it opens with what it does not cover."""
-    if finished == rows:
-        return sentence
-    opening = f"Incomplete: {finished:,} of {rows:,} rows were finished by every arm"
-    if lost:
+
+def with_caveat(finding: str, finished_rows: int, total_rows: int, lost_runs: int) -> str:
+    """Return the verdict. It may be read on its own, so it opens with any rows that it does not cover."""
+    if finished_rows == total_rows:
+        return finding
+    opening = f"Incomplete: {finished_rows:,} of {total_rows:,} rows were finished by every arm"
+    if lost_runs:
+        runs = "run" if lost_runs == 1 else "runs"
         return (
-            f"{opening}. An outage or a bad key took {lost:,} run{'s' * (lost > 1)}, which says nothing of "
-            "any arm, so no winner is named. Once the model can be reached, run the same command again."
+            f"{opening}. An outage or a bad key took {lost_runs:,} {runs}, which says nothing of any arm, "
+            "so no winner is named. Once the model can be reached, run the same command again."
         )
-    return f"{opening}. On those: {sentence}" if finished else f"{opening}, so nothing can be compared."
+    if finished_rows == 0:
+        return f"{opening}, so nothing can be compared."
+    return f"{opening}. On those: {finding}"
 
 
-def nothing_right(cases: Sequence[Case], arms: Sequence[Arm], scorer: Scorer) -> str:
-    """When every arm scores zero, the scorer is a likelier cause than the arms."""
-    runs = [(case, row) for case in cases for arm in arms for row, _ in case.of(arm.name)]
-    done = [(case, row.output) for case, row in runs if row.status == "done"]
-    if not done:
-        return "Every run failed, so there is no answer to score."
-    case, output = done[0]
-    expected = f" where {_quoted(case.expected)} was expected" if case.expected != "" else ""
-    advice = instead_of(scorer, [(output, case.expected) for case, output in done])
-    return (
-        f"Nothing matched: every answer scored 0 by the scorer {scorer.name}. "
-        f"Row {case.number} was answered {_quoted(output)}{expected}. {advice}"
-    )
+# When some arm scored.
 
 
-def _quoted(value: object) -> str:
-    """Of a long answer, mostly its end, which is where the conclusion is."""
-    text = " ".join(as_text(value).split())
-    return f'"{text}"' if len(text) <= 120 else f'"{text[:30]} ... {text[-85:]}"'
-
-
-def verdict(arms: Sequence[Arm], pairs: Sequence[Pair], winner: str | None, focus: Sequence[str]) -> str:
-    """`focus` is the two arms that the user most wants told apart: the best team, and one agent."""
-    by_name = {arm.name: arm for arm in arms}
-    best, *others = sorted(arms, key=lambda arm: sum(pair.behind == arm.name for pair in pairs))
-    if not others:
+def describe_scores(
+    arms: Sequence[Arm], pairs: Sequence[Pair], winner: str | None, team_names: Collection[str]
+) -> str:
+    """Return which arm is ahead, how sure that is, and what it cost. `team_names` are the user's own arms."""
+    times_behind = Counter(pair.behind for pair in pairs)
+    ranking = sorted(arms, key=lambda arm: times_behind[arm.name])
+    best = ranking[0]
+    if len(ranking) == 1:
         return f"{best.name} scored {best.score:.0%}, with nothing to compare it with."
     if winner:
-        gap = f"{100 * (best.score - others[0].score):.3g} points"
-        rest = "".join(
-            f", and {_cost(best, by_name[name])} as {name}"
-            for name in focus[1:]
-            if name not in (winner, others[0].name)
-        )
-        return f"{winner} wins, {gap} ahead of {others[0].name}; {winner} {_cost(best, others[0])}{rest}."
+        return _describe_win(ranking)
+
+    teams = [arm for arm in arms if arm.name in team_names]
+    best_team = max(teams, key=lambda arm: arm.score)
+    return _describe_no_winner(arms, pairs, best, best_team)
+
+
+def _describe_win(ranking: Sequence[Arm]) -> str:
+    winner, runner_up, *others = ranking
+    lead = _points(winner.score - runner_up.score)
+    cost = _relative_cost(winner, runner_up)
+    for arm in others:
+        if arm.name == ONE_AGENT:
+            cost += f", and {_relative_cost(winner, arm)} as {ONE_AGENT}"
+    return f"{winner.name} wins, {lead} ahead of {runner_up.name}; {winner.name} {cost}."
+
+
+def _describe_no_winner(arms: Sequence[Arm], pairs: Sequence[Pair], best: Arm, best_team: Arm) -> str:
+    """Say which arms the best one did beat, and describe one pair that the data do not tell apart."""
     beaten = [pair.behind for pair in pairs if pair.ahead == best.name and pair.differs]
-    open = [pair for pair in pairs if not pair.differs]
-    pair = next((each for each in open if not beaten and {each.ahead, each.behind} == {*focus}), None)
-    pair = pair or min((each for each in open if each.ahead == best.name), key=lambda each: each.gap)
-    first, second = (arm for arm in arms if arm.name in (pair.ahead, pair.behind))
-    opening = f"{best.name} beat {' and '.join(beaten)}" if beaten else ""
-    if round(pair.gap, 9) >= GAP:
-        lead = f"is {100 * pair.gap:.3g} points ahead of {pair.behind}, but that could be chance"
-        finding = f"{opening}, and {lead}" if beaten else f"{pair.ahead} {lead}"
-        more = "more rows would tell"
+    pair = _pair_to_describe(pairs, best, best_team, has_beaten_any=bool(beaten))
+    first, second = [arm for arm in arms if arm.name in (pair.ahead, pair.behind)]
+    victories = f"{best.name} beat {' and '.join(beaten)}"
+
+    # Without rounding, the error of floats could put a gap of exactly five points on either side.
+    if round(pair.gap, 9) >= GAP_TO_DETECT:
+        lead = f"is {_points(pair.gap)} ahead of {pair.behind}, but that could be chance"
+        finding = f"{victories}, and {lead}" if beaten else f"{pair.ahead} {lead}"
+        outlook = "more rows would tell"
     else:
-        between = f"difference shown between {first.name} and {second.name}"
-        finding = f"{opening}, but no {between}" if beaten else f"No {between}"
-        more = f"a gap of {100 * GAP:.0f} points would most likely have shown"
+        difference = f"difference shown between {first.name} and {second.name}"
+        finding = f"{victories}, but no {difference}" if beaten else f"No {difference}"
+        outlook = f"a gap of {_points(GAP_TO_DETECT)} would most likely have shown"
     if pair.rows_needed > best.rows:
-        more = f"about {pair.rows_needed:,} rows would detect {100 * GAP:.0f} points"
-    return f"{finding}; {first.name} {_cost(first, second)}; {more}."
+        outlook = f"about {pair.rows_needed:,} rows would detect {_points(GAP_TO_DETECT)}"
+    return f"{finding}; {first.name} {_relative_cost(first, second)}; {outlook}."
 
 
-def _cost(arm: Arm, other: Arm) -> str:
-    if not (arm.per_run and other.per_run):
-        return "cost more" if arm.per_run else "made no model call"
+def _pair_to_describe(pairs: Sequence[Pair], best: Arm, best_team: Arm, has_beaten_any: bool) -> Pair:
+    """Return the undecided pair that matters most.
+
+    A user most wants the best team told apart from one agent. But a verdict that opens with what the best arm
+    beat goes on to that arm's closest rival.
+    """
+    undecided = [pair for pair in pairs if not pair.differs]
+    if not has_beaten_any:
+        for pair in undecided:
+            if {pair.ahead, pair.behind} == {best_team.name, ONE_AGENT}:
+                return pair
+    rivals = [pair for pair in undecided if pair.ahead == best.name]
+    return min(rivals, key=lambda pair: pair.gap)
+
+
+def _points(gap: float) -> str:
+    return f"{100 * gap:.3g} points"
+
+
+def _relative_cost(arm: Arm, other: Arm) -> str:
+    if not arm.per_run:
+        return "made no model call"
+    if not other.per_run:
+        return "cost more"
     ratio = arm.per_run / other.per_run
-    return f"cost {ratio:.{1 if ratio >= 0.95 else 2}f} times as much"
+    if ratio >= 0.95:
+        return f"cost {ratio:.1f} times as much"
+    return f"cost {ratio:.2f} times as much"
+
+
+# When every arm scored zero.
+
+
+class _Answer(NamedTuple):
+    case: Case
+    output: Any
+
+
+def describe_all_zero(cases: Sequence[Case], arms: Sequence[Arm], scorer: Scorer) -> str:
+    """Show an answer and suggest another scorer, since the scorer is a likelier cause than the arms."""
+    answers = []
+    for case in cases:
+        for arm in arms:
+            for run in case.runs_of(arm.name):
+                if run.row.status == "done":
+                    answers.append(_Answer(case, run.row.output))
+    if not answers:
+        return "Every run failed, so there is no answer to score."
+
+    case, output = answers[0]
+    example = f"Row {case.number} was answered {_quote(output)}"
+    if case.expected != "":
+        example += f" where {_quote(case.expected)} was expected"
+    advice = _suggest_scorer(scorer, answers)
+    return f"Nothing matched: every answer scored 0 by the scorer {scorer.name}. {example}. {advice}"
+
+
+def _suggest_scorer(scorer: Scorer, answers: Sequence[_Answer]) -> str:
+    if scorer.is_judge:
+        return "Check --expect and --rubric, or try another --judge-model."
+    scorable = [answer for answer in answers if normalized_answer(answer.case.expected)]
+    for name, accepts in (("number", _has_expected_number), ("contains", contains)):
+        accepted = sum(accepts(answer.output, answer.case.expected) for answer in scorable)
+        if accepted:
+            return f"Try --score {name}, which accepts {accepted:,} of these {len(answers):,} answers."
+    return "Check that --expect names the right column, or try --score judge."
+
+
+def _has_expected_number(output: Any, expected: Any) -> bool:
+    return number_in(expected) is not None and number(output, expected)
+
+
+def _quote(value: Any) -> str:
+    text = " ".join(as_text(value).split())
+    if len(text) > _MAX_QUOTE:
+        text = f"{text[:_QUOTE_HEAD]} ... {text[-_QUOTE_TAIL:]}"
+    return f'"{text}"'

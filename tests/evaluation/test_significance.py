@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from coterie._evaluation.inference import interval, pairs_of, winner_of
+from coterie._evaluation.significance import compare_pairs, confidence_interval, find_winner
 
 TRIALS = 1000
 
@@ -22,8 +22,8 @@ def simulated(chance, rates, rows, repeats=1, spread=0.0):
 )
 def test_equal_arms_seldom_have_a_winner(arms, rows, repeats, spread):
     chance = np.random.default_rng(7)
-    found = [pairs_of(simulated(chance, [0.55] * arms, rows, repeats, spread)) for _ in range(TRIALS)]
-    winners = sum(winner_of(pairs) is not None for pairs in found) / TRIALS
+    found = [compare_pairs(simulated(chance, [0.55] * arms, rows, repeats, spread)) for _ in range(TRIALS)]
+    winners = sum(find_winner(pairs) is not None for pairs in found) / TRIALS
     claims = sum(any(pair.differs for pair in pairs) for pairs in found) / TRIALS
     print(
         f"{arms} arms, {rows} rows, {repeats} repeats: a winner in {winners:.1%}, any claim in {claims:.1%}"
@@ -33,30 +33,39 @@ def test_equal_arms_seldom_have_a_winner(arms, rows, repeats, spread):
 
 def test_a_gap_of_15_points_on_300_rows_is_found():
     chance = np.random.default_rng(7)
-    found = sum(winner_of(pairs_of(simulated(chance, [0.575, 0.425], 300))) == "arm 0" for _ in range(TRIALS))
+    found = sum(
+        find_winner(compare_pairs(simulated(chance, [0.575, 0.425], 300))) == "arm 0" for _ in range(TRIALS)
+    )
     print(f"found in {found / TRIALS:.1%}")
     assert found >= 0.9 * TRIALS
 
 
 def test_the_rows_that_it_asks_for_do_detect_five_points():
     chance = np.random.default_rng(7)
-    [pair] = pairs_of(simulated(chance, [0.8, 0.8], 400))
-    found = [pairs_of(simulated(chance, [0.825, 0.775], pair.rows_needed))[0].differs for _ in range(200)]
+    [pair] = compare_pairs(simulated(chance, [0.8, 0.8], 400))
+    found = [
+        compare_pairs(simulated(chance, [0.825, 0.775], pair.rows_needed))[0].differs for _ in range(200)
+    ]
     assert 0.68 < np.mean(found) < 0.9
 
 
 @pytest.mark.parametrize(("rows", "repeats", "spread"), [(30, 1, 0), (30, 5, 0.2), (30, 5, 0)])
 def test_an_interval_covers_the_truth(rows, repeats, spread):
     chance = np.random.default_rng(7)
-    spans = [interval(simulated(chance, [0.75], rows, repeats, spread)["arm 0"]) for _ in range(400)]
+    spans = [
+        confidence_interval(simulated(chance, [0.75], rows, repeats, spread)["arm 0"]) for _ in range(400)
+    ]
     assert 0.92 < np.mean([low <= 0.75 <= high for low, high in spans]) < 0.99
 
 
 def test_the_known_values():
-    assert interval([1] * 8 + [0] * 2) == pytest.approx((0.4902, 0.9433), abs=1e-4)
-    assert interval([0.5] * 10)[0] < 0.3
+    assert confidence_interval([1] * 8 + [0] * 2) == pytest.approx((0.4902, 0.9433), abs=1e-4)
+    assert confidence_interval([0.5] * 10)[0] < 0.3
     scores = {"a": [1] * 8, "b": [0] * 8, "c": [1] * 7 + [0]}
-    assert [(each.ahead, each.behind, each.p) for each in pairs_of(scores)] == [
+    assert [(each.ahead, each.behind, each.p) for each in compare_pairs(scores)] == [
         *[("a", "b", pytest.approx(3 / 128)), ("c", "b", pytest.approx(2 / 64)), ("a", "c", 1)]
     ]
-    assert (winner_of(pairs_of(scores)), winner_of(pairs_of({"a": [1] * 6, "b": [0] * 6}))) == (None, "a")
+    assert (find_winner(compare_pairs(scores)), find_winner(compare_pairs({"a": [1] * 6, "b": [0] * 6}))) == (
+        None,
+        "a",
+    )

@@ -1,0 +1,140 @@
+"""The cases of a comparison: the rows that every arm is run on, and how each arm did on them."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import Any, NamedTuple
+
+from coterie._batch.results import Row, RowResult
+from coterie._batch.state import NO_LIMIT, check_count, row_keys
+from coterie._evaluation.scorers import Scorer
+from coterie._foundation.errors import ConfigError
+from coterie._foundation.jsonvalue import as_text
+from coterie._foundation.usage import Usage
+from coterie._tables.table import Data, Table, columns_of
+
+
+class ArmRun(NamedTuple):
+    """One run of one arm on a case.
+
+    Its `score` is None if it is unfinished, if it met an outage, or if the judge could not mark it.
+    """
+
+    arm: str
+    result: RowResult
+    score: float | None
+
+    @property
+    def row(self) -> Row:
+        return self.result.row
+
+
+@dataclass(slots=True)
+class Case:
+    """One row of the data, with each arm's runs on it.
+
+    Attributes:
+        position: The row's index in the table.
+        number: The row's number in its sheet or file, by which a person would look it up.
+        input: The row's cells, by column.
+        task: What each arm is asked.
+        expected: The right answer, or "" if the data have none.
+        keys: The row key of each repeat, which is part of the id of each arm's run.
+        runs: The runs so far, by the arm's name and the index of the repeat, in the order that they ended.
+    """
+
+    position: int
+    number: int
+    input: dict[str, Any]
+    task: Any
+    expected: Any
+    keys: list[str] = field(default_factory=list)
+    runs: dict[tuple[str, int], ArmRun] = field(default_factory=dict)
+
+    @property
+    def repeats(self) -> range:
+        """The index of each repeat."""
+        return range(len(self.keys))
+
+    def runs_of(self, arm: str) -> list[ArmRun]:
+        """Return the runs that an arm has made so far, in the order of the repeats."""
+        return [self.runs[arm, repeat] for repeat in self.repeats if (arm, repeat) in self.runs]
+
+    def scores_of(self, arm: str) -> list[float]:
+        """Return the score of each of an arm's runs that has one."""
+        return [run.score for run in self.runs_of(arm) if run.score is not None]
+
+    def is_finished_by(self, arm: str) -> bool:
+        """Return whether an arm has a score for every repeat."""
+        return len(self.scores_of(arm)) == len(self.keys)
+
+    def is_finished_by_all(self, arms: Iterable[str]) -> bool:
+        """Return whether the case can be counted, since no arm lacks a score on it."""
+        return all(self.is_finished_by(arm) for arm in arms)
+
+    def score(self, arm: str) -> float:
+        """Return the mean score of an arm that has finished the case."""
+        return fmean(self.scores_of(arm))
+
+
+def usage_of(arm: str, cases: Iterable[Case]) -> Usage:
+    """Return what an arm's runs on these cases used. Reused calls count, or a rerun would look free."""
+    total = Usage()
+    for case in cases:
+        for run in case.runs_of(arm):
+            total += run.result.usage_with_reused
+    return total
+
+
+def read_table(data: Data, task: str, expect: str | None) -> Table:
+    """Read the data, which must have the task's columns and the column of right answers."""
+    columns = columns_of(task)
+    if expect:
+        columns = [*columns, expect]
+    return Table(data, columns)
+
+
+def read_cases(
+    table: Table, task: str, expect: str | None, scorer: Scorer, limit: int | None, seed: int | None
+) -> list[Case]:
+    """Return the chosen rows of a table as cases, or raise `ConfigError` for one that cannot be scored."""
+    cases = []
+    for position in _choose_positions(table, task, limit, seed):
+        cells = table.rows[position]
+        expected = table.cell(cells, expect) if expect else ""
+        cases.append(Case(position, table.numbers[position], cells, table.task(cells, task), expected))
+
+    for case in cases:
+        where = f"{table.source}: row {case.number}"
+        if not as_text(case.task).strip():
+            raise ConfigError(f"{where} has no task.")
+        scorer.check_expected(case.expected, where)
+    return cases
+
+
+def _choose_positions(table: Table, task: str, limit: int | None, seed: int | None) -> Sequence[int]:
+    """Return the positions of the rows to use, in order: all of them, the first ones, or a random sample."""
+    positions = range(len(table.rows))
+    if limit is None:
+        return positions
+    check_count("limit", limit, NO_LIMIT)
+    if seed is None:
+        return positions[:limit]
+
+    # Each row's draw depends only on its own task, so that it stays in the sample when the limit is raised or
+    # the file is reordered.
+    tasks = (table.task(cells, task) for cells in table.rows)
+    draws = [random.Random(f"{seed} {key}").random() for key in row_keys(tasks, None)]
+    shuffled = sorted(positions, key=lambda position: draws[position])
+    return sorted(shuffled[:limit])
+
+
+def assign_keys(cases: list[Case], repeats: int, values: Mapping[str, Any] | None) -> None:
+    """Give each case a key for each repeat. Adding repeats later does not change the earlier keys."""
+    repeated = cases * repeats
+    keys = row_keys((case.task for case in repeated), values)
+    for case, key in zip(repeated, keys, strict=True):
+        case.keys.append(key)
