@@ -24,13 +24,13 @@ class Terminal:
     """The command on a pseudo-terminal."""
 
     def __init__(self, arguments, env):
-        self.fd, other = pty.openpty()
+        self.fd, child_end = pty.openpty()
         self.process = subprocess.Popen(
             [sys.executable, "-m", "coterie", *arguments],
-            **dict.fromkeys(["stdin", "stdout", "stderr"], other),
+            **dict.fromkeys(["stdin", "stdout", "stderr"], child_end),
             env=os.environ | {"TERM": "xterm", "COLUMNS": "80"} | env,
         )
-        os.close(other)
+        os.close(child_end)
         self.raw = b""
 
     @property
@@ -64,7 +64,7 @@ def terminal():
         return opened[-1]
 
     yield start
-    for each in opened:
-        each.process.kill()
-        each.process.wait()
-        os.close(each.fd)
+    for session in opened:
+        session.process.kill()
+        session.process.wait()
+        os.close(session.fd)

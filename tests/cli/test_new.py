@@ -1,3 +1,5 @@
+"""`coterie new`, and the examples that it copies."""
+
 import re
 from pathlib import Path
 
@@ -26,7 +28,8 @@ def test_new_lists_every_pattern_writes_one_and_overwrites_nothing(coterie, serv
     assert "coterie run crisis.yaml" in Path("crisis.yaml").read_text(encoding="utf-8")
     for arguments, message in ((["vote", "crisis.yaml"], "File exists"), (["vot"], "Did you mean 'vote'")):
         refused = coterie("new", *arguments)
-        assert (refused.returncode, message in refused.stderr) == (2, True)
+        assert refused.returncode == 2
+        assert message in refused.stderr
     coterie("new", "custom")
     server.says("1", "2", "2", lambda body: "2")
     assert coterie("run", "custom.py:team", "Sum?", "--model", "openai-chat:mock").stdout == "2\n"

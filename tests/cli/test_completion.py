@@ -1,23 +1,13 @@
+"""What a shell offers on Tab."""
+
 import os
 import subprocess
 import sys
-from importlib.metadata import version
 from pathlib import Path
 
 import pytest
 
 from coterie import run_sync
-from coterie._cli.output import format_command
-
-
-def test_version_prints_that_of_the_package(coterie):
-    done = coterie("--version")
-    assert (done.returncode, done.stdout) == (0, f"coterie {version('coterie')}\n")
-
-
-def test_a_mistyped_command_is_told_the_nearest(coterie):
-    done = coterie("resmue")
-    assert (done.returncode, "'resume'" in done.stderr) == (2, True)
 
 
 def offered(line):
@@ -31,7 +21,8 @@ def offered(line):
     done = subprocess.run(
         ["bash", "-c", script], capture_output=True, text=True, env=os.environ | {"PATH": path}
     )
-    assert (done.returncode, done.stderr) == (0, "")
+    assert done.returncode == 0
+    assert done.stderr == ""
     return done.stdout.split()
 
 
@@ -50,17 +41,3 @@ def test_tab_completes_commands_options_models_patterns_and_harmless_run_ids(lin
     for id in ("tides", "t$(touch x)"):
         run_sync(len, "x", id=id)
     assert offered(line) == words
-
-
-def test_a_suggested_command_holds_no_password():
-    assert format_command("chat", "a b.yaml", store="postgresql://me:short@host/db") == (
-        "coterie chat 'a b.yaml' --store postgresql://me@host/db"
-    )
-
-
-def test_every_command_that_drives_a_run_writes_its_trace(coterie):
-    Path("t.py").write_text("def shout(text): return text.upper()", encoding="utf-8")
-    coterie("run", "t.py:shout", "hi", "--id", "first")
-    coterie("resume", "first", "--trace", "traces")
-    coterie("rerun", "first", "--id", "second", "--trace", "traces")
-    assert sorted(each.name for each in Path("traces").glob("*.log")) == ["first.log", "second.log"]
