@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import inspect
 import os
 import sys
@@ -54,6 +55,8 @@ def main() -> None:
     try:
         try:
             app = make_app(_commands_needed(sys.argv[1:]))
+            # What has been imported lives until exit, so the garbage collector need not visit it again.
+            gc.freeze()
             app(prog_name="coterie")
         finally:
             sys.stdout.flush()
