@@ -1,4 +1,9 @@
-"""The viewer and the server."""
+"""Serving teams to other programs.
+
+`app` routes each request to the file of its protocol: `chat_completions`, `mcp` or `runs_api`. A protocol
+only translates. It starts and reads runs through the `Service`, which keeps those under way in `active_runs`
+and leaves the paused ones to `resumer`.
+"""
 
 from __future__ import annotations
 
@@ -27,14 +32,55 @@ def create_app(
     store: StoreName = None,
     temporal: str | None = None,
 ) -> App:
-    """An ASGI app that serves teams as OpenAI models, as MCP tools and through /runs. Needs `web`.
+    """Return an ASGI app that serves teams as OpenAI models, as MCP tools and through the /runs API.
 
-    Each request is a run with its own `budget`, and past `concurrency` runs at once it answers 429. Without
-    COTERIE_API_KEY it answers this machine alone. An app that mounts it should use its `lifespan`, so that
-    unfinished runs continue at the start and not at the first request. Raises `ConfigError`.
+    Each request starts a run of its own. If COTERIE_API_KEY is set, every request must carry that key.
+    Otherwise the app answers only this machine. It needs the `web` extra, and /mcp also needs `mcp`.
+
+    To mount the app in another, give that one its `lifespan`. Unfinished runs then continue at start-up,
+    instead of at the first request.
+
+    Args:
+        teams: One team, a list of teams, or a mapping from the names that clients use to teams. Without a
+            mapping, each team is served under its own name.
+        budget: The caps on each run, such as "$0.50, 20 calls". It replaces a team file's budget. A request
+            to /runs may lower a cap or add one, but cannot raise one.
+        concurrency: The most runs at once. A request for one more gets the status 429.
+        model: The model for every agent that names none.
+        values: Values for the teams' templates. They outrank those of a request.
+        store: Where runs are recorded: a file, a PostgreSQL URL or ":memory:". By default it is
+            COTERIE_STORE, or `.coterie/runs.db`.
+        temporal: The HOST:PORT of a Temporal server. With it, a cluster's workers do the runs.
+
+    Returns:
+        The app, which any ASGI server can run. It opens the store when it starts.
+
+    Raises:
+        ConfigError: If an option is invalid, there is no team, two teams have the same name, or the `web`
+            extra is not installed.
+
+    Example:
+        ```python
+        from starlette.applications import Starlette
+        from starlette.routing import Mount
+
+        from coterie import Agent, create_app
+
+        teams = create_app({"guide": Agent("guide", "Answer briefly.")}, budget="20 calls")
+        app = Starlette(routes=[Mount("/teams", teams)], lifespan=teams.lifespan)
+        ```
     """
     require_extra("web", "Serving a team", "starlette")
     from coterie._server.app import App
     from coterie._server.service import Service
 
-    return App(Service(teams, budget, concurrency, model, values, store, temporal))
+    service = Service(
+        teams,
+        budget=budget,
+        concurrency=concurrency,
+        model=model,
+        values=values,
+        store=store,
+        temporal=temporal,
+    )
+    return App(service)

@@ -1,10 +1,12 @@
-"""Each team as a tool of the Model Context Protocol."""
+"""Serving each team as a tool of the Model Context Protocol, over HTTP or standard input and output."""
 
 from __future__ import annotations
 
 import asyncio
 import os
 import signal
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from importlib.metadata import version
 from typing import IO, Any
 
@@ -12,72 +14,119 @@ import anyio
 from mcp import types
 from mcp.server import Server
 from mcp.server.stdio import stdio_server
+from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from starlette.types import ASGIApp
 
 from coterie._foundation.blocking import on_signal
-from coterie._foundation.jsonvalue import as_text, strip_titles, type_adapter
+from coterie._foundation.jsonvalue import strip_titles, type_adapter
 from coterie._foundation.names import did_you_mean
 from coterie._foundation.redaction import redact
-from coterie._http.guard import HTTPError
-from coterie._server.replies import unfinished
+from coterie._http.guard import MAX_BODY, HTTPError
+from coterie._server.responses import output_text
 from coterie._server.service import Service
 from coterie._team.member import DeclaredMember, Member
 from coterie._team.task import task_type
 from coterie._tools.toolbox import provider_safe_name
 
-
-def mcp_server(service: Service) -> Server[Any]:
-    names = {provider_safe_name(name): name for name in service.teams}
-    tools = [_tool(legal, name, service.teams[name]) for legal, name in names.items()]
-
-    async def list_tools(context: Any, params: Any) -> types.ListToolsResult:
-        return types.ListToolsResult(tools=tools)
-
-    async def call_tool(context: Any, params: types.CallToolRequestParams) -> types.CallToolResult:
-        try:
-            text, failed = await answer(params.name, params.arguments or {}), False
-        except HTTPError as refusal:
-            text, failed = redact(refusal.message), True
-        return types.CallToolResult(content=[types.TextContent(type="text", text=text)], is_error=failed)
-
-    async def answer(name: str, arguments: dict[str, Any]) -> str:
-        if name not in names:
-            raise HTTPError(404, "", f"There is no tool {name!r:.80}. {did_you_mean(name, names)}")
-        if arguments.keys() != {"task"}:
-            raise HTTPError(400, "", "It takes one argument, `task`.")
-        job = service.start(names[name], arguments["task"])
-        try:
-            run = await job.result()
-        except asyncio.CancelledError:
-            job.task.cancel()
-            raise
-        if run.status != "done":
-            raise unfinished(run)
-        return as_text(run.output)
-
-    return Server("coterie", version=version("coterie"), on_list_tools=list_tools, on_call_tool=call_tool)
+_EXIT_INTERRUPTED = 130
 
 
-def _tool(legal: str, name: str, team: Member[Any]) -> types.Tool:
-    about = team.description if isinstance(team, DeclaredMember) else (team.__doc__ or "").strip()
-    task = strip_titles(type_adapter(str if task_type(team) is Any else task_type(team)).json_schema())
-    shared = {"$defs": task.pop("$defs")} if "$defs" in task else {}
-    schema = {"type": "object", "properties": {"task": task}, "required": ["task"], **shared}
-    return types.Tool(
-        name=legal, description=about or f"Give a task to the team {name}.", input_schema=schema
+@asynccontextmanager
+async def open_http_handler(service: Service) -> AsyncIterator[ASGIApp]:
+    """Yield the ASGI app that speaks MCP over HTTP. It keeps no sessions, so a restart loses none."""
+    manager = StreamableHTTPSessionManager(
+        _make_server(service), stateless=True, max_request_body_size=MAX_BODY
     )
+    async with manager.run():
+        yield manager.handle_request
 
 
 async def serve_stdio(service: Service, out: IO[str]) -> None:
-    server, stopping = mcp_server(service), asyncio.Event()
+    """Speak MCP on standard input and `out`, until the input ends or a signal stops the process."""
+    server = _make_server(service)
+    interrupted = asyncio.Event()
 
-    async def stop() -> None:
-        await stopping.wait()
+    async def exit_when_interrupted() -> None:
+        await interrupted.wait()
         await service.suspend()
-        os._exit(130)  # the thread that waits for input cannot be ended
+        os._exit(_EXIT_INTERRUPTED)  # An ordinary exit would wait for the thread that reads the input.
 
-    for number in (signal.SIGINT, signal.SIGTERM):
-        on_signal(number, stopping.set)
-    stopper = asyncio.create_task(stop())
-    async with service.opened(), stdio_server(stdout=anyio.wrap_file(out)) as (reading, writing):
-        await server.run(reading, writing, server.create_initialization_options())
-    stopper.cancel()
+    on_signal(signal.SIGINT, interrupted.set)
+    on_signal(signal.SIGTERM, interrupted.set)
+    exit_task = asyncio.create_task(exit_when_interrupted())
+    async with service.opened(), stdio_server(stdout=anyio.wrap_file(out)) as (read_stream, write_stream):
+        await server.run(read_stream, write_stream, server.create_initialization_options())
+    exit_task.cancel()
+
+
+def _make_server(service: Service) -> Server[Any]:
+    tools = _TeamTools(service)
+    return Server(
+        "coterie", version=version("coterie"), on_list_tools=tools.list_tools, on_call_tool=tools.call_tool
+    )
+
+
+class _TeamTools:
+    """Offers one tool for each team. A tool takes one argument, `task`, and returns the team's output."""
+
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._team_names = {provider_safe_name(name): name for name in service.teams}
+        """The name of each team, by the name of its tool."""
+        self._tools = [
+            _describe_tool(tool_name, team_name, service.teams[team_name])
+            for tool_name, team_name in self._team_names.items()
+        ]
+
+    async def list_tools(self, context: Any, params: Any) -> types.ListToolsResult:
+        return types.ListToolsResult(tools=self._tools)
+
+    async def call_tool(self, context: Any, params: types.CallToolRequestParams) -> types.CallToolResult:
+        try:
+            output = await self._run_team(params.name, params.arguments or {})
+        except HTTPError as error:
+            return _text_result(redact(error.message), is_error=True)
+        return _text_result(output, is_error=False)
+
+    async def _run_team(self, tool_name: str, arguments: dict[str, Any]) -> str:
+        """Return a team's output. Raises `HTTPError`, of which an MCP client is shown only the message."""
+        if tool_name not in self._team_names:
+            suggestion = did_you_mean(tool_name, self._team_names)
+            raise HTTPError(404, "unknown_tool", f"There is no tool {tool_name!r:.80}. {suggestion}")
+        if arguments.keys() != {"task"}:
+            raise HTTPError(400, "invalid_request", "It takes one argument, `task`.")
+        run = self._service.start(self._team_names[tool_name], arguments["task"])
+        try:
+            record = await run.result()
+        except asyncio.CancelledError:
+            run.task.cancel()  # The call has been cancelled, so nobody is left to read the output.
+            raise
+        return output_text(record)
+
+
+def _text_result(text: str, *, is_error: bool) -> types.CallToolResult:
+    return types.CallToolResult(content=[types.TextContent(type="text", text=text)], is_error=is_error)
+
+
+def _describe_tool(tool_name: str, team_name: str, team: Member[Any]) -> types.Tool:
+    description = _own_description(team) or f"Give a task to the team {team_name}."
+    return types.Tool(name=tool_name, description=description, input_schema=_input_schema(team))
+
+
+def _own_description(team: Member[Any]) -> str | None:
+    if isinstance(team, DeclaredMember):
+        return team.description
+    return (team.__doc__ or "").strip()
+
+
+def _input_schema(team: Member[Any]) -> dict[str, Any]:
+    """Return the JSON Schema of a tool's arguments. The task is text unless the team asks for a type."""
+    annotation = task_type(team)
+    if annotation is Any:
+        annotation = str
+    task_schema = strip_titles(type_adapter(annotation).json_schema())
+    schema = {"type": "object", "properties": {"task": task_schema}, "required": ["task"]}
+    if "$defs" in task_schema:
+        # References are resolved from the root of a schema, so the definitions have to move there.
+        schema["$defs"] = task_schema.pop("$defs")
+    return schema

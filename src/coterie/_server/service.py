@@ -1,49 +1,51 @@
-"""The runs of a server: begun by requests, and carried on after answers, timers and restarts."""
+"""`Service`: what every protocol uses to start runs for its requests, and to read them."""
 
 from __future__ import annotations
 
 import asyncio
-import logging
-import secrets
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
-from hashlib import sha256
+from functools import partial
 from typing import Any
 
 from coterie._batch.api import named_teams
 from coterie._batch.state import check_count
 from coterie._cluster import cluster_at
-from coterie._foundation.errors import ConfigError, CoterieError, Diverged, StoreError
+from coterie._foundation.errors import ConfigError, CoterieError
 from coterie._foundation.jsonvalue import as_text, digest, encode_json
 from coterie._foundation.names import did_you_mean
 from coterie._http.guard import HTTPError
 from coterie._runtime import DEFAULT_BUDGET, HostOptions, Runner, RunRequest, StopReason
-from coterie._server.job import Job, stopping
+from coterie._server.active_runs import ActiveRun, ActiveRuns
+from coterie._server.origin import RUN_ID_PREFIX, ServedOrigin, make_run_id
+from coterie._server.resumer import PausedRuns, Resumer
 from coterie._store import Store
 from coterie._store.open import StoreName
-from coterie._team.member import defaults_of
-from coterie._team.task import recorded_task, typed_task
+from coterie._team.member import Member, defaults_of
+from coterie._team.task import typed_task
 from coterie._types.budget import Budget, require_budget
 from coterie._types.events import Event
 from coterie._types.messages import History
 from coterie._types.model import ModelChoice
 from coterie._types.record import RunRecord, start_of
-from coterie._types.run import Run
 
-PREFIX = "served-"
-LOOK_EVERY, SCAN_EVERY = 0.5, 2.0  # seconds
-
-_log = logging.getLogger("coterie")
+MAX_CONCURRENCY = 100_000
+_POLL_INTERVAL = 0.5  # Seconds between looks at a run that another process is driving.
 
 
 class Service:
+    """The teams of a server, and their runs. The options are those of `create_app`."""
+
+    # These are set while the service is open.
     runner: Runner
     store: Store
+    resumer: Resumer
 
     def __init__(
         self,
-        teams: Any,
+        teams: Member[Any] | Sequence[Member[Any]] | Mapping[str, Member[Any]],
+        *,
         budget: Budget | str | None,
         concurrency: int,
         model: ModelChoice | None,
@@ -51,25 +53,28 @@ class Service:
         store: StoreName,
         temporal: str | None,
     ) -> None:
-        check_count("concurrency", concurrency, 100_000)
+        check_count("concurrency", concurrency, MAX_CONCURRENCY)
         self.teams = named_teams(teams, model, values)
-        self.jobs: dict[str, Job] = {}
         self._budget = None if budget is None else require_budget(budget)
-        self._concurrency, self._model, self._values = concurrency, model, dict(values or {})
-        self._name, self._temporal = store, temporal
-        self._wakes: dict[str, float] = {}  # when each paused run can go on by itself
-        self._scanned: dict[str, float] = {}  # when each waiting run had last changed
-        self._stuck: set[str] = set()
-        self._is_open = False
+        self._model = model
+        self._values = dict(values or {})
+        self._store_name = store
+        self._temporal_address = temporal
+        self._paused_runs = PausedRuns()
+        self.active_runs = ActiveRuns(concurrency, on_stop=self._paused_runs.note_stop)
 
     @asynccontextmanager
     async def opened(self) -> AsyncIterator[None]:
-        runner = Runner(self._name, backend=cluster_at(self._temporal), ignore_recorded_models=True)
-        async with runner as self.runner:
-            self.store = runner.store
+        """Open the store, accept runs and continue paused ones. On exit, suspend the runs under way."""
+        backend = cluster_at(self._temporal_address)
+        async with Runner(self._store_name, backend=backend, ignore_recorded_models=True) as runner:
             for team in self.teams.values():
                 await runner.check_workers(team)
-            self._is_open, watcher = True, asyncio.create_task(self._watch())
+            self.runner = runner
+            self.store = runner.store
+            self.resumer = Resumer(runner, self.teams, self._model, self.active_runs, self._paused_runs)
+            self.active_runs.is_accepting = True
+            watcher = asyncio.create_task(self.resumer.watch())
             try:
                 yield
             finally:
@@ -77,204 +82,132 @@ class Service:
                 await asyncio.gather(self.suspend(), watcher, return_exceptions=True)
 
     async def suspend(self) -> None:
-        self._is_open, tasks = False, [job.task for job in self.jobs.values()]
-        for task in tasks:
-            task.cancel(StopReason.SUSPENDED)
-        await asyncio.gather(*tasks, return_exceptions=True)
+        """Accept no more runs, and pause those under way so that the next server continues them."""
+        await self.active_runs.suspend()
+
+    # Starting runs.
 
     def start(
         self,
-        name: str,
+        team_name: str,
         task: Any,
         *,
         history: History = (),
         values: Mapping[str, Any] | None = None,
         budget: str | None = None,
-        key: str | None = None,
-    ) -> Job:
-        """With a `key` that has been seen, it is that run again. Raises `HTTPError`."""
-        if name not in self.teams:
-            raise HTTPError(
-                404, "model_not_found", f"No team is called {name!r:.80}. {did_you_mean(name, self.teams)}"
-            )
-        id = PREFIX + (sha256(key.encode()).hexdigest()[:24] if key else secrets.token_hex(12))
+        idempotency_key: str | None = None,
+    ) -> ActiveRun:
+        """Start a run in the background. For an idempotency key that has been seen, return that key's run.
+
+        Raises:
+            HTTPError: If the request is invalid, or the server cannot take another run now.
+        """
+        if team_name not in self.teams:
+            message = f"No team is called {team_name!r:.80}. {did_you_mean(team_name, self.teams)}"
+            raise HTTPError(404, "model_not_found", message)
+        team = self.teams[team_name]
+        values = values or {}
+        id = make_run_id(idempotency_key)
         try:
             if not as_text(task).strip():
                 raise ConfigError("The task is empty.")
             request = RunRequest(
-                self.teams[name],
-                typed_task(self.teams[name], task),
+                team,
+                typed_task(team, task),
                 model=self._model,
                 id=id,
-                values={**(values or {}), **self._values},
+                values={**values, **self._values},
                 history=history,
-                budget=self._capped(name, budget),
+                budget=self._budget_for(team, budget),
             )
-            said = [(each.role, each.text) for each in request.messages]
-            asked = digest(encode_json([name, task, said, values or {}, budget]))
-            origin = {"served": name, "title": name, "asked": asked}
+            # This hash is stored. It covers only what the client sent, since the server's options may change.
+            turns = [(message.role, message.text) for message in request.messages]
+            request_hash = digest(encode_json([team_name, task, turns, values, budget]))
         except (ConfigError, ValueError) as error:
             raise HTTPError(400, "invalid_request", str(error)) from None
-        if job := self.jobs.get(id):
-            if job.origin["asked"] != origin["asked"]:
-                raise _conflict()
-            return job
-        if not self._is_open:
-            raise stopping()
-        if len(self.jobs) >= self._concurrency:
-            raise HTTPError(
-                429,
-                "too_many_runs",
-                f"{len(self.jobs)} runs are under way, which is the limit.",
-                {"Retry-After": "1"},
-            )
-        return self._launch(Job(id, request, origin), is_known=bool(key))
 
-    async def read(self, id: str, start: int = 0) -> list[Event]:
-        """Only this server's own runs can be reached."""
-        events = await self.store.read(id, stop=1) if id.startswith(PREFIX) else []
-        if not events or start_of(events).origin.get("served") not in self.teams:
-            raise HTTPError(404, "run_not_found", "There is no such run.")
-        return await self.store.read(id, start)
+        run = self.active_runs.get(id)
+        if run:
+            _check_same_request(run.request_hash, request_hash)
+            return run
+        origin = ServedOrigin(team_name, request_hash)
+        drive = partial(self._drive, request=request, origin=origin, has_key=bool(idempotency_key))
+        return self.active_runs.launch(id, request_hash, drive)
 
-    def _capped(self, name: str, asked: str | None) -> Budget | None:
-        """A request may lower a cap or add one, and never raise one."""
-        team = self.teams[name]
-        own = self._budget or defaults_of(team).budget
-        if asked is None:
-            return None if own is None else require_budget(own)
-        caps = require_budget(own or DEFAULT_BUDGET).model_dump(exclude_none=True)
-        for unit, cap in require_budget(asked).model_dump(exclude_none=True).items():
+    def _budget_for(self, team: Member[Any], requested: str | None) -> Budget | None:
+        """Return the budget of a run. A request may lower a cap or add one, but never raise one."""
+        allowed = self._budget or defaults_of(team).budget
+        if requested is None:
+            return None if allowed is None else require_budget(allowed)
+        caps = require_budget(allowed or DEFAULT_BUDGET).model_dump(exclude_none=True)
+        for unit, cap in require_budget(requested).model_dump(exclude_none=True).items():
             caps[unit] = min(cap, caps.get(unit, cap))
         return Budget(**caps)
 
-    def _launch(self, job: Job, *, is_known: bool) -> Job:
-        self.jobs[job.id] = job
-        job.task = asyncio.create_task(self._drive(job, is_known))
-
-        def ended(_: object) -> None:
-            del self.jobs[job.id]
-            if not (job.run or job.refusal):
-                job.refusal = stopping()
-            job.begun.set()
-
-        job.task.add_done_callback(ended)
-        return job
-
-    async def _drive(self, job: Job, is_known: bool) -> None:
-        def listen(event: Event) -> None:
-            job.begun.set()
-            if event.type == "run_ended":
-                job.run = event.run
-                if event.status == "waiting":
-                    self._scanned[job.id] = event.at
-                if event.wake is not None:
-                    self._wakes[job.id] = event.wake
-
+    async def _drive(self, run: ActiveRun, request: RunRequest, origin: ServedOrigin, has_key: bool) -> None:
+        """Start a request's run. If its key already has one, continue that run or only read it."""
+        host = HostOptions(origin=origin.to_json(), on_event=run.on_event)
         try:
-            if is_known and not await self._is_due(job):
-                return
-            await self.runner.run(job.request, HostOptions(origin=job.origin, on_event=listen))
-        except asyncio.CancelledError as stop:
-            if self.runner.is_remote and stop.args != (StopReason.SUSPENDED,):  # else its worker would go on
+            earlier = await self._wait_for_earlier_run(run) if has_key else None
+            if earlier is None:
+                await self.runner.run(request, host)
+            elif _should_continue(earlier):
+                # It keeps its recorded task and values, since a task's defaults and the server's values may
+                # have changed.
+                await self.runner.resume(request.team, run.id, host, model=self._model, budget=request.budget)
+            else:
+                run.record = earlier
+        except asyncio.CancelledError as cancellation:
+            is_suspended = cancellation.args == (StopReason.SUSPENDED,)
+            if self.runner.is_remote and not is_suspended:
+                # Cancelling the task only stops following the run, so its worker has to be told.
                 with suppress(CoterieError):
-                    await self.runner.cancel(job.id)
+                    await self.runner.cancel(run.id)
             raise
-        except HTTPError as refusal:
-            job.refusal = refusal
-        except CoterieError as error:
-            if not job.run:
-                job.refusal = _refusal_for(error)
-        if job.run and job.run.status == "failed":
-            _log.warning("Run %s failed: %s", job.id, job.run.error)
 
-    async def _is_due(self, job: Job) -> bool:
-        """Whether a key's run is to be driven here. If another process has it, this waits for that."""
-        while found := await self.store.list_runs(prefix=job.id, limit=1):
-            events = await self.store.read(job.id)
-            if start_of(events).origin.get("asked") != job.origin["asked"]:
-                raise _conflict()
-            run, wake = Run(RunRecord(events)), getattr(events[-1], "wake", None)
-            if run.status not in ("running", "failed") and (wake is None or wake > time.time()):
-                job.run = run
-                return False
-            if found[0].status != "running":
-                # As they were recorded, since a task's defaults and the server's values may differ now.
-                job.request.task = recorded_task(job.request.team, start_of(events))
-                job.request.values = None
-                break
-            job.begun.set()
-            await asyncio.sleep(LOOK_EVERY)
+    async def _wait_for_earlier_run(self, run: ActiveRun) -> RunRecord | None:
+        """Return the stored run of an idempotency key once no other process is driving it, or None.
+
+        Raises:
+            HTTPError: If the key was used for another request.
+        """
+        while True:
+            summaries = await self.store.list_runs(prefix=run.id, limit=1)
+            if not summaries:
+                return None
+            record = RunRecord(await self.store.read(run.id))
+            _check_same_request(ServedOrigin.of(record.started).request_hash, run.request_hash)
+            if summaries[0].status != "running" or not _should_continue(record):
+                return record
+            run.mark_stored()
+            await asyncio.sleep(_POLL_INTERVAL)
+
+    # Reading runs. A client can reach only the runs that a server began for one of these teams.
+
+    async def read_run(self, id: str) -> RunRecord:
+        """Return the record of a run. Raises `HTTPError` if a client may not reach it."""
+        return RunRecord(await self._read_served_events(id))
+
+    async def check_run(self, id: str) -> None:
+        """Raise `HTTPError` unless a client may reach this run."""
+        await self._read_served_events(id, stop=1)
+
+    async def _read_served_events(self, id: str, stop: int | None = None) -> list[Event]:
+        if id.startswith(RUN_ID_PREFIX):
+            events = await self.store.read(id, stop=stop)
+            if events and ServedOrigin.of(start_of(events)).team_name in self.teams:
+                return events
+        raise HTTPError(404, "run_not_found", "There is no such run.")
+
+
+def _check_same_request(first_hash: str, retry_hash: str) -> None:
+    if first_hash != retry_hash:
+        raise HTTPError(422, "idempotency_key_reused", "This Idempotency-Key was used for another request.")
+
+
+def _should_continue(record: RunRecord) -> bool:
+    """Return whether a retried request takes its run further, instead of only being told how it stopped."""
+    if record.ended is None or record.status in ("running", "failed"):
         return True
-
-    async def _watch(self) -> None:
-        scanned = -SCAN_EVERY
-        while not self.runner.is_remote:  # which does all this itself
-            with suppress(StoreError):  # each request reports a broken store
-                if time.monotonic() > scanned + SCAN_EVERY:
-                    scanned = time.monotonic()
-                    await self._scan()
-                answered = [id for id in await self.store.runs_with_answers() if id in self._scanned]
-                for id in [*answered, *(id for id, wake in self._wakes.items() if wake <= time.time())]:
-                    if id not in self._stuck:
-                        await self.go_on(id)
-            await asyncio.sleep(LOOK_EVERY)
-
-    async def _scan(self) -> None:
-        """For the runs that a stopped server has left, be it this one earlier or another just now."""
-        for listing in await self.store.list_runs(prefix=PREFIX, status="running", limit=10**9):
-            if listing.status == "crashed":
-                self._wakes[listing.id] = 0.0
-        waiting = {
-            each.id: each.updated
-            for each in await self.store.list_runs(prefix=PREFIX, status="waiting", limit=10**9)
-        }
-        for id, _ in waiting.items() - self._scanned.items():
-            for last in (await self.store.read(id))[-1:]:
-                if last.type == "run_ended" and last.wake is not None:
-                    self._wakes[id] = last.wake
-        self._scanned = waiting
-
-    async def go_on(self, id: str) -> Job | None:
-        """Continue a run that has paused or crashed, if there is room for it."""
-        if self.runner.is_remote or id in self.jobs or len(self.jobs) >= self._concurrency:
-            return self.jobs.get(id)
-        events, found = await self.store.read(id, stop=1), await self.store.list_runs(prefix=id, limit=1)
-        if id in self.jobs or len(self.jobs) >= self._concurrency or not self._is_open:
-            return self.jobs.get(id)
-        self._wakes.pop(id, None)
-        if not events or found[0].status not in ("waiting", "crashed"):
-            return None
-        started = start_of(events)
-        try:
-            if (name := started.origin.get("served", "")) not in self.teams:
-                raise ConfigError(f"Its team, {name}, is not served here.")
-            team = self.teams[name]
-            request = RunRequest(team, recorded_task(team, started), model=self._model, id=id)
-        except ConfigError as error:
-            self._give_up(id, str(error))
-            return None
-        job = self._launch(Job(id, request, started.origin), is_known=False)
-
-        def ended(_: object) -> None:
-            if job.refusal and self._is_open:
-                self._give_up(id, job.refusal.message)
-
-        job.task.add_done_callback(ended)
-        return job
-
-    def _give_up(self, id: str, why: str) -> None:
-        self._stuck.add(id)
-        _log.warning("Run %s cannot go on here. `coterie resume` uses its team file as it was. %s", id, why)
-
-
-def _conflict() -> HTTPError:
-    return HTTPError(422, "idempotency_key_reused", "This Idempotency-Key was used for another request.")
-
-
-def _refusal_for(error: CoterieError) -> HTTPError:
-    if isinstance(error, StoreError):
-        return HTTPError(503, "store_error", str(error))
-    return HTTPError(
-        *((409, "team_changed") if isinstance(error, Diverged) else (400, "invalid_request")), str(error)
-    )
+    wake_time = record.ended.wake
+    return wake_time is not None and wake_time <= time.time()
