@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from coterie import ConfigError, load, run_sync
-from coterie._cluster.temporal import connect
+from coterie._cluster.connection import connect
 
 
 @pytest.mark.parametrize(("tls", "opening"), [("false", b"PR"), ("true", b"\x16\x03")])

@@ -1,11 +1,15 @@
-"""Runs on workers. Temporal places, retries and wakes whole runs, and the journal owns every effect."""
+"""Doing runs on a cluster of workers that share a PostgreSQL store.
+
+Temporal places, retries and wakes whole runs. Everything within a run stays in its journal.
+
+A run passes through the files in this order. The submitter's `backend` signals the run's `workflow`. That has
+a `worker` execute the `activity`, which gives the run to `worker_runs` to be taken as far as it can go.
+"""
 
 from __future__ import annotations
 
-from coterie._foundation.errors import ConfigError
 from coterie._foundation.extras import require_extra
 from coterie._runtime import RemoteBackend
-from coterie._store import Store
 
 
 def cluster_at(address: str | None) -> RemoteBackend | None:
@@ -16,12 +20,3 @@ def cluster_at(address: str | None) -> RemoteBackend | None:
     from coterie._cluster.backend import TemporalBackend
 
     return TemporalBackend(address)
-
-
-def check_store(store: Store) -> None:
-    """Raise `ConfigError` unless the hosts of a cluster can share this store."""
-    if not store.is_shared:
-        raise ConfigError(
-            f"A cluster needs a store that every host can reach, and {store.name} is SQLite. Add --store "
-            "postgresql://..., or set COTERIE_STORE."
-        )

@@ -1,4 +1,7 @@
-"""Telling whether two hosts have the same team."""
+"""A team's version: the hash by which a worker knows that it has the same team as the submitter.
+
+Versions are stored with runs, so the lines that are hashed must not change from one release to the next.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +9,6 @@ import inspect
 import re
 import sysconfig
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -17,51 +19,96 @@ from coterie._foundation.spec import Spec
 from coterie._types.function import inspect_function, wrapper_chain
 from coterie._types.provider import Provider
 
-_OF_A_HOST = ("origin", "folder", "cwd", "store")  # fields that hold paths
-_INSTALLED = (*map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), str(PACKAGE_FOLDER))
+_VERSION_LENGTH = 12
+
+# These fields hold paths, which differ from host to host.
+_HOST_SPECIFIC_FIELDS = ("origin", "folder", "cwd", "store")
+# A repr may hold a memory address, or the generated name of the module that a team's file was loaded as.
+_HOST_SPECIFIC_TEXT = re.compile(r" at 0x\w+|coterie_team_[^.]+")
+# Code in these folders belongs to Python or to a library, and not to the team.
+_LIBRARY_FOLDERS = (
+    sysconfig.get_path("stdlib"),
+    sysconfig.get_path("purelib"),
+    sysconfig.get_path("platlib"),
+    str(PACKAGE_FOLDER),
+)
 
 
 def version_of(team: Any) -> str:
-    """A hash of its fields, and of each file that holds one of its functions, without their imports."""
-    return digest("\n".join(_facts(team, {})).encode(errors="replace"))[:12]
+    """Return a hash of a team's fields, and of each file that holds one of its functions or classes.
+
+    What those files import is not included.
+    """
+    description = "\n".join(_describe(team, spec_numbers={}))
+    return digest(description.encode(errors="replace"))[:_VERSION_LENGTH]
 
 
-def _facts(value: Any, seen: dict[int, int]) -> Iterator[str]:
+def _describe(value: Any, spec_numbers: dict[int, int]) -> Iterator[str]:
+    """Yield the lines that stand for a value. `spec_numbers` numbers the specs met so far, by `id()`."""
     if isinstance(value, Spec):
-        is_new = id(value) not in seen
-        yield f"{type(value).__name__} {seen.setdefault(id(value), len(seen))}"
-        if is_new:
-            # Without defaults, and in a fixed order, so that a release which adds a field changes no version.
-            fields = {
-                name: getattr(value, name)
-                for name, field in sorted(type(value).model_fields.items())
-                if name not in _OF_A_HOST and getattr(value, name) != field.default
-            }
-            if typed := getattr(value, "_typed", None):  # an agent's output, which may have no file
-                fields["output"] = typed.described, typed.schema, fields["output"]
-            yield from _facts(fields, seen)
-    elif isinstance(value, Mapping | list | tuple):
-        for each in value.items() if isinstance(value, Mapping) else value:
-            yield from _facts(each, seen)
+        yield from _describe_spec(value, spec_numbers)
+    elif isinstance(value, Mapping):
+        for key, item in value.items():
+            yield from _describe(key, spec_numbers)
+            yield from _describe(item, spec_numbers)
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _describe(item, spec_numbers)
     elif isinstance(value, Provider):
         yield value.label
-    elif inspect.isroutine(value) or (callable(value) and len([*wrapper_chain(value)]) > 1):
+    elif _is_function(value):
         function = inspect_function(value)
         yield f"{function.name} {function.approval} {function.untrusted} {function.sensitive}"
-        yield _file_of(function.body)
+        yield _source_file_hash(function.body)
     elif inspect.isclass(value):
-        yield f"{value.__name__} {_file_of(value)}"
+        yield f"{value.__name__} {_source_file_hash(value)}"
     else:
-        yield re.sub(r" at 0x\w+|coterie_team_[^.]+", "", repr(value))
+        yield _HOST_SPECIFIC_TEXT.sub("", repr(value))
 
 
-def _file_of(code: Any) -> str:
-    with suppress(TypeError, OSError):
-        if (file := inspect.getsourcefile(code)) and not file.startswith(_INSTALLED):
-            return _hashed(file, Path(file).stat().st_mtime_ns)
-    return ""
+def _describe_spec(spec: Spec, spec_numbers: dict[int, int]) -> Iterator[str]:
+    """Yield a spec's class and number, and then its fields if this is its first appearance."""
+    is_first_appearance = id(spec) not in spec_numbers
+    if is_first_appearance:
+        spec_numbers[id(spec)] = len(spec_numbers)
+    yield f"{type(spec).__name__} {spec_numbers[id(spec)]}"
+    if is_first_appearance:
+        yield from _describe(_fields_to_hash(spec), spec_numbers)
+
+
+def _fields_to_hash(spec: Spec) -> dict[str, Any]:
+    # Fields are sorted and defaults are left out, so that a release which adds a field changes no version.
+    fields = {}
+    for name, field in sorted(type(spec).model_fields.items()):
+        if name not in _HOST_SPECIFIC_FIELDS and getattr(spec, name) != field.default:
+            fields[name] = getattr(spec, name)
+
+    # An agent's output type may have been built from a team file, and so have no source file to hash.
+    typed_output = getattr(spec, "_typed", None)
+    if typed_output:
+        fields["output"] = (typed_output.described, typed_output.schema, fields["output"])
+    return fields
+
+
+def _is_function(value: Any) -> bool:
+    """Return whether a value is a function, or a wrapper around one, such as a partial."""
+    if inspect.isroutine(value):
+        return True
+    return callable(value) and len(list(wrapper_chain(value))) > 1
+
+
+def _source_file_hash(function_or_class: Any) -> str:
+    """Return the hash of the file that defines something, or "" if it has none or is part of a library."""
+    try:
+        path = inspect.getsourcefile(function_or_class)
+        if not path or path.startswith(_LIBRARY_FOLDERS):
+            return ""
+        return _file_hash(path, Path(path).stat().st_mtime_ns)
+    except (TypeError, OSError):
+        return ""
 
 
 @lru_cache(maxsize=256)
-def _hashed(file: str, changed: int) -> str:
-    return digest(Path(file).read_bytes().replace(b"\r\n", b"\n"))
+def _file_hash(path: str, modified_at: int) -> str:
+    """Return the hash of a file, whatever its line endings. `modified_at` keeps the cache fresh."""
+    return digest(Path(path).read_bytes().replace(b"\r\n", b"\n"))

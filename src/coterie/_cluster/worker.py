@@ -1,144 +1,111 @@
-"""A worker. Its runs have a thread of their own, so that no team's code can hold up a heartbeat."""
+"""The process that `coterie worker` runs: it listens for runs, passes on answers, and drains when stopped."""
 
 from __future__ import annotations
 
 import asyncio
-import logging
 import signal
-import threading
-from collections.abc import Callable, Coroutine, Mapping
-from contextlib import AsyncExitStack, suppress
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
-from temporalio import activity
 from temporalio.client import Client
-from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError
 from temporalio.worker import Worker
 
-from coterie._cluster import check_store
-from coterie._cluster.segments import Maker, Segments
-from coterie._cluster.temporal import SEGMENT, Placement, connect, poke, queue_of
+from coterie._cluster.activity import HEARTBEAT_INTERVAL, RunActivity
+from coterie._cluster.connection import check_store, connect
+from coterie._cluster.worker_runs import TeamBuilder, placed_team_name
+from coterie._cluster.workflow import RunWorkflow, task_queue_for, wake_workflow
 from coterie._foundation.blocking import on_signal
 from coterie._foundation.errors import StoreError
-from coterie._runtime import Runner, StopReason
 from coterie._store import Store, open_store
 from coterie._store.open import StoreName
 from coterie._team.member import Member
-from coterie._types.record import RunRecord, start_of
+from coterie._types.record import RunRecord
 
-T = TypeVar("T")
-
-DRAIN = 30.0  # seconds for calls in flight to end
-_BEAT = 1.0
-
-_log = logging.getLogger("coterie")
+DRAIN_TIMEOUT = 30.0  # Seconds for the calls and steps under way to end, once the worker is told to stop.
+_ANSWER_POLL_INTERVAL = 0.5
 
 
 async def run_worker(
     teams: Mapping[str, Member[Any]],
-    made_from: Maker,
+    made_from: TeamBuilder,
     address: str,
     store: StoreName,
     slots: int,
     say: Callable[[str], None],
 ) -> None:
-    """Until SIGTERM or Ctrl-C, and then until its runs have been handed on."""
-    stopping = asyncio.Event()
-    async with open_store(store, create=False) as opened:
-        check_store(opened)
-        await opened.list_runs(limit=1)
-        client, engine = await connect(address), Engine()
-        await engine.open(teams, made_from, store)
-        for number in (signal.SIGTERM, signal.SIGINT):
-            on_signal(number, stopping.set)
-        workers = [
-            Worker(
-                client,
-                task_queue=queue_of(name),
-                workflows=[Placement],
-                activities=[engine.segment],
-                max_concurrent_activities=slots,
-                max_cached_workflows=0,  # a cache ties a run to a worker, even to a dead one
-                max_heartbeat_throttle_interval=timedelta(seconds=_BEAT),
-                graceful_shutdown_timeout=timedelta(seconds=DRAIN),
-            )
-            for name in teams
-        ]
-        async with asyncio.TaskGroup() as group:
+    """Do the runs of these teams until SIGTERM or Ctrl-C, and then hand the unfinished ones over.
+
+    Args:
+        teams: The teams to serve, by name.
+        made_from: Builds a comparison's baseline or judge from one of the teams.
+        address: The HOST:PORT of Temporal.
+        store: The cluster's shared store.
+        slots: The most runs of each team at once.
+        say: Shows the user a line about what the worker is doing.
+    """
+    async with open_store(store, create=False) as shared_store:
+        await check_store(shared_store)
+        client = await connect(address)
+        run_activity = RunActivity()
+        await run_activity.open(teams, made_from, store)
+
+        stopping = asyncio.Event()
+        on_signal(signal.SIGTERM, stopping.set)
+        on_signal(signal.SIGINT, stopping.set)
+        workers = [_make_temporal_worker(client, name, run_activity, slots) for name in teams]
+        async with asyncio.TaskGroup() as tasks:
             for worker in workers:
-                group.create_task(worker.run())
-            relay = group.create_task(_relay(client, opened, teams))
+                tasks.create_task(worker.run())
+            answer_relay = tasks.create_task(_wake_answered_runs(client, shared_store, teams))
             say(f"Working for {', '.join(teams)}, with {slots:,} slots each.")
             await stopping.wait()
+
             say("Draining: calls in flight will end, and their runs will go to other workers.")
-            relay.cancel()
-            engine.drain()
+            answer_relay.cancel()
+            run_activity.drain()
             await asyncio.gather(*(worker.shutdown() for worker in workers))
-        await engine.close()
+        await run_activity.close()
 
 
-async def _relay(client: Client, store: Store, teams: Mapping[str, Any]) -> None:
-    """An answer is only left in the store, so that whoever gives one needs nothing of Temporal."""
-    told: dict[str, int] = {}
+def _make_temporal_worker(client: Client, team_name: str, run_activity: RunActivity, slots: int) -> Worker:
+    """Return the listener for one team's task queue."""
+    return Worker(
+        client,
+        task_queue=task_queue_for(team_name),
+        workflows=[RunWorkflow],
+        activities=[run_activity.advance],
+        max_concurrent_activities=slots,
+        max_cached_workflows=0,  # A cache would tie a run to one worker, even to a dead one.
+        max_heartbeat_throttle_interval=timedelta(seconds=HEARTBEAT_INTERVAL),
+        graceful_shutdown_timeout=timedelta(seconds=DRAIN_TIMEOUT),
+    )
+
+
+async def _wake_answered_runs(client: Client, store: Store, team_names: Collection[str]) -> None:
+    """Wake the workflow of each run that gets an answer, until cancelled.
+
+    Whoever answers only writes to the store, and so needs no access to Temporal.
+    """
+    handled: dict[str, int] = {}  # The number of the newest answer that was dealt with, by the run's id.
     while True:
         with suppress(StoreError, RPCError):
-            answered = await store.runs_with_answers()
-            told = {id: number for id, number in told.items() if answered.get(id) == number}
-            for id in answered.keys() - told.keys():
-                events = await store.read(id)
-                if (team := RunRecord(events).placement.get("team", "")) in teams:
-                    await poke(client, start_of(events), team)
-                told[id] = answered[id]
-        await asyncio.sleep(0.5)
+            newest_answers = await store.runs_with_answers()
+            handled = {id: number for id, number in handled.items() if id in newest_answers}
+            for id, number in newest_answers.items():
+                if handled.get(id) != number:
+                    await _wake_if_served(client, store, id, team_names)
+                    handled[id] = number
+        await asyncio.sleep(_ANSWER_POLL_INTERVAL)
 
 
-class Engine:
-    def __init__(self) -> None:
-        self._loop, self._cleanup = asyncio.new_event_loop(), AsyncExitStack()
-        self._tasks: dict[object, asyncio.Task[Any]] = {}
-        threading.Thread(target=self._loop.run_forever, name="coterie-runs", daemon=True).start()
-
-    async def open(self, teams: Mapping[str, Member[Any]], made_from: Maker, store: StoreName) -> None:
-        runner = await self._there(self._cleanup.enter_async_context(Runner(store, create_store=False)))
-        self._segments = Segments(teams, runner, made_from)
-
-    @activity.defn(name=SEGMENT)
-    async def segment(self, id: str) -> float | None:
-        # The server's time orders the attempts at one run, so a worker that wakes late cannot take it back.
-        ticket, key = (info := activity.info()).started_time.timestamp(), object()
-        # This raises for a task that Temporal gave up on while it lay unread in a frozen process.
-        await activity.client().get_async_activity_handle(task_token=info.task_token).heartbeat()
-
-        async def run() -> float | None:
-            self._tasks[key] = asyncio.current_task()  # type: ignore[assignment]
-            try:
-                return await self._segments.run(id, info.task_queue, ticket, info.attempt)
-            finally:
-                del self._tasks[key]
-
-        running = self._there(run())
-        try:
-            while (await asyncio.wait([running], timeout=_BEAT))[1]:
-                activity.heartbeat()
-            return running.result()
-        except asyncio.CancelledError:
-            self._loop.call_soon_threadsafe(
-                lambda: key in self._tasks and self._tasks[key].cancel(StopReason.HANDED_OVER)
-            )
-            await asyncio.gather(running, return_exceptions=True)
-            raise ApplicationError("The worker let go of the run.") from None
-        except Exception as error:
-            _log.warning("Run %s will be tried again: %s", id, error)
-            raise ApplicationError(f"{type(error).__name__}; the worker's log has more.") from None
-
-    def drain(self) -> None:
-        self._loop.call_soon_threadsafe(self._segments.draining.set)
-
-    async def close(self) -> None:
-        await self._there(self._cleanup.aclose())
-        self._loop.call_soon_threadsafe(self._loop.stop)
-
-    def _there(self, work: Coroutine[Any, Any, T]) -> asyncio.Future[T]:
-        return asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self._loop))
+async def _wake_if_served(client: Client, store: Store, id: str, team_names: Collection[str]) -> None:
+    events = await store.read(id)
+    if not events:
+        return  # The run has just been removed.
+    record = RunRecord(events)
+    team_name = placed_team_name(record)
+    if team_name in team_names:
+        await wake_workflow(client, record.started, team_name)

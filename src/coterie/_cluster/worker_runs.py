@@ -1,0 +1,142 @@
+"""What a worker does with a run: it drives the run for as long as the run can go without waiting."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import socket
+import time
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from coterie._cluster.versions import version_of
+from coterie._cluster.workflow import task_queue_for
+from coterie._foundation.errors import ConfigError, CoterieError, StoreError
+from coterie._foundation.jsonvalue import encode_json
+from coterie._runtime import HostOptions, Runner
+from coterie._team.member import Member
+from coterie._types.events import Failure
+from coterie._types.record import RunRecord
+from coterie._types.run import record_of
+
+TeamBuilder = Callable[[Member[Any], Any], Member[Any]]
+"""Builds a team, such as a comparison's baseline, from a team that the worker serves and a recipe's steps."""
+
+# A waiting run is looked at again after at most this many seconds, in case it was cancelled or removed.
+MAX_DELAY = 86_400.0
+# A run that is missing from the store gets this many attempts, since another worker may have the right store.
+_MAX_ATTEMPTS_TO_FIND = 5
+
+_log = logging.getLogger("coterie")
+
+
+class Attempt(NamedTuple):
+    """One attempt by Temporal to have a worker advance a run."""
+
+    run_id: str
+    task_queue: str
+    number: int
+    """It counts from 1."""
+    ticket: float
+    """When it began, by the Temporal server's clock. That one clock orders all attempts at a run, so a worker
+    that wakes late cannot take the run back."""
+
+
+class WorkerRuns:
+    """Advances the runs that a worker is given. It is used from one event loop only."""
+
+    def __init__(self, teams: Mapping[str, Member[Any]], runner: Runner, build_team: TeamBuilder) -> None:
+        self._teams = teams
+        self._versions = {name: version_of(team) for name, team in teams.items()}
+        self._runner = runner
+        self._store = runner.store
+        self._build_team = build_team
+        self._built_teams: dict[tuple[str, bytes], Member[Any]] = {}
+        self._draining = asyncio.Event()
+
+    def drain(self) -> None:
+        """Let the calls and steps under way end, and then leave each run for another worker."""
+        self._draining.set()
+
+    async def advance(self, attempt: Attempt) -> float | None:
+        """Take a run as far as it can go. It is safe to do this again, on any worker.
+
+        Returns:
+            The seconds until the run needs another look, or None if its workflow has nothing more to do.
+
+        Raises:
+            StoreError: If the store fails or lacks the run. Temporal then makes another attempt.
+        """
+        events = await self._store.read(attempt.run_id)
+        if not events:
+            if attempt.number >= _MAX_ATTEMPTS_TO_FIND:
+                return None
+            raise StoreError(
+                f"It is not in {self._store.name}. It was removed, or submitted to another store."
+            )
+        record = RunRecord(events)
+        if task_queue_for(placed_team_name(record)) != attempt.task_queue:
+            return None  # The run has since been submitted under another name, and so has another workflow.
+        delay = await self._delay_until_ready(record)
+        if delay is None or delay > 0:
+            return delay
+
+        try:
+            record = await self._resume(record, attempt.ticket)
+        except StoreError:
+            raise
+        except CoterieError as error:
+            is_recorded = error.run is not None and error.run.status == "failed"
+            if not is_recorded:
+                await self._refuse(attempt, error)
+            return None
+        return await self._delay_until_ready(record)
+
+    async def _delay_until_ready(self, record: RunRecord) -> float | None:
+        """Return the seconds until a run can continue, or None if only a user can continue it."""
+        ended = record.ended
+        if ended is None:
+            return 0.0
+        if ended.status != "waiting":
+            return None
+        inbox = await self._store.read_inbox(record.id)
+        if any(message.question in record.asked for message in inbox):
+            return 0.0
+        if ended.wake is None:
+            return MAX_DELAY
+        remaining = max(ended.wake - time.time(), 0.0)
+        return min(remaining, MAX_DELAY)
+
+    async def _resume(self, record: RunRecord, ticket: float) -> RunRecord:
+        team = self._team_for(record)
+        batch_id = record.started.origin.get("batch")
+        account = await self._runner.load_account(batch_id) if batch_id else None
+        host = HostOptions(account=account, ticket=ticket, draining=self._draining)
+        return record_of(await self._runner.resume(team, record.id, host))
+
+    def _team_for(self, record: RunRecord) -> Member[Any]:
+        """Return a run's team. Raises `ConfigError` if this worker has another version of it."""
+        name = placed_team_name(record)
+        if self._versions.get(name) != record.placement.get("version"):
+            raise ConfigError(
+                f"Its team {name!r} differs from the one that was submitted. Give both the same files, "
+                "restart the worker, and submit the run again."
+            )
+        # Each team is built once, because runs share connections to models only if they share the object.
+        recipe = record.placement["recipe"]
+        key = (name, encode_json(recipe))
+        if key not in self._built_teams:
+            self._built_teams[key] = self._build_team(self._teams[name], recipe)
+        return self._built_teams[key]
+
+    async def _refuse(self, attempt: Attempt, error: CoterieError) -> None:
+        """Record a run that could not even begin here as failed, which is how its submitter learns of it."""
+        _log.warning("Run %s is refused: %s", attempt.run_id, error)
+        failure = Failure("ConfigError", f"The worker on {socket.gethostname()} refused this run. {error}")
+        await self._runner.fail(attempt.run_id, failure, ticket=attempt.ticket)
+
+
+def placed_team_name(record: RunRecord) -> str:
+    """Return the name of the team that a run was last submitted to, or "" if it is not on a cluster."""
+    name: str = record.placement.get("team", "")
+    return name
