@@ -1,6 +1,8 @@
 import pytest
 
+from tests.cluster.fault_injection import write_team
 from tests.cluster.servers import Postgres, Temporal, Workers
+from tests.support.model_server import prompt
 
 
 @pytest.fixture(scope="session")
@@ -11,11 +13,32 @@ def servers():
 
 @pytest.fixture
 def postgres(servers):
-    servers[0].empty()
-    return servers[0]
+    postgres, _ = servers
+    postgres.empty()
+    return postgres
 
 
 @pytest.fixture
-def workers(postgres, servers):
-    with Workers(*servers) as started:
+def temporal(servers):
+    _, temporal = servers
+    return temporal
+
+
+@pytest.fixture
+def workers(postgres, temporal):
+    with Workers(postgres, temporal) as started:
         yield started
+
+
+@pytest.fixture
+def team_name(request):
+    """Name a team after its test, since Temporal remembers the workers of a queue from earlier tests."""
+    return request.node.name.removeprefix("test_")[:25]
+
+
+@pytest.fixture
+def team(server, team_name):
+    """Write a pipeline of three agents, each of which adds "+" to its input, and return the file's name."""
+    server.says(lambda body: prompt(body) + "+")
+    write_team(team_name)
+    return f"{team_name}.yaml"

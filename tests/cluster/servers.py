@@ -22,16 +22,19 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def program(name):
-    """Debian keeps PostgreSQL's server off the PATH."""
+def find_program(name):
+    """Return the path of a program. Debian keeps PostgreSQL's server off the PATH."""
     found = shutil.which(name) or max(Path("/usr/lib/postgresql").glob(f"*/bin/{name}"), default=None)
     assert found, f"{name} is not on the PATH"
     return str(found)
 
 
 class Daemon:
+    """A server on a free port, with its files in a temporary folder."""
+
     def __enter__(self):
-        self.folder, self.port = Path(tempfile.mkdtemp(prefix="coterie-")), free_port()
+        self.folder = Path(tempfile.mkdtemp(prefix="coterie-"))
+        self.port = free_port()
         self.prepare()
         self.start()
         return self
@@ -58,13 +61,13 @@ class Daemon:
 class Postgres(Daemon):
     def prepare(self):
         self.url = f"postgresql://coterie:{PASSWORD}@127.0.0.1:{self.port}/postgres"
-        self.user = {"user": "nobody"} if os.geteuid() == 0 else {}  # it refuses to run as root
+        self.user = {"user": "nobody"} if os.geteuid() == 0 else {}  # PostgreSQL refuses to run as root.
         (self.folder / "password").write_text(PASSWORD, encoding="utf-8")
         if self.user:
             shutil.chown(self.folder, "nobody")
         options = "-D data -U coterie --pwfile password -A md5 -E UTF8 --locale C.UTF-8 --no-sync"
         subprocess.run(
-            [program("initdb"), *options.split()],
+            [find_program("initdb"), *options.split()],
             cwd=self.folder,
             check=True,
             capture_output=True,
@@ -73,7 +76,7 @@ class Postgres(Daemon):
 
     def start(self):
         self.spawn(
-            program("postgres"), "-D", "data", "-p", self.port, "-h", "127.0.0.1", "-k", "", **self.user
+            find_program("postgres"), "-D", "data", "-p", self.port, "-h", "127.0.0.1", "-k", "", **self.user
         )
 
     def is_up(self):
@@ -83,7 +86,7 @@ class Postgres(Daemon):
             return False
 
     def stop(self):
-        self.process.send_signal(signal.SIGQUIT)  # as in a crash
+        self.process.send_signal(signal.SIGQUIT)  # This stops it as a crash would.
         self.process.wait()
 
     def sql(self, statement):
@@ -92,7 +95,7 @@ class Postgres(Daemon):
             return cursor.fetchall() if cursor.description else None
 
     def empty(self):
-        """With a new URL, since a process shares a store that an earlier test still holds."""
+        """Drop all data. The URL changes, or a process would share a store that an earlier test holds."""
         self.sql("DROP SCHEMA IF EXISTS coterie CASCADE")
         self.url = f"{self.url.partition('?')[0]}?application_name={secrets.token_hex(4)}"
 
@@ -101,11 +104,11 @@ class Temporal(Daemon):
     def start(self):
         self.address = f"127.0.0.1:{self.port}"
         options = "--headless", "--ip", "127.0.0.1", "--port", self.port, "--db-filename", "temporal.db"
-        self.spawn(program("temporal"), "server", "start-dev", *options, "--log-level", "error")
+        self.spawn(find_program("temporal"), "server", "start-dev", *options, "--log-level", "error")
 
     def is_up(self):
         command = [
-            program("temporal"),
+            find_program("temporal"),
             "operator",
             "namespace",
             "describe",
@@ -122,29 +125,41 @@ class Temporal(Daemon):
 
 
 class Workers:
+    """Starts `coterie worker` processes, and kills them on exit. `options` sends a command to them."""
+
     def __init__(self, postgres, temporal):
         self.options = ["--temporal", temporal.address, "--store", postgres.url]
-        self.all = []
+        self.processes = []
 
     def __enter__(self):
         return self
 
     def __exit__(self, *error):
-        for each in self.all:
-            each.kill()
-            each.wait()
+        for process in self.processes:
+            process.kill()
+            process.wait()
 
     def start(self, *arguments, count=1, **options):
-        """Each sends its own number as its key, so that the mock can tell whose a call is."""
-        started = []
-        for number in range(len(self.all), len(self.all) + count):
-            env = os.environ | {"OPENAI_API_KEY": str(number)}
-            with (log := Path(f"worker{number}.log").absolute()).open("w", encoding="utf-8") as file:
-                command = [sys.executable, "-m", "coterie", "worker", *arguments, *self.options]
-                started.append(subprocess.Popen(command, stderr=file, env=env, **options))
-            started[-1].log = lambda log=log: log.read_text(encoding="utf-8")
-        self.all += started
-        for each in started:
-            until(lambda: "Working for" in each.log() or each.poll() is not None)  # noqa: B023
-            assert each.poll() is None, each.log()
-        return started
+        """Start workers, and return their processes once all are listening."""
+        numbers = range(len(self.processes), len(self.processes) + count)
+        for number in numbers:
+            self._spawn(number, arguments, options)
+        for number in numbers:
+            self._wait_until_listening(number)
+        return self.processes[-count:]
+
+    def _spawn(self, number, arguments, options):
+        # A worker's API key is its number, so that the mock can tell whose call it gets.
+        env = os.environ | {"OPENAI_API_KEY": str(number)}
+        command = [sys.executable, "-m", "coterie", "worker", *arguments, *self.options]
+        with self._log(number).open("w", encoding="utf-8") as log:
+            self.processes.append(subprocess.Popen(command, stderr=log, env=env, **options))
+
+    def _wait_until_listening(self, number):
+        process = self.processes[number]
+        log = self._log(number)
+        until(lambda: "Working for" in log.read_text(encoding="utf-8") or process.poll() is not None)
+        assert process.poll() is None, log.read_text(encoding="utf-8")
+
+    def _log(self, number):
+        return Path(f"worker{number}.log")

@@ -4,11 +4,9 @@ import asyncio
 from pathlib import Path
 
 import pytest
-from pydantic import create_model
 
 from coterie import Agent, ConfigError, Context, Memory, StoreError, batch, load, run
 from coterie._budget.postgres_account import PostgresAccount
-from coterie._cluster.versions import version_of
 from coterie._store import Commit, open_store
 from coterie.testing import ScriptedModel
 from tests.cluster.servers import PASSWORD
@@ -23,7 +21,8 @@ async def test_a_newer_ticket_takes_a_held_run_and_fences_its_holder_and_an_olde
         await one.create("r", "team", "task", Commit())
         with pytest.raises(StoreError, match="being run right now"):
             await two.acquire("r")
-        old, new = await one.acquire("r", 1.0), await two.acquire("r", 2.0)
+        old = await one.acquire("r", 1.0)
+        new = await two.acquire("r", 2.0)
         with pytest.raises(StoreError, match="being run right now"):
             await one.acquire("r", 1.5)
         for store, lease, text in ((one, old, "old"), (two, new, "new")):
@@ -42,7 +41,8 @@ async def test_a_restart_in_the_middle_of_a_call_loses_nothing(postgres):
 
 
 async def test_any_text_comes_back_and_the_password_is_never_stored(postgres):
-    odd, memory = "a\0b \ufdd00 %s ? ' \\ " * 20, Memory(postgres.url, scope="\0")
+    odd = "a\0b \ufdd00 %s ? ' \\ " * 20
+    memory = Memory(postgres.url, scope="\0")
 
     async def team(ctx: Context, task):
         await memory.remember(task, raw=task)
@@ -79,7 +79,8 @@ async def test_pgvector_is_used_once_it_is_there(postgres, embedder):  # noqa: F
     without = await found()
     postgres.sql("CREATE EXTENSION vector")
     try:
-        assert (await found(), postgres.sql("SELECT count(*) FROM coterie.near")) == (without, [(3,)])
+        assert await found() == without
+        assert postgres.sql("SELECT count(*) FROM coterie.near") == [(3,)]
         await memory.forget(first)
         await memory.remember("aab")
         assert await found() == [("aab", 0.894), ("ab", 0.707), ("zz", 0)]
@@ -87,13 +88,14 @@ async def test_pgvector_is_used_once_it_is_there(postgres, embedder):  # noqa: F
         postgres.sql("DROP EXTENSION vector CASCADE")
 
 
-async def test_a_crash_of_the_server_loses_no_reservation_and_removing_a_batchs_runs_clears_its_purse(
+async def test_a_crash_of_the_server_loses_no_reservation_and_removing_a_batchs_runs_clears_its_account(
     postgres, monkeypatch
 ):
-    tried, model = PostgresAccount._try_to_hold, ScriptedModel(lambda request: "Done.")
+    try_to_hold = PostgresAccount._try_to_hold
+    model = ScriptedModel(lambda request: "Done.")
 
     def then_crash(*arguments):
-        granted = tried(*arguments)
+        granted = try_to_hold(*arguments)
         if not model.requests:
             postgres.restart()
         return granted
@@ -105,21 +107,3 @@ async def test_a_crash_of_the_server_loses_no_reservation_and_removing_a_batchs_
         assert len(model.requests) == calls
         async with open_store(postgres.url) as store:
             await store.remove([row.id for row in done.rows if row.id])
-
-
-def test_teams_that_differ_in_any_way_have_different_versions():
-    versions = set()
-    for team, output in (("a, b, a", "x"), ("a, b, b", "x"), ("a, b, b", "y")):
-        agents = f"agents: {{a: A., b: {{output: {{properties: {{{output}: int}}}}}}}}"
-        Path("t.yaml").write_text(f"{agents}\nteam: {{pipeline: [{team}]}}", encoding="utf-8")
-        versions |= {version_of(load("t.yaml")), version_of(load("t.yaml"))}
-    assert len(versions) == 3
-
-
-def test_a_release_that_adds_a_field_changes_no_teams_version():
-    later = create_model("Agent", __base__=Agent, novel=(int, 0))
-    assert (
-        version_of(later("a", "Hi."))
-        == version_of(Agent("a", "Hi."))
-        != version_of(later("a", "Hi.", novel=1))
-    )

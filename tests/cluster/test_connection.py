@@ -50,4 +50,6 @@ def test_a_command_that_is_sent_to_a_cluster_is_never_run_here_instead(coterie, 
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         refused = coterie(*command.split(), "--temporal", f"127.0.0.1:{unused.getsockname()[1]}")
-    assert (refused.returncode, "is SQLite" in refused.stderr, server.requests) == (2, True, [])
+    assert refused.returncode == 2
+    assert "is SQLite" in refused.stderr
+    assert server.requests == []

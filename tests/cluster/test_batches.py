@@ -1,0 +1,70 @@
+"""Batches and comparisons whose rows are done by workers."""
+
+import asyncio
+import json
+import subprocess
+import threading
+from pathlib import Path
+
+import pytest
+
+from tests.cluster.fault_injection import batch_command, read_results
+from tests.support.journals import until
+from tests.support.model_server import prompt
+
+pytestmark = [pytest.mark.cluster, pytest.mark.timeout(900)]
+
+
+def test_one_cap_holds_across_workers_and_a_larger_one_goes_on(team, team_name, workers, server):
+    workers.start(team, count=2)
+    for cap, exit_status, total_requests in ((50, 3, 50), (50, 3, 50), (500, 0, 90)):
+        command = batch_command(team_name, 30, workers, "--budget", f"{cap} calls", "--concurrency", "12")
+        done = subprocess.run(command, capture_output=True, text=True)
+        assert done.returncode == exit_status, done.stderr
+        assert len(server.requests) == total_requests
+        assert ("a larger total" in done.stderr) == (exit_status == 3)
+    assert [row["output"] for row in read_results(team_name)] == [f"row{n}+++" for n in range(30)]
+    assert len({headers["Authorization"] for headers in server.headers}) == 2
+
+
+def test_a_batch_attaches_again_to_rows_under_way_but_cannot_cap_them_afterwards(
+    team, team_name, workers, server
+):
+    gate = threading.Event()
+
+    async def reply(body):
+        while not gate.is_set():
+            await asyncio.sleep(0.01)
+        return prompt(body) + "+"
+
+    server.says(reply)
+    workers.start(team)
+    command = batch_command(team_name, 3, workers, "--model", "openai-chat:other", "--concurrency", "2")
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as first:
+        until(lambda: len(server.requests) == 2)
+        first.kill()
+
+    capped = subprocess.run([*command, "--budget", "4 calls"], capture_output=True, text=True)
+    assert capped.returncode == 2
+    assert "began without such a cap" in capped.stderr
+
+    with subprocess.Popen([*command, "--concurrency", "3"], stderr=subprocess.DEVNULL) as again:
+        until(lambda: len(server.requests) == 3 or again.poll() is not None)
+        gate.set()
+    assert again.returncode == 0
+    assert len(server.requests) == 9
+
+
+def test_workers_make_a_comparisons_baselines_and_judge(team, workers, coterie, server):
+    def reply(body):
+        is_judge = "You mark" in str(body)
+        return '{"reason": "So.", "correct": true}' if is_judge else "1 " * 200
+
+    server.says(reply)
+    Path("d.csv").write_text("q,a\none,1\ntwo,1", encoding="utf-8")
+    workers.start(team)
+    for number, scoring in enumerate((["--score", "judge"], ["--score", "number", "--baseline", "b"])):
+        options = ["--data", "d.csv", "--task", "q", "--expect", "a", "--json", "--id", f"c{number}"]
+        arms = json.loads(coterie("compare", team, *options, *scoring, *workers.options).stdout)["arms"]
+        assert [(arm["name"][:4], arm["score"]) for arm in arms] == [(team[:4], 1), ("one ", 1), ("vote", 1)]
+    assert {headers.get("Authorization") for headers in server.headers} == {"Bearer 0"}

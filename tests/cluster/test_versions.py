@@ -1,0 +1,31 @@
+from pathlib import Path
+
+from pydantic import create_model
+
+from coterie import Agent, load
+from coterie._cluster.versions import version_of
+
+
+def version_of_pipeline(members, output_field):
+    """Return the version of a team file, which is the same each time that the file is loaded."""
+    agents = "agents: {a: A., b: {output: {properties: {" + output_field + ": int}}}}"
+    Path("t.yaml").write_text(f"{agents}\nteam: {{pipeline: [{members}]}}", encoding="utf-8")
+    version = version_of(load("t.yaml"))
+    assert version_of(load("t.yaml")) == version
+    return version
+
+
+def test_teams_that_differ_in_any_way_have_different_versions():
+    versions = {
+        version_of_pipeline("a, b, a", "x"),
+        version_of_pipeline("a, b, b", "x"),
+        version_of_pipeline("a, b, b", "y"),
+    }
+    assert len(versions) == 3
+
+
+def test_a_release_that_adds_a_field_changes_no_teams_version():
+    later_agent = create_model("Agent", __base__=Agent, novel=(int, 0))
+    version = version_of(Agent("a", "Hi."))
+    assert version_of(later_agent("a", "Hi.")) == version
+    assert version_of(later_agent("a", "Hi.", novel=1)) != version
