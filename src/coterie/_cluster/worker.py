@@ -30,27 +30,27 @@ _ANSWER_POLL_INTERVAL = 0.5
 
 async def run_worker(
     teams: Mapping[str, Member[Any]],
-    made_from: TeamBuilder,
+    build_team: TeamBuilder,
     address: str,
     store: StoreName,
     slots: int,
-    say: Callable[[str], None],
+    announce: Callable[[str], None],
 ) -> None:
     """Do the runs of these teams until SIGTERM or Ctrl-C, and then hand the unfinished ones over.
 
     Args:
         teams: The teams to serve, by name.
-        made_from: Builds a comparison's baseline or judge from one of the teams.
+        build_team: Builds a comparison's baseline or judge from one of the teams.
         address: The HOST:PORT of Temporal.
         store: The cluster's shared store.
         slots: The most runs of each team at once.
-        say: Shows the user a line about what the worker is doing.
+        announce: Shows the user a line about what the worker is doing.
     """
     async with open_store(store, create=False) as shared_store:
         await check_store(shared_store)
         client = await connect(address)
         run_activity = RunActivity()
-        await run_activity.open(teams, made_from, store)
+        await run_activity.open(teams, build_team, store)
 
         stopping = asyncio.Event()
         on_signal(signal.SIGTERM, stopping.set)
@@ -60,10 +60,10 @@ async def run_worker(
             for worker in workers:
                 tasks.create_task(worker.run())
             answer_relay = tasks.create_task(_wake_answered_runs(client, shared_store, teams))
-            say(f"Working for {', '.join(teams)}, with {slots:,} slots each.")
+            announce(f"Working for {', '.join(teams)}, with {slots:,} slots each.")
             await stopping.wait()
 
-            say("Draining: calls in flight will end, and their runs will go to other workers.")
+            announce("Draining: calls in flight will end, and their runs will go to other workers.")
             answer_relay.cancel()
             run_activity.drain()
             await asyncio.gather(*(worker.shutdown() for worker in workers))
