@@ -22,7 +22,7 @@ test-install: $(VENV)/.dev
 
 test-cluster: $(VENV)/.dev
 	$(BIN)/pytest -q --postgres tests/store tests/budget tests/journal tests/executors tests/runtime \
-		tests/memory tests/batch tests/cli
+		tests/types tests/agent/test_human.py tests/memory tests/batch tests/cli
 	$(BIN)/pytest -q -m cluster
 
 test-docs: $(VENV)/.dev $(VENV)/.docs

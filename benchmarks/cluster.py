@@ -6,7 +6,7 @@ import tempfile
 import time
 from contextlib import chdir
 
-from tests.cluster.fault_injection import batch_command, ordeal, write_team
+from tests.cluster.fault_injection import batch_command, run_batch_through_faults, write_team
 from tests.cluster.servers import Postgres, Temporal, Workers
 from tests.support.model_server import Say, Server
 
@@ -33,7 +33,10 @@ def main():
         os.environ["OPENAI_BASE_URL"] = server.url
         daemons = (postgres, temporal)
         with Workers(*daemons) as workers:
-            print("1,000 runs through the faults:", ordeal(server, *daemons, workers, rows=1000, slots=10))
+            print(
+                "1,000 runs through the faults:",
+                run_batch_through_faults(server, *daemons, workers, rows=1000, slots=10),
+            )
 
         one = runs_per_second(server, daemons, "slow1", worker_count=1, slots=5, latency=1.0, rows=30)
         three = runs_per_second(server, daemons, "slow3", worker_count=3, slots=5, latency=1.0, rows=90)

@@ -82,3 +82,12 @@ def test_a_public_function_documents_its_arguments_and_has_an_example(name):
     if parameters_of(function):
         assert has_section(function, "Args")
     assert has_section(function, "Example")
+
+
+def test_the_architecture_page_names_every_package_and_only_files_that_exist():
+    source = Path(coterie.__file__).parent
+    page = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
+    named = set(re.findall(r"`(_\w+/[\w/.]*)`", page))
+    packages = {f"{file.parent.name}/" for file in source.glob("_*/__init__.py")}
+    assert packages <= named
+    assert [path for path in named if not (source / path).exists()] == []

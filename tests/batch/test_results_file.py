@@ -37,7 +37,7 @@ async def test_a_file_is_never_half_written(monkeypatch):
     def full(*arguments):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr("coterie._tables.writing.dumps", full)
+    monkeypatch.setattr("coterie._tables.writing.to_json_text", full)
     with pytest.raises(ConfigError, match=r"No space left.*will buy nothing"):
         await batch(str.upper, rows("a"), task="text", out="o.jsonl")
     assert Path("o.jsonl").read_text(encoding="utf-8") == "old"

@@ -42,7 +42,7 @@ class Call(NamedTuple):
     worker: str
 
 
-def ordeal(server, postgres, temporal, workers, rows, slots):
+def run_batch_through_faults(server, postgres, temporal, workers, rows, slots):
     """Kill one worker, freeze another and restart both servers during a batch. Return what that cost."""
     # The cap is what the runs need, and one call for each slot that a fault can hit.
     cap = CALLS_PER_RUN * rows + 8 * slots

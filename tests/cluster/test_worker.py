@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.cluster.fault_injection import ordeal
+from tests.cluster.fault_injection import run_batch_through_faults
 from tests.providers.weather import Narrow
 from tests.support.journals import until
 from tests.support.model_server import Say, prompt
@@ -116,4 +116,4 @@ def test_a_worker_does_no_more_runs_at_once_than_its_concurrency(team, workers, 
 def test_runs_finish_through_a_kill_a_freeze_and_a_restart_of_each_server(
     server, postgres, temporal, workers
 ):
-    assert ordeal(server, postgres, temporal, workers, rows=200, slots=5)["repeated"] > 0
+    assert run_batch_through_faults(server, postgres, temporal, workers, rows=200, slots=5)["repeated"] > 0

@@ -9,7 +9,7 @@ import pytest
 from openpyxl import Workbook, load_workbook
 
 from coterie import ConfigError, compare
-from coterie._evaluation.figures import arm_rows
+from coterie._evaluation.tables import arm_rows
 from tests.evaluation.quiz import DATA, OPTIONS, solving, team
 
 

@@ -17,8 +17,8 @@ from coterie import Agent, CoterieError, Diverged, Human, Memory, ModelError, Pa
 from coterie._store import open_store
 from coterie._store.memories import Embedding
 from coterie._trace.data import run_data
-from coterie._trace.document import markdown_lines
 from coterie._trace.log import log_lines
+from coterie._trace.markdown import markdown_lines
 from coterie._trace.page import RunPage
 from coterie._types.run import record_of
 from coterie.testing import ScriptedModel
@@ -101,7 +101,7 @@ async def test_vectors_are_searched(store):
     pytest.importorskip("numpy")
     north = Embedding("axes", [struct.pack("<2f", 0, 1)])
     async with open_store(store) as opened:
-        found = await opened.memories(lambda held: held.by_vector("compass", north, 2))
+        found = await opened.memories(lambda held: held.search_vectors("compass", north, 2))
     assert [(each.text, each.score) for each in found] == [("north", 1), ("east", 0)]
 
 

@@ -13,13 +13,13 @@ from pydantic_core import SchemaError
 from typing_extensions import TypeVar
 
 from coterie._agent.checks import (
-    CHECK_VALUE_NAMES,
     DRAFT,
     DRAFT_OF_A_PART,
+    JUDGE_VALUE_NAMES,
     REVIEW,
     Review,
-    check_values,
     run_check,
+    values_for_judge,
 )
 from coterie._agent.conversation import COMPACT, Conversation
 from coterie._agent.human import Approver, Human
@@ -36,7 +36,7 @@ from coterie._team.context import Context, frame_of
 from coterie._team.member import AnyMember, CheckScope, DeclaredMember, Member, Name
 from coterie._team.toolset import Toolset
 from coterie._tools import Toolbox
-from coterie._tools.entries import AnyTool, check_tool
+from coterie._tools.entries import ToolEntry, check_tool
 from coterie._tools.toolbox import provider_safe_name
 from coterie._types.messages import Message
 from coterie._types.model import ModelField, Settings
@@ -113,7 +113,7 @@ class Agent(DeclaredMember, Generic[T]):
     examples: Sequence[tuple[Any, Any] | Mapping[str, Any]] = Field(
         default=(), description="Sample exchanges, each an `input` and an `output`."
     )
-    tools: Sequence[AnyTool] = Field(
+    tools: Sequence[ToolEntry] = Field(
         default=(), description='Functions, members, `Files`, `MCP` servers, or "state", "bus" and "memory".'
     )
     must_call: Sequence[str] = Field(
@@ -158,13 +158,13 @@ class Agent(DeclaredMember, Generic[T]):
         self, ctx: Context, task: Any, history: Sequence[Message], recalled: tuple[str, ...]
     ) -> Conversation:
         schema = {"schema": self._typed.described} if self._typed else {}
-        settings = frame_of(ctx).run.values
+        user_values = frame_of(ctx).run_state.values
         values = ChainMap({"task": ctx.task, "input": task, **schema}, cast(dict[str, Any], ctx.values))
         try:
-            system = "".join(fill_template(self._system_template(), {**settings, **schema}))
+            system = "".join(fill_template(self._system_template(), {**user_values, **schema}))
             prompt = fill_template(self.prompt or default_prompt(ctx, task), values)
         except KeyError:
-            self._check_templates(frozenset(settings), frozenset(values))  # This names the field at fault.
+            self._check_templates(frozenset(user_values), frozenset(values))  # This names the field at fault.
             raise
         return Conversation(
             ctx,
@@ -230,7 +230,9 @@ class Agent(DeclaredMember, Generic[T]):
     async def _run_checks(self, ctx: Context, task: Any, output: Any) -> str | None:
         """Return the first objection that a check has to an answer, or None if all approve."""
         for check in self.checks:
-            objection = await run_check(ctx, as_judge(check, ctx, task), output, check_values(output, task))
+            objection = await run_check(
+                ctx, as_judge(check, ctx, task), output, values_for_judge(output, task)
+            )
             if objection:
                 return objection
         return None
@@ -238,15 +240,15 @@ class Agent(DeclaredMember, Generic[T]):
     # Finding mistakes before it runs.
 
     def _check(self, scope: CheckScope) -> None:
-        self._check_templates(scope.settings, scope.names)
+        self._check_templates(scope.user_values, scope.names)
         scope.models.append((self.model or scope.model, scope.priced))
         for check in self.checks:
-            check_judge(scope, check)
+            validate_judge(scope, check)
         for entry in (self.memory, *self.tools):
             if isinstance(entry, DeclaredMember):
                 scope.check(entry)
             elif isinstance(entry, Memory):
-                self._check_template("memory", entry.scope, scope.settings)
+                self._check_template("memory", entry.scope, scope.user_values)
 
     def _max_calls(self, count: Callable[[Any], float]) -> float:
         if any(count(entry) for entry in self.tools if callable(entry)):
@@ -255,16 +257,16 @@ class Agent(DeclaredMember, Generic[T]):
         calls_per_answer = 1 + sum(count(check) for check in self.checks)
         return tool_turns + (1 + RETRIES) * calls_per_answer
 
-    def _check_templates(self, settings: frozenset[str], names: frozenset[str]) -> None:
-        """The system prompt may use the user's `settings`, and the prompt may use all the `names`."""
+    def _check_templates(self, user_values: frozenset[str], names: frozenset[str]) -> None:
+        """The system prompt may use only `user_values`, and the prompt may use all the `names`."""
         schema = {"schema"} if self._typed else set()
         for field in ("instructions", "role", "goal", "backstory"):
             template = getattr(self, field)
-            name = unknown_placeholder(template, settings | schema)
+            name = unknown_placeholder(template, user_values | schema)
             if name in names:
                 problem = f"{{{name}}} belongs in `prompt`: a system prompt takes only values that you set."
                 raise self._field_error(field, problem)
-            self._check_template(field, template, settings | schema)
+            self._check_template(field, template, user_values | schema)
         self._check_template("prompt", self.prompt or "", names | schema)
 
     def _check_must_call(self, toolbox: Toolbox) -> None:
@@ -334,11 +336,11 @@ def as_judge(member: Member[Any], ctx: Context, assignment: Any) -> Member[Any]:
     return member.model_copy(update={"prompt": member.prompt or prompt})
 
 
-def check_judge(scope: CheckScope, member: Member[Any]) -> None:
+def validate_judge(scope: CheckScope, member: Member[Any]) -> None:
     """Check, before the run, a member that will be a check or a critic."""
     if isinstance(member, Agent) and member.output is None:
         _as_reviewer(member, member.prompt)
-    scope.check(member, *CHECK_VALUE_NAMES)
+    scope.check(member, *JUDGE_VALUE_NAMES)
 
 
 def _as_reviewer(agent: Agent[Any], prompt: str | None) -> Agent[Any]:

@@ -14,7 +14,7 @@ from coterie._team.member import Member, name_of
 from coterie._types.prompts import Prompt, recorded_text
 
 # The values that a check or a critic can use in its prompt.
-CHECK_VALUE_NAMES = ("draft", "assignment")
+JUDGE_VALUE_NAMES = ("draft", "assignment")
 
 DRAFT = Prompt("critic.draft", "The team's task:\n{task}\n\nThe draft:\n{draft}")
 DRAFT_OF_A_PART = Prompt(
@@ -42,7 +42,7 @@ class Review(BaseModel):
     approved: bool
 
 
-def check_values(draft: Any, assignment: Any) -> dict[str, Any]:
+def values_for_judge(draft: Any, assignment: Any) -> dict[str, Any]:
     """Return the values that a check or a critic can read."""
     return {"draft": draft, "assignment": assignment}
 

@@ -10,9 +10,9 @@ from typing import Any, overload
 from coterie._batch.results import Batch, Row
 from coterie._batch.results_file import BATCH_COLUMNS, ResultsFile, batch_line
 from coterie._batch.rows import RowRunner
-from coterie._batch.state import MAX_AT_ONCE, BatchState, check_count, open_batch, row_keys, slug, table_slug
+from coterie._batch.state import MAX_CONCURRENCY, BatchState, open_batch, row_keys, slug, table_slug
 from coterie._foundation.concurrency import for_each_limited
-from coterie._foundation.errors import ConfigError
+from coterie._foundation.counts import check_count
 from coterie._runtime import RunRequest
 from coterie._store.open import StoreName
 from coterie._tables.table import Data, Table, columns_of
@@ -25,7 +25,7 @@ def _ignore_progress(state: BatchState, done: int, total: int) -> None:
     pass
 
 
-on_progress: ContextVar[Callable[[BatchState, int, int], None]] = ContextVar(
+progress_callback: ContextVar[Callable[[BatchState, int, int], None]] = ContextVar(
     "coterie_progress", default=_ignore_progress
 )
 """How a command follows the work. It is called with the batch, the runs dealt with, and the runs in all."""
@@ -126,8 +126,8 @@ async def batch(
             print(row.status, row.output)
         ```
     """
-    check_count("concurrency", concurrency, MAX_AT_ONCE)
-    _check_run_options(team, model, values)
+    check_count("concurrency", concurrency, MAX_CONCURRENCY)
+    RunRequest(team, "", model=model, values=values)  # This refuses a mistake in the options.
     table = Table(data, columns_of(task))
     results_file = None if out is None else ResultsFile(out, table)
     if id is None:
@@ -157,7 +157,7 @@ async def _run_rows(
     concurrency: int,
 ) -> list[Row]:
     """Run each row of a table on its task, and return the rows in the table's order."""
-    report_progress = on_progress.get()
+    report_progress = progress_callback.get()
     rows_by_position: dict[int, Row] = {}
 
     async def run_row(job: tuple[int, str]) -> None:
@@ -170,34 +170,3 @@ async def _run_rows(
     report_progress(state, 0, len(tasks))
     await for_each_limited(enumerate(row_keys(tasks, values)), run_row, concurrency)
     return [rows_by_position[position] for position in range(len(tasks))]
-
-
-def named_teams(
-    teams: Any, model: ModelChoice | None, values: Mapping[str, Any] | None
-) -> dict[str, Member[Any]]:
-    """Return one team, a list of teams or a mapping of them as a dict by name.
-
-    Raises:
-        ConfigError: If there is no team, if two share a name, or if one cannot be run with these options.
-    """
-    if isinstance(teams, Mapping):
-        members = list(teams.values())
-    elif isinstance(teams, list | tuple):
-        members = list(teams)
-    else:
-        members = [teams]
-    for team in members:
-        _check_run_options(team, model, values)
-
-    if isinstance(teams, Mapping):
-        names = [str(name) for name in teams]
-    else:
-        names = [title_of(team) for team in members]
-    if not names or len(set(names)) < len(names):
-        raise ConfigError(f"Give one or more teams, each with a name of its own, not {names}.")
-    return dict(zip(names, members, strict=True))
-
-
-def _check_run_options(team: Any, model: ModelChoice | None, values: Mapping[str, Any] | None) -> None:
-    """Raise `ConfigError` for options that `run` would refuse. Making a request is what checks them."""
-    RunRequest(team, "", model=model, values=values)

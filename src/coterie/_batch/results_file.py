@@ -9,7 +9,7 @@ from typing import Any
 
 from coterie._batch.results import Row
 from coterie._tables.table import Table
-from coterie._tables.writing import Line, atomic_replace, cell_text, check_output_path, writer_for
+from coterie._tables.writing import OutputRow, atomic_replace, cell_text, check_output_path, writer_for
 from coterie._trace.data import question_text, usage_data
 
 BATCH_COLUMNS = (
@@ -38,13 +38,13 @@ class ResultsFile:
         self._writer = writer_for(self._path)
         check_output_path(self._path, [table.path])
 
-    def write(self, columns: Sequence[str], lines: Iterable[Line]) -> None:
+    def write(self, columns: Sequence[str], lines: Iterable[OutputRow]) -> None:
         """Write the whole file in one step. `columns` names the cells of each line."""
         with atomic_replace(self._path) as scratch:
             self._writer(scratch, self._table, columns, lines)
 
 
-def batch_line(position: int, row: Row) -> Line:
+def batch_line(position: int, row: Row) -> OutputRow:
     """Return a row's line in a batch's file, with a cell for each of `BATCH_COLUMNS`."""
     questions = [f"{question.id}: {question_text(question)}" for question in row.questions]
     cells = [
@@ -58,7 +58,7 @@ def batch_line(position: int, row: Row) -> Line:
         row.usage.output_tokens,
         row.usage.cost,
     ]
-    return Line(position, cells, row_data(row))
+    return OutputRow(position, cells, row_data(row))
 
 
 def row_data(row: Row) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from contextlib import asynccontextmanager
 from hashlib import sha256
 from typing import Any
 
-from coterie._cluster import cluster_at
+from coterie._cluster import backend_for
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.jsonvalue import encode_json, to_jsonable
 from coterie._foundation.usage import Usage
@@ -29,7 +29,7 @@ from coterie._store.open import StoreName
 from coterie._tables.table import Table
 from coterie._types.budget import Budget, format_amount, require_budget
 
-MAX_AT_ONCE = 1000
+MAX_CONCURRENCY = 1000
 NO_LIMIT = 10**9
 
 _HASH_LENGTH = 12
@@ -147,7 +147,7 @@ async def open_batch(
             f"A batch's id is 1 to 100 letters, digits, hyphens and underscores, not {name!r:.60}."
         )
     parsed_budget = None if budget is None else require_budget(budget)
-    runner = Runner(store, backend=cluster_at(temporal), ignore_recorded_models=True)
+    runner = Runner(store, backend=backend_for(temporal), ignore_recorded_models=True)
     async with runner, runner.store.exclusive(f"Batch {name}"):
         state = BatchState(name, runner, parsed_budget)
         await state.load()
@@ -185,9 +185,3 @@ def versioned_id(first_id: str, version: int) -> str:
     if version == 1:
         return first_id
     return f"{first_id}.v{version}"
-
-
-def check_count(name: str, given: Any, most: int) -> None:
-    """Raise `ConfigError` unless the option called `name` is a whole number from 1 to `most`."""
-    if not isinstance(given, int) or not 1 <= given <= most:
-        raise ConfigError(f"{name} is a whole number from 1 to {most:,}, not {given!r:.40}.")

@@ -106,7 +106,7 @@ class CallEstimate:
 
 def max_output_tokens(request: Request, provider: Provider) -> int:
     """Return the cap on output that a request is sent with, if no budget lowers it."""
-    return max(request.max_tokens or provider.default_max_tokens, provider.least_output)
+    return max(request.max_tokens or provider.default_max_tokens, provider.min_output_tokens)
 
 
 def max_input_tokens(request: Request, provider: Provider) -> int:

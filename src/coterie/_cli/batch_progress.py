@@ -12,13 +12,13 @@ from typing import TypeVar
 import typer
 from rich.progress import BarColumn, Progress, TextColumn
 
-from coterie._batch.api import on_progress
+from coterie._batch.api import progress_callback
 from coterie._batch.state import BatchState
 from coterie._cli.errors import ExitCode
 from coterie._cli.output import print_logged_warnings, print_message
 from coterie._foundation.blocking import block_on, cancel_on_sigterm
 from coterie._foundation.usage import Usage
-from coterie._trace.terminal import format_dollars, format_duration, make_console
+from coterie._trace.formatting import format_dollars, format_duration, make_console
 
 T = TypeVar("T")
 
@@ -65,7 +65,7 @@ class BatchProgress:
 
         async def main() -> T:
             cancel_on_sigterm()
-            on_progress.set(self._update)
+            progress_callback.set(self._update)
             return await start()
 
         gc.set_threshold(_GC_THRESHOLD)

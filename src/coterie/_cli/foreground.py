@@ -15,7 +15,7 @@ from coterie._cli.errors import ExitCode, RunFailure
 from coterie._cli.output import format_status, print_json, print_message, print_output, reserve_stdout
 from coterie._cli.run_report import describe_finished_work, describe_reuse, next_steps
 from coterie._cli.trace_files import prepare_trace_folder, write_trace_files
-from coterie._cluster import cluster_at
+from coterie._cluster import backend_for
 from coterie._foundation.blocking import block_on, cancel_on_sigterm
 from coterie._foundation.errors import CoterieError, StoreError
 from coterie._foundation.jsonvalue import as_text
@@ -23,8 +23,8 @@ from coterie._foundation.terminal import escape_for_terminal
 from coterie._runtime import ConsoleInput, HostOptions, Runner, RunRequest, is_interactive
 from coterie._team.member import Member
 from coterie._trace.data import run_result
-from coterie._trace.live import Live, heading
-from coterie._trace.terminal import make_console, usage_table
+from coterie._trace.formatting import make_console, usage_table
+from coterie._trace.live import LivePrinter, print_heading
 from coterie._types.budget import Budget
 from coterie._types.events import Event
 from coterie._types.run import Run, record_of
@@ -59,7 +59,7 @@ class ForegroundRun:
 
         self._stdout = reserve_stdout()
         self._console = make_console(sys.stderr)
-        self._live = Live(self._console)
+        self._live = LivePrinter(self._console)
 
         self._run_id: str | None = None
         self._is_on_cluster = False
@@ -90,7 +90,7 @@ class ForegroundRun:
     def _host_options(self, origin: Mapping[str, Any]) -> HostOptions:
         input_handler = None
         if is_interactive() and not self._json:
-            input_handler = ConsoleInput(self._live.floor)
+            input_handler = ConsoleInput(self._live.pause_for_question)
         return HostOptions(
             origin=origin, on_event=self._on_event, input_handler=input_handler, on_queued=self._on_queued
         )
@@ -113,7 +113,7 @@ class ForegroundRun:
 
     async def _call_runner(self, call: _RunnerCall) -> Run[Any]:
         cancel_on_sigterm()
-        async with Runner(self._store, backend=cluster_at(self._temporal)) as runner:
+        async with Runner(self._store, backend=backend_for(self._temporal)) as runner:
             self._is_on_cluster = runner.is_remote
             return await call(runner)
 
@@ -155,7 +155,7 @@ class ForegroundRun:
         elif run.status == "done":
             if not self._quiet:
                 with suppress(*_CONSOLE_ERRORS):
-                    heading(self._console, "Answer")
+                    print_heading(self._console, "Answer")
             print_output(run.output)
 
     def print_summary(self, run: Run[Any]) -> None:
@@ -170,7 +170,7 @@ class ForegroundRun:
 
     def has_shown_answer(self, run: Run[Any]) -> bool:
         """Return whether a done run's answer is the last text that streamed to the user's terminal."""
-        return self._stdout.isatty() and self._live.last == escape_for_terminal(as_text(run.output))
+        return self._stdout.isatty() and self._live.last_reply == escape_for_terminal(as_text(run.output))
 
     def _print_usage(self, run: Run[Any]) -> None:
         if self._quiet:

@@ -13,7 +13,7 @@ from datetime import datetime
 from functools import cache
 from typing import Any, TextIO
 
-from coterie._foundation.jsonvalue import as_text, dumps
+from coterie._foundation.jsonvalue import as_text, to_json_text
 from coterie._foundation.redaction import redact
 from coterie._foundation.terminal import escape_for_terminal
 from coterie._store.open import StoreName, public_name
@@ -42,7 +42,7 @@ def print_output(output: Any) -> None:
 
 def print_json(value: Any) -> None:
     """Print one line of JSON on the real standard output, even if that has been reserved."""
-    print(dumps(value), file=reserve_stdout(), flush=True)
+    print(to_json_text(value), file=reserve_stdout(), flush=True)
 
 
 def print_logged_warnings() -> None:

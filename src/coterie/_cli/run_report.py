@@ -7,7 +7,7 @@ from typing import Any
 
 from coterie._cli.output import format_command, format_count
 from coterie._runtime import describe_question
-from coterie._trace.terminal import one_line
+from coterie._trace.formatting import one_line
 from coterie._types.answers import expected_answer
 from coterie._types.run import Run, record_of
 

@@ -17,7 +17,7 @@ from coterie._cli.output import print_message, reserve_stdout
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.textfile import decode_text, read_text
 from coterie._team.member import Member, check_member
-from coterie._teamfile.code import Code, is_reference
+from coterie._teamfile.code import ReferenceFinder, is_reference
 from coterie._teamfile.loading import MAX_BYTES, load_from_text
 from coterie._types.events import RunStarted
 
@@ -41,7 +41,7 @@ def load_team(name: str, *, execute: bool = True) -> LoadedTeam:
     on_load = _announce_code if execute else _announce_skipped_code
 
     if is_reference(name):
-        found = Code(Path.cwd(), execute=execute, on_load=on_load).find(name)
+        found = ReferenceFinder(Path.cwd(), execute=execute, on_load=on_load).find(name)
         try:
             member = check_member(found)
         except ValueError as error:
@@ -70,7 +70,7 @@ def load_named_teams(arguments: list[str]) -> dict[str, Member[Any]]:
 
 def load_python_object(reference: str) -> Any:
     """Return the object that a `file.py:name` refers to."""
-    return Code(Path.cwd(), execute=True, on_load=_announce_code).find(reference)
+    return ReferenceFinder(Path.cwd(), execute=True, on_load=_announce_code).find(reference)
 
 
 def _file_stem(argument: str) -> str:

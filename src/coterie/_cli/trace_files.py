@@ -10,8 +10,8 @@ from typing import Any
 from coterie._cli.output import print_message
 from coterie._foundation.errors import ConfigError
 from coterie._tables.writing import atomic_replace, check_output_path
-from coterie._trace.document import markdown_lines
 from coterie._trace.log import log_lines
+from coterie._trace.markdown import markdown_lines
 from coterie._types.run import Run, record_of
 
 # File systems allow 255 bytes in a name. This leaves room for the endings.
@@ -40,9 +40,7 @@ def write_trace_files(run: Run[Any], folder: Path) -> None:
         _write_lines(log_path, log_lines(events, run.status))
         _write_lines(markdown_path, markdown_lines(events, run.status))
     except ConfigError as error:
-        # The error ends with advice for batches, which does not apply here.
-        problem = str(error).partition(" The runs")[0]
-        print_message(f"Warning: {problem} `coterie show` has the same.")
+        print_message(f"Warning: {error}")
     else:
         print_message(f"Wrote {log_path} and {markdown_path}.")
 
@@ -53,5 +51,6 @@ def _file_stem(run_id: str) -> str:
 
 
 def _write_lines(path: Path, lines: Iterable[str]) -> None:
-    with atomic_replace(path) as scratch, scratch.open("w", encoding="utf-8") as file:
+    advice = "`coterie show` has the same."
+    with atomic_replace(path, advice=advice) as scratch, scratch.open("w", encoding="utf-8") as file:
         file.writelines(f"{line}\n" for line in lines)

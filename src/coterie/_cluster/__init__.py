@@ -12,7 +12,7 @@ from coterie._foundation.extras import require_extra
 from coterie._runtime import RemoteBackend
 
 
-def cluster_at(address: str | None) -> RemoteBackend | None:
+def backend_for(address: str | None) -> RemoteBackend | None:
     """Return the backend for a Temporal address, or None if there is no address."""
     if address is None:
         return None

@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
-from coterie._cluster.worker_runs import Attempt, TeamBuilder, WorkerRuns
+from coterie._cluster.worker_runs import Attempt, BuildFromRecipe, WorkerRuns
 from coterie._cluster.workflow import ACTIVITY_NAME
 from coterie._runtime import Runner, StopReason
 from coterie._store.open import StoreName
@@ -39,7 +39,9 @@ class RunActivity:
         self._runs_loop = asyncio.new_event_loop()
         threading.Thread(target=self._runs_loop.run_forever, name="coterie-runs", daemon=True).start()
 
-    async def open(self, teams: Mapping[str, Member[Any]], build_team: TeamBuilder, store: StoreName) -> None:
+    async def open(
+        self, teams: Mapping[str, Member[Any]], build_team: BuildFromRecipe, store: StoreName
+    ) -> None:
         """Open the store for the runs."""
         opening = self._cleanup.enter_async_context(Runner(store, create_store=False))
         runner = await self._start_on_runs_loop(opening)

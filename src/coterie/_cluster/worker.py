@@ -15,7 +15,7 @@ from temporalio.worker import Worker
 
 from coterie._cluster.activity import HEARTBEAT_INTERVAL, RunActivity
 from coterie._cluster.connection import check_store, connect
-from coterie._cluster.worker_runs import TeamBuilder, placed_team_name
+from coterie._cluster.worker_runs import BuildFromRecipe, placed_team_name
 from coterie._cluster.workflow import RunWorkflow, task_queue_for, wake_workflow
 from coterie._foundation.blocking import on_signal
 from coterie._foundation.errors import StoreError
@@ -30,7 +30,7 @@ _ANSWER_POLL_INTERVAL = 0.5
 
 async def run_worker(
     teams: Mapping[str, Member[Any]],
-    build_team: TeamBuilder,
+    build_team: BuildFromRecipe,
     address: str,
     store: StoreName,
     slots: int,

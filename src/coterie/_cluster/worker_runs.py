@@ -19,7 +19,7 @@ from coterie._types.events import Failure
 from coterie._types.record import RunRecord
 from coterie._types.run import record_of
 
-TeamBuilder = Callable[[Member[Any], Any], Member[Any]]
+BuildFromRecipe = Callable[[Member[Any], Any], Member[Any]]
 """Builds a team, such as a comparison's baseline, from a team that the worker serves and a recipe's steps."""
 
 # A waiting run is looked at again after at most this many seconds, in case it was cancelled or removed.
@@ -45,7 +45,7 @@ class Attempt(NamedTuple):
 class WorkerRuns:
     """Advances the runs that a worker is given. It is used from one event loop only."""
 
-    def __init__(self, teams: Mapping[str, Member[Any]], runner: Runner, build_team: TeamBuilder) -> None:
+    def __init__(self, teams: Mapping[str, Member[Any]], runner: Runner, build_team: BuildFromRecipe) -> None:
         self._teams = teams
         self._versions = {name: version_of(team) for name, team in teams.items()}
         self._runner = runner

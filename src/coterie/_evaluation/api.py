@@ -7,17 +7,18 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from coterie._batch.api import named_teams
 from coterie._batch.results_file import ResultsFile
-from coterie._batch.state import MAX_AT_ONCE, check_count, open_batch, table_slug
+from coterie._batch.state import MAX_CONCURRENCY, open_batch, table_slug
 from coterie._evaluation.baselines import ONE_AGENT
 from coterie._evaluation.cases import assign_keys, read_cases, read_table
 from coterie._evaluation.experiment import Experiment
 from coterie._evaluation.results import Comparison
 from coterie._evaluation.results_file import write_results
 from coterie._evaluation.scorers import Scorer, scorer_for
+from coterie._foundation.counts import check_count
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.extras import require_extra
+from coterie._runtime import named_teams
 from coterie._store.open import StoreName
 from coterie._tables.table import Data, Table
 from coterie._tables.writing import check_output_path
@@ -114,7 +115,7 @@ async def compare(
 
     teams_by_name = named_teams(teams, model, values)
     scorer = scorer_for(score)
-    check_count("concurrency", concurrency, MAX_AT_ONCE)
+    check_count("concurrency", concurrency, MAX_CONCURRENCY)
     if ONE_AGENT in teams_by_name:
         raise ConfigError(f"{ONE_AGENT!r} is the name of a baseline. Give the team another.")
     check_count("repeats", repeats, MAX_REPEATS)

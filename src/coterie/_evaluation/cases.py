@@ -9,8 +9,9 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 from coterie._batch.results import Row, RowResult
-from coterie._batch.state import NO_LIMIT, check_count, row_keys
+from coterie._batch.state import NO_LIMIT, row_keys
 from coterie._evaluation.scorers import Scorer
+from coterie._foundation.counts import check_count
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.jsonvalue import as_text
 from coterie._foundation.usage import Usage

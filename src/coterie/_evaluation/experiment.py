@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from coterie._batch.api import on_progress
+from coterie._batch.api import progress_callback
 from coterie._batch.results import RowResult
 from coterie._batch.rows import RowRunner, changed_team_warning
 from coterie._batch.state import BatchState, slug
@@ -220,7 +220,7 @@ class Experiment:
         return self.cases[:count]
 
     async def _run_cases(self, cases: Sequence[Case], expected_arms: int) -> None:
-        report_progress = on_progress.get()
+        report_progress = progress_callback.get()
         total_runs = expected_arms * len(self.cases) * len(cases[0].repeats)
 
         async def run_job(job: _Job) -> None:

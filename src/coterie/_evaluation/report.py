@@ -15,7 +15,7 @@ import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from coterie._evaluation import figures
+from coterie._evaluation import tables
 from coterie._evaluation.baselines import ONE_AGENT, agents_of
 from coterie._evaluation.cases import Case
 from coterie._evaluation.experiment import Experiment
@@ -60,8 +60,11 @@ def write_report(path: Path, comparison: Comparison, experiment: Experiment) -> 
         comparison=comparison,
         scorer=experiment.scorer.name,
         plot=b64encode(_plot_svg(comparison)).decode(),
-        tables=[(figures.ARMS, figures.arm_rows(comparison)), (figures.PAIRS, figures.pair_rows(comparison))],
-        legend=figures.LEGEND,
+        tables=[
+            (tables.ARM_HEADINGS, tables.arm_rows(comparison)),
+            (tables.PAIR_HEADINGS, tables.pair_rows(comparison)),
+        ],
+        legend=tables.LEGEND,
         instructions=_one_agents_instructions(experiment),
         sections=[
             _Section("Rows where the arms disagree", disputed, MAX_DISPUTED_CASES),

@@ -7,7 +7,7 @@ from typing import Any
 
 from coterie._batch.results_file import ResultsFile, row_data
 from coterie._evaluation.cases import ArmRun, Case
-from coterie._tables.writing import Line, cell_text
+from coterie._tables.writing import OutputRow, cell_text
 
 
 def write_results(file: ResultsFile, cases: Sequence[Case], arms: Sequence[str], repeats: int) -> None:
@@ -26,7 +26,7 @@ def _columns(arms: Sequence[str], repeats: int) -> list[str]:
     return columns
 
 
-def _line(case: Case, arms: Sequence[str]) -> Line:
+def _line(case: Case, arms: Sequence[str]) -> OutputRow:
     is_compared = case.is_finished_by_all(arms)
     cells: list[Any] = [case.number, "yes" if is_compared else "no"]
     data_by_arm = {}
@@ -37,7 +37,7 @@ def _line(case: Case, arms: Sequence[str]) -> Line:
         cells += [score, _first_problem(runs)]
         runs_data = [{**row_data(run.row), "score": run.score} for run in runs]
         data_by_arm[arm] = {"score": score, "runs": runs_data}
-    return Line(case.position, cells, {"row": case.number, "compared": is_compared, "arms": data_by_arm})
+    return OutputRow(case.position, cells, {"row": case.number, "compared": is_compared, "arms": data_by_arm})
 
 
 def _first_problem(runs: Sequence[ArmRun]) -> str:

@@ -127,7 +127,7 @@ class ModelCallExecutor:
         """
         async with self._budgets.reserve(self._estimate(attempt, counted)) as reservation:
             try:
-                async with attempt.provider.turn():
+                async with attempt.provider.request_slot():
                     # The default budget is only a brake, and is not worth a commit before every call.
                     if counted.calls or counted.tokens:
                         await self._record_reservation(attempt, reservation)

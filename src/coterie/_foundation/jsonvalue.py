@@ -78,7 +78,7 @@ def encode_json(value: Any, *, by_alias: bool = False) -> bytes:
         raise ValueError(str(error).removeprefix("Error serializing to JSON: ")) from None
 
 
-def dumps(data: Any, indent: int | None = None) -> str:
+def to_json_text(data: Any, indent: int | None = None) -> str:
     """Return standard JSON for other programs to read, with null in place of NaN and infinity."""
     return to_json(data, indent=indent, inf_nan_mode="null").decode()
 

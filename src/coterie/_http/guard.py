@@ -106,7 +106,7 @@ def is_loopback(host: str) -> bool:
     return address.is_loopback
 
 
-async def body_of(request: Request) -> bytes:
+async def read_body(request: Request) -> bytes:
     """Read a request's body. The limit is checked here too, since a chunked body declares no length.
 
     Raises:

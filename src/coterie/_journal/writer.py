@@ -83,7 +83,7 @@ class JournalWriter:
 
     def remove_from_inbox(self, number: int) -> None:
         """Remove an inbox message in the same commit as the events that deal with it."""
-        self._next_commit.taken.append(number)
+        self._next_commit.handled_messages.append(number)
 
     def when_durable(self, callback: Callable[[], None]) -> None:
         """Call back once everything that has been written is on disk, or has failed to get there."""
@@ -138,7 +138,7 @@ class JournalWriter:
         self._waiting_for_next = []
         self._events_sent = len(self._record.events)
         commit = self._take_commit()
-        is_empty = not (commit.rows or commit.taken)
+        is_empty = not (commit.rows or commit.handled_messages)
         # After a commit has been lost, a later one would leave a hole in the journal.
         if is_empty or self._error:
             self._loop.call_soon(self._finish_commit, None)

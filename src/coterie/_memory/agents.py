@@ -34,14 +34,14 @@ class AgentMemory:
         self._task = as_text(task)
         self._frame = frame_of(ctx)
         owner = (self._client.scope_name(self._frame), self._frame.name)
-        self._working_memory = self._frame.run.working_memory.setdefault(owner, [])
+        self._working_memory = self._frame.run_state.working_memory.setdefault(owner, [])
 
     def window(self) -> Sequence[Message]:
         """Return the latest messages of the conversation, followed by the agent's working memory."""
         size = self._memory.window
         messages = list(self._ctx.history)
         # A caller that passed a history of its own has chosen all that the agent is to see.
-        if self._ctx.history is self._frame.run.history:
+        if self._ctx.history is self._frame.run_state.history:
             # One more is taken, since the first may be joined to the conversation's last message.
             for message in self._working_memory[-(size + 1) :]:
                 append_turn(messages, message)

@@ -81,7 +81,7 @@ class MemoryClient:
         problem = _find_scope_problem(self._scope_template, frame)
         if problem:
             raise ConfigError(f"A memory's scope: {problem}")
-        values = frame.run.values if frame else {}
+        values = frame.run_state.values if frame else {}
         return "".join(fill_template(self._scope_template, values))
 
     def _current_store(self) -> Store:
@@ -122,7 +122,7 @@ def _find_value_problem(name: str, separators: list[str], frame: Frame | None) -
     if frame is None:
         return f"{placeholder} has a value only in an agent or in team code, such as a tool with ctx."
 
-    run_values = frame.run.values
+    run_values = frame.run_state.values
     value = run_values.get(name)
     # Identity is tested first, since some values, such as NaN, do not equal themselves.
     if frame.values.get(name) is not value and frame.values[name] != value:

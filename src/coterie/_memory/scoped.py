@@ -43,10 +43,12 @@ class MemoryScope(NamedTuple):
         if not query.strip() or not k:
             return []
         if not self.embedder:
-            return await self.store.memories(lambda memories: memories.by_words(self.name, query, k))
+            return await self.store.memories(lambda memories: memories.search_words(self.name, query, k))
         query_embedding = await self._embed([query])
         await self._embed_missing()
-        return await self.store.memories(lambda memories: memories.by_vector(self.name, query_embedding, k))
+        return await self.store.memories(
+            lambda memories: memories.search_vectors(self.name, query_embedding, k)
+        )
 
     async def facts(self, key: str | None = None) -> list[MemoryRecord]:
         """Return all the facts, newest first, or only the one that has this key."""

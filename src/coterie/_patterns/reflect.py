@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, cast, overload
 from pydantic import Field, model_validator
 from typing_extensions import TypeVar
 
-from coterie._agent.agent import Agent, as_judge, check_judge, default_prompt
-from coterie._agent.checks import check_values, run_check
+from coterie._agent.agent import Agent, as_judge, default_prompt, validate_judge
+from coterie._agent.checks import run_check, values_for_judge
 from coterie._foundation.template import fill_template
 from coterie._patterns.pattern import MemberUse, Pattern
 from coterie._team.context import Context
@@ -77,7 +77,7 @@ class Reflect(Pattern, Generic[T]):
         critic = as_judge(self._critic_or_author(), ctx, task)
         draft = await ctx.run(self.author, task)
         for _ in range(self.rounds):
-            feedback = await run_check(ctx, critic, draft, check_values(draft, task))
+            feedback = await run_check(ctx, critic, draft, values_for_judge(draft, task))
             if feedback is None:
                 return cast(T, draft)
             feedback = await self._summarise_if_long(ctx, feedback, critic)
@@ -120,7 +120,7 @@ class Reflect(Pattern, Generic[T]):
         self._check_template("prompts", self.prompts.get("revise", ""), scope.names | {"draft", "feedback"})
         scope.check(self.author)
         if self.critic:
-            check_judge(scope, self.critic)
+            validate_judge(scope, self.critic)
 
     @model_validator(mode="after")
     def _validate_critic(self) -> Self:

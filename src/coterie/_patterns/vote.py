@@ -19,8 +19,8 @@ from typing import (
 from pydantic import AfterValidator, Field, PositiveFloat, model_validator
 from typing_extensions import TypeVar
 
-from coterie._agent.agent import Agent, as_judge, check_judge
-from coterie._agent.checks import check_values, run_check
+from coterie._agent.agent import Agent, as_judge, validate_judge
+from coterie._agent.checks import run_check, values_for_judge
 from coterie._foundation.concurrency import gather_fail_fast
 from coterie._patterns.failures import catch_failure, pattern_error
 from coterie._patterns.members import format_sections, refuse_name_clashes
@@ -158,7 +158,7 @@ class Vote(Pattern, Generic[T]):
         if not self.check:
             return answer
         judge = as_judge(self.check, ctx, task)
-        objection = await run_check(ctx, judge, answer, check_values(answer, task))
+        objection = await run_check(ctx, judge, answer, values_for_judge(answer, task))
         if objection:
             ctx.note(f"An answer of {name_of(member)} abstains: {objection}", kind="check")
             return None
@@ -215,7 +215,7 @@ class Vote(Pattern, Generic[T]):
         for member in self.members:
             scope.check(member)
         if self.check:
-            check_judge(scope, self.check)
+            validate_judge(scope, self.check)
 
     @model_validator(mode="after")
     def _validate_weights(self) -> Self:

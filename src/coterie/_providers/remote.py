@@ -74,7 +74,7 @@ class RemoteProvider(Provider):
         self.label = label or full_name
         self.settings = model.settings
         self.max_tokens = model.max_tokens
-        self.least_output = self._format.min_output_tokens
+        self.min_output_tokens = self._format.min_output_tokens
         self.tool_tokens = self._format.tool_overhead_tokens
         self.fallback = fallback
         if model.retries is not None:
@@ -113,7 +113,7 @@ class RemoteProvider(Provider):
         # Making the client reads the key, the address, the proxy and the certificates.
         _ = self._client
 
-    def turn(self) -> AbstractAsyncContextManager[None]:
+    def request_slot(self) -> AbstractAsyncContextManager[None]:
         return self._limiter.turn(self._model.name)
 
     def window(self) -> int | None:

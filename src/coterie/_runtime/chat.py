@@ -50,7 +50,7 @@ async def request_for_turn(request: RunRequest, store: Store) -> RunRequest:
     turn.messages = make_run(last.record).history
     turn.history = turn.messages
     turn.values = started.values | dict(request.values or {})
-    turn.model = request.model or model_from_json(last.record.settings.model)
+    turn.model = request.model or model_from_json(last.record.latest_start.model)
     if request.budget is None and started.budget_given and started.budget:
         turn.budget = require_budget(started.budget)
     return turn

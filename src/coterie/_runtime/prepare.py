@@ -52,7 +52,7 @@ class ModelResolver:
         """Return the model that outranks the team's default in this run, if there is one."""
         if requested or self.ignore_recorded:
             return requested
-        return model_from_json(record.settings.model)
+        return model_from_json(record.latest_start.model)
 
     def prepare(
         self, team: Member[Any], task: Any, requested: ModelChoice | None, record: RunRecord

@@ -106,7 +106,7 @@ class Submission:
         model = model_to_json(self._models.model(self._request.model, record))
         budget = self._request.budget_to_continue(record)
         caps = str(budget) if budget else None
-        has_same_settings = (record.settings.model, record.settings.budget) == (model, caps)
+        has_same_settings = (record.latest_start.model, record.latest_start.budget) == (model, caps)
         if record.status == "running" and has_same_settings and record.placement == self._placement:
             return
         try:

@@ -14,7 +14,7 @@ from coterie._executors.question import InputHandler
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.jsonvalue import to_jsonable
 from coterie._store import InboxMessage
-from coterie._team.member import Member, check_member
+from coterie._team.member import Member, check_member, title_of
 from coterie._types.answers import find_question, is_same_answer, read_answer
 from coterie._types.budget import Budget, require_budget
 from coterie._types.events import RunStarted
@@ -92,9 +92,9 @@ class RunRequest:
 
         The other caps stay, since raising the number of calls must not lift a cap on dollars.
         """
-        if record.settings.budget is None:
+        if record.latest_start.budget is None:
             return self.budget
-        recorded = require_budget(record.settings.budget)
+        recorded = require_budget(record.latest_start.budget)
         if self.budget is None:
             return recorded
         return recorded.model_copy(update=self.budget.model_dump(exclude_none=True))
@@ -162,6 +162,32 @@ class HostOptions:
         if record.status == "failed":
             return self.keep_own_failure and not record.failed_by_accident
         return record.status == "done"
+
+
+def named_teams(
+    teams: Any, model: ModelChoice | None, values: Mapping[str, Any] | None
+) -> dict[str, Member[Any]]:
+    """Return one team, a list of teams or a mapping of them as a dict by name.
+
+    Raises:
+        ConfigError: If there is no team, if two share a name, or if one cannot be run with these options.
+    """
+    if isinstance(teams, Mapping):
+        members = list(teams.values())
+    elif isinstance(teams, list | tuple):
+        members = list(teams)
+    else:
+        members = [teams]
+    for team in members:
+        RunRequest(team, "", model=model, values=values)  # This refuses a mistake in the options.
+
+    if isinstance(teams, Mapping):
+        names = [str(name) for name in teams]
+    else:
+        names = [title_of(team) for team in members]
+    if not names or len(set(names)) < len(names):
+        raise ConfigError(f"Give one or more teams, each with a name of its own, not {names}.")
+    return dict(zip(names, members, strict=True))
 
 
 def check_option(name: str, check: Callable[[Any], object], value: Any) -> None:

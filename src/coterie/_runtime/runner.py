@@ -40,7 +40,7 @@ _NO_HOST_OPTIONS = HostOptions()
 
 
 class Runner:
-    """Runs teams against one store. Use it with `async with`. Its runs share their connections to models.
+    """Runs teams against one store. Use it with `async with`. A team's runs share its connections.
 
     Args:
         store: A file, a PostgreSQL URL or ":memory:". By default it is COTERIE_STORE, or `.coterie/runs.db`.
@@ -216,7 +216,7 @@ class Runner:
     async def _read(self, id: str, stop: int | None = None) -> list[Event]:
         events = await self.store.read(id, stop=stop)
         if not events:
-            raise ConfigError(f"Run {id} has just been removed.")
+            raise ConfigError(f"Run {id} is not in {self.store.name}. It may have just been removed.")
         return events
 
 

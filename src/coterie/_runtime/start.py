@@ -77,13 +77,13 @@ def _inherit_work(started: RunStarted, request: RunRequest, parent: RunRecord) -
 
 def _inherit_settings(started: RunStarted, request: RunRequest, parent: RunRecord) -> None:
     if request.model is None:
-        started.model = parent.settings.model
+        started.model = parent.latest_start.model
         if not read_setting("COTERIE_MODEL"):
             started.default_model = parent.started.default_model
     # A budget that came from a team file is taken from the file as it is now.
-    was_set_by_caller = parent.started.budget_given or parent.settings.budget != parent.started.budget
+    was_set_by_caller = parent.started.budget_given or parent.latest_start.budget != parent.started.budget
     if request.budget is None and was_set_by_caller:
-        started.budget = parent.settings.budget
+        started.budget = parent.latest_start.budget
         started.budget_given = True
 
 

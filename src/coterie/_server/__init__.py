@@ -19,14 +19,14 @@ from coterie._types.model import ModelChoice
 if TYPE_CHECKING:
     from coterie._server.app import App
 
-CONCURRENCY = 256
+DEFAULT_CONCURRENCY = 256
 
 
 def create_app(
     teams: Member[Any] | Sequence[Member[Any]] | Mapping[str, Member[Any]],
     *,
     budget: Budget | str | None = None,
-    concurrency: int = CONCURRENCY,
+    concurrency: int = DEFAULT_CONCURRENCY,
     model: ModelChoice | None = None,
     values: Mapping[str, Any] | None = None,
     store: StoreName = None,

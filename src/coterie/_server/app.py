@@ -30,7 +30,7 @@ class App:
     """The ASGI app that `create_app` returns. Run it with an ASGI server, or mount it in another app."""
 
     def __init__(self, service: Service) -> None:
-        self._service = service
+        self.service = service
         self._mcp = _OptionalMCPEndpoint(service)
         routes = [
             *ChatCompletionsAPI(service).routes,
@@ -104,7 +104,7 @@ class App:
     async def _hold_open(self, opened: asyncio.Future[None]) -> None:
         """Open the service, report the outcome through `opened`, and keep it open until cancelled."""
         try:
-            async with self._mcp.opened(), self._service.opened():
+            async with self._mcp.opened(), self.service.opened():
                 opened.set_result(None)
                 await asyncio.Future()
         except Exception as error:

@@ -13,7 +13,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from coterie._foundation.jsonvalue import dumps
+from coterie._foundation.jsonvalue import to_json_text
 from coterie._foundation.usage import Usage
 from coterie._http.guard import HTTPError
 from coterie._server.active_runs import ActiveRun
@@ -100,7 +100,7 @@ class Completion:
 
     def _event(self, **fields: Any) -> str:
         chunk = self._object("chat.completion.chunk", **fields)
-        return f"data: {dumps(chunk)}"
+        return f"data: {to_json_text(chunk)}"
 
     def _object(self, kind: str, **fields: Any) -> dict[str, Any]:
         return {"id": self.id, "created": self.created, "model": self.model, "object": kind, **fields}
@@ -203,7 +203,7 @@ async def _stream_output(
         record = await run.result()
         text = output_text(record)
     except HTTPError as error:
-        yield f"data: {dumps(error_body(error))}"
+        yield f"data: {to_json_text(error_body(error))}"
         return
     yield completion.delta_event({"content": text})
     yield completion.delta_event({}, finish_reason="stop")

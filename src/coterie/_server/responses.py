@@ -15,9 +15,9 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from coterie._foundation.jsonvalue import as_text, describe_validation_error, dumps
+from coterie._foundation.jsonvalue import as_text, describe_validation_error, to_json_text
 from coterie._foundation.redaction import redact
-from coterie._http.guard import HTTPError, body_of
+from coterie._http.guard import HTTPError, read_body
 from coterie._trace.data import question_text
 from coterie._types.record import RunRecord
 
@@ -36,7 +36,7 @@ _ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate
 async def parse_body(request: Request, body_type: type[Body]) -> Body:
     """Return a request's JSON body as `body_type`. Raises `HTTPError` if it does not fit."""
     try:
-        return body_type.model_validate_json(await body_of(request))
+        return body_type.model_validate_json(await read_body(request))
     except ValidationError as error:
         problem = describe_validation_error(error)[:_MAX_PROBLEM_LENGTH]
         raise HTTPError(400, "invalid_request", f"{problem}.") from None
@@ -49,7 +49,7 @@ def read_idempotency_key(request: Request) -> str | None:
 
 def json_response(data: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
     all_headers = {"X-Content-Type-Options": "nosniff", **(headers or {})}
-    return Response(dumps(data), status, all_headers, media_type="application/json")
+    return Response(to_json_text(data), status, all_headers, media_type="application/json")
 
 
 def error_body(error: HTTPError) -> dict[str, Any]:

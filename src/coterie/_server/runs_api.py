@@ -13,7 +13,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from coterie._foundation.errors import ConfigError
-from coterie._foundation.jsonvalue import dumps
+from coterie._foundation.jsonvalue import to_json_text
 from coterie._http.guard import HTTPError
 from coterie._server.responses import (
     KEEP_ALIVE_COMMENT,
@@ -24,11 +24,10 @@ from coterie._server.responses import (
     read_idempotency_key,
 )
 from coterie._server.service import Service
-from coterie._trace.data import event_data, run_result
+from coterie._trace.data import event_data, record_result
 from coterie._types.answers import find_question
 from coterie._types.events import Question
 from coterie._types.record import RunRecord
-from coterie._types.run import Run
 
 _POLL_INTERVAL = 0.1  # Seconds between looks for new events of a run that a client follows.
 _MAX_EVENT_ID_DIGITS = 9
@@ -129,7 +128,7 @@ class RunsAPI:
         record = await self._service.read_run(id)
 
         unanswered = {question.id for question in _answerable_questions(record)} - answered
-        state = run_result(Run(record))
+        state = record_result(record)
         state["questions"] = [question for question in state["questions"] if question["id"] in unanswered]
 
         # A run that has just been answered or continued is running, though its journal may not say so yet.
@@ -146,7 +145,7 @@ class RunsAPI:
             # This is asked before reading, so that the last events of a run that stops in between are sent.
             expects_more = await self._is_under_way(id)
             for event in await self._service.store.read(id, position):
-                yield f"id: {position}\ndata: {dumps(event_data(event))}"
+                yield f"id: {position}\ndata: {to_json_text(event_data(event))}"
                 position += 1
                 last_sent = time.monotonic()
             if not expects_more:

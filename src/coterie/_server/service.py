@@ -9,14 +9,13 @@ from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import Any
 
-from coterie._batch.api import named_teams
-from coterie._batch.state import check_count
-from coterie._cluster import cluster_at
+from coterie._cluster import backend_for
+from coterie._foundation.counts import check_count
 from coterie._foundation.errors import ConfigError, CoterieError
 from coterie._foundation.jsonvalue import as_text, digest, encode_json
 from coterie._foundation.names import did_you_mean
 from coterie._http.guard import HTTPError
-from coterie._runtime import DEFAULT_BUDGET, HostOptions, Runner, RunRequest, StopReason
+from coterie._runtime import DEFAULT_BUDGET, HostOptions, Runner, RunRequest, StopReason, named_teams
 from coterie._server.active_runs import ActiveRun, ActiveRuns
 from coterie._server.origin import RUN_ID_PREFIX, ServedOrigin, make_run_id
 from coterie._server.resumer import PausedRuns, Resumer
@@ -66,7 +65,7 @@ class Service:
     @asynccontextmanager
     async def opened(self) -> AsyncIterator[None]:
         """Open the store, accept runs and continue paused ones. On exit, suspend the runs under way."""
-        backend = cluster_at(self._temporal_address)
+        backend = backend_for(self._temporal_address)
         async with Runner(self._store_name, backend=backend, ignore_recorded_models=True) as runner:
             for team in self.teams.values():
                 await runner.check_workers(team)

@@ -199,7 +199,7 @@ class Memories(ABC):
 
     # Searching
 
-    def by_words(self, scope: str, query: str, k: int) -> list[MemoryRecord]:
+    def search_words(self, scope: str, query: str, k: int) -> list[MemoryRecord]:
         """Return the `k` episodes whose words match a query best, best first."""
         scope_number = self._find_scope(scope)
         if scope_number is None:
@@ -210,7 +210,7 @@ class Memories(ABC):
         distinct_words = list(dict.fromkeys(words))
         return self._read_scored(scope_number, self._search_words(scope_number, distinct_words, k))
 
-    def by_vector(self, scope: str, query: Embedding, k: int) -> list[MemoryRecord]:
+    def search_vectors(self, scope: str, query: Embedding, k: int) -> list[MemoryRecord]:
         """Return the `k` episodes that are nearest to the query's one vector, nearest first."""
         scope_number = self._find_scope(scope)
         if scope_number is None:

@@ -33,7 +33,7 @@ class Commit:
     Attributes:
         rows: The position, type and JSON of each event.
         blobs: The hash and text of each blob that the rows refer to, unless an earlier commit had it.
-        taken: The numbers of the inbox messages that these events have dealt with, which are deleted.
+        handled_messages: The numbers of the inbox messages that these events deal with, which are deleted.
         at: When the run was last updated, in seconds since the Unix epoch.
         status: The run's status after these events.
         usage: The run's total usage after these events.
@@ -41,7 +41,7 @@ class Commit:
 
     rows: list[tuple[int, str, str]] = field(default_factory=list)
     blobs: list[tuple[str, str]] = field(default_factory=list)
-    taken: list[int] = field(default_factory=list)
+    handled_messages: list[int] = field(default_factory=list)
     at: float = 0.0
     status: str = "running"
     usage: Usage = field(default_factory=Usage)

@@ -137,7 +137,7 @@ class Runs:
                 errors.append(StoreError(f"Run {lease.id} was taken over or removed by another process."))
                 continue
             errors.append(None)
-            handled_messages += commit.taken
+            handled_messages += commit.handled_messages
             blobs += commit.blobs
             events += [(lease.number, *row) for row in commit.rows]
 

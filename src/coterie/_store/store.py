@@ -25,7 +25,7 @@ from coterie._types.events import Event
 T = TypeVar("T")
 
 # An idle store polls the inbox after this many seconds. A busy one polls at most twice as often.
-LOOK_EVERY = 0.2
+INBOX_POLL_INTERVAL = 0.2
 # `close_without_a_loop` waits this many seconds for the store's thread to end.
 _CLOSE_TIMEOUT = 2.0
 
@@ -235,7 +235,7 @@ class Store:
         while True:
             self._poll_inbox()
             try:
-                job = self._jobs.get(timeout=LOOK_EVERY)
+                job = self._jobs.get(timeout=INBOX_POLL_INTERVAL)
             except Empty:
                 continue
 
@@ -274,7 +274,7 @@ class Store:
                 listener = self._listeners.get(run_id)
                 if listener is not None:
                     _call_on_loop(listener.loop, listener.on_message, message)
-        self._next_poll = time.monotonic() + LOOK_EVERY / 2
+        self._next_poll = time.monotonic() + INBOX_POLL_INTERVAL / 2
 
     def _as_store_error(self, error: Exception) -> StoreError:
         if isinstance(error, StoreError):

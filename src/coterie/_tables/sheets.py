@@ -29,7 +29,7 @@ from coterie._tables.grids import (
 )
 
 _GIB = 2**30
-MAX_UNPACKED = 2 * _GIB  # This is in bytes.
+MAX_UNPACKED_BYTES = 2 * _GIB  # This is in bytes.
 
 # openpyxl does not report these when it streams a sheet's values, so they are found in the sheet's XML.
 _MERGED_CELLS = re.compile(rb'<mergeCell ref="([A-Z]+)(\d+):[A-Z]+(\d+)"')
@@ -107,8 +107,8 @@ def read_workbook(data: bytes, source: str, wanted: Collection[str]) -> list[Rec
 
 
 def _check_archive(archive: zipfile.ZipFile, source: str) -> None:
-    if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED:
-        raise ConfigError(f"{source} unpacks to over the limit of {MAX_UNPACKED // _GIB} GiB.")
+    if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
+        raise ConfigError(f"{source} unpacks to over the limit of {MAX_UNPACKED_BYTES // _GIB} GiB.")
     if b"purl.oclc.org/ooxml" in archive.read("_rels/.rels"):
         raise ConfigError(f"{source} is Strict Open XML. Save it as plain xlsx or CSV.")
 

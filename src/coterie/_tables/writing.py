@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.extras import require_extra
-from coterie._foundation.jsonvalue import as_text, dumps
+from coterie._foundation.jsonvalue import as_text, to_json_text
 from coterie._tables.grids import fold_column
 from coterie._tables.sheets import TypedCell
 from coterie._tables.table import Table
@@ -40,10 +40,12 @@ _MIN_COLUMN_WIDTH = 8
 _MAX_COLUMN_WIDTH = 60
 _COLUMN_PADDING = 3
 
+_TRY_AGAIN = "The runs are recorded, so the same command again will buy nothing."
+
 logger = logging.getLogger("coterie")
 
 
-class Line(NamedTuple):
+class OutputRow(NamedTuple):
     """The result of one row of a table.
 
     Attributes:
@@ -58,7 +60,7 @@ class Line(NamedTuple):
 
 
 # A writer takes the path, the input table, the names of the results' columns, and the results.
-Writer = Callable[[Path, Table, Sequence[str], Iterable[Line]], None]
+Writer = Callable[[Path, Table, Sequence[str], Iterable[OutputRow]], None]
 
 
 def writer_for(path: Path) -> Writer:
@@ -90,8 +92,11 @@ def check_output_path(path: Path, inputs: Sequence[Path | None]) -> None:
 
 
 @contextmanager
-def atomic_replace(path: Path) -> Iterator[Path]:
-    """Yield a scratch file to write, which takes the place of `path` in one step when the block ends."""
+def atomic_replace(path: Path, *, advice: str = _TRY_AGAIN) -> Iterator[Path]:
+    """Yield a scratch file to write, which takes the place of `path` in one step when the block ends.
+
+    If it cannot be written, the `ConfigError` ends with `advice`.
+    """
     target = Path(os.path.realpath(path))
     try:
         with _scratch_beside(target) as scratch:
@@ -102,10 +107,7 @@ def atomic_replace(path: Path) -> Iterator[Path]:
                 shutil.copymode(target, scratch)
             scratch.replace(target)
     except OSError as error:
-        raise ConfigError(
-            f"Cannot write {path}: {error.strerror}. "
-            "The runs are recorded, so the same command again will buy nothing."
-        ) from None
+        raise ConfigError(f"Cannot write {path}: {error.strerror}. {advice}") from None
 
 
 @contextmanager
@@ -125,7 +127,10 @@ def cell_text(value: Any) -> str:
 
 
 def _output_rows(
-    table: Table, result_columns: Sequence[str], lines: Iterable[Line], convert_input: Callable[[Any], Any]
+    table: Table,
+    result_columns: Sequence[str],
+    lines: Iterable[OutputRow],
+    convert_input: Callable[[Any], Any],
 ) -> Iterator[list[Any]]:
     """Yield the header, and then each row: its converted input cells, followed by its results."""
     header = list(table.columns)
@@ -142,15 +147,17 @@ def _output_rows(
         yield [*inputs, *line.cells]
 
 
-def _write_json_lines(path: Path, table: Table, result_columns: Sequence[str], lines: Iterable[Line]) -> None:
+def _write_json_lines(
+    path: Path, table: Table, result_columns: Sequence[str], lines: Iterable[OutputRow]
+) -> None:
     with path.open("w", encoding="utf-8", newline="\n") as file:
         for line in lines:
-            text = dumps({**line.fields, "input": table.rows[line.position]})
+            text = to_json_text({**line.fields, "input": table.rows[line.position]})
             escaped = _UNICODE_LINE_BREAK.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
             file.write(escaped + "\n")
 
 
-def _write_csv(path: Path, table: Table, result_columns: Sequence[str], lines: Iterable[Line]) -> None:
+def _write_csv(path: Path, table: Table, result_columns: Sequence[str], lines: Iterable[OutputRow]) -> None:
     # Without a byte order mark, Excel takes UTF-8 for a code page.
     with path.open("w", encoding="utf-8-sig", newline="") as file:
         # Quoting all text keeps a semicolon from beginning a new cell.
@@ -166,7 +173,7 @@ def _escape_formula(cell: Any) -> Any:
     return cell
 
 
-def _write_xlsx(path: Path, table: Table, result_columns: Sequence[str], lines: Iterable[Line]) -> None:
+def _write_xlsx(path: Path, table: Table, result_columns: Sequence[str], lines: Iterable[OutputRow]) -> None:
     from openpyxl import Workbook
 
     book = Workbook(write_only=True)

@@ -108,8 +108,8 @@ class Bus:
 
     @property
     def _mailboxes(self) -> Mailboxes:
-        self._frame.run.kernel.require_team_code()
-        return self._frame.run.mailboxes
+        self._frame.run_state.kernel.require_team_code()
+        return self._frame.run_state.mailboxes
 
     def add(self, *names: str) -> None:
         """Give an inbox to members that team code will run later, so that messages can wait for them.
@@ -172,7 +172,7 @@ class Bus:
         content = frame.to_json(content, "A message", strict=True)
         self._check_type(type)
         id = f"m{len(mailboxes.log) + 1}"
-        mail = Mail(id, type, frame.name, to, content, frame.run.kernel.now, reply_to)
+        mail = Mail(id, type, frame.name, to, content, frame.run_state.kernel.now, reply_to)
         mailboxes.deliver(mail)
         details = {"id": id, "type": type, "to": to, "reply_to": reply_to}
         frame.note_value(f"{id}, {type} to {to}:", "message", content, details)

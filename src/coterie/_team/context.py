@@ -73,7 +73,7 @@ class Context(ContextMarker):
     @property
     def task(self) -> Any:
         """The task of the whole team."""
-        return self._frame.run.task
+        return self._frame.run_state.task
 
     @property
     def values(self) -> Mapping[str, Any]:
@@ -116,7 +116,7 @@ class Context(ContextMarker):
     @property
     def carried(self) -> Any:
         """What the member at this path passed to `carry` in an earlier turn of the chat, or None."""
-        return copy.deepcopy(self._frame.run.carried.get(self.path))
+        return copy.deepcopy(self._frame.run_state.carried.get(self.path))
 
     @overload
     def run(
@@ -185,7 +185,7 @@ class Context(ContextMarker):
             print(run_sync(to_french, "Good morning.").output)
             ```
         """
-        run = self._frame.run
+        run = self._frame.run_state
         run.kernel.require_team_code()
         name = name_of(member)
         kind = kind_of(member)
@@ -242,7 +242,7 @@ class Context(ContextMarker):
         if isinstance(tasks, str):
             raise ConfigError("ctx.map takes a list of tasks, not one string.", path=self.path)
         # The map is numbered before its tasks. Stored runs depend on that order.
-        number = self._frame.run.kernel.next_number()
+        number = self._frame.run_state.kernel.next_number()
         calls = [self.run(member, task) for task in tasks]
         return Call(number, gather_fail_fast(calls, limit))
 
@@ -286,7 +286,7 @@ class Context(ContextMarker):
             ```
         """
         frame = self._frame
-        frame.run.kernel.require_team_code()
+        frame.run_state.kernel.require_team_code()
         inspected = inspect_function(function)
         if inspected.takes_context:
             raise ConfigError(f"{inspected.name} is team code, so call it with ctx.run.", path=self.path)
@@ -358,7 +358,7 @@ class Context(ContextMarker):
             print(run_sync(count_turns, "Again.", chat="ada").output)
             ```
         """
-        run = self._frame.run
+        run = self._frame.run_state
         run.kernel.require_team_code()
         run.emit(Carried(run.kernel.now, self.path, self._frame.to_json(value, "What is carried")))
 

@@ -57,7 +57,7 @@ class ModelReply(NamedTuple):
 class Frame:
     """One member while it runs. A member's frame starts as a copy of its parent's."""
 
-    run: RunState
+    run_state: RunState
     place: Place
     name: str
     """The member's name. A tool that is team code acts under the name of its agent."""
@@ -81,16 +81,16 @@ class Frame:
     def child(self, name: str, key: str | None = None) -> Frame:
         """Return the frame of the next member of this name beneath this one."""
         place = self.place.member(name, key)
-        return Frame(self.run, place, self.name, self.values, self.model, self.limits, self.history)
+        return Frame(self.run_state, place, self.name, self.values, self.model, self.limits, self.history)
 
     # Running a member.
 
     def enter(self, name: str, kind: str, task: Any, work: Callable[[], Awaitable[T]]) -> Call[T]:
         """Do a member's work in this frame, and report its start and its end."""
-        return self.run.kernel.ordered(self._do_work(name, kind, task, work))
+        return self.run_state.kernel.ordered(self._do_work(name, kind, task, work))
 
     async def _do_work(self, name: str, kind: str, task: Any, work: Callable[[], Awaitable[T]]) -> T:
-        run = self.run
+        run = self.run_state
         run.emit(MemberStarted(run.kernel.now, self.path, name, kind, self.to_json(task, "Its task")))
         outer_place = current_place.set(self.place)
         outer_frame = current_frame.set(self)
@@ -116,7 +116,7 @@ class Frame:
         self.limits = (*self.limits, (self.path, budget))
         if budget.seconds is None:
             return await work()
-        kernel = self.run.kernel
+        kernel = self.run_state.kernel
         path = self.place.effect("budget")
         timer = kernel.perform(Timer(path, budget.seconds, kernel.now + budget.seconds, running=True))
         time_limit = asyncio.timeout(None)
@@ -145,7 +145,7 @@ class Frame:
         """Make one model call. Raises the `ModelError` or `BudgetExceeded` that it ended in."""
         path = self.place.effect("model")
         call = ModelCall(path, model or self.model, request, self.limits, can_shrink)
-        outcome: Replied = await self.run.kernel.perform(call)
+        outcome: Replied = await self.run_state.kernel.perform(call)
         if outcome.reply is None:
             assert outcome.error
             error_class = ERRORS_BY_KIND.get(outcome.error.kind, ModelError)
@@ -170,12 +170,12 @@ class Frame:
         path = self.place.effect(function.name)
         closure = fingerprint_closure(function.call, team_variables)
         step = Step(path, function, arguments, call, function.timeout or timeout, returns, closure)
-        return self.run.kernel.ordered(self._perform_step(step))
+        return self.run_state.kernel.ordered(self._perform_step(step))
 
     async def _perform_step(self, step: Step) -> Any:
-        taint = self.run.taint
+        taint = self.run_state.taint
         step.untrusted = taint.untrusted
-        outcome: StepEnded = await self.run.kernel.perform(step)
+        outcome: StepEnded = await self.run_state.kernel.perform(step)
         # An exception of the user's that is called Refused has a traceback, and a person's refusal has none.
         was_refused = outcome.error and outcome.error.kind == REFUSED and not outcome.error.traceback
         if not was_refused:
@@ -187,7 +187,7 @@ class Frame:
 
         Team code is no step, so if it needs approval, it gets a step that does nothing else.
         """
-        taint = self.run.taint
+        taint = self.run_state.taint
         if function.approval_reason(taint.untrusted):
             await self.step(function, arguments, None)
         if function.untrusted:
@@ -195,7 +195,7 @@ class Frame:
 
     def ask(self, text: str, show: Any, kind: Literal["question", "approval"], output: Any) -> Call[Any]:
         """Ask a person, and return their answer as an `output`."""
-        self.run.kernel.require_team_code()
+        self.run_state.kernel.require_team_code()
         try:
             schema = strip_titles(type_adapter(output).json_schema())
         except PydanticUserError:
@@ -204,19 +204,19 @@ class Frame:
             ) from None
         shown = self.to_json(show, "What a question shows")
         ask = Ask(self.place.effect("ask"), to_jsonable(str(text)), shown, kind, schema, output)
-        return self.run.kernel.ordered(self._perform_ask(ask))
+        return self.run_state.kernel.ordered(self._perform_ask(ask))
 
     async def _perform_ask(self, ask: Ask) -> Any:
-        return _result_of(await self.run.kernel.perform(ask), ask.path, ask.annotation)
+        return _result_of(await self.run_state.kernel.perform(ask), ask.path, ask.annotation)
 
     # Reporting.
 
     def note(self, text: str, kind: str, data: dict[str, Any]) -> None:
-        kernel = self.run.kernel
+        kernel = self.run_state.kernel
         kernel.require_team_code()
         path = self.place.effect("note")
         details = self.to_json(data, "A note's data")
-        self.run.emit(Note(kernel.now, path, redact(to_jsonable(str(text))), kind, details))
+        self.run_state.emit(Note(kernel.now, path, redact(to_jsonable(str(text))), kind, details))
 
     def note_value(self, text: str, kind: str, value: Any, data: dict[str, Any]) -> None:
         """Note a JSON value that this member has written or sent."""

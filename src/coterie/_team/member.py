@@ -130,10 +130,10 @@ class CheckScope:
     As the check walks the team, it also gathers the models and the inboxes that the team needs.
     """
 
-    def __init__(self, settings: Collection[str], model: ModelChoice | None) -> None:
-        self.settings = frozenset(settings)
+    def __init__(self, user_values: Collection[str], model: ModelChoice | None) -> None:
+        self.user_values = frozenset(user_values)
         """The names of the values that the user set."""
-        self.names = self.settings | {"task", "input"}
+        self.names = self.user_values | {"task", "input"}
         """The names that a prompt here can use."""
         self.asked = model
         """The model that the user asked for."""
@@ -227,5 +227,5 @@ def check_member(member: Any) -> Any:
 
 
 # A team file knows by this marker which fields hold members.
-MEMBER = WithJsonSchema({"x-coterie": "member"})
-AnyMember = Annotated[Callable[..., Any], PlainValidator(check_member), MEMBER]
+MEMBER_MARKER = WithJsonSchema({"x-coterie": "member"})
+AnyMember = Annotated[Callable[..., Any], PlainValidator(check_member), MEMBER_MARKER]

@@ -85,8 +85,8 @@ class State:
 
     @property
     def _store(self) -> StateStore:
-        self._frame.run.kernel.require_team_code()
-        return self._frame.run.state
+        self._frame.run_state.kernel.require_team_code()
+        return self._frame.run_state.state
 
     def get(self, key: str, default: Any = None, *, version: int | None = None) -> Any:
         """Read a key.
@@ -388,7 +388,7 @@ class State:
         frame = self._frame
         value = frame.to_json(value, f"The value for {key!r}", strict=True)
         version = self.version(key) + 1
-        self._store.add(Write(key, value, version, frame.name, frame.run.kernel.now))
+        self._store.add(Write(key, value, version, frame.name, frame.run_state.kernel.now))
         frame.note_value(f"{key} v{version} =", "state", value, {"key": key, "version": version})
         return version
 

@@ -19,10 +19,10 @@ from coterie._patterns.graph import Task
 from coterie._providers.registry import MAX_FALLBACKS, parse_model
 from coterie._team.member import DeclaredMember, check_member
 from coterie._team.toolset import Toolset
-from coterie._teamfile.code import Code, is_reference, is_stand_in
+from coterie._teamfile.code import ReferenceFinder, is_reference, is_stand_in
 from coterie._teamfile.fields import FieldReader, read_budget
 from coterie._teamfile.nodes import YamlNode, match_name, matching_names
-from coterie._tools.entries import BUILT_IN
+from coterie._tools.entries import BUILT_IN_TOOL_NAMES
 from coterie._tools.files import Files
 from coterie._tools.mcp import MCP
 from coterie._types.budget import Budget
@@ -69,7 +69,7 @@ class TeamBuilder:
     A model or an agent is built once, when it is first needed, so a file may describe them in any order.
     """
 
-    def __init__(self, root: YamlNode, code: Code) -> None:
+    def __init__(self, root: YamlNode, code: ReferenceFinder) -> None:
         self._root = root
         self._code = code
         self._fields = FieldReader(self, code)
@@ -223,7 +223,7 @@ class TeamBuilder:
         written = node.content if isinstance(node.content, str) else ""
         if is_reference(written) or matching_names(written, self._agent_nodes):
             return self._agent_or_python(node)
-        built_in = match_name(written, BUILT_IN)
+        built_in = match_name(written, BUILT_IN_TOOL_NAMES)
         if built_in is not None:
             return built_in
         raise node.error(

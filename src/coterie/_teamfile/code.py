@@ -43,7 +43,7 @@ class _Namespace(NamedTuple):
     may_have_more: bool = False
 
 
-class Code:
+class ReferenceFinder:
     """Finds Python and other paths that are relative to one folder.
 
     Args:

@@ -16,11 +16,11 @@ from coterie._foundation.spec import FieldError, Spec
 from coterie._patterns.graph import Task
 from coterie._patterns.vote_count import COUNT_BY
 from coterie._store.open import is_url, public_name
-from coterie._team.member import MEMBER, DeclaredMember
-from coterie._teamfile.code import Code, is_reference, is_stand_in
+from coterie._team.member import MEMBER_MARKER, DeclaredMember
+from coterie._teamfile.code import ReferenceFinder, is_reference, is_stand_in
 from coterie._teamfile.nodes import YamlNode, match_name, matching_names
 from coterie._teamfile.outputs import output_type
-from coterie._tools.entries import TOOL
+from coterie._tools.entries import TOOL_MARKER
 from coterie._types.budget import Budget, parse_budget
 from coterie._types.model import ModelChoice
 
@@ -50,7 +50,7 @@ class Resolver(Protocol):
 class FieldReader:
     """Builds an object of any `Spec` class from its part of a team file."""
 
-    def __init__(self, resolver: Resolver, code: Code) -> None:
+    def __init__(self, resolver: Resolver, code: ReferenceFinder) -> None:
         self._resolver = resolver
         self._code = code
 
@@ -118,7 +118,7 @@ class FieldReader:
                 return read_budget(node)
             case "output":
                 return self._read_output(node)
-        if MEMBER in field.metadata:
+        if MEMBER_MARKER in field.metadata:
             return self._resolver.member(node)
         return self._read_as(field.annotation, name, node)
 
@@ -172,12 +172,12 @@ class FieldReader:
         return node.as_data()
 
     def _read_annotated(self, inner_type: Any, markers: tuple[Any, ...], name: str, node: YamlNode) -> Any:
-        if MEMBER in markers:
+        if MEMBER_MARKER in markers:
             return self._resolver.member(node)
         if COUNT_BY in markers:
             written = node.as_text(name)
             return self._code.find_at(node) if is_reference(written) else written
-        if TOOL in markers:
+        if TOOL_MARKER in markers:
             return self._resolver.tool(node)
         return self._read_as(inner_type, name, node)
 
@@ -230,8 +230,6 @@ def read_budget(node: YamlNode) -> Budget | None:
     else:
         written = ", ".join(cap.as_text("budget") for cap in node.as_list())
     try:
-        return parse_budget(written)
+        return parse_budget(written, from_file=True)
     except ValueError as error:
-        # The message may end in advice about quoting in a shell, which does not apply to a file.
-        problem = str(error).partition(" If you typed")[0]
-        raise node.error(f"budget: {problem}") from None
+        raise node.error(f"budget: {error}") from None

@@ -66,11 +66,11 @@ def load_from_text(
     """
     # The imports are late, so that a team written in Python never pays for the YAML parser.
     from coterie._teamfile.building import TeamBuilder
-    from coterie._teamfile.code import Code
+    from coterie._teamfile.code import ReferenceFinder
     from coterie._teamfile.parsing import parse
 
     root = parse(text, str(path))
-    code = Code(path.absolute().parent, execute=execute, on_load=on_load)
+    code = ReferenceFinder(path.absolute().parent, execute=execute, on_load=on_load)
     contents = TeamBuilder(root, code).build()
     return TeamFile(
         name=name_of(contents.team),

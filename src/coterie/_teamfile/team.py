@@ -30,7 +30,7 @@ class TeamFile(DeclaredMember):
     async def __call__(self, ctx: Context, task: Any, /) -> Any:
         frame = frame_of(ctx)
         # The model that the user asked for outranks the file's.
-        frame.model = frame.run.model or self.model or frame.model
+        frame.model = frame.run_state.model or self.model or frame.model
         return await invoke(self.team, ctx, task)
 
     def _defaults(self) -> TeamDefaults:

@@ -17,13 +17,13 @@ from coterie._team.toolset import Tools, Toolset
 from coterie._tools.sharing import BUS_TOOLS, STATE_TOOLS, TOOLS_BY_NAME
 
 # The names that an entry may be. An agent replaces "memory" with its own `Memory`.
-BUILT_IN = ("memory", *TOOLS_BY_NAME)
+BUILT_IN_TOOL_NAMES = ("memory", *TOOLS_BY_NAME)
 
 
 def check_tool(entry: Any) -> Any:
     """Return an entry as it is, or raise ValueError if it stands for no tools."""
-    if isinstance(entry, str) and entry not in BUILT_IN:
-        hint = did_you_mean(entry, BUILT_IN)
+    if isinstance(entry, str) and entry not in BUILT_IN_TOOL_NAMES:
+        hint = did_you_mean(entry, BUILT_IN_TOOL_NAMES)
         raise ValueError(f"{entry!r:.60} is not a function, nor a set of tools. {hint}")
     if not callable(entry) and not isinstance(entry, str | Toolset | State | Bus):
         raise ValueError(f"should be a function, a member or a set of tools, not {entry!r:.60}.")
@@ -31,9 +31,9 @@ def check_tool(entry: Any) -> Any:
 
 
 # A team file knows from this marker which fields hold tools.
-TOOL = WithJsonSchema({"x-coterie": "tool"})
+TOOL_MARKER = WithJsonSchema({"x-coterie": "tool"})
 # This is the type of one entry, as a field of a spec.
-AnyTool = Annotated[Tools, PlainValidator(check_tool), TOOL]
+ToolEntry = Annotated[Tools, PlainValidator(check_tool), TOOL_MARKER]
 
 
 def expand_entries(entries: Iterable[Any]) -> Iterator[Callable[..., Any]]:

@@ -26,7 +26,7 @@ MAX_LISTED = 500
 # A search reads this many files.
 MAX_SEARCHED = 10_000
 # One call of `read_file` returns this many characters.
-PAGE = 12_000
+PAGE_CHARS = 12_000
 
 # What a model is told about each tool. Stored runs hold hashes of these texts, so they are fixed.
 DESCRIPTIONS = {
@@ -162,11 +162,11 @@ class Files(Toolset):
     @builtin_step("7dieBSw5CoF6")
     def _read(self, path: str, page: int = 1) -> str:
         text = self._folder.read_text(path)
-        last_page = max(math.ceil(len(text) / PAGE), 1)
+        last_page = max(math.ceil(len(text) / PAGE_CHARS), 1)
         if not 1 <= page <= last_page:
             raise ValueError(f"{path} has no page {page}. Its last is {last_page}.")
-        start = (page - 1) * PAGE
-        page_text = text[start : start + PAGE]
+        start = (page - 1) * PAGE_CHARS
+        page_text = text[start : start + PAGE_CHARS]
         if last_page > 1:
             page_text += f"\n[Page {page} of {last_page}. Ask for another with `page`.]"
         return page_text or "[The file is empty.]"

@@ -69,7 +69,7 @@ async def wait_for_state(ctx: Context, key: str) -> Any:
 
 
 async def send_message(ctx: Context, to: str, text: str, type: MailType = "status") -> str:
-    members = frame_of(ctx).run.mailboxes.members
+    members = frame_of(ctx).run_state.mailboxes.members
     if to == EVERYONE and to not in members:
         sent = ctx.bus.broadcast(text, type=type)
     else:
@@ -90,7 +90,7 @@ async def read_messages(ctx: Context, wait: bool = False) -> Any:
     received = []
     if wait:
         received.append(await bus.receive())
-    while frame.run.mailboxes.has_mail_for(frame.name):
+    while frame.run_state.mailboxes.has_mail_for(frame.name):
         received.append(await bus.receive())
     if not received:
         return "There are no messages."

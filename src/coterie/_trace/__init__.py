@@ -5,10 +5,10 @@
 | The terminal, while the run goes on | `live` |
 | A tree on the terminal | `tree` |
 | Plain text with every prompt | `log` |
-| Markdown | `document` |
+| Markdown | `markdown` |
 | JSON | `data` |
 | HTML | `page`, with `timeline`, `panels` and the templates in `pages/` |
 
-The views share `entries` (what happened, in order), `summary` (totals, and what went wrong), `terminal`
-(formatting) and `paths`.
+The views share `entries` (what happened, in order), `summary` (totals, and what went wrong), `formatting` and
+`paths`.
 """

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import asdict, fields
 from typing import Any
 
-from coterie._foundation.jsonvalue import dumps
+from coterie._foundation.jsonvalue import to_json_text
 from coterie._foundation.usage import Usage
 from coterie._types.events import Event, Question
 from coterie._types.messages import Message
@@ -23,7 +23,7 @@ def run_result(run: Run[Any] | None, error: str | None = None) -> dict[str, Any]
     With an `error`, the result is a failure whatever the run's own status is.
     """
     if run is not None:
-        return _result_data(record_of(run), error)
+        return record_result(record_of(run), error)
     return {
         "id": None,
         "status": "failed",
@@ -38,7 +38,7 @@ def run_data(events: list[Event]) -> dict[str, Any]:
     """Return what `coterie show --format json` prints: a run's result, its details and every event."""
     record = RunRecord(events)
     return {
-        **_result_data(record),
+        **record_result(record),
         "task": record.started.task,
         "usage_by_agent": {agent: asdict(usage) for agent, usage in record.usage_by_agent.items()},
         "outputs": record.outputs,
@@ -67,10 +67,10 @@ def question_text(question: Question) -> str:
     """Return what a person is asked. For an approval, this includes the arguments that it is bound to."""
     if question.kind == "question":
         return question.text
-    return f"{question.text} {dumps(question.show)}"
+    return f"{question.text} {to_json_text(question.show)}"
 
 
-def _result_data(record: RunRecord, error: str | None = None) -> dict[str, Any]:
+def record_result(record: RunRecord, error: str | None = None) -> dict[str, Any]:
     status = "failed" if error else record.status
     return {
         "id": record.id,

@@ -13,8 +13,8 @@ from urllib.parse import unquote
 
 from coterie._foundation.jsonvalue import as_text, encode_json
 from coterie._trace.data import question_text
+from coterie._trace.formatting import format_duration, format_usage
 from coterie._trace.paths import last_part, parent_path
-from coterie._trace.terminal import format_duration, format_usage
 from coterie._types.events import (
     Abandoned,
     Answered,

@@ -13,8 +13,8 @@ from rich.text import Text
 
 from coterie._foundation.jsonvalue import encode_json
 from coterie._foundation.terminal import escape_for_terminal
+from coterie._trace.formatting import one_line
 from coterie._trace.paths import last_part, parent_path
-from coterie._trace.terminal import one_line
 from coterie._types import events
 from coterie._types.events import CANCELLED, Abandoned, Event, Question, Replied, StepEnded, StepStarted
 
@@ -51,7 +51,7 @@ class _Block:
         return escape_for_terminal(self.text)
 
 
-class Live:
+class LivePrinter:
     """Prints a run while it goes on. Call it with each event.
 
     Output is queued in blocks, and only the first block streams. Members that work meanwhile wait for their
@@ -59,7 +59,7 @@ class Live:
     """
 
     def __init__(self, console: Console) -> None:
-        self.last = ""
+        self.last_reply = ""
         """The text of the last reply, if nothing has been printed since."""
 
         self._console = console
@@ -79,12 +79,12 @@ class Live:
             self._print_queue()
 
     @contextmanager
-    def floor(self, question: Question) -> Iterator[None]:
+    def pause_for_question(self, question: Question) -> Iterator[None]:
         """Keep the screen for a question. Whatever streams meanwhile is printed afterwards."""
         interrupts_a_reply = any(block.printed for block in self._queue.values())
         self._print_heading(parent_path(question.path), even_if_current=interrupts_a_reply)
         self._is_asking = True
-        self.last = ""
+        self.last_reply = ""
         try:
             yield
         finally:
@@ -201,17 +201,17 @@ class Live:
             self._print_heading(block.member_path)
             self._console.out(new_text, end="", style=block.style)
             block.printed = text
-            self.last = text if block.is_reply else ""
+            self.last_reply = text if block.is_reply else ""
 
     def _print_heading(self, member_path: str, *, even_if_current: bool = False) -> None:
         if member_path == self._current_member_path and not even_if_current:
             return
         self._current_member_path = member_path
         path = escape_for_terminal(member_path)
-        heading(self._console, last_part(path).replace("#", " #"), parent_path(path))
+        print_heading(self._console, last_part(path).replace("#", " #"), parent_path(path))
 
 
-def heading(console: Console, title: str, detail: str = "") -> None:
+def print_heading(console: Console, title: str, detail: str = "") -> None:
     """Print a blank line, and a rule with a bold title and a dim detail."""
     label = Text.assemble((title, "bold"))
     if detail:

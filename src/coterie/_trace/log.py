@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 from coterie._foundation.jsonvalue import as_text, encode_json
 from coterie._foundation.terminal import escape_for_terminal
 from coterie._trace.entries import Entry, ReplyEntry, ResumeEntry, StepEntry, list_entries
+from coterie._trace.formatting import one_line
 from coterie._trace.summary import describe_top_spender, find_problems, format_totals
-from coterie._trace.terminal import one_line
 from coterie._types.events import Event
 from coterie._types.provider import Request
 from coterie._types.record import RunRecord

@@ -90,9 +90,9 @@ def agent_costs(record: RunRecord) -> list[AgentCost]:
 
 def budget_caps(record: RunRecord) -> list[CapUse]:
     """Return the use of each cap in the run's present budget."""
-    if not record.settings.budget:
+    if not record.latest_start.budget:
         return []
-    caps = require_budget(record.settings.budget).model_dump(exclude_none=True)
+    caps = require_budget(record.latest_start.budget).model_dump(exclude_none=True)
     used = {
         "dollars": record.usage.cost or 0.0,
         "tokens": record.usage.tokens,

@@ -9,8 +9,8 @@ from itertools import pairwise
 
 from coterie._foundation.usage import all_priced, amount_spent
 from coterie._trace.entries import is_worker_pickup
+from coterie._trace.formatting import format_dollars, format_usage, one_line
 from coterie._trace.paths import parent_path
-from coterie._trace.terminal import format_dollars, format_usage, one_line
 from coterie._types.events import CANCELLED, Answered, Event, MemberEnded, RunEnded, StepStarted
 from coterie._types.record import RunRecord
 

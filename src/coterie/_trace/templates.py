@@ -14,8 +14,8 @@ from markupsafe import Markup
 
 from coterie._foundation.jsonvalue import as_text
 from coterie._foundation.terminal import escape_for_terminal
+from coterie._trace.formatting import format_dollars, format_duration, one_line
 from coterie._trace.log import request_parts
-from coterie._trace.terminal import format_dollars, format_duration, one_line
 from coterie._types.answers import expected_answer
 
 # A text with more characters than this is shown as it is, and not rendered as Markdown.

@@ -14,10 +14,10 @@ from coterie._foundation.terminal import escape_for_terminal
 from coterie._foundation.usage import Usage
 from coterie._trace.data import question_text
 from coterie._trace.entries import message_text
-from coterie._trace.live import heading
+from coterie._trace.formatting import format_dollars, format_duration, one_line, usage_table
+from coterie._trace.live import print_heading
 from coterie._trace.paths import last_part, parent_path
 from coterie._trace.summary import describe_top_spender, find_problems
-from coterie._trace.terminal import format_dollars, format_duration, one_line, usage_table
 from coterie._types.events import Abandoned, Event, Failure, Replied
 from coterie._types.record import RunRecord
 
@@ -103,10 +103,10 @@ def _print_outcome(console: Console, record: RunRecord) -> None:
         console.out(escape_for_terminal(f"\nWaiting: {record.needs}"))
 
     if record.error:
-        heading(console, "Error")
+        print_heading(console, "Error")
         console.out(escape_for_terminal(record.error))
     elif record.status == "done":
-        heading(console, "Answer")
+        print_heading(console, "Answer")
         console.out(escape_for_terminal(as_text(record.output)))
 
 

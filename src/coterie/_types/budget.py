@@ -108,15 +108,16 @@ def format_amount(unit: str, value: float) -> str:
     return f"{value:.0f} {unit}"
 
 
-def parse_budget(given: Any) -> Budget | None:
+def parse_budget(given: Any, *, from_file: bool = False) -> Budget | None:
     """Return the budget that a string or a dict of caps stands for. A `Budget` or None is returned as it is.
 
-    A mistake raises ValueError, so that this can be the validator of a field.
+    A mistake raises ValueError, so that this can be the validator of a field. With `from_file`, the message
+    has no advice about quoting in a shell.
     """
     if given is None or isinstance(given, Budget):
         return given
     if isinstance(given, str):
-        caps = _parse_caps(given.strip())
+        caps = _parse_caps(given.strip(), from_file)
     elif isinstance(given, dict):
         caps = given
     else:
@@ -137,17 +138,17 @@ def require_budget(given: Budget | str) -> Budget:
     return budget
 
 
-def _parse_caps(text: str) -> dict[str, Any]:
+def _parse_caps(text: str, from_file: bool) -> dict[str, Any]:
     """Return the caps in a text such as "$0.50, 40 calls", by the name of their field."""
     caps: dict[str, Any] = {}
     position = 0
     while True:
         match = _CAP.match(text[:_MAX_WRITTEN_LENGTH], position)
         if match is None:
-            raise _not_a_budget(text)
+            raise _not_a_budget(text, from_file)
         unit = _UNITS.get((match["unit"] or "usd").lower())
         if unit is None:
-            raise _not_a_budget(text)
+            raise _not_a_budget(text, from_file)
         if unit.field in caps:
             raise ValueError(f"{text!r:.60} caps {unit.field} twice.")
         digits = match["dollars"] or match["amount"]
@@ -160,9 +161,9 @@ def _parse_caps(text: str) -> dict[str, Any]:
             return caps
 
 
-def _not_a_budget(text: str) -> ValueError:
+def _not_a_budget(text: str, from_file: bool) -> ValueError:
     message = f"{text!r:.60} is not a budget. {_HOW_TO_WRITE}"
-    if _EXPANDED_BY_SHELL.match(text):
+    if not from_file and _EXPANDED_BY_SHELL.match(text):
         message += " If you typed a $, your shell has replaced it: use single quotes, or '0.50 usd'."
     return ValueError(message)
 

@@ -119,7 +119,7 @@ class Provider(ABC):
         settings: Request fields for every call. An agent's own settings win over them.
         max_tokens: The user's cap on this model's replies, for agents that set none.
         default_max_tokens: The cap where the user has set none at all.
-        least_output: The lowest cap that the model accepts.
+        min_output_tokens: The lowest cap that the model accepts.
         tool_tokens: The most tokens that its server adds to a prompt to explain tools.
         retries: How often a failed request is sent again.
         is_real: Whether `forbid_real_calls` stops it.
@@ -130,7 +130,7 @@ class Provider(ABC):
     settings: Mapping[str, Any] = {}
     max_tokens: int | None = None
     default_max_tokens: int = DEFAULT_MAX_TOKENS
-    least_output = 1
+    min_output_tokens = 1
     tool_tokens = 0
     retries = 0
     is_real = False
@@ -166,7 +166,7 @@ class Provider(ABC):
         """Return a sentence for each way in which this request may not do what its author expects."""
         return []
 
-    def turn(self) -> AbstractAsyncContextManager[None]:
+    def request_slot(self) -> AbstractAsyncContextManager[None]:
         """Return a context manager that waits until a request may be sent. Hold it until the request ends."""
         return nullcontext()
 

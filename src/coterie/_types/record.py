@@ -18,8 +18,8 @@ class RunRecord:
         self.started = start_of(events)
         self.events: list[Event] = []
 
-        self.settings: RunStarted | RunResumed = self.started
-        """The event that says which model and budget the run has now."""
+        self.latest_start: RunStarted | RunResumed = self.started
+        """The event that last started or resumed the run. It says which model and budget the run has."""
         self.placement: dict[str, Any] = {}
         """For a run on a cluster: the team, its version and its recipe, as they were last submitted."""
 
@@ -150,7 +150,7 @@ class RunRecord:
         self.usage_by_agent[agent] = self.usage_by_agent.get(agent, _NO_USAGE) + usage
 
     def _start_running(self, event: RunStarted | RunResumed) -> None:
-        self.settings = event
+        self.latest_start = event
         self.placement = event.placed or self.placement
         self.status = "running"
         self.ended = None
@@ -162,7 +162,7 @@ class RunRecord:
         self.output = event.output
         # Cancelling a run that has failed must not lose track of what to try again.
         self.blame = event.blame or self.blame
-        self.running_seconds += max(event.at - event.waited - self.settings.at, 0)
+        self.running_seconds += max(event.at - event.waited - self.latest_start.at, 0)
         if event.status in ("done", "failed"):
             self.open_questions.clear()
 

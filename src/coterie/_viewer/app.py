@@ -19,7 +19,7 @@ from starlette.routing import Route
 from starlette.types import ASGIApp
 
 from coterie._foundation.errors import ConfigError, StoreError
-from coterie._http.guard import Guard, HTTPError, body_of
+from coterie._http.guard import Guard, HTTPError, read_body
 from coterie._runtime import Runner
 from coterie._store import RunSummary, Store, open_store
 from coterie._store.open import StoreName
@@ -225,7 +225,7 @@ def _etag(run: _StoredRun, answer_count: int) -> str:
 
 
 async def _submitted_answer(request: Request) -> str:
-    body = await body_of(request)
+    body = await read_body(request)
     form = parse_qs(body.decode(errors="replace"), keep_blank_values=True)
     if "value" not in form:
         raise HTTPError(400, "", "The form has no answer in it.")

@@ -16,19 +16,18 @@ from coterie._cli.options import JsonOption, QuietOption, RunArgument, StoreOpti
 from coterie._cli.output import print_message
 from coterie._cli.teams import is_from_command_line, load_recorded_team, read_argument
 from coterie._foundation.errors import ConfigError
-from coterie._foundation.jsonvalue import dumps
+from coterie._foundation.jsonvalue import to_json_text
 from coterie._runtime import Runner
 from coterie._store import Store
 from coterie._store.open import find_run
-from coterie._store.store import LOOK_EVERY
-from coterie._trace.data import run_result
+from coterie._store.store import INBOX_POLL_INTERVAL
+from coterie._trace.data import record_result
 from coterie._types.answers import find_question, read_answer
 from coterie._types.events import Question, RunStarted
 from coterie._types.record import RunRecord
-from coterie._types.run import Run
 
 # A running run has this many seconds to take an answer from its inbox.
-_PICKUP_TIME = 3 * LOOK_EVERY
+_PICKUP_TIME = 3 * INBOX_POLL_INTERVAL
 
 
 class _ResumeHere(NamedTuple):
@@ -139,4 +138,4 @@ def _print_receipt(record: RunRecord, *, json: bool) -> None:
         message += " It is used when the program that began the run continues it."
     print_message(message)
     if json:
-        print(dumps(run_result(Run(record))))
+        print(to_json_text(record_result(record)))

@@ -25,7 +25,7 @@ from coterie._cli.options import (
 from coterie._cli.output import format_command, format_count, format_status, print_message
 from coterie._cli.teams import load_team
 from coterie._trace.data import question_text
-from coterie._trace.terminal import one_line
+from coterie._trace.formatting import one_line
 
 if TYPE_CHECKING:
     from coterie._batch import Batch

@@ -27,7 +27,7 @@ from coterie._cli.teams import LoadedTeam, load_team
 from coterie._foundation.errors import ConfigError, Diverged, StoreError
 from coterie._runtime import Runner, RunRequest, is_interactive
 from coterie._team.task import recorded_task, typed_task
-from coterie._trace.terminal import format_dollars, one_line
+from coterie._trace.formatting import format_dollars, one_line
 from coterie._types.run import Run, record_of
 
 # A chat that is picked up first shows this many of its latest messages.

@@ -30,7 +30,7 @@ from coterie._cli.teams import load_named_teams, load_python_object, load_team
 from coterie._foundation.terminal import escape_for_terminal
 from coterie._teamfile.code import is_reference
 from coterie._trace.data import usage_data
-from coterie._trace.terminal import make_console, make_table, one_line
+from coterie._trace.formatting import make_console, make_table, one_line
 
 if TYPE_CHECKING:
     from coterie._evaluation import Comparison
@@ -139,12 +139,12 @@ def _describe_files(*paths: Path | None) -> str:
 
 
 def _print_comparison(comparison: Comparison) -> None:
-    from coterie._evaluation import figures
+    from coterie._evaluation import tables
 
     console = make_console(reserve_stdout())
     if comparison.arms[0].rows:
-        _print_table(console, figures.ARMS, figures.arm_rows(comparison))
-        _print_table(console, figures.PAIRS, figures.pair_rows(comparison))
+        _print_table(console, tables.ARM_HEADINGS, tables.arm_rows(comparison))
+        _print_table(console, tables.PAIR_HEADINGS, tables.pair_rows(comparison))
     console.out(f"\n{escape_for_terminal(comparison.verdict)}")
 
 

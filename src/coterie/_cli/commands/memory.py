@@ -13,14 +13,14 @@ import typer
 from coterie._cli.options import MAX_LIMIT, JsonOption, StoreOption
 from coterie._cli.output import format_time, print_message
 from coterie._foundation.errors import ConfigError
-from coterie._foundation.jsonvalue import dumps
+from coterie._foundation.jsonvalue import to_json_text
 from coterie._foundation.names import did_you_mean
 from coterie._foundation.terminal import escape_for_terminal
 from coterie._memory.scoped import MemoryScope
 from coterie._providers.embeddings import Embedder
 from coterie._store import open_store
 from coterie._store.memories import MemoryRecord, ScopeSummary
-from coterie._trace.terminal import make_console, make_table, one_line
+from coterie._trace.formatting import make_console, make_table, one_line
 
 _SCOPE_COLUMNS = ("scope", "episodes", "facts", "embeddings")
 _TEXT_WIDTH = 300
@@ -143,7 +143,7 @@ async def _forget(scope: MemoryScope, names: Sequence[str]) -> None:
 
 def _print_scopes(summaries: Sequence[ScopeSummary], store_name: str, *, json: bool) -> None:
     if json:
-        print(dumps([dict(zip(_SCOPE_COLUMNS, summary, strict=True)) for summary in summaries]))
+        print(to_json_text([dict(zip(_SCOPE_COLUMNS, summary, strict=True)) for summary in summaries]))
         return
     if not summaries:
         print_message(f"There are no memories in {store_name}.")
@@ -163,7 +163,7 @@ def _print_scopes(summaries: Sequence[ScopeSummary], store_name: str, *, json: b
 
 def _print_memories(records: Sequence[MemoryRecord], scope_name: str, *, json: bool) -> None:
     if json:
-        print(dumps(records))
+        print(to_json_text(records))
         return
     if not records:
         print_message(f"Nothing in scope {scope_name!r} matches.")

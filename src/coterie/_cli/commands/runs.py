@@ -10,11 +10,11 @@ import typer
 
 from coterie._cli.options import MAX_LIMIT, JsonOption, StoreOption
 from coterie._cli.output import format_time, print_message
-from coterie._foundation.jsonvalue import dumps
+from coterie._foundation.jsonvalue import to_json_text
 from coterie._foundation.terminal import escape_for_terminal
 from coterie._store import RunSummary, open_store
 from coterie._trace.data import usage_data
-from coterie._trace.terminal import format_dollars, make_console, make_table, one_line
+from coterie._trace.formatting import format_dollars, make_console, make_table, one_line
 
 _TEAM_WIDTH = 16
 # The task gets the width that the other columns leave.
@@ -32,7 +32,7 @@ def runs(
     store_name, summaries = asyncio.run(_read_newest(store, limit + 1))
     listed = summaries[:limit]
     if json:
-        print(dumps([_summary_data(summary) for summary in listed]))
+        print(to_json_text([_summary_data(summary) for summary in listed]))
     elif listed:
         _print_table(listed)
     else:

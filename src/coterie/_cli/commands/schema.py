@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from coterie._foundation.jsonvalue import dumps
+from coterie._foundation.jsonvalue import to_json_text
 
 
 def schema() -> None:
     """Print the JSON Schema of team files, for an editor."""
     from coterie._teamfile.schema import team_schema
 
-    print(dumps(team_schema(), indent=2))
+    print(to_json_text(team_schema(), indent=2))

@@ -22,7 +22,7 @@ from coterie._cli.options import (
 from coterie._cli.output import print_logged_warnings, print_message, reserve_stdout
 from coterie._cli.teams import load_named_teams
 from coterie._foundation.extras import require_extra
-from coterie._server import CONCURRENCY, create_app
+from coterie._server import DEFAULT_CONCURRENCY, create_app
 
 if TYPE_CHECKING:
     from coterie._server.app import App
@@ -36,7 +36,7 @@ def serve(
         bool, typer.Option("--stdio", help="Speak MCP on standard input and output instead.")
     ] = False,
     budget: Annotated[str | None, typer.Option(metavar="CAPS", help="For each request's run.")] = None,
-    concurrency: ConcurrencyOption = CONCURRENCY,
+    concurrency: ConcurrencyOption = DEFAULT_CONCURRENCY,
     model: ModelOption = None,
     values: SetOption = None,
     store: StoreOption = None,
@@ -66,7 +66,7 @@ def _serve_on_stdio(app: App) -> None:
     require_extra("mcp", "Serving MCP", "mcp")
     from coterie._server.mcp import serve_stdio
 
-    asyncio.run(serve_stdio(app._service, reserve_stdout()))
+    asyncio.run(serve_stdio(app.service, reserve_stdout()))
 
 
 def _serve_on_http(app: App, team_names: Iterable[str], host: str, port: int) -> None:
@@ -83,4 +83,4 @@ def _serve_on_http(app: App, team_names: Iterable[str], host: str, port: int) ->
         )
 
     with socket:
-        asyncio.run(listen(app, socket, announce, app.lifespan(), app._service.suspend))
+        asyncio.run(listen(app, socket, announce, app.lifespan(), app.service.suspend))

@@ -9,13 +9,13 @@ from typing import Annotated, Literal
 import typer
 
 from coterie._cli.options import RunArgument, StoreOption
-from coterie._foundation.jsonvalue import dumps
+from coterie._foundation.jsonvalue import to_json_text
 from coterie._store import open_store
 from coterie._store.open import read_run
 from coterie._trace.data import run_data
-from coterie._trace.document import markdown_lines
+from coterie._trace.formatting import make_console
 from coterie._trace.log import log_lines
-from coterie._trace.terminal import make_console
+from coterie._trace.markdown import markdown_lines
 from coterie._trace.tree import print_tree
 from coterie._types.events import Event
 from coterie._types.record import start_of
@@ -50,7 +50,7 @@ def show(
         reused_events = asyncio.run(_read_reused_run(events, store))
         print(RunPage(events, status, reused_events).render())
     else:
-        print(dumps(run_data(events) | {"status": status}, indent=2))
+        print(to_json_text(run_data(events) | {"status": status}, indent=2))
 
 
 async def _read_reused_run(events: list[Event], store_name: str | None) -> list[Event]:

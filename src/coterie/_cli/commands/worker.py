@@ -24,9 +24,9 @@ def worker(
 ) -> None:
     """Do the runs of these teams that are submitted to a cluster."""
     require_extra("cluster", "A worker", "temporalio")
-    from coterie._batch.api import named_teams
     from coterie._cluster.worker import run_worker
     from coterie._evaluation.recipes import build_from_recipe
+    from coterie._runtime import named_teams
 
     print_logged_warnings()
     # Temporal's own warnings repeat each retry, with a traceback.

@@ -55,7 +55,7 @@ class EmbeddedProvider(Provider):
     async def prepare(self) -> None:
         await local.start(self._name)
 
-    def turn(self) -> AbstractAsyncContextManager[None]:
+    def request_slot(self) -> AbstractAsyncContextManager[None]:
         """Make calls wait here. In the server's own queue, they would look as if it had gone silent."""
         return self._limiter.turn()
 

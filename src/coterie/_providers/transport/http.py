@@ -38,7 +38,7 @@ _CERTIFICATE_VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE",
 
 
 class ConnectionPool:
-    """The HTTP connections of one run, which are opened when first needed."""
+    """The HTTP connections that a team's runs share, which are opened when first needed."""
 
     def __init__(self) -> None:
         self._session: aiohttp.ClientSession | None = None

@@ -5,11 +5,21 @@ from __future__ import annotations
 import math
 
 from coterie._evaluation.results import Arm, Comparison, Pair
-from coterie._trace.terminal import format_dollars, format_duration
+from coterie._trace.formatting import format_dollars, format_duration
 
 # The headings of the two tables.
-ARMS = ("arm", "rows", "score", "95% interval", "failed", "cost", "tokens", "latency", "per right answer")
-PAIRS = ("pair", "points", "corrected p", "shown")
+ARM_HEADINGS = (
+    "arm",
+    "rows",
+    "score",
+    "95% interval",
+    "failed",
+    "cost",
+    "tokens",
+    "latency",
+    "per right answer",
+)
+PAIR_HEADINGS = ("pair", "points", "corrected p", "shown")
 
 LEGEND = (
     'An "arm" is one of the things compared; "corrected p" is how often luck alone would give so large a '
@@ -22,7 +32,7 @@ _SMALLEST_SHOWN_P = 0.001
 
 
 def arm_rows(comparison: Comparison) -> list[tuple[str, ...]]:
-    """Return a row for each arm, with a cell for each of `ARMS`."""
+    """Return a row for each arm, with a cell for each of `ARM_HEADINGS`."""
     spends = _spends_per_right_answer(comparison)
     return [_arm_row(arm, spend) for arm, spend in zip(comparison.arms, spends, strict=True)]
 
@@ -64,7 +74,7 @@ def _format_spend(amount: float | None, unit: str, significant_digits: int) -> s
 
 
 def pair_rows(comparison: Comparison) -> list[tuple[str, ...]]:
-    """Return a row for each pair of arms, with a cell for each of `PAIRS`."""
+    """Return a row for each pair of arms, with a cell for each of `PAIR_HEADINGS`."""
     return [_pair_row(pair) for pair in comparison.pairs]
 
 

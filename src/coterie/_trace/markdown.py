@@ -10,9 +10,9 @@ from coterie._foundation.jsonvalue import as_text
 from coterie._foundation.terminal import escape_for_terminal
 from coterie._trace.data import question_text
 from coterie._trace.entries import Entry, list_entries
+from coterie._trace.formatting import format_usage, one_line
 from coterie._trace.paths import parent_path
 from coterie._trace.summary import describe_top_spender, find_problems, format_totals
-from coterie._trace.terminal import format_usage, one_line
 from coterie._types.events import Event, MemberEnded, MemberStarted
 from coterie._types.record import RunRecord
 
