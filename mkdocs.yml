@@ -31,7 +31,7 @@ markdown_extensions:
   - admonition
   - tables
   - toc: {permalink: true, toc_depth: 3}
-  - pymdownx.highlight
+  - pymdownx.highlight: {pygments_lang_class: true}
   - pymdownx.superfences
 
 plugins:
