@@ -6,7 +6,9 @@ from pathlib import Path
 
 project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text(encoding="utf-8"))["project"]
 extras = [
-    needs for name, needs in project["optional-dependencies"].items() if name not in ("all", "test", "dev")
+    needs
+    for name, needs in project["optional-dependencies"].items()
+    if name not in ("all", "test", "dev", "docs")
 ]
 for need in sorted({*project["dependencies"], *(each for needs in extras for each in needs)}):
     name, version = re.match(r"([\w.-]+)(?:\[.*\])?>=([\w.]+)", need).groups()

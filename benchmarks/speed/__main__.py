@@ -60,7 +60,7 @@ def compare(url, chosen, packages, options):
     if not (options.only or options.workloads or options.size):
         from .plot import draw
 
-        draw(results, ROOT / "docs" / "speed.svg")
+        draw(results, ROOT / "docs" / "images" / "speed.svg")
 
 
 def measure_growth(url, chosen, trials):

@@ -1,5 +1,6 @@
 """Teams of LLM agents. Whatever is not exported here or from `coterie.testing` is private."""
 
+import gc
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -160,7 +161,14 @@ else:
     def __getattr__(name: str) -> object:
         if name not in _MODULE_OF:
             raise AttributeError(f"module 'coterie' has no attribute {name!r}")
-        value = getattr(import_module(_MODULE_OF[name]), name)
+        # An import makes many objects and frees almost none, so collecting garbage meanwhile only costs time.
+        was_collecting = gc.isenabled()
+        gc.disable()
+        try:
+            value = getattr(import_module(_MODULE_OF[name]), name)
+        finally:
+            if was_collecting:
+                gc.enable()
         globals()[name] = value
         return value
 

@@ -65,15 +65,24 @@ class Agent(DeclaredMember, Generic[T]):
     Args:
         name: Its name in paths, in traces and in other members' prompts.
         instructions: The system prompt. It may hold `{placeholders}` for the run's `values`.
+        role: Who it is. `role`, `goal` and `backstory` go into the system prompt, before `instructions`.
+        goal: What it works towards.
+        backstory: What it brings to the work.
+        description: What other members are told about it.
+        capabilities: What it can do, for the patterns that choose among members.
         model: Its own model, which outranks the run's.
         prompt: A template for the user's turn, over `{task}`, `{input}` and the names of earlier stages.
+        examples: Sample exchanges, each a pair of an input and an output.
         tools: Functions, members, `Files`, `MCP` servers, or the built-in "state", "bus" and "memory".
+        must_call: The names of tools that it must have called, with success, before it may answer.
         output: The type of its answer, such as a pydantic model. By default the answer is text.
         checks: Functions, agents or people that must approve the answer before it is passed on.
         memory: A `Memory` that is recalled into its prompt, and added to after each answer.
         budget: Caps on each use of it, such as "10 calls".
         max_tokens: The cap on each reply.
+        on_length: Whether text that the cap cuts makes it "fail", or is to "keep" with a mark in the trace.
         max_turns: The most model calls in its tool loop. The last is made with tools off.
+        settings: Fields to add to each request, such as `{"temperature": 0}`.
 
     Raises:
         ConfigError: For a mistake in a field.

@@ -77,7 +77,7 @@ class Human(DeclaredMember, Generic[T]):
             raise ValueError("a person makes no calls, and the wait for one is not counted. Remove it.")
 
 
-class Approver(Human[Any]):
+class Approver(Human):
     """A person in the role of a check or a critic."""
 
     async def __call__(self, ctx: Context, task: Any, /) -> Any:

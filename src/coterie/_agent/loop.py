@@ -6,9 +6,9 @@ This is the only loop between a model and its tools. Every pattern is built from
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from coterie._agent.conversation import Conversation
 from coterie._agent.output import TypedOutput, strip_reasoning
@@ -31,20 +31,17 @@ if TYPE_CHECKING:
 RETRIES = 2
 
 
-@dataclass(slots=True)
 class CallTools:
     """The model has called tools. They are run, and it is asked again with their results."""
 
 
-@dataclass(slots=True)
-class Retry:
+class Retry(NamedTuple):
     """The reply cannot be used. The model is told why, and is asked again."""
 
     reason: str
 
 
-@dataclass(slots=True)
-class Done:
+class Done(NamedTuple):
     """The reply holds the agent's answer."""
 
     output: Any

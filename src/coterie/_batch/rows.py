@@ -6,7 +6,6 @@ import asyncio
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from coterie._batch.results import Row, RowResult
@@ -200,7 +199,7 @@ class RowRunner:
         record = RunRecord(events)
         if record.status == "done":
             # Running a finished run gives its output the team's own type, and shows if the team has changed.
-            run = await runner.run(request, replace(self._host, on_event=None))
+            run = await runner.run(request, self._host._replace(on_event=None))
             return RowResult.from_record(row.cells, record_of(run))
 
         result = RowResult.from_record(row.cells, record)

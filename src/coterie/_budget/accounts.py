@@ -7,9 +7,8 @@ A model call reserves its worst case in each of its accounts in turn, and settle
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from typing import Self
 
 from coterie._budget.estimate import NO_OVERRUN, CallEstimate, Counted, Overrun, OverrunTracker
 from coterie._budget.ledger import WHOLE, Cap, Hold, Ledger, Shortfall, WorstCase
@@ -103,44 +102,95 @@ def limits_of(budget: Budget | None) -> tuple[Limit, ...]:
     return ((WHOLE, budget),) if budget else ()
 
 
-@dataclass(slots=True)
 class Reservation:
-    """The room that one call has in all its accounts. Set `used` before leaving the `async with` block."""
+    """The room that one call has in all its accounts.
 
-    estimate: CallEstimate
-    allowed_overrun: Overrun
-    """The overrun that the run's own account allowed for."""
-    holds: list[tuple[Account, Hold]] = field(default_factory=list)
-    used: Usage = _NO_USAGE
+    Entering it with `async with` reserves the call's worst case, or raises `Shortfall` if an account has no
+    room. Set `used` within the block. Leaving the block settles on that amount.
+    """
+
+    __slots__ = ("_accounts", "_allowed_overrun", "_holds", "_lease", "estimate", "used")
+
+    def __init__(self, estimate: CallEstimate, accounts: Sequence[Account], lease: Lease) -> None:
+        self.estimate = estimate
+        self.used = _NO_USAGE
+        self._accounts = accounts
+        self._lease = lease
+        self._holds: list[Hold] = []  # One for each account, once all have been granted.
+        self._allowed_overrun = NO_OVERRUN  # The overrun that the run's own account allowed for.
+
+    async def __aenter__(self) -> Self:
+        while True:
+            overruns = self._known_overruns()
+            try:
+                await self._hold_in_each(overruns)
+            except BaseException:
+                self._settle()
+                raise
+            if self._known_overruns() == overruns:
+                self._allowed_overrun = overruns[0]
+                return self
+            # An overrun came to light while this call waited, so its holds are too small.
+            self._settle()
+            self._holds.clear()
+
+    async def __aexit__(self, *exception: object) -> None:
+        self._settle()
 
     @property
     def max_output(self) -> int:
         """The output cap to send. Each hold is within the one before it, so the last is the tightest."""
-        return self.holds[-1][1].max_output
+        return self._holds[-1].max_output
 
     @property
     def worst_usage(self) -> Usage:
         """The most that the call can use under that cap."""
-        return self.holds[-1][1].usage
+        return self._holds[-1].usage
 
     def learn_overrun(self, billed: Usage) -> bool:
         """Return whether a server billed more than was allowed for. If so, later calls reserve more."""
         overrun = Overrun.of(billed, self.estimate.max_input, self.max_output)
-        if overrun.worse(self.allowed_overrun) == self.allowed_overrun:
+        if overrun.worse(self._allowed_overrun) == self._allowed_overrun:
             return False
-        for account, _ in self.holds:
+        for account in self._accounts:
             account.overruns.add(self.estimate.provider, overrun)
         return True
 
     def shortfall_for_cut_reply(self) -> Shortfall | None:
         """Return the shortfall that explains a cut reply, if a budget had lowered its output cap."""
-        for account, hold in reversed(self.holds):
+        for account, hold in zip(reversed(self._accounts), reversed(self._holds), strict=True):
             if hold.lowered_by:
                 return account.shortfall(hold.lowered_by, hold.worst_case)
         return None
 
-    def settle(self) -> None:
-        for account, hold in self.holds:
+    async def _hold_in_each(self, overruns: list[Overrun]) -> None:
+        estimate = self.estimate
+        max_output = estimate.max_output
+        priced_for = None
+        for account, overrun in zip(self._accounts, overruns, strict=True):
+            if priced_for != (overrun, max_output):  # Pricing is slow, and the accounts usually agree.
+                priced_for = (overrun, max_output)
+                worst_case = estimate.worst_case(overrun, max_output)
+            hold = await account.hold(worst_case, estimate.member_limits, self._lease)
+            self._holds.append(hold)
+            max_output = hold.max_output
+
+    def _known_overruns(self) -> list[Overrun]:
+        """Return the overrun to allow for in each account: the worst of its own and of those before it.
+
+        A run's own account ignores what other runs were billed, so that one odd row of a batch does not use
+        up every other row's cap.
+        """
+        overruns = []
+        worst = NO_OVERRUN
+        for account in self._accounts:
+            if self.estimate.counted.tokens:
+                worst = worst.worse(account.overruns.worst(self.estimate.provider))
+            overruns.append(worst)
+        return overruns
+
+    def _settle(self) -> None:
+        for account, hold in zip(self._accounts, self._holds, strict=False):
             account.settle(hold, self.used)
 
 
@@ -151,57 +201,23 @@ class Budgets:
         self._accounts = accounts
         self._lease = lease
         self._budgets = [account.budget for account in accounts if account.budget]
+        self._counted_by_accounts = _counted_by(self._budgets)
 
     def counted(self, member_limits: tuple[Limit, ...]) -> Counted:
         """Return which amounts are capped for a call under these members' limits."""
-        calls = tokens = dollars = False
-        for budget in self._budgets + [budget for _, budget in member_limits]:
-            calls |= budget.calls is not None
-            tokens |= budget.tokens is not None
-            dollars |= budget.dollars is not None
-        return Counted(calls, tokens or dollars, dollars)
+        if not member_limits:
+            return self._counted_by_accounts
+        return _counted_by(self._budgets + [budget for _, budget in member_limits])
 
-    @asynccontextmanager
-    async def reserve(self, estimate: CallEstimate) -> AsyncIterator[Reservation]:
-        """Reserve a call's worst case in every account, and settle on `reservation.used` at the end.
+    def reserve(self, estimate: CallEstimate) -> Reservation:
+        """Return a call's reservation, to be entered with `async with`."""
+        return Reservation(estimate, self._accounts, self._lease)
 
-        Raises:
-            Shortfall: If some account has no room for the call.
-        """
-        while True:
-            overruns = self._known_overruns(estimate)
-            reservation = Reservation(estimate, allowed_overrun=overruns[0])
-            try:
-                await self._hold_in_each(reservation, overruns)
-                # If an overrun came to light while this call waited, its holds are too small.
-                if self._known_overruns(estimate) == overruns:
-                    yield reservation
-                    return
-            finally:
-                reservation.settle()
 
-    async def _hold_in_each(self, reservation: Reservation, overruns: list[Overrun]) -> None:
-        estimate = reservation.estimate
-        max_output = estimate.max_output
-        priced_for = None
-        for account, overrun in zip(self._accounts, overruns, strict=True):
-            if priced_for != (overrun, max_output):  # Pricing is slow, and the accounts usually agree.
-                priced_for = (overrun, max_output)
-                worst_case = estimate.worst_case(overrun, max_output)
-            hold = await account.hold(worst_case, estimate.member_limits, self._lease)
-            reservation.holds.append((account, hold))
-            max_output = hold.max_output
-
-    def _known_overruns(self, estimate: CallEstimate) -> list[Overrun]:
-        """Return the overrun to allow for in each account: the worst of its own and of those before it.
-
-        A run's own account ignores what other runs were billed, so that one odd row of a batch does not use
-        up every other row's cap.
-        """
-        overruns = []
-        worst = NO_OVERRUN
-        for account in self._accounts:
-            if estimate.counted.tokens:
-                worst = worst.worse(account.overruns.worst(estimate.provider))
-            overruns.append(worst)
-        return overruns
+def _counted_by(budgets: Sequence[Budget]) -> Counted:
+    dollars = any(budget.dollars is not None for budget in budgets)
+    return Counted(
+        calls=any(budget.calls is not None for budget in budgets),
+        tokens=dollars or any(budget.tokens is not None for budget in budgets),
+        dollars=dollars,
+    )

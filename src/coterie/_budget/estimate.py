@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from coterie._budget.ledger import WorstCase
@@ -40,6 +39,8 @@ class Overrun(NamedTuple):
 
     def worse(self, other: Overrun) -> Overrun:
         """Return the larger of the two overruns in each direction."""
+        if other == NO_OVERRUN:
+            return self
         return Overrun(max(self.input, other.input), max(self.output, other.output))
 
 
@@ -72,8 +73,7 @@ class OverrunTracker:
         return worst
 
 
-@dataclass(slots=True)
-class CallEstimate:
+class CallEstimate(NamedTuple):
     """What is known about the size of a model call before it is made."""
 
     provider: Provider

@@ -19,17 +19,13 @@ class LiveRun:
         self.now = Clock()
         self.stopwatch = Stopwatch(self.now, laps)
         self._journal = journal
-        self._listener = listener
+        self.listener = listener
         self._warnings: set[str] = set()
-
-    @property
-    def has_listener(self) -> bool:
-        return self._listener is not None
 
     def record(self, event: Event) -> None:
         """Write an event to the journal, and pass it to the listener."""
         self._journal.write(event)
-        if self._listener and event.type not in UNSTREAMED:
+        if self.listener and event.type not in UNSTREAMED:
             self.announce(event)
 
     async def record_durably(self, event: Event) -> None:
@@ -39,13 +35,13 @@ class LiveRun:
 
     def announce(self, event: Event) -> None:
         """Pass an event to the listener, without writing it."""
-        if self._listener is None:
+        if self.listener is None:
             return
         try:
-            self._listener(event)
+            self.listener(event)
         except (OSError, SystemExit):
             # The listener's terminal or pipe has gone, which is no reason to lose the run.
-            self._listener = None
+            self.listener = None
 
     def warn(self, path: str, text: str) -> None:
         """Record a warning, once for each text. If nobody listens, it is logged to standard error too."""
@@ -53,5 +49,5 @@ class LiveRun:
             return
         self._warnings.add(text)
         self.record(Note(self.now(), f"{path}/warning#{len(self._warnings)}", text, "warning"))
-        if self._listener is None:
+        if self.listener is None:
             logging.getLogger("coterie").warning("%s", text)

@@ -17,13 +17,13 @@ from coterie._executors.pause import Blockers
 from coterie._foundation.errors import ContentFiltered, ContextOverflow, ModelError, ModelRefused
 from coterie._foundation.jsonvalue import to_jsonable
 from coterie._foundation.redaction import redact
-from coterie._foundation.usage import Usage, estimate_tokens
+from coterie._foundation.usage import Usage, estimate_tokens, with_cost
 from coterie._providers import ProviderRegistry
 from coterie._providers.retry import RetryPolicy
 from coterie._types.effects import ModelCall
 from coterie._types.events import CANCELLED, Abandoned, Failure, Replied, Reserved, Text
 from coterie._types.messages import Message, Part, ToolCall
-from coterie._types.provider import Provider, Reply, Request, request_size
+from coterie._types.provider import Provider, Reply, Request, request_size, with_max_tokens
 
 # A call with room for fewer output tokens than this is not worth making.
 MIN_OUTPUT_TOKENS = 16
@@ -174,11 +174,11 @@ class ModelCallExecutor:
     async def _send(self, attempt: Attempt, max_output: int) -> Usage | None:
         """Send the request, and return the usage that the server reported, if it reported any."""
         live = self._live
-        request = replace(attempt.request, max_tokens=max_output)
+        request = with_max_tokens(attempt.request, max_output)
 
         def on_text(text: str) -> None:
             attempt.received_characters += len(text)
-            if live.has_listener:
+            if live.listener:
                 live.announce(Text(live.now(), attempt.call.path, request.agent, redact(to_jsonable(text))))
 
         attempt.sent_at = live.now()
@@ -222,7 +222,7 @@ class ModelCallExecutor:
             output_tokens = int(estimate_tokens(attempt.received_characters)) + 1
             usage = Usage(1, input_tokens, output_tokens, estimated=True)
         seconds = round(self._live.now() - attempt.sent_at, 3) if attempt.sent_at else 0.0
-        return replace(usage, cost=reserved_cost or cost_of(attempt.provider, usage), seconds=seconds)
+        return with_cost(usage, reserved_cost or cost_of(attempt.provider, usage), seconds)
 
     def _abandon(self, attempt: Attempt, reason: str) -> None:
         """Record an attempt that gives team code no outcome, and is paid for all the same."""

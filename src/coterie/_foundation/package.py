@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from importlib.resources import files
+import inspect
+import sys
 from pathlib import Path
 
-PACKAGE_FOLDER = Path(str(files("coterie")))
+PACKAGE_FOLDER = Path(inspect.getfile(sys.modules["coterie"])).parent

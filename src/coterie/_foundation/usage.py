@@ -67,6 +67,21 @@ class Usage:
         )
 
 
+def with_cost(usage: Usage, cost: float | None, seconds: float) -> Usage:
+    """Return a call's usage with its cost and duration. Every call needs this, and `replace` is slow."""
+    return Usage(
+        usage.calls,
+        usage.input_tokens,
+        usage.output_tokens,
+        cost,
+        seconds,
+        usage.cached_tokens,
+        usage.cache_write_tokens,
+        usage.reasoning_tokens,
+        usage.estimated,
+    )
+
+
 def estimate_tokens(size: int, *, bytes_per_token: int = BYTES_PER_TOKEN) -> float:
     """Guess how many tokens a text of `size` bytes has. This is no upper bound, so no cap may rest on it."""
     return size / bytes_per_token

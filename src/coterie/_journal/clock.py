@@ -22,7 +22,8 @@ class Clock:
         self._offset = time.time() - self._loop_time()
 
     def __call__(self) -> float:
-        return round(self._offset + self._loop_time(), 3)
+        # This is read for each piece of streamed text, and `round` with digits takes several times as long.
+        return round((self._offset + self._loop_time()) * 1000) / 1000
 
 
 @dataclass(slots=True)

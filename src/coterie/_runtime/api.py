@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import threading
+from collections import deque
 from collections.abc import AsyncGenerator, Mapping
 from dataclasses import replace
 from typing import Any, Never, TypeVar, overload
@@ -314,19 +315,26 @@ async def stream(
         fork=fork,
         chat=chat,
     )
-    events: asyncio.Queue[Event | None] = asyncio.Queue()
+    unread: deque[Event] = deque()
+    has_news = asyncio.Event()
 
     def on_event(event: Event) -> None:
         if event.type == "reply":
             # The journal's copy of a request shares its messages with earlier ones. Users get a plain tuple.
             event = replace(event, request=replace(event.request, messages=tuple(event.request.messages)))
-        if event.type != "text" or events.qsize() < MAX_UNREAD_EVENTS:
-            events.put_nowait(event)
+        if event.type != "text" or len(unread) < MAX_UNREAD_EVENTS:
+            unread.append(event)
+            has_news.set()
 
     running = asyncio.create_task(_run_once(store, request, HostOptions(on_event=on_event)))
-    running.add_done_callback(lambda _: events.put_nowait(None))
+    running.add_done_callback(lambda _: has_news.set())
     try:
-        while (event := await events.get()) is not None:
+        while unread or not running.done():
+            if not unread:
+                has_news.clear()
+                await has_news.wait()
+                continue
+            event = unread.popleft()
             if event.type == "run_ended":
                 await asyncio.wait([running])  # A reader who stops at this event finds the store released.
             yield event

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from coterie._budget.accounts import SharedAccount
@@ -134,11 +134,10 @@ class Recipe(NamedTuple):
     steps: list[Any]
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class HostOptions:
+class HostOptions(NamedTuple):
     """What the program that hosts a run adds to the user's request."""
 
-    origin: Mapping[str, Any] = field(default_factory=dict)
+    origin: Mapping[str, Any] = MappingProxyType({})
     """Where a new run came from, such as its batch. It is stored with the run."""
     on_event: Listener | None = None
     input_handler: InputHandler | None = None

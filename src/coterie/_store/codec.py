@@ -60,7 +60,7 @@ def _fields_not_at_default(instance: Any) -> dict[str, Any]:
     found = {}
     for name, default in _DEFAULTS[type(instance)]:
         value = getattr(instance, name)
-        if value != default:
+        if default is MISSING or value != default:
             found[name] = value
     return found
 
@@ -136,7 +136,8 @@ class Packer:
         for name, value in row.items():
             kind = type(value)
             if kind is str:
-                if name != "path":
+                # Most fields are short texts, which stand in the row as they are.
+                if name != "path" and (len(value) >= _MIN_BLOB_LENGTH or value.startswith(_MARKS)):
                     row[name] = self._pack_text(value)
             elif kind is Usage:
                 row[name] = _fields_not_at_default(value)

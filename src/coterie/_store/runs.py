@@ -145,7 +145,8 @@ class Runs:
         if handled_messages:
             database.inbox.delete(handled_messages)
         # Blobs go in sorted order, or two writers of the same blobs could each wait for the other.
-        database.execute_many("INSERT INTO blobs VALUES (?, ?) ON CONFLICT DO NOTHING", sorted(blobs))
+        if blobs:
+            database.execute_many("INSERT INTO blobs VALUES (?, ?) ON CONFLICT DO NOTHING", sorted(blobs))
         # An event may be there already, since a commit that is in doubt is sent again.
         database.execute_many("INSERT INTO events VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING", events)
         return errors

@@ -6,9 +6,9 @@ import inspect
 import math
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, TypeAlias
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple, TypeAlias
 
 from pydantic import AfterValidator, Field, PlainValidator, WithJsonSchema
 from typing_extensions import TypeVar
@@ -51,15 +51,14 @@ def _check_name(name: str) -> str:
 Name = Annotated[str, AfterValidator(_check_name), Field(description="Its name in paths and in prompts.")]
 
 
-@dataclass(frozen=True, slots=True)
-class TeamDefaults:
+class TeamDefaults(NamedTuple):
     """What a member brings to a run of which it is the whole team. So far, only a team file brings any."""
 
     budget: Budget | None = None
     """The run's budget, unless the caller gives one."""
-    models: Mapping[str, Model] = field(default_factory=dict)
+    models: Mapping[str, Model] = MappingProxyType({})
     """The models that can be asked for by a name of their own."""
-    origin: Mapping[str, Any] = field(default_factory=dict)
+    origin: Mapping[str, Any] = MappingProxyType({})
     """Where the team came from. It is stored with the run."""
     inner: Member[Any] | None = None
     """The member that does the work, if this one only wraps it."""

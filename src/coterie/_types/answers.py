@@ -6,9 +6,8 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.jsonvalue import encode_json, from_jsonable, to_jsonable
@@ -29,20 +28,17 @@ _SHAPE_KEYWORDS = (
 )
 
 
-@dataclass(frozen=True, slots=True)
 class Approved:
     """The step may run."""
 
 
-@dataclass(frozen=True, slots=True)
-class Denied:
+class Denied(NamedTuple):
     """The step may not run."""
 
     feedback: str = ""
 
 
-@dataclass(frozen=True, slots=True)
-class AlreadyDone:
+class AlreadyDone(NamedTuple):
     """The step took effect before its result was lost, and a person has supplied the result."""
 
     result: Any

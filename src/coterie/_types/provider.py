@@ -73,6 +73,20 @@ class Request:
     settings: dict[str, Any] = field(default_factory=dict)
 
 
+def with_max_tokens(request: Request, max_tokens: int) -> Request:
+    """Return a request with another cap on output. Every call needs this, and `replace` is slow."""
+    return Request(
+        request.agent,
+        request.system,
+        request.messages,
+        request.tools,
+        request.tools_off,
+        request.output,
+        max_tokens,
+        request.settings,
+    )
+
+
 def request_size(request: Request) -> int:
     """Return the UTF-8 size of a request. Budgets use it as an upper bound on input tokens."""
     size = len(request.system.encode())

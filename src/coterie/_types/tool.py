@@ -30,7 +30,7 @@ _FLAG_TYPES = {
     "max_chars": int,
 }
 # A flag that is not given keeps its value from any earlier `tool` around the same function.
-_NOT_GIVEN: Any = ...
+NOT_GIVEN: Any = ...
 
 
 class ApprovalReason(Enum):
@@ -92,39 +92,39 @@ def tool(
     function: Callable[P, S],
     /,
     *,
-    name: str = _NOT_GIVEN,
-    description: str = _NOT_GIVEN,
-    timeout: float | None = _NOT_GIVEN,
-    idempotent: bool = _NOT_GIVEN,
-    approval: bool = _NOT_GIVEN,
-    untrusted: bool = _NOT_GIVEN,
-    sensitive: bool = _NOT_GIVEN,
-    max_chars: int = _NOT_GIVEN,
+    name: str = NOT_GIVEN,
+    description: str = NOT_GIVEN,
+    timeout: float | None = NOT_GIVEN,
+    idempotent: bool = NOT_GIVEN,
+    approval: bool = NOT_GIVEN,
+    untrusted: bool = NOT_GIVEN,
+    sensitive: bool = NOT_GIVEN,
+    max_chars: int = NOT_GIVEN,
 ) -> Tool[P, S]: ...
 @overload
 def tool(
     *,
-    name: str = _NOT_GIVEN,
-    description: str = _NOT_GIVEN,
-    timeout: float | None = _NOT_GIVEN,
-    idempotent: bool = _NOT_GIVEN,
-    approval: bool = _NOT_GIVEN,
-    untrusted: bool = _NOT_GIVEN,
-    sensitive: bool = _NOT_GIVEN,
-    max_chars: int = _NOT_GIVEN,
+    name: str = NOT_GIVEN,
+    description: str = NOT_GIVEN,
+    timeout: float | None = NOT_GIVEN,
+    idempotent: bool = NOT_GIVEN,
+    approval: bool = NOT_GIVEN,
+    untrusted: bool = NOT_GIVEN,
+    sensitive: bool = NOT_GIVEN,
+    max_chars: int = NOT_GIVEN,
 ) -> Callable[[Callable[P, S]], Tool[P, S]]: ...
 def tool(
     function: Any = None,
     /,
     *,
-    name: str = _NOT_GIVEN,
-    description: str = _NOT_GIVEN,
-    timeout: float | None = _NOT_GIVEN,
-    idempotent: bool = _NOT_GIVEN,
-    approval: bool = _NOT_GIVEN,
-    untrusted: bool = _NOT_GIVEN,
-    sensitive: bool = _NOT_GIVEN,
-    max_chars: int = _NOT_GIVEN,
+    name: str = NOT_GIVEN,
+    description: str = NOT_GIVEN,
+    timeout: float | None = NOT_GIVEN,
+    idempotent: bool = NOT_GIVEN,
+    approval: bool = NOT_GIVEN,
+    untrusted: bool = NOT_GIVEN,
+    sensitive: bool = NOT_GIVEN,
+    max_chars: int = NOT_GIVEN,
     **unknown: Never,
 ) -> Any:
     """Set the flags that a function has as a tool or as a step. A plain function works without this.
@@ -175,7 +175,7 @@ def tool(
         "sensitive": sensitive,
         "max_chars": max_chars,
     }
-    flags = {flag: value for flag, value in all_flags.items() if value is not _NOT_GIVEN}
+    flags = {flag: value for flag, value in all_flags.items() if value is not NOT_GIVEN}
     for flag, value in flags.items():
         _check_flag(flag, value)
 
