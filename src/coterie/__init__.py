@@ -1,8 +1,8 @@
 """Teams of LLM agents. Whatever is not exported here or from `coterie.testing` is private."""
 
-import gc
-from importlib import import_module
 from typing import TYPE_CHECKING
+
+from coterie._foundation.imports import import_quickly
 
 __all__ = [
     "MCP",
@@ -161,14 +161,7 @@ else:
     def __getattr__(name: str) -> object:
         if name not in _MODULE_OF:
             raise AttributeError(f"module 'coterie' has no attribute {name!r}")
-        # An import makes many objects and frees almost none, so collecting garbage meanwhile only costs time.
-        was_collecting = gc.isenabled()
-        gc.disable()
-        try:
-            value = getattr(import_module(_MODULE_OF[name]), name)
-        finally:
-            if was_collecting:
-                gc.enable()
+        value = getattr(import_quickly(_MODULE_OF[name]), name)
         globals()[name] = value
         return value
 

@@ -18,6 +18,7 @@ from urllib.parse import urlsplit
 from pydantic_core import from_json, to_json
 
 from coterie._foundation.errors import ConfigError, ModelError
+from coterie._foundation.imports import import_quickly
 from coterie._foundation.redaction import register_secret
 from coterie._foundation.usage import Usage
 from coterie._providers.address import Address
@@ -47,6 +48,7 @@ class ConnectionPool:
     @property
     def session(self) -> aiohttp.ClientSession:
         if self._session is None:
+            import_quickly("aiohttp")  # It is a third of a cold start.
             import aiohttp
 
             # The rate limiter bounds the number of requests, so the connector does not.
@@ -117,13 +119,14 @@ class HttpClient:
         Returns:
             Whether the server marked the end of the response.
         """
+        session = self._pool.session
         import aiohttp
 
         url = self._base_url + path
         data = to_json(body)
         max_bytes = MEBIBYTE + _MAX_REQUEST_COPIES * len(data) + _MAX_BYTES_PER_TOKEN * max_tokens
         try:
-            async with self._pool.session.post(url, data=data, **self._request_options) as response:
+            async with session.post(url, data=data, **self._request_options) as response:
                 self._server_has_answered = True
                 if response.status != 200:
                     error_body = await _read_body(response, MAX_ERROR_BYTES)
