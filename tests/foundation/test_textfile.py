@@ -106,3 +106,20 @@ def test_a_missing_file_suggests_a_similar_name():
     Path("team.yaml").touch()
     with pytest.raises(ConfigError, match=r"There is no file teem\.yaml\. Did you mean 'team\.yaml'\?"):
         read_text(Path("teem.yaml"), 1024)
+
+
+@pytest.mark.parametrize("rows", [1, 100])
+@pytest.mark.parametrize(
+    ("cell", "encoding"),
+    [
+        *(
+            (cell, "cp1252")
+            for cell in ("£30", "25 °C", "5 \N{MICRO SIGN}g", "La città è più bella", "España", "Tromsø")
+        ),
+        *((cell, "cp1250") for cell in ("Wrocław", "Łódź", "Proszę o odpowiedź")),
+        ("Привет, мир", "cp1251"),
+    ],
+)
+def test_a_table_with_few_accents_or_only_signs_is_read_rightly(cell, encoding, rows):
+    text = "id,text\n" + "".join(f"{number},{cell}\n" for number in range(rows))
+    assert decode_text(text.encode(encoding), "a.csv") == text

@@ -17,6 +17,12 @@ MIB = 2**20
 # This matches a few words from the first one that is not ASCII, which is where a wrong guess shows.
 _SAMPLE = re.compile(r"\w{0,20}[^\x00-\x7f].{0,20}")
 
+# chardet judges by pairs of letters, so a table with few accents, or only signs such as £ and °, gives it
+# little to go on. It then takes "£30" for Thai. Under this confidence, Western text is taken to be Western.
+_WEAK_GUESS = 0.2
+# Another code page shows in Windows-1252 as an unassigned byte, a run of accents, or a sign inside a word.
+_NOT_WESTERN = re.compile(r"\ufffd|[^\x00-\x7f]{4}|[A-Za-z][¡-¬¯±-³¶\xb8-¿]+[a-z]|[a-z]Ÿ|£[^\W\d]")
+
 logger = logging.getLogger("coterie")
 
 
@@ -104,6 +110,8 @@ def _decode_code_page(data: bytes, source: str, warn: bool) -> str | None:
         exclude_encodings=["utf-16-le", "utf-16-be"],  # A file that is only in part UTF-16 would pass for it.
     )
     encoding = guess["encoding"]
+    if encoding and guess["confidence"] < _WEAK_GUESS and _could_be_western(data):
+        encoding = "Windows-1252"
     if encoding is None:
         return None
     try:
@@ -119,6 +127,11 @@ def _decode_code_page(data: bytes, source: str, warn: bool) -> str | None:
             sample[0].strip() if sample else "",
         )
     return text
+
+
+def _could_be_western(data: bytes) -> bool:
+    """Return whether the bytes read plausibly as Windows-1252, which is what Excel saves in the West."""
+    return not _NOT_WESTERN.search(data.decode("cp1252", "replace"))
 
 
 def _too_large(path: Path, limit: int) -> ConfigError:
