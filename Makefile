@@ -12,7 +12,7 @@ demo: $(VENV)/.local
 	@$(BIN)/coterie run examples/explain.yaml "$$QUESTION"
 
 test: $(VENV)/.dev
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q -n 2
 
 test-model: $(VENV)/.dev
 	$(BIN)/pytest -q -m model
@@ -32,7 +32,7 @@ test-lowest:
 	$(PYTHON) -m venv --clear $(VENV)-lowest
 	$(PYTHON) .ci/lowest.py > $(VENV)-lowest/constraints.txt
 	$(VENV)-lowest/bin/pip install --quiet --constraint $(VENV)-lowest/constraints.txt --editable ".[dev]"
-	$(VENV)-lowest/bin/pytest -q
+	$(VENV)-lowest/bin/pytest -q -n 2
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
