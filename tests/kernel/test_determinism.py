@@ -49,7 +49,7 @@ def test_the_outcomes_replay_in_a_fresh_process_with_another_hash_seed(recording
 
 @pytest.mark.filterwarnings("ignore")
 def test_the_check_fails_when_tasks_hash_by_address(monkeypatch):
-    monkeypatch.setattr(ordered.Task, "__hash__", object.__hash__)
+    monkeypatch.setattr(ordered.KernelTask, "__hash__", object.__hash__)
     with pytest.raises((AssertionError, KeyError)):
         for seed in range(300):
             simulation.check(simulation.record(seed))

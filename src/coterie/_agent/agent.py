@@ -322,6 +322,16 @@ class Agent(DeclaredMember, Generic[T]):
         return self
 
 
+def has_tool(agent: Agent[Any], name: str) -> bool:
+    """Return whether an agent has a tool of this name, among those that are known before a run."""
+    return name in agent._toolbox
+
+
+def system_template_of(agent: Agent[Any]) -> str:
+    """Return an agent's whole system prompt, with its placeholders unfilled."""
+    return agent._system_template()
+
+
 def default_prompt(ctx: Context, task: Any) -> str:
     """Return the prompt of an agent that has none. It shows the team's task too, if its own is another."""
     if task is ctx.task or task == ctx.task:

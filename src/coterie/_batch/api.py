@@ -13,7 +13,7 @@ from coterie._batch.rows import RowRunner
 from coterie._batch.state import MAX_CONCURRENCY, BatchState, open_batch, row_keys, slug, table_slug
 from coterie._foundation.concurrency import for_each_limited
 from coterie._foundation.counts import check_count
-from coterie._runtime import RunRequest
+from coterie._runtime import check_run_options
 from coterie._store.open import StoreName
 from coterie._tables.table import Data, Table, columns_of
 from coterie._team.member import AsyncMember, Member, T, title_of
@@ -127,7 +127,7 @@ async def batch(
         ```
     """
     check_count("concurrency", concurrency, MAX_CONCURRENCY)
-    RunRequest(team, "", model=model, values=values)  # This refuses a mistake in the options.
+    check_run_options(team, model, values)
     table = Table(data, columns_of(task))
     results_file = None if out is None else ResultsFile(out, table)
     if id is None:

@@ -131,7 +131,7 @@ def _find_outage(record: RunRecord) -> str | None:
     if record.status == "done":
         errors = list(record.unreachable.values())
     elif record.status == "failed":
-        if record.ended and record.ended.error and record.ended.error.kind == "ConfigError":
+        if record.config_error:
             return record.error
         errors = [error for path, error in record.unreachable.items() if path in record.blame]
     else:

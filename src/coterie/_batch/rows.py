@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from coterie._batch.results import Row, RowResult
-from coterie._batch.state import NO_LIMIT, BatchState, versioned_id
+from coterie._batch.state import BatchState, versioned_id
 from coterie._foundation.errors import ConfigError, CoterieError, Diverged, StoreError
 from coterie._foundation.jsonvalue import as_text
 from coterie._runtime import HostOptions, Recipe, RunRequest, StopReason, stop_reason
@@ -154,7 +154,7 @@ class RowRunner:
         """Return the id of a row's newest run. If finished rows are kept, prefer the newest that is done."""
         if self._keep_finished and newest_version > 1:
             store = self._batch.runner.store
-            done_runs = await store.list_runs(prefix=first_id, status="done", limit=NO_LIMIT)
+            done_runs = await store.list_runs(prefix=first_id, status="done")
             done_ids = {summary.id for summary in done_runs}
             for version in range(newest_version, 0, -1):
                 run_id = versioned_id(first_id, version)

@@ -30,7 +30,6 @@ from coterie._tables.table import Table
 from coterie._types.budget import Budget, format_amount, require_budget
 
 MAX_CONCURRENCY = 1000
-NO_LIMIT = 10**9
 
 _HASH_LENGTH = 12
 _MAX_SLUG_LENGTH = 45
@@ -78,7 +77,7 @@ class BatchState:
         """Find the batch's earlier runs in the store, and open its account with what they used."""
         prefix = f"{self.name}."
         earlier_runs: list[RunSummary] = []
-        for summary in await self.runner.store.list_runs(prefix=prefix, limit=NO_LIMIT):
+        for summary in await self.runner.store.list_runs(prefix=prefix):
             match = _ID_AFTER_BATCH_NAME.fullmatch(summary.id, len(prefix))
             if match is None:
                 continue

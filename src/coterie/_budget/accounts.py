@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import Self
 
 from coterie._budget.estimate import NO_OVERRUN, CallEstimate, Counted, Overrun, OverrunTracker
-from coterie._budget.ledger import WHOLE, Cap, Hold, Ledger, Shortfall, WorstCase
+from coterie._budget.ledger import ROOT_PATH, Cap, Hold, Ledger, Shortfall, WorstCase
 from coterie._foundation.usage import Usage
 from coterie._store import Lease
 from coterie._types.budget import Budget, Limit
@@ -49,7 +49,7 @@ class RunAccount(Account):
     def __init__(self, budget: Budget | None, overruns: OverrunTracker) -> None:
         # The default budget is only a brake on loops, so an outage's rejected requests do not use it up.
         super().__init__(budget, Ledger(counts_rejections=budget is not None), overruns)
-        self._limits: tuple[Limit, ...] = ((WHOLE, budget or DEFAULT_BUDGET),)
+        self._limits: tuple[Limit, ...] = ((ROOT_PATH, budget or DEFAULT_BUDGET),)
 
     def charge(self, path: str, usage: Usage, *, reused: bool = False) -> None:
         """Count a call that this process did not make: a recorded one, or a reused one."""
@@ -76,7 +76,7 @@ class SharedAccount(Account):
             runs: How many there are. An account with none starts from zero.
             running: How many of them are under way.
         """
-        self._ledger.charge(WHOLE, spent + in_flight)
+        self._ledger.charge(ROOT_PATH, spent + in_flight)
 
     async def hold(self, worst_case: WorstCase, member_limits: tuple[Limit, ...], lease: Lease) -> Hold:
         try:
@@ -99,7 +99,7 @@ class SharedAccount(Account):
 
 def limits_of(budget: Budget | None) -> tuple[Limit, ...]:
     """Return a budget as the one limit over everything in a ledger."""
-    return ((WHOLE, budget),) if budget else ()
+    return ((ROOT_PATH, budget),) if budget else ()
 
 
 class Reservation:

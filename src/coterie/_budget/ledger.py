@@ -12,7 +12,7 @@ from coterie._foundation.usage import Usage
 from coterie._types.budget import Budget, Limit, format_amount
 
 # A cap is known by the path of the member that it applies to. The cap on everything has the empty path.
-WHOLE = ""
+ROOT_PATH = ""
 # The words by which a shortfall says that the cap is a batch's. Stored runs are recognised by them.
 SHARED_CAP_WORDS = "the batch's "
 # Sums of dollars are floats, so a call that fits exactly may seem to be over by this much.
@@ -131,9 +131,9 @@ class Ledger:
     def from_totals(cls, spent: Totals, held: Totals) -> Ledger:
         """Return a ledger for one cap, whose totals are kept somewhere else."""
         ledger = cls()
-        ledger._spent[WHOLE] = spent
+        ledger._spent[ROOT_PATH] = spent
         if held.calls:
-            ledger._held[WHOLE] = held
+            ledger._held[ROOT_PATH] = held
         return ledger
 
     def charge(self, path: str, usage: Usage, *, reused: bool = False) -> None:
@@ -146,7 +146,7 @@ class Ledger:
             self._spent[member].add(usage)
             member = member.rpartition("/")[0]
         if not reused:
-            self._spend(WHOLE, usage)
+            self._spend(ROOT_PATH, usage)
 
     async def hold(self, limits: tuple[Limit, ...], worst_case: WorstCase) -> Hold:
         """Set room aside for a call, waiting while only other holds are in its way.
@@ -224,7 +224,7 @@ class Ledger:
 
     def _spend(self, path: str, usage: Usage) -> None:
         was_rejected = not usage.input_tokens
-        if path == WHOLE and was_rejected and not self._counts_rejections:
+        if path == ROOT_PATH and was_rejected and not self._counts_rejections:
             return
         self._spent[path].add(usage)
 
@@ -236,7 +236,7 @@ class Ledger:
                 except Shortfall as shortfall:
                     granted.set_exception(shortfall)
                 else:
-                    if blocked_at == WHOLE:
+                    if blocked_at == ROOT_PATH:
                         return  # Every call behind this one is under that cap too.
                     if blocked_at is not None:
                         continue

@@ -15,15 +15,14 @@ from typing import Any, NamedTuple
 
 from coterie._cli.output import print_message, reserve_stdout
 from coterie._foundation.errors import ConfigError
-from coterie._foundation.textfile import decode_text, read_text
+from coterie._foundation.textfile import MIB, decode_text, read_text
 from coterie._team.member import Member, check_member
 from coterie._teamfile.code import ReferenceFinder, is_reference
 from coterie._teamfile.loading import MAX_BYTES, load_from_text
 from coterie._types.events import RunStarted
 
-_MIB = 2**20
 # The most bytes that are read from standard input.
-MAX_INPUT = 16 * _MIB
+MAX_INPUT = 16 * MIB
 
 
 class LoadedTeam(NamedTuple):
@@ -147,7 +146,7 @@ def read_argument(argument: str) -> str:
     if sys.stdin:
         data = sys.stdin.buffer.read(MAX_INPUT + 1)
     if len(data) > MAX_INPUT:
-        raise ConfigError(f"Standard input is over the limit of {MAX_INPUT // _MIB} MiB.")
+        raise ConfigError(f"Standard input is over the limit of {MAX_INPUT // MIB} MiB.")
     return decode_text(data, "standard input").removesuffix("\n")
 
 

@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
-from coterie._cluster.worker_runs import Attempt, BuildFromRecipe, WorkerRuns
+from coterie._cluster.worker_runs import ActivityAttempt, BuildFromRecipe, WorkerRuns
 from coterie._cluster.workflow import ACTIVITY_NAME
 from coterie._runtime import Runner, StopReason
 from coterie._store.open import StoreName
@@ -59,7 +59,9 @@ class RunActivity:
     async def advance(self, id: str) -> float | None:
         """Take a run as far as it can go, and return what `WorkerRuns.advance` does."""
         info = activity.info()
-        attempt = Attempt(id, info.task_queue, number=info.attempt, ticket=info.started_time.timestamp())
+        attempt = ActivityAttempt(
+            id, info.task_queue, number=info.attempt, ticket=info.started_time.timestamp()
+        )
         # Temporal may have given up on this attempt while it lay unread in a frozen process. Unlike
         # `activity.heartbeat`, this heartbeat waits for the server's answer, and raises if that is so.
         await activity.client().get_async_activity_handle(task_token=info.task_token).heartbeat()

@@ -30,7 +30,7 @@ _MAX_ATTEMPTS_TO_FIND = 5
 _log = logging.getLogger("coterie")
 
 
-class Attempt(NamedTuple):
+class ActivityAttempt(NamedTuple):
     """One attempt by Temporal to have a worker advance a run."""
 
     run_id: str
@@ -58,7 +58,7 @@ class WorkerRuns:
         """Let the calls and steps under way end, and then leave each run for another worker."""
         self._draining.set()
 
-    async def advance(self, attempt: Attempt) -> float | None:
+    async def advance(self, attempt: ActivityAttempt) -> float | None:
         """Take a run as far as it can go. It is safe to do this again, on any worker.
 
         Returns:
@@ -129,7 +129,7 @@ class WorkerRuns:
             self._built_teams[key] = self._build_team(self._teams[name], recipe)
         return self._built_teams[key]
 
-    async def _refuse(self, attempt: Attempt, error: CoterieError) -> None:
+    async def _refuse(self, attempt: ActivityAttempt, error: CoterieError) -> None:
         """Record a run that could not even begin here as failed, which is how its submitter learns of it."""
         _log.warning("Run %s is refused: %s", attempt.run_id, error)
         failure = Failure("ConfigError", f"The worker on {socket.gethostname()} refused this run. {error}")

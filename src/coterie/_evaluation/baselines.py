@@ -13,7 +13,7 @@ from coterie._foundation.names import did_you_mean
 from coterie._foundation.template import placeholders
 from coterie._foundation.usage import Usage, all_priced, amount_spent
 from coterie._patterns import Debate, Graph, Parallel, Pipeline, RoundTable, Vote
-from coterie._patterns.pattern import Pattern
+from coterie._patterns.pattern import Pattern, members_of
 from coterie._team.member import DeclaredMember, Member, kind_of, name_of
 from coterie._teamfile import TeamFile
 from coterie._types.function import inspect_function
@@ -48,7 +48,7 @@ def agents_of(member: Any) -> list[Agent[Any]]:
 
 def _children_of(member: Any) -> list[Any]:
     if isinstance(member, Pattern):
-        return [use.member for use in member._uses() if use.member]
+        return members_of(member)
     if isinstance(member, Agent):
         return [tool for tool in member.tools if isinstance(tool, DeclaredMember)]
     if isinstance(member, TeamFile):

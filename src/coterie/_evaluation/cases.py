@@ -9,12 +9,13 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 from coterie._batch.results import Row, RowResult
-from coterie._batch.state import NO_LIMIT, row_keys
+from coterie._batch.state import row_keys
 from coterie._evaluation.scorers import Scorer
 from coterie._foundation.counts import check_count
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.jsonvalue import as_text
 from coterie._foundation.usage import Usage
+from coterie._store.store import NO_LIMIT
 from coterie._tables.table import Data, Table, columns_of
 
 

@@ -15,6 +15,7 @@ import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
+from coterie._agent.agent import system_template_of
 from coterie._evaluation import tables
 from coterie._evaluation.baselines import ONE_AGENT, agents_of
 from coterie._evaluation.cases import Case
@@ -90,7 +91,7 @@ def _one_agents_instructions(experiment: Experiment) -> str | None:
     agents = agents_of(experiment.arms[ONE_AGENT].team)
     if not agents:
         return None
-    return agents[0]._system_template()
+    return system_template_of(agents[0])
 
 
 def _load_template() -> jinja2.Template:

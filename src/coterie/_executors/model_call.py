@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 from coterie._budget.accounts import Budgets, Reservation
 from coterie._budget.estimate import CallEstimate, Counted, cost_of, max_input_tokens, max_output_tokens
-from coterie._budget.ledger import WHOLE, Shortfall
+from coterie._budget.ledger import ROOT_PATH, Shortfall
 from coterie._executors.live_run import LiveRun
 from coterie._executors.pause import Blockers
 from coterie._foundation.errors import ContentFiltered, ContextOverflow, ModelError, ModelRefused
@@ -73,7 +73,7 @@ class ModelCallExecutor:
                 live.warn(call.path, warning)
                 attempt = await self._call_with_retries(call, hash, provider)
         except Shortfall as shortfall:
-            if shortfall.path == WHOLE:
+            if shortfall.path == ROOT_PATH:
                 with self._blockers.blocked(call.path, shortfall):
                     await asyncio.Future()  # The pause cancels this.
             failure = Failure("BudgetExceeded", f"The budget of {shortfall.path} ran out: {shortfall}.")
@@ -99,7 +99,7 @@ class ModelCallExecutor:
         while True:
             attempt = Attempt(call, hash, provider, request)
             try:
-                await provider.prepare()
+                await provider.ensure_ready()
             except ModelError as error:
                 attempt.error = error
                 return attempt

@@ -118,7 +118,7 @@ class StepExecutor:
             live.warn(step.path, f"A key was removed from the result of {function.name}.")
         outcome.error = result.error
         outcome.unsure = result.error is not None and result.error.kind in _UNSURE_KINDS
-        outcome.untrusted = taint.brought
+        outcome.untrusted = taint.first_source
 
     def _idempotency_key(self, path: str, hash: str) -> str:
         earlier = self._unsure_steps.get((path, hash))
@@ -135,7 +135,7 @@ def _taint_for(step: Step) -> Taint:
     if not source and function.untrusted:
         source = function.name
     was_approved = function.approval_reason(step.untrusted) is not None
-    return Taint(source, approved=was_approved, cleared=function.sensitive)
+    return Taint(source, approved=was_approved, allowed_as_sensitive=function.sensitive)
 
 
 async def _call_function(step: Step) -> _Result:

@@ -10,10 +10,10 @@ def import_quickly(name: str) -> ModuleType:
 
     An import makes many objects and frees almost none, so collecting garbage meanwhile only costs time.
     """
-    was_collecting = gc.isenabled()
+    if not gc.isenabled():  # The program, or another thread's import, has paused it and will restart it.
+        return import_module(name)
     gc.disable()
     try:
         return import_module(name)
     finally:
-        if was_collecting:
-            gc.enable()
+        gc.enable()

@@ -14,11 +14,11 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from coterie._foundation.redaction import read_key
+from coterie._foundation.textfile import MIB
 
 API_KEY_VARIABLE = "COTERIE_API_KEY"
 
-_MIB = 2**20
-MAX_BODY = 4 * _MIB
+MAX_BODY = 4 * MIB
 # A Content-Length with more digits is refused unread, since `int` raises on a very long number.
 _MAX_LENGTH_DIGITS = 12
 
@@ -154,4 +154,4 @@ def _declares_too_large_a_body(headers: Headers) -> bool:
 
 
 def _too_large_error() -> HTTPError:
-    return HTTPError(413, "request_too_large", f"The request is over the limit of {MAX_BODY // _MIB} MiB.")
+    return HTTPError(413, "request_too_large", f"The request is over the limit of {MAX_BODY // MIB} MiB.")

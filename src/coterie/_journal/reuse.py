@@ -68,7 +68,10 @@ class ReuseCache:
         return outcome
 
     def _races_new_work(self, timer: Timer, pending: Mapping[str, PendingEffect]) -> bool:
-        """Return whether a time-out that beat the old work now covers new work, which gets its full time."""
+        """Return whether a time-out covers an effect that the earlier run never began.
+
+        If so, its recorded expiry must not be reused, since the new effect is owed the whole time.
+        """
         owner = timer.path.rpartition("/")[0]
         for path, other in pending.items():
             is_new = not isinstance(other.effect, Timer) and (path, other.hash) not in self._begun

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from coterie._foundation.errors import TeamError
 from coterie._kernel.deadlock import deadlock_error
-from coterie._kernel.ordered import Call, Future, Task, as_completed_siblings
+from coterie._kernel.ordered import Call, KernelFuture, KernelTask, as_completed_siblings
 from coterie._kernel.paths import Place, current_place
 from coterie._types.effects import Effect, Timer
 
@@ -50,18 +50,18 @@ class Kernel(asyncio.AbstractEventLoop):
         self.next_number = itertools.count(1).__next__
         self.pending: dict[str, Effect] = {}
         """The effects that team code is waiting for, by path."""
-        self.deadlock_breakers: dict[Future, None] = {}
+        self.deadlock_breakers: dict[KernelFuture, None] = {}
         """The waits that fail, the newest first, so that the whole run does not end in a deadlock."""
-        self._main: Task | None = None
+        self._main: KernelTask | None = None
         self._failure: BaseException | None = None  # What went wrong outside any task.
         self._added: list[Effect] = []
         self._withdrawn: list[Effect] = []
-        self._waiters: dict[str, Future | asyncio.TimerHandle] = {}
+        self._waiters: dict[str, KernelFuture | asyncio.TimerHandle] = {}
         self._timer_paths: dict[int, str] = {}  # By the id of the timer's handle.
         self._ready: deque[asyncio.Handle] = deque()
-        self._tasks: dict[Task, contextvars.Context] = {}
-        self._failed_tasks: list[tuple[str, Task]] = []
-        self._started_early: dict[Any, Task] = {}  # By coroutine. See `create_task`.
+        self._tasks: dict[KernelTask, contextvars.Context] = {}
+        self._failed_tasks: list[tuple[str, KernelTask]] = []
+        self._started_early: dict[Any, KernelTask] = {}  # By coroutine. See `create_task`.
 
     # What the driver calls.
 
@@ -77,7 +77,7 @@ class Kernel(asyncio.AbstractEventLoop):
         effect = self.pending.pop(path)
         waiter = self._waiters.pop(path)
         self.now = max(self.now, at)
-        if isinstance(waiter, Future):
+        if isinstance(waiter, KernelFuture):
             waiter.set_result(outcome)
         else:
             assert isinstance(effect, Timer)
@@ -141,7 +141,7 @@ class Kernel(asyncio.AbstractEventLoop):
                 "For a tool that runs members, make `ctx: Context` its first parameter."
             )
 
-    def perform(self, effect: Effect) -> Future:
+    def perform(self, effect: Effect) -> KernelFuture:
         """Ask for an effect, and return the future of its outcome. Cancelling the future withdraws it."""
         self.require_team_code()
         future = self.create_future()
@@ -153,7 +153,7 @@ class Kernel(asyncio.AbstractEventLoop):
         """Wrap a coroutine for team code, so that asyncio handles it in the same order in every process."""
         return Call(self.next_number(), coroutine)
 
-    def _add(self, effect: Effect, waiter: Future | asyncio.TimerHandle) -> None:
+    def _add(self, effect: Effect, waiter: KernelFuture | asyncio.TimerHandle) -> None:
         self.pending[effect.path] = effect
         self._waiters[effect.path] = waiter
         self._added.append(effect)
@@ -208,15 +208,17 @@ class Kernel(asyncio.AbstractEventLoop):
     def _deadlock_error(self) -> TeamError:
         return deadlock_error((self._path_in(context), task) for task, context in self._tasks.items())
 
-    def _spawn(self, coroutine: Any, context: contextvars.Context | None = None, **options: Any) -> Task:
+    def _spawn(
+        self, coroutine: Any, context: contextvars.Context | None = None, **options: Any
+    ) -> KernelTask:
         if context is None:
             context = contextvars.copy_context()
-        task = Task(self.next_number(), coroutine, loop=self, context=context, **options)
+        task = KernelTask(self.next_number(), coroutine, loop=self, context=context, **options)
         self._tasks[task] = context
         task.add_done_callback(self._forget, context=context)
         return task
 
-    def _forget(self, task: Task) -> None:
+    def _forget(self, task: KernelTask) -> None:
         context = self._tasks.pop(task)
         if task.has_unread_error():
             self._failed_tasks.append((self._path_in(context), task))
@@ -234,12 +236,12 @@ class Kernel(asyncio.AbstractEventLoop):
     def time(self) -> float:
         return self.now
 
-    def create_future(self) -> Future:
-        future = Future(loop=self)
+    def create_future(self) -> KernelFuture:
+        future = KernelFuture(loop=self)
         future.number = self.next_number()
         return future
 
-    def create_task(self, coro: Any, **options: Any) -> Task:
+    def create_task(self, coro: Any, **options: Any) -> KernelTask:
         if coro not in self._started_early:
             siblings = as_completed_siblings(coro)
             if siblings is None:

@@ -17,7 +17,7 @@ from coterie._foundation.errors import TeamError
 T = TypeVar("T")
 
 
-class Future(asyncio.Future[Any]):
+class KernelFuture(asyncio.Future[Any]):
     """A future of the kernel."""
 
     number: int
@@ -34,7 +34,7 @@ class Future(asyncio.Future[Any]):
         return cancelled
 
 
-class Task(asyncio.Task[Any]):
+class KernelTask(asyncio.Task[Any]):
     """A task of the kernel."""
 
     def __init__(self, number: int, coroutine: Any, **options: Any) -> None:

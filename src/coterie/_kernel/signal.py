@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from coterie._foundation.errors import ConfigError
 from coterie._kernel.loop import Kernel
-from coterie._kernel.ordered import Future
+from coterie._kernel.ordered import KernelFuture
 
 T = TypeVar("T")
 
@@ -18,7 +18,7 @@ class Signal:
 
     def __init__(self, kernel: Kernel) -> None:
         self._kernel = kernel
-        self._waiters: dict[Future, None] = {}
+        self._waiters: dict[KernelFuture, None] = {}
 
     def wake(self) -> None:
         for waiter in self._waiters:

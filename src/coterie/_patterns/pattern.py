@@ -11,6 +11,7 @@ from coterie._agent.agent import Agent
 from coterie._foundation.jsonvalue import as_text
 from coterie._foundation.names import did_you_mean
 from coterie._foundation.template import fill_template, placeholders, unknown_placeholder
+from coterie._foundation.usage import estimate_tokens
 from coterie._team.context import Context
 from coterie._team.member import CheckScope, DeclaredMember, Member
 from coterie._types.model import ModelChoice
@@ -20,7 +21,6 @@ BRIEF = (
     "{text}\n\nSummarise the text above in at most {words} words. Keep the facts, figures and conclusions."
 )
 
-_CHARACTERS_PER_TOKEN = 4
 # A summary is asked for in words and capped in tokens. Two tokens a word leave it room to finish.
 _SUMMARY_TOKENS_PER_WORD = 2
 # The model calls that are allowed for one summary when the most calls of a team are worked out.
@@ -74,7 +74,7 @@ class Pattern(DeclaredMember):
         if self.brief is None:
             return output
         text = as_text(output)
-        if len(text) <= self.brief * _CHARACTERS_PER_TOKEN:
+        if estimate_tokens(len(text)) <= self.brief:
             return output
         if not all(isinstance(reader, DeclaredMember) for reader in readers):
             return output
@@ -132,3 +132,8 @@ def _first_model(member: Member[Any] | None) -> ModelChoice | None:
             if model:
                 return model
     return None
+
+
+def members_of(pattern: Pattern) -> list[Any]:
+    """Return every member that a pattern may run, in whatever role."""
+    return [use.member for use in pattern._uses() if use.member]

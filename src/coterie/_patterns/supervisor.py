@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Generic, Self, cast,
 from pydantic import AfterValidator, Field, field_validator, model_validator
 from typing_extensions import TypeVar
 
-from coterie._agent.agent import Agent
+from coterie._agent.agent import Agent, has_tool
 from coterie._foundation.spec import FieldError
 from coterie._patterns.delegation import Delegation
 from coterie._patterns.members import require_unique_names
@@ -132,7 +132,7 @@ class Supervisor(Pattern, Generic[T]):
         if not isinstance(self.lead, Agent) or self.plan:
             return self
         for name in self._tool_names(self.lead):
-            if name in self.lead._toolbox:
+            if has_tool(self.lead, name):
                 problem = f"it has a tool called {name!r}, a name that the supervisor uses. Rename it."
                 raise FieldError(f"Supervisor {self.name!r}", ("lead",), problem)
         return self

@@ -114,7 +114,7 @@ class RemoteProvider(Provider):
         _ = self._client
 
     def request_slot(self) -> AbstractAsyncContextManager[None]:
-        return self._limiter.turn(self._model.name)
+        return self._limiter.slot(self._model.name)
 
     def window(self) -> int | None:
         return self._context_window

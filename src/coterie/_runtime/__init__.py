@@ -4,7 +4,7 @@ from coterie._budget.accounts import DEFAULT_BUDGET, SharedAccount
 from coterie._executors.pause import StopReason, stop_reason
 from coterie._runtime.console import ConsoleInput, describe_question, is_interactive
 from coterie._runtime.remote import RemoteBackend
-from coterie._runtime.request import HostOptions, Recipe, RunRequest, named_teams
+from coterie._runtime.request import HostOptions, Recipe, RunRequest, check_run_options, named_teams
 from coterie._runtime.runner import Runner
 
 __all__ = [
@@ -17,6 +17,7 @@ __all__ = [
     "Runner",
     "SharedAccount",
     "StopReason",
+    "check_run_options",
     "describe_question",
     "is_interactive",
     "named_teams",

@@ -13,8 +13,6 @@ from coterie._store import Store
 from coterie._types.budget import require_budget
 from coterie._types.record import RunRecord
 
-_ALL = 10**9
-
 
 class Turn(NamedTuple):
     number: int
@@ -24,7 +22,7 @@ class Turn(NamedTuple):
 async def last_turn(store: Store, chat: str) -> Turn | None:
     """Return a chat's newest turn, or None if it has none."""
     prefix = f"{chat}."
-    suffixes = [run.id.removeprefix(prefix) for run in await store.list_runs(prefix=prefix, limit=_ALL)]
+    suffixes = [run.id.removeprefix(prefix) for run in await store.list_runs(prefix=prefix)]
     number = max((int(suffix) for suffix in suffixes if suffix.isascii() and suffix.isdigit()), default=0)
     events = await store.read(f"{prefix}{number}") if number else []
     return Turn(number, RunRecord(events)) if events else None

@@ -84,7 +84,7 @@ class Driver:
                 self._collect_changes()
                 if self._ready:
                     self._deliver(self._ready.popleft())
-                elif not self._go_on_without_outcome():
+                elif not self._when_nothing_is_ready():
                     return
             self._loop.call_soon(self.advance)
         except Exception as error:
@@ -129,7 +129,7 @@ class Driver:
         if outcome.type == "timer" and kernel.has_withdrawn:
             self.expired_timeouts.append(path)
 
-    def _go_on_without_outcome(self) -> bool:
+    def _when_nothing_is_ready(self) -> bool:
         """Act when no outcome is ready. Return whether there may be more to do at once, or raise `Pause`."""
         if not self._kernel.finished:
             raise Pause(StopReason.END_OF_RECORDING)
@@ -250,7 +250,7 @@ class LiveDriver(Driver):
         if self._reuse:
             self._reuse.note_delivery(path)
 
-    def _go_on_without_outcome(self) -> bool:
+    def _when_nothing_is_ready(self) -> bool:
         if self.phase is Phase.REPLAYING:
             self._go_live()
         if self._kernel.finished:
@@ -348,12 +348,12 @@ class LiveDriver(Driver):
         self._records_remarks = not will_continue
         closed = self._close_kernel_soon()
         # A thread cannot be stopped. If it ends soon, its recorded result spares a person a question later.
-        spared = set()
+        in_threads = set()
         if will_continue:
-            spared = {
+            in_threads = {
                 pending.task for path, pending in self.pending.items() if self._dispatcher.is_in_thread(path)
             }
-        for task in self._tasks - spared:
+        for task in self._tasks - in_threads:
             task.cancel()
         await asyncio.wait([closed, *self._tasks], timeout=_CANCEL_TIMEOUT)
         for task in self._tasks:

@@ -148,8 +148,8 @@ class Submission:
         assert ended
         run = make_run(recording.record)
         try:
-            if ended.error and ended.error.kind == "ConfigError":
-                refusal = ConfigError(ended.error.message)
+            if recording.record.config_error:
+                refusal = ConfigError(recording.record.config_error.message)
                 refusal.run = run
                 raise refusal
             if run.status in ("done", "failed"):

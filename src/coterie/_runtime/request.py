@@ -47,10 +47,8 @@ class RunRequest:
         fork: str | None = None,
         chat: str | None = None,
     ) -> None:
-        check_option("team", check_member, team)
-        check_option("model", check_model_choice, model)
+        check_run_options(team, model, values)
         check_option("task", _check_json, task)
-        check_option("values", _check_values, values)
         _check_name("id", id)
         _check_name("chat", chat)
         if reuse != "last":
@@ -178,7 +176,7 @@ def named_teams(
     else:
         members = [teams]
     for team in members:
-        RunRequest(team, "", model=model, values=values)  # This refuses a mistake in the options.
+        check_run_options(team, model, values)
 
     if isinstance(teams, Mapping):
         names = [str(name) for name in teams]
@@ -187,6 +185,13 @@ def named_teams(
     if not names or len(set(names)) < len(names):
         raise ConfigError(f"Give one or more teams, each with a name of its own, not {names}.")
     return dict(zip(names, members, strict=True))
+
+
+def check_run_options(team: Member[Any], model: ModelChoice | None, values: Mapping[str, Any] | None) -> None:
+    """Raise `ConfigError` for a mistake in the options that all the runs of a batch or a server share."""
+    check_option("team", check_member, team)
+    check_option("model", check_model_choice, model)
+    check_option("values", _check_values, values)
 
 
 def check_option(name: str, check: Callable[[Any], object], value: Any) -> None:

@@ -1,4 +1,4 @@
-"""One stretch of a run in this process. `Session` takes hold of the run, and `HeldRun` drives it."""
+"""One stretch of a run in this process. `Session` takes hold of the run, and `LeasedRun` drives it."""
 
 from __future__ import annotations
 
@@ -67,7 +67,7 @@ class Session:
         self._cleanup.push_async_callback(self._release, lease)
         await recording.borrow_from_ancestors(self._store)
         resources = StepResources(self._store, self._cleanup)
-        return await HeldRun(team, recording, budget, journal, lease, resources, self._host).start()
+        return await LeasedRun(team, recording, budget, journal, lease, resources, self._host).start()
 
     async def resume(self, recording: Recording) -> Run[Any]:
         """Continue a stored run, or only return it if it has nothing left to do."""
@@ -79,7 +79,7 @@ class Session:
             # The run's last holder may have written more since it was read.
             recording.extend(await self._store.read(record.id, len(record.events)))
         if self._host.ticket and record.status not in ("running", "waiting"):
-            return make_run(record)  # Only a user has such a run tried again, and never a worker.
+            return make_run(record)  # A worker never retries a stopped run unless it is submitted again.
         answers = self._request.new_answers(record)
         if lease is None or self._host.is_settled(record):
             return await self._replay(recording)
@@ -94,7 +94,7 @@ class Session:
         recording.retry_failure(wall_time())
         await recording.borrow_from_ancestors(self._store)
         resources = StepResources(self._store, self._cleanup)
-        return await HeldRun(team, recording, budget, journal, lease, resources, self._host).resume(answers)
+        return await LeasedRun(team, recording, budget, journal, lease, resources, self._host).resume(answers)
 
     async def _replay(self, recording: Recording) -> Run[Any]:
         request = self._request
@@ -120,7 +120,7 @@ class Session:
             await self._store.release(lease)
 
 
-class HeldRun:
+class LeasedRun:
     """A run whose lease this process holds. It assembles the executors, drives them, and records the end."""
 
     def __init__(

@@ -39,8 +39,8 @@ async def open_account(
 def _likeliest_overruns(runs: Sequence[RunSummary]) -> set[str]:
     """Return the ids of the few runs in which a server's overrun would show, so that not all are read.
 
-    They are those with the largest calls, and the one with the smallest input, beside which whatever a server
-    adds to a prompt is plainest.
+    They are the runs with the largest calls, and the run with the smallest input. Tokens that a server adds
+    to a prompt stand out most against a small input.
     """
     billed = [run for run in runs if run.usage.calls and run.usage.input_tokens]
     if not billed:

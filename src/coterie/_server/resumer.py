@@ -22,7 +22,6 @@ from coterie._types.record import start_of
 
 _POLL_INTERVAL = 0.5  # Seconds between looks for answers and for timers that have run out.
 _SCAN_INTERVAL = 2.0  # Seconds between scans of the store for runs that a server has left.
-_NO_LIMIT = 10**9
 _AT_ONCE = 0.0  # A wake time that has always passed.
 
 _log = logging.getLogger("coterie")
@@ -166,7 +165,7 @@ class Resumer:
 
 
 async def _list_served_runs(store: Store, status: str) -> list[RunSummary]:
-    return await store.list_runs(prefix=RUN_ID_PREFIX, status=status, limit=_NO_LIMIT)
+    return await store.list_runs(prefix=RUN_ID_PREFIX, status=status)
 
 
 async def _read_wake_time(store: Store, id: str) -> float | None:

@@ -114,8 +114,8 @@ class Packer:
     def __init__(self) -> None:
         self._new_blobs: list[tuple[str, str]] = []
         self._known_hashes: set[str] = set()
-        # These caches spare hashing the same thing again. A reply is next an output, an input and a prompt,
-        # and an agent's requests share their setup and the beginning of their conversation.
+        # These caches avoid hashing the same thing again. One text is stored in turn as a reply, an output,
+        # the next member's input and its prompt. An agent's requests share their setup and first messages.
         self._texts: dict[str, str] = {}
         self._setups: dict[str, tuple[tuple[Any, ...], Any]] = {}
         self._links: dict[tuple[str | None, Message], _PackedChain] = {}

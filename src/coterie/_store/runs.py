@@ -24,8 +24,8 @@ _UPDATE_TOTALS = """
 UPDATE runs SET updated = ?, calls = ?, input_tokens = ?, output_tokens = ?, cost = ?
 WHERE number = ? AND epoch = ? AND id = ? AND holder = ? AND status = 'running'
 """
-# A commit that ends a run also clears its holder. If that commit is in doubt and is sent again, the run is
-# recognized by the time that it was given.
+# A commit that ends a run also clears its holder. If that commit is in doubt and is sent again, the run has
+# no holder to match, so it is matched by the `updated` time that the first sending wrote.
 _UPDATE_TOTALS_AND_STATUS = """
 UPDATE runs SET updated = ?, calls = ?, input_tokens = ?, output_tokens = ?, cost = ?, holder = ?, status = ?
 WHERE number = ? AND epoch = ? AND id = ? AND (holder = ? OR updated = ?)

@@ -28,6 +28,8 @@ T = TypeVar("T")
 INBOX_POLL_INTERVAL = 0.2
 # `close_without_a_loop` waits this many seconds for the store's thread to end.
 _CLOSE_TIMEOUT = 2.0
+# A limit that stands for none.
+NO_LIMIT = 10**9
 
 
 class _Append(NamedTuple):
@@ -126,13 +128,19 @@ class Store:
         return await self.submit(self._runs.read, id, start, stop)
 
     async def list_runs(
-        self, *, prefix: str = "", limit: int, skip: int = 0, words: Sequence[str] = (), status: str = ""
+        self,
+        *,
+        prefix: str = "",
+        limit: int = NO_LIMIT,
+        skip: int = 0,
+        words: Sequence[str] = (),
+        status: str = "",
     ) -> list[RunSummary]:
         """Return summaries of runs, newest first.
 
         Args:
             prefix: Keep the runs whose id begins with this, and order them by id instead.
-            limit: The most runs to return.
+            limit: The most runs to return. By default all are.
             skip: How many matching runs to pass over first.
             words: Keep the runs that have each of these in their id, team or task.
             status: Keep the runs that were stored with this status. "running" includes those that crashed.

@@ -101,7 +101,7 @@ def find_header(rows: Iterable[GridRow], wanted: Collection[str]) -> Header:
         return Header(best, score(best))
 
     # No row names a wanted column, but the error must list the columns that there are. So take the fullest
-    # row of the usual width, and score it by the number of cells that bear that width out.
+    # row of the usual width, and score it by how many cells lie in rows of that width.
     widths = Counter(len(row.cells) for row in candidates)
     usual_width, row_count = widths.most_common(1)[0]
     usual_rows = [row for row in candidates if len(row.cells) == usual_width]

@@ -198,7 +198,7 @@ class Context(ContextMarker):
             frame.values = {**frame.values, **values}
         if history is not None:
             frame.history = to_messages(history, run.message_cache)
-            run.taint.admit(untrusted_source_in(frame.history))
+            run.taint.mark(untrusted_source_in(frame.history))
         work: Callable[[], Awaitable[Any]] = partial(invoke, member, Context(frame), task)
         if budget is not None:
             work = partial(frame.within_budget, require_budget(budget), work)

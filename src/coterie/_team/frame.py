@@ -179,7 +179,7 @@ class Frame:
         # An exception of the user's that is called Refused has a traceback, and a person's refusal has none.
         was_refused = outcome.error and outcome.error.kind == REFUSED and not outcome.error.traceback
         if not was_refused:
-            taint.admit(step.function.name if step.function.untrusted else outcome.untrusted)
+            taint.mark(step.function.name if step.function.untrusted else outcome.untrusted)
         return _result_of(outcome, step.path, step.returns)
 
     async def apply_flags(self, function: Function, arguments: Any) -> None:
@@ -191,7 +191,7 @@ class Frame:
         if function.approval_reason(taint.untrusted):
             await self.step(function, arguments, None)
         if function.untrusted:
-            taint.admit(function.name)
+            taint.mark(function.name)
 
     def ask(self, text: str, show: Any, kind: Literal["question", "approval"], output: Any) -> Call[Any]:
         """Ask a person, and return their answer as an `output`."""

@@ -187,7 +187,7 @@ class Provider(ABC):
     def check(self) -> None:  # noqa: B027
         """Raise `ConfigError` if no call could work, as when a key is missing. This is quick and offline."""
 
-    async def prepare(self) -> None:  # noqa: B027
+    async def ensure_ready(self) -> None:  # noqa: B027
         """Get ready for a call, as by loading the model. The time that this takes is not the call's."""
 
     def cost(self, usage: Usage) -> float | None:

@@ -87,19 +87,25 @@ class RunRecord:
         return self.ended.enough if self.ended else None
 
     @property
+    def config_error(self) -> Failure | None:
+        """The run's failure, if the cause was a setting, such as a missing key."""
+        if self.ended and self.ended.error and self.ended.error.kind == "ConfigError":
+            return self.ended.error
+        return None
+
+    @property
     def can_retry(self) -> bool:
         """Whether resuming a failed run, with its team unchanged, may end differently."""
         if not (self.ended and self.ended.error):
             return False
-        kind = self.ended.error.kind
-        if kind == "ConfigError":
+        if self.config_error:
             return True
-        return bool(self.ended.blame) and kind != "BudgetExceeded"
+        return bool(self.ended.blame) and self.ended.error.kind != "BudgetExceeded"
 
     @property
     def failed_by_accident(self) -> bool:
         """Whether the run failed through an outage, a setting or a function, and not by what a model said."""
-        if self.ended and self.ended.error and self.ended.error.kind == "ConfigError":
+        if self.config_error:
             return True
         return any(path in self.unreachable or path in self.failed_steps for path in self.blame)
 

@@ -19,22 +19,22 @@ class Taint:
     """The source of untrusted text that had entered before this code began."""
     approved: bool = False
     """Whether a person approved this step, which then covers whatever it calls."""
-    cleared: bool = False
+    allowed_as_sensitive: bool = False
     """Whether this step is sensitive itself, and has been allowed to run."""
     on_entry: Callable[[str], None] | None = None
     """Called when the first untrusted text enters."""
-    brought: str = ""
+    first_source: str = ""
     """The source of the first untrusted text that this code has read."""
 
     @property
     def untrusted(self) -> str:
-        return self.inherited or self.brought
+        return self.inherited or self.first_source
 
-    def admit(self, source: str) -> None:
+    def mark(self, source: str) -> None:
         """Note that text from `source` has been read."""
-        if not source or self.brought:
+        if not source or self.first_source:
             return
-        self.brought = source
+        self.first_source = source
         if self.on_entry and not self.inherited:
             self.on_entry(source)
 
@@ -61,4 +61,4 @@ def mark_untrusted(source: str) -> None:
     """Note that the running code has read text from `source`. Outside a run, this does nothing."""
     taint = _taint.get()
     if taint:
-        taint.admit(source)
+        taint.mark(source)

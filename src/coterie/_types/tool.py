@@ -76,7 +76,7 @@ class Tool(Generic[P, R]):
         name = self.flags.get("name") or getattr(self, "__name__", "a function")
         reason = approval_reason(
             approval=self.flags.get("approval", False),
-            sensitive=self.flags.get("sensitive", False) and not taint.cleared,
+            sensitive=self.flags.get("sensitive", False) and not taint.allowed_as_sensitive,
             untrusted_source=taint.untrusted,
         )
         if reason and not taint.approved:
@@ -84,7 +84,7 @@ class Tool(Generic[P, R]):
                 f"{name} needs approval, so pass it to ctx.step or an agent, and do not call it."
             )
         if self.flags.get("untrusted"):
-            taint.admit(name)
+            taint.mark(name)
 
 
 @overload

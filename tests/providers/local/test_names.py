@@ -8,7 +8,7 @@ import pytest
 from coterie._foundation.errors import ConfigError
 from coterie._providers import local
 from coterie._providers.local import settings
-from coterie._providers.local.names import Folder, Repository, choose_gguf, parse_name
+from coterie._providers.local.names import ModelFolder, Repository, choose_gguf, parse_name
 from tests.providers.local import tiny
 
 
@@ -35,7 +35,7 @@ def test_what_is_on_disk_wins_over_the_hub(tmp_path):
         == tmp_path / "my/ggufs/m-Q8_0.gguf"
     )
     assert parse_name("my/ggufs") == tmp_path / "my/ggufs/m-Q4_0.gguf"
-    assert parse_name("my/raw:Q4_0") == Folder(tmp_path / "my/raw", "Q4_0")
+    assert parse_name("my/raw:Q4_0") == ModelFolder(tmp_path / "my/raw", "Q4_0")
 
 
 @pytest.mark.parametrize(

@@ -53,7 +53,7 @@ async def test_a_429_closes_the_endpoint_to_everyone_for_its_wait_and_the_limit_
             gate._release_slot()
         return count
 
-    async with gate.turn(), gate.turn(), gate.turn():
+    async with gate.slot(), gate.slot(), gate.slot():
         gate.record_throttling(5)
     assert gate._try_to_start() == 5
     turns.append(await admitted())

@@ -1,6 +1,7 @@
 """How `runs.db`, `runs.sql.gz` and `expected.json` were made: `python -m tests.store.format_1.make`.
 
-They stand for what users have stored, so they are never made again. A new format gets a folder of its own.
+It only ever runs against the released commit, bc745a1. What it wrote stands for what users have stored, so it
+is never made again. A new format gets a folder of its own.
 """
 
 import asyncio

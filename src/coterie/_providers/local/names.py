@@ -47,7 +47,7 @@ _GGUF_MAGIC = b"GGUF"
 
 
 @dataclass(frozen=True)
-class Folder:
+class ModelFolder:
     """A folder of safetensors, to be converted. `variant` is the quantisation that was asked for."""
 
     path: Path
@@ -66,7 +66,7 @@ class Repository:
 
 
 # Where a model's weights are. A `Path` is a GGUF file that is ready to load.
-ModelSource = Path | Folder | Repository
+ModelSource = Path | ModelFolder | Repository
 
 
 def parse_name(name: str) -> ModelSource:
@@ -81,7 +81,7 @@ def parse_name(name: str) -> ModelSource:
         raise ConfigError(f"Cannot read the local model {name!r}: {error}") from None
 
 
-def _find_on_disk(name: str) -> Path | Folder | None:
+def _find_on_disk(name: str) -> Path | ModelFolder | None:
     if not name.strip():
         return None
     path = _absolute(name)
@@ -99,13 +99,13 @@ def _find_on_disk(name: str) -> Path | Folder | None:
     return folder
 
 
-def _find_folder(name: str) -> Folder | None:
+def _find_folder(name: str) -> ModelFolder | None:
     """Return the folder that a name gives, with or without a quantisation after a colon."""
     if _absolute(name).is_dir():
-        return Folder(_absolute(name))
+        return ModelFolder(_absolute(name))
     path, _, quantisation = name.rpartition(":")
     if path and re.fullmatch(_QUANTISATION, quantisation) and _absolute(path).is_dir():
-        return Folder(_absolute(path), quantisation)
+        return ModelFolder(_absolute(path), quantisation)
     return None
 
 

@@ -52,12 +52,12 @@ class EmbeddedProvider(Provider):
     def check(self) -> None:
         local.check(self._name)
 
-    async def prepare(self) -> None:
+    async def ensure_ready(self) -> None:
         await local.start(self._name)
 
     def request_slot(self) -> AbstractAsyncContextManager[None]:
         """Make calls wait here. In the server's own queue, they would look as if it had gone silent."""
-        return self._limiter.turn()
+        return self._limiter.slot()
 
     def window(self) -> int:
         return LocalSettings.read().context

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from coterie._foundation.errors import ConfigError, ModelError
 from coterie._providers.local import cache
 from coterie._providers.local.names import (
-    Folder,
+    ModelFolder,
     ModelSource,
     Repository,
     choose_gguf,
@@ -43,7 +43,7 @@ def obtain_gguf(source: ModelSource, cache_root: Path) -> Path:
         ) from None
 
 
-def _stamp_of(folder: Folder) -> str:
+def _stamp_of(folder: ModelFolder) -> str:
     """Return a text that changes whenever a file that the conversion reads does."""
     entries = []
     for name in folder.file_names():
@@ -53,7 +53,7 @@ def _stamp_of(folder: Folder) -> str:
     return " ".join(entries)
 
 
-def _build_from_folder(folder: Folder, work_folder: Path) -> list[Path]:
+def _build_from_folder(folder: ModelFolder, work_folder: Path) -> list[Path]:
     from coterie._providers.local.convert import Conversion
 
     location = str(folder.path)

@@ -20,16 +20,17 @@ from pydantic_core import from_json, to_json
 from coterie._foundation.errors import ConfigError, ModelError
 from coterie._foundation.imports import import_quickly
 from coterie._foundation.redaction import register_secret
+from coterie._foundation.textfile import MIB
 from coterie._foundation.usage import Usage
 from coterie._providers.address import Address
 from coterie._providers.errors import MAX_ERROR_BYTES, error_from_response, quote_server
 from coterie._providers.retry import FEW_RETRIES
-from coterie._providers.transport.stream import MEBIBYTE, OnEvent, read_events
+from coterie._providers.transport.stream import OnEvent, read_events
 
 if TYPE_CHECKING:
     import aiohttp
 
-_MAX_DOCUMENT_BYTES = 4 * MEBIBYTE
+_MAX_DOCUMENT_BYTES = 4 * MIB
 # A response may take this many bytes for each token, which is several times what any server wraps one in.
 _MAX_BYTES_PER_TOKEN = 2048
 # It may also hold this many copies of the request, because some events repeat it.
@@ -124,7 +125,7 @@ class HttpClient:
 
         url = self._base_url + path
         data = to_json(body)
-        max_bytes = MEBIBYTE + _MAX_REQUEST_COPIES * len(data) + _MAX_BYTES_PER_TOKEN * max_tokens
+        max_bytes = MIB + _MAX_REQUEST_COPIES * len(data) + _MAX_BYTES_PER_TOKEN * max_tokens
         try:
             async with session.post(url, data=data, **self._request_options) as response:
                 self._server_has_answered = True

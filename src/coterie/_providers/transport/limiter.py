@@ -78,7 +78,7 @@ class RateLimiter:
                 self._apply_strictest_caps()
 
     @asynccontextmanager
-    async def turn(self, model: str = "") -> AsyncIterator[None]:
+    async def slot(self, model: str = "") -> AsyncIterator[None]:
         """Wait until a request to this model may start, and count it as in flight inside the block."""
         # A blocked model waits before it takes a slot, which another model could be using.
         while (wait := self._blocked_until.get(model, 0) - time.monotonic()) > 0:

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 from pydantic_core import from_json
 
 from coterie._foundation.errors import ModelError
+from coterie._foundation.textfile import MIB
 from coterie._providers.errors import BAD_SHAPE_ERRORS, error_from_event, quote_server
 
 if TYPE_CHECKING:
     import aiohttp
 
-MEBIBYTE = 2**20
 
 OnEvent = Callable[[Any], None]
 
@@ -68,7 +68,7 @@ async def read_events(
         if at_end:
             break
         if content.total_bytes > max_bytes:
-            raise ModelError(f"sent over {max_bytes // MEBIBYTE} MiB without ending its reply.")
+            raise ModelError(f"sent over {max_bytes // MIB} MiB without ending its reply.")
         if now - last_progress > idle_timeout:
             raise TimeoutError
 
