@@ -107,3 +107,12 @@ async def test_the_command_embeds_and_searches_another_store_with_the_model_that
     assert [record["text"] for record in found] == ["tea", "treat"]
     newest = json.loads(coterie("memory", "list", "--limit", "1", "--store", "m.db", "--json").stdout)
     assert [record["text"] for record in newest] == ["zzz"]
+
+
+async def test_a_short_key_that_the_server_echoes_stays_out_of_the_error(embedder, monkeypatch):
+    monkeypatch.setenv("LAB_KEY", "swordfish")
+    embedder.script = [Raw('{"error": {"message": "swordfish is not a valid key"}}', 401)]
+    memory = Memory("m.db", embeddings=embedder.model(api_key_env="LAB_KEY"))
+    with pytest.raises(ModelError, match=r"\[key\] is not a valid key") as caught:
+        await memory.remember("tea")
+    assert "swordfish" not in str(caught.value)

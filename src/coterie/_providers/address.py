@@ -43,6 +43,12 @@ class Address:
     headers: dict[str, str] = field(default_factory=dict, repr=False)
     bypass_proxy: bool = False
 
+    def hide_key(self, text: str) -> str:
+        """Remove this address's key from a text, even a key that is too plain to be redacted everywhere."""
+        if not self.key:
+            return text
+        return re.sub(rf"(?<!\w){re.escape(self.key)}(?!\w)", "[key]", text)
+
 
 def prefix_of(model: Model) -> str:
     """Return the model's key in `VENDORS`. A model that names no provider has that of its API."""

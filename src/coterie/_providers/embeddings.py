@@ -102,7 +102,8 @@ class Embedder:
             except ModelError as error:
                 delay = policy.delay_after(error)
                 if delay is None:
-                    raise ModelError(f"The embedding model {self.label} {error.message}") from None
+                    problem = address.hide_key(error.message)
+                    raise ModelError(f"The embedding model {self.label} {problem}") from None
                 await asyncio.sleep(delay)
 
     def _normalise(self, vectors: list[Any], expected_count: int) -> list[bytes]:

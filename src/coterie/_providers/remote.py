@@ -181,7 +181,7 @@ class RemoteProvider(Provider):
 
     def _handle_failure(self, error: ModelError, request: Request) -> ModelError:
         """Adapt to a failed attempt. Return its error again, saying who failed and what to check."""
-        problem = self._hide_key(error.message)
+        problem = self._address.hide_key(error.message)
         advice = self._advice(error.status, problem)
         retryable = error.retryable
         max_retries = error.max_retries
@@ -216,13 +216,6 @@ class RemoteProvider(Provider):
         if retry_after is not None and retry_after > MAX_RETRY_AFTER:
             retry_after = None
         self._limiter.record_throttling(retry_after, self._model.name)
-
-    def _hide_key(self, text: str) -> str:
-        """Remove this model's key from a text, even a key that is too plain to be redacted everywhere."""
-        key = self._address.key
-        if not key:
-            return text
-        return re.sub(rf"(?<!\w){re.escape(key)}(?!\w)", "[key]", text)
 
     def _advice(self, status: int | None, problem: str) -> str | None:
         """Return what the user should check, if the failure suggests a mistake in the model's setup."""
