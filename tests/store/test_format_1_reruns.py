@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import pytest
 
 from coterie import Files, Human, Memory, Pipeline, replay, run
 from coterie._store import open_store
+from coterie._types.prompts import recorded_text
 from coterie.testing import forbid_real_calls
 from tests.store.format_1 import more_teams, teams
 
@@ -28,7 +30,20 @@ def restore(request, name):
 
 
 @pytest.fixture
-def first_store(request):
+def _errors_of_the_recorded_pydantic(monkeypatch):
+    """One stored tool raised pydantic's own error, whose last line is a link with pydantic's version in it.
+
+    A rerun shows the model a tool's error as it is now, so with another version it would ask something new.
+    """
+
+    def with_recorded_version(text):
+        return recorded_text(re.sub(r"(?<=errors\.pydantic\.dev/)[\d.]+", "2.14", text))
+
+    monkeypatch.setattr("coterie._tools.toolbox.recorded_text", with_recorded_version)
+
+
+@pytest.fixture
+def first_store(request, _errors_of_the_recorded_pydantic):
     return restore(request, "runs")
 
 
