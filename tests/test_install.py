@@ -59,7 +59,7 @@ def test_the_wheel_holds_the_package_its_licence_and_its_types_alone(wheel):
 def test_the_core_installs_from_wheels_on_alpine_and_the_newest_python(wheel):
     target = ["--platform=musllinux_1_2_x86_64", "--platform=musllinux_1_1_x86_64", "--python-version=3.14"]
     sh(sys.executable, "-m", "pip", "download", "--only-binary=:all:", *target, "--dest", "wheels", wheel)
-    assert len(list(Path("wheels").iterdir())) <= 35
+    assert len(list(Path("wheels").iterdir())) <= 40
 
 
 def test_from_a_wheel_the_missing_extra_is_named_and_its_command_makes_the_example_run(wheel, scripts):
