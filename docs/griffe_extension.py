@@ -7,7 +7,7 @@ import coterie
 
 # The classes that users are handed but cannot import, under the private package that defines them.
 HANDED = {
-    "_types": ["Failure", "Message", "Reply", "ToolCall", "ToolResult", "ToolSchema"],
+    "_types": ["Failure", "Message", "Reply", "RunWarning", "ToolCall", "ToolResult", "ToolSchema"],
     "_team": ["Bus", "Mail", "State", "Write"],
     "_memory": ["Hit"],
     "_batch": ["Batch", "Row"],

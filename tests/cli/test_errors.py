@@ -51,7 +51,7 @@ def test_bad_input_changes_nothing(coterie, team):
         assert message in refused.stderr
         assert store.read_bytes() == before
     with closing(sqlite3.connect(store)) as db:
-        db.execute("PRAGMA user_version = 2")
+        db.execute("PRAGMA user_version = 3")
     before = store.read_bytes()
     for arguments in (["rm", "ab"], ["answer", "ab", "x"], ["cancel", "ab"]):
         assert "newer Coterie" in coterie(*arguments).stderr

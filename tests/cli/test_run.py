@@ -77,6 +77,7 @@ def test_json_is_one_object_whatever_happens(coterie, team, server):
         "status": "done",
         "output": "Done.",
         "error": None,
+        "warnings": [],
         "questions": [],
         "usage": {"calls": 2, "input_tokens": 16, "output_tokens": 2, "cost": pytest.approx(0.0024)},
     }

@@ -15,7 +15,7 @@ def test_the_default_store_is_private_versioned_and_ignored_by_git(tmp_path):
     assert stat.S_IMODE(folder.stat().st_mode) == 0o700
     assert stat.S_IMODE((folder / "runs.db").stat().st_mode) == 0o600
     assert (folder / ".gitignore").read_text(encoding="utf-8") == "*\n"
-    assert run_sql(folder / "runs.db", "PRAGMA user_version") == [(1,)]
+    assert run_sql(folder / "runs.db", "PRAGMA user_version") == [(2,)]
 
 
 def test_the_argument_outranks_the_environment_and_memory_leaves_no_file(tmp_path, monkeypatch):

@@ -23,7 +23,7 @@ from coterie._agent.checks import (
 )
 from coterie._agent.conversation import COMPACT, Conversation
 from coterie._agent.human import Approver, Human
-from coterie._agent.loop import RETRIES, AgentLoop
+from coterie._agent.loop import AgentLoop
 from coterie._agent.output import OutputField, TypedOutput
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.jsonvalue import as_text
@@ -59,7 +59,7 @@ _EXAMPLES_SCHEMA = {
 class Agent(DeclaredMember, Generic[T]):
     """A model with instructions, and optionally tools and a typed output.
 
-    An answer that is empty, invalid or refused by a check is asked for again, twice. After that the agent
+    An answer that is empty, invalid or refused by a check is asked for again. After `max_attempts` the agent
     raises `OutputError`, as it does at once for an answer that its token cap cuts.
 
     Args:
@@ -82,6 +82,7 @@ class Agent(DeclaredMember, Generic[T]):
         max_tokens: The cap on each reply.
         on_length: Whether text that the cap cuts makes it "fail", or is to "keep" with a mark in the trace.
         max_turns: The most model calls in its tool loop. The last is made with tools off.
+        max_attempts: How often an answer is asked for, the first time included, before an unfit one fails.
         settings: Fields to add to each request, such as `{"temperature": 0}`.
 
     Raises:
@@ -141,6 +142,9 @@ class Agent(DeclaredMember, Generic[T]):
     )
     max_turns: int = Field(
         default=10, ge=1, description="Model calls in the tool loop. The last is made with tools off."
+    )
+    max_attempts: int = Field(
+        default=3, ge=1, description="How often an answer is asked for before an unfit one is an error."
     )
     settings: Settings = Field(default={}, description="Request fields, such as temperature.")
 
@@ -264,7 +268,7 @@ class Agent(DeclaredMember, Generic[T]):
             return math.inf  # One reply may call a tool any number of times.
         tool_turns = self.max_turns - 1 if self.tools else 0
         calls_per_answer = 1 + sum(count(check) for check in self.checks)
-        return tool_turns + (1 + RETRIES) * calls_per_answer
+        return tool_turns + self.max_attempts * calls_per_answer
 
     def _check_templates(self, user_values: frozenset[str], names: frozenset[str]) -> None:
         """The system prompt may use only `user_values`, and the prompt may use all the `names`."""

@@ -27,9 +27,6 @@ from coterie._types.tool import tool
 if TYPE_CHECKING:
     from coterie._agent.agent import Agent
 
-# An answer that cannot be used is asked for again this many times.
-RETRIES = 2
-
 
 class CallTools:
     """The model has called tools. They are run, and it is asked again with their results."""
@@ -83,6 +80,7 @@ class AgentLoop:
         self._tool_turns = 0
         self._tools_stopped_by: str | None = None  # Once this is set, the next turn is the last.
         self._tool_log: list[str] = []
+        self._said_beside_calls: list[str] = []
         self._uncalled_tools: list[str] = []
         self._rejected_paths: list[str] = []
 
@@ -203,6 +201,9 @@ class AgentLoop:
     async def _call_tools(self, reply: Reply) -> Finish | None:
         """Run a reply's tool calls. Return a `Finish` if one of the tools has supplied the agent's output."""
         calls = reply.message.calls
+        said = strip_reasoning(reply.message.text)
+        if said:
+            self._said_beside_calls.append(said)
         results, finish = await self._toolbox.answer(self._ctx, calls)
         for call, result in zip(calls, results, strict=True):
             self._tool_log.append(f"{call.name}({call.arguments}): {result.text}")
@@ -210,6 +211,7 @@ class AgentLoop:
                 self._uncalled_tools = [name for name in self._uncalled_tools if name != call.name]
         if finish and not finish.reason:
             finish.work = self._tool_log
+            finish.said = self._said_beside_calls
             return finish
         self._conversation.add_tool_results(reply.message, results)
         self._tool_turns += 1
@@ -222,8 +224,9 @@ class AgentLoop:
         self._rejected_paths.append(path)
         if self._tools_stopped_by:
             raise self._give_up(f"after being stopped by {self._tools_stopped_by}", reply, reason)
-        if len(self._rejected_paths) > RETRIES:
-            raise self._give_up(f"in {len(self._rejected_paths)} tries", reply, reason)
+        attempts = len(self._rejected_paths)
+        if attempts >= self._agent.max_attempts:
+            raise self._give_up("in 1 try" if attempts == 1 else f"in {attempts} tries", reply, reason)
         self._ctx.note(f"Asking again: {reason}", kind="retry")
         self._conversation.send_back(reply.message, reason)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import logging
 import socket
 import time
@@ -13,7 +12,7 @@ from coterie._cluster.versions import version_of
 from coterie._cluster.workflow import task_queue_for
 from coterie._foundation.errors import ConfigError, CoterieError, StoreError
 from coterie._foundation.jsonvalue import encode_json
-from coterie._runtime import HostOptions, Runner
+from coterie._runtime import Drain, HostOptions, Runner, StopReason
 from coterie._team.member import Member
 from coterie._types.events import Failure
 from coterie._types.record import RunRecord
@@ -52,7 +51,7 @@ class WorkerRuns:
         self._store = runner.store
         self._build_team = build_team
         self._built_teams: dict[tuple[str, bytes], Member[Any]] = {}
-        self._draining = asyncio.Event()
+        self._draining = Drain(StopReason.HANDED_OVER)
 
     def drain(self) -> None:
         """Let the calls and steps under way end, and then leave each run for another worker."""

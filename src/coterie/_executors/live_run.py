@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
+from coterie._foundation.terminal import escape_for_terminal
 from coterie._journal.clock import Clock, RecordedLaps, Stopwatch
 from coterie._journal.writer import JournalWriter
 from coterie._types.events import UNSTREAMED, Event, Note
+from coterie._types.warnings import RunWarning
 
 Listener = Callable[[Event], None]
 
@@ -51,3 +53,10 @@ class LiveRun:
         self.record(Note(self.now(), f"{path}/warning#{len(self._warnings)}", text, "warning"))
         if self.listener is None:
             logging.getLogger("coterie").warning("%s", text)
+
+    def log_warnings(self, warnings: Iterable[RunWarning]) -> None:
+        """If nobody listens, log the warnings about a finished run's result that `warn` has not logged."""
+        if self.listener is None:
+            for warning in warnings:
+                if warning.text not in self._warnings and warning.kind != "estimated":
+                    logging.getLogger("coterie").warning("%s", escape_for_terminal(str(warning)))

@@ -68,6 +68,17 @@ class Pause(Exception):
         return RunEnded(now, status, needs=self.needs, enough=self.suggested_budget, wake=self.wake)
 
 
+class Drain(asyncio.Event):
+    """A request to stop politely, which any number of runs may share.
+
+    Once it is set, a run starts nothing new. When its work under way has ended, it stops for `reason`.
+    """
+
+    def __init__(self, reason: StopReason) -> None:
+        super().__init__()
+        self.reason = reason
+
+
 def stop_reason(ended: RunEnded | None) -> StopReason | None:
     """Return why a run stopped, or None if it is running, done or failed.
 

@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 
 from coterie._executors.live_run import LiveRun
 from coterie._executors.question import Questions
+from coterie._fingerprint import watch_step
 from coterie._foundation.jsonvalue import to_jsonable
 from coterie._foundation.redaction import redact_value
 from coterie._journal.recording import Recording
-from coterie._journal.reuse import code_version
 from coterie._team.step_resources import StepResources, current_resources, current_step_key
 from coterie._types.answers import AlreadyDone, Approved, Denied, Verdict, verdict_from_json
 from coterie._types.effects import REFUSED, Ask, Step
@@ -62,7 +62,7 @@ class StepExecutor:
 
     async def run(self, step: Step, hash: str) -> StepEnded:
         """Return a step's outcome: its result, its failure, or what a person said in its place."""
-        outcome = StepEnded(0.0, step.path, hash, source=code_version(step))
+        outcome = StepEnded(0.0, step.path, hash)
         may_have_run = (step.path, hash) in self._unsure_steps
         match await self._request_approval(step, hash, may_have_run):
             case Denied(feedback):
@@ -73,6 +73,9 @@ class StepExecutor:
             case Approved():
                 if step.call is not None:
                     await self._execute(step, outcome)
+        if not outcome.source:
+            with watch_step(step, outcome):
+                pass
         outcome.at = self._live.now()
         return outcome
 
@@ -110,7 +113,8 @@ class StepExecutor:
             current_step_key.set(key)
             current_resources.set(self._resources)
             set_taint(taint)
-            result = await _call_function(step)
+            with watch_step(step, outcome):
+                result = await _call_function(step)
         self.in_threads.discard(step.path)
 
         outcome.result = redact_value(result.value)

@@ -13,6 +13,10 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
+# After a polite request to stop, the work under way has this many seconds to end. Container platforms
+# usually kill a process 30 seconds after they have asked it to stop.
+DRAIN_TIMEOUT = 25.0
+
 
 def block_on(start: Callable[[], Coroutine[Any, Any, T]]) -> T:
     """Run the coroutine that `start` makes, and return its result.
@@ -38,6 +42,25 @@ def cancel_on_sigterm() -> None:
     task = asyncio.current_task()
     assert task
     on_signal(signal.SIGTERM, task.cancel)
+
+
+def stop_politely(drain: Callable[[], object], *signals: int) -> None:
+    """Call `drain` at the first of these signals. Cancel the current task at the second, or after a wait."""
+    task = asyncio.current_task()
+    assert task
+    has_been_asked = False
+
+    def stop() -> None:
+        nonlocal has_been_asked
+        if has_been_asked:
+            task.cancel()
+            return
+        has_been_asked = True
+        drain()
+        task.get_loop().call_later(DRAIN_TIMEOUT, task.cancel)
+
+    for number in signals:
+        on_signal(number, stop)
 
 
 def _run_on_another_thread(start: Callable[[], Coroutine[Any, Any, T]]) -> T:

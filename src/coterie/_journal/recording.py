@@ -11,6 +11,7 @@ from coterie._journal.clock import RecordedLaps
 from coterie._store import Store
 from coterie._types.events import (
     Abandoned,
+    Embedded,
     Event,
     Outcome,
     Remark,
@@ -85,9 +86,9 @@ class Recording:
     def extend(self, events: Iterable[Event]) -> None:
         """Read the run's next events."""
         for event in events:
+            self._add(event)
             self.record.add(event)
             self.laps.add(event)
-            self._add(event)
 
     def lost_calls(self, now: float) -> list[Abandoned]:
         """Return the events that charge each unsettled call its worst case."""
@@ -121,7 +122,7 @@ class Recording:
         elif event.type == "reserved":
             self.begun.add((event.path, event.hash))
             self.unsettled[event.path] = event
-        elif event.type == "reply" or event.type == "abandoned":
+        elif event.type == "reply" or event.type == "abandoned" or event.type == "embedded":
             self._add_attempt(event)
         elif event.type == "step_started" or event.type == "step_ended":
             self._add_step(event)
@@ -131,7 +132,7 @@ class Recording:
             self.outcomes.append(event)
             self._void_paths.discard(event.path)
 
-    def _add_attempt(self, event: Replied | Abandoned) -> None:
+    def _add_attempt(self, event: Replied | Abandoned | Embedded) -> None:
         self.begun.add((event.path, event.hash))
         reservation = self.unsettled.pop(event.path, None)
         reused = event.type == "reply" and event.reused
@@ -157,6 +158,8 @@ class Recording:
             return
         self.retried_at = now
         self._void_paths |= void
+        # The record drops these warnings, so team code must be able to give again any that still hold.
+        self.remarks -= {(note.type, note.path, note.at) for note in self.record.warnings_voided_by(void)}
         positions = [position for position, outcome in enumerate(self.outcomes) if outcome.path in void]
         first = min(positions, default=len(self.outcomes))
         for outcome in self.outcomes[first:]:

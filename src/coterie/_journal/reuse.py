@@ -3,18 +3,13 @@
 from __future__ import annotations
 
 import heapq
-import inspect
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import lru_cache
-from textwrap import dedent
-from types import CodeType
 
-from coterie._foundation.jsonvalue import digest
+from coterie._fingerprint import ChangeFinder
 from coterie._foundation.usage import Usage
 from coterie._journal.recording import Recording, Reusable, is_under
 from coterie._journal.request_hash import PendingEffect
-from coterie._types.builtin_steps import as_builtin
 from coterie._types.effects import Effect, Step, Timer
 from coterie._types.events import Outcome
 
@@ -27,6 +22,8 @@ class ReuseCache:
 
     def __init__(self, recording: Recording) -> None:
         self._reusable = recording.reusable
+        outcomes = [entry.outcome for entry in recording.reusable.values()]
+        self._changes = ChangeFinder(outcome for outcome in outcomes if outcome.type == "step_ended")
         self._begun = recording.begun
         self._fork = recording.record.started.fork
         self._matches: list[Reusable] = []  # A heap, by rank.
@@ -46,7 +43,7 @@ class ReuseCache:
         match = self._reusable.get((effect.path, pending.hash))
         if match is None:
             return
-        if match.borrowed and (self._last_was_downstream or not _has_same_code(effect, match.outcome)):
+        if match.borrowed and (self._last_was_downstream or self._has_changed(effect, match.outcome)):
             return
         heapq.heappush(self._matches, match)
 
@@ -79,34 +76,9 @@ class ReuseCache:
                 return True
         return False
 
-
-def _has_same_code(effect: Effect, outcome: Outcome) -> bool:
-    if not isinstance(effect, Step):
-        return True
-    if effect.call is None:  # It only asks for approval, which another run cannot give.
-        return False
-    return outcome.type == "step_ended" and outcome.source == code_version(effect)
-
-
-def code_version(step: Step) -> str:
-    """Return what a step's result depends on beside its arguments: its code, and its closure's values."""
-    body = step.function.body
-    builtin = as_builtin(body)
-    code = getattr(body, "__code__", None)
-    if builtin:
-        version = builtin.version
-    elif isinstance(code, CodeType):
-        version = _source_hash(code)
-    else:
-        version = ""
-    return version + step.closure.hash
-
-
-@lru_cache(maxsize=1024)
-def _source_hash(code: CodeType) -> str:
-    try:
-        text = dedent(inspect.getsource(code))
-    except (OSError, SyntaxError):  # It has no file, as at an interactive prompt.
-        constants = [constant for constant in code.co_consts if isinstance(constant, str | int | float)]
-        text = repr((code.co_code, code.co_names, constants))
-    return digest(text.encode(errors="replace"))[:12]
+    def _has_changed(self, effect: Effect, outcome: Outcome) -> bool:
+        if not isinstance(effect, Step):
+            return False
+        if effect.call is None:  # It only asks for approval, which another run cannot give.
+            return True
+        return outcome.type != "step_ended" or self._changes.find(effect, outcome) is not None

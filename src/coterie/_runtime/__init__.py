@@ -1,7 +1,7 @@
 """Running a team. The command line, the server, batches and workers all do it through a `Runner`."""
 
 from coterie._budget.accounts import DEFAULT_BUDGET, SharedAccount
-from coterie._executors.pause import StopReason, stop_reason
+from coterie._executors.pause import Drain, StopReason, stop_reason
 from coterie._runtime.console import ConsoleInput, describe_question, is_interactive
 from coterie._runtime.remote import RemoteBackend
 from coterie._runtime.request import HostOptions, Recipe, RunRequest, check_run_options, named_teams
@@ -10,6 +10,7 @@ from coterie._runtime.runner import Runner
 __all__ = [
     "DEFAULT_BUDGET",
     "ConsoleInput",
+    "Drain",
     "HostOptions",
     "Recipe",
     "RemoteBackend",

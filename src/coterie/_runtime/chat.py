@@ -9,8 +9,9 @@ from coterie._foundation.jsonvalue import to_jsonable
 from coterie._providers.registry import model_from_json
 from coterie._runtime.request import RunRequest
 from coterie._runtime.result import make_run
+from coterie._runtime.start import callers_budget
 from coterie._store import Store
-from coterie._types.budget import require_budget
+from coterie._types.budget import overlay_budget
 from coterie._types.record import RunRecord
 
 
@@ -49,6 +50,5 @@ async def request_for_turn(request: RunRequest, store: Store) -> RunRequest:
     turn.history = turn.messages
     turn.values = started.values | dict(request.values or {})
     turn.model = request.model or model_from_json(last.record.latest_start.model)
-    if request.budget is None and started.budget_given and started.budget:
-        turn.budget = require_budget(started.budget)
+    turn.budget = overlay_budget(callers_budget(last.record, with_resumes=False), request.budget)
     return turn

@@ -18,7 +18,7 @@ from functools import partial
 
 from coterie._executors.dispatch import EffectDispatcher
 from coterie._executors.live_run import LiveRun
-from coterie._executors.pause import Blockers, Pause, StopReason
+from coterie._executors.pause import Blockers, Drain, Pause, StopReason
 from coterie._executors.question import Questions
 from coterie._executors.timer import TimerExecutor
 from coterie._journal import divergence
@@ -177,7 +177,7 @@ class Driver:
 class LiveDriver(Driver):
     """Replays a recording, and then carries out the effects that it does not cover.
 
-    Once `draining` is set, it starts no more effects, and hands the run over when none is in flight.
+    Once `draining` is set, it starts no more effects, and stops the run when none is in flight.
     """
 
     def __init__(
@@ -191,7 +191,7 @@ class LiveDriver(Driver):
         questions: Questions,
         timers: TimerExecutor,
         blockers: Blockers,
-        draining: asyncio.Event | None,
+        draining: Drain | None,
     ) -> None:
         super().__init__(team, recording)
         self.phase = Phase.REPLAYING
@@ -258,7 +258,7 @@ class LiveDriver(Driver):
         elif self._reuse and self._reuse.has_match:  # Nothing is bought while something can be reused.
             return self._reuse_next(self._reuse)
         elif self._draining and self._draining.is_set():
-            self._hand_over_if_idle()
+            self._stop_if_idle(self._draining.reason)
         else:
             self._start_effects()
         return False
@@ -282,10 +282,10 @@ class LiveDriver(Driver):
             self._deliver(outcome)
         return True
 
-    def _hand_over_if_idle(self) -> None:
+    def _stop_if_idle(self, reason: StopReason) -> None:
         in_flight = any(pending.task and path not in self._blockers for path, pending in self.pending.items())
         if not in_flight and not self._uncommitted_outcomes:
-            raise Pause(StopReason.HANDED_OVER)
+            raise Pause(reason)
 
     def _start_effects(self) -> None:
         """Start the effects that are not under way, and pause the run if all its effects are blocked."""
@@ -338,7 +338,7 @@ class LiveDriver(Driver):
             await asyncio.sleep(0.01)
         self.stop(self._timers.out_of_time() or Pause(StopReason.OWN_BUDGET))
 
-    async def _advance_when_draining(self, draining: asyncio.Event) -> None:
+    async def _advance_when_draining(self, draining: Drain) -> None:
         await draining.wait()
         self._loop.call_soon(self.advance)
 

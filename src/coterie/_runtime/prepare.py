@@ -9,6 +9,7 @@ from coterie._foundation.environment import read_setting
 from coterie._kernel import Kernel
 from coterie._providers import ProviderRegistry
 from coterie._providers.registry import model_from_json
+from coterie._store.defaults import DEFAULTS_BY_NUMBER
 from coterie._team.context import Context
 from coterie._team.frame import Frame
 from coterie._team.member import CheckScope, Member, defaults_of
@@ -88,7 +89,7 @@ class PreparedTeam:
         self._team = defaults_of(team).without_budget(team)
         # The recorded text is the one with any broken surrogates mended.
         self._task = started.task if isinstance(task, str) else task
-        self._scope = CheckScope(started.values, model)
+        self._scope = CheckScope(started.values, model, DEFAULTS_BY_NUMBER[started.defaults])
         self._scope.check(self._team)
 
     def check_models(self, *budgets: Budget | None) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import time
 from collections.abc import Callable, Mapping
 from types import MappingProxyType
@@ -10,13 +9,14 @@ from typing import Any, NamedTuple
 
 from coterie._budget.accounts import SharedAccount
 from coterie._executors.live_run import Listener
+from coterie._executors.pause import Drain
 from coterie._executors.question import InputHandler
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.jsonvalue import to_jsonable
 from coterie._store import InboxMessage
 from coterie._team.member import Member, check_member, title_of
 from coterie._types.answers import find_question, is_same_answer, read_answer
-from coterie._types.budget import Budget, require_budget
+from coterie._types.budget import Budget, overlay_budget, require_budget
 from coterie._types.events import RunStarted
 from coterie._types.messages import History, Message, to_messages
 from coterie._types.model import ModelChoice, check_model_choice
@@ -86,16 +86,9 @@ class RunRequest:
             raise ConfigError(f"Run {started.id} already exists, with {difference}. Choose another id.")
 
     def budget_to_continue(self, record: RunRecord) -> Budget | None:
-        """Return a run's recorded budget, with this request's caps in place of those of the same kind.
-
-        The other caps stay, since raising the number of calls must not lift a cap on dollars.
-        """
-        if record.latest_start.budget is None:
-            return self.budget
-        recorded = require_budget(record.latest_start.budget)
-        if self.budget is None:
-            return recorded
-        return recorded.model_copy(update=self.budget.model_dump(exclude_none=True))
+        """Return a run's recorded budget, with this request's caps in place of those of the same kind."""
+        recorded = record.latest_start.budget
+        return overlay_budget(require_budget(recorded) if recorded else None, self.budget)
 
     def new_answers(self, record: RunRecord) -> list[InboxMessage]:
         """Return the answers that a run does not have yet. Giving the same answer twice is no mistake."""
@@ -143,6 +136,13 @@ class HostOptions(NamedTuple):
     """A budget that the run shares with others."""
     keep_own_failure: bool = False
     """Whether a run that failed through the team's own fault stays failed, and is not tried again."""
+    check_steps: bool = False
+    """Whether a run has diverged if the code, values or files of one of its recorded steps have changed."""
+    trial: str = ""
+    """In a comparison, a name that all the runs on one row share. Such runs ask before any sensitive call,
+    share their identical tool calls, and leave memory as they found it."""
+    draining: Drain | None = None
+    """Once this is set, the run starts nothing more, and stops when the work under way has ended."""
 
     recipe: Recipe | None = None
     """On submitting to workers: how they make the team, if it is not one that they serve."""
@@ -151,8 +151,6 @@ class HostOptions(NamedTuple):
 
     ticket: float | None = None
     """On a worker: when its attempt began. A newer ticket takes the run from the holder of an older one."""
-    draining: asyncio.Event | None = None
-    """On a worker: once this is set, the run starts nothing more, and is handed over when it is idle."""
 
     def is_settled(self, record: RunRecord) -> bool:
         """Return whether a run is only to be read, and not continued."""

@@ -25,6 +25,7 @@ from coterie._runtime.session import Session
 from coterie._runtime.shared_account import open_account
 from coterie._runtime.start import first_event
 from coterie._store import InboxMessage, RunSummary, Store, open_store
+from coterie._store.defaults import CURRENT_DEFAULTS
 from coterie._store.open import StoreName, find_run
 from coterie._team.member import Member, check_member
 from coterie._team.task import recorded_task
@@ -143,7 +144,7 @@ class Runner:
 
         events = await self.store.read(request.id) if request.id else []
         if not events:
-            started = await first_event(request, host.origin, self.store, self._models)
+            started = await first_event(request, host, self.store, self._models)
             run = await job.start(Recording([started]))
             if run:
                 return run
@@ -185,6 +186,7 @@ class Runner:
     def check_team(self, request: RunRequest, account: SharedAccount | None = None) -> None:
         """Raise `ConfigError` for whatever would fail every run like this one, whatever its task."""
         started = RunStarted(0.0, "", "", "", "", values=dict(request.values or {}))
+        started.defaults = CURRENT_DEFAULTS.number
         team = PreparedTeam(request.team, "", request.model, started, self.providers(request.team))
         budgets = (request.budget, account.budget if account else None)
         if self._backend:

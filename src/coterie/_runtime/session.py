@@ -66,7 +66,7 @@ class Session:
             return None
         self._cleanup.push_async_callback(self._release, lease)
         await recording.borrow_from_ancestors(self._store)
-        resources = StepResources(self._store, self._cleanup)
+        resources = StepResources(self._store, self._cleanup, record.started)
         return await LeasedRun(team, recording, budget, journal, lease, resources, self._host).start()
 
     async def resume(self, recording: Recording) -> Run[Any]:
@@ -93,7 +93,7 @@ class Session:
         journal = self._open_journal(record, lease)
         recording.retry_failure(wall_time())
         await recording.borrow_from_ancestors(self._store)
-        resources = StepResources(self._store, self._cleanup)
+        resources = StepResources(self._store, self._cleanup, record.started)
         return await LeasedRun(team, recording, budget, journal, lease, resources, self._host).resume(answers)
 
     async def _replay(self, recording: Recording) -> Run[Any]:
@@ -248,6 +248,8 @@ class LeasedRun:
             error.run = self._run
             raise
         self._record.output = typed_output
+        if ended.status == "done":
+            self._live.log_warnings(self._record.warnings)
         ended.run = self._run
         self._live.announce(ended)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import secrets
-from collections.abc import Mapping
 from typing import Any
 
 from coterie._foundation.environment import read_setting
@@ -13,10 +12,12 @@ from coterie._foundation.names import did_you_mean
 from coterie._journal.clock import wall_time
 from coterie._providers.registry import model_to_json
 from coterie._runtime.prepare import ModelResolver, default_model
-from coterie._runtime.request import RunRequest
+from coterie._runtime.request import HostOptions, RunRequest
 from coterie._store import Store
+from coterie._store.defaults import CURRENT_DEFAULTS
 from coterie._store.open import find_run
 from coterie._team.member import defaults_of, name_of
+from coterie._types.budget import Budget, overlay_budget, require_budget
 from coterie._types.events import Event, Outcome, RunStarted
 from coterie._types.messages import Transcript, untrusted_source_in
 from coterie._types.record import RunRecord
@@ -26,13 +27,12 @@ _MAX_LISTED_PATHS = 10
 
 
 async def first_event(
-    request: RunRequest, origin: Mapping[str, Any], store: Store, models: ModelResolver
+    request: RunRequest, host: HostOptions, store: Store, models: ModelResolver
 ) -> RunStarted:
     """Return the event that begins a requested run. Nothing is stored yet."""
     if request.answers:
         raise ConfigError(f"There is no run {request.id!r} in {store.name} to take these answers.")
     defaults = defaults_of(request.team)
-    budget = request.budget or defaults.budget
     started = RunStarted(
         at=wall_time(),
         id=request.id or secrets.token_hex(7),
@@ -40,12 +40,13 @@ async def first_event(
         task=to_jsonable(request.task),
         default_model=models.default or default_model(),
         model=model_to_json(request.model),
-        budget=str(budget) if budget else None,
-        budget_given=request.budget is not None,
         values=to_jsonable(dict(request.values or {})),
         history=request.messages,
-        origin=to_jsonable({**defaults.origin, **origin}),
+        origin=to_jsonable({**defaults.origin, **host.origin}),
+        defaults=CURRENT_DEFAULTS.number,
+        trial=host.trial,
     )
+    _set_budget(started, request, request.budget)
     if isinstance(request.history, Transcript):
         started.previous = request.history.after
         started.carried = request.history.carried
@@ -80,11 +81,32 @@ def _inherit_settings(started: RunStarted, request: RunRequest, parent: RunRecor
         started.model = parent.latest_start.model
         if not read_setting("COTERIE_MODEL"):
             started.default_model = parent.started.default_model
-    # A budget that came from a team file is taken from the file as it is now.
-    was_set_by_caller = parent.started.budget_given or parent.latest_start.budget != parent.started.budget
-    if request.budget is None and was_set_by_caller:
-        started.budget = parent.latest_start.budget
-        started.budget_given = True
+    _set_budget(started, request, overlay_budget(callers_budget(parent), request.budget))
+
+
+def _set_budget(started: RunStarted, request: RunRequest, given: Budget | None) -> None:
+    """Record the team's own budget, with the caller's caps in place of those of the same kinds."""
+    budget = overlay_budget(defaults_of(request.team).budget, given)
+    started.budget = str(budget) if budget else None
+    started.budget_given = given is not None
+    if given:
+        started.team_caps = [kind for kind in _caps_of(started.budget) if getattr(given, kind) is None]
+
+
+def callers_budget(record: RunRecord, *, with_resumes: bool = True) -> Budget | None:
+    """Return the caps that a run's callers set. Those from its team file may have been edited since."""
+    started = record.started
+    at_start = _caps_of(started.budget)
+    caps = {}
+    for kind, cap in _caps_of(record.latest_start.budget if with_resumes else started.budget).items():
+        was_given_at_start = started.budget_given and kind not in started.team_caps
+        if was_given_at_start or cap != at_start.get(kind):
+            caps[kind] = cap
+    return Budget(**caps) if caps else None
+
+
+def _caps_of(budget: str | None) -> dict[str, Any]:
+    return require_budget(budget).model_dump(exclude_none=True) if budget else {}
 
 
 def _find_path(name: str, events: list[Event]) -> str:

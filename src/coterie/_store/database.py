@@ -82,7 +82,7 @@ class Database(ABC):
 
     @abstractmethod
     def transaction(self) -> AbstractContextManager[None]:
-        """Return a transaction for writing. The first one creates the tables, if the database is empty."""
+        """Return a transaction for writing. The first one creates the tables, or migrates them."""
 
     @abstractmethod
     def reading(self) -> AbstractContextManager[None]:
@@ -99,12 +99,20 @@ class Database(ABC):
     # The database as a whole
 
     @abstractmethod
-    def is_set_up(self) -> bool:
-        """Return whether the database has Coterie's tables, and False if it is empty. This writes nothing.
+    def stored_format(self) -> int:
+        """Return the format that the database is in, or 0 if it is empty. This writes nothing.
 
         Raises:
             StoreError: It belongs to another program, or to a newer Coterie.
         """
+
+    @abstractmethod
+    def set_format(self, version: int) -> None:
+        """Record the format that the database is in, as part of the present transaction."""
+
+    def is_set_up(self) -> bool:
+        """Return whether the database has Coterie's tables, in any format. It raises as `stored_format`."""
+        return self.stored_format() > 0
 
     def _check_version(self, version: int) -> None:
         if version > FORMAT_VERSION:

@@ -117,6 +117,9 @@ class Memories(ABC):
     def _search_words(self, scope_number: int, words: list[str], k: int) -> list[ScoredId]:
         """Return the best `k` of the episodes that have any of these words, best first."""
 
+    def migrate(self) -> None:  # noqa: B027
+        """Bring the memories of a format-1 store up to date, within the migration's transaction."""
+
     # Writing
 
     def add(

@@ -19,6 +19,7 @@ from coterie._foundation.redaction import register_secret
 from coterie._store.codec import references
 from coterie._store.database import Database
 from coterie._store.inbox import PostgresInbox
+from coterie._store.migration import migrate
 from coterie._store.postgres_memories import PostgresMemories
 from coterie._store.records import FORMAT_VERSION
 
@@ -45,9 +46,9 @@ SET default_transaction_isolation = 'read committed';
 SET client_min_messages = error;
 SELECT set_config('search_path', 'coterie, ' || current_setting('search_path'), false)
 """
-# The module `database` says what each table holds.
-_CREATE_TABLES = f"""
-CREATE TABLE coterie.format AS SELECT {FORMAT_VERSION} AS version;
+# These are the tables of format 1, which `migration` adds to. The module `database` says what each holds.
+_CREATE_TABLES = """
+CREATE TABLE coterie.format AS SELECT 1 AS version;
 CREATE TABLE coterie.runs (
     number bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, id text COLLATE "C" NOT NULL UNIQUE,
     team text NOT NULL, task text NOT NULL, epoch bigint NOT NULL, holder text, ticket float8,
@@ -89,7 +90,7 @@ class Postgres(Database):
         register_secret(str(self._options.get("password", "")))
         self._connection: psycopg.Connection[Any] | None = None
         self._exclusive_locks: set[str] = set()
-        self._has_tables = False
+        self._is_up_to_date = False
         self._in_transaction = False
         self._server_has_answered = False
 
@@ -175,8 +176,8 @@ class Postgres(Database):
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        if not self.is_set_up():
-            self._create_tables()
+        if self.stored_format() < FORMAT_VERSION:
+            self._bring_up_to_date()
         with self.reading():
             yield
 
@@ -210,11 +211,18 @@ class Postgres(Database):
 
     # The schema
 
-    def is_set_up(self) -> bool:
-        if not self._has_tables and self.has_table("format"):
-            self._check_version(self.scalar("SELECT version FROM coterie.format"))
-            self._has_tables = True
-        return self._has_tables
+    def stored_format(self) -> int:
+        if self._is_up_to_date:
+            return FORMAT_VERSION
+        if not self.has_table("format"):
+            return 0
+        version: int = self.scalar("SELECT version FROM coterie.format")
+        self._check_version(version)
+        self._is_up_to_date = version == FORMAT_VERSION
+        return version
+
+    def set_format(self, version: int) -> None:
+        self.execute("UPDATE coterie.format SET version = ?", version)
 
     def has_table(self, name: str) -> bool:
         """Return whether our schema has a table of this name."""
@@ -224,18 +232,22 @@ class Postgres(Database):
         """Keep other processes from creating tables until this transaction ends."""
         self.execute("SELECT pg_advisory_xact_lock(?::int, ?::int)", *_lock_keys("schema"))
 
-    def _create_tables(self) -> None:
+    def _bring_up_to_date(self) -> None:
         with self.reading():
+            self.allow_idling()
             self.lock_schema()
-            # Another process may have created them while we waited for the lock.
-            if self.has_table("format"):
-                return
-            # "IF NOT EXISTS" would need the right to create a schema even when there is one.
-            if not self.rows("SELECT 1 FROM pg_namespace WHERE nspname = 'coterie'"):
-                self.execute("CREATE SCHEMA coterie")
-            if self.rows("SELECT 1 FROM pg_tables WHERE schemaname = 'coterie'"):
-                raise StoreError(f"The schema coterie in {self.name} is not ours, and was left as it is.")
-            self.execute(_CREATE_TABLES)
+            # Another process may have done either part while we waited for the lock.
+            if not self.has_table("format"):
+                self._create_tables()
+            migrate(self)
+
+    def _create_tables(self) -> None:
+        # "IF NOT EXISTS" would need the right to create a schema even when there is one.
+        if not self.rows("SELECT 1 FROM pg_namespace WHERE nspname = 'coterie'"):
+            self.execute("CREATE SCHEMA coterie")
+        if self.rows("SELECT 1 FROM pg_tables WHERE schemaname = 'coterie'"):
+            raise StoreError(f"The schema coterie in {self.name} is not ours, and was left as it is.")
+        self.execute(_CREATE_TABLES)
 
     # Runs and their blobs
 

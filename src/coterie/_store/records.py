@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from coterie._foundation.usage import Usage
 
 # The version of the tables, and of the rows in them. A store of a later version is refused.
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class Lease(NamedTuple):

@@ -13,14 +13,14 @@ from coterie._foundation.errors import StoreError
 from coterie._store.database import Database
 from coterie._store.inbox import Inbox
 from coterie._store.locks import WRITE_TIMEOUT, LockFiles, wal_is_safe
-from coterie._store.records import FORMAT_VERSION
+from coterie._store.migration import migrate
 from coterie._store.sqlite_memories import SQLiteMemories
 
 IN_MEMORY = ":memory:"
 # SQLite keeps this number in a file's header, which tells our stores from other programs' databases.
 APPLICATION_ID = int.from_bytes(b"Cote")
 
-# The module `database` says what each table holds.
+# These are the tables of format 1, which `migration` adds to. The module `database` says what each holds.
 _CREATE_TABLES = """
 CREATE TABLE runs (
     number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, team TEXT NOT NULL, task TEXT NOT NULL,
@@ -103,7 +103,7 @@ class SQLite(Database):
 
     # The database as a whole
 
-    def is_set_up(self) -> bool:
+    def stored_format(self) -> int:
         try:
             application_id, version, schema_size = self._connect().execute(_SELECT_HEADER).fetchone()
         except sqlite3.DatabaseError as error:
@@ -112,11 +112,14 @@ class SQLite(Database):
             raise self._not_a_store() from None
         looks_empty = not (application_id or version or schema_size)
         if looks_empty and not self._is_one_byte_long():
-            return False
+            return 0
         if application_id != APPLICATION_ID:
             raise self._not_a_store()
         self._check_version(version)
-        return True
+        return int(version)
+
+    def set_format(self, version: int) -> None:
+        self.execute(f"PRAGMA user_version = {version}")
 
     def _is_one_byte_long(self) -> bool:
         """Return whether the file has just one byte, which SQLite mistakes for an empty database."""
@@ -126,7 +129,7 @@ class SQLite(Database):
         return StoreError(f"{self.name} is not a Coterie store, and was left as it is. Name another file.")
 
     def _prepare_to_write(self) -> None:
-        """Make this connection's commits durable, and create the tables if there are none."""
+        """Make this connection's commits durable, and create or migrate the tables."""
         # This refuses a file that is not ours, before a lock file or a pragma can leave a mark.
         self.is_set_up()
         connection = self._connect()
@@ -142,7 +145,8 @@ class SQLite(Database):
                     for statement in _CREATE_TABLES.split(";"):
                         connection.execute(statement)
                     connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
-                    connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+                    self.set_format(1)
+                migrate(self)
         self._is_ready_to_write = True
 
     def compact(self) -> None:

@@ -18,6 +18,7 @@ from coterie._foundation.concurrency import gather_fail_fast
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.jsonvalue import type_adapter
 from coterie._kernel import Call
+from coterie._store.defaults import Defaults
 from coterie._team.bus import Bus
 from coterie._team.frame import Frame
 from coterie._team.member import KINDS_WITH_INBOX, AsyncMember, DeclaredMember, Member, kind_of, name_of
@@ -392,6 +393,11 @@ class Context(ContextMarker):
 def frame_of(ctx: Context) -> Frame:
     """Return the private frame behind a `Context`."""
     return ctx._frame
+
+
+def run_defaults(ctx: Context) -> Defaults:
+    """Return the defaults that a member's run began with."""
+    return ctx._frame.run_state.defaults
 
 
 def invoke(member: Member[Any], ctx: Context, task: Any) -> Awaitable[Any]:

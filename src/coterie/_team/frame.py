@@ -161,15 +161,20 @@ class Frame:
         returns: Any = Any,
         timeout: float | None = None,
         team_variables: Sequence[str] = (),
+        is_tool: bool = False,
+        recheck: Callable[[Any], Awaitable[bool]] | None = None,
     ) -> Call[Any]:
         """Run `call` as a recorded step of `function`, and return its result as a `returns`.
 
         `arguments` is the JSON by which the step is matched and shown. `timeout` applies if the function has
-        none of its own. `team_variables` names the variables of team code that its closure may hold.
+        none of its own. `team_variables` names the variables of team code that its closure may hold. `Step`
+        explains the rest.
         """
         path = self.place.effect(function.name)
         closure = fingerprint_closure(function.call, team_variables)
         step = Step(path, function, arguments, call, function.timeout or timeout, returns, closure)
+        step.is_tool = is_tool or function.has_flags
+        step.recheck = recheck
         return self.run_state.kernel.ordered(self._perform_step(step))
 
     async def _perform_step(self, step: Step) -> Any:

@@ -17,6 +17,7 @@ from coterie._foundation.errors import ConfigError
 from coterie._foundation.jsonvalue import to_jsonable
 from coterie._foundation.spec import Spec
 from coterie._foundation.template import missing_value_message, unknown_placeholder
+from coterie._store.defaults import CURRENT_DEFAULTS, Defaults
 from coterie._types.budget import Budget, BudgetField
 from coterie._types.function import inspect_function
 from coterie._types.model import Model, ModelChoice
@@ -129,7 +130,11 @@ class CheckScope:
     As the check walks the team, it also gathers the models and the inboxes that the team needs.
     """
 
-    def __init__(self, user_values: Collection[str], model: ModelChoice | None) -> None:
+    def __init__(
+        self, user_values: Collection[str], model: ModelChoice | None, defaults: Defaults = CURRENT_DEFAULTS
+    ) -> None:
+        self.defaults = defaults
+        """The defaults of the run that the team is checked for."""
         self.user_values = frozenset(user_values)
         """The names of the values that the user set."""
         self.names = self.user_values | {"task", "input"}

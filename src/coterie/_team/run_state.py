@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from coterie._kernel import Kernel, current_place
+from coterie._store.defaults import DEFAULTS_BY_NUMBER
 from coterie._team.bus import Mailboxes
 from coterie._team.state import StateStore
 from coterie._types.events import Remark, RunStarted, Untrusted, Worded
@@ -42,6 +43,7 @@ class RunState:
         self.task = task
         self.model = model
         self.emit = emit
+        self.defaults = DEFAULTS_BY_NUMBER[started.defaults]
         self.values = started.values
         """The values that the user set, without those that members add."""
         self.history = started.history

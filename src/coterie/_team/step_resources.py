@@ -9,6 +9,7 @@ from typing import Any
 
 from coterie._foundation.errors import ConfigError
 from coterie._store import Store
+from coterie._types.events import RunStarted
 
 
 @dataclass(slots=True)
@@ -17,6 +18,8 @@ class StepResources:
 
     store: Store
     cleanup: AsyncExitStack
+    started: RunStarted
+    """The first event of the run."""
     opened: dict[object, Any] = field(default_factory=dict)
     """What earlier steps have opened, such as connections to MCP servers, under keys of their choice."""
 

@@ -20,6 +20,7 @@ class Finish:
             one last turn to answer, with its tools off.
         work: The agent's tool calls and their results, one text for each. The agent fills this in when it
             ends with `output`.
+        said: What the agent wrote beside its tool calls, one text for each reply. It fills this in too.
 
     Example:
         ```python
@@ -40,3 +41,7 @@ class Finish:
     output: Any = None
     reason: str | None = None
     work: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        # This is no field, so that a run does not record a reply's text a second time.
+        self.said: list[str] = []

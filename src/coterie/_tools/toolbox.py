@@ -198,7 +198,7 @@ async def _call_as_step(
 ) -> Any:
     """Call a plain function as a step, whose result is recorded."""
     work = partial(function.call, *arguments.args, **arguments.kwargs)
-    return await frame_of(ctx).step(function, recorded_arguments, work, timeout=DEFAULT_TIMEOUT)
+    return await frame_of(ctx).step(function, recorded_arguments, work, timeout=DEFAULT_TIMEOUT, is_tool=True)
 
 
 async def _call_as_team_code(

@@ -29,6 +29,7 @@ def run_result(run: Run[Any] | None, error: str | None = None) -> dict[str, Any]
         "status": "failed",
         "output": None,
         "error": error or None,
+        "warnings": [],
         "questions": [],
         "usage": usage_data(Usage()),
     }
@@ -77,6 +78,7 @@ def record_result(record: RunRecord, error: str | None = None) -> dict[str, Any]
         "status": status,
         "output": record.output if status == "done" else None,
         "error": error or record.error,
+        "warnings": [asdict(warning) for warning in record.warnings],
         "questions": [{"id": question.id, "text": question_text(question)} for question in record.questions],
         "usage": usage_data(record.usage),
     }

@@ -138,6 +138,16 @@ def require_budget(given: Budget | str) -> Budget:
     return budget
 
 
+def overlay_budget(earlier: Budget | None, given: Budget | None) -> Budget | None:
+    """Return a budget with the `given` caps in place of those of the same kinds.
+
+    The other caps stay, since raising the number of calls must not lift a cap on dollars.
+    """
+    if earlier is None or given is None:
+        return earlier or given
+    return earlier.model_copy(update=given.model_dump(exclude_none=True))
+
+
 def _parse_caps(text: str, from_file: bool) -> dict[str, Any]:
     """Return the caps in a text such as "$0.50, 40 calls", by the name of their field."""
     caps: dict[str, Any] = {}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -46,6 +46,10 @@ class Step:
     closure: ClosureFingerprint
     untrusted: str = ""
     """The source of any untrusted text that had entered the run when the step was asked for."""
+    is_tool: bool = False
+    """Whether a model called it, or `tool` marked it. A tool is taken to act, unless it is idempotent."""
+    recheck: Callable[[Any], Awaitable[bool]] | None = None
+    """Returns whether an earlier run's result, as JSON, may still be used. It can use a step's resources."""
 
 
 @dataclass(slots=True)

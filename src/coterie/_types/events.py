@@ -70,7 +70,8 @@ class RunStarted:
         default_model: The model for agents that nothing else gives one.
         model: The model that the user asked for, if any.
         budget: The run's caps, written as in "$0.50, 40 calls", or None.
-        budget_given: Whether the budget came from the caller, and not from a team file.
+        budget_given: Whether the caller gave a budget.
+        team_caps: The kinds of cap in `budget` that came from the team file all the same, such as "dollars".
         values: The values for the placeholders in the team's prompts.
         history: The conversation before this turn.
         origin: Where the team came from, such as its file.
@@ -80,6 +81,9 @@ class RunStarted:
         reuse: The id of the run that this is a rerun of, if any.
         fork: The path at which a rerun stops reusing that run's outcomes, if any.
         placed: What a cluster's worker must have in order to take the run.
+        defaults: The number of the set of defaults that the run keeps. It is 1 for a run of format 1.
+        account: The name of the budget that the run shares with others, such as its batch's, or "".
+        trial: In a comparison, a name that all the runs on one row share. Otherwise it is "".
     """
 
     type: ClassVar[Literal["run_started"]] = "run_started"
@@ -100,6 +104,10 @@ class RunStarted:
     reuse: str | None = None
     fork: str | None = None
     placed: dict[str, Any] = field(default_factory=dict)
+    defaults: int = 1
+    account: str = ""
+    trial: str = ""
+    team_caps: list[str] = field(default_factory=list)
 
 
 @dataclass(slots=True)
@@ -220,7 +228,7 @@ class Note:
         path: The note's own path, under that of the member that it concerns.
         text: What happened, in words.
         kind: What sort of note it is. "info" is an ordinary one, "state" a write to the shared state, and
-            "message" a message between members. Any other kind, such as "retry" or "cut", is a warning.
+            "message" a message between members. Any other kind, such as "retry" or "cut", tells of trouble.
         data: Details for programs to read, as JSON values.
     """
 
@@ -400,6 +408,29 @@ class Abandoned:
 
 
 @dataclass(slots=True)
+class Embedded:
+    """A hosted model has turned texts into vectors for a step, such as a recall from memory.
+
+    Attributes:
+        type: Always "embedded".
+        at: When it happened, in seconds since the epoch.
+        path: The path of the request, under that of the step.
+        hash: A hash of the request.
+        agent: The name under which it is charged.
+        usage: What the request used.
+        model: The label of the model.
+    """
+
+    type: ClassVar[Literal["embedded"]] = "embedded"
+    at: float
+    path: str
+    hash: str
+    agent: str
+    usage: Usage
+    model: str = ""
+
+
+@dataclass(slots=True)
 class Question:
     """A run needs an answer from a person. `run.questions` holds those that are still open.
 
@@ -506,6 +537,8 @@ class StepEnded:
         untrusted: The source of any untrusted text that it read, apart from what its own `untrusted` flag
             says, or "".
         reused: Whether the outcome was taken from an earlier run or try.
+        depends_on: Hashes of the code, values and files that the step reached.
+        repeats: The path of an earlier, identical call whose unknown outcome this one settles, or "".
     """
 
     type: ClassVar[Literal["step_ended"]] = "step_ended"
@@ -518,6 +551,8 @@ class StepEnded:
     unsure: bool = False
     untrusted: str = ""
     reused: bool = False
+    depends_on: dict[str, Any] = field(default_factory=dict)
+    repeats: str = ""
 
 
 @dataclass(slots=True)
@@ -548,7 +583,7 @@ Outcome = Replied | StepEnded | TimerFired
 Remark = MemberStarted | MemberEnded | Note | Carried | Untrusted | Worded
 
 # These tell of work that has no outcome yet.
-Progress = Text | Heartbeat | Reserved | Abandoned | Question | Answered | StepStarted
+Progress = Text | Heartbeat | Reserved | Abandoned | Embedded | Question | Answered | StepStarted
 
 Event = RunStarted | RunResumed | RunEnded | Remark | Progress | Outcome
 """Any event of a run. Tell them apart by `event.type`, which also narrows the class for a type checker."""

@@ -44,6 +44,8 @@ class Function:
     returns: Any
     takes_context: bool
     is_async: bool
+    has_flags: bool
+    """Whether `tool` was applied to it."""
     description: str | None = None
     timeout: float | None = None
     idempotent: bool = False
@@ -114,6 +116,7 @@ def _inspect(function: Any) -> Function:
         returns=target if inspect.isclass(target) else _evaluate(signature.return_annotation, body),
         takes_context=takes_context,
         is_async=is_async,
+        has_flags=any(isinstance(layer, Tool) for layer in wrapper_chain(function)),
         **flags,
     )
 

@@ -2,11 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from coterie._foundation.usage import Usage
-from coterie._types.events import Event, Failure, Question, Replied, RunEnded, RunResumed, RunStarted, Status
+from coterie._types.events import (
+    Event,
+    Failure,
+    Note,
+    Outcome,
+    Question,
+    Replied,
+    RunEnded,
+    RunResumed,
+    RunStarted,
+    Status,
+)
+from coterie._types.warnings import RunWarning, warning_in
 
 _NO_USAGE = Usage()
 
@@ -57,6 +70,9 @@ class RunRecord:
         self.untrusted = self.started.untrusted
         """The source of the untrusted text that has entered the run, or "" if none has."""
 
+        self._warning_notes: list[tuple[Note, RunWarning]] = []
+        self._estimated_paths: list[str] = []
+
         for event in events:
             self.add(event)
 
@@ -68,6 +84,26 @@ class RunRecord:
     def questions(self) -> list[Question]:
         """The questions that wait for an answer."""
         return list(self.open_questions.values())
+
+    @property
+    def warnings(self) -> list[RunWarning]:
+        """The ways in which the result is less than was asked for."""
+        warnings = [warning for _, warning in self._warning_notes]
+        if self._estimated_paths:
+            count = len(self._estimated_paths)
+            calls = "1 call" if count == 1 else f"{count:,} calls"
+            text = f"The usage of {calls} never arrived, so the run's totals hold an estimate."
+            warnings.append(RunWarning(self._estimated_paths[0], "estimated", text))
+        return warnings
+
+    def warnings_voided_by(self, retried_paths: Collection[str]) -> list[Note]:
+        """Return the warnings that team code gave from the first of these outcomes on."""
+        if not retried_paths or not self._warning_notes:
+            return []
+        outcomes = (event for event in self.events if isinstance(event, Outcome))
+        times = {outcome.path: outcome.at for outcome in outcomes if outcome.path in retried_paths}
+        first = min(times.values(), default=math.inf)
+        return [note for note, _ in self._warning_notes if note.at >= first and _is_from_team_code(note)]
 
     @property
     def error(self) -> str | None:
@@ -122,8 +158,12 @@ class RunRecord:
                 self.reused.append(event.path)
             if event.error:
                 self.failed_steps.add(event.path)
-        elif event.type == "abandoned":
-            self._charge(event.agent, event.usage)
+        elif event.type == "abandoned" or event.type == "embedded":
+            self._charge(event.path, event.agent, event.usage)
+        elif event.type == "note":
+            warning = warning_in(event, is_format_1=self.started.defaults == 1)
+            if warning:
+                self._warning_notes.append((event, warning))
         elif event.type == "carried":
             self.carried[event.path] = event.value
         elif event.type == "untrusted":
@@ -149,13 +189,18 @@ class RunRecord:
             self.reused_calls.add(event.path)
             self.reused_usage += event.usage
         else:
-            self._charge(event.request.agent, event.usage)
+            self._charge(event.path, event.request.agent, event.usage)
 
-    def _charge(self, agent: str, usage: Usage) -> None:
+    def _charge(self, path: str, agent: str, usage: Usage) -> None:
+        if usage.estimated:
+            self._estimated_paths.append(path)
         self.usage += usage
         self.usage_by_agent[agent] = self.usage_by_agent.get(agent, _NO_USAGE) + usage
 
     def _start_running(self, event: RunStarted | RunResumed) -> None:
+        if event.type == "run_resumed":
+            voided = self.warnings_voided_by(event.retry)
+            self._warning_notes = [entry for entry in self._warning_notes if entry[0] not in voided]
         self.latest_start = event
         self.placement = event.placed or self.placement
         self.status = "running"
@@ -171,6 +216,11 @@ class RunRecord:
         self.running_seconds += max(event.at - event.waited - self.latest_start.at, 0)
         if event.status in ("done", "failed"):
             self.open_questions.clear()
+
+
+def _is_from_team_code(note: Note) -> bool:
+    """An executor's warning is at a path such as "writer/model#1/warning#1", and is never given again."""
+    return not note.path.rpartition("/")[2].startswith("warning#")
 
 
 def start_of(events: Sequence[Event]) -> RunStarted:

@@ -14,6 +14,7 @@ from coterie._foundation.usage import Usage
 from coterie._types.events import Question, Status
 from coterie._types.messages import Message, Transcript, append_turn
 from coterie._types.record import RunRecord
+from coterie._types.warnings import RunWarning
 
 T = TypeVar("T", covariant=True, default=Any)
 
@@ -71,6 +72,11 @@ class Run(Generic[T]):
     def error(self) -> str | None:
         """Why the run failed, or None if it did not."""
         return self._record.error
+
+    @property
+    def warnings(self) -> list[RunWarning]:
+        """The ways in which the result is less than was asked for, each with a `path`, `kind` and `text`."""
+        return self._record.warnings
 
     @property
     def needs(self) -> str | None:

@@ -1,0 +1,55 @@
+"""The defaults that a run began with, and keeps for as long as it is stored.
+
+A run is resumed, and a finished one is read, by replaying it. A stricter default would make its team ask for
+other calls than those recorded. So each run records the number of its defaults, and the code that a default
+decides asks here. The runs of format 1 recorded no number, and read as 1.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+
+class Defaults(NamedTuple):
+    """One set of defaults. Each flag names something that a run of format 1 does, and a new run does not."""
+
+    number: int
+    """It is stored as `RunStarted.defaults`."""
+    goes_on_without_members: bool = False
+    """A parallel, a dispatch, a vote or a debate goes on when a member fails, unless too few are left."""
+    keeps_unapproved_drafts: bool = False
+    """A reflection returns its last draft unreviewed, whoever its critic is."""
+    shows_task_to_all: bool = False
+    """Every member is shown the task of the whole run, whatever it was handed."""
+    keeps_cut_summaries: bool = False
+    """A summary is used even if its token cap cut it, and a `brief` that can have no effect is accepted."""
+    drops_text_beside_handoffs: bool = False
+    """What an agent writes in the same reply as a handoff goes no further."""
+    shares_memory_between_users: bool = False
+    """A memory that names no scope uses "default", even in a run that has a `user`."""
+    leaves_twins_untagged: bool = False
+    """Types with the same fields, in a union, are given no tag that tells them apart."""
+    labels_servers_by_command: bool = False
+    """An MCP server's label, which is in the hashes of its steps, holds the arguments of its command."""
+    field_defaults: Mapping[str, Mapping[str, Any]] = MappingProxyType({})
+    """The fields that had another default, by class. A team's version leaves out a field at its default."""
+
+
+CURRENT_DEFAULTS = Defaults(2)
+
+_FORMAT_1_DEFAULTS = Defaults(
+    1,
+    goes_on_without_members=True,
+    keeps_unapproved_drafts=True,
+    shows_task_to_all=True,
+    keeps_cut_summaries=True,
+    drops_text_beside_handoffs=True,
+    shares_memory_between_users=True,
+    leaves_twins_untagged=True,
+    labels_servers_by_command=True,
+    field_defaults={"Parallel": {"on_error": "collect", "quorum": 1}, "Memory": {"scope": "default"}},
+)
+
+DEFAULTS_BY_NUMBER = {defaults.number: defaults for defaults in (_FORMAT_1_DEFAULTS, CURRENT_DEFAULTS)}

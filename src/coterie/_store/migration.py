@@ -1,0 +1,26 @@
+"""Bringing a store from format 1 to format 2.
+
+A store is migrated when it is first written to, so reading one changes nothing. A new store is made in format
+1 and migrated at once, so there is one way to get each table.
+
+The whole migration is one transaction, under a lock that keeps other processes from beginning it too. A kill
+therefore leaves the store wholly in one format or the other. No event is rewritten: the fields that format 2
+adds to events have defaults that describe a run of format 1. `defaults` says how such a run behaves.
+"""
+
+from __future__ import annotations
+
+from coterie._store import accounts, batches, shared_steps
+from coterie._store.database import Database
+from coterie._store.records import FORMAT_VERSION
+
+
+def migrate(database: Database) -> None:
+    """Bring a store up to date. The caller has begun a transaction, and keeps other migrations out."""
+    if database.stored_format() == FORMAT_VERSION:
+        return
+    accounts.migrate(database)
+    batches.migrate(database)
+    shared_steps.migrate(database)
+    database.memories.migrate()
+    database.set_format(FORMAT_VERSION)
