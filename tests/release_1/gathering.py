@@ -27,6 +27,7 @@ from coterie import (
 )
 from coterie._cluster.versions import version_of
 from coterie._store import open_store
+from coterie._store.defaults import DEFAULTS_BY_NUMBER
 from coterie.testing import ScriptedModel
 from tests.store.format_1 import more_teams, teams
 
@@ -228,4 +229,4 @@ def teams_with_fields_set():
 
 def cluster_versions():
     named = teams_with_fields_set() | {f"format_1/{name}": team for name, team in teams.TEAMS.items()}
-    return {name: version_of(team) for name, team in named.items()}
+    return {name: version_of(team, DEFAULTS_BY_NUMBER[1]) for name, team in named.items()}

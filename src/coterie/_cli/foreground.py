@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import signal
 import sys
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
@@ -16,11 +17,11 @@ from coterie._cli.output import format_status, print_json, print_message, print_
 from coterie._cli.run_report import describe_finished_work, describe_reuse, next_steps
 from coterie._cli.trace_files import prepare_trace_folder, write_trace_files
 from coterie._cluster import backend_for
-from coterie._foundation.blocking import block_on, cancel_on_sigterm
+from coterie._foundation.blocking import block_on, cancel_on_sigterm, stop_politely
 from coterie._foundation.errors import CoterieError, StoreError
 from coterie._foundation.jsonvalue import as_text
 from coterie._foundation.terminal import escape_for_terminal
-from coterie._runtime import ConsoleInput, HostOptions, Runner, RunRequest, is_interactive
+from coterie._runtime import ConsoleInput, Drain, HostOptions, Runner, RunRequest, StopReason, is_interactive
 from coterie._team.member import Member
 from coterie._trace.data import run_result
 from coterie._trace.formatting import make_console, usage_table
@@ -63,6 +64,8 @@ class ForegroundRun:
 
         self._run_id: str | None = None
         self._is_on_cluster = False
+        self._drain = Drain(StopReason.CANCELLED)
+        self._shown_warnings: set[str] = set()
         self._ended_run: Run[Any] | None = None
         """The run as its last event gave it. After an interrupt or an error, there is no other result."""
 
@@ -92,7 +95,11 @@ class ForegroundRun:
         if is_interactive() and not self._json:
             input_handler = ConsoleInput(self._live.pause_for_question)
         return HostOptions(
-            origin=origin, on_event=self._on_event, input_handler=input_handler, on_queued=self._on_queued
+            origin=origin,
+            on_event=self._on_event,
+            input_handler=input_handler,
+            on_queued=self._on_queued,
+            draining=self._drain,
         )
 
     def _drive(self, call: _RunnerCall) -> Run[Any]:
@@ -115,7 +122,13 @@ class ForegroundRun:
         cancel_on_sigterm()
         async with Runner(self._store, backend=backend_for(self._temporal)) as runner:
             self._is_on_cluster = runner.is_remote
+            if not runner.is_remote:
+                stop_politely(self._begin_to_stop, signal.SIGTERM)
             return await call(runner)
+
+    def _begin_to_stop(self) -> None:
+        self._drain.set()
+        print_message("Stopping once the calls under way have ended. A second signal stops at once.")
 
     def _on_queued(self, id: str) -> None:
         self._run_id = id
@@ -127,6 +140,7 @@ class ForegroundRun:
             with suppress(*_CONSOLE_ERRORS):
                 self._live(event)
         elif event.type == "note" and event.kind == "warning":
+            self._shown_warnings.add(event.text)
             print_message(f"Warning: {event.text}")
 
     def _hints_for(self, error: CoterieError) -> list[str]:
@@ -163,10 +177,17 @@ class ForegroundRun:
         if run.status == "out_of_budget" and not self._quiet:
             print_message(describe_finished_work(run))
         self._print_usage(run)
+        self.print_warnings(run)
         if record_of(run).started.reuse:
             print_message(describe_reuse(run, brief=self._quiet))
         for line in next_steps(run, self._store, self._temporal):
             print_message(line)
+
+    def print_warnings(self, run: Run[Any]) -> None:
+        """Print the ways in which a run's result is less than was asked for, however quiet the command."""
+        for warning in run.warnings:
+            if warning.text not in self._shown_warnings:
+                print_message(f"Warning: {warning}")
 
     def has_shown_answer(self, run: Run[Any]) -> bool:
         """Return whether a done run's answer is the last text that streamed to the user's terminal."""

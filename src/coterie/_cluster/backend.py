@@ -15,7 +15,7 @@ from temporalio.client import Client
 from temporalio.service import RPCError
 
 from coterie._cluster.connection import check_store, connect
-from coterie._cluster.versions import version_of
+from coterie._cluster.versions import versions_of
 from coterie._cluster.workflow import task_queue_for, wake_workflow
 from coterie._foundation.errors import ConfigError, StoreError
 from coterie._runtime import Recipe
@@ -40,7 +40,7 @@ _log = logging.getLogger("coterie")
 
 class _VersionedTeam(NamedTuple):
     team: Member[Any]  # Holding the team keeps its `id()` from being used again.
-    version: str
+    versions: dict[int, str]
 
 
 class TemporalBackend:
@@ -83,12 +83,13 @@ class TemporalBackend:
             else:
                 await asyncio.sleep(_FIND_WORKER_INTERVAL)
 
-    def placement(self, recipe: Recipe) -> dict[str, Any]:
+    def placement(self, recipe: Recipe, defaults: int) -> dict[str, Any]:
         """Return the JSON by which a worker finds the team, and knows that it has the same version."""
         team = recipe.source
         if id(team) not in self._versions:
-            self._versions[id(team)] = _VersionedTeam(team, version_of(team))
-        return {"team": title_of(team), "version": self._versions[id(team)].version, "recipe": recipe.steps}
+            self._versions[id(team)] = _VersionedTeam(team, versions_of(team))
+        version = self._versions[id(team)].versions[defaults]
+        return {"team": title_of(team), "version": version, "recipe": recipe.steps}
 
     async def wake_worker(self, started: RunStarted, placement: Mapping[str, Any]) -> None:
         """Have a worker look at a run. Raises `StoreError` if Temporal stays out of reach for a minute."""

@@ -16,6 +16,7 @@ from typing import Any
 from coterie._foundation.jsonvalue import digest
 from coterie._foundation.package import PACKAGE_FOLDER
 from coterie._foundation.spec import Spec
+from coterie._store.defaults import CURRENT_DEFAULTS, DEFAULTS_BY_NUMBER, Defaults
 from coterie._types.function import inspect_function, wrapper_chain
 from coterie._types.provider import Provider
 
@@ -34,26 +35,33 @@ _LIBRARY_FOLDERS = (
 )
 
 
-def version_of(team: Any) -> str:
-    """Return a hash of a team's fields, and of each file that holds one of its functions or classes.
+def version_of(team: Any, defaults: Defaults = CURRENT_DEFAULTS) -> str:
+    """Return a hash of a team's fields, of a run's defaults, and of each file that holds the team's code.
 
     What those files import is not included.
     """
-    description = "\n".join(_describe(team, spec_numbers={}))
-    return digest(description.encode(errors="replace"))[:_VERSION_LENGTH]
+    lines = list(_describe(team, {}, defaults))
+    if defaults.number > 1:  # The versions of format 1 have no such line.
+        lines.append(f"defaults {defaults.number}")
+    return digest("\n".join(lines).encode(errors="replace"))[:_VERSION_LENGTH]
 
 
-def _describe(value: Any, spec_numbers: dict[int, int]) -> Iterator[str]:
+def versions_of(team: Any) -> dict[int, str]:
+    """Return a team's version under each set of defaults that a stored run may have, by the set's number."""
+    return {number: version_of(team, defaults) for number, defaults in DEFAULTS_BY_NUMBER.items()}
+
+
+def _describe(value: Any, spec_numbers: dict[int, int], defaults: Defaults) -> Iterator[str]:
     """Yield the lines that stand for a value. `spec_numbers` numbers the specs met so far, by `id()`."""
     if isinstance(value, Spec):
-        yield from _describe_spec(value, spec_numbers)
+        yield from _describe_spec(value, spec_numbers, defaults)
     elif isinstance(value, Mapping):
         for key, item in value.items():
-            yield from _describe(key, spec_numbers)
-            yield from _describe(item, spec_numbers)
+            yield from _describe(key, spec_numbers, defaults)
+            yield from _describe(item, spec_numbers, defaults)
     elif isinstance(value, list | tuple):
         for item in value:
-            yield from _describe(item, spec_numbers)
+            yield from _describe(item, spec_numbers, defaults)
     elif isinstance(value, Provider):
         yield value.label
     elif _is_function(value):
@@ -66,21 +74,25 @@ def _describe(value: Any, spec_numbers: dict[int, int]) -> Iterator[str]:
         yield _HOST_SPECIFIC_TEXT.sub("", repr(value))
 
 
-def _describe_spec(spec: Spec, spec_numbers: dict[int, int]) -> Iterator[str]:
+def _describe_spec(spec: Spec, spec_numbers: dict[int, int], defaults: Defaults) -> Iterator[str]:
     """Yield a spec's class and number, and then its fields if this is its first appearance."""
     is_first_appearance = id(spec) not in spec_numbers
     if is_first_appearance:
         spec_numbers[id(spec)] = len(spec_numbers)
     yield f"{type(spec).__name__} {spec_numbers[id(spec)]}"
     if is_first_appearance:
-        yield from _describe(_fields_to_hash(spec), spec_numbers)
+        yield from _describe(_fields_to_hash(spec, defaults), spec_numbers, defaults)
 
 
-def _fields_to_hash(spec: Spec) -> dict[str, Any]:
+def _fields_to_hash(spec: Spec, defaults: Defaults) -> dict[str, Any]:
     # Fields are sorted and defaults are left out, so that a release which adds a field changes no version.
     fields = {}
+    earlier_defaults = defaults.field_defaults.get(type(spec).__name__, {})
     for name, field in sorted(type(spec).model_fields.items()):
-        if name not in _HOST_SPECIFIC_FIELDS and getattr(spec, name) != field.default:
+        default = field.default
+        if name in earlier_defaults and name in spec.model_fields_set:
+            default = earlier_defaults[name]
+        if name not in _HOST_SPECIFIC_FIELDS and getattr(spec, name) != default:
             fields[name] = getattr(spec, name)
 
     # An agent's output type may have been built from a team file, and so have no source file to hash.

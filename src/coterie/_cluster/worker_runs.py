@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from coterie._cluster.versions import version_of
+from coterie._cluster.versions import versions_of
 from coterie._cluster.workflow import task_queue_for
 from coterie._foundation.errors import ConfigError, CoterieError, StoreError
 from coterie._foundation.jsonvalue import encode_json
@@ -46,7 +46,7 @@ class WorkerRuns:
 
     def __init__(self, teams: Mapping[str, Member[Any]], runner: Runner, build_team: BuildFromRecipe) -> None:
         self._teams = teams
-        self._versions = {name: version_of(team) for name, team in teams.items()}
+        self._versions = {name: versions_of(team) for name, team in teams.items()}
         self._runner = runner
         self._store = runner.store
         self._build_team = build_team
@@ -116,7 +116,7 @@ class WorkerRuns:
     def _team_for(self, record: RunRecord) -> Member[Any]:
         """Return a run's team. Raises `ConfigError` if this worker has another version of it."""
         name = placed_team_name(record)
-        if self._versions.get(name) != record.placement.get("version"):
+        if self._versions.get(name, {}).get(record.started.defaults) != record.placement.get("version"):
             raise ConfigError(
                 f"Its team {name!r} differs from the one that was submitted. Give both the same files, "
                 "restart the worker, and submit the run again."

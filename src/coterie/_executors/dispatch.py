@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from coterie._budget.accounts import RunAccount
 from coterie._executors.live_run import LiveRun
 from coterie._executors.model_call import ModelCallExecutor
@@ -44,6 +46,10 @@ class EffectDispatcher:
             answer = await self._questions.ask(effect, pending.hash)
             return StepEnded(self._live.now(), effect.path, pending.hash, answer)
         return await self._timers.wait(effect, pending.hash)
+
+    async def recheck(self, step: Step, result: Any) -> bool:
+        """Return whether a step that checks its earlier results accepts this one."""
+        return await self._steps.recheck(step, result)
 
     def record_reused(self, outcome: Outcome) -> None:
         """Record an outcome that stands in for an effect, which is then not carried out."""

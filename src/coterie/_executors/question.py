@@ -109,6 +109,13 @@ class Questions:
             if waiting is None or waiting.hash != question.hash:
                 self._withdraw(question)
 
+    def withdraw_at(self, path: str) -> None:
+        """Close any question at this path, since its step has got a result in another way."""
+        for question in self._record.questions:
+            if question.path == path:
+                self._early_answers.pop(question.id, None)
+                self._withdraw(question)
+
     def _question_id(self, ask: Ask, hash: str, closure_hash: str) -> str:
         # Each try at a step is approved on its own, so the tries so far are part of the id.
         seed = f"{self._record.id} {ask.path} {hash} {closure_hash} {ask.kind} {self._step_events[ask.path]}"

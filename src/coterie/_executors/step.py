@@ -1,48 +1,29 @@
-"""Running a step: getting any approval that it needs, and calling the user's function on the real loop."""
+"""Running a step: getting any approval that it needs, and seeing that no side effect is repeated unasked."""
 
 from __future__ import annotations
 
 import asyncio
-import contextvars
-import inspect
-import threading
-import traceback
 import uuid
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import nullcontext, suppress
-from typing import Any, NamedTuple
+from contextlib import nullcontext
+from typing import Any
 
 from coterie._executors.live_run import LiveRun
 from coterie._executors.question import Questions
+from coterie._executors.step_call import StepCall, StepResult
+from coterie._executors.step_questions import question_before
+from coterie._executors.step_sharing import SharedSteps
 from coterie._fingerprint import watch_step
-from coterie._foundation.jsonvalue import to_jsonable
 from coterie._foundation.redaction import redact_value
 from coterie._journal.recording import Recording
+from coterie._journal.unsure_steps import call_identity
 from coterie._team.step_resources import StepResources, current_resources, current_step_key
 from coterie._types.answers import AlreadyDone, Approved, Denied, Verdict, verdict_from_json
-from coterie._types.effects import REFUSED, Ask, Step
+from coterie._types.effects import REFUSED, Step
 from coterie._types.events import Failure, StepEnded, StepStarted
-from coterie._types.taint import Taint, set_taint
-from coterie._types.tool import ApprovalReason
+from coterie._types.taint import Taint
 
 # The most sync functions that one run has running at once.
 MAX_THREADS = 256
-_MAX_TRACEBACK_FRAMES = 8
-# The kinds of failure after which nobody knows whether the step took effect.
-_UNSURE_KINDS = ("TimeoutError", "Unrecordable", "ConnectionLost")
-
-_QUESTIONS = {
-    ApprovalReason.ALWAYS: "May {name} run with these arguments?",
-    ApprovalReason.UNTRUSTED_TEXT: (
-        "Untrusted text from {source} has entered this run. May {name} run with these arguments?"
-    ),
-}
-_REPEAT_QUESTION = "{name} began with these arguments, and whether it took effect is not known. Run it again?"
-
-
-class _Result(NamedTuple):
-    value: Any = None  # As JSON.
-    error: Failure | None = None
 
 
 class StepExecutor:
@@ -56,80 +37,171 @@ class StepExecutor:
         self._live = live
         self._questions = questions
         self._started = recording.record.started
-        self._unsure_steps = recording.unsure_steps
+        self._unsure = recording.unsure_steps
         self._resources = resources
         self._threads = asyncio.Semaphore(MAX_THREADS)
+        self._under_way: set[str] = set()  # The paths of the steps that are being run or asked about.
+        self._left_running: dict[str, StepCall] = {}  # By path.
+        self._shared = SharedSteps(resources.store, recording.record) if self._started.trial else None
 
     async def run(self, step: Step, hash: str) -> StepEnded:
         """Return a step's outcome: its result, its failure, or what a person said in its place."""
         outcome = StepEnded(0.0, step.path, hash)
-        may_have_run = (step.path, hash) in self._unsure_steps
-        match await self._request_approval(step, hash, may_have_run):
+        current_resources.set(self._resources)
+        self._under_way.add(step.path)
+        try:
+            earlier_tries = await self._earlier_tries(step, hash)
+            running = self._call_to_join(step, earlier_tries)
+            if running:
+                await self._join(running, step, outcome)
+            elif self._shared and step.may_act and (step.path, hash) not in self._unsure:
+                await self._share_or_run(self._shared, step, outcome, earlier_tries)
+            else:
+                await self._ask_and_run(step, outcome, earlier_tries)
+        finally:
+            self._under_way.discard(step.path)
+
+        if not outcome.unsure:
+            outcome.settles = [[start.path, start.hash] for start in earlier_tries if start.path != step.path]
+        if not outcome.source:  # The function was not called, so nothing has watched it.
+            with watch_step(step, outcome):
+                pass
+        outcome.at = self._live.now()
+        self._unsure.add(outcome)
+        return outcome
+
+    async def recheck(self, step: Step, result: Any) -> bool:
+        """Return whether a step that checks its earlier results accepts this one."""
+        assert step.recheck
+        current_resources.set(self._resources)
+        return await step.recheck(result)
+
+    # Earlier tries at the same call.
+
+    async def _earlier_tries(self, step: Step, hash: str) -> list[StepStarted]:
+        """Return the starts of the same call, at this path or another, whose outcomes are not known."""
+        own_start = self._unsure.start_of((step.path, hash))
+        tries = [own_start] if own_start else []
+        name = step.function.name
+        if all(start.path in self._under_way for start in self._unsure.starts_of(name)):
+            return tries
+        # Steps that a crash cut off together are taken up together, and each answers for its own earlier try.
+        await asyncio.sleep(0)
+        identity = call_identity(name, step.arguments, step.closure.hash)
+        for start in self._unsure.starts_of(name):
+            is_same_call = call_identity(name, start.arguments, start.closure) == identity
+            if is_same_call and start.path not in self._under_way:
+                tries.append(start)
+        return tries
+
+    def _call_to_join(self, step: Step, earlier_tries: list[StepStarted]) -> StepCall | None:
+        """Return an earlier try whose thread went on after its time-out, if it can serve for this step."""
+        if step.function.idempotent:  # A fresh call does no harm, and the earlier one may hang for good.
+            return None
+        for start in earlier_tries:
+            call = self._left_running.get(start.path)
+            if call and call.was_left_running and call.step.function.call == step.function.call:
+                return call
+        return None
+
+    async def _join(self, call: StepCall, step: Step, outcome: StepEnded) -> None:
+        self.in_threads.add(step.path)
+        self._fill_in(outcome, call, await call.result(step.timeout))
+
+    # Asking first.
+
+    async def _ask_and_run(self, step: Step, outcome: StepEnded, earlier_tries: list[StepStarted]) -> None:
+        may_have_run = bool(earlier_tries) or (step.path, outcome.hash) in self._unsure
+        if await self._is_allowed(step, outcome, may_have_run=may_have_run):
+            await self._execute(step, outcome, earlier_tries)
+
+    async def _share_or_run(
+        self, shared: SharedSteps, step: Step, outcome: StepEnded, earlier_tries: list[StepStarted]
+    ) -> None:
+        """Take the result of the same call in another run of the trial, or else claim and make the call."""
+        while True:
+            others = await shared.find(step)
+            if others.outcome:
+                self._questions.withdraw_at(step.path)
+                _copy_result(others.outcome, outcome)
+                outcome.shared_from = others.outcome.shared_from
+                return
+            may_have_run = others.may_have_run or bool(earlier_tries)
+            if not await self._is_allowed(step, outcome, may_have_run=may_have_run):
+                return
+            if await shared.claim(step, others):
+                await self._execute(step, outcome, earlier_tries)
+                return
+
+    async def _is_allowed(self, step: Step, outcome: StepEnded, *, may_have_run: bool) -> bool:
+        """Return whether a step's function is to be called. If it is not, fill in what a person said."""
+        ask = question_before(step, may_have_run=may_have_run)
+        verdict: Verdict = Approved()
+        if ask:
+            verdict = verdict_from_json(await self._questions.ask(ask, outcome.hash, step.closure.hash))
+        match verdict:
+            case Denied() if step.outdated and not may_have_run:
+                _copy_result(step.outdated.outcome, outcome)
             case Denied(feedback):
                 outcome.error = Failure(REFUSED, f"A person did not allow this call. {feedback}".strip())
                 outcome.unsure = may_have_run
             case AlreadyDone(result):
                 outcome.result = result
+                outcome.acted = step.function.name
             case Approved():
-                if step.call is not None:
-                    await self._execute(step, outcome)
-        if not outcome.source:
-            with watch_step(step, outcome):
-                pass
-        outcome.at = self._live.now()
-        return outcome
+                return step.call is not None
+        return False
 
-    async def _request_approval(self, step: Step, hash: str, may_have_run: bool) -> Verdict:
-        """Ask a person if the step needs approval, or if running it may repeat a side effect."""
-        function = step.function
-        reason = function.approval_reason(step.untrusted)
-        # An approval covers the closure's values too, so the approver is shown them.
-        shown = step.arguments
-        if reason and step.closure.shown:
-            shown = {"arguments": step.arguments, "and": step.closure.shown}
+    # Calling the function.
 
-        if may_have_run and not function.idempotent:
-            text = _REPEAT_QUESTION.format(name=function.name)
-            ask = Ask(step.path, text, shown, "repeat", {}, step.returns)
-        elif reason:
-            text = _QUESTIONS[reason].format(name=function.name, source=step.untrusted)
-            ask = Ask(step.path, text, shown, "approval", {}, step.returns)
-        else:
-            return Approved()
-        return verdict_from_json(await self._questions.ask(ask, hash, step.closure.hash))
-
-    async def _execute(self, step: Step, outcome: StepEnded) -> None:
+    async def _execute(self, step: Step, outcome: StepEnded, earlier_tries: list[StepStarted]) -> None:
         """Call the step's function, and fill in `outcome`."""
-        live = self._live
         function = step.function
-        key = self._idempotency_key(step.path, outcome.hash)
-        taint = _taint_for(step)
+        key = earlier_tries[0].key if earlier_tries else self._new_key(step.path, outcome.hash)
+        call = StepCall(step, _taint_for(step))
         async with nullcontext() if function.is_async else self._threads:
             # The start is committed first, so that after a crash we know that the step may have run.
-            started = StepStarted(live.now(), step.path, outcome.hash, function.name, key, step.arguments)
-            await live.record_durably(started)
+            started = StepStarted(
+                self._live.now(), step.path, outcome.hash, function.name, key, step.arguments
+            )
+            started.closure = step.closure.hash
+            started.idempotent = function.idempotent
+            self._unsure.add(started)
+            await self._live.record_durably(started)
             if not function.is_async:
                 self.in_threads.add(step.path)
             current_step_key.set(key)
-            current_resources.set(self._resources)
-            set_taint(taint)
-            with watch_step(step, outcome):
-                result = await _call_function(step)
-        self.in_threads.discard(step.path)
+            try:
+                with watch_step(step, outcome):
+                    result = await call.result(step.timeout)
+            finally:
+                if call.was_left_running:
+                    self._left_running[step.path] = call
+        self._fill_in(outcome, call, result)
 
+    def _fill_in(self, outcome: StepEnded, call: StepCall, result: StepResult) -> None:
+        function = call.step.function
+        self.in_threads.discard(outcome.path)
         outcome.result = redact_value(result.value)
         if outcome.result is not result.value:
-            live.warn(step.path, f"A key was removed from the result of {function.name}.")
+            self._live.warn(outcome.path, f"A key was removed from the result of {function.name}.")
         outcome.error = result.error
-        outcome.unsure = result.error is not None and result.error.kind in _UNSURE_KINDS
-        outcome.untrusted = taint.first_source
+        outcome.unsure = result.unsure
+        outcome.untrusted = call.taint.first_source
+        if not function.idempotent and (result.error is None or result.unsure):
+            outcome.acted = function.name
 
-    def _idempotency_key(self, path: str, hash: str) -> str:
-        earlier = self._unsure_steps.get((path, hash))
-        if earlier:
-            return earlier
+    def _new_key(self, path: str, hash: str) -> str:
         seed = f"{self._started.id} {self._started.at} {path} {hash}"
         return str(uuid.uuid5(uuid.NAMESPACE_OID, seed))
+
+
+def _copy_result(earlier: StepEnded, outcome: StepEnded) -> None:
+    outcome.result = earlier.result
+    outcome.exact = earlier.exact
+    outcome.untrusted = earlier.untrusted
+    outcome.acted = earlier.acted
+    outcome.reused = True
 
 
 def _taint_for(step: Step) -> Taint:
@@ -138,69 +210,7 @@ def _taint_for(step: Step) -> Taint:
     source = step.untrusted
     if not source and function.untrusted:
         source = function.name
-    was_approved = function.approval_reason(step.untrusted) is not None
-    return Taint(source, approved=was_approved, allowed_as_sensitive=function.sensitive)
-
-
-async def _call_function(step: Step) -> _Result:
-    assert step.call
-    time_limit = asyncio.timeout(step.timeout)
-    try:
-        async with time_limit:
-            if step.function.is_async:
-                value = step.call()
-            else:
-                value, error = await _call_in_thread(step.call)
-                if error:
-                    return _Result(error=_as_failure(error))
-            if inspect.isawaitable(value):
-                value = await value
-            if isinstance(value, AsyncIterator):
-                value = [item async for item in value]
-    except (KeyboardInterrupt, GeneratorExit):
-        raise
-    except BaseException as error:
-        task = asyncio.current_task()
-        if task and task.cancelling():  # The run cancelled the step, whatever the function made of that.
-            raise asyncio.CancelledError from None
-        if time_limit.expired():
-            return _Result(error=Failure("TimeoutError", f"no result within {step.timeout:g} s"))
-        return _Result(error=_as_failure(error))
-    try:
-        return _Result(to_jsonable(value, lossless=True))
-    except ValueError as error:
-        return _Result(error=Failure("Unrecordable", f"its result cannot be recorded as JSON: {error}"))
-
-
-def _call_in_thread(call: Callable[[], Any]) -> asyncio.Future[tuple[Any, BaseException | None]]:
-    """Return a future of a sync function's result and of what it raised.
-
-    A thread cannot be stopped, so each call gets a daemon thread: a hung one blocks no pool and no exit.
-    """
-    loop = asyncio.get_running_loop()
-    future: asyncio.Future[tuple[Any, BaseException | None]] = loop.create_future()
-
-    def deliver(value: Any, error: BaseException | None) -> None:
-        if not future.done():
-            future.set_result((value, error))
-
-    def work() -> None:
-        value = None
-        error = None
-        try:
-            value = call()
-            if isinstance(value, Iterator) and not inspect.isawaitable(value):
-                value = list(value)
-        except BaseException as raised:
-            error = raised
-        with suppress(RuntimeError):  # The loop has closed, so nobody is waiting.
-            loop.call_soon_threadsafe(deliver, value, error)
-
-    context = contextvars.copy_context()
-    threading.Thread(target=context.run, args=(work,), name="coterie-step", daemon=True).start()
-    return future
-
-
-def _as_failure(error: BaseException) -> Failure:
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename != __file__]
-    return Failure.of(error, "".join(traceback.format_list(frames[-_MAX_TRACEBACK_FRAMES:])).rstrip())
+    was_approved = step.approval_reason is not None
+    return Taint(
+        source, approved=was_approved, allowed_as_sensitive=function.sensitive, is_trial=step.is_trial
+    )

@@ -28,6 +28,12 @@ def effect_changed(recorded: Outcome, pending: PendingEffect) -> Diverged:
     return Diverged(f"This differs from what was recorded.\n{details}\n{_ADVICE}", path=recorded.path)
 
 
+def step_changed(step: Step, change: str) -> Diverged:
+    """Return the error for a step whose recorded result may no longer be what it would return."""
+    name = step.function.name
+    return Diverged(f"The step {name} is not as it was recorded: {change}. {_ADVICE}", path=step.path)
+
+
 def effect_missing(recorded: Outcome, pending_paths: Iterable[str], error: BaseException | None) -> Diverged:
     """Return the error for a recorded outcome that team code has not asked for."""
     if error:

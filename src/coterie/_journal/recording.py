@@ -6,8 +6,10 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from coterie._fingerprint import ChangeFinder
 from coterie._foundation.usage import Usage
 from coterie._journal.clock import RecordedLaps
+from coterie._journal.unsure_steps import EffectKey, UnsureSteps
 from coterie._store import Store
 from coterie._types.events import (
     Abandoned,
@@ -24,8 +26,6 @@ from coterie._types.record import RunRecord
 
 # A rerun draws on the run that it reruns, on the run which that one reran, and so on, up to this many.
 MAX_ANCESTORS = 20
-
-EffectKey = tuple[str, str]  # An effect's path and its hash.
 
 
 class Reusable(NamedTuple):
@@ -46,10 +46,12 @@ class Recording:
     """What is needed to continue a run, beside the `record` of how it stands.
 
     Once the run goes live, new events are added to `record` alone. The rest stays as it was at that moment.
+    A batch passes `changes` that knows the steps of all its rows, since one may write what another reads.
     """
 
-    def __init__(self, events: Sequence[Event]) -> None:
+    def __init__(self, events: Sequence[Event], changes: ChangeFinder | None = None) -> None:
         self.record = RunRecord(events[:1])
+        self._changes = changes
 
         self.outcomes: list[Outcome] = []
         """The outcomes that team code must be given again, in exactly this order."""
@@ -61,8 +63,8 @@ class Recording:
         self.begun: set[EffectKey] = set()
         """Every effect that was started, whether or not it ended."""
 
-        self.unsure_steps: dict[EffectKey, str] = {}
-        """The steps that may or may not have taken effect, each with its idempotency key."""
+        self.unsure_steps = UnsureSteps()
+        """The steps that may or may not have taken effect. The step executor keeps this up to date."""
         self.step_events: Counter[str] = Counter()
         """How many times a step has started or ended at each path, which tells one try from the next."""
         self.retried_at = 0.0
@@ -76,8 +78,6 @@ class Recording:
         self.laps = RecordedLaps()
 
         self._void_paths: set[str] = set()
-        self._finished_steps: set[EffectKey] = set()
-        self._idempotency_keys: dict[EffectKey, str] = {}
         self._last_rank = 0
 
         self.laps.add(events[0])
@@ -89,6 +89,13 @@ class Recording:
             self._add(event)
             self.record.add(event)
             self.laps.add(event)
+
+    def change_finder(self) -> ChangeFinder:
+        """Return what tells whether a recorded or a reusable step has changed."""
+        if self._changes:
+            return self._changes
+        outcomes = [*self.outcomes, *(entry.outcome for entry in self.reusable.values())]
+        return ChangeFinder(outcome for outcome in outcomes if outcome.type == "step_ended")
 
     def lost_calls(self, now: float) -> list[Abandoned]:
         """Return the events that charge each unsettled call its worst case."""
@@ -141,15 +148,9 @@ class Recording:
             self.replies.append((event, reservation.usage.output_tokens if reservation else 0))
 
     def _add_step(self, event: StepStarted | StepEnded) -> None:
-        key = (event.path, event.hash)
-        self.begun.add(key)
+        self.begun.add((event.path, event.hash))
         self.step_events[event.path] += 1
-        if event.type == "step_started":
-            self.unsure_steps[key] = event.key
-            self._idempotency_keys[key] = event.key
-        elif not event.unsure:
-            self.unsure_steps.pop(key, None)
-            self._finished_steps.add(key)
+        self.unsure_steps.add(event)
 
     def _void(self, paths: Iterable[str], now: float) -> None:
         """Void these paths' outcomes. What follows the first may go differently, so is only reusable."""
@@ -166,7 +167,7 @@ class Recording:
             key = (outcome.path, outcome.hash)
             if outcome.path in void and outcome.type == "step_ended" and not outcome.error:
                 # The step's result was of no use, but the step did run.
-                self.unsure_steps[key] = self._idempotency_keys.get(key, "")
+                self.unsure_steps.doubt(key)
             self._make_reusable(outcome, borrowed=False)
         del self.outcomes[first:]
         self.reusable = {key: entry for key, entry in self.reusable.items() if entry.outcome.path not in void}
@@ -183,11 +184,8 @@ class Recording:
             if outcome.type == "reply" and outcome.error:
                 continue
             self._make_reusable(outcome, borrowed=True)
-        for key, idempotency_key in ancestor.unsure_steps.items():
-            if key not in self._finished_steps:  # Otherwise a later run knows how the step ended.
-                self.unsure_steps.setdefault(key, idempotency_key)
+        self.unsure_steps.inherit(ancestor.unsure_steps)
         self.begun |= ancestor.begun
-        self._finished_steps |= ancestor._finished_steps
 
     def _make_reusable(self, outcome: Outcome, *, borrowed: bool) -> None:
         self._last_rank += 1

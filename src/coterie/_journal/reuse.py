@@ -6,12 +6,11 @@ import heapq
 from collections.abc import Mapping
 from dataclasses import replace
 
-from coterie._fingerprint import ChangeFinder
 from coterie._foundation.usage import Usage
 from coterie._journal.recording import Recording, Reusable, is_under
 from coterie._journal.request_hash import PendingEffect
-from coterie._types.effects import Effect, Step, Timer
-from coterie._types.events import Outcome
+from coterie._types.effects import Outdated, Step, Timer
+from coterie._types.events import Outcome, StepEnded
 
 
 class ReuseCache:
@@ -22,11 +21,12 @@ class ReuseCache:
 
     def __init__(self, recording: Recording) -> None:
         self._reusable = recording.reusable
-        outcomes = [entry.outcome for entry in recording.reusable.values()]
-        self._changes = ChangeFinder(outcome for outcome in outcomes if outcome.type == "step_ended")
+        self._changes = recording.change_finder()
         self._begun = recording.begun
         self._fork = recording.record.started.fork
+        self._may_repeat = recording.record.started.may_repeat
         self._matches: list[Reusable] = []  # A heap, by rank.
+        self._rechecked: dict[str, bool] = {}  # Whether each step that was asked accepted its match, by path.
         # What team code asks for because of a forked outcome is downstream of the fork, and is bought again.
         self._downstream: set[str] = set()
         self._last_was_downstream = False
@@ -43,7 +43,9 @@ class ReuseCache:
         match = self._reusable.get((effect.path, pending.hash))
         if match is None:
             return
-        if match.borrowed and (self._last_was_downstream or self._has_changed(effect, match.outcome)):
+        if match.borrowed and self._last_was_downstream:
+            return
+        if match.borrowed and isinstance(effect, Step) and not self._still_holds(effect, match.outcome):
             return
         heapq.heappush(self._matches, match)
 
@@ -51,11 +53,29 @@ class ReuseCache:
         """Take note of the outcome that team code gets next, which is the cause of its next effects."""
         self._last_was_downstream = path in self._downstream or is_under(path, self._fork)
 
+    def next_to_recheck(self, pending: Mapping[str, PendingEffect]) -> tuple[Step, StepEnded] | None:
+        """Return the earliest match with its step, if that step has yet to accept it."""
+        outcome = self._matches[0].outcome
+        waiting = pending.get(outcome.path)
+        if (
+            waiting is None
+            or outcome.type != "step_ended"
+            or outcome.error
+            or outcome.path in self._rechecked
+        ):
+            return None
+        if isinstance(waiting.effect, Step) and waiting.effect.recheck:
+            return waiting.effect, outcome
+        return None
+
+    def note_recheck(self, path: str, *, still_holds: bool) -> None:
+        self._rechecked[path] = still_holds
+
     def take(self, pending: Mapping[str, PendingEffect], now: float) -> Outcome | None:
         """Return the earliest match as an outcome of this run, or None if it is of no use after all."""
         match = heapq.heappop(self._matches)
         waiting = pending.get(match.outcome.path)
-        if waiting is None or waiting.task:
+        if waiting is None or waiting.task or not self._rechecked.get(match.outcome.path, True):
             return None
         if isinstance(waiting.effect, Timer) and self._races_new_work(waiting.effect, pending):
             return None
@@ -76,9 +96,16 @@ class ReuseCache:
                 return True
         return False
 
-    def _has_changed(self, effect: Effect, outcome: Outcome) -> bool:
-        if not isinstance(effect, Step):
+    def _still_holds(self, step: Step, outcome: Outcome) -> bool:
+        """Return whether another run's outcome is still this step's. If a person must decide, mark it."""
+        if step.call is None:  # It only asks for approval, which another run cannot give.
             return False
-        if effect.call is None:  # It only asks for approval, which another run cannot give.
+        if outcome.type != "step_ended":
+            return False
+        change = self._changes.find(step, outcome)
+        if change is None:
             return True
-        return outcome.type != "step_ended" or self._changes.find(effect, outcome) is not None
+        # Whoever edits a tool means it to run again. Its data may have changed without their knowing.
+        if step.may_act and not change.is_code and not outcome.error and not self._may_repeat:
+            step.outdated = Outdated(outcome, change.text)
+        return False

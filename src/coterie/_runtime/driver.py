@@ -25,11 +25,12 @@ from coterie._journal import divergence
 from coterie._journal.recording import Recording
 from coterie._journal.request_hash import PendingEffect, hash_effect
 from coterie._journal.reuse import ReuseCache
+from coterie._journal.step_check import StepCheck
 from coterie._journal.writer import JournalWriter
 from coterie._kernel import Ending, Kernel
 from coterie._runtime.prepare import PreparedTeam
-from coterie._types.effects import Timer
-from coterie._types.events import Event, Failure, Note, Outcome, Remark
+from coterie._types.effects import Step, Timer
+from coterie._types.events import Event, Failure, Note, Outcome, Remark, StepEnded
 
 # After this many outcomes in a row, the host's event loop gets a turn.
 _OUTCOMES_PER_TURN = 256
@@ -45,9 +46,12 @@ class Phase(Enum):
 
 
 class Driver:
-    """Runs team code against a recording, and stops where the recording ends."""
+    """Runs team code against a recording, and stops where the recording ends.
 
-    def __init__(self, team: PreparedTeam, recording: Recording) -> None:
+    With `check_steps`, a recorded step that has changed is a divergence.
+    """
+
+    def __init__(self, team: PreparedTeam, recording: Recording, *, check_steps: bool = False) -> None:
         self.pending: dict[str, PendingEffect] = {}
         """The effects that team code is waiting for, by path."""
         self.unseen_failures: list[str] = []
@@ -61,6 +65,10 @@ class Driver:
         self._ending: asyncio.Future[Ending] = self._loop.create_future()
         self._ready: deque[Outcome] = deque(recording.outcomes)
         self._hashes: dict[str, str] = {}  # Of every effect that team code has asked for, by path.
+        self._step_check = None
+        # A run of format 1 knows a step only by its source text, so a new comment would count as a change.
+        if check_steps and team.started.defaults > 1:
+            self._step_check = StepCheck(recording)
 
     async def drive(self) -> Ending:
         """Return how team code ended. Raise whatever stops the run from outside, which may be a `Pause`."""
@@ -106,6 +114,8 @@ class Driver:
             pending = hash_effect(effect, self._team.providers)
             self.pending[effect.path] = pending
             self._hashes[effect.path] = pending.hash
+            if self._step_check:
+                self._step_check.check(pending)
             self._on_added(pending)
         if withdrawn:
             self._on_withdrawn([self.pending.pop(effect.path) for effect in withdrawn])
@@ -192,8 +202,9 @@ class LiveDriver(Driver):
         timers: TimerExecutor,
         blockers: Blockers,
         draining: Drain | None,
+        check_steps: bool,
     ) -> None:
-        super().__init__(team, recording)
+        super().__init__(team, recording, check_steps=check_steps)
         self.phase = Phase.REPLAYING
         self._live = live
         self._journal = journal
@@ -209,6 +220,7 @@ class LiveDriver(Driver):
         self._overdue_timer: PendingEffect | None = None
         self._tasks: set[asyncio.Task[None]] = set()
         self._uncommitted_outcomes = 0
+        self._is_rechecking = False
         self._records_remarks = True
         journal.add_error_callback(self.stop)
         blockers.add_callback(self.advance)
@@ -274,13 +286,28 @@ class LiveDriver(Driver):
     def _reuse_next(self, reuse: ReuseCache) -> bool:
         # Let pending commits finish first. A reused outcome skips the wait for its commit, so it could
         # otherwise be delivered out of journal order.
-        if self._uncommitted_outcomes:
+        if self._uncommitted_outcomes or self._is_rechecking:
+            return False
+        unchecked = reuse.next_to_recheck(self.pending)
+        if unchecked:
+            self._is_rechecking = True
+            recheck = self._recheck(reuse, *unchecked)
+            self._tasks.add(self._loop.create_task(recheck, context=self._context.copy()))
             return False
         outcome = reuse.take(self.pending, self._live.now())
         if outcome:
             self._dispatcher.record_reused(outcome)
             self._deliver(outcome)
         return True
+
+    async def _recheck(self, reuse: ReuseCache, step: Step, outcome: StepEnded) -> None:
+        """Ask a step whether its earlier result may be reused. No other is meanwhile, to keep their order."""
+        try:
+            reuse.note_recheck(step.path, still_holds=await self._dispatcher.recheck(step, outcome.result))
+        except Exception:  # The step will meet the same fault when it runs, and report it as its own.
+            reuse.note_recheck(step.path, still_holds=False)
+        self._is_rechecking = False
+        self._loop.call_soon(self.advance)
 
     def _stop_if_idle(self, reason: StopReason) -> None:
         in_flight = any(pending.task and path not in self._blockers for path, pending in self.pending.items())

@@ -34,8 +34,11 @@ class RemoteBackend(Protocol):
     async def check(self, team: Member[Any]) -> None:
         """Raise `ConfigError` unless some worker serves this team."""
 
-    def placement(self, recipe: Recipe) -> dict[str, Any]:
-        """Return the JSON by which a worker finds the team, and knows that it has the same version."""
+    def placement(self, recipe: Recipe, defaults: int) -> dict[str, Any]:
+        """Return the JSON by which a worker finds the team, and knows that it has the same version.
+
+        `defaults` is the number of the run's set of defaults, which is part of the version.
+        """
 
     async def wake_worker(self, started: RunStarted, placement: Mapping[str, Any]) -> None:
         """Have a worker look at a run. Doing so twice is harmless."""
@@ -61,7 +64,6 @@ class Submission:
         self._models = models
         self._backend = backend
         self._recipe = host.recipe or Recipe(request.team, [])
-        self._placement = backend.placement(self._recipe)
 
     async def start(self, recording: Recording) -> Run[Any] | None:
         """Queue a new run and follow it. Return None if another process has just begun one with its id."""
@@ -72,7 +74,7 @@ class Submission:
         team = self._models.prepare(request.team, request.task, request.model, record)
         team.check_prices(require_budget(started.budget) if started.budget else None)
 
-        started.placed = self._placement
+        started.placed = self._placement(started)
         with closing(JournalWriter(self._store, record, None, queued=True)) as journal:
             lease = await journal.create()
         if lease is None:
@@ -87,11 +89,18 @@ class Submission:
         request = self._request
         record = recording.record
         if self._host.is_settled(record):
-            return await self._result(recording)
+            return await self._result(recording, check_steps=self._host.check_steps)
         # A team that has changed too much is refused here, where the user is, and not on a worker.
         if self._models.default not in (None, record.started.default_model):
             raise Diverged("The default model has changed, and a worker would use the recorded one.")
-        await check_can_resume(request.team, request.task, request.model, recording, self._models)
+        await check_can_resume(
+            request.team,
+            request.task,
+            request.model,
+            recording,
+            self._models,
+            check_steps=self._host.check_steps,
+        )
         await self._backend.check(self._recipe.source)
 
         known_events = list(record.events)
@@ -100,14 +109,18 @@ class Submission:
         await self._queue_again(record)
         return await self._follow(record.started, known_events)
 
+    def _placement(self, started: RunStarted) -> dict[str, Any]:
+        return self._backend.placement(self._recipe, started.defaults)
+
     async def _queue_again(self, record: RunRecord) -> None:
         """Record the model, budget and team with which a worker is to continue the run."""
         store = self._store
         model = model_to_json(self._models.model(self._request.model, record))
         budget = self._request.budget_to_continue(record)
         caps = str(budget) if budget else None
+        placement = self._placement(record.started)
         has_same_settings = (record.latest_start.model, record.latest_start.budget) == (model, caps)
-        if record.status == "running" and has_same_settings and record.placement == self._placement:
+        if record.status == "running" and has_same_settings and record.placement == placement:
             return
         try:
             lease = await store.acquire(record.id)
@@ -122,7 +135,7 @@ class Submission:
             for event in newer:
                 record.add(event)
             journal = JournalWriter(store, record, lease, queued=True)
-            journal.write(RunResumed(wall_time(), model, caps, record.blame, self._placement))
+            journal.write(RunResumed(wall_time(), model, caps, record.blame, placement))
             journal.close()
             await journal.durable()
         finally:
@@ -130,7 +143,7 @@ class Submission:
 
     async def _follow(self, started: RunStarted, known_events: list[Event]) -> Run[Any]:
         """Wake a worker, and pass the run's new events to the listener until the run next stops."""
-        await self._backend.wake_worker(started, self._placement)
+        await self._backend.wake_worker(started, self._placement(started))
         events = list(known_events)
         while True:
             newer = await self._backend.read_more(started.id, len(events))
@@ -141,7 +154,7 @@ class Submission:
             if events[-1].type == "run_ended":
                 return await self._result(Recording(events))
 
-    async def _result(self, recording: Recording) -> Run[Any]:
+    async def _result(self, recording: Recording, *, check_steps: bool = False) -> Run[Any]:
         """Return a run that has stopped. A replay gives its output its type back, and a failure its class."""
         request = self._request
         ended = recording.record.ended
@@ -154,7 +167,12 @@ class Submission:
                 raise refusal
             if run.status in ("done", "failed"):
                 run = await replay_recording(
-                    request.team, request.task, request.model, recording, self._models
+                    request.team,
+                    request.task,
+                    request.model,
+                    recording,
+                    self._models,
+                    check_steps=check_steps,
                 )
         finally:
             ended.run = run

@@ -21,18 +21,24 @@ from coterie._types.run import Run
 
 
 async def replay_recording(
-    team: Member[Any], task: Any, model: ModelChoice | None, recording: Recording, models: ModelResolver
+    team: Member[Any],
+    task: Any,
+    model: ModelChoice | None,
+    recording: Recording,
+    models: ModelResolver,
+    *,
+    check_steps: bool = False,
 ) -> Run[Any]:
     """Return a run as it was recorded, with an output that has its Python type again.
 
     Raises:
-        Diverged: If the team no longer does what was recorded.
+        Diverged: If the team no longer does what was recorded, or with `check_steps` if a step has changed.
         CoterieError: The run's own error, if it failed.
     """
     record = recording.record
     run = make_run(record)
     try:
-        driver = Driver(models.prepare(team, task, model, record), recording)
+        driver = Driver(models.prepare(team, task, model, record), recording, check_steps=check_steps)
         try:
             ending = await driver.drive()
         except Pause:
@@ -50,7 +56,13 @@ async def replay_recording(
 
 
 async def check_can_resume(
-    team: Member[Any], task: Any, model: ModelChoice | None, recording: Recording, models: ModelResolver
+    team: Member[Any],
+    task: Any,
+    model: ModelChoice | None,
+    recording: Recording,
+    models: ModelResolver,
+    *,
+    check_steps: bool = False,
 ) -> None:
     """Raise `Diverged` if the team could not continue a run. Any other error is left for the resume.
 
@@ -58,7 +70,9 @@ async def check_can_resume(
     """
     recording.retry_failure(recording.record.events[-1].at)
     try:
-        await Driver(models.prepare(team, task, model, recording.record), recording).drive()
+        await Driver(
+            models.prepare(team, task, model, recording.record), recording, check_steps=check_steps
+        ).drive()
     except Diverged as error:
         error.run = make_run(recording.record)
         raise

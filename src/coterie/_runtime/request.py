@@ -11,6 +11,7 @@ from coterie._budget.accounts import SharedAccount
 from coterie._executors.live_run import Listener
 from coterie._executors.pause import Drain
 from coterie._executors.question import InputHandler
+from coterie._fingerprint import ChangeFinder
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.jsonvalue import to_jsonable
 from coterie._store import InboxMessage
@@ -138,9 +139,13 @@ class HostOptions(NamedTuple):
     """Whether a run that failed through the team's own fault stays failed, and is not tried again."""
     check_steps: bool = False
     """Whether a run has diverged if the code, values or files of one of its recorded steps have changed."""
+    changes: ChangeFinder | None = None
+    """In a batch: what finds such changes, knowing what the steps of all the rows have written."""
     trial: str = ""
     """In a comparison, a name that all the runs on one row share. Such runs ask before any sensitive call,
     share their identical tool calls, and leave memory as they found it."""
+    may_repeat: bool = False
+    """Whether the user has allowed a rerun to call again the tools whose values or files have changed."""
     draining: Drain | None = None
     """Once this is set, the run starts nothing more, and stops when the work under way has ended."""
 

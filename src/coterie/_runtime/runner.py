@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from coterie._budget.accounts import SharedAccount
 from coterie._budget.postgres_account import PostgresAccount
-from coterie._foundation.errors import ConfigError, CoterieError, TeamError
+from coterie._foundation.errors import ConfigError, CoterieError, Diverged, TeamError
 from coterie._journal.recording import Recording
 from coterie._kernel import Kernel
 from coterie._providers import ProviderRegistry
@@ -18,7 +18,7 @@ from coterie._runtime.chat import last_turn, request_for_turn
 from coterie._runtime.control import cancel_run, end_run
 from coterie._runtime.prepare import ModelResolver, PreparedTeam
 from coterie._runtime.remote import RemoteBackend, Submission
-from coterie._runtime.replay import replay_recording
+from coterie._runtime.replay import check_can_resume, replay_recording
 from coterie._runtime.request import HostOptions, RunRequest, check_option
 from coterie._runtime.result import make_run
 from coterie._runtime.session import Session
@@ -131,7 +131,23 @@ class Runner:
         check_option("team", check_member, team)
         recording = Recording(await self._read((await find_run(self.store, name)).id))
         task = recorded_task(team, recording.record.started)
-        return await replay_recording(team, task, None, recording, self._models)
+        return await replay_recording(team, task, None, recording, self._models, check_steps=True)
+
+    async def find_change(self, request: RunRequest, host: HostOptions = _NO_HOST_OPTIONS) -> Diverged | None:
+        """Return how a team or its steps differ from the stored run that a request names, if they do.
+
+        Nothing is written or bought. The error's `run` is the run as it is stored.
+        """
+        events = await self.store.read(request.id) if request.id else []
+        if not events:
+            return None
+        recording = Recording(events, host.changes)
+        check = replay_recording if recording.record.status == "done" else check_can_resume
+        try:
+            await check(request.team, request.task, request.model, recording, self._models, check_steps=True)
+        except Diverged as error:
+            return error
+        return None
 
     async def _start_or_resume(
         self, request: RunRequest, host: HostOptions, cleanup: AsyncExitStack
@@ -145,12 +161,12 @@ class Runner:
         events = await self.store.read(request.id) if request.id else []
         if not events:
             started = await first_event(request, host, self.store, self._models)
-            run = await job.start(Recording([started]))
+            run = await job.start(Recording([started], host.changes))
             if run:
                 return run
             events = await self._read(started.id)  # Another process began a run with this id first.
         request.check_same_work(start_of(events))
-        return await job.resume(Recording(events))
+        return await job.resume(Recording(events, host.changes))
 
     # Acting on a run without its team's code.
 

@@ -98,7 +98,14 @@ class Session:
 
     async def _replay(self, recording: Recording) -> Run[Any]:
         request = self._request
-        run = await replay_recording(request.team, request.task, request.model, recording, self._models)
+        run = await replay_recording(
+            request.team,
+            request.task,
+            request.model,
+            recording,
+            self._models,
+            check_steps=self._host.check_steps,
+        )
         if self._host.on_event:
             last_event = recording.record.events[-1]
             self._host.on_event(RunEnded(last_event.at, run.status, to_jsonable(run.output), run=run))
@@ -156,6 +163,7 @@ class LeasedRun:
             timers=timers,
             blockers=blockers,
             draining=host.draining,
+            check_steps=host.check_steps,
         )
         self._model = team.model
         self._budget = budget

@@ -44,7 +44,9 @@ async def first_event(
         history=request.messages,
         origin=to_jsonable({**defaults.origin, **host.origin}),
         defaults=CURRENT_DEFAULTS.number,
+        account=host.origin.get("batch", ""),
         trial=host.trial,
+        may_repeat=host.may_repeat,
     )
     _set_budget(started, request, request.budget)
     if isinstance(request.history, Transcript):
@@ -66,6 +68,8 @@ async def first_event(
 def _inherit_work(started: RunStarted, request: RunRequest, parent: RunRecord) -> None:
     """A rerun is the earlier run again, but for what the caller changes."""
     started.reuse = parent.id
+    # A rerun of a batch's row is a way of going on with the batch, so it is under the batch's cap.
+    started.account = started.account or parent.started.account or parent.started.origin.get("batch", "")
     if request.fork:
         started.fork = _find_path(request.fork, parent.events)
     started.values = parent.started.values | started.values

@@ -31,6 +31,8 @@ class Defaults(NamedTuple):
     """A memory that names no scope uses "default", even in a run that has a `user`."""
     leaves_twins_untagged: bool = False
     """Types with the same fields, in a union, are given no tag that tells them apart."""
+    reads_values_as_json: bool = False
+    """A step's result is whatever its JSON gives when it is read by the return annotation."""
     labels_servers_by_command: bool = False
     """An MCP server's label, which is in the hashes of its steps, holds the arguments of its command."""
     field_defaults: Mapping[str, Mapping[str, Any]] = MappingProxyType({})
@@ -48,6 +50,7 @@ _FORMAT_1_DEFAULTS = Defaults(
     drops_text_beside_handoffs=True,
     shares_memory_between_users=True,
     leaves_twins_untagged=True,
+    reads_values_as_json=True,
     labels_servers_by_command=True,
     field_defaults={"Parallel": {"on_error": "collect", "quorum": 1}, "Memory": {"scope": "default"}},
 )

@@ -180,6 +180,7 @@ class Frame:
     async def _perform_step(self, step: Step) -> Any:
         taint = self.run_state.taint
         step.untrusted = taint.untrusted
+        step.is_trial = taint.is_trial
         outcome: StepEnded = await self.run_state.kernel.perform(step)
         # An exception of the user's that is called Refused has a traceback, and a person's refusal has none.
         was_refused = outcome.error and outcome.error.kind == REFUSED and not outcome.error.traceback
@@ -193,7 +194,7 @@ class Frame:
         Team code is no step, so if it needs approval, it gets a step that does nothing else.
         """
         taint = self.run_state.taint
-        if function.approval_reason(taint.untrusted):
+        if function.approval_reason(taint.untrusted, is_trial=taint.is_trial):
             await self.step(function, arguments, None)
         if function.untrusted:
             taint.mark(function.name)

@@ -50,7 +50,7 @@ class RunState:
         self.carried = started.carried
         self.state = StateStore(kernel)
         self.mailboxes = Mailboxes(kernel, members)
-        self.taint = Taint(started.untrusted, on_entry=self._report_untrusted)
+        self.taint = Taint(started.untrusted, is_trial=bool(started.trial), on_entry=self._report_untrusted)
         self.message_cache: dict[tuple[str, str], Message] = {}
         """Messages by role and text, so that a history which grows is not built and hashed again."""
         self.working_memory: dict[tuple[str, str], list[Message]] = {}

@@ -61,7 +61,8 @@ def expected_answer(question: Question) -> str:
     if question.kind == "approval":
         return "yes, no, or 'no: REASON'"
     if question.kind == "repeat":
-        return "yes to run it again, 'no: REASON' to fail it, or 'done: RESULT' if it did its work"
+        usual = "yes to run it again, 'no: REASON' to fail it, or 'done: RESULT' if it did its work"
+        return str(question.schema.get("description", usual))
     schema = question.schema
     if "enum" in schema:
         return f"one of {', '.join(map(str, schema['enum']))}"

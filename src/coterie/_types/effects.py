@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from coterie._types.budget import Limit
 from coterie._types.closures import ClosureFingerprint
+from coterie._types.events import StepEnded
 from coterie._types.function import Function
 from coterie._types.model import ModelChoice
 from coterie._types.provider import Request
+from coterie._types.tool import ApprovalReason
 
 # The kind of failure with which a step ends when a person does not allow it.
 REFUSED = "Refused"
@@ -30,6 +32,13 @@ class ModelCall:
     """Whether the agent can compact its conversation. If so, a request that nearly overflows is not sent."""
 
 
+class Outdated(NamedTuple):
+    """An earlier run's result of a step, and what has changed since, as a clause."""
+
+    outcome: StepEnded
+    change: str
+
+
 @dataclass(slots=True)
 class Step:
     """Call a plain function."""
@@ -46,10 +55,23 @@ class Step:
     closure: ClosureFingerprint
     untrusted: str = ""
     """The source of any untrusted text that had entered the run when the step was asked for."""
+    is_trial: bool = False
+    """Whether the run is one of a comparison's."""
     is_tool: bool = False
-    """Whether a model called it, or `tool` marked it. A tool is taken to act, unless it is idempotent."""
+    """Whether a model called it, or `tool` marked it."""
     recheck: Callable[[Any], Awaitable[bool]] | None = None
     """Returns whether an earlier run's result, as JSON, may still be used. It can use a step's resources."""
+    outdated: Outdated | None = None
+    """In a rerun, this is set if a person must say whether the step is to run again."""
+
+    @property
+    def may_act(self) -> bool:
+        """Whether it is a call of a tool that is not safe to repeat."""
+        return self.is_tool and self.call is not None and not self.function.idempotent
+
+    @property
+    def approval_reason(self) -> ApprovalReason | None:
+        return self.function.approval_reason(self.untrusted, is_trial=self.is_trial)
 
 
 @dataclass(slots=True)

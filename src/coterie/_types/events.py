@@ -84,6 +84,8 @@ class RunStarted:
         defaults: The number of the set of defaults that the run keeps. It is 1 for a run of format 1.
         account: The name of the budget that the run shares with others, such as its batch's, or "".
         trial: In a comparison, a name that all the runs on one row share. Otherwise it is "".
+        exact_task: The task with its Python types, if its JSON alone would read back as another value.
+        may_repeat: Whether the user has allowed this rerun to call again the tools whose data has changed.
     """
 
     type: ClassVar[Literal["run_started"]] = "run_started"
@@ -107,6 +109,8 @@ class RunStarted:
     defaults: int = 1
     account: str = ""
     trial: str = ""
+    may_repeat: bool = False
+    exact_task: Any = None
     team_caps: list[str] = field(default_factory=list)
 
 
@@ -510,6 +514,8 @@ class StepStarted:
         name: The name of the function.
         key: What `idempotency_key()` returns within the step.
         arguments: Its arguments, as JSON values.
+        closure: A hash of the values that are bound into the function, or "" if there are none.
+        idempotent: Whether the function is safe to repeat.
     """
 
     type: ClassVar[Literal["step_started"]] = "step_started"
@@ -519,6 +525,8 @@ class StepStarted:
     name: str
     key: str
     arguments: Any = None
+    closure: str = ""
+    idempotent: bool = False
 
 
 @dataclass(slots=True)
@@ -538,7 +546,10 @@ class StepEnded:
             says, or "".
         reused: Whether the outcome was taken from an earlier run or try.
         depends_on: Hashes of the code, values and files that the step reached.
-        repeats: The path of an earlier, identical call whose unknown outcome this one settles, or "".
+        exact: The result with its Python types, if its JSON alone would read back as another value.
+        acted: The function's name if it has run and is not idempotent, or else "".
+        settles: The path and the hash of each earlier try at the same call, whose outcome was not known.
+        shared_from: In a comparison, the run and the path at which the call was made for this one too, or "".
     """
 
     type: ClassVar[Literal["step_ended"]] = "step_ended"
@@ -552,7 +563,10 @@ class StepEnded:
     untrusted: str = ""
     reused: bool = False
     depends_on: dict[str, Any] = field(default_factory=dict)
-    repeats: str = ""
+    exact: Any = None
+    acted: str = ""
+    settles: list[list[str]] = field(default_factory=list)
+    shared_from: str = ""
 
 
 @dataclass(slots=True)

@@ -54,10 +54,13 @@ class Function:
     sensitive: bool = False
     max_chars: int = MAX_CHARS
 
-    def approval_reason(self, untrusted_source: str) -> ApprovalReason | None:
+    def approval_reason(self, untrusted_source: str, *, is_trial: bool) -> ApprovalReason | None:
         """Return why a call needs approval, in a run that has read untrusted text from this source."""
         return approval_reason(
-            approval=self.approval, sensitive=self.sensitive, untrusted_source=untrusted_source
+            approval=self.approval,
+            sensitive=self.sensitive,
+            untrusted_source=untrusted_source,
+            is_trial=is_trial,
         )
 
 

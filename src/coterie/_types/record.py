@@ -64,6 +64,8 @@ class RunRecord:
         self.unreachable: dict[str, Failure] = {}
         """The calls for which no model could be reached at the last try, by path, with the latest last."""
         self.failed_steps: set[str] = set()
+        self.side_effects: dict[str, str] = {}
+        """The names of the functions that have run, or may have, and are not idempotent, by path."""
 
         self.carried: dict[str, Any] = {}
         """What members keep for the chat's next turn, by path."""
@@ -158,6 +160,11 @@ class RunRecord:
                 self.reused.append(event.path)
             if event.error:
                 self.failed_steps.add(event.path)
+            if event.acted:
+                self.side_effects[event.path] = event.acted
+        elif event.type == "step_started":
+            if not event.idempotent:
+                self.side_effects[event.path] = event.name
         elif event.type == "abandoned" or event.type == "embedded":
             self._charge(event.path, event.agent, event.usage)
         elif event.type == "note":

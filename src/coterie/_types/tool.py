@@ -38,14 +38,20 @@ class ApprovalReason(Enum):
     """The function has `approval`."""
     UNTRUSTED_TEXT = auto()
     """The function is `sensitive`, and the run has read untrusted text."""
+    COMPARISON = auto()
+    """The function is `sensitive`, and the run is only a trial of its team."""
 
 
-def approval_reason(*, approval: bool, sensitive: bool, untrusted_source: str) -> ApprovalReason | None:
+def approval_reason(
+    *, approval: bool, sensitive: bool, untrusted_source: str, is_trial: bool
+) -> ApprovalReason | None:
     """Return why a call of a function with these flags needs a person's approval, or None if it does not."""
     if sensitive and untrusted_source:
         return ApprovalReason.UNTRUSTED_TEXT
     if approval:
         return ApprovalReason.ALWAYS
+    if sensitive and is_trial:
+        return ApprovalReason.COMPARISON
     return None
 
 
@@ -78,6 +84,7 @@ class Tool(Generic[P, R]):
             approval=self.flags.get("approval", False),
             sensitive=self.flags.get("sensitive", False) and not taint.allowed_as_sensitive,
             untrusted_source=taint.untrusted,
+            is_trial=taint.is_trial,
         )
         if reason and not taint.approved:
             raise ConfigError(

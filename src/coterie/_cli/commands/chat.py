@@ -135,6 +135,7 @@ class _Conversation:
             return True
         if not foreground.has_shown_answer(run):
             foreground.print_result(run)
+        foreground.print_warnings(run)
         if not self.quiet:
             _print_turn_usage(run)
         return False

@@ -33,6 +33,8 @@ def replay(
     elif replayed.status == "done":
         print_output(replayed.output)
     print_message(_describe_match(replayed))
+    for warning in replayed.warnings:
+        print_message(f"Warning: {warning}")
     if replayed.status != "done":
         raise typer.Exit(ExitCode.PAUSED)
 

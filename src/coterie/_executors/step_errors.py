@@ -1,0 +1,64 @@
+"""Telling from a step's exception whether the step may have taken effect all the same.
+
+A request that timed out, or whose connection broke, may have reached its server. Each library has exceptions
+of its own for that, and few derive from Python's, so they are recognised by the names of their classes.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+_BROKEN_OFF = re.compile(
+    "Time[dD]?[oO]ut|DeadlineExceeded|Disconnect|BrokenPipe|Connection(Error|Reset|Aborted|Lost|Closed)"
+    "|(Read|Write|RemoteProtocol|ChunkedEncoding|ClientPayload|SSLEOF|AutoReconnect)Error|Incomplete(Read|Msg)"
+)
+# These are raised before anything has been sent.
+_NEVER_CONNECTED = re.compile(
+    "ConnectionRefused|Connect(Error|Timeout)|ConnectorError|NewConnection|PoolTimeout|NameResolution|gaierror"
+)
+# Database drivers raise one class for many faults, and name a broken connection in its message.
+_LOST_DATABASE = re.compile(
+    "lost connection|connection (is|was) (lost|closed)|closed the connection|gone away"
+)
+# A gateway gives these statuses when it has passed a request on, and has had no proper answer.
+_GATEWAY_STATUSES = (502, 504)
+
+
+def leaves_outcome_unknown(error: BaseException) -> bool:
+    """Return whether an exception, or one that led to it, is a time-out or a lost connection."""
+    if isinstance(error, BaseExceptionGroup):
+        return any(leaves_outcome_unknown(inner) for inner in error.exceptions)
+    # The first cause knows best: a library's general "connection error" may wrap a refused connection.
+    for cause in reversed(list(_chain_of(error))):
+        if isinstance(cause, BaseExceptionGroup):
+            if leaves_outcome_unknown(cause):
+                return True
+            continue
+        class_names = " ".join(cls.__name__ for cls in type(cause).__mro__)
+        if _NEVER_CONNECTED.search(class_names):
+            return False
+        if _BROKEN_OFF.search(class_names) or _http_status(cause) in _GATEWAY_STATUSES:
+            return True
+        if "OperationalError" in class_names and _LOST_DATABASE.search(str(cause).lower()):
+            return True
+    return False
+
+
+def _chain_of(error: BaseException | None) -> Iterator[BaseException]:
+    """Yield an exception, the one that it was raised from or during, and so on."""
+    seen = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def _http_status(error: BaseException) -> object:
+    """Return the status in an error of requests, httpx, aiohttp, urllib or a vendor's SDK, or None."""
+    for holder in (error, getattr(error, "response", None)):
+        for name in ("status_code", "status", "http_status"):
+            status = getattr(holder, name, None)
+            if isinstance(status, int):
+                return status
+    return None

@@ -1,0 +1,41 @@
+"""What a person is asked before a step runs: to approve it, or to let it run a second time."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from coterie._types.effects import Ask, Step
+from coterie._types.tool import ApprovalReason
+
+_APPROVALS = {
+    ApprovalReason.ALWAYS: "May {name} run with these arguments?",
+    ApprovalReason.UNTRUSTED_TEXT: (
+        "Untrusted text from {source} has entered this run. May {name} run with these arguments?"
+    ),
+    ApprovalReason.COMPARISON: (
+        "This is a comparison, and {name} is sensitive. May it run with these arguments?"
+    ),
+}
+_UNSURE = "{name} began with these arguments, and whether it took effect is not known. Run it again?"
+_OUTDATED = "{name} has run with these arguments before, and since then {change}. Run it again?"
+_OUTDATED_ANSWERS = "yes to run it again, or no to keep its earlier result"
+
+
+def question_before(step: Step, *, may_have_run: bool) -> Ask | None:
+    """Return the question that must be answered before a step runs, or None if it may simply run."""
+    function = step.function
+    reason = step.approval_reason
+    # An approval covers the closure's values too, so the approver is shown them.
+    shown: Any = step.arguments
+    if reason and step.closure.shown:
+        shown = {"arguments": step.arguments, "and": step.closure.shown}
+
+    if may_have_run and not function.idempotent:
+        return Ask(step.path, _UNSURE.format(name=function.name), shown, "repeat", {}, step.returns)
+    if step.outdated:
+        text = _OUTDATED.format(name=function.name, change=step.outdated.change)
+        return Ask(step.path, text, shown, "repeat", {"description": _OUTDATED_ANSWERS}, step.returns)
+    if reason:
+        text = _APPROVALS[reason].format(name=function.name, source=step.untrusted)
+        return Ask(step.path, text, shown, "approval", {}, step.returns)
+    return None

@@ -1,0 +1,110 @@
+"""Sharing tool calls among the runs on one row of a comparison, so that each side effect happens once."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from typing import NamedTuple
+
+from coterie._fingerprint import ChangeFinder
+from coterie._journal.unsure_steps import call_identity
+from coterie._store import Store
+from coterie._store.shared_steps import Claim, add_claim, read_claims
+from coterie._types.effects import Step
+from coterie._types.events import StepEnded
+from coterie._types.record import RunRecord
+
+_POLL_INTERVAL = 0.05
+# Another run's call is waited for until its time-out and this many seconds more have passed.
+_EXTRA_WAIT = 10.0
+_WAIT_WITHOUT_TIMEOUT = 600.0
+
+
+class OtherCalls(NamedTuple):
+    """What the other runs on a row have done with one call."""
+
+    claims: list[Claim]
+    outcome: StepEnded | None = None
+    """A result that this run can use. Its `shared_from` is set."""
+    may_have_run: bool = False
+    """Whether one of them began the call, and nobody knows how it ended."""
+
+
+class _Lost:
+    """A claimed call may have taken effect, and has no result."""
+
+
+class SharedSteps:
+    """One run's view of the tool calls of its trial.
+
+    Each call of another run stands for one of this run's. So a team that makes the same call twice gets two
+    results, as it would alone.
+    """
+
+    def __init__(self, store: Store, record: RunRecord) -> None:
+        self._store = store
+        self._trial = record.started.trial
+        self._run_id = record.id
+        self._used = {event.shared_from for event in record.events if event.type == "step_ended"}
+
+    async def find(self, step: Step) -> OtherCalls:
+        """Return what the other runs have done with this call, once any that is making it has finished."""
+        store = self._store
+        claims = await store.submit(read_claims, store.database, self._trial, _identity(step))
+        may_have_run = False
+        for claim in claims:
+            name = f"{claim.run} {claim.path}"
+            if claim.run == self._run_id or name in self._used:
+                continue
+            outcome = await self._wait_for(claim, step)
+            if isinstance(outcome, _Lost):
+                may_have_run = True
+            elif outcome and name not in self._used and not _is_another_function(step, outcome):
+                self._used.add(name)
+                outcome.shared_from = name
+                return OtherCalls(claims, outcome)
+        return OtherCalls(claims, may_have_run=may_have_run)
+
+    async def claim(self, step: Step, others: OtherCalls) -> bool:
+        """Claim a call for this run. Return False if another run has done so since `others` was found."""
+        store = self._store
+        claim = Claim(self._run_id, step.path)
+        if others.claims[-1:] == [claim]:
+            return True
+        number = len(others.claims)
+        return await store.submit(add_claim, store.database, self._trial, _identity(step), number, claim)
+
+    async def _wait_for(self, claim: Claim, step: Step) -> StepEnded | _Lost | None:
+        """Return the result of a claimed call, or None if it surely took no effect."""
+        deadline = time.monotonic() + (step.timeout or _WAIT_WITHOUT_TIMEOUT) + _EXTRA_WAIT
+        while True:
+            # The status is read first, so that the events of a run that has stopped are all there.
+            summaries = await self._store.list_runs(prefix=claim.run, limit=1)
+            is_running = any(run.id == claim.run and run.status == "running" for run in summaries)
+            has_begun = False
+            outcome = None
+            for event in await self._store.read(claim.run):
+                if event.type == "step_started" and event.path == claim.path:
+                    has_begun = True
+                    outcome = None
+                elif event.type == "step_ended" and event.path == claim.path:
+                    outcome = event
+                elif event.type == "run_resumed" and has_begun and outcome is None:
+                    return _Lost()
+            if outcome and outcome.unsure:
+                return _Lost()
+            if outcome:
+                return None if outcome.error else outcome
+            if not is_running or time.monotonic() > deadline:
+                return _Lost() if has_begun else None
+            await asyncio.sleep(_POLL_INTERVAL)
+
+
+def _identity(step: Step) -> str:
+    return call_identity(step.function.name, step.arguments, step.closure.hash)
+
+
+def _is_another_function(step: Step, outcome: StepEnded) -> bool:
+    """Return whether an outcome came from other code of the same name, as after an edit."""
+    change = ChangeFinder([outcome]).find(step, outcome)
+    return change is not None and change.is_code
