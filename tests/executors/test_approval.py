@@ -115,7 +115,7 @@ async def test_a_slow_gate_still_stops_what_comes_after_it():
 
     bank = Bank(call("pay", to="ada", amount=5))
     with pytest.raises(StepError, match="not allowed"):
-        await run(Pipeline(gate, bank.agent), "Go.", model=bank.model)
+        await run(Pipeline(gate, bank.agent, keep_task=True), "Go.", model=bank.model)
     assert bank.paid == []
     assert bank.model.requests == []
 

@@ -129,14 +129,16 @@ async def test_memory_that_a_clean_run_wrote_carries_no_mark():
 
 
 async def test_the_mark_follows_a_result_that_a_rerun_reuses():
-    first = await run(Pipeline(fetch, Agent("payer")), "x", model=ScriptedModel("Done."))
-    again = await run(Pipeline(fetch, payer), "x", model=ScriptedModel(obedient), reuse=first.id)
+    first = await run(Pipeline(fetch, Agent("payer"), keep_task=True), "x", model=ScriptedModel("Done."))
+    again = await run(
+        Pipeline(fetch, payer, keep_task=True), "x", model=ScriptedModel(obedient), reuse=first.id
+    )
     assert again.reused == ["pipeline/fetch/fetch#1"]
     assert_waits_for_approval(again)
 
 
 async def test_the_mark_survives_a_crash_at_any_point():
-    team = Pipeline(tool(fetch, idempotent=True), payer)
+    team = Pipeline(tool(fetch, idempotent=True), payer, keep_task=True)
     model = ScriptedModel(obedient)
     await run(team, "x", model=model, id="r", store="a.db")
     for rows in range(1, len(recorded("r", store="a.db"))):
@@ -198,7 +200,7 @@ async def test_a_sensitive_member_needs_approval_too():
     async def act(ctx: Context, to: str):
         payments.append(to)
 
-    result = await run(Pipeline(fetch, act), "x")
+    result = await run(Pipeline(fetch, act, keep_task=True), "x")
     assert result.status == "waiting"
     assert payments == []
 

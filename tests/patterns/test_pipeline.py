@@ -40,7 +40,7 @@ async def test_functions_of_every_kind_are_stages():
     async def team(ctx: Context, n: int) -> dict:
         return {"task": ctx.task, "input": n, "earlier": ctx.values["double"]}
 
-    done = await run(Pipeline(int, double, lambda n: n + 1, team), "20")
+    done = await run(Pipeline(int, double, lambda n: n + 1, team, keep_task=True), "20")
     assert done.output == {"task": "20", "input": 41, "earlier": 40}
 
 

@@ -171,8 +171,10 @@ class Agent(DeclaredMember, Generic[T]):
         self, ctx: Context, task: Any, history: Sequence[Message], recalled: tuple[str, ...]
     ) -> Conversation:
         schema = {"schema": self._typed.described} if self._typed else {}
-        user_values = frame_of(ctx).run_state.values
-        values = ChainMap({"task": ctx.task, "input": task, **schema}, cast(dict[str, Any], ctx.values))
+        frame = frame_of(ctx)
+        user_values = frame.run_state.values
+        own_values = {"task": frame.task_in_prompt, "input": task, **schema}
+        values = ChainMap(own_values, cast(dict[str, Any], ctx.values))
         try:
             system = "".join(fill_template(self._system_template(), {**user_values, **schema}))
             prompt = fill_template(self.prompt or default_prompt(ctx, task), values)
@@ -260,7 +262,7 @@ class Agent(DeclaredMember, Generic[T]):
         for entry in (self.memory, *self.tools):
             if isinstance(entry, DeclaredMember):
                 scope.check(entry)
-            elif isinstance(entry, Memory):
+            elif isinstance(entry, Memory) and entry.scope:
                 self._check_template("memory", entry.scope, scope.user_values)
 
     def _max_calls(self, count: Callable[[Any], float]) -> float:

@@ -54,7 +54,7 @@ async def run_check(ctx: Context, judge: Member[Any], draft: Any, values: Mappin
     returning False, a reason, or an `approved` that is false, or by raising ValueError or AssertionError.
     """
     try:
-        verdict = to_jsonable(await ctx.run(judge, draft, values=values))
+        verdict = to_jsonable(await ctx.run(judge, draft, values=values, keep_task=True))
     except StepError as error:
         if not error.invalid:
             raise

@@ -89,7 +89,8 @@ class Conversation:
         length = max(len(record) // _PIECES + 1, _MIN_PIECE_LENGTH)
         summaries = []
         for start in range(0, len(record), length):
-            summaries.append(await self._ctx.run(summariser, record[start : start + length], history=()))
+            piece = record[start : start + length]
+            summaries.append(await self._ctx.run(summariser, piece, history=(), keep_task=True))
         self._ctx.note(f"Summarised {len(others)} messages to fit the model's context.", kind="limit")
         compacted = Message("user", (*self._prompt.parts, SO_FAR.text, "\n".join(summaries)))
         self.messages[self._example_count :] = [compacted]

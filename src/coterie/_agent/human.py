@@ -60,7 +60,7 @@ class Human(DeclaredMember, Generic[T]):
     def _question(self, ctx: Context, task: Any, default: Prompt) -> str:
         if self.prompt is None:
             return default(name=self.name)
-        values = {**ctx.values, "task": ctx.task, "input": task}
+        values = {**ctx.values, "task": frame_of(ctx).task_in_prompt, "input": task}
         self._check_template("prompt", self.prompt, values)
         return "".join(fill_template(self.prompt, values))
 

@@ -129,7 +129,7 @@ class Debate(Pattern):
         for member, question in zip(self.members, questions, strict=True):
             if question is not task:
                 member = ensure_sees_input(ctx, member, includes=task)
-            calls.append(catch_failure(ctx, name_of(member), ctx.run(member, question)))
+            calls.append(catch_failure(ctx, name_of(member), ctx.run(member, question, keep_task=True)))
         return await gather_fail_fast(calls)
 
     def _question_for(self, seat: int, task: Any, shown: AnswersBySeat) -> Any:
@@ -179,7 +179,7 @@ class Debate(Pattern):
         """Return the final answer as the judge writes it."""
         sections = [(self._heading(seat), answer) for seat, answer in shown.items()]
         question = self._render("synthesise", task=task, answers=format_sections(sections))
-        return await ctx.run(ensure_sees_input(ctx, judge, includes=task), question)
+        return await ctx.run(ensure_sees_input(ctx, judge, includes=task), question, keep_task=True)
 
     async def _pick_in_both_orders(
         self, ctx: Context, judge: Member[Any], task: Any, shown: AnswersBySeat

@@ -130,7 +130,7 @@ class Delegation:
 
     async def _run_member(self, ctx: Context, name: str, task: str) -> _Result:
         member = self._members[name]
-        output = await ctx.run(ensure_sees_input(ctx, member), task, history=())
+        output = await ctx.run(ensure_sees_input(ctx, member), task, history=(), keep_task=True)
         shown = await self._summarise(ctx, output, member)
         number = len(self._results) + 1
         result = _Result(number, name, output, as_text(shown), is_summarised=shown is not output)
@@ -144,7 +144,7 @@ class Delegation:
             return Finish(reason=LOOP.text)
         self._has_escalated = True
         results = format_sections((result.member_name, result.output) for result in self._results)
-        advice = await ctx.run(self._escalate, STUCK(name=name, task=task, results=results))
+        advice = await ctx.run(self._escalate, STUCK(name=name, task=task, results=results), keep_task=True)
         return f"You were repeating yourself. {name_of(self._escalate)} says: {as_text(advice)}"
 
     def _output_of(self, number: int) -> Any:

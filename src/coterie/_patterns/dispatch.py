@@ -19,7 +19,7 @@ from coterie._patterns.failures import BadTask, as_result, catch_failure, patter
 from coterie._patterns.members import capabilities_of, require_unique_names
 from coterie._patterns.pattern import MemberUse, Pattern
 from coterie._patterns.routing import same_name
-from coterie._team.context import Context
+from coterie._team.context import Context, run_defaults
 from coterie._team.member import AnyMember, Member, Name, name_of
 from coterie._types.budget import Budget
 
@@ -55,7 +55,7 @@ class Dispatch(Pattern):
 
     The task is a list of jobs, or text that holds a JSON list or one job a line. A job may be a mapping of
     `task`, `capability` and `priority`. It then goes only to a member that has the capability, and the
-    highest priority goes first.
+    highest priority goes first. A worker is shown only its job.
 
     Args:
         *members: The workers, each with a name of its own. Each does one job at a time.
@@ -122,6 +122,8 @@ class Dispatch(Pattern):
         self, ctx: Context, queue: list[_Job], running: dict[asyncio.Task[Any], _Attempt]
     ) -> None:
         """Start each idle worker on the first job in the queue that it can do."""
+        # A chat's earlier messages hold whole lists of jobs and results, so a job is not shown those either.
+        history = None if run_defaults(ctx).shows_task_to_all else ()
         busy_names = {attempt.worker_name for attempt in running.values()}
         for worker in self.members:
             name = name_of(worker)
@@ -129,7 +131,7 @@ class Dispatch(Pattern):
                 continue
             job = _take_job(queue, name)
             if job is not None:
-                work = catch_failure(ctx, name, ctx.run(worker, job.task, key=job.number))
+                work = catch_failure(ctx, name, ctx.run(worker, job.task, history=history, key=job.number))
                 running[asyncio.create_task(work)] = _Attempt(name, job)
 
     def _read_job(self, ctx: Context, number: int, entry: Any) -> _Job:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from graphlib import CycleError, TopologicalSorter
 from typing import TYPE_CHECKING, Any
 
@@ -14,8 +15,10 @@ from coterie._foundation.spec import FieldError, Spec
 from coterie._foundation.template import fill_template
 from coterie._patterns.failures import catch_failure, pattern_error
 from coterie._patterns.members import ensure_sees_input, format_sections
+from coterie._patterns.narrowing import NarrowedChat, is_function, must_say_keep_task
 from coterie._patterns.pattern import MemberUse, Pattern
-from coterie._team.context import Context
+from coterie._store.defaults import Defaults
+from coterie._team.context import Context, run_defaults, with_task
 from coterie._team.member import AnyMember, CheckScope, Member, Name
 from coterie._types.budget import Budget
 
@@ -39,6 +42,9 @@ class Graph(Pattern):
         tasks: The tasks by name. Each is a member, or a mapping with a `member` and any of `needs` (the
             names of the tasks that it waits for and reads), `description` (a template that says what to do)
             and `expected_output` (what the result should look like).
+        keep_task: Whether later tasks are shown the graph's own task. With False, they have instead the
+            result of the tasks that need no other, by name if there are several. A graph in which those are
+            all plain functions must say which.
         name: Its name in paths and in prompts.
         description: What other members are told about it.
         capabilities: What it can do, for patterns that choose among members.
@@ -50,7 +56,8 @@ class Graph(Pattern):
         When it is run, the output of the task that no other needs, or a dict by name if there are several.
 
     Raises:
-        ConfigError: If a task is invalid, needs one that does not exist, or is part of a cycle.
+        ConfigError: If a task is invalid, needs one that does not exist, or is part of a cycle. Before
+            it runs, if it must say `keep_task` and does not.
         OutputError: When it is run, if several tasks fail. If only one does, its own error is raised.
 
     Example:
@@ -76,10 +83,17 @@ class Graph(Pattern):
     _positional = ("tasks",)
 
     tasks: dict[str, Task] = Field(min_length=1, description="By name.")
+    keep_task: bool | None = Field(
+        default=None, description="Whether tasks after the opening functions are shown the original task."
+    )
     name: Name = "graph"
 
     async def __call__(self, ctx: Context, task: Any, /) -> Any:
-        outcomes = await GraphRun(ctx, self, task).run_all()
+        self._require_keep_task(run_defaults(ctx))
+        if self.keep_task is False:
+            outcomes = await self._run_on_new_task(ctx, task)
+        else:
+            outcomes = await GraphRun(ctx, self, task).run_all()
 
         failures = _distinct_failures(outcomes.values())
         if len(failures) == 1:
@@ -88,15 +102,54 @@ class Graph(Pattern):
             raise pattern_error(ctx, f"{len(failures)} tasks failed.", failures)
 
         needed = {need for graph_task in self.tasks.values() for need in graph_task.needs}
-        final_names = [name for name in outcomes if name not in needed]
-        if len(final_names) == 1:
-            return outcomes[final_names[0]]
-        return {name: outcomes[name] for name in final_names}
+        return _one_or_all({name: output for name, output in outcomes.items() if name not in needed})
+
+    async def _run_on_new_task(self, ctx: Context, task: Any) -> dict[str, Any]:
+        """Run the opening tasks, and then the others with that result as their task. Return all outcomes."""
+        run = GraphRun(ctx, self, task)
+        outcomes = await run.run_tasks(self._opening)
+        # Without the whole of its task, nothing that follows can be run.
+        if _distinct_failures(outcomes.values()):
+            return outcomes
+        new_task = _one_or_all(outcomes)
+        chat = NarrowedChat(ctx)
+        opening_members = [self.tasks[name].member for name in self._opening]
+        history = await chat.history(opening_members, partial(self._narrow, ctx))
+        run.change_task(with_task(ctx, new_task, history))
+        outcomes = await run.run_all()
+
+        if not _distinct_failures(outcomes.values()):
+            # A closing function may put back what an opening one removed, so its output is not carried.
+            answers = [outcomes[name] for name, each in self.tasks.items() if not is_function(each.member)]
+            chat.carry(new_task, answers[-1] if answers else new_task)
+        return outcomes
+
+    async def _narrow(self, ctx: Context, task: Any) -> Any:
+        """Return what the opening tasks make of an earlier message."""
+        run = GraphRun(with_task(ctx, task, ()), self, task)
+        outcomes = await run.run_tasks(self._opening)
+        for failure in _distinct_failures(outcomes.values()):
+            raise failure
+        return _one_or_all(outcomes)
+
+    @property
+    def _opening(self) -> list[str]:
+        """The names of the tasks that need no other."""
+        return [name for name, task in self.tasks.items() if not task.needs]
+
+    def _require_keep_task(self, defaults: Defaults) -> None:
+        if self.keep_task is not None or defaults.shows_task_to_all:
+            return
+        opening_members = [self.tasks[name].member for name in self._opening]
+        has_only_functions = all(is_function(task.member) for task in self.tasks.values())
+        if all(map(is_function, opening_members)) and not has_only_functions:
+            raise self._field_error("keep_task", must_say_keep_task(opening_members[0]))
 
     def _uses(self) -> Iterable[MemberUse]:
         return [MemberUse(task.member, 1) for task in self.tasks.values()]
 
     def _check(self, scope: CheckScope) -> None:
+        self._require_keep_task(scope.defaults)
         for task in self.tasks.values():
             templates = f"{task.description}\n{task.expected_output}"
             self._check_template("tasks", templates, scope.names.union(task.needs))
@@ -122,6 +175,7 @@ class Graph(Pattern):
             self,
             tasks: Mapping[str, Mapping[str, Any] | Member[Any]],
             *,
+            keep_task: bool | None = None,
             name: str = "graph",
             description: str = "",
             capabilities: Sequence[str] = (),
@@ -145,10 +199,20 @@ class GraphRun:
 
     async def run_all(self) -> dict[str, Any]:
         """Return each task's output or failure, by name. A failure stops only the tasks that depend on it."""
-        for name, task in self._graph.tasks.items():
-            self._running[name] = asyncio.create_task(self._run_when_ready(name, task))
-        outcomes = await asyncio.gather(*self._running.values())
-        return dict(zip(self._running, outcomes, strict=True))
+        return await self.run_tasks(list(self._graph.tasks))
+
+    async def run_tasks(self, names: Sequence[str]) -> dict[str, Any]:
+        """Start those of these tasks that have not been run, and return the outcomes of all of them."""
+        for name in names:
+            if name not in self._running:
+                self._running[name] = asyncio.create_task(self._run_when_ready(name, self._graph.tasks[name]))
+        outcomes = await asyncio.gather(*(self._running[name] for name in names))
+        return dict(zip(names, outcomes, strict=True))
+
+    def change_task(self, ctx: Context) -> None:
+        """Run the remaining tasks in this context, with its task as the graph's input."""
+        self._ctx = ctx
+        self._graph_input = ctx.task
 
     async def _run_when_ready(self, name: str, task: Task) -> Any:
         """Wait for a task's needs, and then run it, skip it, or take on the failure of a need."""
@@ -173,7 +237,7 @@ class GraphRun:
             assignment = self._written_assignment(task, inputs, values)
         else:
             assignment = self._bare_assignment(task, inputs)
-        output = await self._ctx.run(member, assignment, values=values, key=name)
+        output = await self._ctx.run(member, assignment, values=values, key=name, keep_task=True)
 
         readers = [other.member for other in self._graph.tasks.values() if name in other.needs]
         skipped = output is None and self._none_skips
@@ -229,6 +293,14 @@ def _to_task(definition: Any) -> Task:
     if isinstance(definition, Mapping):
         return Task(**definition)
     return Task(member=definition)
+
+
+def _one_or_all(outputs: dict[str, Any]) -> Any:
+    """Return the only output, or several by name."""
+    if len(outputs) == 1:
+        [output] = outputs.values()
+        return output
+    return outputs
 
 
 def _distinct_failures(outcomes: Iterable[Any]) -> list[Exception]:

@@ -79,7 +79,7 @@ class Parallel(Pattern, Generic[T]):
         for member, outcome in zip(self.members, outcomes, strict=True):
             results[name_of(member)] = as_result(outcome)
         if self.merge:
-            return cast(T, await ctx.run(self.merge, results, values=results))
+            return cast(T, await ctx.run(self.merge, results, values=results, keep_task=True))
         return cast(T, results)
 
     async def _outcome_of(self, ctx: Context, member: Member[Any], task: Any) -> Any:
@@ -90,7 +90,7 @@ class Parallel(Pattern, Generic[T]):
         return await catch_failure(ctx, name_of(member), work)
 
     async def _run_member(self, ctx: Context, member: Member[Any], task: Any) -> Any:
-        output = await ctx.run(member, task)
+        output = await ctx.run(member, task, keep_task=True)
         if self.merge:
             return await self._summarise_if_long(ctx, output, member, self.merge)
         return output

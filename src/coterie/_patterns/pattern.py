@@ -82,7 +82,7 @@ class Pattern(DeclaredMember):
         model = _first_model(author) or _first_model(self)
         summariser = Agent("brief", prompt="{input}", model=model, max_tokens=self.brief, on_length="keep")
         request = self._render("brief", text=text, words=self.brief // _SUMMARY_TOKENS_PER_WORD)
-        return await ctx.run(summariser, request, history=())
+        return await ctx.run(summariser, request, history=(), keep_task=True)
 
     def _uses(self) -> Iterable[MemberUse]:
         """Return each member, with the most times that it is run."""

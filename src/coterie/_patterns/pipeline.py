@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from functools import partial
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any, Generic, cast, overload
 
 from pydantic import Field
 from typing_extensions import TypeVar
 
 from coterie._foundation.template import placeholders
+from coterie._patterns.narrowing import NarrowedChat, is_function, must_say_keep_task
 from coterie._patterns.pattern import MemberUse, Pattern
-from coterie._team.context import Context
-from coterie._team.member import AnyMember, AsyncMember, CheckScope, Member, Name, name_of
+from coterie._store.defaults import Defaults
+from coterie._team.context import Context, run_defaults, with_task
+from coterie._team.member import AnyMember, AsyncMember, CheckScope, Member, Name, defaults_of, name_of
 from coterie._types.budget import Budget
 
 T = TypeVar("T", default=Any)
@@ -23,6 +27,9 @@ class Pipeline(Pattern, Generic[T]):
     Args:
         *members: The stages. The first gets the pipeline's task. An agent reads an earlier stage with a
             placeholder in its `prompt`, such as `{researcher}`.
+        keep_task: Whether later stages are shown the pipeline's task. With False, their task is the result of
+            the plain functions that it begins with, or else of its first stage. A pipeline that begins with a
+            plain function must say which.
         name: Its name in paths and in prompts.
         description: What other members are told about it.
         capabilities: What it can do, for patterns that choose among members.
@@ -34,7 +41,8 @@ class Pipeline(Pattern, Generic[T]):
         When it is run, the output of the last stage.
 
     Raises:
-        ConfigError: If there is no stage, or one is not a member. A stage's own error ends the pipeline.
+        ConfigError: If there is no stage, or one is not a member. Before it runs, if it must say `keep_task`
+            and does not. A stage's own error ends the pipeline.
 
     Example:
         ```python
@@ -52,27 +60,85 @@ class Pipeline(Pattern, Generic[T]):
     _positional = ("*members",)
 
     members: tuple[AnyMember, ...] = Field(min_length=1, description="The stages, in order.")
+    keep_task: bool | None = Field(
+        default=None, description="Whether stages after an opening function are shown the original task."
+    )
     name: Name = "pipeline"
 
     async def __call__(self, ctx: Context, task: Any, /) -> T:
-        earlier_outputs: dict[str, Any] = {}
-        stage_input = task
-        for index, stage in enumerate(self.members[:-1]):
+        self._require_keep_task(run_defaults(ctx))
+        if self.keep_task is False and len(self._opening) < len(self.members):
+            return cast(T, await self._run_on_new_task(ctx, task))
+        outputs = await self._run_stages(ctx, self.members, task, {})
+        return cast(T, outputs[-1])
+
+    async def _run_stages(
+        self, ctx: Context, stages: Sequence[Member[Any]], stage_input: Any, earlier: dict[str, Any]
+    ) -> list[Any]:
+        """Run stages in order, and return their outputs. `earlier` gains what later stages read by name."""
+        outputs = []
+        for index, stage in enumerate(stages):
             name = name_of(stage)
-            output = await ctx.run(stage, stage_input, values=earlier_outputs)
-            stage_input = await self._summarise_if_long(ctx, output, stage, self.members[index + 1])
-            earlier_outputs[name] = stage_input
+            output = await ctx.run(stage, stage_input, values=earlier, keep_task=True)
+            outputs.append(output)
+            earlier[name] = output
+            later_stages = stages[index + 1 :]
+            if not later_stages:
+                break
+            stage_input = await self._summarise_if_long(ctx, output, stage, later_stages[0])
+            earlier[name] = stage_input
 
             # A function gets its input whole, but an agent further on that reads it should get a summary.
             passed_whole = stage_input is output
-            if self.brief and passed_whole and _any_prompt_reads(self.members[index + 2 :], name):
-                earlier_outputs[name] = await self._summarise_if_long(ctx, output, stage)
-        return cast(T, await ctx.run(self.members[-1], stage_input, values=earlier_outputs))
+            if self.brief and passed_whole and _any_prompt_reads(later_stages[1:], name):
+                earlier[name] = await self._summarise_if_long(ctx, output, stage)
+        return outputs
+
+    async def _run_on_new_task(self, ctx: Context, task: Any) -> Any:
+        """Run the opening stages, and then the others with that result as their task."""
+        stages = self.members[len(self._opening) :]
+        earlier: dict[str, Any] = {}
+        new_task = await self._narrow(ctx, task, earlier=earlier)
+        chat = NarrowedChat(ctx)
+        history = await chat.history(self._opening, partial(self._narrow, ctx, earlier={}))
+        outputs = await self._run_stages(with_task(ctx, new_task, history), stages, new_task, earlier)
+
+        # A closing function may put back what an opening one removed, so its output is not carried.
+        answers = [output for stage, output in zip(stages, outputs, strict=True) if not is_function(stage)]
+        chat.carry(new_task, (answers or outputs)[-1])
+        return outputs[-1]
+
+    async def _narrow(self, ctx: Context, task: Any, *, earlier: dict[str, Any]) -> Any:
+        """Return what the opening stages make of a task. It is never summarised."""
+        for stage in self._opening:
+            task = await ctx.run(stage, task, values=earlier, keep_task=True)
+            earlier[name_of(stage)] = task
+        return task
+
+    @property
+    def _opening(self) -> tuple[Member[Any], ...]:
+        """The plain functions that it begins with, or else its first stage."""
+        return tuple(takewhile(is_function, self.members)) or self.members[:1]
+
+    def _opening_function(self) -> Member[Any] | None:
+        """Return a function that it begins with and that may narrow its task, even in an inner pipeline."""
+        first = defaults_of(self.members[0]).inner or self.members[0]
+        if isinstance(first, Pipeline):
+            return None if first.keep_task else first._opening_function()
+        return first if is_function(first) else None
+
+    def _require_keep_task(self, defaults: Defaults) -> None:
+        if self.keep_task is not None or defaults.shows_task_to_all:
+            return
+        function = self._opening_function()
+        if function and not all(map(is_function, self.members[1:])):
+            raise self._field_error("keep_task", must_say_keep_task(function))
 
     def _uses(self) -> Iterable[MemberUse]:
         return [MemberUse(stage, 1) for stage in self.members]
 
     def _check(self, scope: CheckScope) -> None:
+        self._require_keep_task(scope.defaults)
         earlier_names: set[str] = set()
         for stage in self.members:
             scope.check(stage, *earlier_names)
@@ -84,6 +150,7 @@ class Pipeline(Pattern, Generic[T]):
         def __init__(
             self,
             *members: *tuple[*tuple[Member[Any], ...], AsyncMember[T]],
+            keep_task: bool | None = None,
             name: str = "pipeline",
             description: str = "",
             capabilities: Sequence[str] = (),
@@ -95,6 +162,7 @@ class Pipeline(Pattern, Generic[T]):
         def __init__(
             self,
             *members: *tuple[*tuple[Member[Any], ...], Member[T]],
+            keep_task: bool | None = None,
             name: str = "pipeline",
             description: str = "",
             capabilities: Sequence[str] = (),
@@ -106,6 +174,7 @@ class Pipeline(Pattern, Generic[T]):
         def __init__(
             self: Pipeline[Any],
             *members: Member[Any],
+            keep_task: bool | None = None,
             name: str = "pipeline",
             description: str = "",
             capabilities: Sequence[str] = (),

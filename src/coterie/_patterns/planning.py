@@ -81,14 +81,14 @@ class Planner:
         for failed_plans in range(max_plans):
             progress = self._describe_progress()
             if self._escalate and failed_plans == MAX_PLANS:
-                advice = await ctx.run(self._escalate, STUCK(results=progress))
+                advice = await ctx.run(self._escalate, STUCK(results=progress), keep_task=True)
                 progress += f"\n\nAdvice:\n{as_text(advice)}"
 
             steps = await self._write_plan(ctx, lead, task, progress)
             await self._follow_plan(ctx, task, steps)
             if not self._failures:
                 results = self._format_results(list(self._results))
-                return await ctx.run(lead, self._render("finish", task=task, results=results))
+                return await ctx.run(lead, self._render("finish", task=task, results=results), keep_task=True)
         raise pattern_error(ctx, "Every plan failed.", self._failures.values())
 
     async def _write_plan(self, ctx: Context, lead: Agent[Any], task: Any, progress: str) -> list[PlanStep]:
@@ -97,7 +97,7 @@ class Planner:
         so_far = SO_FAR(results=progress) if self._failures else ""
         request = self._render("plan", task=task, roster=roster, so_far=so_far)
         plan_writer = copy_for_output(lead, _plan_type(self._members, self._results))
-        steps: list[PlanStep] = await ctx.run(plan_writer, request)
+        steps: list[PlanStep] = await ctx.run(plan_writer, request, keep_task=True)
 
         outline = ", ".join(f"{step['id']} by {step['member']}" for step in steps)
         ctx.note(f"The plan: {outline}.", plan=steps)
@@ -153,7 +153,7 @@ async def _run_graph(ctx: Context, graph: Graph, task: Any, values: dict[str, st
         outcomes.update(await GraphRun(ctx, graph, ctx.task, none_skips=False).run_all())
         return [step_id for step_id, outcome in outcomes.items() if not isinstance(outcome, Exception)]
 
-    await ctx.run(plan, task, values=values, history=())
+    await ctx.run(plan, task, values=values, history=(), keep_task=True)
     return outcomes
 
 

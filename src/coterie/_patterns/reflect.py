@@ -75,7 +75,7 @@ class Reflect(Pattern, Generic[T]):
 
     async def __call__(self, ctx: Context, task: Any, /) -> T:
         critic = as_judge(self._critic_or_author(), ctx, task)
-        draft = await ctx.run(self.author, task)
+        draft = await ctx.run(self.author, task, keep_task=True)
         for _ in range(self.rounds):
             feedback = await run_check(ctx, critic, draft, values_for_judge(draft, task))
             if feedback is None:
@@ -94,11 +94,11 @@ class Reflect(Pattern, Generic[T]):
 
         if isinstance(self.author, Agent):
             reviser = self.author.model_copy(update={"prompt": prompt})
-            return await ctx.run(reviser, task, values=values)
+            return await ctx.run(reviser, task, values=values, keep_task=True)
 
         # Other members have no prompt to replace, so they get the filled prompt as their task.
         pieces = fill_template(prompt, {**ctx.values, "task": ctx.task, "input": task, **values})
-        return await ctx.run(self.author, "".join(pieces), values=values)
+        return await ctx.run(self.author, "".join(pieces), values=values, keep_task=True)
 
     def _first_draft_prompt(self, ctx: Context, task: Any) -> str:
         if isinstance(self.author, Agent):

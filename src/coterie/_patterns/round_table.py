@@ -117,7 +117,7 @@ class RoundTable(Pattern, Generic[T]):
         if not self.summary:
             return cast(T, transcript)
         script = _format_remarks(discussion["heard"][earlier_remarks:])
-        return cast(T, await ctx.run(ensure_sees_input(ctx, self.summary), script))
+        return cast(T, await ctx.run(ensure_sees_input(ctx, self.summary), script, keep_task=True))
 
     async def _discuss(self, ctx: Context, discussion: _Discussion) -> list[dict[str, Any]]:
         """Hold the rounds, add them to `discussion`, and return their transcript."""
@@ -172,7 +172,7 @@ class RoundTable(Pattern, Generic[T]):
             history = [_as_message(remark, listener=name) for remark in recent]
         elif recent:
             request = f"{_format_remarks(recent)}\n\n{request}"
-        output = await ctx.run(speaker, request, history=history, key=key)
+        output = await ctx.run(speaker, request, history=history, key=key, keep_task=True)
         return _strip_own_name(as_text(output), name)
 
     def _in_window(self, remarks: list[_Remark]) -> list[_Remark]:

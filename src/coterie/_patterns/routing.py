@@ -33,7 +33,7 @@ async def choose(ctx: Context, member: Member[Any], question: str, names: Sequen
     elif isinstance(member, Human):
         member = member.model_copy(update={"output": choice_type})
 
-    answer = await ctx.run(member, question, history=())
+    answer = await ctx.run(member, question, history=(), keep_task=True)
     # A member that cannot be given a type may put a number in a sentence, as in "I pick proposal 2".
     if names[0].isdigit() and isinstance(answer, str):
         answer = str(final_number(answer) or answer)

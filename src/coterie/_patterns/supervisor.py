@@ -99,7 +99,9 @@ class Supervisor(Pattern, Generic[T]):
             return cast(T, await planner.run(ctx, lead, task))
 
         delegation = Delegation(self.members, escalate=self.escalate, summarise=self._summarise_if_long)
-        return cast(T, await ctx.run(lead, task, tools=delegation.tools(self._tool_names(lead))))
+        return cast(
+            T, await ctx.run(lead, task, tools=delegation.tools(self._tool_names(lead)), keep_task=True)
+        )
 
     def _lead_or_default(self) -> Agent[Any]:
         if isinstance(self.lead, Agent):

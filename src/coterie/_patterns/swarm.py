@@ -96,7 +96,9 @@ class Swarm(Pattern):
                 log.extend(f"{active} called {call}" for call in turn.calls_before_escalation)
                 log.append(f"It was stopped by {turn.stop_reason}.")
                 message = self._handed_message(task, log)
-                return await ctx.run(ensure_sees_input(ctx, self.escalate, includes=task), message)
+                return await ctx.run(
+                    ensure_sees_input(ctx, self.escalate, includes=task), message, keep_task=True
+                )
             if turn.handoff is None:
                 ctx.carry(active)
                 return output
@@ -115,7 +117,7 @@ class Swarm(Pattern):
             tools.append(turn.handoff_tool())
         if log:
             member = ensure_sees_input(ctx, member, includes=task)
-        output = await ctx.run(member, message, tools=tools)
+        output = await ctx.run(member, message, tools=tools, keep_task=True)
 
         if routes and to_jsonable(output) in routes:
             turn.hand_off_by_answer(to_jsonable(output))

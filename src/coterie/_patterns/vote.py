@@ -154,7 +154,7 @@ class Vote(Pattern, Generic[T]):
 
     async def _answer(self, ctx: Context, member: Member[Any], task: Any) -> Any:
         """Return a member's answer to the task, or None if `check` refuses it."""
-        answer = await ctx.run(member, task)
+        answer = await ctx.run(member, task, keep_task=True)
         if not self.check:
             return answer
         judge = as_judge(self.check, ctx, task)

@@ -7,6 +7,7 @@ import copy
 import sys
 from collections import abc
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from types import GenericAlias, MappingProxyType
 from typing import Any, ParamSpec, TypeVar, get_args, get_origin, overload
@@ -27,6 +28,7 @@ from coterie._team.toolset import Tools
 from coterie._types.budget import Budget, require_budget
 from coterie._types.events import Carried
 from coterie._types.function import ContextMarker, Function, Unresolved, inspect_function
+from coterie._types.handed import history_as_handed
 from coterie._types.messages import History, Message, to_messages, untrusted_source_in
 
 P = ParamSpec("P")
@@ -73,8 +75,8 @@ class Context(ContextMarker):
 
     @property
     def task(self) -> Any:
-        """The task of the whole team."""
-        return self._frame.run_state.task
+        """The task of this member's team: the run's, or else the part of it that this team was handed."""
+        return self._frame.task
 
     @property
     def values(self) -> Mapping[str, Any]:
@@ -89,6 +91,7 @@ class Context(ContextMarker):
     @history.setter
     def history(self, history: tuple[Message, ...]) -> None:
         self._frame.history = history
+        self._frame.has_own_history = True
 
     @property
     def tools(self) -> Sequence[Tools]:
@@ -130,6 +133,7 @@ class Context(ContextMarker):
         tools: Sequence[Tools] = (),
         budget: Budget | str | None = None,
         key: str | int | None = None,
+        keep_task: bool = False,
     ) -> Coroutine[Any, Any, T]: ...
     @overload
     def run(
@@ -142,6 +146,7 @@ class Context(ContextMarker):
         tools: Sequence[Tools] = (),
         budget: Budget | str | None = None,
         key: str | int | None = None,
+        keep_task: bool = False,
     ) -> Coroutine[Any, Any, T]: ...
     def run(
         self,
@@ -153,6 +158,7 @@ class Context(ContextMarker):
         tools: Sequence[Tools] = (),
         budget: Budget | str | None = None,
         key: str | int | None = None,
+        keep_task: bool = False,
     ) -> Coroutine[Any, Any, Any]:
         """Run a member on a task.
 
@@ -164,6 +170,8 @@ class Context(ContextMarker):
             tools: Tools to add to an agent's own.
             budget: Caps on this one use of it.
             key: A label that gives it a path which does not depend on how many members ran before it.
+            keep_task: Show it `ctx.task` too. By default an agent is shown only what it is handed, unless its
+                prompt has `{task}`, and a pattern or a team function takes what it is handed as its task.
 
         Returns:
             An awaitable of the member's output.
@@ -197,8 +205,13 @@ class Context(ContextMarker):
             run.mailboxes.add_member(name)
         if values:
             frame.values = {**frame.values, **values}
+        if not keep_task and not run.defaults.shows_task_to_all:
+            frame.task = task
+            if not frame.has_own_history:
+                frame.history = history_as_handed(frame.history, run.carried, self.path, name)
         if history is not None:
             frame.history = to_messages(history, run.message_cache)
+            frame.has_own_history = True
             run.taint.mark(untrusted_source_in(frame.history))
         work: Callable[[], Awaitable[Any]] = partial(invoke, member, Context(frame), task)
         if budget is not None:
@@ -207,17 +220,27 @@ class Context(ContextMarker):
 
     @overload
     async def map(
-        self, member: AsyncMember[T], tasks: Iterable[Any], *, limit: int | None = None
+        self,
+        member: AsyncMember[T],
+        tasks: Iterable[Any],
+        *,
+        limit: int | None = None,
+        keep_task: bool = False,
     ) -> list[T]: ...
     @overload
-    async def map(self, member: Member[T], tasks: Iterable[Any], *, limit: int | None = None) -> list[T]: ...
-    def map(self, member: Member[Any], tasks: Iterable[Any], *, limit: int | None = None) -> Any:
+    async def map(
+        self, member: Member[T], tasks: Iterable[Any], *, limit: int | None = None, keep_task: bool = False
+    ) -> list[T]: ...
+    def map(
+        self, member: Member[Any], tasks: Iterable[Any], *, limit: int | None = None, keep_task: bool = False
+    ) -> Any:
         """Run a member on each of several tasks at once.
 
         Args:
             member: An agent, a pattern, a team function or a plain function.
             tasks: The tasks.
             limit: The most that run at the same time. By default all do.
+            keep_task: Show it `ctx.task` beside each of the tasks, as in `run`.
 
         Returns:
             An awaitable of the outputs, in the order of the tasks.
@@ -244,7 +267,7 @@ class Context(ContextMarker):
             raise ConfigError("ctx.map takes a list of tasks, not one string.", path=self.path)
         # The map is numbered before its tasks. Stored runs depend on that order.
         number = self._frame.run_state.kernel.next_number()
-        calls = [self.run(member, task) for task in tasks]
+        calls = [self.run(member, task, keep_task=keep_task) for task in tasks]
         return Call(number, gather_fail_fast(calls, limit))
 
     @overload
@@ -398,6 +421,11 @@ def frame_of(ctx: Context) -> Frame:
 def run_defaults(ctx: Context) -> Defaults:
     """Return the defaults that a member's run began with."""
     return ctx._frame.run_state.defaults
+
+
+def with_task(ctx: Context, task: Any, history: tuple[Message, ...]) -> Context:
+    """Return a context of the same member, whose own members are shown another task and history."""
+    return Context(replace(ctx._frame, task=task, history=history))
 
 
 def invoke(member: Member[Any], ctx: Context, task: Any) -> Awaitable[Any]:

@@ -67,12 +67,18 @@ class Frame:
     limits: tuple[Limit, ...]
     """The budgets of this member and of those that it runs within."""
     history: tuple[Message, ...]
+    task: Any
+    """The task that this member works within, which it may show to its own members."""
+    task_in_prompt: Any
+    """What `{task}` stands for in the prompt of an agent or a person. It is the `task` of the caller."""
+    has_own_history: bool = False
+    """Whether team code chose `history`, which is otherwise the conversation before the run."""
     tools: Sequence[Any] = ()
 
     @classmethod
     def root(cls, run: RunState) -> Frame:
         """Return the frame that the whole team is run from."""
-        return cls(run, run.kernel.root, "", run.values, run.model, (), run.history)
+        return cls(run, run.kernel.root, "", run.values, run.model, (), run.history, run.task, run.task)
 
     @property
     def path(self) -> str:
@@ -81,7 +87,18 @@ class Frame:
     def child(self, name: str, key: str | None = None) -> Frame:
         """Return the frame of the next member of this name beneath this one."""
         place = self.place.member(name, key)
-        return Frame(self.run_state, place, self.name, self.values, self.model, self.limits, self.history)
+        return Frame(
+            self.run_state,
+            place,
+            self.name,
+            self.values,
+            self.model,
+            self.limits,
+            self.history,
+            task=self.task,
+            task_in_prompt=self.task,
+            has_own_history=self.has_own_history,
+        )
 
     # Running a member.
 

@@ -211,7 +211,7 @@ async def _call_as_team_code(
     try:
         async with time_limit:
             if isinstance(function.call, DeclaredMember):
-                return await ctx.run(function.call, arguments.kwargs["task"], history=())
+                return await ctx.run(function.call, arguments.kwargs["task"], history=(), keep_task=True)
             child = frame.child(function.name)
             work = partial(function.call, Context(child), *arguments.args, **arguments.kwargs)
             return await child.enter(function.name, "team", recorded_arguments, work)

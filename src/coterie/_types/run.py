@@ -12,6 +12,7 @@ from coterie._foundation.errors import Unfinished
 from coterie._foundation.jsonvalue import as_text
 from coterie._foundation.usage import Usage
 from coterie._types.events import Question, Status
+from coterie._types.handed import carry_what_was_handed
 from coterie._types.messages import Message, Transcript, append_turn
 from coterie._types.record import RunRecord
 from coterie._types.warnings import RunWarning
@@ -111,6 +112,7 @@ class Run(Generic[T]):
         carried = dict(record.started.carried)
         if record.status == "done":
             append_turn(turns, Message("user", (as_text(record.started.task),)))
+            carry_what_was_handed(carried, record, position=len(turns) - 1)
             append_turn(turns, Message("assistant", (as_text(record.output),)))
             carried |= record.carried
         transcript = Transcript(replace(turn, _untrusted=record.untrusted) for turn in turns)
