@@ -28,7 +28,7 @@ async def test_text_stays_text_in_every_format():
     assert cells[-1].value.endswith("x [cut]")
     lines = [json.loads(line) for line in Path("o.jsonl").read_text(encoding="utf-8").splitlines()]
     assert [line["output"] for line in lines] == HOSTILE
-    assert list(lines[0]) == ["id", "status", "output", "error", "questions", "usage", "input"]
+    assert list(lines[0]) == ["id", "status", "output", "error", "warnings", "questions", "usage", "input"]
 
 
 async def test_a_file_is_never_half_written(monkeypatch):

@@ -5,18 +5,22 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
-from typing import Any, overload
+from typing import Any, NamedTuple, overload
 
-from coterie._batch.results import Batch, Row
-from coterie._batch.results_file import BATCH_COLUMNS, ResultsFile, batch_line
-from coterie._batch.rows import RowRunner
+from coterie._batch.identity import BatchSource
+from coterie._batch.results import Batch, RowResult, count_reused
+from coterie._batch.results_file import ResultsFile, write_batch
+from coterie._batch.rows import OnChange, Repeat, RowRunner
 from coterie._batch.state import MAX_CONCURRENCY, BatchState, open_batch, row_keys, slug, table_slug
+from coterie._batch.warnings import log_row_warnings, name_rows
 from coterie._foundation.concurrency import for_each_limited
 from coterie._foundation.counts import check_count
+from coterie._foundation.errors import ConfigError, StoreError
+from coterie._foundation.jsonvalue import as_text
 from coterie._runtime import check_run_options
 from coterie._store.open import StoreName
 from coterie._tables.table import Data, Table, columns_of
-from coterie._team.member import AsyncMember, Member, T, title_of
+from coterie._team.member import AsyncMember, Member, T, defaults_of, title_of
 from coterie._types.budget import Budget
 from coterie._types.model import ModelChoice
 
@@ -30,6 +34,19 @@ progress_callback: ContextVar[Callable[[BatchState, int, int], None]] = ContextV
 )
 """How a command follows the work. It is called with the batch, the runs dealt with, and the runs in all."""
 
+team_reference: ContextVar[str] = ContextVar("coterie_team_reference", default="")
+"""The `file.py:name` from which a command has loaded its team, which the team itself does not know."""
+
+
+class _Job(NamedTuple):
+    """A row of the data, with its position in the table, its number in the file, its task and its key."""
+
+    position: int
+    number: int
+    cells: dict[str, Any]
+    task: Any
+    key: str
+
 
 @overload
 async def batch(
@@ -42,6 +59,7 @@ async def batch(
     budget: Budget | str | None = None,
     concurrency: int = 8,
     keep: bool = False,
+    rerun: bool = False,
     model: ModelChoice | None = None,
     values: Mapping[str, Any] | None = None,
     store: StoreName = None,
@@ -60,6 +78,7 @@ async def batch(
     budget: Budget | str | None = None,
     concurrency: int = 8,
     keep: bool = False,
+    rerun: bool = False,
     model: ModelChoice | None = None,
     values: Mapping[str, Any] | None = None,
     store: StoreName = None,
@@ -77,6 +96,7 @@ async def batch(
     budget: Budget | str | None = None,
     concurrency: int = 8,
     keep: bool = False,
+    rerun: bool = False,
     model: ModelChoice | None = None,
     values: Mapping[str, Any] | None = None,
     store: StoreName = None,
@@ -92,12 +112,15 @@ async def batch(
         data: The path of a CSV, TSV, JSON, JSON Lines or xlsx file, or a list of mappings.
         task: The column that holds each row's task, or a template such as `"Translate: {text}"`.
         out: A .csv, .xlsx or .jsonl file to write the rows and their results to.
-        id: The batch's name. By default it is made from the names of the team and the file. A new name starts
-            afresh, with a new budget.
-        budget: A cap on all that the batch ever spends, in this call and others, such as `"$5"`.
+        id: The batch's name. A new name starts afresh, with a new budget. By default, the same file continues
+            its batch, as does a list that has a row in common with an earlier one.
+        budget: A cap on all that the batch ever spends, such as `"$5"`. Later calls keep it, unless they give
+            another of the same kind.
         concurrency: The most rows that run at once.
         keep: Whether to keep finished rows though the team has changed since. Otherwise they are run again,
             paying only for the calls that changed.
+        rerun: Whether a change may also run those rows again that have had a side effect, which is any step
+            or tool that is not idempotent.
         model: The model of every agent that names none.
         values: Values for the placeholders in the agents' instructions and prompts.
         store: Where the runs are recorded: a file, a PostgreSQL URL or ":memory:". By default it is
@@ -109,7 +132,7 @@ async def batch(
 
     Raises:
         ConfigError: For a mistake in the options or the data, before any model is called, or if `out` cannot
-            be written.
+            be written. Also if a change could repeat a side effect, without `keep` or `rerun`.
         StoreError: If the store fails, or the batch is being run elsewhere.
 
     Example:
@@ -128,45 +151,110 @@ async def batch(
     """
     check_count("concurrency", concurrency, MAX_CONCURRENCY)
     check_run_options(team, model, values)
+    on_change = _on_change(keep=keep, rerun=rerun)
     table = Table(data, columns_of(task))
     results_file = None if out is None else ResultsFile(out, table)
-    if id is None:
-        id = f"{slug(title_of(team))}-{table_slug(table)}"
-    tasks = [table.task(cells, task) for cells in table.rows]
+    jobs = _jobs_of(table, task, values)
+    reference = team_reference.get()
+    source = BatchSource(
+        name=f"{slug(title_of(team))}-{table_slug(table)}",
+        table=table,
+        keys={job.position: job.key for job in jobs if as_text(job.task).strip()},
+        team_file=defaults_of(team).origin.get("file") or reference.rpartition(":")[0],
+    )
 
-    async with open_batch(id, store, budget, temporal) as state:
-        row_runner = RowRunner(state, team, model, values, keep_finished=keep)
+    async with open_batch(id, store, budget, temporal, source) as state:
+        origin = {"python": reference} if reference else {}
+        row_runner = RowRunner(state, team, model, values, on_change=on_change, origin=origin)
         await row_runner.check_workers()
-        rows = await _run_rows(state, row_runner, table, tasks, values, concurrency)
-        needs = None
-        if any(row.status == "out_of_budget" for row in rows):
-            needs = state.needs
+        if on_change is OnChange.RERUN_IF_HARMLESS:
+            await _refuse_repeats(row_runner, jobs, concurrency)
+        results = await _run_rows(state, row_runner, jobs, concurrency)
+        rows = [result.row for result in results]
+        log_row_warnings(state, rows)
+        earlier_out = write_batch(results_file, rows) if results_file else None
+        if earlier_out:
+            state.warn(f"The earlier {out} had results that the new one lacks, and is kept as {earlier_out}.")
 
-    if results_file:
-        lines = (batch_line(position, row) for position, row in enumerate(rows))
-        results_file.write(BATCH_COLUMNS, lines)
-    return Batch(id, rows, usage=state.spent, needs=needs, changed=row_runner.changed_rows)
+    reused, reused_from = count_reused(results)
+    ran_out = any(row.status == "out_of_budget" for row in rows)
+    return Batch(
+        state.name,
+        rows,
+        usage=state.spent,
+        needs=state.needs if ran_out else None,
+        changed=row_runner.changed_rows,
+        reused=reused,
+        reused_from=reused_from,
+        budget=state.budget,
+        earlier_out=earlier_out,
+    )
+
+
+def _on_change(*, keep: bool, rerun: bool) -> OnChange:
+    if keep and rerun:
+        raise ConfigError("keep leaves finished rows alone, and rerun runs them again. Choose one.")
+    if keep:
+        return OnChange.KEEP
+    return OnChange.RERUN if rerun else OnChange.RERUN_IF_HARMLESS
+
+
+def _jobs_of(table: Table, task: str, values: Mapping[str, Any] | None) -> list[_Job]:
+    tasks = [table.task(cells, task) for cells in table.rows]
+    return [
+        _Job(position, table.numbers[position], table.rows[position], tasks[position], key)
+        for position, key in enumerate(row_keys(tasks, values))
+    ]
+
+
+async def _refuse_repeats(row_runner: RowRunner, jobs: Sequence[_Job], concurrency: int) -> None:
+    """Raise `ConfigError` if running the rows could repeat a side effect."""
+    repeats: dict[int, Repeat] = {}
+
+    async def look_at(job: _Job) -> None:
+        repeat = await row_runner.find_repeat(job.cells, job.task, job.key)
+        if repeat:
+            repeats[job.number] = repeat
+
+    await for_each_limited(jobs, look_at, concurrency)
+    if not repeats:
+        return
+    numbers = sorted(repeats)
+    first = repeats[numbers[0]]
+    raise ConfigError(
+        f"{name_rows(numbers)} would be run again, which could repeat what {first.step} did. "
+        "Nothing has been run or bought.\n"
+        f"Row {numbers[0]}: {first.cause}\n"
+        "Pass --rerun to allow that, or --keep to keep what has been done "
+        "(rerun=True or keep=True in Python). A function that can safely run twice can say so with "
+        "tool(idempotent=True)."
+    )
 
 
 async def _run_rows(
-    state: BatchState,
-    row_runner: RowRunner,
-    table: Table,
-    tasks: Sequence[Any],
-    values: Mapping[str, Any] | None,
-    concurrency: int,
-) -> list[Row]:
-    """Run each row of a table on its task, and return the rows in the table's order."""
+    state: BatchState, row_runner: RowRunner, jobs: Sequence[_Job], concurrency: int
+) -> list[RowResult]:
+    """Run each row, and return the results in the same order."""
     report_progress = progress_callback.get()
-    rows_by_position: dict[int, Row] = {}
+    results: dict[int, RowResult] = {}
+    store_errors: list[StoreError] = []
 
-    async def run_row(job: tuple[int, str]) -> None:
-        position, key = job
-        result = await row_runner.run(table.rows[position], tasks[position], key)
-        result.row.number = table.numbers[position]
-        rows_by_position[position] = result.row
-        report_progress(state, len(rows_by_position), len(tasks))
+    async def run_row(job: _Job) -> None:
+        if store_errors:
+            return
+        try:
+            result = await row_runner.run(job.cells, job.task, job.key)
+        except StoreError as error:
+            # The store may still take the replies that the other rows are waiting for.
+            store_errors.append(error)
+            state.interrupt()
+            return
+        result.row.number = job.number
+        results[job.position] = result
+        report_progress(state, len(results), len(jobs))
 
-    report_progress(state, 0, len(tasks))
-    await for_each_limited(enumerate(row_keys(tasks, values)), run_row, concurrency)
-    return [rows_by_position[position] for position in range(len(tasks))]
+    report_progress(state, 0, len(jobs))
+    await for_each_limited(jobs, run_row, concurrency)
+    if store_errors:
+        raise store_errors[0]
+    return [results[job.position] for job in jobs]

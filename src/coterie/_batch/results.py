@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
 from typing import Any, Generic
 
 from coterie._foundation.usage import Usage
 from coterie._team.member import T
+from coterie._types.budget import Budget
 from coterie._types.events import Question, Status
 from coterie._types.record import RunRecord
+from coterie._types.warnings import RunWarning
 
 _NO_USAGE = Usage()
 
@@ -20,12 +25,15 @@ class Row(Generic[T]):
     Attributes:
         input: The row's cells, by column.
         id: The id of the row's run, or None if no run was begun.
-        status: The run's status. A row that the budget left unrun is "out_of_budget".
+        status: The run's status. A row that the budget left unrun is "out_of_budget", and one that an
+            interruption did is "cancelled".
         output: The team's answer, or None unless `status` is "done".
         error: Why the row failed, or None if it did not.
         questions: The questions that wait for an answer.
         usage: What the run has paid for.
         number: The row's number in its sheet or file, by which a person would look it up.
+        warnings: The ways in which the output is less than was asked for.
+        reused: Whether the row was finished before this call, so that its output is an earlier one.
 
     Example:
         ```python
@@ -48,6 +56,8 @@ class Row(Generic[T]):
     questions: tuple[Question, ...] = ()
     usage: Usage = _NO_USAGE
     number: int = 0
+    warnings: tuple[RunWarning, ...] = ()
+    reused: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,9 +67,15 @@ class Batch(Generic[T]):
     Attributes:
         id: The batch's name in its store. A call with the same id continues it.
         rows: A `Row` for each row of the data, in the same order.
-        usage: What every run of the batch has used, in this call or an earlier one.
+        usage: What every run of the batch has used, in this call or an earlier one. That includes
+            runs that have been removed.
         needs: Why the batch's budget left some rows unfinished, or None if it did not.
         changed: How many rows were run again because the team had changed.
+        reused: How many rows were finished before this call, and were only read.
+        reused_from: When the oldest of those finished, or None if there are none.
+        budget: The batch's caps, from this call or an earlier one, or None if it has none.
+        earlier_out: The copy that was kept of the file at `out`, if that had finished rows which the new one
+            lacks.
 
     Example:
         ```python
@@ -80,10 +96,17 @@ class Batch(Generic[T]):
     usage: Usage
     needs: str | None
     changed: int
+    reused: int = 0
+    reused_from: datetime | None = None
+    budget: Budget | None = None
+    earlier_out: Path | None = None
 
     def __repr__(self) -> str:
         done = sum(row.status == "done" for row in self.rows)
-        return f"<Batch {self.id}, {done} of {len(self.rows)} rows done>"
+        summary = f"Batch {self.id}, {done} of {len(self.rows)} rows done"
+        if self.reused_from:
+            summary += f", {self.reused} reused from {self.reused_from:%Y-%m-%d %H:%M} or later"
+        return f"<{summary}>"
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,12 +119,16 @@ class RowResult:
         seconds: How long the run took. It is None if the run reused any call, which took no time.
         outage: The error of a model that could not be reached, or of a setting, if the run's outcome rests on
             one. Such an outcome says nothing about the team, even if the run is done.
+        reused_from: When the run ended, if that was before the batch was opened.
+        record: The run, for a comparison. A batch does not keep it, since it holds every event.
     """
 
     row: Row
     usage_with_reused: Usage = _NO_USAGE
     seconds: float | None = None
     outage: str | None = None
+    reused_from: float | None = None
+    record: RunRecord | None = None
 
     @classmethod
     def from_record(cls, cells: dict[str, Any], record: RunRecord) -> RowResult:
@@ -114,6 +141,7 @@ class RowResult:
             error=record.error,
             questions=tuple(record.questions),
             usage=record.usage,
+            warnings=tuple(record.warnings),
         )
         outage = _find_outage(record)
         if record.reused_calls:
@@ -124,6 +152,23 @@ class RowResult:
     def is_done_despite_outage(self) -> bool:
         """Whether the team answered without a model that it called, as a vote does that loses a ballot."""
         return self.row.status == "done" and self.outage is not None
+
+
+def count_reused(results: Iterable[RowResult]) -> tuple[int, datetime | None]:
+    """Return how many of these runs had ended before their batch was opened, and when the first did."""
+    times = [result.reused_from for result in results if result.reused_from is not None]
+    if not times:
+        return 0, None
+    return len(times), datetime.fromtimestamp(min(times)).astimezone()
+
+
+def describe_reuse(count: int, oldest: datetime | None, noun: str = "row") -> str:
+    """Return a sentence that says how many results are old ones, and how old."""
+    if oldest is None:
+        return f"No {noun} was reused."
+    if count == 1:
+        return f"1 {noun} was reused, from {oldest:%Y-%m-%d %H:%M}."
+    return f"{count:,} {noun}s were reused, the oldest from {oldest:%Y-%m-%d %H:%M}."
 
 
 def _find_outage(record: RunRecord) -> str | None:

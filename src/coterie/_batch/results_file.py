@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from coterie._batch.results import Row
+from coterie._store.batches import parse_row_run_id
 from coterie._tables.table import Table
 from coterie._tables.writing import OutputRow, atomic_replace, cell_text, check_output_path, writer_for
+from coterie._tables.written import keep_copy, read_results
 from coterie._trace.data import question_text, usage_data
 
 BATCH_COLUMNS = (
@@ -22,6 +25,7 @@ BATCH_COLUMNS = (
     "input_tokens",
     "output_tokens",
     "cost",
+    "warnings",
 )
 
 
@@ -38,10 +42,54 @@ class ResultsFile:
         self._writer = writer_for(self._path)
         check_output_path(self._path, [table.path])
 
-    def write(self, columns: Sequence[str], lines: Iterable[OutputRow]) -> None:
-        """Write the whole file in one step. `columns` names the cells of each line."""
+    def write(
+        self,
+        columns: Sequence[str],
+        lines: Iterable[OutputRow],
+        is_lost: Callable[[dict[str, Any]], bool] | None = None,
+    ) -> Path | None:
+        """Write the whole file in one step.
+
+        Args:
+            columns: The names of the cells of each line.
+            lines: The results.
+            is_lost: Whether a line of the existing file, as `read_results` gives it, holds finished work that
+                the new file lacks.
+
+        Returns:
+            The path of a copy of the existing file, which is made only if something in it would be lost.
+        """
         with atomic_replace(self._path) as scratch:
             self._writer(scratch, self._table, columns, lines)
+            if is_lost and self._would_lose_work(columns, is_lost):
+                return keep_copy(self._path)
+        return None
+
+    def _would_lose_work(self, columns: Sequence[str], is_lost: Callable[[dict[str, Any]], bool]) -> bool:
+        if not self._path.exists() or not self._path.stat().st_size:
+            return False
+        try:
+            return any(map(is_lost, read_results(self._path, columns)))
+        except Exception:
+            # The file is not one of results, or has been edited, so nobody can say that it is worthless.
+            return True
+
+
+def write_batch(file: ResultsFile, rows: Sequence[Row]) -> Path | None:
+    """Write a batch's rows. Return the path of the earlier file's copy, if one had to be kept."""
+    finished = {_first_run_id(row.id) for row in rows if row.id and row.status == "done"}
+
+    def is_lost(line: dict[str, Any]) -> bool:
+        run_id = line["run"] if "run" in line else line["id"]
+        return line["status"] == "done" and _first_run_id(run_id) not in finished
+
+    lines = (batch_line(position, row) for position, row in enumerate(rows))
+    return file.write(BATCH_COLUMNS, lines, is_lost)
+
+
+def _first_run_id(run_id: str) -> str:
+    parts = parse_row_run_id(run_id)
+    return parts.first_id if parts else run_id
 
 
 def batch_line(position: int, row: Row) -> OutputRow:
@@ -57,6 +105,7 @@ def batch_line(position: int, row: Row) -> OutputRow:
         row.usage.input_tokens,
         row.usage.output_tokens,
         row.usage.cost,
+        "\n".join(map(str, row.warnings)),
     ]
     return OutputRow(position, cells, row_data(row))
 
@@ -68,6 +117,7 @@ def row_data(row: Row) -> dict[str, Any]:
         "status": row.status,
         "output": row.output,
         "error": row.error,
+        "warnings": [asdict(warning) for warning in row.warnings],
         "questions": [{"id": question.id, "text": question_text(question)} for question in row.questions],
         "usage": usage_data(row.usage),
     }

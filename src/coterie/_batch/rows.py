@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-import asyncio
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
+from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from coterie._batch.results import Row, RowResult
-from coterie._batch.state import BatchState, versioned_id
+from coterie._batch.state import BatchState
 from coterie._foundation.errors import ConfigError, CoterieError, Diverged, StoreError
 from coterie._foundation.jsonvalue import as_text
 from coterie._runtime import HostOptions, Recipe, RunRequest, StopReason, stop_reason
 from coterie._team.member import Member, defaults_of, title_of
 from coterie._team.task import typed_task
-from coterie._types.events import Event, Failure
+from coterie._types.events import Event, Failure, Status
 from coterie._types.model import ModelChoice
 from coterie._types.record import RunRecord
 from coterie._types.run import record_of
@@ -30,12 +31,46 @@ def changed_team_warning(team_name: str, likely_cause: str | None = None) -> str
     )
 
 
+class OnChange(Enum):
+    """What becomes of a row whose earlier run will not do, because of an edit or because it was removed."""
+
+    RERUN = auto()
+    """It is run again."""
+    RERUN_IF_HARMLESS = auto()
+    """It is run again, unless it has had a side effect."""
+    KEEP = auto()
+    """If it is finished it stays as it is, and otherwise it is run again if that is harmless."""
+
+
+class Repeat(NamedTuple):
+    """A side effect that a row could repeat: the step that had it, and why the row would run again."""
+
+    step: str
+    cause: str
+
+
+_REMOVED = "Its run has been removed."
+_OTHER_TASK = "Its task or the values have changed."
+
+
 class _PendingRow(NamedTuple):
-    """A row that is about to be run: its cells, its task as the team takes it, and its first run's id."""
+    """A row that is about to be run.
+
+    Attributes:
+        cells: The row's cells, by column.
+        task: Its task, as the team takes it.
+        key: Its key.
+        first_id: The id of its first run.
+        former_ids: The ids of the first runs that it may have had under another task or other values.
+        trial: In a comparison, the name that all the runs on the row share.
+    """
 
     cells: dict[str, Any]
     task: Any
+    key: str
     first_id: str
+    former_ids: list[str]
+    trial: str = ""
 
 
 class RowRunner:
@@ -46,12 +81,13 @@ class RowRunner:
         team: The team to run.
         model: The default model of each run.
         values: The values that fill the team's templates.
-        keep_finished: Whether a finished row is kept though the team has changed since.
+        on_change: What becomes of a row whose earlier run will not do.
         arm_id: In a comparison, what tells this team's runs from those of the other arms.
         is_scored: Whether a comparison scores the runs. If so, a failure of the team's own is final, since a
             second try would flatter the team, and an answer that was given despite an outage is not final.
         reusable_arms: The ids of arms whose calls a new run may reuse, in order of preference.
         recipe: How a cluster's workers make the team, if it is not one that they serve.
+        origin: Where the team came from, to be stored with each run.
         change_warning: What to log, in place of the usual warning, if the team has changed.
 
     Attributes:
@@ -68,11 +104,12 @@ class RowRunner:
         model: ModelChoice | None,
         values: Mapping[str, Any] | None,
         *,
-        keep_finished: bool = False,
+        on_change: OnChange = OnChange.RERUN,
         arm_id: str | None = None,
         is_scored: bool = False,
         reusable_arms: Sequence[str] = (),
         recipe: Recipe | None = None,
+        origin: Mapping[str, Any] | None = None,
         change_warning: str | None = None,
     ) -> None:
         self.team = team
@@ -81,18 +118,25 @@ class RowRunner:
         self._batch = batch
         self._model = model
         self._values = values
-        self._keep_finished = keep_finished
+        self._history = batch.history
+        self._on_change = on_change
         self._arm_id = arm_id
         self._is_scored = is_scored
         self._reusable_arms = reusable_arms
         self._change_warning = change_warning or changed_team_warning(title_of(team))
         self._run_budget = defaults_of(team).budget
         self._created_at = time.time()
+        # The finished rows that `find_repeat` has read, by key, so that none is replayed twice.
+        self._finished: dict[str, RowResult] = {}
         self._host = HostOptions(
-            origin={"batch": batch.name},
+            origin={**(origin or {}), "batch": batch.name},
             on_event=self._on_event,
             account=batch.account,
             keep_own_failure=is_scored,
+            check_steps=True,
+            changes=batch.changes,
+            may_repeat=on_change is OnChange.RERUN and arm_id is None,
+            draining=batch.stopper.drain,
             recipe=self.recipe,
         )
         batch.runner.check_team(self._request(task="", id=None), batch.account)
@@ -101,112 +145,217 @@ class RowRunner:
         """On a cluster, raise `ConfigError` unless some worker can make the team."""
         await self._batch.runner.check_workers(self.recipe.source)
 
-    async def run(self, cells: dict[str, Any], task: Any, key: str) -> RowResult:
+    # Looking at a row before anything is bought.
+
+    async def find_repeat(self, cells: dict[str, Any], task: Any, key: str) -> Repeat | None:
+        """Return the side effect that a change would make a row repeat. This writes and buys nothing."""
+        try:
+            row = self._pending_row(cells, task, key)
+            cause = await self._find_change(row)
+        except StoreError:
+            raise
+        except CoterieError:
+            return None  # The row fails in the same way when its turn comes.
+        if cause is None:
+            return None
+        step = await self._side_effect(row)
+        return Repeat(step, cause) if step else None
+
+    async def _find_change(self, row: _PendingRow) -> str | None:
+        """Return why a row would need a new run, unless it has had none."""
+        if self._history.was_removed(row.first_id):
+            return _REMOVED
+        id = self._history.newest_run(row.first_id)
+        if id is None:
+            return _OTHER_TASK if row.former_ids else None
+        if not self._history.was_done(id):
+            if not await self._side_effect(row):
+                return None
+            change = await self._batch.runner.find_change(self._request(row.task, id), self._host)
+            return str(change) if change else None
+        try:
+            self._finished[row.key] = await self._read(row, id)
+        except Diverged as change:
+            return str(change)
+        return None
+
+    # Running a row.
+
+    async def run(self, cells: dict[str, Any], task: Any, key: str, *, trial: str = "") -> RowResult:
         """Take a row as far as it can go, and return its result. A row that is done buys nothing.
+
+        In a comparison, `trial` is the name that all the runs on the row share.
 
         Raises:
             StoreError: If the store fails. Any other error is the row's own, and is in its result.
         """
-        if not as_text(task).strip():
-            return RowResult(Row(cells, status="failed", error="The task is empty."))
-
-        first_id = self._batch.first_run_id(self._arm_id, key)
-        is_new = first_id not in self._batch.newest_versions
-        if is_new and self._batch.needs:
-            return _left_unrun(cells)
-
+        if key in self._finished:
+            return self._finished.pop(key)
         try:
-            row = _PendingRow(cells, typed_task(self.team, task), first_id)
-            if is_new:
-                return await self._start_version(row, 1, reuse=self._run_in_reusable_arm(key))
-            return await self._continue(row)
+            return await self._run(self._pending_row(cells, task, key)._replace(trial=trial))
         except StoreError:
             raise
-        except CoterieError as error:
-            return _failed(cells, error)
+        except (CoterieError, TimeoutError) as error:
+            return self._failed(cells, error)
 
-    async def _start_version(self, row: _PendingRow, version: int, reuse: str | None) -> RowResult:
-        """Start a new run of a row, which takes whatever calls it can from the run `reuse`."""
-        self._batch.newest_versions[row.first_id] = version
-        return await self._run_until_deadline(row, versioned_id(row.first_id, version), reuse)
+    def _pending_row(self, cells: dict[str, Any], task: Any, key: str) -> _PendingRow:
+        if not as_text(task).strip():
+            raise ConfigError("The task is empty.")
+        batch = self._batch
+        former_ids = [batch.first_run_id(self._arm_id, former) for former in batch.former_keys.get(key, ())]
+        first_id = batch.first_run_id(self._arm_id, key)
+        return _PendingRow(cells, typed_task(self.team, task), key, first_id, former_ids)
 
-    async def _continue(self, row: _PendingRow) -> RowResult:
-        """Continue or read a row's earlier run. If that run will not do, start another that reuses it."""
-        version = self._batch.newest_versions[row.first_id]
-        earlier_id = await self._run_to_continue(row.first_id, version)
+    async def _run(self, row: _PendingRow) -> RowResult:
+        if self._on_change is OnChange.KEEP:
+            done_id = self._history.newest_done_run(row.first_id)
+            if done_id:
+                return await self._keep(row, done_id)
+
+        earlier_id = self._history.newest_run(row.first_id)
+        if self._history.was_removed(row.first_id):
+            return await self._start(row, earlier_id, cause=_REMOVED)
+        if earlier_id is None:
+            return await self._start(row, self._run_in_reusable_arm(row.key), cause=_OTHER_TASK)
+
+        # Keeping a row that has had a side effect means going on from its steps as they were recorded.
+        keeps_steps = self._on_change is OnChange.KEEP and await self._side_effect(row)
         try:
-            result = await self._run_until_deadline(row, earlier_id)
-        except Diverged as error:
-            # The team does not make the calls that the run recorded, so the team has changed.
-            if self._keep_finished and error.run and error.run.status == "done":
-                return RowResult.from_record(row.cells, record_of(error.run))
-            if self._batch.needs:
-                return _left_unrun(row.cells)
+            result = await self._drive(row, earlier_id, check_steps=not keeps_steps)
+        except Diverged as change:
+            return await self._start(row, earlier_id, cause=str(change), has_team_changed=True)
+        if self._is_scored and result.is_done_despite_outage and self._batch.can_start_runs:
+            return await self._drive(row, self._history.next_run_id(row.first_id), reuse=earlier_id)
+        return result
+
+    async def _start(
+        self, row: _PendingRow, reuse: str | None, *, cause: str, has_team_changed: bool = False
+    ) -> RowResult:
+        """Start a new run of a row, which takes whatever calls it can from the run `reuse`.
+
+        `cause` says why any earlier run of the row will not do.
+        """
+        if self._on_change is not OnChange.RERUN:
+            step = await self._side_effect(row)
+            if step:
+                return await self._hold_back(row, Repeat(step, cause))
+        if not self._batch.can_start_runs:
+            return RowResult(Row(row.cells, status=self._stopped_status))
+        if has_team_changed:
             self.changed_rows += 1
             self._batch.warn_once(self._change_warning)
-        else:
-            deserves_another_try = self._is_scored and result.is_done_despite_outage
-            if not deserves_another_try or self._batch.needs:
-                return result
-        return await self._start_version(row, version + 1, reuse=earlier_id)
+        return await self._drive(row, self._history.next_run_id(row.first_id), reuse=reuse)
 
-    async def _run_to_continue(self, first_id: str, newest_version: int) -> str:
-        """Return the id of a row's newest run. If finished rows are kept, prefer the newest that is done."""
-        if self._keep_finished and newest_version > 1:
-            store = self._batch.runner.store
-            done_runs = await store.list_runs(prefix=first_id, status="done")
-            done_ids = {summary.id for summary in done_runs}
-            for version in range(newest_version, 0, -1):
-                run_id = versioned_id(first_id, version)
-                if run_id in done_ids:
-                    return run_id
-        return versioned_id(first_id, newest_version)
+    async def _hold_back(self, row: _PendingRow, repeat: Repeat) -> RowResult:
+        """Return the result of a row that may not be run again."""
+        if self._on_change is OnChange.KEEP:
+            for former_id in row.former_ids:
+                done_id = self._history.newest_done_run(former_id)
+                if done_id:
+                    return self._result(row.cells, RunRecord(await self._batch.runner.store.read(done_id)))
+        error = (
+            f"It has already run {repeat.step}, so it is run again only with --rerun (rerun=True in Python). "
+            f"{repeat.cause}"
+        )
+        return RowResult(
+            Row(row.cells, id=self._history.newest_run(row.first_id), status="failed", error=error)
+        )
+
+    async def _keep(self, row: _PendingRow, id: str) -> RowResult:
+        """Return a finished run's result, whether or not the team has changed."""
+        try:
+            return await self._read(row, id, check_steps=False)
+        except Diverged as change:
+            assert change.run
+            return self._result(row.cells, record_of(change.run))
+
+    async def _side_effect(self, row: _PendingRow) -> str | None:
+        return await self._history.side_effect([row.first_id, *row.former_ids])
 
     def _run_in_reusable_arm(self, key: str) -> str | None:
         """Return the id of the same row's newest run in the first reusable arm that has one."""
         for arm_id in self._reusable_arms:
-            first_id = self._batch.first_run_id(arm_id, key)
-            if first_id in self._batch.newest_versions:
-                return versioned_id(first_id, self._batch.newest_versions[first_id])
+            id = self._history.newest_run(self._batch.first_run_id(arm_id, key))
+            if id:
+                return id
         return None
 
-    async def _run_until_deadline(self, row: _PendingRow, id: str, reuse: str | None = None) -> RowResult:
-        """Start or continue a run, and stop it when the batch's time is up. After that, only read it."""
-        runner = self._batch.runner
-        request = self._request(row.task, id, reuse)
-        if self._batch.is_out_of_time:
-            return await self._read_after_deadline(row, id, request)
-        try:
-            async with asyncio.timeout(self._batch.seconds_left):
-                run = await runner.run(request, self._host)
-        except TimeoutError:
-            pass
-        else:
-            return RowResult.from_record(row.cells, record_of(run))
+    async def _drive(
+        self, row: _PendingRow, id: str, *, reuse: str | None = None, check_steps: bool = True
+    ) -> RowResult:
+        """Start or continue a run, until it stops or the batch does. Once the batch has, only read it."""
+        batch = self._batch
+        runner = batch.runner
+        if self._history.was_done(id) or batch.stopper.drain.is_set():
+            return await self._read(row, id, check_steps=check_steps)
 
-        if runner.is_remote:
+        await batch.check_lock()
+        host = self._host._replace(check_steps=check_steps, trial=row.trial)
+        async with batch.stopper.cutoff():
+            run = await runner.run(self._request(row.task, id, reuse), host)
+            return self._result(row.cells, record_of(run))
+
+        if runner.is_remote and not batch.is_interrupted:
             with suppress(ConfigError):  # The run has just ended, or it never began.
                 await runner.cancel(id)
-        return await self._read_after_deadline(row, id, request)
+        return await self._read(row, id, check_steps=check_steps)
 
-    async def _read_after_deadline(self, row: _PendingRow, id: str, request: RunRequest) -> RowResult:
-        """Return a row's result as its run stands in the store, buying nothing."""
+    async def _read(self, row: _PendingRow, id: str, *, check_steps: bool = True) -> RowResult:
+        """Return a row's result as its run stands in the store. Raise `Diverged` if it is out of date."""
         runner = self._batch.runner
-        events = await runner.store.read(id)
-        if not events:
-            return RowResult(Row(row.cells, id=id, status="out_of_budget"))
+        if not self._history.was_done(id):
+            events = await runner.store.read(id)
+            if not events:  # The batch stopped before the run was stored.
+                return RowResult(Row(row.cells, status=self._stopped_status))
+            record = RunRecord(events)
+            if record.status != "done":
+                return self._result(row.cells, record)
 
-        record = RunRecord(events)
-        if record.status == "done":
-            # Running a finished run gives its output the team's own type, and shows if the team has changed.
-            run = await runner.run(request, self._host._replace(on_event=None))
-            return RowResult.from_record(row.cells, record_of(run))
+        # Running a finished run gives its output the team's own type, and shows if the team has changed.
+        host = self._host._replace(on_event=None, check_steps=check_steps)
+        run = await runner.run(self._request(row.task, id), host)
+        return self._result(row.cells, record_of(run))
 
-        result = RowResult.from_record(row.cells, record)
-        if record.status in ("running", "cancelled"):
-            # The run has no record of the batch's deadline, which is what stopped it.
-            result.row.status = "out_of_budget"
+    # What a run means for its row.
+
+    def _result(self, cells: dict[str, Any], record: RunRecord) -> RowResult:
+        result = RowResult.from_record(cells, record)
+        if self._arm_id:
+            result = replace(result, record=record)
+        batch = self._batch
+        goes_on_elsewhere = record.status == "running" and batch.runner.is_remote and batch.is_interrupted
+        if (
+            record.status in ("running", "cancelled")
+            and batch.stopper.drain.is_set()
+            and not goes_on_elsewhere
+        ):
+            # The run has no record of why its batch stopped.
+            result.row.status = self._stopped_status
+        if record.ended and self._was_settled(record):
+            result.row.reused = True
+            return replace(result, reused_from=record.ended.at)
         return result
+
+    def _was_settled(self, record: RunRecord) -> bool:
+        """Return whether a run had its final outcome before the batch was opened."""
+        stored = self._history.stored.get(record.id)
+        if stored is None or stored.status != record.status:
+            return False
+        return self._host.is_settled(record) and record.latest_start.at <= stored.updated
+
+    def _failed(self, cells: dict[str, Any], error: Exception) -> RowResult:
+        """Return the result of a row that raised an error, with whatever its run had done by then."""
+        result = RowResult(Row(cells))
+        if isinstance(error, CoterieError) and error.run:
+            result = self._result(cells, record_of(error.run))
+        result.row.status = "failed"
+        result.row.error = str(Failure.of(error))
+        return result
+
+    @property
+    def _stopped_status(self) -> Status:
+        """The status of a row that the batch did not let finish."""
+        return "cancelled" if self._batch.is_interrupted else "out_of_budget"
 
     def _request(self, task: Any, id: str | None, reuse: str | None = None) -> RunRequest:
         return RunRequest(
@@ -222,9 +371,13 @@ class RowRunner:
     def _on_event(self, event: Event) -> None:
         """Keep the batch's totals up to date with an event of one of its runs."""
         batch = self._batch
-        if event.type == "abandoned" or (event.type == "reply" and not event.reused):
+        if (
+            event.type == "abandoned"
+            or event.type == "embedded"
+            or (event.type == "reply" and not event.reused)
+        ):
             batch.add_usage(event.usage)
-        elif event.type == "note" and event.kind == "warning":
+        elif event.type == "note" and event.kind == "warning" and not self._arm_id:
             batch.warn_once(event.text)
         elif event.type == "run_ended":
             if event.at >= self._created_at:
@@ -232,19 +385,3 @@ class RowRunner:
             if stop_reason(event) is StopReason.SHARED_BUDGET and not batch.reported_shortfall:
                 advice = f"To go on, give a larger total, such as '{event.enough}'."
                 batch.reported_shortfall = f"{event.needs} {advice}"
-
-
-def _left_unrun(cells: dict[str, Any]) -> RowResult:
-    """Return the result of a row for which the batch's budget allows no run."""
-    return RowResult(Row(cells, status="out_of_budget"))
-
-
-def _failed(cells: dict[str, Any], error: CoterieError) -> RowResult:
-    """Return the result of a row that raised an error, with whatever its run had done by then."""
-    message = str(Failure.of(error))
-    if error.run is None:
-        return RowResult(Row(cells, status="failed", error=message))
-    result = RowResult.from_record(cells, record_of(error.run))
-    result.row.status = "failed"
-    result.row.error = message
-    return result

@@ -1,30 +1,27 @@
-"""One named batch in a store: the runs that it has, what they have spent, and whether it may make more.
-
-A batch has no record of its own. It is found again by the ids of its runs, so their form is fixed:
-
-    <batch>.[<arm>.]<hash of the task>.<occurrence>[.v<version>]
-
-Only the runs of a comparison have an arm. The hash and the occurrence together are the row's key. The version
-counts a row's runs, since a row is run afresh when its team changes. The first run has no suffix.
-"""
+"""One named batch in a store: the runs that it has, what they have spent, and whether it may make more."""
 
 from __future__ import annotations
 
-import asyncio
 import logging
 import re
 from collections import Counter
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from hashlib import sha256
 from typing import Any
 
+from coterie._batch.history import History
+from coterie._batch.identity import BatchSource, Identity, identify
+from coterie._batch.stopping import GRACE_SECONDS, Stopper
+from coterie._batch.warnings import without_numbers
 from coterie._cluster import backend_for
-from coterie._foundation.errors import ConfigError
+from coterie._fingerprint import ChangeFinder
+from coterie._foundation.errors import ConfigError, StoreError
 from coterie._foundation.jsonvalue import encode_json, to_jsonable
+from coterie._foundation.terminal import escape_for_terminal
 from coterie._foundation.usage import Usage
 from coterie._runtime import Runner, SharedAccount
-from coterie._store import RunSummary
+from coterie._store.batches import Batches, lock_name
 from coterie._store.open import StoreName
 from coterie._tables.table import Table
 from coterie._types.budget import Budget, format_amount, require_budget
@@ -34,7 +31,6 @@ MAX_CONCURRENCY = 1000
 _HASH_LENGTH = 12
 _MAX_SLUG_LENGTH = 45
 _BATCH_NAME = re.compile(r"[\w+-]{1,100}")
-_ID_AFTER_BATCH_NAME = re.compile(r"(?P<row>(?:(?P<arm>[^.]+)\.)?[0-9a-f]{12}\.\d+)(?:\.v(?P<version>\d+))?")
 
 logger = logging.getLogger("coterie")
 
@@ -45,10 +41,12 @@ class BatchState:
     Attributes:
         name: The batch's id, with which the id of each of its runs begins.
         runner: Starts and continues the batch's runs.
-        budget: The cap on all that the batch ever spends, if there is one.
-        account: Enforces that cap across the runs.
-        newest_versions: The newest version of each row that has a run, by the id of the row's first run.
-        stored_arms: The arms that had runs in the store when the batch was opened.
+        account: Enforces the batch's caps across the runs.
+        history: The runs that each row has had.
+        changes: Finds the steps that have changed. What any row has written itself is no change.
+        stopper: Stops the runs when the batch is interrupted or its time is up.
+        former_keys: The keys that a row had under another task or other values, by its present key.
+        notices: What a command should tell the user before the work begins.
         spent: What every run of the batch has used, now or earlier.
         bought: The part of `spent` that was used since the batch was opened.
         worked: How many runs have stopped since the batch was opened. A run that was only read is not
@@ -57,43 +55,37 @@ class BatchState:
             how the submitter learns that a worker found the budget spent.
     """
 
-    account: SharedAccount
-
-    def __init__(self, name: str, runner: Runner, budget: Budget | None) -> None:
-        self.name = name
+    def __init__(
+        self,
+        identity: Identity,
+        runner: Runner,
+        history: History,
+        changes: ChangeFinder,
+        account: SharedAccount,
+    ) -> None:
+        self.name = identity.id
         self.runner = runner
-        self.budget = budget
-        self.newest_versions: dict[str, int] = {}
-        self.stored_arms: set[str] = set()
-        self.spent = Usage()
+        self.account = account
+        self.history = history
+        self.changes = changes
+        self.stopper = Stopper(account.budget.seconds if account.budget else None)
+        self.former_keys = identity.former_keys
+        self.notices = [identity.notice] if identity.notice else []
+        self.spent = sum((run.usage for run in history.stored.values()), Usage())
         self.bought = Usage()
         self.worked = 0
         self.reported_shortfall: str | None = None
         self._warnings: set[str] = set()
-        self._opened_at = asyncio.get_running_loop().time()
-        self._max_seconds = budget.seconds if budget else None
 
-    async def load(self) -> None:
-        """Find the batch's earlier runs in the store, and open its account with what they used."""
-        prefix = f"{self.name}."
-        earlier_runs: list[RunSummary] = []
-        for summary in await self.runner.store.list_runs(prefix=prefix):
-            match = _ID_AFTER_BATCH_NAME.fullmatch(summary.id, len(prefix))
-            if match is None:
-                continue
-            first_id = prefix + match["row"]
-            version = int(match["version"] or 1)
-            self.newest_versions[first_id] = max(self.newest_versions.get(first_id, 0), version)
-            if match["arm"]:
-                self.stored_arms.add(match["arm"])
-            self.spent += summary.usage
-            earlier_runs.append(summary)
+    @property
+    def budget(self) -> Budget | None:
+        """The caps on all that the batch ever spends, from this call or an earlier one."""
+        return self.account.budget
 
-        if self.budget and self.budget.dollars and self.spent.cost is None:
-            raise ConfigError(
-                f"What batch {self.name} has cost so far is not known, so it cannot be capped in dollars."
-            )
-        self.account = await self.runner.open_account(self.name, self.budget, earlier_runs)
+    @property
+    def stored_arms(self) -> set[str]:
+        """The arms that had runs in the store when the batch was opened."""
+        return self.history.arms
 
     def first_run_id(self, arm_id: str | None, key: str) -> str:
         """Return the id of a row's first run."""
@@ -101,29 +93,46 @@ class BatchState:
             return f"{self.name}.{arm_id}.{key}"
         return f"{self.name}.{key}"
 
+    def warn(self, text: str) -> None:
+        """Log a warning, which may quote a model."""
+        logger.warning("%s", escape_for_terminal(text))
+
     def warn_once(self, text: str) -> None:
         """Log a warning, unless another row has already led to the same one."""
-        if text not in self._warnings:
-            self._warnings.add(text)
-            logger.warning("%s", text)
+        if not self.has_warned(text):
+            self._warnings.add(without_numbers(text))
+            self.warn(text)
+
+    def has_warned(self, text: str) -> bool:
+        """Return whether `warn_once` has logged this text, perhaps with other numbers in it."""
+        return without_numbers(text) in self._warnings
 
     def add_usage(self, usage: Usage) -> None:
         """Count a call that one of the runs has just paid for."""
         self.spent += usage
         self.bought += usage
 
-    @property
-    def seconds_left(self) -> float | None:
-        """The time until the batch must stop, or None if its budget does not cap time."""
-        if self._max_seconds is None:
-            return None
-        elapsed = asyncio.get_running_loop().time() - self._opened_at
-        return self._max_seconds - elapsed
+    def interrupt(self) -> None:
+        """Start nothing new, and give the work under way some time to end."""
+        # A cluster's workers go on with their rows, so there is nothing to wait for.
+        self.stopper.interrupt(0 if self.runner.is_remote else GRACE_SECONDS)
+
+    async def check_lock(self) -> None:
+        """Raise `StoreError` if another process took the batch while this one had lost its connection."""
+        store = self.runner.store
+        if store.is_shared and await store.submit(store.database.has_lost, lock_name(self.name)):
+            raise StoreError(
+                f"Another process began to run batch {self.name} while this one had lost its connection to "
+                f"{store.name}, so this one has stopped. What it recorded is kept."
+            )
 
     @property
-    def is_out_of_time(self) -> bool:
-        seconds_left = self.seconds_left
-        return seconds_left is not None and seconds_left <= 0
+    def is_interrupted(self) -> bool:
+        return self.stopper.is_interrupted
+
+    @property
+    def can_start_runs(self) -> bool:
+        return not self.is_interrupted and not self.needs
 
     @property
     def needs(self) -> str | None:
@@ -131,26 +140,48 @@ class BatchState:
         shortfall = self.account.first_shortfall
         if shortfall:
             return f"{shortfall}. To go on, give a larger total, such as '{shortfall.suggested_budget}'."
-        if self._max_seconds and self.is_out_of_time:
-            return f"Its {format_amount('seconds', self._max_seconds)} are up."
+        if self.budget and self.budget.seconds and self.stopper.is_out_of_time:
+            return f"Its {format_amount('seconds', self.budget.seconds)} are up."
         return self.reported_shortfall
 
 
 @asynccontextmanager
 async def open_batch(
-    name: str, store: StoreName, budget: Budget | str | None, temporal: str | None
+    id: str | None,
+    store: StoreName,
+    budget: Budget | str | None,
+    temporal: str | None,
+    source: BatchSource | None = None,
 ) -> AsyncIterator[BatchState]:
-    """Open a batch, new or not. It is locked meanwhile, since two processes would each count the budget."""
-    if not isinstance(name, str) or not _BATCH_NAME.fullmatch(name):
+    """Open the batch with this id, or else that of `source`. Other processes are kept from it meanwhile."""
+    if id is not None and not (isinstance(id, str) and _BATCH_NAME.fullmatch(id)):
         raise ConfigError(
-            f"A batch's id is 1 to 100 letters, digits, hyphens and underscores, not {name!r:.60}."
+            f"A batch's id is 1 to 100 letters, digits, hyphens and underscores, not {id!r:.60}."
         )
-    parsed_budget = None if budget is None else require_budget(budget)
-    runner = Runner(store, backend=backend_for(temporal), ignore_recorded_models=True)
-    async with runner, runner.store.exclusive(f"Batch {name}"):
-        state = BatchState(name, runner, parsed_budget)
-        await state.load()
-        yield state
+    given_budget = None if budget is None else require_budget(budget)
+    async with Runner(store, backend=backend_for(temporal), ignore_recorded_models=True) as runner:
+        source = source or BatchSource(str(id), Table([{"": ""}], []), {})
+        identity = await runner.store.submit(identify, runner.store.database, id, source)
+        async with runner.store.exclusive(lock_name(identity.id)):
+            state = await _load(identity, runner, given_budget)
+            with closing(state.stopper):
+                yield state
+
+
+async def _load(identity: Identity, runner: Runner, given_budget: Budget | None) -> BatchState:
+    """Find a batch's earlier runs in the store, and open its account."""
+    store = runner.store
+    runs = await store.list_runs(prefix=f"{identity.id}.")
+    batches = Batches(store.database)
+    history = History(store, runs, await store.submit(batches.removed_runs, identity.id))
+    changes = ChangeFinder(await store.submit(batches.step_outcomes, identity.id))
+    earlier_runs = list(history.stored.values())
+    if given_budget and given_budget.dollars and any(run.usage.cost is None for run in earlier_runs):
+        raise ConfigError(
+            f"What batch {identity.id} has cost so far is not known, so it cannot be capped in dollars."
+        )
+    account = await runner.open_account(identity.id, given_budget, earlier_runs)
+    return BatchState(identity, runner, history, changes, account)
 
 
 def slug(text: str) -> str:
@@ -177,10 +208,3 @@ def row_keys(tasks: Iterable[Any], values: Mapping[str, Any] | None) -> Iterator
         task_hash = sha256(encode_json(identity)).hexdigest()[:_HASH_LENGTH]
         occurrences[task_hash] += 1
         yield f"{task_hash}.{occurrences[task_hash]}"
-
-
-def versioned_id(first_id: str, version: int) -> str:
-    """Return the id of a row's run, given that of its first. Versions count from 1."""
-    if version == 1:
-        return first_id
-    return f"{first_id}.v{version}"

@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import asyncio
 import gc
+import signal
 import sys
 import time
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import typer
 from rich.progress import BarColumn, Progress, TextColumn
 
 from coterie._batch.api import progress_callback
 from coterie._batch.state import BatchState
+from coterie._batch.stopping import GRACE_SECONDS
 from coterie._cli.errors import ExitCode
 from coterie._cli.output import print_logged_warnings, print_message
-from coterie._foundation.blocking import block_on, cancel_on_sigterm
+from coterie._foundation.blocking import block_on, stop_politely
 from coterie._foundation.usage import Usage
 from coterie._trace.formatting import format_dollars, format_duration, make_console
 
@@ -60,11 +62,22 @@ class BatchProgress:
         assert self._state
         return self._state.bought.calls
 
+    @property
+    def was_interrupted(self) -> bool:
+        """Whether a signal stopped the work early."""
+        return self._state is not None and self._state.is_interrupted
+
     def run(self, start: Callable[[], Awaitable[T]]) -> T:
-        """Call `start`, and show progress until it returns. Raise `typer.Exit` on Ctrl-C or SIGTERM."""
+        """Call `start`, and show progress until it returns.
+
+        After a first Ctrl-C or SIGTERM it returns early, once the calls under way have ended. A second one
+        raises `typer.Exit`.
+        """
 
         async def main() -> T:
-            cancel_on_sigterm()
+            task = asyncio.current_task()
+            assert task
+            stop_politely(lambda: self._interrupt(task), signal.SIGINT, signal.SIGTERM)
             progress_callback.set(self._update)
             return await start()
 
@@ -77,7 +90,23 @@ class BatchProgress:
             print_message("Interrupted. What was recorded is kept, and the same command again continues.")
             raise typer.Exit(ExitCode.INTERRUPTED) from None
 
+    def _interrupt(self, task: asyncio.Task[Any]) -> None:
+        if self._state is None:  # No row has begun, so there is nothing to wait for.
+            task.cancel()
+            return
+        self._state.interrupt()
+        if self._state.runner.is_remote:
+            print_message("Stopping. The workers will finish the rows that they have, and begin no others.")
+        else:
+            print_message(
+                f"Stopping. Nothing new is begun, and the calls under way have {GRACE_SECONDS:g} s to "
+                "finish. Interrupt again to stop at once, and lose them."
+            )
+
     def _update(self, state: BatchState, done: int, total: int) -> None:
+        if self._state is None:
+            for notice in state.notices:
+                print_message(notice)
         self._state = state
         if self._quiet:
             return

@@ -1,9 +1,235 @@
-"""The tables of batches."""
+"""The SQL for batches, whose rows are ordinary runs.
+
+A row's runs are found by their ids, so the form of those is fixed:
+
+    <batch>.[<arm>.]<hash of the task>.<occurrence>[.v<version>]
+
+Only the runs of a comparison have an arm. The hash and the occurrence together are the row's key. The version
+counts a row's runs, since a row is run afresh when its team changes. The first run has no suffix.
+
+The tables hold what those ids cannot say.
+
+- `batches` has the data and the team file that each batch was run with (`BatchRecord`).
+- `batch_rows` has the key of each row that a batch was given, and a hash of the row's cells.
+- `removed_rows` has the id of each removed run that had a side effect, and the name of the step that had it.
+"""
 
 from __future__ import annotations
 
+import json
+import re
+from collections.abc import Collection, Iterable, Iterator
+from itertools import islice
+from typing import NamedTuple
+
+from coterie._foundation.errors import StoreError
+from coterie._store.codec import Unpacker
 from coterie._store.database import Database
+from coterie._types.events import Event, StepEnded
+
+_ROW_RUN_ID = re.compile(
+    r"(?P<first_id>(?P<batch>[\w+-]+)\.(?:(?P<arm>[^.]+)\.)?(?P<key>[0-9a-f]{12}\.\d+))(?:\.v(?P<version>\d+))?"
+)
+_VALUES_PER_QUERY = 500
+
+_CREATE_TABLES = """
+CREATE TABLE batches (
+    id text NOT NULL, name text NOT NULL, data text NOT NULL, team text NOT NULL,
+    store_folder text NOT NULL, working_folder text NOT NULL, created float8 NOT NULL,
+    PRIMARY KEY (id, data, team)
+);
+CREATE TABLE batch_rows (
+    row_key text NOT NULL, cells text NOT NULL, batch text NOT NULL, PRIMARY KEY (row_key, cells, batch)
+);
+CREATE INDEX batch_rows_by_cells ON batch_rows (cells);
+CREATE TABLE removed_rows (
+    batch text NOT NULL, run text NOT NULL, step text NOT NULL, PRIMARY KEY (batch, run)
+)
+"""
+_SELECT_STEP_OUTCOMES = """
+SELECT data FROM runs JOIN events ON run = number WHERE id >= ? AND id < ? AND type = 'step_ended'
+"""
+
+
+class RowRunId(NamedTuple):
+    """The parts of the id of a row's run. `first_id` is the id of the same row's first run."""
+
+    batch: str
+    arm: str | None
+    key: str
+    first_id: str
+    version: int
+
+
+class BatchRecord(NamedTuple):
+    """What a batch was run with. A batch that was given other files under its id has several records.
+
+    Attributes:
+        id: The batch's id.
+        name: The id that was asked for. `id` adds a number to it if another batch had it first.
+        data: The absolute path of the data file, or "" for a list of rows.
+        team: The absolute path of the team's file, or "" if that is not known.
+        store_folder: The folder that the store was in at the time, or "" if the store is not a file.
+        working_folder: The current folder at the time.
+        created: When the record was made, in seconds since the Unix epoch.
+    """
+
+    id: str
+    name: str
+    data: str
+    team: str
+    store_folder: str
+    working_folder: str
+    created: float
+
+
+class KnownRow(NamedTuple):
+    """A row that a batch was given: its key, a hash of its cells, and the batch's id."""
+
+    key: str
+    cells: str
+    batch: str
+
+
+def parse_row_run_id(id: str) -> RowRunId | None:
+    """Return the parts of a run's id, or None if the run is not a row of a batch."""
+    match = _ROW_RUN_ID.fullmatch(id)
+    if match is None:
+        return None
+    version = int(match["version"] or 1)
+    return RowRunId(match["batch"], match["arm"], match["key"], match["first_id"], version)
+
+
+def lock_name(batch_id: str) -> str:
+    """Return the name of the lock that a process holds while it runs a batch."""
+    return f"Batch {batch_id}"
+
+
+def first_side_effect(events: Iterable[Event]) -> str | None:
+    """Return the name of the first step that a run began and that is not idempotent, if there is one."""
+    for event in events:
+        if event.type == "step_started" and not event.idempotent:
+            return event.name
+        if event.type == "step_ended" and event.acted:  # The step may have run in an earlier run.
+            return event.acted
+    return None
+
+
+def _id_range(batch_id: str) -> tuple[str, str]:
+    """Return the bounds of the ids of a batch's runs. A slash is the character after the full stop."""
+    return f"{batch_id}.", f"{batch_id}/"
 
 
 def migrate(database: Database) -> None:
-    """Add what format 2 needs for batches."""
+    """Add what format 2 needs for batches. A batch of format 1 gets its record when it is next run."""
+    for statement in _CREATE_TABLES.split(";"):
+        database.execute(statement)
+
+
+class Batches:
+    """The batches in a database. Use it on the store's thread, once a transaction has made the tables."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    # Which batch is which
+
+    def lock(self) -> None:
+        """Keep other processes from naming a batch until this transaction ends."""
+        if self._database.IS_SHARED:  # SQLite has only one writer at a time anyway.
+            self._database.allow_idling()
+            self._database.execute("LOCK batches IN EXCLUSIVE MODE")
+
+    def named(self, name: str) -> list[BatchRecord]:
+        """Return the records of the batches that asked for this id, oldest first."""
+        rows = self._database.rows("SELECT * FROM batches WHERE name = ? ORDER BY created, id", name)
+        return [BatchRecord(*row) for row in rows]
+
+    def exists(self, id: str) -> bool:
+        """Return whether a batch has this id, with a record or without."""
+        if self._database.rows("SELECT 1 FROM batches WHERE id = ?", id):
+            return True
+        return bool(self.keys_with_runs(id))
+
+    def add(self, record: BatchRecord) -> None:
+        """Add a record, unless its batch has one for the same files."""
+        self._database.rows(
+            "INSERT INTO batches VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING", *record
+        )
+
+    def delete(self, record: BatchRecord) -> None:
+        delete = "DELETE FROM batches WHERE id = ? AND data = ? AND team = ?"
+        self._database.rows(delete, record.id, record.data, record.team)
+
+    # Their rows
+
+    def add_rows(self, rows: Iterable[KnownRow]) -> None:
+        self._database.execute_many("INSERT INTO batch_rows VALUES (?, ?, ?) ON CONFLICT DO NOTHING", rows)
+
+    def rows_with_keys(self, keys: Collection[str]) -> Iterator[KnownRow]:
+        """Yield the rows of any batch that have one of these keys."""
+        return self._rows_where("row_key", keys)
+
+    def rows_with_cells(self, hashes: Collection[str]) -> Iterator[KnownRow]:
+        """Yield the rows of any batch whose cells have one of these hashes."""
+        return self._rows_where("cells", hashes)
+
+    def _rows_where(self, column: str, values: Collection[str]) -> Iterator[KnownRow]:
+        remaining = iter(values)
+        while chunk := list(islice(remaining, _VALUES_PER_QUERY)):
+            marks = ", ".join("?" * len(chunk))
+            for row in self._database.rows(f"SELECT * FROM batch_rows WHERE {column} IN ({marks})", *chunk):
+                yield KnownRow(*row)
+
+    def keys_with_runs(self, id: str) -> set[str]:
+        """Return the key of each row of a batch that has a run, or had one with a side effect."""
+        rows = self._database.rows("SELECT id FROM runs WHERE id >= ? AND id < ?", *_id_range(id))
+        run_ids = [run_id for (run_id,) in rows] + list(self.removed_runs(id))
+        return {parts.key for parts in map(parse_row_run_id, run_ids) if parts}
+
+    def step_outcomes(self, id: str) -> list[StepEnded]:
+        """Return the outcome of every step in a batch's runs, without its result, which may be large."""
+        with self._database.reading():
+            rows = self._database.rows(_SELECT_STEP_OUTCOMES, *_id_range(id))
+            self._database.allow_idling()
+            packed = [json.dumps(json.loads(data) | {"result": None}) for (data,) in rows]
+            unpacker = Unpacker(self._database.blob_reader(packed))
+            events = [unpacker.unpack("step_ended", data) for data in packed]
+        return [event for event in events if event.type == "step_ended"]
+
+    # Removed runs
+
+    def note_removal(self, run_id: str, run_number: int) -> None:
+        """If a run that is about to be removed is a row with a side effect, let its batch remember that.
+
+        Raises:
+            StoreError: If the batch is being run, since it would not notice.
+        """
+        parts = parse_row_run_id(run_id)
+        if parts is None:
+            return
+        step = self._stored_side_effect(run_number)
+        if step is None:
+            return
+        try:
+            with self._database.exclusive(lock_name(parts.batch)):
+                insert = "INSERT INTO removed_rows VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
+                self._database.rows(insert, parts.batch, run_id, step)
+        except TimeoutError:
+            raise StoreError(
+                f"Run {run_id} is a row of batch {parts.batch}, which is being run right now. "
+                "Wait for it to end."
+            ) from None
+
+    def removed_runs(self, id: str) -> dict[str, str]:
+        """Return the name of a step with a side effect, by the id of each removed run that had one."""
+        return dict(self._database.rows("SELECT run, step FROM removed_rows WHERE batch = ?", id))
+
+    def _stored_side_effect(self, run_number: int) -> str | None:
+        select = "SELECT type, data FROM events WHERE run = ? AND type IN (?, ?) ORDER BY position"
+        rows = self._database.rows(select, run_number, "step_started", "step_ended")
+        unpacker = Unpacker(self._database.read_blob)
+        try:
+            return first_side_effect(unpacker.unpack(*row) for row in rows)
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            return "a step"  # A damaged run must still be removable.

@@ -8,6 +8,7 @@ the words that the Python uses.
 - `blobs` has the long texts that events refer to by hash. All runs share them.
 - `letters` has the inbox messages (`InboxMessage`).
 - `scopes`, `memories` and `words` have the long-term memories.
+- `batches`, `batch_rows` and `removed_rows` say which batch is which. See `batches`.
 - `purses` and `holds`, in PostgreSQL only, have the budgets that workers share, and the reservations on them.
 """
 
@@ -16,6 +17,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from coterie._foundation.errors import StoreError
@@ -56,6 +58,13 @@ class Database(ABC):
         self.inbox = inbox
         self.memories = memories
 
+    @property
+    def folder(self) -> Path | None:
+        """The folder of the database's file, or None if it has no file."""
+        if self.IS_SHARED or self.name == ":memory:":
+            return None
+        return Path(self.name).resolve().parent
+
     # Statements
 
     @abstractmethod
@@ -88,6 +97,9 @@ class Database(ABC):
     def reading(self) -> AbstractContextManager[None]:
         """Return a transaction for reading, which leaves an empty database empty."""
 
+    def allow_idling(self) -> None:  # noqa: B027
+        """Lift any time-out for this transaction, which has long work to do between its statements."""
+
     def attempt(self, work: Callable[[], T]) -> T:
         """Call `work` and return its result. A database may call it again after a failure that passes."""
         return work()
@@ -95,6 +107,10 @@ class Database(ABC):
     @abstractmethod
     def exclusive(self, name: str) -> AbstractContextManager[object]:
         """Return a lock across processes. Entering it raises `TimeoutError` at once if another has it."""
+
+    def has_lost(self, name: str) -> bool:
+        """Return whether another process has taken an `exclusive` lock of ours while we were cut off."""
+        return False
 
     # The database as a whole
 

@@ -75,6 +75,11 @@ CREATE TABLE coterie.holds (
 _SELECT_ADVISORY_LOCK = """
 SELECT 1 FROM pg_locks WHERE locktype = 'advisory' AND classid::int8 = ? AND objid::int8 = ? AND objsubid = 2
 """
+# This finds a session of ours, known by its holder's lock, that has a second lock too.
+_SELECT_SESSION_WITH_BOTH_LOCKS = """
+SELECT pid FROM pg_locks WHERE locktype = 'advisory' AND objsubid = 2 AND granted
+AND (classid::int8, objid::int8) IN ((?, ?), (?, ?)) GROUP BY pid HAVING count(*) = 2
+"""
 
 
 class Postgres(Database):
@@ -90,6 +95,8 @@ class Postgres(Database):
         register_secret(str(self._options.get("password", "")))
         self._connection: psycopg.Connection[Any] | None = None
         self._exclusive_locks: set[str] = set()
+        # Those of our exclusive locks that the present connection has not been able to take again.
+        self._missing_locks: set[str] = set()
         self._is_up_to_date = False
         self._in_transaction = False
         self._server_has_answered = False
@@ -106,8 +113,7 @@ class Postgres(Database):
         connection.execute(_SET_UP_SESSION)
         # The server releases this lock when the connection ends, which shows others that we are gone.
         connection.execute("SELECT pg_advisory_lock_shared(%s::int, %s::int)", _lock_keys(self.holder_token))
-        for name in self._exclusive_locks:
-            connection.execute("SELECT pg_try_advisory_lock(%s::int, %s::int)", _lock_keys(name))
+        self._missing_locks = {name for name in self._exclusive_locks if not self._try_lock(name)}
         self._server_has_answered = True
         return connection
 
@@ -191,7 +197,6 @@ class Postgres(Database):
                 self._in_transaction = False
 
     def allow_idling(self) -> None:
-        """Lift the time-out for this transaction, which has long work to do between its statements."""
         self.execute("SET LOCAL idle_in_transaction_session_timeout = 0")
 
     @contextmanager
@@ -199,15 +204,32 @@ class Postgres(Database):
         # The server grants a connection the same lock twice, so we must remember which ones we have.
         if name in self._exclusive_locks:
             raise TimeoutError
-        if not self.scalar("SELECT pg_try_advisory_lock(?::int, ?::int)", *_lock_keys(name)):
+        if not self._try_lock(name):
             raise TimeoutError
         self._exclusive_locks.add(name)
         try:
             yield
         finally:
             self._exclusive_locks.discard(name)
+            self._missing_locks.discard(name)
             with suppress(psycopg.Error):
                 self.execute("SELECT pg_advisory_unlock(?::int, ?::int)", *_lock_keys(name))
+
+    def has_lost(self, name: str) -> bool:
+        # Only a statement shows that the connection is lost, and has it made again.
+        self.execute("SELECT 1")
+        if name not in self._missing_locks:
+            return False
+        # The server may not have noticed yet that our earlier session is gone, and then that has the lock.
+        if self.rows(_SELECT_SESSION_WITH_BOTH_LOCKS, *_lock_keys(name), *_lock_keys(self.holder_token)):
+            return False
+        if not self._try_lock(name):
+            return True
+        self._missing_locks.discard(name)
+        return False
+
+    def _try_lock(self, name: str) -> bool:
+        return bool(self.scalar("SELECT pg_try_advisory_lock(?::int, ?::int)", *_lock_keys(name)))
 
     # The schema
 

@@ -10,7 +10,6 @@ import logging
 import os
 import re
 import secrets
-import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import chain, islice
@@ -100,11 +99,11 @@ def atomic_replace(path: Path, *, advice: str = _TRY_AGAIN) -> Iterator[Path]:
     target = Path(os.path.realpath(path))
     try:
         with _scratch_beside(target) as scratch:
+            # The file will hold tasks and answers, so it is its owner's alone from the first byte on.
+            scratch.touch(mode=0o600, exist_ok=False)
             yield scratch
             with scratch.open("r+b") as file:
                 os.fsync(file)
-            with suppress(FileNotFoundError):
-                shutil.copymode(target, scratch)
             scratch.replace(target)
     except OSError as error:
         raise ConfigError(f"Cannot write {path}: {error.strerror}. {advice}") from None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -13,6 +14,7 @@ from coterie._cli.options import (
     BatchBudgetOption,
     BatchIdOption,
     ConcurrencyOption,
+    JsonOption,
     ModelOption,
     QuietOption,
     SetOption,
@@ -22,9 +24,16 @@ from coterie._cli.options import (
     TemporalOption,
     parse_values,
 )
-from coterie._cli.output import format_command, format_count, format_status, print_message
+from coterie._cli.output import (
+    format_command,
+    format_count,
+    format_status,
+    print_json,
+    print_message,
+    reserve_stdout,
+)
 from coterie._cli.teams import load_team
-from coterie._trace.data import question_text
+from coterie._trace.data import question_text, usage_data
 from coterie._trace.formatting import one_line
 
 if TYPE_CHECKING:
@@ -46,17 +55,26 @@ def batch(
     keep: Annotated[
         bool, typer.Option("--keep", help="Keep finished rows though the team has changed.")
     ] = False,
+    rerun: Annotated[
+        bool, typer.Option("--rerun", help="After a change, run rows again though they had side effects.")
+    ] = False,
     model: ModelOption = None,
     values: SetOption = None,
+    json: JsonOption = False,
     quiet: QuietOption = False,
     store: StoreOption = None,
     temporal: TemporalOption = None,
 ) -> None:
     """Run a team on each row of a file. The same command again continues."""
     from coterie._batch import batch as run_batch
+    from coterie._batch.api import team_reference
+    from coterie._batch.results import describe_reuse
     from coterie._cli.batch_progress import BatchProgress, format_spending
 
-    member = load_team(team).member
+    if json:
+        reserve_stdout()
+    member, origin = load_team(team)
+    team_reference.set(origin.get("python", ""))
     progress = BatchProgress(quiet=quiet)
     result = progress.run(
         lambda: run_batch(
@@ -68,6 +86,7 @@ def batch(
             budget=budget,
             concurrency=concurrency,
             keep=keep,
+            rerun=rerun,
             model=model,
             values=parse_values(values),
             store=store,
@@ -77,9 +96,34 @@ def batch(
 
     _print_unfinished_rows(result, out, store)
     _print_totals(result, out)
+    print_message(describe_reuse(result.reused, result.reused_from))
     bought = format_count(progress.calls_bought, "call")
     print_message(f"Batch {result.id} has used {format_spending(result.usage)}; {bought} just now.")
-    _exit_if_unfinished(result)
+    if json:
+        print_json(_batch_data(result))
+    _exit_if_unfinished(result, was_interrupted=progress.was_interrupted)
+
+
+def _batch_data(result: Batch[Any]) -> dict[str, Any]:
+    """Return what `--json` prints."""
+    from coterie._batch.results_file import row_data
+    from coterie._batch.warnings import group_warnings
+
+    return {
+        "id": result.id,
+        "statuses": Counter(row.status for row in result.rows),
+        "reused": result.reused,
+        "reused_from": result.reused_from.isoformat(timespec="seconds") if result.reused_from else None,
+        "changed": result.changed,
+        "usage": usage_data(result.usage),
+        "budget": str(result.budget) if result.budget else None,
+        "needs": result.needs,
+        "warnings": [
+            {**asdict(group.first), "rows": group.row_numbers} for group in group_warnings(result.rows)
+        ],
+        "earlier_out": str(result.earlier_out) if result.earlier_out else None,
+        "rows": [{"row": row.number, **row_data(row), "reused": row.reused} for row in result.rows],
+    }
 
 
 def _print_unfinished_rows(result: Batch[Any], out: Path, store: str | None) -> None:
@@ -108,10 +152,12 @@ def _print_totals(result: Batch[Any], out: Path) -> None:
     print_message(f"Wrote {format_count(len(result.rows), 'row')} to {out}: {', '.join(counts)}.")
 
 
-def _exit_if_unfinished(result: Batch[Any]) -> None:
+def _exit_if_unfinished(result: Batch[Any], *, was_interrupted: bool) -> None:
     if all(row.status == "done" for row in result.rows):
         return
     print_message("The same command again continues, and buys nothing twice.")
+    if was_interrupted:
+        raise typer.Exit(ExitCode.INTERRUPTED)
     if any(row.status == "failed" for row in result.rows):
         raise typer.Exit(ExitCode.FAILED)
     raise typer.Exit(ExitCode.PAUSED)

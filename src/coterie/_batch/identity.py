@@ -1,0 +1,207 @@
+"""Deciding which batch a call continues, when the caller gives no id.
+
+A file's batch is the one that was run with the same file and the same team file. A list's batch is the one
+with which it has the most rows in common. Anything else begins a new batch.
+"""
+
+from __future__ import annotations
+
+import os
+import time
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import suppress
+from hashlib import sha256
+from itertools import count
+from pathlib import Path
+from typing import NamedTuple
+
+from coterie._foundation.jsonvalue import encode_json
+from coterie._store.batches import Batches, BatchRecord, KnownRow
+from coterie._store.database import Database
+from coterie._tables.table import Table
+
+_CELLS_HASH_LENGTH = 16
+
+
+class BatchSource(NamedTuple):
+    """What a call runs, by which its batch is recognised.
+
+    Attributes:
+        name: The batch's id, unless the caller gives one or another batch has this one.
+        table: The data.
+        keys: The key of each row that is to be run, by its position in the table.
+        team_file: The file that the team came from, or "" if that is not known.
+    """
+
+    name: str
+    table: Table
+    keys: Mapping[int, str]
+    team_file: str = ""
+
+
+class Identity(NamedTuple):
+    """The batch that a call belongs to.
+
+    Attributes:
+        id: The batch's id.
+        former_keys: The keys that a row had under another task or other values, by its present key.
+        notice: What to tell the user if this is a new batch, and another has the usual id.
+    """
+
+    id: str
+    former_keys: dict[str, list[str]]
+    notice: str | None = None
+
+
+def identify(database: Database, id: str | None, source: BatchSource) -> Identity:
+    """Find or begin the batch of a source, and record the source. This runs on the store's thread."""
+    cells_by_key = {key: _hash_cells(source.table.rows[position]) for position, key in source.keys.items()}
+    present = BatchRecord(
+        id=id or source.name,
+        name=id or source.name,
+        data=_located(source.table.path),
+        team=_located(source.team_file),
+        store_folder=_located(database.folder),
+        working_folder=_located(Path.cwd()),
+        created=time.time(),
+    )
+    batches = Batches(database)
+    notice = None
+    with database.transaction():
+        batches.lock()
+        same_cells = list(batches.rows_with_cells(set(cells_by_key.values())))
+        if id is None:
+            id = _find_batch(batches, present, cells_by_key, same_cells)
+        if id is None:
+            id = _unused_id(batches, source.name)
+            if id != source.name:
+                notice = _new_batch_notice(id, source.name, batches.named(source.name))
+        batches.add(present._replace(id=id))
+
+        known_rows = {row for row in same_cells if row.batch == id}
+        present_rows = {KnownRow(key, cells, id) for key, cells in cells_by_key.items()}
+        batches.add_rows(sorted(present_rows - known_rows))
+    return Identity(id, _former_keys(cells_by_key, known_rows), notice)
+
+
+def _find_batch(
+    batches: Batches, present: BatchRecord, cells_by_key: Mapping[str, str], same_cells: list[KnownRow]
+) -> str | None:
+    """Return the id of the batch that a call continues, or None if it begins a new one."""
+    records = batches.named(present.name)
+    records = [record for record in records if bool(record.data) == bool(present.data)]
+    for record in records:
+        if present.data and _has_same_files(record, present):
+            # The files may have come here with their store, and may move on from here without it.
+            batches.delete(record)
+            batches.add(
+                present._replace(id=record.id, team=present.team or record.team, created=record.created)
+            )
+            return record.id
+
+    same_keys = list(batches.rows_with_keys(cells_by_key))
+    rows_in_common = Counter(row.batch for row in {*same_cells, *same_keys})
+    for record in sorted(records, key=lambda record: -rows_in_common[record.id]):
+        if not rows_in_common[record.id]:
+            break
+        is_same_list = not present.data and _is_same_file(record.team, present.team, record, present)
+        if is_same_list or _has_moved(record, present):
+            return record.id
+
+    # A run that no recorded row accounts for was made by a store of format 1, where several files could
+    # share a batch. Each of those files is taken into the batch when it is next run.
+    recorded_keys = {row.key for row in same_keys if row.batch == present.name}
+    unrecorded_keys = batches.keys_with_runs(present.name) - recorded_keys
+    if not unrecorded_keys.isdisjoint(cells_by_key):
+        return present.name
+    return None
+
+
+def _has_same_files(record: BatchRecord, present: BatchRecord) -> bool:
+    if not _is_same_file(record.data, present.data, record, present):
+        return False
+    # A team file that is no longer where it was is taken to have moved.
+    return _is_same_file(record.team, present.team, record, present) or not Path(record.team).exists()
+
+
+def _is_same_file(then: str, now: str, record: BatchRecord, present: BatchRecord) -> bool:
+    """Return whether two paths name one file, which may have moved or been copied along with its store.
+
+    A path that is not known matches any other.
+    """
+    if not then or not now or then == now:
+        return True
+    with suppress(OSError):
+        if Path(then).samefile(now):
+            return True
+    if not record.store_folder or not present.store_folder:
+        return False
+    return _is_same_place(then, record.store_folder, now, present.store_folder)
+
+
+def _has_moved(record: BatchRecord, present: BatchRecord) -> bool:
+    """Return whether a project has moved without its store: its files are gone, and lie here as they did."""
+    if Path(record.data).exists() or Path(record.team).exists():
+        return False
+    if not present.data:
+        return True
+    if record.team and present.team:
+        old_folder = str(Path(record.team).parent)
+        new_folder = str(Path(present.team).parent)
+        return _is_same_place(record.data, old_folder, present.data, new_folder)
+    return _is_same_place(record.data, record.working_folder, present.data, present.working_folder)
+
+
+def _is_same_place(old_path: str, old_folder: str, new_path: str, new_folder: str) -> bool:
+    """Return whether the way from each folder to its path is the same."""
+    try:
+        return os.path.relpath(old_path, old_folder) == os.path.relpath(new_path, new_folder)
+    except ValueError:  # On Windows, there is no way from one drive to another.
+        return False
+
+
+def _unused_id(batches: Batches, name: str) -> str:
+    if not batches.exists(name):
+        return name
+    # A hyphen would give the ids that users choose for themselves, and those of files such as orders-2.csv.
+    numbered = (f"{name}+{number}" for number in count(len(batches.named(name)) + 1))
+    return next(id for id in numbered if id != f"{name}+1" and not batches.exists(id))
+
+
+def _new_batch_notice(id: str, name: str, records: list[BatchRecord]) -> str:
+    other = "other rows"
+    for record in records:
+        if record.id == name and record.data:
+            other = f"{record.team} on {record.data}" if record.team else record.data
+    return f"This is a new batch, {id}, since {name} ran {other}. To continue that one, pass --id {name}."
+
+
+def _former_keys(cells_by_key: Mapping[str, str], known_rows: set[KnownRow]) -> dict[str, list[str]]:
+    unused_keys_by_cells: dict[str, list[str]] = {}
+    for row in sorted(known_rows):
+        if row.key not in cells_by_key:
+            unused_keys_by_cells.setdefault(row.cells, []).append(row.key)
+    return {
+        key: unused_keys_by_cells[cells]
+        for key, cells in cells_by_key.items()
+        if cells in unused_keys_by_cells
+    }
+
+
+def _hash_cells(cells: Mapping[str, object]) -> str:
+    try:
+        content = encode_json(cells)
+    except ValueError:  # A column that the task does not read may hold any object.
+        content = repr(cells).encode(errors="replace")
+    return sha256(content).hexdigest()[:_CELLS_HASH_LENGTH]
+
+
+def _located(path: str | Path | None) -> str:
+    """Return an absolute path, or "" for none. A file that is a link keeps its name when it is repointed."""
+    if not path:
+        return ""
+    folder, name = os.path.split(Path(path).absolute())
+    located = str(Path(os.path.realpath(folder), name))
+    # A name that is not valid Unicode could not be stored.
+    return located.encode(errors="backslashreplace").decode()
