@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.cli.processes import edit_file
 from tests.support.journals import recorded, until
 from tests.support.model_server import Raw, Say, delta, events, prompt
 
@@ -61,12 +62,48 @@ def test_an_interrupt_stops_cleanly_and_keeps_what_was_recorded(coterie, termina
     session = terminal("run", team, "Go.", "--id", "r")
     until(lambda: len(server.requests) == 2)
     session.process.send_signal(stop)
+    if stop == signal.SIGTERM:
+        session.read(until="A second signal stops at once.")
+        session.process.send_signal(stop)
     assert "Interrupted" in session.read()
     assert session.process.returncode == 130
     assert "Traceback" not in session.screen
     assert recorded()[-1].status == "cancelled"
     assert coterie("run", team, "Go.", "--id", "r").stdout == "The answer.\n"
     assert len(server.requests) == 3
+
+
+def test_sigterm_lets_the_call_under_way_end_and_starts_no_other(coterie, terminal, team, server):
+    may_answer = threading.Event()
+
+    async def slowly(body):
+        await asyncio.to_thread(may_answer.wait, 60)
+        return "Notes."
+
+    server.says(slowly, "The answer.")
+    session = terminal("run", team, "Go.", "--id", "r")
+    until(lambda: server.requests)
+    session.process.terminate()
+    session.read(until="Stopping once the calls under way have ended.")
+    may_answer.set()
+    assert "coterie resume r" in session.read()
+    assert (session.process.returncode, len(server.requests)) == (130, 1)
+    assert coterie("resume", "r").stdout == "The answer.\n"
+    assert (len(server.requests), server.hung_up) == (2, 0)
+
+
+def test_a_warning_is_on_standard_error_however_quiet_the_command(coterie, team, server):
+    edit_file(team, "Write.", "{max_tokens: 2, on_length: keep}")
+    server.says("Notes.", "One two three.")
+    warning = {
+        "path": "pipeline/second",
+        "kind": "cut",
+        "text": "Kept a reply that was cut by max_tokens (2).",
+    }
+    for command in (["run", team, "Go.", "--id", "r", "--quiet"], ["resume", "r"], ["replay", "r"]):
+        done = coterie(*command, "--json")
+        assert (done.returncode, json.loads(done.stdout)["warnings"]) == (0, [warning])
+        assert f"Warning: pipeline/second: {warning['text']}" in done.stderr
 
 
 def test_json_is_one_object_whatever_happens(coterie, team, server):

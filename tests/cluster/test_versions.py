@@ -3,7 +3,7 @@ from pathlib import Path
 from pydantic import create_model
 
 from coterie import Agent, load
-from coterie._cluster.versions import version_of
+from coterie._cluster.versions import version_of, versions_of
 
 
 def version_of_pipeline(members, output_field):
@@ -29,3 +29,9 @@ def test_a_release_that_adds_a_field_changes_no_teams_version():
     version = version_of(Agent("a", "Hi."))
     assert version_of(later_agent("a", "Hi.")) == version
     assert version_of(later_agent("a", "Hi.", novel=1)) != version
+
+
+def test_a_teams_version_includes_the_defaults_of_its_run():
+    team = Agent("a", "Hi.")
+    versions = versions_of(team)
+    assert versions[1] != versions[2] == version_of(team)

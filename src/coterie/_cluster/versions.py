@@ -90,7 +90,7 @@ def _fields_to_hash(spec: Spec, defaults: Defaults) -> dict[str, Any]:
     earlier_defaults = defaults.field_defaults.get(type(spec).__name__, {})
     for name, field in sorted(type(spec).model_fields.items()):
         default = field.default
-        if name in earlier_defaults and name in spec.model_fields_set:
+        if name in earlier_defaults and name in spec.model_fields_set and getattr(spec, name) is not None:
             default = earlier_defaults[name]
         if name not in _HOST_SPECIFIC_FIELDS and getattr(spec, name) != default:
             fields[name] = getattr(spec, name)

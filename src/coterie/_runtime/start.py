@@ -36,6 +36,7 @@ async def first_event(
     started = RunStarted(
         at=wall_time(),
         id=request.id or secrets.token_hex(7),
+        id_is_random=not request.id,
         team=name_of(request.team),
         task=to_jsonable(request.task),
         default_model=models.default or default_model(),

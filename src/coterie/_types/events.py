@@ -84,6 +84,7 @@ class RunStarted:
         defaults: The number of the set of defaults that the run keeps. It is 1 for a run of format 1.
         account: The name of the budget that the run shares with others, such as its batch's, or "".
         trial: In a comparison, a name that all the runs on one row share. Otherwise it is "".
+        id_is_random: Whether Coterie made the id, so that its beginning may stand for it.
         exact_task: The task with its Python types, if its JSON alone would read back as another value.
         may_repeat: Whether the user has allowed this rerun to call again the tools whose data has changed.
     """
@@ -111,6 +112,7 @@ class RunStarted:
     trial: str = ""
     may_repeat: bool = False
     exact_task: Any = None
+    id_is_random: bool = False
     team_caps: list[str] = field(default_factory=list)
 
 
