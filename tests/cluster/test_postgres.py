@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from coterie import Agent, ConfigError, Context, Memory, StoreError, batch, load, run
-from coterie._budget.postgres_account import PostgresAccount
+from coterie._budget.accounts import SharedAccount
 from coterie._store import Commit, open_store
 from coterie.testing import ScriptedModel
 from tests.cluster.servers import PASSWORD
@@ -88,10 +88,10 @@ async def test_pgvector_is_used_once_it_is_there(postgres, embedder):  # noqa: F
         postgres.sql("DROP EXTENSION vector CASCADE")
 
 
-async def test_a_crash_of_the_server_loses_no_reservation_and_removing_a_batchs_runs_clears_its_account(
+async def test_a_crash_of_the_server_loses_no_reservation_and_removing_a_batchs_runs_gives_nothing_back(
     postgres, monkeypatch
 ):
-    try_to_hold = PostgresAccount._try_to_hold
+    try_to_hold = SharedAccount._answer
     model = ScriptedModel(lambda request: "Done.")
 
     def then_crash(*arguments):
@@ -100,10 +100,10 @@ async def test_a_crash_of_the_server_loses_no_reservation_and_removing_a_batchs_
             postgres.restart()
         return granted
 
-    monkeypatch.setattr(PostgresAccount, "_try_to_hold", then_crash)
-    for calls in (3, 6):
+    monkeypatch.setattr(SharedAccount, "_answer", then_crash)
+    for _ in range(2):
         options = {"task": "n", "budget": "3 calls", "concurrency": 1, "model": model, "store": postgres.url}
         done = await batch(Agent("a"), [{"n": n} for n in range(6)], **options)
-        assert len(model.requests) == calls
+        assert len(model.requests) == 3
         async with open_store(postgres.url) as store:
             await store.remove([row.id for row in done.rows if row.id])

@@ -1,25 +1,36 @@
-"""Accounts, and the one way to reserve money in them: `async with budgets.reserve(estimate)`.
+"""The accounts in which a model call reserves.
 
-A run has an account of its own, which also holds its members' caps. A batch has one that all its runs share.
-A model call reserves its worst case in each of its accounts in turn, and settles in all of them when it ends.
+A run has an account of its own, in memory, which also holds its members' caps. It may also spend from a
+shared account, such as its batch's. That one is kept in the store, so that it binds every process.
 """
 
 from __future__ import annotations
 
+import asyncio
+import random
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import Self
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Self
 
-from coterie._budget.estimate import NO_OVERRUN, CallEstimate, Counted, Overrun, OverrunTracker
+from coterie._budget.estimate import CallEstimate, OverrunTracker
 from coterie._budget.ledger import ROOT_PATH, Cap, Hold, Ledger, Shortfall, WorstCase
+from coterie._foundation.errors import ConfigError, StoreError
 from coterie._foundation.usage import Usage
-from coterie._store import Lease
-from coterie._types.budget import Budget, Limit
+from coterie._store import Lease, Store
+from coterie._store.accounts import Accounts, Balance
+from coterie._store.records import FORMAT_VERSION
+from coterie._types.budget import Budget, Limit, overlay_budget, require_budget
+
+if TYPE_CHECKING:
+    from coterie._budget.reservation import Reservation
 
 # A run with no budget pauses at this one, so that a loop cannot spend without end.
 DEFAULT_BUDGET = Budget.model_construct(calls=500)
 
-_NO_USAGE = Usage()
+# A call that waits for the holds of other processes looks again after about this many seconds.
+_POLL_INTERVAL = 0.06
+_jitter = random.Random()
 
 
 class Account(ABC):
@@ -31,12 +42,12 @@ class Account(ABC):
         self._ledger = ledger
 
     @abstractmethod
-    async def hold(self, worst_case: WorstCase, member_limits: tuple[Limit, ...], lease: Lease) -> Hold:
+    async def hold(self, worst_case: WorstCase, estimate: CallEstimate, lease: Lease) -> Hold:
         """Set room aside for a call of the run that `lease` holds. Raises `Shortfall` if there is none."""
 
-    def settle(self, hold: Hold, used: Usage) -> None:
+    @abstractmethod
+    def settle(self, hold: Hold, reservation: Reservation) -> None:
         """Replace a hold with what its call used."""
-        self._ledger.settle(hold, used)
 
     def shortfall(self, cap: Cap, worst_case: WorstCase) -> Shortfall:
         """Describe how one of this account's caps fell short of what a call needed."""
@@ -55,40 +66,123 @@ class RunAccount(Account):
         """Count a call that this process did not make: a recorded one, or a reused one."""
         self._ledger.charge(path, usage, reused=reused)
 
-    async def hold(self, worst_case: WorstCase, member_limits: tuple[Limit, ...], lease: Lease) -> Hold:
-        return await self._ledger.hold(self._limits + member_limits, worst_case)
+    async def hold(self, worst_case: WorstCase, estimate: CallEstimate, lease: Lease) -> Hold:
+        return await self._ledger.hold(self._limits + estimate.member_limits, worst_case)
+
+    def settle(self, hold: Hold, reservation: Reservation) -> None:
+        self._ledger.settle(hold, reservation.used, is_lost=reservation.is_lost)
+
+
+@dataclass(slots=True, eq=False)
+class _Claim:
+    """A call that asks for room, and the answer once it has one."""
+
+    hold: Hold
+    estimate: CallEstimate
+    lease: Lease
+    is_granted: bool = False
+    refusal: Shortfall | ConfigError | StoreError | None = None
+
+    @property
+    def is_answered(self) -> bool:
+        return self.is_granted or self.refusal is not None
 
 
 class SharedAccount(Account):
-    """One budget over many runs. It is kept in memory, which serves while one process makes them all."""
+    """A named account in a store. Get one from `open`.
 
-    def __init__(self, budget: Budget | None) -> None:
-        super().__init__(budget, Ledger(), OverrunTracker())
+    Attributes:
+        name: Its name, which its runs record as `RunStarted.account`.
+        budget: Its caps. They are read again for each call, since another process may change them.
+        spent: All that it had spent when it was opened, on removed runs too. A lost call counts at its worst.
+        first_shortfall: Once this is set, no further run should be started on the account.
+    """
+
+    def __init__(self, store: Store, name: str, new_caps: Budget | None) -> None:
+        super().__init__(None, Ledger(), OverrunTracker())
+        self.name = name
+        self.spent = Usage()
         self.first_shortfall: Shortfall | None = None
-        """Once this is set, no further run should be started on the account."""
+        self._store = store
+        self._tables = Accounts(store.database)
+        self._unsaved_caps = new_caps
+        self._is_in_doubt = False
+        self._claims: list[_Claim] = []
+        # One call at a time asks the store, on behalf of all that wait.
+        self._asking = asyncio.Lock()
+        self._call_ended = asyncio.Event()
 
-    async def open(self, spent: Usage, in_flight: Usage, *, runs: int, running: int) -> None:
-        """Start from what the account's earlier runs have used.
+    @classmethod
+    async def open(cls, store: Store, name: str, new_caps: Budget | None = None) -> Self:
+        """Return an account, with `new_caps` in place of its stored caps of the same kinds until `save_caps`.
 
-        Args:
-            spent: What their journals have settled.
-            in_flight: The worst case of the calls that their journals have reserved and not settled.
-            runs: How many there are. An account with none starts from zero.
-            running: How many of them are under way.
+        Raises:
+            ConfigError: If it is to be capped in dollars, and what it has cost is not known.
         """
-        self._ledger.charge(ROOT_PATH, spent + in_flight)
+        account = cls(store, name, new_caps)
+        await account.read_spent()
+        if new_caps and new_caps.dollars and account.spent.cost is None:
+            raise ConfigError(
+                f"What batch {name} has cost so far is not known, so it cannot be capped in dollars. "
+                "Cap its tokens or calls instead."
+            )
+        return account
 
-    async def hold(self, worst_case: WorstCase, member_limits: tuple[Limit, ...], lease: Lease) -> Hold:
+    async def read_spent(self) -> Usage:
+        """Bring `budget` and `spent` up to date with the store, and return `spent`."""
+        balance = await self._store.submit(self._read_balance)
+        self._use_caps(balance.caps)
+        self.spent = balance.spent
+        return self.spent
+
+    async def save_caps(self) -> None:
+        """Store the caps that the account was opened with, after which they bind every process."""
+        if self._unsaved_caps:
+            await self._store.submit(self._write_caps)
+
+    async def hold(self, worst_case: WorstCase, estimate: CallEstimate, lease: Lease) -> Hold:
+        claim = _Claim(Hold((), worst_case), estimate, lease)
+        self._claims.append(claim)
         try:
-            return await self._hold(worst_case, lease)
-        except Shortfall as shortfall:
-            raise self._remember(shortfall) from None
+            await self._wait_for_answer(claim)
+        except asyncio.CancelledError:
+            self._give_back(lease, estimate.path)
+            raise
+        finally:
+            self._claims.remove(claim)
+        if isinstance(claim.refusal, Shortfall):
+            raise self._remember(claim.refusal)
+        if claim.refusal:
+            raise claim.refusal
+        return claim.hold
+
+    def settle(self, hold: Hold, reservation: Reservation) -> None:
+        # The store settles a recorded call when the run commits how it ended.
+        if hold.limits and not reservation.is_recorded:
+            self._give_back(reservation.lease, reservation.estimate.path)
+        self._ledger.charge(ROOT_PATH, reservation.used)
+        self._call_ended.set()
 
     def shortfall(self, cap: Cap, worst_case: WorstCase) -> Shortfall:
         return self._remember(super().shortfall(cap, worst_case))
 
-    async def _hold(self, worst_case: WorstCase, lease: Lease) -> Hold:
-        return await self._ledger.hold(limits_of(self.budget), worst_case)
+    async def _wait_for_answer(self, claim: _Claim) -> None:
+        while not claim.is_answered:
+            async with self._asking:
+                if claim.is_answered:
+                    return
+                self._call_ended.clear()
+                unanswered = [waiting for waiting in self._claims if not waiting.is_answered]
+                await self._store.submit(self._answer, unanswered)
+                # Those that were answered are queued for the lock, and must not wait while this one sleeps.
+                if not any(waiting.is_answered for waiting in self._claims):
+                    with suppress(TimeoutError):
+                        async with asyncio.timeout(_POLL_INTERVAL * _jitter.uniform(0.5, 1.5)):
+                            await self._call_ended.wait()
+
+    def _give_back(self, lease: Lease, path: str) -> None:
+        # Nothing waits for this write. If it fails, the hold lapses when the run stops.
+        self._store.submit(self._delete_hold, lease, path).cancel()
 
     def _remember(self, shortfall: Shortfall) -> Shortfall:
         shortfall.is_shared = True
@@ -96,128 +190,80 @@ class SharedAccount(Account):
             self.first_shortfall = shortfall
         return shortfall
 
+    def _use_caps(self, stored: str | None) -> None:
+        self.budget = overlay_budget(require_budget(stored) if stored else None, self._unsaved_caps)
 
-def limits_of(budget: Budget | None) -> tuple[Limit, ...]:
-    """Return a budget as the one limit over everything in a ledger."""
-    return ((ROOT_PATH, budget),) if budget else ()
+    # The methods below run on the store's thread.
 
+    def _read_balance(self) -> Balance:
+        database = self._store.database
+        # A transaction for writing first migrates a store that has no accounts yet.
+        is_migrated = database.stored_format() == FORMAT_VERSION
+        with database.reading() if is_migrated else database.transaction():
+            return self._tables.lock_balance(self.name)
 
-class Reservation:
-    """The room that one call has in all its accounts.
+    def _write_caps(self) -> None:
+        if self._unsaved_caps is None:
+            return
+        with self._store.database.transaction():
+            self._tables.add(self.name)
+            self._use_caps(self._tables.lock_balance(self.name).caps)
+            self._tables.set_caps(self.name, str(self.budget))
+        self._unsaved_caps = None
 
-    Entering it with `async with` reserves the call's worst case, or raises `Shortfall` if an account has no
-    room. Set `used` within the block. Leaving the block settles on that amount.
-    """
+    def _delete_hold(self, lease: Lease, path: str) -> None:
+        with self._store.database.transaction():
+            self._tables.give_back(lease, path)
 
-    __slots__ = ("_accounts", "_allowed_overrun", "_holds", "_lease", "estimate", "used")
+    def _answer(self, claims: list[_Claim]) -> None:
+        """Grant or refuse these claims in order, up to the first that has to wait."""
+        claims = [claim for claim in claims if not claim.is_answered]
+        if self._tables.caps(self.name) is None:  # With no caps, there is nothing to lock or write.
+            for claim in claims:
+                claim.hold.max_output = claim.hold.worst_case.max_output
+                claim.hold.usage = claim.hold.worst_case.usage(claim.hold.max_output)
+                claim.is_granted = True
+            return
 
-    def __init__(self, estimate: CallEstimate, accounts: Sequence[Account], lease: Lease) -> None:
-        self.estimate = estimate
-        self.used = _NO_USAGE
-        self._accounts = accounts
-        self._lease = lease
-        self._holds: list[Hold] = []  # One for each account, once all have been granted.
-        self._allowed_overrun = NO_OVERRUN  # The overrun that the run's own account allowed for.
+        # The answers are given only once they are committed, since the transaction may be tried again.
+        drafts = [replace(claim) for claim in claims]
+        # A try whose connection was lost may have committed all the same.
+        is_second_try = self._is_in_doubt
+        self._is_in_doubt = True
+        with self._store.database.transaction():
+            if is_second_try:
+                for draft in drafts:
+                    self._tables.give_back(draft.lease, draft.estimate.path)
+            balance = self._tables.lock_balance(self.name)
+            self._use_caps(balance.caps)
+            ledger = Ledger.from_totals(balance.spent, balance.held)
+            for draft in drafts:
+                self._try_to_grant(draft, ledger)
+                if not draft.is_answered:
+                    break
+        self._is_in_doubt = False
+        self._ledger = Ledger.from_totals(balance.spent, Usage())
+        for claim, draft in zip(claims, drafts, strict=True):
+            claim.refusal = draft.refusal
+            claim.is_granted = draft.is_granted
 
-    async def __aenter__(self) -> Self:
-        while True:
-            overruns = self._known_overruns()
-            try:
-                await self._hold_in_each(overruns)
-            except BaseException:
-                self._settle()
-                raise
-            if self._known_overruns() == overruns:
-                self._allowed_overrun = overruns[0]
-                return self
-            # An overrun came to light while this call waited, so its holds are too small.
-            self._settle()
-            self._holds.clear()
-
-    async def __aexit__(self, *exception: object) -> None:
-        self._settle()
-
-    @property
-    def max_output(self) -> int:
-        """The output cap to send. Each hold is within the one before it, so the last is the tightest."""
-        return self._holds[-1].max_output
-
-    @property
-    def worst_usage(self) -> Usage:
-        """The most that the call can use under that cap."""
-        return self._holds[-1].usage
-
-    def learn_overrun(self, billed: Usage) -> bool:
-        """Return whether a server billed more than was allowed for. If so, later calls reserve more."""
-        overrun = Overrun.of(billed, self.estimate.max_input, self.max_output)
-        if overrun.worse(self._allowed_overrun) == self._allowed_overrun:
-            return False
-        for account in self._accounts:
-            account.overruns.add(self.estimate.provider, overrun)
-        return True
-
-    def shortfall_for_cut_reply(self) -> Shortfall | None:
-        """Return the shortfall that explains a cut reply, if a budget had lowered its output cap."""
-        for account, hold in zip(reversed(self._accounts), reversed(self._holds), strict=True):
-            if hold.lowered_by:
-                return account.shortfall(hold.lowered_by, hold.worst_case)
-        return None
-
-    async def _hold_in_each(self, overruns: list[Overrun]) -> None:
-        estimate = self.estimate
-        max_output = estimate.max_output
-        priced_for = None
-        for account, overrun in zip(self._accounts, overruns, strict=True):
-            if priced_for != (overrun, max_output):  # Pricing is slow, and the accounts usually agree.
-                priced_for = (overrun, max_output)
-                worst_case = estimate.worst_case(overrun, max_output)
-            hold = await account.hold(worst_case, estimate.member_limits, self._lease)
-            self._holds.append(hold)
-            max_output = hold.max_output
-
-    def _known_overruns(self) -> list[Overrun]:
-        """Return the overrun to allow for in each account: the worst of its own and of those before it.
-
-        A run's own account ignores what other runs were billed, so that one odd row of a batch does not use
-        up every other row's cap.
-        """
-        overruns = []
-        worst = NO_OVERRUN
-        for account in self._accounts:
-            if self.estimate.counted.tokens:
-                worst = worst.worse(account.overruns.worst(self.estimate.provider))
-            overruns.append(worst)
-        return overruns
-
-    def _settle(self) -> None:
-        for account, hold in zip(self._accounts, self._holds, strict=False):
-            account.settle(hold, self.used)
-
-
-class Budgets:
-    """All the accounts that one run's calls are paid from, with the run's own account first."""
-
-    def __init__(self, accounts: Sequence[Account], lease: Lease) -> None:
-        self._accounts = accounts
-        self._lease = lease
-        self._budgets = [account.budget for account in accounts if account.budget]
-        self._counted_by_accounts = _counted_by(self._budgets)
-
-    def counted(self, member_limits: tuple[Limit, ...]) -> Counted:
-        """Return which amounts are capped for a call under these members' limits."""
-        if not member_limits:
-            return self._counted_by_accounts
-        return _counted_by(self._budgets + [budget for _, budget in member_limits])
-
-    def reserve(self, estimate: CallEstimate) -> Reservation:
-        """Return a call's reservation, to be entered with `async with`."""
-        return Reservation(estimate, self._accounts, self._lease)
-
-
-def _counted_by(budgets: Sequence[Budget]) -> Counted:
-    dollars = any(budget.dollars is not None for budget in budgets)
-    return Counted(
-        calls=any(budget.calls is not None for budget in budgets),
-        tokens=dollars or any(budget.tokens is not None for budget in budgets),
-        dollars=dollars,
-    )
+    def _try_to_grant(self, claim: _Claim, ledger: Ledger) -> None:
+        assert self.budget
+        lease = claim.lease
+        if not self._tables.is_current(lease):
+            claim.refusal = StoreError(f"Run {lease.id} was taken over or removed by another process.")
+            return
+        if self.budget.dollars and not claim.hold.worst_case.input_cost and not claim.estimate.is_priced:
+            label = claim.estimate.provider.label
+            claim.refusal = ConfigError(
+                f"Batch {self.name} is capped in dollars, and the price of {label} is not known. "
+                "Give the model a `price`."
+            )
+            return
+        claim.hold.limits = ((ROOT_PATH, self.budget),)
+        try:
+            claim.is_granted = ledger.try_to_grant(claim.hold) is None
+        except Shortfall as shortfall:
+            claim.refusal = shortfall
+        if claim.is_granted:
+            self._tables.grant(self.name, lease, claim.estimate.path, claim.hold.usage)

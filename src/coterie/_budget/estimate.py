@@ -77,9 +77,10 @@ class CallEstimate(NamedTuple):
     """What is known about the size of a model call before it is made."""
 
     provider: Provider
+    path: str
     member_limits: tuple[Limit, ...]
     counted: Counted
-    max_input: int  # It is zero where no cap counts tokens.
+    max_input: int  # It is zero for a call that is neither capped nor paid for.
     max_output: int
     min_output: int  # A call with room for fewer output tokens than this is not worth making.
 
@@ -90,7 +91,7 @@ class CallEstimate(NamedTuple):
         uncapped_output = max(overrun.output - max_output, 0)
         min_output = min(max_output, max(self.min_output, overrun.output))
         worst_case = WorstCase(max_output, min_output, input_tokens + uncapped_output)
-        if self.counted.dollars:
+        if self.max_input:
             # Writing to a cache can cost more than plain input, and a long input can raise every rate.
             plain_input = self._cost(Usage(1, input_tokens))
             cached_input = self._cost(Usage(1, input_tokens, cache_write_tokens=input_tokens))
@@ -99,6 +100,10 @@ class CallEstimate(NamedTuple):
             worst_case.cost_per_output_token = per_token
             worst_case.input_cost = max(plain_input, cached_input) + uncapped_output * per_token
         return worst_case
+
+    @property
+    def is_priced(self) -> bool:
+        return cost_of(self.provider, Usage(1, 1, 1)) is not None
 
     def _cost(self, usage: Usage) -> float:
         return cost_of(self.provider, usage) or 0.0

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import math
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from coterie._foundation.usage import Usage
@@ -27,6 +27,10 @@ class Totals:
     tokens: int = 0
     dollars: float = 0.0
     estimated: bool = False
+
+    @classmethod
+    def of(cls, usage: Usage) -> Totals:
+        return cls(usage.calls, usage.tokens, usage.cost or 0.0, usage.estimated)
 
     def add(self, usage: Usage) -> None:
         self.calls += usage.calls
@@ -75,8 +79,6 @@ class Hold:
     lowered_by: Cap | None = None
     """The cap that lowered `max_output`, if one did."""
     usage: Usage = field(default_factory=Usage)
-    key: str = ""
-    """Its id in the store, if it is kept there."""
 
 
 @dataclass(slots=True)
@@ -90,6 +92,7 @@ class Shortfall(Exception):
     needed: float
     estimated: bool
     is_shared: bool = False  # The cap belongs to an account that many runs share.
+    is_outage: bool = False  # The cap is a member's, and had room but for attempts that gave no reply.
 
     def __str__(self) -> str:
         used = format_amount(self.unit, self.used).split()[0]
@@ -125,15 +128,17 @@ class Ledger:
         self._counts_rejections = counts_rejections
         self._spent: defaultdict[str, Totals] = defaultdict(Totals)
         self._held: defaultdict[str, Totals] = defaultdict(Totals)
+        # The part of each member's spending that went on attempts which gave no reply.
+        self._lost: dict[str, Usage] = {}
         self._waiting: dict[asyncio.Future[None], Hold] = {}
 
     @classmethod
-    def from_totals(cls, spent: Totals, held: Totals) -> Ledger:
+    def from_totals(cls, spent: Usage, held: Usage) -> Ledger:
         """Return a ledger for one cap, whose totals are kept somewhere else."""
         ledger = cls()
-        ledger._spent[ROOT_PATH] = spent
+        ledger._spent[ROOT_PATH] = Totals.of(spent)
         if held.calls:
-            ledger._held[ROOT_PATH] = held
+            ledger._held[ROOT_PATH] = Totals.of(held)
         return ledger
 
     def charge(self, path: str, usage: Usage, *, reused: bool = False) -> None:
@@ -168,10 +173,12 @@ class Ledger:
             raise
         return hold
 
-    def settle(self, hold: Hold, used: Usage) -> None:
+    def settle(self, hold: Hold, used: Usage, *, is_lost: bool = False) -> None:
         """Replace a hold with what its call used, and let in the waiting calls that now fit."""
         for path in {path for path, _ in hold.limits}:
             self._spend(path, used)
+            if is_lost and path != ROOT_PATH:
+                self._lost[path] = self._lost.get(path, Usage()) + used
             self._held[path].subtract(hold.usage)
             if not self._held[path].calls:
                 del self._held[path]
@@ -211,8 +218,7 @@ class Ledger:
     def shortfall(self, cap: Cap, worst_case: WorstCase) -> Shortfall:
         """Describe how a cap falls short of what a call needs."""
         spent = self._spent[cap.path]
-        needed = Totals()
-        needed.add(worst_case.usage(worst_case.max_output))
+        needed = Totals.of(worst_case.usage(worst_case.max_output))
         return Shortfall(
             path=cap.path,
             unit=cap.unit,
@@ -220,7 +226,17 @@ class Ledger:
             used=getattr(spent, cap.unit),
             needed=getattr(needed, cap.unit),
             estimated=spent.estimated,
+            is_outage=self._is_short_for_lost_calls(cap, worst_case),
         )
+
+    def _is_short_for_lost_calls(self, cap: Cap, worst_case: WorstCase) -> bool:
+        lost = self._lost.get(cap.path)
+        if lost is None or not getattr(Totals.of(lost), cap.unit):
+            return False
+        without_lost = replace(self._spent[cap.path])
+        without_lost.subtract(lost)
+        room, _ = _room(cap.budget, worst_case, without_lost)
+        return room >= worst_case.min_output
 
     def _spend(self, path: str, usage: Usage) -> None:
         was_rejected = not usage.input_tokens

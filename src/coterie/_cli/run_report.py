@@ -6,7 +6,8 @@ import os
 from typing import Any
 
 from coterie._cli.output import format_command, format_count
-from coterie._runtime import describe_question
+from coterie._runtime import StopReason, describe_question, stop_reason
+from coterie._store.accounts import account_of
 from coterie._trace.formatting import one_line
 from coterie._types.answers import expected_answer
 from coterie._types.run import Run, record_of
@@ -58,6 +59,12 @@ def _continuation_lines(run: Run[Any], store: str | None, temporal: str | None) 
     def command(name: str, *options: str) -> str:
         return format_command(name, run.id, *options, *cluster_option, store=store)
 
+    if stop_reason(record.ended) is StopReason.SHARED_BUDGET:
+        batch = account_of(record.started)
+        raise_cap = f"repeat the command of batch {batch} with --budget '{record.suggested_budget}'"
+        if run.id.startswith(f"{batch}."):
+            return [f"The cap is on its whole batch. To go on with a larger total, {raise_cap}"]
+        return [f"It shares a batch's cap. For a larger total, {raise_cap}", f"Then: {command('resume')}"]
     if record.suggested_budget:
         return [f"To go on with a larger total: {command('resume', '--budget', record.suggested_budget)}"]
     if run.status == "failed":

@@ -108,9 +108,7 @@ class WorkerRuns:
 
     async def _resume(self, record: RunRecord, ticket: float) -> RunRecord:
         team = self._team_for(record)
-        batch_id = record.started.origin.get("batch")
-        account = await self._runner.load_account(batch_id) if batch_id else None
-        host = HostOptions(account=account, ticket=ticket, draining=self._draining)
+        host = HostOptions(ticket=ticket, draining=self._draining)
         return record_of(await self._runner.resume(team, record.id, host))
 
     def _team_for(self, record: RunRecord) -> Member[Any]:

@@ -9,9 +9,9 @@ from __future__ import annotations
 import asyncio
 from dataclasses import dataclass, replace
 
-from coterie._budget.accounts import Budgets, Reservation
 from coterie._budget.estimate import CallEstimate, Counted, cost_of, max_input_tokens, max_output_tokens
 from coterie._budget.ledger import ROOT_PATH, Shortfall
+from coterie._budget.reservation import Budgets, Reservation
 from coterie._executors.live_run import LiveRun
 from coterie._executors.pause import Blockers
 from coterie._foundation.errors import ContentFiltered, ContextOverflow, ModelError, ModelRefused
@@ -128,8 +128,7 @@ class ModelCallExecutor:
         async with self._budgets.reserve(self._estimate(attempt, counted)) as reservation:
             try:
                 async with attempt.provider.request_slot():
-                    # The default budget is only a brake, and is not worth a commit before every call.
-                    if counted.calls or counted.tokens:
+                    if reservation.estimate.max_input:
                         await self._record_reservation(attempt, reservation)
                     # The call counts at its worst until it has been priced, whatever goes wrong before then.
                     reservation.used = reservation.worst_usage
@@ -150,11 +149,16 @@ class ModelCallExecutor:
 
     def _estimate(self, attempt: Attempt, counted: Counted) -> CallEstimate:
         request = attempt.request
+        provider = attempt.provider
+        # A scripted call under no cap is not worth a commit before it is made. Any other call is, since a cap
+        # that is set after a crash must count it.
+        is_metered = provider.is_real or any(counted) or self._budgets.is_shared
         return CallEstimate(
-            provider=attempt.provider,
+            provider=provider,
+            path=attempt.call.path,
             member_limits=attempt.call.limits,
             counted=counted,
-            max_input=max_input_tokens(request, attempt.provider) if counted.tokens else 0,
+            max_input=max_input_tokens(request, provider) if is_metered else 0,
             max_output=max_output_tokens(request, attempt.provider),
             min_output=max(MIN_OUTPUT_TOKENS, self._last_reply_tokens.get(request.agent, 0)),
         )
@@ -169,6 +173,7 @@ class ModelCallExecutor:
             usage=self._priced_usage(attempt, reservation, billed=None),
             model=attempt.provider.label,
         )
+        reservation.is_recorded = True
         await self._live.record_durably(reserved)
 
     async def _send(self, attempt: Attempt, max_output: int) -> Usage | None:
@@ -209,12 +214,15 @@ class ModelCallExecutor:
     def _priced_usage(self, attempt: Attempt, reservation: Reservation, billed: Usage | None) -> Usage:
         """Return an attempt's usage with its cost and duration.
 
-        Usage that is not known is taken at its worst where a cap counts tokens, and is guessed elsewhere.
+        Usage that is not known is taken at its worst, whatever the caps are now, since they may change. Only
+        the size of a whole reply that no price or cap depends on is guessed.
         """
+        estimate = reservation.estimate
+        may_guess = attempt.reply and not (estimate.counted.tokens or reservation.worst_usage.cost)
         reserved_cost = None
         if billed is not None:
             usage = billed
-        elif reservation.estimate.counted.tokens:
+        elif estimate.max_input and not may_guess:
             usage = reservation.worst_usage
             reserved_cost = usage.cost
         else:

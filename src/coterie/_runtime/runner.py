@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import AsyncExitStack
 from typing import Any, Self
 
 from coterie._budget.accounts import SharedAccount
-from coterie._budget.postgres_account import PostgresAccount
 from coterie._foundation.errors import ConfigError, CoterieError, Diverged, TeamError
 from coterie._journal.recording import Recording
 from coterie._kernel import Kernel
@@ -22,9 +21,9 @@ from coterie._runtime.replay import check_can_resume, replay_recording
 from coterie._runtime.request import HostOptions, RunRequest, check_option
 from coterie._runtime.result import make_run
 from coterie._runtime.session import Session
-from coterie._runtime.shared_account import open_account
 from coterie._runtime.start import first_event
-from coterie._store import InboxMessage, RunSummary, Store, open_store
+from coterie._store import InboxMessage, Store, open_store
+from coterie._store.accounts import account_of
 from coterie._store.defaults import CURRENT_DEFAULTS
 from coterie._store.open import StoreName, find_run
 from coterie._team.member import Member, check_member
@@ -65,7 +64,7 @@ class Runner:
         self._backend = backend
         self._create_store = create_store and backend is None  # A cluster's store is never a new file.
         self._models = ModelResolver(ignore_recorded=ignore_recorded_models)
-        self._loaded_accounts: dict[str, PostgresAccount] = {}
+        self._accounts: dict[str, SharedAccount] = {}
 
     async def __aenter__(self) -> Self:
         refuse_in_team_code()
@@ -152,15 +151,19 @@ class Runner:
     async def _start_or_resume(
         self, request: RunRequest, host: HostOptions, cleanup: AsyncExitStack
     ) -> Run[Any]:
+        if host.account:
+            await host.account.save_caps()
         job: Session | Submission
         if self._backend:
             job = Submission(request, host, self.store, self._models, self._backend)
         else:
-            job = Session(request, host, self.store, self._models, cleanup)
+            job = Session(request, host, self.store, self._models, cleanup, self._account_of)
 
         events = await self.store.read(request.id) if request.id else []
         if not events:
             started = await first_event(request, host, self.store, self._models)
+            if host.account:
+                started.account = host.account.name
             run = await job.start(Recording([started], host.changes))
             if run:
                 return run
@@ -217,19 +220,25 @@ class Runner:
 
     # Budgets that many runs share.
 
-    async def open_account(
-        self, name: str, budget: Budget | None, runs: Sequence[RunSummary]
-    ) -> SharedAccount:
-        """Set the budget of a shared account, and charge it with what its earlier `runs` have used."""
-        return await open_account(self.store, name, budget, runs)
+    async def open_account(self, name: str, budget: Budget | None, _runs: object = None) -> SharedAccount:
+        """Return a shared account, with these caps in place of its stored ones of the same kinds.
 
-    async def load_account(self, name: str) -> SharedAccount:
-        """On a worker, return a shared account with the budget that its submitter last set."""
-        if name not in self._loaded_accounts:
-            self._loaded_accounts[name] = PostgresAccount(name, None, self.store)
-        account = self._loaded_accounts[name]
-        await account.load_budget()
-        return account
+        The caps are stored when the first run is given the account, so a refused batch leaves none behind.
+
+        Raises:
+            ConfigError: If it is to be capped in dollars, and what it has cost is not known.
+        """
+        self._accounts[name] = await SharedAccount.open(self.store, name, budget)
+        return self._accounts[name]
+
+    async def _account_of(self, started: RunStarted) -> SharedAccount | None:
+        """Return the account that a run spends from, whoever continues it."""
+        name = account_of(started)
+        if not name:
+            return None
+        if name in self._accounts:
+            return self._accounts[name]
+        return self._accounts.setdefault(name, await SharedAccount.open(self.store, name))
 
     async def _read(self, id: str, stop: int | None = None) -> list[Event]:
         events = await self.store.read(id, stop=stop)

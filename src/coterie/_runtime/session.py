@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, suppress
 from typing import Any
 
-from coterie._budget.accounts import Account, Budgets, RunAccount
+from coterie._budget.accounts import Account, RunAccount, SharedAccount
 from coterie._budget.estimate import OverrunTracker
+from coterie._budget.reservation import Budgets
 from coterie._executors.dispatch import EffectDispatcher
 from coterie._executors.live_run import LiveRun
 from coterie._executors.model_call import ModelCallExecutor
@@ -33,7 +34,7 @@ from coterie._runtime.result import as_coterie_error, blamed_paths, make_run
 from coterie._store import InboxMessage, Lease, Store
 from coterie._team.step_resources import StepResources
 from coterie._types.budget import Budget, require_budget
-from coterie._types.events import Failure, RunEnded, RunResumed
+from coterie._types.events import Failure, RunEnded, RunResumed, RunStarted
 from coterie._types.record import RunRecord
 from coterie._types.run import Run
 
@@ -48,7 +49,9 @@ class Session:
         store: Store,
         models: ModelResolver,
         cleanup: AsyncExitStack,
+        find_account: Callable[[RunStarted], Awaitable[SharedAccount | None]],
     ) -> None:
+        self._find_account = find_account
         self._request = request
         self._host = host
         self._store = store
@@ -59,7 +62,7 @@ class Session:
         """Store a new run and drive it. Return None if another process has just begun one with its id."""
         record = recording.record
         budget = require_budget(record.started.budget) if record.started.budget else None
-        team = self._prepare(record, budget)
+        team = await self._prepare(record, budget)
         journal = self._open_journal(record, lease=None)
         lease = await journal.create()
         if lease is None:
@@ -89,7 +92,7 @@ class Session:
             raise ConfigError(
                 "What this run has cost so far is not known, so it cannot be capped in dollars."
             )
-        team = self._prepare(record, budget)
+        team = await self._prepare(record, budget)
         journal = self._open_journal(record, lease)
         recording.retry_failure(wall_time())
         await recording.borrow_from_ancestors(self._store)
@@ -111,9 +114,12 @@ class Session:
             self._host.on_event(RunEnded(last_event.at, run.status, to_jsonable(run.output), run=run))
         return run
 
-    def _prepare(self, record: RunRecord, budget: Budget | None) -> PreparedTeam:
+    async def _prepare(self, record: RunRecord, budget: Budget | None) -> PreparedTeam:
+        """Check the team, and bind the run to the account that it records, whoever hosts it now."""
+        account = await self._find_account(record.started)
+        self._host = self._host._replace(account=account)
         team = self._models.prepare(self._request.team, self._request.task, self._request.model, record)
-        team.check_models(budget)
+        team.check_models(budget, account.budget if account else None)
         return team
 
     def _open_journal(self, record: RunRecord, lease: Lease | None) -> JournalWriter:
@@ -142,7 +148,7 @@ class LeasedRun:
     ) -> None:
         own_account = _account_for(recording, budget)
         accounts: list[Account] = [own_account]
-        if host.account and host.account.budget:
+        if host.account:
             accounts.append(host.account)
         live = LiveRun(journal, recording.laps, host.on_event)
         blockers = Blockers(live.now, live.stopwatch)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
 from coterie._foundation.errors import StoreError
 from coterie._foundation.usage import Usage
+from coterie._store.accounts import Accounts
 from coterie._store.codec import Unpacker, reachable
 from coterie._store.database import MAX_INTEGER, Database
 from coterie._store.records import Commit, Lease, RunSummary
@@ -17,8 +19,8 @@ _FIRST_EPOCH = 1
 _LAST_CODE_POINT = "\U0010ffff"
 
 _INSERT_RUN = """
-INSERT INTO runs (id, team, task, epoch, holder, status, started) VALUES (?, ?, ?, ?, ?, 'running', ?)
-ON CONFLICT DO NOTHING RETURNING number
+INSERT INTO runs (id, team, task, epoch, holder, status, started, account)
+VALUES (?, ?, ?, ?, ?, 'running', ?, ?) ON CONFLICT DO NOTHING RETURNING number
 """
 _UPDATE_TOTALS = """
 UPDATE runs SET updated = ?, calls = ?, input_tokens = ?, output_tokens = ?, cost = ?
@@ -47,20 +49,27 @@ class Runs:
         self._token = database.holder_token
         # The epoch of each run that we hold, by the run's id.
         self._held_epochs: dict[str, int] = {}
+        self._accounts = Accounts(database)
+        # The account that each of those runs spends from, if it has one.
+        self._account_names: dict[Lease, str] = {}
 
     # Holding a run
 
     def create(self, id: str, team: str, task: str, first: Commit) -> Lease | None:
         """Add a run with its first events, and hold it. Return None if the id is taken."""
         database = self._database
+        account = _account_named_in(first)
         with database.transaction():
             database.announce_holder()
-            inserted = database.rows(_INSERT_RUN, id, team, task, _FIRST_EPOCH, self._token, first.at)
+            holding = (_FIRST_EPOCH, self._token)
+            inserted = database.rows(_INSERT_RUN, id, team, task, *holding, first.at, account)
             if not inserted:
                 return None
             lease = Lease(id, number=inserted[0][0], epoch=_FIRST_EPOCH)
+            if account:
+                self._accounts.add(account)
             self._write([(lease, first)])
-        self._held_epochs[id] = lease.epoch
+        self._note_held(lease, account)
         return lease
 
     def acquire(self, id: str, ticket: float | None) -> Lease:
@@ -69,11 +78,11 @@ class Runs:
         with database.transaction():
             database.announce_holder()
             rows = database.rows(
-                f"SELECT number, epoch, holder FROM runs WHERE id = ? {database.LOCKING}", id
+                f"SELECT number, epoch, holder, account FROM runs WHERE id = ? {database.LOCKING}", id
             )
             if not rows:
                 raise StoreError(f"Run {id} is no longer in {database.name}.")
-            number, epoch, holder = rows[0]
+            number, epoch, holder, account = rows[0]
 
             if ticket is None:
                 may_take = not self._is_held(id, holder, database.is_alive)
@@ -89,13 +98,21 @@ class Runs:
             database.rows(
                 "UPDATE runs SET epoch = ?, holder = ? WHERE number = ?", lease.epoch, self._token, number
             )
-        self._held_epochs[id] = lease.epoch
+            if account:
+                self._accounts.drop_unsent_holds(number)
+        self._note_held(lease, account)
         return lease
+
+    def _note_held(self, lease: Lease, account: str | None) -> None:
+        self._held_epochs[lease.id] = lease.epoch
+        if account:
+            self._account_names[lease] = account
 
     def release(self, lease: Lease) -> None:
         """Stop holding a run. Nothing changes if it has been taken again since the lease was granted."""
         if self._held_epochs.get(lease.id) == lease.epoch:
             del self._held_epochs[lease.id]
+        self._account_names.pop(lease, None)
         is_ours = "number = ? AND epoch = ? AND holder = ?"
         values = (lease.number, lease.epoch, self._token)
         # A run's last commit has usually cleared the holder, and looking is cheaper than a transaction.
@@ -132,6 +149,7 @@ class Runs:
         handled_messages: list[int] = []
         blobs: list[tuple[str, str]] = []
         events: list[tuple[int, int, str, str]] = []
+        shared_spending: list[tuple[str, Lease, Commit]] = []
         for lease, commit in commits:
             if not self._update_summary(lease, commit):
                 errors.append(StoreError(f"Run {lease.id} was taken over or removed by another process."))
@@ -140,8 +158,12 @@ class Runs:
             handled_messages += commit.handled_messages
             blobs += commit.blobs
             events += [(lease.number, *row) for row in commit.rows]
+            if lease in self._account_names:
+                shared_spending.append((self._account_names[lease], lease, commit))
 
         database = self._database
+        for account, lease, commit in shared_spending:
+            self._accounts.follow_events(account, lease, commit.rows)
         if handled_messages:
             database.inbox.delete(handled_messages)
         # Blobs go in sorted order, or two writers of the same blobs could each wait for the other.
@@ -246,6 +268,7 @@ class Runs:
         if self._is_held(id, holder, database.is_alive):
             raise StoreError(f"Run {id} is being run right now. Cancel it first.")
         self._forget_previous_holder(holder)
+        self._accounts.write_off(number)
         database.rows("DELETE FROM events WHERE run = ?", number)
         database.inbox.delete_all(id)
         database.rows("DELETE FROM runs WHERE number = ?", number)
@@ -257,3 +280,13 @@ class Runs:
         stored = database.execute("SELECT hash FROM blobs")
         unused = [(blob_hash,) for (blob_hash,) in stored if blob_hash not in in_use]
         database.execute_many("DELETE FROM blobs WHERE hash = ?", unused)
+
+
+def _account_named_in(first: Commit) -> str | None:
+    """Return the account that a new run's first event names, if it names one."""
+    for _, event_type, data in first.rows[:1]:
+        if "account" in json.loads(data):
+            started = Unpacker(dict(first.blobs).__getitem__).unpack(event_type, data)
+            if started.type == "run_started":
+                return started.account
+    return None
