@@ -10,6 +10,7 @@ from typing import Any
 from coterie._foundation.errors import StoreError
 from coterie._foundation.usage import Usage
 from coterie._store.accounts import Accounts
+from coterie._store.batches import Batches
 from coterie._store.codec import Unpacker, reachable
 from coterie._store.database import MAX_INTEGER, Database
 from coterie._store.records import Commit, Lease, RunSummary
@@ -268,6 +269,7 @@ class Runs:
         if self._is_held(id, holder, database.is_alive):
             raise StoreError(f"Run {id} is being run right now. Cancel it first.")
         self._forget_previous_holder(holder)
+        Batches(database).note_removal(id, number)
         self._accounts.write_off(number)
         database.rows("DELETE FROM events WHERE run = ?", number)
         database.inbox.delete_all(id)
