@@ -12,6 +12,7 @@ from pydantic import PlainValidator, ValidationError, WithJsonSchema
 from typing_extensions import TypeForm
 
 from coterie._foundation.jsonvalue import describe_validation_error, encode_json, strip_titles, type_adapter
+from coterie._foundation.twins import JsonReader
 
 T = TypeVar("T")
 
@@ -59,11 +60,17 @@ class Parsed(NamedTuple):
 
 
 class TypedOutput:
-    """A Python type, as the schema that a model is given and as the reader of its reply."""
+    """A Python type, as the schema that a model is given and as the reader of its reply.
 
-    def __init__(self, annotation: Any) -> None:
+    With `tags_twins`, the classes of a union whose JSON can look alike get a tag for the model to choose.
+    """
+
+    def __init__(self, annotation: Any, *, tags_twins: bool = True) -> None:
+        self._annotation = annotation
         self._adapter = type_adapter(annotation)
-        schema = strip_titles(self._adapter.json_schema())
+        self._reader = JsonReader(annotation, tags_twins=tags_twins)
+        self.has_tags = self._reader.has_tags
+        schema = strip_titles(self._reader.json_schema())
         definitions = schema.pop("$defs", None)
         # Providers take only an object at the root, so any other type is wrapped in one.
         self._is_wrapped = "properties" not in schema
@@ -87,21 +94,33 @@ class TypedOutput:
 
     def write(self, value: Any) -> str:
         """Return the reply that would give a value, for an example. Raises ValueError if it does not fit."""
-        text = encode_json({"value": value} if self._is_wrapped else value, by_alias=True).decode()
+        data = value
+        if self.has_tags:
+            data = self._reader.add_tags(value, json.loads(encode_json(value, by_alias=True)))
+        text = encode_json({"value": data} if self._is_wrapped else data, by_alias=True).decode()
         try:
             self.read(text)
         except ValueError:
+            if self.has_tags and not self._is_tagged_reply(value):  # The example names no class.
+                return TypedOutput(self._annotation, tags_twins=False).write(value)
             if not isinstance(value, str):
                 raise
             # The example was written as the text of a reply.
-            return self.write(self._adapter.dump_python(self.read(value).value, mode="json", by_alias=True))
+            meant = self.read(value).value
+            data = self._adapter.dump_python(meant, mode="json", by_alias=True)
+            return self.write(self._reader.add_tags(meant, data))
         return text
+
+    def _is_tagged_reply(self, example: Any) -> bool:
+        with suppress(ValueError):
+            return isinstance(example, str) and bool(self.read(example))
+        return False
 
     def _validate(self, data: Any) -> Any:
         if self._is_wrapped and isinstance(data, dict) and data.keys() == {"value"}:
             data = data["value"]
         try:
-            return self._adapter.validate_json(json.dumps(data))
+            return self._reader.read(json.dumps(data))
         except ValidationError as error:
             raise ValueError(describe_validation_error(error).rstrip(".")) from None
 

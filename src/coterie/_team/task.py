@@ -5,8 +5,13 @@ from __future__ import annotations
 import json
 from typing import Any
 
+from pydantic import PydanticUserError
+
 from coterie._foundation.errors import ConfigError
-from coterie._foundation.jsonvalue import from_jsonable
+from coterie._foundation.jsonvalue import from_jsonable, to_jsonable
+from coterie._foundation.recorded import Recorded, exact_if_needed, read_result
+from coterie._foundation.redaction import redact
+from coterie._foundation.twins import JsonReader
 from coterie._team.member import DeclaredMember, Member, defaults_of, name_of
 from coterie._types.events import RunStarted
 from coterie._types.function import Unresolved, inspect_function
@@ -21,10 +26,45 @@ def task_type(team: Member[Any]) -> Any:
     return Any if isinstance(annotation, Unresolved) else annotation
 
 
-def recorded_task(team: Member[Any], started: RunStarted) -> Any:
-    """Return a stored run's task as the type that the team takes."""
+def exact_task(team: Member[Any], task: Any) -> Any:
+    """Return what `RunStarted.exact_task` holds.
+
+    A task that cannot be stored exactly is no reason to refuse a run, since its caller can give it again. So
+    the problem is stored in its place, and is raised only if the task is ever read back.
+    """
     try:
-        return from_jsonable(started.task, task_type(team))
+        return exact_if_needed(task, to_jsonable(task), task_type(team))
+    except (ValueError, PydanticUserError) as error:
+        return {"problem": redact(str(error))}
+
+
+def is_same_task(team: Member[Any], task: Any, started: RunStarted) -> bool:
+    """Return whether a task is that of a stored run. Twins have the same JSON, and are different tasks."""
+    if to_jsonable(task) != started.task:
+        return False
+    recorded_classes = _class_names(started.exact_task)
+    given_classes = _class_names(exact_task(team, task)) if recorded_classes else []
+    return not given_classes or given_classes == recorded_classes
+
+
+def _class_names(form: Any) -> list[str]:
+    if isinstance(form, list):
+        return [name for item in form for name in _class_names(item)]
+    if not isinstance(form, dict):
+        return []
+    own_name = [form["class"]] if form.get("$") == "instance" else []
+    return own_name + _class_names([form[key] for key in sorted(form)])
+
+
+def recorded_task(team: Member[Any], started: RunStarted) -> Any:
+    """Return a stored run's task as the value that the team was given."""
+    if isinstance(started.exact_task, dict):
+        raise ConfigError(
+            f"The task of {started.id} cannot be read back as it was given: {started.exact_task['problem']}. "
+            f"To go on, give the task again in Python, as in run(team, task, id={started.id!r})."
+        )
+    try:
+        return read_result(Recorded(started.task, started.exact_task), task_type(team))
     except ValueError as error:
         raise ConfigError(f"The recorded task is not what the team now takes: {error}.") from None
 
@@ -35,12 +75,13 @@ def typed_task(team: Member[Any], task: Any) -> Any:
     If the team takes something other than text, text is read as JSON.
     """
     annotation = task_type(team)
+    tagged = annotation if annotation in (str, Any) else JsonReader(annotation).annotation
     try:
-        return from_jsonable(task, annotation)
+        return from_jsonable(task, tagged)
     except ValueError as error:
         problem = str(error)
     try:
-        return from_jsonable(json.loads(task), annotation)
+        return from_jsonable(json.loads(task), tagged)
     except (json.JSONDecodeError, TypeError, RecursionError):
         pass  # It is not JSON, so the first problem is the one to report.
     except ValueError as error:

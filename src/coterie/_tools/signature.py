@@ -5,12 +5,13 @@ from __future__ import annotations
 import inspect
 from typing import Annotated, Any, NamedTuple
 
-from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
+from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, create_model
 from pydantic.fields import FieldInfo
 from pydantic_core import from_json
 
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.jsonvalue import describe_validation_error, strip_titles
+from coterie._foundation.twins import JsonReader
 from coterie._types.function import Function, Unresolved
 
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
@@ -26,6 +27,8 @@ class Arguments(NamedTuple):
 class FunctionSignature:
     """The parameters of a Python function, read from its annotations and its docstring.
 
+    With `tags_twins`, the classes of a union whose JSON can look alike get a tag for the model to choose.
+
     Attributes:
         description: What the docstring says of the function as a whole.
         schema: The JSON Schema of its arguments. `*args` and `**kwargs` are left out.
@@ -34,7 +37,7 @@ class FunctionSignature:
         ConfigError: If a parameter is of a type that a model cannot supply.
     """
 
-    def __init__(self, function: Function) -> None:
+    def __init__(self, function: Function, *, tags_twins: bool = True) -> None:
         docstring = _parse_docstring(function.doc)
         self.description = docstring.description
 
@@ -52,8 +55,9 @@ class FunctionSignature:
 
         config = ConfigDict(extra="forbid")
         try:
-            self._model: type[BaseModel] = create_model("Arguments", __config__=config, **fields)
-            self.schema: dict[str, Any] = strip_titles(self._model.model_json_schema())
+            model = create_model("Arguments", __config__=config, **fields)
+            self._reader = JsonReader(model, tags_twins=tags_twins)
+            self.schema: dict[str, Any] = strip_titles(self._reader.json_schema())
         except PydanticUserError as error:
             first_sentence = error.message.partition(". ")[0]
             message = f"{function.name} has a parameter that cannot come from JSON: {first_sentence}."
@@ -62,7 +66,7 @@ class FunctionSignature:
     def bind(self, arguments_json: str) -> Arguments:
         """Return a model's arguments as their annotated types, or raise ValueError with what is wrong."""
         try:
-            validated = self._model.model_validate_json(arguments_json)
+            validated = self._reader.read(arguments_json)
         except ValidationError as error:
             raise ValueError(describe_validation_error(error)) from None
 
