@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from coterie import Agent, Context, StepError, idempotency_key, run, tool
+from coterie import Agent, Context, ModelError, OutputError, StepError, idempotency_key, run, tool
 from coterie._executors.step_errors import leaves_outcome_unknown
 from coterie.testing import ScriptedModel, call
 from tests.executors.answering import run_and_answer
@@ -140,6 +140,50 @@ async def test_identical_steps_that_run_side_by_side_are_not_taken_for_retries()
         return await ctx.map(roll, [6] * 4, limit=3)
 
     assert sorted((await run(team, "Go.")).output) == [0, 1, 2, 3]
+
+
+async def test_a_resumed_agent_is_shown_what_its_tools_did_before_it_failed():
+    sent = []
+
+    def send(text: str) -> str:
+        sent.append(text)
+        return "Sent."
+
+    def send_unless_sent(request):
+        has_sent = any(message.results for message in request.messages)
+        return "Done." if has_sent else call("send", text="Hello again.")
+
+    clerk = Agent("clerk", tools=[send])
+    with pytest.raises(OutputError):
+        await run(clerk, "Go.", id="r", model=ScriptedModel("", call("send", text="Hello."), "", ""))
+    assert (await run(clerk, "Go.", id="r", model=ScriptedModel(send_unless_sent))).output == "Done."
+    assert sent == ["Hello."]
+
+
+@pytest.mark.parametrize(("key", "text"), [("moved", "Hello."), ("same", "Hello again.")])
+async def test_a_side_effect_that_a_resume_moves_or_rewords_is_asked_about(key, text):
+    sent = []
+
+    @tool
+    def send(text: str) -> str:
+        sent.append(text)
+        return "Sent."
+
+    async def team(ctx: Context, task):
+        try:
+            await ctx.run(Agent("flaky"), task)
+        except ModelError:
+            await ctx.run(send, "Hello.", key="same")
+            raise
+        return await ctx.run(send, text, key=key)
+
+    model = ScriptedModel(ModelError("It is down."), "Fine.")
+    with pytest.raises(ModelError):
+        await run(team, "Go.", id="r", model=model)
+    [question] = (await run(team, "Go.", id="r", model=model)).questions
+    assert "before the run failed. Run it again?" in question.text
+    done = await run(team, "Go.", id="r", model=model, answers={question.id: "no"})
+    assert (done.output, sent) == ("Sent.", ["Hello."])
 
 
 @contextmanager

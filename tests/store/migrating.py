@@ -60,15 +60,17 @@ def write_until_statement(name, last):
 
 def kill(name):
     _, before = asyncio.run(state_of(name))
-    for last in itertools.count(1):
+    version = 1
+    last = 0
+    while version == 1:
+        last += 1
         process = fork.Process(target=write_until_statement, args=(name, last))
         process.start()
         process.join()
         version, rows = asyncio.run(state_of(name))
         assert process.exitcode == -signal.SIGKILL
         assert rows == before
-        if version == 2:
-            return {"kills": last, "output": run_sync(str.upper, "x", store=name).output}
+    return {"kills": last, "output": run_sync(str.upper, "x", store=name).output}
 
 
 def write_when_all_are_ready(name, barrier, number):

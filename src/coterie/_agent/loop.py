@@ -82,6 +82,9 @@ class AgentLoop:
         self._tool_log: list[str] = []
         self._said_beside_calls: list[str] = []
         self._uncalled_tools: list[str] = []
+        self._attempts = 0
+        # Resuming a failure asks for these replies again. Any before a tool call stand, so that a model which
+        # is asked again knows what its tools have done.
         self._rejected_paths: list[str] = []
 
     async def run(self) -> Any:
@@ -215,6 +218,7 @@ class AgentLoop:
             return finish
         self._conversation.add_tool_results(reply.message, results)
         self._tool_turns += 1
+        self._rejected_paths.clear()
         if finish:
             self._tools_stopped_by = finish.reason
         return None
@@ -222,9 +226,10 @@ class AgentLoop:
     def _reject(self, path: str, reply: Reply, reason: str) -> None:
         """Send a reply back with the reason, or raise `OutputError` if no tries are left."""
         self._rejected_paths.append(path)
+        self._attempts += 1
         if self._tools_stopped_by:
             raise self._give_up(f"after being stopped by {self._tools_stopped_by}", reply, reason)
-        attempts = len(self._rejected_paths)
+        attempts = self._attempts
         if attempts >= self._agent.max_attempts:
             raise self._give_up("in 1 try" if attempts == 1 else f"in {attempts} tries", reply, reason)
         self._ctx.note(f"Asking again: {reason}", kind="retry")

@@ -17,7 +17,6 @@ _APPROVALS = {
     ),
 }
 _UNSURE = "{name} began with these arguments, and whether it took effect is not known. Run it again?"
-_OUTDATED = "{name} has run with these arguments before, and since then {change}. Run it again?"
 _OUTDATED_ANSWERS = "yes to run it again, or no to keep its earlier result"
 
 
@@ -33,7 +32,7 @@ def question_before(step: Step, *, may_have_run: bool) -> Ask | None:
     if may_have_run and not function.idempotent:
         return Ask(step.path, _UNSURE.format(name=function.name), shown, "repeat", {}, step.returns)
     if step.outdated:
-        text = _OUTDATED.format(name=function.name, change=step.outdated.change)
+        text = f"{step.outdated.reason} Run it again?"
         return Ask(step.path, text, shown, "repeat", {"description": _OUTDATED_ANSWERS}, step.returns)
     if reason:
         text = _APPROVALS[reason].format(name=function.name, source=step.untrusted)

@@ -26,6 +26,12 @@ class ReuseCache:
         self._fork = recording.record.started.fork
         self._may_repeat = recording.record.started.may_repeat
         self._matches: list[Reusable] = []  # A heap, by rank.
+        # The side effects of this run's own earlier tries, for which team code has not asked again yet.
+        self._unclaimed_actions = {
+            key: entry.outcome
+            for key, entry in recording.reusable.items()
+            if not entry.borrowed and entry.outcome.type == "step_ended" and entry.outcome.acted
+        }
         self._rechecked: dict[str, bool] = {}  # Whether each step that was asked accepted its match, by path.
         # What team code asks for because of a forked outcome is downstream of the fork, and is bought again.
         self._downstream: set[str] = set()
@@ -42,7 +48,10 @@ class ReuseCache:
             self._downstream.add(effect.path)
         match = self._reusable.get((effect.path, pending.hash))
         if match is None:
+            if isinstance(effect, Step) and effect.may_act:
+                self._look_for_displaced_call(effect, pending.hash)
             return
+        self._unclaimed_actions.pop((effect.path, pending.hash), None)
         if match.borrowed and self._last_was_downstream:
             return
         if match.borrowed and isinstance(effect, Step) and not self._still_holds(effect, match.outcome):
@@ -107,5 +116,22 @@ class ReuseCache:
             return True
         # Whoever edits a tool means it to run again. Its data may have changed without their knowing.
         if step.may_act and not change.is_code and not outcome.error and not self._may_repeat:
-            step.outdated = Outdated(outcome, change.text)
+            reason = (
+                f"{step.function.name} has run with these arguments before, and since then {change.text}."
+            )
+            step.outdated = Outdated(outcome, reason)
         return False
+
+    def _look_for_displaced_call(self, step: Step, hash: str) -> None:
+        """Mark a call that may be a side effect of this run's failed try, moved or in other words.
+
+        What followed the cause of a failure can go differently on a resume: a job may get another worker.
+        """
+        name = step.function.name
+        for outcome in self._unclaimed_actions.values():
+            if outcome.hash == hash or (outcome.path == step.path and outcome.acted == name):
+                arguments = "these" if outcome.hash == hash else "other"
+                reason = f"{name} ran with {arguments} arguments at {outcome.path} before the run failed."
+                step.outdated = Outdated(outcome, reason)
+                del self._unclaimed_actions[outcome.path, outcome.hash]
+                return

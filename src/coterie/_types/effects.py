@@ -33,10 +33,10 @@ class ModelCall:
 
 
 class Outdated(NamedTuple):
-    """An earlier run's result of a step, and what has changed since, as a clause."""
+    """An earlier result of a tool that cannot simply be reused, and a sentence that says why."""
 
     outcome: StepEnded
-    change: str
+    reason: str
 
 
 @dataclass(slots=True)
@@ -62,7 +62,7 @@ class Step:
     recheck: Callable[[Any], Awaitable[bool]] | None = None
     """Returns whether an earlier run's result, as JSON, may still be used. It can use a step's resources."""
     outdated: Outdated | None = None
-    """In a rerun, this is set if a person must say whether the step is to run again."""
+    """If this is set, a person must say whether the step is to run again, or to keep that result."""
 
     @property
     def may_act(self) -> bool:
