@@ -10,6 +10,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
+from coterie._foundation.redaction import redact_error
 from coterie._foundation.template import fill_template
 
 
@@ -44,4 +45,4 @@ def recorded_text(text: str) -> str:
 
     Pass every error that a model will read through this, since an upgrade may reword the error.
     """
-    return Prompt("", text).text
+    return Prompt("", redact_error(text)).text
