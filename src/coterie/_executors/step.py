@@ -13,9 +13,12 @@ from coterie._executors.step_call import StepCall, StepResult
 from coterie._executors.step_questions import question_before
 from coterie._executors.step_sharing import SharedSteps
 from coterie._fingerprint import watch_step
+from coterie._foundation.given_values import record_given_result
+from coterie._foundation.recorded import PlainJson
 from coterie._foundation.redaction import redact_value
 from coterie._journal.recording import Recording
 from coterie._journal.unsure_steps import call_identity
+from coterie._store.defaults import DEFAULTS_BY_NUMBER
 from coterie._team.step_resources import StepResources, current_resources, current_step_key
 from coterie._types.answers import AlreadyDone, Approved, Denied, Verdict, verdict_from_json
 from coterie._types.effects import REFUSED, Step
@@ -146,7 +149,7 @@ class StepExecutor:
                 outcome.error = Failure(REFUSED, f"A person did not allow this call. {feedback}".strip())
                 outcome.unsure = may_have_run
             case AlreadyDone(result):
-                outcome.result = result
+                outcome.result, outcome.exact = record_given_result(result, self._result_type(step))
                 outcome.acted = step.function.name
             case Approved():
                 return step.call is not None
@@ -158,7 +161,7 @@ class StepExecutor:
         """Call the step's function, and fill in `outcome`."""
         function = step.function
         key = earlier_tries[0].key if earlier_tries else self._new_key(step.path, outcome.hash)
-        call = StepCall(step, _taint_for(step))
+        call = StepCall(step, _taint_for(step), self._result_type(step))
         async with nullcontext() if function.is_async else self._threads:
             # The start is committed first, so that after a crash we know that the step may have run.
             started = StepStarted(
@@ -185,11 +188,18 @@ class StepExecutor:
         outcome.result = redact_value(result.value)
         if outcome.result is not result.value:
             self._live.warn(outcome.path, f"A key was removed from the result of {function.name}.")
+        outcome.exact = redact_value(result.exact)
         outcome.error = result.error
         outcome.unsure = result.unsure
         outcome.untrusted = call.taint.first_source
         if not function.idempotent and (result.error is None or result.unsure):
             outcome.acted = function.name
+
+    def _result_type(self, step: Step) -> Any:
+        """Return the type as which a step's result is recorded."""
+        if DEFAULTS_BY_NUMBER[self._started.defaults].reads_values_as_json:
+            return PlainJson
+        return step.returns
 
     def _new_key(self, path: str, hash: str) -> str:
         seed = f"{self._started.id} {self._started.at} {path} {hash}"

@@ -12,7 +12,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from coterie._executors.step_errors import leaves_outcome_unknown
-from coterie._foundation.jsonvalue import to_jsonable
+from coterie._foundation.recorded import record_result
 from coterie._types.effects import Step
 from coterie._types.events import Failure
 from coterie._types.taint import Taint, set_taint
@@ -26,6 +26,7 @@ class StepResult(NamedTuple):
     value: Any = None  # As JSON.
     error: Failure | None = None
     unsure: bool = False  # The failure does not tell whether the function took effect.
+    exact: Any = None
 
 
 class StepCall:
@@ -35,7 +36,8 @@ class StepCall:
     again.
     """
 
-    def __init__(self, step: Step, taint: Taint) -> None:
+    def __init__(self, step: Step, taint: Taint, returns: Any) -> None:
+        self._returns = returns
         self.step = step
         self.taint = taint
         self._thread: asyncio.Future[_ThreadResult] | None = None
@@ -70,10 +72,11 @@ class StepCall:
                 )
             return _failed(error)
         try:
-            return StepResult(to_jsonable(value, lossless=True))
+            recorded = record_result(value, self._returns, self.step.function.body)
         except ValueError as error:
             failure = Failure("Unrecordable", f"its result cannot be recorded as JSON: {error}")
             return StepResult(error=failure, unsure=True)
+        return StepResult(recorded.json, exact=recorded.exact)
 
     async def _call(self) -> _ThreadResult:
         assert self.step.call

@@ -17,6 +17,7 @@ from coterie._store import Store
 from coterie._store.defaults import CURRENT_DEFAULTS
 from coterie._store.open import find_run
 from coterie._team.member import defaults_of, name_of
+from coterie._team.task import exact_task
 from coterie._types.budget import Budget, overlay_budget, require_budget
 from coterie._types.events import Event, Outcome, RunStarted
 from coterie._types.messages import Transcript, untrusted_source_in
@@ -39,6 +40,7 @@ async def first_event(
         id_is_random=not request.id,
         team=name_of(request.team),
         task=to_jsonable(request.task),
+        exact_task=exact_task(request.team, request.task),
         default_model=models.default or default_model(),
         model=model_to_json(request.model),
         values=to_jsonable(dict(request.values or {})),
