@@ -96,7 +96,8 @@ def _fields_to_hash(spec: Spec, defaults: Defaults) -> dict[str, Any]:
             fields[name] = getattr(spec, name)
 
     # An agent's output type may have been built from a team file, and so have no source file to hash.
-    typed_output = getattr(spec, "_typed", None)
+    as_run = getattr(spec, "_untagged", spec) if defaults.leaves_twins_untagged else spec
+    typed_output = getattr(as_run, "_typed", None)
     if typed_output:
         fields["output"] = (typed_output.described, typed_output.schema, fields["output"])
     return fields

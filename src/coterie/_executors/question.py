@@ -15,6 +15,7 @@ from typing import Any
 from coterie._executors.live_run import LiveRun
 from coterie._executors.pause import Blockers
 from coterie._foundation.errors import ConfigError
+from coterie._foundation.redaction import redact_value
 from coterie._journal.recording import Recording
 from coterie._journal.request_hash import PendingEffect
 from coterie._journal.writer import JournalWriter
@@ -127,6 +128,8 @@ class Questions:
         def accept(given: Any) -> None:
             value = read_typed_answer(question, annotation, given)
             if not answer.done():
+                if redact_value(value) is not value:
+                    self._live.warn(question.path, f"A secret was removed from the answer to {question.id}.")
                 self._record_answer(question, value)
                 answer.set_result(value)
                 self._blockers.unblock(question.path)

@@ -12,6 +12,7 @@ from coterie._store import Commit, Lease, Store
 from coterie._store.codec import Packer
 from coterie._types.events import Event
 from coterie._types.record import RunRecord
+from coterie._types.secrecy import redact_event
 
 # An event that nothing waits for shares the next commit, or is committed after this many seconds.
 MAX_COMMIT_DELAY = 0.25
@@ -114,6 +115,7 @@ class JournalWriter:
             self._delay_timer.cancel()
 
     def _pack(self, event: Event, position: int) -> None:
+        redact_event(event)
         self._next_commit.rows.append((position, event.type, self._packer.pack(event)))
         self._next_commit.at = event.at
 

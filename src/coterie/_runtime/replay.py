@@ -7,6 +7,7 @@ from typing import Any
 from coterie._executors.pause import Pause
 from coterie._foundation.errors import CoterieError, Diverged
 from coterie._foundation.jsonvalue import as_text
+from coterie._foundation.redaction import same_but_for_secrets
 from coterie._journal import divergence
 from coterie._journal.recording import Recording
 from coterie._kernel import Ending
@@ -91,5 +92,5 @@ def _check_same_ending(record: RunRecord, ending: Ending) -> None:
     if record.status == "done":
         before = as_text(record.output)
         after = as_text(ending.output)
-        if before != after:
+        if not same_but_for_secrets(before, after):
             raise divergence.output_changed(before, after)

@@ -35,6 +35,8 @@ class Defaults(NamedTuple):
     """A step's result is whatever its JSON gives when it is read by the return annotation."""
     labels_servers_by_command: bool = False
     """An MCP server's label, which is in the hashes of its steps, holds the arguments of its command."""
+    hides_only_used_keys: bool = False
+    """Its output keeps any secret, and its memory removes only keys in use before it hashes a step."""
     field_defaults: Mapping[str, Mapping[str, Any]] = MappingProxyType({})
     """The fields that had another default, by class. A team's version leaves out a field at its default."""
 
@@ -52,6 +54,7 @@ _FORMAT_1_DEFAULTS = Defaults(
     leaves_twins_untagged=True,
     reads_values_as_json=True,
     labels_servers_by_command=True,
+    hides_only_used_keys=True,
     field_defaults={"Parallel": {"on_error": "collect", "quorum": 1}, "Memory": {"scope": "default"}},
 )
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from coterie._foundation.errors import ERRORS_BY_KIND, stored_kind
 from coterie._foundation.jsonvalue import fix_surrogates
-from coterie._foundation.redaction import redact
+from coterie._foundation.redaction import redact_error
 from coterie._foundation.usage import Usage
 from coterie._types.messages import Message
 from coterie._types.provider import Reply, Request
@@ -44,8 +44,8 @@ class Failure:
         """Return an exception as data that is safe to store."""
         return cls(
             kind=stored_kind(error),
-            message=redact(fix_surrogates(str(error))),
-            traceback=redact(fix_surrogates(traceback)),
+            message=redact_error(fix_surrogates(str(error))),
+            traceback=redact_error(fix_surrogates(traceback)),
             invalid=isinstance(error, ValueError | AssertionError),
         )
 
@@ -87,6 +87,7 @@ class RunStarted:
         id_is_random: Whether Coterie made the id, so that its beginning may stand for it.
         exact_task: The task with its Python types, if its JSON alone would read back as another value.
         may_repeat: Whether the user has allowed this rerun to call again the tools whose data has changed.
+        redacted: Those of "task", "values" and "history" from which a secret was removed.
     """
 
     type: ClassVar[Literal["run_started"]] = "run_started"
@@ -114,6 +115,7 @@ class RunStarted:
     exact_task: Any = None
     id_is_random: bool = False
     team_caps: list[str] = field(default_factory=list)
+    redacted: list[str] = field(default_factory=list)
 
 
 @dataclass(slots=True)
