@@ -1,12 +1,14 @@
 """One budget over all the rows of a batch."""
 
 import asyncio
+import json
+from pathlib import Path
 
 import pytest
 
-from coterie import Agent, Pipeline, batch
+from coterie import Agent, Pipeline, batch, load
 from coterie.testing import ScriptedModel
-from tests.batch.shouting import agent, rows, shouting
+from tests.batch.shouting import agent, rows, shouting, write_table
 from tests.support.model_server import Say, prompt
 
 
@@ -26,7 +28,7 @@ async def test_one_budget_holds_over_all_rows_and_over_every_time_that_it_is_run
         assert done.rows[-1].id is None
         assert done.rows[-1].status == "out_of_budget"
         assert "a larger total" in done.needs
-    done = await batch(team, data, task="text", budget="1000 calls", model=model)
+    done = await batch(team, data, task="text", budget="1000 calls, 1m tokens, $1", model=model)
     assert {row.status for row in done.rows} == {"done"}
     assert done.needs is None
     assert len(server.requests) <= 120 + 2  # a reply that the cap cut short is bought again
@@ -92,6 +94,45 @@ async def test_a_time_budget_stops_what_is_under_way():
     )
     assert [row.status for row in done.rows] == ["out_of_budget"] * 3
     assert done.needs == "Its 0.3 s are up."
-    assert [row.output for row in (await batch(agent, rows(*"abc"), task="text", model=shouting())).rows] == [
-        *"ABC"
-    ]
+    done = await batch(agent, rows(*"abc"), task="text", budget="1 h", model=shouting())
+    assert [row.output for row in done.rows] == [*"ABC"]
+
+
+PRICED_TEAM = """
+model: mock
+models: {mock: {name: mock, base_url: "URL", price: {input: 100, output: 100}, max_tokens: 10}}
+agents: {a: First., b: Second.}
+team: {pipeline: [a, b]}
+"""
+
+
+def test_a_cap_binds_every_way_of_going_on_until_it_is_raised(server, coterie):
+    server.says(lambda body: billing(20, 10))
+    Path("team.yaml").write_text(PRICED_TEAM.replace("URL", server.url), encoding="utf-8")
+    data = write_table("in.csv", *(f"row {number}" for number in range(30)))
+
+    def go_on(*options):
+        done = coterie("batch", "team.yaml", data, "--task", "text", "--out", "o.csv", "--json", *options)
+        summary = json.loads(done.stdout)
+        assert summary["usage"]["calls"] == len(server.requests)
+        return summary, done.stderr
+
+    first, _ = go_on("--budget", "$0.05")
+    for options in ([], ["--budget", "5 min"]):
+        assert "keeps its earlier caps, and so is capped at $0.05" in go_on(*options)[1]
+    stopped = next(row["id"] for row in first["rows"] if row["id"] and row["status"] != "done")
+    assert coterie("resume", stopped).returncode == 3
+    assert coterie("rm", *(row["id"] for row in go_on()[0]["rows"] if row["id"])).returncode == 0
+    go_on()
+    assert 0.03 < (server.input_tokens + server.output_tokens) * 100 / 1e6 <= 0.05
+    assert go_on("--budget", "$1")[0]["statuses"] == {"done": 30}
+
+
+@pytest.mark.parametrize(("budget", "calls"), [("5 min", 4), ("100 calls", 4), ("3 calls", 3)])
+async def test_the_team_files_cap_on_each_row_and_the_batchs_cap_both_hold(server, budget, calls):
+    server.says(lambda body: "Fine.")
+    Path("team.yaml").write_text(PRICED_TEAM.replace("URL", server.url) + "budget: 1 call", encoding="utf-8")
+    for _ in range(2):
+        done = await batch(load("team.yaml"), rows(*"abcd"), task="text", budget=budget)
+        assert {row.status for row in done.rows} == {"out_of_budget"}
+        assert len(server.requests) == calls

@@ -8,8 +8,9 @@ from pathlib import Path
 import pytest
 from openpyxl import Workbook, load_workbook
 
-from coterie import ConfigError, batch
+from coterie import Agent, ConfigError, batch
 from tests.batch.shouting import rows
+from tests.support.model_server import Raw
 
 HOSTILE = ["=1+1", "@SUM(A1)", "-2+3", " +cmd|x", "-5", "007", "a\x07\u2028b", "x" * 40_000]
 
@@ -64,3 +65,30 @@ async def test_numbers_and_dates_stay_so_in_xlsx_under_a_bold_frozen_header():
     assert widths == [60, 8]
     await batch(str.upper, [{"text": "a", "n": 1.5, "long": 10**18 + 1}], task="text", out="o.xlsx")
     assert [*load_workbook("o.xlsx").active.values][1][:3] == ("a", 1.5, str(10**18 + 1))
+
+
+@pytest.mark.parametrize("suffix", ["csv", "xlsx", "jsonl"])
+async def test_good_results_are_kept_beside_a_file_that_lacks_them(server, caplog, suffix):
+    out = Path(f"o.{suffix}")
+    data = [{"text": text, "status": "mine", "Run": "mine"} for text in "ab"]
+
+    async def run(instructions, reply):
+        server.says(lambda body: reply)
+        return await batch(Agent("a", instructions), data, task="text", out=out, model=server.model())
+
+    for instructions in ("Old.", "Old.", "New."):
+        assert (await run(instructions, "Good.")).earlier_out is None
+    good = out.read_bytes()
+    failed = await run("Newer.", Raw("{}", status=401))
+    assert [row.status for row in failed.rows] == ["failed"] * 2
+    assert failed.earlier_out.read_bytes() == good
+    assert f"is kept as {failed.earlier_out}" in caplog.text
+    assert (await run("Newer.", Raw("{}", status=401))).earlier_out is None
+    assert len([*Path().glob(f"o.*{suffix}")]) == 2
+
+
+@pytest.mark.parametrize("suffix", ["csv", "xlsx", "jsonl"])
+async def test_a_file_that_is_not_one_of_results_is_kept(suffix):
+    Path(f"o.{suffix}").write_text("my notes", encoding="utf-8")
+    done = await batch(str.upper, rows("a"), task="text", out=f"o.{suffix}")
+    assert done.earlier_out.read_text(encoding="utf-8") == "my notes"

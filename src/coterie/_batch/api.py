@@ -171,6 +171,7 @@ async def batch(
             await _refuse_repeats(row_runner, jobs, concurrency)
         results = await _run_rows(state, row_runner, jobs, concurrency)
         rows = [result.row for result in results]
+        usage = await state.account.read_spent()
         log_row_warnings(state, rows)
         earlier_out = write_batch(results_file, rows) if results_file else None
         if earlier_out:
@@ -181,7 +182,7 @@ async def batch(
     return Batch(
         state.name,
         rows,
-        usage=state.spent,
+        usage=usage,
         needs=state.needs if ran_out else None,
         changed=row_runner.changed_rows,
         reused=reused,

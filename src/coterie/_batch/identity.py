@@ -122,7 +122,7 @@ def _has_same_files(record: BatchRecord, present: BatchRecord) -> bool:
     if not _is_same_file(record.data, present.data, record, present):
         return False
     # A team file that is no longer where it was is taken to have moved.
-    return _is_same_file(record.team, present.team, record, present) or not Path(record.team).exists()
+    return _is_same_file(record.team, present.team, record, present) or not _exists(record.team)
 
 
 def _is_same_file(then: str, now: str, record: BatchRecord, present: BatchRecord) -> bool:
@@ -142,7 +142,7 @@ def _is_same_file(then: str, now: str, record: BatchRecord, present: BatchRecord
 
 def _has_moved(record: BatchRecord, present: BatchRecord) -> bool:
     """Return whether a project has moved without its store: its files are gone, and lie here as they did."""
-    if Path(record.data).exists() or Path(record.team).exists():
+    if _exists(record.data) or _exists(record.team):
         return False
     if not present.data:
         return True
@@ -151,6 +151,10 @@ def _has_moved(record: BatchRecord, present: BatchRecord) -> bool:
         new_folder = str(Path(present.team).parent)
         return _is_same_place(record.data, old_folder, present.data, new_folder)
     return _is_same_place(record.data, record.working_folder, present.data, present.working_folder)
+
+
+def _exists(path: str) -> bool:
+    return bool(path) and os.access(path, os.F_OK)
 
 
 def _is_same_place(old_path: str, old_folder: str, new_path: str, new_folder: str) -> bool:

@@ -12,6 +12,7 @@ from typing import Any
 
 from coterie._batch.history import History
 from coterie._batch.identity import BatchSource, Identity, identify
+from coterie._batch.signals import deferring_signals
 from coterie._batch.stopping import GRACE_SECONDS, Stopper
 from coterie._batch.warnings import without_numbers
 from coterie._cluster import backend_for
@@ -47,7 +48,7 @@ class BatchState:
         stopper: Stops the runs when the batch is interrupted or its time is up.
         former_keys: The keys that a row had under another task or other values, by its present key.
         notices: What a command should tell the user before the work begins.
-        spent: What every run of the batch has used, now or earlier.
+        spent: What every run of the batch has used, now or earlier, even if it has been removed.
         bought: The part of `spent` that was used since the batch was opened.
         worked: How many runs have stopped since the batch was opened. A run that was only read is not
             counted, since it says nothing of how long the rest will take.
@@ -71,7 +72,7 @@ class BatchState:
         self.stopper = Stopper(account.budget.seconds if account.budget else None)
         self.former_keys = identity.former_keys
         self.notices = [identity.notice] if identity.notice else []
-        self.spent = sum((run.usage for run in history.stored.values()), Usage())
+        self.spent = account.spent
         self.bought = Usage()
         self.worked = 0
         self.reported_shortfall: str | None = None
@@ -112,10 +113,16 @@ class BatchState:
         self.spent += usage
         self.bought += usage
 
-    def interrupt(self) -> None:
-        """Start nothing new, and give the work under way some time to end."""
-        # A cluster's workers go on with their rows, so there is nothing to wait for.
-        self.stopper.interrupt(0 if self.runner.is_remote else GRACE_SECONDS)
+    def interrupt(self) -> str:
+        """Start nothing new, and give the work under way some time to end. Return what to tell the user."""
+        if self.runner.is_remote:
+            self.stopper.interrupt(grace=0)
+            return "Stopping. The workers will finish the rows that they have, and begin no others."
+        self.stopper.interrupt(GRACE_SECONDS)
+        return (
+            f"Stopping. Nothing new is begun, and the calls under way have {GRACE_SECONDS:g} s to finish. "
+            "Interrupt again to stop at once, and lose them."
+        )
 
     async def check_lock(self) -> None:
         """Raise `StoreError` if another process took the batch while this one had lost its connection."""
@@ -164,7 +171,7 @@ async def open_batch(
         identity = await runner.store.submit(identify, runner.store.database, id, source)
         async with runner.store.exclusive(lock_name(identity.id)):
             state = await _load(identity, runner, given_budget)
-            with closing(state.stopper):
+            with closing(state.stopper), deferring_signals(lambda: state.warn(state.interrupt())):
                 yield state
 
 
@@ -175,13 +182,14 @@ async def _load(identity: Identity, runner: Runner, given_budget: Budget | None)
     batches = Batches(store.database)
     history = History(store, runs, await store.submit(batches.removed_runs, identity.id))
     changes = ChangeFinder(await store.submit(batches.step_outcomes, identity.id))
-    earlier_runs = list(history.stored.values())
-    if given_budget and given_budget.dollars and any(run.usage.cost is None for run in earlier_runs):
-        raise ConfigError(
-            f"What batch {identity.id} has cost so far is not known, so it cannot be capped in dollars."
+    account = await runner.open_account(identity.id, given_budget)
+    state = BatchState(identity, runner, history, changes, account)
+    if account.budget and account.budget != given_budget:
+        state.notices.append(
+            f"Batch {state.name} keeps its earlier caps, and so is capped at {account.budget}. "
+            "To raise a cap, pass --budget."
         )
-    account = await runner.open_account(identity.id, given_budget, earlier_runs)
-    return BatchState(identity, runner, history, changes, account)
+    return state
 
 
 def slug(text: str) -> str:

@@ -15,7 +15,6 @@ from rich.progress import BarColumn, Progress, TextColumn
 
 from coterie._batch.api import progress_callback
 from coterie._batch.state import BatchState
-from coterie._batch.stopping import GRACE_SECONDS
 from coterie._cli.errors import ExitCode
 from coterie._cli.output import print_logged_warnings, print_message
 from coterie._foundation.blocking import block_on, stop_politely
@@ -93,15 +92,8 @@ class BatchProgress:
     def _interrupt(self, task: asyncio.Task[Any]) -> None:
         if self._state is None:  # No row has begun, so there is nothing to wait for.
             task.cancel()
-            return
-        self._state.interrupt()
-        if self._state.runner.is_remote:
-            print_message("Stopping. The workers will finish the rows that they have, and begin no others.")
         else:
-            print_message(
-                f"Stopping. Nothing new is begun, and the calls under way have {GRACE_SECONDS:g} s to "
-                "finish. Interrupt again to stop at once, and lose them."
-            )
+            print_message(self._state.interrupt())
 
     def _update(self, state: BatchState, done: int, total: int) -> None:
         if self._state is None:

@@ -22,7 +22,7 @@ from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from coterie._foundation.errors import StoreError
+from coterie._foundation.errors import ConfigError, StoreError
 from coterie._store.codec import Unpacker
 from coterie._store.database import Database
 from coterie._types.events import Event, StepEnded
@@ -115,9 +115,9 @@ def first_side_effect(events: Iterable[Event]) -> str | None:
     return None
 
 
-def _id_range(batch_id: str) -> tuple[str, str]:
-    """Return the bounds of the ids of a batch's runs. A slash is the character after the full stop."""
-    return f"{batch_id}.", f"{batch_id}/"
+def _id_range(stem: str) -> tuple[str, str]:
+    """Return the bounds of the ids that begin with `stem` and a full stop, after which comes the slash."""
+    return f"{stem}.", f"{stem}/"
 
 
 def migrate(database: Database) -> None:
@@ -186,6 +186,20 @@ class Batches:
         rows = self._database.rows("SELECT id FROM runs WHERE id >= ? AND id < ?", *_id_range(id))
         run_ids = [run_id for (run_id,) in rows] + list(self.removed_runs(id))
         return {parts.key for parts in map(parse_row_run_id, run_ids) if parts}
+
+    def refuse_if_replaced(self, run_id: str) -> None:
+        """Raise `ConfigError` if a run is that of a row which has had a newer one, since both might act."""
+        parts = parse_row_run_id(run_id)
+        if parts is None:
+            return
+        rows = self._database.rows("SELECT id FROM runs WHERE id >= ? AND id < ?", *_id_range(parts.first_id))
+        for other_id in [*(id for (id,) in rows), *self.removed_runs(parts.batch)]:
+            other = parse_row_run_id(other_id)
+            if other and other.first_id == parts.first_id and other.version > parts.version:
+                raise ConfigError(
+                    f"Run {run_id} has been replaced by {other_id}, and going on with both could repeat a "
+                    f"side effect. Continue batch {parts.batch} instead."
+                )
 
     def step_outcomes(self, id: str) -> list[StepEnded]:
         """Return the outcome of every step in a batch's runs, without its result, which may be large."""

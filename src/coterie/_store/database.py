@@ -9,7 +9,8 @@ the words that the Python uses.
 - `letters` has the inbox messages (`InboxMessage`).
 - `scopes`, `memories` and `words` have the long-term memories.
 - `batches`, `batch_rows` and `removed_rows` say which batch is which. See `batches`.
-- `purses` and `holds`, in PostgreSQL only, have the budgets that workers share, and the reservations on them.
+- `accounts` and `holds` have the budgets that runs share, and the reservations on them.
+- `servers` has how far each model's server has billed past what was reserved.
 """
 
 from __future__ import annotations

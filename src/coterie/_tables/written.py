@@ -50,6 +50,8 @@ def _by_column(rows: Iterable[Sequence[Any]], result_columns: Sequence[str]) -> 
             heading = heading.removeprefix("run_")
         if fold_column(heading) in names:
             positions[names[fold_column(heading)]] = position
+    if not positions:
+        raise ValueError("it has no column of results")
     for row in remaining:
         cells = dict(enumerate(row))
         yield {name: cell_text(cells.get(position)) for name, position in positions.items()}
