@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from coterie import Agent, Context, StepError, tool
+from coterie import Agent, Pipeline, StepError, tool
 from coterie._runtime import HostOptions, Runner, RunRequest
 from coterie.testing import ScriptedModel, call
 
@@ -95,10 +95,15 @@ async def test_another_function_of_the_same_name_is_not_shared():
     assert (await run_arm(Agent("clerk", tools=[refund]), "second")).output == "Declined."
 
 
-async def test_a_plain_step_is_run_by_each_arm():
-    samples = iter("ab")
+async def test_a_plain_step_is_shared_unless_it_is_idempotent_or_the_whole_team():
+    samples = iter("abcde")
 
-    async def team(ctx: Context, task):
-        return await ctx.step(lambda: next(samples))
+    def draw(task):
+        return next(samples)
 
-    assert [(await run_arm(team, id)).output for id in ("first", "second")] == ["a", "b"]
+    async def outputs(team, trial):
+        return [(await run_arm(team, f"{trial}-{arm}", trial=trial)).output for arm in (1, 2)]
+
+    assert await outputs(Pipeline(draw, keep_task=True), "plain") == ["a", "a"]
+    assert await outputs(Pipeline(tool(draw, idempotent=True), keep_task=True), "safe") == ["b", "c"]
+    assert await outputs(draw, "whole") == ["d", "e"]

@@ -57,7 +57,7 @@ class StepExecutor:
             running = self._call_to_join(step, earlier_tries)
             if running:
                 await self._join(running, step, outcome)
-            elif self._shared and step.may_act and (step.path, hash) not in self._unsure:
+            elif self._shared and self._shared.covers(step) and (step.path, hash) not in self._unsure:
                 await self._share_or_run(self._shared, step, outcome, earlier_tries)
             else:
                 await self._ask_and_run(step, outcome, earlier_tries)

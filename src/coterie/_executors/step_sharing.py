@@ -1,4 +1,4 @@
-"""Sharing tool calls among the runs on one row of a comparison, so that each side effect happens once."""
+"""Sharing steps among the runs on one row of a comparison, so that each side effect happens once."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ class _Lost:
 
 
 class SharedSteps:
-    """One run's view of the tool calls of its trial.
+    """One run's view of the steps of its trial.
 
     Each call of another run stands for one of this run's. So a team that makes the same call twice gets two
     results, as it would alone.
@@ -45,22 +45,33 @@ class SharedSteps:
         self._store = store
         self._trial = record.started.trial
         self._run_id = record.id
-        self._used = {event.shared_from for event in record.events if event.type == "step_ended"}
+        self._team = record.started.team
+        self._is_of_samples = bool(record.started.origin.get("samples"))
+        ended = (event for event in record.events if event.type == "step_ended")
+        self._used = {(self._sample_at(event.path), event.shared_from) for event in ended}
+
+    def covers(self, step: Step) -> bool:
+        """Return whether a step is shared. A function that is a whole team is what the trial is to try."""
+        if step.call is None or step.function.idempotent:
+            return False
+        return step.is_tool or step.function.name != self._team
 
     async def find(self, step: Step) -> OtherCalls:
         """Return what the other runs have done with this call, once any that is making it has finished."""
         store = self._store
         claims = await store.submit(read_claims, store.database, self._trial, _identity(step))
         may_have_run = False
+        sample = self._sample_at(step.path)
         for claim in claims:
             name = f"{claim.run} {claim.path}"
-            if claim.run == self._run_id or name in self._used:
+            is_own = claim.run == self._run_id and self._sample_at(claim.path) == sample
+            if is_own or (sample, name) in self._used:
                 continue
             outcome = await self._wait_for(claim, step)
             if isinstance(outcome, _Lost):
                 may_have_run = True
-            elif outcome and name not in self._used and not _is_another_function(step, outcome):
-                self._used.add(name)
+            elif outcome and (sample, name) not in self._used and not _is_another_function(step, outcome):
+                self._used.add((sample, name))
                 outcome.shared_from = name
                 return OtherCalls(claims, outcome)
         return OtherCalls(claims, may_have_run=may_have_run)
@@ -73,6 +84,10 @@ class SharedSteps:
             return True
         number = len(others.claims)
         return await store.submit(add_claim, store.database, self._trial, _identity(step), number, claim)
+
+    def _sample_at(self, path: str) -> str:
+        """Each ballot of a comparison's vote stands for a run of the one agent, and shares as one."""
+        return "/".join(path.split("/")[:2]) if self._is_of_samples else ""
 
     async def _wait_for(self, claim: Claim, step: Step) -> StepEnded | _Lost | None:
         """Return the result of a claimed call, or None if it surely took no effect."""

@@ -6,6 +6,7 @@ from coterie._journal import divergence
 from coterie._journal.recording import Recording
 from coterie._journal.request_hash import PendingEffect
 from coterie._types.effects import REFUSED, Step
+from coterie._types.events import ended_by
 
 
 class StepCheck:
@@ -26,7 +27,7 @@ class StepCheck:
         outcome = self._recorded.get((step.path, pending.hash))
         if not isinstance(step, Step) or step.call is None or outcome is None:
             return
-        if outcome.error and outcome.error.kind == REFUSED:
+        if ended_by(outcome, REFUSED):
             return
         change = self._changes.find(step, outcome)
         if change:

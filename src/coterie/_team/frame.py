@@ -32,7 +32,7 @@ from coterie._team.run_state import RunState
 from coterie._types.budget import Budget, Limit, format_amount
 from coterie._types.closures import fingerprint_closure
 from coterie._types.effects import REFUSED, Ask, ModelCall, Step, Timer
-from coterie._types.events import Failure, MemberEnded, MemberStarted, Note, Replied, StepEnded
+from coterie._types.events import Failure, MemberEnded, MemberStarted, Note, Replied, StepEnded, ended_by
 from coterie._types.function import Function
 from coterie._types.messages import Message
 from coterie._types.model import ModelChoice
@@ -192,6 +192,7 @@ class Frame:
         step = Step(path, function, arguments, call, function.timeout or timeout, returns, closure)
         step.is_tool = is_tool or function.has_flags
         step.recheck = recheck
+        step.limits = self.limits
         return self.run_state.kernel.ordered(self._perform_step(step))
 
     async def _perform_step(self, step: Step) -> Any:
@@ -199,8 +200,7 @@ class Frame:
         step.untrusted = taint.untrusted
         step.is_trial = taint.is_trial
         outcome: StepEnded = await self.run_state.kernel.perform(step)
-        # An exception of the user's that is called Refused has a traceback, and a person's refusal has none.
-        was_refused = outcome.error and outcome.error.kind == REFUSED and not outcome.error.traceback
+        was_refused = ended_by(outcome, REFUSED)
         if not was_refused:
             taint.mark(step.function.name if step.function.untrusted else outcome.untrusted)
         return _result_of(outcome, step.path, step.returns)
@@ -267,6 +267,8 @@ def path_of_error(error: BaseException) -> str | None:
 
 def _result_of(outcome: StepEnded, path: str, annotation: Any) -> Any:
     if outcome.error:
+        if ended_by(outcome, "BudgetExceeded"):  # The step's embeddings met a member's cap.
+            raise BudgetExceeded(outcome.error.message, path=path, blame=[path])
         error = StepError(str(outcome.error), path=path, blame=[path])
         error.kind = outcome.error.kind
         error.invalid = outcome.error.invalid

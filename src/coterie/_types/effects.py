@@ -55,6 +55,8 @@ class Step:
     closure: ClosureFingerprint
     untrusted: str = ""
     """The source of any untrusted text that had entered the run when the step was asked for."""
+    limits: tuple[Limit, ...] = ()
+    """The budgets of the members that the step runs within."""
     is_trial: bool = False
     """Whether the run is one of a comparison's."""
     is_tool: bool = False

@@ -573,6 +573,11 @@ class StepEnded:
     shared_from: str = ""
 
 
+def ended_by(outcome: StepEnded, kind: str) -> bool:
+    """Return whether Coterie failed a step in this way. A user's exception of that name has a traceback."""
+    return outcome.error is not None and outcome.error.kind == kind and not outcome.error.traceback
+
+
 @dataclass(slots=True)
 class TimerFired:
     """A wait in team code has ended.

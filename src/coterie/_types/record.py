@@ -8,6 +8,7 @@ from typing import Any
 
 from coterie._foundation.usage import Usage
 from coterie._types.events import (
+    CANCELLED,
     Event,
     Failure,
     Note,
@@ -18,6 +19,7 @@ from coterie._types.events import (
     RunResumed,
     RunStarted,
     Status,
+    ended_by,
 )
 from coterie._types.warnings import RunWarning, warning_in
 
@@ -145,7 +147,24 @@ class RunRecord:
         """Whether the run failed through an outage, a setting or a function, and not by what a model said."""
         if self.config_error:
             return True
-        return any(path in self.unreachable or path in self.failed_steps for path in self.blame)
+        return any(
+            path in self.unreachable or path in self.failed_steps or self.timed_out_in_outage(path)
+            for path in self.blame
+        )
+
+    def timed_out_in_outage(self, path: str) -> bool:
+        """Return whether a path is that of a time limit which ran out while its member's calls were lost."""
+        member = path.rpartition("/")[0]
+        is_timer = False
+        has_lost_call = False
+        for event in reversed(self.events):
+            if event is self.latest_start:
+                break
+            if event.type == "timer" and event.path == path:
+                is_timer = True
+            elif event.type == "abandoned" and event.reason != CANCELLED:
+                has_lost_call = has_lost_call or event.path.startswith(f"{member}/")
+        return is_timer and has_lost_call
 
     def add(self, event: Event) -> None:
         """Take the run's next event into account."""
@@ -158,7 +177,7 @@ class RunRecord:
         elif event.type == "step_ended":
             if event.reused:
                 self.reused.append(event.path)
-            if event.error:
+            if event.error and not ended_by(event, "BudgetExceeded"):
                 self.failed_steps.add(event.path)
             if event.acted:
                 self.side_effects[event.path] = event.acted
