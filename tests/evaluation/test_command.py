@@ -69,7 +69,8 @@ async def test_the_command_samples_and_repeats_as_the_function_does_and_stops_at
     assert len(server.requests) == 4
     done = coterie(*command.split(), "40 calls")
     assert done.returncode == 0
-    assert done.stderr == ""
+    [note] = done.stderr.splitlines()
+    assert note.startswith("2 rows were reused")
     model = solving()
     await compare(Agent("a"), DATA, baselines=False, limit=3, seed=1, model=model, **OPTIONS)
     sample = sorted(request.messages[0].text for request in model.requests)

@@ -121,5 +121,5 @@ async def test_a_function_that_failed_and_ballots_lost_to_an_outage_are_tried_ag
     again = await compare(team, DATA[1:2], **options)
     samples = int(again.arms[2].name.split()[-1])
     assert [arm.score for arm in again.arms] == [1, 1, 1]
-    assert again.notes == []
+    assert (again.lost, again.dropped, again.reused) == (0, 0, 1)
     assert calls == ["one"] * (samples - 1)

@@ -22,7 +22,7 @@ async def test_it_writes_each_arms_answer_and_score_and_calls_rows_by_the_sheets
     for out in ("o.csv", "o.xlsx", "o.jsonl"):
         await compare(team, "in.xlsx", out=out, **options)
     header, first, second = load_workbook("o.xlsx").active.values
-    assert header[:8] == (
+    assert header[:9] == (
         "q",
         "a",
         "row",
@@ -30,6 +30,7 @@ async def test_it_writes_each_arms_answer_and_score_and_calls_rows_by_the_sheets
         "trio answer",
         "trio score",
         "trio error",
+        "trio warnings",
         "one agent answer",
     )
     assert first[:6] == (("Question 1", 1, 4, "yes", "Question 1. The answer is 1", 1))

@@ -2,7 +2,8 @@
 
 Each thing that is compared is an arm, and each row of the data is a case. `api` has `compare`, which reads
 the `cases`, runs an `experiment`, and returns its `summary`. The experiment adds the `baselines` to the
-user's teams, and scores each answer with one of the `scorers` or with the `judge`.
+user's teams. Its `jobs` run each arm on each case, and score the answer with one of the `scorers` or with the
+`judge`. `shown_task` decides what the baselines and the judge may see, and `spending` what an answer cost.
 """
 
 from coterie._evaluation.api import compare

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from coterie._batch.identity import BatchSource
 from coterie._batch.results_file import ResultsFile
 from coterie._batch.state import MAX_CONCURRENCY, open_batch, table_slug
 from coterie._evaluation.baselines import ONE_AGENT
@@ -15,6 +17,7 @@ from coterie._evaluation.experiment import Experiment
 from coterie._evaluation.results import Comparison
 from coterie._evaluation.results_file import write_results
 from coterie._evaluation.scorers import Scorer, scorer_for
+from coterie._evaluation.warnings import warning_lines
 from coterie._foundation.counts import check_count
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.extras import require_extra
@@ -40,6 +43,7 @@ async def compare(
     expect: str | None = None,
     baseline: str | Member[Any] | None = None,
     baselines: bool = True,
+    keep_task: bool = False,
     rubric: str | None = None,
     judge_model: ModelChoice | None = None,
     repeats: int = 1,
@@ -70,6 +74,8 @@ async def compare(
         baseline: The one agent to compare with, or the name of an agent in one of the teams. By default it is
             made from the first team, with that team's model, instructions and tools.
         baselines: Whether to add the one agent and the vote. If not, only the teams are compared.
+        keep_task: Whether the baselines and the judge may be shown a task that a team function has kept
+            from its own models. What a pipeline with `keep_task=False` removes first, they are never shown.
         rubric: What the judge marks by. By default it checks an answer against the expected one.
         judge_model: The judge's model. By default it is the first team's.
         repeats: How many times each arm runs on each row. A row's scores are averaged.
@@ -77,9 +83,10 @@ async def compare(
         seed: Picks the sample of `limit` rows. No model sees it.
         report: An HTML file to write, with a plot and the rows on which the arms disagree.
         out: A .csv, .xlsx or .jsonl file to write, with each arm's answer and score on each row.
-        id: The comparison's name. By default it is made from the file's. A new name starts afresh, with a new
-            budget.
-        budget: A cap on all that the comparison ever spends, in this call and others, such as `"$5"`.
+        id: The comparison's name. A new name buys fresh answers, with a new budget. By default, the same
+            file continues its comparison, as does a list that has a row in common with an earlier one.
+        budget: A cap on all that the comparison ever spends, such as `"$5"`. Later calls keep it, unless
+            they give another of the same kind.
         concurrency: The most runs at once.
         model: The model of every agent that names none.
         values: Values for the placeholders in the agents' instructions and prompts.
@@ -92,7 +99,7 @@ async def compare(
 
     Raises:
         ConfigError: For a mistake in the options or the data, or if the scorer fails, or if `out` or `report`
-            cannot be written.
+            cannot be written. Also if a team hides part of a task in a way that its baselines cannot copy.
         StoreError: If the store fails, or the comparison is being run elsewhere.
 
     Example:
@@ -126,17 +133,20 @@ async def compare(
     results_file = None if out is None else ResultsFile(out, table)
     cases = read_cases(table, task, expect, scorer, limit, seed)
     assign_keys(cases, repeats, values)
-    if id is None:
-        id = f"compare-{table_slug(table)}"
+    keys = {case.position: case.keys[0] for case in cases}
+    source = BatchSource(f"compare-{table_slug(table)}", table, keys)
 
-    async with open_batch(id, store, budget, temporal) as batch:
+    async with open_batch(id, store, budget, temporal, source) as batch:
         experiment = Experiment(batch, teams_by_name, cases, scorer, concurrency, model, values)
-        await experiment.add_baseline_and_judge(baseline, baselines, judge_model, rubric)
+        await experiment.add_baseline_and_judge(baseline, baselines, judge_model, rubric, keep_task)
         await experiment.run()
     comparison = summarize(experiment)
+    for line in warning_lines(comparison):
+        batch.warn(line)
 
     if results_file:
-        write_results(results_file, cases, list(experiment.arms), repeats)
+        earlier_out = write_results(results_file, comparison.id, cases, list(experiment.arms))
+        comparison = replace(comparison, earlier_out=earlier_out)
     if report_path:
         from coterie._evaluation.report import write_report
 

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
-from itertools import takewhile
+from itertools import dropwhile, takewhile
 from typing import Any
 
 from coterie._agent.agent import Agent
 from coterie._evaluation.scorers import Scorer
+from coterie._evaluation.shown_task import children_of, preparation_of
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.names import did_you_mean
 from coterie._foundation.template import placeholders
 from coterie._foundation.usage import Usage, all_priced, amount_spent
 from coterie._patterns import Debate, Graph, Parallel, Pipeline, RoundTable, Vote
-from coterie._patterns.pattern import Pattern, members_of
-from coterie._team.member import DeclaredMember, Member, kind_of, name_of
+from coterie._patterns.narrowing import is_function
+from coterie._team.member import Member, name_of
 from coterie._teamfile import TeamFile
 from coterie._types.function import inspect_function
 from coterie._types.model import ModelChoice
@@ -40,31 +41,32 @@ def agents_of(member: Any) -> list[Agent[Any]]:
     agents_by_identity: dict[int, Agent[Any]] = {}
     if isinstance(member, Agent):
         agents_by_identity[id(member)] = member
-    for child in _children_of(member):
+    for child in children_of(member):
         for agent in agents_of(child):
             agents_by_identity[id(agent)] = agent
     return list(agents_by_identity.values())
 
 
-def _children_of(member: Any) -> list[Any]:
-    if isinstance(member, Pattern):
-        return members_of(member)
-    if isinstance(member, Agent):
-        return [tool for tool in member.tools if isinstance(tool, DeclaredMember)]
-    if isinstance(member, TeamFile):
-        return [member.team]
-    return []
+def _working_agents(team: Member[Any]) -> list[Agent[Any]]:
+    """Return a team's agents, without those that only prepare its task."""
+    preparers = {id(agent) for stage in preparation_of(team) for agent in agents_of(stage)}
+    return [agent for agent in agents_of(team) if id(agent) not in preparers]
 
 
-def _answering_agent(member: Any) -> Agent[Any] | None:
-    """Return the agent whose words a member most likely ends with."""
+def reveals_its_model(team: Member[Any]) -> bool:
+    """Return whether the model that does a team's work can be found without running the team."""
+    return bool(_working_agents(team))
+
+
+def _answering_agent(member: Any, candidates: Sequence[Agent[Any]]) -> Agent[Any] | None:
+    """Return the candidate whose words a member most likely ends with."""
     if isinstance(member, Agent):
-        return member
-    children = _children_of(member)
+        return member if member in candidates else None
+    children = children_of(member)
     if _last_member_answers(member):
         children.reverse()
     for child in children:
-        agent = _answering_agent(child)
+        agent = _answering_agent(child, candidates)
         if agent:
             return agent
     return None
@@ -144,8 +146,8 @@ def solo_agent(
         observed_model: The model that the team was seen to call, for a team whose agents cannot be found.
         value_names: The placeholders that the run's `values` fill.
     """
-    agents = agents_of(team)
-    answerer = _answering_agent(team) or Agent(_SOLO_AGENT_NAME, model=observed_model)
+    agents = _working_agents(team)
+    answerer = _answering_agent(team, agents) or Agent(_SOLO_AGENT_NAME, model=observed_model)
     changes: dict[str, Any] = {
         "memory": None,  # With a memory, each sample would recall the one before.
         "tools": _tools_for_working_alone(agents),
@@ -248,18 +250,30 @@ def _between_outer_functions(team: Member[Any], agent: Agent[Any]) -> Member[Any
     pipeline = _without_file(team)
     if not isinstance(pipeline, Pipeline):
         return agent
-    before = list(takewhile(_is_function, pipeline.members))
-    after = list(takewhile(_is_function, reversed(pipeline.members)))
-    has_only_functions = len(before) == len(pipeline.members)
+    # The agent is given a task that the team's preparation has already been through.
+    preparation = preparation_of(team)
+    members = list(dropwhile(lambda stage: stage in preparation, pipeline.members))
+
+    before = list(takewhile(is_function, members))
+    after = list(takewhile(is_function, reversed(members)))
+    has_only_functions = len(before) == len(members)
     if has_only_functions or not (before or after):
         return agent
+    keep_task = None
+    if before:
+        keep_task = True if preparation else pipeline.keep_task
     stages: list[Any] = [*before, agent, *reversed(after)]
-    surrounded: Member[Any] = Pipeline(*stages)
+    surrounded: Member[Any] = Pipeline(*stages, keep_task=keep_task)
     return surrounded
 
 
-def _is_function(member: Member[Any]) -> bool:
-    return kind_of(member) == "function"
+# The task that the baselines and the judge are given.
+
+
+def task_preparer(team: Member[Any]) -> Member[Any]:
+    """Return a member whose output is the task as a team's preparation leaves it."""
+    preparer: Member[Any] = Pipeline(*preparation_of(team), keep_task=False)
+    return with_defaults_of(team, preparer)
 
 
 # The vote.
@@ -271,11 +285,15 @@ def vote_of(one_agent: Member[Any], samples: int, scorer: Scorer) -> Member[Any]
     return with_defaults_of(one_agent, vote)
 
 
-def samples_to_match(team_usage: Usage, one_agent_usage: Usage) -> int:
-    """Return how many times the one agent can be asked for what the team spends."""
+def samples_to_match(team_usage: Usage, one_agent_usage: Usage, preparation_usage: Usage) -> int:
+    """Return how many times the one agent can be asked for what the team spends.
+
+    The one agent's usage includes that of preparing its task, which a vote pays only once.
+    """
     in_dollars = all_priced([team_usage, one_agent_usage])
-    one_agent_spend = amount_spent(one_agent_usage, in_dollars)
-    if not one_agent_spend:
+    preparation_spend = amount_spent(preparation_usage, in_dollars)
+    sample_spend = amount_spent(one_agent_usage, in_dollars) - preparation_spend
+    if sample_spend <= 0:
         return 0
-    samples = round(amount_spent(team_usage, in_dollars) / one_agent_spend)
+    samples = round((amount_spent(team_usage, in_dollars) - preparation_spend) / sample_spend)
     return min(samples, MAX_SAMPLES)

@@ -6,11 +6,12 @@ import random
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
-from typing import Any, NamedTuple
+from typing import Any
 
-from coterie._batch.results import Row, RowResult
+from coterie._batch.results import Row
 from coterie._batch.state import row_keys
 from coterie._evaluation.scorers import Scorer
+from coterie._evaluation.spending import Spending
 from coterie._foundation.counts import check_count
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.jsonvalue import as_text
@@ -19,19 +20,39 @@ from coterie._store.store import NO_LIMIT
 from coterie._tables.table import Data, Table, columns_of
 
 
-class ArmRun(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class ArmRun:
     """One run of one arm on a case.
 
-    Its `score` is None if it is unfinished, if it met an outage, or if the judge could not mark it.
+    Attributes:
+        arm: The arm's name.
+        row: How the run stands.
+        outage: The error of a model that could not be reached, or of a setting, if the run rests on one.
+        spending: What its answers cost, and what is left out of that.
+        seconds: How long it took. It is None if it reused any call, which took no time.
+        reused_from: When the oldest answer that it has from an earlier call of `compare` was given, if any.
+        refusals: Why a person did not allow each call that was refused, by the text of its question.
+        score: None if it is unfinished, if it met an outage, or if the judge could not mark it.
     """
 
     arm: str
-    result: RowResult
-    score: float | None
+    row: Row
+    outage: str | None = None
+    spending: Spending = field(default_factory=Spending)
+    seconds: float | None = None
+    reused_from: float | None = None
+    refusals: Mapping[str, str] = field(default_factory=dict)
+    score: float | None = None
 
     @property
-    def row(self) -> Row:
-        return self.result.row
+    def has_ended(self) -> bool:
+        """Whether it has the outcome that it will keep."""
+        return self.row.status in ("done", "failed") and not self.outage
+
+    @property
+    def has_doubtful_answer(self) -> bool:
+        """Whether it warned of its answer. An estimate is about its usage, which `spending` deals with."""
+        return any(warning.kind != "estimated" for warning in self.row.warnings)
 
 
 @dataclass(slots=True)
@@ -46,6 +67,8 @@ class Case:
         expected: The right answer, or "" if the data have none.
         keys: The row key of each repeat, which is part of the id of each arm's run.
         runs: The runs so far, by the arm's name and the index of the repeat, in the order that they ended.
+        preparation: The run that made the task for the baselines and the judge, if the team prepares it.
+        is_task_shown: Whether the baselines and the judge may be shown that task. It is None until known.
     """
 
     position: int
@@ -55,11 +78,25 @@ class Case:
     expected: Any
     keys: list[str] = field(default_factory=list)
     runs: dict[tuple[str, int], ArmRun] = field(default_factory=dict)
+    preparation: ArmRun | None = None
+    is_task_shown: bool | None = None
 
     @property
     def repeats(self) -> range:
         """The index of each repeat."""
         return range(len(self.keys))
+
+    @property
+    def all_runs(self) -> list[ArmRun]:
+        """Every run on the case so far, in an order that does not depend on which ended first."""
+        runs = [self.runs[key] for key in sorted(self.runs)]
+        if self.preparation:
+            return [self.preparation, *runs]
+        return runs
+
+    def id_in(self, comparison_id: str) -> str:
+        """Return a name for the case that no other case has, in this comparison or another."""
+        return f"{comparison_id}.{self.keys[0]}"
 
     def runs_of(self, arm: str) -> list[ArmRun]:
         """Return the runs that an arm has made so far, in the order of the repeats."""
@@ -82,13 +119,18 @@ class Case:
         return fmean(self.scores_of(arm))
 
 
+def runs_of(arm: str, cases: Iterable[Case]) -> list[ArmRun]:
+    """Return an arm's runs on these cases."""
+    return [run for case in cases for run in case.runs_of(arm)]
+
+
+def total_spending(runs: Iterable[ArmRun]) -> Spending:
+    return sum((run.spending for run in runs), Spending())
+
+
 def usage_of(arm: str, cases: Iterable[Case]) -> Usage:
-    """Return what an arm's runs on these cases used. Reused calls count, or a rerun would look free."""
-    total = Usage()
-    for case in cases:
-        for run in case.runs_of(arm):
-            total += run.result.usage_with_reused
-    return total
+    """Return what an arm's answers on these cases used. Reused calls count, or a rerun would look free."""
+    return total_spending(runs_of(arm, cases)).answers
 
 
 def read_table(data: Data, task: str, expect: str | None) -> Table:

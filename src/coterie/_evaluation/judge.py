@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from dataclasses import replace
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict
@@ -60,7 +61,8 @@ class Judge:
         [key] = row_keys([marking_task], None)
         async with self._locks.setdefault(key, asyncio.Lock()):
             if key not in self.results:
-                self.results[key] = await self._row_runner.run({}, marking_task, key)
+                result = await self._row_runner.run({}, marking_task, key)
+                self.results[key] = replace(result, record=None)  # The record holds every request.
 
         mark: Mark | None = self.results[key].row.output
         if mark is None:

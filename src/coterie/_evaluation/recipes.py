@@ -21,6 +21,7 @@ _NAMED_AGENT = "chosen"
 _SOLO_AGENT = "alone"
 _VOTE = "vote"
 _JUDGE = "judge"
+_PREPARER = "task"
 
 
 def for_named_agent(team: Member[Any], name: str) -> Recipe:
@@ -47,6 +48,11 @@ def for_judge(team: Member[Any], model: ModelChoice | None) -> Recipe:
     return Recipe(team, [[_JUDGE, model_to_json(model)]])
 
 
+def for_task_preparer(team: Member[Any]) -> Recipe:
+    """Return the recipe for `baselines.task_preparer`."""
+    return Recipe(team, [[_PREPARER]])
+
+
 def build_from_recipe(team: Member[Any], recipe: list[list[Any]]) -> Member[Any]:
     """Apply the steps of a recipe to a team, and return what they make."""
     for verb, *arguments in recipe:
@@ -58,6 +64,8 @@ def _apply_step(team: Member[Any], verb: str, arguments: Sequence[Any]) -> Membe
     if verb == _NAMED_AGENT:
         [name] = arguments
         return baselines.named_agent(team, name)
+    if verb == _PREPARER:
+        return baselines.task_preparer(team)
     if verb == _JUDGE:
         [model] = arguments
         return judge_agent(team, model_from_json(model))

@@ -21,6 +21,7 @@ from coterie._evaluation.baselines import ONE_AGENT, agents_of
 from coterie._evaluation.cases import Case
 from coterie._evaluation.experiment import Experiment
 from coterie._evaluation.results import Arm, Comparison
+from coterie._evaluation.warnings import warning_lines
 from coterie._foundation.jsonvalue import as_text
 from coterie._foundation.terminal import escape_for_terminal
 from coterie._tables.writing import atomic_replace
@@ -66,6 +67,7 @@ def write_report(path: Path, comparison: Comparison, experiment: Experiment) -> 
             (tables.PAIR_HEADINGS, tables.pair_rows(comparison)),
         ],
         legend=tables.LEGEND,
+        warnings=warning_lines(comparison),
         instructions=_one_agents_instructions(experiment),
         sections=[
             _Section("Rows where the arms disagree", disputed, MAX_DISPUTED_CASES),

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
 
 from coterie._foundation.usage import Usage
 
@@ -20,12 +22,14 @@ class Arm:
         score: The mean score, from 0 to 1.
         low: The lower end of the score's 95% interval.
         high: The upper end of that interval.
-        cost: The dollars that its runs cost, or None if a price is unknown. Reused calls are included.
-        tokens: The tokens that its runs used. Reused calls are included.
+        cost: The dollars that its answers cost, or None if a price is unknown. Reused calls are included,
+            and attempts that were lost or abandoned are not.
+        tokens: The tokens that its answers used, counted in the same way.
         failed: How many of its runs failed. Each of them scores 0.
         latency: The median seconds of a run that reused no call, or None if there is no such run.
         per_run: The mean spend of a run, in the comparison's `unit`.
         per_right: The spend for each right answer, in the same unit, or None if no answer was right.
+        warned: How many of its runs gave a warning, other than that some usage was estimated.
 
     Example:
         ```python
@@ -53,6 +57,7 @@ class Arm:
     latency: float | None
     per_run: float
     per_right: float | None
+    warned: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,6 +99,72 @@ class Pair:
 
 
 @dataclass(frozen=True, slots=True)
+class ArmWarning:
+    """A warning that one of a comparison's runs gave.
+
+    Attributes:
+        arm: The name of the arm.
+        row: The row's number in its sheet or file.
+        run: The id of the run.
+        path: Where in the run it happened.
+        kind: What sort of warning it is, as in `run.warnings`.
+        text: What happened, in words.
+
+    Example:
+        ```python
+        import asyncio
+
+        from coterie import Agent, Parallel, compare
+
+        team = Parallel(Agent("style"), Agent("security"), quorum=1)
+        data = [{"code": "eval(text)", "flaw": "eval"}]
+        comparison = asyncio.run(compare(team, data, task="code", expect="flaw", score="contains"))
+        for warning in comparison.warnings:
+            print(warning.arm, warning.row, warning.text)
+        ```
+    """
+
+    arm: str
+    row: int
+    run: str
+    path: str
+    kind: str
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class ArmQuestion:
+    """A question that keeps one of a comparison's rows from finishing.
+
+    Attributes:
+        arm: The name of the arm that asks.
+        row: The row's number in its sheet or file.
+        run: The id of the run that asks.
+        id: The id of the question.
+        text: The question, with the arguments of the call if it asks for an approval.
+
+    Example:
+        ```python
+        import asyncio
+
+        from coterie import Agent, Human, Pipeline, compare
+
+        team = Pipeline(Agent("solver"), Human("checker"))
+        data = [{"question": "What is 6 * 7?", "answer": 42}]
+        comparison = asyncio.run(compare(team, data, task="question", expect="answer", score="number"))
+        for question in comparison.questions:
+            print(f"coterie answer {question.run} {question.id} ANSWER")
+        ```
+    """
+
+    arm: str
+    row: int
+    run: str
+    id: str
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
 class Comparison:
     """The result of `compare`.
 
@@ -106,9 +177,17 @@ class Comparison:
         unit: What spend is measured in: "dollars" if every arm has a price, and otherwise "tokens".
         dropped: How many rows some arm did not finish. They are left out of every arm alike.
         notes: What to know before trusting the figures, such as why rows were dropped.
-        usage: What the comparison has used, in this call or an earlier one, including the judge's calls.
+        usage: What the comparison has used, in this call or an earlier one, as its budget counts it.
+            That includes the judge's calls, and attempts that were lost.
         lost: How many runs met an outage or a bad key. While there are any, no winner is named. Making the
             same call again retries them.
+        reused: On how many of the rows compared some arm has a reply from an earlier call. A new `id` buys
+            fresh ones.
+        reused_from: When the oldest of those replies was given, or None if there are none.
+        warnings: Each warning of each run, in the order of the rows.
+        questions: What a person must answer before the same call again can finish the rows that wait.
+        earlier_out: The copy that was kept of the file at `out`, if that had compared rows which the new one
+            lacks.
 
     Example:
         ```python
@@ -136,6 +215,11 @@ class Comparison:
     notes: list[str]
     usage: Usage
     lost: int = 0
+    reused: int = 0
+    reused_from: datetime | None = None
+    warnings: list[ArmWarning] = field(default_factory=list)
+    questions: list[ArmQuestion] = field(default_factory=list)
+    earlier_out: Path | None = None
 
     def __repr__(self) -> str:
         return f"<Comparison {self.id}: {self.verdict}>"

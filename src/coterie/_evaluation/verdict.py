@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Sequence
+from datetime import datetime
 from typing import Any, NamedTuple
 
+from coterie._batch.results import describe_reuse
 from coterie._evaluation.baselines import ONE_AGENT
 from coterie._evaluation.cases import Case
 from coterie._evaluation.results import Arm, Pair
@@ -33,6 +35,17 @@ def with_caveat(finding: str, finished_rows: int, total_rows: int, lost_runs: in
     if finished_rows == 0:
         return f"{opening}, so nothing can be compared."
     return f"{opening}. On those: {finding}"
+
+
+def with_doubts(finding: str, arms: Sequence[Arm], reused_rows: int, reused_from: datetime | None) -> str:
+    """Return a finding, followed by whose answers came with warnings, and by how many answers are old."""
+    sentences = [finding]
+    warned = [f"{arm.warned:,} of {arm.name}" for arm in arms if arm.warned]
+    if warned:
+        sentences.append(f"Some answers came with warnings: {', '.join(warned)}.")
+    if reused_rows:
+        sentences.append(describe_reuse(reused_rows, reused_from))
+    return " ".join(sentences)
 
 
 # When some arm scored.

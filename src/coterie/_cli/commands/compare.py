@@ -25,7 +25,7 @@ from coterie._cli.options import (
     TemporalOption,
     parse_values,
 )
-from coterie._cli.output import print_json, print_message, reserve_stdout
+from coterie._cli.output import format_command, format_count, print_json, print_message, reserve_stdout
 from coterie._cli.teams import load_named_teams, load_python_object, load_team
 from coterie._foundation.terminal import escape_for_terminal
 from coterie._teamfile.code import is_reference
@@ -36,6 +36,8 @@ if TYPE_CHECKING:
     from coterie._evaluation import Comparison
 
 _NOTE_WIDTH = 500
+# The most questions that are printed. `--json` has them all.
+_MAX_LISTED_QUESTIONS = 20
 
 
 def compare(
@@ -50,6 +52,9 @@ def compare(
         str | None, typer.Option(metavar="AGENT", help="The one agent: its name in a team, or a TEAM.")
     ] = None,
     no_baselines: Annotated[bool, typer.Option("--no-baselines", help="Compare the teams alone.")] = False,
+    keep_task: Annotated[
+        bool, typer.Option("--keep-task", help="Show baselines what a team function hides.")
+    ] = False,
     rubric: Annotated[str | None, typer.Option(metavar="TEXT", help="What the judge marks by.")] = None,
     judge_model: Annotated[
         str | None, typer.Option(metavar="MODEL", help="The judge's; by default the team's.")
@@ -82,7 +87,8 @@ def compare(
     named_teams = load_named_teams(teams)
     baseline_agent = _load_baseline(baseline)
     scorer = load_python_object(score) if is_reference(score) else score
-    comparison = BatchProgress(quiet=quiet).run(
+    progress = BatchProgress(quiet=quiet)
+    comparison = progress.run(
         lambda: run_comparison(
             named_teams,
             data,
@@ -91,6 +97,7 @@ def compare(
             expect=expect,
             baseline=baseline_agent,
             baselines=not no_baselines,
+            keep_task=keep_task,
             rubric=rubric,
             judge_model=judge_model,
             repeats=repeats,
@@ -110,15 +117,35 @@ def compare(
 
     for note in comparison.notes:
         print_message(one_line(note, _NOTE_WIDTH))
+    _print_questions(comparison, store)
+    if comparison.earlier_out:
+        print_message(
+            f"The earlier {out} had rows that this one lacks. It is kept as {comparison.earlier_out}."
+        )
     if not quiet:
         spending = format_spending(comparison.usage)
-        print_message(f"Comparison {comparison.id} has used {spending}.{_describe_files(report, out)}")
+        bought = format_count(progress.calls_bought, "call")
+        files = _describe_files(report, out)
+        print_message(f"Comparison {comparison.id} has used {spending}; {bought} just now.{files}")
     if json:
         print_json(asdict(comparison) | {"usage": usage_data(comparison.usage)})
     else:
         _print_comparison(comparison)
+
+    if progress.was_interrupted:
+        raise typer.Exit(ExitCode.INTERRUPTED)
     if comparison.dropped:
         raise typer.Exit(ExitCode.FAILED if comparison.lost else ExitCode.PAUSED)
+
+
+def _print_questions(comparison: Comparison, store: str | None) -> None:
+    """Print the first questions that wait, each with the command that answers it."""
+    for question in comparison.questions[:_MAX_LISTED_QUESTIONS]:
+        print_message(f"Row {question.row} asks: {one_line(question.text, _NOTE_WIDTH)}")
+        print_message(f"  {format_command('answer', question.run, question.id, 'ANSWER', store=store)}")
+    unlisted = len(comparison.questions) - _MAX_LISTED_QUESTIONS
+    if unlisted > 0:
+        print_message(f"For {unlisted:,} more, see `questions` in the output of --json.")
 
 
 def _load_baseline(argument: str | None) -> Any:

@@ -1,0 +1,158 @@
+"""Keeping from the baselines and the judge whatever a team keeps from its own models.
+
+A pipeline or a graph with `keep_task=False` declares that its opening stages make the task that models may
+see. Those stages are the team's preparation. They are run once for each row, and the baselines and the judge
+are given their result. Where a team could hide part of its task in another way, its run shows whether it did.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import takewhile
+from typing import Any
+
+from coterie._agent.agent import Agent
+from coterie._foundation.errors import ConfigError
+from coterie._foundation.jsonvalue import as_text, to_jsonable
+from coterie._patterns import Graph, Parallel, Pipeline, Vote
+from coterie._patterns.narrowing import is_function
+from coterie._patterns.pattern import Pattern, members_of
+from coterie._team.member import DeclaredMember, Member, kind_of
+from coterie._teamfile import TeamFile
+from coterie._types.events import Replied
+from coterie._types.record import RunRecord
+
+_WORD = re.compile(r"\w+")
+
+
+def children_of(member: Any) -> list[Any]:
+    """Return the members that a member is known to run, without running it."""
+    if isinstance(member, Pattern):
+        return members_of(member)
+    if isinstance(member, Agent):
+        return [tool for tool in member.tools if isinstance(tool, DeclaredMember)]
+    if isinstance(member, TeamFile):
+        return [member.team]
+    return []
+
+
+# What a team declares.
+
+
+def preparation_of(member: Any) -> list[Any]:
+    """Return the stages that turn a task into the one that all of a team's other members work on."""
+    if isinstance(member, TeamFile):
+        return preparation_of(member.team)
+    opening = _opening_of(member)
+    if isinstance(member, Pipeline):
+        return [*opening, *_preparation_within(member.members[len(opening) :])]
+    if isinstance(member, Parallel | Vote):
+        return _shared_preparation(children_of(member))
+    return opening
+
+
+def _opening_of(member: Any) -> list[Any]:
+    """Return the stages whose result a pipeline or a graph makes the task of its other members, if any."""
+    if not isinstance(member, Pipeline | Graph) or member.keep_task is not False:
+        return []
+    if len(member._opening) == len(children_of(member)):
+        return []  # No member is left to be shown anything.
+    if isinstance(member, Pipeline):
+        return list(member._opening)
+    tasks = {name: member.tasks[name] for name in member._opening}
+    return [member.model_copy(update={"tasks": tasks, "keep_task": True})]
+
+
+def _preparation_within(stages: Sequence[Any]) -> list[Any]:
+    """Return what a pipeline's stages all prepare their input with, after the functions that lead to it."""
+    shared = _shared_preparation([stage for stage in stages if not is_function(stage)])
+    if not shared:
+        return []
+    return [*takewhile(is_function, stages), *shared]
+
+
+def _shared_preparation(members: Sequence[Any]) -> list[Any]:
+    preparations = [preparation_of(member) for member in members]
+    if preparations and all(preparation == preparations[0] for preparation in preparations):
+        return preparations[0]
+    return []
+
+
+def may_hide_more(team: Member[Any]) -> bool:
+    """Return whether a team could keep part of its task from its models, other than by its preparation."""
+    preparation = preparation_of(team)
+
+    def may_hide(member: Any) -> bool:
+        if member in preparation:
+            return False
+        if kind_of(member) == "team":
+            return True
+        if any(stage not in preparation for stage in _opening_of(member)):
+            return True
+        return any(may_hide(child) for child in children_of(member))
+
+    return may_hide(team.team if isinstance(team, TeamFile) else team)
+
+
+# What a team's run shows.
+
+
+def has_shown(record: RunRecord, task: Any) -> bool:
+    """Return whether a run called some model, and showed every word of a task to each model that it called.
+
+    Words are compared, and not the whole text, since a team that splits or rewords its task hides nothing.
+    Each model counts by itself, since a team may trust a local one with more than a hosted one.
+    """
+    texts_by_model: dict[str, list[str]] = defaultdict(list)
+    for event in record.events:
+        if event.type == "reply":
+            texts_by_model[event.model] += _texts_of(event)
+    if not texts_by_model:
+        return False
+
+    whole_task = as_text(task)
+    task_words = _words_in(" ".join(_values_in(to_jsonable(task))))
+    for texts in texts_by_model.values():
+        seen = "\n".join(texts)
+        if whole_task not in seen and not task_words <= _words_in(seen):
+            return False
+    return True
+
+
+def hidden_task_error(team_name: str, row_number: int, error: str | None) -> ConfigError:
+    """Return the refusal to show others a task that a team did not show. `error` is its run's, if any."""
+    aside = f" Its run failed: {error}" if error else ""
+    return ConfigError(
+        f"{team_name} did not show the whole task of row {row_number} to every model that it uses, so the "
+        "baselines and the judge are not shown it either. If it removes private text, begin it with that "
+        "function, as in Pipeline(redact, team, keep_task=False), and they are given what is left. If they "
+        f"may see every task whole, pass --keep-task, or keep_task=True in Python. No run is lost.{aside}"
+    )
+
+
+def _texts_of(event: Replied) -> Iterator[str]:
+    """Yield all that a model read or wrote in one call."""
+    yield event.request.system
+    for message in event.request.messages:
+        yield message.text
+        for result in message.results:
+            yield result.text
+    if event.reply:
+        yield event.reply.message.text
+
+
+def _values_in(value: Any) -> Iterator[str]:
+    """Yield the values in a JSON value as text. The names of its fields are not the row's own data."""
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list):
+        for item in value:
+            yield from _values_in(item)
+    elif value is not None:
+        yield as_text(value)
+
+
+def _words_in(text: str) -> set[str]:
+    return set(_WORD.findall(text.casefold()))
