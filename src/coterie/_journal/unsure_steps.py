@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from coterie._foundation.jsonvalue import digest, encode_json
+from coterie._foundation.redaction import redact_value
 from coterie._types.events import StepEnded, StepStarted
 
 EffectKey = tuple[str, str]  # An effect's path and its hash.
@@ -15,9 +16,10 @@ EffectKey = tuple[str, str]  # An effect's path and its hash.
 def call_identity(name: str, arguments: Any, closure: str) -> str:
     """Return a hash by which the same call is known at any path.
 
-    A model that tries a call again may write its arguments in another order, or write 5.0 for 5.
+    A model that tries a call again may write its arguments in another order, or write 5.0 for 5. Secrets
+    are left out, since the journal has the earlier try without them.
     """
-    numbers_alike = json.loads(encode_json(arguments), parse_float=_as_int_if_whole)
+    numbers_alike = json.loads(encode_json(redact_value(arguments)), parse_float=_as_int_if_whole)
     return digest(json.dumps([name, numbers_alike, closure], sort_keys=True).encode())
 
 
