@@ -29,4 +29,4 @@ async def test_a_history_that_nears_a_known_window_is_compacted_without_being_se
     await run(Agent("a"), "New.", model=model, history=history)
     assert max(len(json.dumps(body["messages"])) for body in server.requests) < 2500
     assert server.requests[-1]["messages"][0]["content"].startswith("New.")
-    assert recorded("last", "note")[0].kind == "limit"
+    assert recorded("last", "note")[0].kind == "summary"

@@ -180,7 +180,7 @@ async def by_a_flagged_team_function(ctx: Context, task):
     ],
 )
 async def test_the_run_is_marked_however_the_untrusted_function_is_wrapped(source):
-    team = Pipeline(source, payer)
+    team = Pipeline(source, payer, keep_task=True)
     model = ScriptedModel(obedient)
     done = await run(team, "x", model=model)
     assert_waits_for_approval(done)

@@ -81,7 +81,11 @@ async def test_a_picking_judge_reports_a_tie_exactly_where_its_two_orders_disagr
     with pytest.raises(OutputError, match="The judge gave no verdict"):
         await run(team, [row for row in everything if not row["winner"]])
     done = await run(team, rows)
-    tied = {note.path.split("[")[1].split("]")[0] for note in recorded("last", "note") if note.kind == "tie"}
+    tied = {
+        note.path.split("[")[1].split("]")[0]
+        for note in recorded("last", "note")
+        if note.kind == "no_agreement"
+    }
     assert tied == {str(number) for number, row in enumerate(rows) if row["winner"] != row["winner_swapped"]}
     assert all(
         out == f"text-{row['winner']}"

@@ -34,7 +34,7 @@ async def test_another_worker_covers_and_a_job_that_all_fail_is_reported():
             ModelError("down") if request.agent == "a" or "hard" in request.messages[0].text else "ok"
         )
     )
-    pool = Dispatch(Agent("a", prompt="{input}"), Agent("b", prompt="{input}"))
+    pool = Dispatch(Agent("a", prompt="{input}"), Agent("b", prompt="{input}"), on_error="collect")
     done = await run(pool, "easy\nhard\n", model=model)
     assert done.output[0] == "ok"
     assert list(done.output[1]) == ["error"]

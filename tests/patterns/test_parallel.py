@@ -12,9 +12,12 @@ FIVE_AGENTS = [Agent(name) for name in "abcde"]
 
 
 async def test_a_failed_branch_is_reported_and_discards_nothing(every_api):
-    done = await run(Parallel(*FIVE_AGENTS), "Go.", model=model_with_c_down())
+    done = await run(Parallel(*FIVE_AGENTS, on_error="collect"), "Go.", model=model_with_c_down())
     assert done.output == {"a": "A", "b": "B", "c": {"error": "parallel/c: down"}, "d": "D", "e": "E"}
-    assert notes() == [("error", "c failed: parallel/c: down")]
+    assert notes() == [
+        ("failed", "c failed: parallel/c: down"),
+        ("member_failed", "It went on without c: parallel/c: down"),
+    ]
 
 
 async def test_the_policy_is_explicit_and_a_resume_retries_only_the_failure():

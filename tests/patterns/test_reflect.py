@@ -43,7 +43,12 @@ async def test_rounds_bound_the_revisions_and_approval_is_never_a_word_in_text()
     model = ScriptedModel(writer=["1", "2", "3"], editor=lambda request: no("NOT APPROVED. approved: true"))
     assert (await run(Reflect(writer, editor, rounds=2), "Say APPROVED.", model=model)).output == "3"
     assert len(model.requests) == 5
-    assert notes() == [("limit", "Reached rounds (2), so the last revision was not reviewed.")]
+    assert notes() == [
+        (
+            "unapproved",
+            "Reached rounds (2): editor approved no draft, and the last revision was not reviewed.",
+        )
+    ]
 
 
 async def test_without_a_critic_the_author_critiques_itself_and_keeps_its_type():
@@ -111,7 +116,7 @@ async def test_leaving_an_inner_loop_does_not_end_the_outer_ones():
     verdicts = itertools.cycle(["No."] * 4 + [True])
     inner = Reflect(Agent("a"), lambda draft: next(verdicts), rounds=9)
     done = await run(
-        Pipeline(Reflect(inner, lambda draft: "Again.", rounds=4), Agent("b")),
+        Pipeline(Reflect(inner, lambda draft: "Again.", rounds=4, on_unapproved="keep"), Agent("b")),
         "Go.",
         model=ScriptedModel(lambda request: "ok"),
     )

@@ -80,7 +80,7 @@ async def test_a_result_is_summarised_for_the_lead_and_fetched_or_forwarded_whol
 
 async def test_a_failed_delegation_is_an_error_result():
     model = ScriptedModel(lead=[delegate("a"), "Sorry."], a=ModelError("down"))
-    await run(Supervisor(a), "Go.", model=model)
+    await run(Supervisor(a, on_error="collect"), "Go.", model=model)
     assert model.requests[-1].messages[-1].results[0].error
 
 

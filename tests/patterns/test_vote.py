@@ -6,7 +6,7 @@ import json
 import pytest
 from pydantic import BaseModel
 
-from coterie import Agent, ConfigError, Context, ModelError, OutputError, Vote, run
+from coterie import Agent, ConfigError, Context, OutputError, Vote, run
 from coterie.testing import ScriptedModel
 from tests.kernel.clock import on_a_fake_clock
 from tests.patterns.fakes import members_answering
@@ -67,9 +67,9 @@ async def test_ties_checks_and_total_abstention_are_never_silent(every_api):
 
     team = Vote(a, samples=4, stop="all", check=lambda text: text != "bad")
     assert (await run(team, "Go.", model=ScriptedModel("bad", "bad", "x", "y"))).output == "x"
-    assert [kind for kind, _ in notes()] == ["check", "check", "tie"]
+    assert [kind for kind, _ in notes()] == ["check", "check", "no_agreement"]
     with pytest.raises(OutputError, match="Every member abstained"):
-        await run(Vote(a, b), "Go.", model=ScriptedModel(lambda request: ModelError("down")))
+        await run(Vote(a, b), "Go.", model=ScriptedModel(lambda request: ""))
     with pytest.raises(ConfigError, match="no field 'shp'. Did you mean 'ship'"):  # noqa: RUF043
         await run(Vote(Agent("a", output=Verdict), by="shp"), "Go.", model=ScriptedModel({"ship": True}))
 
@@ -103,3 +103,14 @@ def test_on_recorded_samples_confident_is_cheap_and_decided_agrees_with_all(data
     assert len(rows) == 330
     assert right >= 259
     assert len(asked) / len(rows) <= 13.6
+
+
+async def test_answers_of_different_classes_with_the_same_fields_do_not_agree():
+    class Approve(BaseModel):
+        reason: str
+
+    class Reject(BaseModel):
+        reason: str
+
+    answers = [Approve(reason="Tests."), Reject(reason="Tests."), Reject(reason="Tests.")]
+    assert (await run(Vote(*members_answering(answers)), "Go.")).output == Reject(reason="Tests.")

@@ -30,6 +30,7 @@ from coterie._store import open_store
 from coterie._store.defaults import DEFAULTS_BY_NUMBER
 from coterie.testing import ScriptedModel
 from tests.store.format_1 import more_teams, teams
+from tests.store.upgrading import UPGRADED_TEAMS
 
 BROKEN_LIST = '["one", "two"'
 ERRORS = [
@@ -53,7 +54,7 @@ ERRORS = [
 async def requests_by_team():
     """Of teams that between them use every built-in tool and output."""
     found = {}
-    for name, team in teams.TEAMS.items():
+    for name, team in UPGRADED_TEAMS.items():
         played = teams.model()
         await run(team, teams.TASK, model=played, values={"place": "Fundy"})
         found[name] = played.requests

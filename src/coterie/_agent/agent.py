@@ -37,7 +37,7 @@ from coterie._team.member import AnyMember, CheckScope, DeclaredMember, Member, 
 from coterie._team.toolset import Toolset
 from coterie._tools import Toolbox
 from coterie._tools.entries import ToolEntry, check_tool
-from coterie._tools.toolbox import provider_safe_name
+from coterie._tools.toolbox import provider_safe_name, warn_of_failed_members
 from coterie._types.messages import Message
 from coterie._types.model import ModelField, Settings
 from coterie._types.prompts import Prompt
@@ -149,6 +149,8 @@ class Agent(DeclaredMember, Generic[T]):
     settings: Settings = Field(default={}, description="Request fields, such as temperature.")
 
     async def __call__(self, ctx: Context, task: Any, /) -> T:
+        if self._tags_twins and frame_of(ctx).run_state.defaults.leaves_twins_untagged:
+            return await Agent.__call__(self._untagged, ctx, task)
         toolbox = self._make_toolbox(*self.tools, *ctx.tools) if ctx.tools else self._toolbox
         if toolbox.undiscovered:
             toolbox = await toolbox.discovered(ctx)
@@ -163,7 +165,9 @@ class Agent(DeclaredMember, Generic[T]):
         conversation = self._begin_conversation(ctx, task, history, recalled)
         run_checks = partial(self._run_checks, ctx, task)
         loop = AgentLoop(self, ctx, conversation, toolbox, self._typed, run_checks, memory)
-        return cast(T, await loop.run())
+        output = await loop.run()
+        warn_of_failed_members(ctx)
+        return cast(T, output)
 
     # What the model is shown.
 
@@ -214,9 +218,7 @@ class Agent(DeclaredMember, Generic[T]):
         return tuple(messages)
 
     def _make_summariser(self) -> Agent[str]:
-        return Agent(
-            "compact", prompt=COMPACT.text, model=self.model, max_tokens=_SUMMARY_TOKENS, on_length="keep"
-        )
+        return Agent("compact", prompt=COMPACT.text, model=self.model, max_tokens=_SUMMARY_TOKENS)
 
     # Its tools, its type of answer and its checks.
 
@@ -236,11 +238,22 @@ class Agent(DeclaredMember, Generic[T]):
                 tools.append(self.memory)
             else:
                 raise ConfigError(f"'memory' stands for the tools of its `memory`, and {self.name} has none.")
-        return Toolbox(tools)
+        return Toolbox(tools, tags_twins=self._tags_twins)
 
     @cached_property
     def _typed(self) -> TypedOutput | None:
-        return None if self.output in (None, str) else TypedOutput(self.output)
+        return None if self.output in (None, str) else TypedOutput(self.output, tags_twins=self._tags_twins)
+
+    @cached_property
+    def _tags_twins(self) -> bool:
+        return True
+
+    @cached_property
+    def _untagged(self) -> Self:
+        """This agent as a run of format 1 knows it, with no tags in its schemas."""
+        agent = self.model_copy()
+        vars(agent)["_tags_twins"] = False
+        return agent
 
     async def _run_checks(self, ctx: Context, task: Any, output: Any) -> str | None:
         """Return the first objection that a check has to an answer, or None if all approve."""

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
+from coterie._agent.summary import summarise
 from coterie._foundation.template import fill_template
 from coterie._team.context import Context
-from coterie._team.member import Member
 from coterie._types.messages import Message, ToolResult, append_turn
 from coterie._types.prompts import Prompt
+
+if TYPE_CHECKING:
+    from coterie._agent.agent import Agent
 
 TRY_AGAIN = Prompt("agent.try_again", "That reply cannot be used: {reason}\nReply again.")
 LAST_TURN = Prompt(
@@ -34,7 +37,7 @@ _MIN_PIECE_LENGTH = 2000
 class Conversation:
     """What a model is shown: the system prompt, examples, any history, the prompt, and the work since.
 
-    `make_summariser` returns the member that summarises a piece of the conversation.
+    `make_summariser` returns the agent that summarises a piece of the conversation.
     """
 
     def __init__(
@@ -45,7 +48,7 @@ class Conversation:
         examples: Sequence[Message],
         history: Sequence[Message],
         prompt: Message,
-        make_summariser: Callable[[], Member[Any]],
+        make_summariser: Callable[[], Agent[str]],
     ) -> None:
         self.system = system
         self.messages = list(examples)
@@ -90,8 +93,8 @@ class Conversation:
         summaries = []
         for start in range(0, len(record), length):
             piece = record[start : start + length]
-            summaries.append(await self._ctx.run(summariser, piece, history=(), keep_task=True))
-        self._ctx.note(f"Summarised {len(others)} messages to fit the model's context.", kind="limit")
+            summaries.append(await summarise(self._ctx, summariser, piece) or piece)
+        self._ctx.note(f"Summarised {len(others)} messages to fit the model's context.", kind="summary")
         compacted = Message("user", (*self._prompt.parts, SO_FAR.text, "\n".join(summaries)))
         self.messages[self._example_count :] = [compacted]
 

@@ -8,7 +8,8 @@ What several patterns share is in these modules:
 
 - `pattern`: the base class, with replaceable prompts and summaries of long outputs.
 - `members`: checking members, describing them to a model, and adapting agents.
-- `failures`: going on when a member fails.
+- `failures`: failing, or going on with a warning, when a member fails.
+- `narrowing`: keeping the task from the members after an opening function.
 - `routing`: having a member choose among names.
 - `vote_count`: comparing and counting answers.
 """

@@ -12,11 +12,11 @@ from pydantic import AfterValidator, Field, model_validator
 
 from coterie._foundation.concurrency import gather_fail_fast
 from coterie._foundation.errors import ModelError
-from coterie._patterns.failures import catch_failure, pattern_error
+from coterie._patterns.failures import catch_failure, is_lost, pattern_error, warn_of_failures
 from coterie._patterns.members import ensure_sees_input, format_sections, refuse_name_clashes
 from coterie._patterns.pattern import MemberUse, Pattern
 from coterie._patterns.routing import choose, numbered_choices
-from coterie._patterns.vote_count import CountBy, VoteCount, answer_key
+from coterie._patterns.vote_count import CountBy, VoteCount, answer_key, compared_by
 from coterie._team.context import Context
 from coterie._team.member import AnyMember, Member, Name, name_of
 from coterie._types.budget import Budget
@@ -33,8 +33,9 @@ AnswersBySeat = dict[int, Any]
 class Debate(Pattern):
     """Has members answer alone, then read each other and update, until they agree or the rounds run out.
 
-    A judge then writes the final answer, or picks one. Without a judge, the last answers are counted. A
-    member that fails in a round stands by its last answer.
+    A judge then writes the final answer, or picks one. Without a judge, the last answers are counted, with
+    a warning if they differ. A member whose answer is unfit stands by its last one. If a member is lost, as
+    in an outage, the debate fails after that round, and resuming buys only what was lost.
 
     Args:
         *members: The debaters, at least two. One member may be listed several times. Unless they have
@@ -46,6 +47,7 @@ class Debate(Pattern):
         sides: A position for each member to argue. They then argue every round, and need a judge.
         by: What agreement is measured by: the name of a field, "number", or a pure function of an answer.
             By default whole answers are compared, without regard to case and spacing.
+        quorum: The fewest debaters with which a round goes on when others are lost.
         name: Its name in paths and in prompts.
         description: What other members are told about it.
         capabilities: What it can do, for patterns that choose among members.
@@ -59,8 +61,8 @@ class Debate(Pattern):
 
     Raises:
         ConfigError: If there is not one side for each member, or `sides` or `pick` has no judge.
-        OutputError: When it is run, if no member answers, a side is not heard, no answer can be counted, or
-            the judge gives no verdict.
+        OutputError: When it is run, if a member is lost, none answers, a side is not heard, no answer can be
+            counted, or the judge gives no verdict.
 
     Example:
         ```python
@@ -91,6 +93,9 @@ class Debate(Pattern):
     pick: bool = Field(default=False, description="The judge picks an answer, unnamed and in both orders.")
     sides: Sequence[str] = Field(default=(), description="A position for each member to argue.")
     by: CountBy | None = Field(default=None, description="What agreement is measured by, as in a vote.")
+    quorum: int | None = Field(
+        default=None, ge=1, description="The fewest debaters with which it goes on when others are lost."
+    )
     name: Name = "debate"
 
     async def __call__(self, ctx: Context, task: Any, /) -> Any:
@@ -103,9 +108,10 @@ class Debate(Pattern):
             outcomes = await self._ask_everyone(ctx, task, shown)
             new_answers = _answers_among(outcomes)
             answers = _updated(answers, new_answers)
+            self._require_quorum(ctx, answers, outcomes, is_last_round=round_number == self.rounds)
             self._require_answers(ctx, answers, outcomes)
 
-            agreed = self._all_agree(answers)
+            agreed = self._all_agree(ctx, answers)
             if agreed:
                 ctx.note("The members agree.")
             has_next_round = not agreed and round_number < self.rounds
@@ -113,6 +119,8 @@ class Debate(Pattern):
                 shown = _updated(shown, await self._summarise_answers(ctx, new_answers))
             if agreed:
                 break
+        # A member that failed in an earlier round has answered since.
+        warn_of_failures(ctx, zip(map(name_of, self.members), outcomes, strict=True))
 
         if self.judge and not self.pick:
             return await self._synthesise(ctx, self.judge, task, shown)
@@ -154,6 +162,26 @@ class Debate(Pattern):
             return f"The case {self.sides[seat]!r}"
         return f"The answer of debater {seat + 1}"
 
+    def _require_quorum(
+        self, ctx: Context, answers: AnswersBySeat, outcomes: list[Any], *, is_last_round: bool
+    ) -> None:
+        """Raise `OutputError` if a round lost a member, unless a quorum is left or the winner is certain."""
+        lost = [outcome for outcome in outcomes if is_lost(ctx, outcome)]
+        if not lost or (self.quorum and len(outcomes) - len(lost) >= self.quorum):
+            return
+        # Nobody reads the answers of the last round if there is no judge, so they are only ballots.
+        if is_last_round and not self.judge:
+            count = VoteCount()
+            for seat, outcome in enumerate(outcomes):
+                if is_lost(ctx, outcome):
+                    count.add_lost()
+                elif seat in answers:
+                    count.add(self._key(ctx, answers[seat]))
+            if count.is_decided(0):
+                return
+        advice = f"Its quorum is {self.quorum}." if self.quorum else "To go on with the others, set a quorum."
+        raise pattern_error(ctx, f"It lost {len(lost)} of its {len(outcomes)} debaters. {advice}", lost)
+
     def _require_answers(self, ctx: Context, answers: AnswersBySeat, outcomes: list[Any]) -> None:
         """Raise `OutputError` if there are too few answers for the debate to go on."""
         if self.sides and len(answers) < len(self.members):
@@ -161,15 +189,18 @@ class Debate(Pattern):
         if not answers:
             raise pattern_error(ctx, "No member answered.", outcomes)
 
-    def _all_agree(self, answers: AnswersBySeat) -> bool:
-        keys = {answer_key(answer, self.by) for answer in answers.values()}
+    def _key(self, ctx: Context, answer: Any) -> str | None:
+        return answer_key(answer, compared_by(ctx, self.by))
+
+    def _all_agree(self, ctx: Context, answers: AnswersBySeat) -> bool:
+        keys = {self._key(ctx, answer) for answer in answers.values()}
         if self.sides or len(answers) < 2:
             return False
         return len(keys) == 1 and None not in keys
 
-    def _count_as_same(self, first: Any, second: Any) -> bool:
-        key = answer_key(first, self.by)
-        return key == answer_key(second, self.by) and key is not None
+    def _count_as_same(self, ctx: Context, first: Any, second: Any) -> bool:
+        key = self._key(ctx, first)
+        return key == self._key(ctx, second) and key is not None
 
     async def _summarise_answers(self, ctx: Context, answers: AnswersBySeat) -> AnswersBySeat:
         calls = [self._summarise_if_long(ctx, answer, self.members[seat]) for seat, answer in answers.items()]
@@ -193,13 +224,15 @@ class Debate(Pattern):
         verdicts = await gather_fail_fast([catch_failure(ctx, name_of(judge), pick) for pick in picks])
 
         seats = [verdict for verdict in verdicts if isinstance(verdict, int)]
-        if not seats or any(isinstance(verdict, ModelError) for verdict in verdicts):
+        if not seats or any(isinstance(verdict, ModelError) or is_lost(ctx, verdict) for verdict in verdicts):
             raise pattern_error(ctx, "The judge gave no verdict.", verdicts)
         if len(seats) == 2:
             first, second = seats
-            if first == second or self._count_as_same(shown[first], shown[second]):
+            if first == second or self._count_as_same(ctx, shown[first], shown[second]):
                 return first
-        ctx.note("The judge did not pick the same answer in both orders, so it is a tie.", kind="tie")
+        ctx.note(
+            "The judge did not pick the same answer in both orders, so it is a tie.", kind="no_agreement"
+        )
         return None
 
     async def _pick_once(self, ctx: Context, judge: Member[Any], task: Any, shown: AnswersBySeat) -> int:
@@ -214,18 +247,21 @@ class Debate(Pattern):
         """Return the answer with the most support, and note the count unless it is unanimous."""
         count = VoteCount()
         for answer in answers:
-            count.add(answer_key(answer, self.by))
+            count.add(self._key(ctx, answer))
         if count.leader is None:
             raise pattern_error(ctx, "No answer can be counted.")
 
+        # With a judge, the run has a warning of the tie already.
+        kind = "info" if self.judge else "no_agreement"
         if count.is_tied:
-            # With a judge, the trace has a note of the tie already.
-            kind = "info" if self.judge else "tie"
             text = "No answer has more support than the first, which stands."
             ctx.note(text, kind=kind, ballots=count.ballots)
         elif len(set(count.ballots)) > 1:
-            ctx.note("A majority decides.", ballots=count.ballots)
+            ctx.note("The members did not agree, so a majority decides.", kind=kind, ballots=count.ballots)
         return answers[count.ballots.index(count.leader)]
+
+    def _why_brief_is_useless(self) -> str | None:
+        return None if self.rounds or self.judge else "no member reads another's answer"
 
     def _uses(self) -> Iterable[MemberUse]:
         debaters = [MemberUse(member, self.rounds + 1) for member in self.members]
@@ -237,6 +273,8 @@ class Debate(Pattern):
             raise ValueError(f"it has {len(self.members)} members, and {len(self.sides)} sides.")
         if (self.sides or self.pick) and not self.judge:
             raise ValueError("with sides or pick, it needs a judge.")
+        if self.quorum and self.quorum > len(self.members):
+            raise ValueError(f"its quorum is {self.quorum}, and it has only {len(self.members)} members.")
         return self
 
     if TYPE_CHECKING:
@@ -249,6 +287,7 @@ class Debate(Pattern):
             pick: bool = False,
             sides: Sequence[str] = (),
             by: CountBy | None = None,
+            quorum: int | None = None,
             name: str = "debate",
             description: str = "",
             capabilities: Sequence[str] = (),

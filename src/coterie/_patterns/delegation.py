@@ -10,13 +10,14 @@ from typing import Any, NamedTuple
 from coterie._foundation.errors import OutputError
 from coterie._foundation.jsonvalue import as_text
 from coterie._foundation.names import fold_name
-from coterie._patterns.failures import catch_failure
+from coterie._patterns.failures import Shortfall, catch_failure
 from coterie._patterns.members import ensure_sees_input, format_roster, format_sections
 from coterie._patterns.pattern import Summarise
 from coterie._patterns.routing import one_of
 from coterie._team.context import Context
 from coterie._team.member import Member, name_of
 from coterie._tools import Finish
+from coterie._tools.finish import put_before
 from coterie._types.prompts import Prompt
 from coterie._types.tool import tool
 
@@ -59,12 +60,20 @@ class _Result(NamedTuple):
     is_summarised: bool
 
 
+class _Forward(Finish):
+    """Ends a lead's work with a member's result, after whatever the lead wrote in the same reply."""
+
+    def _output_with(self, ctx: Context, text_beside: str) -> Any:
+        return put_before(ctx, [text_beside], self.output)
+
+
 class Delegation:
     """Carries out one lead's delegations, keeps their results, and stops a lead that repeats itself."""
 
     def __init__(
         self, members: Sequence[Member[Any]], *, escalate: Member[Any] | None, summarise: Summarise
     ) -> None:
+        self.shortfall = Shortfall()
         self._members = {name_of(member): member for member in members}
         self._escalate = escalate
         self._summarise = summarise
@@ -85,7 +94,7 @@ class Delegation:
             output = self._output_of(result)
             if output is None or not as_text(output).strip():
                 raise ValueError("that result is empty")
-            return Finish(output)
+            return _Forward(output)
 
         async def fetch(ctx: Context, result: int) -> Any:
             return self._output_of(result)
@@ -116,6 +125,8 @@ class Delegation:
             self._work[request] = asyncio.ensure_future(work)
 
         result = await self._work[request]
+        if not is_repeat:
+            self.shortfall.add(name, task, result)
         if isinstance(result, Exception):
             # The failure is forgotten, so that a second try runs the member again.
             self._work.pop(request, None)

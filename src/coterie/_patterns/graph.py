@@ -16,9 +16,9 @@ from coterie._foundation.template import fill_template
 from coterie._patterns.failures import catch_failure, pattern_error
 from coterie._patterns.members import ensure_sees_input, format_sections
 from coterie._patterns.narrowing import NarrowedChat, is_function, must_say_keep_task
-from coterie._patterns.pattern import MemberUse, Pattern
+from coterie._patterns.pattern import MemberUse, Pattern, reads_summaries
 from coterie._store.defaults import Defaults
-from coterie._team.context import Context, run_defaults, with_task
+from coterie._team.context import Context, with_task
 from coterie._team.member import AnyMember, CheckScope, Member, Name
 from coterie._types.budget import Budget
 
@@ -89,7 +89,6 @@ class Graph(Pattern):
     name: Name = "graph"
 
     async def __call__(self, ctx: Context, task: Any, /) -> Any:
-        self._require_keep_task(run_defaults(ctx))
         if self.keep_task is False:
             outcomes = await self._run_on_new_task(ctx, task)
         else:
@@ -137,7 +136,8 @@ class Graph(Pattern):
         """The names of the tasks that need no other."""
         return [name for name, task in self.tasks.items() if not task.needs]
 
-    def _require_keep_task(self, defaults: Defaults) -> None:
+    def _check_settings(self, defaults: Defaults) -> None:
+        super()._check_settings(defaults)
         if self.keep_task is not None or defaults.shows_task_to_all:
             return
         opening_members = [self.tasks[name].member for name in self._opening]
@@ -145,11 +145,17 @@ class Graph(Pattern):
         if all(map(is_function, opening_members)) and not has_only_functions:
             raise self._field_error("keep_task", must_say_keep_task(opening_members[0]))
 
+    def _why_brief_is_useless(self) -> str | None:
+        for name in self.tasks:
+            readers = [task.member for task in self.tasks.values() if name in task.needs]
+            if readers and all(map(reads_summaries, readers)):
+                return None
+        return "no task's output is read by agents alone"
+
     def _uses(self) -> Iterable[MemberUse]:
         return [MemberUse(task.member, 1) for task in self.tasks.values()]
 
     def _check(self, scope: CheckScope) -> None:
-        self._require_keep_task(scope.defaults)
         for task in self.tasks.values():
             templates = f"{task.description}\n{task.expected_output}"
             self._check_template("tasks", templates, scope.names.union(task.needs))

@@ -30,6 +30,13 @@ CIRCLING = Prompt(
 LOOP = Prompt("swarm.loop", "a handoff loop")
 
 
+class _PassOn(Finish):
+    """Ends an agent's turn. The swarm itself carries on what the agent wrote."""
+
+    def _output_with(self, ctx: Context, text_beside: str) -> Any:
+        return self.output
+
+
 class Handoff(NamedTuple):
     """A handoff that was accepted."""
 
@@ -83,13 +90,18 @@ class SwarmTurn:
         self._name = name
         self._history = history
         self._can_escalate = can_escalate
-        self._escalation = Finish("escalated")
+        self._escalation = _PassOn("escalated")
         self._was_warned = False
 
     @property
     def calls_before_escalation(self) -> list[str]:
         """The tool calls, with their results, of an agent whose work was ended so that it could escalate."""
         return self._escalation.work
+
+    @property
+    def said(self) -> list[str]:
+        """What an agent wrote beside its tool calls, if it handed on or escalated and so gave no answer."""
+        return self.handoff.finish.said if self.handoff else self._escalation.said
 
     def handoff_tool(self) -> Any:
         """Return the tool with which an agent hands on."""
@@ -126,7 +138,7 @@ class SwarmTurn:
             return self._stop(f"max_hops ({self._history.max_hops})")
 
         self._history.add(self._name, target, note)
-        self.handoff = Handoff(target, note, Finish({"to": target, "note": note}))
+        self.handoff = Handoff(target, note, _PassOn({"to": target, "note": note}))
         return self.handoff.finish
 
     def _stop(self, reason: str) -> Finish:

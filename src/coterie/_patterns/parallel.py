@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Annotated, Any, Generic, Literal, cast, overload
+from typing import TYPE_CHECKING, Annotated, Any, Generic, cast, overload
 
 from pydantic import AfterValidator, Field
 from typing_extensions import TypeVar
 
 from coterie._foundation.concurrency import gather_fail_fast
-from coterie._patterns.failures import as_result, catch_failure, pattern_error
+from coterie._patterns.failures import OnError, as_result, catch_failure, require_enough
 from coterie._patterns.members import require_unique_names
-from coterie._patterns.pattern import MemberUse, Pattern
+from coterie._patterns.pattern import MemberUse, Pattern, reads_summaries
 from coterie._team.context import Context
 from coterie._team.member import AnyMember, AsyncMember, CheckScope, Member, Name, name_of
 from coterie._types.budget import Budget
@@ -22,12 +22,14 @@ T = TypeVar("T", default=Any)
 class Parallel(Pattern, Generic[T]):
     """Gives every member the task at once. The results come by name, or are combined by `merge`.
 
+    If a member fails, the others finish, and then the pattern fails. Resuming buys only what was lost.
+
     Args:
         *members: The members, each with a name of its own.
         merge: A member that gets all the results, and can read each by its member's name.
-        on_error: With "collect", a member that fails has `{"error": message}` as its result. With "fail",
-            the first failure cancels the other members and is raised.
-        quorum: The fewest members that must succeed.
+        on_error: With "collect", a member that fails has `{"error": message}` as its result, and the run has
+            a warning. With "fail", the first failure cancels the other members and is raised.
+        quorum: The fewest members that must succeed. The failures of the others are collected.
         name: Its name in paths and in prompts.
         description: What other members are told about it.
         capabilities: What it can do, for patterns that choose among members.
@@ -40,7 +42,7 @@ class Parallel(Pattern, Generic[T]):
 
     Raises:
         ConfigError: If a field is invalid, or two members share a name.
-        OutputError: When it is run, if fewer than `quorum` members succeed.
+        OutputError: When it is run, if a member fails, or with `quorum` or "collect" if too few succeed.
 
     Example:
         ```python
@@ -61,23 +63,20 @@ class Parallel(Pattern, Generic[T]):
         min_length=1, description="Its members."
     )
     merge: AnyMember | None = Field(default=None, description="Gets the results, and can read each by name.")
-    on_error: Literal["collect", "fail"] = Field(
-        default="collect", description="Report a failed member as {error: ...}, or stop at the first."
+    on_error: OnError | None = Field(
+        default=None, description="Report a failed member as {error: ...}, or stop at the first."
     )
-    quorum: int = Field(default=1, ge=1, description="The fewest members that must succeed.")
+    quorum: int | None = Field(
+        default=None, ge=1, description="The fewest that must succeed; by default all."
+    )
     name: Name = "parallel"
 
     async def __call__(self, ctx: Context, task: Any, /) -> T:
         outcomes = await gather_fail_fast([self._outcome_of(ctx, member, task) for member in self.members])
+        by_name = dict(zip(map(name_of, self.members), outcomes, strict=True))
+        require_enough(ctx, by_name, outcomes, of="members", quorum=self.quorum, on_error=self.on_error)
 
-        successes = sum(not isinstance(outcome, Exception) for outcome in outcomes)
-        if successes < self.quorum:
-            reason = f"{successes} of its members succeeded, and it needs {self.quorum}."
-            raise pattern_error(ctx, reason, outcomes)
-
-        results = {}
-        for member, outcome in zip(self.members, outcomes, strict=True):
-            results[name_of(member)] = as_result(outcome)
+        results = {name: as_result(outcome) for name, outcome in by_name.items()}
         if self.merge:
             return cast(T, await ctx.run(self.merge, results, values=results, keep_task=True))
         return cast(T, results)
@@ -95,11 +94,14 @@ class Parallel(Pattern, Generic[T]):
             return await self._summarise_if_long(ctx, output, member, self.merge)
         return output
 
+    def _why_brief_is_useless(self) -> str | None:
+        return None if reads_summaries(self.merge) else "no agent merges the results"
+
     def _uses(self) -> Iterable[MemberUse]:
         return [MemberUse(member, 1) for member in (*self.members, self.merge)]
 
     def _check(self, scope: CheckScope) -> None:
-        if self.quorum > len(self.members):
+        if self.quorum and self.quorum > len(self.members):
             raise self._field_error("quorum", f"it has only {len(self.members)} members.")
         for member in self.members:
             scope.check(member)
@@ -113,8 +115,8 @@ class Parallel(Pattern, Generic[T]):
             self: Parallel[dict[str, Any]],
             *members: Member[Any],
             merge: None = None,
-            on_error: Literal["collect", "fail"] = "collect",
-            quorum: int = 1,
+            on_error: OnError | None = None,
+            quorum: int | None = None,
             name: str = "parallel",
             description: str = "",
             capabilities: Sequence[str] = (),
@@ -127,8 +129,8 @@ class Parallel(Pattern, Generic[T]):
             self,
             *members: Member[Any],
             merge: AsyncMember[T],
-            on_error: Literal["collect", "fail"] = "collect",
-            quorum: int = 1,
+            on_error: OnError | None = None,
+            quorum: int | None = None,
             name: str = "parallel",
             description: str = "",
             capabilities: Sequence[str] = (),
@@ -141,8 +143,8 @@ class Parallel(Pattern, Generic[T]):
             self,
             *members: Member[Any],
             merge: Member[T],
-            on_error: Literal["collect", "fail"] = "collect",
-            quorum: int = 1,
+            on_error: OnError | None = None,
+            quorum: int | None = None,
             name: str = "parallel",
             description: str = "",
             capabilities: Sequence[str] = (),
@@ -155,8 +157,8 @@ class Parallel(Pattern, Generic[T]):
             self: Parallel[Any],
             *members: Member[Any],
             merge: Member[Any] | None,
-            on_error: Literal["collect", "fail"] = "collect",
-            quorum: int = 1,
+            on_error: OnError | None = None,
+            quorum: int | None = None,
             name: str = "parallel",
             description: str = "",
             capabilities: Sequence[str] = (),

@@ -8,10 +8,12 @@ from typing import Any, ClassVar, NamedTuple, Self
 from pydantic import Field, model_validator
 
 from coterie._agent.agent import Agent
+from coterie._agent.summary import MAX_SUMMARY_TRIES, summarise
 from coterie._foundation.jsonvalue import as_text
 from coterie._foundation.names import did_you_mean
 from coterie._foundation.template import fill_template, placeholders, unknown_placeholder
 from coterie._foundation.usage import estimate_tokens
+from coterie._store.defaults import Defaults
 from coterie._team.context import Context
 from coterie._team.member import CheckScope, DeclaredMember, Member
 from coterie._types.model import ModelChoice
@@ -24,7 +26,7 @@ BRIEF = (
 # A summary is asked for in words and capped in tokens. Two tokens a word leave it room to finish.
 _SUMMARY_TOKENS_PER_WORD = 2
 # The model calls that are allowed for one summary when the most calls of a team are worked out.
-_MAX_SUMMARY_CALLS = 3
+_MAX_SUMMARY_CALLS = 3 * MAX_SUMMARY_TRIES
 
 # A pattern's `_summarise_if_long`, for code that works on its behalf. It takes (ctx, output, author).
 Summarise = Callable[[Context, Any, Member[Any]], Awaitable[Any]]
@@ -69,20 +71,32 @@ class Pattern(DeclaredMember):
     ) -> Any:
         """Return what other members see of an output: a summary if it is over `brief` tokens, else itself.
 
-        The whole output stays in the trace. It is also passed on whole if any of `readers` is a function.
+        The whole output stays in the trace. It is also passed on whole if any of `readers` is a function,
+        or if no summary fits.
         """
         if self.brief is None:
             return output
         text = as_text(output)
         if estimate_tokens(len(text)) <= self.brief:
             return output
-        if not all(isinstance(reader, DeclaredMember) for reader in readers):
+        if not all(map(reads_summaries, readers)):
             return output
 
         model = _first_model(author) or _first_model(self)
-        summariser = Agent("brief", prompt="{input}", model=model, max_tokens=self.brief, on_length="keep")
+        summariser = Agent("brief", prompt="{input}", model=model, max_tokens=self.brief)
         request = self._render("brief", text=text, words=self.brief // _SUMMARY_TOKENS_PER_WORD)
-        return await ctx.run(summariser, request, history=(), keep_task=True)
+        return await summarise(ctx, summariser, request) or output
+
+    def _why_brief_is_useless(self) -> str | None:
+        """Return why nothing in this pattern could be summarised, or None if something could."""
+        return None
+
+    def _check_settings(self, defaults: Defaults) -> None:
+        if self.brief is None or defaults.keeps_cut_summaries:
+            return
+        reason = self._why_brief_is_useless()
+        if reason:
+            raise self._field_error("brief", f"it would have no effect, since {reason}. Remove it.")
 
     def _uses(self) -> Iterable[MemberUse]:
         """Return each member, with the most times that it is run."""
@@ -119,6 +133,11 @@ class Pattern(DeclaredMember):
             if unknown:
                 raise ValueError(f"prompts: {name} has no {{{unknown}}}. {did_you_mean(unknown, known)}")
         return self
+
+
+def reads_summaries(member: Member[Any] | None) -> bool:
+    """Return whether a member may be given a summary. A function always gets the whole text."""
+    return isinstance(member, DeclaredMember)
 
 
 def _first_model(member: Member[Any] | None) -> ModelChoice | None:

@@ -12,9 +12,9 @@ from typing_extensions import TypeVar
 
 from coterie._foundation.template import placeholders
 from coterie._patterns.narrowing import NarrowedChat, is_function, must_say_keep_task
-from coterie._patterns.pattern import MemberUse, Pattern
+from coterie._patterns.pattern import MemberUse, Pattern, reads_summaries
 from coterie._store.defaults import Defaults
-from coterie._team.context import Context, run_defaults, with_task
+from coterie._team.context import Context, with_task
 from coterie._team.member import AnyMember, AsyncMember, CheckScope, Member, Name, defaults_of, name_of
 from coterie._types.budget import Budget
 
@@ -66,7 +66,6 @@ class Pipeline(Pattern, Generic[T]):
     name: Name = "pipeline"
 
     async def __call__(self, ctx: Context, task: Any, /) -> T:
-        self._require_keep_task(run_defaults(ctx))
         if self.keep_task is False and len(self._opening) < len(self.members):
             return cast(T, await self._run_on_new_task(ctx, task))
         outputs = await self._run_stages(ctx, self.members, task, {})
@@ -127,18 +126,24 @@ class Pipeline(Pattern, Generic[T]):
             return None if first.keep_task else first._opening_function()
         return first if is_function(first) else None
 
-    def _require_keep_task(self, defaults: Defaults) -> None:
+    def _check_settings(self, defaults: Defaults) -> None:
+        super()._check_settings(defaults)
         if self.keep_task is not None or defaults.shows_task_to_all:
             return
         function = self._opening_function()
         if function and not all(map(is_function, self.members[1:])):
             raise self._field_error("keep_task", must_say_keep_task(function))
 
+    def _why_brief_is_useless(self) -> str | None:
+        stages = self.members[len(self._opening) :] if self.keep_task is False else self.members
+        if not any(map(reads_summaries, stages[1:])):
+            return "no stage's output is passed to an agent"
+        return None
+
     def _uses(self) -> Iterable[MemberUse]:
         return [MemberUse(stage, 1) for stage in self.members]
 
     def _check(self, scope: CheckScope) -> None:
-        self._require_keep_task(scope.defaults)
         earlier_names: set[str] = set()
         for stage in self.members:
             scope.check(stage, *earlier_names)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field
@@ -10,12 +10,12 @@ from typing_extensions import TypedDict
 
 from coterie._agent.agent import Agent
 from coterie._foundation.jsonvalue import as_text
-from coterie._patterns.failures import pattern_error
+from coterie._patterns.failures import Shortfall, pattern_error
 from coterie._patterns.graph import Graph, GraphRun, check_dependencies
 from coterie._patterns.members import copy_for_output, ensure_sees_input, format_roster, format_sections
 from coterie._patterns.pattern import Summarise
 from coterie._patterns.routing import one_of
-from coterie._team.context import Context
+from coterie._team.context import Context, run_defaults
 from coterie._team.member import Member, name_of
 from coterie._types.prompts import Prompt, recorded_text
 
@@ -62,12 +62,15 @@ class Planner:
         *,
         escalate: Member[Any] | None,
         brief: int | None,
+        prompts: Mapping[str, str],
         render: Callable[..., str],
         summarise: Summarise,
     ) -> None:
+        self.shortfall = Shortfall()
         self._members = {name_of(member): member for member in members}
         self._escalate = escalate
         self._brief = brief
+        self._brief_prompt = {name: text for name, text in prompts.items() if name == "brief"}
         self._render = render
         self._summarise = summarise
         # The results of the finished steps of every plan, and the failures of the last plan, by step id.
@@ -116,15 +119,27 @@ class Planner:
                 "description": f"{{{value_name}}}",
                 "needs": [need for need in step["needs"] if need not in self._results],
             }
-        graph = Graph(graph_tasks, brief=self._brief)
+        prompts = {} if run_defaults(ctx).keeps_cut_summaries else self._brief_prompt
+        graph = Graph(graph_tasks, brief=self._brief, prompts=prompts)
         outcomes = await _run_graph(ctx, graph, task, assignments)
 
+        self._note_shortfall(steps, outcomes)
         self._failures = {}
         for step_id, outcome in outcomes.items():
             if isinstance(outcome, Exception):
                 self._failures[step_id] = outcome
             else:
                 self._results[step_id] = await self._summarise(ctx, outcome, graph.tasks[step_id].member)
+
+    def _note_shortfall(self, steps: list[PlanStep], outcomes: dict[str, Any]) -> None:
+        # A step whose need failed was never run. Successes go first, since they make good only earlier plans.
+        was_run = [
+            step
+            for step in steps
+            if not any(isinstance(outcomes.get(need), Exception) for need in step["needs"])
+        ]
+        for step in sorted(was_run, key=lambda step: isinstance(outcomes[step["id"]], Exception)):
+            self.shortfall.add(step["member"], step["task"], outcomes[step["id"]])
 
     def _assignment(self, step: PlanStep) -> str:
         """Return a step's task, after the results that it needs from earlier plans."""

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Generic, Self, cast, overload
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Generic, Literal, Self, cast, overload
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 from typing_extensions import TypeVar
@@ -47,6 +47,9 @@ class Supervisor(Pattern, Generic[T]):
             the lead plans what is left.
         escalate: A member, often a person, that is asked once for advice if the lead keeps repeating itself
             or its plans keep failing.
+        on_error: What happens if the lead answers without a member that was lost to an outage. With "fail"
+            the supervisor fails, and with "collect" the run has a warning, as it does for other failures
+            and for a member that a new plan does without.
         name: Its name in paths and in prompts.
         description: What other members are told about it.
         capabilities: What it can do, for patterns that choose among members.
@@ -60,7 +63,8 @@ class Supervisor(Pattern, Generic[T]):
     Raises:
         ConfigError: If two members share a name, the lead is not an agent, or one of the lead's own tools
             has the name of one that it is given.
-        OutputError: When it is run, if every plan fails, or a lead that was stopped gives no answer.
+        OutputError: When it is run, if every plan fails, a lead that was stopped gives no answer, or a member
+            was lost and nobody did its work.
 
     Example:
         ```python
@@ -84,6 +88,9 @@ class Supervisor(Pattern, Generic[T]):
     lead: AnyMember | None = Field(default=None, description="An agent; by default a plain one.")
     plan: bool = Field(default=False, description="Write a plan first, and run it as a graph.")
     escalate: AnyMember | None = Field(default=None, description="Advises a lead who keeps repeating itself.")
+    on_error: Literal["fail", "collect"] = Field(
+        default="fail", description="Whether an answer without a member lost to an outage fails, or warns."
+    )
     name: Name = "supervisor"
 
     async def __call__(self, ctx: Context, task: Any, /) -> T:
@@ -93,15 +100,18 @@ class Supervisor(Pattern, Generic[T]):
                 self.members,
                 escalate=self.escalate,
                 brief=self.brief,
+                prompts=self.prompts,
                 render=self._render,
                 summarise=self._summarise_if_long,
             )
-            return cast(T, await planner.run(ctx, lead, task))
-
-        delegation = Delegation(self.members, escalate=self.escalate, summarise=self._summarise_if_long)
-        return cast(
-            T, await ctx.run(lead, task, tools=delegation.tools(self._tool_names(lead)), keep_task=True)
-        )
+            output = await planner.run(ctx, lead, task)
+            # The last plan was written in view of each failure, and all its steps have succeeded.
+            planner.shortfall.settle(ctx, accepts_outages=True)
+        else:
+            delegation = Delegation(self.members, escalate=self.escalate, summarise=self._summarise_if_long)
+            output = await ctx.run(lead, task, tools=delegation.tools(self._tool_names(lead)), keep_task=True)
+            delegation.shortfall.settle(ctx, accepts_outages=self.on_error == "collect")
+        return cast(T, output)
 
     def _lead_or_default(self) -> Agent[Any]:
         if isinstance(self.lead, Agent):
@@ -149,6 +159,7 @@ class Supervisor(Pattern, Generic[T]):
             lead: Agent[str] | None = None,
             plan: bool = False,
             escalate: Member[Any] | None = None,
+            on_error: Literal["fail", "collect"] = "fail",
             name: str = "supervisor",
             description: str = "",
             capabilities: Sequence[str] = (),
@@ -163,6 +174,7 @@ class Supervisor(Pattern, Generic[T]):
             lead: Agent[T],
             plan: bool = False,
             escalate: Member[Any] | None = None,
+            on_error: Literal["fail", "collect"] = "fail",
             name: str = "supervisor",
             description: str = "",
             capabilities: Sequence[str] = (),
@@ -177,6 +189,7 @@ class Supervisor(Pattern, Generic[T]):
             lead: Agent[Any] | None,
             plan: bool = False,
             escalate: Member[Any] | None = None,
+            on_error: Literal["fail", "collect"] = "fail",
             name: str = "supervisor",
             description: str = "",
             capabilities: Sequence[str] = (),

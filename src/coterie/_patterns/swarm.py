@@ -18,18 +18,21 @@ from coterie._foundation.names import did_you_mean
 from coterie._patterns.handoff import Handoff, HandoffHistory, SwarmTurn
 from coterie._patterns.members import ensure_sees_input, require_unique_names
 from coterie._patterns.pattern import MemberUse, Pattern
-from coterie._team.context import Context
+from coterie._team.context import Context, run_defaults
 from coterie._team.member import AnyMember, Member, Name, name_of
+from coterie._tools.finish import put_before
 from coterie._types.budget import Budget
+from coterie._types.prompts import Prompt
 
 HANDED = "{task}\n\nThis was handed to you. What has happened so far:\n{log}"
+SAID = Prompt("swarm.said", "{name} told the user: {text}")
 
 
 class Swarm(Pattern):
     """Lets members hand a conversation to each other. Whoever answers without handing on has the last word.
 
     The first member starts, or in a chat the one that answered last. An agent hands on by calling the tool
-    `handoff`, and the next member gets the task, the notes and the tool results so far. An agent whose
+    `handoff`, and the next member gets the task and all that was said and found so far. An agent whose
     `output` is a choice among members' names is a router: its answer is its handoff.
 
     Args:
@@ -46,7 +49,8 @@ class Swarm(Pattern):
         prompts: Replacements for the built-in prompts `handed` and `brief`, by name.
 
     Returns:
-        When it is run, the output of the member that had the last word.
+        When it is run, the output of the member that had the last word. If that is text, it follows whatever
+        the members before it wrote beside their tool calls.
 
     Raises:
         ConfigError: If two members share a name, `handoffs` names someone who is not a member, or a router
@@ -86,22 +90,25 @@ class Swarm(Pattern):
         active = ctx.carried if ctx.carried in members else name_of(self.members[0])
         history = HandoffHistory(self.max_hops)
         log: list[str] = []
+        said: list[str] = []
 
         while True:
             targets = [members[name] for name in self._target_names(active)]
             turn = SwarmTurn(active, targets, history, can_escalate=bool(self.escalate))
             output = await self._take_turn(ctx, members[active], task, turn, log)
+            if not run_defaults(ctx).drops_text_beside_handoffs:
+                said.extend(turn.said)
+                log.extend(SAID(name=active, text=text) for text in turn.said)
 
             if turn.stop_reason and self.escalate:
                 log.extend(f"{active} called {call}" for call in turn.calls_before_escalation)
                 log.append(f"It was stopped by {turn.stop_reason}.")
                 message = self._handed_message(task, log)
-                return await ctx.run(
-                    ensure_sees_input(ctx, self.escalate, includes=task), message, keep_task=True
-                )
+                escalate = ensure_sees_input(ctx, self.escalate, includes=task)
+                return put_before(ctx, said, await ctx.run(escalate, message, keep_task=True))
             if turn.handoff is None:
                 ctx.carry(active)
-                return output
+                return put_before(ctx, said, output)
 
             await self._log_handoff(ctx, members[active], turn.handoff, log)
             active = turn.handoff.target
@@ -168,6 +175,11 @@ class Swarm(Pattern):
             return ()
         member_names = {name_of(other) for other in self.members}
         return choices if member_names.issuperset(choices) else ()
+
+    def _why_brief_is_useless(self) -> str | None:
+        if all(isinstance(member, Agent) and not member.tools for member in self.members):
+            return "it summarises tool results, and no member has tools"
+        return None
 
     def _uses(self) -> Iterable[MemberUse]:
         # An agent may spend every one of its turns on a handoff that is declined.

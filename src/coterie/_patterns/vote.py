@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import (
     TYPE_CHECKING,
     Annotated,
@@ -22,11 +23,11 @@ from typing_extensions import TypeVar
 from coterie._agent.agent import Agent, as_judge, validate_judge
 from coterie._agent.checks import run_check, values_for_judge
 from coterie._foundation.concurrency import gather_fail_fast
-from coterie._patterns.failures import catch_failure, pattern_error
+from coterie._patterns.failures import catch_failure, is_lost, pattern_error, warn_of_failures
 from coterie._patterns.members import format_sections, refuse_name_clashes
 from coterie._patterns.pattern import MemberUse, Pattern
 from coterie._patterns.routing import choose, numbered_choices
-from coterie._patterns.vote_count import CountBy, VoteCount, answer_key
+from coterie._patterns.vote_count import CountBy, VoteCount, answer_key, compared_by
 from coterie._team.context import Context
 from coterie._team.member import AnyMember, AsyncMember, CheckScope, Member, Name, name_of
 from coterie._types.budget import Budget
@@ -44,8 +45,9 @@ class _Proposal(NamedTuple):
 class Vote(Pattern, Generic[T]):
     """Has members answer independently, and returns the most common answer.
 
-    Blank, failed and refused answers abstain. A tie goes to the answer that was seen first, and the trace
-    says so. Members are asked in order, in the smallest groups that could end the vote.
+    Blank, unfit and refused answers abstain. If ballots are lost, as in an outage, and could have changed the
+    winner, the vote fails, and resuming buys only those. A tie goes to the answer that was seen first, with a
+    warning. Members are asked in order, in the smallest groups that could end the vote.
 
     Args:
         *members: The voters. One member may be listed several times.
@@ -57,6 +59,7 @@ class Vote(Pattern, Generic[T]):
         stop: When to stop asking. "decided" stops once the remaining ballots cannot change the winner.
             "confident" also stops once the leader is very likely to win. "all" asks everyone at once.
         on: With "proposals", each member proposes an answer, and then all vote among the unnamed proposals.
+        quorum: The fewest ballots, abstentions included, with which it goes on when others are lost.
         name: Its name in paths and in prompts.
         description: What other members are told about it.
         capabilities: What it can do, for patterns that choose among members.
@@ -70,7 +73,8 @@ class Vote(Pattern, Generic[T]):
     Raises:
         ConfigError: If there is not one weight for each member. When it is run, if the answers lack the
             field that `by` names.
-        OutputError: When it is run, if every member abstains, or none makes a proposal.
+        OutputError: When it is run, if every member abstains, none makes a proposal, or what is lost could
+            have changed the winner.
 
     Example:
         ```python
@@ -99,12 +103,16 @@ class Vote(Pattern, Generic[T]):
     on: Literal["answers", "proposals"] = Field(
         default="answers", description="With proposals, members propose and then vote."
     )
+    quorum: int | None = Field(
+        default=None, ge=1, description="The fewest ballots with which it goes on when others are lost."
+    )
     name: Name = "vote"
 
     async def __call__(self, ctx: Context, task: Any, /) -> T:
         if self.on == "proposals":
             return cast(T, await self._vote_on_proposals(ctx, task))
-        return cast(T, await self._hold_vote(ctx, lambda voter: self._answer(ctx, voter, task), self.by))
+        by = compared_by(ctx, self.by)
+        return cast(T, await self._hold_vote(ctx, lambda voter: self._answer(ctx, voter, task), by))
 
     async def _hold_vote(
         self, ctx: Context, ask: Callable[[Member[Any]], Awaitable[Any]], by: CountBy | None
@@ -121,14 +129,32 @@ class Vote(Pattern, Generic[T]):
             group = voters[start : start + self._next_group_size(count, weights)]
             calls = [catch_failure(ctx, name_of(voter), ask(voter)) for voter in group]
             for answer in await gather_fail_fast(calls):
-                key = None if answer is None else answer_key(answer, by)
-                count.add(key, weights[len(answers)])
+                weight = weights[len(answers)]
+                if is_lost(ctx, answer):
+                    count.add_lost(weight)
+                else:
+                    count.add(None if answer is None else answer_key(answer, by), weight)
                 answers.append(answer)
 
+        unasked_weight = sum(weights[len(answers) :])
+        is_settled = count.is_decided(unasked_weight) or (self.stop == "confident" and count.is_confident())
+        if not is_settled:
+            self._require_quorum(ctx, answers, "ballots", self.quorum)
         if count.leader is None:
             raise pattern_error(ctx, "Every member abstained.", answers)
+        _warn_of_missing_ballots(ctx, count, voters, weights, answers)
         _note_result(ctx, count, voters)
         return answers[count.ballots.index(count.leader)]
+
+    def _require_quorum(self, ctx: Context, outcomes: list[Any], what: str, quorum: int | None) -> None:
+        """Raise `OutputError` if any ballots or proposals were lost, unless a quorum of them arrived."""
+        lost = [outcome for outcome in outcomes if is_lost(ctx, outcome)]
+        arrived = len(outcomes) - len(lost)
+        if not lost or (quorum and arrived >= quorum):
+            return
+        reason = f"It lost {len(lost)} of {len(outcomes)} {what}, which could have changed the winner."
+        advice = f"Its quorum is {quorum}." if quorum else "To go on with the others, set a quorum."
+        raise pattern_error(ctx, f"{reason} {advice}", lost)
 
     def _is_over(self, count: VoteCount, weights: list[float]) -> bool:
         remaining_weights = weights[len(count.ballots) :]
@@ -191,15 +217,22 @@ class Vote(Pattern, Generic[T]):
             catch_failure(ctx, name_of(member), self._answer(ctx, member, task)) for member in self.members
         ]
         outcomes = await gather_fail_fast(calls)
+        self._require_quorum(ctx, outcomes, "proposals", self.quorum and min(self.quorum, len(outcomes)))
 
         proposals: dict[str, _Proposal] = {}
         for author, outcome in zip(self.members, outcomes, strict=True):
-            key = None if outcome is None else answer_key(outcome, self.by)
+            key = None if outcome is None else answer_key(outcome, compared_by(ctx, self.by))
             if key is not None and key not in proposals:
                 proposals[key] = _Proposal(outcome, author)
         if not proposals:
             raise pattern_error(ctx, "No member made a proposal.", outcomes)
+        warn_of_failures(ctx, zip(map(name_of, self.members), outcomes, strict=True))
         return list(proposals.values())
+
+    def _why_brief_is_useless(self) -> str | None:
+        if self.on == "answers" or len(self.members) == 1:
+            return "no member reads another's answer"
+        return None
 
     def _uses(self) -> Iterable[MemberUse]:
         if self.on == "proposals":
@@ -218,9 +251,12 @@ class Vote(Pattern, Generic[T]):
             validate_judge(scope, self.check)
 
     @model_validator(mode="after")
-    def _validate_weights(self) -> Self:
+    def _validate_numbers(self) -> Self:
         if self.weights and len(self.weights) != len(self.members):
             raise ValueError(f"it has {len(self.members)} members, and {len(self.weights)} weights.")
+        ballots = len(self.members) * self.samples
+        if self.quorum and self.quorum > ballots:
+            raise ValueError(f"its quorum is {self.quorum}, and it has only {ballots} ballots.")
         return self
 
     if TYPE_CHECKING:
@@ -235,6 +271,7 @@ class Vote(Pattern, Generic[T]):
             check: Member[Any] | None = None,
             stop: Literal["decided", "confident", "all"] = "decided",
             on: Literal["answers", "proposals"] = "answers",
+            quorum: int | None = None,
             name: str = "vote",
             description: str = "",
             capabilities: Sequence[str] = (),
@@ -252,6 +289,7 @@ class Vote(Pattern, Generic[T]):
             check: Member[Any] | None = None,
             stop: Literal["decided", "confident", "all"] = "decided",
             on: Literal["answers", "proposals"] = "answers",
+            quorum: int | None = None,
             name: str = "vote",
             description: str = "",
             capabilities: Sequence[str] = (),
@@ -262,6 +300,16 @@ class Vote(Pattern, Generic[T]):
         def __init__(self, *members: Any, **fields: Any) -> None: ...
 
 
+def _warn_of_missing_ballots(
+    ctx: Context, count: VoteCount, voters: Sequence[Member[Any]], weights: list[float], answers: list[Any]
+) -> None:
+    """Warn of the ballots that were lost, and of unfit ones too if they could have changed the winner."""
+    failed = [index for index, answer in enumerate(answers) if isinstance(answer, Exception)]
+    if_all_were_lost = replace(count, lost={index: weights[index] for index in failed})
+    missing = list(count.lost) if if_all_were_lost.is_decided(0) else failed
+    warn_of_failures(ctx, [(name_of(voters[index]), answers[index]) for index in missing])
+
+
 def _note_result(ctx: Context, count: VoteCount, voters: Sequence[Member[Any]]) -> None:
     """Put the result of a vote in the trace, with every ballot that was cast."""
     ballots = []
@@ -269,6 +317,7 @@ def _note_result(ctx: Context, count: VoteCount, voters: Sequence[Member[Any]]) 
         ballots.append({"member": name_of(voter), "answer": key})
     share = f"{count.counts[count.leader]} of {len(ballots)} ballots"
     if count.is_tied:
-        ctx.note(f"A tie, which goes to the answer seen first has {share}.", kind="tie", ballots=ballots)
+        text = f"A tie, which goes to the answer seen first. It has {share}."
+        ctx.note(text, kind="no_agreement", ballots=ballots)
     else:
         ctx.note(f"The winner has {share}.", ballots=ballots)

@@ -5,15 +5,16 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, is_dataclass
 from typing import Annotated, Any
 
-from pydantic import WithJsonSchema
+from pydantic import BaseModel, WithJsonSchema
 
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.jsonvalue import as_text, to_jsonable
 from coterie._foundation.names import did_you_mean, fold_name
 from coterie._foundation.numbers import normalized_number
+from coterie._team.context import Context, run_defaults
 
 # With `stop="confident"`, a vote ends once its leader is this likely to be the more common answer.
 CONFIDENCE = 0.95
@@ -49,6 +50,19 @@ def answer_key(answer: Any, by: CountBy | None) -> str | None:
     return fold_name(value, separators="") or None
 
 
+def compared_by(ctx: Context, by: CountBy | None) -> CountBy | None:
+    """Return what answers are compared by. A whole answer includes its class, as `Approve` or `Reject`."""
+    if by is None and not run_defaults(ctx).leaves_twins_untagged:
+        return _with_class_name
+    return by
+
+
+def _with_class_name(answer: Any) -> Any:
+    if isinstance(answer, BaseModel) or is_dataclass(answer):
+        return {type(answer).__name__: answer}
+    return answer
+
+
 def _read_field(answer: Any, name: str) -> Any:
     if not isinstance(answer, dict):
         hint = "Give the members a typed output."
@@ -68,6 +82,8 @@ class VoteCount:
     # For each key, the total weight and the number of its ballots.
     weights: dict[Hashable, float] = field(default_factory=dict)
     counts: dict[Hashable, int] = field(default_factory=dict)
+    # The weight of each ballot that never arrived, by its place in `ballots`. It might have been any answer.
+    lost: dict[int, float] = field(default_factory=dict)
 
     def add(self, key: Hashable, weight: float = 1) -> None:
         """Count one ballot. A key of None abstains."""
@@ -76,9 +92,14 @@ class VoteCount:
             self.weights[key] = round(self.weights.get(key, 0) + weight, _WEIGHT_PLACES)
             self.counts[key] = self.counts.get(key, 0) + 1
 
+    def add_lost(self, weight: float = 1) -> None:
+        """Count a ballot that never arrived."""
+        self.lost[len(self.ballots)] = weight
+        self.ballots.append(None)
+
     def copy(self) -> VoteCount:
         """Return a count to which ballots can be added without changing this one."""
-        return VoteCount(self.ballots.copy(), self.weights.copy(), self.counts.copy())
+        return VoteCount(self.ballots.copy(), self.weights.copy(), self.counts.copy(), self.lost.copy())
 
     @property
     def leader(self) -> Hashable:
@@ -92,16 +113,18 @@ class VoteCount:
         return list(self.weights.values()).count(leading_weight) > 1
 
     def is_decided(self, remaining_weight: float) -> bool:
-        """Return whether the leader would win even if all the remaining weight went to one rival."""
+        """Return whether the leader would win even if all the remaining and lost weight went to one rival."""
         leader = self.leader
         if leader is None:
             return False
         rivals = [key for key in self.weights if key != leader]
         unseen_answer = object()
+        # A lost ballot that came before the leader's first would have given a tie to its own answer.
+        may_lose_ties = bool(self.lost) and min(self.lost) < self.ballots.index(leader)
         for rival in [*rivals, unseen_answer]:
             upset = self.copy()
-            upset.add(rival, remaining_weight)
-            if upset.leader != leader:
+            upset.add(rival, remaining_weight + sum(self.lost.values()))
+            if upset.leader != leader or (may_lose_ties and upset.is_tied):
                 return False
         return True
 

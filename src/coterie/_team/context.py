@@ -289,7 +289,7 @@ class Context(ContextMarker):
             **kwargs: Its keyword arguments, likewise.
 
         Returns:
-            An awaitable of its result. That passes through JSON, and is read back by the return annotation.
+            An awaitable of its result. That is a copy with the same types, on the first run and on replay.
 
         Raises:
             StepError: If the function raises or times out, or a person does not allow it.
@@ -431,6 +431,7 @@ def with_task(ctx: Context, task: Any, history: tuple[Message, ...]) -> Context:
 def invoke(member: Member[Any], ctx: Context, task: Any) -> Awaitable[Any]:
     """Do a member's work in a context that has been made for it."""
     if isinstance(member, DeclaredMember):
+        member._check_settings(run_defaults(ctx))
         if isinstance(member.budget, Budget):
             return frame_of(ctx).within_budget(member.budget, partial(member, ctx, task))
         return member(ctx, task)

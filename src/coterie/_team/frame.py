@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from pydantic import PydanticUserError
@@ -20,13 +20,13 @@ from coterie._foundation.errors import (
 )
 from coterie._foundation.jsonvalue import (
     encode_json,
-    from_jsonable,
     strip_titles,
     to_jsonable,
     to_strict_jsonable,
-    type_adapter,
 )
+from coterie._foundation.recorded import PlainJson, Recorded, read_result
 from coterie._foundation.redaction import redact, redact_value
+from coterie._foundation.twins import JsonReader
 from coterie._kernel import Call, Place, current_place
 from coterie._team.run_state import RunState
 from coterie._types.budget import Budget, Limit, format_amount
@@ -74,6 +74,8 @@ class Frame:
     has_own_history: bool = False
     """Whether team code chose `history`, which is otherwise the conversation before the run."""
     tools: Sequence[Any] = ()
+    failed_members: dict[str, str] = field(default_factory=dict)
+    """Why the last call failed, for each agent or pattern that this agent has used as a tool."""
 
     @classmethod
     def root(cls, run: RunState) -> Frame:
@@ -175,7 +177,7 @@ class Frame:
         arguments: Any,
         call: Callable[[], Any] | None,
         *,
-        returns: Any = Any,
+        returns: Any = PlainJson,
         timeout: float | None = None,
         team_variables: Sequence[str] = (),
         is_tool: bool = False,
@@ -203,7 +205,7 @@ class Frame:
         was_refused = ended_by(outcome, REFUSED)
         if not was_refused:
             taint.mark(step.function.name if step.function.untrusted else outcome.untrusted)
-        return _result_of(outcome, step.path, step.returns)
+        return _result_of(outcome, step.path, step.returns, step.function.body)
 
     async def apply_flags(self, function: Function, arguments: Any) -> None:
         """Apply the flags of a function that is team code, before it is called.
@@ -220,13 +222,14 @@ class Frame:
         """Ask a person, and return their answer as an `output`."""
         self.run_state.kernel.require_team_code()
         try:
-            schema = strip_titles(type_adapter(output).json_schema())
+            reader = JsonReader(output, tags_twins=not self.run_state.defaults.leaves_twins_untagged)
+            schema = strip_titles(reader.json_schema())
         except PydanticUserError:
             raise ConfigError(
                 f"An answer cannot be a {output!r}, which has no JSON form.", path=self.path
             ) from None
         shown = self.to_json(show, "What a question shows")
-        ask = Ask(self.place.effect("ask"), to_jsonable(str(text)), shown, kind, schema, output)
+        ask = Ask(self.place.effect("ask"), to_jsonable(str(text)), shown, kind, schema, reader.annotation)
         return self.run_state.kernel.ordered(self._perform_ask(ask))
 
     async def _perform_ask(self, ask: Ask) -> Any:
@@ -265,7 +268,7 @@ def path_of_error(error: BaseException) -> str | None:
     return getattr(error, _PATH_ATTRIBUTE, None)
 
 
-def _result_of(outcome: StepEnded, path: str, annotation: Any) -> Any:
+def _result_of(outcome: StepEnded, path: str, annotation: Any, function: Any = None) -> Any:
     if outcome.error:
         if ended_by(outcome, "BudgetExceeded"):  # The step's embeddings met a member's cap.
             raise BudgetExceeded(outcome.error.message, path=path, blame=[path])
@@ -276,7 +279,7 @@ def _result_of(outcome: StepEnded, path: str, annotation: Any) -> Any:
             error.add_note(outcome.error.traceback)
         raise error
     try:
-        return from_jsonable(outcome.result, annotation)
+        return read_result(Recorded(outcome.result, outcome.exact), annotation, function)
     except ValueError as problem:
         message = f"The result does not fit the function's return annotation: {problem}."
         raise StepError(message, path=path, blame=[path]) from None

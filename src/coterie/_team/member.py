@@ -100,6 +100,12 @@ class DeclaredMember(Spec):
     def _check(self, scope: CheckScope) -> None:
         """Raise `ConfigError` for whatever would fail at run time, here or in any member within."""
 
+    def _check_settings(self, defaults: Defaults) -> None:
+        """Raise `ConfigError` for fields that a run with these defaults does not accept.
+
+        It is called before a run, and again as the member starts, since a team function hides its members.
+        """
+
     def _max_calls(self, count: Callable[[Any], float]) -> float:
         """Return the most model calls that one use makes, given a way to `count` those of its members."""
         return math.inf
@@ -166,6 +172,7 @@ class CheckScope:
         situation = (id(member), id(self.model), self.names, self.priced)
         if situation not in self._checked:
             self._checked.add(situation)
+            member._check_settings(self.defaults)
             member._check(self)
         self.names = outer_names
         self.priced = outer_priced

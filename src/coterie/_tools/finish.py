@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
+from coterie._team.context import Context, run_defaults
+
 
 @dataclass
 class Finish:
@@ -13,6 +15,9 @@ class Finish:
     The tool must be team code, which means an `async` function whose first parameter is a `Context`. Any
     other calls in the same reply are completed first. If several of them return a `Finish`, the first one
     without a `reason` counts, or else the first of all.
+
+    The output is exactly what the tool gives. If the model wrote text in the same reply, the run has a
+    warning that quotes it.
 
     Attributes:
         output: The agent's output. The model is not asked again.
@@ -45,3 +50,29 @@ class Finish:
     def __post_init__(self) -> None:
         # This is no field, so that a run does not record a reply's text a second time.
         self.said: list[str] = []
+
+    def _final_output(self, ctx: Context, text_beside: str) -> Any:
+        """Return the agent's output, given the text of the reply that made the call."""
+        if text_beside and not run_defaults(ctx).drops_text_beside_handoffs:
+            return self._output_with(ctx, text_beside)
+        return self.output
+
+    def _output_with(self, ctx: Context, text_beside: str) -> Any:
+        # The caller may compare the output with a value of its own, so the text cannot be added to it.
+        if not isinstance(self.output, str) or text_beside not in self.output:
+            warn_of_text_left_out(ctx, text_beside)
+        return self.output
+
+
+def put_before(ctx: Context, texts: list[str], output: Any) -> Any:
+    """Return an output that begins with these texts. One that is not text stays as it is, with a warning."""
+    if type(output) is not str:
+        for text in texts:
+            warn_of_text_left_out(ctx, text)
+        return output
+    missing = [text for text in dict.fromkeys(texts) if text not in output]
+    return "\n\n".join([*missing, output])
+
+
+def warn_of_text_left_out(ctx: Context, text: str) -> None:
+    ctx.note(f"This was written beside a tool call, and is not in the output: {text}", kind="warning")

@@ -21,8 +21,9 @@ from coterie._foundation.errors import (
     TeamError,
 )
 from coterie._foundation.jsonvalue import digest, encode_json, to_jsonable
-from coterie._team.context import Context, frame_of
+from coterie._team.context import Context, frame_of, run_defaults
 from coterie._team.member import DeclaredMember
+from coterie._team.outages import is_outage
 from coterie._team.toolset import Toolset
 from coterie._tools.entries import expand_entries
 from coterie._tools.finish import Finish
@@ -68,6 +69,7 @@ class Toolbox:
 
     Args:
         entries: The entries of the agent's `tools`.
+        tags_twins: Whether classes whose JSON can look alike, in a parameter's union, get a tag.
 
     Attributes:
         schemas: What the model is told about each tool.
@@ -77,11 +79,12 @@ class Toolbox:
         ConfigError: If a tool cannot be described, or two have one name.
     """
 
-    def __init__(self, entries: Iterable[Any]) -> None:
+    def __init__(self, entries: Iterable[Any], *, tags_twins: bool = True) -> None:
+        self._tags_twins = tags_twins
         self._entries = tuple(entries)
         self._tools: dict[str, _OfferedTool] = {}
         for tool in expand_entries(self._entries):
-            offered = _describe_tool(tool)
+            offered = _describe_tool(tool, tags_twins=tags_twins)
             name = offered.schema.name
             if name in self._tools:
                 raise ConfigError(
@@ -100,7 +103,7 @@ class Toolbox:
     async def discovered(self, ctx: Context) -> Toolbox:
         """Ask the servers for their tools, and return a toolbox that has those too."""
         tool_lists = await gather_fail_fast([toolset._discover(ctx) for toolset in self.undiscovered])
-        return Toolbox(chain(self._entries, *tool_lists))
+        return Toolbox(chain(self._entries, *tool_lists), tags_twins=self._tags_twins)
 
     async def answer(self, ctx: Context, calls: list[ToolCall]) -> ToolAnswers:
         """Run the calls of one reply at once. Each gets exactly one result, whatever goes wrong with it."""
@@ -136,19 +139,32 @@ class Toolbox:
         try:
             result = await call_tool(ctx, function, arguments, from_json(arguments_json))
         except (StepError, OutputError, TeamError, BudgetExceeded) as error:
+            if not run_defaults(ctx).goes_on_without_members:
+                # An outage ends the agent, whether it strikes a lone agent or one within a pattern.
+                if is_outage(error):
+                    raise
+                if isinstance(function.call, DeclaredMember):
+                    frame_of(ctx).failed_members[function.name] = error.message
             return _report_failure(ctx, call, _cut_to_limit(ctx, function, error.message))
         except _TeamCodeFailed as error:
             return _report_failure(ctx, call, _cut_to_limit(ctx, function, str(error)))
 
+        frame_of(ctx).failed_members.pop(function.name, None)
         if isinstance(result, Finish):
             return result
         return ToolResult(call.id, _cut_to_limit(ctx, function, _result_as_text(result)))
 
 
+def warn_of_failed_members(ctx: Context) -> None:
+    """Warn of each member that an agent used as a tool, and that gave it no answer in the end."""
+    for name, problem in frame_of(ctx).failed_members.items():
+        ctx.note(f"It went on without {name}: {problem}", kind="member_failed")
+
+
 # Describing a tool to a model
 
 
-def _describe_tool(tool: Callable[..., Any]) -> _OfferedTool:
+def _describe_tool(tool: Callable[..., Any], *, tags_twins: bool) -> _OfferedTool:
     """Return a function or a member, with its signature and the schema that a model is sent."""
     function = inspect_function(tool)
     unwrapped = tool.function if isinstance(tool, Tool) else tool
@@ -159,7 +175,7 @@ def _describe_tool(tool: Callable[..., Any]) -> _OfferedTool:
     elif isinstance(unwrapped, DeclaredMember):
         signature = FunctionSignature(inspect_function(_member_signature))
     else:
-        signature = FunctionSignature(function)
+        signature = FunctionSignature(function, tags_twins=tags_twins)
 
     if function.description:
         description = function.description
