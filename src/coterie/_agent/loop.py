@@ -98,7 +98,7 @@ class AgentLoop:
                 case CallTools():
                     finish = await self._call_tools(reply)
                     if finish:
-                        return finish.output
+                        return finish._final_output(self._ctx, strip_reasoning(reply.message.text))
                 case Retry(reason):
                     self._reject(path, reply, reason)
                 case Done(output):
