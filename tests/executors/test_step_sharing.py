@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from coterie import Agent, Pipeline, StepError, tool
+from coterie import Agent, Pipeline, StepError, run, tool
 from coterie._runtime import HostOptions, Runner, RunRequest
 from coterie.testing import ScriptedModel, call
 
@@ -69,6 +69,16 @@ async def test_a_sensitive_tool_cannot_be_called_from_within_another_step():
 
     with pytest.raises(StepError, match="refund needs approval"):
         await run_arm(indirectly, "arm")
+    assert shop.refunds == []
+
+
+async def test_a_run_that_a_step_starts_is_part_of_the_trial():
+    shop = Shop(sensitive=True)
+
+    async def delegate(task):
+        return (await run(shop.refund, task)).status
+
+    assert (await run_arm(delegate, "arm")).output == "waiting"
     assert shop.refunds == []
 
 

@@ -17,6 +17,7 @@ from coterie._store import Store
 from coterie._store.defaults import CURRENT_DEFAULTS
 from coterie._store.open import find_run
 from coterie._team.member import defaults_of, name_of
+from coterie._team.step_resources import current_resources
 from coterie._team.task import exact_task
 from coterie._types.budget import Budget, overlay_budget, require_budget
 from coterie._types.events import Event, Outcome, RunStarted
@@ -48,7 +49,7 @@ async def first_event(
         origin=to_jsonable({**defaults.origin, **host.origin}),
         defaults=CURRENT_DEFAULTS.number,
         account=host.origin.get("batch", ""),
-        trial=host.trial,
+        trial=host.trial or _enclosing_trial(),
         may_repeat=host.may_repeat,
     )
     _set_budget(started, request, request.budget)
@@ -66,6 +67,12 @@ async def first_event(
         if not models.ignore_recorded:  # A batch's row has the model and budget that its batch has now.
             _inherit_settings(started, request, parent)
     return started
+
+
+def _enclosing_trial() -> str:
+    """A run that is started by a step of a comparison's run is part of that trial."""
+    resources = current_resources.get()
+    return resources.started.trial if resources else ""
 
 
 def _inherit_work(started: RunStarted, request: RunRequest, parent: RunRecord) -> None:
