@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from coterie import Agent, ConfigError, Context, Pipeline, run
+from coterie import Agent, ConfigError, Context, OutputError, Pipeline, run
 from coterie.testing import ScriptedModel
 from tests.agent.scripted import add, run_scripted
 
@@ -107,3 +107,18 @@ def test_a_mistake_in_a_field_is_refused_where_it_is_written(fields, message):
     with pytest.raises(ConfigError) as caught:
         Agent("a", **fields)
     assert message in str(caught.value)
+
+
+@pytest.mark.parametrize("max_attempts", [1, 5])
+async def test_max_attempts_is_how_often_an_answer_is_asked_for(server, max_attempts):
+    agent = Agent("a", output=int, max_attempts=max_attempts)
+    with pytest.raises(OutputError, match=f"No usable answer in {max_attempts} tr"):
+        await run(agent, "Count.", model=server.says(lambda body: "Many.").model())
+    assert len(server.requests) == max_attempts
+
+
+async def test_an_answer_at_the_last_attempt_counts_and_is_no_warning():
+    done = await run(Agent("a", output=int, max_attempts=5), "Count.", model=ScriptedModel(*["Many."] * 4, 3))
+    assert (done.output, done.warnings) == (3, [])
+    with pytest.raises(ConfigError, match="max_attempts"):
+        Agent("a", max_attempts=0)

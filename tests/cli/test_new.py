@@ -33,4 +33,4 @@ def test_new_lists_every_pattern_writes_one_and_overwrites_nothing(coterie, serv
     coterie("new", "custom")
     server.says("1", "2", "2", lambda body: "2")
     assert coterie("run", "custom.py:team", "Sum?", "--model", "openai-chat:mock").stdout == "2\n"
-    assert len(server.requests) == 6
+    assert len(server.requests) == 7

@@ -150,9 +150,12 @@ class Delegation:
 
     async def _break_loop(self, ctx: Context, name: str, task: str) -> str | Finish:
         """Return advice from `escalate` the first time. Otherwise make the lead finish."""
-        ctx.note(f"Stopped {LOOP.text}: the lead keeps asking {name} for the same thing.", kind="limit")
+        text = f"Stopped {LOOP.text}: the lead keeps asking {name} for the same thing."
         if not self._escalate or self._has_escalated:
+            ctx.note(text, kind="limit")
             return Finish(reason=LOOP.text)
+        # With advice the lead's work goes on, so nothing has been cut short.
+        ctx.note(text, kind="repeat")
         self._has_escalated = True
         results = format_sections((result.member_name, result.output) for result in self._results)
         advice = await ctx.run(self._escalate, STUCK(name=name, task=task, results=results), keep_task=True)

@@ -13,5 +13,6 @@ async def team(ctx: Context, question: str) -> int:
         ctx.note("All three agree, so there is no debate.")
         return first
     ctx.note("The vote is split.", answers=[first, second, third])
-    answer: int = await ctx.run(Debate(solver, solver, solver, rounds=1), question)
+    # The judge settles a debate that ends without agreement.
+    answer: int = await ctx.run(Debate(solver, solver, solver, rounds=1, judge=solver), question)
     return answer

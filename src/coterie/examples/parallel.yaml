@@ -29,4 +29,4 @@ team:
   parallel:
     members: [technology, market, academic]
     merge: editor
-    quorum: 2   # The team goes on if one of the three researchers fails.
+    quorum: 2   # If one researcher fails, the team goes on with a warning. By default it fails.

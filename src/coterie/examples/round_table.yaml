@@ -4,21 +4,21 @@
 
 agents:
   leadership:
-    instructions: You are the chief executive. State one decision, in one or two sentences.
-    max_tokens: &short 90
-    on_length: keep   # A reply that is too long is cut off and kept, and the trace says so.
+    instructions: You are the chief executive. State one decision.
+    prompt: &briefly "{input} Say it in one short sentence."   # A small model heeds what comes last.
+    settings: &steady {temperature: 0}
   communication:
-    instructions: You lead communications. Say whom to tell and what, in one or two sentences.
-    max_tokens: *short
-    on_length: keep
+    instructions: You lead communications. Say whom to tell and what.
+    prompt: *briefly
+    settings: *steady
   technology:
-    instructions: You lead IT. Name one step to restore the systems, in one or two sentences.
-    max_tokens: *short
-    on_length: keep
+    instructions: You lead IT. Name one step to restore the systems.
+    prompt: *briefly
+    settings: *steady
   security:
-    instructions: You lead security. Name one step to contain the attack, in one or two sentences.
-    max_tokens: *short
-    on_length: keep
+    instructions: You lead security. Name one step to contain the attack.
+    prompt: *briefly
+    settings: *steady
 
 team:
   round_table:   # Add `summary: AGENT` to get a conclusion in place of the transcript.
