@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import partial
 
 from coterie._team.context import Context, frame_of
+from coterie._types.assignments import ASSIGNMENT_STEP
 from coterie._types.builtin_steps import builtin_step
 from coterie._types.function import inspect_function
 from coterie._types.tool import tool
@@ -17,7 +18,7 @@ from coterie._types.tool import tool
 
 async def recorded_worker(ctx: Context, job_number: int, idle_worker: str) -> str:
     """Return the name of the worker that had this try at a job before, or else that of the idle one."""
-    step = replace(inspect_function(_assign_step), name=f"assign job {job_number}", has_flags=False)
+    step = replace(inspect_function(_assign_step), name=f"{ASSIGNMENT_STEP}{job_number}", has_flags=False)
     # The worker's name is no argument of the step, so a recorded choice is found whoever is idle now.
     name: str = await frame_of(ctx).step(step, [], partial(_identity, idle_worker), returns=str)
     return name
