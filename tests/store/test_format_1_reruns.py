@@ -13,6 +13,7 @@ from coterie._store import open_store
 from coterie._types.prompts import recorded_text
 from coterie.testing import forbid_real_calls
 from tests.store.format_1 import more_teams, teams
+from tests.store.upgrading import UPGRADED_TEAMS
 
 FOLDER = Path(__file__).parent / "format_1"
 FIRST = json.loads((FOLDER / "expected.json").read_bytes())
@@ -93,7 +94,8 @@ async def check_that_a_rerun_is_free(team, id, played, store):
     before = await episodes(store)
     recorded = await replay(team, id, store=store)
     done, steps = await rerun(team, id, played, store)
-    assert steps == []
+    # A dispatch now records which worker had each job.
+    assert [step for step in steps if not step.startswith("assign job")] == []
     assert done.outputs == recorded.outputs
     assert done.output == recorded.output
     assert await episodes(store) == before
@@ -101,11 +103,13 @@ async def check_that_a_rerun_is_free(team, id, played, store):
 
 @pytest.mark.parametrize("id", [id for id, each in FIRST.items() if each["status"] == "done"])
 async def test_a_rerun_from_the_first_store_buys_no_reply_and_runs_no_step(id, first_store):
-    team = teams.c if id.startswith("talk.") else teams.TEAMS[id.partition("-")[0]]
+    team = teams.c if id.startswith("talk.") else UPGRADED_TEAMS[id.partition("-")[0]]
     played = teams.model()
     await check_that_a_rerun_is_free(team, id, played, first_store)
-    # A request that overflowed the context got no reply that could be reused.
-    assert [each.agent for each in played.requests] == (["crowded"] if id == "compaction-done" else [])
+    # A request that overflowed the context got no reply that could be reused. A dispatch's workers and a
+    # function's members are no longer shown the whole task, so what they are asked is new.
+    bought = {"compaction-done": ["crowded"], "dispatch-done": ["a", "b"], "function-done": ["c", "c"]}
+    assert [each.agent for each in played.requests] == bought.get(id, [])
 
 
 @pytest.mark.parametrize(
