@@ -33,9 +33,9 @@ def record_result(value: Any, annotation: Any, function: Any = None) -> Recorded
         ValueError: If it would not come back the same. The message is a clause that says why.
     """
     data = to_jsonable(value, lossless=True)
-    if annotation is PlainJson or (type(value) is annotation and annotation in _JSON_SCALARS):
+    if annotation is Any or annotation is PlainJson:  # Without a type, a result is plain JSON.
         return Recorded(data)
-    if annotation is Any and _is_plain_json(value):
+    if type(value) is annotation and annotation in _JSON_SCALARS:
         return Recorded(data)
     try:
         converted = _as_annotated(value, data, annotation)
@@ -57,7 +57,7 @@ def read_result(recorded: Recorded, annotation: Any, function: Any = None) -> An
 
 def exact_if_needed(value: Any, data: Any, annotation: Any, function: Any = None) -> list[Any] | None:
     """Return `Recorded.exact` for a value whose JSON is `data`. Raise ValueError if it has none."""
-    if annotation in (Any, str) and _is_plain_json(value):
+    if annotation is Any or (annotation is str and type(value) is str):
         return None
     from coterie._foundation.exact import is_same_value, to_exact
 
@@ -69,13 +69,12 @@ def exact_if_needed(value: Any, data: Any, annotation: Any, function: Any = None
     except ValueError as error:
         if _reads_back(value, data, annotation):
             return None
-        advice = "Annotate its type, or use" if annotation is Any else "Use"
-        raise ValueError(f"{error}. {advice} plain data, or classes whose fields hold all of it") from None
+        raise ValueError(f"{error}. Use plain data, or classes whose fields hold all of it") from None
     rebuilt = read_result(Recorded(data, exact), annotation, function)
     if not is_same_value(to_exact(rebuilt), exact[0]) or _classes_of(rebuilt) != _classes_of(value):
         if _reads_back(value, data, annotation):
             return None
-        raise ValueError("two of the program's classes have the name of one in it. Annotate its type")
+        raise ValueError("two of the program's classes have the name of one in it. Name it in the annotation")
     return exact
 
 
@@ -90,7 +89,7 @@ def _reads_back(value: Any, data: Any, annotation: Any) -> bool:
 
 def _as_annotated(value: Any, data: Any, annotation: Any) -> Any:
     """Return a value itself if it has the annotated type, and otherwise what pydantic converts it to."""
-    if annotation is Any or _is_built_instance(value, annotation):
+    if _is_built_instance(value, annotation):
         return value
     adapter = type_adapter(annotation)
     # Pydantic is given copies, since a model's validator runs again on an instance, and may change it.
