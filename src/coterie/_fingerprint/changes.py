@@ -1,19 +1,31 @@
-"""Recording what a step depends on, and comparing that with the present."""
+"""Recording what a step depends on, and comparing that with the present.
+
+The walk through the user's code is imported only when a step of theirs is met, since many teams have none.
+"""
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import lru_cache
-from textwrap import dedent
-from types import CodeType
-from typing import NamedTuple
+from pathlib import Path
+from types import FunctionType
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from coterie._foundation.jsonvalue import digest
-from coterie._types.builtin_steps import as_builtin
-from coterie._types.effects import Step
-from coterie._types.events import StepEnded
+from coterie._fingerprint.format_1 import source_version
+from coterie._foundation.jsonvalue import digest, encode_json, to_jsonable
+from coterie._foundation.redaction import redact_value
+from coterie._types.builtin_steps import as_builtin, folder_read_by
+from coterie._types.effects import REFUSED, Step
+from coterie._types.events import Failure, StepEnded
+from coterie._types.function import wrapper_chain
+
+if TYPE_CHECKING:
+    from coterie._fingerprint.file_changes import FileChanges
+
+# A change names this many things, and counts the rest.
+_MAX_NAMED = 3
+# This is the only key in the `depends_on` of a step of `Files`.
+_READS_FOLDER = "reads_folder"
 
 
 class StepChange(NamedTuple):
@@ -26,47 +38,110 @@ class StepChange(NamedTuple):
 
 
 @contextmanager
-def watch_step(step: Step, outcome: StepEnded) -> Iterator[None]:
-    """Fill in what a step's outcome depends on. The block calls the step's function, if anything does."""
-    outcome.source = _code_version(step)
-    yield
+def watch_step(step: Step, outcome: StepEnded, *, rerun: str = "") -> Iterator[None]:
+    """Fill in what a step's outcome depends on. The block calls the step's function, if anything does.
+
+    `rerun` is the id of the step's run, if that run is a rerun.
+    """
+    if step.call is None or _is_builtin(step):
+        outcome.source = source_version(step)
+        if _folder_of(step):
+            outcome.depends_on = {_READS_FOLDER: True}
+        yield
+        return
+    from coterie._fingerprint.file_events import reporting_to, unreported
+    from coterie._fingerprint.watch import StepWatch
+
+    with unreported():
+        watch = StepWatch(step)
+    try:
+        with reporting_to(watch.files):
+            yield
+    finally:
+        with unreported():
+            depends_on = watch.finish()
+        if rerun and "began" in depends_on:
+            depends_on["rerun"] = rerun
+        outcome.depends_on = redact_value(depends_on)
+        outcome.source = digest(encode_json(depends_on.get("code")))[:12]
 
 
 class ChangeFinder:
     """Compares recorded steps with the code, values and files as they are now.
 
-    `recorded` holds every step of the runs that outcomes are taken from.
+    `recorded` holds every step of the runs that outcomes are taken from. What those wrote is no change.
     """
 
     def __init__(self, recorded: Iterable[StepEnded]) -> None:
-        pass
+        self._writers = [_writes_of(each.depends_on) for each in recorded if "wrote" in each.depends_on]
+        self._files_by_project: dict[str, FileChanges] = {}
 
     def find(self, step: Step, outcome: StepEnded) -> StepChange | None:
         """Return what has changed since a step had this outcome, or None if the outcome still holds."""
-        if outcome.source == _code_version(step):
-            return None
-        return StepChange(True, "its code has changed")
+        if _READS_FOLDER in outcome.depends_on and _folder_of(step):  # Where the folder is does not count.
+            return _read_folder_again(step, outcome)
+        if "code" in outcome.depends_on:
+            from coterie._fingerprint.file_events import unreported
+
+            with unreported():
+                return self._compare(step, outcome.depends_on)
+        if outcome.source != source_version(step):
+            return StepChange(True, "its code has changed")
+        return _read_folder_again(step, outcome)
+
+    def _compare(self, step: Step, depends_on: dict[str, Any]) -> StepChange | None:
+        from coterie._fingerprint.file_changes import FileChanges
+        from coterie._fingerprint.reach import Reach
+        from coterie._fingerprint.value_changes import changed_code, changed_values
+        from coterie._fingerprint.watch import hashes_of
+
+        reach = Reach(step, may_import=depends_on.get("imports", ()))
+        hashes = hashes_of(reach)
+        changes = changed_code(depends_on, hashes)
+        if changes:
+            return StepChange(True, _in_one_clause(changes))
+        changes = changed_values(depends_on, hashes)
+        if "began" in depends_on:
+            project = reach.project
+            if project.folder not in self._files_by_project:
+                self._files_by_project[project.folder] = FileChanges(self._writers, project)
+            changes += self._files_by_project[project.folder].find(depends_on)
+        return StepChange(False, _in_one_clause(changes)) if changes else None
 
 
-def _code_version(step: Step) -> str:
-    """Return what a step's result depends on beside its arguments: its code, and its closure's values."""
-    body = step.function.body
-    builtin = as_builtin(body)
-    code = getattr(body, "__code__", None)
-    if builtin:
-        version = builtin.version
-    elif isinstance(code, CodeType):
-        version = _source_hash(code)
-    else:
-        version = ""
-    return version + step.closure.hash
+def _writes_of(depends_on: dict[str, Any]) -> dict[str, Any]:
+    return {"wrote": depends_on["wrote"], "rerun": depends_on.get("rerun", "")}
 
 
-@lru_cache(maxsize=1024)
-def _source_hash(code: CodeType) -> str:
+def _is_builtin(step: Step) -> bool:
+    """Return whether a step is Coterie's own, with no function of the user's around it."""
+    functions = [layer for layer in wrapper_chain(step.function.call) if isinstance(layer, FunctionType)]
+    return bool(functions) and all(map(as_builtin, functions))
+
+
+def _folder_of(step: Step) -> Path | None:
+    return folder_read_by(step.function.body) if _is_builtin(step) else None
+
+
+def _read_folder_again(step: Step, outcome: StepEnded) -> StepChange | None:
+    """Check a step of `Files`. Reading again costs no more than checking each document, and is exact."""
+    folder = _folder_of(step)
+    if folder is None or step.call is None or not folder.is_dir():
+        return None
+    if outcome.error and outcome.error.kind in (REFUSED, "TimeoutError"):
+        return None
     try:
-        text = dedent(inspect.getsource(code))
-    except (OSError, SyntaxError):  # It has no file, as at an interactive prompt.
-        constants = [constant for constant in code.co_consts if isinstance(constant, str | int | float)]
-        text = repr((code.co_code, code.co_names, constants))
-    return digest(text.encode(errors="replace"))[:12]
+        is_same = redact_value(to_jsonable(step.call())) == outcome.result
+    except Exception as error:
+        is_same = outcome.error is not None and Failure.of(error).message == outcome.error.message
+    return None if is_same else StepChange(False, f"the documents in the folder {folder.name} have changed")
+
+
+def _in_one_clause(changes: list[str]) -> str:
+    named = list(dict.fromkeys(changes))
+    others = len(named) - _MAX_NAMED
+    if others > 0:
+        named[_MAX_NAMED:] = [f"{others} more {'thing has' if others == 1 else 'things have'} changed"]
+    if len(named) == 1:
+        return named[0]
+    return f"{', '.join(named[:-1])} and {named[-1]}"

@@ -16,7 +16,7 @@ from coterie._foundation.textfile import MIB
 from coterie._team.toolset import Toolset
 from coterie._tools.folder import Folder
 from coterie._tools.line_search import search_lines
-from coterie._types.builtin_steps import builtin_step
+from coterie._types.builtin_steps import builtin_step, reads_folder
 from coterie._types.tool import Tool, tool
 
 # A larger file than this is neither read nor searched.
@@ -149,6 +149,7 @@ class Files(Toolset):
     # The three steps. A model is sent their parameters, and stored runs hold hashes of those, so they are
     # fixed. They stay methods so that a rerun tells one folder's steps from another's, by `_step_identity`.
 
+    @reads_folder
     @builtin_step("9EwiKlV0kOLH")
     def _list(self, folder: str = "") -> str:
         paths = self._folder.list_files(folder, MAX_LISTED + 1)
@@ -159,6 +160,7 @@ class Files(Toolset):
             listing += f"\n[Only the first {MAX_LISTED} are shown. Name a subfolder.]"
         return listing
 
+    @reads_folder
     @builtin_step("7dieBSw5CoF6")
     def _read(self, path: str, page: int = 1) -> str:
         text = self._folder.read_text(path)
@@ -171,6 +173,7 @@ class Files(Toolset):
             page_text += f"\n[Page {page} of {last_page}. Ask for another with `page`.]"
         return page_text or "[The file is empty.]"
 
+    @reads_folder
     @builtin_step("Fz1wERhzagss")
     def _search(self, words: str) -> str:
         return search_lines(self._folder, words, MAX_SEARCHED)

@@ -1,18 +1,21 @@
 """Explicit versions for Coterie's own steps.
 
-A rerun reuses a step's result only if the step's code is unchanged. For a user's function, that is judged by
-a hash of its source. Coterie's own steps carry a version instead, so that editing one does not make users'
-reruns repeat it. Change a version only when results that are already stored have become wrong.
+A rerun reuses a step's result only if the step is unchanged. For a user's function, that is judged by the
+code, values and files that it reaches. Coterie's own steps carry a version instead, so that editing one does
+not make users' reruns repeat it. Change a version only when stored results have become wrong.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from pathlib import Path
+from types import MethodType
 from typing import Any, NamedTuple, TypeVar
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 _ATTRIBUTE = "__coterie_builtin__"
+_READS_FOLDER = "__coterie_reads_folder__"
 
 
 class BuiltinStep(NamedTuple):
@@ -28,6 +31,20 @@ def builtin_step(version: str, **identity: Any) -> Callable[[F], F]:
         return function
 
     return mark
+
+
+def reads_folder(method: F) -> F:
+    """Mark a built-in step that only reads its object's `folder`. A rerun checks it by calling it."""
+    setattr(method, _READS_FOLDER, True)
+    return method
+
+
+def folder_read_by(function: Any) -> Path | None:
+    """Return the folder of a bound method that `reads_folder` has marked, or None for any other function."""
+    if isinstance(function, MethodType) and as_builtin(function) and hasattr(function, _READS_FOLDER):
+        owner: Any = function.__self__
+        return Path(owner.folder)
+    return None
 
 
 def as_builtin(function: Any) -> BuiltinStep | None:

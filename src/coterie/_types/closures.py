@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from coterie._foundation.jsonvalue import digest, encode_json, to_jsonable
 from coterie._foundation.redaction import SECRET_NAME
+from coterie._foundation.secret_names import is_secret, without_secrets
 from coterie._foundation.spec import Spec
 from coterie._types.builtin_steps import as_builtin
 from coterie._types.function import wrapper_chain
@@ -19,9 +20,12 @@ from coterie._types.function import wrapper_chain
 
 class ClosureFingerprint(NamedTuple):
     hash: str = ""
-    """A rerun reuses a step, and an approval holds, only while this is the same."""
+    """An approval holds, and a rerun reuses a step of format 1, only while this is the same."""
     shown: Any = None
     """The values that an approver is shown. They are stored only if an approval is asked for."""
+    storable_hash: str = ""
+    """A hash that leaves out any secret, which could otherwise be guessed from the store."""
+    team_variables: Collection[str] = ()
 
 
 def fingerprint_closure(function: Any, team_variables: Collection[str] = ()) -> ClosureFingerprint:
@@ -35,7 +39,7 @@ def fingerprint_closure(function: Any, team_variables: Collection[str] = ()) -> 
     for layer in wrapper_chain(function):
         builtin = as_builtin(layer)
         if isinstance(layer, partial):
-            for name, value in _arguments_of(layer).items():
+            for name, value in arguments_of(layer).items():
                 values.add(name, value, show=True)
         elif isinstance(layer, MethodType) and isinstance(layer.__self__, Spec):  # Such as a folder's tools.
             values.add("self", layer.__self__._step_identity(), show=False)
@@ -48,7 +52,7 @@ def fingerprint_closure(function: Any, team_variables: Collection[str] = ()) -> 
                     values.add(name, value, show=True)
                 elif isinstance(value, str | int | float) and name not in _assigned_variables(layer.__code__):
                     values.add(name, value, show=False)
-    return values.fingerprint()
+    return values.fingerprint()._replace(team_variables=team_variables)
 
 
 class _BoundValues:
@@ -66,10 +70,13 @@ class _BoundValues:
     def fingerprint(self) -> ClosureFingerprint:
         if not self._shown and not self._hidden:
             return ClosureFingerprint()
-        return ClosureFingerprint(digest(encode_json([self._shown, self._hidden]))[:12], self._shown)
+        whole = encode_json([self._shown, self._hidden])
+        open_values = {name: value for name, value in self._hidden.items() if not is_secret(name, value)}
+        storable = without_secrets(encode_json([self._shown, open_values]).decode())
+        return ClosureFingerprint(digest(whole)[:12], self._shown, digest(storable.encode())[:12])
 
 
-def _arguments_of(function: partial[Any]) -> dict[str, Any]:
+def arguments_of(function: partial[Any]) -> dict[str, Any]:
     """Return a partial's arguments by name, or by position where its function has no signature."""
     try:
         return inspect.signature(function.func).bind_partial(*function.args, **function.keywords).arguments
