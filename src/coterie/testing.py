@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, TypeAlias
 
-from coterie._foundation.errors import ConfigError
+from coterie._foundation.errors import ConfigError, ModelError
 from coterie._foundation.jsonvalue import encode_json, to_jsonable
 from coterie._foundation.usage import Usage
 from coterie._providers import ProviderRegistry
@@ -90,12 +90,17 @@ class ScriptedModel(Provider):
         """
         self.requests.append(request)
         entry = self._next_entry(request.agent)
-        if callable(entry):
-            entry = entry(request)
-        if inspect.isawaitable(entry):
-            entry = await entry
-        if isinstance(entry, BaseException):
-            raise entry
+        try:
+            if callable(entry):
+                entry = entry(request)
+            if inspect.isawaitable(entry):
+                entry = await entry
+            if isinstance(entry, BaseException):
+                raise entry
+        except ModelError as error:
+            # A scripted failure stands for a request that was rejected, unless it says what it used.
+            error.usage = error.usage or Usage(calls=1)
+            raise
 
         reply = _to_reply(entry, turn=len(request.messages))
         if request.max_tokens:

@@ -1,4 +1,6 @@
-"""The agent and the price that the tests of budgets share."""
+"""What the tests of budgets share."""
+
+import asyncio
 
 from coterie import Agent, Pipeline
 
@@ -9,3 +11,15 @@ a = Agent("a", prompt="{input}")
 def chain(length, agent=a):
     """Return a pipeline that makes `length` calls, one after another."""
     return Pipeline(*[agent] * length)
+
+
+async def hang(body):
+    """Answer a request never."""
+    await asyncio.Future()
+
+
+async def until(condition):
+    """Wait until a function returns something true, which another thread or process may bring about."""
+    async with asyncio.timeout(60):
+        while not condition():
+            await asyncio.sleep(0.005)

@@ -20,6 +20,7 @@ from coterie._foundation.usage import Usage
 from coterie._store import Lease, Store
 from coterie._store.accounts import Accounts, Balance
 from coterie._store.records import FORMAT_VERSION
+from coterie._store.servers import read_excess
 from coterie._types.budget import Budget, Limit, overlay_budget, require_budget
 
 if TYPE_CHECKING:
@@ -36,9 +37,8 @@ _jitter = random.Random()
 class Account(ABC):
     """Something with a budget, in which a model call must reserve before it is made."""
 
-    def __init__(self, budget: Budget | None, ledger: Ledger, overruns: OverrunTracker) -> None:
+    def __init__(self, budget: Budget | None, ledger: Ledger) -> None:
         self.budget = budget
-        self.overruns = overruns
         self._ledger = ledger
 
     @abstractmethod
@@ -59,7 +59,8 @@ class RunAccount(Account):
 
     def __init__(self, budget: Budget | None, overruns: OverrunTracker) -> None:
         # The default budget is only a brake on loops, so an outage's rejected requests do not use it up.
-        super().__init__(budget, Ledger(counts_rejections=budget is not None), overruns)
+        super().__init__(budget, Ledger(counts_rejections=budget is not None))
+        self.overruns = overruns
         self._limits: tuple[Limit, ...] = ((ROOT_PATH, budget or DEFAULT_BUDGET),)
 
     def charge(self, path: str, usage: Usage, *, reused: bool = False) -> None:
@@ -99,7 +100,7 @@ class SharedAccount(Account):
     """
 
     def __init__(self, store: Store, name: str, new_caps: Budget | None) -> None:
-        super().__init__(None, Ledger(), OverrunTracker())
+        super().__init__(None, Ledger())
         self.name = name
         self.spent = Usage()
         self.first_shortfall: Shortfall | None = None
@@ -238,6 +239,8 @@ class SharedAccount(Account):
             self._use_caps(balance.caps)
             ledger = Ledger.from_totals(balance.spent, balance.held)
             for draft in drafts:
+                if ledger.has_holds and self._must_go_alone(draft.estimate):
+                    break
                 self._try_to_grant(draft, ledger)
                 if not draft.is_answered:
                     break
@@ -246,6 +249,12 @@ class SharedAccount(Account):
         for claim, draft in zip(claims, drafts, strict=True):
             claim.refusal = draft.refusal
             claim.is_granted = draft.is_granted
+
+    def _must_go_alone(self, estimate: CallEstimate) -> bool:
+        """Return whether a call is to an unknown server, to which another process may be making the first."""
+        if not (estimate.server and self.budget and self.budget.dollars):
+            return False
+        return read_excess(self._store.database, estimate.server) is None
 
     def _try_to_grant(self, claim: _Claim, ledger: Ledger) -> None:
         assert self.budget

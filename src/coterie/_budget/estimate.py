@@ -48,7 +48,7 @@ NO_OVERRUN = Overrun()
 
 
 class OverrunTracker:
-    """The worst overrun of each model under one account, which later calls reserve on top of their own."""
+    """The worst overrun of each model in one run, which later calls reserve on top of their own."""
 
     def __init__(self, earlier: Sequence[tuple[Replied, int]] = ()) -> None:
         """`earlier` holds recorded replies, each with the output tokens that were reserved for it."""
@@ -83,6 +83,7 @@ class CallEstimate(NamedTuple):
     max_input: int  # It is zero for a call that is neither capped nor paid for.
     max_output: int
     min_output: int  # A call with room for fewer output tokens than this is not worth making.
+    server: str = ""  # The name under which the store keeps how its server bills, if it has one.
 
     def worst_case(self, overrun: Overrun, max_output: int) -> WorstCase:
         """Return the most that the call can use, given a server's known overrun and a cap on output."""
@@ -96,7 +97,7 @@ class CallEstimate(NamedTuple):
             plain_input = self._cost(Usage(1, input_tokens))
             cached_input = self._cost(Usage(1, input_tokens, cache_write_tokens=input_tokens))
             with_output = self._cost(Usage(1, input_tokens, max_output))
-            per_token = (with_output - plain_input) / max_output
+            per_token = (with_output - plain_input) / max(max_output, 1)
             worst_case.cost_per_output_token = per_token
             worst_case.input_cost = max(plain_input, cached_input) + uncapped_output * per_token
         return worst_case

@@ -141,6 +141,10 @@ class Ledger:
             ledger._held[ROOT_PATH] = Totals.of(held)
         return ledger
 
+    @property
+    def has_holds(self) -> bool:
+        return bool(self._held)
+
     def charge(self, path: str, usage: Usage, *, reused: bool = False) -> None:
         """Count a call that was not reserved here, against every member above `path`.
 

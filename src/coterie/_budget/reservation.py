@@ -8,9 +8,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Self
 
-from coterie._budget.accounts import Account
+from coterie._budget.accounts import Account, RunAccount, SharedAccount
 from coterie._budget.estimate import NO_OVERRUN, CallEstimate, Counted, Overrun
-from coterie._budget.ledger import Hold, Shortfall
+from coterie._budget.ledger import Hold, Shortfall, WorstCase
+from coterie._budget.servers import Servers
 from coterie._foundation.usage import Usage
 from coterie._store import Lease
 from coterie._types.budget import Budget, Limit
@@ -30,44 +31,50 @@ class Reservation:
         is_lost: Whether the call was an attempt that an outage left without a reply.
     """
 
-    __slots__ = (
-        "_accounts",
-        "_allowed_overrun",
-        "_holds",
-        "estimate",
-        "is_lost",
-        "is_recorded",
-        "lease",
-        "used",
-    )
-
-    def __init__(self, estimate: CallEstimate, accounts: Sequence[Account], lease: Lease) -> None:
+    def __init__(self, estimate: CallEstimate, budgets: Budgets) -> None:
         self.estimate = estimate
         self.used = _NO_USAGE
-        self.lease = lease
+        self.lease = budgets.lease
         self.is_recorded = False
         self.is_lost = False
-        self._accounts = accounts
+        self._budgets = budgets
+        self._accounts = budgets.accounts
+        self._servers = budgets.servers
         self._holds: list[Hold] = []  # One for each account, once all have been granted.
-        self._allowed_overrun = NO_OVERRUN  # The overrun that the run's own account allowed for.
+        self._allowed_overrun = NO_OVERRUN
+        self._goes_alone = False
 
     async def __aenter__(self) -> Self:
-        while True:
-            overruns = self._known_overruns()
-            try:
-                await self._hold_in_each(overruns)
-            except BaseException:
-                self._settle()
-                raise
-            if self._known_overruns() == overruns:
-                self._allowed_overrun = overruns[0]
-                return self
-            # An overrun came to light while this call waited, so its holds are too small.
-            self._settle()
-            self._holds.clear()
+        try:
+            await self._reserve()
+        except BaseException:
+            await self.__aexit__()
+            raise
+        return self
 
     async def __aexit__(self, *exception: object) -> None:
         self._settle()
+        if self._goes_alone:
+            self._servers.end_first_call(self.estimate.server)
+
+    async def _reserve(self) -> None:
+        server = self.estimate.server
+        counted = self.estimate.counted
+        if server and counted.tokens:
+            await self._servers.refresh(server)
+        if server and counted.dollars:
+            self._goes_alone = await self._servers.wait_unless_first(server)
+        while True:
+            overruns = self._known_overruns()
+            await self._hold_in_each(overruns)
+            if server and counted.tokens and self._budgets.is_shared:
+                await self._servers.refresh(server)
+            if self._known_overruns() == overruns:
+                self._allowed_overrun = overruns[-1]
+                return
+            # An overrun came to light while this call waited, so its holds are too small.
+            self._settle()
+            self._holds.clear()
 
     @property
     def max_output(self) -> int:
@@ -75,18 +82,30 @@ class Reservation:
         return self._holds[-1].max_output
 
     @property
+    def worst_case(self) -> WorstCase:
+        return self._holds[-1].worst_case
+
+    @property
     def worst_usage(self) -> Usage:
         """The most that the call can use under that cap."""
         return self._holds[-1].usage
 
-    def learn_overrun(self, billed: Usage) -> bool:
-        """Return whether a server billed more than was allowed for. If so, later calls reserve more."""
-        overrun = Overrun.of(billed, self.estimate.max_input, self.max_output)
-        if overrun.worse(self._allowed_overrun) == self._allowed_overrun:
+    @property
+    def reserved_output(self) -> int:
+        """The most tokens of reply that there is room for. A server may be known to pass its cap."""
+        return max(self.max_output, self._allowed_overrun.output)
+
+    def learn(self, billed: Usage | None) -> bool:
+        """Take note of an answered call. Return whether it was billed more than was allowed for."""
+        overrun = NO_OVERRUN
+        if billed:
+            overrun = Overrun.of(billed, self.estimate.max_input, self.max_output)
+        if self.estimate.server:
+            self._servers.learn(self.estimate.server, overrun)
+        if overrun == NO_OVERRUN:
             return False
-        for account in self._accounts:
-            account.overruns.add(self.estimate.provider, overrun)
-        return True
+        self._budgets.own.overruns.add(self.estimate.provider, overrun)
+        return overrun.worse(self._allowed_overrun) != self._allowed_overrun
 
     def shortfall_for_cut_reply(self) -> Shortfall | None:
         """Return the shortfall that explains a cut reply, if a budget had lowered its output cap."""
@@ -108,17 +127,19 @@ class Reservation:
             max_output = hold.max_output
 
     def _known_overruns(self) -> list[Overrun]:
-        """Return the overrun to allow for in each account: the worst of its own and of those before it.
+        """Return the overrun to allow for in each account.
 
-        A run's own account ignores what other runs were billed, so that one odd row of a batch does not use
-        up every other row's cap.
+        Where only members have caps, the run's account ignores what other runs were billed. A member that has
+        no room fails, so one odd row of a batch would fail all the rest.
         """
-        overruns = []
-        worst = NO_OVERRUN
-        for account in self._accounts:
-            if self.estimate.counted.tokens:
-                worst = worst.worse(account.overruns.worst(self.estimate.provider))
-            overruns.append(worst)
+        if not self.estimate.max_input:
+            return [NO_OVERRUN] * len(self._accounts)
+        own = self._budgets.own
+        in_this_run = own.overruns.worst(self.estimate.provider)
+        anywhere = in_this_run.worse(self._servers.overrun(self.estimate.server))
+        overruns = [anywhere] * len(self._accounts)
+        if self.estimate.member_limits and not (own.budget and (own.budget.dollars or own.budget.tokens)):
+            overruns[0] = in_this_run
         return overruns
 
     def _settle(self) -> None:
@@ -129,20 +150,22 @@ class Reservation:
 class Budgets:
     """All the accounts that one run's calls are paid from, with the run's own account first."""
 
-    def __init__(self, accounts: Sequence[Account], lease: Lease) -> None:
-        self._accounts = accounts
-        self._lease = lease
-        self.is_shared = len(accounts) > 1
+    def __init__(self, own: RunAccount, shared: SharedAccount | None, servers: Servers, lease: Lease) -> None:
+        self.own = own
+        self.accounts: Sequence[Account] = [own, shared] if shared else [own]
+        self.is_shared = shared is not None
+        self.servers = servers
+        self.lease = lease
 
     def counted(self, member_limits: tuple[Limit, ...]) -> Counted:
         """Return which amounts are capped for a call under these members' limits."""
-        budgets = [account.budget for account in self._accounts if account.budget]
+        budgets = [account.budget for account in self.accounts if account.budget]
         budgets += [budget for _, budget in member_limits]
         return _counted_by(budgets) if budgets else _NOTHING_COUNTED
 
     def reserve(self, estimate: CallEstimate) -> Reservation:
         """Return a call's reservation, to be entered with `async with`."""
-        return Reservation(estimate, self._accounts, self._lease)
+        return Reservation(estimate, self)
 
 
 def _counted_by(budgets: Sequence[Budget]) -> Counted:

@@ -5,14 +5,17 @@ from __future__ import annotations
 from typing import Any
 
 from coterie._budget.accounts import RunAccount
+from coterie._budget.ledger import Shortfall
+from coterie._executors.embedding import EmbeddingExecutor
 from coterie._executors.live_run import LiveRun
 from coterie._executors.model_call import ModelCallExecutor
+from coterie._executors.pause import Blockers
 from coterie._executors.question import Questions
 from coterie._executors.step import StepExecutor
 from coterie._executors.timer import TimerExecutor
 from coterie._journal.request_hash import PendingEffect
 from coterie._types.effects import Ask, ModelCall, Step
-from coterie._types.events import Outcome, StepEnded
+from coterie._types.events import Failure, Outcome, StepEnded
 
 
 class EffectDispatcher:
@@ -26,7 +29,11 @@ class EffectDispatcher:
         steps: StepExecutor,
         questions: Questions,
         timers: TimerExecutor,
+        embeddings: EmbeddingExecutor,
+        blockers: Blockers,
     ) -> None:
+        self._embeddings = embeddings
+        self._blockers = blockers
         self._live = live
         self._account = account
         self._model_calls = model_calls
@@ -41,7 +48,7 @@ class EffectDispatcher:
             assert pending.provider
             return await self._model_calls.call(effect, pending.hash, pending.provider)
         if isinstance(effect, Step):
-            return await self._steps.run(effect, pending.hash)
+            return await self._run_step(effect, pending.hash)
         if isinstance(effect, Ask):
             answer = await self._questions.ask(effect, pending.hash)
             return StepEnded(self._live.now(), effect.path, pending.hash, answer)
@@ -49,7 +56,20 @@ class EffectDispatcher:
 
     async def recheck(self, step: Step, result: Any) -> bool:
         """Return whether a step that checks its earlier results accepts this one."""
-        return await self._steps.recheck(step, result)
+        with self._embeddings.metering(step):
+            return await self._steps.recheck(step, result)
+
+    async def _run_step(self, step: Step, hash: str) -> StepEnded:
+        with self._embeddings.metering(step) as meter:
+            outcome = await self._steps.run(step, hash)
+        # A step whose embeddings were refused has no outcome, so a resume takes it up again.
+        if isinstance(meter.stop, Shortfall):
+            await self._blockers.wait_for_pause(step.path, meter.stop)
+        if meter.stop:
+            raise meter.stop
+        if meter.member_error and outcome.error:
+            outcome.error = Failure.of(meter.member_error)  # It is no fault in the function, to be traced.
+        return outcome
 
     def record_reused(self, outcome: Outcome) -> None:
         """Record an outcome that stands in for an effect, which is then not carried out."""

@@ -35,6 +35,10 @@ class LiveRun:
         self.record(event)
         await self._journal.durable()
 
+    async def durable(self) -> None:
+        """Wait until all that has been recorded is on disk."""
+        await self._journal.durable()
+
     def announce(self, event: Event) -> None:
         """Pass an event to the listener, without writing it."""
         if self.listener is None:

@@ -9,12 +9,27 @@ from __future__ import annotations
 import asyncio
 from dataclasses import dataclass, replace
 
-from coterie._budget.estimate import CallEstimate, Counted, cost_of, max_input_tokens, max_output_tokens
+from coterie._budget.estimate import (
+    NO_OVERRUN,
+    CallEstimate,
+    Counted,
+    cost_of,
+    max_input_tokens,
+    max_output_tokens,
+)
 from coterie._budget.ledger import ROOT_PATH, Shortfall
 from coterie._budget.reservation import Budgets, Reservation
 from coterie._executors.live_run import LiveRun
+from coterie._executors.lost_calls import CUT_BY_MEMBERS_BUDGET, PAUSED_TURN, UnrecordedLosses
 from coterie._executors.pause import Blockers
-from coterie._foundation.errors import ContentFiltered, ContextOverflow, ModelError, ModelRefused
+from coterie._foundation.errors import (
+    BudgetExceeded,
+    ContentFiltered,
+    ContextOverflow,
+    ModelError,
+    ModelRefused,
+    stored_kind,
+)
 from coterie._foundation.jsonvalue import to_jsonable
 from coterie._foundation.redaction import redact
 from coterie._foundation.usage import Usage, estimate_tokens, with_cost
@@ -23,7 +38,8 @@ from coterie._providers.retry import RetryPolicy
 from coterie._types.effects import ModelCall
 from coterie._types.events import CANCELLED, Abandoned, Failure, Replied, Reserved, Text
 from coterie._types.messages import Message, Part, ToolCall
-from coterie._types.provider import Provider, Reply, Request, request_size, with_max_tokens
+from coterie._types.provider import Provider, Reply, Request, StreamClosed, request_size, with_max_tokens
+from coterie._types.secrecy import redact_request
 
 # A call with room for fewer output tokens than this is not worth making.
 MIN_OUTPUT_TOKENS = 16
@@ -32,6 +48,7 @@ _FULL_WINDOW = 0.9
 _MIN_TOKENS_TO_COMPACT = 500
 
 _NO_USAGE = Usage()
+_CUT_BY_WHAT_WAS_LEFT = "The reply was cut short to fit what was left of the budget."
 
 
 @dataclass(slots=True)
@@ -46,15 +63,22 @@ class Attempt:
     error: ModelError | None = None
     usage: Usage = _NO_USAGE
     sent_at: float | None = None
-    received_characters: int = 0
+    excess_tokens: int = 0
+    """How far past its reservation a stream had gone when it was closed."""
 
 
 class ModelCallExecutor:
     """Makes the model calls of one run."""
 
     def __init__(
-        self, live: LiveRun, providers: ProviderRegistry, budgets: Budgets, blockers: Blockers
+        self,
+        live: LiveRun,
+        providers: ProviderRegistry,
+        budgets: Budgets,
+        blockers: Blockers,
+        unrecorded_losses: UnrecordedLosses,
     ) -> None:
+        self._unrecorded_losses = unrecorded_losses
         self._live = live
         self._providers = providers
         self._budgets = budgets
@@ -64,6 +88,13 @@ class ModelCallExecutor:
     async def call(self, call: ModelCall, hash: str, provider: Provider) -> Replied:
         """Return the call's outcome. If the run's budget has no room, block, so that the run pauses."""
         live = self._live
+        request = redact_request(call.request)
+        if request is not call.request:
+            live.warn(call.path, f"A secret was removed from what {request.agent} sends to its model.")
+            call = replace(call, request=request)
+        if provider.is_real and self._unrecorded_losses.may_include_next_call():
+            await self._charge_unrecorded_loss(call, hash, provider)
+
         try:
             attempt = await self._call_with_retries(call, hash, provider)
             while provider.fallback and _may_fall_back(attempt.error):
@@ -74,14 +105,25 @@ class ModelCallExecutor:
                 attempt = await self._call_with_retries(call, hash, provider)
         except Shortfall as shortfall:
             if shortfall.path == ROOT_PATH:
-                with self._blockers.blocked(call.path, shortfall):
-                    await asyncio.Future()  # The pause cancels this.
-            failure = Failure("BudgetExceeded", f"The budget of {shortfall.path} ran out: {shortfall}.")
+                await self._blockers.wait_for_pause(call.path, shortfall)
+            failure = Failure.of(error_for_member(shortfall))
             return Replied(live.now(), call.path, hash, provider.label, call.request, Usage(), error=failure)
+        finally:
+            self._blockers.forget_unsent(call.path)
         error = Failure.of(attempt.error) if attempt.error else None
         return Replied(
             live.now(), call.path, hash, provider.label, attempt.request, attempt.usage, attempt.reply, error
         )
+
+    async def _charge_unrecorded_loss(self, call: ModelCall, hash: str, provider: Provider) -> None:
+        attempt = Attempt(call, hash, provider, provider.adapt(call.request))
+        estimate = self._estimate(attempt, self._budgets.counted(call.limits))
+        usage = estimate.worst_case(NO_OVERRUN, estimate.max_output).usage(estimate.max_output)
+        attempt.usage = with_cost(usage, usage.cost or cost_of(provider, usage), 0.0)
+        self._budgets.own.charge(ROOT_PATH, attempt.usage)
+        self._abandon(attempt, "Its process died, perhaps with this request in flight.")
+        # The other calls that were lost with it are charged meanwhile, before any of them reserves again.
+        await self._live.durable()
 
     async def _call_with_retries(self, call: ModelCall, hash: str, provider: Provider) -> Attempt:
         """Return the last attempt with one model. The earlier ones are recorded as abandoned."""
@@ -95,6 +137,7 @@ class ModelCallExecutor:
             self._live.warn(call.path, warning)
 
         policy = RetryPolicy(provider.retries)
+        self._blockers.note_unsent(call.path)
         request = first_request
         while True:
             attempt = Attempt(call, hash, provider, request)
@@ -108,7 +151,7 @@ class ModelCallExecutor:
                 # The server wants its unfinished reply sent back, so that it can go on with it.
                 request = replace(first_request, messages=(*first_request.messages, attempt.reply.message))
                 attempt.reply = None
-                attempt.error = ModelError(f"{provider.label} paused its turn.")
+                attempt.error = ModelError(f"{provider.label} {PAUSED_TURN}")
                 delay = policy.delay_after_pause(attempt.error)
             elif attempt.error:
                 delay = policy.delay_after(attempt.error)
@@ -117,6 +160,7 @@ class ModelCallExecutor:
             if delay is None:
                 return attempt
             self._abandon(attempt, f"{attempt.error} Trying again in {delay:.1f} s.")
+            self._blockers.note_unsent(call.path)
             await asyncio.sleep(delay)
 
     async def _make_attempt(self, attempt: Attempt, counted: Counted) -> None:
@@ -128,23 +172,29 @@ class ModelCallExecutor:
         async with self._budgets.reserve(self._estimate(attempt, counted)) as reservation:
             try:
                 async with attempt.provider.request_slot():
+                    if self._blockers.is_draining:
+                        await asyncio.Future()  # The run's stop cancels this.
+                    self._blockers.forget_unsent(attempt.call.path)
                     if reservation.estimate.max_input:
                         await self._record_reservation(attempt, reservation)
                     # The call counts at its worst until it has been priced, whatever goes wrong before then.
                     reservation.used = reservation.worst_usage
-                    billed = await self._send(attempt, reservation.max_output)
+                    billed = await self._send(attempt, reservation)
             except BaseException:
-                self._charge(attempt, reservation, None if attempt.sent_at else Usage())
-                self._abandon(attempt, CANCELLED)
+                if attempt.sent_at or reservation.is_recorded:
+                    self._charge(attempt, reservation, None if attempt.sent_at else Usage())
+                    self._abandon(attempt, CANCELLED)
                 raise
-            if billed and counted.tokens:
+            if reservation.estimate.max_input and (attempt.reply or (billed and billed.input_tokens)):
                 self._learn_from_bill(attempt, reservation, billed)
             self._charge(attempt, reservation, billed)
+            reservation.is_lost = attempt.error is not None and stored_kind(attempt.error) == "ModelError"
 
         if attempt.reply and attempt.reply.cut:
             shortfall = reservation.shortfall_for_cut_reply()
             if shortfall:
-                self._abandon(attempt, "The reply was cut short to fit the budget.")
+                is_members_own = shortfall.path != ROOT_PATH and not shortfall.is_outage
+                self._abandon(attempt, CUT_BY_MEMBERS_BUDGET if is_members_own else _CUT_BY_WHAT_WAS_LEFT)
                 raise shortfall
 
     def _estimate(self, attempt: Attempt, counted: Counted) -> CallEstimate:
@@ -161,6 +211,7 @@ class ModelCallExecutor:
             max_input=max_input_tokens(request, provider) if is_metered else 0,
             max_output=max_output_tokens(request, attempt.provider),
             min_output=max(MIN_OUTPUT_TOKENS, self._last_reply_tokens.get(request.agent, 0)),
+            server=provider.server_name(request.settings),
         )
 
     async def _record_reservation(self, attempt: Attempt, reservation: Reservation) -> None:
@@ -176,32 +227,45 @@ class ModelCallExecutor:
         reservation.is_recorded = True
         await self._live.record_durably(reserved)
 
-    async def _send(self, attempt: Attempt, max_output: int) -> Usage | None:
+    async def _send(self, attempt: Attempt, reservation: Reservation) -> Usage | None:
         """Send the request, and return the usage that the server reported, if it reported any."""
         live = self._live
-        request = with_max_tokens(attempt.request, max_output)
+        provider = attempt.provider
+        request = with_max_tokens(attempt.request, reservation.max_output)
+        pieces: list[str] = []
 
         def on_text(text: str) -> None:
-            attempt.received_characters += len(text)
+            pieces.append(text)
             if live.listener:
                 live.announce(Text(live.now(), attempt.call.path, request.agent, redact(to_jsonable(text))))
 
         attempt.sent_at = live.now()
         try:
-            reply, billed = await attempt.provider.reply(request, on_text)
+            if reservation.estimate.counted.tokens:
+                reply, billed = await provider.reply_within(request, on_text, reservation.reserved_output)
+            else:
+                reply, billed = await provider.reply(request, on_text)
         except ModelError as error:
             attempt.error = error
             return error.usage
+        except StreamClosed as closed:
+            # The reply ends where a server that kept to the cap would have ended it.
+            text = to_jsonable("".join(pieces))
+            reply = Reply(Message("assistant", (text,) if text else ()), cut=True)
+            billed = None
+            attempt.excess_tokens = closed.output_tokens - reservation.reserved_output
+            live.warn(attempt.call.path, f"{provider.label} ignored max_tokens, so its reply was cut off.")
         attempt.reply = _without_keys(reply)
-        if not billed:  # Its size will be guessed, and it may not have been streamed.
-            attempt.received_characters = len(str(reply.message.parts))
         return billed
 
-    def _learn_from_bill(self, attempt: Attempt, reservation: Reservation, billed: Usage) -> None:
-        if billed.output_tokens:
+    def _learn_from_bill(self, attempt: Attempt, reservation: Reservation, billed: Usage | None) -> None:
+        was_billed_more = reservation.learn(billed)
+        if not reservation.estimate.counted.tokens:
+            return
+        if billed and billed.output_tokens:
             self._last_reply_tokens[attempt.request.agent] = billed.output_tokens
         # A server can bill more than it was allowed to. That cannot be undone, but must not go unsaid.
-        if reservation.learn_overrun(billed):
+        if was_billed_more:
             warning = (
                 f"{attempt.provider.label} billed more tokens than were reserved. Later calls reserve more."
             )
@@ -223,11 +287,12 @@ class ModelCallExecutor:
         if billed is not None:
             usage = billed
         elif estimate.max_input and not may_guess:
-            usage = reservation.worst_usage
+            usage = reservation.worst_case.usage(reservation.max_output + attempt.excess_tokens)
             reserved_cost = usage.cost
         else:
             input_tokens = int(estimate_tokens(request_size(attempt.request))) + 1
-            output_tokens = int(estimate_tokens(attempt.received_characters)) + 1
+            characters = len(str(attempt.reply.message.parts)) if attempt.reply else 0
+            output_tokens = int(estimate_tokens(characters)) + 1
             usage = Usage(1, input_tokens, output_tokens, estimated=True)
         seconds = round(self._live.now() - attempt.sent_at, 3) if attempt.sent_at else 0.0
         return with_cost(usage, reserved_cost or cost_of(attempt.provider, usage), seconds)
@@ -244,6 +309,16 @@ class ModelCallExecutor:
             model=attempt.provider.label,
         )
         self._live.record(abandoned)
+
+
+def error_for_member(shortfall: Shortfall) -> BudgetExceeded | ModelError:
+    """Return how a member fails when its own budget has no room for a request."""
+    if shortfall.is_outage:
+        return ModelError(
+            f"Requests that failed or were lost have used up the budget of {shortfall.path}: {shortfall}. "
+            "Resuming the run gives that share back to it."
+        )
+    return BudgetExceeded(f"The budget of {shortfall.path} ran out: {shortfall}.")
 
 
 def _may_fall_back(error: ModelError | None) -> bool:

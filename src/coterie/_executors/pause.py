@@ -103,15 +103,32 @@ Blocker = Question | Shortfall | Timer
 class Blockers:
     """The effects of a run that are blocked. The run pauses once all its effects are."""
 
-    def __init__(self, now: Clock, stopwatch: Stopwatch) -> None:
+    def __init__(self, now: Clock, stopwatch: Stopwatch, draining: Drain | None = None) -> None:
+        self._draining = draining
         self._now = now
         self._stopwatch = stopwatch
         self._callbacks: list[Callable[[], None]] = []
         self._blockers: dict[str, Blocker] = {}
         self._being_asked: set[str] = set()
+        self._unsent: set[str] = set()
 
     def __contains__(self, path: str) -> bool:
-        return path in self._blockers
+        """Return whether the effect at `path` has nothing under way, so that stopping it loses nothing."""
+        return path in self._blockers or path in self._unsent
+
+    def note_unsent(self, path: str) -> None:
+        """Note that a model call has no request in flight: it waits for room, for a slot or to retry."""
+        self._unsent.add(path)
+        if self.is_draining:
+            self._notify()
+
+    def forget_unsent(self, path: str) -> None:
+        self._unsent.discard(path)
+
+    @property
+    def is_draining(self) -> bool:
+        """Whether the run is to send nothing more."""
+        return self._draining is not None and self._draining.is_set()
 
     def add_callback(self, callback: Callable[[], None]) -> None:
         """Call back, from the event loop, whenever the run may have become unable to go on."""
@@ -126,6 +143,11 @@ class Blockers:
             yield
         finally:
             self.unblock(path)
+
+    async def wait_for_pause(self, path: str, shortfall: Shortfall) -> None:
+        """Block an effect for which the run's budget has no room. This ends only by being cancelled."""
+        with self.blocked(path, shortfall):
+            await asyncio.Future()
 
     def unblock(self, path: str) -> None:
         self._blockers.pop(path, None)

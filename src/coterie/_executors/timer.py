@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from coterie._budget.ledger import round_budget
 from coterie._executors.live_run import LiveRun
+from coterie._executors.lost_calls import LostTime
 from coterie._executors.pause import Blockers, Pause, StopReason
 from coterie._journal.request_hash import PendingEffect
 from coterie._journal.writer import JournalWriter
@@ -24,6 +25,7 @@ class TimerExecutor:
         journal: Where heartbeats are written.
         blockers: Where a waiting timer is noted, so that the run can pause for a distant one.
         retried_at: When the run was last continued after a failure.
+        lost_times: When the attempts that earlier stretches of the run lost were under way.
         time_limit: The run's budget in seconds, if it has one.
     """
 
@@ -34,8 +36,10 @@ class TimerExecutor:
         blockers: Blockers,
         *,
         retried_at: float,
+        lost_times: Sequence[LostTime],
         time_limit: float | None,
     ) -> None:
+        self._lost_times = lost_times
         self.time_limit = time_limit
         self._now = live.now
         self._stopwatch = live.stopwatch
@@ -48,7 +52,8 @@ class TimerExecutor:
         timer = replace(timer, deadline=self._deadline(timer))
         with self._blockers.blocked(timer.path, timer):
             if timer.running:
-                await self.wait_for_running_time(timer.delay, since=timer.deadline - timer.delay)
+                since = timer.deadline - timer.delay
+                await self.wait_for_running_time(timer.delay + self._time_lost(timer, since), since=since)
             else:
                 await asyncio.sleep(timer.deadline - self._now())
         self._stopwatch.start()
@@ -87,6 +92,18 @@ class TimerExecutor:
             return None
         needs = f"All of its {format_amount('seconds', limit)} is used."
         return Pause(StopReason.OWN_BUDGET, needs, round_budget("seconds", 2 * limit))
+
+    def _time_lost(self, timer: Timer, since: float) -> float:
+        """Return the running time that a timer's member has spent on lost attempts, which it gets again."""
+        member = timer.path.rpartition("/")[0]
+        seconds = 0.0
+        counted_until = since
+        for lost in self._lost_times:
+            if lost.path.startswith(f"{member}/") and lost.end > counted_until:
+                start = max(lost.start, counted_until)
+                seconds += self._stopwatch.elapsed(start) - self._stopwatch.elapsed(lost.end)
+                counted_until = lost.end
+        return seconds
 
     def _deadline(self, timer: Timer) -> float:
         deadline = timer.deadline

@@ -114,14 +114,18 @@ class ProviderRegistry:
 
     def check_price(self, provider: Provider) -> None:
         """Raise `ConfigError` if the provider cannot be held to a budget in dollars."""
-        if provider in self._priced:
-            return
+        if provider not in self._priced:
+            self.require_price(provider)
+            self._priced.add(provider)
+
+    @staticmethod
+    def require_price(provider: Provider) -> None:
+        """Do as `check_price` does, for a provider that no registry keeps."""
         if provider.cost(_SAMPLE_USAGE) is None:
             raise ConfigError(
                 f"A budget in dollars needs the price of {provider.label}, which is not known. Give the "
                 "model a `price`, such as {input: 1.0, output: 4.0}, or cap tokens or calls instead."
             )
-        self._priced.add(provider)
 
     async def close(self) -> None:
         """Close the connections of every provider that was made here."""

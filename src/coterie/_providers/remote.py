@@ -3,24 +3,31 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Any
 from urllib.parse import urlsplit
 
 from coterie._foundation.environment import read_setting
 from coterie._foundation.errors import ModelError
+from coterie._foundation.jsonvalue import digest
 from coterie._foundation.usage import Usage, estimate_tokens
 from coterie._providers import prices
 from coterie._providers.address import Address, prefix_of, resolve_address
 from coterie._providers.formats import FORMATS
 from coterie._providers.formats.emulation import reply_with_emulated_tools
 from coterie._providers.formats.wire_format import TargetModel
+from coterie._providers.output_count import OutputCount
 from coterie._providers.retry import DEFAULT_RETRIES, FEW_RETRIES, MAX_RETRY_AFTER
 from coterie._providers.transport.http import ConnectionPool, HttpClient
 from coterie._providers.transport.limiter import RateLimiter, limiter_for
 from coterie._types.model import Model, Price
-from coterie._types.provider import OnText, Provider, Reply, Request, request_size
+from coterie._types.provider import OnText, Provider, Reply, Request, StreamClosed, request_size
 from coterie._types.vendors import VENDORS
+
+# A stream may pass its reservation by this many tokens, in case its server counts a little differently.
+_SPARE_TOKENS = 4
 
 # How servers word their refusal to enforce an output schema.
 _SCHEMA_REJECTED = re.compile(
@@ -145,18 +152,30 @@ class RemoteProvider(Provider):
                 )
         return warnings
 
+    def server_name(self, settings: Mapping[str, Any]) -> str:
+        # A setting such as web search changes how a model bills, so each set of them is learned apart.
+        return digest(f"{self._address.url} {self._model.name} {sorted(settings)}".encode())
+
     async def reply(self, request: Request, on_text: OnText) -> tuple[Reply, Usage | None]:
+        return await self.reply_within(request, on_text, None)
+
+    async def reply_within(
+        self, request: Request, on_text: OnText, max_output: int | None
+    ) -> tuple[Reply, Usage | None]:
+        send = partial(self._send, max_output=max_output)
         try:
             if request.tools and not await self._has_native_tools():
-                reply, usage = await reply_with_emulated_tools(self._send, request, on_text)
+                reply, usage = await reply_with_emulated_tools(send, request, on_text)
             else:
-                reply, usage = await self._send(request, on_text)
+                reply, usage = await send(request, on_text)
         except ModelError as error:
-            raise self._handle_failure(error, request) from None
+            raise self._handle_failure(error, has_schema=bool(request.output)) from None
         self._limiter.record_success(self._model.name)
         return reply, usage
 
-    async def _send(self, request: Request, on_text: OnText) -> tuple[Reply, Usage | None]:
+    async def _send(
+        self, request: Request, on_text: OnText, max_output: int | None
+    ) -> tuple[Reply, Usage | None]:
         """Write the request in the server's format, post it, and build the reply from the response."""
         target = TargetModel(
             name=self._model.name,
@@ -166,10 +185,29 @@ class RemoteProvider(Provider):
             cache_prompts=self._model.cache,
         )
         wire = self._format(target, request, on_text)
+        count = OutputCount()
+
+        def is_past_reservation() -> bool:
+            return max_output is not None and count.tokens > max_output + _SPARE_TOKENS
+
+        if max_output is not None:
+            wire.output_count = count
         end_was_marked = await self._client.post(
-            wire.path, wire.request_body(), max_tokens=request.max_tokens or 0, on_event=wire.read_event
+            wire.path,
+            wire.request_body(),
+            max_tokens=request.max_tokens or 0,
+            on_event=wire.read_event,
+            should_stop=is_past_reservation,
         )
-        return wire.finish(end_was_marked), wire.usage
+        try:
+            reply = wire.finish(end_was_marked)
+        except ModelError as error:
+            if error.usage is None and is_past_reservation():
+                raise StreamClosed(count.tokens) from None
+            raise
+        if wire.usage is None and is_past_reservation():
+            raise StreamClosed(count.tokens)
+        return reply, wire.usage
 
     async def _has_native_tools(self) -> bool:
         """Return whether tools can be sent as tools. A server that might drop them is asked, once."""
@@ -179,7 +217,7 @@ class RemoteProvider(Provider):
             self._supports_tools = not _template_lacks_tools(properties)
         return self._supports_tools is not False
 
-    def _handle_failure(self, error: ModelError, request: Request) -> ModelError:
+    def _handle_failure(self, error: ModelError, *, has_schema: bool) -> ModelError:
         """Adapt to a failed attempt. Return its error again, saying who failed and what to check."""
         problem = self._address.hide_key(error.message)
         advice = self._advice(error.status, problem)
@@ -191,7 +229,7 @@ class RemoteProvider(Provider):
         if error.status == 429:
             self._slow_down(retry_after)
             queued = not self.fallback and self._limiter.is_serving(self._model.name)
-        elif not advice and request.output and _is_about_the_schema(error.status, problem):
+        elif not advice and has_schema and _is_about_the_schema(error.status, problem):
             self._supports_schemas = False
             advice = "The schema is now given in the prompt alone."
             retryable = True

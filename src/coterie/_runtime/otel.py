@@ -24,6 +24,7 @@ from coterie._foundation.environment import read_setting
 from coterie._foundation.jsonvalue import as_text, encode_json
 from coterie._types.events import (
     Abandoned,
+    Embedded,
     Event,
     Failure,
     MemberEnded,
@@ -38,6 +39,7 @@ from coterie._types.record import RunRecord
 
 # The vendors whose conventional name differs from Coterie's model prefix.
 _VENDOR_NAMES = {"openai-chat": "openai", "azure": "azure.ai.openai", "gemini": "gcp.gemini"}
+_REQUESTS = ("chat", "embeddings")
 _TRACE_ID_DIGITS = 32
 _SPAN_ID_DIGITS = 16
 
@@ -132,7 +134,11 @@ class SpanExporter:
         elif event.type == "step_ended" and event.path in self._steps:
             self._send(self._step_span(self._steps.pop(event.path), event))
             self._ended_spans[event.path] += 1
-        elif event.type == "abandoned" or (event.type == "reply" and not event.reused):
+        elif (
+            event.type == "embedded"
+            or event.type == "abandoned"
+            or (event.type == "reply" and not event.reused)
+        ):
             self._send(self._call_span(event))
             self._ended_spans[event.path] += 1
 
@@ -143,7 +149,7 @@ class SpanExporter:
             attributes["tool.call.result"] = as_text(ended.result)
         return _Span("execute_tool", started.name, ended.path, started.at, ended.at, attributes, ended.error)
 
-    def _call_span(self, event: Replied | Abandoned) -> _Span:
+    def _call_span(self, event: Replied | Abandoned | Embedded) -> _Span:
         vendor, colon, model = event.model.partition(":")
         if not colon:
             vendor = "custom"
@@ -163,8 +169,14 @@ class SpanExporter:
             attributes["response.finish_reasons"] = [_finish_reason(event.reply)]
             if self._with_content and self._is_new_event:
                 attributes |= _content_attributes(event.request, event.reply)
-        error = event.error if event.type == "reply" else Failure("Abandoned", event.reason)
-        return _Span("chat", model, event.path, event.at - usage.seconds, event.at, attributes, error)
+        error = None
+        if event.type == "reply":
+            error = event.error
+        elif event.type == "abandoned":
+            error = Failure("Abandoned", event.reason)
+        is_embedding = event.path.rpartition("/")[2].startswith("embedding#")
+        operation = "embeddings" if is_embedding else "chat"
+        return _Span(operation, model, event.path, event.at - usage.seconds, event.at, attributes, error)
 
     def _send(self, span: _Span) -> None:
         if not self._is_new_event:
@@ -179,7 +191,7 @@ class SpanExporter:
         sent = tracer.start_span(
             f"{span.operation} {span.name}",
             context=trace.set_span_in_context(self._parent_of(span.path)),
-            kind=trace.SpanKind.CLIENT if span.operation == "chat" else trace.SpanKind.INTERNAL,
+            kind=trace.SpanKind.CLIENT if span.operation in _REQUESTS else trace.SpanKind.INTERNAL,
             attributes=attributes,
             start_time=int(span.start * 1e9),
         )

@@ -21,9 +21,10 @@ from coterie._runtime.replay import check_can_resume, replay_recording
 from coterie._runtime.request import HostOptions, RunRequest, check_option
 from coterie._runtime.result import make_run
 from coterie._runtime.session import Session
+from coterie._runtime.shared_accounts import SharedAccounts
 from coterie._runtime.start import first_event
 from coterie._store import InboxMessage, Store, open_store
-from coterie._store.accounts import account_of
+from coterie._store.batches import Batches
 from coterie._store.defaults import CURRENT_DEFAULTS
 from coterie._store.open import StoreName, find_run
 from coterie._team.member import Member, check_member
@@ -64,7 +65,6 @@ class Runner:
         self._backend = backend
         self._create_store = create_store and backend is None  # A cluster's store is never a new file.
         self._models = ModelResolver(ignore_recorded=ignore_recorded_models)
-        self._accounts: dict[str, SharedAccount] = {}
 
     async def __aenter__(self) -> Self:
         refuse_in_team_code()
@@ -72,6 +72,7 @@ class Runner:
             self.store = await cleanup.enter_async_context(
                 open_store(self._store_name, create=self._create_store)
             )
+            self._accounts = SharedAccounts(self.store)
             cleanup.push_async_callback(self._models.close)
             if self._backend:
                 await self._backend.open(self.store)
@@ -157,7 +158,7 @@ class Runner:
         if self._backend:
             job = Submission(request, host, self.store, self._models, self._backend)
         else:
-            job = Session(request, host, self.store, self._models, cleanup, self._account_of)
+            job = Session(request, host, self.store, self._models, cleanup, self._accounts)
 
         events = await self.store.read(request.id) if request.id else []
         if not events:
@@ -169,7 +170,12 @@ class Runner:
                 return run
             events = await self._read(started.id)  # Another process began a run with this id first.
         request.check_same_work(start_of(events))
-        return await job.resume(Recording(events, host.changes))
+        recording = Recording(events, host.changes)
+        record = recording.record
+        # A batch picks each row's newest run by itself. Anyone else may name one that it has replaced.
+        if record.started.account and not host.account and record.status != "done":
+            await self.store.submit(Batches(self.store.database).refuse_if_replaced, record.id)
+        return await job.resume(recording)
 
     # Acting on a run without its team's code.
 
@@ -220,7 +226,7 @@ class Runner:
 
     # Budgets that many runs share.
 
-    async def open_account(self, name: str, budget: Budget | None, _runs: object = None) -> SharedAccount:
+    async def open_account(self, name: str, budget: Budget | None) -> SharedAccount:
         """Return a shared account, with these caps in place of its stored ones of the same kinds.
 
         The caps are stored when the first run is given the account, so a refused batch leaves none behind.
@@ -228,17 +234,7 @@ class Runner:
         Raises:
             ConfigError: If it is to be capped in dollars, and what it has cost is not known.
         """
-        self._accounts[name] = await SharedAccount.open(self.store, name, budget)
-        return self._accounts[name]
-
-    async def _account_of(self, started: RunStarted) -> SharedAccount | None:
-        """Return the account that a run spends from, whoever continues it."""
-        name = account_of(started)
-        if not name:
-            return None
-        if name in self._accounts:
-            return self._accounts[name]
-        return self._accounts.setdefault(name, await SharedAccount.open(self.store, name))
+        return await self._accounts.open(name, budget)
 
     async def _read(self, id: str, stop: int | None = None) -> list[Event]:
         events = await self.store.read(id, stop=stop)

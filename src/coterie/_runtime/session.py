@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack, suppress
 from typing import Any
 
-from coterie._budget.accounts import Account, RunAccount, SharedAccount
+from coterie._budget.accounts import RunAccount
 from coterie._budget.estimate import OverrunTracker
+from coterie._budget.ledger import ROOT_PATH
 from coterie._budget.reservation import Budgets
 from coterie._executors.dispatch import EffectDispatcher
+from coterie._executors.embedding import EmbeddingExecutor
 from coterie._executors.live_run import LiveRun
+from coterie._executors.lost_calls import UnrecordedLosses, is_lost, lost_times
 from coterie._executors.model_call import ModelCallExecutor
 from coterie._executors.pause import Blockers, Pause, StopReason
 from coterie._executors.question import Questions
@@ -31,10 +34,11 @@ from coterie._runtime.prepare import ModelResolver, PreparedTeam
 from coterie._runtime.replay import replay_recording
 from coterie._runtime.request import HostOptions, RunRequest
 from coterie._runtime.result import as_coterie_error, blamed_paths, make_run
+from coterie._runtime.shared_accounts import SharedAccounts
 from coterie._store import InboxMessage, Lease, Store
 from coterie._team.step_resources import StepResources
 from coterie._types.budget import Budget, require_budget
-from coterie._types.events import Failure, RunEnded, RunResumed, RunStarted
+from coterie._types.events import Failure, RunEnded, RunResumed
 from coterie._types.record import RunRecord
 from coterie._types.run import Run
 
@@ -49,9 +53,9 @@ class Session:
         store: Store,
         models: ModelResolver,
         cleanup: AsyncExitStack,
-        find_account: Callable[[RunStarted], Awaitable[SharedAccount | None]],
+        accounts: SharedAccounts,
     ) -> None:
-        self._find_account = find_account
+        self._accounts = accounts
         self._request = request
         self._host = host
         self._store = store
@@ -70,7 +74,8 @@ class Session:
         self._cleanup.push_async_callback(self._release, lease)
         await recording.borrow_from_ancestors(self._store)
         resources = StepResources(self._store, self._cleanup, record.started)
-        return await LeasedRun(team, recording, budget, journal, lease, resources, self._host).start()
+        budgets = self._budgets(recording, budget, lease)
+        return await LeasedRun(team, recording, budgets, journal, resources, self._host).start()
 
     async def resume(self, recording: Recording) -> Run[Any]:
         """Continue a stored run, or only return it if it has nothing left to do."""
@@ -97,7 +102,8 @@ class Session:
         recording.retry_failure(wall_time())
         await recording.borrow_from_ancestors(self._store)
         resources = StepResources(self._store, self._cleanup, record.started)
-        return await LeasedRun(team, recording, budget, journal, lease, resources, self._host).resume(answers)
+        budgets = self._budgets(recording, budget, lease)
+        return await LeasedRun(team, recording, budgets, journal, resources, self._host).resume(answers)
 
     async def _replay(self, recording: Recording) -> Run[Any]:
         request = self._request
@@ -116,11 +122,14 @@ class Session:
 
     async def _prepare(self, record: RunRecord, budget: Budget | None) -> PreparedTeam:
         """Check the team, and bind the run to the account that it records, whoever hosts it now."""
-        account = await self._find_account(record.started)
+        account = await self._accounts.of(record.started)
         self._host = self._host._replace(account=account)
         team = self._models.prepare(self._request.team, self._request.task, self._request.model, record)
         team.check_models(budget, account.budget if account else None)
         return team
+
+    def _budgets(self, recording: Recording, budget: Budget | None, lease: Lease) -> Budgets:
+        return Budgets(_account_for(recording, budget), self._host.account, self._accounts.servers, lease)
 
     def _open_journal(self, record: RunRecord, lease: Lease | None) -> JournalWriter:
         stored_events = len(record.events) if lease else 0
@@ -140,31 +149,36 @@ class LeasedRun:
         self,
         team: PreparedTeam,
         recording: Recording,
-        budget: Budget | None,
+        budgets: Budgets,
         journal: JournalWriter,
-        lease: Lease,
         resources: StepResources,
         host: HostOptions,
     ) -> None:
-        own_account = _account_for(recording, budget)
-        accounts: list[Account] = [own_account]
-        if host.account:
-            accounts.append(host.account)
+        budget = budgets.own.budget
         live = LiveRun(journal, recording.laps, host.on_event)
-        blockers = Blockers(live.now, live.stopwatch)
+        blockers = Blockers(live.now, live.stopwatch, host.draining)
         questions = Questions(live, journal, blockers, recording, host.input_handler)
-        model_calls = ModelCallExecutor(live, team.providers, Budgets(accounts, lease), blockers)
+        unrecorded_losses = UnrecordedLosses(recording.record)
+        model_calls = ModelCallExecutor(live, team.providers, budgets, blockers, unrecorded_losses)
+        embeddings = EmbeddingExecutor(live, budgets)
         steps = StepExecutor(live, questions, recording, resources)
         time_limit = budget.seconds if budget else None
         timers = TimerExecutor(
-            live, journal, blockers, retried_at=recording.retried_at, time_limit=time_limit
+            live,
+            journal,
+            blockers,
+            retried_at=recording.retried_at,
+            lost_times=lost_times(recording.record.events, live.now()),
+            time_limit=time_limit,
         )
         self._driver = LiveDriver(
             team,
             recording,
             live=live,
             journal=journal,
-            dispatcher=EffectDispatcher(live, own_account, model_calls, steps, questions, timers),
+            dispatcher=EffectDispatcher(
+                live, budgets.own, model_calls, steps, questions, timers, embeddings, blockers
+            ),
             questions=questions,
             timers=timers,
             blockers=blockers,
@@ -177,7 +191,7 @@ class LeasedRun:
         self._record = recording.record
         self._run = make_run(recording.record)
         self._store = resources.store
-        self._lease = lease
+        self._lease = budgets.lease
         self._journal = journal
         self._live = live
         self._questions = questions
@@ -278,10 +292,12 @@ def _reason_for(cancellation: asyncio.CancelledError) -> StopReason:
 def _account_for(recording: Recording, budget: Budget | None) -> RunAccount:
     """Return a run's own account, charged with all that the run has used so far."""
     account = RunAccount(budget, OverrunTracker(recording.replies))
-    for charge in recording.charges:
-        account.charge(charge.path, charge.usage, reused=charge.reused)
+    for event in recording.record.events:
+        if event.type == "reply" or event.type == "abandoned" or event.type == "embedded":
+            path = ROOT_PATH if is_lost(event) else event.path
+            account.charge(path, event.usage, reused=event.type == "reply" and event.reused)
     for lost in recording.unsettled.values():
-        account.charge(lost.path, lost.usage)
+        account.charge(ROOT_PATH, lost.usage)
     return account
 
 

@@ -110,7 +110,7 @@ class Accounts:
         is_alive = cache(self._is_alive)
         oldest_awaited = time.time() - MAX_HOLD_AGE
         for is_sent, is_current, holder, granted, *amounts in database.rows(_SELECT_HOLDS, name):
-            worst_case = Usage(1, *amounts, estimated=True)
+            worst_case = _worst_case(*amounts)
             has_holder = is_current and holder is not None
             is_awaited = holder == database.holder_token or granted > oldest_awaited
             if has_holder and is_alive(holder):
@@ -175,7 +175,7 @@ class Accounts:
         """Charge the lost calls of a run that is being removed, so that removing it gives nothing back."""
         select = "SELECT account, input_tokens, output_tokens, cost FROM holds WHERE run = ? AND is_sent = 1"
         for name, *amounts in self._database.rows(select, run_number):
-            self.charge(name, Usage(1, *amounts, estimated=True))
+            self.charge(name, _worst_case(*amounts))
         self._database.rows("DELETE FROM holds WHERE run = ?", run_number)
 
     def _lock(self, name: str) -> None:
@@ -189,6 +189,10 @@ class Accounts:
 
     def _is_alive(self, holder: str) -> bool:
         return holder == self._database.holder_token or self._database.is_alive(holder)
+
+
+def _worst_case(input_tokens: int, output_tokens: int, cost: float | None) -> Usage:
+    return Usage(1, input_tokens, output_tokens, cost, estimated=True)
 
 
 def account_of(started: RunStarted) -> str:

@@ -125,6 +125,14 @@ class Reply:
 OnText = Callable[[str], None]
 
 
+class StreamClosed(Exception):
+    """A server went on past the tokens that were reserved for its reply, so its stream was closed."""
+
+    def __init__(self, output_tokens: int) -> None:
+        super().__init__(output_tokens)
+        self.output_tokens = output_tokens
+
+
 class Provider(ABC):
     """Something that answers requests. A subclass sets `label` and implements `reply`.
 
@@ -164,6 +172,16 @@ class Provider(ABC):
         Raises:
             ModelError: If there is no whole reply.
         """
+
+    async def reply_within(
+        self, request: Request, on_text: OnText, max_output: int
+    ) -> tuple[Reply, Usage | None]:
+        """Do as `reply` does, but raise `StreamClosed` if the server goes on past `max_output` tokens."""
+        return await self.reply(request, on_text)
+
+    def server_name(self, settings: Mapping[str, Any]) -> str:
+        """Return the name under which a store keeps how this model bills, or "" if it bills exactly."""
+        return ""
 
     def adapt(self, request: Request) -> Request:
         """Return an agent's request with this model's settings and cap wherever the agent has none."""

@@ -151,6 +151,8 @@ class AnthropicFormat(WireFormat):
         if not isinstance(piece, str):
             raise TypeError("a delta must hold text")
         self._pieces.setdefault((event["index"], field), []).append(piece)
+        if field in ("text", "thinking", "partial_json"):
+            self.count_output(piece)
         if field == "text":
             self.on_text(piece)
 

@@ -187,6 +187,7 @@ class OpenAIChatFormat(WireFormat):
                 text = "".join(part["text"] for part in text if part["type"] == "text")
             self._usage_came_last = False
             self._text_pieces.append(text)
+            self.count_output(text)
             self.on_text(text)
         # Most deltas hold text and nothing else.
         if len(delta) > 1 or not text:
@@ -196,6 +197,7 @@ class OpenAIChatFormat(WireFormat):
             self._finish_reason = choice["finish_reason"].lower()
 
     def _read_other_fields(self, delta: dict[str, Any]) -> None:
+        self.count_output(delta.get("refusal") or _reasoning_in(delta))
         if delta.get("refusal"):
             self._refusal_pieces.append(str(delta["refusal"]))
         if delta.get("reasoning_content"):
@@ -228,6 +230,7 @@ class OpenAIChatFormat(WireFormat):
         call.extra_content = call.extra_content or fragment.get("extra_content")
         arguments = function.get("arguments")
         if arguments:
+            self.count_output(arguments)
             call.argument_pieces.append(arguments if isinstance(arguments, str) else json.dumps(arguments))
 
     # Building the reply.
@@ -315,6 +318,12 @@ def _begins_another_call(call: _PartialCall, index: Any, call_id: Any, name: Any
     if not call_id and index is None:
         return True
     return call.has_whole_arguments()
+
+
+def _reasoning_in(delta: dict[str, Any]) -> Any:
+    """Return a delta's piece of reasoning. Some servers send the same piece under several names."""
+    details = delta.get("reasoning_details") or [{}]
+    return delta.get("reasoning_content") or delta.get("reasoning") or details[0].get("text")
 
 
 def _add_reasoning_detail(blocks: list[dict[str, Any]], piece: dict[str, Any]) -> None:

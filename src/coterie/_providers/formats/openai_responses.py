@@ -23,6 +23,17 @@ from coterie._types.provider import OnText, Reply, Request, ToolSchema
 # One entry of a request's input or a response's output: a message, some reasoning, a call or its result.
 Item = dict[str, Any]
 
+# A summary stands for the reasoning, which is longer. Where a server streams both, only the first is counted.
+_STREAMED_REASONING = {
+    "response.reasoning_summary_text.delta",
+    "response.reasoning_text.delta",
+    "response.reasoning.delta",
+}
+_STREAMED_OUTPUT = {
+    "response.output_text.delta",
+    "response.refusal.delta",
+    "response.function_call_arguments.delta",
+}
 _FINAL_EVENTS = ("response.completed", "response.incomplete", "response.failed", "response.done")
 _UNFINISHED_STATUSES = ("in_progress", "queued", "cancelled")
 _CUT_REASONS = ("max_output_tokens", "max_tokens")
@@ -48,6 +59,7 @@ class OpenAIResponsesFormat(WireFormat):
     def __init__(self, target: TargetModel, request: Request, on_text: OnText) -> None:
         super().__init__(target, request, on_text)
         self._text_pieces: list[str] = []
+        self._reasoning_type = ""
         self._output: list[_PlacedItem] = []
         self._final_response: dict[str, Any] | None = None
 
@@ -101,6 +113,10 @@ class OpenAIResponsesFormat(WireFormat):
 
     def read_event(self, event: dict[str, Any]) -> None:
         event_type = event.get("type")
+        if event_type in _STREAMED_REASONING and not self._reasoning_type:
+            self._reasoning_type = event_type
+        if event_type in _STREAMED_OUTPUT or event_type == self._reasoning_type:
+            self.count_output(event.get("delta"))
         if event_type == "response.output_text.delta":
             piece = event["delta"]
             if not isinstance(piece, str):

@@ -17,6 +17,7 @@ from coterie._foundation.errors import ModelError
 from coterie._foundation.jsonvalue import to_jsonable
 from coterie._foundation.usage import Usage
 from coterie._providers.errors import BAD_SHAPE_ERRORS
+from coterie._providers.output_count import OutputCount
 from coterie._providers.retry import FEW_RETRIES
 from coterie._types.messages import Message, Part, ToolCall, ToolResult
 from coterie._types.provider import OnText, Reply, Request
@@ -68,6 +69,7 @@ class WireFormat(ABC):
         min_output_tokens: The lowest cap on a reply that the API takes.
         tool_overhead_tokens: The most that the server adds to a prompt to explain tools.
         usage: What the server has reported of its usage, if anything.
+        output_count: If it is set, it counts all that the model streams.
     """
 
     path: ClassVar[str]
@@ -79,6 +81,7 @@ class WireFormat(ABC):
         self.request = request
         self.on_text = on_text
         self.usage: Usage | None = None
+        self.output_count: OutputCount | None = None
 
     # What each format implements.
 
@@ -106,6 +109,11 @@ class WireFormat(ABC):
         """
 
     # What each format is given.
+
+    def count_output(self, piece: object) -> None:
+        """Take note of a streamed piece of text, of reasoning or of a tool's arguments."""
+        if self.output_count and isinstance(piece, str):
+            self.output_count.add(piece)
 
     def finish(self, end_was_marked: bool) -> Reply:
         """Return the reply, once the last event has been read. Raises `ModelError` and nothing else."""

@@ -9,6 +9,7 @@ import errno
 import os
 import re
 import ssl
+from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -108,7 +109,15 @@ class HttpClient:
             "allow_redirects": False,  # The key would follow a redirect to another host.
         }
 
-    async def post(self, path: str, body: dict[str, Any], *, max_tokens: int, on_event: OnEvent) -> bool:
+    async def post(
+        self,
+        path: str,
+        body: dict[str, Any],
+        *,
+        max_tokens: int,
+        on_event: OnEvent,
+        should_stop: Callable[[], bool] | None = None,
+    ) -> bool:
         """Post a request, and pass each JSON event of the response to `on_event`.
 
         Args:
@@ -116,6 +125,7 @@ class HttpClient:
             body: The request.
             max_tokens: The most tokens that the reply may have. A far larger response is cut off.
             on_event: Takes each event of a stream, or the whole response if it is not streamed.
+            should_stop: Says whether to close a stream that has not ended.
 
         Returns:
             Whether the server marked the end of the response.
@@ -133,7 +143,11 @@ class HttpClient:
                     error_body = await _read_body(response, MAX_ERROR_BYTES)
                     raise error_from_response(response.status, response.headers, error_body)
                 return await read_events(
-                    response.content, on_event, max_bytes=max_bytes, idle_timeout=self._idle_timeout
+                    response.content,
+                    on_event,
+                    max_bytes=max_bytes,
+                    idle_timeout=self._idle_timeout,
+                    should_stop=should_stop,
                 )
         except (aiohttp.ClientError, OSError) as error:
             raise self._network_error(error) from None

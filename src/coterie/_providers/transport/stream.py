@@ -28,12 +28,18 @@ _KEEPALIVE_TYPES = ("ping", "keepalive")
 
 
 async def read_events(
-    content: aiohttp.StreamReader, on_event: OnEvent, *, max_bytes: int, idle_timeout: float
+    content: aiohttp.StreamReader,
+    on_event: OnEvent,
+    *,
+    max_bytes: int,
+    idle_timeout: float,
+    should_stop: Callable[[], bool] | None = None,
 ) -> bool:
     """Pass each event of a response to `on_event`, and return whether the server marked its end.
 
     Servers mislabel their responses, and some ignore the request for a stream, so the first bytes decide
-    how the body is read. A whole document counts as one event, with its end marked.
+    how the body is read. A whole document counts as one event, with its end marked. `should_stop` is asked
+    before each wait for more of a stream.
 
     Raises:
         ModelError: If an event is an error or is malformed, or the body is over `max_bytes`.
@@ -66,6 +72,8 @@ async def read_events(
             unparsed += chunk
 
         if at_end:
+            break
+        if should_stop and is_stream and not content.at_eof() and should_stop():
             break
         if content.total_bytes > max_bytes:
             raise ModelError(f"sent over {max_bytes // MIB} MiB without ending its reply.")

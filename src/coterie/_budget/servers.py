@@ -1,0 +1,58 @@
+"""`Servers`: what is known of how models' servers bill, which every run on a store shares."""
+
+from __future__ import annotations
+
+import asyncio
+from collections import defaultdict
+
+from coterie._budget.estimate import NO_OVERRUN, Overrun
+from coterie._store import Store
+from coterie._store.servers import add_excess, read_excess
+
+
+class Servers:
+    """The servers that a store has seen, by the names that `Provider.server_name` gives them."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._overruns: dict[str, Overrun] = {}
+        self._first_calls: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    def overrun(self, name: str) -> Overrun:
+        """Return how far a server has billed past a reservation, as far as this process has heard."""
+        return self._overruns.get(name, NO_OVERRUN)
+
+    async def refresh(self, name: str) -> None:
+        """Read what any process has learned of a server."""
+        before = self._overruns.get(name)
+        excess = await self._store.submit(read_excess, self._store.database, name)
+        if self._overruns.get(name) != before:
+            await self.refresh(name)  # A call has ended meanwhile, and what it showed must not be lost.
+        elif excess is None:
+            self._overruns.pop(name, None)
+        else:
+            self._overruns[name] = Overrun(*excess)
+
+    def learn(self, name: str, overrun: Overrun) -> None:
+        """Take note that a server has answered a call, and of how far it billed past the reservation."""
+        worst = self.overrun(name).worse(overrun)
+        if self._overruns.get(name) != worst:
+            self._overruns[name] = worst
+            # Nothing waits for this write, which the store does before it commits the call's outcome.
+            self._store.submit(add_excess, self._store.database, name, *overrun).cancel()
+
+    async def wait_unless_first(self, name: str) -> bool:
+        """Return False once a server is known, or True if the caller is to make the call that goes alone.
+
+        After True, the caller must call `end_first_call`.
+        """
+        if name in self._overruns:
+            return False
+        await self._first_calls[name].acquire()
+        if name not in self._overruns:
+            return True
+        self.end_first_call(name)
+        return False
+
+    def end_first_call(self, name: str) -> None:
+        self._first_calls[name].release()
