@@ -90,7 +90,7 @@ class StepExecutor:
             return tries
         # Steps that a crash cut off together are taken up together, and each answers for its own earlier try.
         await asyncio.sleep(0)
-        identity = call_identity(name, step.arguments, step.closure.hash)
+        identity = call_identity(name, step.arguments, step.closure.storable_hash)
         for start in self._unsure.starts_of(name):
             is_same_call = call_identity(name, start.arguments, start.closure) == identity
             if is_same_call and start.path not in self._under_way:
@@ -167,7 +167,7 @@ class StepExecutor:
             started = StepStarted(
                 self._live.now(), step.path, outcome.hash, function.name, key, step.arguments
             )
-            started.closure = step.closure.hash
+            started.closure = step.closure.storable_hash
             started.idempotent = function.idempotent
             self._unsure.add(started)
             await self._live.record_durably(started)
@@ -175,7 +175,7 @@ class StepExecutor:
                 self.in_threads.add(step.path)
             current_step_key.set(key)
             try:
-                with watch_step(step, outcome):
+                with watch_step(step, outcome, rerun=self._started.id if self._started.reuse else ""):
                     result = await call.result(step.timeout)
             finally:
                 if call.was_left_running:
@@ -211,6 +211,8 @@ def _copy_result(earlier: StepEnded, outcome: StepEnded) -> None:
     outcome.exact = earlier.exact
     outcome.untrusted = earlier.untrusted
     outcome.acted = earlier.acted
+    outcome.source = earlier.source
+    outcome.depends_on = earlier.depends_on
     outcome.reused = True
 
 

@@ -116,7 +116,7 @@ class SharedSteps:
 
 
 def _identity(step: Step) -> str:
-    return call_identity(step.function.name, step.arguments, step.closure.hash)
+    return call_identity(step.function.name, step.arguments, step.closure.storable_hash)
 
 
 def _is_another_function(step: Step, outcome: StepEnded) -> bool:
