@@ -41,6 +41,10 @@ CODE_EDITS = {
         "def step(x):\n    import {other} as other\n    return other.twice(x)",
         "def twice(x): return x * «2|3»",
     ),
+    "moved": (
+        "«def rate(): return 2|from {other} import rate»\ndef step(x): return rate()",
+        "def rate(): return 3",
+    ),
     "method": "class Shop:\n    def price(self): return «2|3»\ndef step(x): return Shop().price()",
     "constructor": "class Shop:\n    def __init__(self): self.n = «2|3»\ndef step(x): return Shop().n",
     "base": """
@@ -87,6 +91,10 @@ VALUE_EDITS = {
     "nested": "PRICES = {'tea': [{1, «2|3»}]}\ndef step(x): return len(PRICES['tea'])",
     "huge": "TABLE = {n: n for n in range(50_000)} | {31_234: «2|3»}\ndef step(x): return TABLE[1]",
     "late_value": ("def step(x):\n    import {other}\n    return {other}.RATE", "RATE = «2|3»"),
+    "moved_value": (
+        "«RATE = 2\ndef rate(): return RATE|from {other} import rate»\ndef step(x): return rate()",
+        "RATE = 3\ndef rate(): return RATE",
+    ),
     "attribute": """
         class Shop:
             def __init__(self, rate):

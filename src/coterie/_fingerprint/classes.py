@@ -82,7 +82,7 @@ def implicit_methods(cls: type) -> set[str]:
 def label_of(cls: type) -> str:
     """Return the name by which a class is known in every process."""
     module = sys.modules.get(cls.__module__)
-    return f"{module_label(vars(module)) if module else cls.__module__}.{cls.__name__}"
+    return f"{module_label(vars(module)) if module else cls.__module__}:{cls.__name__}"
 
 
 def users_instances(value: Any) -> Iterator[Any]:

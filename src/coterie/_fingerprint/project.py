@@ -76,8 +76,9 @@ def is_users_class(cls: type) -> bool:
     module = sys.modules.get(cls.__module__)
     if module is not None:
         return is_users_module(module)
-    methods = [member for member in vars(cls).values() if isinstance(member, FunctionType)]
-    return any(map(is_users_function, methods))
+    # A program can load a file without registering it as a module. A library's package would be there.
+    package = cls.__module__.partition(".")[0]
+    return package not in sys.modules and package not in sys.stdlib_module_names
 
 
 def module_label(names: dict[str, Any]) -> str:

@@ -126,7 +126,7 @@ class Reach:
         """Note a place, and follow its value later. `owner` is the object that holds it."""
         slot = self.slots.get(name)
         if slot is None:
-            own_name = name.rpartition(".")[2]
+            own_name = name.replace(":", ".").rpartition(".")[2]
             slot = self.slots[name] = Slot(name, own_name, [(id(owner), own_name)], read, unstable)
             slot.is_team_variable = isinstance(owner, CellType) and own_name in self._team_variables
             slot.refresh(self.project)
@@ -198,7 +198,7 @@ class Reach:
         unstable = unstable_names(names).get(MODULE_SCOPE, name)
         read = partial(names.get, name, MISSING)
         if name != "__file__":
-            self._add(f"{module_label(names)}.{name}", names, read, use, unstable, user)
+            self._add(f"{module_label(names)}:{name}", names, read, use, unstable, user)
 
     def _follow_class(self, cls: type, use: Use, user: CodeType | None) -> None:
         if not is_users_class(cls):

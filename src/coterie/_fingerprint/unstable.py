@@ -65,6 +65,8 @@ class UnstableNames:
     """The unstable variables of one module, each under the name of its function or class."""
 
     def __init__(self, module_names: dict[str, Any]) -> None:
+        self.spec = module_names.get("__spec__")
+        """A module gets another when it is reloaded."""
         self._module_names = module_names
         self._found: dict[tuple[str, str], Unstable] = {}
         self._parameters: dict[str, tuple[str, list[str]]] = {}  # The scope and names, by what is called.
@@ -211,7 +213,7 @@ _by_module: dict[int, UnstableNames] = {}  # Each holds its module's names, so n
 def unstable_names(module_names: dict[str, Any]) -> UnstableNames:
     """Return the unstable variables of the module that has these globals."""
     found = _by_module.get(id(module_names))
-    if found is None:
+    if found is None or found.spec is not module_names.get("__spec__"):
         if len(_by_module) >= _MAX_CACHED_MODULES:
             _by_module.clear()
         # It is stored before it is filled, since two modules may import each other.

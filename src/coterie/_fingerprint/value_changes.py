@@ -7,6 +7,7 @@ itself a change, unless it is an object that steps made on first use.
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from typing import Any
 
 from coterie._fingerprint.own_writes import UNKNOWN
@@ -37,9 +38,17 @@ def changed_values(depends_on: dict[str, Any], hashes: dict[str, str]) -> list[s
 
 
 def _changed_names(recorded: dict[str, str], hashes: dict[str, str]) -> list[str]:
+    # A name that is gone from one module and new in another has moved, or its file has been renamed.
+    moved = defaultdict(list)
+    for name in hashes.keys() - recorded.keys():
+        moved[_without_module(name)].append(hashes[name])
     changed = []
     for name, earlier in recorded.items():
-        now = hashes.get(name, UNKNOWN)
-        if UNKNOWN not in (earlier, now) and not is_same_hash(earlier, now):
-            changed.append(name)
+        present = [hashes[name]] if name in hashes else moved.get(_without_module(name), [UNKNOWN])
+        if not any(UNKNOWN in (earlier, now) or is_same_hash(earlier, now) for now in present):
+            changed.append(name.replace(":", "."))
     return changed
+
+
+def _without_module(name: str) -> str:
+    return name.rpartition(":")[2]
