@@ -11,7 +11,7 @@ HANDED = {
     "_team": ["Bus", "Mail", "State", "Write"],
     "_memory": ["Hit"],
     "_batch": ["Batch", "Row"],
-    "_evaluation": ["Arm", "Comparison", "Pair"],
+    "_evaluation": ["Arm", "ArmQuestion", "ArmWarning", "Comparison", "Pair"],
     "_server": ["App"],
 }
 

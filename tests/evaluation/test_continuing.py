@@ -145,7 +145,7 @@ def test_warnings_are_in_every_output_and_the_verdict_says_whose_they_are(coteri
             ("t", row, "cut") for row in (1, 2, 3)
         ]
         assert printed["arms"][0]["warned"] == 3
-        assert "Some answers came with warnings: 3 of t." in printed["verdict"]
+        assert "Some answers came with warnings (t: 3)." in printed["verdict"]
         assert done.stderr.count("Warning: 3 rows (1, 2, 3) of t: ") == 1
     lines = csv.DictReader(Path("o.csv").read_text(encoding="utf-8-sig").splitlines())
     assert all(printed["warnings"][0]["text"] in line["t warnings"] for line in lines)

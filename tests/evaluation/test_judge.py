@@ -5,6 +5,7 @@ import re
 from coterie import Agent, ModelError, compare
 from coterie.testing import ScriptedModel
 from tests.evaluation.quiz import DATA, OPTIONS
+from tests.support.model_server import Raw
 
 
 async def test_the_judge_is_blind_marks_an_answer_once_and_is_charged_to_no_arm():
@@ -33,3 +34,12 @@ async def test_a_judge_that_cannot_be_reached_is_an_outage_too():
     )
     assert comparison.lost == 2
     assert "same command again" in comparison.verdict
+
+
+async def test_the_judges_warnings_are_reported(server):
+    server.says(Raw(status=401, body="{}"), '{"reason": "So.", "correct": true}')
+    marker = server.model(name="marker", fallback=server.model(name="spare"))
+    options = OPTIONS | {"score": "judge", "model": ScriptedModel("0"), "judge_model": marker}
+    [warning] = (await compare(Agent("a"), DATA[:1], baselines=False, **options)).warnings
+    assert (warning.arm, warning.row) == ("the judge", 1)
+    assert "spare is used in its place" in warning.text

@@ -138,3 +138,11 @@ async def test_a_task_that_only_one_of_the_teams_models_was_trusted_with_is_show
     with pytest.raises(ConfigError, match="whole task of row 2"):
         await compare(team, ROWS, model=server.model(), **OPTIONS)
     assert CARD not in str(server.requests)
+
+
+async def test_a_task_that_no_prompt_of_the_team_reads_is_shown_to_no_baseline(server):
+    server.says(reply)
+    agents = [Agent(name, prompt="{input}") for name in ("first", "second")]
+    with pytest.raises(ConfigError, match="whole task of row 2"):
+        await compare(Pipeline(redact, *agents, keep_task=True), ROWS, model=server.model(), **OPTIONS)
+    assert CARD not in str(server.requests)

@@ -1,10 +1,11 @@
 """What a comparison takes an arm to cost, when calls are lost or their usage is not reported."""
 
 import itertools
+import random
 
-from coterie import Agent, ModelError, Parallel, Usage, compare
+from coterie import Agent, ModelError, Parallel, Pipeline, Usage, compare
 from coterie.testing import ScriptedModel
-from tests.evaluation.quiz import OPTIONS, team
+from tests.evaluation.quiz import OPTIONS, solving, team
 from tests.support.model_server import Say
 
 ROWS = [{"q": f"Question {number}", "a": "1"} for number in range(20)]
@@ -40,6 +41,42 @@ async def test_a_server_that_reports_no_usage_costs_the_same_with_a_budget_as_wi
     assert 0 < capped.arms[0].cost < capped.usage.cost / 100
     assert any("reported no usage" in note and "9 of trio" in note for note in capped.notes)
     assert "warnings" not in capped.verdict
+
+
+async def test_a_call_that_is_reused_after_an_outage_and_an_edit_still_counts_once():
+    def team_with(closing_words):
+        return Pipeline(Parallel(Agent("lost"), Agent("kept")), Agent("closer", closing_words), name="t")
+
+    model = solving()
+    answer = model.reply
+
+    async def reply(request, on_text):
+        if request.agent == "lost" and down:
+            raise UNREACHABLE
+        return await answer(request, on_text)
+
+    model.reply = reply
+    options = OPTIONS | {"model": model, "baselines": False}
+    down = True
+    assert (await compare(team_with("Close."), ROWS[:1], **options)).lost == 1
+    down = False
+    assert (await compare(team_with("Close."), ROWS[:1], **options)).arms[0].tokens == 300
+    assert (await compare(team_with("Finish."), ROWS[:1], **options)).arms[0].tokens == 300
+    assert [request.agent for request in model.requests] == ["kept", "lost", "closer", "closer"]
+
+
+async def test_a_team_that_is_always_right_does_not_lose_when_a_fifth_of_the_streams_are_cut(server):
+    draws = random.Random(1)
+    server.says(lambda body: Say("1", usage=USAGE, ended=draws.random() > 0.2))
+    capped = Pipeline(Agent("a", budget="$0.015"), Agent("b", budget="$0.015"), name="capped")
+    comparison = await compare(capped, ROWS, model=server.model(price=PRICE), concurrency=1, **OPTIONS)
+    assert comparison.lost == 0
+    figures = [(arm.name, arm.rows, arm.score, arm.failed, arm.tokens) for arm in comparison.arms]
+    assert figures == [
+        ("capped", 20, 1, 0, 4400),
+        ("one agent", 20, 1, 0, 2200),
+        ("vote of 2", 20, 1, 0, 4400),
+    ]
 
 
 async def test_a_server_that_cuts_every_stream_is_not_asked_over_and_over(server):

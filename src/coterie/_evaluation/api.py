@@ -74,8 +74,8 @@ async def compare(
         baseline: The one agent to compare with, or the name of an agent in one of the teams. By default it is
             made from the first team, with that team's model, instructions and tools.
         baselines: Whether to add the one agent and the vote. If not, only the teams are compared.
-        keep_task: Whether the baselines and the judge may be shown a task that a team function has kept
-            from its own models. What a pipeline with `keep_task=False` removes first, they are never shown.
+        keep_task: Whether the baselines and the judge may be shown a task that the team has kept from
+            its own models. What a pipeline with `keep_task=False` removes first, they are never shown.
         rubric: What the judge marks by. By default it checks an answer against the expected one.
         judge_model: The judge's model. By default it is the first team's.
         repeats: How many times each arm runs on each row. A row's scores are averaged.

@@ -7,8 +7,9 @@ from itertools import dropwhile, takewhile
 from typing import Any
 
 from coterie._agent.agent import Agent
+from coterie._evaluation.members import agents_of, children_of
 from coterie._evaluation.scorers import Scorer
-from coterie._evaluation.shown_task import children_of, preparation_of
+from coterie._evaluation.shown_task import preparation_of
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.names import did_you_mean
 from coterie._foundation.template import placeholders
@@ -34,17 +35,6 @@ _SOLO_AGENT_NAME = "alone"
 
 
 # Looking inside a team.
-
-
-def agents_of(member: Any) -> list[Agent[Any]]:
-    """Return each agent that can be found in a member without running it, once."""
-    agents_by_identity: dict[int, Agent[Any]] = {}
-    if isinstance(member, Agent):
-        agents_by_identity[id(member)] = member
-    for child in children_of(member):
-        for agent in agents_of(child):
-            agents_by_identity[id(agent)] = agent
-    return list(agents_by_identity.values())
 
 
 def _working_agents(team: Member[Any]) -> list[Agent[Any]]:

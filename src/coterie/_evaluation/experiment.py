@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from coterie._batch.results import RowResult
 from coterie._batch.rows import RowRunner, changed_team_warning
 from coterie._batch.state import BatchState, slug
 from coterie._evaluation import baselines, recipes
@@ -15,6 +16,7 @@ from coterie._evaluation.baselines import ONE_AGENT
 from coterie._evaluation.cases import Case, total_spending, usage_of
 from coterie._evaluation.jobs import JobRunner
 from coterie._evaluation.judge import Judge, judge_agent
+from coterie._evaluation.members import agents_of
 from coterie._evaluation.scorers import Scorer
 from coterie._evaluation.shown_task import may_hide_more, preparation_of
 from coterie._foundation.errors import ConfigError
@@ -76,10 +78,11 @@ class Experiment:
         for name, team in teams.items():
             self._add_arm(name, self._take_id(slug(name)), team, Recipe(team, []))
 
-    @property
-    def judge(self) -> Judge | None:
-        """What marks the answers, if the scorer is the judge."""
-        return self._jobs.judge
+    def judge_results(self) -> list[RowResult]:
+        """Return the result of each of the judge's runs. There are none unless the scorer is the judge."""
+        if self._jobs.judge is None:
+            return []
+        return list(self._jobs.judge.results.values())
 
     def finished_cases(self) -> list[Case]:
         """Return the cases on which every arm has a score. Only these are compared."""
@@ -117,8 +120,8 @@ class Experiment:
             self._add_arm(ONE_AGENT, _ONE_AGENT_ID, solo_agent, recipe)
 
         if self.scorer.is_judge:
-            self._add_judge(first_team, judge_model or baselines.agents_of(solo_agent)[0].model, rubric)
-        if self._jobs.shielded_arms or self.judge:
+            self._add_judge(first_team, judge_model or agents_of(solo_agent)[0].model, rubric)
+        if self._jobs.shielded_arms or self.scorer.is_judge:
             self._show_no_more_than(self._team_stood_in_for(baseline), keep_task)
 
     def _team_stood_in_for(self, baseline: str | Member[Any] | None) -> str:

@@ -34,6 +34,9 @@ class Mark(BaseModel):
     correct: bool
 
 
+JUDGE_NAME = "the judge"
+"""What the judge is called where an arm would be named."""
+
 _JUDGE_AGENT = Agent("judge", JUDGE, prompt="{input}", output=Mark)
 
 
@@ -55,13 +58,14 @@ class Judge:
         self._rubric = rubric or RUBRIC
         self._locks: dict[str, asyncio.Lock] = {}
 
-    async def score(self, task: Any, output: Any, expected: Any) -> float | None:
+    async def score(self, task: Any, output: Any, expected: Any, row_number: int) -> float | None:
         """Return 1 for a right answer and 0 for a wrong one, or None if the judge's run did not finish."""
         marking_task = self._marking_task(task, output, expected)
         [key] = row_keys([marking_task], None)
         async with self._locks.setdefault(key, asyncio.Lock()):
             if key not in self.results:
                 result = await self._row_runner.run({}, marking_task, key)
+                result.row.number = row_number
                 self.results[key] = replace(result, record=None)  # The record holds every request.
 
         mark: Mark | None = self.results[key].row.output

@@ -7,9 +7,10 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
-from coterie._batch.results import RowResult, describe_reuse
+from coterie._batch.results import describe_reuse
 from coterie._evaluation.cases import ArmRun, runs_of, total_spending
 from coterie._evaluation.experiment import Experiment
+from coterie._evaluation.judge import JUDGE_NAME
 from coterie._foundation.usage import Usage
 from coterie._trace.formatting import format_dollars
 
@@ -27,9 +28,9 @@ def lost_runs_of(experiment: Experiment) -> list[LostRun]:
         for run in case.all_runs:
             if run.outage:
                 lost_runs.append(LostRun(f"{run.arm} on row {case.number}", run.outage))
-    for result in _judge_results(experiment):
+    for result in experiment.judge_results():
         if result.outage:
-            lost_runs.append(LostRun("the judge", result.outage))
+            lost_runs.append(LostRun(JUDGE_NAME, result.outage))
     return lost_runs
 
 
@@ -60,7 +61,7 @@ def notes_on(experiment: Experiment, lost_runs: Sequence[LostRun]) -> Iterator[s
         yield f"The first run that was lost is that of {lost_runs[0].owner}: {lost_runs[0].outage}"
     yield from _unfinished_notes(experiment, runs)
 
-    marks = [result.row for result in _judge_results(experiment) if not result.outage]
+    marks = [result.row for result in experiment.judge_results() if not result.outage]
     errors = [mark.error for mark in marks if mark.status == "failed"]
     if errors:
         yield f"The judge failed on {len(errors):,} answers. The first: {errors[0]}"
@@ -123,9 +124,3 @@ def _unfinished_notes(experiment: Experiment, runs: Sequence[ArmRun]) -> Iterato
             "again. An answer about a tool call holds for the same call in every arm, and the call is made "
             "at most once."
         )
-
-
-def _judge_results(experiment: Experiment) -> list[RowResult]:
-    if experiment.judge is None:
-        return []
-    return list(experiment.judge.results.values())

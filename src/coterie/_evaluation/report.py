@@ -17,9 +17,10 @@ from matplotlib.ticker import PercentFormatter
 
 from coterie._agent.agent import system_template_of
 from coterie._evaluation import tables
-from coterie._evaluation.baselines import ONE_AGENT, agents_of
+from coterie._evaluation.baselines import ONE_AGENT
 from coterie._evaluation.cases import Case
 from coterie._evaluation.experiment import Experiment
+from coterie._evaluation.members import agents_of
 from coterie._evaluation.results import Arm, Comparison
 from coterie._evaluation.warnings import warning_lines
 from coterie._foundation.jsonvalue import as_text

@@ -103,7 +103,7 @@ class ArmWarning:
     """A warning that one of a comparison's runs gave.
 
     Attributes:
-        arm: The name of the arm.
+        arm: The name of the arm, or "the judge".
         row: The row's number in its sheet or file.
         run: The id of the run.
         path: Where in the run it happened.

@@ -13,29 +13,18 @@ from collections.abc import Iterator, Sequence
 from itertools import takewhile
 from typing import Any
 
-from coterie._agent.agent import Agent
+from coterie._evaluation.members import agents_of, children_of
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.jsonvalue import as_text, to_jsonable
+from coterie._foundation.template import placeholders
 from coterie._patterns import Graph, Parallel, Pipeline, Vote
 from coterie._patterns.narrowing import is_function
-from coterie._patterns.pattern import Pattern, members_of
-from coterie._team.member import DeclaredMember, Member, kind_of
+from coterie._team.member import Member, kind_of
 from coterie._teamfile import TeamFile
 from coterie._types.events import Replied
 from coterie._types.record import RunRecord
 
 _WORD = re.compile(r"\w+")
-
-
-def children_of(member: Any) -> list[Any]:
-    """Return the members that a member is known to run, without running it."""
-    if isinstance(member, Pattern):
-        return members_of(member)
-    if isinstance(member, Agent):
-        return [tool for tool in member.tools if isinstance(tool, DeclaredMember)]
-    if isinstance(member, TeamFile):
-        return [member.team]
-    return []
 
 
 # What a team declares.
@@ -87,13 +76,27 @@ def may_hide_more(team: Member[Any]) -> bool:
     def may_hide(member: Any) -> bool:
         if member in preparation:
             return False
-        if kind_of(member) == "team":
+        if kind_of(member) == "team" or _hides_by_its_prompts(member):
             return True
         if any(stage not in preparation for stage in _opening_of(member)):
             return True
         return any(may_hide(child) for child in children_of(member))
 
     return may_hide(team.team if isinstance(team, TeamFile) else team)
+
+
+def _hides_by_its_prompts(member: Any) -> bool:
+    """Return whether a member opens with a function, and its agents' prompts read only what comes of that."""
+    if isinstance(member, Pipeline):
+        opening = list(member._opening)
+    elif isinstance(member, Graph):
+        opening = [member.tasks[name].member for name in member._opening]
+    else:
+        return False
+    if not member.keep_task or not all(map(is_function, opening)):
+        return False
+    agents = agents_of(member)
+    return bool(agents) and all(agent.prompt and "task" not in placeholders(agent.prompt) for agent in agents)
 
 
 # What a team's run shows.

@@ -9,6 +9,7 @@ from statistics import fmean, median
 from coterie._evaluation import verdict
 from coterie._evaluation.cases import ArmRun, Case, runs_of, usage_of
 from coterie._evaluation.experiment import Experiment
+from coterie._evaluation.judge import JUDGE_NAME
 from coterie._evaluation.notes import lost_runs_of, notes_on, reuse_note
 from coterie._evaluation.results import Arm, ArmQuestion, ArmWarning, Comparison, Pair
 from coterie._evaluation.significance import Interval, compare_pairs, confidence_interval, find_winner
@@ -57,7 +58,7 @@ def summarize(experiment: Experiment) -> Comparison:
         lost=len(lost_runs),
         reused=reused,
         reused_from=reused_from,
-        warnings=_warnings(experiment.cases),
+        warnings=_warnings(experiment),
         questions=_questions(experiment.cases),
     )
 
@@ -124,13 +125,16 @@ def _count_reused(cases: Sequence[Case]) -> tuple[int, datetime | None]:
     return len(times), datetime.fromtimestamp(min(times)).astimezone()
 
 
-def _warnings(cases: Sequence[Case]) -> list[ArmWarning]:
-    return [
-        ArmWarning(run.arm, case.number, str(run.row.id), warning.path, warning.kind, warning.text)
-        for case in cases
-        for run in case.all_runs
-        for warning in run.row.warnings
-    ]
+def _warnings(experiment: Experiment) -> list[ArmWarning]:
+    owned_rows = [(run.arm, run.row) for case in experiment.cases for run in case.all_runs]
+    owned_rows += [(JUDGE_NAME, result.row) for result in experiment.judge_results()]
+    warnings = []
+    for owner, row in owned_rows:
+        for warning in row.warnings:
+            warnings.append(
+                ArmWarning(owner, row.number, str(row.id), warning.path, warning.kind, warning.text)
+            )
+    return sorted(warnings, key=lambda warning: warning.row)
 
 
 def _questions(cases: Sequence[Case]) -> list[ArmQuestion]:

@@ -40,9 +40,9 @@ def with_caveat(finding: str, finished_rows: int, total_rows: int, lost_runs: in
 def with_doubts(finding: str, arms: Sequence[Arm], reused_rows: int, reused_from: datetime | None) -> str:
     """Return a finding, followed by whose answers came with warnings, and by how many answers are old."""
     sentences = [finding]
-    warned = [f"{arm.warned:,} of {arm.name}" for arm in arms if arm.warned]
+    warned = [f"{arm.name}: {arm.warned:,}" for arm in arms if arm.warned]
     if warned:
-        sentences.append(f"Some answers came with warnings: {', '.join(warned)}.")
+        sentences.append(f"Some answers came with warnings ({'; '.join(warned)}).")
     if reused_rows:
         sentences.append(describe_reuse(reused_rows, reused_from))
     return " ".join(sentences)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from coterie._batch.warnings import name_rows, without_numbers
 from coterie._evaluation.results import ArmWarning, Comparison
+from coterie._types.warnings import RunWarning
 
 
 def warning_lines(comparison: Comparison) -> list[str]:
@@ -16,6 +17,7 @@ def warning_lines(comparison: Comparison) -> list[str]:
 
     lines = []
     for group in groups.values():
+        first = group[0]
         rows = name_rows(sorted({warning.row for warning in group}))
-        lines.append(f"{rows} of {group[0].arm}: {group[0].text}")
+        lines.append(f"{rows} of {first.arm}: {RunWarning(first.path, first.kind, first.text)}")
     return lines

@@ -53,7 +53,7 @@ def compare(
     ] = None,
     no_baselines: Annotated[bool, typer.Option("--no-baselines", help="Compare the teams alone.")] = False,
     keep_task: Annotated[
-        bool, typer.Option("--keep-task", help="Show baselines what a team function hides.")
+        bool, typer.Option("--keep-task", help="Show baselines a task that the team hides.")
     ] = False,
     rubric: Annotated[str | None, typer.Option(metavar="TEXT", help="What the judge marks by.")] = None,
     judge_model: Annotated[
