@@ -9,6 +9,7 @@ from typing import Any
 
 from coterie._cli.output import print_message
 from coterie._foundation.errors import ConfigError
+from coterie._foundation.private_files import PRIVATE_FOLDER
 from coterie._tables.writing import atomic_replace, check_output_path
 from coterie._trace.log import log_lines
 from coterie._trace.markdown import markdown_lines
@@ -23,7 +24,7 @@ _UNSAFE_IN_FILE_NAME = re.compile(r"[^\w.-]|^\.")
 def prepare_trace_folder(folder: Path) -> None:
     """Make the folder and check that it takes files, so that a mistake shows before a run is paid for."""
     try:
-        folder.mkdir(parents=True, exist_ok=True)
+        folder.mkdir(mode=PRIVATE_FOLDER, parents=True, exist_ok=True)
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", error)
         raise ConfigError(f"Cannot make the folder {folder}: {reason}.") from None

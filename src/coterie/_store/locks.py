@@ -13,6 +13,8 @@ from contextlib import AbstractContextManager, closing, contextmanager, nullcont
 from hashlib import sha256
 from pathlib import Path
 
+from coterie._foundation.private_files import PRIVATE_FILE, PRIVATE_FOLDER, make_private
+
 if sys.platform != "win32":
     import fcntl
 
@@ -28,6 +30,13 @@ def wal_is_safe() -> bool:
     (https://sqlite.org/wal.html#walresetbug). `LockFiles.writing` prevents that wherever there is `flock`.
     """
     return sys.platform != "win32" or sqlite3.sqlite_version_info >= (3, 51, 3)
+
+
+def _prepare_folder(folder: Path) -> None:
+    folder.mkdir(mode=PRIVATE_FOLDER, exist_ok=True)
+    # Another account could stop every writer by taking a lock. The locks work even if the mode cannot be set.
+    with suppress(OSError):
+        make_private(folder)
 
 
 class LockFiles:
@@ -54,8 +63,10 @@ class LockFiles:
             yield
             return
         if self._write_lock_descriptor is None:
-            self._folder.mkdir(mode=0o700, exist_ok=True)
-            self._write_lock_descriptor = os.open(self._folder / "write", os.O_RDWR | os.O_CREAT, 0o600)
+            _prepare_folder(self._folder)
+            self._write_lock_descriptor = os.open(
+                self._folder / "write", os.O_RDWR | os.O_CREAT, PRIVATE_FILE
+            )
 
         # The lock is polled, since a process that was stopped while holding it would block us for ever.
         deadline = time.monotonic() + WRITE_TIMEOUT
@@ -81,9 +92,9 @@ class LockFiles:
 
         if self._folder is None:
             return nullcontext()
-        self._folder.mkdir(mode=0o700, exist_ok=True)
+        _prepare_folder(self._folder)
         stem = sha256(name.encode()).hexdigest()[:20]
-        return FileLock(self._folder / f"{stem}.lock", timeout=0)
+        return FileLock(self._folder / f"{stem}.lock", timeout=0, mode=PRIVATE_FILE)
 
     def announce_holder(self) -> None:
         """Show other processes that this holder is alive, until `close`.
@@ -93,8 +104,10 @@ class LockFiles:
         """
         if self._folder is None or self._announcement is not None:
             return
-        self._folder.mkdir(mode=0o700, exist_ok=True)
-        self._announcement = sqlite3.connect(self._folder / self.holder_token, isolation_level=None)
+        _prepare_folder(self._folder)
+        path = self._folder / self.holder_token
+        path.touch(mode=PRIVATE_FILE)
+        self._announcement = sqlite3.connect(path, isolation_level=None)
         self._announcement.execute("PRAGMA journal_mode = OFF")
         self._announcement.execute("BEGIN EXCLUSIVE")
 

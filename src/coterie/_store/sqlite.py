@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from coterie._foundation.errors import StoreError
+from coterie._foundation.private_files import PRIVATE_FILE, make_private
 from coterie._store.database import Database
 from coterie._store.inbox import Inbox
 from coterie._store.locks import WRITE_TIMEOUT, LockFiles, wal_is_safe
@@ -44,6 +46,12 @@ FROM pragma_application_id, pragma_user_version
 """
 # The low byte of an extended result code is its primary code.
 _PRIMARY_CODE_MASK = 0xFF
+# Every writer waits while the log is emptied, so readers get only this long to finish.
+_READER_TIMEOUT_MS = 1000
+# The endings that SQLite adds to a database's name for its other files, which hold its newest pages.
+_COMPANION_ENDINGS = ("-wal", "-shm", "-journal")
+
+_log = logging.getLogger("coterie")
 
 
 class SQLite(Database):
@@ -65,7 +73,7 @@ class SQLite(Database):
             if self._path is not None:
                 # We create the file ourselves, for its owner alone, since prompts and replies are private.
                 with suppress(FileExistsError):
-                    os.close(os.open(self._path, os.O_CREAT | os.O_EXCL, 0o600))
+                    os.close(os.open(self._path, os.O_CREAT | os.O_EXCL, PRIVATE_FILE))
             self._connection = sqlite3.connect(self.name, timeout=WRITE_TIMEOUT, isolation_level=None)
             self._connection.create_function("folded", 1, str.casefold, deterministic=True)
         return self._connection
@@ -132,6 +140,7 @@ class SQLite(Database):
         """Make this connection's commits durable, and create or migrate the tables."""
         # This refuses a file that is not ours, before a lock file or a pragma can leave a mark.
         self.is_set_up()
+        self._keep_others_out()
         connection = self._connect()
         journal_mode = "WAL" if wal_is_safe() else "TRUNCATE"
         with self._locks.writing():
@@ -139,6 +148,8 @@ class SQLite(Database):
             connection.execute("PRAGMA synchronous = FULL")
             # On macOS, a plain fsync stops at the drive's cache.
             connection.execute("PRAGMA fullfsync = ON")
+            # What is deleted is overwritten with zeros, which not every build of SQLite does by default.
+            connection.execute("PRAGMA secure_delete = ON")
             with connection:
                 connection.execute("BEGIN IMMEDIATE")
                 if not self.is_set_up():
@@ -148,6 +159,32 @@ class SQLite(Database):
                     self.set_format(1)
                 migrate(self)
         self._is_ready_to_write = True
+
+    def empty_log(self) -> bool:
+        """Empty the write-ahead log, which has old forms of pages. Return False if a reader prevents that."""
+        with self._locks.writing():
+            self.execute(f"PRAGMA busy_timeout = {_READER_TIMEOUT_MS}")
+            try:
+                return not self.scalar("PRAGMA wal_checkpoint(TRUNCATE)")
+            finally:
+                self.execute(f"PRAGMA busy_timeout = {WRITE_TIMEOUT * 1000:.0f}")
+
+    def _keep_others_out(self) -> None:
+        """Make the store private, in case someone else made the file, as `touch` or a copy does."""
+        if self._path is None:
+            return
+        # The database comes first, since SQLite gives its mode to each companion that it makes.
+        for ending in ("", *_COMPANION_ENDINGS):
+            path = Path(f"{self._path}{ending}")
+            try:
+                make_private(path)
+            except FileNotFoundError:
+                continue
+            except OSError as error:
+                _log.warning(
+                    "Other accounts may read %s, whose mode cannot be set: %s.", path, error.strerror
+                )
+                return
 
     def compact(self) -> None:
         # Compacting needs room for a copy. If there is none, new runs can still use the freed pages.
