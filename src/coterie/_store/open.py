@@ -23,7 +23,9 @@ from coterie._foundation.jsonvalue import to_jsonable
 from coterie._store.records import RunSummary
 from coterie._store.sqlite import IN_MEMORY, SQLite
 from coterie._store.store import Store
+from coterie._types.answers import MIN_PREFIX_LENGTH
 from coterie._types.events import Event
+from coterie._types.record import start_of
 
 # A file's path, ":memory:", a postgresql:// URL, or None for the default.
 StoreName = str | os.PathLike[str] | None
@@ -198,8 +200,24 @@ def public_name(name: str | os.PathLike[str]) -> str:
 # The names of runs
 
 
-async def find_run(store: Store, name: str) -> RunSummary:
-    """Return the run that a name means. The name is its id, a prefix that no other id has, or "last".
+async def summary_of(store: Store, id: str) -> RunSummary | None:
+    """Return the run that has exactly this id, or None if there is none."""
+    # Matches are in the order of their ids, so an exact one comes first.
+    matches = await store.list_runs(prefix=id, limit=1)
+    if matches and matches[0].id == id:
+        return matches[0]
+    return None
+
+
+async def find_run(store: Store, name: str, *, any_prefix: bool = False) -> RunSummary:
+    """Return the run that a name means: its id, the start of a random id, or "last".
+
+    The start of an id that a user chose is not enough, since "cust-1" is another customer than "cust-12".
+
+    Args:
+        store: The store to look in.
+        name: What the user wrote.
+        any_prefix: Whether any start that only one id has will do, as it may where a run is only shown.
 
     Raises:
         ConfigError: No run has that name, or several do.
@@ -218,24 +236,51 @@ async def find_run(store: Store, name: str) -> RunSummary:
             f"There is no run {name!r:.80} in {store.name}. "
             "`coterie runs` lists them, and 'last' names the newest."
         )
-    # Matches are in the order of their ids, so an exact one comes first.
-    if len(matches) == 1 or matches[0].id == name:
-        return matches[0]
+    first = matches[0]
+    if first.id == name:
+        return first
+    if len(matches) == 1:
+        if any_prefix or await _stands_for_random_id(store, name, first.id):
+            return first
+        raise ConfigError(
+            f"There is no run {name!r:.80} in {store.name}. If you mean {first.id!r}, give its whole id."
+        )
 
     ids = [match.id for match in matches[:_MAX_LISTED_MATCHES]]
     if len(matches) > _MAX_LISTED_MATCHES:
         ids.append("...")
-    raise ConfigError(f"{name!r} could be any of: {', '.join(ids)}. Give more of the id.")
+    raise ConfigError(f"{name!r} could be any of: {', '.join(ids)}. Give the whole id.")
 
 
-async def read_run(store: StoreName, name: str, stop: int | None = None) -> tuple[RunSummary, list[Event]]:
+async def _stands_for_random_id(store: Store, prefix: str, id: str) -> bool:
+    """Return whether Coterie made an id, and the prefix has too much of it to be a name of its own."""
+    # The form of an id proves nothing, since a user may choose one such as "20261229173601".
+    events = await store.read(id, stop=1)
+    if not events:
+        return False
+    started = start_of(events)
+    if not started.id_is_random and "served" not in started.origin:
+        return False
+    # The random digits of a served run follow a word and a hyphen.
+    random_part_start = id.rfind("-") + 1
+    return len(prefix) - random_part_start >= MIN_PREFIX_LENGTH
+
+
+async def read_run(
+    store: StoreName, name: str, stop: int | None = None, *, any_prefix: bool = False
+) -> tuple[RunSummary, list[Event]]:
     """Open a store, and return the summary and the events of the run that `find_run` finds in it.
 
     With `stop`, only the events before that position are read.
     """
     async with open_store(store, create=False) as opened:
-        summary = await find_run(opened, name)
-        events = await opened.read(summary.id, stop=stop)
-        if not events:
-            raise ConfigError(f"Run {summary.id} has just been removed.")
-        return summary, events
+        summary = await find_run(opened, name, any_prefix=any_prefix)
+        return summary, await read_events(opened, summary.id, stop)
+
+
+async def read_events(store: Store, id: str, stop: int | None = None) -> list[Event]:
+    """Return the events of a run that was found a moment ago. Raise `ConfigError` if it is gone."""
+    events = await store.read(id, stop=stop)
+    if not events:
+        raise ConfigError(f"Run {id} has just been removed.")
+    return events

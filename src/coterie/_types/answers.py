@@ -10,8 +10,13 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from coterie._foundation.errors import ConfigError
-from coterie._foundation.jsonvalue import encode_json, from_jsonable, to_jsonable
+from coterie._foundation.given_values import answer_to_store, with_tags
+from coterie._foundation.jsonvalue import encode_json, to_jsonable
+from coterie._foundation.twins import add_tags_from_schema
 from coterie._types.events import Question
+
+# This many characters of a random id stand for it. Fewer could match by chance, or be a name of their own.
+MIN_PREFIX_LENGTH = 4
 
 _YES = ("yes", "y", "true", "approve")
 _NO = ("no", "n", "false", "refuse")
@@ -82,13 +87,17 @@ def find_question(name: str | None, waiting: Iterable[Question]) -> Question:
         raise ConfigError("No question is waiting.")
     matches = questions
     if name is not None:
-        matches = [question for question in questions if name and question.id.startswith(name)]
+        matches = [question for question in questions if _stands_for(name, question.id)]
     if len(matches) == 1:
         return matches[0]
     problem = f"{len(matches)} questions are waiting" if matches else f"No question {name!r:.40} is waiting"
     listed = (matches or questions)[:_MAX_LISTED_QUESTIONS]
     lines = "".join(f"\n  {question.id}  {question.text:.200}" for question in listed)
     raise ConfigError(f"{problem}. Say which one you are answering:{lines}")
+
+
+def _stands_for(name: str, id: str) -> bool:
+    return name == id or (len(name) >= MIN_PREFIX_LENGTH and id.startswith(name))
 
 
 def read_answer(question: Question, given: Any) -> Any:
@@ -100,7 +109,7 @@ def read_answer(question: Question, given: Any) -> Any:
         ConfigError: If the answer does not fit the question's schema.
     """
     with suppress(ValueError):
-        value = to_jsonable(given)
+        value = add_tags_from_schema(given, to_jsonable(given), question.schema)
         if question.kind != "question":
             return _read_verdict(value, may_be_done=question.kind == "repeat")
         for reading in _readings(value, question.schema):
@@ -116,8 +125,7 @@ def read_typed_answer(question: Question, annotation: Any, given: Any) -> Any:
     answer = read_answer(question, given)
     try:
         if question.kind == "question":
-            # The type's defaults are stored with the answer, since they may be different next time.
-            return to_jsonable(from_jsonable(answer, annotation))
+            return answer_to_store(answer, annotation, given)
         if "result" in answer:
             answer["result"] = _read_result(answer["result"], annotation)
     except ValueError as error:
@@ -192,5 +200,5 @@ def _read_result(text: str, annotation: Any) -> Any:
     """Read what a person says that a step returned, as the step's return annotation would have it."""
     if annotation is not str:
         with suppress(ValueError, RecursionError):
-            return to_jsonable(from_jsonable(json.loads(text or "null"), annotation))
-    return to_jsonable(from_jsonable(text, annotation))
+            return answer_to_store(json.loads(text or "null"), with_tags(annotation))
+    return answer_to_store(text, annotation)

@@ -19,7 +19,7 @@ from coterie._foundation.errors import ConfigError
 from coterie._foundation.jsonvalue import to_json_text
 from coterie._runtime import Runner
 from coterie._store import Store
-from coterie._store.open import find_run
+from coterie._store.open import find_run, read_events
 from coterie._store.store import INBOX_POLL_INTERVAL
 from coterie._trace.data import record_result
 from coterie._types.answers import find_question, read_answer
@@ -89,7 +89,7 @@ async def _deliver(
     async with Runner(store_name, create_store=False) as runner:
         store = runner.store
         summary = await find_run(store, run_name)
-        record = RunRecord(await store.read(summary.id))
+        record = RunRecord(await read_events(store, summary.id))
         answered = await _answered_in_inbox(store, record.id)
         waiting = [question for question in record.questions if question.id not in answered]
         question = _choose_question(waiting, question_id, value)
@@ -105,7 +105,7 @@ async def _deliver(
             if may_resume_here and await _stopped_without_answer(store, record.id, question):
                 return _ResumeHere(record.started, answers={})
         # The run may have moved on with the answer, so its state is read afresh.
-        return _LeftInInbox(RunRecord(await store.read(record.id)))
+        return _LeftInInbox(RunRecord(await read_events(store, record.id)))
 
 
 def _choose_question(waiting: list[Question], question_id: str | None, value: str) -> Question:

@@ -20,7 +20,9 @@ def rm(
     runs: Annotated[
         list[str],
         typer.Argument(
-            metavar="RUN...", help="Ids, unique prefixes, or 'last'.", autocompletion=complete_run_name
+            metavar="RUN...",
+            help="Ids, the starts of random ids, or 'last'.",
+            autocompletion=complete_run_name,
         ),
     ],
     store: StoreOption = None,
@@ -48,7 +50,10 @@ async def _check_no_rerun_needs(store: Store, ids: list[str]) -> None:
     for other in await store.list_runs(limit=MAX_LIMIT):
         if other.status == "done" or other.id in ids:
             continue
-        reused_id = start_of(await store.read(other.id, stop=1)).reuse
+        events = await store.read(other.id, stop=1)
+        if not events:
+            continue  # Another process has just removed it.
+        reused_id = start_of(events).reuse
         if reused_id in ids:
             raise ConfigError(
                 f"Run {other.id} is an unfinished rerun of {reused_id}, and would have to buy "

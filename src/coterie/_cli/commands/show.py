@@ -10,6 +10,7 @@ import typer
 
 from coterie._cli.options import RunArgument, StoreOption
 from coterie._foundation.jsonvalue import to_json_text
+from coterie._foundation.private_files import make_private_if_new
 from coterie._store import open_store
 from coterie._store.open import read_run
 from coterie._trace.data import run_data
@@ -32,10 +33,11 @@ def show(
     store: StoreOption = None,
 ) -> None:
     """Show what happened in a run."""
-    summary, events = asyncio.run(read_run(store, run))
+    summary, events = asyncio.run(read_run(store, run, any_prefix=True))
     # The store's status is used, since the events alone cannot tell a running run from a crashed one.
     status = summary.status
 
+    make_private_if_new(sys.stdout)
     if format == "text":
         print_tree(make_console(sys.stdout), events, status)
     elif format == "md":
