@@ -9,12 +9,9 @@ _UNSAFE_CHARACTER = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-
 
 
 def escape_for_terminal(text: str) -> str:
-    r"""Drop carriage returns, and spell out anything else that a terminal would obey, as in `\x1b`."""
-    return _UNSAFE_CHARACTER.sub(_escape, text)
+    r"""Spell out anything that a terminal would obey, as in `\x1b`. A Windows line break stays a break."""
+    return _UNSAFE_CHARACTER.sub(_escape, text.replace("\r\n", "\n"))
 
 
 def _escape(match: re.Match[str]) -> str:
-    character = match[0]
-    if character == "\r":
-        return ""
-    return ascii(character).strip("'")
+    return ascii(match[0]).strip("'")

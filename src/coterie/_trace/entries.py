@@ -15,9 +15,11 @@ from coterie._foundation.jsonvalue import as_text, encode_json
 from coterie._trace.data import question_text
 from coterie._trace.formatting import format_duration, format_usage
 from coterie._trace.paths import last_part, parent_path
+from coterie._types.assignments import is_assignment
 from coterie._types.events import (
     Abandoned,
     Answered,
+    Embedded,
     Event,
     Failure,
     Note,
@@ -116,7 +118,7 @@ class ReplyEntry(Entry):
     def input(self) -> str:
         message = self.event.request.messages[-1]
         tool_results = [result.text for result in message.results]
-        return "\n\n".join([*tool_results, message.text]).strip()
+        return "\n\n".join(text for text in [*tool_results, message.text] if text)
 
     @property
     def stats(self) -> str:
@@ -160,6 +162,26 @@ class AttemptEntry(Entry):
     @property
     def has_problem(self) -> bool:
         return True
+
+
+@dataclass
+class EmbeddingEntry(Entry):
+    """A request that had a hosted model turn texts into vectors."""
+
+    kind = "embedding"
+    event: Embedded
+
+    @property
+    def action(self) -> str:
+        return "embeds text"
+
+    @property
+    def text(self) -> str:
+        return self.event.model
+
+    @property
+    def stats(self) -> str:
+        return format_usage(self.event.usage, self.event.usage.seconds)
 
 
 @dataclass
@@ -284,7 +306,7 @@ class ResumeEntry(Entry):
 
 
 # The entries that take time, and so have a bar on the timeline.
-WorkEntry = ReplyEntry | AttemptEntry | StepEntry
+WorkEntry = ReplyEntry | AttemptEntry | EmbeddingEntry | StepEntry
 
 
 def list_entries(events: Sequence[Event]) -> list[Entry]:
@@ -311,7 +333,7 @@ def is_worker_pickup(events: Sequence[Event], position: int) -> bool:
 def message_text(message: Message) -> str:
     """Return a message's text, followed by a line for each tool call in it."""
     calls = [f"{call.name}({call.arguments})" for call in message.calls]
-    return "\n".join([message.text, *calls]).strip()
+    return "\n".join(line for line in [message.text, *calls] if line)
 
 
 class _EntryReader:
@@ -324,6 +346,8 @@ class _EntryReader:
 
     def read(self, position: int, event: Event) -> Entry | None:
         """Return the entry that an event begins, if it begins one."""
+        if is_assignment(event):
+            return None
         if event.type == "member_started":
             self._member_names[event.path] = event.name
         elif event.type == "reply":
@@ -333,6 +357,9 @@ class _EntryReader:
         elif event.type == "abandoned":
             started_at = event.at - event.usage.seconds
             return AttemptEntry(position, event.path, self._author(event.path), started_at, event)
+        elif event.type == "embedded":
+            started_at = event.at - event.usage.seconds
+            return EmbeddingEntry(position, event.path, self._author(event.path), started_at, event)
         elif event.type == "step_started":
             step = StepEntry(position, event.path, self._author(event.path), event.at, event, start=event)
             self._unfinished_steps[event.path] = step

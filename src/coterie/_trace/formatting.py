@@ -31,11 +31,33 @@ def make_console(file: IO[str]) -> Console:
 
 def one_line(value: Any, width: int) -> str:
     """Return any value as one line of at most `width` characters, which is safe to print."""
-    words = as_text(value)[: width * _READ_AHEAD].split()
+    text = as_text(value)
+    read_length = width * _READ_AHEAD
+    words = text[:read_length].split()
     line = escape_for_terminal(" ".join(words))
-    if len(line) <= width:
+    if len(line) <= width and len(text) <= read_length:
         return line
     return line[: width - len(_ELLIPSIS)] + _ELLIPSIS
+
+
+def excerpt(value: Any, length: int) -> str:
+    """Return any value as text with its own lines and spaces. A text over `length` ends in an ellipsis."""
+    text = as_text(value)
+    if len(text) <= length:
+        return text
+    return text[: length - len(_ELLIPSIS)] + _ELLIPSIS
+
+
+def format_status(status: str, record: RunRecord) -> str:
+    """Return a run's status with the number of its warnings, such as "done with 2 warnings"."""
+    count = len(record.warnings)
+    if count == 0:
+        return status
+    return f"{status} with {format_warning_count(count)}"
+
+
+def format_warning_count(count: int) -> str:
+    return "1 warning" if count == 1 else f"{count:,} warnings"
 
 
 def format_dollars(cost: float | None) -> str:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -16,6 +18,7 @@ from coterie._foundation.terminal import escape_for_terminal
 from coterie._trace.formatting import one_line
 from coterie._trace.paths import last_part, parent_path
 from coterie._types import events
+from coterie._types.assignments import is_assignment
 from coterie._types.events import CANCELLED, Abandoned, Event, Question, Replied, StepEnded, StepStarted
 
 # A reply stops streaming after this many characters. The rest is printed when the whole reply arrives.
@@ -25,6 +28,7 @@ _MAX_STREAMED = 200_000
 _MIN_GROWTH = 1.005
 _ARGUMENTS_WIDTH = 100
 _RESULT_WIDTH = 200
+_LEADING_BLANK_LINES = re.compile(r"\A\s*\n")
 
 
 @dataclass
@@ -46,9 +50,12 @@ class _Block:
         return not self.style
 
     def display_text(self) -> str:
-        if self.is_reply:
-            return escape_for_terminal(_json_as_lines(self.text.strip()))
-        return escape_for_terminal(self.text)
+        if not self.is_reply:
+            return escape_for_terminal(self.text)
+        stripped = self.text.strip()
+        if stripped.startswith("{") and (not self.is_complete or _reads_back_the_same(stripped)):
+            return escape_for_terminal(_json_as_lines(stripped))
+        return escape_for_terminal(_LEADING_BLANK_LINES.sub("", self.text).rstrip())
 
 
 class LivePrinter:
@@ -74,7 +81,7 @@ class LivePrinter:
     def __call__(self, event: Event) -> None:
         if event.type == "text":
             self._stream(event)
-        else:
+        elif not is_assignment(event):
             self._enqueue(event)
             self._print_queue()
 
@@ -201,7 +208,7 @@ class LivePrinter:
             self._print_heading(block.member_path)
             self._console.out(new_text, end="", style=block.style)
             block.printed = text
-            self.last_reply = text if block.is_reply else ""
+            self.last_reply = text.strip() if block.is_reply else ""
 
     def _print_heading(self, member_path: str, *, even_if_current: bool = False) -> None:
         if member_path == self._current_member_path and not even_if_current:
@@ -228,10 +235,19 @@ def _member_path(work_path: str) -> str:
     return parent_path(work_path)
 
 
+def _reads_back_the_same(text: str) -> bool:
+    """Return whether a text is one JSON object that loses nothing in parsing: no field, and no digit."""
+    try:
+        fields = from_json(text)
+        as_written = json.loads(text, parse_float=str, object_pairs_hook=list)
+        as_parsed = json.loads(encode_json(fields), parse_float=str, object_pairs_hook=list)
+    except (ValueError, RecursionError):
+        return False
+    return bool(fields) and as_written == as_parsed
+
+
 def _json_as_lines(text: str) -> str:
     """Return a JSON object, even half of one, as a line for each field. Other text is returned as it is."""
-    if not text.startswith("{"):
-        return text
     try:
         fields: dict[str, Any] = from_json(text, allow_partial="trailing-strings")
     except ValueError:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from coterie._foundation.jsonvalue import as_text, encode_json
 from coterie._foundation.terminal import escape_for_terminal
 from coterie._trace.entries import Entry, ReplyEntry, ResumeEntry, StepEntry, list_entries
-from coterie._trace.formatting import one_line
+from coterie._trace.formatting import format_status, one_line
 from coterie._trace.summary import describe_top_spender, find_problems, format_totals
 from coterie._types.events import Event
 from coterie._types.provider import Request
@@ -31,8 +31,8 @@ class RequestPart(NamedTuple):
 def log_lines(events: list[Event], status: str) -> Iterator[str]:
     """Yield the log of a run. `status` is passed in because events cannot tell that a run has crashed."""
     record = RunRecord(events)
-    yield f"Run {escape_for_terminal(record.id)}, {status}: {format_totals(record)}"
-    for problem in find_problems(events):
+    yield f"Run {escape_for_terminal(record.id)}, {format_status(status, record)}: {format_totals(record)}"
+    for problem in find_problems(record):
         yield f"! {problem}"
     top_spender = describe_top_spender(record)
     if top_spender:

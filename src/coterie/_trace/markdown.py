@@ -10,7 +10,7 @@ from coterie._foundation.jsonvalue import as_text
 from coterie._foundation.terminal import escape_for_terminal
 from coterie._trace.data import question_text
 from coterie._trace.entries import Entry, list_entries
-from coterie._trace.formatting import format_usage, one_line
+from coterie._trace.formatting import format_status, format_usage, one_line
 from coterie._trace.paths import parent_path
 from coterie._trace.summary import describe_top_spender, find_problems, format_totals
 from coterie._types.events import Event, MemberEnded, MemberStarted
@@ -26,8 +26,10 @@ _USER = "you"
 _MARKDOWN_SYNTAX = re.compile(
     r"""
       [\\`*\[\]<>&|~$!]     # These characters have a meaning anywhere.
-    | (?<!\w)_ | _(?!\w)    # An underscore marks emphasis at the edge of a word.
-    | ^[-+\#]               # These begin a list or a heading.
+    | (?<![^\W_])_          # An underscore marks emphasis, unless it is between two letters or digits.
+    | _(?![^\W_])
+    | ^[-+\#] | \#$         # These begin a list or a heading, or close a heading.
+    | (?<=\d)[.)](?=\s|$)   # After a number, these begin a list.
     | :(?=//) | (?<=www)\.  # An address would be turned into a link.
     """,
     re.VERBOSE,
@@ -39,7 +41,8 @@ def markdown_lines(events: list[Event], status: str) -> Iterator[str]:
     """Yield a run as Markdown. `status` is passed in because events cannot tell that a run has crashed."""
     record = RunRecord(events)
     yield f"# Run {_escape(record.id)}\n"
-    yield f"{_escape(record.started.team)}, {status.replace('_', ' ')}: {format_totals(record)}.\n"
+    standing = format_status(status.replace("_", " "), record)
+    yield f"{_escape(record.started.team)}, {standing}: {format_totals(record)}.\n"
     yield from _worth_knowing_section(record, status)
     yield f"## Task\n\n{_fence(record.started.task)}"
     yield f"## Who did what\n\n```mermaid\n{_draw_diagram(events)}\n```\n"
@@ -56,7 +59,7 @@ def markdown_lines(events: list[Event], status: str) -> Iterator[str]:
 
 
 def _worth_knowing_section(record: RunRecord, status: str) -> Iterator[str]:
-    points = [str(problem) for problem in find_problems(record.events)]
+    points = [str(problem) for problem in find_problems(record)]
     points += [f"Waiting: {question_text(question)}" for question in record.questions]
     if status == "waiting" and record.needs:
         points.append(record.needs)

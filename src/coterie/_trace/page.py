@@ -71,7 +71,7 @@ class RunPage:
         self.totals = format_totals(record)
         self.working_members = _working_members(events) if is_running else []
         self.questions = panels.question_forms(record)
-        self.problems = find_problems(events)
+        self.problems = find_problems(record)
         self.top_spender = describe_top_spender(record)
 
         self.timeline = Timeline(events, entries, now=time.time() if is_running else None)

@@ -11,16 +11,17 @@ from coterie._foundation.usage import all_priced, amount_spent
 from coterie._trace.entries import is_worker_pickup
 from coterie._trace.formatting import format_dollars, format_usage, one_line
 from coterie._trace.paths import parent_path
-from coterie._types.events import CANCELLED, Answered, Event, MemberEnded, RunEnded, StepStarted
+from coterie._types.events import CANCELLED, Answered, Event, MemberEnded, Note, RunEnded, StepStarted
 from coterie._types.record import RunRecord
+from coterie._types.warnings import RunWarning, warning_in
 
 MAX_PROBLEMS = 12
 # A member that calls one tool with the same arguments this many times is reported as repeating itself.
 _REPEAT_THRESHOLD = 3
 _PROBLEM_WIDTH = 400
-# A warning's kind is shown as it is, except for these.
-_KIND_OF_WARNING = {"tool_error": "tool error", "error": "failed"}
-# Problems are listed in this order, and those of any other kind after them.
+# The kind of a problem that made a try fail, if a later try made it good.
+_OVERCOME = "overcome"
+# After the warnings, problems are listed in this order, and those of any other kind come last.
 _KINDS_BY_SEVERITY = ("failed", "budget", "limit", "cut", "repeat", "retry")
 
 
@@ -34,10 +35,19 @@ class Problem:
     text: str
     position: int
     """The index of the event at which it first happened."""
+    is_warning: bool = False
+    """Whether it is one of the run's warnings, which make its result less than was asked for."""
     times: int = 1
 
+    @property
+    def label(self) -> str:
+        words = self.kind.replace("_", " ")
+        if self.is_warning and self.kind != "warning":
+            return f"warning: {words}"
+        return words
+
     def __str__(self) -> str:
-        label = one_line(self.kind, 40)
+        label = one_line(self.label, 40)
         if self.path:
             label += f" at {one_line(self.path, 200)}"
         if self.times > 1:
@@ -45,9 +55,9 @@ class Problem:
         return f"{label}: {self.text}"
 
 
-def find_problems(events: Sequence[Event]) -> list[Problem]:
-    """Return a run's problems, the most severe first. One last item counts any beyond `MAX_PROBLEMS`."""
-    problems = sorted(_ProblemFinder(events).find(), key=_severity_rank)
+def find_problems(record: RunRecord) -> list[Problem]:
+    """Return a run's problems, its warnings first. One last item counts any beyond `MAX_PROBLEMS`."""
+    problems = sorted(_ProblemFinder(record).find(), key=_severity_rank)
     listed = problems[:MAX_PROBLEMS]
     others = problems[MAX_PROBLEMS:]
     if others:
@@ -56,6 +66,8 @@ def find_problems(events: Sequence[Event]) -> list[Problem]:
 
 
 def _severity_rank(problem: Problem) -> int:
+    if problem.is_warning:
+        return -1
     if problem.kind in _KINDS_BY_SEVERITY:
         return _KINDS_BY_SEVERITY.index(problem.kind)
     return len(_KINDS_BY_SEVERITY)
@@ -64,8 +76,11 @@ def _severity_rank(problem: Problem) -> int:
 class _ProblemFinder:
     """One pass over a run's events, which collects its problems in the order in which they happened."""
 
-    def __init__(self, events: Sequence[Event]) -> None:
-        self._events = events
+    def __init__(self, record: RunRecord) -> None:
+        self._record = record
+        self._events = record.events
+        self._warnings = set(record.warnings)
+        self._noted_warnings: set[RunWarning] = set()
         self._problems: dict[tuple[str, str], Problem] = {}
         self._calls_by_member_and_hash: Counter[tuple[str, str]] = Counter()
         self._member_errors: set[str] = set()
@@ -74,8 +89,7 @@ class _ProblemFinder:
     def find(self) -> list[Problem]:
         for position, event in enumerate(self._events):
             if event.type == "note" and event.is_warning:
-                kind = _KIND_OF_WARNING.get(event.kind, event.kind)
-                self._report(position, kind, parent_path(event.path), event.text)
+                self._check_note(position, event)
             elif event.type == "abandoned" and event.reason != CANCELLED:
                 self._report(position, "retry", event.path, event.reason)
             elif event.type == "untrusted":
@@ -88,7 +102,25 @@ class _ProblemFinder:
                 self._check_for_crash(position)
             elif event.type == "run_ended":
                 self._check_run_end(position, event)
+        self._report_warnings_without_notes()
         return list(self._problems.values())
+
+    def _check_note(self, position: int, note: Note) -> None:
+        path = parent_path(note.path)
+        warning = warning_in(note, is_format_1=self._record.started.defaults == 1)
+        if warning is None:
+            self._report(position, note.kind, path, note.text)
+        elif warning in self._warnings:
+            self._noted_warnings.add(warning)
+            self._report(position, warning.kind, path, note.text, is_warning=True)
+        else:
+            self._report(position, _OVERCOME, path, note.text)
+
+    def _report_warnings_without_notes(self) -> None:
+        for warning in self._record.warnings:
+            if warning not in self._noted_warnings:
+                position = _first_position_at(self._events, warning.path)
+                self._report(position, warning.kind, warning.path, warning.text, is_warning=True)
 
     def _check_for_repeat(self, position: int, step: StepStarted) -> None:
         member_path = parent_path(step.path)
@@ -105,7 +137,8 @@ class _ProblemFinder:
         # An error that has been seen before is only passing up through the member's parents.
         if error not in self._member_errors:
             self._member_errors.add(error)
-            self._report(position, "failed", event.path, error.removeprefix(f"{event.path}: "))
+            kind = _OVERCOME if event.path in self._record.outputs else "failed"
+            self._report(position, kind, event.path, error.removeprefix(f"{event.path}: "))
 
     def _check_for_crash(self, position: int) -> None:
         if not self._has_stopped and not is_worker_pickup(self._events, position):
@@ -117,9 +150,10 @@ class _ProblemFinder:
         if event.status == "out_of_budget":
             self._report(position, "budget", "", event.needs or "It ran out.")
         elif event.error and not self._member_errors:
-            self._report(position, "failed", "", str(event.error))
+            kind = _OVERCOME if self._record.status == "done" else "failed"
+            self._report(position, kind, "", str(event.error))
 
-    def _report(self, position: int, kind: str, path: str, text: str) -> None:
+    def _report(self, position: int, kind: str, path: str, text: str, *, is_warning: bool = False) -> None:
         """Add a problem, or count it with an earlier one whose text differs only in its digits."""
         text = one_line(text, _PROBLEM_WIDTH)
         without_digits = "".join([character for character in text if not character.isdigit()])
@@ -127,7 +161,14 @@ class _ProblemFinder:
         if key in self._problems:
             self._problems[key].times += 1
         else:
-            self._problems[key] = Problem(kind, path, text, position)
+            self._problems[key] = Problem(kind, path, text, position, is_warning)
+
+
+def _first_position_at(events: Sequence[Event], path: str) -> int:
+    for position, event in enumerate(events):
+        if event.type in ("reply", "abandoned", "embedded") and getattr(event, "path", None) == path:
+            return position
+    return 0
 
 
 def format_totals(record: RunRecord) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from datetime import datetime
 from functools import cache
 from importlib.resources import files
@@ -9,24 +10,22 @@ from typing import Any
 from urllib.parse import urlencode
 
 import jinja2
-from markdown_it import MarkdownIt
 from markupsafe import Markup
 
 from coterie._foundation.jsonvalue import as_text
 from coterie._foundation.terminal import escape_for_terminal
-from coterie._trace.formatting import format_dollars, format_duration, one_line
+from coterie._trace.formatting import excerpt, format_dollars, format_duration, format_warning_count, one_line
 from coterie._trace.log import request_parts
 from coterie._types.answers import expected_answer
 
-# A text with more characters than this is shown as it is, and not rendered as Markdown.
-MAX_MARKDOWN_LENGTH = 20_000
 CONTENT_SECURITY_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 
 _FOLDER = "pages"
+# A text with more characters than this goes in a box that scrolls.
+_MAX_PROSE_LENGTH = 20_000
 _JSON_OPENINGS = ("{", '["', "[{")
-
-# With no HTML, links or images, a model's text can neither run nor fetch anything.
-_MARKDOWN = MarkdownIt("js-default", {"breaks": True}).disable(["image", "link", "autolink", "reference"])
+# This matches a fenced block, or the rows of a table. Their columns line up only in a fixed-width font.
+_ALIGNED_LINES = re.compile(r"(^ *```.*(?:\n(?! *```).*)*(?:\n.*)?|^ *\|.*(?:\n *\|.*)+)", re.MULTILINE)
 
 
 def render_template(name: str, /, *, is_served: bool = True, **variables: Any) -> str:
@@ -62,10 +61,12 @@ def _environment() -> jinja2.Environment:
         as_text=as_text,
         dollars=format_dollars,
         duration=format_duration,
+        excerpt=excerpt,
         one_line=one_line,
         prose=_render_prose,
         thousands=_format_thousands,
         timestamp=_format_timestamp,
+        warning_count=format_warning_count,
     )
     environment.globals.update(
         content_security_policy=CONTENT_SECURITY_POLICY,
@@ -86,12 +87,21 @@ def _escape_control_characters(value: Any) -> Any:
 
 
 def _render_prose(value: Any) -> Markup:
-    """Render text as Markdown. JSON, other values and very long texts are shown as they are."""
+    """Show a text with every character that it has.
+
+    It is not rendered as Markdown, since nothing says that it is any: that would turn 5*6*7 into 567.
+    """
     text = escape_for_terminal(as_text(value))
     is_prose = isinstance(value, str) and not text.startswith(_JSON_OPENINGS)
-    if is_prose and len(text) <= MAX_MARKDOWN_LENGTH:
-        return Markup(_MARKDOWN.render(text))
-    return Markup('<pre tabindex="0">{}</pre>').format(text)
+    if not is_prose or len(text) > _MAX_PROSE_LENGTH:
+        # Browsers drop one newline after <pre>, so the text's own needs another before it.
+        return Markup('<pre tabindex="0">\n{}</pre>').format(text)
+
+    parts = []
+    for index, part in enumerate(_ALIGNED_LINES.split(text)):
+        is_aligned = index % 2 == 1
+        parts.append(Markup("<code>{}</code>").format(part) if is_aligned else part)
+    return Markup("").join(parts)
 
 
 def _format_thousands(number: int) -> str:

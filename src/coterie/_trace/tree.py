@@ -14,11 +14,16 @@ from coterie._foundation.terminal import escape_for_terminal
 from coterie._foundation.usage import Usage
 from coterie._trace.data import question_text
 from coterie._trace.entries import message_text
-from coterie._trace.formatting import format_dollars, format_duration, one_line, usage_table
+from coterie._trace.formatting import format_dollars, format_duration, format_status, one_line, usage_table
 from coterie._trace.live import print_heading
 from coterie._trace.paths import last_part, parent_path
 from coterie._trace.summary import describe_top_spender, find_problems
+<<<<<<< ours
+from coterie._types.events import Abandoned, Embedded, Event, Failure, Replied
+=======
+from coterie._types.assignments import is_assignment
 from coterie._types.events import Abandoned, Event, Failure, Replied
+>>>>>>> theirs
 from coterie._types.record import RunRecord
 
 # The task, notes, questions and errors may wrap, up to this length. Other text is cut at the screen's edge.
@@ -83,10 +88,11 @@ def print_tree(console: Console, events: list[Event], status: str) -> None:
 
 
 def _print_summary(console: Console, record: RunRecord, status: str) -> None:
-    console.print(Text.assemble((f"Run {escape_for_terminal(record.id)}", "bold"), f"  {status}"))
+    title = f"Run {escape_for_terminal(record.id)}"
+    console.print(Text.assemble((title, "bold"), f"  {format_status(status, record)}"))
     console.out(f"Task: {one_line(record.started.task, _IMPORTANT_TEXT_WIDTH)}\n")
 
-    problems = find_problems(record.events)
+    problems = find_problems(record)
     for problem in problems:
         console.out(f"! {problem}", style="red" if problem.kind == "failed" else "yellow")
     top_spender = describe_top_spender(record)
@@ -121,7 +127,8 @@ class _TreeBuilder:
     def build(self) -> _Node:
         """Return a nameless root, whose children are the outermost members."""
         for event in self._events:
-            self._add(event)
+            if not is_assignment(event):
+                self._add(event)
         return self._root
 
     def _add(self, event: Event) -> None:
@@ -134,6 +141,8 @@ class _TreeBuilder:
             self._add_reply(event)
         elif event.type == "abandoned":
             self._add_attempt(event)
+        elif event.type == "embedded":
+            self._add_embedding(event)
         elif event.type == "step_started":
             node = self._node_at(event.path, event.at)
             node.content = encode_json(event.arguments).decode()
@@ -167,6 +176,11 @@ class _TreeBuilder:
         attempt.ended_at = event.at
         attempt.content = event.reason
         attempt.style = "yellow"
+        self._charge(event.path, event.usage)
+
+    def _add_embedding(self, event: Embedded) -> None:
+        request = self._node_at(event.path, event.at - event.usage.seconds)
+        request.finish(event.at, f"embedded with {event.model}", None)
         self._charge(event.path, event.usage)
 
     def _node_at(self, path: str, started_at: float) -> _Node:
@@ -204,7 +218,12 @@ def _visible_children(node: _Node) -> list[_Node]:
     """Return a node's children, unless they are one uneventful call, which would only repeat its line."""
     if len(node.children) == 1:
         child = node.children[0]
-        if child.usage.calls and not child.children and not child.style:
+        if (
+            last_part(child.path).startswith("model#")
+            and child.usage.calls
+            and not child.children
+            and not child.style
+        ):
             return []
     return node.children
 

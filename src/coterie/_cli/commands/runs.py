@@ -9,10 +9,11 @@ from typing import Annotated, Any
 import typer
 
 from coterie._cli.options import MAX_LIMIT, JsonOption, StoreOption
-from coterie._cli.output import format_time, print_message
+from coterie._cli.output import format_count, format_time, print_message
 from coterie._foundation.jsonvalue import to_json_text
 from coterie._foundation.terminal import escape_for_terminal
 from coterie._store import RunSummary, open_store
+from coterie._store.warning_counts import WarningCounter
 from coterie._trace.data import usage_data
 from coterie._trace.formatting import format_dollars, make_console, make_table, one_line
 
@@ -29,28 +30,30 @@ def runs(
 ) -> None:
     """List runs, newest first."""
     # One more than the limit is read, to learn whether there are more.
-    store_name, summaries = asyncio.run(_read_newest(store, limit + 1))
+    store_name, summaries, warning_counts = asyncio.run(_read_newest(store, limit + 1))
     listed = summaries[:limit]
     if json:
-        print(to_json_text([_summary_data(summary) for summary in listed]))
+        print(to_json_text([_summary_data(summary, warning_counts[summary.id]) for summary in listed]))
     elif listed:
-        _print_table(listed)
+        _print_table(listed, warning_counts)
     else:
         print_message(f"There are no runs in {store_name}.")
     if len(summaries) > limit:
         print_message(f"These are the newest {limit}. Raise --limit for more.")
 
 
-async def _read_newest(store_name: str | None, limit: int) -> tuple[str, list[RunSummary]]:
-    """Return the store's name as messages show it, and its newest runs."""
+async def _read_newest(store_name: str | None, limit: int) -> tuple[str, list[RunSummary], dict[str, int]]:
+    """Return the store's name as messages show it, its newest runs, and how many warnings each has."""
     async with open_store(store_name, create=False) as store:
-        return store.name, await store.list_runs(limit=limit)
+        summaries = await store.list_runs(limit=limit)
+        return store.name, summaries, await WarningCounter().count(store, summaries)
 
 
-def _summary_data(summary: RunSummary) -> dict[str, Any]:
+def _summary_data(summary: RunSummary, warning_count: int) -> dict[str, Any]:
     return {
         "id": summary.id,
         "status": summary.status,
+        "warning_count": warning_count,
         "team": summary.team,
         "task": summary.task,
         "started": summary.started,
@@ -59,7 +62,7 @@ def _summary_data(summary: RunSummary) -> dict[str, Any]:
     }
 
 
-def _print_table(summaries: list[RunSummary]) -> None:
+def _print_table(summaries: list[RunSummary], warning_counts: dict[str, int]) -> None:
     console = make_console(sys.stdout)
     task_width = max(console.width - _OTHER_COLUMNS_WIDTH, _MIN_TASK_WIDTH)
     table = make_table("run", "status", "started", "team", "task", "calls", "cost", left=5)
@@ -67,9 +70,12 @@ def _print_table(summaries: list[RunSummary]) -> None:
     for column in table.columns[:3]:
         column.no_wrap = True
     for summary in summaries:
+        status = summary.status
+        if warning_counts[summary.id]:
+            status += f", {format_count(warning_counts[summary.id], 'warning')}"
         table.add_row(
             escape_for_terminal(summary.id),
-            summary.status,
+            status,
             format_time(summary.started),
             one_line(summary.team, _TEAM_WIDTH),
             one_line(summary.task, task_width),
