@@ -70,6 +70,22 @@ def test_the_submitter_may_leave_and_a_worker_drains_with_no_call_repeated(team,
     assert len(server.requests) == 3
 
 
+def test_a_second_signal_hands_a_run_over_without_waiting_for_its_call(team, workers, coterie, server):
+    server.says(Say("slow", delay=600), lambda body: prompt(body) + "+")
+    [first_worker] = workers.start(team)
+    with subprocess.Popen(
+        [*COTERIE, "run", team, "x", "-q", *workers.options], stdout=subprocess.PIPE, text=True
+    ) as submitter:
+        until(lambda: server.requests)
+        # Two signals of one kind could arrive as one.
+        first_worker.send_signal(signal.SIGINT)
+        first_worker.terminate()
+        assert first_worker.wait(20) == 0
+        workers.start(team)
+        assert submitter.stdout.read() == "x+++\n"
+    assert len(server.requests) == 4
+
+
 def test_a_run_is_cancelled_on_its_worker(team, workers, postgres, coterie, server):
     server.says(Say("slow", delay=600))
     workers.start(team)

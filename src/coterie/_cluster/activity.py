@@ -36,6 +36,7 @@ class RunActivity:
 
     def __init__(self) -> None:
         self._cleanup = AsyncExitStack()
+        self._attempts: set[asyncio.Task[Any]] = set()
         self._runs_loop = asyncio.new_event_loop()
         threading.Thread(target=self._runs_loop.run_forever, name="coterie-runs", daemon=True).start()
 
@@ -50,6 +51,12 @@ class RunActivity:
     def drain(self) -> None:
         """Let the calls and steps under way end, and then leave each run for another worker."""
         self._runs_loop.call_soon_threadsafe(self._runs.drain)
+
+    def stop_now(self) -> None:
+        """Leave each run for another worker, without waiting for its calls and steps."""
+        for attempt in self._attempts:
+            if not attempt.cancelling():
+                attempt.cancel()
 
     async def close(self) -> None:
         await self._start_on_runs_loop(self._cleanup.aclose())
@@ -66,23 +73,17 @@ class RunActivity:
         # `activity.heartbeat`, this heartbeat waits for the server's answer, and raises if that is so.
         await activity.client().get_async_activity_handle(task_token=info.task_token).heartbeat()
 
-        run_task: asyncio.Task[Any] | None = None
+        task = asyncio.current_task()
+        assert task
+        self._attempts.add(task)
+        task.add_done_callback(self._attempts.discard)
 
-        async def advance_run() -> float | None:
-            nonlocal run_task
-            run_task = asyncio.current_task()
-            return await self._runs.advance(attempt)
-
-        def hand_over() -> None:
-            # The task itself is cancelled, because cancelling its future would not pass the reason on.
-            if run_task:
-                run_task.cancel(StopReason.HANDED_OVER)
-
-        result = self._start_on_runs_loop(advance_run())
+        work = _RunWork(self._runs, attempt)
+        result = self._start_on_runs_loop(work.advance())
         try:
             return await _wait_with_heartbeats(result)
         except asyncio.CancelledError:
-            self._runs_loop.call_soon_threadsafe(hand_over)
+            self._runs_loop.call_soon_threadsafe(work.hand_over)
             await asyncio.gather(result, return_exceptions=True)
             raise ApplicationError("The worker let go of the run.") from None
         except Exception as error:
@@ -92,6 +93,28 @@ class RunActivity:
 
     def _start_on_runs_loop(self, work: Coroutine[Any, Any, T]) -> asyncio.Future[T]:
         return asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self._runs_loop))
+
+
+class _RunWork:
+    """One attempt's work on the loop of the runs. It can be handed over even before it begins."""
+
+    def __init__(self, runs: WorkerRuns, attempt: ActivityAttempt) -> None:
+        self._runs = runs
+        self._attempt = attempt
+        self._task: asyncio.Task[Any] | None = None
+        self._is_handed_over = False
+
+    async def advance(self) -> float | None:
+        if self._is_handed_over:
+            raise asyncio.CancelledError
+        self._task = asyncio.current_task()
+        return await self._runs.advance(self._attempt)
+
+    def hand_over(self) -> None:
+        self._is_handed_over = True
+        # The task itself is cancelled, because cancelling its future would not pass the reason on.
+        if self._task:
+            self._task.cancel(StopReason.HANDED_OVER)
 
 
 async def _wait_with_heartbeats(result: asyncio.Future[T]) -> T:

@@ -17,14 +17,13 @@ from coterie._cluster.activity import HEARTBEAT_INTERVAL, RunActivity
 from coterie._cluster.connection import check_store, connect
 from coterie._cluster.worker_runs import BuildFromRecipe, placed_team_name
 from coterie._cluster.workflow import RunWorkflow, task_queue_for, wake_workflow
-from coterie._foundation.blocking import on_signal
+from coterie._foundation.blocking import DRAIN_TIMEOUT, on_signal
 from coterie._foundation.errors import StoreError
 from coterie._store import Store, open_store
 from coterie._store.open import StoreName
 from coterie._team.member import Member
 from coterie._types.record import RunRecord
 
-DRAIN_TIMEOUT = 30.0  # Seconds for the calls and steps under way to end, once the worker is told to stop.
 _ANSWER_POLL_INTERVAL = 0.5
 
 
@@ -37,6 +36,8 @@ async def run_worker(
     announce: Callable[[str], None],
 ) -> None:
     """Do the runs of these teams until SIGTERM or Ctrl-C, and then hand the unfinished ones over.
+
+    The calls and steps under way have `DRAIN_TIMEOUT` to end, unless a second signal comes.
 
     Args:
         teams: The teams to serve, by name.
@@ -53,8 +54,15 @@ async def run_worker(
         await run_activity.open(teams, build_team, store)
 
         stopping = asyncio.Event()
-        on_signal(signal.SIGTERM, stopping.set)
-        on_signal(signal.SIGINT, stopping.set)
+
+        def stop() -> None:
+            run_activity.drain()
+            if stopping.is_set():
+                run_activity.stop_now()
+            stopping.set()
+
+        on_signal(signal.SIGTERM, stop)
+        on_signal(signal.SIGINT, stop)
         workers = [_make_temporal_worker(client, name, run_activity, slots) for name in teams]
         async with asyncio.TaskGroup() as tasks:
             for worker in workers:
@@ -63,9 +71,11 @@ async def run_worker(
             announce(f"Working for {', '.join(teams)}, with {slots:,} slots each.")
             await stopping.wait()
 
-            announce("Draining: calls in flight will end, and their runs will go to other workers.")
+            announce(
+                "Draining: calls in flight will end, and their runs will go to other workers. "
+                "Press Ctrl-C again to stop now."
+            )
             answer_relay.cancel()
-            run_activity.drain()
             await asyncio.gather(*(worker.shutdown() for worker in workers))
         await run_activity.close()
 
