@@ -38,7 +38,7 @@ def announced_url(process):
 @contextmanager
 def listening(*arguments):
     """Run a command that serves, and yield its process and its URL."""
-    command = [sys.executable, "-m", "coterie", *arguments, "--port", "0"]
+    command = [sys.executable, "-m", "coterie", *arguments, "--port", "0", "--no-key"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:
             yield process, announced_url(process)

@@ -32,6 +32,14 @@ HIDDEN_PREFIXES = (
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _own_configuration_folder(tmp_path_factory):
+    """The key that a server makes must never be the one of the person who runs the tests."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("config")))
+        yield
+
+
 @pytest.fixture(autouse=True)
 def _own_folder_and_no_keys(tmp_path, monkeypatch):
     for variable in list(os.environ):

@@ -11,7 +11,7 @@ from starlette.routing import Mount
 
 from coterie import Agent, create_app, tool
 from coterie.testing import ScriptedModel, call
-from tests.server.clients import COMPLETIONS, chat, content_of, openai_client
+from tests.server.clients import COMPLETIONS, chat, content_of, mcp_transport, openai_client
 
 MIB = 2**20
 
@@ -35,7 +35,7 @@ INVALID_COMPLETIONS = [
 @asynccontextmanager
 async def mounted(teams):
     """Yield a client of an app that has the teams mounted under a path."""
-    app = create_app(teams)
+    app = create_app(teams, no_key=True)
     transport = httpx2.ASGITransport(Starlette(routes=[Mount("/teams", app)]))
     async with (
         app.lifespan(),
@@ -45,7 +45,7 @@ async def mounted(teams):
 
 
 def test_bad_requests_get_a_4xx_in_the_apis_own_form(serve, server, coterie):
-    served = serve()
+    served = serve("--no-key")
     coterie("run", "add.py:add", "[1]", "--id", "private")
 
     def assert_refused(status, path, body, headers=None):
@@ -76,12 +76,12 @@ def test_bad_requests_get_a_4xx_in_the_apis_own_form(serve, server, coterie):
     assert server.requests == []
 
 
-def test_another_address_needs_a_key_which_every_route_then_requires(serve, coterie):
-    refused = coterie("serve", "add.py:add", "--host", "0.0.0.0")
+def test_another_address_needs_a_key_and_every_route_requires_the_one_that_is_set(serve, coterie):
+    refused = coterie("serve", "add.py:add", "--host", "0.0.0.0", "--no-key")
     assert refused.returncode == 2
-    assert "set COTERIE_API_KEY" in refused.stderr
+    assert "loopback only" in refused.stderr
 
-    served = serve(env={"COTERIE_API_KEY": "s3cret-key"})
+    served = serve("--no-key", env={"COTERIE_API_KEY": "s3cret-key"})
     for path in ("/v1/models", "/runs/x", "/mcp", "/nothing"):
         assert served.http.get(path, headers={"Authorization": b"Bearer wr\xf6ng"}).status_code == 401
     with openai_client(served, "s3cret-key") as client:
@@ -127,6 +127,6 @@ async def test_both_official_clients_on_the_embedded_model(listening, monkeypatc
     assert "Paris" in completion.choices[0].message.content
     assert completion.usage.completion_tokens > 0
 
-    async with mcp.Client(f"{served.url}/mcp") as client:
+    async with mcp.Client(mcp_transport(served)) as client:
         result = await client.call_tool("guide", {"task": question})
     assert "Paris" in result.content[0].text

@@ -7,6 +7,8 @@ from pathlib import Path
 import mcp
 import pytest
 
+from tests.server.clients import COMPLETIONS, chat, content_of, mcp_transport
+
 
 @pytest.mark.parametrize(("transport", "mode"), [("http", "auto"), ("http", "legacy"), ("stdio", "auto")])
 async def test_the_mcp_client_calls_each_team_as_a_tool(serve, teams, transport, mode, monkeypatch):
@@ -20,7 +22,7 @@ async def test_the_mcp_client_calls_each_team_as_a_tool(serve, teams, transport,
     ]
     with Path("errors").open("w", encoding="utf-8") as errors:
         if transport == "http":
-            target = f"{serve().url}/mcp"
+            target = mcp_transport(serve())
         else:
             arguments = ["-m", "coterie", "serve", *teams, "--stdio"]
             command = mcp.StdioServerParameters(command=sys.executable, args=arguments, env=dict(os.environ))
@@ -44,3 +46,26 @@ def test_ctrl_c_ends_stdio_though_its_input_is_open(teams):
         process.stdout.readline()
         process.send_signal(signal.SIGINT)
         assert process.wait(30) == 130
+
+
+async def test_teams_whose_names_become_alike_are_still_two_tools(listening, teams):
+    for name in ("tax desk", "tax_desk"):
+        text = f"model: openai-chat:mock\nagents: {{a: {{prompt: '{name}'}}}}"
+        Path(f"{name}.yaml").write_text(text, encoding="utf-8")
+    served = listening("serve", "tax desk.yaml", "tax_desk.yaml")
+    async with mcp.Client(mcp_transport(served)) as client:
+        names = [tool.name for tool in (await client.list_tools()).tools]
+        results = [await client.call_tool(name, {"task": "x"}) for name in names]
+    assert names[1] == "tax_desk"
+    assert [result.content[0].text for result in results] == ["tax desk!", "tax_desk!"]
+
+
+async def test_the_user_reaches_the_team_from_an_mcp_client_and_as_a_safety_identifier(listening, teams):
+    Path("t.yaml").write_text("model: openai-chat:mock\nagents: {a: {prompt: '{user}'}}", encoding="utf-8")
+    served = listening("serve", "t.yaml")
+    async with mcp.Client(mcp_transport(served)) as client:
+        named = await client.call_tool("t", {"task": "x"}, meta={"user": "ann"})
+        numbered = await client.call_tool("t", {"task": "x"}, meta={"user": 7})
+    assert named.content[0].text == "ann!"
+    assert numbered.is_error
+    assert content_of(served.http.post(COMPLETIONS, json=chat("x", "t", safety_identifier="bob"))) == "bob!"

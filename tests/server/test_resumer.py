@@ -1,20 +1,23 @@
-from subprocess import Popen
+import asyncio
 
 import pytest
 
-from tests.server.clients import start_run, status_of
-from tests.support.journals import until
+from coterie import create_app
+from tests.server.clients import start_run, status_of, stop_at_once
+from tests.support.journals import recorded, until
 from tests.support.model_server import prompt
 
 
-@pytest.mark.parametrize("stop", [Popen.kill, Popen.terminate], ids=["kill", "terminate"])
+@pytest.mark.parametrize(
+    "stop", [lambda served: served.process.kill(), stop_at_once], ids=["kill", "terminate"]
+)
 def test_after_a_restart_unfinished_runs_continue_and_cancelled_ones_do_not(serve, server, gate, stop):
     served = serve()
     unfinished = start_run(served, "duo", "a")
     cancelled = start_run(served, "duo", "b")
     until(lambda: len(server.requests) == 4)
     assert served.http.post(f"/runs/{cancelled}/cancel").json()["status"] == "cancelled"
-    stop(served.process)
+    stop(served)
     served.process.wait()
 
     gate.set()
@@ -31,3 +34,27 @@ def test_a_run_that_is_answered_from_the_command_line_continues(serve, coterie):
     until(lambda: status_of(served, id) == "waiting")
     coterie("answer", id, "5")
     until(lambda: served.http.get(f"/runs/{id}").json()["output"] == 6)
+
+
+async def test_a_run_that_is_removed_between_two_reads_does_not_end_the_watch(monkeypatch):
+    async def asking(ctx, task):
+        return await ctx.ask("How many?", output=int)
+
+    app = create_app(asking, no_key=True)
+    async with app.lifespan():
+        service = app.service
+        records = [await service.start("asking", task).result() for task in ("removed", "kept")]
+        removed, kept = records
+        read = service.store.read
+
+        async def read_and_remove(id, *arguments, **options):
+            events = await read(id, *arguments, **options)
+            if id == removed.id and options.get("stop") == 1:
+                await service.store.remove([id])
+            return events
+
+        monkeypatch.setattr(service.store, "read", read_and_remove)
+        for record in records:
+            await service.runner.answer(record.id, record.questions[0], 5)
+        await asyncio.to_thread(until, lambda: recorded(kept.id, "run_ended")[-1].status == "done")
+        assert await read(removed.id) == []

@@ -16,16 +16,24 @@ QUIET = (
 
 
 class Listening:
-    """`coterie ui` or `coterie serve` in a process of its own, on a free port."""
+    """`coterie ui` or `coterie serve` in a process of its own, on a free port.
+
+    `http` is a client that has the key, `stranger` is one that has none, and `link` lets a browser in.
+    """
 
     def __init__(self, arguments, env):
         self._log = Path(f"listening-{id(self)}.log")
         with self._log.open("w", encoding="utf-8") as log:
             command = [sys.executable, "-m", "coterie", *arguments, "--port", "0"]
             self.process = subprocess.Popen(command, stderr=log, env=os.environ | (env or {}))
-        until(lambda: "http://" in self.log or self.process.poll() is not None)
+        until(lambda: re.search("Key: |password|no key", self.log) or self.process.poll() is not None)
         self.url = "http://127.0.0.1:" + re.search(r"http://[\d.]+:(\d+)", self.log)[1]
-        self.http = httpx2.Client(base_url=self.url, trust_env=False, timeout=60)
+        key_file = re.search(r"(?:kept|the key) in (.*key)", self.log)
+        self.key = Path(key_file[1]).read_text(encoding="utf-8").strip() if key_file else None
+        self.headers = {"Authorization": f"Bearer {self.key}"} if self.key else {}
+        self.link = f"{self.url}/?key={self.key}"
+        self.http = httpx2.Client(base_url=self.url, trust_env=False, timeout=60, headers=self.headers)
+        self.stranger = httpx2.Client(base_url=self.url, trust_env=False, timeout=60)
 
     @property
     def log(self):
@@ -43,8 +51,10 @@ def listening():
     yield start
     for each in started:
         each.http.close()
+        each.stranger.close()
         each.process.kill()
         each.process.wait()
+    assert not any(each.key and each.key in each.log for each in started)
     assert not any("Traceback" in each.log for each in started), [each.log for each in started]
 
 

@@ -40,7 +40,7 @@ def test_hostile_markup_is_shown_as_text_on_every_page_in_a_file_and_in_a_notebo
     model = ScriptedModel(call("echo", text=HOSTILE), HOSTILE)
     run = record_run(hostile_team, HOSTILE, id=HOSTILE[:90], model=model)
 
-    page.goto(listening("ui").url)
+    page.goto(listening("ui").link)
     assert_markup_is_only_text(page)
 
     page.locator("#runs a").click()

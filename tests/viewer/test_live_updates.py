@@ -39,7 +39,7 @@ def test_a_live_run_is_followed_a_call_is_opened_and_a_question_is_answered(list
     Path("team.py").write_text(TEAM, encoding="utf-8")
     answer_box = page.get_by_label("Answer with a whole number")
 
-    page.goto(listening("ui").url)
+    page.goto(listening("ui").link)
     expect(page.get_by_text("There are no runs")).to_be_visible()
 
     # The pages follow the run, and an update leaves a half-typed answer alone.
@@ -51,7 +51,7 @@ def test_a_live_run_is_followed_a_call_is_opened_and_a_question_is_answered(list
             page.get_by_role("link", name="Find tea").click()
             expect(page.get_by_text("Working: scout")).to_be_visible()
             scout_may_reply.set()
-            expect(page.locator(".prose strong")).to_have_text("bold")
+            expect(page.locator(".reply .prose")).to_have_text("Some **bold** notes.")
             answer_box.fill("many")
             aside_may_reply.set()
             expect(page.get_by_role("status")).to_have_text("waiting")

@@ -10,7 +10,7 @@ DARK_BACKGROUND = "rgb(16, 19, 24)"
 def test_runs_can_be_searched_and_read_by_keyboard_in_light_and_dark(record_run, listening, page):
     for task in ("Grüner Tee", "100% coffee"):
         record_run(Vote(Agent("a"), samples=3, stop="all"), task, model=ScriptedModel("x", "y", "x"))
-    page.goto(listening("ui").url)
+    page.goto(listening("ui").link)
 
     page.keyboard.type("/GRÜNER vote\n")
     expect(page.locator("#runs a")).to_have_text(["Grüner Tee"])
@@ -39,7 +39,7 @@ def test_a_rerun_is_shown_beside_its_parent_and_cost_against_the_budget(record_r
     assert "1 reused, 1 changed" in html
     assert "-system: Old." in html
     assert "+system: New." in html
-    assert "<td>two</td>" in html
+    assert ">two</td>" in html
     assert "Budget: 1 of 4 calls" in html
 
 

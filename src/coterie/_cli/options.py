@@ -20,7 +20,9 @@ TeamsArgument = Annotated[list[str], typer.Argument(metavar="TEAM...", help="Tea
 RunArgument = Annotated[
     str,
     typer.Argument(
-        metavar="RUN", help="A run's id, a unique prefix of it, or 'last'.", autocompletion=complete_run_name
+        metavar="RUN",
+        help="A run's id, the start of a random id, or 'last'.",
+        autocompletion=complete_run_name,
     ),
 ]
 StoreOption = Annotated[
@@ -80,8 +82,9 @@ BatchIdOption = Annotated[
 
 # Servers
 
-HostOption = Annotated[
-    str, typer.Option("--host", metavar="ADDRESS", help="Any but loopback needs COTERIE_API_KEY.")
+HostOption = Annotated[str, typer.Option("--host", metavar="ADDRESS", help="The address to listen on.")]
+NoKeyOption = Annotated[
+    bool, typer.Option("--no-key", help="Let in every account on this machine. It works on loopback only.")
 ]
 PortOption = Annotated[int, typer.Option(min=0, max=65535, metavar="PORT", help="0 takes a free one.")]
 

@@ -31,6 +31,15 @@ def print_message(text: str) -> None:
         print(escape_for_terminal(redact(text)), file=sys.stderr, flush=True)
 
 
+def print_secret(text: str, *, instead: str) -> None:
+    """Show a message that holds a key, if standard error is a terminal. A log or a pipe gets `instead`."""
+    if not sys.stderr.isatty():
+        print_message(instead)
+        return
+    with suppress(OSError):
+        print(escape_for_terminal(text), file=sys.stderr, flush=True)
+
+
 def print_output(output: Any) -> None:
     """Print a team's output. A pipe gets it as it is, and a terminal with its control characters escaped."""
     stdout = reserve_stdout()

@@ -13,10 +13,20 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from coterie._foundation.redaction import read_key
 from coterie._foundation.textfile import MIB
+from coterie._http.access import API_KEY_VARIABLE, Access
 
-API_KEY_VARIABLE = "COTERIE_API_KEY"
+NO_KEY_MESSAGE = (
+    f"This app has no key, so it answers no request. Set {API_KEY_VARIABLE}, or pass no_key=True to "
+    "create_app to let in every account on its machine."
+)
+_HOW_TO_GIVE_THE_KEY = {
+    "Basic": "Open the link that `coterie ui` printed, or give its key as the password.",
+    "Bearer": (
+        f"Give the server's key as a bearer token. It is {API_KEY_VARIABLE}, or else the one that "
+        "`coterie serve` tells of when it starts."
+    ),
+}
 
 MAX_BODY = 4 * MIB
 # A Content-Length with more digits is refused unread, since `int` raises on a very long number.
@@ -41,15 +51,19 @@ class Guard:
 
     Args:
         app: The app to protect.
+        access: What a client needs.
         refuse: Makes the response to a request that failed a check.
         scheme: How a 401 response tells the client to send the key: "Basic" or "Bearer". Both are accepted.
     """
 
-    def __init__(self, app: ASGIApp, refuse: Callable[[Request, HTTPError], Response], scheme: str) -> None:
+    def __init__(
+        self, app: ASGIApp, access: Access, refuse: Callable[[Request, HTTPError], Response], scheme: str
+    ) -> None:
         self._app = app
         self._refuse = refuse
         self._scheme = scheme
-        self._key = read_key(API_KEY_VARIABLE)
+        self._key = access.key
+        self._is_keyless = access.is_keyless
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "websocket":
@@ -66,6 +80,9 @@ class Guard:
 
     def _check(self, scope: Scope) -> None:
         """Raise `HTTPError` for the first check that a request fails."""
+        if not self._key and not self._is_keyless:
+            raise HTTPError(403, "no_key", NO_KEY_MESSAGE)
+
         headers = Headers(scope=scope)
         host = headers.get("host", "").lower()
         origin = headers.get("origin")
@@ -87,9 +104,8 @@ class Guard:
             raise HTTPError(403, "bad_origin", "A page from another site may not make requests here.")
 
         if self._key and not hmac.compare_digest(_offered_key(headers), self._key.encode()):
-            message = f"Give the key in {API_KEY_VARIABLE}, as a bearer token or a password."
             challenge = {"WWW-Authenticate": f'{self._scheme} realm="Coterie"'}
-            raise HTTPError(401, "invalid_api_key", message, challenge)
+            raise HTTPError(401, "invalid_api_key", _HOW_TO_GIVE_THE_KEY[self._scheme], challenge)
 
         if _declares_too_large_a_body(headers):
             raise _too_large_error()

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import asyncio
 import socket
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, nullcontext
+from types import FrameType
 
 import uvicorn
 from starlette.types import ASGIApp
 
 from coterie._foundation.errors import ConfigError
-from coterie._foundation.redaction import read_key
-from coterie._http.guard import API_KEY_VARIABLE, is_loopback
+from coterie._http.guard import is_loopback
 
 _BACKLOG = 2048
 # Clients drop an idle connection sooner than this, so the server never closes one just as it is reused.
@@ -19,16 +20,16 @@ _KEEP_ALIVE_TIMEOUT = 75
 _SHUTDOWN_TIMEOUT = 3
 
 
-def bind(host: str, port: int) -> tuple[socket.socket, str]:
+def bind(host: str, port: int, *, no_key: bool) -> tuple[socket.socket, str]:
     """Return a listening socket and its URL. Port 0 takes a free port.
 
     Raises:
-        ConfigError: If the port cannot be opened, or if other machines could reach it and no key is set.
+        ConfigError: If the port cannot be opened, or if other machines could reach it with `no_key`.
     """
-    if not is_loopback(host) and not read_key(API_KEY_VARIABLE):
+    if no_key and not is_loopback(host):
         raise ConfigError(
-            f"Other machines could reach {host!r}, so set {API_KEY_VARIABLE} first. "
-            "Every route will require it."
+            f"Other machines could reach {host!r}, and --no-key works on loopback only. "
+            "Leave out --no-key or --host."
         )
 
     is_ipv6 = ":" in host
@@ -51,6 +52,8 @@ async def listen(
     app: ASGIApp,
     on: socket.socket,
     announce: Callable[[], None],
+    *,
+    on_stop: Callable[[], None],
     life: AbstractAsyncContextManager[None] | None = None,
     before_stopping: Callable[[], Awaitable[None]] | None = None,
 ) -> None:
@@ -60,6 +63,7 @@ async def listen(
         app: The app to serve.
         on: A socket from `bind`.
         announce: Called once `life` has been entered, just before requests are served.
+        on_stop: Called at each Ctrl-C or SIGTERM.
         life: A context that stays open for as long as the app is served.
         before_stopping: Awaited when the server is told to stop, while its connections are still open.
     """
@@ -75,15 +79,27 @@ async def listen(
     )
     async with life or nullcontext():
         announce()
-        await _Server(config, before_stopping).serve([on])
+        await _Server(config, on_stop, before_stopping).serve([on])
 
 
 class _Server(uvicorn.Server):
-    """A uvicorn server with a hook that runs before it closes its connections."""
+    """A uvicorn server with hooks that run at a signal, and before it closes its connections."""
 
-    def __init__(self, config: uvicorn.Config, before_stopping: Callable[[], Awaitable[None]] | None) -> None:
+    def __init__(
+        self,
+        config: uvicorn.Config,
+        on_stop: Callable[[], None],
+        before_stopping: Callable[[], Awaitable[None]] | None,
+    ) -> None:
         super().__init__(config)
+        self._loop = asyncio.get_running_loop()
+        self._on_stop = on_stop
         self._before_stopping = before_stopping
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        # A signal may interrupt any statement, so the hook waits for its turn on the loop.
+        self._loop.call_soon_threadsafe(self._on_stop)
+        super().handle_exit(sig, frame)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         if self._before_stopping:

@@ -31,11 +31,12 @@ def create_app(
     values: Mapping[str, Any] | None = None,
     store: StoreName = None,
     temporal: str | None = None,
+    no_key: bool = False,
 ) -> App:
     """Return an ASGI app that serves teams as OpenAI models, as MCP tools and through the /runs API.
 
-    Each request starts a run of its own. If COTERIE_API_KEY is set, every request must carry that key.
-    Otherwise the app answers only this machine. It needs the `web` extra, and /mcp also needs `mcp`.
+    Each request starts a run of its own. Every request must carry the key in COTERIE_API_KEY. If that is
+    not set, the app refuses all requests and says why. It needs the `web` extra, and /mcp also needs `mcp`.
 
     To mount the app in another, give that one its `lifespan`. Unfinished runs then continue at start-up,
     instead of at the first request.
@@ -43,14 +44,17 @@ def create_app(
     Args:
         teams: One team, a list of teams, or a mapping from the names that clients use to teams. Without a
             mapping, each team is served under its own name.
-        budget: The caps on each run, such as "$0.50, 20 calls". It replaces a team file's budget. A request
-            to /runs may lower a cap or add one, but cannot raise one.
+        budget: The caps on each run, such as "$0.50, 20 calls". They replace a team file's caps of the
+            same kinds, and its others stay. A request to /runs may lower a cap or add one, but cannot raise
+            one.
         concurrency: The most runs at once. A request for one more gets the status 429.
         model: The model for every agent that names none.
         values: Values for the teams' templates. They outrank those of a request.
         store: Where runs are recorded: a file, a PostgreSQL URL or ":memory:". By default it is
             COTERIE_STORE, or `.coterie/runs.db`.
         temporal: The HOST:PORT of a Temporal server. With it, a cluster's workers do the runs.
+        no_key: Whether to do without a key if COTERIE_API_KEY is not set. The app then answers every
+            account on this machine, and no other machine.
 
     Returns:
         The app, which any ASGI server can run. It opens the store when it starts.
@@ -71,6 +75,7 @@ def create_app(
         ```
     """
     require_extra("web", "Serving a team", "starlette")
+    from coterie._http.access import access_for_app
     from coterie._server.app import App
     from coterie._server.service import Service
 
@@ -83,4 +88,4 @@ def create_app(
         store=store,
         temporal=temporal,
     )
-    return App(service)
+    return App(service, access_for_app(no_key=no_key))

@@ -5,10 +5,14 @@ from __future__ import annotations
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
+from typing import Any
 
+from coterie._foundation.blocking import DRAIN_TIMEOUT
 from coterie._foundation.errors import CoterieError, Diverged, StoreError
+from coterie._foundation.terminal import escape_for_terminal
 from coterie._http.guard import HTTPError
-from coterie._runtime import StopReason, stop_reason
+from coterie._runtime import Drain, StopReason, stop_reason
+from coterie._server.responses import RUN_ID_HEADER
 from coterie._types.events import Event, RunEnded
 from coterie._types.record import RunRecord
 from coterie._types.run import record_of
@@ -22,27 +26,42 @@ OnStop = Callable[[str, RunEnded], None]
 _log = logging.getLogger("coterie")
 
 
+class _RunTask(asyncio.Task[None]):
+    """The task of a run, which is suspended if it is cancelled with no reason.
+
+    An event loop that closes cancels all its tasks in that way. Their runs must go on at the next start.
+    """
+
+    def cancel(self, msg: Any = None) -> bool:
+        return super().cancel(msg or StopReason.SUSPENDED)
+
+
 class ActiveRun:
     """A run that this process is driving. It has its own task, so it can outlive the request that began it.
 
     Attributes:
         id: The run's id.
         request_hash: The hash of what the client asked for. A retry with the same key must match it.
-        task: The task that drives the run. Cancelling it cancels the run.
+        task: The task that drives the run.
         record: The run as it stood when it ended or paused, or None until then.
         error: Why the run could not be driven, if it could not. A run that fails has a `record` instead.
     """
 
-    def __init__(self, id: str, request_hash: str, drive: Drive, on_stop: OnStop) -> None:
+    def __init__(self, id: str, request_hash: str, drive: Drive, on_stop: OnStop, *, has_key: bool) -> None:
         self.id = id
+        self._has_key = has_key
         self.request_hash = request_hash
         self.record: RunRecord | None = None
         self.error: HTTPError | None = None
         self._on_stop = on_stop
         self._stored_or_over = asyncio.Event()
-        self.task = asyncio.create_task(self._run(drive))
+        self.task = _RunTask(self._run(drive))
         # This is a callback because a task that is cancelled before its first step runs no `finally`.
         self.task.add_done_callback(self._on_task_done)
+
+    def cancel(self) -> None:
+        """Cancel the run, so that no server continues it."""
+        self.task.cancel(StopReason.CANCELLED)
 
     async def wait_until_stored(self) -> None:
         """Wait until the run is in the store. Raises `HTTPError` if it could not be driven."""
@@ -64,7 +83,7 @@ class ActiveRun:
         if self.error:
             raise self.error
         if self.record is None or stop_reason(self.record.ended) is StopReason.SUSPENDED:
-            raise _stopping_error()
+            raise self._suspended_error()
         return self.record
 
     def mark_stored(self) -> None:
@@ -78,6 +97,14 @@ class ActiveRun:
             assert event.run
             self.record = record_of(event.run)
             self._on_stop(self.id, event)
+            self._log_outcome(self.record)
+
+    def _log_outcome(self, record: RunRecord) -> None:
+        if record.status == "failed":
+            _log.warning("Run %s failed: %s", self.id, escape_for_terminal(record.error or ""))
+        elif record.status == "done":
+            for warning in record.warnings:
+                _log.warning("Run %s: %s", self.id, escape_for_terminal(str(warning)))
 
     async def _run(self, drive: Drive) -> None:
         try:
@@ -87,13 +114,20 @@ class ActiveRun:
         except CoterieError as error:
             if self.record is None:
                 self.error = _could_not_drive_error(error)
-        if self.record and self.record.status == "failed":
-            _log.warning("Run %s failed: %s", self.id, self.record.error)
 
     def _on_task_done(self, task: asyncio.Task[None]) -> None:
         if self.record is None and self.error is None:
-            self.error = _stopping_error()
+            was_stored = self._stored_or_over.is_set()
+            self.error = self._suspended_error() if was_stored else _stopping_error()
         self._stored_or_over.set()
+
+    def _suspended_error(self) -> HTTPError:
+        message = f"The server is stopping. Run {self.id} goes on, and can be read under /runs later."
+        headers = {RUN_ID_HEADER: self.id}
+        if not self._has_key:
+            # The run will be finished anyway, so a client that tried again by itself would pay for two.
+            headers["X-Should-Retry"] = "false"
+        return HTTPError(503, "stopping", message, headers)
 
 
 class ActiveRuns:
@@ -102,16 +136,22 @@ class ActiveRuns:
     Attributes:
         is_accepting: Whether more runs may be launched. It is false until the server has started, and again
             once it begins to stop.
+        draining: Is set once the server begins to stop. Each run is given it.
     """
 
     def __init__(self, limit: int, on_stop: OnStop) -> None:
         self.is_accepting = False
+        self.draining = Drain(StopReason.SUSPENDED)
+        self._has_been_signalled = False
         self._limit = limit
         self._on_stop = on_stop
         self._runs: dict[str, ActiveRun] = {}
 
     def __contains__(self, id: str) -> bool:
         return id in self._runs
+
+    def __len__(self) -> int:
+        return len(self._runs)
 
     def get(self, id: str) -> ActiveRun | None:
         return self._runs.get(id)
@@ -120,8 +160,13 @@ class ActiveRuns:
     def is_full(self) -> bool:
         return len(self._runs) >= self._limit
 
-    def launch(self, id: str, request_hash: str, drive: Drive) -> ActiveRun:
-        """Begin to drive a run in the background.
+    def open(self) -> None:
+        """Begin to accept runs."""
+        self.draining = Drain(StopReason.SUSPENDED)
+        self.is_accepting = True
+
+    def launch(self, id: str, request_hash: str, drive: Drive, *, has_key: bool) -> ActiveRun:
+        """Begin to drive a run in the background. `has_key` says that a retry would get this same run.
 
         Raises:
             HTTPError: If the server is stopping, or has no room for another run.
@@ -131,18 +176,41 @@ class ActiveRuns:
         if self.is_full:
             message = f"{len(self._runs)} runs are under way, which is the limit."
             raise HTTPError(429, "too_many_runs", message, {"Retry-After": "1"})
-        run = ActiveRun(id, request_hash, drive, self._on_stop)
+        run = ActiveRun(id, request_hash, drive, self._on_stop, has_key=has_key)
         self._runs[id] = run
         run.task.add_done_callback(lambda _: self._runs.pop(id))
         return run
 
+    # Stopping. Each run under way is paused, so that the next server continues it.
+
+    def stop(self) -> None:
+        """Respond to a signal. The first lets the calls in flight end, and the second does not wait."""
+        if self._has_been_signalled:
+            self._cut_short()
+        self._has_been_signalled = True
+        self._drain()
+
     async def suspend(self) -> None:
-        """Accept no more runs, and pause those under way so that the next server continues them."""
-        self.is_accepting = False
+        """Start nothing new, and wait until the runs have paused. After `DRAIN_TIMEOUT`, cut them short."""
+        self._drain()
         tasks = [run.task for run in self._runs.values()]
-        for task in tasks:
-            task.cancel(StopReason.SUSPENDED)
-        await asyncio.gather(*tasks, return_exceptions=True)
+        if not tasks:
+            return
+        try:
+            await asyncio.wait(tasks, timeout=DRAIN_TIMEOUT)
+        finally:
+            self._cut_short()
+            await asyncio.wait(tasks)
+
+    def _drain(self) -> None:
+        self.is_accepting = False
+        self.draining.set()
+
+    def _cut_short(self) -> None:
+        for run in self._runs.values():
+            # A second cancellation would interrupt a run as it records the first.
+            if not run.task.cancelling():
+                run.task.cancel(StopReason.SUSPENDED)
 
 
 def _stopping_error() -> HTTPError:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
@@ -16,7 +17,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from coterie._foundation.errors import ConfigError, StoreError, first_error
 from coterie._foundation.extras import require_extra
-from coterie._http.guard import Guard, HTTPError
+from coterie._http.access import Access
+from coterie._http.guard import NO_KEY_MESSAGE, Guard, HTTPError
 from coterie._server.chat_completions import ChatCompletionsAPI
 from coterie._server.responses import error_body, json_response
 from coterie._server.runs_api import RunsAPI
@@ -25,12 +27,15 @@ from coterie._server.service import Service
 _MCP_PATH = "/mcp"
 _JSON_RPC_INVALID_REQUEST = -32600
 
+_log = logging.getLogger("coterie")
+
 
 class App:
     """The ASGI app that `create_app` returns. Run it with an ASGI server, or mount it in another app."""
 
-    def __init__(self, service: Service) -> None:
+    def __init__(self, service: Service, access: Access) -> None:
         self.service = service
+        self._access = access
         self._mcp = _OptionalMCPEndpoint(service)
         routes = [
             *ChatCompletionsAPI(service).routes,
@@ -38,21 +43,26 @@ class App:
             Route(_MCP_PATH, self._mcp),
         ]
         handlers = dict.fromkeys((HTTPError, HTTPException, StoreError), _error_response)
-        router = Starlette(routes=routes, exception_handlers=handlers, lifespan=self.lifespan)
-        self._guarded_router = Guard(router, _error_response, "Bearer")
+        self._router = Starlette(routes=routes, exception_handlers=handlers, lifespan=self.lifespan)
+        self._guard = Guard(self._route, access, _error_response, "Bearer")
 
         # The service is held open by a task of its own, because it may outlive the request that opens it.
         self._service_task: asyncio.Task[None] | None = None
         self._opened: asyncio.Future[None] | None = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self._guard(scope, receive, send)
+
+    async def _route(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http":
             await self._ensure_open()  # A mounted app is not told when its server starts.
-        await self._guarded_router(scope, receive, send)
+        await self._router(scope, receive, send)
 
     @asynccontextmanager
     async def lifespan(self, app: Any = None) -> AsyncIterator[None]:
         """Continue unfinished runs on entry, and pause the runs under way on exit.
+
+        On exit, the calls and steps in flight have 25 seconds to end, so that none is bought again.
 
         Pass this method as the `lifespan` of the app that mounts this one, or enter it in your own.
 
@@ -85,9 +95,17 @@ class App:
             app = Starlette(routes=[Mount("/teams", teams)], lifespan=lifespan)
             ```
         """
+        if not self._access.key and not self._access.is_keyless:
+            _log.warning(NO_KEY_MESSAGE)
         await self._ensure_open()
         try:
             yield
+        finally:
+            await self._close()
+
+    async def _close(self) -> None:
+        try:
+            await self.service.active_runs.suspend()
         finally:
             if self._service_task:
                 self._service_task.cancel()

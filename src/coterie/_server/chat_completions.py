@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import AsyncGenerator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field
@@ -14,6 +14,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from coterie._foundation.jsonvalue import to_json_text
+from coterie._foundation.redaction import redact_value
 from coterie._foundation.usage import Usage
 from coterie._http.guard import HTTPError
 from coterie._server.active_runs import ActiveRun
@@ -31,6 +32,7 @@ from coterie._server.responses import (
 )
 from coterie._server.service import Service
 from coterie._types.messages import Message
+from coterie._types.record import RunRecord
 
 # A client's system message reaches the team as a user message with this label.
 CLIENT_INSTRUCTIONS = "The client's instructions:\n{text}"
@@ -76,6 +78,8 @@ class CompletionBody(BaseModel):
     stream_options: StreamOptions | None = None
     n: Literal[1] | None = None
     user: str | None = None
+    safety_identifier: str | None = None
+    """Newer clients send this in place of `user`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,14 +90,19 @@ class Completion:
     created: int
     model: str
 
-    def whole(self, text: str, usage: Usage) -> dict[str, Any]:
-        message = {"role": "assistant", "content": text, "refusal": None}
+    def whole(self, record: RunRecord) -> dict[str, Any]:
+        message = {"role": "assistant", "content": output_text(record), "refusal": None}
         choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": "stop"}
-        return self._object("chat.completion", choices=[choice], usage=_usage_data(usage))
+        usage = _usage_data(record.usage)
+        return self._object("chat.completion", choices=[choice], usage=usage, warnings=_warnings_data(record))
 
-    def delta_event(self, delta: dict[str, str], finish_reason: str | None = None) -> str:
-        choice = {"index": 0, "delta": delta, "finish_reason": finish_reason}
+    def delta_event(self, delta: dict[str, str]) -> str:
+        choice = {"index": 0, "delta": delta, "finish_reason": None}
         return self._event(choices=[choice])
+
+    def finish_event(self, record: RunRecord) -> str:
+        choice = {"index": 0, "delta": {}, "finish_reason": "stop"}
+        return self._event(choices=[choice], warnings=_warnings_data(record))
 
     def usage_event(self, usage: Usage) -> str:
         return self._event(choices=[], usage=_usage_data(usage))
@@ -140,7 +149,7 @@ class ChatCompletionsAPI:
         def on_disconnect() -> None:
             # A client that sent a key may come back for the run, so only a run without one is cancelled.
             if not idempotency_key:
-                run.task.cancel()
+                run.cancel()
 
         if body.stream:
             include_usage = bool(body.stream_options and body.stream_options.include_usage)
@@ -150,17 +159,18 @@ class ChatCompletionsAPI:
         if not run.task.done():
             return Response(status_code=_CLIENT_CLOSED_REQUEST)
         record = await run.result()
-        return json_response(completion.whole(output_text(record), record.usage), headers=headers)
+        return json_response(completion.whole(record), headers=headers)
 
     def _start_run(self, body: CompletionBody, idempotency_key: str | None) -> ActiveRun:
         *earlier_messages, last_message = body.messages
         if last_message.role != "user":
             raise HTTPError(400, "invalid_request", "The last message must be the user's.")
+        user = body.user or body.safety_identifier
         return self._service.start(
             body.model,
             last_message.text(),
             history=_to_history(earlier_messages),
-            values={"user": body.user} if body.user else None,
+            values={"user": user} if user else None,
             idempotency_key=idempotency_key,
         )
 
@@ -206,10 +216,14 @@ async def _stream_output(
         yield f"data: {to_json_text(error_body(error))}"
         return
     yield completion.delta_event({"content": text})
-    yield completion.delta_event({}, finish_reason="stop")
+    yield completion.finish_event(record)
     if include_usage:
         yield completion.usage_event(record.usage)
     yield "data: [DONE]"
+
+
+def _warnings_data(record: RunRecord) -> Any:
+    return redact_value([asdict(warning) for warning in record.warnings])
 
 
 def _usage_data(usage: Usage) -> dict[str, Any]:

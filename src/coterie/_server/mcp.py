@@ -5,8 +5,9 @@ from __future__ import annotations
 import asyncio
 import os
 import signal
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
+from hashlib import sha256
 from importlib.metadata import version
 from typing import IO, Any
 
@@ -27,8 +28,14 @@ from coterie._server.service import Service
 from coterie._team.member import DeclaredMember, Member
 from coterie._team.task import task_type
 from coterie._tools.toolbox import provider_safe_name
+from coterie._types.record import RunRecord
 
 _EXIT_INTERRUPTED = 130
+# The last results have this many seconds to be written, since the MCP library does not say when they are.
+_WRITE_TIME = 0.5
+# A tool's name has at most 64 characters, which leaves room for these.
+_NAME_START_LENGTH = 55
+_NAME_HASH_LENGTH = 8
 
 
 @asynccontextmanager
@@ -48,11 +55,18 @@ async def serve_stdio(service: Service, out: IO[str]) -> None:
 
     async def exit_when_interrupted() -> None:
         await interrupted.wait()
-        await service.suspend()
+        had_runs = bool(service.active_runs)
+        await service.active_runs.suspend()
+        if had_runs:
+            await asyncio.sleep(_WRITE_TIME)
         os._exit(_EXIT_INTERRUPTED)  # An ordinary exit would wait for the thread that reads the input.
 
-    on_signal(signal.SIGINT, interrupted.set)
-    on_signal(signal.SIGTERM, interrupted.set)
+    def stop() -> None:
+        service.active_runs.stop()
+        interrupted.set()
+
+    on_signal(signal.SIGINT, stop)
+    on_signal(signal.SIGTERM, stop)
     exit_task = asyncio.create_task(exit_when_interrupted())
     async with service.opened(), stdio_server(stdout=anyio.wrap_file(out)) as (read_stream, write_stream):
         await server.run(read_stream, write_stream, server.create_initialization_options())
@@ -71,7 +85,7 @@ class _TeamTools:
 
     def __init__(self, service: Service) -> None:
         self._service = service
-        self._team_names = {provider_safe_name(name): name for name in service.teams}
+        self._team_names = {_tool_name(name, service.teams): name for name in service.teams}
         """The name of each team, by the name of its tool."""
         self._tools = [
             _describe_tool(tool_name, team_name, service.teams[team_name])
@@ -83,29 +97,51 @@ class _TeamTools:
 
     async def call_tool(self, context: Any, params: types.CallToolRequestParams) -> types.CallToolResult:
         try:
-            output = await self._run_team(params.name, params.arguments or {})
+            record = await self._run_team(params.name, params.arguments or {}, _user_of(params))
+            output = output_text(record)
         except HTTPError as error:
-            return _text_result(redact(error.message), is_error=True)
-        return _text_result(output, is_error=False)
+            return _text_result([redact(error.message)], is_error=True)
+        # The warnings are text, and not metadata, so that the model which called the tool reads them.
+        warnings = [redact(f"Warning: {warning}") for warning in record.warnings]
+        return _text_result([output, *warnings], is_error=False)
 
-    async def _run_team(self, tool_name: str, arguments: dict[str, Any]) -> str:
-        """Return a team's output. Raises `HTTPError`, of which an MCP client is shown only the message."""
+    async def _run_team(self, tool_name: str, arguments: dict[str, Any], user: str | None) -> RunRecord:
+        """Return a team's run. Raises `HTTPError`, of which an MCP client is shown only the message."""
         if tool_name not in self._team_names:
             suggestion = did_you_mean(tool_name, self._team_names)
             raise HTTPError(404, "unknown_tool", f"There is no tool {tool_name!r:.80}. {suggestion}")
         if arguments.keys() != {"task"}:
             raise HTTPError(400, "invalid_request", "It takes one argument, `task`.")
-        run = self._service.start(self._team_names[tool_name], arguments["task"])
+        values = {"user": user} if user else None
+        run = self._service.start(self._team_names[tool_name], arguments["task"], values=values)
         try:
-            record = await run.result()
+            return await run.result()
         except asyncio.CancelledError:
-            run.task.cancel()  # The call has been cancelled, so nobody is left to read the output.
+            run.cancel()  # The call has been cancelled, so nobody is left to read the output.
             raise
-        return output_text(record)
 
 
-def _text_result(text: str, *, is_error: bool) -> types.CallToolResult:
-    return types.CallToolResult(content=[types.TextContent(type="text", text=text)], is_error=is_error)
+def _user_of(params: types.CallToolRequestParams) -> str | None:
+    """Return the user whom a call is for. It is read from `_meta`, which a client sets and a model cannot."""
+    user = (params.meta or {}).get("user")
+    if user is not None and not isinstance(user, str):
+        raise HTTPError(400, "invalid_request", "`user` in `_meta` should be text.")
+    return user
+
+
+def _tool_name(team_name: str, all_team_names: Collection[str]) -> str:
+    """Return the name of a team's tool. If making it safe would make it another's, it gets a hash."""
+    safe_name = provider_safe_name(team_name)
+    is_shared = any(provider_safe_name(other) == safe_name for other in all_team_names if other != team_name)
+    if safe_name == team_name or not is_shared:
+        return safe_name
+    name_hash = sha256(team_name.encode()).hexdigest()
+    return f"{safe_name[:_NAME_START_LENGTH]}_{name_hash[:_NAME_HASH_LENGTH]}"
+
+
+def _text_result(texts: list[str], *, is_error: bool) -> types.CallToolResult:
+    content: list[types.ContentBlock] = [types.TextContent(type="text", text=text) for text in texts]
+    return types.CallToolResult(content=content, is_error=is_error)
 
 
 def _describe_tool(tool_name: str, team_name: str, team: Member[Any]) -> types.Tool:

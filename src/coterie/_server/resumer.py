@@ -14,6 +14,7 @@ from coterie._runtime import HostOptions, Runner
 from coterie._server.active_runs import ActiveRun, ActiveRuns
 from coterie._server.origin import RUN_ID_PREFIX, ServedOrigin
 from coterie._store import RunSummary, Store
+from coterie._store.open import summary_of
 from coterie._team.member import Member
 from coterie._team.task import recorded_task
 from coterie._types.events import RunEnded, RunStarted
@@ -109,8 +110,17 @@ class Resumer:
                     await self._paused_runs.scan(self._store)
                 for id in await self._paused_runs.ready(self._store):
                     if not self._paused_runs.has_given_up(id):
-                        await self.resume(id)
+                        await self._resume_or_give_up(id)
             await asyncio.sleep(_POLL_INTERVAL)
+
+    async def _resume_or_give_up(self, id: str) -> None:
+        try:
+            await self.resume(id)
+        except StoreError:
+            pass  # It is tried again at the next look, and the other runs need not wait for it.
+        except Exception as error:
+            # Reading a run's task runs the team's own validators. Whatever they raise, the watch goes on.
+            self._paused_runs.give_up(id, f"{type(error).__name__}: {error}")
 
     async def resume(self, id: str) -> ActiveRun | None:
         """Continue a run that has paused or crashed, if there is room for it.
@@ -121,12 +131,12 @@ class Resumer:
         if not self._can_launch(id):
             return self._active_runs.get(id)
         first_events = await self._store.read(id, stop=1)
-        summaries = await self._store.list_runs(prefix=id, limit=1)
+        summary = await summary_of(self._store, id)
         if not self._can_launch(id):  # A request may have taken the run, or the last place, in the meantime.
             return self._active_runs.get(id)
 
         self._paused_runs.clear_wake_time(id)
-        if not first_events or summaries[0].status not in ("waiting", "crashed"):
+        if not first_events or summary is None or summary.status not in ("waiting", "crashed"):
             return None
         started = start_of(first_events)
         try:
@@ -152,14 +162,16 @@ class Resumer:
 
     def _launch(self, team: Member[Any], started: RunStarted) -> ActiveRun:
         async def drive(run: ActiveRun) -> None:
-            await self._runner.resume(team, run.id, HostOptions(on_event=run.on_event), model=self._model)
+            host = HostOptions(on_event=run.on_event, draining=self._active_runs.draining)
+            await self._runner.resume(team, run.id, host, model=self._model)
 
         def give_up_on_error(task: asyncio.Task[None]) -> None:
             # While the server stops, an error only means that the run was interrupted.
             if run.error and self._active_runs.is_accepting:
                 self._paused_runs.give_up(run.id, run.error.message)
 
-        run = self._active_runs.launch(started.id, ServedOrigin.of(started).request_hash, drive)
+        # The only request that can wait for a continued run is one that has the run's key.
+        run = self._active_runs.launch(started.id, ServedOrigin.of(started).request_hash, drive, has_key=True)
         run.task.add_done_callback(give_up_on_error)
         return run
 

@@ -24,6 +24,7 @@ from coterie._server.responses import (
     read_idempotency_key,
 )
 from coterie._server.service import Service
+from coterie._store.open import summary_of
 from coterie._trace.data import event_data, record_result
 from coterie._types.answers import find_question
 from coterie._types.events import Question
@@ -163,10 +164,10 @@ class RunsAPI:
         is_on_cluster = self._service.runner.is_remote
         if is_on_cluster and await store.read_inbox(id):
             return True
-        summaries = await store.list_runs(prefix=id, limit=1)
-        if not summaries:
+        summary = await summary_of(store, id)
+        if summary is None:
             return False
-        status = summaries[0].status
+        status = summary.status
         if is_on_cluster:
             return status in ("running", "queued", "crashed")
         return status == "running"

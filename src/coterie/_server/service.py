@@ -20,10 +20,10 @@ from coterie._server.active_runs import ActiveRun, ActiveRuns
 from coterie._server.origin import RUN_ID_PREFIX, ServedOrigin, make_run_id
 from coterie._server.resumer import PausedRuns, Resumer
 from coterie._store import Store
-from coterie._store.open import StoreName
+from coterie._store.open import StoreName, summary_of
 from coterie._team.member import Member, defaults_of
 from coterie._team.task import typed_task
-from coterie._types.budget import Budget, require_budget
+from coterie._types.budget import Budget, overlay_budget, require_budget
 from coterie._types.events import Event
 from coterie._types.messages import History
 from coterie._types.model import ModelChoice
@@ -72,17 +72,13 @@ class Service:
             self.runner = runner
             self.store = runner.store
             self.resumer = Resumer(runner, self.teams, self._model, self.active_runs, self._paused_runs)
-            self.active_runs.is_accepting = True
+            self.active_runs.open()
             watcher = asyncio.create_task(self.resumer.watch())
             try:
                 yield
             finally:
                 watcher.cancel()
-                await asyncio.gather(self.suspend(), watcher, return_exceptions=True)
-
-    async def suspend(self) -> None:
-        """Accept no more runs, and pause those under way so that the next server continues them."""
-        await self.active_runs.suspend()
+                await asyncio.gather(self.active_runs.suspend(), watcher, return_exceptions=True)
 
     # Starting runs.
 
@@ -130,22 +126,27 @@ class Service:
             _check_same_request(run.request_hash, request_hash)
             return run
         origin = ServedOrigin(team_name, request_hash)
-        drive = partial(self._drive, request=request, origin=origin, has_key=bool(idempotency_key))
-        return self.active_runs.launch(id, request_hash, drive)
+        has_key = bool(idempotency_key)
+        drive = partial(self._drive, request=request, origin=origin, has_key=has_key)
+        return self.active_runs.launch(id, request_hash, drive, has_key=has_key)
 
     def _budget_for(self, team: Member[Any], requested: str | None) -> Budget | None:
         """Return the budget of a run. A request may lower a cap or add one, but never raise one."""
-        allowed = self._budget or defaults_of(team).budget
+        allowed = overlay_budget(defaults_of(team).budget, self._budget)
         if requested is None:
-            return None if allowed is None else require_budget(allowed)
-        caps = require_budget(allowed or DEFAULT_BUDGET).model_dump(exclude_none=True)
+            return allowed
+        caps = (allowed or DEFAULT_BUDGET).model_dump(exclude_none=True)
         for unit, cap in require_budget(requested).model_dump(exclude_none=True).items():
             caps[unit] = min(cap, caps.get(unit, cap))
         return Budget(**caps)
 
     async def _drive(self, run: ActiveRun, request: RunRequest, origin: ServedOrigin, has_key: bool) -> None:
         """Start a request's run. If its key already has one, continue that run or only read it."""
-        host = HostOptions(origin=origin.to_json(), on_event=run.on_event)
+        host = HostOptions(origin=origin.to_json(), on_event=run.on_event, draining=self.active_runs.draining)
+        # Nothing is in flight here while the run is only followed, so a server that stops need not wait.
+        stop_following = None
+        if self.runner.is_remote:
+            stop_following = asyncio.create_task(self._suspend_when_draining(run))
         try:
             earlier = await self._wait_for_earlier_run(run) if has_key else None
             if earlier is None:
@@ -163,6 +164,13 @@ class Service:
                 with suppress(CoterieError):
                     await self.runner.cancel(run.id)
             raise
+        finally:
+            if stop_following:
+                stop_following.cancel()
+
+    async def _suspend_when_draining(self, run: ActiveRun) -> None:
+        await self.active_runs.draining.wait()
+        run.task.cancel(StopReason.SUSPENDED)
 
     async def _wait_for_earlier_run(self, run: ActiveRun) -> RunRecord | None:
         """Return the stored run of an idempotency key once no other process is driving it, or None.
@@ -171,14 +179,19 @@ class Service:
             HTTPError: If the key was used for another request.
         """
         while True:
-            summaries = await self.store.list_runs(prefix=run.id, limit=1)
-            if not summaries:
+            summary = await summary_of(self.store, run.id)
+            if summary is None:
                 return None
-            record = RunRecord(await self.store.read(run.id))
+            events = await self.store.read(run.id)
+            if not events:
+                return None  # The run has just been removed.
+            record = RunRecord(events)
             _check_same_request(ServedOrigin.of(record.started).request_hash, run.request_hash)
-            if summaries[0].status != "running" or not _should_continue(record):
+            if summary.status != "running" or not _should_continue(record):
                 return record
             run.mark_stored()
+            if self.active_runs.draining.is_set():
+                run.task.cancel(StopReason.SUSPENDED)
             await asyncio.sleep(_POLL_INTERVAL)
 
     # Reading runs. A client can reach only the runs that a server began for one of these teams.

@@ -19,15 +19,18 @@ from starlette.routing import Route
 from starlette.types import ASGIApp
 
 from coterie._foundation.errors import ConfigError, StoreError
+from coterie._http.access import Access
 from coterie._http.guard import Guard, HTTPError, read_body
 from coterie._runtime import Runner
 from coterie._store import RunSummary, Store, open_store
-from coterie._store.open import StoreName
+from coterie._store.open import StoreName, summary_of
+from coterie._store.warning_counts import WarningCounter
 from coterie._trace.entries import ReplyEntry, list_entries
 from coterie._trace.page import RunPage, entry_link
 from coterie._trace.templates import CONTENT_SECURITY_POLICY, link, read_asset, render_template
 from coterie._types.events import Event, Status
 from coterie._types.record import RunRecord, start_of
+from coterie._viewer.sign_in import SignIn
 
 RUNS_PER_PAGE = 50
 _MAX_CACHED_RUNS = 4
@@ -50,7 +53,7 @@ _HEADERS = {
 }
 
 
-def viewer_app(store: StoreName) -> ASGIApp:
+def viewer_app(store: StoreName, access: Access) -> ASGIApp:
     """Return the ASGI app that shows the runs in a store."""
     viewer = _Viewer(store)
     app = Starlette(
@@ -64,7 +67,10 @@ def viewer_app(store: StoreName) -> ASGIApp:
         exception_handlers={HTTPError: _error_page, HTTPException: _error_page, StoreError: _error_page},
     )
     # The Basic scheme makes a browser ask for the key as a password.
-    return Guard(app, _error_page, "Basic")
+    guarded_app = Guard(app, access, _error_page, "Basic")
+    if access.key is None:
+        return guarded_app
+    return SignIn(guarded_app, access.key)
 
 
 class _StoredRun(NamedTuple):
@@ -84,10 +90,9 @@ class _RunReader:
 
     async def read(self, store: Store, run_id: str) -> _StoredRun | None:
         """Return the run that has exactly this id, or None if there is none."""
-        matches = await store.list_runs(prefix=run_id, limit=1)
-        if not matches or matches[0].id != run_id:
+        summary = await summary_of(store, run_id)
+        if summary is None:
             return None
-        summary = matches[0]
 
         cache = self._events_by_id_and_start
         key = (summary.id, summary.started)
@@ -106,6 +111,7 @@ class _Viewer:
     def __init__(self, store_name: StoreName) -> None:
         self._store_name = store_name
         self._reader = _RunReader()
+        self._warning_counter = WarningCounter()
 
     async def list_runs(self, request: Request) -> Response:
         """Handle `GET /?q=WORDS&status=STATUS&page=N`."""
@@ -117,9 +123,11 @@ class _Viewer:
             runs = await store.list_runs(
                 limit=RUNS_PER_PAGE + 1, skip=(page - 1) * RUNS_PER_PAGE, words=search.split(), status=status
             )
+            warning_counts = await self._warning_counter.count(store, runs)
         html = render_template(
             "runs.html",
             runs=runs[:RUNS_PER_PAGE],
+            warning_counts=warning_counts,
             has_more=len(runs) > RUNS_PER_PAGE,
             status_tabs=("", *get_args(Status)),
             store_name=store.name,

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Iterable
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -12,6 +11,7 @@ from coterie._cli.options import (
     ConcurrencyOption,
     HostOption,
     ModelOption,
+    NoKeyOption,
     PortOption,
     SetOption,
     StoreOption,
@@ -19,19 +19,21 @@ from coterie._cli.options import (
     TemporalOption,
     parse_values,
 )
-from coterie._cli.output import print_logged_warnings, print_message, reserve_stdout
+from coterie._cli.output import print_logged_warnings, print_message, print_secret, reserve_stdout
 from coterie._cli.teams import load_named_teams
 from coterie._foundation.extras import require_extra
-from coterie._server import DEFAULT_CONCURRENCY, create_app
+from coterie._server import DEFAULT_CONCURRENCY
 
 if TYPE_CHECKING:
-    from coterie._server.app import App
+    from coterie._http.access import Access
+    from coterie._server.service import Service
 
 
 def serve(
     teams: TeamsArgument,
     port: PortOption = 8741,
     host: HostOption = "127.0.0.1",
+    no_key: NoKeyOption = False,
     stdio: Annotated[
         bool, typer.Option("--stdio", help="Speak MCP on standard input and output instead.")
     ] = False,
@@ -44,10 +46,11 @@ def serve(
 ) -> None:
     """Serve teams as OpenAI models, as MCP tools, and through a /runs API."""
     require_extra("web", "Serving a team", "starlette", "uvicorn")
+    from coterie._server.service import Service
+
     reserve_stdout()
-    named_teams = load_named_teams(teams)
-    app = create_app(
-        named_teams,
+    service = Service(
+        load_named_teams(teams),
         budget=budget,
         concurrency=concurrency,
         model=model,
@@ -57,30 +60,52 @@ def serve(
     )
     print_logged_warnings()
     if stdio:
-        _serve_on_stdio(app)
+        _serve_on_stdio(service)
     else:
-        _serve_on_http(app, named_teams, host, port)
+        _serve_on_http(service, host, port, no_key=no_key)
 
 
-def _serve_on_stdio(app: App) -> None:
+def _serve_on_stdio(service: Service) -> None:
     require_extra("mcp", "Serving MCP", "mcp")
     from coterie._server.mcp import serve_stdio
 
-    asyncio.run(serve_stdio(app.service, reserve_stdout()))
+    asyncio.run(serve_stdio(service, reserve_stdout()))
 
 
-def _serve_on_http(app: App, team_names: Iterable[str], host: str, port: int) -> None:
+def _serve_on_http(service: Service, host: str, port: int, *, no_key: bool) -> None:
+    from coterie._http.access import access_for_command
     from coterie._http.listening import bind, listen
-
-    socket, address = bind(host, port)
+    from coterie._server.app import App
 
     def announce() -> None:
-        print_message(
-            f"Serving {', '.join(team_names)}.\n"
+        addresses = (
+            f"Serving {', '.join(service.teams)}.\n"
             f"OpenAI clients: {address}/v1\n"
             f"MCP clients: {address}/mcp\n"
             f"Runs: {address}/runs"
         )
+        _print_with_key(addresses, access)
 
+    def stop() -> None:
+        if service.active_runs.is_accepting and service.active_runs:
+            print_message("Stopping once the calls in flight have ended. Press Ctrl-C again to stop now.")
+        service.active_runs.stop()
+
+    socket, address = bind(host, port, no_key=no_key)
     with socket:
-        asyncio.run(listen(app, socket, announce, app.lifespan(), app.service.suspend))
+        access = access_for_command(no_key=no_key)
+        app = App(service, access)
+        suspend = service.active_runs.suspend
+        asyncio.run(listen(app, socket, announce, on_stop=stop, life=app.lifespan(), before_stopping=suspend))
+
+
+def _print_with_key(text: str, access: Access) -> None:
+    if access.key is None:
+        print_message(f"{text}\nKey: none, so any account on this machine can use the teams.")
+    elif access.key_file is None:
+        print_message(f"{text}\nKey: the one in COTERIE_API_KEY")
+    else:
+        print_secret(
+            f"{text}\nKey: {access.key}\nIt is kept in {access.key_file}",
+            instead=f"{text}\nKey: kept in {access.key_file}",
+        )
