@@ -18,12 +18,8 @@ from coterie._trace.formatting import format_dollars, format_duration, format_st
 from coterie._trace.live import print_heading
 from coterie._trace.paths import last_part, parent_path
 from coterie._trace.summary import describe_top_spender, find_problems
-<<<<<<< ours
-from coterie._types.events import Abandoned, Embedded, Event, Failure, Replied
-=======
 from coterie._types.assignments import is_assignment
-from coterie._types.events import Abandoned, Event, Failure, Replied
->>>>>>> theirs
+from coterie._types.events import Abandoned, Embedded, Event, Failure, Replied
 from coterie._types.record import RunRecord
 
 # The task, notes, questions and errors may wrap, up to this length. Other text is cut at the screen's edge.
