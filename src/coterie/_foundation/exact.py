@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import ipaddress
 import re
+import sys
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import MISSING, fields, is_dataclass
@@ -31,6 +32,7 @@ from coterie._foundation.redaction import SECRET_NAME
 ClassFinder = Callable[[str, str], type]
 
 _KIND = "$"
+_INSTALLED_FILE = re.compile(r"(site|dist)-packages")
 
 # Each of these is made again from its `str`.
 _TEXT_TYPES: dict[str, type] = {
@@ -95,8 +97,29 @@ def to_exact(value: Any) -> Any:
         return {to_jsonable(key): to_exact(item) for key, item in value.items()}
     if isinstance(value, Enum) or is_record(cls):
         return {_KIND: "instance", "module": cls.__module__, "class": cls.__qualname__, **_state_of(value)}
+    plain = _as_plain_type(value)
+    if plain is not value:
+        return to_exact(plain)
     kind, content = _describe_builtin(value)
     return {_KIND: kind, "value": content}
+
+
+def _as_plain_type(value: Any) -> Any:
+    """Return the equal built-in value for a library's own kind of text, number, time or container."""
+    cls = type(value)
+    if cls is defaultdict and value.default_factory not in _FACTORIES.values():
+        return dict(value)  # Its factory is code, which is never stored.
+    module_file = str(getattr(sys.modules.get(cls.__module__), "__file__", ""))
+    if not _INSTALLED_FILE.search(module_file):
+        return value
+    if isinstance(value, datetime):
+        return datetime.combine(value.date(), value.timetz())
+    if isinstance(value, str):
+        return str.__str__(value)
+    for base in (int, float, list, dict):
+        if isinstance(value, base):
+            return base(value)
+    return value
 
 
 def _describe_builtin(value: Any) -> tuple[str, Any]:
@@ -112,10 +135,8 @@ def _describe_builtin(value: Any) -> tuple[str, Any]:
         return kind, sorted(map(to_exact, value), key=encode_json)
     if kind in _MAPPINGS:
         return kind, _pairs_of(value)
-    if cls is defaultdict and value.default_factory in _FACTORIES.values():
+    if cls is defaultdict:
         return "default dict", [value.default_factory.__name__, _pairs_of(value)]
-    if cls is defaultdict:  # Its factory is code, which is never stored.
-        return "dict", _pairs_of(value)
     if cls is deque:
         return "deque", [to_exact(list(value)), value.maxlen]
     if cls in (datetime, time):
@@ -127,8 +148,6 @@ def _describe_builtin(value: Any) -> tuple[str, Any]:
         return "timedelta", [value.days, value.seconds, value.microseconds]
     if cls is re.Pattern:
         return "pattern", [to_exact(value.pattern), value.flags]
-    if cls.__module__ == "numpy" and isinstance(value, float | str):
-        return "plain", to_jsonable(value)
     raise ValueError(f"a {cls.__name__} would come back as another type")
 
 
@@ -221,8 +240,6 @@ def _rebuild_builtin(kind: str, content: Any) -> Any:
             return timedelta(*content)
         case "pattern":
             return re.compile(*content)
-        case "plain":
-            return content
     raise ValueError(f"this release does not know the kind of value {kind!r:.40}")
 
 
