@@ -387,6 +387,24 @@ async def test_a_step_runs_again_when_an_edited_step_rewrites_its_input():
     assert (await run(team_writing("new"), "x", reuse=first.id)).output == "new"
 
 
+async def test_a_tool_whose_input_was_rewritten_is_still_asked_about_after_a_pause():
+    @tool
+    def send():
+        return Path("draft.txt").read_text(encoding="utf-8")
+
+    def team_writing(text):
+        async def team(ctx: Context, task):
+            await ctx.step(write, "draft.txt", text)
+            return await ctx.step(send)
+
+        return team
+
+    first = await run(team_writing("old"), "x")
+    waiting = await run(team_writing("new"), "x", reuse=first.id)
+    done = await run(team_writing("new"), "x", id=waiting.id, answers={waiting.questions[0].id: "yes"})
+    assert done.output == "new"
+
+
 async def test_a_variable_of_team_code_counts_even_if_it_is_called_token():
     async def team(ctx: Context, token):
         return await ctx.step(lambda: token)

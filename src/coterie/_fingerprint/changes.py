@@ -5,6 +5,7 @@ The walk through the user's code is imported only when a step of theirs is met, 
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -52,18 +53,37 @@ def watch_step(step: Step, outcome: StepEnded, *, rerun: str = "") -> Iterator[N
     from coterie._fingerprint.file_events import reporting_to, unreported
     from coterie._fingerprint.watch import StepWatch
 
-    with unreported():
+    watch = None
+    with unreported(), _falling_back(step, outcome):
         watch = StepWatch(step)
+    if watch is None:
+        yield
+        return
     try:
         with reporting_to(watch.files):
             yield
     finally:
-        with unreported():
+        with unreported(), _falling_back(step, outcome):
             depends_on = watch.finish()
-        if rerun and "began" in depends_on:
-            depends_on["rerun"] = rerun
-        outcome.depends_on = redact_value(depends_on)
-        outcome.source = digest(encode_json(depends_on.get("code")))[:12]
+            if rerun and "began" in depends_on:
+                depends_on["rerun"] = rerun
+            outcome.depends_on = redact_value(depends_on)
+            outcome.source = digest(encode_json(depends_on.get("code")))[:12]
+
+
+@contextmanager
+def _falling_back(step: Step, outcome: StepEnded) -> Iterator[None]:
+    """Keep a failure to inspect a step from losing its result. It is then known by its own source alone."""
+    try:
+        yield
+    except Exception as error:
+        outcome.depends_on = {}
+        outcome.source = source_version(step)
+        logging.getLogger("coterie").warning(
+            "A rerun will notice edits only to the body of %s, since inspecting it raised %s.",
+            step.function.name,
+            type(error).__name__,
+        )
 
 
 class ChangeFinder:

@@ -26,6 +26,8 @@ PRESENT = "present"
 MAX_HASHED_BYTES = 64 * MIB
 # So is a larger one than this that a step writes to, since it would be read again after every step.
 MAX_HASHED_WRITTEN_BYTES = MIB
+# A database's time of change also moves when its log is merged, so more of them are known by their content.
+MAX_HASHED_DATABASE_BYTES = 8 * MIB
 _STAMP = "stamp "
 _DATABASE = "sqlite "
 # A file can change again within this time and keep its time stamp.
@@ -66,7 +68,10 @@ def state_like(recorded: str, path: Path) -> str:
         return PRESENT if os.path.exists(path) else MISSING  # noqa: PTH110
     if recorded.startswith(_STAMP):
         return file_state(path, is_database=True, max_bytes=-1)
-    return file_state(path, is_database=recorded.startswith(_DATABASE))
+    if not recorded.startswith(_DATABASE):
+        return file_state(path)
+    state = file_state(path, is_database=True)
+    return recorded if state == PRESENT else state  # A step that is running has locked it.
 
 
 @lru_cache(maxsize=4096)

@@ -13,6 +13,7 @@ from types import CodeType
 from typing import Any, NamedTuple
 
 from coterie._fingerprint.file_state import (
+    MAX_HASHED_DATABASE_BYTES,
     MAX_HASHED_WRITTEN_BYTES,
     MISSING,
     PRESENT,
@@ -140,7 +141,7 @@ class FileWatch:
         if name in self._databases:
             return
         located = self.project.locate(name)
-        state = file_state(located, is_database=True, max_bytes=MAX_HASHED_WRITTEN_BYTES)
+        state = file_state(located, is_database=True, max_bytes=MAX_HASHED_DATABASE_BYTES)
         self.files[name] = state
         self._databases[name] = _Change(located, time.time(), state != MISSING, False, is_database=True)
         _note_growth(located, state, 1)
@@ -206,4 +207,6 @@ class FileWatch:
 
 
 def _written_state(change: _Change) -> str:
-    return file_state(change.path, is_database=change.is_database, max_bytes=MAX_HASHED_WRITTEN_BYTES)
+    if change.is_database:
+        return file_state(change.path, is_database=True, max_bytes=MAX_HASHED_DATABASE_BYTES)
+    return file_state(change.path, max_bytes=MAX_HASHED_WRITTEN_BYTES)

@@ -166,14 +166,16 @@ class Reach:
             if is_users_class(type(value)):
                 self._add_constant(label_of(type(value)), type(value))
             return
-        if isinstance(value, ModuleType):
+        # `isinstance` would make a lazy proxy build its object.
+        cls = type(value)
+        if issubclass(cls, ModuleType):
             self._follow_module(value, use, user)
-        elif isinstance(value, type):
+        elif issubclass(cls, type):
             self._follow_class(value, use, user)
         elif is_code(value):
             self._follow_callable(slot.name, value)
             self._follow_attributes(slot.name, value, Use(attributes=use.attributes), STABLE, user)
-        elif isinstance(value, ContextMarker):
+        elif issubclass(cls, ContextMarker):
             for name in use.attributes.keys() & {"task", "values"}:
                 self._add_constant(f"{slot.name}.{name}", getattr(value, name))
         elif has_attributes_that_count(value):

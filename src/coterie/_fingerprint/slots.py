@@ -66,7 +66,7 @@ class Slot:
     @property
     def keys(self) -> list[Hashable]:
         """The keys of its history. A container may be reached through other slots too."""
-        if isinstance(self.value, list | dict | set):
+        if issubclass(type(self.value), list | dict | set):
             return [*self.places, id(self.value)]
         return list(self.places)
 

@@ -52,7 +52,7 @@ class StepWatch:
             if slot.is_written or not is_code(slot.value):
                 keys = slot.keys
                 self._in_use.append(_SlotInUse(slot, keys, begin_use(keys, slot.hashed.hash)))
-            if isinstance(slot.value, sqlite3.Connection | sqlite3.Cursor):
+            if issubclass(type(slot.value), sqlite3.Connection | sqlite3.Cursor):
                 self._watch_database(slot.value)
 
     def finish(self) -> dict[str, Any]:
