@@ -116,7 +116,8 @@ def _as_plain_type(value: Any) -> Any:
         return datetime.combine(value.date(), value.timetz())
     if isinstance(value, str):
         return str.__str__(value)
-    for base in (int, float, list, dict):
+    bases: tuple[type, ...] = (int, float, list, dict)
+    for base in bases:
         if isinstance(value, base):
             return base(value)
     return value
