@@ -5,6 +5,7 @@ A run's first event has an `origin`, which says how to find its team again. Thes
 - "cli" is true if the command line began the run.
 - "python" is the `file.py:name` of a team that is written in Python.
 - "file" and "text" are the path and the contents of a team file. The runtime adds them.
+- "hidden" names the lines of "text" from which a secret was left out.
 """
 
 from __future__ import annotations
@@ -15,6 +16,7 @@ from typing import Any, NamedTuple
 
 from coterie._cli.output import print_message, reserve_stdout
 from coterie._foundation.errors import ConfigError
+from coterie._foundation.file_copy import restore_copy
 from coterie._foundation.textfile import MIB, decode_text, read_text
 from coterie._team.member import Member, check_member
 from coterie._teamfile.code import ReferenceFinder, is_reference
@@ -106,7 +108,17 @@ def load_recorded_team(started: RunStarted, override: str | None = None) -> Memb
     """
     if override or "text" not in started.origin:
         return load_current_team(started, override).member
-    return load_from_text(started.origin["text"], Path(started.origin["file"]), on_load=_announce_code)
+    path = Path(started.origin["file"])
+    current_text = ""
+    if "hidden" in started.origin and path.is_file():
+        current_text = read_text(path, MAX_BYTES)
+    text = restore_copy(started.origin, current_text)
+    if text is None:
+        raise ConfigError(
+            f"Run {started.id} stores its team file without the lines that may hold a secret, and {path} no "
+            "longer has those lines. Put them back, or name the team to use with --team."
+        )
+    return load_from_text(text, path, on_load=_announce_code)
 
 
 def team_file_of(started: RunStarted) -> Path | None:
@@ -125,7 +137,7 @@ def edited_team_file(started: RunStarted) -> Path | None:
         current_text = read_text(path, MAX_BYTES)
     except ConfigError:
         return None
-    if current_text == started.origin["text"]:
+    if current_text == restore_copy(started.origin, current_text):
         return None
     return path
 

@@ -25,6 +25,7 @@ from coterie._teamfile.nodes import YamlNode, match_name, matching_names
 from coterie._tools.entries import BUILT_IN_TOOL_NAMES
 from coterie._tools.files import Files
 from coterie._tools.mcp import MCP
+from coterie._tools.mcp_secrets import private_words
 from coterie._types.budget import Budget
 from coterie._types.model import Model, ModelChoice
 
@@ -61,6 +62,8 @@ class TeamFileContents:
     models: dict[str, Model]
     agents: tuple[Agent[Any], ...]
     team: Any
+    private_words: frozenset[str]
+    """The words of its MCP commands and addresses that may be secrets."""
 
 
 class TeamBuilder:
@@ -78,6 +81,7 @@ class TeamBuilder:
         self._agent_nodes: dict[str, YamlNode] = {}
         self._models: dict[str, Model] = {}
         self._agents: dict[str, Agent[Any]] = {}
+        self._private_words: set[str] = set()
         # These are the names that are being built, outermost first. A name that comes twice is a cycle.
         self._model_stack: list[str] = []
         self._agent_stack: list[str] = []
@@ -92,7 +96,8 @@ class TeamBuilder:
         if "agents" in sections:
             self._build_agents(sections["agents"])
         team = self.member(sections["team"]) if "team" in sections else self._only_agent()
-        return TeamFileContents(model, budget, self._models, tuple(self._agents.values()), team)
+        agents = tuple(self._agents.values())
+        return TeamFileContents(model, budget, self._models, agents, team, frozenset(self._private_words))
 
     # Models
 
@@ -243,6 +248,8 @@ class TeamBuilder:
                 )
 
         toolset = self._fields.build(spec_class, kind, node, shorthand_field=shorthand_field)
+        if isinstance(toolset, MCP):
+            self._private_words.update(private_words(toolset.command, toolset.url))
         # A server starts in the team file's folder, so that paths in its command are relative to the file.
         if isinstance(toolset, MCP) and toolset.command and not toolset.cwd:
             return toolset.model_copy(update={"cwd": self._code.resolve_path(".")})

@@ -6,6 +6,8 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
+from coterie._foundation.file_copy import hide_in_copy
+from coterie._foundation.redaction import redact_words
 from coterie._foundation.textfile import read_text
 from coterie._team.member import name_of
 from coterie._teamfile.team import TeamFile
@@ -72,6 +74,7 @@ def load_from_text(
     root = parse(text, str(path))
     code = ReferenceFinder(path.absolute().parent, execute=execute, on_load=on_load)
     contents = TeamBuilder(root, code).build()
+    origin = {"title": path.stem, "file": str(path.absolute()), "text": text}
     return TeamFile(
         name=name_of(contents.team),
         description=getattr(contents.team, "description", ""),
@@ -81,5 +84,5 @@ def load_from_text(
         budget=contents.budget,
         models=contents.models,
         agents=contents.agents,
-        origin={"title": path.stem, "file": str(path.absolute()), "text": text},
+        origin=hide_in_copy(origin, lambda line: redact_words(line, contents.private_words)),
     )

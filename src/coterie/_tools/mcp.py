@@ -12,9 +12,11 @@ from pydantic import Field, field_validator, model_validator
 
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.names import did_you_mean
+from coterie._foundation.redaction import register_found
 from coterie._team.context import Context, frame_of
 from coterie._team.toolset import Toolset
 from coterie._tools.mcp_client import NamedTools, ServerConfig, connection_to
+from coterie._tools.mcp_secrets import certain_secrets
 from coterie._types.builtin_steps import builtin_step
 from coterie._types.function import inspect_function
 from coterie._types.model import check_base_url
@@ -138,8 +140,10 @@ class MCP(Toolset):
             return await connection_to(server).list_tools(named_tools)
 
         step = inspect_function(tool(list_tools, idempotent=True))
-        recorded_arguments = {"server": server.label, **named_tools}
-        listing = await frame_of(ctx).step(step, recorded_arguments, list_tools)
+        frame = frame_of(ctx)
+        label = server.format_1_label if frame.run_state.defaults.labels_servers_by_command else server.label
+        recorded_arguments = {"server": label, **named_tools}
+        listing = await frame.step(step, recorded_arguments, list_tools)
 
         tools = []
         for name, (description, schema) in listing.items():
@@ -216,6 +220,7 @@ class MCP(Toolset):
             if not re.fullmatch(r"[A-Za-z_]\w*", name):
                 # The value is not echoed, since the likeliest mistake is to have pasted the secret itself.
                 raise ValueError("env and api_key_env take the names of environment variables, not values.")
+        register_found(certain_secrets(self.command, self.url))
         return self
 
 

@@ -21,8 +21,9 @@ from coterie._foundation.errors import ConfigError, StepError, first_error
 from coterie._foundation.extras import require_extra
 from coterie._foundation.jsonvalue import digest, encode_json
 from coterie._foundation.names import did_you_mean
-from coterie._foundation.redaction import SECRET_NAME, read_key, register_secret
+from coterie._foundation.redaction import SECRET_NAME, read_key, redact, redact_words, register_secret
 from coterie._team.step_resources import current_resources
+from coterie._tools.mcp_secrets import private_words, public_label
 
 if TYPE_CHECKING:
     from mcp import Client
@@ -78,10 +79,12 @@ class ServerConfig:
 
     @property
     def label(self) -> str:
-        """A short name for messages and traces, such as "python shop.py". Stored steps hold it too.
+        """A short name without secrets, such as "python shop.py". It is fixed, as stored steps hold it."""
+        return public_label(self.command, self.url)
 
-        It leaves out an address's query and a command's options, which may hold secrets.
-        """
+    @property
+    def format_1_label(self) -> str:
+        """The label in the steps of format 1. It may hold a secret, so it serves only to match them."""
         if self.url:
             return self.url.partition("?")[0]
         names = [Path(word).name for word in self.command[:3] if _looks_like_a_path(word)]
@@ -194,7 +197,7 @@ class Connection:
         client = await asyncio.shield(session.client)
         if isinstance(client, _ConnectFailure):
             verb = "reached" if self._server.url else "started"
-            raise self._server_error(f"could not be {verb}: {client.reason}")
+            raise self._server_error(f"could not be {verb}: {self._without_secrets(client.reason)}")
         try:
             return await send(client)
         except asyncio.CancelledError:
@@ -228,13 +231,18 @@ class Connection:
 
     def _server_error(self, problem: str) -> StepError:
         """Return an error that names the server and quotes the last line that it wrote to stderr."""
-        message = f"The MCP server {self._server.label} {problem}."
+        message = f"{problem}."
         log_size = self._stderr.seek(0, os.SEEK_END)
         self._stderr.seek(max(log_size - _LOG_TAIL_BYTES, 0))
         last_line = self._stderr.read().strip().rpartition("\n")[2]
         if last_line:
-            message += f" It last wrote: {last_line[-_QUOTED_CHARS:]}"
-        return StepError(message)
+            # The cut comes last, since a part of a secret would not be recognised.
+            message += f" It last wrote: {self._without_secrets(last_line)[-_QUOTED_CHARS:]}"
+        return StepError(f"The MCP server {self._server.label} {message}")
+
+    def _without_secrets(self, text: str) -> str:
+        """Return a text that may quote the server's command or address, without their secrets."""
+        return redact_words(redact(text), private_words(self._server.command, self._server.url))
 
 
 class _ConnectFailure(NamedTuple):
