@@ -11,13 +11,13 @@ import json
 import os
 import re
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any
 from urllib.parse import quote
 
-from coterie._foundation.credentials import Kind, secrets_in_setting
+from coterie._foundation.credentials import Kind, kind_of_name, secrets_in_setting
 from coterie._foundation.environment import read_dotenv, read_setting
 from coterie._foundation.errors import ConfigError
 
@@ -144,16 +144,12 @@ def knows_secrets() -> bool:
 
 def redact(text: str) -> str:
     """Return a text with "[key]" in place of each known secret."""
-    text = _replace(_secrets, text)
-    for password in _plain_passwords:
-        if password in text:
-            text = re.sub(rf"({_BEFORE_A_PASSWORD}){re.escape(password)}(?!\w)", rf"\1{MARK}", text)
-    return text
+    return _redact_text(text, _secrets, _plain_passwords)
 
 
 def redact_error(text: str) -> str:
     """Do as `redact` does, and remove plain passwords anywhere, since an error may quote one in any way."""
-    return redact_words(_replace(_secrets, text), _plain_passwords)
+    return redact_words(redact(text), _plain_passwords)
 
 
 def redact_words(text: str, words: Iterable[str]) -> str:
@@ -173,13 +169,13 @@ def redact_value(value: Any) -> Any:
         written = _as_json(value)
         if not any(secret in written for secret in _as_written_in_json(_secrets, _plain_passwords)):
             return value
-    redacted = _map_strings(redact, value)
+    redacted = _redacted_copy(value, _secrets, _plain_passwords)
     return value if redacted == value else redacted
 
 
 def redact_used_keys(value: Any) -> Any:
     """Return a JSON value without the keys that Coterie has used, which is all that format 1 removed."""
-    return _map_strings(partial(_replace, _used_keys), value)
+    return _redacted_copy(value, _used_keys, ())
 
 
 def same_but_for_secrets(first: Any, second: Any) -> bool:
@@ -195,19 +191,27 @@ def _as_written_in_json(secrets: tuple[str, ...], passwords: tuple[str, ...]) ->
     return [_as_json(secret)[1:-1] for secret in (*secrets, *passwords)]
 
 
-def _replace(secrets: Iterable[str], text: str) -> str:
+def _redact_text(text: str, secrets: Sequence[str], passwords: Sequence[str]) -> str:
     for secret in secrets:
         text = text.replace(secret, MARK)
+    for password in passwords:
+        if password in text:
+            text = re.sub(rf"({_BEFORE_A_PASSWORD}){re.escape(password)}(?!\w)", rf"\1{MARK}", text)
     return text
 
 
-def _map_strings(change: Callable[[str], str], value: Any) -> Any:
+def _redacted_copy(value: Any, secrets: Sequence[str], passwords: Sequence[str]) -> Any:
     if isinstance(value, str):
-        return change(value)
-    if isinstance(value, dict):
-        return {_map_strings(change, name): _map_strings(change, child) for name, child in value.items()}
-    if isinstance(value, list):
-        return [_map_strings(change, child) for child in value]
-    if isinstance(value, tuple):
-        return tuple(_map_strings(change, child) for child in value)
-    return value
+        return _redact_text(value, secrets, passwords)
+    if isinstance(value, list | tuple):
+        children = [_redacted_copy(child, secrets, passwords) for child in value]
+        return children if isinstance(value, list) else tuple(children)
+    if not isinstance(value, dict):
+        return value
+    copy = {}
+    for name, child in value.items():
+        # A field's name can make a plain password read as one.
+        is_password = child in passwords and kind_of_name(str(name))
+        redacted = MARK if is_password else _redacted_copy(child, secrets, passwords)
+        copy[_redacted_copy(name, secrets, passwords)] = redacted
+    return copy

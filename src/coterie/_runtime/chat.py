@@ -6,6 +6,7 @@ from copy import copy
 from typing import NamedTuple
 
 from coterie._foundation.jsonvalue import to_jsonable
+from coterie._foundation.redaction import same_but_for_secrets
 from coterie._providers.registry import model_from_json
 from coterie._runtime.request import RunRequest
 from coterie._runtime.result import make_run
@@ -41,7 +42,7 @@ async def request_for_turn(request: RunRequest, store: Store) -> RunRequest:
         turn.id = f"{request.chat}.1"
         return turn
     started = last.record.started
-    if last.record.status != "done" and started.task == to_jsonable(request.task):
+    if last.record.status != "done" and same_but_for_secrets(started.task, to_jsonable(request.task)):
         turn.id = started.id
         return turn
 

@@ -5,7 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from pydantic import PydanticUserError
+
 from coterie._foundation.environment import read_setting
+from coterie._foundation.jsonvalue import from_jsonable, to_jsonable
+from coterie._foundation.redaction import MARK, knows_secrets, redact_value, register_environment
 from coterie._kernel import Kernel
 from coterie._providers import ProviderRegistry
 from coterie._providers.registry import model_from_json
@@ -14,8 +18,9 @@ from coterie._team.context import Context
 from coterie._team.frame import Frame
 from coterie._team.member import CheckScope, Member, defaults_of
 from coterie._team.run_state import RunState
+from coterie._team.task import recorded_task, task_type
 from coterie._types.budget import Budget
-from coterie._types.events import Remark, RunStarted
+from coterie._types.events import Note, Remark, RunStarted
 from coterie._types.model import ModelChoice
 from coterie._types.prompts import current_wording
 from coterie._types.record import RunRecord
@@ -35,6 +40,7 @@ class ModelResolver:
     """
 
     def __init__(self, *, ignore_recorded: bool) -> None:
+        register_environment()  # A replay has no request, which is what does this for a run.
         self.ignore_recorded = ignore_recorded
         self.default = default_model() if ignore_recorded else None
         self._registries: dict[tuple[int, str], ProviderRegistry] = {}
@@ -87,8 +93,7 @@ class PreparedTeam:
         self.providers = providers
         providers.provider(model)  # This refuses an unknown model, even if no agent would use it.
         self._team = defaults_of(team).without_budget(team)
-        # The recorded text is the one with any broken surrogates mended.
-        self._task = started.task if isinstance(task, str) else task
+        self._given_task = task
         self._scope = CheckScope(started.values, model, DEFAULTS_BY_NUMBER[started.defaults])
         self._scope.check(self._team)
 
@@ -109,10 +114,49 @@ class PreparedTeam:
         self, kernel: Kernel, emit: Callable[[Remark], None], wording: Mapping[str, str]
     ) -> Any:
         """Run the team from the top and return its output. This is the kernel's main task."""
-        run = RunState(kernel, self.started, self._task, self.model, emit, self._scope.members, wording)
+        task = self._task()
+        run = RunState(kernel, self.started, task, self.model, emit, self._scope.members, wording)
         set_taint(run.taint)
         current_wording.set(run.word)
-        return await Context(Frame.root(run)).run(self._team, self._task)
+        for part in self.started.redacted:
+            _warn_of_secret(run, part, advice=" A tool that needs it can read it from the environment.")
+        output = await Context(Frame.root(run)).run(self._team, task)
+        if run.defaults.hides_only_used_keys or not knows_secrets():
+            return output
+        return _without_secrets(run, output)
+
+    def _task(self) -> Any:
+        """Return the task as it was recorded, with broken surrogates mended and secrets removed."""
+        if isinstance(self._given_task, str):
+            return self.started.task
+        if "task" not in self.started.redacted:
+            return self._given_task
+        if task_type(self._team) is Any:
+            return _with_type_of(self._given_task, self.started.task)
+        return recorded_task(self._team, self.started)
+
+
+def _without_secrets(run: RunState, output: Any) -> Any:
+    """Return a team's output as it may be stored, served and printed."""
+    jsonable = to_jsonable(output)
+    redacted = redact_value(jsonable)
+    if redacted is jsonable:
+        return output
+    _warn_of_secret(run, "output")
+    return _with_type_of(output, redacted)
+
+
+def _with_type_of(original: Any, redacted: Any) -> Any:
+    """Return a value's redacted JSON as an instance of the value's class, if it still fits that."""
+    try:
+        return from_jsonable(redacted, type(original))
+    except (ValueError, PydanticUserError):
+        return redacted
+
+
+def _warn_of_secret(run: RunState, part: str, advice: str = "") -> None:
+    text = f"A secret in the run's {part} was replaced with {MARK}.{advice}"
+    run.emit(Note(run.kernel.now, f"(secret in {part})", text, "warning"))
 
 
 def _any_in_dollars(budgets: tuple[Budget | None, ...]) -> bool:

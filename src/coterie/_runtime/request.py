@@ -14,8 +14,11 @@ from coterie._executors.question import InputHandler
 from coterie._fingerprint import ChangeFinder
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.jsonvalue import to_jsonable
+from coterie._foundation.redaction import redact, redact_value, register_environment, same_but_for_secrets
 from coterie._store import InboxMessage
 from coterie._team.member import Member, check_member, title_of
+from coterie._team.step_resources import current_resources
+from coterie._team.task import is_same_task
 from coterie._types.answers import find_question, is_same_answer, read_answer
 from coterie._types.budget import Budget, overlay_budget, require_budget
 from coterie._types.events import RunStarted
@@ -48,6 +51,7 @@ class RunRequest:
         fork: str | None = None,
         chat: str | None = None,
     ) -> None:
+        register_environment()  # Secrets must be known before any of this is stored or shown.
         check_run_options(team, model, values)
         check_option("task", _check_json, task)
         _check_name("id", id)
@@ -69,7 +73,8 @@ class RunRequest:
         self.task = task
         self.model = model
         self.id = id
-        self.values = values
+        self.values = _with_callers_user(values)
+        self._given_values = values
         self.budget = None if budget is None else require_budget(budget)
         self.history = history
         """As it was given. One that came from a run also links to that run."""
@@ -96,7 +101,8 @@ class RunRequest:
         messages = []
         for name, value in (self.answers or {}).items():
             if name in record.answers:
-                if not is_same_answer(read_answer(record.asked[name], value), record.answers[name]):
+                given = redact_value(read_answer(record.asked[name], value))
+                if not is_same_answer(given, redact_value(record.answers[name])):
                     raise ConfigError(f"{name} has already been answered, and differently.")
             else:
                 question = find_question(str(name), record.questions)
@@ -106,9 +112,9 @@ class RunRequest:
 
     def _difference_from(self, started: RunStarted) -> str | None:
         """An option that the request leaves out is taken from the record, so it is no difference."""
-        if to_jsonable(self.task) != started.task:
+        if not self._has_task_of(started):
             return "another task"
-        if self.values is not None and to_jsonable(dict(self.values)) != started.values:
+        if not self._has_values_of(started):
             return "other values"
         if self.reuse is not None and not _could_name(self.reuse, started.reuse):
             return "another run to reuse"
@@ -117,6 +123,18 @@ class RunRequest:
         if self.history is not None and _texts(self.messages) != _texts(started.history):
             return "another history"
         return None
+
+    def _has_values_of(self, started: RunStarted) -> bool:
+        if self._given_values is None:
+            return True
+        forms = (self._given_values, self.values or {})
+        return any(same_but_for_secrets(to_jsonable(dict(values)), started.values) for values in forms)
+
+    def _has_task_of(self, started: RunStarted) -> bool:
+        task = to_jsonable(self.task)
+        if task == started.task:
+            return is_same_task(self.team, self.task, started)
+        return same_but_for_secrets(task, started.task)
 
 
 class Recipe(NamedTuple):
@@ -205,6 +223,14 @@ def check_option(name: str, check: Callable[[Any], object], value: Any) -> None:
         raise ConfigError(f"{name}: {error}") from None
 
 
+def _with_callers_user(values: Mapping[str, Any] | None) -> Mapping[str, Any] | None:
+    """A run that a step starts is for the same user. Otherwise it would use the shared memory."""
+    resources = current_resources.get()
+    if resources is None or "user" not in resources.started.values:
+        return values
+    return {"user": resources.started.values["user"], **(values or {})}
+
+
 def _check_name(option: str, name: Any) -> None:
     if name is None:
         return
@@ -235,4 +261,4 @@ def _could_name(name: str, id: str | None) -> bool:
 
 
 def _texts(messages: tuple[Message, ...]) -> list[tuple[str, str]]:
-    return [(message.role, message.text) for message in messages]
+    return [(message.role, redact(message.text)) for message in messages]

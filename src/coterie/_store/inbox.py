@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import json
+import logging
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+from coterie._foundation.redaction import redact_value, register_environment
 from coterie._store.database import Database
 from coterie._store.records import InboxMessage
 
@@ -33,8 +35,14 @@ class Inbox:
 
     def add(self, run_id: str, message: InboxMessage) -> bool:
         """Add a message. Return False, and add nothing, if its question already has an answer waiting."""
+        register_environment()
+        answer = redact_value(message.value)
+        if answer is not message.value:
+            logging.getLogger("coterie").warning(
+                "A secret was removed from the answer to %s.", message.question
+            )
         with self._database.transaction():
-            value = json.dumps(message.value)
+            value = json.dumps(answer)
             return bool(self._database.rows(_INSERT, run_id, message.at, message.question, value))
 
     def read(self, run_id: str) -> list[InboxMessage]:

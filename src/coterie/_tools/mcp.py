@@ -16,7 +16,7 @@ from coterie._foundation.redaction import register_found
 from coterie._team.context import Context, frame_of
 from coterie._team.toolset import Toolset
 from coterie._tools.mcp_client import NamedTools, ServerConfig, connection_to
-from coterie._tools.mcp_secrets import certain_secrets
+from coterie._tools.mcp_secrets import certain_secrets, format_1_label
 from coterie._types.builtin_steps import builtin_step
 from coterie._types.function import inspect_function
 from coterie._types.model import check_base_url
@@ -141,7 +141,9 @@ class MCP(Toolset):
 
         step = inspect_function(tool(list_tools, idempotent=True))
         frame = frame_of(ctx)
-        label = server.format_1_label if frame.run_state.defaults.labels_servers_by_command else server.label
+        label = server.label
+        if frame.run_state.defaults.labels_servers_by_command:
+            label = format_1_label(self.command, self.url)
         recorded_arguments = {"server": label, **named_tools}
         listing = await frame.step(step, recorded_arguments, list_tools)
 

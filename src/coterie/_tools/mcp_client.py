@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import asyncio
 import os
-import re
 import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -83,25 +82,12 @@ class ServerConfig:
         return public_label(self.command, self.url)
 
     @property
-    def format_1_label(self) -> str:
-        """The label in the steps of format 1. It may hold a secret, so it serves only to match them."""
-        if self.url:
-            return self.url.partition("?")[0]
-        names = [Path(word).name for word in self.command[:3] if _looks_like_a_path(word)]
-        return " ".join(names[:2])
-
-    @property
     def variable_names(self) -> list[str]:
         """The environment variables that must be set before connecting."""
         names = list(self.env)
         if self.api_key_env:
             names.append(self.api_key_env)
         return names
-
-
-def _looks_like_a_path(word: str) -> bool:
-    """Return whether a word of a command could name a program, file or package, unlike `-k` or `KEY=1`."""
-    return re.fullmatch(r"[\w@./\\:][\w@./\\: -]*", word) is not None
 
 
 def connection_to(server: ServerConfig) -> Connection:

@@ -14,6 +14,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from coterie._foundation.credentials import Kind, looks_random, secrets_in_setting, secrets_within
+from coterie._foundation.redaction import redact_words
 
 # The next word after one of these, and after any flag of theirs, names the server's package or module.
 _LAUNCHERS = ("npx", "uvx", "bunx", "pnpx")
@@ -26,12 +27,26 @@ _ADDRESS_SEPARATOR = re.compile("[/&;=?#]")
 
 
 def public_label(command: Sequence[str], url: str | None) -> str:
-    """Return a server's program with its script or package, or its address with only the usual path."""
-    if not url:
-        return " ".join(Path(word).name for word in _naming_words(command))
-    address = urlsplit(url.strip())
-    path = [part if _COMMON_WORD.fullmatch(part) else "..." for part in address.path.split("/")]
-    return f"{address.scheme}://{address.netloc}{'/'.join(path)}"
+    """Return a short name for a server, without any word that may be a secret."""
+    if url:
+        address = urlsplit(url.strip())
+        path = [part if _COMMON_WORD.fullmatch(part) else "..." for part in address.path.split("/")]
+        return f"{address.scheme}://{address.netloc}{'/'.join(path)}"
+    private = private_words(command, url)
+    public = [word for word in _first_words(command) if redact_words(word, private) == word]
+    return " ".join(Path(word).name for word in public)
+
+
+def format_1_label(command: Sequence[str], url: str | None) -> str:
+    """Return the name that the steps of format 1 hold. It may have a secret, so no new run uses it."""
+    if url:
+        return url.partition("?")[0]
+    return " ".join(Path(word).name for word in _first_words(command))
+
+
+def _first_words(command: Sequence[str]) -> list[str]:
+    """Return the first two words that could name a program, a file or a package, unlike `-k` or `KEY=1`."""
+    return [word for word in command[:3] if re.fullmatch(r"[\w@./\\:][\w@./\\: -]*", word)][:2]
 
 
 def private_words(command: Sequence[str], url: str | None) -> list[str]:

@@ -23,9 +23,9 @@ _CONTENT_FIELDS = {
     "note": ("text", "data"),
     "carried": ("value",),
     "question": ("text", "show"),
-    "answered": ("value",),
+    "answer": ("value",),
     "step_started": ("arguments",),
-    "step_ended": ("result",),
+    "step_ended": ("result", "exact"),
 }
 
 
@@ -74,6 +74,7 @@ def _redact_start(started: RunStarted) -> None:
     task = redact_value(started.task)
     if task is not started.task:
         started.task = task
+        started.exact_task = redact_value(started.exact_task)
         started.redacted.append("task")
     values = redact_value(started.values)
     if values is not started.values:
