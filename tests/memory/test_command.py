@@ -33,5 +33,5 @@ async def test_the_command_lists_searches_and_forgets(coterie):
         assert refused.returncode == 2
         assert message in refused.stderr
 
-    assert coterie("memory", "forget", id, "city", "--scope", "a").stderr == "Forgot 2 in scope 'a'.\n"
-    assert coterie("memory", "forget", "--all").stderr == "Forgot 1 in scope 'b'.\n"
+    assert coterie("memory", "forget", id, "city", "--scope", "a").stderr.startswith("Forgot 2 in scope 'a'.")
+    assert coterie("memory", "forget", "--all").stderr.startswith("Forgot 1 in scope 'b'.")

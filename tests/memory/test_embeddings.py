@@ -1,10 +1,14 @@
 """Recalling episodes with an embedding model."""
 
+import asyncio
 import json
+import sys
 
 import pytest
 
 from coterie import ConfigError, Memory, ModelError
+from coterie._memory.memory import client_of
+from coterie._store.memories import Embedding
 from tests.support.model_server import Raw, Server
 
 
@@ -116,3 +120,61 @@ async def test_a_short_key_that_the_server_echoes_stays_out_of_the_error(embedde
     with pytest.raises(ModelError, match=r"\[key\] is not a valid key") as caught:
         await memory.remember("tea")
     assert "swordfish" not in str(caught.value)
+
+
+BACKLOG = [f"old note {number}" for number in range(300)]
+
+
+def embedded_backlog(embedder):
+    return sorted(text for body in embedder.requests for text in body["input"] if text.startswith("old"))
+
+
+@pytest.mark.parametrize("store", [None, ":memory:"])
+async def test_eight_recalls_at_once_embed_a_backlog_once(embedder, store):
+    memory = Memory(store, embeddings=embedder.model())
+    await memory.remember_all(BACKLOG)
+    await client_of(memory)._current_store().memories(drop_vectors)
+    embedder.requests.clear()
+    results = await asyncio.gather(*(memory.recall("note", 1000) for _ in range(8)))
+    assert [len(hits) for hits in results] == [300] * 8
+    assert embedded_backlog(embedder) == sorted(BACKLOG)
+
+
+def drop_vectors(memories):
+    memories.embed("default", [], Embedding("mock", [bytes(26 * 4)]), afresh=True)
+
+
+async def test_two_processes_embed_a_backlog_once(embedder, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", embedder.url)
+    await Memory().remember_all(BACKLOG)
+
+    async def once_both_have_asked(body):
+        while body["input"] != ["note"] and sum(sent["input"] == ["note"] for sent in embedder.requests) < 2:
+            await asyncio.sleep(0.01)
+        return letters(body)
+
+    embedder.says(once_both_have_asked)
+    command = (
+        sys.executable,
+        "-m",
+        "coterie",
+        "memory",
+        "search",
+        "note",
+        "--embeddings",
+        "openai-chat:mock",
+    )
+    processes = [await asyncio.create_subprocess_exec(*command) for _ in range(2)]
+    assert [await process.wait() for process in processes] == [0, 0]
+    assert embedded_backlog(embedder) == sorted(BACKLOG)
+
+
+async def test_vectors_that_were_paid_for_outlast_a_failure(embedder):
+    await Memory().remember_all(BACKLOG)
+    memory = Memory(embeddings=embedder.model())
+    embedder.says(letters, letters, letters, Raw('{"error": {"message": "no"}}', 400), letters)
+    with pytest.raises(ModelError):
+        await memory.recall("note")
+    del embedder.requests[-1]
+    await memory.recall("note")
+    assert embedded_backlog(embedder) == sorted(BACKLOG)

@@ -5,9 +5,11 @@ A call passes through four modules, in this order, on its way to the SQL in `_st
 - `memory` has the public `Memory`, which checks the arguments.
 - `client` works out the scope and the store, and makes the call a recorded step if it comes from team code.
 - `operations` has those steps.
-- `scoped` reads and writes one scope, and embeds its episodes.
+- `scoped` reads and writes one scope, and embeds its episodes. In a comparison, `trial` stands in for it.
 
-`agents` puts a memory into an agent's prompt, and `tools` offers it to the agent's model.
+`agents` puts a memory into an agent's prompt, and `tools` offers it to the agent's model. `scope_names`
+says whose scope a run gets. `recorded_calls` finds the steps in a journal, and `rechecks` says whether a
+rerun may reuse one.
 """
 
 from coterie._memory.memory import Memory

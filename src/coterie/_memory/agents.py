@@ -41,7 +41,7 @@ class AgentMemory:
         size = self._memory.window
         messages = list(self._ctx.history)
         # A caller that passed a history of its own has chosen all that the agent is to see.
-        if self._ctx.history is self._frame.run_state.history:
+        if not self._frame.has_own_history:
             # One more is taken, since the first may be joined to the conversation's last message.
             for message in self._working_memory[-(size + 1) :]:
                 append_turn(messages, message)

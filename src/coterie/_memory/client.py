@@ -7,10 +7,13 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from coterie._foundation.errors import ConfigError
-from coterie._foundation.jsonvalue import as_text, to_jsonable
-from coterie._foundation.template import fill_template, missing_value_message, placeholders
+from coterie._foundation.jsonvalue import to_jsonable
+from coterie._foundation.redaction import redact_used_keys, redact_value, register_environment
+from coterie._memory.rechecks import may_reuse
+from coterie._memory.recorded_calls import SEARCHES, Location
+from coterie._memory.scope_names import choose_scope
 from coterie._memory.scoped import MemoryScope
+from coterie._memory.trial import TrialScope, changes_at
 from coterie._store import Store
 from coterie._store.open import HeldStore, public_name
 from coterie._team.frame import Frame, current_frame
@@ -30,12 +33,12 @@ class MemoryClient:
 
     Args:
         store_name: The store to use. With None it is the current run's, or outside a run the default one.
-        scope_template: The scope's name, which may have placeholders for a run's values.
+        scope_template: The scope's name, which may have placeholders for a run's values, or None.
         embeddings: The embedding model, or None for full-text search.
     """
 
     def __init__(
-        self, store_name: str | Path | None, scope_template: str, embeddings: str | Model | None
+        self, store_name: str | Path | None, scope_template: str | None, embeddings: str | Model | None
     ) -> None:
         self._store_name = store_name
         self._scope_template = scope_template
@@ -55,34 +58,44 @@ class MemoryClient:
     async def perform(self, operation: Callable[..., Awaitable[T]], *arguments: Any) -> T:
         """Call one of `operations` on the current scope. In team code the call is a recorded step."""
         frame = current_frame.get()
-        scope_name = self.scope_name(frame)
+        location = self._location(frame)
 
-        def work() -> Awaitable[T]:
-            scope = MemoryScope(self._current_store(), scope_name, self.embedder)
-            return operation(scope, *arguments)
+        async def work() -> T:
+            return await operation(await self._open_scope(location), *redact_value(arguments))
 
         if frame is None:
+            register_environment()
             return await work()
 
-        # The scope and the store are in the step's hash, so a rerun for another user reuses none of this.
-        location = {"scope": scope_name}
-        if self._store_name:
-            location["store"] = public_name(self._store_name)
+        async def recheck(result: Any) -> bool:
+            return await may_reuse(operation.__name__, result, await self._open_scope(location), location)
+
+        # The location is in the step's hash, so a rerun for another user reuses none of this.
+        recorded_arguments = to_jsonable([location, *arguments])
+        if frame.run_state.defaults.hides_only_used_keys and operation.__name__ not in SEARCHES:
+            recorded_arguments[1:] = redact_used_keys(recorded_arguments[1:])
         step = _as_step(operation)
-        result: T = await frame.step(step, to_jsonable([location, *arguments]), work, returns=step.returns)
+        result: T = await frame.step(step, recorded_arguments, work, returns=step.returns, recheck=recheck)
         return result
 
     def scope_name(self, frame: Frame | None) -> str:
-        """Return the scope with the run's values filled in. `frame` is None outside team code.
+        """Return the name of the current scope. `frame` is None outside team code."""
+        return choose_scope(self._scope_template, frame)
 
-        Raises:
-            ConfigError: If there is any doubt, since a wrong scope gives one user's memories to another.
-        """
-        problem = _find_scope_problem(self._scope_template, frame)
-        if problem:
-            raise ConfigError(f"A memory's scope: {problem}")
-        values = frame.run_state.values if frame else {}
-        return "".join(fill_template(self._scope_template, values))
+    def _location(self, frame: Frame | None) -> Location:
+        location: Location = {"scope": self.scope_name(frame)}
+        if self._store_name:
+            location["store"] = public_name(self._store_name)
+        if _is_in_trial(frame):
+            location["trial"] = True
+        return location
+
+    async def _open_scope(self, location: Location) -> MemoryScope:
+        store = self._current_store()
+        resources = current_resources.get()
+        if resources and "trial" in location:
+            return TrialScope(store, location["scope"], self.embedder, await changes_at(location, resources))
+        return MemoryScope(store, location["scope"], self.embedder)
 
     def _current_store(self) -> Store:
         resources = current_resources.get()
@@ -96,44 +109,9 @@ def _as_step(operation: Callable[..., Any]) -> Function:
     return inspect_function(tool(operation, idempotent=True))
 
 
-def _find_scope_problem(template: str, frame: Frame | None) -> str | None:
-    """Return why a scope cannot be filled in safely, or None if it can. Its last problem is the one told."""
-    names = placeholders(template)
-    literal_parts = _literal_parts(template)
-    separators = literal_parts[1:-1]
-    for name in reversed(names):
-        problem = _find_value_problem(name, separators, frame)
-        if problem:
-            return problem
-    if any("{" in part or "}" in part for part in literal_parts):
-        return "it has a stray brace."
-    return None
-
-
-def _literal_parts(template: str) -> list[str]:
-    """Return the texts before, between and after a template's placeholders, including the empty ones."""
-    gaps = dict.fromkeys(placeholders(template), "\0")
-    return "".join(fill_template(template, gaps)).split("\0")
-
-
-def _find_value_problem(name: str, separators: list[str], frame: Frame | None) -> str | None:
-    """Return why one placeholder cannot be filled in. `separators` are the texts between placeholders."""
-    placeholder = "{" + name + "}"
-    if frame is None:
-        return f"{placeholder} has a value only in an agent or in team code, such as a tool with ctx."
-
-    run_values = frame.run_state.values
-    value = run_values.get(name)
-    # Identity is tested first, since some values, such as NaN, do not equal themselves.
-    if frame.values.get(name) is not value and frame.values[name] != value:
-        return f"{placeholder} must be the run's own value. Within a run, use Memory(scope=...)."
-    if name not in run_values:
-        return missing_value_message(name, run_values)
-
-    text = "" if value is None else as_text(value)
-    if not text.strip():
-        return f"the value of {placeholder} is empty."
-    # In "{org}/{user}", the values "a/b" and "c" would give the same scope as "a" and "b/c".
-    if any(separator in text for separator in separators):
-        return f"the value of {placeholder} cannot be told from the values beside it."
-    return None
+def _is_in_trial(frame: Frame | None) -> bool:
+    """Return whether the caller is team code or a step of a comparison's run."""
+    if frame:
+        return frame.run_state.taint.is_trial
+    resources = current_resources.get()
+    return resources is not None and bool(resources.started.trial)

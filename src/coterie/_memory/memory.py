@@ -11,7 +11,6 @@ from pydantic import Field, model_validator
 
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.jsonvalue import as_text, to_strict_jsonable
-from coterie._foundation.redaction import redact_value
 from coterie._memory import operations
 from coterie._memory.client import MemoryClient
 from coterie._memory.operations import Hit
@@ -41,7 +40,8 @@ class Memory(Toolset):
 
     Args:
         store: The store that holds it. By default that is the run's own, or outside a run the default store.
-        scope: Whose memories these are. It may use the run's values, as in "{user}".
+        scope: Whose memories these are. It may use the run's values, as in "{org}". By default it is
+            "user:NAME" in a run that has a `user` value, and otherwise "default", which all such runs share.
         embeddings: "local" or an OpenAI-compatible model, to recall episodes by meaning. By default they are
             recalled by full-text search.
         k: The most episodes that an agent recalls into its prompt.
@@ -57,7 +57,7 @@ class Memory(Toolset):
         ```python
         from coterie import Agent, Memory, run_sync
 
-        aide = Agent("aide", "Help the user.", memory=Memory(scope="{user}"))
+        aide = Agent("aide", "Help the user.", memory=Memory())
         run_sync(aide, "My dog is called Biscuit.", values={"user": "ada"})
 
         # This run's prompt has the first exchange in it. Another user's would not.
@@ -70,8 +70,10 @@ class Memory(Toolset):
     store: str | Path | None = Field(
         default=None, kw_only=False, description="A store's file; by default the run's own."
     )
-    scope: str = Field(
-        default="default", min_length=1, description='Whose it is. It may use values, as in "{user}".'
+    scope: str | None = Field(
+        default=None,
+        min_length=1,
+        description='Whose it is: by default the `user` value\'s, or else "default". It may use values.',
     )
     embeddings: str | Model | None = Field(
         default=None, description='"local" or an OpenAI-compatible model; by default full-text search.'
@@ -84,7 +86,7 @@ class Memory(Toolset):
     # Episodes
 
     async def remember(self, text: str, /, **fields: Any) -> int:
-        """Keep an episode. Any API key that Coterie knows of is redacted from it.
+        """Keep an episode. Any key or password that Coterie knows of is removed from it.
 
         Args:
             text: What to remember.
@@ -256,7 +258,7 @@ class Memory(Toolset):
         """
         key = _storable_text(key, "A fact's key")
         facts = await self._client.perform(operations.facts, key)
-        return facts.get(key, default)
+        return next(iter(facts.values()), default)
 
     async def facts(self) -> dict[str, Any]:
         """Read all the facts in the scope.
@@ -286,7 +288,7 @@ class Memory(Toolset):
     # Upkeep
 
     async def forget(self, which: int | str) -> bool:
-        """Delete an episode or a fact.
+        """Delete an episode or a fact. The journals of the runs that wrote or recalled it still hold it.
 
         Args:
             which: An episode's id, or a fact's key.
@@ -382,9 +384,9 @@ def _storable_text(text: Any, label: str) -> str:
 
 
 def _storable_value(value: Any, label: str) -> Any:
-    """Return a value as JSON with its secrets redacted, or raise a `ConfigError` that calls it `label`."""
+    """Return a value as JSON, or raise a `ConfigError` that calls it `label`."""
     try:
-        value = redact_value(to_strict_jsonable(value))
+        value = to_strict_jsonable(value)
     except ValueError as error:
         raise ConfigError(f"{label} cannot be kept as JSON: {error}.") from None
     if len(as_text(value)) > MAX_CHARACTERS:

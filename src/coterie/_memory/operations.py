@@ -10,10 +10,13 @@ memory has then read untrusted text too.
 from __future__ import annotations
 
 import json
+from bisect import bisect_left
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 from coterie._foundation.jsonvalue import encode_json
+from coterie._foundation.redaction import redact
 from coterie._foundation.usage import BYTES_PER_TOKEN
 from coterie._memory.scoped import MemoryScope
 from coterie._store.memories import MemoryRecord
@@ -23,8 +26,8 @@ from coterie._types.taint import mark_untrusted, untrusted_source
 
 # An episode is not cut to fewer bytes than this, since less of it would say nothing.
 _MIN_CUT_EPISODE_BYTES = 80
-_BULLET = b"- "
-_CUT_MARK = b" [...]"
+BULLET = "- "
+CUT_MARK = " [...]"
 _NEWLINE_BYTES = 1
 
 
@@ -105,8 +108,7 @@ async def facts(scope: MemoryScope, key: str | None) -> dict[str, Any]:
 @builtin_step("SmZ3Q6p7F9o2")
 async def forget(scope: MemoryScope, which: int | str) -> bool:
     """Delete the episode with this id or the fact with this key, and return whether there was one."""
-    deleted_count = await scope.forget(which)
-    return deleted_count > 0
+    return await scope.forget(which)
 
 
 @builtin_step("1sMKBaUkVF5v")
@@ -126,7 +128,7 @@ async def recollect(scope: MemoryScope, query: str, k: int, tokens: int) -> list
     episodes = await scope.search(query, k)
 
     bytes_left = tokens * BYTES_PER_TOKEN
-    episode_bytes = sum(len(_BULLET) + len(episode.text.encode()) + _NEWLINE_BYTES for episode in episodes)
+    episode_bytes = sum(len(BULLET) + len(episode.text.encode()) + _NEWLINE_BYTES for episode in episodes)
     reserved_for_episodes = min(bytes_left // 2, episode_bytes)
 
     lines = []
@@ -155,11 +157,35 @@ def _most_relevant_first(known_facts: list[MemoryRecord], query: str) -> list[Me
     return sorted(known_facts, key=count_shared_words, reverse=True)
 
 
-def _fact_line(fact: MemoryRecord, max_bytes: int) -> bytes | None:
-    """Return a fact's line, or None if it does not fit. A text is shown bare, and any other value as JSON."""
+class RecalledLines:
+    """The lines, whole or cut, that `recollect` could give for some records."""
+
+    def __init__(self, records: Iterable[MemoryRecord]) -> None:
+        texts = [record.text if record.key is None else _fact_text(record) for record in records]
+        self._sorted_lines = sorted(redact(_bullet_line(text).decode()) for text in texts)
+
+    def __contains__(self, line: str) -> bool:
+        line = redact(line)
+        if line.endswith(CUT_MARK):
+            beginning = line.removesuffix(CUT_MARK)
+            return self._first_from(beginning).startswith(beginning)
+        return self._first_from(line) == line
+
+    def _first_from(self, text: str) -> str:
+        index = bisect_left(self._sorted_lines, text)
+        return self._sorted_lines[index] if index < len(self._sorted_lines) else ""
+
+
+def _fact_text(fact: MemoryRecord) -> str:
+    """Return a fact's key and value. A text is shown bare, and any other value as JSON."""
     value = json.loads(fact.text)
     value_text = value if isinstance(value, str) else fact.text
-    line = _bullet_line(f"{fact.key}: {value_text}")
+    return f"{fact.key}: {value_text}"
+
+
+def _fact_line(fact: MemoryRecord, max_bytes: int) -> bytes | None:
+    """Return a fact's line, or None if it does not fit."""
+    line = _bullet_line(_fact_text(fact))
     if len(line) > max_bytes:
         return None
     return line
@@ -172,12 +198,12 @@ def _episode_line(episode: MemoryRecord, max_bytes: int) -> bytes | None:
         return line
     if max_bytes < _MIN_CUT_EPISODE_BYTES:
         return None
-    return line[: max_bytes - len(_CUT_MARK)] + _CUT_MARK
+    return line[: max_bytes - len(CUT_MARK)] + CUT_MARK.encode()
 
 
 def _bullet_line(text: str) -> bytes:
     """Return a text as one line of a list, in UTF-8."""
-    return _BULLET + " ".join(text.split()).encode()
+    return (BULLET + " ".join(text.split())).encode()
 
 
 def _mark_as_read(records: list[MemoryRecord]) -> None:

@@ -2,20 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from contextlib import ExitStack, asynccontextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
+from coterie._foundation.redaction import redact
 from coterie._store import Store
 from coterie._store.memories import Embedding, MemoryRecord
 
 if TYPE_CHECKING:
     from coterie._providers.embeddings import Embedder
 
-# When episodes that are already stored are embedded, this many are done between two commits.
-_EMBEDDING_BATCH_SIZE = 512
+# Stored episodes are embedded this many at a time. That is one request, so a failure wastes none before it.
+_EMBEDDING_BATCH_SIZE = 64
+# A recall that waits for another to embed its scope looks again after this many seconds.
+_POLL_INTERVAL = 0.05
+
+# The scopes that this process is embedding. A store in memory has no lock that would show it.
+_being_embedded: set[tuple[Store, str]] = set()
 
 
-class MemoryScope(NamedTuple):
+@dataclass
+class MemoryScope:
     """One scope's episodes and facts in a store.
 
     Attributes:
@@ -54,9 +64,17 @@ class MemoryScope(NamedTuple):
         """Return all the facts, newest first, or only the one that has this key."""
         return await self.store.memories(lambda memories: memories.facts(self.name, key))
 
-    async def forget(self, which: int | str | None) -> int:
-        """Delete the memory with this id, the fact with this key, or with None all. Return how many went."""
-        return await self.store.memories(lambda memories: memories.forget(self.name, which))
+    async def episode(self, id: int) -> list[MemoryRecord]:
+        """Return the episode that has this id, if there is one."""
+        return await self.store.memories(lambda memories: memories.episode(self.name, id))
+
+    async def episodes_like(self, beginning: str) -> list[MemoryRecord]:
+        """Return the episodes that begin with a text's words, however those are spaced, and maybe others."""
+        return await self.store.memories(lambda memories: memories.episodes_like(self.name, beginning))
+
+    async def forget(self, which: int | str) -> bool:
+        """Delete the memory with this id or the fact with this key, and return whether there was one."""
+        return bool(await self.store.memories(lambda memories: memories.forget(self.name, [which])))
 
     async def embed_again(self) -> None:
         """Replace every episode's vector. The old ones go only once the new model has been seen to work."""
@@ -67,13 +85,36 @@ class MemoryScope(NamedTuple):
 
     async def _embed_missing(self) -> None:
         """Embed the episodes that have no vector, such as those that were kept without an embedding model."""
-        while True:
-            episodes = await self.store.memories(
-                lambda memories: memories.unembedded(self.name, _EMBEDDING_BATCH_SIZE)
-            )
-            if not episodes:
-                return
-            await self._add_vectors(episodes)
+        while await self._unembedded(1):
+            async with self._turn_to_embed() as is_our_turn:
+                while is_our_turn and (episodes := await self._unembedded(_EMBEDDING_BATCH_SIZE)):
+                    await self._add_vectors(episodes)
+            if not is_our_turn:
+                await asyncio.sleep(_POLL_INTERVAL)
+
+    async def _unembedded(self, limit: int) -> list[MemoryRecord]:
+        return await self.store.memories(lambda memories: memories.unembedded(self.name, limit))
+
+    @asynccontextmanager
+    async def _turn_to_embed(self) -> AsyncIterator[bool]:
+        """Yield True if no other recall, in any process, is embedding this scope, and keep the others out."""
+        held = ExitStack()
+
+        def try_to_lock() -> bool:
+            if (self.store, self.name) in _being_embedded:
+                return False
+            try:
+                held.enter_context(self.store.database.exclusive(f"The embedding of scope {self.name}"))
+            except TimeoutError:
+                return False
+            _being_embedded.add((self.store, self.name))
+            held.callback(_being_embedded.remove, (self.store, self.name))
+            return True
+
+        try:
+            yield await self.store.submit(try_to_lock)
+        finally:
+            await self.store.submit(held.close)
 
     async def _add_vectors(self, episodes: list[MemoryRecord]) -> None:
         ids = [episode.id for episode in episodes]
@@ -86,4 +127,4 @@ class MemoryScope(NamedTuple):
         model = self.embedder.label
         # The check comes first, so that nothing is paid for vectors that could not be used.
         await self.store.memories(lambda memories: memories.check(self.name, model))
-        return Embedding(model, await self.embedder.embed(texts))
+        return Embedding(model, await self.embedder.embed([redact(text) for text in texts]))

@@ -31,7 +31,11 @@ _MAX_CACHED_SCOPES = 8
 # until it is needed.
 _UNSPACED_CHARACTER = "[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]"
 
-_SELECT_RECORDS = "SELECT text, fields, key, untrusted, id, time FROM memories WHERE scope = ?"
+# The beginning of an episode is looked for by at most this many of its characters.
+_MAX_PATTERN_LENGTH = 300
+
+_RECORD_COLUMNS = "text, fields, key, untrusted, id, time"
+_SELECT_RECORDS = f"SELECT {_RECORD_COLUMNS} FROM memories WHERE scope = ?"
 _INSERT_RECORD = """
 INSERT INTO memories (scope, key, text, fields, time, untrusted, once, vector) VALUES (?, ?, ?, ?, ?, ?, ?, ?)
 RETURNING id
@@ -110,15 +114,25 @@ class Memories(ABC):
         """Add an episode to the full-text index."""
 
     @abstractmethod
-    def _unindex_words(self, scope_number: int, episodes: Iterable[tuple[int, str]]) -> None:
-        """Take deleted episodes, each given by its id and text, out of the full-text index."""
+    def _unindex_words(self, scope_number: int, episodes: Sequence[MemoryRecord]) -> None:
+        """Take deleted episodes out of the full-text index."""
 
     @abstractmethod
     def _search_words(self, scope_number: int, words: list[str], k: int) -> list[ScoredId]:
         """Return the best `k` of the episodes that have any of these words, best first."""
 
+    def _erase_deleted(self) -> None:  # noqa: B027
+        """After a commit that deleted something, remove the copies that are cheap to remove."""
+
+    @abstractmethod
+    def purge(self) -> bool:
+        """Rewrite the files that held deleted memories. Return False if another program prevents that."""
+
     def migrate(self) -> None:  # noqa: B027
         """Bring the memories of a format-1 store up to date, within the migration's transaction."""
+
+    def finish_migration(self) -> None:  # noqa: B027
+        """Do whatever `migrate` has left undone, since it cannot be done within a transaction."""
 
     # Writing
 
@@ -134,6 +148,7 @@ class Memories(ABC):
             once: An idempotency key. A record that came with it before is not stored again.
         """
         ids = []
+        replaced = []
         with self._database.transaction():
             scope_number = self._lock_scope(scope)
             if embedding is not None:
@@ -141,7 +156,11 @@ class Memories(ABC):
             for index, record in enumerate(records):
                 vector = embedding.vectors[index] if embedding else None
                 record_once = f"{once} {index}" if once else None
+                if record.key is not None:
+                    replaced += self._delete(scope_number, record.key)
                 ids.append(self._add_record(scope_number, record, vector, record_once))
+        if replaced:
+            self._erase_deleted()
         return ids
 
     def _add_record(
@@ -152,8 +171,6 @@ class Memories(ABC):
             earlier = database.rows("SELECT id FROM memories WHERE once = ?", once)
             if earlier:
                 return int(earlier[0][0])
-        if record.key is not None:
-            database.rows("DELETE FROM memories WHERE scope = ? AND key = ?", scope_number, record.key)
         fields = json.dumps(record.fields)
         values = (scope_number, record.key, record.text, fields, time.time(), record.untrusted, once, vector)
         id: int = database.scalar(_INSERT_RECORD, *values)
@@ -175,30 +192,36 @@ class Memories(ABC):
                 database.rows(update, vector, scope_number, id)
             self._raise_revision(scope_number)
 
-    def forget(self, scope: str, which: int | str | None) -> int:
-        """Delete the memory with this id, the fact with this key, or with None all. Return how many went."""
-        if self._find_scope(scope) is None:
-            return 0
-        if isinstance(which, int) and not 0 < which < MAX_INTEGER:
-            return 0
+    def forget(self, scope: str, which: Sequence[int | str] | None) -> list[MemoryRecord]:
+        """Delete the memories with these ids and the facts with these keys, or with None all. Return them."""
+        if not self.has_scope(scope):
+            return []
         with self._database.transaction():
             scope_number = self._lock_scope(scope)
-            deleted = self._delete(scope_number, which)
-            episodes = [(id, text) for id, text, key in deleted if key is None]
-            self._unindex_words(scope_number, episodes)
-            self._raise_revision(scope_number)
+            deleted = []
+            for id_or_key in [None] if which is None else which:
+                deleted += self._delete(scope_number, id_or_key)
+            episodes = [record for record in deleted if record.key is None]
+            if episodes:
+                self._unindex_words(scope_number, episodes)
+                self._raise_revision(scope_number)
             if which is None:
                 self._clear_embedding_model(scope_number)
-        return len(deleted)
+        if deleted:
+            self._erase_deleted()
+        return deleted
 
-    def _delete(self, scope_number: int, which: int | str | None) -> list[Any]:
-        """Delete what `forget` was asked to, and return the id, text and key of each row."""
+    def _delete(self, scope_number: int, which: int | str | None) -> list[MemoryRecord]:
+        """Delete the memory with this id, the fact with this key, or with None all, and return them."""
         delete = "DELETE FROM memories WHERE scope = ?"
-        returning = "RETURNING id, text, key"
+        returning = f"RETURNING {_RECORD_COLUMNS}"
         if which is None:
-            return self._database.rows(f"{delete} {returning}", scope_number)
+            self._database.allow_idling()
+            return _as_records(self._database.rows(f"{delete} {returning}", scope_number))
+        if isinstance(which, int) and not 0 < which < MAX_INTEGER:
+            return []
         column = "key" if isinstance(which, str) else "id"
-        return self._database.rows(f"{delete} AND {column} = ? {returning}", scope_number, which)
+        return _as_records(self._database.rows(f"{delete} AND {column} = ? {returning}", scope_number, which))
 
     # Searching
 
@@ -253,6 +276,17 @@ class Memories(ABC):
         """Return a scope's latest episodes and facts, newest first."""
         return self._read(scope, "ORDER BY id DESC LIMIT ?", limit)
 
+    def episode(self, scope: str, id: int) -> list[MemoryRecord]:
+        """Return the episode that has this id, if the scope has it."""
+        if not 0 < id < MAX_INTEGER:
+            return []
+        return self._read(scope, "AND id = ? AND key IS NULL", id)
+
+    def episodes_like(self, scope: str, beginning: str) -> list[MemoryRecord]:
+        """Return the episodes that begin with a text's words, however those are spaced, and maybe others."""
+        words = re.sub(r"[%\\]", "_", beginning[:_MAX_PATTERN_LENGTH].partition("\0")[0]).split()
+        return self._read(scope, "AND key IS NULL AND text LIKE ?", f"%{'%'.join(words)}%")
+
     def unembedded(self, scope: str, limit: int) -> list[MemoryRecord]:
         """Return some of the episodes that have no vector."""
         return self._read(scope, "AND vector IS NULL AND key IS NULL LIMIT ?", limit)
@@ -275,7 +309,7 @@ class Memories(ABC):
     def _select(self, scope_number: int, clauses: str, *values: Any) -> list[MemoryRecord]:
         """Return records of one scope. `clauses` is the SQL that follows the test of the scope."""
         rows = self._database.rows(f"{_SELECT_RECORDS} {clauses}", scope_number, *values)
-        return [MemoryRecord(text, json.loads(fields), *rest) for text, fields, *rest in rows]
+        return _as_records(rows)
 
     # Scopes
 
@@ -284,6 +318,10 @@ class Memories(ABC):
         if not self._has_tables():
             return []
         return [ScopeSummary(*row) for row in self._database.rows(_SELECT_SCOPES)]
+
+    def has_scope(self, scope: str) -> bool:
+        """Return whether anything was ever written to a scope."""
+        return self._find_scope(scope) is not None
 
     def check(self, scope: str, model: str, size: int | None = None) -> None:
         """Raise `ConfigError` if a scope has vectors from another model, since they could not be compared.
@@ -340,6 +378,10 @@ class Memories(ABC):
     def _raise_revision(self, scope_number: int) -> None:
         """Mark every copy of a scope's vectors as out of date. Any change but an addition must do so."""
         self._database.rows("UPDATE scopes SET revision = revision + 1 WHERE number = ?", scope_number)
+
+
+def _as_records(rows: Iterable[Any]) -> list[MemoryRecord]:
+    return [MemoryRecord(text, json.loads(fields), *rest) for text, fields, *rest in rows]
 
 
 def space_out(text: str) -> str:

@@ -5,10 +5,12 @@ from __future__ import annotations
 import re
 import struct
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from coterie._store.memories import MAX_WORDS, Memories, ScoredId, blank_punctuation, space_out
+from psycopg.errors import LockNotAvailable
+
+from coterie._store.memories import MAX_WORDS, Memories, MemoryRecord, ScoredId, blank_punctuation, space_out
 
 if TYPE_CHECKING:
     from coterie._store.postgres import Postgres
@@ -93,8 +95,25 @@ class PostgresMemories(Memories):
         insert = "INSERT INTO words VALUES (?, ?, strip(to_tsvector('every_word', ?)))"
         self._database.execute(insert, id, scope_number, _bare_words(text))
 
-    def _unindex_words(self, scope_number: int, episodes: Iterable[tuple[int, str]]) -> None:
+    def _unindex_words(self, scope_number: int, episodes: Sequence[MemoryRecord]) -> None:
         """Do nothing, since deleting an episode cascades to its row in `words`."""
+
+    def purge(self) -> bool:
+        # The server keeps deleted rows in its files until their space is used again. It skips, with no error,
+        # a table that another role owns.
+        tables = [table for table in ("memories", "words", "near") if self._database.has_table(table)]
+        select_files = "SELECT pg_relation_filenode(name::regclass) FROM unnest(?::text[]) AS name"
+        files_before = self._database.rows(select_files, tables)
+        # While we wait for a table, everyone else waits behind us.
+        self._database.execute("SET lock_timeout = '5s'")
+        try:
+            for table in tables:
+                self._database.execute(f"VACUUM (FULL, ANALYZE) coterie.{table}")
+        except LockNotAvailable:
+            return False
+        finally:
+            self._database.execute("RESET lock_timeout")
+        return set(files_before).isdisjoint(self._database.rows(select_files, tables))
 
     def _search_words(self, scope_number: int, words: list[str], k: int) -> list[ScoredId]:
         query = _bare_words(" ".join(words))

@@ -2,9 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import heapq
+import json
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-from coterie._store.memories import MAX_WORDS, Memories, ScoredId, space_out
+from coterie._store.memories import MAX_WORDS, Memories, MemoryRecord, ScoredId, space_out
+
+if TYPE_CHECKING:
+    from coterie._store.sqlite import SQLite
 
 # These are created only when a memory is written, so that a SQLite without FTS5 can still hold runs.
 _CREATE_TABLES = """
@@ -27,20 +35,28 @@ CREATE VIRTUAL TABLE words USING fts5(text, content='', tokenize='porter unicode
 _ID_BITS = 36
 _MAX_ID = (1 << _ID_BITS) - 1
 
-_FROM_MATCHES = "FROM words WHERE words MATCH ? AND rowid BETWEEN ? AND ?"
-_SELECT_ANY_MATCH = f"SELECT 1 {_FROM_MATCHES} LIMIT 1"
-_SELECT_BEST_MATCHES = (
-    f"SELECT rowid - ?, -bm25(words) AS score {_FROM_MATCHES} ORDER BY score DESC, rowid DESC LIMIT ?"
+# Length is weighed only for this many of the episodes whose words match best, or for `k` if that is more.
+_MIN_CANDIDATES = 200
+
+_SELECT_MATCHES = "SELECT rowid - ? FROM words WHERE words MATCH ? AND rowid BETWEEN ? AND ?"
+_SELECT_LENGTHS = "SELECT id, length(text) + 1 FROM memories WHERE id IN (SELECT value FROM json_each(?))"
+# FTS5 only marks a deleted text as deleted. Its words go when the whole index is merged.
+_MERGE_INDEX = "INSERT INTO words (words) VALUES ('optimize')"
+_SELECT_HAS_DELETED = (
+    "SELECT 1 FROM sqlite_sequence WHERE name = 'memories' AND seq > (SELECT count(*) FROM memories)"
 )
 
 
 class SQLiteMemories(Memories):
     """The memories in a SQLite store."""
 
+    _database: SQLite
+
     def _has_tables(self) -> bool:
-        if not self._database.is_set_up():
-            return False
-        return bool(self._database.rows("SELECT 1 FROM sqlite_master WHERE name = 'scopes'"))
+        return self._database.is_set_up() and self._has_table("scopes")
+
+    def _has_table(self, name: str) -> bool:
+        return bool(self._database.rows("SELECT 1 FROM sqlite_master WHERE name = ?", name))
 
     def _create_tables(self) -> None:
         for statement in _CREATE_TABLES.split(";"):
@@ -50,32 +66,69 @@ class SQLiteMemories(Memories):
         insert = "INSERT INTO words (rowid, text) VALUES (?, ?)"
         self._database.rows(insert, _rowid(scope_number, id), space_out(text))
 
-    def _unindex_words(self, scope_number: int, episodes: Iterable[tuple[int, str]]) -> None:
+    # Leaving nothing of what is deleted
+
+    def _unindex_words(self, scope_number: int, episodes: Sequence[MemoryRecord]) -> None:
         # The index keeps no copy of the texts, so FTS5 must be shown each one again in order to delete it.
-        rows = ((_rowid(scope_number, id), space_out(text)) for id, text in episodes)
+        rows = ((_rowid(scope_number, episode.id), space_out(episode.text)) for episode in episodes)
         self._database.execute_many("INSERT INTO words (words, rowid, text) VALUES ('delete', ?, ?)", rows)
+        self._database.rows(_MERGE_INDEX)
+
+    def _erase_deleted(self) -> None:
+        self._database.empty_log()
+
+    def purge(self) -> bool:
+        self._database.compact()
+        return self._database.empty_log()
+
+    def migrate(self) -> None:
+        """Erase what format 1 forgot. The empty table `unpurged` says that the file is yet to be purged."""
+        if self._has_tables() and self._database.rows(_SELECT_HAS_DELETED):
+            self._database.rows(_MERGE_INDEX)
+            self._database.rows("CREATE TABLE unpurged (nothing_here)")
+
+    def finish_migration(self) -> None:
+        if self._has_table("unpurged") and self.purge():
+            with self._database.transaction():
+                self._database.rows("DROP TABLE IF EXISTS unpurged")
+
+    # Searching
 
     def _search_words(self, scope_number: int, words: list[str], k: int) -> list[ScoredId]:
+        """Score by BM25, with k1 = 1.2 and b = 0.75, as if each word occurred once in an episode.
+
+        FTS5's own `bm25` counts words in all scopes, so its scores would show what other users have written.
+        """
+        weights = self._weigh_matches(scope_number, words)
+        # Among equals, the newest comes first.
+        candidates = heapq.nlargest(max(k, _MIN_CANDIDATES), zip(weights.values(), weights, strict=True))
+        lengths = dict(self._database.rows(_SELECT_LENGTHS, json.dumps([id for _, id in candidates])))
+        if not lengths:
+            return []
+        mean_length = sum(lengths.values()) / len(lengths)
+        scores = [(weights[id] * 2.2 / (1.3 + 0.9 * size / mean_length), id) for id, size in lengths.items()]
+        return [(id, score) for score, id in heapq.nlargest(k, scores)]
+
+    def _weigh_matches(self, scope_number: int, words: list[str]) -> dict[int, float]:
+        """Return, by the id of each episode that has any of these words, the sum of their rarities."""
         first_rowid = _rowid(scope_number, 0)
         last_rowid = _rowid(scope_number, _MAX_ID)
-        # Each word is quoted, so that none is taken for an operator.
-        terms = [f'"{word}"' for word in words]
-        if len(terms) > MAX_WORDS:
-            terms = self._choose_terms(terms, first_rowid, last_rowid)
-        if not terms:
-            return []
-        query = " OR ".join(terms)
-        return self._database.rows(_SELECT_BEST_MATCHES, first_rowid, query, first_rowid, last_rowid, k)
-
-    def _choose_terms(self, terms: list[str], first_rowid: int, last_rowid: int) -> list[str]:
-        """Return at most `MAX_WORDS` terms: the longest that occur in these rows, since they say the most."""
-        chosen = []
-        for term in sorted(terms, key=len, reverse=True):
-            if self._database.rows(_SELECT_ANY_MATCH, term, first_rowid, last_rowid):
-                chosen.append(term)
-                if len(chosen) == MAX_WORDS:
-                    break
-        return chosen
+        total = self._database.scalar("SELECT count(*) FROM memories WHERE scope = ?", scope_number)
+        weights: dict[int, float] = defaultdict(float)
+        words_found = 0
+        # Of a long query, the longest words that occur are used, since they say the most.
+        for word in sorted(words, key=len, reverse=True):
+            # The word is quoted, so that it is not taken for an operator.
+            matches = self._database.rows(_SELECT_MATCHES, first_rowid, f'"{word}"', first_rowid, last_rowid)
+            if not matches:
+                continue
+            rarity = math.log((total + 1) / (len(matches) + 0.5))
+            for (id,) in matches:
+                weights[id] += rarity
+            words_found += 1
+            if words_found == MAX_WORDS:
+                break
+        return weights
 
 
 def _rowid(scope_number: int, id: int) -> int:

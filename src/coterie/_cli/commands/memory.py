@@ -11,11 +11,14 @@ from typing import Annotated
 import typer
 
 from coterie._cli.options import MAX_LIMIT, JsonOption, StoreOption
-from coterie._cli.output import format_time, print_message
+from coterie._cli.output import format_command, format_count, format_time, print_message
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.jsonvalue import to_json_text
 from coterie._foundation.names import did_you_mean
+from coterie._foundation.redaction import register_environment
 from coterie._foundation.terminal import escape_for_terminal
+from coterie._memory.recorded_calls import runs_that_hold
+from coterie._memory.scope_names import USER_PREFIX
 from coterie._memory.scoped import MemoryScope
 from coterie._providers.embeddings import Embedder
 from coterie._store import open_store
@@ -47,7 +50,8 @@ def memory(
         typer.Argument(metavar="[WORD...]", help="What to search for, or the ids and keys to forget."),
     ] = None,
     scope: Annotated[
-        str | None, typer.Option("--scope", metavar="SCOPE", help="Needed where the store has several.")
+        str | None,
+        typer.Option("--scope", metavar="SCOPE", help="Such as user:ada. Needed if there are several."),
     ] = None,
     embeddings: Annotated[
         str | None, typer.Option(metavar="MODEL", help="To search or embed with; by default, full text.")
@@ -58,6 +62,7 @@ def memory(
     store: StoreOption = None,
 ) -> None:
     """List, search or forget long-term memories, or embed them with another model."""
+    register_environment()
     arguments = words or []
     _check_usage(action, arguments, everything=everything, embeddings=embeddings)
     embedder = Embedder(embeddings) if embeddings else None
@@ -76,7 +81,7 @@ def memory(
                 matches = await chosen.search(" ".join(arguments), limit)
                 _print_memories(matches, chosen.name, json=json)
             elif action == Action.forget:
-                await _forget(chosen, arguments)
+                await _forget(chosen, arguments, store)
             else:
                 await chosen.embed_again()
                 print_message(f"Embedded scope {chosen.name!r} with {embeddings}.")
@@ -108,7 +113,10 @@ def _choose_scope(requested: str | None, summaries: Sequence[ScopeSummary], stor
         return name
     if requested is None:
         raise ConfigError(f"Name a scope with --scope. {did_you_mean(name, names)}")
-    raise ConfigError(f"{store_name} has no scope {name!r}. {did_you_mean(name, names)}")
+    hint = did_you_mean(name, names)
+    if USER_PREFIX + name in names:
+        hint = f"That user's is {USER_PREFIX + name!r}."
+    raise ConfigError(f"{store_name} has no scope {name!r}. {hint}")
 
 
 async def _list_newest(scope: MemoryScope, limit: int, *, json: bool) -> None:
@@ -119,26 +127,44 @@ async def _list_newest(scope: MemoryScope, limit: int, *, json: bool) -> None:
         print_message(f"These are the newest {limit}. Raise --limit for more.")
 
 
-async def _forget(scope: MemoryScope, names: Sequence[str]) -> None:
+async def _forget(scope: MemoryScope, names: Sequence[str], store_option: str | None) -> None:
     """Forget the memories with these ids and keys, or the whole scope if there are none."""
-    if not names:
-        total = await scope.forget(None)
-        print_message(f"Forgot {total} in scope {scope.name!r}.")
-        return
-
     keys = {fact.key for fact in await scope.facts()}
-    total = 0
-    missing = []
+    wanted: list[int | str] = []
     for name in names:
         # A fact's key may be a number, and then it is that fact which is meant.
         is_id = name not in keys and name.isdecimal() and len(name) <= _MAX_ID_DIGITS
-        forgotten = await scope.forget(int(name) if is_id else name)
-        total += forgotten
-        if not forgotten:
-            missing.append(repr(name))
-    print_message(f"Forgot {total} in scope {scope.name!r}.")
+        wanted.append(int(name) if is_id else name)
+
+    forgotten = await scope.store.memories(lambda memories: memories.forget(scope.name, wanted or None))
+    print_message(f"Forgot {len(forgotten)} in scope {scope.name!r}.")
+    if forgotten:
+        await _purge(scope)
+        _print_holders(await runs_that_hold(scope.store, scope.name, forgotten), store_option)
+    found = {record.id for record in forgotten} | {record.key for record in forgotten}
+    missing = [repr(str(which)) for which in wanted if which not in found]
     if missing:
         raise ConfigError(f"It holds nothing with the id or key {', '.join(missing)}.")
+
+
+async def _purge(scope: MemoryScope) -> None:
+    if not await scope.store.memories(lambda memories: memories.purge()):
+        print_message(
+            "Warning: the store's files could not be rewritten, so they may still hold the deleted bytes. "
+            "Another program is reading the store, or this database role does not own its tables."
+        )
+
+
+def _print_holders(run_ids: Sequence[str], store_option: str | None) -> None:
+    if run_ids:
+        print_message(
+            f"The text is still in the journal of {format_count(len(run_ids), 'run')}, which wrote or "
+            "recalled it. Resuming such a run can send it to a model again. To delete that copy too:\n"
+            f"  {format_command('rm', *run_ids, store=store_option)}"
+        )
+    print_message(
+        "Journals are not changed, so any run whose task, tools or replies had the text still holds it."
+    )
 
 
 def _print_scopes(summaries: Sequence[ScopeSummary], store_name: str, *, json: bool) -> None:
