@@ -144,9 +144,13 @@ class Order(BaseModel):
 
 @pytest.mark.usefixtures("key")
 async def test_a_typed_task_and_a_typed_output_keep_their_types():
-    async def team(ctx: Context, order):
+    async def untyped(ctx: Context, order):
+        return order.note
+
+    async def team(ctx: Context, order: Order):
         return Order(note=f"{order.note} {KEY}")
 
+    assert (await run(untyped, Order(note=KEY))).output == "[key]"
     done = await run(team, Order(note=KEY))
     assert done.output == Order(note="[key] [key]")
     assert KEY not in await stored()

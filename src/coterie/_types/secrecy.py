@@ -72,9 +72,10 @@ def redact_messages(messages: Sequence[Message]) -> Sequence[Message]:
 def _redact_start(started: RunStarted) -> None:
     """Redact what a run was given, and list in `started.redacted` what the team will get changed."""
     task = redact_value(started.task)
-    if task is not started.task:
+    exact_task = redact_value(started.exact_task)  # It may have fields that the task's JSON lacks.
+    if task is not started.task or exact_task is not started.exact_task:
         started.task = task
-        started.exact_task = redact_value(started.exact_task)
+        started.exact_task = exact_task
         started.redacted.append("task")
     values = redact_value(started.values)
     if values is not started.values:
