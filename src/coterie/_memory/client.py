@@ -13,6 +13,7 @@ from coterie._memory.rechecks import may_reuse
 from coterie._memory.recorded_calls import SEARCHES, Location
 from coterie._memory.scope_names import choose_scope
 from coterie._memory.scoped import MemoryScope
+from coterie._memory.step_reads import note_use
 from coterie._memory.trial import TrialScope, changes_at
 from coterie._store import Store
 from coterie._store.open import HeldStore, public_name
@@ -65,7 +66,9 @@ class MemoryClient:
 
         if frame is None:
             register_environment()
-            return await work()
+            found = await work()
+            note_use(operation.__name__, arguments, found, location, is_users=self._scope_template is None)
+            return found
 
         async def recheck(result: Any) -> bool:
             return await may_reuse(operation.__name__, result, await self._open_scope(location), location)

@@ -34,7 +34,7 @@ async def may_reuse(operation: str, result: Any, scope: MemoryScope, location: L
         return True  # That memory ended with its process, and nothing was forgotten.
     if operation == "recall":
         missing = {hit["id"] for hit in result if not await scope.episode(hit["id"])}
-        return not missing or missing <= await _changed_by_earlier_runs([], location)
+        return not missing or missing <= await changed_by_earlier_runs([], location)
     if operation == "facts":
         return await _has_facts(scope, result, location)
     return await _has_lines(scope, result, location)
@@ -52,7 +52,7 @@ async def _has_facts(scope: MemoryScope, values: dict[str, Any], location: Locat
         if fact.key in values and same_but_for_secrets(json.loads(fact.text), values[fact.key])
     }
     changed = values.keys() - unchanged
-    return not changed or changed <= await _changed_by_earlier_runs(facts, location)
+    return not changed or changed <= await changed_by_earlier_runs(facts, location)
 
 
 async def _has_lines(scope: MemoryScope, lines: list[str], location: Location) -> bool:
@@ -64,13 +64,13 @@ async def _has_lines(scope: MemoryScope, lines: list[str], location: Location) -
         beginning = line.removeprefix(BULLET).removesuffix(CUT_MARK).partition(MARK)[0]
         if line in RecalledLines(await scope.episodes_like(beginning)):
             continue
-        keys = await _changed_by_earlier_runs(facts, location)
+        keys = await changed_by_earlier_runs(facts, location)
         if not any(line.startswith(f"{BULLET}{key}: ") for key in keys):
             return False
     return True
 
 
-async def _changed_by_earlier_runs(facts: list[MemoryRecord], location: Location) -> set[int | str]:
+async def changed_by_earlier_runs(facts: list[MemoryRecord], location: Location) -> set[int | str]:
     """Return the ids and keys that the earlier runs forgot, and the keys whose present values they set."""
     resources = current_resources.get()
     assert resources

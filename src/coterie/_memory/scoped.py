@@ -68,6 +68,10 @@ class MemoryScope:
         """Return the episode that has this id, if there is one."""
         return await self.store.memories(lambda memories: memories.episode(self.name, id))
 
+    async def has(self, which: int | str) -> bool:
+        """Return whether there is an episode with this id, or a fact with this key."""
+        return bool(await self.facts(which) if isinstance(which, str) else await self.episode(which))
+
     async def episodes_like(self, beginning: str) -> list[MemoryRecord]:
         """Return the episodes that begin with a text's words, however those are spaced, and maybe others."""
         return await self.store.memories(lambda memories: memories.episodes_like(self.name, beginning))

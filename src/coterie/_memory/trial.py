@@ -112,9 +112,9 @@ class TrialScope(MemoryScope):
         return self._not_forgotten([*self.changes.episodes.values(), *await super().episodes_like(beginning)])
 
     async def forget(self, which: int | str) -> bool:
-        found = await self.facts(which) if isinstance(which, str) else await self.episode(which)
+        was_there = await self.has(which)
         self.changes.forgotten.add(which)
-        return bool(found)
+        return was_there
 
     async def embed_again(self) -> None:
         """Do nothing, since the real vectors must stay as they are."""

@@ -26,6 +26,8 @@ class StepResources:
 
 current_resources: ContextVar[StepResources | None] = ContextVar("coterie_step_resources", default=None)
 current_step_key: ContextVar[str | None] = ContextVar("coterie_step_key", default=None)
+# This is the `memory_uses` of the running step's outcome.
+current_memory_uses: ContextVar[list[dict[str, Any]] | None] = ContextVar("coterie_memory_uses", default=None)
 
 
 def idempotency_key() -> str:
