@@ -1,8 +1,13 @@
 """Whatever deletes, cancels, approves or spends takes a whole id, or the start of a random one."""
 
+import shutil
+import sqlite3
+from contextlib import closing
+
 import pytest
 
 from coterie import ConfigError, Human, run_sync
+from tests.conftest import ROOT
 from tests.support.journals import recorded
 
 
@@ -43,3 +48,12 @@ def test_a_question_is_not_answered_under_a_name_that_any_question_has():
     with pytest.raises(ConfigError, match=question.id):
         run_sync(Human("desk"), "Help.", id="r", answers={"q": "Here."})
     assert run_sync(Human("desk"), "Help.", id="r", answers={question.id[:4]: "Here."}).output == "Here."
+
+
+@pytest.mark.sqlite
+def test_a_run_of_format_1_needs_its_whole_id_since_nothing_says_who_made_it(coterie):
+    shutil.copyfile(ROOT / "tests/store/format_1/runs.db", "old.db")
+    with closing(sqlite3.connect("old.db")) as store, store:
+        store.execute("UPDATE runs SET id = 'deadbeef123456' WHERE number = 1")
+    assert "If you mean 'deadbeef123456'" in coterie("rm", "deadbeef", "--store", "old.db").stderr
+    assert coterie("rm", "deadbeef123456", "--store", "old.db").returncode == 0

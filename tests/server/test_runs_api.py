@@ -39,3 +39,14 @@ def test_a_cancelled_run_takes_no_answer(serve):
     until(lambda: status_of(served, id) == "waiting")
     assert served.http.post(f"/runs/{id}/cancel").json()["questions"] == []
     assert served.http.post(f"/runs/{id}/answers", json={"value": 1}).status_code == 409
+
+
+def test_a_served_run_is_cancelled_by_its_whole_id_or_on_the_command_line_by_its_digits(serve, coterie):
+    served = serve()
+    id = start_run(served, "asking")
+    until(lambda: status_of(served, id) == "waiting")
+
+    assert served.http.post(f"/runs/{id[:-1]}/cancel").status_code == 404
+    assert "give its whole id" in coterie("cancel", "served").stderr
+    assert status_of(served, id) == "waiting"
+    assert coterie("cancel", id[: len("served-") + 4]).returncode == 0

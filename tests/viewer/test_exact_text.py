@@ -1,10 +1,12 @@
 """What was written is what is shown."""
 
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from markdown_it import MarkdownIt
 
-from coterie import Agent, Context
+from coterie import Agent, Context, Pipeline, compare
 from coterie.testing import ScriptedModel
 
 LINES = [
@@ -92,3 +94,16 @@ def test_a_terminal_shows_what_was_written(record_run, coterie):
     assert coterie("show", "r").stdout.endswith(f"\n{text}\n10\\r20\n")
     quoted = "".join(f"  | {line}\n" for line in text.split("\n"))
     assert f"  task:\n{quoted}" in coterie("show", "r", "--format", "log").stdout
+
+
+def test_a_comparisons_report_shows_what_was_written(page):
+    rows = [{"question": TEXT, "answer": "no"}]
+    model = ScriptedModel(lambda request: TEXT)
+    team = Pipeline(Agent("a"), Agent("b"))
+    comparing = compare(team, rows, task="question", expect="answer", score="exact", model=model, report="report.html")
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(asyncio.run, comparing).result()
+
+    page.goto(Path("report.html").absolute().as_uri())
+    assert page.locator("details pre").first.text_content() == TEXT
+    assert Path("report.html").stat().st_mode & 0o077 == 0

@@ -19,9 +19,10 @@ from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from starlette.types import ASGIApp
 
 from coterie._foundation.blocking import on_signal
-from coterie._foundation.jsonvalue import strip_titles, type_adapter
+from coterie._foundation.jsonvalue import strip_titles
 from coterie._foundation.names import did_you_mean
 from coterie._foundation.redaction import redact
+from coterie._foundation.twins import JsonReader
 from coterie._http.guard import MAX_BODY, HTTPError
 from coterie._server.responses import output_text
 from coterie._server.service import Service
@@ -160,7 +161,7 @@ def _input_schema(team: Member[Any]) -> dict[str, Any]:
     annotation = task_type(team)
     if annotation is Any:
         annotation = str
-    task_schema = strip_titles(type_adapter(annotation).json_schema())
+    task_schema = strip_titles(JsonReader(annotation).json_schema())
     schema = {"type": "object", "properties": {"task": task_schema}, "required": ["task"]}
     if "$defs" in task_schema:
         # References are resolved from the root of a schema, so the definitions have to move there.

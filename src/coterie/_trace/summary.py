@@ -109,7 +109,10 @@ class _ProblemFinder:
         path = parent_path(note.path)
         warning = warning_in(note, is_format_1=self._record.started.defaults == 1)
         if warning is None:
-            self._report(position, note.kind, path, note.text)
+            # A pattern notes "NAME failed: ERROR" for a member whose failure is listed already.
+            is_listed = note.kind == "failed" and note.text.partition(" failed: ")[2] in self._member_errors
+            if not is_listed:
+                self._report(position, note.kind, path, note.text)
         elif warning in self._warnings:
             self._noted_warnings.add(warning)
             self._report(position, warning.kind, path, note.text, is_warning=True)

@@ -54,6 +54,7 @@ class _Node:
     style: str = ""
     """The colour of a warning, a question or an error. Other nodes have none."""
     is_note: bool = False
+    is_step: bool = False
     is_reused: bool = False
     children: list[_Node] = field(default_factory=list)
 
@@ -142,6 +143,7 @@ class _TreeBuilder:
         elif event.type == "step_started":
             node = self._node_at(event.path, event.at)
             node.content = encode_json(event.arguments).decode()
+            node.is_step = True
         elif event.type == "step_ended":
             node = self._node_at(event.path, event.at)
             node.finish(event.at, event.result, event.error)
@@ -231,8 +233,8 @@ def _draw_line(node: _Node, prefix: str, width: int, *, has_children: bool) -> T
         line.append(escape_for_terminal(name), "bold")
         line.append(f"  {_format_stats(node)}  ", "dim")
 
-    # A member's children show its result. Those of a call are only attempts and warnings.
-    if not has_children or name.startswith("model#"):
+    # A member's children show its result. Those of a call or a step are only requests and warnings.
+    if not has_children or node.is_step or name.startswith(("model#", "embedding#")):
         if node.style or node.is_note:
             content_width = _IMPORTANT_TEXT_WIDTH
         else:

@@ -20,6 +20,7 @@ from coterie._trace.formatting import format_dollars, make_console, make_table, 
 _TEAM_WIDTH = 16
 # The task gets the width that the other columns leave.
 _OTHER_COLUMNS_WIDTH = 68
+_WARNINGS_WIDTH = 4
 _MIN_TASK_WIDTH = 12
 
 
@@ -64,7 +65,10 @@ def _summary_data(summary: RunSummary, warning_count: int) -> dict[str, Any]:
 
 def _print_table(summaries: list[RunSummary], warning_counts: dict[str, int]) -> None:
     console = make_console(sys.stdout)
-    task_width = max(console.width - _OTHER_COLUMNS_WIDTH, _MIN_TASK_WIDTH)
+    other_columns_width = _OTHER_COLUMNS_WIDTH
+    if any(warning_counts.values()):
+        other_columns_width += _WARNINGS_WIDTH
+    task_width = max(console.width - other_columns_width, _MIN_TASK_WIDTH)
     table = make_table("run", "status", "started", "team", "task", "calls", "cost", left=5)
     table.padding = (0, 0)
     for column in table.columns[:3]:
