@@ -100,7 +100,9 @@ def test_a_comparisons_report_shows_what_was_written(page):
     rows = [{"question": TEXT, "answer": "no"}]
     model = ScriptedModel(lambda request: TEXT)
     team = Pipeline(Agent("a"), Agent("b"))
-    comparing = compare(team, rows, task="question", expect="answer", score="exact", model=model, report="report.html")
+    comparing = compare(
+        team, rows, task="question", expect="answer", score="exact", model=model, report="report.html"
+    )
     with ThreadPoolExecutor(1) as pool:
         pool.submit(asyncio.run, comparing).result()
 

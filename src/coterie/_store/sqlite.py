@@ -159,6 +159,7 @@ class SQLite(Database):
                     self.set_format(1)
                 migrate(self)
         self._is_ready_to_write = True
+        self.memories.finish_migration()
 
     def empty_log(self) -> bool:
         """Empty the write-ahead log, which has old forms of pages. Return False if a reader prevents that."""
