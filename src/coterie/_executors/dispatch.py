@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from coterie._budget.accounts import RunAccount
 from coterie._budget.ledger import Shortfall
 from coterie._executors.embedding import EmbeddingExecutor
@@ -54,10 +52,10 @@ class EffectDispatcher:
             return StepEnded(self._live.now(), effect.path, pending.hash, answer)
         return await self._timers.wait(effect, pending.hash)
 
-    async def recheck(self, step: Step, result: Any) -> bool:
+    async def recheck(self, step: Step, earlier: StepEnded) -> bool:
         """Return whether a step that checks its earlier results accepts this one."""
         with self._embeddings.metering(step):
-            return await self._steps.recheck(step, result)
+            return await self._steps.recheck(step, earlier)
 
     async def _run_step(self, step: Step, hash: str) -> StepEnded:
         with self._embeddings.metering(step) as meter:

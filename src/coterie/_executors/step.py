@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import uuid
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from typing import Any
 
 from coterie._executors.live_run import LiveRun
@@ -13,15 +13,22 @@ from coterie._executors.step_call import StepCall, StepResult
 from coterie._executors.step_questions import question_before
 from coterie._executors.step_sharing import SharedSteps
 from coterie._fingerprint import watch_step
+from coterie._foundation.errors import CoterieError
 from coterie._foundation.given_values import record_given_result
 from coterie._foundation.recorded import PlainJson
 from coterie._foundation.redaction import redact_value
 from coterie._journal.recording import Recording
 from coterie._journal.unsure_steps import call_identity
+from coterie._memory.step_reads import is_still_remembered
 from coterie._store.defaults import DEFAULTS_BY_NUMBER
-from coterie._team.step_resources import StepResources, current_resources, current_step_key
+from coterie._team.step_resources import (
+    StepResources,
+    current_memory_uses,
+    current_resources,
+    current_step_key,
+)
 from coterie._types.answers import AlreadyDone, Approved, Denied, Verdict, verdict_from_json
-from coterie._types.effects import REFUSED, Step
+from coterie._types.effects import REFUSED, Outdated, Step
 from coterie._types.events import Failure, StepEnded, StepStarted
 from coterie._types.taint import Taint
 
@@ -73,11 +80,18 @@ class StepExecutor:
         self._unsure.add(outcome)
         return outcome
 
-    async def recheck(self, step: Step, result: Any) -> bool:
-        """Return whether a step that checks its earlier results accepts this one."""
-        assert step.recheck
+    async def recheck(self, step: Step, earlier: StepEnded) -> bool:
+        """Return whether a step that checks its earlier results, or that read a memory, accepts this one."""
         current_resources.set(self._resources)
-        return await step.recheck(result)
+        if step.recheck:
+            return await step.recheck(earlier.result)
+        with suppress(CoterieError):  # A memory that cannot be read now cannot vouch for the result.
+            if await is_still_remembered(earlier.memory_uses):
+                return True
+        if step.may_act and not self._started.may_repeat:
+            change = "a memory that it read has been forgotten, or is another user's"
+            step.outdated = Outdated(earlier, f"{step.function.name} has run before, but {change}.")
+        return False
 
     # Earlier tries at the same call.
 
@@ -174,6 +188,7 @@ class StepExecutor:
             if not function.is_async:
                 self.in_threads.add(step.path)
             current_step_key.set(key)
+            current_memory_uses.set(outcome.memory_uses)
             try:
                 with watch_step(step, outcome, rerun=self._started.id if self._started.reuse else ""):
                     result = await call.result(step.timeout)
@@ -213,6 +228,7 @@ def _copy_result(earlier: StepEnded, outcome: StepEnded) -> None:
     outcome.acted = earlier.acted
     outcome.source = earlier.source
     outcome.depends_on = earlier.depends_on
+    outcome.memory_uses = earlier.memory_uses
     outcome.reused = True
 
 

@@ -73,7 +73,8 @@ class ReuseCache:
             or outcome.path in self._rechecked
         ):
             return None
-        if isinstance(waiting.effect, Step) and waiting.effect.recheck:
+        has_read_memory = self._matches[0].borrowed and outcome.memory_uses
+        if isinstance(waiting.effect, Step) and (waiting.effect.recheck or has_read_memory):
             return waiting.effect, outcome
         return None
 

@@ -303,7 +303,7 @@ class LiveDriver(Driver):
     async def _recheck(self, reuse: ReuseCache, step: Step, outcome: StepEnded) -> None:
         """Ask a step whether its earlier result may be reused. No other is meanwhile, to keep their order."""
         try:
-            reuse.note_recheck(step.path, still_holds=await self._dispatcher.recheck(step, outcome.result))
+            reuse.note_recheck(step.path, still_holds=await self._dispatcher.recheck(step, outcome))
         except Exception:  # The step will meet the same fault when it runs, and report it as its own.
             reuse.note_recheck(step.path, still_holds=False)
         self._is_rechecking = False

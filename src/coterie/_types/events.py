@@ -554,6 +554,7 @@ class StepEnded:
         acted: The function's name if it has run and is not idempotent, or else "".
         settles: The path and the hash of each earlier try at the same call, whose outcome was not known.
         shared_from: In a comparison, the run and the path at which the call was made for this one too, or "".
+        memory_uses: The ids and keys of the memories that a plain function read or forgot, with their scopes.
     """
 
     type: ClassVar[Literal["step_ended"]] = "step_ended"
@@ -571,6 +572,7 @@ class StepEnded:
     acted: str = ""
     settles: list[list[str]] = field(default_factory=list)
     shared_from: str = ""
+    memory_uses: list[dict[str, Any]] = field(default_factory=list)
 
 
 def ended_by(outcome: StepEnded, kind: str) -> bool:
