@@ -65,6 +65,7 @@ async def test_stream_gives_typed_events_from_every_depth(server):
         ("member_started", "pipeline"),
         ("member_started", "pipeline/inner"),
         ("member_started", "pipeline/inner/a"),
+        ("reserved", "pipeline/inner/a/model#1"),
         ("text", "pipeline/inner/a/model#1"),
         ("text", "pipeline/inner/a/model#1"),
         ("reply", "pipeline/inner/a/model#1"),
