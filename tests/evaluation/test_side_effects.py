@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from coterie import Agent, Pipeline, compare, tool
+from coterie import Agent, Memory, Pipeline, compare, run, tool
 from tests.support.model_server import Say
 
 ROWS = [{"q": f"Refund order {number}", "a": "1"} for number in range(5)]
@@ -67,3 +67,14 @@ def test_a_sensitive_tool_waits_and_one_answer_for_each_row_finishes_every_arm(c
     assert done.returncode == 0, done.stderr
     assert [arm["rows"] for arm in json.loads(done.stdout)["arms"]] == [2, 2, 2]
     assert Path("refunds.txt").read_text(encoding="utf-8").split() == ["0"]
+
+
+async def test_each_run_sees_the_memory_as_it_was_and_leaves_it_so(server):
+    agent = Agent("clerk", memory=Memory(), model=server.model())
+    server.says("Order 0 was a lamp.", lambda body: "Trial answer 1")
+    await run(agent, "Refund order 0")
+    await compare(agent, ROWS[:1], repeats=2, baselines=False, concurrency=1, **OPTIONS)
+    await run(agent, "Refund order 0")
+    assert len(server.requests) == 4
+    assert all("was a lamp" in str(body) for body in server.requests[1:])
+    assert "Trial answer" not in str(server.requests)
