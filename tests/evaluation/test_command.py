@@ -64,7 +64,7 @@ async def test_the_command_samples_and_repeats_as_the_function_does_and_stops_at
     Path("data.json").write_text(json.dumps(DATA), encoding="utf-8")
     Path("t.yaml").write_text("model: openai-chat:mock\nagents: {a: Solve.}", encoding="utf-8")
     command = """compare t.yaml --data data.json --task q --expect a --score number --no-baselines
-        --limit 3 --seed 1 --repeats 2 --quiet --budget"""
+        --limit 3 --seed 1 --repeats 2 --concurrency 1 --quiet --budget"""
     assert coterie(*command.split(), "4 calls").returncode == 3
     assert len(server.requests) == 4
     done = coterie(*command.split(), "40 calls")
