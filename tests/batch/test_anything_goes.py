@@ -195,7 +195,19 @@ class User:
         self.batch()
 
 
-ACTIONS = "go_on keep rerun raise_cap kill kill_after_a_mail terminate edit edit resume remove".split()
+ACTIONS = [
+    "go_on",
+    "keep",
+    "rerun",
+    "raise_cap",
+    "kill",
+    "kill_after_a_mail",
+    "terminate",
+    "edit",
+    "edit",
+    "resume",
+    "remove",
+]
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="it sends signals")

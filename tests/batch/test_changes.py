@@ -188,6 +188,7 @@ def test_a_repeated_batch_notices_an_edit_to_what_a_step_uses(coterie, is_idempo
         refused = coterie(*command)
         assert refused.returncode == 2
         assert "--rerun" in refused.stderr
+        assert "rerun it" not in refused.stderr
         command.append("--rerun")
     assert coterie(*command).returncode == 0
     assert f'"{output}","done"' in Path("o.csv").read_text(encoding="utf-8")

@@ -30,7 +30,19 @@ from coterie import batch, load
 asyncio.run(batch(load("team.yaml"), "in.csv", task="text", out="o.jsonl", budget="24 calls"))
 print("The program went on.")
 """
-COMMAND = "-m coterie batch team.yaml in.csv --task text --out o.jsonl -q --budget".split()
+COMMAND = [
+    "-m",
+    "coterie",
+    "batch",
+    "team.yaml",
+    "in.csv",
+    "--task",
+    "text",
+    "--out",
+    "o.jsonl",
+    "-q",
+    "--budget",
+]
 WAYS = {"command": [*COMMAND, "24 calls"], "program": ["-c", PROGRAM]}
 
 

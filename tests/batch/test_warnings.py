@@ -11,6 +11,11 @@ from tests.batch.shouting import rows, write_table
 from tests.support.model_server import Raw
 
 MEMBERS = [Agent("style", "Style."), Agent("security", "Security.")]
+TEAM = """
+model: openai-chat:mock
+agents: {style: Style., security: Security.}
+team: {parallel: {members: [style, security], quorum: 1}}
+"""
 
 
 def without_security(status):
@@ -41,8 +46,7 @@ async def test_rows_that_lose_a_member_fail_and_the_same_call_buys_only_what_was
 
 def test_the_rows_warnings_are_in_the_results_and_on_one_line_even_when_quiet(server, coterie):
     server.says(without_security(400))
-    team = "agents: {style: Style., security: Security.}\nteam: {parallel: {members: [style, security], quorum: 1}}"
-    Path("team.yaml").write_text(f"model: openai-chat:mock\n{team}", encoding="utf-8")
+    Path("team.yaml").write_text(TEAM, encoding="utf-8")
     data = write_table("in.csv", *(f"row {number}" for number in range(20)))
     for _ in range(2):  # Rows that are reused warn again.
         done = coterie("batch", "team.yaml", data, "--task", "text", "--out", "o.csv", "--quiet", "--json")

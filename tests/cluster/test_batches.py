@@ -4,10 +4,16 @@ import asyncio
 import json
 import subprocess
 import threading
+from contextlib import AsyncExitStack
 from pathlib import Path
 
 import pytest
 
+from coterie import StoreError, batch
+from coterie._store import open_store
+from coterie._store.postgres import _lock_keys
+from coterie.testing import ScriptedModel
+from tests.batch.shouting import agent, rows
 from tests.cluster.fault_injection import batch_command, read_results
 from tests.support.journals import until
 from tests.support.model_server import prompt
@@ -68,3 +74,35 @@ def test_workers_make_a_comparisons_baselines_and_judge(team, workers, coterie, 
         arms = json.loads(coterie("compare", team, *options, *scoring, *workers.options).stdout)["arms"]
         assert [(arm["name"][:4], arm["score"]) for arm in arms] == [(team[:4], 1), ("one ", 1), ("vote", 1)]
     assert {headers.get("Authorization") for headers in server.headers} == {"Bearer 0"}
+
+
+async def test_a_batch_stops_if_another_process_takes_it_while_its_connection_is_lost(postgres):
+    async with AsyncExitStack() as rival:
+
+        async def restart_and_take_the_batch(request):
+            postgres.restart()
+            until(postgres.is_up)
+            store = await rival.enter_async_context(open_store(f"{postgres.url}_rival"))
+            await rival.enter_async_context(store.exclusive("Batch mine"))
+            return "Done."
+
+        model = ScriptedModel(restart_and_take_the_batch)
+        options = {"task": "text", "id": "mine", "concurrency": 1, "store": postgres.url}
+        with pytest.raises(StoreError, match="Another process began to run batch mine"):
+            await batch(agent, rows(*"abc"), model=model, **options)
+    assert len(model.requests) == 1
+    assert (await batch(agent, rows(*"abc"), model=ScriptedModel("B", "C"), **options)).reused == 1
+
+
+async def test_a_lock_that_our_own_lost_session_still_holds_is_not_taken_for_a_rivals(postgres):
+    async with open_store(postgres.url) as store, store.exclusive("Batch mine"):
+        database = store.database
+        # The server keeps this session, as it does one whose client it has not yet found to be gone.
+        lost_session, database._connection = database._connection, None
+        assert not await store.submit(database.has_lost, "Batch mine")
+        lost_session.close()
+        until(lambda: postgres.sql("SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'") == [(1,)])
+        assert not await store.submit(database.has_lost, "Batch mine")
+        assert postgres.sql("SELECT pg_try_advisory_lock({}, {})".format(*_lock_keys("Batch mine"))) == [
+            (False,)
+        ]

@@ -169,8 +169,9 @@ def _unused_id(batches: Batches, name: str) -> str:
     if not batches.exists(name):
         return name
     # A hyphen would give the ids that users choose for themselves, and those of files such as orders-2.csv.
-    numbered = (f"{name}+{number}" for number in count(len(batches.named(name)) + 1))
-    return next(id for id in numbered if id != f"{name}+1" and not batches.exists(id))
+    taken = {record.id for record in batches.named(name)}
+    numbered = (f"{name}+{number}" for number in count(2))
+    return next(id for id in numbered if id not in taken and not batches.exists(id))
 
 
 def _new_batch_notice(id: str, name: str, records: list[BatchRecord]) -> str:

@@ -172,11 +172,11 @@ class RowRunner:
             if not await self._side_effect(row):
                 return None
             change = await self._batch.runner.find_change(self._request(row.task, id), self._host)
-            return str(change) if change else None
+            return _describe(change) if change else None
         try:
             self._finished[row.key] = await self._read(row, id)
         except Diverged as change:
-            return str(change)
+            return _describe(change)
         return None
 
     # Running a row.
@@ -223,7 +223,7 @@ class RowRunner:
         try:
             result = await self._drive(row, earlier_id, check_steps=not keeps_steps)
         except Diverged as change:
-            return await self._start(row, earlier_id, cause=str(change), has_team_changed=True)
+            return await self._start(row, earlier_id, cause=_describe(change), has_team_changed=True)
         if self._is_scored and result.is_done_despite_outage and self._batch.can_start_runs:
             return await self._drive(row, self._history.next_run_id(row.first_id), reuse=earlier_id)
         return result
@@ -385,3 +385,8 @@ class RowRunner:
             if stop_reason(event) is StopReason.SHARED_BUDGET and not batch.reported_shortfall:
                 advice = f"To go on, give a larger total, such as '{event.enough}'."
                 batch.reported_shortfall = f"{event.needs} {advice}"
+
+
+def _describe(change: Diverged) -> str:
+    """Return how a team has changed, without the advice that is meant for a single run."""
+    return str(change).partition("If the team was changed on purpose")[0].strip()
