@@ -10,7 +10,7 @@ from coterie import Agent, Debate, Parallel, Vote, batch
 from tests.batch.shouting import rows, write_table
 from tests.support.model_server import Raw
 
-MEMBERS = [Agent("style", "Style."), Agent("security", "Security.")]
+MEMBERS = [Agent("security", "Security."), Agent("style", "Style.")]
 TEAM = """
 model: openai-chat:mock
 agents: {style: Style., security: Security.}

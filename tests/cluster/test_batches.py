@@ -33,7 +33,7 @@ def test_one_cap_holds_across_workers_and_a_larger_one_goes_on(team, team_name, 
     assert len({headers["Authorization"] for headers in server.headers}) == 2
 
 
-def test_a_batch_attaches_again_to_rows_under_way_but_cannot_cap_them_afterwards(
+def test_a_batch_attaches_again_to_rows_under_way_and_a_new_cap_binds_them_too(
     team, team_name, workers, server
 ):
     gate = threading.Event()
@@ -50,14 +50,15 @@ def test_a_batch_attaches_again_to_rows_under_way_but_cannot_cap_them_afterwards
         until(lambda: len(server.requests) == 2)
         first.kill()
 
-    capped = subprocess.run([*command, "--budget", "4 calls"], capture_output=True, text=True)
-    assert capped.returncode == 2
-    assert "began without such a cap" in capped.stderr
+    capped = [*command, "--budget", "4 calls", "--concurrency", "3"]
+    with subprocess.Popen(capped, stderr=subprocess.DEVNULL) as again:
+        try:
+            until(lambda: len(server.requests) == 3 or again.poll() is not None)
+        finally:
+            gate.set()
+    assert (again.returncode, len(server.requests)) == (3, 4)
 
-    with subprocess.Popen([*command, "--concurrency", "3"], stderr=subprocess.DEVNULL) as again:
-        until(lambda: len(server.requests) == 3 or again.poll() is not None)
-        gate.set()
-    assert again.returncode == 0
+    assert subprocess.run([*command, "--budget", "9 calls"], stderr=subprocess.DEVNULL).returncode == 0
     assert len(server.requests) == 9
 
 

@@ -115,8 +115,6 @@ class RowResult:
 
     Attributes:
         row: What users see.
-        usage_with_reused: What the run paid for, plus what its reused calls cost the runs that made them.
-        seconds: How long the run took. It is None if the run reused any call, which took no time.
         outage: The error of a model that could not be reached, or of a setting, if the run's outcome rests on
             one. Such an outcome says nothing about the team, even if the run is done.
         reused_from: When the run ended, if that was before the batch was opened.
@@ -124,8 +122,6 @@ class RowResult:
     """
 
     row: Row
-    usage_with_reused: Usage = _NO_USAGE
-    seconds: float | None = None
     outage: str | None = None
     reused_from: float | None = None
     record: RunRecord | None = None
@@ -143,10 +139,7 @@ class RowResult:
             usage=record.usage,
             warnings=tuple(record.warnings),
         )
-        outage = _find_outage(record)
-        if record.reused_calls:
-            return cls(row, record.usage + record.reused_usage, seconds=None, outage=outage)
-        return cls(row, record.usage, seconds=record.running_seconds, outage=outage)
+        return cls(row, outage=_find_outage(record))
 
     @property
     def is_done_despite_outage(self) -> bool:

@@ -158,7 +158,7 @@ async def open_batch(
     store: StoreName,
     budget: Budget | str | None,
     temporal: str | None,
-    source: BatchSource | None = None,
+    source: BatchSource,
 ) -> AsyncIterator[BatchState]:
     """Open the batch with this id, or else that of `source`. Other processes are kept from it meanwhile."""
     if id is not None and not (isinstance(id, str) and _BATCH_NAME.fullmatch(id)):
@@ -167,7 +167,6 @@ async def open_batch(
         )
     given_budget = None if budget is None else require_budget(budget)
     async with Runner(store, backend=backend_for(temporal), ignore_recorded_models=True) as runner:
-        source = source or BatchSource(str(id), Table([{"": ""}], []), {})
         identity = await runner.store.submit(identify, runner.store.database, id, source)
         async with runner.store.exclusive(lock_name(identity.id)):
             state = await _load(identity, runner, given_budget)
