@@ -28,20 +28,17 @@ async def test_rows_that_lose_a_member_fail_and_the_same_call_buys_only_what_was
     server, pattern, status
 ):
     options = {"task": "text", "model": server.model()}
-    server.says(lambda body: "Fine.")
-    await batch(pattern(*MEMBERS), rows("a", "b"), id="unharmed", **options)
-    needed = len(server.requests)
-
     server.says(without_security(status))
     first = await batch(pattern(*MEMBERS), rows("a", "b"), **options)
     assert [row.status for row in first.rows] == ["failed"] * 2
-    answered = sum("Security." not in body["messages"][0]["content"] for body in server.requests[needed:])
+    answered = [body for body in server.requests if "Security." not in body["messages"][0]["content"]]
 
     server.requests.clear()
     server.says(lambda body: "Fine.")
     again = await batch(pattern(*MEMBERS), rows("a", "b"), **options)
     assert [(row.status, row.warnings) for row in again.rows] == [("done", ())] * 2
-    assert answered + len(server.requests) == needed
+    assert answered
+    assert [body for body in server.requests if body in answered] == []
 
 
 def test_the_rows_warnings_are_in_the_results_and_on_one_line_even_when_quiet(server, coterie):
