@@ -73,6 +73,10 @@ async def test_two_team_files_of_one_name_have_a_batch_each(run_on):
     assert [bought for _, bought in found] == [1, 1, 0, 0]
     assert [(done.id, done.changed) for done, _ in found] == [("team-orders", 0), ("team-orders+2", 0)] * 2
 
+    shutil.rmtree("a")
+    done, bought = await run_on(data, teams[1])
+    assert (done.id, bought) == ("team-orders+2", 0)
+
 
 @pytest.mark.parametrize("has_team_file", [True, False])
 @pytest.mark.parametrize(
@@ -132,6 +136,14 @@ async def test_each_file_that_shared_a_batch_without_a_record_goes_on_for_nothin
         done, bought = await run_on(file)
         assert (done.id, bought) == ("shouter-orders", 0)
     assert (await run_on(write_table("wed/orders.csv", "a")))[1] == 1
+
+
+@pytest.mark.sqlite
+async def test_a_batch_without_a_record_keeps_its_cap_though_every_row_is_new(run_on):
+    await run_on(write_table("orders.csv", "a"), budget="2 calls")
+    with closing(sqlite3.connect(".coterie/runs.db")) as database:
+        database.executescript("DELETE FROM batches; DELETE FROM batch_rows")
+    assert (await run_on(write_table("orders.csv", "x", "y")))[1] == 1
 
 
 async def test_a_batch_says_how_many_rows_are_old_and_from_when(later):

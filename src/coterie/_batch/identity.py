@@ -57,10 +57,12 @@ class Identity(NamedTuple):
 def identify(database: Database, id: str | None, source: BatchSource) -> Identity:
     """Find or begin the batch of a source, and record the source. This runs on the store's thread."""
     cells_by_key = {key: _hash_cells(source.table.rows[position]) for position, key in source.keys.items()}
+    path = source.table.path
     present = BatchRecord(
         id=id or source.name,
         name=id or source.name,
-        data=_located(source.table.path),
+        # A pipe has another name each time, so its rows are taken as a list.
+        data=_located(path) if path and path.is_file() else "",
         team=_located(source.team_file),
         store_folder=_located(database.folder),
         working_folder=_located(Path.cwd()),
@@ -89,24 +91,23 @@ def _find_batch(
     batches: Batches, present: BatchRecord, cells_by_key: Mapping[str, str], same_cells: list[KnownRow]
 ) -> str | None:
     """Return the id of the batch that a call continues, or None if it begins a new one."""
-    records = batches.named(present.name)
-    records = [record for record in records if bool(record.data) == bool(present.data)]
-    for record in records:
-        if present.data and _has_same_files(record, present):
+    records = [record for record in batches.named(present.name) if bool(record.data) == bool(present.data)]
+    same_team = [record for record in records if _is_same_file(record.team, present.team, record, present)]
+    # A team file that is no longer where it was is taken to have moved, unless another fits better.
+    moved_team = [record for record in records if record not in same_team and not _exists(record.team)]
+
+    for record in [*same_team, *moved_team]:
+        if present.data and _is_same_file(record.data, present.data, record, present):
             # The files may have come here with their store, and may move on from here without it.
             batches.delete(record)
-            batches.add(
-                present._replace(id=record.id, team=present.team or record.team, created=record.created)
-            )
+            team = present.team or record.team
+            batches.add(present._replace(id=record.id, team=team, created=record.created))
             return record.id
 
     same_keys = list(batches.rows_with_keys(cells_by_key))
     rows_in_common = Counter(row.batch for row in {*same_cells, *same_keys})
-    for record in sorted(records, key=lambda record: -rows_in_common[record.id]):
-        if not rows_in_common[record.id]:
-            break
-        is_same_list = not present.data and _is_same_file(record.team, present.team, record, present)
-        if is_same_list or _has_moved(record, present):
+    for record in sorted([*same_team, *moved_team], key=lambda record: -rows_in_common[record.id]):
+        if rows_in_common[record.id] and (not present.data or _has_moved(record, present)):
             return record.id
 
     # A run that no recorded row accounts for was made by a store of format 1, where several files could
@@ -115,14 +116,10 @@ def _find_batch(
     unrecorded_keys = batches.keys_with_runs(present.name) - recorded_keys
     if not unrecorded_keys.isdisjoint(cells_by_key):
         return present.name
+    # The first file to come may be that batch's own with every row edited, which must keep its cap.
+    if present.data and unrecorded_keys and not batches.named(present.name):
+        return present.name
     return None
-
-
-def _has_same_files(record: BatchRecord, present: BatchRecord) -> bool:
-    if not _is_same_file(record.data, present.data, record, present):
-        return False
-    # A team file that is no longer where it was is taken to have moved.
-    return _is_same_file(record.team, present.team, record, present) or not _exists(record.team)
 
 
 def _is_same_file(then: str, now: str, record: BatchRecord, present: BatchRecord) -> bool:
@@ -144,8 +141,6 @@ def _has_moved(record: BatchRecord, present: BatchRecord) -> bool:
     """Return whether a project has moved without its store: its files are gone, and lie here as they did."""
     if _exists(record.data) or _exists(record.team):
         return False
-    if not present.data:
-        return True
     if record.team and present.team:
         old_folder = str(Path(record.team).parent)
         new_folder = str(Path(present.team).parent)
