@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from coterie import Agent, Context, Memory, batch, run
+from coterie import Agent, Context, Memory, batch, run, tool
 from coterie._store.sqlite_memories import SQLiteMemories
 from tests.memory.recalling import recalled_texts
 from tests.support.model_server import Say, prompt
@@ -218,3 +218,53 @@ async def test_the_command_names_the_runs_whose_journals_hold_the_text(server, c
     said = coterie("memory", "forget", hit.id, "--scope", "user:ada").stderr
     assert "still in the journal of 3 runs" in said
     assert "  coterie rm wrote read again\n" in said
+
+
+@pytest.mark.parametrize("store", [None, "m.db"])
+@pytest.mark.parametrize("change", ["forget", "user"])
+async def test_a_rerun_does_not_reuse_what_a_plain_function_read_once_it_is_gone(server, store, change):
+    async def look_up(query: str):
+        return await recalled_texts(Memory(store), query)
+
+    async def team(ctx: Context, task):
+        return await ctx.run(Agent("aide"), str(await ctx.step(look_up, task)))
+
+    model = server.says(lambda body: "Done.").model()
+    ada = Memory(store, scope="user:ada")
+    id = await ada.remember("My PIN is 4821.")
+    first = await run(team, "PIN", model=model, values={"user": "ada"})
+    await ada.remember("A newer PIN.")
+    second = await run(team, "PIN", model=model, reuse=first.id)
+    assert len(server.requests) == 1
+
+    if change == "forget":
+        await ada.forget(id)
+    await run(team, "PIN", model=model, reuse=second.id, values={"user": "bob"} if change == "user" else None)
+    assert ["4821" in prompt(body) for body in server.requests] == [True, False]
+
+
+async def test_a_tool_that_read_a_forgotten_memory_does_not_act_again_unasked(coterie):
+    sent = []
+
+    @tool
+    async def send(query: str):
+        sent.append(await recalled_texts(Memory(), query))
+
+    id = await Memory().remember("My PIN is 4821.")
+    await run(send, "PIN", id="first")
+    assert "coterie rm first" in coterie("memory", "forget", id).stderr
+    waiting = await run(send, "PIN", reuse="first", answers={}, id="second")
+    assert "has been forgotten" in waiting.questions[0].text
+    assert len(sent) == 1
+
+
+async def test_a_rerun_does_not_take_another_note_from_a_list():
+    async def take_note(query: str):
+        [hit] = await Memory().recall(query, 1)
+        await Memory().forget(hit.id)
+        return hit.text
+
+    await Memory().remember_all(["note 1", "note 2"])
+    first = await run(take_note, "note")
+    assert (await run(take_note, "note", reuse=first.id)).output == first.output
+    assert len(await Memory().recall("note")) == 1

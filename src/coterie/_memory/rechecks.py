@@ -11,7 +11,7 @@ from typing import Any
 
 from coterie._foundation.redaction import MARK, same_but_for_secrets
 from coterie._memory.operations import BULLET, CUT_MARK, RecalledLines
-from coterie._memory.recorded_calls import READS, Location, recorded_calls
+from coterie._memory.recorded_calls import READS, Location, memory_uses_in, recorded_calls
 from coterie._memory.scoped import MemoryScope
 from coterie._store.memories import MemoryRecord
 from coterie._store.sqlite import IN_MEMORY
@@ -89,5 +89,8 @@ async def changed_by_earlier_runs(facts: list[MemoryRecord], location: Location)
                 key, value = call.arguments
                 if key in present_values and present_values[key] == value:
                     changed.add(key)
+        for use in memory_uses_in(events):
+            if use["location"] == location:
+                changed.update(use.get("forgot", []))
         run_id = start_of(events).reuse
     return changed

@@ -57,16 +57,26 @@ def recorded_calls(
             yield RecordedCall(start.name, location, arguments, event.result, start.key)
 
 
+def memory_uses_in(events: Iterable[Event]) -> Iterator[dict[str, Any]]:
+    """Yield what a run's plain functions read from memory, or forgot. `step_reads` writes these."""
+    for event in events:
+        if event.type == "step_ended":
+            yield from event.memory_uses
+
+
 async def runs_that_hold(store: Store, scope: str, records: Sequence[MemoryRecord]) -> list[str]:
     """Return the ids of a store's runs in which a step wrote or recalled any of these records of a scope."""
     patterns = [f"%{operation}#%" for operation in (*READS, *WRITES)]
+    patterns.append('%"memory_uses"%')
     select = _SELECT_RUNS_WITH_STEP.format(paths=" OR ".join(["data LIKE ?"] * len(patterns)))
     starts: dict[tuple[str, str], StepStarted] = {}
     traces = _Traces(records)
     holders = []
     for _, run_id in await store.submit(store.database.rows, select, *patterns):
-        calls = list(recorded_calls(await store.read(run_id), starts))
-        if any(call.location["scope"] == scope and traces.are_in(call) for call in calls):
+        events = await store.read(run_id)
+        calls = [call for call in recorded_calls(events, starts) if call.location["scope"] == scope]
+        uses = [use for use in memory_uses_in(events) if use["location"]["scope"] == scope]
+        if any(map(traces.are_in, calls)) or any(map(traces.were_read_in, uses)):
             holders.append(run_id)
     return holders
 
@@ -100,6 +110,9 @@ class _Traces:
             case "remember":
                 return any(text in self._texts for text, _ in call.arguments[0])
         return call.operation == "learn" and call.arguments[0] in self._fact_keys
+
+    def were_read_in(self, use: dict[str, Any]) -> bool:
+        return any(which in self._ids or which in self._fact_keys for which in use.get("read", []))
 
     def _has_line(self, line: str) -> bool:
         key = line.removeprefix(BULLET).partition(": ")[0]
