@@ -1,4 +1,6 @@
 import asyncio
+import sqlite3
+from contextlib import closing
 
 import pytest
 
@@ -58,3 +60,20 @@ async def test_a_run_that_is_removed_between_two_reads_does_not_end_the_watch(mo
             await service.runner.answer(record.id, record.questions[0], 5)
         await asyncio.to_thread(until, lambda: recorded(kept.id, "run_ended")[-1].status == "done")
         assert await read(removed.id) == []
+
+
+@pytest.mark.sqlite
+def test_a_damaged_run_does_not_keep_the_others_waiting(serve, coterie):
+    served = serve()
+    ids = sorted(start_run(served, "asking") for _ in range(2))
+    until(lambda: all(status_of(served, id) == "waiting" for id in ids))
+    served.process.kill()
+    served.process.wait()
+    with closing(sqlite3.connect(".coterie/runs.db")) as store, store:
+        store.execute(
+            "UPDATE events SET data = '{' WHERE run = (SELECT number FROM runs WHERE id = ?)", ids[:1]
+        )
+
+    served = serve()
+    coterie("answer", ids[1], "5")
+    until(lambda: status_of(served, ids[1]) == "done")

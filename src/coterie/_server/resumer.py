@@ -53,11 +53,17 @@ class PausedRuns:
 
         waiting = await _list_served_runs(store, "waiting")
         changed = [run for run in waiting if self._waiting_since.get(run.id) != run.updated]
+        waiting_since = {run.id: run.updated for run in waiting}
         for run in changed:
-            wake_time = await _read_wake_time(store, run.id)
+            try:
+                wake_time = await _read_wake_time(store, run.id)
+            except StoreError:
+                # The next scan reads it again. One damaged run must not hold up the others.
+                del waiting_since[run.id]
+                continue
             if wake_time is not None:
                 self._wake_times[run.id] = wake_time
-        self._waiting_since = {run.id: run.updated for run in waiting}
+        self._waiting_since = waiting_since
 
     async def ready(self, store: Store) -> list[str]:
         """Return the ids of the runs that have been answered, or whose time has come."""
