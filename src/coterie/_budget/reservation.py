@@ -60,7 +60,7 @@ class Reservation:
     async def _reserve(self) -> None:
         server = self.estimate.server
         counted = self.estimate.counted
-        if server and counted.tokens:
+        if server and counted.tokens and not self._servers.is_fresh(server):
             await self._servers.refresh(server)
         if server and counted.dollars:
             self._goes_alone = await self._servers.wait_unless_first(server)

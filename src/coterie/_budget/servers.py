@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import asyncio
+import time
 from collections import defaultdict
 
 from coterie._budget.estimate import NO_OVERRUN, Overrun
 from coterie._store import Store
 from coterie._store.servers import add_excess, read_excess
+
+# Quick calls in a row ask the store about their server only once in this many seconds.
+_FRESH_SECONDS = 1.0
 
 
 class Servers:
@@ -16,14 +20,20 @@ class Servers:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._overruns: dict[str, Overrun] = {}
+        self._fresh_until: dict[str, float] = {}
         self._first_calls: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     def overrun(self, name: str) -> Overrun:
         """Return how far a server has billed past a reservation, as far as this process has heard."""
         return self._overruns.get(name, NO_OVERRUN)
 
+    def is_fresh(self, name: str) -> bool:
+        """Return whether a server is known, and the store was asked about it a moment ago."""
+        return name in self._overruns and time.monotonic() < self._fresh_until.get(name, 0.0)
+
     async def refresh(self, name: str) -> None:
         """Read what any process has learned of a server."""
+        self._fresh_until[name] = time.monotonic() + _FRESH_SECONDS
         before = self._overruns.get(name)
         excess = await self._store.submit(read_excess, self._store.database, name)
         if self._overruns.get(name) != before:
