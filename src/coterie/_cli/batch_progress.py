@@ -16,7 +16,7 @@ from rich.progress import BarColumn, Progress, TextColumn
 from coterie._batch.api import progress_callback
 from coterie._batch.state import BatchState
 from coterie._cli.errors import ExitCode
-from coterie._cli.output import print_logged_warnings, print_message
+from coterie._cli.output import format_count, print_logged_warnings, print_message
 from coterie._foundation.blocking import block_on, stop_politely
 from coterie._foundation.usage import Usage
 from coterie._trace.formatting import format_dollars, format_duration, make_console
@@ -32,7 +32,8 @@ _GC_THRESHOLD = 10_000
 
 def format_spending(usage: Usage) -> str:
     """Return the calls, the tokens and the cost of a usage, as a phrase."""
-    return f"{usage.calls:,} calls, {usage.tokens:,} tokens, cost {format_dollars(usage.cost)}"
+    calls = format_count(usage.calls, "call")
+    return f"{calls}, {format_count(usage.tokens, 'token')}, cost {format_dollars(usage.cost)}"
 
 
 class BatchProgress:
