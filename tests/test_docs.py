@@ -294,7 +294,7 @@ LIMITS = {
     "Earlier runs": "_journal.recording.MAX_ANCESTORS",
     "Words of": "_store.memories.MAX_WORDS",
     "`Files`": "_tools.files.PAGE_CHARS _tools.files.MAX_LISTED _tools.files.MAX_SEARCHED",
-    "The viewer": "_trace.timeline.MAX_LANES _trace.panels.MAX_ROWS _trace.templates.MAX_MARKDOWN_LENGTH",
+    "The viewer": "_trace.timeline.MAX_LANES _trace.panels.MAX_ROWS",
 }
 
 
