@@ -104,6 +104,22 @@ def test_the_count_is_never_over_what_a_tokeniser_would_make(text, tokens, piece
     assert 0 < counted.tokens <= tokens
 
 
+@pytest.mark.parametrize(
+    "tokens",
+    [
+        ["An", " intern", "ational", "isation", " of", " the", " sea", "."],
+        ["def", " area", "(self", "):", " return", " self", ".width", "*self", ".height"],
+        ["海", "是", "蓝色的", "因为", "水", "吸收"],
+    ],
+    ids=["English", "code", "Chinese"],
+)
+def test_a_stream_of_one_token_a_piece_is_counted_exactly(tokens):
+    counted = OutputCount()
+    for token in tokens * 50:
+        counted.add(token)
+    assert counted.tokens == len(tokens) * 50
+
+
 async def test_an_honest_stream_that_fills_its_cap_a_character_at_a_time_is_left_open(server):
     text = " ".join(["extraordinary"] * 50)
     pieces = [events(delta(content=character), done=False) for character in text]

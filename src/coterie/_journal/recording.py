@@ -7,7 +7,6 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from coterie._fingerprint import ChangeFinder
-from coterie._foundation.usage import Usage
 from coterie._journal.clock import RecordedLaps
 from coterie._journal.unsure_steps import EffectKey, UnsureSteps
 from coterie._store import Store
@@ -34,12 +33,6 @@ class Reusable(NamedTuple):
     rank: int  # Lower ranks were recorded earlier.
     outcome: Outcome
     borrowed: bool  # It comes from another run, and not from an earlier try of this one.
-
-
-class Charge(NamedTuple):
-    path: str
-    usage: Usage
-    reused: bool
 
 
 class Recording:
@@ -70,7 +63,6 @@ class Recording:
         self.retried_at = 0.0
         """When the run was last continued after a failure."""
 
-        self.charges: list[Charge] = []
         self.replies: list[tuple[Replied, int]] = []
         """The replies that the run paid for, each with the output tokens that were reserved for it."""
         self.unsettled: dict[str, Reserved] = {}
@@ -142,9 +134,7 @@ class Recording:
     def _add_attempt(self, event: Replied | Abandoned | Embedded) -> None:
         self.begun.add((event.path, event.hash))
         reservation = self.unsettled.pop(event.path, None)
-        reused = event.type == "reply" and event.reused
-        self.charges.append(Charge(event.path, event.usage, reused))
-        if event.type == "reply" and not reused:
+        if event.type == "reply" and not event.reused:
             self.replies.append((event, reservation.usage.output_tokens if reservation else 0))
 
     def _add_step(self, event: StepStarted | StepEnded) -> None:

@@ -1,0 +1,59 @@
+"""The events of a run. The journal stores them, `stream` yields them, and every view is made from them.
+
+A replay feeds the outcomes (`Replied`, `StepEnded` and `TimerFired`) and `Worded` back to team code. Stored
+runs hold each event's `type` and the names of its fields, and leave out a field that has its default, so none
+of those may change.
+"""
+
+from coterie._types.events.calls import CANCELLED, Abandoned, Embedded, Replied, Reserved, Text
+from coterie._types.events.lifecycle import Heartbeat, RunEnded, RunResumed, RunStarted, Status
+from coterie._types.events.remarks import Carried, MemberEnded, MemberStarted, Note, Untrusted, Worded
+from coterie._types.events.steps import Answered, Question, StepEnded, StepStarted, TimerFired, ended_by
+from coterie._types.failure import Failure
+
+__all__ = [
+    "CANCELLED",
+    "UNSTREAMED",
+    "Abandoned",
+    "Answered",
+    "Carried",
+    "Embedded",
+    "Event",
+    "Failure",
+    "Heartbeat",
+    "MemberEnded",
+    "MemberStarted",
+    "Note",
+    "Outcome",
+    "Progress",
+    "Question",
+    "Remark",
+    "Replied",
+    "Reserved",
+    "RunEnded",
+    "RunResumed",
+    "RunStarted",
+    "Status",
+    "StepEnded",
+    "StepStarted",
+    "Text",
+    "TimerFired",
+    "Untrusted",
+    "Worded",
+    "ended_by",
+]
+
+# An outcome is the result of something that team code awaited.
+Outcome = Replied | StepEnded | TimerFired
+
+# A remark is what team code says about itself.
+Remark = MemberStarted | MemberEnded | Note | Carried | Untrusted | Worded
+
+# These tell of work that has no outcome yet.
+Progress = Text | Heartbeat | Reserved | Abandoned | Embedded | Question | Answered | StepStarted
+
+Event = RunStarted | RunResumed | RunEnded | Remark | Progress | Outcome
+"""Any event of a run. Tell them apart by `event.type`, which also narrows the class for a type checker."""
+
+# Events of these types are stored, but `stream` does not yield them.
+UNSTREAMED = (Heartbeat.type, Worded.type)
