@@ -14,7 +14,7 @@ def test_check_finds_mistakes_without_running_code(coterie):
     )
     Path("t.yaml").write_text(text, encoding="utf-8")
     Path("bad.yaml").write_text(text.replace("search", "serach"), encoding="utf-8")
-    bound = "Model calls: at most 12, if every answer is unfit and is asked for twice more."
+    bound = "Model calls: at most 12, if every answer is unfit and is asked for again."
     good = coterie("check", "t.yaml", "--set", "topic=x")
     assert good.returncode == 0
     assert good.stdout == f"t.yaml is valid.\nModels: openai-chat:m\n{bound}\n"
@@ -34,9 +34,12 @@ def test_check_looks_at_the_model_that_it_is_given(coterie, team):
     ("team", "bound"),
     [
         ("{pipeline: [a, {reflect: {author: a, critic: a, rounds: 2}}, {human: desk}]}", "at most 18,"),
-        ("{pipeline: {members: [a, a, asks.py:pay], budget: 4 calls}}", "at most 4,"),
+        (
+            "{pipeline: {members: [a, a, asks.py:pay], budget: 4 calls}}",
+            "at most 4, because of its budget. Without that it could make 6.",
+        ),
         ("{pipeline: [a, asks.py:two]}", "no bound"),
-        ("{pipeline: [a, asks.py:two]}\nbudget: 40 calls", "at most 40,"),
+        ("{pipeline: [a, asks.py:two]}\nbudget: 40 calls", "at most 40, because of its budget. Without"),
     ],
 )
 def test_check_prints_the_max_calls(coterie, team, bound):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 from coterie._cli.options import ModelOption, SetOption, TeamArgument, parse_values
 from coterie._cli.output import print_message
@@ -11,7 +12,7 @@ from coterie._foundation.errors import ConfigError
 from coterie._foundation.terminal import escape_for_terminal
 from coterie._providers import ProviderRegistry
 from coterie._runtime import Runner
-from coterie._team.member import CheckScope, max_calls
+from coterie._team.member import CheckScope, DeclaredMember, Member, max_calls
 
 
 def check(team: TeamArgument, model: ModelOption = None, values: SetOption = None) -> None:
@@ -24,7 +25,7 @@ def check(team: TeamArgument, model: ModelOption = None, values: SetOption = Non
     print(escape_for_terminal(f"{team} is valid."))
     if labels:
         print(escape_for_terminal(f"Models: {', '.join(labels)}"))
-    print(f"Model calls: {_describe_bound(max_calls(member))}")
+    print(f"Model calls: {_describe_bound(member)}")
 
 
 def _check_models(scope: CheckScope, registry: ProviderRegistry) -> list[str]:
@@ -42,7 +43,26 @@ def _check_models(scope: CheckScope, registry: ProviderRegistry) -> list[str]:
     return list(dict.fromkeys(provider.label for provider in providers))
 
 
-def _describe_bound(calls: float) -> str:
-    if calls < math.inf:
-        return f"at most {calls:,.0f}, if every answer is unfit and is asked for twice more."
-    return "no bound, since code or a model decides how many. A budget sets one."
+def _describe_bound(team: Member[Any]) -> str:
+    capped = max_calls(team)
+    needed = _max_calls_without_budgets(team)
+    if capped == math.inf:
+        return "no bound, since code or a model decides how many. A budget sets one."
+    if needed == math.inf:
+        return f"at most {capped:,.0f}, because of its budget. Without that there is no bound."
+    if capped < needed:
+        return f"at most {capped:,.0f}, because of its budget. Without that it could make {needed:,.0f}."
+    return f"at most {capped:,.0f}, if every answer is unfit and is asked for again."
+
+
+def _max_calls_without_budgets(team: Member[Any]) -> float:
+    known: dict[int, tuple[Any, float]] = {}  # Holding each member keeps its id from being used again.
+
+    def count(member: Any) -> float:
+        if not isinstance(member, DeclaredMember):
+            return max_calls(member)
+        if id(member) not in known:
+            known[id(member)] = (member, member._max_calls(count))
+        return known[id(member)][1]
+
+    return count(team)
