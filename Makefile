@@ -21,7 +21,7 @@ test-install: $(VENV)/.dev
 	$(BIN)/pytest -q -m install
 
 test-cluster: $(VENV)/.dev
-	$(BIN)/pytest -q --postgres tests/store tests/budget tests/journal tests/executors tests/runtime \
+	$(BIN)/pytest -q -n 2 --postgres tests/store tests/budget tests/journal tests/executors tests/runtime \
 		tests/types tests/agent/test_human.py tests/memory tests/batch tests/cli
 	$(BIN)/pytest -q -m cluster
 

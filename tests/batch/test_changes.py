@@ -8,7 +8,7 @@ import pytest
 from coterie import Agent, ConfigError, StoreError, batch, run, tool
 from coterie._store import open_store
 from tests.batch.shouting import agent, rows, write_table
-from tests.support.model_server import Say, prompt
+from tests.support.model_server import Raw, Say, prompt
 
 
 def send(to: str, subject: str) -> str:
@@ -213,3 +213,23 @@ async def test_what_the_rows_own_steps_wrote_is_no_change(step):
     Path("count.txt").write_text("0", encoding="utf-8")
     await batch(step, rows(*"abc"), task="text", concurrency=1)
     assert (await batch(step, rows(*"abc"), task="text")).reused == 3
+
+
+async def test_a_row_that_was_rerun_by_hand_is_not_run_again_by_its_batch(mail, server):
+    server.says(Raw("No key.", 401))
+    [row] = (await mail("Hello.", "a")).rows
+    server.says(call_send_once)
+    await run(Agent("mailer", "Hi.", tools=[send]), "a", reuse=row.id, model=server.model())
+    calls = len(server.requests)
+    assert (await mail("Hi.", "a")).rows[0].status == "done"
+    assert (mails(), len(server.requests)) == (["a"], calls)
+
+
+async def test_a_new_column_in_the_task_does_not_hide_that_rows_have_acted(mail, server):
+    await mail("Hello.")
+    Path("in.csv").write_text("text,lang\na,fr\nb,de\n", encoding="utf-8")
+    with pytest.raises(ConfigError, match="--rerun"):
+        await batch(
+            Agent("mailer", "Hello.", tools=[send]), "in.csv", task="{text} {lang}", model=server.model()
+        )
+    assert mails() == ["a", "b"]

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from coterie import batch, load
+from coterie import Agent, batch, load
 from tests.batch.shouting import agent, rows, shouting, write_table
 from tests.support.model_server import prompt
 
@@ -177,3 +177,22 @@ def test_the_command_says_what_it_reused_and_when_it_begins_another_batch(coteri
     assert "This is a new batch, team-in+2" in said
     assert "pass --id team-in." in said
     assert f"is kept as {summary['earlier_out']}" in said
+
+
+def test_a_python_team_keeps_its_batch_and_its_cap_when_an_edit_renames_it(coterie, server):
+    server.says(lambda body: "Done.")
+    write_table("in.csv", *"abcd")
+    options = ["in.csv", "--task", "text", "--out", "out.csv", "--model", "openai-chat:mock"]
+    source = "from coterie import Agent, Pipeline\nteam = {}\nother = Agent('other')\n"
+    Path("t.py").write_text(source.format("Agent('one')"), encoding="utf-8")
+    assert coterie("batch", "t.py:team", *options, "--budget", "2 calls").returncode == 3
+    Path("t.py").write_text(source.format("Pipeline(Agent('one'), Agent('two'))"), encoding="utf-8")
+    assert coterie("batch", "t.py:team", *options).returncode == 3
+    assert len(server.requests) == 2
+    assert coterie("batch", "t.py:other", *options).returncode == 0
+
+
+async def test_a_team_of_another_name_on_the_same_file_is_said_to_be_a_new_batch(caplog):
+    for name in ("one", "two"):
+        await batch(Agent(name), write_table("in.csv", "a"), task="text", model=shouting())
+    assert "To continue that one, pass id='one-in'." in caplog.text

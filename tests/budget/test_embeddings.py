@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from coterie import Agent, BudgetExceeded, ConfigError, Context, Memory, batch, run
+from coterie import Agent, BudgetExceeded, ConfigError, Context, Memory, Pipeline, batch, compare, run
 from coterie.testing import ScriptedModel
 from tests.budget.samples import PRICE
 from tests.support.journals import recorded
@@ -110,3 +110,16 @@ async def test_a_sync_tool_is_metered_too(embedder):
         return "Kept."
 
     assert (await run(keep, "tea")).usage.calls == len(embedder.requests) == 1
+
+
+async def test_a_backlog_is_not_taken_for_what_a_team_costs(embedder):
+    pytest.importorskip("scipy")
+    for number in range(20):
+        await Memory("m.db").remember(f"note {number} " * 200)
+    memory = Memory("m.db", embeddings=embedder.model(price=PRICE))
+    team = Pipeline(Agent("a", memory=memory), Agent("b"))
+    rows = [{"q": f"Question {number}", "a": "1"} for number in range(2)]
+    model = ScriptedModel(lambda request: "1")
+    found = await compare(team, rows, task="q", expect="a", score="number", model=model)
+    assert embedder.input_tokens > 8000
+    assert found.arms[0].tokens < 1500

@@ -82,6 +82,15 @@ async def test_a_batch_stays_near_its_cap():
     assert 0.007 < server.dollars <= 1.1 * 0.01
 
 
+async def test_many_short_streams_at_once_stay_near_the_cap():
+    rows = [{"n": number} for number in range(60)]
+    with Endless() as server:
+        model = server.model(price=PRICE)
+        await batch(Agent("a", max_tokens=50), rows, task="n", model=model, budget="$0.005", concurrency=50)
+        await until(lambda: server.hung_up == len(server.requests))
+    assert 0.002 < server.dollars <= 1.1 * 0.005
+
+
 async def test_a_closed_stream_is_a_cut_reply_and_never_an_answer():
     with Endless() as server, pytest.raises(OutputError):
         await run(Agent("a", max_tokens=20), "Go.", model=server.model(price=PRICE), budget="$1")

@@ -52,7 +52,7 @@ async def test_resuming_or_rerunning_a_row_is_under_its_batchs_cap(server, coter
 
     resumed = coterie("resume", paused, "--budget", "100 calls")
     assert "repeat the command of batch b with --budget '6 calls'" in resumed.stderr
-    assert "shares a batch's cap" in coterie("rerun", done, "--from", "b").stderr
+    assert "The cap is on its whole batch" in coterie("rerun", done, "--from", "b").stderr
     coterie(*BATCH)
     assert len(server.requests) == 3
 
@@ -101,7 +101,7 @@ async def test_a_row_that_is_rerun_while_its_batch_runs_elsewhere_shares_the_cap
         await until(lambda: len(server.requests) == 5)
         with subprocess.Popen([*command, "rerun", done, "--from", "b"]):
             async with asyncio.timeout(60):
-                while all(id.startswith("b.") for id in await runs()):
+                while f"{done}.v2" not in await runs():
                     await asyncio.sleep(0.05)
             rerun_has_begun.append(True)
     assert len(server.requests) == 5

@@ -1,6 +1,7 @@
 """A call whose outcome is not known is never made a second time unasked, by whatever road it comes again."""
 
 import asyncio
+import re
 import socket
 import subprocess
 import threading
@@ -85,6 +86,18 @@ async def test_once_the_outcome_is_settled_the_same_call_is_a_new_one():
     done = await run_and_answer(team, "done: Paid.", "yes", model=model)
     assert done.status == "done"
     assert len(set(bank.keys)) == len(bank.keys) == 3
+
+
+@pytest.mark.parametrize(
+    "again", [{"order": "1"}, {"order": 1, "currency": "usd"}, {"note": None, "order": 1}]
+)
+async def test_a_retry_that_spells_the_same_arguments_differently_is_asked_about(again):
+    def pay(order: int, currency: str = "usd", note: str | None = None):
+        raise ConnectionResetError
+
+    model = ScriptedModel(call("pay", order=1), call("pay", **again), "Done.")
+    waiting = await run(Agent("clerk", tools=[pay]), "Go.", model=model)
+    assert [question.kind for question in waiting.questions] == ["repeat"]
 
 
 async def test_a_call_with_other_arguments_is_not_a_retry():
@@ -181,9 +194,26 @@ async def test_a_side_effect_that_a_resume_moves_or_rewords_is_asked_about(key, 
     with pytest.raises(ModelError):
         await run(team, "Go.", id="r", model=model)
     [question] = (await run(team, "Go.", id="r", model=model)).questions
-    assert "before the run failed. Run it again?" in question.text
+    assert re.fullmatch(
+        "send (has run with these|ran here with other) arguments .* Run it again[?]", question.text
+    )
     done = await run(team, "Go.", id="r", model=model, answers={question.id: "no"})
     assert (done.output, sent) == ("Sent.", ["Hello."])
+
+
+async def test_a_rerun_asks_before_it_repeats_a_call_that_has_only_moved():
+    sent = []
+
+    def send(text: str) -> None:
+        sent.append(text)
+
+    def model():
+        return ScriptedModel(call("send", text="Hello."), "Done.")
+
+    await run(Agent("clerk", tools=[send]), "Go.", id="r", model=model())
+    waiting = await run(Agent("renamed", tools=[send]), "Go.", reuse="r", model=model())
+    assert [question.kind for question in waiting.questions] == ["repeat"]
+    assert sent == ["Hello."]
 
 
 @contextmanager
@@ -255,6 +285,12 @@ def test_a_refused_connection_surely_did_nothing(client):
         not_listening.bind(("127.0.0.1", 0))
         error = error_from(client, f"http://127.0.0.1:{not_listening.getsockname()[1]}/")
     assert not leaves_outcome_unknown(error)
+
+
+def test_a_connection_that_is_lost_after_another_was_refused_leaves_the_outcome_unknown():
+    at_the_backup = ConnectionResetError()
+    at_the_backup.__context__ = ConnectionRefusedError()
+    assert leaves_outcome_unknown(at_the_backup)
 
 
 def test_a_time_out_counts_within_a_users_own_exception_or_a_group():

@@ -96,13 +96,17 @@ async def test_another_arms_plain_failure_is_not_shared():
     assert (await run_arm(shop.clerk, "second")).output == "R2"
 
 
-async def test_another_function_of_the_same_name_is_not_shared():
+async def test_another_function_of_the_same_name_is_asked_about():
     @tool
     def refund(order: str) -> str:
         return "Declined."
 
     await run_arm(Shop().clerk, "first")
-    assert (await run_arm(Agent("clerk", tools=[refund]), "second")).output == "Declined."
+    edited = Agent("clerk", tools=[refund])
+    [question] = (await run_arm(edited, "second")).questions
+    assert question.text.startswith("Another version of refund has run")
+    assert (await run_arm(edited, "second", answers={question.id: "yes"})).output == "Declined."
+    assert (await run_arm(edited, "third")).output == "Declined."
 
 
 async def test_a_plain_step_is_shared_unless_it_is_idempotent_or_the_whole_team():
@@ -117,3 +121,12 @@ async def test_a_plain_step_is_shared_unless_it_is_idempotent_or_the_whole_team(
     assert await outputs(Pipeline(draw, keep_task=True), "plain") == ["a", "a"]
     assert await outputs(Pipeline(tool(draw, idempotent=True), keep_task=True), "safe") == ["b", "c"]
     assert await outputs(draw, "whole") == ["d", "e"]
+
+
+async def test_a_call_whose_run_was_removed_is_asked_about():
+    shop = Shop()
+    await run_arm(shop.clerk, "first")
+    async with Runner() as runner:
+        await runner.store.remove(["first"])
+    assert [question.kind for question in (await run_arm(shop.clerk, "second")).questions] == ["repeat"]
+    assert len(shop.refunds) == 1

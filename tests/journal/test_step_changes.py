@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import re
+import runpy
 import shutil
 import sqlite3
 import subprocess
@@ -14,7 +15,7 @@ from textwrap import dedent
 
 import pytest
 
-from coterie import Agent, Context, Diverged, Files, replay, run, tool
+from coterie import Agent, Context, Diverged, Files, Pipeline, replay, run, tool
 from coterie._store import open_store
 from tests.support.model_server import Say
 
@@ -87,6 +88,9 @@ CODE_EDITS = {
 }
 VALUE_EDITS = {
     "constant": "RATE = «2|3»\ndef step(x): return RATE",
+    "answer_key": "ANSWER_KEY = '«old|newer»'\ndef step(x): return ANSWER_KEY",
+    "dated": "DAYS = «30|14»\nTEXT = f'{datetime.now()}: {DAYS}'\ndef step(x): return len(TEXT[:4])",
+    "joined_set": "W = {'a', '«c|d»'}\nBAD = re.compile('|'.join(W))\ndef step(x): return BAD.groups",
     "tokens": "MAX_TOKENS = «2|3»\ndef step(x): return MAX_TOKENS",
     "nested": "PRICES = {'tea': [{1, «2|3»}]}\ndef step(x): return len(PRICES['tea'])",
     "huge": "TABLE = {n: n for n in range(50_000)} | {31_234: «2|3»}\ndef step(x): return TABLE[1]",
@@ -121,6 +125,13 @@ VALUE_EDITS = {
     "own_stock": "STOCK = {'tea': «2|3»}\ndef step(x): STOCK['tea'] -= 1",
 }
 NO_EDITS = {
+    "set_order": """
+        WORDS = {'alpha', 'beta', 'gamma', 'delta', 'epsilon'}
+        BAD = re.compile('|'.join(map(re.escape, WORDS)))
+        LISTED = list(WORDS)
+        LENGTHS = {word: len(word) for word in WORDS}
+        def step(x): return [BAD.sub('', str(x)), len(LISTED), len(LENGTHS)]
+    """,
     "layout": '''
         «|# A comment.»
         def twice(x):
@@ -482,3 +493,53 @@ async def test_an_object_that_raises_when_it_is_looked_at_does_not_stop_a_step()
     touchy = Touchy()
     first = await run(lambda task: len(touchy), "x")
     assert first.output == 0
+
+
+def download(name):
+    Path("page.txt").write_text(f"page of {name}", encoding="utf-8")
+    return "page.txt"
+
+
+def parse(path):
+    return Path(path).read_text(encoding="utf-8")
+
+
+def refund(name):
+    execute("shop.db", f"INSERT INTO refunds VALUES ('{name}')")
+    return name
+
+
+def refunds():
+    with closing(sqlite3.connect("shop.db")) as database:
+        return [name for (name,) in database.execute("SELECT name FROM refunds")]
+
+
+async def test_what_a_later_run_of_the_team_wrote_is_no_change():
+    execute("shop.db", "CREATE TABLE refunds (name)")
+    team = Pipeline(refund, download, parse)
+    for name in ("ada", "ben"):
+        await run(team, name, id=name)
+    assert (await replay(team, "ada")).output == "page of ada"
+    assert (await run(team, "ada", reuse="ada")).output == "page of ada"
+    assert refunds() == ["ada", "ben"]
+
+
+async def test_a_plain_step_is_asked_about_when_a_database_that_it_wrote_to_has_changed():
+    execute("shop.db", "CREATE TABLE refunds (name)")
+    await run(refund, "ada", id="ada")
+    refund("by hand")
+    waiting = await run(refund, "ada", reuse="ada")
+    assert [question.kind for question in waiting.questions] == ["repeat"]
+    assert refunds() == ["ada", "by hand"]
+
+
+async def test_data_that_was_loaded_through_the_current_folder_is_compared():
+    write(
+        "rates.py",
+        "from pathlib import Path\nRATE = (Path.cwd() / 'rate').read_text()\ndef step(x): return RATE",
+    )
+    outputs = []
+    for rate, options in (("2", {"id": "r"}), ("3", {"reuse": "r"})):
+        write("rate", rate)
+        outputs.append((await run(runpy.run_path("rates.py")["step"], "x", **options)).output)
+    assert outputs == ["2", "3"]

@@ -177,3 +177,33 @@ async def test_scores_say_nothing_of_other_scopes():
     before = await mine.recall("merger lunch")
     await Memory(scope="yours").remember_all([f"secret merger talk number {n}" for n in range(20)])
     assert await mine.recall("merger lunch") == before
+
+
+async def test_a_batchs_user_column_keeps_its_rows_memories_apart():
+    rows = [
+        {"user": "ada", "q": "My word is walrus."},
+        {"user": "bob", "q": "My word?"},
+        {"user": "ada", "q": "My word?"},
+    ]
+    model = ScriptedModel(lambda request: "Noted.")
+    await batch(Agent("a", memory=Memory()), rows, task="q", model=model, concurrency=1)
+    assert ["walrus" in request.messages[-1].text for request in model.requests] == [True, False, True]
+
+
+@pytest.mark.parametrize("change", ["nothing", "user", "forget"])
+async def test_a_rerun_reuses_what_an_inner_run_recalled_only_while_that_holds(change):
+    memory = Memory(scope="user:ada")
+    id = await memory.remember("My PIN is 4071.")
+    echo = ScriptedModel(lambda request: request.messages[-1].text)
+
+    async def ask_inner(question):
+        return (await run(Agent("inner", memory=Memory(record=False)), question, model=echo)).output
+
+    first = await run(ask_inner, "My PIN?", values={"user": "ada"})
+    assert "4071" in first.output
+    if change == "forget":
+        await memory.forget(id)
+    again = await run(
+        ask_inner, "My PIN?", values={"user": "bob" if change == "user" else "ada"}, reuse=first.id
+    )
+    assert ("4071" in again.output, bool(again.reused)) == (change == "nothing",) * 2

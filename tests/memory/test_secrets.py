@@ -203,6 +203,7 @@ async def test_a_run_of_format_1_that_holds_a_secret_replays_and_resumes_as_it_d
     options = {"model": server.says("Done.").model(), "id": "r"}
     with format_1_defaults(), pytest.MonkeyPatch.context() as patch:
         patch.delenv("SHOP_API_KEY")
+        patch.setattr("coterie._runtime.request.register_pasted", lambda value: None)
         waiting = await run(team, f"Check {KEY}.", answers={}, **options)
     assert KEY in await stored()
     done = await run(team, f"Check {KEY}.", answers={waiting.questions[0].id: "yes"}, **options)
@@ -284,3 +285,66 @@ async def test_a_run_of_format_1_keeps_the_label_in_its_hashes(server, format_1_
         done = await run(agent, "x", model=server.says("Done.").model())
     assert recorded(done.id, "step_started")[0].arguments["server"].endswith(" shop")
     assert (await replay(agent, done.id)).output == "Done."
+
+
+TOKEN = "Zx81Qm47LpW2vB9kT3rY6n"
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("TOKEN_MODEL", "gpt-4o-mini"),
+        ("PASSWORD_RESET_LINK", "https://shop.example.com/reset"),
+        ("KEY_DATE", "2027-01-31"),
+        ("PASS_RATE", "0.8500"),
+        ("S3_KEY", "reports/2024/q1.csv"),
+        ("SSH_KEY", "~/.ssh/id_ed25519"),
+        ("DATABASE_URL", "postgresql://shop:shop@localhost/shop"),
+        ("DEV_URL", "http://localhost:3000?email=bob@example.com"),
+    ],
+)
+def test_a_setting_that_only_mentions_a_secret_garbles_nothing(name, value, monkeypatch):
+    monkeypatch.setenv(name, value)
+    register_environment()
+    assert redact_error(f"See {value} now.") == f"See {value} now."
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("SLACK_WEBHOOK_URL", f"https://hooks.example.com/services/T000/B000/{TOKEN}"),
+        ("STRIPE_SK", f"sk_live_{TOKEN}"),
+        ("DBPASS", TOKEN),
+        ("SECRETKEY", TOKEN),
+        ("SECRET_KEY_BASE", TOKEN),
+        ("AZURE_PRIMARY_KEY", TOKEN),
+        ("SESSION_COOKIE", TOKEN),
+        ("API_KEYS", f"first,{TOKEN}"),
+        ("APP_CONFIG", f'{{"password": "{TOKEN}"}}'),
+    ],
+)
+def test_a_secret_is_found_under_the_names_that_people_give_it(name, value, monkeypatch):
+    monkeypatch.setenv(name, value)
+    register_environment()
+    assert TOKEN not in redact(f"It refused {value.rpartition(',')[2]}.")
+
+
+async def test_a_vendors_key_that_is_pasted_into_a_task_is_neither_stored_nor_sent(server):
+    done = await run(
+        Agent("a"), f"Why is\nsk-ant-api03-{TOKEN} refused?", model=server.says("No idea.").model()
+    )
+    assert prompt(server.requests[0]) == "Why is\n[key] refused?"
+    assert TOKEN not in await stored()
+    assert len(done.warnings) == 1
+
+
+def test_what_a_shortened_message_keeps_of_a_key_is_removed(monkeypatch):
+    key = f"sk-{TOKEN}{TOKEN[::-1]}"
+    monkeypatch.setenv("SHOP_API_KEY", key)
+    register_environment()
+    assert redact_error(f"input_value='{key[:16]}...{key[-21:]}'") == "input_value='[key]...[key]'"
+
+
+async def test_a_reply_that_loses_a_secret_gives_a_warning(key, server):
+    done = await run(Agent("a"), "Go.", model=server.says(f"Use {KEY}.").model())
+    assert (done.output, len(done.warnings)) == ("Use [key].", 1)

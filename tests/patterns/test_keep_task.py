@@ -23,6 +23,7 @@ from coterie import (
     Swarm,
     Vote,
     load,
+    run,
     run_sync,
     tool,
 )
@@ -240,3 +241,13 @@ def test_400_jobs_cost_at_most_11_times_what_40_do(server, team):
     assert bill(400) <= 11 * bill(40)
     assert len(server.requests) == 440
     assert "number 0 " not in json.dumps(server.requests[-1])
+
+
+async def test_a_graph_must_say_keep_task_even_if_an_agent_begins_beside_the_function():
+    tasks = {
+        "clean": str.lower,
+        "policy": Agent("policy"),
+        "reply": {"member": Agent("a"), "needs": ["clean", "policy"]},
+    }
+    with pytest.raises(ConfigError, match="keep_task"):
+        await run(Graph(tasks), "Go.", model=ScriptedModel())

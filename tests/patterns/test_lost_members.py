@@ -11,6 +11,7 @@ import pytest
 from coterie import (
     Agent,
     ConfigError,
+    Context,
     Debate,
     Dispatch,
     Graph,
@@ -259,3 +260,15 @@ async def test_an_outage_within_a_pattern_that_is_a_tool_ends_the_agent():
 async def test_an_agent_warns_of_an_agent_among_its_tools_that_never_answered(calls, expected):
     model = ScriptedModel(boss=[*[call("c", task="Review.")] * calls, "Fine."], c=["", "", "", "C."])
     assert kinds(await run(Agent("boss", tools=[c]), "Go.", model=model)) == expected
+
+
+@pytest.mark.parametrize("in_parallel", [False, True])
+async def test_one_resume_mends_every_call_that_an_outage_failed_at_once(in_parallel):
+    async def each(ctx: Context, task):
+        return await ctx.map(Agent("w"), list("abcd"))
+
+    team = Parallel(*map(Agent, "abcd"), on_error="fail") if in_parallel else each
+    with pytest.raises(ModelError):
+        await run(team, "Go.", id="r", model=ScriptedModel(lambda request: ModelError("It is down.")))
+    done = await run(team, "Go.", id="r", model=ScriptedModel(lambda request: "Fine."))
+    assert len(done.output) == 4

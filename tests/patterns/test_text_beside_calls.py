@@ -58,3 +58,13 @@ async def test_a_tools_own_output_is_left_as_it_is_and_a_warning_has_the_text(se
     done = await run(Agent("clerk", tools=[close]), "Go.", model=server.model())
     assert done.output == "closed"
     assert [APPROVED in warning.text for warning in done.warnings] == [True]
+
+
+@pytest.mark.parametrize(("text", "is_kept"), [(APPROVED, True), ("Card 4111 1111.", False)])
+async def test_text_beside_a_handoff_must_pass_its_writers_checks(text, is_kept, server):
+    checked = Agent("billing", checks=[lambda answer: "4111" not in answer])
+    server.says(handing("shipping", text), "Done.")
+    done = await run(Swarm(checked, shipping), "Take it back.", model=server.model())
+    assert (text in done.output, text in prompt(server.requests[1])) == (is_kept, is_kept)
+    assert len(done.warnings) == (not is_kept)
+    assert "4111" not in str(done.warnings)

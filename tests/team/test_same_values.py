@@ -29,10 +29,10 @@ from pydantic import (
     model_validator,
 )
 
-from coterie import Agent, ConfigError, Context, Human, Pipeline, StepError, replay, run
+from coterie import Agent, ConfigError, Context, Human, Pipeline, StepError, batch, replay, run
 from coterie._foundation.recorded import Recorded, read_result
 from coterie._store import open_store
-from coterie.testing import ScriptedModel
+from coterie.testing import ScriptedModel, call
 from tests.support.model_server import Say
 
 
@@ -366,3 +366,46 @@ async def test_a_run_of_format_1_keeps_its_untagged_requests_and_its_plain_resul
     await run(Agent("judge", output=Approve | Reject), "x", model=model)
     assert "const" not in repr(model.requests)
     assert (await run(returning(REJECT, Approve | Reject), "x")).output == Approve(reason="no")
+
+
+def decide(task) -> Approve | Reject:
+    return Reject(reason="r")
+
+
+TAGGED = {"type": "Reject", "reason": "r"}
+
+
+@pytest.mark.parametrize("first", [decide, Agent("judge", output=Approve | Reject)])
+async def test_a_twin_keeps_its_tag_in_the_next_prompt_and_in_the_results(first):
+    model = ScriptedModel(judge=lambda request: json.dumps(TAGGED), clerk="Told.")
+    team = Pipeline(first, Agent("clerk", prompt="{input}"), keep_task=True)
+    done = await run(team, "Go.", model=model)
+    assert json.loads(model.requests[-1].messages[-1].text) == TAGGED
+    assert (await replay(team, done.id)).output == "Told."
+
+    for _ in ("bought", "reused"):
+        await batch(first, [{"q": "Go."}], task="q", model=model, out="out.jsonl")
+        assert json.dumps(TAGGED, separators=",:") in Path("out.jsonl").read_text(encoding="utf-8").replace(
+            " ", ""
+        )
+
+
+async def test_a_twin_keeps_its_tag_as_a_tools_result():
+    model = ScriptedModel(call("decide", task="Go."), "Told.")
+    await run(Agent("clerk", tools=[decide]), "Go.", model=model)
+    assert json.loads(model.requests[-1].messages[-1].results[0].text) == TAGGED
+
+
+async def test_a_result_of_another_class_than_the_annotated_one_is_an_error():
+    def stale(task) -> Approve:
+        return Reject(reason="r")
+
+    with pytest.raises(StepError, match="it is a Reject, and its annotation says Approve"):
+        await run(stale, "Go.")
+
+
+async def test_a_time_keeps_its_zone():
+    def when(task) -> datetime:
+        return datetime(2020, 1, 1, tzinfo=ZoneInfo("Europe/Paris"))
+
+    assert (await run(when, "Go.")).output.tzinfo == ZoneInfo("Europe/Paris")

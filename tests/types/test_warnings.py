@@ -52,3 +52,10 @@ async def test_a_resume_drops_the_warnings_of_the_work_that_it_makes_good_and_ke
     for _ in ("resumed", "read again"):
         done = await run(team, "Go.", id="r", model=model)
         assert kinds(done) == [("team/brief", "cut"), ("team/brief#2", "cut")]
+
+
+async def test_the_warnings_of_a_run_that_a_step_starts_are_the_outer_runs_too():
+    async def delegate(task):
+        return (await run(brief, task, model=ScriptedModel(cut("Half")))).output
+
+    assert [warning.kind for warning in (await run(delegate, "Go.")).warnings] == ["cut"]

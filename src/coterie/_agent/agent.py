@@ -277,6 +277,8 @@ class Agent(DeclaredMember, Generic[T]):
                 scope.check(entry)
             elif isinstance(entry, Memory) and entry.scope:
                 self._check_template("memory", entry.scope, scope.user_values)
+            elif isinstance(entry, Memory):
+                scope.has_personal_memory = True
 
     def _max_calls(self, count: Callable[[Any], float]) -> float:
         if any(count(entry) for entry in self.tools if callable(entry)):

@@ -14,7 +14,7 @@ from coterie._agent.conversation import Conversation
 from coterie._agent.output import TypedOutput, strip_reasoning
 from coterie._foundation.errors import ContextOverflow, OutputError
 from coterie._memory.agents import AgentMemory
-from coterie._team.context import Context, frame_of
+from coterie._team.context import Context, frame_of, run_defaults
 from coterie._team.frame import ModelReply
 from coterie._tools import Finish, Toolbox
 from coterie._tools.toolbox import provider_safe_name
@@ -98,7 +98,7 @@ class AgentLoop:
                 case CallTools():
                     finish = await self._call_tools(reply)
                     if finish:
-                        return finish._final_output(self._ctx, strip_reasoning(reply.message.text))
+                        return await self._end_with(finish, reply)
                 case Retry(reason):
                     self._reject(path, reply, reason)
                 case Done(output):
@@ -214,7 +214,6 @@ class AgentLoop:
                 self._uncalled_tools = [name for name in self._uncalled_tools if name != call.name]
         if finish and not finish.reason:
             finish.work = self._tool_log
-            finish.said = self._said_beside_calls
             return finish
         self._conversation.add_tool_results(reply.message, results)
         self._tool_turns += 1
@@ -222,6 +221,19 @@ class AgentLoop:
         if finish:
             self._tools_stopped_by = finish.reason
         return None
+
+    async def _end_with(self, finish: Finish, reply: Reply) -> Any:
+        """Return the output that a tool has supplied. What the model wrote beside it must pass the checks."""
+        said = self._said_beside_calls
+        needs_check = said and self._agent.checks and not run_defaults(self._ctx).drops_text_beside_handoffs
+        # The checks of a typed output take that type, and cannot judge text.
+        if needs_check and (self._typed_output or await self._run_checks("\n\n".join(said))):
+            self._ctx.note(
+                "Text beside its tool calls is left out, since no check approved it.", kind="warning"
+            )
+            return finish._final_output(self._ctx, "")
+        finish.said = said
+        return finish._final_output(self._ctx, strip_reasoning(reply.message.text))
 
     def _reject(self, path: str, reply: Reply, reason: str) -> None:
         """Send a reply back with the reason, or raise `OutputError` if no tries are left."""

@@ -8,10 +8,11 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple, overload
 
 from coterie._batch.identity import BatchSource
+from coterie._batch.names import slug, table_slug
 from coterie._batch.results import Batch, RowResult, count_reused
 from coterie._batch.results_file import ResultsFile, write_batch
 from coterie._batch.rows import OnChange, Repeat, RowRunner
-from coterie._batch.state import MAX_CONCURRENCY, BatchState, open_batch, row_keys, slug, table_slug
+from coterie._batch.state import MAX_CONCURRENCY, BatchState, open_batch, row_keys
 from coterie._batch.warnings import log_row_warnings, name_rows
 from coterie._foundation.concurrency import for_each_limited
 from coterie._foundation.counts import check_count
@@ -20,7 +21,8 @@ from coterie._foundation.jsonvalue import as_text
 from coterie._runtime import check_run_options
 from coterie._store.open import StoreName
 from coterie._tables.table import Data, Table, columns_of
-from coterie._team.member import AsyncMember, Member, T, defaults_of, title_of
+from coterie._tables.writing import cell_text
+from coterie._team.member import AsyncMember, Member, T, defaults_of, has_personal_memory, title_of
 from coterie._types.budget import Budget
 from coterie._types.model import ModelChoice
 
@@ -154,18 +156,22 @@ async def batch(
     on_change = _on_change(keep=keep, rerun=rerun)
     table = Table(data, columns_of(task))
     results_file = None if out is None else ResultsFile(out, table)
-    jobs = _jobs_of(table, task, values)
+    user_column = _user_column(team, table, values)
+    jobs = _jobs_of(table, task, values, user_column)
     reference = team_reference.get()
     source = BatchSource(
         name=f"{slug(title_of(team))}-{table_slug(table)}",
         table=table,
         keys={job.position: job.key for job in jobs if as_text(job.task).strip()},
         team_file=defaults_of(team).origin.get("file") or reference.rpartition(":")[0],
+        variable=reference.rpartition(":")[2],
     )
 
     async with open_batch(id, store, budget, temporal, source) as state:
         origin = {"python": reference} if reference else {}
-        row_runner = RowRunner(state, team, model, values, on_change=on_change, origin=origin)
+        row_runner = RowRunner(
+            state, team, model, values, on_change=on_change, origin=origin, user_column=user_column
+        )
         await row_runner.check_workers()
         if on_change is OnChange.RERUN_IF_HARMLESS:
             await _refuse_repeats(row_runner, jobs, concurrency)
@@ -200,11 +206,22 @@ def _on_change(*, keep: bool, rerun: bool) -> OnChange:
     return OnChange.RERUN if rerun else OnChange.RERUN_IF_HARMLESS
 
 
-def _jobs_of(table: Table, task: str, values: Mapping[str, Any] | None) -> list[_Job]:
+def _user_column(team: Member[Any], table: Table, values: Mapping[str, Any] | None) -> str | None:
+    """Return the column that names each row's user, if the team's memory would otherwise mix them up."""
+    if values and "user" in values:
+        return None
+    column = next((name for name in table.columns if name.strip().casefold() == "user"), None)
+    return column if column and has_personal_memory(team, values or ()) else None
+
+
+def _jobs_of(
+    table: Table, task: str, values: Mapping[str, Any] | None, user_column: str | None
+) -> list[_Job]:
+    users = [cell_text(cells.get(user_column)) for cells in table.rows] if user_column else []
     tasks = [table.task(cells, task) for cells in table.rows]
     return [
         _Job(position, table.numbers[position], table.rows[position], tasks[position], key)
-        for position, key in enumerate(row_keys(tasks, values))
+        for position, key in enumerate(row_keys(tasks, values, users))
     ]
 
 

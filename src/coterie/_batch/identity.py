@@ -16,6 +16,7 @@ from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
+from coterie._batch.names import slug
 from coterie._foundation.jsonvalue import encode_json
 from coterie._store.batches import Batches, BatchRecord, KnownRow
 from coterie._store.database import Database
@@ -32,12 +33,14 @@ class BatchSource(NamedTuple):
         table: The data.
         keys: The key of each row that is to be run, by its position in the table.
         team_file: The file that the team came from, or "" if that is not known.
+        variable: The name of the team within that file, if it is a Python file.
     """
 
     name: str
     table: Table
     keys: Mapping[int, str]
     team_file: str = ""
+    variable: str = ""
 
 
 class Identity(NamedTuple):
@@ -47,11 +50,13 @@ class Identity(NamedTuple):
         id: The batch's id.
         former_keys: The keys that a row had under another task or other values, by its present key.
         notice: What to tell the user if this is a new batch, and another has the usual id.
+        warning: What a program too should be told, if anything.
     """
 
     id: str
     former_keys: dict[str, list[str]]
     notice: str | None = None
+    warning: str | None = None
 
 
 def identify(database: Database, id: str | None, source: BatchSource) -> Identity:
@@ -67,24 +72,32 @@ def identify(database: Database, id: str | None, source: BatchSource) -> Identit
         store_folder=_located(database.folder),
         working_folder=_located(Path.cwd()),
         created=time.time(),
+        variable=source.variable,
     )
     batches = Batches(database)
     notice = None
+    warning = None
     with database.transaction():
         batches.lock()
         same_cells = list(batches.rows_with_cells(set(cells_by_key.values())))
         if id is None:
-            id = _find_batch(batches, present, cells_by_key, same_cells)
+            id = _find_batch(batches, present, cells_by_key, same_cells) or _find_renamed(batches, present)
         if id is None:
             id = _unused_id(batches, source.name)
             if id != source.name:
                 notice = _new_batch_notice(id, source.name, batches.named(source.name))
+            else:
+                warning = _same_data_warning(batches, present)
+        had_runs = batches.exists(id)
         batches.add(present._replace(id=id))
 
         known_rows = {row for row in same_cells if row.batch == id}
         present_rows = {KnownRow(key, cells, id) for key, cells in cells_by_key.items()}
         batches.add_rows(sorted(present_rows - known_rows))
-    return Identity(id, _former_keys(cells_by_key, known_rows), notice)
+        former_keys = _former_keys(cells_by_key, known_rows)
+        if not known_rows and had_runs:
+            former_keys = _keys_before_new_column(batches, id, source)
+    return Identity(id, former_keys, notice, warning)
 
 
 def _find_batch(
@@ -120,6 +133,43 @@ def _find_batch(
     if present.data and unrecorded_keys and not batches.named(present.name):
         return present.name
     return None
+
+
+def _find_renamed(batches: Batches, present: BatchRecord) -> str | None:
+    """Return the id of the batch that ran this file while its team had another name.
+
+    A team in Python is named after its outermost member, which an edit may change.
+    """
+    if not present.data or not present.team:
+        return None
+    for record in reversed(batches.on_data(present.data)):
+        was_file_renamed = bool(record.team) and not _exists(record.team)
+        is_same_file = record.team == present.team or was_file_renamed
+        if is_same_file and record.variable == present.variable and _has_made_id(record, present):
+            return record.id
+    return None
+
+
+def _same_data_warning(batches: Batches, present: BatchRecord) -> str | None:
+    """Where no file names the team, an edited team cannot be told from another, so the user is told."""
+    if not present.data or present.team or _is_comparison(present):
+        return None
+    for record in reversed(batches.on_data(present.data)):
+        if not _is_comparison(record):
+            return (
+                f"This is a new batch, {present.id}, since its team has another name than that of "
+                f"{record.id}, which ran the same file. To continue that one, pass id={record.id!r}."
+            )
+    return None
+
+
+def _has_made_id(record: BatchRecord, present: BatchRecord) -> bool:
+    """An id that Coterie made ends with the name of the data. One that the user chose is only found by it."""
+    return record.name.endswith(f"-{slug(Path(present.data).stem)}")
+
+
+def _is_comparison(record: BatchRecord) -> bool:
+    return record.name.startswith("compare-")
 
 
 def _is_same_file(then: str, now: str, record: BatchRecord, present: BatchRecord) -> bool:
@@ -187,6 +237,19 @@ def _former_keys(cells_by_key: Mapping[str, str], known_rows: set[KnownRow]) -> 
         for key, cells in cells_by_key.items()
         if cells in unused_keys_by_cells
     }
+
+
+def _keys_before_new_column(batches: Batches, id: str, source: BatchSource) -> dict[str, list[str]]:
+    """Return the rows' former keys, if the file is an earlier one of the batch with one column added."""
+    for column in source.table.columns:
+        cells_by_key = {}
+        for position, key in source.keys.items():
+            others = {name: cell for name, cell in source.table.rows[position].items() if name != column}
+            cells_by_key[key] = _hash_cells(others)
+        known_rows = {row for row in batches.rows_with_cells(set(cells_by_key.values())) if row.batch == id}
+        if known_rows:
+            return _former_keys(cells_by_key, known_rows)
+    return {}
 
 
 def _hash_cells(cells: Mapping[str, object]) -> str:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from coterie._batch.results import Row
+from coterie._foundation.jsonvalue import as_shown_json
 from coterie._store.batches import parse_row_run_id
 from coterie._tables.table import Table
 from coterie._tables.writing import OutputRow, atomic_replace, cell_text, check_output_path, writer_for
@@ -115,7 +116,7 @@ def row_data(row: Row) -> dict[str, Any]:
     return {
         "id": row.id,
         "status": row.status,
-        "output": row.output,
+        "output": as_shown_json(row.output),
         "error": row.error,
         "warnings": [asdict(warning) for warning in row.warnings],
         "questions": [{"id": question.id, "text": question_text(question)} for question in row.questions],

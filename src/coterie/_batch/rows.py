@@ -14,6 +14,7 @@ from coterie._batch.state import BatchState
 from coterie._foundation.errors import ConfigError, CoterieError, Diverged, StoreError
 from coterie._foundation.jsonvalue import as_text
 from coterie._runtime import HostOptions, Recipe, RunRequest, StopReason, stop_reason
+from coterie._tables.writing import cell_text
 from coterie._team.member import Member, defaults_of, title_of
 from coterie._team.task import typed_task
 from coterie._types.events import Event, Failure, Status
@@ -89,6 +90,7 @@ class RowRunner:
         recipe: How a cluster's workers make the team, if it is not one that they serve.
         origin: Where the team came from, to be stored with each run.
         change_warning: What to log, in place of the usual warning, if the team has changed.
+        user_column: The column that gives each row's run its `user` value, if one does.
 
     Attributes:
         changed_rows: How many rows were run again because the team had changed.
@@ -111,6 +113,7 @@ class RowRunner:
         recipe: Recipe | None = None,
         origin: Mapping[str, Any] | None = None,
         change_warning: str | None = None,
+        user_column: str | None = None,
     ) -> None:
         self.team = team
         self.recipe = recipe or Recipe(team, [])
@@ -118,6 +121,7 @@ class RowRunner:
         self._batch = batch
         self._model = model
         self._values = values
+        self._user_column = user_column
         self._history = batch.history
         self._on_change = on_change
         self._arm_id = arm_id
@@ -139,7 +143,9 @@ class RowRunner:
             draining=batch.stopper.drain,
             recipe=self.recipe,
         )
-        batch.runner.check_team(self._request(task="", id=None), batch.account)
+        batch.runner.check_team(
+            self._request({user_column: "any"} if user_column else {}, task="", id=None), batch.account
+        )
 
     async def check_workers(self) -> None:
         """On a cluster, raise `ConfigError` unless some worker can make the team."""
@@ -171,7 +177,7 @@ class RowRunner:
         if not self._history.was_done(id):
             if not await self._side_effect(row):
                 return None
-            change = await self._batch.runner.find_change(self._request(row.task, id), self._host)
+            change = await self._batch.runner.find_change(self._request(row.cells, row.task, id), self._host)
             return _describe(change) if change else None
         try:
             self._finished[row.key] = await self._read(row, id)
@@ -292,7 +298,7 @@ class RowRunner:
         await batch.check_lock()
         host = self._host._replace(check_steps=check_steps, trial=row.trial)
         async with batch.stopper.cutoff():
-            run = await runner.run(self._request(row.task, id, reuse), host)
+            run = await runner.run(self._request(row.cells, row.task, id, reuse), host)
             return self._result(row.cells, record_of(run))
 
         if runner.is_remote and not batch.is_interrupted:
@@ -313,7 +319,7 @@ class RowRunner:
 
         # Running a finished run gives its output the team's own type, and shows if the team has changed.
         host = self._host._replace(on_event=None, check_steps=check_steps)
-        run = await runner.run(self._request(row.task, id), host)
+        run = await runner.run(self._request(row.cells, row.task, id), host)
         return self._result(row.cells, record_of(run))
 
     # What a run means for its row.
@@ -357,13 +363,18 @@ class RowRunner:
         """The status of a row that the batch did not let finish."""
         return "cancelled" if self._batch.is_interrupted else "out_of_budget"
 
-    def _request(self, task: Any, id: str | None, reuse: str | None = None) -> RunRequest:
+    def _request(
+        self, cells: Mapping[str, Any], task: Any, id: str | None, reuse: str | None = None
+    ) -> RunRequest:
+        values = self._values
+        if self._user_column:
+            values = {**(values or {}), "user": cell_text(cells.get(self._user_column))}
         return RunRequest(
             self.team,
             task,
             model=self._model,
             id=id,
-            values=self._values,
+            values=values,
             budget=self._run_budget,
             reuse=reuse,
         )

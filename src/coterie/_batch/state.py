@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import re
 from collections import Counter
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, closing
 from hashlib import sha256
 from typing import Any
@@ -24,13 +24,11 @@ from coterie._foundation.usage import Usage
 from coterie._runtime import Runner, SharedAccount
 from coterie._store.batches import Batches, lock_name
 from coterie._store.open import StoreName
-from coterie._tables.table import Table
 from coterie._types.budget import Budget, format_amount, require_budget
 
 MAX_CONCURRENCY = 1000
 
 _HASH_LENGTH = 12
-_MAX_SLUG_LENGTH = 45
 _BATCH_NAME = re.compile(r"[\w+-]{1,100}")
 
 logger = logging.getLogger("coterie")
@@ -183,6 +181,8 @@ async def _load(identity: Identity, runner: Runner, given_budget: Budget | None)
     changes = ChangeFinder(await store.submit(batches.step_outcomes, identity.id))
     account = await runner.open_account(identity.id, given_budget)
     state = BatchState(identity, runner, history, changes, account)
+    if identity.warning:
+        state.warn(identity.warning)
     if account.budget and account.budget != given_budget:
         state.notices.append(
             f"Batch {state.name} keeps its earlier caps, and so is capped at {account.budget}. "
@@ -191,27 +191,20 @@ async def _load(identity: Identity, runner: Runner, given_budget: Budget | None)
     return state
 
 
-def slug(text: str) -> str:
-    """Return a form of a name that can be part of a run's id."""
-    return re.sub(r"[^\w+-]+", "_", text)[:_MAX_SLUG_LENGTH] or "_"
-
-
-def table_slug(table: Table) -> str:
-    """Return the part of a batch's default id that names its data."""
-    if table.path is None:
-        return "rows"
-    return slug(table.path.stem)
-
-
-def row_keys(tasks: Iterable[Any], values: Mapping[str, Any] | None) -> Iterator[str]:
+def row_keys(
+    tasks: Iterable[Any], values: Mapping[str, Any] | None, users: Sequence[str] = ()
+) -> Iterator[str]:
     """Yield each row's key: a hash of its task and the values, and which occurrence of that task it is.
 
     A key does not depend on the row's position, so a file can be reordered or extended between two calls.
+    `users` has each row's user, if the rows have their own.
     """
     occurrences = Counter[str]()
     sorted_values = to_jsonable(dict(sorted(values.items()))) if values else None
-    for task in tasks:
+    for position, task in enumerate(tasks):
         identity = [task, sorted_values] if sorted_values else task
+        if users:
+            identity = {"user": users[position], "work": identity}
         task_hash = sha256(encode_json(identity)).hexdigest()[:_HASH_LENGTH]
         occurrences[task_hash] += 1
         yield f"{task_hash}.{occurrences[task_hash]}"

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from coterie._batch.identity import BatchSource
+from coterie._batch.names import table_slug
 from coterie._batch.results_file import ResultsFile
-from coterie._batch.state import MAX_CONCURRENCY, open_batch, table_slug
+from coterie._batch.state import MAX_CONCURRENCY, open_batch
 from coterie._evaluation.baselines import ONE_AGENT
 from coterie._evaluation.cases import assign_keys, read_cases, read_table
 from coterie._evaluation.experiment import Experiment

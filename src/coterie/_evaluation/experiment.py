@@ -7,9 +7,10 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from coterie._batch.names import slug
 from coterie._batch.results import RowResult
 from coterie._batch.rows import RowRunner, changed_team_warning
-from coterie._batch.state import BatchState, slug
+from coterie._batch.state import BatchState
 from coterie._evaluation import baselines, recipes
 from coterie._evaluation.arm_runner import ArmRunner
 from coterie._evaluation.baselines import ONE_AGENT

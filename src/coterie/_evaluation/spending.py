@@ -28,7 +28,7 @@ class Spending:
 
     Attributes:
         answers: What the calls that gave the team its replies used, whichever run paid for them.
-        left_out: What the run's other attempts were charged, since they were lost or abandoned.
+        left_out: What else the run was charged: lost or abandoned attempts, and embedding a backlog.
         guessed_calls: How many calls in `answers` were judged by their size, for want of a reported usage.
     """
 
@@ -83,9 +83,9 @@ def spending_of(record: RunRecord, purchases: Sequence[Purchase], providers: Pro
     for event in record.events:
         if event.type == "reply" and (event.reused or id(event) in counted):
             continue
-        if event.type == "embedded":
+        if event.type == "embedded" and not event.is_backlog:
             total += Spending(answers=event.usage)
-        elif event.type == "reply" or event.type == "abandoned":
+        elif event.type == "reply" or event.type == "abandoned" or event.type == "embedded":
             total += Spending(left_out=event.usage)
     return total
 

@@ -22,7 +22,7 @@ from coterie._foundation.jsonvalue import digest, encode_json
 from coterie._foundation.redaction import redact
 from coterie._foundation.usage import Usage, with_cost
 from coterie._providers import ProviderRegistry
-from coterie._providers.embeddings import EmbeddingModel, EmbeddingRequest, current_meter
+from coterie._providers.embeddings import EmbeddingModel, EmbeddingRequest, current_meter, is_backlog
 from coterie._providers.retry import RetryPolicy
 from coterie._types.effects import Step
 from coterie._types.events import CANCELLED, Abandoned, Embedded, Reserved
@@ -103,7 +103,9 @@ class StepMeter:
                     raise
                 await asyncio.sleep(delay)
             else:
-                self._live.record(Embedded(self._live.now(), path, hash, AGENT_NAME, usage, model.label))
+                embedded = Embedded(self._live.now(), path, hash, AGENT_NAME, usage, model.label)
+                embedded.is_backlog = is_backlog.get()
+                self._live.record(embedded)
                 return request.vectors
 
     async def _make_attempt(

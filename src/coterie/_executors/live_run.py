@@ -49,12 +49,12 @@ class LiveRun:
             # The listener's terminal or pipe has gone, which is no reason to lose the run.
             self.listener = None
 
-    def warn(self, path: str, text: str) -> None:
+    def warn(self, path: str, text: str, kind: str = "warning") -> None:
         """Record a warning, once for each text. If nobody listens, it is logged to standard error too."""
         if text in self._warnings:
             return
         self._warnings.add(text)
-        self.record(Note(self.now(), f"{path}/warning#{len(self._warnings)}", text, "warning"))
+        self.record(Note(self.now(), f"{path}/warning#{len(self._warnings)}", text, kind))
         if self.listener is None:
             logging.getLogger("coterie").warning("%s", text)
 

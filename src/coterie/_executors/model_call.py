@@ -46,6 +46,8 @@ MIN_OUTPUT_TOKENS = 16
 # A conversation is compacted once it and its reply would fill this share of the model's window.
 _FULL_WINDOW = 0.9
 _MIN_TOKENS_TO_COMPACT = 500
+# A server goes on for about this many tokens before it sees that its stream was closed.
+_TOKENS_IN_TRANSIT = 16
 
 _NO_USAGE = Usage()
 _CUT_BY_WHAT_WAS_LEFT = "The reply was cut short to fit what was left of the budget."
@@ -64,7 +66,7 @@ class Attempt:
     usage: Usage = _NO_USAGE
     sent_at: float | None = None
     excess_tokens: int = 0
-    """How far past its reservation a stream had gone when it was closed."""
+    """How far past its reservation a stream is taken to have gone, if it was closed."""
 
 
 class ModelCallExecutor:
@@ -185,7 +187,9 @@ class ModelCallExecutor:
                     self._charge(attempt, reservation, None if attempt.sent_at else Usage())
                     self._abandon(attempt, CANCELLED)
                 raise
-            if reservation.estimate.max_input and (attempt.reply or (billed and billed.input_tokens)):
+            # A closed stream does not make its server known, so the next call to a new one goes alone too.
+            was_answered = attempt.reply or (billed and billed.input_tokens)
+            if reservation.estimate.max_input and was_answered and not attempt.excess_tokens:
                 self._learn_from_bill(attempt, reservation, billed)
             self._charge(attempt, reservation, billed)
             reservation.is_lost = attempt.error is not None and stored_kind(attempt.error) == "ModelError"
@@ -253,9 +257,13 @@ class ModelCallExecutor:
             text = to_jsonable("".join(pieces))
             reply = Reply(Message("assistant", (text,) if text else ()), cut=True)
             billed = None
-            attempt.excess_tokens = closed.output_tokens - reservation.reserved_output
+            attempt.excess_tokens = closed.output_tokens - reservation.reserved_output + _TOKENS_IN_TRANSIT
             live.warn(attempt.call.path, f"{provider.label} ignored max_tokens, so its reply was cut off.")
         attempt.reply = _without_keys(reply)
+        if attempt.reply is not reply:
+            live.warn(
+                attempt.call.path, f"A secret was removed from what the model wrote for {request.agent}."
+            )
         return billed
 
     def _learn_from_bill(self, attempt: Attempt, reservation: Reservation, billed: Usage | None) -> None:

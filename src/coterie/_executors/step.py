@@ -18,13 +18,14 @@ from coterie._foundation.given_values import record_given_result
 from coterie._foundation.recorded import PlainJson
 from coterie._foundation.redaction import redact_value
 from coterie._journal.recording import Recording
-from coterie._journal.unsure_steps import call_identity
+from coterie._journal.unsure_steps import call_identity, is_same_call
 from coterie._memory.step_reads import is_still_remembered
 from coterie._store.defaults import DEFAULTS_BY_NUMBER
 from coterie._team.step_resources import (
+    StepReport,
     StepResources,
-    current_memory_uses,
     current_resources,
+    current_step,
     current_step_key,
 )
 from coterie._types.answers import AlreadyDone, Approved, Denied, Verdict, verdict_from_json
@@ -47,6 +48,7 @@ class StepExecutor:
         self._live = live
         self._questions = questions
         self._started = recording.record.started
+        self._defaults = DEFAULTS_BY_NUMBER[self._started.defaults]
         self._unsure = recording.unsure_steps
         self._resources = resources
         self._threads = asyncio.Semaphore(MAX_THREADS)
@@ -104,10 +106,9 @@ class StepExecutor:
             return tries
         # Steps that a crash cut off together are taken up together, and each answers for its own earlier try.
         await asyncio.sleep(0)
-        identity = call_identity(name, step.arguments, step.closure.storable_hash)
+        identity = call_identity(step)
         for start in self._unsure.starts_of(name):
-            is_same_call = call_identity(name, start.arguments, start.closure) == identity
-            if is_same_call and start.path not in self._under_way:
+            if is_same_call(start, step, identity) and start.path not in self._under_way:
                 tries.append(start)
         return tries
 
@@ -143,6 +144,9 @@ class StepExecutor:
                 _copy_result(others.outcome, outcome)
                 outcome.shared_from = others.outcome.shared_from
                 return
+            if others.of_other_code and step.is_tool:
+                reason = f"Another version of {step.function.name} has run with these arguments for this row."
+                step.outdated = Outdated(others.of_other_code, reason)
             may_have_run = others.may_have_run or bool(earlier_tries)
             if not await self._is_allowed(step, outcome, may_have_run=may_have_run):
                 return
@@ -175,20 +179,26 @@ class StepExecutor:
         """Call the step's function, and fill in `outcome`."""
         function = step.function
         key = earlier_tries[0].key if earlier_tries else self._new_key(step.path, outcome.hash)
-        call = StepCall(step, _taint_for(step), self._result_type(step))
+        call = StepCall(
+            step,
+            _taint_for(step),
+            self._result_type(step),
+            tags_twins=not self._defaults.leaves_twins_untagged,
+        )
         async with nullcontext() if function.is_async else self._threads:
             # The start is committed first, so that after a crash we know that the step may have run.
             started = StepStarted(
                 self._live.now(), step.path, outcome.hash, function.name, key, step.arguments
             )
-            started.closure = step.closure.storable_hash
+            started.identity = call_identity(step)
             started.idempotent = function.idempotent
             self._unsure.add(started)
             await self._live.record_durably(started)
             if not function.is_async:
                 self.in_threads.add(step.path)
             current_step_key.set(key)
-            current_memory_uses.set(outcome.memory_uses)
+            report = StepReport(outcome.memory_uses)
+            current_step.set(report)
             try:
                 with watch_step(step, outcome, rerun=self._started.id if self._started.reuse else ""):
                     result = await call.result(step.timeout)
@@ -196,6 +206,8 @@ class StepExecutor:
                 if call.was_left_running:
                     self._left_running[step.path] = call
         self._fill_in(outcome, call, result)
+        for warning in report.warnings:
+            self._live.warn(step.path, f"In a run that {function.name} started, at {warning}", warning.kind)
 
     def _fill_in(self, outcome: StepEnded, call: StepCall, result: StepResult) -> None:
         function = call.step.function
@@ -212,7 +224,7 @@ class StepExecutor:
 
     def _result_type(self, step: Step) -> Any:
         """Return the type as which a step's result is recorded."""
-        if DEFAULTS_BY_NUMBER[self._started.defaults].reads_values_as_json:
+        if self._defaults.reads_values_as_json:
             return PlainJson
         return step.returns
 

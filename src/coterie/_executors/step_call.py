@@ -12,7 +12,8 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from coterie._executors.step_errors import leaves_outcome_unknown
-from coterie._foundation.recorded import record_result
+from coterie._foundation.recorded import PlainJson, record_result
+from coterie._foundation.twins import reader_of_twins
 from coterie._types.effects import Step
 from coterie._types.events import Failure
 from coterie._types.taint import Taint, set_taint
@@ -36,7 +37,8 @@ class StepCall:
     again.
     """
 
-    def __init__(self, step: Step, taint: Taint, returns: Any) -> None:
+    def __init__(self, step: Step, taint: Taint, returns: Any, *, tags_twins: bool) -> None:
+        self._tags_twins = tags_twins
         self._returns = returns
         self.step = step
         self.taint = taint
@@ -76,6 +78,11 @@ class StepCall:
         except ValueError as error:
             failure = Failure("Unrecordable", f"its result cannot be recorded as JSON: {error}")
             return StepResult(error=failure, unsure=True)
+        # A model is shown only the JSON of a tool's result, which must then tell twins apart.
+        is_for_a_model = self._returns is PlainJson and isinstance(recorded.json, dict | list)
+        reader = reader_of_twins(self.step.function.returns) if is_for_a_model else None
+        if reader and self._tags_twins:
+            return StepResult(reader.add_tags(value, recorded.json))
         return StepResult(recorded.json, exact=recorded.exact)
 
     async def _call(self) -> _ThreadResult:

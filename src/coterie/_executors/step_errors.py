@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterator
 
 _BROKEN_OFF = re.compile(
-    "Time[dD]?[oO]ut|DeadlineExceeded|Disconnect|BrokenPipe|Connection(Error|Reset|Aborted|Lost|Closed)"
+    "Time[dD]?[oO]ut|DeadlineExceeded|Disconnect|BrokenPipe|Connection(Reset|Aborted|Lost|Closed)"
     "|(Read|Write|RemoteProtocol|ChunkedEncoding|ClientPayload|SSLEOF|AutoReconnect)Error|Incomplete(Read|Msg)"
 )
 # These are raised before anything has been sent.
@@ -27,22 +27,25 @@ _GATEWAY_STATUSES = (502, 504)
 
 def leaves_outcome_unknown(error: BaseException) -> bool:
     """Return whether an exception, or one that led to it, is a time-out or a lost connection."""
-    if isinstance(error, BaseExceptionGroup):
-        return any(leaves_outcome_unknown(inner) for inner in error.exceptions)
-    # The first cause knows best: a library's general "connection error" may wrap a refused connection.
+    never_connected = False
     for cause in reversed(list(_chain_of(error))):
-        if isinstance(cause, BaseExceptionGroup):
-            if leaves_outcome_unknown(cause):
-                return True
-            continue
         class_names = " ".join(cls.__name__ for cls in type(cause).__mro__)
-        if _NEVER_CONNECTED.search(class_names):
-            return False
-        if _BROKEN_OFF.search(class_names) or _http_status(cause) in _GATEWAY_STATUSES:
-            return True
-        if "OperationalError" in class_names and _LOST_DATABASE.search(str(cause).lower()):
+        if isinstance(cause, BaseExceptionGroup):
+            if any(map(leaves_outcome_unknown, cause.exceptions)):
+                return True
+        elif _NEVER_CONNECTED.search(class_names):
+            never_connected = True
+        elif _was_broken_off(cause, class_names) or (
+            "ConnectionError" in class_names and not never_connected
+        ):
             return True
     return False
+
+
+def _was_broken_off(error: BaseException, class_names: str) -> bool:
+    if "OperationalError" in class_names and _LOST_DATABASE.search(str(error).lower()):
+        return True
+    return bool(_BROKEN_OFF.search(class_names)) or _http_status(error) in _GATEWAY_STATUSES
 
 
 def _chain_of(error: BaseException | None) -> Iterator[BaseException]:

@@ -28,6 +28,8 @@ class OtherCalls(NamedTuple):
     """A result that this run can use. Its `shared_from` is set."""
     may_have_run: bool = False
     """Whether one of them began the call, and nobody knows how it ended."""
+    of_other_code: StepEnded | None = None
+    """The result of the same call of another function of this name, as after an edit."""
 
 
 class _Lost:
@@ -59,8 +61,9 @@ class SharedSteps:
     async def find(self, step: Step) -> OtherCalls:
         """Return what the other runs have done with this call, once any that is making it has finished."""
         store = self._store
-        claims = await store.submit(read_claims, store.database, self._trial, _identity(step))
+        claims = await store.submit(read_claims, store.database, self._trial, call_identity(step))
         may_have_run = False
+        of_other_code = None
         sample = self._sample_at(step.path)
         for claim in claims:
             name = f"{claim.run} {claim.path}"
@@ -70,11 +73,13 @@ class SharedSteps:
             outcome = await self._wait_for(claim, step)
             if isinstance(outcome, _Lost):
                 may_have_run = True
-            elif outcome and (sample, name) not in self._used and not _is_another_function(step, outcome):
+            elif outcome and _is_another_function(step, outcome):
+                of_other_code = outcome
+            elif outcome and (sample, name) not in self._used:
                 self._used.add((sample, name))
                 outcome.shared_from = name
                 return OtherCalls(claims, outcome)
-        return OtherCalls(claims, may_have_run=may_have_run)
+        return OtherCalls(claims, may_have_run=may_have_run, of_other_code=of_other_code)
 
     async def claim(self, step: Step, others: OtherCalls) -> bool:
         """Claim a call for this run. Return False if another run has done so since `others` was found."""
@@ -83,7 +88,7 @@ class SharedSteps:
         if others.claims[-1:] == [claim]:
             return True
         number = len(others.claims)
-        return await store.submit(add_claim, store.database, self._trial, _identity(step), number, claim)
+        return await store.submit(add_claim, store.database, self._trial, call_identity(step), number, claim)
 
     def _sample_at(self, path: str) -> str:
         """Each ballot of a comparison's vote stands for a run of the one agent, and shares as one."""
@@ -96,6 +101,8 @@ class SharedSteps:
             # The status is read first, so that the events of a run that has stopped are all there.
             summaries = await self._store.list_runs(prefix=claim.run, limit=1)
             is_running = any(run.id == claim.run and run.status == "running" for run in summaries)
+            if not any(run.id == claim.run for run in summaries):  # It has been removed, with its result.
+                return _Lost()
             has_begun = False
             outcome = None
             for event in await self._store.read(claim.run):
@@ -113,10 +120,6 @@ class SharedSteps:
             if not is_running or time.monotonic() > deadline:
                 return _Lost() if has_begun else None
             await asyncio.sleep(_POLL_INTERVAL)
-
-
-def _identity(step: Step) -> str:
-    return call_identity(step.function.name, step.arguments, step.closure.storable_hash)
 
 
 def _is_another_function(step: Step, outcome: StepEnded) -> bool:

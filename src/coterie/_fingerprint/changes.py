@@ -36,6 +36,8 @@ class StepChange(NamedTuple):
     """Whether code has changed, and not only values or files."""
     text: str
     """What has changed, as a clause such as "the file prices.csv has changed"."""
+    is_in_own_output: bool = False
+    """Whether it is in a file that the step itself wrote to, as to a database or a ledger."""
 
 
 @contextmanager
@@ -121,12 +123,15 @@ class ChangeFinder:
         if changes:
             return StepChange(True, _in_one_clause(changes))
         changes = changed_values(depends_on, hashes)
+        is_in_own_output = False
         if "began" in depends_on:
             project = reach.project
             if project.folder not in self._files_by_project:
                 self._files_by_project[project.folder] = FileChanges(self._writers, project)
-            changes += self._files_by_project[project.folder].find(depends_on)
-        return StepChange(False, _in_one_clause(changes)) if changes else None
+            file_changes = self._files_by_project[project.folder].find(depends_on)
+            changes += file_changes.values()
+            is_in_own_output = not file_changes.keys().isdisjoint(depends_on.get("wrote", ()))
+        return StepChange(False, _in_one_clause(changes), is_in_own_output) if changes else None
 
 
 def _writes_of(depends_on: dict[str, Any]) -> dict[str, Any]:

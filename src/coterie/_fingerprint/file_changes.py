@@ -32,16 +32,16 @@ class FileChanges:
         for writes in self._writes.values():
             writes.sort(key=lambda recorded_write: recorded_write.write.ended)
 
-    def find(self, depends_on: dict[str, Any]) -> list[str]:
-        """Return a clause for each of a step's files and folders that has changed."""
-        changes = []
+    def find(self, depends_on: dict[str, Any]) -> dict[str, str]:
+        """Return a clause for each of a step's files and folders that has changed, by its name."""
+        changes = {}
         for name, state in depends_on.get("files", {}).items():
             now = state_like(state, self._project.locate(name))
             if now != state and not self._is_as_steps_left_it(name, depends_on):
-                changes.append(f"the file {shown_path(name)} has {_what_happened(state, now)}")
+                changes[name] = f"the file {shown_path(name)} has {_what_happened(state, now)}"
         for name, listing in depends_on.get("folders", {}).items():
             if not self._has_same_entries(name, Listing(*listing), depends_on):
-                changes.append(f"the list of files in the folder {shown_path(name)} has changed")
+                changes[name] = f"the list of files in the folder {shown_path(name)} has changed"
         return changes
 
     def _is_as_steps_left_it(self, name: str, depends_on: dict[str, Any]) -> bool:

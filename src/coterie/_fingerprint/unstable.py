@@ -7,6 +7,7 @@ from a secret. No value can show that by itself, so the module's assignments are
 from __future__ import annotations
 
 import ast
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -15,7 +16,8 @@ from typing import Any, NamedTuple
 
 from coterie._fingerprint.project import is_users_module
 from coterie._fingerprint.source import source_file
-from coterie._foundation.secret_names import is_secret_name
+from coterie._foundation.jsonvalue import to_json_text, to_jsonable
+from coterie._foundation.secret_names import is_secret, is_secret_name, without_secrets
 
 MODULE_SCOPE = ""
 PARTIAL_SCOPE = "partial"
@@ -23,7 +25,7 @@ PARTIAL_SCOPE = "partial"
 # These give a new value each time, if they are called without arguments.
 _CLOCKS = frozenset(
     {"time", "time_ns", "monotonic", "monotonic_ns", "perf_counter", "perf_counter_ns", "process_time"}
-    | {"localtime", "gmtime", "ctime", "asctime", "cwd", "getcwd"}
+    | {"localtime", "gmtime", "ctime", "asctime"}
 )
 # These do with any arguments.
 _GENERATORS = frozenset(
@@ -42,6 +44,11 @@ _GENERATORS = frozenset(
 )
 # The result of one of these holds any secret that it is given.
 _TEXT_FUNCTIONS = frozenset({"str", "int", "format", "join", "encode", "decode", "strip", "b64encode"})
+# These make a value from their arguments alone, and keep the order that those have.
+_REARRANGING_FUNCTIONS = frozenset(
+    {"join", "list", "tuple", "map", "compile", "escape", "len", "lower", "upper"}
+)
+_PLAIN_TYPES = (str, int, float, tuple, list, set, frozenset)
 # A value can pass through this many assignments that stand in the wrong order.
 _PASSES = 3
 _MAX_CACHED_MODULES = 256
@@ -56,6 +63,8 @@ class Unstable(NamedTuple):
     """If all of it is, the constants in the expression that makes it. They stand in for its value."""
     parts: frozenset[str] = frozenset()
     """Otherwise, the names of the keys or attributes that are."""
+    is_only_order: bool = False
+    """Whether it varies only by the order of a set. What is built from it is then compared as it is."""
 
 
 STABLE = Unstable()
@@ -123,7 +132,11 @@ class UnstableNames:
 
     def _note(self, scope: str, name: str, value: ast.expr, value_scope: str) -> None:
         if self._is_unstable(value, value_scope):
-            self._found[scope, name] = Unstable(recipe=repr(list(_constants_in(value))))
+            self._found[scope, name] = Unstable(recipe=self._recipe(value, value_scope))
+            return
+        if value_scope == MODULE_SCOPE and self._only_rearranges_a_set(value):
+            recipe = ast.unparse(value) + self._recipe(value, value_scope)
+            self._found[scope, name] = Unstable(recipe=recipe, is_only_order=True)
             return
         parts = frozenset(name for name, part in _named_parts(value) if self._is_unstable(part, value_scope))
         if isinstance(value, ast.Name):
@@ -132,6 +145,32 @@ class UnstableNames:
             parts |= self.visible_from(value_scope, f"{_last_name(value.func)}()").parts
         if parts:
             self._found[scope, name] = Unstable(parts=parts)
+
+    def _recipe(self, value: ast.expr, scope: str) -> str:
+        """Return the constants in an expression, and the stable plain values of the globals that it names."""
+        ingredients = list(_constants_in(value))
+        names = {node.id for node in ast.walk(value) if isinstance(node, ast.Name)}
+        for name in sorted(names) if scope == MODULE_SCOPE else ():
+            held = self._module_names.get(name)
+            is_stable = self.get(MODULE_SCOPE, name) == STABLE and not is_secret(name, held)
+            if is_stable and isinstance(held, _PLAIN_TYPES):
+                with suppress(ValueError):
+                    ingredients.append(without_secrets(to_json_text(to_jsonable(held))))
+        return repr(ingredients)
+
+    def _only_rearranges_a_set(self, value: ast.expr) -> bool:
+        """Return whether an expression puts a set's items in the order of this process, and does no more."""
+        has_set = False
+        for node in ast.walk(value):
+            if isinstance(node, ast.Call) and _last_name(node.func) not in _REARRANGING_FUNCTIONS:
+                return False
+            held = self._module_names.get(node.id) if isinstance(node, ast.Name) else None
+            if held is not None and not isinstance(held, _PLAIN_TYPES) and held is not re:
+                return False
+            has_set = has_set or isinstance(node, ast.Set) or isinstance(held, set | frozenset)
+        return has_set and isinstance(
+            value, ast.Call | ast.ListComp | ast.DictComp | ast.BinOp | ast.JoinedStr
+        )
 
     def _import(self, node: ast.ImportFrom, scope: str) -> None:
         with suppress(ImportError, ValueError):
@@ -204,7 +243,8 @@ class UnstableNames:
         return any(self._varies(part, scope) for part in [node.func, *node.args])
 
     def _is_unstable_name(self, name: str, scope: str) -> bool:
-        return self.visible_from(scope, name).recipe is not None
+        unstable = self.visible_from(scope, name)
+        return unstable.recipe is not None and not unstable.is_only_order
 
 
 _by_module: dict[int, UnstableNames] = {}  # Each holds its module's names, so no id is used again.
@@ -252,6 +292,8 @@ def _makes_new_value(call: ast.Call) -> bool:
     owner = _last_name(call.func.value) if isinstance(call.func, ast.Attribute) else ""
     if isinstance(call.func, ast.Name) and called in ("id", "hash"):
         return True
+    if owner == "date" and called == "today":  # It is the same all day, and a step's result may depend on it.
+        return False
     if owner in ("random", "secrets") or (owner == "time" and called == "strftime"):
         return True
     return called in _GENERATORS or (called in _CLOCKS and not call.args and not call.keywords)

@@ -10,21 +10,32 @@ from urllib.parse import unquote
 
 # A name is read as its words, so that GIT_AUTHOR and TOKENIZERS_PARALLELISM are not taken for secrets.
 _WORD = re.compile("[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
-_PASSWORD_WORD = re.compile(r"\w*(PASSWORD|PASSWD|PASSPHRASE)|PASS|PWD|PW")
-_KEY_WORD = re.compile(r"\w*(TOKEN|SECRET|APIKEY)|KEY|CREDENTIALS?")
-_LAST_KEY_WORD = re.compile("AUTH|AUTHORIZATION|PAT|SIG|SIGNATURE")
+_PASSWORD_WORD = re.compile(r"\w*(PASSWORD|PASSWD|PASSPHRASE)S?|(DB|PG)?(PASS|PWD|PW)")
+_KEY_WORD = re.compile(r"\w*(TOKEN|SECRET|(API|SECRET|ACCESS|PRIVATE)KEY)|\w*SECRETS|KEYS?|CREDENTIALS?")
+_LAST_KEY_WORD = re.compile("AUTH|AUTHORIZATION|PAT|SIG|SIGNATURE|JWT|COOKIE")
 # A name with one of these last words only describes a secret, as API_KEY_FILE and TOKEN_URL do.
 _DESCRIBING_WORD = re.compile(
     "FILE|PATH|DIR|URL|URI|ENDPOINT|HOST|NAME|ID|USER|USERNAME|EMAIL|TYPE|MODE|HEADER|PREFIX|ENV|VAR|"
     "ALGORITHM|FIELD|COLUMN|REGION|VERSION|LIMIT|LENGTH|TTL|EXPIRY|COMMAND"
 )
-_OTHER_KIND_OF_KEY = re.compile("(PUBLIC|SORT|PARTITION|PRIMARY|CACHE|ROUTING|OBJECT|PROJECT|ISSUE) KEY")
+# After the secret's own word, one of these says only which secret it is, as in DB_PASSWORD_PROD.
+_STAGE_WORD = re.compile("PROD|PRODUCTION|LIVE|STAGING|DEV|TEST|OLD|NEW|BASE")
+_PUBLIC_KEY = re.compile("(PUBLIC|PUBLISHABLE) KEY")
+_OTHER_KIND_OF_KEY = re.compile("(SORT|PARTITION|PRIMARY|CACHE|ROUTING|OBJECT|PROJECT|ISSUE) KEY")
+_PATH = re.compile(r"(~|\.{1,2})/.*|[\w./-]*/[\w.-]+\.[a-z]{2,5}")
 # The shell keeps the current folder in this variable.
 _NOT_A_PASSWORD = "PWD"
 
-_URL_CREDENTIALS = re.compile(r"://([^\s:/@]*)(?::([^\s/]*))?@")
-# This finds the fields of a query, and of a connection string such as "host=db password=x".
+_URL_CREDENTIALS = re.compile(r"://([^\s:/@]*)(?::(?!\d+[?#])([^\s/]*))?@")
+# These find the fields of a query, of a connection string such as "host=db password=x", and of JSON.
 _NAMED_FIELD = re.compile(r"(?:^|[?&;\s])([\w.-]+)=([^\s&;#]+)")
+_JSON_FIELD = re.compile(r'"([\w.-]+)"\s*:\s*"([^"\\]+)"')
+# Vendors begin their keys with these marks, so that a key can be found wherever it has been pasted.
+_VENDORS_KEY = re.compile(
+    r"(?<![\w-])(?:sk-|[sr]k_(?:live|test)_|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|AIza|hf_|gsk_|xai-)[\w-]{20,}"
+    r"|\beyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]{16,}",
+    re.ASCII,
+)
 
 _LONG_RUN = re.compile(r"[A-Za-z0-9]{16,}")
 _DIGITS_AMONG_LETTERS = re.compile(r"[A-Za-z]\d+(?=[A-Za-z])")
@@ -40,42 +51,65 @@ class Kind(Enum):
     """A person may have chosen it, so it can be an ordinary word."""
 
 
-def kind_of_name(name: str) -> Kind | None:
-    """Return what a variable, an option or a field of this name holds, or None if that is no secret."""
+def kind_of_name(name: str, value: str = "") -> Kind | None:
+    """Return what a variable, an option or a field of this name holds, or None if that is no secret.
+
+    A name is a secret's if it ends in a word for one. One such as TOKEN_MODEL or PRIMARY_KEY may mean either,
+    and is a secret's only if its value looks random.
+    """
     words = [word.upper() for word in _WORD.findall(name)]
-    if not words or name == _NOT_A_PASSWORD or _DESCRIBING_WORD.fullmatch(words[-1]):
+    phrase = " ".join(words)
+    if (
+        not words
+        or name == _NOT_A_PASSWORD
+        or _DESCRIBING_WORD.fullmatch(words[-1])
+        or _PUBLIC_KEY.search(phrase)
+    ):
         return None
-    if any(_PASSWORD_WORD.fullmatch(word) for word in words):
+    while len(words) > 1 and _STAGE_WORD.fullmatch(words[-1]):
+        words.pop()
+    if _PASSWORD_WORD.fullmatch(words[-1]):
         return Kind.PASSWORD
-    if _OTHER_KIND_OF_KEY.search(" ".join(words)):
-        return None
-    if any(_KEY_WORD.fullmatch(word) for word in words) or _LAST_KEY_WORD.fullmatch(words[-1]):
+    ends_in_key = _KEY_WORD.fullmatch(words[-1]) or _LAST_KEY_WORD.fullmatch(words[-1])
+    if ends_in_key and not _OTHER_KIND_OF_KEY.search(phrase):
         return Kind.KEY
-    return None
+    mentions_secret = any(_KEY_WORD.fullmatch(word) or _PASSWORD_WORD.fullmatch(word) for word in words)
+    return Kind.KEY if mentions_secret and looks_random(value) and "://" not in value else None
 
 
 def secrets_in_setting(name: str, value: str) -> Iterator[tuple[str, Kind]]:
     """Yield a setting's value if its name is a secret's, and any secret that is a part of the value."""
     yield from secrets_within(value)
-    kind = kind_of_name(name)
+    if "WEBHOOK" in name.upper():  # Whoever knows such an address can use it.
+        yield from ((part, Kind.KEY) for part in value.split("/")[3:] if looks_random(part))
+    kind = kind_of_name(name, value)
     # Some variables name the file that holds a secret. `Path` would raise for a value that cannot be a name.
-    if kind and not os.path.isfile(value):  # noqa: PTH113
+    if kind and not _PATH.fullmatch(value) and not os.path.isfile(value):  # noqa: PTH113
         yield value.removeprefix("Bearer "), kind
+        yield from ((part.strip(), Kind.KEY) for part in value.split(",") if looks_random(part))
 
 
 def secrets_within(text: str) -> Iterator[tuple[str, Kind]]:
-    """Yield the secrets in an address or a connection string."""
+    """Yield the secrets in an address, a connection string or a JSON object."""
+    yield from vendors_keys_in(text)
     for user, password in _URL_CREDENTIALS.findall(text):
-        if password:
+        if password and password != user:  # A password that is the user's name is a placeholder.
             yield password, Kind.PASSWORD
             yield unquote(password), Kind.PASSWORD
         if looks_random(user):  # Some services take a token in place of the user.
             yield user, Kind.KEY
-    for name, value in _NAMED_FIELD.findall(text):
-        kind = kind_of_name(name)
+    for name, value in _NAMED_FIELD.findall(text) + _JSON_FIELD.findall(text):
+        kind = kind_of_name(name, value)
         if kind:
             yield value, kind
             yield unquote(value), kind
+
+
+def vendors_keys_in(text: str) -> Iterator[tuple[str, Kind]]:
+    """Yield the keys in any text that can be known by their form alone."""
+    for key in _VENDORS_KEY.findall(text):
+        if looks_random(key):
+            yield key, Kind.KEY
 
 
 def looks_random(word: str) -> bool:

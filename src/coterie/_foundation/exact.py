@@ -330,6 +330,11 @@ def is_same_value(first: Any, second: Any) -> bool:
         return ours.keys() == theirs.keys() and all(is_same_value(ours[name], theirs[name]) for name in ours)
     if isinstance(first, Enum):
         return first is second
+    # Two times can be equal now and part in summer, if only one of them knows its zone.
+    if isinstance(first, datetime) and isinstance(first.tzinfo, ZoneInfo) != isinstance(
+        second.tzinfo, ZoneInfo
+    ):
+        return False
     if cls.__eq__ is object.__eq__:  # type: ignore[comparison-overlap]
         return True
     are_both_nan = first != first and second != second

@@ -16,6 +16,8 @@ from typing import Any, get_args
 from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic_core import SchemaSerializer, core_schema, from_json, to_json
 
+from coterie._foundation.twin_marks import with_marked_tags
+
 _SCALAR_TYPES = (str, int, float, bool, type(None))
 _ANY_SERIALIZER = SchemaSerializer(core_schema.any_schema())
 
@@ -83,9 +85,14 @@ def to_json_text(data: Any, indent: int | None = None) -> str:
     return to_json(data, indent=indent, inf_nan_mode="null").decode()
 
 
+def as_shown_json(value: Any) -> Any:
+    """Return what `to_jsonable` does, with the tag of each twin, for a reader who does not know its type."""
+    return with_marked_tags(value, to_jsonable(value))
+
+
 def as_text(value: Any) -> str:
     """Return a value as it reads in a prompt or on a screen: text as it is, and anything else as JSON."""
-    jsonable = to_jsonable(value)
+    jsonable = as_shown_json(value)
     if isinstance(jsonable, str):
         return jsonable
     return to_json(jsonable, indent=2).decode()

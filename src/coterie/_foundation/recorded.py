@@ -37,6 +37,7 @@ def record_result(value: Any, annotation: Any, function: Any = None) -> Recorded
         return Recorded(data)
     if type(value) is annotation and annotation in _JSON_SCALARS:
         return Recorded(data)
+    _refuse_another_class(value, annotation)
     try:
         converted = _as_annotated(value, data, annotation)
     except Exception:  # A validator of the user's may raise anything. Reading the result will report it.
@@ -85,6 +86,22 @@ def _reads_back(value: Any, data: Any, annotation: Any) -> bool:
         return is_same_value(from_jsonable(data, annotation), value)
     except Exception:  # A validator of the user's may raise anything.
         return False
+
+
+def _refuse_another_class(value: Any, annotation: Any) -> None:
+    """Raise ValueError for an instance that would become one of another class, only for having its fields."""
+    from coterie._foundation.exact import is_record
+
+    is_union = get_origin(annotation) in (Union, UnionType)
+    options = (
+        [option for option in get_args(annotation) if option is not type(None)] if is_union else [annotation]
+    )
+    are_classes = all(
+        get_origin(option) is None and isinstance(option, type) and is_record(option) for option in options
+    )
+    if are_classes and is_record(type(value)) and not isinstance(value, tuple(options)):
+        names = " or ".join(option.__name__ for option in options)
+        raise ValueError(f"it is a {type(value).__name__}, and its annotation says {names}")
 
 
 def _as_annotated(value: Any, data: Any, annotation: Any) -> Any:

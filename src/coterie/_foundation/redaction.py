@@ -11,13 +11,14 @@ import json
 import os
 import re
 import threading
+from collections import deque
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 from urllib.parse import quote
 
-from coterie._foundation.credentials import Kind, kind_of_name, secrets_in_setting
+from coterie._foundation.credentials import Kind, kind_of_name, secrets_in_setting, vendors_keys_in
 from coterie._foundation.environment import read_dotenv, read_setting
 from coterie._foundation.errors import ConfigError
 
@@ -39,12 +40,15 @@ _MIN_PLAIN_PASSWORD_LENGTH = 4
 _WORDS_OR_DIGITS = re.compile(r"[A-Za-z ._-]+|\d+")
 # These are switches, or defaults that everybody knows and that errors use in their ordinary sense.
 _NO_SECRET = re.compile(
-    "true|false|none|null|pass|password|secret|test|root|admin|postgres|mysql|redis|guest"
+    "true|false|none|null|pass|password|secret|test|root|admin|postgres|mysql|redis|guest|example|changeme|database"
 )
 # A password follows one of these, as in "password=" and "://user:".
 _BEFORE_A_PASSWORD = (
     r"""(?i:pass(?:word|wd|phrase)?|pwd?)\\?["']?(?: is |\s*[:=]\s*| )\\?["']?|://[^\s:/@]*:"""
 )
+
+_MIN_FRAGMENT_LENGTH = 12
+_MAX_PASTED_KEYS = 200
 
 _as_json = json.JSONEncoder(ensure_ascii=False, default=str).encode
 
@@ -54,6 +58,7 @@ _secrets: tuple[str, ...] = ()
 _plain_passwords: tuple[str, ...] = ()
 # These are the keys that Coterie itself has used. They are among `_secrets` too.
 _used_keys: tuple[str, ...] = ()
+_pasted: deque[str] = deque()
 
 
 # Learning what is secret
@@ -88,6 +93,21 @@ def register_environment() -> None:
     with suppress(ConfigError):  # Whatever needs a setting from an unreadable file reports that.
         settings += read_dotenv().items()
     register_found(_secrets_in_settings(tuple(settings)))
+
+
+def register_pasted(value: Any) -> None:
+    """Register the keys that a text, or a JSON value, shows by their form."""
+    global _secrets
+    text = value if isinstance(value, str) else _as_json(value).replace("\\n", " ")
+    found = [(key, kind) for key, kind in vendors_keys_in(text) if key not in _secrets]
+    register_found(found)
+    with _registering:
+        _pasted.extend(key for key, _ in found)
+        # Each secret costs a search of every text, so a server cannot keep all that it is ever sent.
+        while len(_pasted) > max(_MAX_PASTED_KEYS, len(found)):
+            oldest = _pasted.popleft()
+            if oldest not in _used_keys:
+                _secrets = tuple(secret for secret in _secrets if secret != oldest)
 
 
 def register_found(found: Iterable[tuple[str, Kind]]) -> None:
@@ -149,7 +169,21 @@ def redact(text: str) -> str:
 
 def redact_error(text: str) -> str:
     """Do as `redact` does, and remove plain passwords anywhere, since an error may quote one in any way."""
-    return redact_words(redact(text), _plain_passwords)
+    text = redact(text)
+    for secret in _secrets:
+        text = _redact_ends(text, secret)
+    return redact_words(text, _plain_passwords)
+
+
+def _redact_ends(text: str, secret: str) -> str:
+    """Remove the beginning and the end of a long secret, which is what a message that shortens it keeps."""
+    if len(secret) < _MIN_KEY_LENGTH or " " in secret:
+        return text
+    if secret[:_MIN_FRAGMENT_LENGTH] not in text and secret[-_MIN_FRAGMENT_LENGTH:] not in text:
+        return text
+    for length in range(len(secret) - 1, _MIN_FRAGMENT_LENGTH - 1, -1):
+        text = text.replace(secret[:length], MARK).replace(secret[-length:], MARK)
+    return text
 
 
 def redact_words(text: str, words: Iterable[str]) -> str:

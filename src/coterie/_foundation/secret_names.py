@@ -9,6 +9,7 @@ import re
 from functools import lru_cache
 from typing import Any
 
+from coterie._foundation.credentials import looks_random
 from coterie._foundation.redaction import redact
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
@@ -28,6 +29,7 @@ _ORDINARY_BEFORE = frozenset(
     {"sort", "primary", "foreign", "cache", "group", "partition", "join", "lookup", "index", "row", "column"}
     | {"object", "id", "name", "data", "state", "stop", "pad", "eos", "page", "max", "per", "first", "second"}
 )
+_SECRET_BEFORE_KEY = frozenset({"api", "access", "private", "signing", "encryption", "license", "auth"})
 # A text of letters and digits looks like a key if it is this long.
 _MIN_KEY_LENGTH = 16
 # A text with more spaces than this is prose, such as the answer under the key "password" in a table of help.
@@ -75,6 +77,9 @@ def is_secret(name: str, value: Any, *, only_if_sure: bool = False) -> bool:
     if value.count(" ") > _MAX_SPACES:
         return "passphrase" in words
     looks_like_key = len(value) >= _MIN_KEY_LENGTH and value.isalnum() and not value.isalpha()
+    # A variable such as ANSWER_KEY may hold any word, and an edit to it must be noticed.
+    if words[-1] == "key" and _SECRET_BEFORE_KEY.isdisjoint(words):
+        is_likely = is_likely and (looks_random(value) or redact(value) != value)
     return is_likely or is_sure or (looks_like_key and _ORDINARY_BEFORE.isdisjoint(words))
 
 

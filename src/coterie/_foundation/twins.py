@@ -8,17 +8,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import fields, is_dataclass
-from functools import partial
+from functools import lru_cache, partial
 from itertools import combinations, count
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, TypeVar
 
-from pydantic import BaseModel, PlainValidator
+from pydantic import PlainValidator, PydanticUserError
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import SchemaValidator, core_schema, to_json
 
 from coterie._foundation.jsonvalue import type_adapter
 from coterie._foundation.recorded import schema_nodes
+from coterie._foundation.twin_marks import mark_instances, with_tags
 
 # A tag has the first of these names that no twin uses for a field.
 _TAG_NAMES = ("type", "kind", "type_name", "chosen_type")
@@ -28,6 +28,7 @@ _WRAPPERS = ("function-before", "function-after", "function-wrap", "default", "n
 # Values of two of these kinds cannot be mistaken for each other.
 _JSON_KINDS = {"str": "text", "int": "number", "float": "number", "bool": "boolean", "list": "list"}
 
+T = TypeVar("T")
 _Node = dict[str, Any]
 
 
@@ -70,15 +71,23 @@ class JsonReader:
 
     def read(self, text: str) -> Any:
         """Return the value in some JSON. Raises pydantic's `ValidationError`."""
-        return self._validator.validate_json(text)
+        return self.mark(self._validator.validate_json(text))
+
+    def mark(self, value: T) -> T:
+        """Have each twin in a value shown with its tag from now on, and return the value."""
+        if self._tags:
+            mark_instances(value, self._tag_properties())
+        return value
 
     def add_tags(self, value: Any, data: Any) -> Any:
         """Return `data`, which is the JSON of `value`, with the tag of each twin in it."""
-        tags = {cls: {tag.name: tag.value} for cls, tag in self._tags.items() if tag.value}
-        return _add_tags(value, data, tags) if tags else data
+        return _add_tags(value, data, self._tag_properties())
+
+    def _tag_properties(self) -> dict[Any, dict[str, str]]:
+        return {cls: {tag.name: tag.value} for cls, tag in self._tags.items() if tag.value}
 
     def _read_by_name_or_alias(self, data: Any) -> Any:
-        return self._validator.validate_json(to_json(data), by_alias=True, by_name=True)
+        return self.mark(self._validator.validate_json(to_json(data), by_alias=True, by_name=True))
 
 
 def add_tags_from_schema(value: Any, data: Any, schema: Mapping[str, Any]) -> Any:
@@ -89,28 +98,28 @@ def add_tags_from_schema(value: Any, data: Any, schema: Mapping[str, Any]) -> An
             class_name = definition.get("properties", {}).get(name, {}).get("const")
             if isinstance(class_name, str):
                 tags.setdefault(class_name, {name: class_name})
-    return _add_tags(value, data, tags) if tags else data
+    return _add_tags(value, data, tags)
+
+
+def reader_of_twins(annotation: Any) -> JsonReader | None:
+    """Return the reader of a type that has twins in it, or None for any other annotation."""
+    try:
+        reader = _cached_reader(annotation)
+    except (TypeError, PydanticUserError):  # It is unhashable, or has no JSON form.
+        return None
+    return reader if reader.has_tags else None
+
+
+_cached_reader = lru_cache(maxsize=256)(JsonReader)
 
 
 def _add_tags(value: Any, data: Any, tags: Mapping[Any, dict[str, str]]) -> Any:
     """`tags` is keyed by class, or by the name of a class."""
-    if isinstance(value, list | tuple) and isinstance(data, list) and len(value) == len(data):
-        return [_add_tags(item, form, tags) for item, form in zip(value, data, strict=True)]
-    if not isinstance(data, dict):
-        return data
-    cls = type(value)
-    if isinstance(value, dict) and len(value) == len(data):
-        children = dict(zip(data, value.values(), strict=True))
-    elif isinstance(value, BaseModel):
-        children = dict(value)
-        for name, field in cls.model_fields.items():
-            children[field.serialization_alias or name] = children[name]
-    elif is_dataclass(value):
-        children = {field.name: getattr(value, field.name, None) for field in fields(value)}
-    else:
-        return data
-    tag = tags.get(cls) or tags.get(cls.__name__, {})
-    return tag | {key: _add_tags(children.get(key), form, tags) for key, form in data.items()}
+
+    def tag_of(instance: Any) -> dict[str, str]:
+        return tags.get(type(instance)) or tags.get(type(instance).__name__, {})
+
+    return with_tags(value, data, tag_of) if tags else data
 
 
 # Finding the twins

@@ -45,6 +45,7 @@ class Recording:
     def __init__(self, events: Sequence[Event], changes: ChangeFinder | None = None) -> None:
         self.record = RunRecord(events[:1])
         self._changes = changes
+        self._later_steps: list[StepEnded] = []
 
         self.outcomes: list[Outcome] = []
         """The outcomes that team code must be given again, in exactly this order."""
@@ -86,8 +87,15 @@ class Recording:
         """Return what tells whether a recorded or a reusable step has changed."""
         if self._changes:
             return self._changes
-        outcomes = [*self.outcomes, *(entry.outcome for entry in self.reusable.values())]
+        outcomes = [*self.outcomes, *(entry.outcome for entry in self.reusable.values()), *self._later_steps]
         return ChangeFinder(outcome for outcome in outcomes if outcome.type == "step_ended")
+
+    async def learn_of_later_writes(self, store: Store, id: str) -> None:
+        """Read what the team's steps have written since the run `id` began, which is no change to a file."""
+        outcomes = [*self.outcomes, *(entry.outcome for entry in self.reusable.values())]
+        uses_files = any(each.type == "step_ended" and "began" in each.depends_on for each in outcomes)
+        if uses_files and not self._changes:
+            self._later_steps = await store.later_steps(id)
 
     def lost_calls(self, now: float) -> list[Abandoned]:
         """Return the events that charge each unsettled call its worst case."""
@@ -103,13 +111,17 @@ class Recording:
     async def borrow_from_ancestors(self, store: Store) -> None:
         """If the run is a rerun, make the outcomes of the runs before it reusable, the nearest run first."""
         parent = self.record.started.reuse
+        oldest = None
         for _ in range(MAX_ANCESTORS):
             events = await store.read(parent) if parent else []
             if not events:
-                return
+                break
+            oldest = parent
             ancestor = Recording(events)
             self._borrow(ancestor)
             parent = ancestor.record.started.reuse
+        if oldest:
+            await self.learn_of_later_writes(store, oldest)
 
     def _add(self, event: Event) -> None:
         if event.type == "wording":

@@ -26,11 +26,11 @@ class ReuseCache:
         self._fork = recording.record.started.fork
         self._may_repeat = recording.record.started.may_repeat
         self._matches: list[Reusable] = []  # A heap, by rank.
-        # The side effects of this run's own earlier tries, for which team code has not asked again yet.
+        # The side effects of earlier runs and tries, for which team code has not asked again yet.
         self._unclaimed_actions = {
-            key: entry.outcome
+            key: entry
             for key, entry in recording.reusable.items()
-            if not entry.borrowed and entry.outcome.type == "step_ended" and entry.outcome.acted
+            if entry.outcome.type == "step_ended" and entry.outcome.acted
         }
         self._rechecked: dict[str, bool] = {}  # Whether each step that was asked accepted its match, by path.
         # What team code asks for because of a forked outcome is downstream of the fork, and is bought again.
@@ -116,7 +116,8 @@ class ReuseCache:
         if change is None:
             return True
         # Whoever edits a tool means it to run again. Its data may have changed without their knowing.
-        if step.may_act and not change.is_code and not outcome.error and not self._may_repeat:
+        has_acted = step.may_act or (change.is_in_own_output and not step.function.idempotent)
+        if has_acted and not change.is_code and not outcome.error and not self._may_repeat:
             reason = (
                 f"{step.function.name} has run with these arguments before, and since then {change.text}."
             )
@@ -124,15 +125,21 @@ class ReuseCache:
         return False
 
     def _look_for_displaced_call(self, step: Step, hash: str) -> None:
-        """Mark a call that may be a side effect of this run's failed try, moved or in other words.
+        """Mark a call that may be an earlier side effect at another path, as after a member is renamed.
 
-        What followed the cause of a failure can go differently on a resume: a job may get another worker.
+        What followed the cause of a failure can go differently on a resume, so there a call at the same path
+        counts too, whatever its arguments. In a rerun, other arguments are what the user's edit asks for.
         """
         name = step.function.name
-        for outcome in self._unclaimed_actions.values():
-            if outcome.hash == hash or (outcome.path == step.path and outcome.acted == name):
-                arguments = "these" if outcome.hash == hash else "other"
-                reason = f"{name} ran with {arguments} arguments at {outcome.path} before the run failed."
-                step.outdated = Outdated(outcome, reason)
-                del self._unclaimed_actions[outcome.path, outcome.hash]
-                return
+        may_repeat_borrowed = self._may_repeat or self._last_was_downstream
+        for key, (_, outcome, borrowed) in self._unclaimed_actions.items():
+            assert outcome.type == "step_ended"
+            if outcome.hash == hash and not (borrowed and may_repeat_borrowed):
+                reason = f"{name} has run with these arguments before, at {outcome.path}."
+            elif outcome.path == step.path and outcome.acted == name and not borrowed:
+                reason = f"{name} ran here with other arguments before the run failed."
+            else:
+                continue
+            step.outdated = Outdated(outcome, reason)
+            del self._unclaimed_actions[key]
+            return

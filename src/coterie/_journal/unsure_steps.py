@@ -2,23 +2,45 @@
 
 from __future__ import annotations
 
+import inspect
 import json
 from collections.abc import Iterable
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
-from coterie._foundation.jsonvalue import digest, encode_json
+from coterie._foundation.jsonvalue import digest, encode_json, to_jsonable
 from coterie._foundation.redaction import redact_value
+from coterie._types.effects import Step
 from coterie._types.events import StepEnded, StepStarted
 
 EffectKey = tuple[str, str]  # An effect's path and its hash.
 
 
-def call_identity(name: str, arguments: Any, closure: str) -> str:
+def call_identity(step: Step) -> str:
     """Return a hash by which the same call is known at any path.
 
-    A model that tries a call again may write its arguments in another order, or write 5.0 for 5. Secrets
-    are left out, since the journal has the earlier try without them.
+    A model that tries a call again may reorder its arguments, spell out a default, or write "5" or 5.0 for 5.
+    So the hash is of what the function gets, where JSON can hold that.
     """
+    arguments = step.arguments
+    if isinstance(step.call, partial) and step.function.parameters:
+        with suppress(TypeError, ValueError):
+            bound = inspect.Signature(step.function.parameters).bind(*step.call.args, **step.call.keywords)
+            bound.apply_defaults()
+            arguments = to_jsonable(bound.arguments, lossless=True)
+    return _identity(step.function.name, arguments, step.closure.storable_hash)
+
+
+def is_same_call(start: StepStarted, step: Step, identity: str) -> bool:
+    """Return whether a recorded start is of the same call as a step, which has this `identity`."""
+    if start.identity:
+        return start.identity == identity
+    # A run of format 1 recorded only the arguments as they were written.
+    return _identity(start.name, start.arguments, "") == _identity(step.function.name, step.arguments, "")
+
+
+def _identity(name: str, arguments: Any, closure: str) -> str:
     numbers_alike = json.loads(encode_json(redact_value(arguments)), parse_float=_as_int_if_whole)
     return digest(json.dumps([name, numbers_alike, closure], sort_keys=True).encode())
 

@@ -18,7 +18,7 @@ from coterie._memory.trial import TrialScope, changes_at
 from coterie._store import Store
 from coterie._store.open import HeldStore, public_name
 from coterie._team.frame import Frame, current_frame
-from coterie._team.step_resources import current_resources
+from coterie._team.step_resources import current_resources, current_step, enclosing_step, recollected
 from coterie._types.function import Function, inspect_function
 from coterie._types.model import Model
 from coterie._types.tool import tool
@@ -70,6 +70,16 @@ class MemoryClient:
             note_use(operation.__name__, arguments, found, location, is_users=self._scope_template is None)
             return found
 
+        async def work_within_another_step() -> T:
+            """The step that started this run depends on what it reads, so that is noted on that step."""
+            shown: list[int | str] = []
+            recollected.set(shown)
+            current_step.set(enclosing_step.get())
+            found = await work()
+            read = shown if operation.__name__ == "recollect" else found
+            note_use(operation.__name__, arguments, read, location, is_users=self._scope_template is None)
+            return found
+
         async def recheck(result: Any) -> bool:
             return await may_reuse(operation.__name__, result, await self._open_scope(location), location)
 
@@ -78,7 +88,8 @@ class MemoryClient:
         if frame.run_state.defaults.hides_only_used_keys and operation.__name__ not in SEARCHES:
             recorded_arguments[1:] = redact_used_keys(recorded_arguments[1:])
         step = _as_step(operation)
-        result: T = await frame.step(step, recorded_arguments, work, returns=step.returns, recheck=recheck)
+        call = work_within_another_step if enclosing_step.get() else work
+        result: T = await frame.step(step, recorded_arguments, call, returns=step.returns, recheck=recheck)
         return result
 
     def scope_name(self, frame: Frame | None) -> str:

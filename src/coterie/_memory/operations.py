@@ -20,7 +20,7 @@ from coterie._foundation.redaction import redact
 from coterie._foundation.usage import BYTES_PER_TOKEN
 from coterie._memory.scoped import MemoryScope
 from coterie._store.memories import MemoryRecord
-from coterie._team.step_resources import current_step_key
+from coterie._team.step_resources import current_step_key, recollected
 from coterie._types.builtin_steps import builtin_step
 from coterie._types.taint import mark_untrusted, untrusted_source
 
@@ -131,6 +131,7 @@ async def recollect(scope: MemoryScope, query: str, k: int, tokens: int) -> list
     episode_bytes = sum(len(BULLET) + len(episode.text.encode()) + _NEWLINE_BYTES for episode in episodes)
     reserved_for_episodes = min(bytes_left // 2, episode_bytes)
 
+    shown = recollected.get()
     lines = []
     for record in [*_most_relevant_first(known_facts, query), *episodes]:
         room = bytes_left - _NEWLINE_BYTES
@@ -143,6 +144,8 @@ async def recollect(scope: MemoryScope, query: str, k: int, tokens: int) -> list
             lines.append(line.decode(errors="ignore"))  # A cut may have split a character.
             bytes_left -= len(line) + _NEWLINE_BYTES
             mark_untrusted(record.untrusted)
+            if shown is not None and record.id > 0:
+                shown.append(record.key or record.id)
     return lines
 
 

@@ -122,7 +122,13 @@ class MemoryScope:
 
     async def _add_vectors(self, episodes: list[MemoryRecord]) -> None:
         ids = [episode.id for episode in episodes]
-        embedding = await self._embed([episode.text for episode in episodes])
+        from coterie._providers.embeddings import is_backlog  # It is loaded only with an embedding model.
+
+        token = is_backlog.set(True)
+        try:
+            embedding = await self._embed([episode.text for episode in episodes])
+        finally:
+            is_backlog.reset(token)
         await self.store.memories(lambda memories: memories.embed(self.name, ids, embedding))
 
     async def _embed(self, texts: list[str]) -> Embedding:

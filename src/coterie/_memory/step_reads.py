@@ -12,21 +12,22 @@ from coterie._memory.scoped import MemoryScope
 from coterie._store import Store, open_store
 from coterie._store.open import is_url
 from coterie._store.sqlite import IN_MEMORY
-from coterie._team.step_resources import current_memory_uses, current_resources
+from coterie._team.step_resources import current_resources, current_step
 
 
 def note_use(
     operation: str, arguments: Sequence[Any], result: Any, location: Location, *, is_users: bool
 ) -> None:
     """Add a call to those of the step that is running, if one is. `is_users` says that it named no scope."""
-    uses = current_memory_uses.get()
-    if uses is None or not result:
+    report = current_step.get()
+    if report is None or not result:
         return
+    uses = report.memory_uses
     use = {"location": location, "is_users": is_users}
     if operation == "recall":
         # An episode with a negative id is a comparison's own, and is in no store.
         uses.append({**use, "read": [hit.id for hit in result if hit.id > 0]})
-    elif operation == "facts":
+    elif operation in ("facts", "recollect"):
         uses.append({**use, "read": list(result)})
     elif operation == "forget":
         uses.append({**use, "forgot": [arguments[0]]})

@@ -140,10 +140,12 @@ class Graph(Pattern):
         super()._check_settings(defaults)
         if self.keep_task is not None or defaults.shows_task_to_all:
             return
-        opening_members = [self.tasks[name].member for name in self._opening]
+        needed = {need for task in self.tasks.values() for need in task.needs}
+        opening_members = [self.tasks[name].member for name in self._opening if name in needed]
+        functions = [member for member in opening_members if is_function(member)]
         has_only_functions = all(is_function(task.member) for task in self.tasks.values())
-        if all(map(is_function, opening_members)) and not has_only_functions:
-            raise self._field_error("keep_task", must_say_keep_task(opening_members[0]))
+        if functions and not has_only_functions:
+            raise self._field_error("keep_task", must_say_keep_task(functions[0]))
 
     def _why_brief_is_useless(self) -> str | None:
         for name in self.tasks:

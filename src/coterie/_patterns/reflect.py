@@ -94,7 +94,7 @@ class Reflect(Pattern, Generic[T]):
             feedback = await self._summarise_if_long(ctx, feedback, critic)
             draft = await self._revise(ctx, task, draft, feedback)
 
-        is_old_default = self.on_unapproved is None and run_defaults(ctx).keeps_unapproved_drafts
+        is_old_default = self.on_unapproved != "fail" and run_defaults(ctx).keeps_unapproved_drafts
         if self._reviews_last_draft and not is_old_default:
             await self._review_last_draft(ctx, critic, draft, task)
         elif _gives_only_advice(critic):

@@ -89,6 +89,8 @@ class Meter(Protocol):
 
 # A run sets this around each of its steps.
 current_meter: ContextVar[Meter | None] = ContextVar("coterie_embedding_meter", default=None)
+# This is true while texts that were stored earlier are embedded, which is done once for all runs.
+is_backlog: ContextVar[bool] = ContextVar("coterie_embedding_backlog", default=False)
 
 
 class Embedder:

@@ -220,6 +220,7 @@ class LiveDriver(Driver):
         self._overdue_timer: PendingEffect | None = None
         self._tasks: set[asyncio.Task[None]] = set()
         self._uncommitted_outcomes = 0
+        self._failures_on_their_way: dict[str, None] = {}  # By path. They are written, and not yet delivered.
         self._is_rechecking = False
         self._records_remarks = True
         journal.add_error_callback(self.stop)
@@ -231,6 +232,10 @@ class LiveDriver(Driver):
         if self._draining:
             self._tasks.add(self._loop.create_task(self._advance_when_draining(self._draining)))
         return await super().drive()
+
+    def failures_never_delivered(self) -> list[str]:
+        """Return the paths of the recorded failures that team code has not seen, and so has not dealt with."""
+        return list(dict.fromkeys([*self.unseen_failures, *self._failures_on_their_way]))
 
     def record(self, event: Event) -> None:
         """Record an event. During the replay it is held back, and is written only if the replay succeeds."""
@@ -259,6 +264,7 @@ class LiveDriver(Driver):
 
     def _on_delivery(self, path: str) -> None:
         self._unstarted.pop(path, None)
+        self._failures_on_their_way.pop(path, None)
         if self._reuse:
             self._reuse.note_delivery(path)
 
@@ -341,6 +347,8 @@ class LiveDriver(Driver):
         try:
             outcome = await self._dispatcher.perform(pending)
             self._journal.write(outcome)
+            if outcome.error:
+                self._failures_on_their_way[outcome.path] = None
             self._uncommitted_outcomes += 1
             self._journal.when_durable(partial(self._on_committed, outcome))
         except (asyncio.CancelledError, KeyboardInterrupt, GeneratorExit):

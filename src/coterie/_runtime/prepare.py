@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from copy import deepcopy
 from typing import Any
 
 from pydantic import PydanticUserError
@@ -10,6 +11,7 @@ from pydantic import PydanticUserError
 from coterie._foundation.environment import read_setting
 from coterie._foundation.jsonvalue import from_jsonable, to_jsonable
 from coterie._foundation.redaction import MARK, knows_secrets, redact_value, register_environment
+from coterie._foundation.twin_marks import has_marks
 from coterie._kernel import Kernel
 from coterie._providers import ProviderRegistry
 from coterie._providers.registry import model_from_json
@@ -130,7 +132,8 @@ class PreparedTeam:
         if isinstance(self._given_task, str):
             return self.started.task
         if "task" not in self.started.redacted:
-            return self._given_task
+            # A copy is shown without the tags of twins, as the recorded task will be on a resume.
+            return deepcopy(self._given_task) if has_marks() else self._given_task
         if task_type(self._team) is Any:
             return _with_type_of(self._given_task, self.started.task)
         return recorded_task(self._team, self.started)

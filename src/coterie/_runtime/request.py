@@ -14,7 +14,13 @@ from coterie._executors.question import InputHandler
 from coterie._fingerprint import ChangeFinder
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.jsonvalue import to_jsonable
-from coterie._foundation.redaction import redact, redact_value, register_environment, same_but_for_secrets
+from coterie._foundation.redaction import (
+    redact,
+    redact_value,
+    register_environment,
+    register_pasted,
+    same_but_for_secrets,
+)
 from coterie._store import InboxMessage
 from coterie._team.member import Member, check_member, title_of
 from coterie._team.step_resources import current_resources
@@ -81,6 +87,7 @@ class RunRequest:
         self.messages = to_messages(history or ())
         """The history's messages."""
         self.answers = answers
+        register_pasted([to_jsonable(task), values, answers, [message.text for message in self.messages]])
         self.reuse = reuse
         self.fork = fork
         self.chat = chat

@@ -28,6 +28,7 @@ from coterie._store.batches import Batches
 from coterie._store.defaults import CURRENT_DEFAULTS
 from coterie._store.open import StoreName, find_run
 from coterie._team.member import Member, check_member
+from coterie._team.step_resources import current_step, enclosing_step
 from coterie._team.task import recorded_task
 from coterie._types.answers import read_answer
 from coterie._types.budget import Budget
@@ -99,6 +100,8 @@ class Runner:
         if request.chat:
             request = await request_for_turn(request, self.store)
         run = None
+        outer_step = current_step.get()
+        token = enclosing_step.set(outer_step)
         try:
             async with AsyncExitStack() as cleanup:
                 run = await self._start_or_resume(request, host, cleanup)
@@ -106,6 +109,9 @@ class Runner:
             run = error.run
             raise
         finally:
+            enclosing_step.reset(token)
+            if run and outer_step and run.status == "done":
+                outer_step.warnings += run.warnings
             if run:  # If a step of another run began this one, that step has now read what this one read.
                 mark_untrusted(record_of(run).untrusted)
         return run
@@ -130,6 +136,7 @@ class Runner:
         """Run a team against a recorded run, writing and buying nothing. Raises `Diverged` if they differ."""
         check_option("team", check_member, team)
         recording = Recording(await self._read((await find_run(self.store, name)).id))
+        await recording.learn_of_later_writes(self.store, recording.record.id)
         task = recorded_task(team, recording.record.started)
         return await replay_recording(team, task, None, recording, self._models, check_steps=True)
 

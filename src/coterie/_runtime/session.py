@@ -23,7 +23,7 @@ from coterie._executors.timer import TimerExecutor
 from coterie._foundation.environment import read_setting
 from coterie._foundation.errors import ConfigError, CoterieError, StoreError
 from coterie._foundation.extras import require_extra
-from coterie._foundation.jsonvalue import to_jsonable
+from coterie._foundation.jsonvalue import as_shown_json
 from coterie._journal.clock import wall_time
 from coterie._journal.recording import Recording
 from coterie._journal.writer import JournalWriter
@@ -117,7 +117,7 @@ class Session:
         )
         if self._host.on_event:
             last_event = recording.record.events[-1]
-            self._host.on_event(RunEnded(last_event.at, run.status, to_jsonable(run.output), run=run))
+            self._host.on_event(RunEnded(last_event.at, run.status, as_shown_json(run.output), run=run))
         return run
 
     async def _prepare(self, record: RunRecord, budget: Budget | None) -> PreparedTeam:
@@ -240,7 +240,9 @@ class LeasedRun:
 
         if ending.error is not None:
             raise await self._record_failure(ending.error)
-        await self._record_end(RunEnded(self._live.now(), "done", to_jsonable(ending.output)), ending.output)
+        await self._record_end(
+            RunEnded(self._live.now(), "done", as_shown_json(ending.output)), ending.output
+        )
         return self._run
 
     def _on_inbox_message(self, message: InboxMessage) -> None:
@@ -261,7 +263,7 @@ class LeasedRun:
         """Record that the run has failed, and return the error to raise."""
         failure = as_coterie_error(error)
         failure.run = self._run
-        blame = blamed_paths(error, self._driver.expired_timeouts) + self._driver.unseen_failures
+        blame = blamed_paths(error, self._driver.expired_timeouts) + self._driver.failures_never_delivered()
         await self._record_end(RunEnded(self._live.now(), "failed", error=Failure.of(failure), blame=blame))
         return failure
 

@@ -14,6 +14,7 @@ from coterie._providers.registry import model_to_json
 from coterie._runtime.prepare import ModelResolver, default_model
 from coterie._runtime.request import HostOptions, RunRequest
 from coterie._store import Store
+from coterie._store.batches import Batches, parse_row_run_id
 from coterie._store.defaults import CURRENT_DEFAULTS
 from coterie._store.open import find_run
 from coterie._team.member import defaults_of, name_of
@@ -64,6 +65,8 @@ async def first_event(
         parent_id = (await find_run(store, request.reuse)).id
         parent = RunRecord(await store.read(parent_id))
         _inherit_work(started, request, parent)
+        if not request.id:
+            await _keep_in_batch(started, parent.started, store)
         if not models.ignore_recorded:  # A batch's row has the model and budget that its batch has now.
             _inherit_settings(started, request, parent)
     return started
@@ -88,6 +91,18 @@ def _inherit_work(started: RunStarted, request: RunRequest, parent: RunRecord) -
         started.previous = parent.started.previous
         started.carried = parent.started.carried
         started.untrusted = started.untrusted or parent.started.untrusted
+
+
+async def _keep_in_batch(started: RunStarted, parent: RunStarted, store: Store) -> None:
+    """Make the rerun of a batch's row that row's next run, so that the batch does not do its work again."""
+    row = parse_row_run_id(parent.id)
+    is_same_work = (started.task, started.values) == (parent.task, parent.values)
+    if row is None or row.arm or row.batch != started.account or not is_same_work:
+        return
+    version = await store.submit(Batches(store.database).newest_version, row)
+    started.id = f"{row.first_id}.v{version + 1}"
+    started.id_is_random = False
+    started.origin["batch"] = row.batch
 
 
 def _inherit_settings(started: RunStarted, request: RunRequest, parent: RunRecord) -> None:

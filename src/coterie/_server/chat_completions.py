@@ -165,12 +165,12 @@ class ChatCompletionsAPI:
         *earlier_messages, last_message = body.messages
         if last_message.role != "user":
             raise HTTPError(400, "invalid_request", "The last message must be the user's.")
-        user = body.user or body.safety_identifier
+        user = body.safety_identifier if body.user is None else body.user
         return self._service.start(
             body.model,
             last_message.text(),
             history=_to_history(earlier_messages),
-            values={"user": user} if user else None,
+            values=None if user is None else {"user": user},
             idempotency_key=idempotency_key,
         )
 

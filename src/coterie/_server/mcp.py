@@ -113,7 +113,7 @@ class _TeamTools:
             raise HTTPError(404, "unknown_tool", f"There is no tool {tool_name!r:.80}. {suggestion}")
         if arguments.keys() != {"task"}:
             raise HTTPError(400, "invalid_request", "It takes one argument, `task`.")
-        values = {"user": user} if user else None
+        values = None if user is None else {"user": user}
         run = self._service.start(self._team_names[tool_name], arguments["task"], values=values)
         try:
             return await run.result()

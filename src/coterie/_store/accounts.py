@@ -34,7 +34,7 @@ _CREATE_TABLES = """
 CREATE TABLE accounts (
     name text PRIMARY KEY, caps text, calls bigint NOT NULL DEFAULT 0, input_tokens bigint NOT NULL DEFAULT 0,
     output_tokens bigint NOT NULL DEFAULT 0, cost float8 DEFAULT 0, estimated bigint NOT NULL DEFAULT 0
-);
+) {keyed};
 CREATE TABLE holds (
     run bigint NOT NULL, path text NOT NULL, is_sent integer NOT NULL, account text NOT NULL,
     epoch bigint NOT NULL, granted float8 NOT NULL, input_tokens bigint NOT NULL,
@@ -44,7 +44,7 @@ CREATE INDEX holds_by_run ON holds (run);
 CREATE TABLE servers (
     name text PRIMARY KEY, extra_input bigint NOT NULL, longest_output bigint NOT NULL,
     learned float8 NOT NULL
-);
+) {keyed};
 ALTER TABLE runs ADD COLUMN account text
 """
 _SELECT_ACCOUNT = """
@@ -223,7 +223,7 @@ def migrate(database: Database) -> None:
     if database.IS_SHARED:
         purses = database.rows(_SELECT_PURSES)
         database.rows("DROP TABLE purses, holds")
-    for statement in _CREATE_TABLES.split(";"):
+    for statement in _CREATE_TABLES.format(keyed=database.KEYED_TABLE).split(";"):
         database.rows(statement)
 
     for id, number, epoch, status, *amounts in database.rows(_SELECT_POSSIBLE_ROWS):

@@ -16,7 +16,6 @@ The tables hold what those ids cannot say.
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
@@ -25,6 +24,7 @@ from typing import NamedTuple
 from coterie._foundation.errors import ConfigError, StoreError
 from coterie._store.codec import Unpacker
 from coterie._store.database import Database
+from coterie._store.step_rows import unpack_steps
 from coterie._types.events import Event, StepEnded
 
 _ROW_RUN_ID = re.compile(
@@ -35,16 +35,16 @@ _VALUES_PER_QUERY = 500
 _CREATE_TABLES = """
 CREATE TABLE batches (
     id text NOT NULL, name text NOT NULL, data text NOT NULL, team text NOT NULL,
-    store_folder text NOT NULL, working_folder text NOT NULL, created float8 NOT NULL,
+    store_folder text NOT NULL, working_folder text NOT NULL, created float8 NOT NULL, variable text NOT NULL,
     PRIMARY KEY (id, data, team)
-);
+) {keyed};
 CREATE TABLE batch_rows (
     row_key text NOT NULL, cells text NOT NULL, batch text NOT NULL, PRIMARY KEY (row_key, cells, batch)
-);
+) {keyed};
 CREATE INDEX batch_rows_by_cells ON batch_rows (cells);
 CREATE TABLE removed_rows (
     batch text NOT NULL, run text NOT NULL, step text NOT NULL, PRIMARY KEY (batch, run)
-)
+) {keyed}
 """
 _SELECT_STEP_OUTCOMES = """
 SELECT data FROM runs JOIN events ON run = number WHERE id >= ? AND id < ? AND type = 'step_ended'
@@ -72,6 +72,7 @@ class BatchRecord(NamedTuple):
         store_folder: The folder that the store was in at the time, or "" if the store is not a file.
         working_folder: The current folder at the time.
         created: When the record was made, in seconds since the Unix epoch.
+        variable: The team's name within a Python file, or "" if that is not known.
     """
 
     id: str
@@ -81,6 +82,7 @@ class BatchRecord(NamedTuple):
     store_folder: str
     working_folder: str
     created: float
+    variable: str
 
 
 class KnownRow(NamedTuple):
@@ -122,7 +124,7 @@ def _id_range(stem: str) -> tuple[str, str]:
 
 def migrate(database: Database) -> None:
     """Add what format 2 needs for batches. A batch of format 1 gets its record when it is next run."""
-    for statement in _CREATE_TABLES.split(";"):
+    for statement in _CREATE_TABLES.format(keyed=database.KEYED_TABLE).split(";"):
         database.execute(statement)
 
 
@@ -145,6 +147,11 @@ class Batches:
         rows = self._database.rows("SELECT * FROM batches WHERE name = ? ORDER BY created, id", name)
         return [BatchRecord(*row) for row in rows]
 
+    def on_data(self, path: str) -> list[BatchRecord]:
+        """Return the records of the batches that were run on this file, oldest first."""
+        rows = self._database.rows("SELECT * FROM batches WHERE data = ? ORDER BY created, id", path)
+        return [BatchRecord(*row) for row in rows]
+
     def exists(self, id: str) -> bool:
         """Return whether a batch has this id, with a record or without."""
         if self._database.rows("SELECT 1 FROM batches WHERE id = ?", id):
@@ -154,7 +161,7 @@ class Batches:
     def add(self, record: BatchRecord) -> None:
         """Add a record, unless its batch has one for the same files."""
         self._database.rows(
-            "INSERT INTO batches VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING", *record
+            "INSERT INTO batches VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING", *record
         )
 
     def delete(self, record: BatchRecord) -> None:
@@ -192,24 +199,27 @@ class Batches:
         parts = parse_row_run_id(run_id)
         if parts is None:
             return
-        rows = self._database.rows("SELECT id FROM runs WHERE id >= ? AND id < ?", *_id_range(parts.first_id))
-        for other_id in [*(id for (id,) in rows), *self.removed_runs(parts.batch)]:
-            other = parse_row_run_id(other_id)
-            if other and other.first_id == parts.first_id and other.version > parts.version:
-                raise ConfigError(
-                    f"Run {run_id} has been replaced by {other_id}, and going on with both could repeat a "
-                    f"side effect. Continue batch {parts.batch} instead."
-                )
+        newest = self.newest_version(parts)
+        if newest > parts.version:
+            raise ConfigError(
+                f"Run {run_id} has been replaced by {parts.first_id}.v{newest}, and going on with both could "
+                f"repeat a side effect. Continue batch {parts.batch} instead."
+            )
+
+    def newest_version(self, row: RowRunId) -> int:
+        """Return the version of a row's newest run, which may have been removed."""
+        rows = self._database.rows("SELECT id FROM runs WHERE id >= ? AND id < ?", *_id_range(row.first_id))
+        ids = [id for (id,) in rows]
+        if self._database.stored_format() > 1:
+            ids += self.removed_runs(row.batch)
+        others = [other for other in map(parse_row_run_id, ids) if other and other.first_id == row.first_id]
+        return max((other.version for other in others), default=row.version)
 
     def step_outcomes(self, id: str) -> list[StepEnded]:
         """Return the outcome of every step in a batch's runs, without its result, which may be large."""
         with self._database.reading():
             rows = self._database.rows(_SELECT_STEP_OUTCOMES, *_id_range(id))
-            self._database.allow_idling()
-            packed = [json.dumps(json.loads(data) | {"result": None}) for (data,) in rows]
-            unpacker = Unpacker(self._database.blob_reader(packed))
-            events = [unpacker.unpack("step_ended", data) for data in packed]
-        return [event for event in events if event.type == "step_ended"]
+            return unpack_steps(self._database, [data for (data,) in rows])
 
     # Removed runs
 

@@ -50,6 +50,8 @@ class Database(ABC):
     IS_SHARED: ClassVar[bool] = False
     # The clause that makes a SELECT lock its rows until the transaction ends, where one is needed.
     LOCKING: ClassVar[str] = ""
+    # What follows the columns of a table that is only reached by its primary key, to keep it in one tree.
+    KEYED_TABLE: ClassVar[str] = ""
     # The condition that a run's id, team or task contains its one parameter, in any letter case.
     HAS_WORD: ClassVar[str]
 

@@ -7,7 +7,7 @@ import logging
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from coterie._foundation.redaction import redact_value, register_environment
+from coterie._foundation.redaction import redact_value, register_environment, register_pasted
 from coterie._store.database import Database
 from coterie._store.records import InboxMessage
 
@@ -36,6 +36,7 @@ class Inbox:
     def add(self, run_id: str, message: InboxMessage) -> bool:
         """Add a message. Return False, and add nothing, if its question already has an answer waiting."""
         register_environment()
+        register_pasted(message.value)
         answer = redact_value(message.value)
         if answer is not message.value:
             logging.getLogger("coterie").warning(

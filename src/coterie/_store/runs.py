@@ -14,7 +14,8 @@ from coterie._store.batches import Batches
 from coterie._store.codec import Unpacker, reachable
 from coterie._store.database import MAX_INTEGER, Database
 from coterie._store.records import Commit, Lease, RunSummary
-from coterie._types.events import Event
+from coterie._store.step_rows import unpack_steps
+from coterie._types.events import Event, StepEnded
 
 _FIRST_EPOCH = 1
 _LAST_CODE_POINT = "\U0010ffff"
@@ -37,6 +38,13 @@ _SELECT_EVENTS = """
 SELECT type, data FROM events
 WHERE run = (SELECT number FROM runs WHERE id = ?) AND position >= ? AND position < ? ORDER BY position
 """
+_SELECT_LATER_STEPS = """
+SELECT data FROM runs AS first
+JOIN runs AS later ON later.team = first.team AND later.updated >= first.started AND later.id <> first.id
+JOIN events ON run = later.number
+WHERE first.id = ? AND type = 'step_ended' ORDER BY later.updated DESC, position DESC LIMIT ?
+"""
+_MAX_LATER_STEPS = 10_000
 _SUMMARY_COLUMNS = (
     "id, team, task, status, holder, started, updated, calls, input_tokens, output_tokens, cost"
 )
@@ -207,6 +215,13 @@ class Runs:
                 return [unpacker.unpack(event_type, data) for event_type, data in rows]
             except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
                 raise StoreError(f"Run {id} in {database.name} is damaged: {error!r}.") from None
+
+    def later_steps(self, id: str) -> list[StepEnded]:
+        """Return the newest steps, without their results, of the other runs of a team since a run began."""
+        database = self._database
+        with database.reading():
+            rows = database.rows(_SELECT_LATER_STEPS, id, _MAX_LATER_STEPS)
+            return unpack_steps(database, [data for (data,) in rows])
 
     def list_runs(
         self, prefix: str, limit: int, skip: int, words: Sequence[str], status: str

@@ -14,7 +14,7 @@ _CREATE_TABLE = """
 CREATE TABLE claims (
     trial text NOT NULL, call text NOT NULL, number bigint NOT NULL, run text NOT NULL, path text NOT NULL,
     PRIMARY KEY (trial, call, number)
-)
+) {keyed}
 """
 
 
@@ -26,7 +26,7 @@ class Claim(NamedTuple):
 
 
 def migrate(database: Database) -> None:
-    database.rows(_CREATE_TABLE)
+    database.rows(_CREATE_TABLE.format(keyed=database.KEYED_TABLE))
 
 
 def read_claims(database: Database, trial: str, call: str) -> list[Claim]:

@@ -57,6 +57,7 @@ _log = logging.getLogger("coterie")
 class SQLite(Database):
     """A connection to the SQLite file at `path`, or with None to a database in memory."""
 
+    KEYED_TABLE = "WITHOUT ROWID"
     # `folded` is our own function, since SQLite's `lower` knows only ASCII.
     HAS_WORD = "instr(folded(id || ' ' || team || ' ' || task), folded(?))"
 

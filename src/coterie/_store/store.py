@@ -20,7 +20,7 @@ from coterie._store.database import Database
 from coterie._store.memories import Memories
 from coterie._store.records import Commit, InboxMessage, Lease, RunSummary
 from coterie._store.runs import Runs
-from coterie._types.events import Event
+from coterie._types.events import Event, StepEnded
 
 T = TypeVar("T")
 
@@ -126,6 +126,10 @@ class Store:
     async def read(self, id: str, start: int = 0, stop: int | None = None) -> list[Event]:
         """Return a run's events in order, or a slice of them. There are none if there is no such run."""
         return await self.submit(self._runs.read, id, start, stop)
+
+    async def later_steps(self, id: str) -> list[StepEnded]:
+        """Return the newest steps, without their results, of the other runs of a team since a run began."""
+        return await self.submit(self._runs.later_steps, id)
 
     async def list_runs(
         self,

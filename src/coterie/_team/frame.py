@@ -26,7 +26,8 @@ from coterie._foundation.jsonvalue import (
 )
 from coterie._foundation.recorded import PlainJson, Recorded, read_result
 from coterie._foundation.redaction import redact, redact_value
-from coterie._foundation.twins import JsonReader
+from coterie._foundation.twin_marks import with_marked_tags
+from coterie._foundation.twins import JsonReader, reader_of_twins
 from coterie._kernel import Call, Place, current_place
 from coterie._team.run_state import RunState
 from coterie._types.budget import Budget, Limit, format_amount
@@ -127,7 +128,7 @@ class Frame:
             raise
         current_place.reset(outer_place)
         current_frame.reset(outer_frame)
-        run.emit(MemberEnded(run.kernel.now, self.path, recorded_output))
+        run.emit(MemberEnded(run.kernel.now, self.path, with_marked_tags(output, recorded_output)))
         return output
 
     async def within_budget(self, budget: Budget, work: Callable[[], Awaitable[T]]) -> T:
@@ -279,7 +280,9 @@ def _result_of(outcome: StepEnded, path: str, annotation: Any, function: Any = N
             error.add_note(outcome.error.traceback)
         raise error
     try:
-        return read_result(Recorded(outcome.result, outcome.exact), annotation, function)
+        result = read_result(Recorded(outcome.result, outcome.exact), annotation, function)
     except ValueError as problem:
         message = f"The result does not fit the function's return annotation: {problem}."
         raise StepError(message, path=path, blame=[path]) from None
+    reader = reader_of_twins(annotation) if outcome.exact else None
+    return reader.mark(result) if reader else result

@@ -6,6 +6,7 @@ import inspect
 import math
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple, TypeAlias
@@ -155,6 +156,8 @@ class CheckScope:
         """Each agent's model, and whether a cap in dollars applies to it."""
         self.members: dict[str, None] = {}
         """The names of the members that have an inbox, in order."""
+        self.has_personal_memory = False
+        """Whether some agent has a memory that names no scope, and so belongs to the run's `user`."""
         self._checked: set[object] = set()
 
     def check(self, member: Member[Any], *names: str) -> None:
@@ -198,6 +201,14 @@ def defaults_of(team: Member[Any]) -> TeamDefaults:
 def title_of(team: Member[Any]) -> str:
     """Return what a whole team is called: the stem of its file, or else its name."""
     return str(defaults_of(team).origin.get("title") or name_of(team))
+
+
+def has_personal_memory(team: Member[Any], user_values: Collection[str]) -> bool:
+    """Return whether a team is seen to have a memory that belongs to the run's `user`."""
+    scope = CheckScope([*user_values, "user"], None)
+    with suppress(ConfigError):  # The check before a run reports that.
+        scope.check(team)
+    return scope.has_personal_memory
 
 
 def max_calls(team: Member[Any]) -> float:

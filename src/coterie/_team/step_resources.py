@@ -10,6 +10,7 @@ from typing import Any
 from coterie._foundation.errors import ConfigError
 from coterie._store import Store
 from coterie._types.events import RunStarted
+from coterie._types.warnings import RunWarning
 
 
 @dataclass(slots=True)
@@ -26,8 +27,21 @@ class StepResources:
 
 current_resources: ContextVar[StepResources | None] = ContextVar("coterie_step_resources", default=None)
 current_step_key: ContextVar[str | None] = ContextVar("coterie_step_key", default=None)
-# This is the `memory_uses` of the running step's outcome.
-current_memory_uses: ContextVar[list[dict[str, Any]] | None] = ContextVar("coterie_memory_uses", default=None)
+
+
+@dataclass(slots=True)
+class StepReport:
+    """What a running step has read from memory, and been warned of by the runs that it has started."""
+
+    memory_uses: list[dict[str, Any]]
+    warnings: list[RunWarning] = field(default_factory=list)
+
+
+# A step sets the first. A run that the step starts copies it to the second, which its own steps leave alone.
+current_step: ContextVar[StepReport | None] = ContextVar("coterie_step", default=None)
+enclosing_step: ContextVar[StepReport | None] = ContextVar("coterie_enclosing_step", default=None)
+# While it is set, a recall for a prompt adds the id or key of each memory that it shows.
+recollected: ContextVar[list[int | str] | None] = ContextVar("coterie_recollected", default=None)
 
 
 def idempotency_key() -> str:

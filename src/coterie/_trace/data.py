@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import asdict, fields
 from typing import Any
 
-from coterie._foundation.jsonvalue import to_json_text
+from coterie._foundation.jsonvalue import as_shown_json, to_json_text
 from coterie._foundation.usage import Usage
 from coterie._types.events import Event, Question
 from coterie._types.messages import Message
@@ -76,7 +76,7 @@ def record_result(record: RunRecord, error: str | None = None) -> dict[str, Any]
     return {
         "id": record.id,
         "status": status,
-        "output": record.output if status == "done" else None,
+        "output": as_shown_json(record.output) if status == "done" else None,
         "error": error or record.error,
         "warnings": [asdict(warning) for warning in record.warnings],
         "questions": [{"id": question.id, "text": question_text(question)} for question in record.questions],

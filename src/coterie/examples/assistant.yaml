@@ -7,7 +7,6 @@
 agents:
   assistant:
     instructions: You are a personal assistant. Answer in one sentence, using your memory where it helps.
-    memory:
-      scope: "{user}"       # Each user has a separate memory.
-      # embeddings: local   # This recalls by meaning and not by words. It needs the `memory` extra.
+    # Each user has a separate memory. With the `memory` extra, {embeddings: local} recalls by meaning.
+    memory: true
     settings: {temperature: 0}

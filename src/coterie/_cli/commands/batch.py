@@ -155,7 +155,8 @@ def _print_totals(result: Batch[Any], out: Path) -> None:
 def _exit_if_unfinished(result: Batch[Any], *, was_interrupted: bool) -> None:
     if all(row.status == "done" for row in result.rows):
         return
-    print_message("The same command again continues, and buys nothing twice.")
+    command = "With a larger --budget, the same command" if result.needs else "The same command again"
+    print_message(f"{command} continues, and buys nothing twice.")
     if was_interrupted:
         raise typer.Exit(ExitCode.INTERRUPTED)
     if any(row.status == "failed" for row in result.rows):

@@ -126,6 +126,7 @@ class Embedded:
         agent: The name under which it is charged.
         usage: What the request used.
         model: The label of the model.
+        is_backlog: Whether the texts were stored earlier without vectors, so that the cost does not recur.
     """
 
     type: ClassVar[Literal["embedded"]] = "embedded"
@@ -135,3 +136,4 @@ class Embedded:
     agent: str
     usage: Usage
     model: str = ""
+    is_backlog: bool = False

@@ -88,7 +88,7 @@ class StepStarted:
         name: The name of the function.
         key: What `idempotency_key()` returns within the step.
         arguments: Its arguments, as JSON values.
-        closure: A hash of the values that are bound into the function, or "" if there are none.
+        identity: A hash by which a retry of the same call is recognised, at any path.
         idempotent: Whether the function is safe to repeat.
     """
 
@@ -99,7 +99,7 @@ class StepStarted:
     name: str
     key: str
     arguments: Any = None
-    closure: str = ""
+    identity: str = ""
     idempotent: bool = False
 
 
