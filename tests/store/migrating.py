@@ -5,7 +5,6 @@ lets several begin at the same moment.
 """
 
 import asyncio
-import itertools
 import json
 import multiprocessing
 import os
@@ -46,11 +45,12 @@ def database_class(name):
 def write_until_statement(name, last):
     cls = database_class(name)
     execute = cls.execute
-    count = itertools.count(1)
+    seen = set()
 
     def execute_and_die(database, *statement):
         result = execute(database, *statement)
-        if next(count) == last:
+        seen.add(statement[0])  # One that is repeated for each run counts once, to keep the test quick.
+        if len(seen) == last:
             os.kill(os.getpid(), signal.SIGKILL)
         return result
 

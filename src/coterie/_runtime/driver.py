@@ -234,7 +234,7 @@ class LiveDriver(Driver):
         return await super().drive()
 
     def failures_never_delivered(self) -> list[str]:
-        """Return the paths of the recorded failures that team code has not seen, and so has not dealt with."""
+        """Return the paths of the recorded failures that team code has not seen, and so not dealt with."""
         return list(dict.fromkeys([*self.unseen_failures, *self._failures_on_their_way]))
 
     def record(self, event: Event) -> None:
