@@ -37,6 +37,22 @@ class Defaults(NamedTuple):
     """An MCP server's label, which is in the hashes of its steps, holds the arguments of its command."""
     hides_only_used_keys: bool = False
     """Its output keeps any secret, and its memory removes only keys in use before it hashes a step."""
+    takes_replies_as_written: bool = False
+    """A tool call or unusual reasoning in a reply's text stays there, and JSON is looked for in few forms."""
+    reads_types_by_pydantic: bool = False
+    """A model is shown an enum's values, and its numbers and dates are read as pydantic alone reads them."""
+    runs_all_calls_at_once: bool = False
+    """The tool calls of one reply run at once, even if `parallel_tool_calls` is false."""
+    describes_tools_in_part: bool = False
+    """A tool's schema leaves out the text in `Annotated`, its docstring's Returns section and `**kwargs`."""
+    reads_arguments_strictly: bool = False
+    """Arguments that are not of the signature's own JSON types are refused, though their meaning is clear."""
+    reads_ballots_in_part: bool = False
+    """A ballot's number is its last run of digits, and ballots that `exact` takes for equal may differ."""
+    leaves_double_braces: bool = False
+    """`{{ topic }}` and `{{topic}}` are not filled, even where `topic` is a known value."""
+    recalls_without_counting: bool = False
+    """A memory shows each copy of an episode, and does not say that it has more facts than it shows."""
     field_defaults: Mapping[str, Mapping[str, Any]] = MappingProxyType({})
     """The fields that had another default, by class. A team's version leaves out a field at its default."""
 
@@ -55,6 +71,14 @@ _FORMAT_1_DEFAULTS = Defaults(
     reads_values_as_json=True,
     labels_servers_by_command=True,
     hides_only_used_keys=True,
+    takes_replies_as_written=True,
+    reads_types_by_pydantic=True,
+    runs_all_calls_at_once=True,
+    describes_tools_in_part=True,
+    reads_arguments_strictly=True,
+    reads_ballots_in_part=True,
+    leaves_double_braces=True,
+    recalls_without_counting=True,
     field_defaults={"Parallel": {"on_error": "collect", "quorum": 1}, "Memory": {"scope": "default"}},
 )
 
