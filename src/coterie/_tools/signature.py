@@ -12,6 +12,7 @@ from pydantic_core import from_json
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.jsonvalue import describe_validation_error, strip_titles
 from coterie._foundation.twins import JsonReader
+from coterie._store.defaults import Defaults
 from coterie._types.function import Function, Unresolved
 
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
@@ -27,7 +28,7 @@ class Arguments(NamedTuple):
 class FunctionSignature:
     """The parameters of a Python function, read from its annotations and its docstring.
 
-    With `tags_twins`, the classes of a union whose JSON can look alike get a tag for the model to choose.
+    The run's `defaults` decide how much the schema says, and how arguments are read.
 
     Attributes:
         description: What the docstring says of the function as a whole.
@@ -37,7 +38,7 @@ class FunctionSignature:
         ConfigError: If a parameter is of a type that a model cannot supply.
     """
 
-    def __init__(self, function: Function, *, tags_twins: bool = True) -> None:
+    def __init__(self, function: Function, *, defaults: Defaults) -> None:
         docstring = _parse_docstring(function.doc)
         self.description = docstring.description
 
@@ -56,7 +57,7 @@ class FunctionSignature:
         config = ConfigDict(extra="forbid")
         try:
             model = create_model("Arguments", __config__=config, **fields)
-            self._reader = JsonReader(model, tags_twins=tags_twins)
+            self._reader = JsonReader(model, tags_twins=not defaults.leaves_twins_untagged)
             self.schema: dict[str, Any] = strip_titles(self._reader.json_schema())
         except PydanticUserError as error:
             first_sentence = error.message.partition(". ")[0]

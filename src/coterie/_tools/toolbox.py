@@ -21,6 +21,7 @@ from coterie._foundation.errors import (
     TeamError,
 )
 from coterie._foundation.jsonvalue import digest, encode_json, to_jsonable
+from coterie._store.defaults import CURRENT_DEFAULTS, DEFAULTS_BY_NUMBER, Defaults
 from coterie._team.context import Context, frame_of, run_defaults
 from coterie._team.member import DeclaredMember
 from coterie._team.outages import is_outage
@@ -69,7 +70,7 @@ class Toolbox:
 
     Args:
         entries: The entries of the agent's `tools`.
-        tags_twins: Whether classes whose JSON can look alike, in a parameter's union, get a tag.
+        defaults: The run's defaults, which decide how tools are described and arguments are read.
 
     Attributes:
         schemas: What the model is told about each tool.
@@ -79,12 +80,16 @@ class Toolbox:
         ConfigError: If a tool cannot be described, or two have one name.
     """
 
-    def __init__(self, entries: Iterable[Any], *, tags_twins: bool = True) -> None:
-        self._tags_twins = tags_twins
+    def __init__(
+        self, entries: Iterable[Any], *, defaults: Defaults = CURRENT_DEFAULTS, tags_twins: bool = True
+    ) -> None:
+        if not tags_twins:
+            defaults = DEFAULTS_BY_NUMBER[1]
+        self._defaults = defaults
         self._entries = tuple(entries)
         self._tools: dict[str, _OfferedTool] = {}
         for tool in expand_entries(self._entries):
-            offered = _describe_tool(tool, tags_twins=tags_twins)
+            offered = _describe_tool(tool, defaults=defaults)
             name = offered.schema.name
             if name in self._tools:
                 raise ConfigError(
@@ -103,11 +108,17 @@ class Toolbox:
     async def discovered(self, ctx: Context) -> Toolbox:
         """Ask the servers for their tools, and return a toolbox that has those too."""
         tool_lists = await gather_fail_fast([toolset._discover(ctx) for toolset in self.undiscovered])
-        return Toolbox(chain(self._entries, *tool_lists), tags_twins=self._tags_twins)
+        return Toolbox(chain(self._entries, *tool_lists), defaults=self._defaults)
 
-    async def answer(self, ctx: Context, calls: list[ToolCall]) -> ToolAnswers:
-        """Run the calls of one reply at once. Each gets exactly one result, whatever goes wrong with it."""
-        outcomes = await gather_fail_fast([self._answer_call(ctx, call) for call in calls])
+    async def answer(self, ctx: Context, calls: list[ToolCall], *, in_order: bool = False) -> ToolAnswers:
+        """Run the calls of one reply. Each gets exactly one result, whatever goes wrong with it.
+
+        They run at once, or with `in_order` each when the one before it has ended.
+        """
+        if in_order and not self._defaults.runs_all_calls_at_once:
+            outcomes = [await self._answer_call(ctx, call) for call in calls]
+        else:
+            outcomes = await gather_fail_fast([self._answer_call(ctx, call) for call in calls])
         results = []
         finishes = []
         for call, outcome in zip(calls, outcomes, strict=True):
@@ -164,7 +175,7 @@ def warn_of_failed_members(ctx: Context) -> None:
 # Describing a tool to a model
 
 
-def _describe_tool(tool: Callable[..., Any], *, tags_twins: bool) -> _OfferedTool:
+def _describe_tool(tool: Callable[..., Any], *, defaults: Defaults) -> _OfferedTool:
     """Return a function or a member, with its signature and the schema that a model is sent."""
     function = inspect_function(tool)
     unwrapped = tool.function if isinstance(tool, Tool) else tool
@@ -173,9 +184,9 @@ def _describe_tool(tool: Callable[..., Any], *, tags_twins: bool) -> _OfferedToo
     if isinstance(tool, Tool) and tool.schema is not None:
         signature = ServerSignature(tool.schema)
     elif isinstance(unwrapped, DeclaredMember):
-        signature = FunctionSignature(inspect_function(_member_signature))
+        signature = FunctionSignature(inspect_function(_member_signature), defaults=defaults)
     else:
-        signature = FunctionSignature(function, tags_twins=tags_twins)
+        signature = FunctionSignature(function, defaults=defaults)
 
     if function.description:
         description = function.description
