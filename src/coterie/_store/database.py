@@ -37,7 +37,8 @@ MAX_INTEGER = 2**62
 class Database(ABC):
     """One connection to a database. It is used only on its store's thread.
 
-    Statements mark their parameters with `?`, whatever the database.
+    Statements mark their parameters with `?`, whatever the database. Those that SQLite runs may use
+    nothing that is newer than its version 3.34, such as RETURNING.
 
     Attributes:
         name: The path or URL to show to a user. It holds no password.
@@ -84,7 +85,11 @@ class Database(ABC):
 
     @abstractmethod
     def update(self, statement: str, *values: Any) -> int:
-        """Run an UPDATE, and return how many rows it changed."""
+        """Run an INSERT, an UPDATE or a DELETE, and return how many rows it changed."""
+
+    @abstractmethod
+    def insert(self, statement: str, *values: Any, key: str) -> int | None:
+        """Run an INSERT of one row. Return the number that its column `key` got, or None on a conflict."""
 
     @abstractmethod
     def execute_many(self, statement: str, rows: Iterable[Sequence[Any]]) -> None:

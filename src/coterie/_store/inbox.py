@@ -11,9 +11,7 @@ from coterie._foundation.redaction import redact_value, register_environment, re
 from coterie._store.database import Database
 from coterie._store.records import InboxMessage
 
-_INSERT = """
-INSERT INTO letters (run, at, question, value) VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING RETURNING 1
-"""
+_INSERT = "INSERT INTO letters (run, at, question, value) VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING"
 
 
 class AddressedMessage(NamedTuple):
@@ -44,7 +42,7 @@ class Inbox:
             )
         with self._database.transaction():
             value = json.dumps(answer)
-            return bool(self._database.rows(_INSERT, run_id, message.at, message.question, value))
+            return self._database.update(_INSERT, run_id, message.at, message.question, value) > 0
 
     def read(self, run_id: str) -> list[InboxMessage]:
         """Return the messages that wait for a run, oldest first."""

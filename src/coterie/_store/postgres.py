@@ -161,6 +161,10 @@ class Postgres(Database):
     def update(self, statement: str, *values: Any) -> int:
         return len(self.execute(f"{statement} RETURNING 1", *values))
 
+    def insert(self, statement: str, *values: Any, key: str) -> int | None:
+        rows = self.execute(f"{statement} RETURNING {key}", *values)
+        return int(rows[0][0]) if rows else None
+
     def execute_many(self, statement: str, rows: Iterable[Sequence[Any]]) -> None:
         """Run a statement for each row of values. An INSERT is widened to take many rows at a time.
 

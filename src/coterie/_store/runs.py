@@ -22,7 +22,7 @@ _LAST_CODE_POINT = "\U0010ffff"
 
 _INSERT_RUN = """
 INSERT INTO runs (id, team, task, epoch, holder, status, started, account)
-VALUES (?, ?, ?, ?, ?, 'running', ?, ?) ON CONFLICT DO NOTHING RETURNING number
+VALUES (?, ?, ?, ?, ?, 'running', ?, ?) ON CONFLICT DO NOTHING
 """
 _UPDATE_TOTALS = """
 UPDATE runs SET updated = ?, calls = ?, input_tokens = ?, output_tokens = ?, cost = ?
@@ -71,10 +71,10 @@ class Runs:
         with database.transaction():
             database.announce_holder()
             holding = (_FIRST_EPOCH, self._token)
-            inserted = database.rows(_INSERT_RUN, id, team, task, *holding, first.at, account)
-            if not inserted:
+            number = database.insert(_INSERT_RUN, id, team, task, *holding, first.at, account, key="number")
+            if number is None:
                 return None
-            lease = Lease(id, number=inserted[0][0], epoch=_FIRST_EPOCH)
+            lease = Lease(id, number, _FIRST_EPOCH)
             if account:
                 self._accounts.add(account)
             self._write([(lease, first)])

@@ -85,8 +85,11 @@ class SQLite(Database):
         return self._connect().execute(statement, values)
 
     def update(self, statement: str, *values: Any) -> int:
-        # Counting the rows of a RETURNING clause would cost a temporary table.
         return self._connect().execute(statement, values).rowcount
+
+    def insert(self, statement: str, *values: Any, key: str) -> int | None:
+        cursor = self._connect().execute(statement, values)
+        return cursor.lastrowid if cursor.rowcount else None
 
     def execute_many(self, statement: str, rows: Iterable[Sequence[Any]]) -> None:
         self._connect().executemany(statement, rows)
