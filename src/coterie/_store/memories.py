@@ -38,7 +38,6 @@ _RECORD_COLUMNS = "text, fields, key, untrusted, id, time"
 _SELECT_RECORDS = f"SELECT {_RECORD_COLUMNS} FROM memories WHERE scope = ?"
 _INSERT_RECORD = """
 INSERT INTO memories (scope, key, text, fields, time, untrusted, once, vector) VALUES (?, ?, ?, ?, ?, ?, ?, ?)
-RETURNING id
 """
 _SELECT_NEW_VECTORS = (
     "SELECT id, vector FROM memories WHERE scope = ? AND id > ? AND vector NOTNULL ORDER BY id"
@@ -173,7 +172,8 @@ class Memories(ABC):
                 return int(earlier[0][0])
         fields = json.dumps(record.fields)
         values = (scope_number, record.key, record.text, fields, time.time(), record.untrusted, once, vector)
-        id: int = database.scalar(_INSERT_RECORD, *values)
+        id = database.insert(_INSERT_RECORD, *values, key="id")
+        assert id is not None
         if record.key is None:
             self._index_words(scope_number, id, record.text)
         return id
@@ -213,15 +213,19 @@ class Memories(ABC):
 
     def _delete(self, scope_number: int, which: int | str | None) -> list[MemoryRecord]:
         """Delete the memory with this id, the fact with this key, or with None all, and return them."""
-        delete = "DELETE FROM memories WHERE scope = ?"
-        returning = f"RETURNING {_RECORD_COLUMNS}"
-        if which is None:
-            self._database.allow_idling()
-            return _as_records(self._database.rows(f"{delete} {returning}", scope_number))
         if isinstance(which, int) and not 0 < which < MAX_INTEGER:
             return []
-        column = "key" if isinstance(which, str) else "id"
-        return _as_records(self._database.rows(f"{delete} AND {column} = ? {returning}", scope_number, which))
+        if which is None:
+            self._database.allow_idling()
+            clause = ""
+            values = []
+        else:
+            clause = "AND key = ?" if isinstance(which, str) else "AND id = ?"
+            values = [which]
+        records = self._select(scope_number, clause, *values)
+        if records:
+            self._database.rows(f"DELETE FROM memories WHERE scope = ? {clause}", scope_number, *values)
+        return records
 
     # Searching
 

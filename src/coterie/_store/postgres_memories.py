@@ -8,7 +8,7 @@ import unicodedata
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from psycopg.errors import LockNotAvailable
+from psycopg.errors import InsufficientPrivilege, LockNotAvailable
 
 from coterie._store.memories import MAX_WORDS, Memories, MemoryRecord, ScoredId, blank_punctuation, space_out
 
@@ -51,6 +51,17 @@ CREATE TABLE coterie.near (
     revision bigint NOT NULL, point vector NOT NULL
 );
 CREATE INDEX ON coterie.near (scope, id)
+"""
+# It takes the extension, and the rights to create `near` or to keep it up to date.
+_SELECT_CAN_USE_PGVECTOR = """
+SELECT to_regtype('vector') IS NOT NULL AND current_setting('transaction_read_only') = 'off'
+AND has_table_privilege('coterie.scopes', 'UPDATE')
+AND CASE WHEN to_regclass('coterie.near') IS NULL
+    THEN has_schema_privilege('coterie', 'CREATE') AND has_table_privilege('coterie.memories', 'REFERENCES')
+    ELSE has_table_privilege(to_regclass('coterie.near'), 'SELECT')
+        AND has_table_privilege(to_regclass('coterie.near'), 'INSERT')
+        AND has_table_privilege(to_regclass('coterie.near'), 'DELETE')
+END
 """
 # The score is BM25, with k1 = 1.2 and b = 0.75, as if each word occurred once in an episode. PostgreSQL's own
 # ts_rank takes no account of how rare a word is.
@@ -99,21 +110,20 @@ class PostgresMemories(Memories):
         """Do nothing, since deleting an episode cascades to its row in `words`."""
 
     def purge(self) -> bool:
-        # The server keeps deleted rows in its files until their space is used again. It skips, with no error,
-        # a table that another role owns.
-        tables = [table for table in ("memories", "words", "near") if self._database.has_table(table)]
-        select_files = "SELECT pg_relation_filenode(name::regclass) FROM unnest(?::text[]) AS name"
-        files_before = self._database.rows(select_files, tables)
-        # While we wait for a table, everyone else waits behind us.
-        self._database.execute("SET lock_timeout = '5s'")
+        # The server keeps deleted rows in its files until their space is used again.
+        database = self._database
+        tables = [table for table in ("memories", "words", "near") if database.has_table(table)]
         try:
             for table in tables:
-                self._database.execute(f"VACUUM (FULL, ANALYZE) coterie.{table}")
-        except LockNotAvailable:
+                with database.transaction():
+                    # While we wait for a table, everyone else waits behind us.
+                    database.execute("SET LOCAL lock_timeout = '5s'")
+                    # This rewrites the table as VACUUM FULL does, which cannot run within a transaction.
+                    database.execute(f"CLUSTER coterie.{table} USING {table}_pkey")
+                    database.execute(f"ANALYZE coterie.{table}")
+        except (LockNotAvailable, InsufficientPrivilege):
             return False
-        finally:
-            self._database.execute("RESET lock_timeout")
-        return set(files_before).isdisjoint(self._database.rows(select_files, tables))
+        return True
 
     def _search_words(self, scope_number: int, words: list[str], k: int) -> list[ScoredId]:
         query = _bare_words(" ".join(words))
@@ -122,14 +132,14 @@ class PostgresMemories(Memories):
     def _search_vectors(self, scope_number: int, query: bytes, k: int) -> list[ScoredId]:
         """Search on the server if pgvector can, and otherwise in memory."""
         self._database.allow_idling()
-        if len(query) > _MAX_PGVECTOR_DIMENSIONS * _FLOAT32_BYTES or not self._has_pgvector():
+        if len(query) > _MAX_PGVECTOR_DIMENSIONS * _FLOAT32_BYTES or not self._can_use_pgvector():
             return super()._search_vectors(scope_number, query, k)
         self._ensure_pgvector_table()
         self._update_pgvector_table(scope_number)
         return self._database.rows(_SELECT_NEAREST, _pgvector_text(query), scope_number, k)
 
-    def _has_pgvector(self) -> bool:
-        return bool(self._database.scalar("SELECT to_regtype('vector') IS NOT NULL"))
+    def _can_use_pgvector(self) -> bool:
+        return bool(self._database.scalar(_SELECT_CAN_USE_PGVECTOR))
 
     def _ensure_pgvector_table(self) -> None:
         if self._database.has_table("near"):
