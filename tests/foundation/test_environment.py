@@ -1,9 +1,11 @@
+import os
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
 from coterie import ConfigError
-from coterie._foundation.environment import read_dotenv, read_setting
+from coterie._foundation.environment import dotenv_exported, read_dotenv, read_setting
 
 
 def write(content):
@@ -68,3 +70,22 @@ def test_dotenv_past_the_limit_is_refused():
     write("#" * (2**20 + 1))
     with pytest.raises(ConfigError, match="over the limit of 1 MiB"):
         read_dotenv()
+
+
+def test_a_library_sees_its_own_settings_in_dotenv_only_while_it_is_at_work(monkeypatch):
+    write("LAB_A=1\nlab_b=' 2 '\nLAB_C=from the file\nLAB_D=\nOTHER_A=4")
+    monkeypatch.setenv("LAB_C", "3")
+    before = dict(os.environ)
+    with dotenv_exported("LAB_"):
+        assert dict(os.environ) == before | {"LAB_A": "1", "LAB_B": "2"}
+    assert dict(os.environ) == before
+
+
+def test_a_setting_stays_until_the_last_library_that_needs_it_is_done():
+    write("LAB_A=1")
+    with ExitStack() as first, ExitStack() as second:
+        first.enter_context(dotenv_exported("LAB_"))
+        second.enter_context(dotenv_exported("LAB_"))
+        first.close()
+        assert os.environ["LAB_A"] == "1"
+    assert "LAB_A" not in os.environ

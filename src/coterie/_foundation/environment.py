@@ -6,6 +6,10 @@ import io
 import logging
 import os
 import re
+import threading
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
 
@@ -14,11 +18,26 @@ from coterie._foundation.textfile import MIB, decode_text, is_unicode
 
 MAX_BYTES = MIB
 
+# Any HTTP client may read the variables that begin with these, which name proxies and certificates.
+NETWORK_VARIABLES = (
+    "HTTP_PROXY",
+    "HTTPS_PROXY",
+    "ALL_PROXY",
+    "NO_PROXY",
+    "SSL_CERT_",
+    "REQUESTS_CA_BUNDLE",
+    "CURL_CA_BUNDLE",
+)
+
 _VARIABLE_NAME = re.compile(r"[\w.-]+")
 _QUOTED_WINDOWS_PATH = re.compile(r'= *"([A-Za-z]:|\.\.?)\\[^\\"\n][^"\n]*"')
 _BYTE_ORDER_MARKS = b"\xef\xbb\xbf\xff\xfe"
 
 logger = logging.getLogger("coterie")
+
+_exporting = threading.Lock()
+# This counts the open blocks of `dotenv_exported` that need each variable, since threads may overlap.
+_export_counts: Counter[str] = Counter()
 
 
 def read_setting(name: str) -> str:
@@ -28,6 +47,10 @@ def read_setting(name: str) -> str:
     """
     if name in os.environ:
         return os.environ[name].strip()
+    return _read_from_dotenv(name)
+
+
+def _read_from_dotenv(name: str) -> str:
     settings = read_dotenv()
     if settings.get(name):
         return settings[name].strip()
@@ -35,6 +58,36 @@ def read_setting(name: str) -> str:
         if value and other_name.lower() == name.lower():
             return value.strip()
     return ""
+
+
+def dotenv_settings(*prefixes: str) -> dict[str, str]:
+    """Return the settings in `.env` whose names begin with one of these, with the names in upper case."""
+    names = {name.upper() for name in read_dotenv()}
+    settings = {name: _read_from_dotenv(name) for name in names if name.startswith(prefixes)}
+    return {name: value for name, value in settings.items() if value}
+
+
+@contextmanager
+def dotenv_exported(*prefixes: str) -> Iterator[None]:
+    """Within this block, let a library that reads only the environment see its settings in `.env`.
+
+    Those are the settings whose names begin with one of `prefixes`. The environment still wins, and is
+    afterwards as it was.
+    """
+    settings = dotenv_settings(*prefixes)
+    with _exporting:
+        exported = [name for name in settings if name not in os.environ or _export_counts[name]]
+        for name in exported:
+            os.environ[name] = settings[name]
+            _export_counts[name] += 1
+    try:
+        yield
+    finally:
+        with _exporting:
+            for name in exported:
+                _export_counts[name] -= 1
+                if not _export_counts[name]:
+                    os.environ.pop(name, None)
 
 
 def read_dotenv() -> dict[str, str]:

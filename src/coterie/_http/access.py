@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import secrets
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,6 +9,7 @@ from pathlib import Path
 from filelock import FileLock
 from platformdirs import user_config_path
 
+from coterie._foundation.environment import read_setting
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.private_files import PRIVATE_FILE, PRIVATE_FOLDER, is_open_to_others
 from coterie._foundation.redaction import read_key, register_secret
@@ -61,7 +61,7 @@ def access_for_command(*, no_key: bool) -> Access:
 
 def _config_folder() -> Path:
     # The variable is read here because platformdirs does not honour it on every system.
-    chosen = Path(os.environ.get("XDG_CONFIG_HOME", ""))
+    chosen = Path(read_setting("XDG_CONFIG_HOME"))
     if chosen.is_absolute():
         return chosen / "coterie"
     return user_config_path("coterie", appauthor=False)
