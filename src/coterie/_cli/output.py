@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import codecs
 import io
 import logging
 import os
@@ -13,9 +14,9 @@ from datetime import datetime
 from functools import cache
 from typing import Any, TextIO
 
-from coterie._foundation.jsonvalue import as_text, to_json_text
+from coterie._foundation.jsonvalue import as_shown_json, as_text, to_json_text
 from coterie._foundation.redaction import redact
-from coterie._foundation.terminal import escape_for_terminal
+from coterie._foundation.terminal import escape_for_terminal, escape_json
 from coterie._store.open import StoreName, public_name
 
 _STDOUT_FD = 1
@@ -41,17 +42,45 @@ def print_secret(text: str, *, instead: str) -> None:
 
 
 def print_output(output: Any) -> None:
-    """Print a team's output. A pipe gets it as it is, and a terminal with its control characters escaped."""
+    """Print a team's output. A pipe gets a text as it is, and a terminal with its controls escaped."""
     stdout = reserve_stdout()
     text = as_text(output)
-    if stdout.isatty():
+    if not isinstance(as_shown_json(output), str):
+        text = _escape_json_for(stdout, text)
+    elif stdout.isatty():
         text = escape_for_terminal(text)
     print(text, file=stdout, flush=True)
 
 
 def print_json(value: Any) -> None:
     """Print one line of JSON on the real standard output, even if that has been reserved."""
-    print(to_json_text(value), file=reserve_stdout(), flush=True)
+    write_json(value, reserve_stdout())
+
+
+def write_json(value: Any, stream: TextIO, *, indent: int | None = None) -> None:
+    """Write a value as JSON that is harmless on a terminal, which is where even a pipe may end."""
+    print(_escape_json_for(stream, to_json_text(value, indent)), file=stream, flush=True)
+
+
+def _escape_json_for(stream: TextIO, text: str) -> str:
+    # A console in another encoding would write what it lacks as Python's escapes, which are not JSON's.
+    is_utf8 = codecs.lookup(stream.encoding).name == "utf-8"
+    return escape_json(text, only_ascii=not is_utf8)
+
+
+class JsonLinesStream(io.StringIO):
+    """Passes on the JSON that a library writes, escaped as `write_json` escapes it."""
+
+    def __init__(self, destination: TextIO) -> None:
+        super().__init__()
+        self._destination = destination
+
+    def write(self, text: str) -> int:
+        self._destination.write(_escape_json_for(self._destination, text))
+        return len(text)
+
+    def flush(self) -> None:
+        self._destination.flush()
 
 
 def print_logged_warnings() -> None:

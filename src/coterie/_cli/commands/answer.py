@@ -7,16 +7,16 @@ Otherwise the answer goes to the run's inbox, where the process, program or work
 from __future__ import annotations
 
 import asyncio
+import sys
 from typing import Annotated, NamedTuple
 
 import typer
 
 from coterie._cli.foreground import ForegroundRun
 from coterie._cli.options import JsonOption, QuietOption, RunArgument, StoreOption
-from coterie._cli.output import print_message
+from coterie._cli.output import print_message, write_json
 from coterie._cli.teams import is_from_command_line, load_recorded_team, read_argument
 from coterie._foundation.errors import ConfigError
-from coterie._foundation.jsonvalue import to_json_text
 from coterie._runtime import Runner
 from coterie._store import Store
 from coterie._store.open import find_run, read_events
@@ -138,4 +138,4 @@ def _print_receipt(record: RunRecord, *, json: bool) -> None:
         message += " It is used when the program that began the run continues it."
     print_message(message)
     if json:
-        print(to_json_text(record_result(record)))
+        write_json(record_result(record), sys.stdout)

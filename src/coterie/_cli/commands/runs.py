@@ -9,8 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from coterie._cli.options import MAX_LIMIT, JsonOption, StoreOption
-from coterie._cli.output import format_count, format_time, print_message
-from coterie._foundation.jsonvalue import to_json_text
+from coterie._cli.output import format_count, format_time, print_message, write_json
 from coterie._foundation.terminal import escape_for_terminal
 from coterie._store import RunSummary, open_store
 from coterie._store.warning_counts import WarningCounter
@@ -34,7 +33,7 @@ def runs(
     store_name, summaries, warning_counts = asyncio.run(_read_newest(store, limit + 1))
     listed = summaries[:limit]
     if json:
-        print(to_json_text([_summary_data(summary, warning_counts[summary.id]) for summary in listed]))
+        write_json([_summary_data(summary, warning_counts[summary.id]) for summary in listed], sys.stdout)
     elif listed:
         _print_table(listed, warning_counts)
     else:

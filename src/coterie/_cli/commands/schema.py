@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from coterie._foundation.jsonvalue import to_json_text
+import sys
+
+from coterie._cli.output import write_json
 
 
 def schema() -> None:
     """Print the JSON Schema of team files, for an editor."""
     from coterie._teamfile.schema import team_schema
 
-    print(to_json_text(team_schema(), indent=2))
+    write_json(team_schema(), sys.stdout, indent=2)

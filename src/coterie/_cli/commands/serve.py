@@ -19,7 +19,13 @@ from coterie._cli.options import (
     TemporalOption,
     parse_values,
 )
-from coterie._cli.output import print_logged_warnings, print_message, print_secret, reserve_stdout
+from coterie._cli.output import (
+    JsonLinesStream,
+    print_logged_warnings,
+    print_message,
+    print_secret,
+    reserve_stdout,
+)
 from coterie._cli.teams import load_named_teams
 from coterie._foundation.extras import require_extra
 from coterie._server import DEFAULT_CONCURRENCY
@@ -69,7 +75,7 @@ def _serve_on_stdio(service: Service) -> None:
     require_extra("mcp", "Serving MCP", "mcp")
     from coterie._server.mcp import serve_stdio
 
-    asyncio.run(serve_stdio(service, reserve_stdout()))
+    asyncio.run(serve_stdio(service, JsonLinesStream(reserve_stdout())))
 
 
 def _serve_on_http(service: Service, host: str, port: int, *, no_key: bool) -> None:

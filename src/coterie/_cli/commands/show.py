@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 import typer
 
 from coterie._cli.options import RunArgument, StoreOption
-from coterie._foundation.jsonvalue import to_json_text
+from coterie._cli.output import write_json
 from coterie._foundation.private_files import make_private_if_new
 from coterie._store import open_store
 from coterie._store.open import read_run
@@ -52,7 +52,7 @@ def show(
         reused_events = asyncio.run(_read_reused_run(events, store))
         print(RunPage(events, status, reused_events).render())
     else:
-        print(to_json_text(run_data(events) | {"status": status}, indent=2))
+        write_json(run_data(events) | {"status": status}, sys.stdout, indent=2)
 
 
 async def _read_reused_run(events: list[Event], store_name: str | None) -> list[Event]:
