@@ -6,21 +6,26 @@ import re
 import shlex
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from coterie._foundation.errors import ConfigError
+from coterie._foundation.extras import require_extra
 from coterie._foundation.names import did_you_mean
 from coterie._foundation.redaction import register_found
 from coterie._team.context import Context, frame_of
+from coterie._team.step_resources import current_resources
 from coterie._team.toolset import Toolset
-from coterie._tools.mcp_client import NamedTools, ServerConfig, connection_to
+from coterie._tools.mcp_config import NamedTools, ServerConfig
 from coterie._tools.mcp_secrets import certain_secrets, format_1_label
 from coterie._types.builtin_steps import builtin_step
 from coterie._types.function import inspect_function
 from coterie._types.model import check_base_url
 from coterie._types.tool import MAX_CHARS, Tool, tool
+
+if TYPE_CHECKING:
+    from coterie._tools.mcp_client import Connection
 
 # These fields set a flag of `tool`, for all of the server's tools or for those that they list.
 _FLAG_FIELDS = ("untrusted", "sensitive", "approval", "idempotent")
@@ -93,7 +98,8 @@ class MCP(Toolset):
 
         Returns:
             A tool that takes its arguments by keyword. Its result is the server's text, or the server's
-            structured content if there is no text. Nothing connects until it is called.
+            structured content if there is no text. Structured content that says more than the text follows
+            it as a line of JSON. Nothing connects until the tool is called.
 
         Raises:
             ConfigError: If `allow` leaves this tool out.
@@ -117,7 +123,7 @@ class MCP(Toolset):
         # This function has no docstring, since a model would be sent one as the tool's description.
         @builtin_step("efmCAh2jJ7p4", name=name, server=server.identity)
         async def call(**arguments: Any) -> Any:
-            return await connection_to(server).call_tool(name, arguments, self._named_tools)
+            return await _connection_to(server).call_tool(name, arguments, self._named_tools)
 
         return tool(
             call,
@@ -137,7 +143,7 @@ class MCP(Toolset):
 
         @builtin_step("kVMYrbPsJRYi", server=server.identity)
         async def list_tools() -> Any:
-            return await connection_to(server).list_tools(named_tools)
+            return await _connection_to(server).list_tools(named_tools)
 
         step = inspect_function(tool(list_tools, idempotent=True))
         frame = frame_of(ctx)
@@ -224,6 +230,22 @@ class MCP(Toolset):
                 raise ValueError("env and api_key_env take the names of environment variables, not values.")
         register_found(certain_secrets(self.command, self.url))
         return self
+
+
+def _connection_to(server: ServerConfig) -> Connection:
+    """Return the current run's connection to a server. It is closed when the run ends or pauses."""
+    require_extra("mcp", "An MCP server", "mcp")
+    from coterie._tools.mcp_client import Connection
+
+    resources = current_resources.get()
+    if resources is None:
+        raise ConfigError("An MCP tool runs within a run: give it to an agent, or to ctx.step.")
+    connection: Connection | None = resources.opened.get(server.identity)
+    if connection is None:
+        connection = Connection(server)
+        resources.opened[server.identity] = connection
+        resources.cleanup.push_async_callback(connection.close)
+    return connection
 
 
 def _applies_to(flag: bool | Sequence[str], tool_name: str) -> bool:
