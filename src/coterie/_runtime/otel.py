@@ -6,6 +6,7 @@ that one process finished finds the parent span that a later process ends.
 
 from __future__ import annotations
 
+import logging
 import threading
 from collections import Counter
 from dataclasses import dataclass
@@ -14,13 +15,16 @@ from hashlib import sha256
 from typing import Any
 
 from opentelemetry import trace
+from opentelemetry.context import Context
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.sdk.trace.id_generator import IdGenerator
+from opentelemetry.sdk.trace.sampling import Decision
 
-from coterie._foundation.environment import read_setting
+from coterie._foundation.environment import dotenv_exported, read_setting
+from coterie._foundation.errors import ConfigError
 from coterie._foundation.jsonvalue import as_text, encode_json
 from coterie._types.events import (
     Abandoned,
@@ -42,6 +46,11 @@ _VENDOR_NAMES = {"openai-chat": "openai", "azure": "azure.ai.openai", "gemini": 
 _REQUESTS = ("chat", "embeddings")
 _TRACE_ID_DIGITS = 32
 _SPAN_ID_DIGITS = 16
+# These replace the SDK's defaults, which would drop the spans of a wide run and lose five seconds at a kill.
+_QUEUE_SIZE = 50_000
+_DELAY_MILLISECONDS = 500
+
+logger = logging.getLogger("coterie")
 
 
 class _PresetIds(IdGenerator, threading.local):
@@ -62,7 +71,20 @@ _next_ids = _PresetIds()
 
 @cache
 def tracer_provider() -> TracerProvider:
-    """Return Coterie's own provider, since an application's would draw ids at random. It flushes at exit."""
+    """Return Coterie's own provider, since an application's would draw ids at random. It flushes at exit.
+
+    Raises:
+        ConfigError: If the SDK refuses one of its settings.
+    """
+    _warn_of_other_exporters()
+    try:
+        with dotenv_exported("OTEL_"):
+            return _make_provider()
+    except ValueError as error:
+        raise ConfigError(f"OpenTelemetry refuses one of the OTEL_ variables: {error}") from None
+
+
+def _make_provider() -> TracerProvider:
     resource = Resource.create()
     if str(resource.attributes.get("service.name")).startswith("unknown_service"):
         resource = resource.merge(Resource({"service.name": "coterie"}))
@@ -70,12 +92,36 @@ def tracer_provider() -> TracerProvider:
     base_url = read_setting("OTEL_EXPORTER_OTLP_ENDPOINT").rstrip("/")
     if base_url and not endpoint:
         endpoint = f"{base_url}/v1/traces"
-    processor = BatchSpanProcessor(
-        OTLPSpanExporter(endpoint), max_queue_size=50_000, schedule_delay_millis=500
-    )
     provider = TracerProvider(resource=resource, id_generator=_next_ids)
+    # Where it is given None, the SDK reads the variable.
+    queue_size = None if read_setting("OTEL_BSP_MAX_QUEUE_SIZE") else _QUEUE_SIZE
+    delay = None if read_setting("OTEL_BSP_SCHEDULE_DELAY") else _DELAY_MILLISECONDS
+    processor = BatchSpanProcessor(
+        OTLPSpanExporter(endpoint), max_queue_size=queue_size, schedule_delay_millis=delay
+    )
     provider.add_span_processor(processor)
     return provider
+
+
+def _chosen_exporters() -> list[str]:
+    return (read_setting("OTEL_TRACES_EXPORTER") or "otlp").lower().replace(",", " ").split()
+
+
+def _is_switched_off() -> bool:
+    """Return whether OpenTelemetry's own variables say to send nothing."""
+    return read_setting("OTEL_SDK_DISABLED").lower() == "true" or "none" in _chosen_exporters()
+
+
+def _warn_of_other_exporters() -> None:
+    """Say so if the variables ask for another way of sending. They may be meant for the application's own."""
+    protocol = read_setting("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL") or read_setting(
+        "OTEL_EXPORTER_OTLP_PROTOCOL"
+    )
+    if "otlp" not in _chosen_exporters() or protocol.lower() not in ("", "http/protobuf"):
+        logger.warning(
+            "Coterie sends spans only by OTLP over HTTP, whatever OTEL_TRACES_EXPORTER and "
+            "OTEL_EXPORTER_OTLP_PROTOCOL say. OTEL_EXPORTER_OTLP_TRACES_ENDPOINT says where they go."
+        )
 
 
 @dataclass(slots=True)
@@ -109,9 +155,22 @@ class SpanExporter:
         self._ended_spans: Counter[str] = Counter()
         # A member counts as ended only at the next resume, since its cancelled work may end after it does.
         self._ended_members: set[str] = set()
+        self._sends_spans = not _is_switched_off() and self._is_sampled()
+
+    def _is_sampled(self) -> bool:
+        """Return the sampler's decision on the run's outermost span, which holds for all the others.
+
+        That span is sent last, so its children cannot wait to follow it. A ratio is decided by the trace's
+        id, so every process that continues the run decides alike.
+        """
+        trace_id = self._id_for("", _TRACE_ID_DIGITS)
+        result = tracer_provider().sampler.should_sample(Context(), trace_id, self._record.started.team)
+        return result.decision is Decision.RECORD_AND_SAMPLE
 
     def export(self, committed_events: int) -> None:
         """Send the spans that the newly committed events end."""
+        if not self._sends_spans:
+            return
         for event in self._record.events[self._events_read : committed_events]:
             self._events_read += 1
             self._read(event)
