@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import os
 import re
 from functools import cache
 
@@ -12,6 +13,7 @@ from temporalio.envconfig import ClientConfig
 from temporalio.runtime import LoggingConfig, Runtime, TelemetryConfig, TelemetryFilter
 from temporalio.service import RPCError
 
+from coterie._foundation.environment import dotenv_settings
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.redaction import register_secret
 from coterie._store import Store
@@ -39,7 +41,8 @@ async def connect(address: str) -> Client:
     if not re.fullmatch(r"[\w.\[\]:-]+:\d+", address):
         raise ConfigError("A Temporal address is HOST:PORT, such as localhost:7233.")
     try:
-        options = ClientConfig.load_client_connect_config()
+        settings = dotenv_settings("TEMPORAL_") | os.environ
+        options = ClientConfig.load_client_connect_config(override_env_vars=settings)
         register_secret(options.get("api_key") or "")
         options["target_host"] = address
         async with asyncio.timeout(CONNECT_TIMEOUT):
