@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from decimal import Decimal, localcontext
 from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import Field, PlainValidator, WithJsonSchema, model_validator
@@ -55,7 +56,7 @@ class Budget(Spec):
 
     def __str__(self) -> str:
         caps = self.model_dump(exclude_none=True)
-        return ", ".join(format_amount(unit, cap) for unit, cap in caps.items())
+        return ", ".join(_write_cap(unit, cap) for unit, cap in caps.items())
 
 
 class _Unit(NamedTuple):
@@ -73,7 +74,7 @@ _UNITS = {
     **dict.fromkeys(["min", "mins", "minute", "minutes"], _Unit("seconds", 60)),
     **dict.fromkeys(["h", "hr", "hrs", "hour", "hours"], _Unit("seconds", 3600)),
 }
-_SCALES = {"k": 1e3, "m": 1e6}
+_SCALES = {"k": 1000, "m": 1_000_000}
 
 _NUMBER = r"\d{1,3}(?:,\d{3})+(?:\.\d+)?(?!\d)|\d+(?:_\d+)*(?:\.\d+)?"
 _CAP = re.compile(
@@ -87,7 +88,8 @@ _CAP = re.compile(
     """,
     re.IGNORECASE | re.VERBOSE,
 )
-_MAX_WRITTEN_LENGTH = 200
+# This has room for four caps that are each as large as a float can be.
+_MAX_WRITTEN_LENGTH = 1400
 
 # Outside single quotes, a shell turns $0.50 into bash.50, $1.50 into .50, and $5 into nothing.
 _EXPANDED_BY_SHELL = re.compile(r"$|[-,]|\S*\.\d+\s*(,|$)|\d+\s*(,|$)")
@@ -95,7 +97,7 @@ _HOW_TO_WRITE = "Write caps such as '$0.50', '20000 tokens', '40 calls' or '5 mi
 
 
 def format_amount(unit: str, value: float) -> str:
-    """Write an amount as `parse_budget` reads it. `unit` is the name of a field of `Budget`."""
+    """Write an amount for people, which may round it. `unit` is the name of a field of `Budget`."""
     if unit == "dollars":
         # Trailing zeros are dropped, down to two decimals.
         return "$" + re.sub(r"(\.\d\d\d*?)0*$", r"\1", f"{value:.8f}")
@@ -106,6 +108,19 @@ def format_amount(unit: str, value: float) -> str:
     if value == 1:
         return f"1 {unit.removesuffix('s')}"
     return f"{value:.0f} {unit}"
+
+
+def _write_cap(unit: str, cap: float) -> str:
+    """Write a cap so that `parse_budget` reads the same one back, since a run stores its budget as text."""
+    if unit == "seconds" and cap % 60 == 0:
+        return f"{int(cap) // 60} min"
+    digits = f"{Decimal(repr(cap)):f}".removesuffix(".0")
+    if unit == "dollars":
+        whole, _, decimals = digits.partition(".")
+        return f"${whole}.{decimals.ljust(2, '0')}"
+    if unit == "seconds":
+        return f"{digits} s"
+    return f"{digits} {unit.removesuffix('s') if cap == 1 else unit}"
 
 
 def parse_budget(given: Any, *, from_file: bool = False) -> Budget | None:
@@ -119,7 +134,7 @@ def parse_budget(given: Any, *, from_file: bool = False) -> Budget | None:
     if isinstance(given, str):
         caps = _parse_caps(given.strip(), from_file)
     elif isinstance(given, dict):
-        caps = given
+        caps = {str(name): cap for name, cap in given.items()}
     else:
         raise ValueError(f"{given!r:.40} has no unit. {_HOW_TO_WRITE}")
     try:
@@ -161,14 +176,20 @@ def _parse_caps(text: str, from_file: bool) -> dict[str, Any]:
             raise _not_a_budget(text, from_file)
         if unit.field in caps:
             raise ValueError(f"{text!r:.60} caps {unit.field} twice.")
-        digits = match["dollars"] or match["amount"]
-        amount = float(digits.replace(",", "")) * unit.size
-        if match["scale"]:
-            amount *= _SCALES[match["scale"].lower()]
-        caps[unit.field] = round(amount, 9)  # In floating point, 4.1 times a million is not a whole number.
+        caps[unit.field] = _amount_of(match, unit)
         position = match.end()
         if position == len(text):
             return caps
+
+
+def _amount_of(cap: re.Match[str], unit: _Unit) -> float:
+    """Return a cap's size. It is worked out in decimals, since in floats 4.1 times a million is not whole."""
+    digits = cap["dollars"] or cap["amount"]
+    with localcontext(prec=_MAX_WRITTEN_LENGTH):
+        amount = Decimal(digits.replace(",", "")) * unit.size
+        if cap["scale"]:
+            amount *= _SCALES[cap["scale"].lower()]
+    return int(amount) if amount == int(amount) else float(amount)
 
 
 def _not_a_budget(text: str, from_file: bool) -> ValueError:
