@@ -12,7 +12,7 @@ from pydantic import Field, field_validator
 
 from coterie._foundation.names import did_you_mean
 from coterie._foundation.spec import FieldError, Spec
-from coterie._foundation.template import fill_template
+from coterie._foundation.template import fill_template, placeholders
 from coterie._patterns.failures import catch_failure, pattern_error
 from coterie._patterns.members import ensure_sees_input, format_sections
 from coterie._patterns.narrowing import NarrowedChat, is_function, must_say_keep_task
@@ -267,11 +267,12 @@ class GraphRun:
         available = {**self._ctx.values, **values, "task": self._ctx.task, "input": self._graph_input}
         request = "".join(fill_template(task.description or "{input}", available))
 
+        quoted = placeholders(task.description)
         material = []
         for need, output in inputs.items():
-            if f"{{{need}}}" not in task.description:
+            if need not in quoted:
                 material.append((f"The result of {need}", output))
-        quotes_input = not task.description or "{input}" in task.description
+        quotes_input = not task.description or "input" in quoted
         if not task.needs and self._graph_input != self._ctx.task and not quotes_input:
             material.append(("The crew's input", self._graph_input))
 

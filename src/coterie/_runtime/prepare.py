@@ -11,6 +11,7 @@ from pydantic import PydanticUserError
 from coterie._foundation.environment import read_setting
 from coterie._foundation.jsonvalue import from_jsonable, to_jsonable
 from coterie._foundation.redaction import MARK, knows_secrets, redact_value, register_environment
+from coterie._foundation.template import leaving_double_braces
 from coterie._foundation.twin_marks import has_marks
 from coterie._kernel import Kernel
 from coterie._providers import ProviderRegistry
@@ -97,7 +98,8 @@ class PreparedTeam:
         self._team = defaults_of(team).without_budget(team)
         self._given_task = task
         self._scope = CheckScope(started.values, model, DEFAULTS_BY_NUMBER[started.defaults])
-        self._scope.check(self._team)
+        with leaving_double_braces(self._scope.defaults.leaves_double_braces):
+            self._scope.check(self._team)
 
     def check_models(self, *budgets: Budget | None) -> None:
         """Raise `ConfigError` unless each of the team's models can be called, under these budgets."""
@@ -122,7 +124,8 @@ class PreparedTeam:
         current_wording.set(run.word)
         for part in self.started.redacted:
             _warn_of_secret(run, part, advice=" A tool that needs it can read it from the environment.")
-        output = await Context(Frame.root(run)).run(self._team, task)
+        with leaving_double_braces(run.defaults.leaves_double_braces):
+            output = await Context(Frame.root(run)).run(self._team, task)
         if run.defaults.hides_only_used_keys or not knows_secrets():
             return output
         return _without_secrets(run, output)
