@@ -10,14 +10,15 @@ from coterie._agent.agent import Agent
 from coterie._foundation.jsonvalue import as_text
 from coterie._foundation.template import placeholders
 from coterie._team.context import Context
-from coterie._team.member import DeclaredMember, Member, name_of
+from coterie._team.member import DeclaredMember, Member, name_of, number_unnamed
 from coterie._types.function import inspect_function
 
 MemberT = TypeVar("MemberT")
 
 
 def require_unique_names(members: Sequence[Member[Any]]) -> Sequence[Member[Any]]:
-    """Return `members`, or raise ValueError if a name occurs twice."""
+    """Return `members` with unnamed patterns numbered, or raise ValueError if a name still occurs twice."""
+    members = number_unnamed(members)
     counts = Counter(name_of(member) for member in members)
     for name, count in counts.items():
         if count > 1:
@@ -26,13 +27,13 @@ def require_unique_names(members: Sequence[Member[Any]]) -> Sequence[Member[Any]
 
 
 def refuse_name_clashes(members: Sequence[Member[Any]]) -> Sequence[Member[Any]]:
-    """Return `members`, or raise ValueError if two different agents or patterns share a name.
+    """Do as `require_unique_names` does, but only for agents and patterns that are not the same one.
 
     One member may be listed several times.
     """
     declared = {id(member): member for member in members if isinstance(member, DeclaredMember)}
-    require_unique_names(list(declared.values()))
-    return members
+    numbered = dict(zip(declared, require_unique_names(list(declared.values())), strict=True))
+    return tuple(numbered.get(id(member), member) for member in members)
 
 
 def ensure_sees_input(ctx: Context, member: MemberT, *, includes: Any = None) -> MemberT:

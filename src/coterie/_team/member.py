@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple, TypeAlias, cast
 
 from pydantic import AfterValidator, Field, PlainValidator, WithJsonSchema
 from typing_extensions import TypeVar
@@ -201,6 +201,36 @@ def defaults_of(team: Member[Any]) -> TeamDefaults:
 def title_of(team: Member[Any]) -> str:
     """Return what a whole team is called: the stem of its file, or else its name."""
     return str(defaults_of(team).origin.get("title") or name_of(team))
+
+
+def number_unnamed(members: Sequence[T]) -> tuple[T, ...]:
+    """Return the members, with a name such as "pipeline_2" for each unnamed pattern whose name is taken."""
+    taken = {name_of(member) for member in members if callable(member) and not _is_unnamed(member)}
+    numbered = []
+    for member in members:
+        if isinstance(member, DeclaredMember) and _is_unnamed(member):
+            renamed = _with_free_name(member, taken)
+            taken.add(renamed.name)
+            numbered.append(cast(T, renamed))
+        else:
+            numbered.append(member)
+    return tuple(numbered)
+
+
+def _is_unnamed(member: Any) -> bool:
+    inner = defaults_of(member).inner or member
+    return isinstance(inner, DeclaredMember) and "name" not in inner.model_fields_set
+
+
+def _with_free_name(member: DeclaredMember, taken: Collection[str]) -> DeclaredMember:
+    if member.name not in taken:
+        return member
+    number = 2
+    while f"{member.name}_{number}" in taken:
+        number += 1
+    renamed = member.model_copy(update={"name": f"{member.name}_{number}"})
+    renamed._lines.update(member._lines)
+    return renamed
 
 
 def has_personal_memory(team: Member[Any], user_values: Collection[str]) -> bool:
