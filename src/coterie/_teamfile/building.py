@@ -15,13 +15,15 @@ from coterie._foundation.errors import ConfigError
 from coterie._foundation.names import did_you_mean
 from coterie._memory import Memory
 from coterie._patterns import PATTERNS
-from coterie._patterns.graph import Task
+from coterie._patterns.graph import Graph, Task
 from coterie._providers.registry import MAX_FALLBACKS, parse_model
 from coterie._team.member import DeclaredMember, check_member
 from coterie._team.toolset import Toolset
 from coterie._teamfile.code import ReferenceFinder, is_reference, is_stand_in
 from coterie._teamfile.fields import FieldReader, read_budget
+from coterie._teamfile.graphs import expand_graph
 from coterie._teamfile.nodes import YamlNode, match_name, matching_names
+from coterie._teamfile.variables import check_command, fill_variables
 from coterie._tools.entries import BUILT_IN_TOOL_NAMES
 from coterie._tools.files import Files
 from coterie._tools.mcp import MCP
@@ -91,8 +93,8 @@ class TeamBuilder:
         sections = self._root.as_fields("A team file", _SECTIONS)
         if "models" in sections:
             self._build_models(sections["models"])
-        model = self.model(sections["model"]) if "model" in sections else None
-        budget = read_budget(sections["budget"]) if "budget" in sections else None
+        model = self.model(fill_variables(sections["model"])) if "model" in sections else None
+        budget = read_budget(fill_variables(sections["budget"])) if "budget" in sections else None
         if "agents" in sections:
             self._build_agents(sections["agents"])
         team = self.member(sections["team"]) if "team" in sections else self._only_agent()
@@ -191,6 +193,8 @@ class TeamBuilder:
             hint = "Agents are described under `agents`." if self.has_agent(key) else did_you_mean(key, KINDS)
             raise node.error(f"there is no pattern {key!r:.60}. {hint}", key)
         pattern = KINDS[kind]
+        if pattern is Graph:
+            fields = expand_graph(fields, self._agent_nodes)
         first_field = pattern._positional[0].lstrip("*")
         return self._fields.build(pattern, pattern._kind, fields, shorthand_field=first_field)
 
@@ -249,6 +253,7 @@ class TeamBuilder:
 
         toolset = self._fields.build(spec_class, kind, node, shorthand_field=shorthand_field)
         if isinstance(toolset, MCP):
+            check_command(toolset, node)
             self._private_words.update(private_words(toolset.command, toolset.url))
         # A server starts in the team file's folder, so that paths in its command are relative to the file.
         if isinstance(toolset, MCP) and toolset.command and not toolset.cwd:

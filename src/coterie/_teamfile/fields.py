@@ -20,15 +20,24 @@ from coterie._team.member import MEMBER_MARKER, DeclaredMember
 from coterie._teamfile.code import ReferenceFinder, is_reference, is_stand_in
 from coterie._teamfile.nodes import YamlNode, match_name, matching_names
 from coterie._teamfile.outputs import output_type
+from coterie._teamfile.variables import check_text, check_variable_name, fill_variables
 from coterie._tools.entries import TOOL_MARKER
 from coterie._types.budget import Budget, parse_budget
-from coterie._types.model import ModelChoice
+from coterie._types.model import Model, ModelChoice
 
 SpecT = TypeVar("SpecT", bound=Spec)
 
 # YAML reads a word as text, not as a key, if its colon has no space after it or is the full-width one. A
 # slash after the colon is taken for a URL or a path.
 _MISTYPED_KEY = re.compile(r"([\w-]+)(:[^ /\\]|\uff1a)")
+
+# Variables are filled in these fields, in numbers and switches, and in all the fields of a model.
+_SETTINGS = ("model", "embeddings", "settings", "budget", "store", "folder", "cwd", "url")
+_NUMBERS_AND_SWITCHES = (int, float, bool, int | None, float | None, bool | None)
+# Models and people read these fields, so nothing from the environment is put in them.
+_TEMPLATES = ("instructions", "role", "goal", "backstory", "prompt", "prompts", "expected_output", "scope")
+_TEXTS = (*_TEMPLATES, "name", "description", "capabilities", "sides", "opening")
+_NAMES_OF_VARIABLES = ("api_key_env", "env")
 
 
 class Resolver(Protocol):
@@ -103,6 +112,12 @@ class FieldReader:
     def _read_field(self, spec_class: type[Spec], name: str, node: YamlNode) -> Any:
         """Return a field's value. A few fields have forms of their own, and the rest follow their types."""
         field = spec_class.model_fields[name]
+        if name in _NAMES_OF_VARIABLES:
+            check_variable_name(name, node)
+        elif spec_class is Model or name in _SETTINGS or field.annotation in _NUMBERS_AND_SWITCHES:
+            node = fill_variables(node)
+        elif name in _TEXTS:
+            check_text(name, node)
         if field.default is None and self._is_null(node):
             return None
         match name:

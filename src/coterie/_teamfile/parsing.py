@@ -227,6 +227,8 @@ def _hint_about_characters(line: str, problem: str) -> str | None:
 
 
 def _hint_about_quoting(line: str, problem: str, *, is_unclosed: bool) -> str | None:
+    if re.search(r"[{\[].*[^\"']\$\{", line):
+        return 'Between braces or brackets, put a variable in quotes, as in "${NAME}".'
     if "mapping values" in problem:
         return 'Check the indentation, and put text that holds ": " in quotes.'
     value_begins_with_syntax = re.search(r"^[^:]*:\s+[{\[@`*%\"']", line)

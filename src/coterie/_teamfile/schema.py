@@ -26,6 +26,11 @@ _WRITTEN_FORMS: dict[str, JsonSchema] = {
         "description": "A type's name, a list of choices, a JSON Schema, or file.py:Class.",
     },
 }
+_GRAPH_TASKS: JsonSchema = {
+    "type": "object",
+    "description": "The tasks by name. For one that is named for an agent, a list of what it needs will do.",
+    "additionalProperties": {"anyOf": [{"$ref": "#/$defs/Task"}, _MEMBER, {"type": ["array", "null"]}]},
+}
 
 
 def team_schema() -> JsonSchema:
@@ -55,7 +60,13 @@ def _definitions() -> dict[str, JsonSchema]:
         shorthand: JsonSchema = {"type": "string"}
         if pattern._positional[0] == "*members":
             shorthand = {"type": "array", "items": _MEMBER, "minItems": 1}
+        elif kind == "graph":
+            shorthand = _GRAPH_TASKS | {"not": {"required": ["tasks"]}}
         patterns[kind] = _any_of(_fields_schema(pattern, definitions), shorthand)
+
+    graph_fields = patterns["graph"]["anyOf"][0]
+    graph_fields["properties"]["tasks"] = _GRAPH_TASKS
+    definitions["Task"]["required"] = []  # A task that is named for an agent needs no `member`.
 
     # An agent's name is its key in the file, and not one of its fields.
     agent_fields = _fields_schema(Agent, definitions, without="name")
@@ -103,6 +114,9 @@ def _replace_markers(schema: Any) -> Any:
     for key, value in schema.items():
         if key != _MARKER_KEY:
             replaced[key] = _replace_markers(value)
+    if replaced.get("type") in ("integer", "number", "boolean"):
+        # A variable may stand in its place.
+        replaced |= {"type": [replaced["type"], "string"], "pattern": r"\$\{"}
     return replaced
 
 
