@@ -21,10 +21,11 @@ from coterie._foundation.redaction import (
     register_pasted,
     same_but_for_secrets,
 )
+from coterie._runtime.optional_task import default_task
 from coterie._store import InboxMessage
 from coterie._team.member import Member, check_member, title_of
 from coterie._team.step_resources import current_resources
-from coterie._team.task import is_same_task
+from coterie._team.task import NO_TASK, is_same_task
 from coterie._types.answers import find_question, is_same_answer, read_answer
 from coterie._types.budget import Budget, overlay_budget, require_budget
 from coterie._types.events import RunStarted
@@ -59,6 +60,8 @@ class RunRequest:
     ) -> None:
         register_environment()  # Secrets must be known before any of this is stored or shown.
         check_run_options(team, model, values)
+        if task is NO_TASK:
+            task = default_task(team, has_values=bool(values))
         check_option("task", _check_json, task)
         _check_name("id", id)
         _check_name("chat", chat)

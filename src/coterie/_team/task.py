@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from enum import Enum
 from typing import Any
 
 from pydantic import PydanticUserError
@@ -15,6 +16,18 @@ from coterie._foundation.twins import JsonReader
 from coterie._team.member import DeclaredMember, Member, defaults_of, name_of
 from coterie._types.events import RunStarted
 from coterie._types.function import Unresolved, inspect_function
+
+
+class _Omitted(Enum):
+    """The default of a `task` argument. None will not do, since it can be a task."""
+
+    NO_TASK = "no task"
+
+    def __repr__(self) -> str:
+        return "..."
+
+
+NO_TASK = _Omitted.NO_TASK
 
 
 def task_type(team: Member[Any]) -> Any:

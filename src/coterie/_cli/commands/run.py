@@ -21,14 +21,14 @@ from coterie._cli.options import (
 )
 from coterie._cli.teams import load_team, read_task
 from coterie._runtime import RunRequest
-from coterie._team.task import typed_task
+from coterie._team.task import NO_TASK, typed_task
+
+_TASK_HELP = "What to do, or - to read it from standard input. A team that needs only --set can go without."
 
 
 def run(
     team: TeamArgument,
-    task: Annotated[
-        str, typer.Argument(help="What to do, or - to read it from standard input.", metavar="TASK")
-    ],
+    task: Annotated[str | None, typer.Argument(help=_TASK_HELP, metavar="[TASK]")] = None,
     model: ModelOption = None,
     budget: BudgetOption = None,
     id: Annotated[
@@ -45,7 +45,7 @@ def run(
     member, origin = load_team(team)
     request = RunRequest(
         member,
-        typed_task(member, read_task(task)),
+        NO_TASK if task is None else typed_task(member, read_task(task)),
         model=model,
         budget=budget,
         id=id,
