@@ -15,27 +15,12 @@ pytestmark = pytest.mark.usefixtures("every_api")
 
 
 @pytest.mark.parametrize(
-    ("reply", "text"),
-    [
-        ("A or B?</think>\nC", "C"),
-        ("<think>a</think><think>b</think> C", "C"),
-        ("\n    a = 1\n    b = 2\n", "    a = 1\n    b = 2"),
-        (" One.\nTwo.", "One.\nTwo."),
-        ("Write <think> and </think>\naround it.", "Write <think> and </think>\naround it."),
-    ],
-)
-async def test_text_loses_its_reasoning_and_keeps_its_shape(reply, text):
-    result = await run_scripted(Agent("a"), reply)
-    assert result.output == text
-
-
-@pytest.mark.parametrize(
     "reply",
     [
         '```json\n{"ship": true}\n```',
         'Here you are: {"ship": true}. Anything else?',
         'Given [1] and {braces}, I say {"ship": true}',
-        '{"ship": false} or not?</think>{"ship": true}',
+        '{"ship": false} or not?</think>So: {"ship": true}',
     ],
 )
 async def test_json_is_dug_out_of_a_reply_and_that_is_noted(reply):

@@ -32,7 +32,8 @@ from coterie._foundation.spec import FieldError
 from coterie._foundation.template import fill_template, placeholders, unknown_placeholder
 from coterie._memory import Memory
 from coterie._memory.agents import AgentMemory
-from coterie._team.context import Context, frame_of
+from coterie._store.defaults import CURRENT_DEFAULTS, Defaults
+from coterie._team.context import Context, frame_of, run_defaults
 from coterie._team.member import AnyMember, CheckScope, DeclaredMember, Member, Name
 from coterie._team.toolset import Toolset
 from coterie._tools import Toolbox
@@ -149,8 +150,9 @@ class Agent(DeclaredMember, Generic[T]):
     settings: Settings = Field(default={}, description="Request fields, such as temperature.")
 
     async def __call__(self, ctx: Context, task: Any, /) -> T:
-        if self._tags_twins and frame_of(ctx).run_state.defaults.leaves_twins_untagged:
-            return await Agent.__call__(self._untagged, ctx, task)
+        defaults = run_defaults(ctx)
+        if defaults.number != self._run_defaults.number:
+            return await Agent.__call__(self._with_defaults(defaults), ctx, task)
         toolbox = self._make_toolbox(*self.tools, *ctx.tools) if ctx.tools else self._toolbox
         if toolbox.undiscovered:
             toolbox = await toolbox.discovered(ctx)
@@ -238,22 +240,28 @@ class Agent(DeclaredMember, Generic[T]):
                 tools.append(self.memory)
             else:
                 raise ConfigError(f"'memory' stands for the tools of its `memory`, and {self.name} has none.")
-        return Toolbox(tools, tags_twins=self._tags_twins)
+        return Toolbox(tools, defaults=self._run_defaults)
 
     @cached_property
     def _typed(self) -> TypedOutput | None:
-        return None if self.output in (None, str) else TypedOutput(self.output, tags_twins=self._tags_twins)
+        return None if self.output in (None, str) else TypedOutput(self.output, self._run_defaults)
 
     @cached_property
-    def _tags_twins(self) -> bool:
-        return True
+    def _run_defaults(self) -> Defaults:
+        """The defaults under which its schemas are written and its replies are read."""
+        return CURRENT_DEFAULTS
 
     @cached_property
-    def _untagged(self) -> Self:
-        """This agent as a run of format 1 knows it, with no tags in its schemas."""
-        agent = self.model_copy()
-        vars(agent)["_tags_twins"] = False
-        return agent
+    def _by_defaults(self) -> dict[int, Self]:
+        return {}
+
+    def _with_defaults(self, defaults: Defaults) -> Self:
+        """Return this agent as a stored run with other defaults knows it."""
+        if defaults.number not in self._by_defaults:
+            agent = self.model_copy()
+            vars(agent)["_run_defaults"] = defaults
+            self._by_defaults[defaults.number] = agent
+        return self._by_defaults[defaults.number]
 
     async def _run_checks(self, ctx: Context, task: Any, output: Any) -> str | None:
         """Return the first objection that a check has to an answer, or None if all approve."""

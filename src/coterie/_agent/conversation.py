@@ -74,6 +74,17 @@ class Conversation:
         self.messages.append(reply)
         self.messages.append(Message("user", (*refusals, *fill_template(TRY_AGAIN.text, {"reason": reason}))))
 
+    def mentions(self, tag: str) -> bool:
+        """Return whether the model has been shown a tag in its instructions, its input or a tool's result."""
+        if tag in self.system:
+            return True
+        for number, message in enumerate(self.messages):
+            if message.role == "assistant" and number >= self._example_count:
+                continue
+            if tag in message.text or any(tag in result.text for result in message.results):
+                return True
+        return False
+
     def announce_last_turn(self) -> None:
         append_turn(self.messages, Message("user", (LAST_TURN.text,)))
 

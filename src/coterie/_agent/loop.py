@@ -10,8 +10,11 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from coterie._agent import format_1_replies
 from coterie._agent.conversation import Conversation
-from coterie._agent.output import TypedOutput, strip_reasoning
+from coterie._agent.output import TypedOutput
+from coterie._agent.reasoning import answer_in
+from coterie._agent.written_calls import is_written_call
 from coterie._foundation.errors import ContextOverflow, OutputError
 from coterie._memory.agents import AgentMemory
 from coterie._team.context import Context, frame_of, run_defaults
@@ -26,6 +29,11 @@ from coterie._types.tool import tool
 
 if TYPE_CHECKING:
     from coterie._agent.agent import Agent
+
+WRITTEN_CALL = (
+    "it has a tool call written as text, and that runs nothing. Make a real tool call, or give your answer. "
+    "To show a call as an example, put it in backticks within a sentence."
+)
 
 
 class CallTools:
@@ -77,6 +85,7 @@ class AgentLoop:
         self._typed_output = typed_output
         self._run_checks = run_checks
         self._memory = memory
+        self._takes_replies_as_written = run_defaults(ctx).takes_replies_as_written
         self._tool_turns = 0
         self._tools_stopped_by: str | None = None  # Once this is set, the next turn is the last.
         self._tool_log: list[str] = []
@@ -152,7 +161,7 @@ class AgentLoop:
         """Raise `OutputError` for a reply that its token cap cut, unless the agent keeps such text."""
         agent = self._agent
         cap = f"max_tokens ({agent.max_tokens})" if agent.max_tokens else "the model's default token cap"
-        is_text = not reply.message.calls and not self._typed_output and strip_reasoning(reply.message.text)
+        is_text = not reply.message.calls and not self._typed_output and self._text_of(reply)
         if is_text and agent.on_length == "keep":
             self._ctx.note(f"Kept a reply that was cut by {cap}.", kind="cut")
             return
@@ -164,17 +173,34 @@ class AgentLoop:
 
     # Reading its reply.
 
+    def _text_of(self, reply: Reply) -> str:
+        """Return what a reply says, without the model's reasoning."""
+        if self._takes_replies_as_written:
+            return format_1_replies.answer_in(reply.message.text)
+        return answer_in(reply.message.text, self._conversation.mentions)
+
+    def _is_written_call(self, text: str) -> bool:
+        """Return whether the model has put a tool call in its text, where it runs nothing."""
+        if self._takes_replies_as_written or not self._toolbox.schemas:
+            return False
+        if not is_written_call(text, [schema.name for schema in self._toolbox.schemas]):
+            return False
+        # The agent's own type of answer may be a description of a call.
+        return not (self._typed_output and self._typed_output.is_all_of(text))
+
     async def _decide(self, reply: Reply) -> NextStep:
         if reply.message.calls:
             if self._toolbox.schemas and not self._tools_stopped_by:
                 return CallTools()
             return Retry(recorded_text("it called a tool, and none can be called now."))
+        text = self._text_of(reply)
+        if self._is_written_call(text):
+            return Retry(recorded_text(WRITTEN_CALL))
         if self._uncalled_tools:
             names = ", ".join(self._uncalled_tools)
             return Retry(
                 recorded_text(f"you have not called {names}. Saying so does nothing; make the call.")
             )
-        text = strip_reasoning(reply.message.text)
         if not text:
             return Retry(recorded_text("it is empty."))
 
@@ -204,10 +230,11 @@ class AgentLoop:
     async def _call_tools(self, reply: Reply) -> Finish | None:
         """Run a reply's tool calls. Return a `Finish` if one of the tools has supplied the agent's output."""
         calls = reply.message.calls
-        said = strip_reasoning(reply.message.text)
+        said = self._text_beside_calls(reply)
         if said:
             self._said_beside_calls.append(said)
-        results, finish = await self._toolbox.answer(self._ctx, calls)
+        in_order = self._agent.settings.get("parallel_tool_calls") is False
+        results, finish = await self._toolbox.answer(self._ctx, calls, in_order=in_order)
         for call, result in zip(calls, results, strict=True):
             self._tool_log.append(f"{call.name}({call.arguments}): {result.text}")
             if not result.error:
@@ -222,6 +249,11 @@ class AgentLoop:
             self._tools_stopped_by = finish.reason
         return None
 
+    def _text_beside_calls(self, reply: Reply) -> str:
+        """Some servers make a call and also leave it in the text, which then says nothing."""
+        text = self._text_of(reply)
+        return "" if self._is_written_call(text) else text
+
     async def _end_with(self, finish: Finish, reply: Reply) -> Any:
         """Return the output that a tool has supplied. What the model wrote beside it must pass the checks."""
         said = self._said_beside_calls
@@ -233,7 +265,7 @@ class AgentLoop:
             )
             return finish._final_output(self._ctx, "")
         finish.said = said
-        return finish._final_output(self._ctx, strip_reasoning(reply.message.text))
+        return finish._final_output(self._ctx, self._text_beside_calls(reply))
 
     def _reject(self, path: str, reply: Reply, reason: str) -> None:
         """Send a reply back with the reason, or raise `OutputError` if no tries are left."""
@@ -251,6 +283,8 @@ class AgentLoop:
         message = f"No usable answer {when}: {reason}"
         if reply.message.text.strip():
             message += f" It last said: {reply.message.text!r:.200}"
+        if self._is_written_call(self._text_of(reply)) and not self._tools_stopped_by:
+            message += " If this goes on, check that the model's server is set up to parse its tool calls."
         return OutputError(message, path=self._ctx.path, blame=self._rejected_paths)
 
 

@@ -1,27 +1,25 @@
-"""Reading an agent's answer out of a model's reply."""
+"""`TypedOutput`: reading an agent's answer as a type."""
 
 from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, TypeAlias, TypeVar
 
 from pydantic import PlainValidator, ValidationError, WithJsonSchema
 from typing_extensions import TypeForm
 
+from coterie._agent import format_1_replies
+from coterie._agent.json_in_prose import Json, as_json, fenced_texts, find_json
 from coterie._foundation.jsonvalue import describe_validation_error, encode_json, strip_titles, type_adapter
-from coterie._foundation.twins import JsonReader
+from coterie._store.defaults import CURRENT_DEFAULTS, Defaults
 
 T = TypeVar("T")
 
-_REASONING = re.compile(r"\s*<(think|thinking)>.*?(?:</\1>|\Z)", re.DOTALL)
-_CODE_FENCE = re.compile(r"```\w*\s(.*?)```", re.DOTALL)
-_OPENING_BRACKET = re.compile(r"[{\[]")
-_ANY_BRACKET = re.compile(r"[\[\]{}]")
-# This bounds the search for JSON in a reply that is nothing but brackets.
-_MAX_OPENINGS = 200
+_NOT_JSON = "it is not JSON"
+_BYTE_ORDER_MARK = "\ufeff"
 
 
 def _check_is_type(output: Any) -> Any:
@@ -39,37 +37,19 @@ else:
     ]
 
 
-def strip_reasoning(text: str) -> str:
-    """Return a reply without the reasoning that some models put before it, and without space around it."""
-    if "<think>" not in text:  # Some chat templates write the opening tag themselves.
-        text = text.rpartition("</think>\n")[2]
-    while reasoning := _REASONING.match(text):
-        text = text[reasoning.end() :]
-    stripped = text.strip()
-    if "\n" not in stripped:
-        return stripped
-    # Several lines may be code, whose first line must keep its indentation. A single space is none.
-    leading_space = text[: len(text) - len(text.lstrip())]
-    indentation = leading_space.rpartition("\n")[2]
-    return stripped if indentation == " " else indentation + stripped
-
-
 class Parsed(NamedTuple):
     value: Any
     was_embedded: bool  # The reply had other text around the JSON.
 
 
 class TypedOutput:
-    """A Python type, as the schema that a model is given and as the reader of its reply.
+    """A Python type, as the schema that a model is given and as the reader of its reply."""
 
-    With `tags_twins`, the classes of a union whose JSON can look alike get a tag for the model to choose.
-    """
-
-    def __init__(self, annotation: Any, *, tags_twins: bool = True) -> None:
+    def __init__(self, annotation: Any, defaults: Defaults = CURRENT_DEFAULTS) -> None:
         self._annotation = annotation
+        self._defaults = defaults
         self._adapter = type_adapter(annotation)
-        self._reader = JsonReader(annotation, tags_twins=tags_twins)
-        self.has_tags = self._reader.has_tags
+        self._reader = defaults.json_reader(annotation)
         schema = strip_titles(self._reader.json_schema())
         definitions = schema.pop("$defs", None)
         # Providers take only an object at the root, so any other type is wrapped in one.
@@ -86,29 +66,50 @@ class TypedOutput:
 
     def read(self, text: str) -> Parsed:
         """Return the value in a reply. Raises ValueError with a reason that the model can act on."""
+        if self._defaults.takes_replies_as_written:
+            return self._read_as_format_1(text)
+        whole = as_json(text.removeprefix(_BYTE_ORDER_MARK))
+        if whole:
+            return Parsed(self._read_whole(whole, text), was_embedded=False)
+
+        fenced, loose = find_json(text)
         try:
-            data = json.loads(text)
-        except (ValueError, RecursionError):
-            return Parsed(self._find_in_prose(text), was_embedded=True)
-        return Parsed(self._validate(data), was_embedded=False)
+            # What has a fence to itself is the answer, whatever the prose mentions.
+            return Parsed(self._only_value(fenced or loose), was_embedded=True)
+        except _NoValue as unfit:
+            if not self._is_wrapped or self._names_a_field(text):
+                raise
+            try:
+                return self._read_bare_text(text)
+            except _NoValue as error:
+                raise (unfit if fenced or loose else error) from None
+
+    def is_all_of(self, text: str) -> bool:
+        """Return whether a reply is a JSON object whose every key is one of this type's fields."""
+        with suppress(ValueError):
+            whole = as_json(text)
+            if whole and isinstance(whole.data, dict):
+                return bool(whole.data.keys() <= self.schema["properties"].keys())
+        return False
 
     def write(self, value: Any) -> str:
         """Return the reply that would give a value, for an example. Raises ValueError if it does not fit."""
         data = value
-        if self.has_tags:
-            data = self._reader.add_tags(value, json.loads(encode_json(value, by_alias=True)))
+        if self._reader.differs_from_pydantic:
+            data = self._reader.as_written(value, json.loads(encode_json(value, by_alias=True)))
         text = encode_json({"value": data} if self._is_wrapped else data, by_alias=True).decode()
         try:
             self.read(text)
         except ValueError:
-            if self.has_tags and not self._is_tagged_reply(value):  # The example names no class.
-                return TypedOutput(self._annotation, tags_twins=False).write(value)
+            if self._reader.has_tags and not self._is_tagged_reply(value):  # The example names no class.
+                untagged = self._defaults._replace(leaves_twins_untagged=True)
+                return TypedOutput(self._annotation, untagged).write(value)
             if not isinstance(value, str):
                 raise
             # The example was written as the text of a reply.
             meant = self.read(value).value
             data = self._adapter.dump_python(meant, mode="json", by_alias=True)
-            return self.write(self._reader.add_tags(meant, data))
+            return self.write(self._reader.as_written(meant, data))
         return text
 
     def _is_tagged_reply(self, example: Any) -> bool:
@@ -116,18 +117,45 @@ class TypedOutput:
             return isinstance(example, str) and bool(self.read(example))
         return False
 
-    def _validate(self, data: Any) -> Any:
-        if self._is_wrapped and isinstance(data, dict) and data.keys() == {"value"}:
-            data = data["value"]
+    def _read_whole(self, whole: Json, text: str) -> Any:
+        """Read a reply that is JSON alone."""
         try:
-            return self._reader.read(json.dumps(data))
-        except ValidationError as error:
-            raise ValueError(describe_validation_error(error).rstrip(".")) from None
+            return self._validate(whole)
+        except ValueError:
+            if isinstance(whole.data, dict | list):
+                raise
+            # The JSON was written inside a string, or what looks like JSON is a word, such as 42 or true.
+            inner = as_json(whole.data) if isinstance(whole.data, str) else None
+            with suppress(ValueError):
+                return self._validate(inner or _from_data(text.strip()))
+            raise
 
-    def _find_in_prose(self, text: str) -> Any:
+    def _read_bare_text(self, text: str) -> Parsed:
+        """Read a reply with no object in it, such as text for `str | Invoice` or a word of a Literal."""
+        with suppress(ValueError):
+            return Parsed(self._validate(_from_data(text)), was_embedded=False)
+        words = [as_json(code) or _from_data(code) for code in fenced_texts(text) or [text.strip()]]
+        return Parsed(self._only_value(words), was_embedded=True)
+
+    def _read_as_format_1(self, text: str) -> Parsed:
+        try:
+            data = json.loads(text)
+        except (ValueError, RecursionError):
+            candidates = format_1_replies.candidates_in(text, may_be_a_word=self._is_wrapped)
+            return Parsed(self._only_value(map(_from_data, candidates)), was_embedded=True)
+        return Parsed(self._validate(_from_data(data)), was_embedded=False)
+
+    def _names_a_field(self, text: str) -> bool:
+        """Return whether a reply has tried to write an object of this type."""
+        objects = [self.schema, *self.schema.get("$defs", {}).values()]
+        names = "|".join(re.escape(name) for schema in objects for name in schema.get("properties", ()))
+        return bool(re.search(rf"""[{{,]\s*["']({names})["']\s*:""", text))
+
+    def _only_value(self, candidates: Iterable[Json]) -> Any:
+        """Return the one value that the valid candidates give."""
         values = []
-        problem = "it is not JSON"
-        for candidate in self._candidates(text.rpartition("</think>")[2].strip()):
+        problem = _NOT_JSON
+        for candidate in candidates:
             try:
                 value = self._validate(candidate)
             except ValueError as error:
@@ -138,48 +166,33 @@ class TypedOutput:
         if len(values) > 1:
             raise ValueError("it holds several different answers")
         if not values:
-            raise ValueError(problem)
+            raise _NoValue(problem)
         return values[0]
 
-    def _candidates(self, text: str) -> Iterator[Any]:
-        """Yield the pieces of a reply that may be its answer."""
-        fenced = "\n".join(_CODE_FENCE.findall(text)).strip()
-        text = fenced or text
-        with suppress(ValueError, RecursionError):
-            yield json.loads(text)
-            return
-        if self._is_wrapped and not _OPENING_BRACKET.search(text):
-            yield text  # It may be a bare word, such as one of a Literal's.
-        yield from _objects_in(text)
-
-
-def _objects_in(text: str) -> Iterator[dict[str, Any]]:
-    """Yield the JSON objects in some prose. A list is left out, since [1] is more likely a citation."""
-    position = 0
-    for _ in range(_MAX_OPENINGS):
-        opening = _OPENING_BRACKET.search(text, position)
-        if not opening:
-            return
+    def _validate(self, found: Json) -> Any:
+        text = found.text
+        if isinstance(found.data, dict):
+            if self._is_wrapped and found.data.keys() == {"value"}:
+                text = text.partition(":")[2].rpartition("}")[0]
+            elif self._is_own_schema(found.data):
+                raise ValueError("it repeats the schema, and should be an object that fits it")
         try:
-            data, position = json.JSONDecoder().raw_decode(text, opening.start())
-        except json.JSONDecodeError as error:
-            # What lies inside broken JSON is a fragment of an answer, and not an answer.
-            position = max(_end_of_brackets(text, opening.start()), error.pos)
-        except (ValueError, RecursionError):
-            return
-        else:
-            if isinstance(data, dict):
-                yield data
+            return self._reader.read(text)
+        except ValidationError as error:
+            raise ValueError(describe_validation_error(error).rstrip(".")) from None
+
+    def _is_own_schema(self, data: dict[str, Any]) -> bool:
+        if self._defaults.takes_replies_as_written:
+            return False
+        return bool(data.get("properties") == self.schema["properties"] != {})
 
 
-def _end_of_brackets(text: str, start: int) -> int:
-    """Return the position after the bracket that closes the one at `start`, or else the end of the text."""
-    depth = 0
-    for bracket in _ANY_BRACKET.finditer(text, start):
-        depth += 1 if bracket[0] in "[{" else -1
-        if depth == 0:
-            return bracket.end()
-    return len(text)
+class _NoValue(ValueError):
+    """None of the JSON in a reply fits the type."""
+
+
+def _from_data(data: Any) -> Json:
+    return Json(data, json.dumps(data))
 
 
 def _has_default_factory(schema: Any) -> bool:

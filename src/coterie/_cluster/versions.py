@@ -13,6 +13,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from coterie._agent.agent import Agent
 from coterie._foundation.jsonvalue import digest
 from coterie._foundation.package import PACKAGE_FOLDER
 from coterie._foundation.spec import Spec
@@ -96,8 +97,7 @@ def _fields_to_hash(spec: Spec, defaults: Defaults) -> dict[str, Any]:
             fields[name] = getattr(spec, name)
 
     # An agent's output type may have been built from a team file, and so have no source file to hash.
-    as_run = getattr(spec, "_untagged", spec) if defaults.leaves_twins_untagged else spec
-    typed_output = getattr(as_run, "_typed", None)
+    typed_output = spec._with_defaults(defaults)._typed if isinstance(spec, Agent) else None
     if typed_output:
         fields["output"] = (typed_output.described, typed_output.schema, fields["output"])
     return fields

@@ -12,8 +12,8 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from coterie._executors.step_errors import leaves_outcome_unknown
+from coterie._foundation.json_reader import reader_of_twins
 from coterie._foundation.recorded import PlainJson, record_result
-from coterie._foundation.twins import reader_of_twins
 from coterie._types.effects import Step
 from coterie._types.events import Failure
 from coterie._types.taint import Taint, set_taint
@@ -82,7 +82,7 @@ class StepCall:
         is_for_a_model = self._returns is PlainJson and isinstance(recorded.json, dict | list)
         reader = reader_of_twins(self.step.function.returns) if is_for_a_model else None
         if reader and self._tags_twins:
-            return StepResult(reader.add_tags(value, recorded.json))
+            return StepResult(reader.as_written(value, recorded.json))
         return StepResult(recorded.json, exact=recorded.exact)
 
     async def _call(self) -> _ThreadResult:

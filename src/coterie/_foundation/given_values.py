@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+from coterie._foundation.enum_names import with_enum_names
+from coterie._foundation.json_reader import JsonReader
 from coterie._foundation.jsonvalue import from_jsonable, to_jsonable
 from coterie._foundation.recorded import PlainJson, Recorded, record_result
-from coterie._foundation.twins import JsonReader
 
 
 def answer_to_store(answer: Any, annotation: Any, given: Any = None) -> Any:
@@ -35,6 +36,9 @@ def answer_to_store(answer: Any, annotation: Any, given: Any = None) -> Any:
 def _forms_of(value: Any, answer: Any) -> Iterator[Any]:
     # The type's defaults are stored with the answer, since they may be different next time.
     complete = to_jsonable(value)
+    named = with_enum_names(value, complete)
+    if named != complete and _overlay(named, answer) == named:  # The answer gives an enum by its name.
+        yield named
     # A tag is in the answer alone, and must be kept for the answer to be recognised if it is given again.
     if not isinstance(answer, dict) or not isinstance(complete, dict) or answer.keys() <= complete.keys():
         yield complete

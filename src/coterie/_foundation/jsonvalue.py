@@ -191,7 +191,7 @@ def describe_validation_error(error: ValidationError) -> str:
     """Return a validation error on one line, for a person or a model to act on."""
     descriptions = []
     for problem in error.errors()[:_MAX_DESCRIBED_ERRORS]:
-        location = ".".join(map(str, problem["loc"]))
+        location = ".".join(str(part) for part in problem["loc"] if str(part).strip())
         if location:
             descriptions.append(f"{location}: {problem['msg']}")
         else:

@@ -13,6 +13,7 @@ from contextvars import ContextVar
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from coterie._foundation.enum_names import as_prompt_text
 from coterie._foundation.jsonvalue import as_text
 from coterie._foundation.names import did_you_mean
 
@@ -75,7 +76,7 @@ def fill_template(template: str, values: Mapping[str, Any]) -> tuple[str, ...]:
         if isinstance(part, str):
             pieces.append(part)
         elif part.needs_value or part.name in values:
-            pieces.append(as_text(values[part.name]))
+            pieces.append(as_prompt_text(values[part.name]))
         else:
             pieces.append(part.written)
     return tuple(filter(None, pieces))

@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, RootModel
 
 _Tag = dict[str, str]  # One property, such as {"type": "Reject"}, or none.
 
@@ -42,15 +42,26 @@ def with_marked_tags(value: Any, data: Any) -> Any:
 
 def with_tags(value: Any, data: Any, tag_of: Callable[[Any], _Tag]) -> Any:
     """Return `data`, which is the JSON of `value`, with the tag that `tag_of` gives for each object in it."""
+
+    def tagged(part: Any, form: Any) -> Any:
+        return tag_of(part) | form if isinstance(form, dict) else form
+
+    return rewrite_json(value, data, tagged)
+
+
+def rewrite_json(value: Any, data: Any, change: Callable[[Any, Any], Any]) -> Any:
+    """Return `data`, which is the JSON of `value`, after `change` has had each part of it with its JSON."""
+    if isinstance(value, RootModel):
+        return rewrite_json(value.root, data, change)
     if isinstance(value, list | tuple) and isinstance(data, list) and len(value) == len(data):
-        return [with_tags(item, form, tag_of) for item, form in zip(value, data, strict=True)]
+        return [rewrite_json(item, form, change) for item, form in zip(value, data, strict=True)]
     if not isinstance(data, dict):
-        return data
+        return change(value, data)
     if isinstance(value, dict) and len(value) == len(data):
         children = dict(zip(data, value.values(), strict=True))
     else:
         children = _children_of(value)
-    return tag_of(value) | {key: with_tags(children.get(key), form, tag_of) for key, form in data.items()}
+    return change(value, {key: rewrite_json(children.get(key), form, change) for key, form in data.items()})
 
 
 def _children_of(value: Any) -> dict[Any, Any]:

@@ -7,18 +7,15 @@ one more property, such as `"type": "Reject"`. That tag chooses the class, and i
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from functools import lru_cache, partial
+from functools import partial
 from itertools import combinations, count
-from typing import Annotated, Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
-from pydantic import PlainValidator, PydanticUserError
 from pydantic.json_schema import GenerateJsonSchema
-from pydantic_core import SchemaValidator, core_schema, to_json
+from pydantic_core import core_schema, to_json
 
-from coterie._foundation.jsonvalue import type_adapter
 from coterie._foundation.recorded import schema_nodes
-from coterie._foundation.twin_marks import mark_instances, with_tags
+from coterie._foundation.twin_marks import with_tags
 
 # A tag has the first of these names that no twin uses for a field.
 _TAG_NAMES = ("type", "kind", "type_name", "chosen_type")
@@ -28,11 +25,10 @@ _WRAPPERS = ("function-before", "function-after", "function-wrap", "default", "n
 # Values of two of these kinds cannot be mistaken for each other.
 _JSON_KINDS = {"str": "text", "int": "number", "float": "number", "bool": "boolean", "list": "list"}
 
-T = TypeVar("T")
 _Node = dict[str, Any]
 
 
-class _Tag(NamedTuple):
+class Tag(NamedTuple):
     name: str
     value: str | None
     """None if the tag is a `Literal` field of the class's own, which must then not be left to its default."""
@@ -45,76 +41,19 @@ class _Field(NamedTuple):
     schema: _Node
 
 
-class JsonReader:
-    """Reads JSON as a type, and gives the schema of that JSON. With `tags_twins`, twins need their tags."""
-
-    def __init__(self, annotation: Any, *, tags_twins: bool = True) -> None:
-        self._adapter = type_adapter(annotation)
-        self._tags = _choose_tags(self._adapter.core_schema) if tags_twins else {}
-        self._validator: Any = self._adapter
-        self.annotation = annotation
-        """A type as which `from_jsonable` reads what this reader does."""
-        if self._tags:
-            self._schema = _with_tag_checks(self._adapter.core_schema, self._tags)
-            with _without_prebuilt_validators(self._schema):
-                self._validator = SchemaValidator(self._schema)
-            self.annotation = Annotated[Any, PlainValidator(self._read_by_name_or_alias)]
-
-    @property
-    def has_tags(self) -> bool:
-        return bool(self._tags)
-
-    def json_schema(self) -> dict[str, Any]:
-        if not self._tags:
-            return self._adapter.json_schema()
-        return _TaggedJsonSchema().generate(self._schema)
-
-    def read(self, text: str) -> Any:
-        """Return the value in some JSON. Raises pydantic's `ValidationError`."""
-        return self.mark(self._validator.validate_json(text))
-
-    def mark(self, value: T) -> T:
-        """Have each twin in a value shown with its tag from now on, and return the value."""
-        if self._tags:
-            mark_instances(value, self._tag_properties())
-        return value
-
-    def add_tags(self, value: Any, data: Any) -> Any:
-        """Return `data`, which is the JSON of `value`, with the tag of each twin in it."""
-        return _add_tags(value, data, self._tag_properties())
-
-    def _tag_properties(self) -> dict[Any, dict[str, str]]:
-        return {cls: {tag.name: tag.value} for cls, tag in self._tags.items() if tag.value}
-
-    def _read_by_name_or_alias(self, data: Any) -> Any:
-        return self.mark(self._validator.validate_json(to_json(data), by_alias=True, by_name=True))
-
-
 def add_tags_from_schema(value: Any, data: Any, schema: Mapping[str, Any]) -> Any:
-    """Do as `JsonReader.add_tags` does, where only the reader's JSON Schema is known."""
+    """Do as `add_tags` does, where only the reader's JSON Schema is known."""
     tags: dict[Any, dict[str, str]] = {}
     for definition in schema.get("$defs", {}).values():
         for name in _TAG_NAMES:
             class_name = definition.get("properties", {}).get(name, {}).get("const")
             if isinstance(class_name, str):
                 tags.setdefault(class_name, {name: class_name})
-    return _add_tags(value, data, tags)
+    return add_tags(value, data, tags)
 
 
-def reader_of_twins(annotation: Any) -> JsonReader | None:
-    """Return the reader of a type that has twins in it, or None for any other annotation."""
-    try:
-        reader = _cached_reader(annotation)
-    except (TypeError, PydanticUserError):  # It is unhashable, or has no JSON form.
-        return None
-    return reader if reader.has_tags else None
-
-
-_cached_reader = lru_cache(maxsize=256)(JsonReader)
-
-
-def _add_tags(value: Any, data: Any, tags: Mapping[Any, dict[str, str]]) -> Any:
-    """`tags` is keyed by class, or by the name of a class."""
+def add_tags(value: Any, data: Any, tags: Mapping[Any, dict[str, str]]) -> Any:
+    """Return `data`, the JSON of `value`, with each twin's tag. `tags` is keyed by class, or by its name."""
 
     def tag_of(instance: Any) -> dict[str, str]:
         return tags.get(type(instance)) or tags.get(type(instance).__name__, {})
@@ -125,12 +64,12 @@ def _add_tags(value: Any, data: Any, tags: Mapping[Any, dict[str, str]]) -> Any:
 # Finding the twins
 
 
-def _choose_tags(schema: Any) -> dict[type, _Tag]:
+def choose_tags(schema: Any) -> dict[type, Tag]:
     nodes = list(schema_nodes(schema))
     by_reference = {node["ref"]: node for node in nodes if "ref" in node}
     fields_of: dict[type, dict[str, _Field]] = {}
     twins_of: dict[type, list[type]] = {}
-    tags: dict[type, _Tag] = {}
+    tags: dict[type, Tag] = {}
     for union in nodes:
         if union["type"] != "union":
             continue
@@ -141,7 +80,7 @@ def _choose_tags(schema: Any) -> dict[type, _Tag]:
                 continue
             own_tag = _own_tag(choices[first], choices[second])
             if own_tag:
-                tags[first] = tags[second] = _Tag(own_tag, None)
+                tags[first] = tags[second] = Tag(own_tag, None)
             else:
                 twins_of.setdefault(first, []).append(second)
                 twins_of.setdefault(second, []).append(first)
@@ -150,11 +89,11 @@ def _choose_tags(schema: Any) -> dict[type, _Tag]:
     tag_name = next((name for name in _TAG_NAMES if name not in taken), "_type")
     for cls, twins in twins_of.items():
         telling_fields = frozenset(fields_of[cls]).difference(*[fields_of[twin] for twin in twins])
-        tags[cls] = _Tag(tag_name, _unused_name(cls, tags), telling_fields)
+        tags[cls] = Tag(tag_name, _unused_name(cls, tags), telling_fields)
     return tags
 
 
-def _unused_name(cls: type, tags: dict[type, _Tag]) -> str:
+def _unused_name(cls: type, tags: dict[type, Tag]) -> str:
     used = {tag.value for tag in tags.values()}
     if cls.__name__ not in used:
         return cls.__name__
@@ -223,41 +162,27 @@ def _are_different_literals(first: _Field, second: _Field) -> bool:
 # Asking for the tags
 
 
-def _with_tag_checks(schema: Any, tags: dict[type, _Tag]) -> Any:
-    """Return a copy of a core schema in which each twin first checks its tag, and takes it off."""
-    nodes = set(map(id, schema_nodes(schema)))
-
-    def copy(part: Any) -> Any:
-        if type(part) in (list, tuple):
-            return type(part)(map(copy, part))
-        if type(part) is not dict:
-            return part
-        copied = {key: copy(inner) for key, inner in part.items()}
-        if id(part) not in nodes or part["type"] not in ("model", "dataclass") or part["cls"] not in tags:
-            return copied
-        tag = tags[part["cls"]]
-        reference = copied.pop("ref", None)
-        return core_schema.no_info_before_validator_function(
-            partial(_take_tag, tag),
-            core_schema.json_schema(copied),
-            ref=reference,
-            metadata={_METADATA_KEY: tag},
-        )
-
-    labelled = copy(schema)
-    by_reference = {node["ref"]: node for node in schema_nodes(schema) if "ref" in node}
-    unions = [node for node in schema_nodes(schema) if node["type"] == "union"]
-    copies = [node for node in schema_nodes(labelled) if node["type"] == "union"]
-    for union, copied_union in zip(unions, copies, strict=True):
-        # Without a label, an error would name a choice by the validators that wrap it.
-        for index, choice in enumerate(union["choices"]):
-            classes = [] if isinstance(choice, tuple) else list(_class_nodes(choice, by_reference))
-            if len(classes) == 1:
-                copied_union["choices"][index] = (copied_union["choices"][index], classes[0]["cls"].__name__)
-    return labelled
+def with_tag_check(tags: dict[type, Tag], node: _Node) -> Any:
+    """Return a node of a core schema. If it is a twin, it first checks its tag, and takes it off."""
+    if node["type"] not in ("model", "dataclass") or node["cls"] not in tags:
+        return node
+    tag = tags[node["cls"]]
+    inner: Any = {key: part for key, part in node.items() if key != "ref"}
+    return core_schema.no_info_before_validator_function(
+        partial(_take_tag, tag),
+        core_schema.json_schema(inner),
+        ref=node.get("ref"),
+        metadata={_METADATA_KEY: tag},
+    )
 
 
-def _take_tag(tag: _Tag, data: Any) -> bytes:
+def name_of_choice(choice: _Node, by_reference: dict[str, _Node]) -> str | None:
+    """Return the name of the class that a choice of a union is, if it is one class."""
+    classes = list(_class_nodes(choice, by_reference))
+    return classes[0]["cls"].__name__ if len(classes) == 1 else None
+
+
+def _take_tag(tag: Tag, data: Any) -> bytes:
     """Return an object without its tag. It goes on as JSON text, which a strict class reads more freely."""
     if isinstance(data, dict):
         if tag.value is None:
@@ -270,21 +195,7 @@ def _take_tag(tag: _Tag, data: Any) -> bytes:
     return to_json(data)
 
 
-@contextmanager
-def _without_prebuilt_validators(schema: Any) -> Iterator[None]:
-    """Make pydantic follow a schema into its classes. It uses a complete class's own validator instead."""
-    classes = {node["cls"] for node in schema_nodes(schema) if node["type"] in ("model", "dataclass")}
-    complete = [cls for cls in classes if vars(cls).get("__pydantic_complete__")]
-    for cls in complete:
-        cls.__pydantic_complete__ = False
-    try:
-        yield
-    finally:
-        for cls in complete:
-            cls.__pydantic_complete__ = True
-
-
-class _TaggedJsonSchema(GenerateJsonSchema):
+class TaggedJsonSchema(GenerateJsonSchema):
     def function_before_schema(self, schema: Any) -> dict[str, Any]:
         tag = schema.get("metadata", {}).get(_METADATA_KEY)
         if tag is None:

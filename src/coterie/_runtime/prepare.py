@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic import PydanticUserError
 
+from coterie._foundation.enum_names import prompts_name_enums
 from coterie._foundation.environment import read_setting
 from coterie._foundation.jsonvalue import from_jsonable, to_jsonable
 from coterie._foundation.redaction import MARK, knows_secrets, redact_value, register_environment
@@ -122,6 +123,7 @@ class PreparedTeam:
         run = RunState(kernel, self.started, task, self.model, emit, self._scope.members, wording)
         set_taint(run.taint)
         current_wording.set(run.word)
+        prompts_name_enums.set(not run.defaults.reads_types_by_pydantic)
         for part in self.started.redacted:
             _warn_of_secret(run, part, advice=" A tool that needs it can read it from the environment.")
         with leaving_double_braces(run.defaults.leaves_double_braces):

@@ -19,10 +19,10 @@ from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from starlette.types import ASGIApp
 
 from coterie._foundation.blocking import on_signal
+from coterie._foundation.json_reader import JsonReader
 from coterie._foundation.jsonvalue import strip_titles
 from coterie._foundation.names import did_you_mean
 from coterie._foundation.redaction import redact
-from coterie._foundation.twins import JsonReader
 from coterie._http.guard import MAX_BODY, HTTPError
 from coterie._server.responses import output_text
 from coterie._server.service import Service

@@ -11,6 +11,8 @@ from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
+from coterie._foundation.json_reader import JsonReader
+
 
 class Defaults(NamedTuple):
     """One set of defaults. Each flag names something that a run of format 1 does, and a new run does not."""
@@ -51,10 +53,18 @@ class Defaults(NamedTuple):
     """A ballot's number is its last run of digits, and ballots that `exact` takes for equal may differ."""
     leaves_double_braces: bool = False
     """`{{ topic }}` and `{{topic}}` are not filled, even where `topic` is a known value."""
-    recalls_without_counting: bool = False
-    """A memory shows each copy of an episode, and does not say that it has more facts than it shows."""
+    shows_20_messages_with_memory: bool = False
+    """An agent whose memory sets no `window` sees only the last 20 messages of its conversation."""
+    fails_team_tools_for_results: bool = False
+    """A tool that takes a `Context` has failed if its result, such as a NumPy array, has no JSON form."""
     field_defaults: Mapping[str, Mapping[str, Any]] = MappingProxyType({})
     """The fields that had another default, by class. A team's version leaves out a field at its default."""
+
+    def json_reader(self, annotation: Any) -> JsonReader:
+        """Return the reader of what a model or a person writes as a type, in a run with these defaults."""
+        return JsonReader(
+            annotation, tags_twins=not self.leaves_twins_untagged, is_careful=not self.reads_types_by_pydantic
+        )
 
 
 CURRENT_DEFAULTS = Defaults(2)
@@ -78,8 +88,12 @@ _FORMAT_1_DEFAULTS = Defaults(
     reads_arguments_strictly=True,
     reads_ballots_in_part=True,
     leaves_double_braces=True,
-    recalls_without_counting=True,
-    field_defaults={"Parallel": {"on_error": "collect", "quorum": 1}, "Memory": {"scope": "default"}},
+    fails_team_tools_for_results=True,
+    shows_20_messages_with_memory=True,
+    field_defaults={
+        "Parallel": {"on_error": "collect", "quorum": 1},
+        "Memory": {"scope": "default", "window": 20},
+    },
 )
 
 DEFAULTS_BY_NUMBER = {defaults.number: defaults for defaults in (_FORMAT_1_DEFAULTS, CURRENT_DEFAULTS)}

@@ -18,6 +18,7 @@ from coterie._foundation.errors import (
     StepError,
     TeamError,
 )
+from coterie._foundation.json_reader import reader_of_twins
 from coterie._foundation.jsonvalue import (
     encode_json,
     strip_titles,
@@ -27,7 +28,6 @@ from coterie._foundation.jsonvalue import (
 from coterie._foundation.recorded import PlainJson, Recorded, read_result
 from coterie._foundation.redaction import redact, redact_value
 from coterie._foundation.twin_marks import with_marked_tags
-from coterie._foundation.twins import JsonReader, reader_of_twins
 from coterie._kernel import Call, Place, current_place
 from coterie._team.run_state import RunState
 from coterie._types.budget import Budget, Limit, format_amount
@@ -223,7 +223,7 @@ class Frame:
         """Ask a person, and return their answer as an `output`."""
         self.run_state.kernel.require_team_code()
         try:
-            reader = JsonReader(output, tags_twins=not self.run_state.defaults.leaves_twins_untagged)
+            reader = self.run_state.defaults.json_reader(output)
             schema = strip_titles(reader.json_schema())
         except PydanticUserError:
             raise ConfigError(

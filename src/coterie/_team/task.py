@@ -9,10 +9,10 @@ from typing import Any
 from pydantic import PydanticUserError
 
 from coterie._foundation.errors import ConfigError
+from coterie._foundation.json_reader import JsonReader
 from coterie._foundation.jsonvalue import from_jsonable, to_jsonable
 from coterie._foundation.recorded import Recorded, exact_if_needed, read_result
 from coterie._foundation.redaction import redact
-from coterie._foundation.twins import JsonReader
 from coterie._team.member import DeclaredMember, Member, defaults_of, name_of
 from coterie._types.events import RunStarted
 from coterie._types.function import Unresolved, inspect_function

@@ -11,7 +11,6 @@ from pydantic_core import from_json
 
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.jsonvalue import describe_validation_error, strip_titles
-from coterie._foundation.twins import JsonReader
 from coterie._store.defaults import Defaults
 from coterie._types.function import Function, Unresolved
 
@@ -57,7 +56,7 @@ class FunctionSignature:
         config = ConfigDict(extra="forbid")
         try:
             model = create_model("Arguments", __config__=config, **fields)
-            self._reader = JsonReader(model, tags_twins=not defaults.leaves_twins_untagged)
+            self._reader = defaults.json_reader(model)
             self.schema: dict[str, Any] = strip_titles(self._reader.json_schema())
         except PydanticUserError as error:
             first_sentence = error.message.partition(". ")[0]

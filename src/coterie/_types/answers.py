@@ -9,6 +9,7 @@ from contextlib import suppress
 from functools import cache
 from typing import Any, NamedTuple
 
+from coterie._foundation.enum_names import with_enum_names
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.given_values import answer_to_store, with_tags
 from coterie._foundation.jsonvalue import encode_json, to_jsonable
@@ -112,7 +113,7 @@ def read_answer(question: Question, given: Any) -> Any:
         value = add_tags_from_schema(given, to_jsonable(given), question.schema)
         if question.kind != "question":
             return _read_verdict(value, may_be_done=question.kind == "repeat")
-        for reading in _readings(value, question.schema):
+        for reading in [*_readings(value, question.schema), with_enum_names(given, value)]:
             if _fits_schema(reading, question.schema):
                 return reading
     raise ConfigError(
