@@ -142,6 +142,7 @@ nav:
           - reference/data-files.md
       - Environment:
           - reference/providers.md
+          - reference/replies.md
           - reference/http.md
           - reference/variables.md
           - reference/limits.md

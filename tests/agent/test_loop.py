@@ -1,5 +1,7 @@
 """The agent loop: calling tools, asking again after a bad reply, and running out of turns."""
 
+import asyncio
+
 import pytest
 
 from coterie import Agent, Context, OutputError, Pipeline, run
@@ -118,3 +120,18 @@ async def test_a_last_turn_that_fails_carries_the_work_done():
         await run_scripted(agent, lambda request: call("lambda"))
     assert caught.value.run.usage.calls == 3
     assert len(tool_runs) == 2
+
+
+@pytest.mark.parametrize("on_model", [False, True])
+async def test_calls_run_in_order_whether_the_agent_or_its_model_forbids_parallel_ones(server, on_model):
+    finished = []
+
+    async def wait(seconds: float) -> None:
+        await asyncio.sleep(seconds)
+        finished.append(seconds)
+
+    settings = {"parallel_tool_calls": False}
+    server.says(Say(calls=[("wait", {"seconds": 0.05}), ("wait", {"seconds": 0})]), "Done.")
+    model = server.model(settings=settings if on_model else {})
+    await run(Agent("a", tools=[wait], settings={} if on_model else settings), "Go.", model=model)
+    assert finished == [0.05, 0]

@@ -29,12 +29,12 @@ from coterie._foundation.errors import ConfigError
 from coterie._foundation.jsonvalue import as_text
 from coterie._foundation.names import did_you_mean
 from coterie._foundation.spec import FieldError
-from coterie._foundation.template import fill_template, placeholders, unknown_placeholder
+from coterie._foundation.template import fill_template, placeholders
 from coterie._memory import Memory
 from coterie._memory.agents import AgentMemory
 from coterie._store.defaults import CURRENT_DEFAULTS, Defaults
 from coterie._team.context import Context, frame_of, run_defaults
-from coterie._team.member import AnyMember, CheckScope, DeclaredMember, Member, Name
+from coterie._team.member import AnyMember, CheckScope, DeclaredMember, Member, Name, number_unnamed
 from coterie._team.toolset import Toolset
 from coterie._tools import Toolbox
 from coterie._tools.entries import ToolEntry, check_tool
@@ -300,10 +300,12 @@ class Agent(DeclaredMember, Generic[T]):
         schema = {"schema"} if self._typed else set()
         for field in ("instructions", "role", "goal", "backstory"):
             template = getattr(self, field)
-            name = unknown_placeholder(template, user_values | schema)
-            if name in names:
-                problem = f"{{{name}}} belongs in `prompt`: a system prompt takes only values that you set."
-                raise self._field_error(field, problem)
+            for name in placeholders(template):
+                if name.isidentifier() and name in names - user_values - schema:
+                    problem = (
+                        f"{{{name}}} belongs in `prompt`: a system prompt takes only values that you set."
+                    )
+                    raise self._field_error(field, problem)
             self._check_template(field, template, user_values | schema)
         self._check_template("prompt", self.prompt or "", names | schema)
 
@@ -318,6 +320,11 @@ class Agent(DeclaredMember, Generic[T]):
     def _as_tuple(cls, items: Any, validate: Callable[[Any], Any]) -> tuple[Any, ...]:
         is_single = isinstance(items, str | Toolset) or callable(items)
         return tuple(validate([items] if is_single else items))
+
+    @field_validator("tools")
+    @classmethod
+    def _number_unnamed(cls, tools: Sequence[ToolEntry]) -> Sequence[ToolEntry]:
+        return number_unnamed(tools)
 
     @field_validator(
         "examples", mode="plain", json_schema_input_type=Annotated[Any, WithJsonSchema(_EXAMPLES_SCHEMA)]

@@ -233,7 +233,7 @@ class AgentLoop:
         said = self._text_beside_calls(reply)
         if said:
             self._said_beside_calls.append(said)
-        in_order = self._agent.settings.get("parallel_tool_calls") is False
+        in_order = len(calls) > 1 and self._settings().get("parallel_tool_calls") is False
         results, finish = await self._toolbox.answer(self._ctx, calls, in_order=in_order)
         for call, result in zip(calls, results, strict=True):
             self._tool_log.append(f"{call.name}({call.arguments}): {result.text}")
@@ -248,6 +248,12 @@ class AgentLoop:
         if finish:
             self._tools_stopped_by = finish.reason
         return None
+
+    def _settings(self) -> dict[str, Any]:
+        """Return the agent's settings, over those of its model."""
+        frame = frame_of(self._ctx)
+        provider = frame.run_state.provider_of(self._agent.model or frame.model)
+        return {**provider.settings, **self._agent.settings}
 
     def _text_beside_calls(self, reply: Reply) -> str:
         """Some servers make a call and also leave it in the text, which then says nothing."""

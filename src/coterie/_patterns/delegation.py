@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
+from coterie._foundation.enum_names import as_prompt_text
 from coterie._foundation.errors import OutputError
 from coterie._foundation.jsonvalue import as_text
 from coterie._foundation.names import fold_name
@@ -144,7 +145,7 @@ class Delegation:
         output = await ctx.run(ensure_sees_input(ctx, member), task, history=(), keep_task=True)
         shown = await self._summarise(ctx, output, member)
         number = len(self._results) + 1
-        result = _Result(number, name, output, as_text(shown), is_summarised=shown is not output)
+        result = _Result(number, name, output, as_prompt_text(shown), is_summarised=shown is not output)
         self._results.append(result)
         return result
 
@@ -159,7 +160,7 @@ class Delegation:
         self._has_escalated = True
         results = format_sections((result.member_name, result.output) for result in self._results)
         advice = await ctx.run(self._escalate, STUCK(name=name, task=task, results=results), keep_task=True)
-        return f"You were repeating yourself. {name_of(self._escalate)} says: {as_text(advice)}"
+        return f"You were repeating yourself. {name_of(self._escalate)} says: {as_prompt_text(advice)}"
 
     def _output_of(self, number: int) -> Any:
         if not 1 <= number <= len(self._results):

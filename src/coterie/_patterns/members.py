@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
 from coterie._agent.agent import Agent
-from coterie._foundation.jsonvalue import as_text
+from coterie._foundation.enum_names import as_prompt_text
 from coterie._foundation.template import placeholders
 from coterie._team.context import Context
 from coterie._team.member import DeclaredMember, Member, name_of, number_unnamed
@@ -61,7 +61,7 @@ def copy_for_output(agent: Agent[Any], output: Any) -> Agent[Any]:
 
 def format_sections(sections: Iterable[tuple[str, Any]]) -> str:
     """Return (heading, output) pairs as one text, with each output under its heading."""
-    return "\n\n".join(f"{heading}:\n{as_text(output)}" for heading, output in sections)
+    return "\n\n".join(f"{heading}:\n{as_prompt_text(output)}" for heading, output in sections)
 
 
 def format_roster(members: Iterable[Member[Any]]) -> str:

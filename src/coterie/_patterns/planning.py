@@ -9,7 +9,7 @@ from pydantic import AfterValidator, Field
 from typing_extensions import TypedDict
 
 from coterie._agent.agent import Agent
-from coterie._foundation.jsonvalue import as_text
+from coterie._foundation.enum_names import as_prompt_text
 from coterie._patterns.failures import Shortfall, pattern_error
 from coterie._patterns.graph import Graph, GraphRun, check_dependencies
 from coterie._patterns.members import copy_for_output, ensure_sees_input, format_roster, format_sections
@@ -85,7 +85,7 @@ class Planner:
             progress = self._describe_progress()
             if self._escalate and failed_plans == MAX_PLANS:
                 advice = await ctx.run(self._escalate, STUCK(results=progress), keep_task=True)
-                progress += f"\n\nAdvice:\n{as_text(advice)}"
+                progress += f"\n\nAdvice:\n{as_prompt_text(advice)}"
 
             steps = await self._write_plan(ctx, lead, task, progress)
             await self._follow_plan(ctx, task, steps)

@@ -10,6 +10,7 @@ from pydantic import AfterValidator, Field
 from typing_extensions import TypeVar
 
 from coterie._agent.agent import Agent
+from coterie._foundation.enum_names import as_prompt_text
 from coterie._foundation.jsonvalue import as_text
 from coterie._patterns.members import ensure_sees_input, format_roster, require_unique_names
 from coterie._patterns.pattern import MemberUse, Pattern
@@ -137,7 +138,7 @@ class RoundTable(Pattern, Generic[T]):
             transcript.append({"round": round_number, "turn": turn_number, "speaker": name, "text": text})
 
             shown = await self._summarise_if_long(ctx, text, speaker)
-            discussion["heard"].append(_Remark(speaker=name, text=as_text(shown)))
+            discussion["heard"].append(_Remark(speaker=name, text=as_prompt_text(shown)))
             discussion["rounds"] = round_number
         return transcript
 
@@ -173,7 +174,7 @@ class RoundTable(Pattern, Generic[T]):
         elif recent:
             request = f"{_format_remarks(recent)}\n\n{request}"
         output = await ctx.run(speaker, request, history=history, key=key, keep_task=True)
-        return _strip_own_name(as_text(output), name)
+        return _strip_own_name(as_prompt_text(output), name)
 
     def _in_window(self, remarks: list[_Remark]) -> list[_Remark]:
         """Return the latest remarks, as many as a speaker may see."""

@@ -120,7 +120,16 @@ class PreparedTeam:
     ) -> Any:
         """Run the team from the top and return its output. This is the kernel's main task."""
         task = self._task()
-        run = RunState(kernel, self.started, task, self.model, emit, self._scope.members, wording)
+        run = RunState(
+            kernel,
+            self.started,
+            task,
+            self.model,
+            emit,
+            self._scope.members,
+            wording,
+            self.providers.provider,
+        )
         set_taint(run.taint)
         current_wording.set(run.word)
         prompts_name_enums.set(not run.defaults.reads_types_by_pydantic)

@@ -52,7 +52,7 @@ class Defaults(NamedTuple):
     reads_ballots_in_part: bool = False
     """A ballot's number is its last run of digits, and ballots that `exact` takes for equal may differ."""
     leaves_double_braces: bool = False
-    """`{{ topic }}` and `{{topic}}` are not filled, even where `topic` is a known value."""
+    """`{{ topic }}` is not filled, and `{{topic}}` keeps a pair of braces around its value."""
     shows_20_messages_with_memory: bool = False
     """An agent whose memory sets no `window` sees only the last 20 messages of its conversation."""
     fails_team_tools_for_results: bool = False

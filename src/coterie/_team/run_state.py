@@ -13,6 +13,7 @@ from coterie._types.events import Remark, RunStarted, Untrusted, Worded
 from coterie._types.messages import Message
 from coterie._types.model import ModelChoice
 from coterie._types.prompts import Prompt
+from coterie._types.provider import Provider
 from coterie._types.taint import Taint
 
 
@@ -27,6 +28,7 @@ class RunState:
         emit: Records what team code reports about itself.
         members: The names of the members that have an inbox from the start.
         wording: The built-in prompts that the run has already used, as they were worded then.
+        provider_of: Returns the provider for a choice of model, whose settings team code may read.
     """
 
     def __init__(
@@ -38,11 +40,13 @@ class RunState:
         emit: Callable[[Remark], None],
         members: Iterable[str],
         wording: Mapping[str, str],
+        provider_of: Callable[[ModelChoice | None], Provider],
     ) -> None:
         self.kernel = kernel
         self.task = task
         self.model = model
         self.emit = emit
+        self.provider_of = provider_of
         self.defaults = DEFAULTS_BY_NUMBER[started.defaults]
         self.values = started.values
         """The values that the user set, without those that members add."""
