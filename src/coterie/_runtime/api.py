@@ -17,6 +17,7 @@ from coterie._runtime.request import HostOptions, RunRequest
 from coterie._runtime.runner import Runner, refuse_in_team_code
 from coterie._store.open import StoreName
 from coterie._team.member import AsyncMember, Member
+from coterie._team.task import NO_TASK
 from coterie._types.budget import Budget
 from coterie._types.events import Event
 from coterie._types.messages import History
@@ -33,7 +34,7 @@ _OPTIONS = ("model", "store", "id", "values", "history", "budget", "answers", "r
 @overload
 async def run(
     team: AsyncMember[T],
-    task: Any,
+    task: Any = NO_TASK,
     *,
     model: ModelChoice | None = None,
     store: StoreName = None,
@@ -49,7 +50,7 @@ async def run(
 @overload
 async def run(
     team: Member[T],
-    task: Any,
+    task: Any = NO_TASK,
     *,
     model: ModelChoice | None = None,
     store: StoreName = None,
@@ -64,7 +65,7 @@ async def run(
 ) -> Run[T]: ...
 async def run(
     team: Member[Any],
-    task: Any,
+    task: Any = NO_TASK,
     *,
     model: ModelChoice | None = None,
     store: StoreName = None,
@@ -82,7 +83,8 @@ async def run(
 
     Args:
         team: An agent, a pattern, a loaded team file or a function.
-        task: What to do: text, or any value that JSON can hold.
+        task: What to do: text, or any value that JSON can hold. A team that needs only `values` can go
+            without.
         model: The model for agents that have none of their own. By default it is the team file's, then
             COTERIE_MODEL, then "local".
         store: Where the run is recorded: a file, a PostgreSQL URL or ":memory:". By default it is
@@ -141,7 +143,7 @@ async def run(
 @overload
 def run_sync(
     team: AsyncMember[T],
-    task: Any,
+    task: Any = NO_TASK,
     *,
     model: ModelChoice | None = None,
     store: StoreName = None,
@@ -157,7 +159,7 @@ def run_sync(
 @overload
 def run_sync(
     team: Member[T],
-    task: Any,
+    task: Any = NO_TASK,
     *,
     model: ModelChoice | None = None,
     store: StoreName = None,
@@ -172,7 +174,7 @@ def run_sync(
 ) -> Run[T]: ...
 def run_sync(
     team: Member[Any],
-    task: Any,
+    task: Any = NO_TASK,
     *,
     model: ModelChoice | None = None,
     store: StoreName = None,
@@ -192,7 +194,8 @@ def run_sync(
 
     Args:
         team: An agent, a pattern, a loaded team file or a function.
-        task: What to do: text, or any value that JSON can hold.
+        task: What to do: text, or any value that JSON can hold. A team that needs only `values` can go
+            without.
         model: The model for agents that have none of their own. By default it is the team file's, then
             COTERIE_MODEL, then "local".
         store: Where the run is recorded: a file, a PostgreSQL URL or ":memory:". By default it is
@@ -244,7 +247,7 @@ def run_sync(
 
 async def stream(
     team: Member[Any],
-    task: Any,
+    task: Any = NO_TASK,
     *,
     model: ModelChoice | None = None,
     store: StoreName = None,
@@ -264,7 +267,8 @@ async def stream(
 
     Args:
         team: An agent, a pattern, a loaded team file or a function.
-        task: What to do: text, or any value that JSON can hold.
+        task: What to do: text, or any value that JSON can hold. A team that needs only `values` can go
+            without.
         model: The model for agents that have none of their own. By default it is the team file's, then
             COTERIE_MODEL, then "local".
         store: Where the run is recorded: a file, a PostgreSQL URL or ":memory:". By default it is
