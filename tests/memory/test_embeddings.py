@@ -8,7 +8,6 @@ import pytest
 
 from coterie import ConfigError, Memory, ModelError
 from coterie._memory.memory import client_of
-from coterie._store.memories import Embedding
 from tests.support.model_server import Raw, Server
 
 
@@ -141,7 +140,7 @@ async def test_eight_recalls_at_once_embed_a_backlog_once(embedder, store):
 
 
 def drop_vectors(memories):
-    memories.embed("default", [], Embedding("mock", [bytes(26 * 4)]), afresh=True)
+    memories.replace_vectors("default", "a source that has no vectors", "mock", 26 * 4)
 
 
 async def test_two_processes_embed_a_backlog_once(embedder, monkeypatch):
@@ -172,7 +171,7 @@ async def test_two_processes_embed_a_backlog_once(embedder, monkeypatch):
 async def test_vectors_that_were_paid_for_outlast_a_failure(embedder):
     await Memory().remember_all(BACKLOG)
     memory = Memory(embeddings=embedder.model())
-    embedder.says(letters, letters, letters, Raw('{"error": {"message": "no"}}', 400), letters)
+    embedder.says(letters, letters, letters, Raw('{"error": {"message": "no"}}', 403), letters)
     with pytest.raises(ModelError):
         await memory.recall("note")
     del embedder.requests[-1]

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import ExitStack, asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from operator import methodcaller
 from typing import TYPE_CHECKING
 
+from coterie._foundation.errors import ModelError
 from coterie._foundation.redaction import redact
 from coterie._store import Store
 from coterie._store.memories import Embedding, MemoryRecord
+from coterie._store.pending_vectors import name_of_episode, name_of_text
 
 if TYPE_CHECKING:
     from coterie._providers.embeddings import Embedder
 
-# Stored episodes are embedded this many at a time. That is one request, so a failure wastes none before it.
+# Episodes are offered to the embedding model this many at a time, which is the most that one request holds.
 _EMBEDDING_BATCH_SIZE = 64
 # A recall that waits for another to embed its scope looks again after this many seconds.
 _POLL_INTERVAL = 0.05
@@ -37,13 +40,15 @@ class MemoryScope:
     store: Store
     name: str
     embedder: Embedder | None = None
+    # An operation may search again for more episodes, and then does not buy its query's vector again.
+    _query_embeddings: dict[str, Embedding] = field(default_factory=dict, init=False)
 
     async def add(self, records: Sequence[MemoryRecord], idempotency_key: str | None = None) -> list[int]:
         """Store either episodes or facts, and return their ids. A repeat with the same key adds nothing."""
         are_episodes = bool(records) and records[0].key is None
         embedding = None
         if self.embedder and are_episodes:
-            embedding = await self._embed([record.text for record in records])
+            embedding = await self._embed_new([record.text for record in records])
         return await self.store.memories(
             lambda memories: memories.add(self.name, records, embedding, idempotency_key)
         )
@@ -54,7 +59,9 @@ class MemoryScope:
             return []
         if not self.embedder:
             return await self.store.memories(lambda memories: memories.search_words(self.name, query, k))
-        query_embedding = await self._embed([query])
+        if query not in self._query_embeddings:
+            self._query_embeddings[query] = await self._embed_new([query])
+        query_embedding = self._query_embeddings[query]
         await self._embed_missing()
         return await self.store.memories(
             lambda memories: memories.search_vectors(self.name, query_embedding, k)
@@ -81,11 +88,33 @@ class MemoryScope:
         return bool(await self.store.memories(lambda memories: memories.forget(self.name, [which])))
 
     async def embed_again(self) -> None:
-        """Replace every episode's vector. The old ones go only once the new model has been seen to work."""
+        """Replace every episode's vector. The old ones serve until all the new ones are in."""
         assert self.embedder
-        trial = Embedding(self.embedder.label, await self.embedder.embed(["A trial."]))
-        await self.store.memories(lambda memories: memories.embed(self.name, [], trial, afresh=True))
-        await self._embed_missing()
+        source = self.embedder.source
+        model = self.embedder.label
+        while True:
+            async with self._turn_to_embed() as is_our_turn:
+                if is_our_turn:
+                    size = await self._embed_all_as_pending()
+                    await self.store.memories(methodcaller("replace_vectors", self.name, source, model, size))
+                    return
+            await asyncio.sleep(_POLL_INTERVAL)
+
+    async def _embed_all_as_pending(self) -> int:
+        """Get a pending vector for each episode that has none, and return the size of the model's vectors."""
+        size = 0
+        last_id = 0
+        while episodes := await self._episodes_after(last_id):
+            texts = {name_of_episode(episode.id): episode.text for episode in episodes}
+            vectors = await self._read_pending(list(texts))
+            while missing := _without(texts, vectors):
+                new_vectors = await self._embed_backlog(missing)
+                await self._add_pending(new_vectors)
+                vectors |= new_vectors
+                size = _size_of(new_vectors)
+            size = size or _size_of(vectors)
+            last_id = episodes[-1].id
+        return size or _size_of(await self._embed_some({"trial": "A trial."}))
 
     async def _embed_missing(self) -> None:
         """Embed the episodes that have no vector, such as those that were kept without an embedding model."""
@@ -95,6 +124,11 @@ class MemoryScope:
                     await self._add_vectors(episodes)
             if not is_our_turn:
                 await asyncio.sleep(_POLL_INTERVAL)
+
+    async def _episodes_after(self, id: int) -> list[MemoryRecord]:
+        return await self.store.memories(
+            lambda memories: memories.episodes_after(self.name, id, _EMBEDDING_BATCH_SIZE)
+        )
 
     async def _unembedded(self, limit: int) -> list[MemoryRecord]:
         return await self.store.memories(lambda memories: memories.unembedded(self.name, limit))
@@ -121,20 +155,70 @@ class MemoryScope:
             await self.store.submit(held.close)
 
     async def _add_vectors(self, episodes: list[MemoryRecord]) -> None:
-        ids = [episode.id for episode in episodes]
+        """Give vectors to as many of these stored episodes as one request holds."""
+        model = await self._checked_model()
+        vectors = await self._embed_backlog({str(episode.id): episode.text for episode in episodes})
+        ids = [int(name) for name in vectors]
+        embedding = Embedding(model, list(vectors.values()))
+        await self.store.memories(lambda memories: memories.embed(self.name, ids, embedding))
+
+    async def _embed_new(self, texts: list[str]) -> Embedding:
+        """Return the vectors of texts that are not stored. If they take several requests, each is kept."""
+        assert self.embedder
+        model = await self._checked_model()
+        names = [name_of_text(text) for text in texts]
+        distinct = list(dict(zip(names, texts, strict=True)).items())
+        keeps_requests = self.embedder.is_remote and len(distinct) > 1
+        vectors: dict[str, bytes] = {}
+        for start in range(0, len(distinct), _EMBEDDING_BATCH_SIZE):
+            some_texts = dict(distinct[start : start + _EMBEDDING_BATCH_SIZE])
+            if keeps_requests:
+                vectors |= await self._read_pending(list(some_texts))
+            while missing := _without(some_texts, vectors):
+                new_vectors = await self._embed_some(missing)
+                vectors |= new_vectors
+                if keeps_requests and len(vectors) < len(distinct):
+                    await self._add_pending(new_vectors)
+        if len(set(map(len, vectors.values()))) > 1:
+            await self.store.memories(lambda memories: memories.delete_pending(self.name, names))
+            raise ModelError(f"The embedding model {model} has changed the length of its vectors. Try again.")
+        return Embedding(model, [vectors[name] for name in names])
+
+    async def _checked_model(self) -> str:
+        """Return the model's name, or raise `ConfigError` before vectors are bought that cannot be used."""
+        assert self.embedder
+        model = self.embedder.label
+        await self.store.memories(lambda memories: memories.check(self.name, model))
+        return model
+
+    async def _embed_backlog(self, texts: Mapping[str, str]) -> dict[str, bytes]:
         from coterie._providers.embeddings import is_backlog  # It is loaded only with an embedding model.
 
         token = is_backlog.set(True)
         try:
-            embedding = await self._embed([episode.text for episode in episodes])
+            return await self._embed_some(texts)
         finally:
             is_backlog.reset(token)
-        await self.store.memories(lambda memories: memories.embed(self.name, ids, embedding))
 
-    async def _embed(self, texts: list[str]) -> Embedding:
-        """Return the vectors of texts. Raise `ConfigError` if the scope's vectors are another model's."""
+    async def _embed_some(self, texts: Mapping[str, str]) -> dict[str, bytes]:
         assert self.embedder
-        model = self.embedder.label
-        # The check comes first, so that nothing is paid for vectors that could not be used.
-        await self.store.memories(lambda memories: memories.check(self.name, model))
-        return Embedding(model, await self.embedder.embed([redact(text) for text in texts]))
+        return await self.embedder.embed_some({name: redact(text) for name, text in texts.items()})
+
+    async def _read_pending(self, names: list[str]) -> dict[str, bytes]:
+        assert self.embedder
+        source = self.embedder.source
+        return await self.store.memories(lambda memories: memories.read_pending(self.name, source, names))
+
+    async def _add_pending(self, vectors: dict[str, bytes]) -> None:
+        assert self.embedder
+        source = self.embedder.source
+        await self.store.memories(lambda memories: memories.add_pending(self.name, source, vectors))
+
+
+def _without(texts: dict[str, str], vectors: dict[str, bytes]) -> dict[str, str]:
+    """Return the texts that have no vector yet."""
+    return {name: text for name, text in texts.items() if name not in vectors}
+
+
+def _size_of(vectors: dict[str, bytes]) -> int:
+    return len(next(iter(vectors.values())))

@@ -10,9 +10,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from coterie._foundation.jsonvalue import encode_json
+from coterie._foundation.words import search_terms
 from coterie._memory.recorded_calls import Location, RecordedCall, recorded_calls
 from coterie._memory.scoped import MemoryScope
-from coterie._store.memories import MemoryRecord, blank_punctuation, space_out
+from coterie._store.memories import MemoryRecord
 from coterie._team.step_resources import StepResources
 
 
@@ -88,10 +89,10 @@ class TrialScope(MemoryScope):
         if not k:
             return []
         real = self._not_forgotten(await super().search(query, k + len(self.changes.forgotten)))
-        query_words = _words_of(query)
+        query_words = set(search_terms(query))
 
         def count_shared_words(episode: MemoryRecord) -> int:
-            return len(query_words & _words_of(episode.text))
+            return len(query_words.intersection(search_terms(episode.text)))
 
         newest_first = self._not_forgotten(list(reversed(self.changes.episodes.values())))
         own = sorted(filter(count_shared_words, newest_first), key=count_shared_words, reverse=True)
@@ -121,7 +122,3 @@ class TrialScope(MemoryScope):
 
     def _not_forgotten(self, records: list[MemoryRecord]) -> list[MemoryRecord]:
         return [record for record in records if (record.key or record.id) not in self.changes.forgotten]
-
-
-def _words_of(text: str) -> set[str]:
-    return set(blank_punctuation(space_out(text)).casefold().split())

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Sequence
+import re
+from collections.abc import Awaitable, Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Protocol
 
-from coterie._foundation.errors import ConfigError, ModelError
+from coterie._foundation.errors import ConfigError, ContextOverflow, ModelError
 from coterie._foundation.extras import require_extra
+from coterie._foundation.jsonvalue import digest, encode_json
 from coterie._foundation.usage import Usage
 from coterie._providers.address import prefix_of
 from coterie._providers.formats.wire_format import usage_if_plausible
@@ -22,6 +25,22 @@ from coterie._types.model import Model
 TEXTS_PER_REQUEST = 64
 # Each text is cut to this length, which fits the 8,192 tokens that most embedding models take.
 MAX_CHARACTERS = 6000
+# Any model takes a text of this length, so a server that refuses one has another reason.
+_MIN_CHARACTERS = 64
+
+# Servers agree on no code for a request that is too large, and some give no reason. So a refusal with one of
+# these statuses is taken for that, unless it names the key, the model or a setting.
+_REFUSAL_STATUSES = (400, 422)
+_OTHER_CAUSE = re.compile(
+    r"api.?key|dimension|encoding_format|input_type|unsupported|not support|unrecognized|"
+    r"(invalid|unknown) model|model.{0,80}(not found|not exist)",
+    re.IGNORECASE,
+)
+# llama.cpp and Ollama refuse with 500, and OpenAI with 429 if a request alone is over a minute's allowance.
+_TOO_LARGE = re.compile(
+    r"too (large|big)|too many (tokens|inputs)|batch size|(input|context) length", re.IGNORECASE
+)
+_REQUEST_OVER_RATE_LIMIT = "Request too large"
 
 # The client limits the size of a response by its tokens. A vector is allowed the room of this many.
 _TOKENS_PER_VECTOR = 100
@@ -43,6 +62,10 @@ class EmbeddingRequest:
     def max_tokens(self) -> int:
         """An upper bound on its tokens. No tokeniser makes more than one token of a byte."""
         return sum(len(text.encode(errors="replace")) + _TOKENS_PER_TEXT for text in self.texts)
+
+
+class RequestTooLarge(ModelError):
+    """A server has refused a request, and may take one with fewer texts or shorter ones."""
 
 
 class EmbeddingModel(RemoteProvider):
@@ -72,10 +95,22 @@ class EmbeddingModel(RemoteProvider):
             failure = self._handle_failure(error, has_schema=False)
             problem = failure.message.removeprefix(self.label)
             failure.message = f"The embedding model {self._model.name}{problem}"
+            if _may_be_too_large(error):
+                raise RequestTooLarge(failure.message, status=error.status, usage=error.usage) from None
             raise failure from None
         self._limiter.record_success(self._model.name)
         request.vectors = [vectors_by_index.get(index) for index in range(len(vectors_by_index))]
         return usage
+
+
+def _may_be_too_large(error: ModelError) -> bool:
+    if isinstance(error, ContextOverflow) or error.status == 413:
+        return True
+    if error.status == 429:
+        return _REQUEST_OVER_RATE_LIMIT in error.message
+    if error.status in _REFUSAL_STATUSES and not _OTHER_CAUSE.search(error.message):
+        return True
+    return error.status in (*_REFUSAL_STATUSES, 500) and bool(_TOO_LARGE.search(error.message))
 
 
 class Meter(Protocol):
@@ -98,6 +133,8 @@ class Embedder:
 
     Attributes:
         label: The model's name alone, so that stored vectors stay valid if it moves to another server.
+        source: A hash of the model's name and settings, which decide what vectors it gives.
+        is_remote: Whether it is on a server.
 
     Raises:
         ConfigError: If the model cannot embed.
@@ -116,9 +153,19 @@ class Embedder:
             self.label = model.name
         elif model:
             raise ConfigError("The only local embedding model is 'local', which is all-MiniLM-L6-v2.")
+        self.is_remote = self._remote_model is not None
+        settings = self._remote_model.settings if self._remote_model else {}
+        self.source = digest(encode_json([self.label, settings]))
 
-    async def embed(self, texts: Sequence[str]) -> list[bytes]:
-        """Return a unit vector for each text, as the bytes of its float32 numbers.
+        # These two are learned from the server's refusals.
+        self._texts_per_request = TEXTS_PER_REQUEST
+        self._longest_in_batch = MAX_CHARACTERS
+
+    async def embed_some(self, texts: Mapping[str, str]) -> dict[str, bytes]:
+        """Embed as many texts as one request can hold, which is at least one. Both mappings are by any names.
+
+        Each vector has a length of one, and is given as the bytes of its float32 numbers. The caller keeps
+        them before it asks for more, so that a failure wastes nothing that was paid for.
 
         Raises:
             ModelError: If the model fails, or does not give one vector for each text.
@@ -129,46 +176,76 @@ class Embedder:
             packages += ["onnxruntime", "tokenizers", "huggingface_hub"]
         require_extra("memory", "Recall with embeddings", *packages)
 
-        cut_texts = [text[:MAX_CHARACTERS] for text in texts]
-        starts = range(0, len(texts), TEXTS_PER_REQUEST)
-        batches = [cut_texts[start : start + TEXTS_PER_REQUEST] for start in starts]
+        cut_texts = {name: text[:MAX_CHARACTERS] for name, text in texts.items()}
         if not self._remote_model:
-            return await self._embed_locally(batches)
+            return await self._embed_locally(self._next_batch(cut_texts))
 
         meter = current_meter.get()
-        work = self._embed_remotely(self._remote_model, batches, meter)
+        work = self._embed_remotely(self._remote_model, cut_texts, meter)
         if meter is None or meter.loop is asyncio.get_running_loop():
             return await work
         # A sync tool has come here from a loop of its own, and a run's accounts belong to the run's.
         return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, meter.loop))
 
-    async def _embed_locally(self, batches: list[list[str]]) -> list[bytes]:
+    def _next_batch(self, texts: dict[str, str]) -> dict[str, str]:
+        """Return the texts of the next request. One that may be too long goes last, and alone."""
+        names = [name for name, text in texts.items() if len(text) <= self._longest_in_batch]
+        if not names:
+            names = [next(iter(texts))]
+        return {name: texts[name] for name in names[: self._texts_per_request]}
+
+    async def _embed_locally(self, batch: dict[str, str]) -> dict[str, bytes]:
         from coterie._providers.local import minilm  # It imports numpy, which is optional.
 
-        unit_vectors: list[bytes] = []
-        for texts in batches:
-            vectors = await asyncio.to_thread(minilm.embed, texts)
-            unit_vectors += self._normalise(vectors, expected_count=len(texts))
-        return unit_vectors
+        return self._normalise(await asyncio.to_thread(minilm.embed, list(batch.values())), list(batch))
 
     async def _embed_remotely(
-        self, choice: Model, batches: list[list[str]], meter: Meter | None
-    ) -> list[bytes]:
+        self, choice: Model, texts: dict[str, str], meter: Meter | None
+    ) -> dict[str, bytes]:
         if ProviderRegistry.real_calls_forbidden:
             raise ConfigError(f"A call to {self.label} was stopped by forbid_real_calls().")
-        send = meter.send if meter else _send_outside_a_run
-        unit_vectors: list[bytes] = []
         pool = ConnectionPool()
         try:
             model = EmbeddingModel(choice, pool)
             model.check()
-            for texts in batches:
-                unit_vectors += self._normalise(await send(model, texts), expected_count=len(texts))
+            send = meter.send if meter else _send_outside_a_run
+            return await self._send_what_fits(partial(send, model), texts)
         finally:
             await pool.close()
-        return unit_vectors
 
-    def _normalise(self, vectors: list[Any], expected_count: int) -> list[bytes]:
+    async def _send_what_fits(
+        self, send: Callable[[list[str]], Awaitable[list[Any]]], texts: dict[str, str]
+    ) -> dict[str, bytes]:
+        """Send a batch. While the server refuses it, halve the batch, and then its one text."""
+        batch = self._next_batch(texts)
+        was_cut = False
+        while True:
+            try:
+                vectors = await send(list(batch.values()))
+                break
+            except RequestTooLarge as refusal:
+                name, text = next(iter(batch.items()))
+                if len(batch) > 1:
+                    self._texts_per_request = (len(batch) + 1) // 2
+                    batch = self._next_batch(batch)
+                elif len(text) > _MIN_CHARACTERS:
+                    batch = {name: text[: len(text) // 2]}
+                    was_cut = True
+                else:
+                    self._texts_per_request = TEXTS_PER_REQUEST
+                    raise ModelError(refusal.message, status=refusal.status, usage=refusal.usage) from None
+        if was_cut:
+            self._learn_from_cut(len(batch[name]))
+        return self._normalise(vectors, list(batch))
+
+    def _learn_from_cut(self, accepted_length: int) -> None:
+        """Keep longer texts out of batches. Each is still tried whole, since it may have fewer tokens."""
+        # A text that was refused alone may be all that was wrong with the batches that it was in.
+        if accepted_length * 2 <= self._longest_in_batch:
+            self._texts_per_request = TEXTS_PER_REQUEST
+            self._longest_in_batch = accepted_length
+
+    def _normalise(self, vectors: list[Any], names: list[str]) -> dict[str, bytes]:
         """Check what the model gave, and scale each vector to a length of one."""
         import numpy as np
 
@@ -177,11 +254,11 @@ class Embedder:
             matrix = np.array(vectors, dtype=_FLOAT32)
         except (ValueError, TypeError):
             raise ModelError(problem) from None
-        has_right_shape = matrix.ndim == 2 and len(matrix) == expected_count and matrix.size > 0
+        has_right_shape = matrix.ndim == 2 and len(matrix) == len(names) and matrix.size > 0
         if not has_right_shape or not np.isfinite(matrix).all():
             raise ModelError(problem)
         matrix /= np.maximum(np.linalg.norm(matrix, axis=1, keepdims=True), _MIN_NORM)
-        return [row.tobytes() for row in matrix]
+        return {name: row.tobytes() for name, row in zip(names, matrix, strict=True)}
 
 
 async def _send_outside_a_run(model: EmbeddingModel, texts: list[str]) -> list[Any]:

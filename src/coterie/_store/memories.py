@@ -11,26 +11,23 @@ from __future__ import annotations
 import json
 import re
 import time
-import unicodedata
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from coterie._foundation.errors import ConfigError
+from coterie._foundation.words import search_terms
 from coterie._store.database import MAX_INTEGER, Database
+from coterie._store.pending_vectors import PendingVectors, name_of_episode, name_of_text
 
 if TYPE_CHECKING:
     from coterie._store.vectors import VectorIndex
 
-# A search uses at most this many words of its query.
-MAX_WORDS = 64
 # The vectors of this many scopes are kept in memory between searches.
 _MAX_CACHED_SCOPES = 8
-# Thai, Japanese and Chinese put no spaces between words. The pattern is slow to compile, so that is left
-# until it is needed.
-_UNSPACED_CHARACTER = "[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]"
-
+# A migration reads this many episodes at a time.
+_EPISODES_PER_FETCH = 1000
 # The beginning of an episode is looked for by at most this many of its characters.
 _MAX_PATTERN_LENGTH = 300
 
@@ -42,6 +39,7 @@ INSERT INTO memories (scope, key, text, fields, time, untrusted, once, vector) V
 _SELECT_NEW_VECTORS = (
     "SELECT id, vector FROM memories WHERE scope = ? AND id > ? AND vector NOTNULL ORDER BY id"
 )
+_SELECT_EPISODES = "SELECT scope, id, text FROM memories WHERE id > ? AND key IS NULL ORDER BY id LIMIT ?"
 _SELECT_SCOPES = """
 SELECT name, count(*) - count(key), count(key), embeddings FROM scopes JOIN memories ON scope = number
 GROUP BY name, embeddings ORDER BY name
@@ -117,8 +115,8 @@ class Memories(ABC):
         """Take deleted episodes out of the full-text index."""
 
     @abstractmethod
-    def _search_words(self, scope_number: int, words: list[str], k: int) -> list[ScoredId]:
-        """Return the best `k` of the episodes that have any of these words, best first."""
+    def _search_words(self, scope_number: int, terms: list[str], k: int) -> list[ScoredId]:
+        """Return the best `k` of the episodes that have any of these terms, best first."""
 
     def _erase_deleted(self) -> None:  # noqa: B027
         """After a commit that deleted something, remove the copies that are cheap to remove."""
@@ -127,11 +125,19 @@ class Memories(ABC):
     def purge(self) -> bool:
         """Rewrite the files that held deleted memories. Return False if another program prevents that."""
 
-    def migrate(self) -> None:  # noqa: B027
+    @abstractmethod
+    def migrate(self) -> None:
         """Bring the memories of a format-1 store up to date, within the migration's transaction."""
 
     def finish_migration(self) -> None:  # noqa: B027
         """Do whatever `migrate` has left undone, since it cannot be done within a transaction."""
+
+    def _all_episodes(self) -> Iterator[tuple[int, int, str]]:
+        """Yield the scope's number, the id and the text of every episode in the store."""
+        last_id = 0
+        while rows := self._database.rows(_SELECT_EPISODES, last_id, _EPISODES_PER_FETCH):
+            yield from rows
+            last_id = rows[-1][1]
 
     # Writing
 
@@ -151,7 +157,8 @@ class Memories(ABC):
         with self._database.transaction():
             scope_number = self._lock_scope(scope)
             if embedding is not None:
-                self._set_embedding_model(scope, embedding)
+                self._set_embedding_model(scope, embedding.model, len(embedding.vectors[0]))
+                self._pending(scope_number).delete(name_of_text(record.text) for record in records)
             for index, record in enumerate(records):
                 vector = embedding.vectors[index] if embedding else None
                 record_once = f"{once} {index}" if once else None
@@ -178,17 +185,14 @@ class Memories(ABC):
             self._index_words(scope_number, id, record.text)
         return id
 
-    def embed(self, scope: str, ids: Sequence[int], embedding: Embedding, *, afresh: bool = False) -> None:
-        """Give episodes their vectors. With `afresh`, first drop every vector that the scope has."""
+    def embed(self, scope: str, ids: Sequence[int], embedding: Embedding) -> None:
+        """Give episodes their vectors."""
         database = self._database
         with database.transaction():
             scope_number = self._lock_scope(scope)
-            if afresh:
-                database.rows("UPDATE memories SET vector = NULL WHERE scope = ?", scope_number)
-                self._clear_embedding_model(scope_number)
-            self._set_embedding_model(scope, embedding)
+            self._set_embedding_model(scope, embedding.model, len(embedding.vectors[0]))
             update = "UPDATE memories SET vector = ? WHERE scope = ? AND id = ?"
-            for id, vector in zip(ids, embedding.vectors, strict=False):
+            for id, vector in zip(ids, embedding.vectors, strict=True):
                 database.rows(update, vector, scope_number, id)
             self._raise_revision(scope_number)
 
@@ -205,7 +209,10 @@ class Memories(ABC):
             if episodes:
                 self._unindex_words(scope_number, episodes)
                 self._raise_revision(scope_number)
+                self._pending(scope_number).delete(name_of_episode(episode.id) for episode in episodes)
+                self._pending(scope_number).delete(name_of_text(episode.text) for episode in episodes)
             if which is None:
+                self._pending(scope_number).delete_all()
                 self._clear_embedding_model(scope_number)
         if deleted:
             self._erase_deleted()
@@ -227,6 +234,36 @@ class Memories(ABC):
             self._database.rows(f"DELETE FROM memories WHERE scope = ? {clause}", scope_number, *values)
         return records
 
+    # Vectors that no episode has yet. `pending_vectors` explains them.
+
+    def add_pending(self, scope: str, source: str, vectors: Mapping[str, bytes]) -> None:
+        """Keep some vectors, by their names, for episodes to get later."""
+        with self._database.transaction():
+            self._pending(self._lock_scope(scope)).add(source, vectors)
+
+    def read_pending(self, scope: str, source: str, names: Sequence[str]) -> dict[str, bytes]:
+        """Return those of the named vectors that are pending."""
+        scope_number = self._find_scope(scope)
+        if scope_number is None or self._is_in_format_1():
+            return {}
+        return self._pending(scope_number).read(source, names)
+
+    def delete_pending(self, scope: str, names: Sequence[str]) -> None:
+        with self._database.transaction():
+            self._pending(self._lock_scope(scope)).delete(names)
+
+    def replace_vectors(self, scope: str, source: str, model: str, size: int) -> None:
+        """Put the pending vectors of a model in place of all the episodes' vectors, in one commit."""
+        with self._database.transaction():
+            scope_number = self._lock_scope(scope)
+            self._pending(scope_number).give_to_episodes(source, size)
+            self._clear_embedding_model(scope_number)
+            self._set_embedding_model(scope, model, size)
+            self._raise_revision(scope_number)
+
+    def _pending(self, scope_number: int) -> PendingVectors:
+        return PendingVectors(self._database, scope_number)
+
     # Searching
 
     def search_words(self, scope: str, query: str, k: int) -> list[MemoryRecord]:
@@ -234,11 +271,15 @@ class Memories(ABC):
         scope_number = self._find_scope(scope)
         if scope_number is None:
             return []
-        words = blank_punctuation(space_out(query)).lower().split()
-        if not words:
-            return []
-        distinct_words = list(dict.fromkeys(words))
-        return self._read_scored(scope_number, self._search_words(scope_number, distinct_words, k))
+        if self._is_in_format_1():
+            # The import is late, since that module needs this one.
+            from coterie._store.format_1_memories import search_without_index
+
+            return search_without_index(self._select(scope_number, "AND key IS NULL ORDER BY id"), query, k)
+        return self._read_scored(scope_number, self._search_words(scope_number, search_terms(query), k))
+
+    def _is_in_format_1(self) -> bool:
+        return self._database.stored_format() == 1
 
     def search_vectors(self, scope: str, query: Embedding, k: int) -> list[MemoryRecord]:
         """Return the `k` episodes that are nearest to the query's one vector, nearest first."""
@@ -290,6 +331,10 @@ class Memories(ABC):
         """Return the episodes that begin with a text's words, however those are spaced, and maybe others."""
         words = re.sub(r"[%\\]", "_", beginning[:_MAX_PATTERN_LENGTH].partition("\0")[0]).split()
         return self._read(scope, "AND key IS NULL AND text LIKE ?", f"%{'%'.join(words)}%")
+
+    def episodes_after(self, scope: str, id: int, limit: int) -> list[MemoryRecord]:
+        """Return the next episodes after an id, oldest first."""
+        return self._read(scope, "AND id > ? AND key IS NULL ORDER BY id LIMIT ?", id, limit)
 
     def unembedded(self, scope: str, limit: int) -> list[MemoryRecord]:
         """Return some of the episodes that have no vector."""
@@ -369,12 +414,11 @@ class Memories(ABC):
         database.rows("INSERT INTO scopes (name) VALUES (?) ON CONFLICT DO NOTHING", scope)
         return int(database.scalar(f"SELECT number FROM scopes WHERE name = ? {database.LOCKING}", scope))
 
-    def _set_embedding_model(self, scope: str, embedding: Embedding) -> None:
+    def _set_embedding_model(self, scope: str, model: str, size: int) -> None:
         """Record which model a scope's vectors come from. Raise `ConfigError` if it has another's."""
-        size = len(embedding.vectors[0])
-        self.check(scope, embedding.model, size)
+        self.check(scope, model, size)
         update = "UPDATE scopes SET embeddings = ?, size = ? WHERE name = ?"
-        self._database.rows(update, embedding.model, size, scope)
+        self._database.rows(update, model, size, scope)
 
     def _clear_embedding_model(self, scope_number: int) -> None:
         self._database.rows("UPDATE scopes SET embeddings = NULL WHERE number = ?", scope_number)
@@ -386,18 +430,3 @@ class Memories(ABC):
 
 def _as_records(rows: Iterable[Any]) -> list[MemoryRecord]:
     return [MemoryRecord(text, json.loads(fields), *rest) for text, fields, *rest in rows]
-
-
-def space_out(text: str) -> str:
-    """Put spaces around each character of a script that has none between words, so that it counts as one."""
-    if text.isascii():
-        return text
-    return re.sub(_UNSPACED_CHARACTER, r" \g<0> ", unicodedata.normalize("NFKC", text))
-
-
-def blank_punctuation(text: str) -> str:
-    """Replace everything but letters, marks and numbers with spaces.
-
-    A pattern's `\\w` would not do, since it breaks words at the vowel signs of Indic scripts.
-    """
-    return "".join([char if unicodedata.category(char)[0] in "LMN" else " " for char in text])

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import re
 import struct
-import unicodedata
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from psycopg.errors import InsufficientPrivilege, LockNotAvailable
 
-from coterie._store.memories import MAX_WORDS, Memories, MemoryRecord, ScoredId, blank_punctuation, space_out
+from coterie._foundation.words import search_terms
+from coterie._store.memories import Memories, MemoryRecord, ScoredId
 
 if TYPE_CHECKING:
     from coterie._store.postgres import Postgres
@@ -19,7 +18,8 @@ _FLOAT32_BYTES = 4
 # pgvector holds no vector longer than this. Longer ones are searched in memory.
 _MAX_PGVECTOR_DIMENSIONS = 16_000
 _VECTORS_PER_FETCH = 2000
-_COMBINING_ACCENT = "[\u0300-\u036f]"
+# A search uses at most this many terms of its query, which are the rarest.
+_MAX_QUERY_TERMS = 64
 
 _CREATE_TABLES = """
 CREATE TABLE coterie.scopes (
@@ -43,6 +43,14 @@ CREATE TEXT SEARCH DICTIONARY coterie.stems (TEMPLATE = snowball, LANGUAGE = eng
 CREATE TEXT SEARCH CONFIGURATION coterie.every_word (COPY = simple);
 ALTER TEXT SEARCH CONFIGURATION coterie.every_word ALTER MAPPING FOR asciiword WITH coterie.stems
 """
+_CREATE_PENDING_VECTORS = """
+CREATE TABLE coterie.pending_vectors (
+    scope bigint, name text, source text NOT NULL, vector bytea NOT NULL, PRIMARY KEY (scope, name)
+)
+"""
+# The server finds the stems of the terms in ASCII. It takes the others as they are, since how it would split
+# them depends on its locale. `_term_parameters` gives the two parameters.
+_TERMS_AS_TSVECTOR = "strip(to_tsvector('every_word', ?)) || array_to_tsvector(string_to_array(?, ' '))"
 # The table `near` is a copy of the vectors in pgvector's type. Each search brings it up to date, so the
 # extension may be installed at any time.
 _CREATE_PGVECTOR_TABLE = """
@@ -65,10 +73,10 @@ END
 """
 # The score is BM25, with k1 = 1.2 and b = 0.75, as if each word occurred once in an episode. PostgreSQL's own
 # ts_rank takes no account of how rare a word is.
-_SELECT_BEST_MATCHES = """
+_SELECT_BEST_MATCHES = f"""
 WITH hits AS (
     SELECT stem, id, length(words) AS size
-    FROM (SELECT DISTINCT unnest(tsvector_to_array(to_tsvector('every_word', ?))) AS stem) AS asked
+    FROM (SELECT DISTINCT unnest(tsvector_to_array({_TERMS_AS_TSVECTOR})) AS stem) AS asked
     JOIN words ON scope = ? AND words @@ quote_literal(stem)::tsquery
 ), rare AS (
     SELECT stem, ln(((SELECT count(*) FROM words WHERE scope = ?) + 1) / (count(*) + 0.5))::float8 AS weight
@@ -101,10 +109,21 @@ class PostgresMemories(Memories):
         # Another process may have created them while we waited for the lock.
         if not self._has_tables():
             self._database.execute(_CREATE_TABLES)
+            self._database.execute(_CREATE_PENDING_VECTORS)
+
+    def migrate(self) -> None:
+        """Index again the episodes that are not in ASCII. The others have the terms that they had."""
+        if not self._has_tables():
+            return
+        self._database.execute(_CREATE_PENDING_VECTORS)
+        update = f"UPDATE words SET words = {_TERMS_AS_TSVECTOR} WHERE id = ?"
+        for _, id, text in self._all_episodes():
+            if not text.isascii():
+                self._database.execute(update, *_term_parameters(search_terms(text)), id)
 
     def _index_words(self, scope_number: int, id: int, text: str) -> None:
-        insert = "INSERT INTO words VALUES (?, ?, strip(to_tsvector('every_word', ?)))"
-        self._database.execute(insert, id, scope_number, _bare_words(text))
+        insert = f"INSERT INTO words VALUES (?, ?, {_TERMS_AS_TSVECTOR})"
+        self._database.execute(insert, id, scope_number, *_term_parameters(search_terms(text)))
 
     def _unindex_words(self, scope_number: int, episodes: Sequence[MemoryRecord]) -> None:
         """Do nothing, since deleting an episode cascades to its row in `words`."""
@@ -112,9 +131,8 @@ class PostgresMemories(Memories):
     def purge(self) -> bool:
         # The server keeps deleted rows in its files until their space is used again.
         database = self._database
-        tables = [table for table in ("memories", "words", "near") if database.has_table(table)]
         try:
-            for table in tables:
+            for table in filter(database.has_table, ("memories", "words", "near", "pending_vectors")):
                 with database.transaction():
                     # While we wait for a table, everyone else waits behind us.
                     database.execute("SET LOCAL lock_timeout = '5s'")
@@ -125,9 +143,9 @@ class PostgresMemories(Memories):
             return False
         return True
 
-    def _search_words(self, scope_number: int, words: list[str], k: int) -> list[ScoredId]:
-        query = _bare_words(" ".join(words))
-        return self._database.rows(_SELECT_BEST_MATCHES, query, scope_number, scope_number, MAX_WORDS, k)
+    def _search_words(self, scope_number: int, terms: list[str], k: int) -> list[ScoredId]:
+        values = (*_term_parameters(terms), scope_number, scope_number, _MAX_QUERY_TERMS, k)
+        return self._database.rows(_SELECT_BEST_MATCHES, *values)
 
     def _search_vectors(self, scope_number: int, query: bytes, k: int) -> list[ScoredId]:
         """Search on the server if pgvector can, and otherwise in memory."""
@@ -166,11 +184,8 @@ def _pgvector_text(vector: bytes) -> str:
     return str(list(struct.unpack(f"<{dimensions}f", vector)))
 
 
-def _bare_words(text: str) -> str:
-    """Return a text's words in lower case and without accents.
-
-    Punctuation is removed too, so that the server's parser finds no addresses or tags among the words.
-    """
-    decomposed = unicodedata.normalize("NFD", space_out(text).lower())
-    unaccented = re.sub(_COMBINING_ACCENT, "", decomposed)
-    return blank_punctuation(unicodedata.normalize("NFC", unaccented))
+def _term_parameters(terms: list[str]) -> tuple[str, str]:
+    """Return the terms that are in ASCII and the other terms, as two texts."""
+    in_ascii = [term for term in terms if term.isascii()]
+    others = [term for term in terms if not term.isascii()]
+    return " ".join(in_ascii), " ".join(others)

@@ -9,7 +9,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from coterie._store.memories import MAX_WORDS, Memories, MemoryRecord, ScoredId, space_out
+from coterie._foundation.words import search_terms
+from coterie._store.memories import Memories, MemoryRecord, ScoredId
 
 if TYPE_CHECKING:
     from coterie._store.sqlite import SQLite
@@ -27,14 +28,23 @@ CREATE TABLE memories (
 CREATE INDEX in_scope ON memories (scope);
 CREATE UNIQUE INDEX facts ON memories (scope, key) WHERE key IS NOT NULL;
 CREATE UNIQUE INDEX steps ON memories (once) WHERE once IS NOT NULL;
-CREATE INDEX unembedded ON memories (scope) WHERE vector IS NULL AND key IS NULL;
-CREATE VIRTUAL TABLE words USING fts5(text, content='', tokenize='porter unicode61 remove_diacritics 2')
+CREATE INDEX unembedded ON memories (scope) WHERE vector IS NULL AND key IS NULL
+"""
+# The index is given terms that are already split. The tokenizer `ascii` parts them only at the spaces.
+_CREATE_WORDS = "CREATE VIRTUAL TABLE words USING fts5(text, content='', tokenize='porter ascii')"
+_CREATE_PENDING_VECTORS = """
+CREATE TABLE pending_vectors (
+    scope INTEGER NOT NULL, name TEXT NOT NULL, source TEXT NOT NULL, vector BLOB NOT NULL,
+    PRIMARY KEY (scope, name)
+)
 """
 # The rowid of an episode in `words` has its id in this many low bits, and its scope's number above them. So
 # the rows of one scope are a range.
 _ID_BITS = 36
 _MAX_ID = (1 << _ID_BITS) - 1
 
+# A search stops once the terms that it has found have this many characters in all.
+_MAX_QUERY_CHARACTERS = 500
 # Length is weighed only for this many of the episodes whose words match best, or for `k` if that is more.
 _MIN_CANDIDATES = 200
 
@@ -61,16 +71,18 @@ class SQLiteMemories(Memories):
     def _create_tables(self) -> None:
         for statement in _CREATE_TABLES.split(";"):
             self._database.rows(statement)
+        self._database.rows(_CREATE_WORDS)
+        self._database.rows(_CREATE_PENDING_VECTORS)
 
     def _index_words(self, scope_number: int, id: int, text: str) -> None:
         insert = "INSERT INTO words (rowid, text) VALUES (?, ?)"
-        self._database.rows(insert, _rowid(scope_number, id), space_out(text))
+        self._database.rows(insert, _rowid(scope_number, id), _indexed_text(text))
 
     # Leaving nothing of what is deleted
 
     def _unindex_words(self, scope_number: int, episodes: Sequence[MemoryRecord]) -> None:
         # The index keeps no copy of the texts, so FTS5 must be shown each one again in order to delete it.
-        rows = ((_rowid(scope_number, episode.id), space_out(episode.text)) for episode in episodes)
+        rows = ((_rowid(scope_number, episode.id), _indexed_text(episode.text)) for episode in episodes)
         self._database.execute_many("INSERT INTO words (words, rowid, text) VALUES ('delete', ?, ?)", rows)
         self._database.rows(_MERGE_INDEX)
 
@@ -82,9 +94,18 @@ class SQLiteMemories(Memories):
         return self._database.empty_log()
 
     def migrate(self) -> None:
-        """Erase what format 1 forgot. The empty table `unpurged` says that the file is yet to be purged."""
-        if self._has_tables() and self._database.rows(_SELECT_HAS_DELETED):
-            self._database.rows(_MERGE_INDEX)
+        """Build the index anew, which also erases the words of what format 1 forgot.
+
+        The empty table `unpurged` says that the file is yet to be purged of the forgotten texts.
+        """
+        if not self._has_tables():
+            return
+        self._database.rows(_CREATE_PENDING_VECTORS)
+        self._database.rows("DROP TABLE words")
+        self._database.rows(_CREATE_WORDS)
+        for scope_number, id, text in self._all_episodes():
+            self._index_words(scope_number, id, text)
+        if self._database.rows(_SELECT_HAS_DELETED):
             self._database.rows("CREATE TABLE unpurged (nothing_here)")
 
     def finish_migration(self) -> None:
@@ -94,12 +115,12 @@ class SQLiteMemories(Memories):
 
     # Searching
 
-    def _search_words(self, scope_number: int, words: list[str], k: int) -> list[ScoredId]:
+    def _search_words(self, scope_number: int, terms: list[str], k: int) -> list[ScoredId]:
         """Score by BM25, with k1 = 1.2 and b = 0.75, as if each word occurred once in an episode.
 
         FTS5's own `bm25` counts words in all scopes, so its scores would show what other users have written.
         """
-        weights = self._weigh_matches(scope_number, words)
+        weights = self._weigh_matches(scope_number, terms)
         # Among equals, the newest comes first.
         candidates = heapq.nlargest(max(k, _MIN_CANDIDATES), zip(weights.values(), weights, strict=True))
         lengths = dict(self._database.rows(_SELECT_LENGTHS, json.dumps([id for _, id in candidates])))
@@ -109,26 +130,30 @@ class SQLiteMemories(Memories):
         scores = [(weights[id] * 2.2 / (1.3 + 0.9 * size / mean_length), id) for id, size in lengths.items()]
         return [(id, score) for score, id in heapq.nlargest(k, scores)]
 
-    def _weigh_matches(self, scope_number: int, words: list[str]) -> dict[int, float]:
-        """Return, by the id of each episode that has any of these words, the sum of their rarities."""
+    def _weigh_matches(self, scope_number: int, terms: list[str]) -> dict[int, float]:
+        """Return, by the id of each episode that has any of these terms, the sum of their rarities."""
         first_rowid = _rowid(scope_number, 0)
         last_rowid = _rowid(scope_number, _MAX_ID)
         total = self._database.scalar("SELECT count(*) FROM memories WHERE scope = ?", scope_number)
         weights: dict[int, float] = defaultdict(float)
-        words_found = 0
-        # Of a long query, the longest words that occur are used, since they say the most.
-        for word in sorted(words, key=len, reverse=True):
-            # The word is quoted, so that it is not taken for an operator.
-            matches = self._database.rows(_SELECT_MATCHES, first_rowid, f'"{word}"', first_rowid, last_rowid)
+        characters_found = 0
+        # Of a long query, the longest terms that occur are used, since they say the most.
+        for term in sorted(terms, key=len, reverse=True):
+            # The term is quoted, so that it is not taken for an operator.
+            matches = self._database.rows(_SELECT_MATCHES, first_rowid, f'"{term}"', first_rowid, last_rowid)
             if not matches:
                 continue
             rarity = math.log((total + 1) / (len(matches) + 0.5))
             for (id,) in matches:
                 weights[id] += rarity
-            words_found += 1
-            if words_found == MAX_WORDS:
+            characters_found += len(term)
+            if characters_found >= _MAX_QUERY_CHARACTERS:
                 break
         return weights
+
+
+def _indexed_text(text: str) -> str:
+    return " ".join(search_terms(text))
 
 
 def _rowid(scope_number: int, id: int) -> int:

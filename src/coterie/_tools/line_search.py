@@ -1,6 +1,6 @@
 """Finding the lines in a folder's files that best match some words.
 
-There is no index, so each search reads the files. The query's words are reduced to stems, and a line scores
+There is no index, so each search reads the files. The query's terms are reduced to stems, and a line scores
 for each stem that it holds. The fewer lines hold a stem, the more it is worth.
 """
 
@@ -8,23 +8,22 @@ from __future__ import annotations
 
 import heapq
 import math
-import re
 from collections import Counter
 from itertools import chain
 
+from coterie._foundation.words import fold, search_terms, without_english_ending
 from coterie._tools.folder import Folder
 
 # A search returns at most this many lines.
 MAX_MATCHES = 10
 # It shows this many characters of a long line.
 _EXCERPT_CHARS = 300
-# It uses this many words of its query.
-_MAX_QUERY_WORDS = 32
+# It uses the first terms of its query, until they have this many characters in all.
+_MAX_QUERY_CHARACTERS = 300
+# It finds a match's place in a line to within this many characters, if folding has changed the line's length.
+_FOLDING_STEP = 50
 # It names this many of the files that it could not read.
 _MAX_SKIPPED_NAMED = 5
-
-# This matches an English ending after at least three letters.
-_WORD_ENDING = re.compile(r"(?<=\w{3})(ing|ed|es|s)$")
 
 
 def search_lines(folder: Folder, query: str, max_files: int) -> str:
@@ -63,14 +62,14 @@ class _LineRanking:
         lines = text.split("\n")
         self._total_lines += len(lines)
         for number, line in enumerate(lines, start=1):
-            folded_line = line.casefold()
+            folded_line = fold(line)
             matches = [stem for stem in self._stems if stem in folded_line]
             if not matches:
                 continue
             self._lines_with_stem.update(matches)
             group = self._groups.setdefault(frozenset(matches), [])
             if len(group) < MAX_MATCHES:
-                group.append(f"{path}:{number}: {_excerpt(line, matches)}")
+                group.append(f"{path}:{number}: {_excerpt(line, folded_line, matches)}")
 
     def best_lines(self) -> list[str]:
         """Return the lines with the highest scores, best first. Of equals, the earlier one comes first."""
@@ -87,20 +86,37 @@ class _LineRanking:
 
 
 def _stems_of(query: str) -> set[str]:
-    """Return a query's words without their endings, so that each finds its other forms too."""
-    query = query.casefold()
-    words = re.findall(r"\w+", query)
-    if not words:  # A query of symbols alone, such as "->", is looked for as it is.
-        words = query.split()
-    return {_WORD_ENDING.sub("", word) for word in words[:_MAX_QUERY_WORDS]}
+    """Return a query's terms without their endings, so that each finds its other forms too."""
+    terms = search_terms(query, keep_underscores=True)
+    if not terms:  # A query of symbols alone, such as "->", is looked for as it is.
+        terms = fold(query).split()
+    stems = set()
+    length = 0
+    for term in terms:
+        stems.add(without_english_ending(term))
+        length += len(term)
+        if length >= _MAX_QUERY_CHARACTERS:
+            break
+    return stems
 
 
-def _excerpt(line: str, stems: list[str]) -> str:
+def _excerpt(line: str, folded_line: str, stems: list[str]) -> str:
     """Return the part of a line that lies around the longest of the stems that it holds."""
     longest_stem = max(sorted(stems), key=len)
-    position = line.casefold().index(longest_stem)
+    position = folded_line.index(longest_stem)
+    if len(folded_line) != len(line):
+        position = _position_before_folding(line, position)
     start = max(position - _EXCERPT_CHARS // 2, 0)
     return line[start : start + _EXCERPT_CHARS].strip()
+
+
+def _position_before_folding(line: str, folded_position: int) -> int:
+    """Return about where in a line a character of its folded form came from."""
+    for start in range(0, len(line), _FOLDING_STEP):
+        folded_position -= len(fold(line[start : start + _FOLDING_STEP]))
+        if folded_position < 0:
+            return start + _FOLDING_STEP // 2
+    return len(line)
 
 
 def _describe_skipped(paths: list[str]) -> str:
