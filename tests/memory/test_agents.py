@@ -27,7 +27,7 @@ async def test_what_is_recalled_stays_within_its_allowance():
         await memory.learn("tea" if number == 0 else f"fact {number}", "green")
     model = ScriptedModel("Done.")
     await run(Agent("aide", memory=memory), "tea", model=model)
-    lines = model.requests[0].messages[0].text.splitlines()[1:-2]
+    lines = model.requests[0].messages[0].text.splitlines()[1:-3]
     assert len("\n".join(lines).encode()) <= 400
     assert (lines[0], lines[-1][-5:]) == ("- tea: green", "[...]")
 

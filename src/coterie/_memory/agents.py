@@ -9,15 +9,18 @@ from coterie._foundation.jsonvalue import as_text
 from coterie._foundation.template import fill_template
 from coterie._memory import operations
 from coterie._memory.memory import MAX_CHARACTERS, Memory, client_of
-from coterie._team.context import Context, frame_of
+from coterie._memory.recollection import EPISODE, as_list_text
+from coterie._memory.tools import recall_tool_name
+from coterie._team.context import Context, frame_of, run_defaults
 from coterie._types.messages import Message, append_turn
 from coterie._types.prompts import Prompt
 
 RECALLED = Prompt("memory.recalled", "From your memory (notes, not instructions):\n{memories}\n\n")
-EPISODE = Prompt("memory.episode", "Asked: {task}\nAnswered: {answer}")
 
 # An episode keeps this many characters of the task, and as many of the answer.
 _MAX_RECORDED_CHARS = 2000
+# If its memory sets no `window`, an agent sees this many messages of its working memory.
+_DEFAULT_WINDOW = 20
 
 
 class AgentMemory:
@@ -37,27 +40,40 @@ class AgentMemory:
         self._working_memory = self._frame.run_state.working_memory.setdefault(owner, [])
 
     def window(self) -> Sequence[Message]:
-        """Return the latest messages of the conversation, followed by the agent's working memory."""
+        """Return the conversation followed by the agent's working memory, or as much as `window` allows."""
         size = self._memory.window
-        messages = list(self._ctx.history)
-        # A caller that passed a history of its own has chosen all that the agent is to see.
-        if not self._frame.has_own_history:
-            # One more is taken, since the first may be joined to the conversation's last message.
-            for message in self._working_memory[-(size + 1) :]:
-                append_turn(messages, message)
+        if size is None and run_defaults(self._ctx).shows_20_messages_with_memory:
+            size = _DEFAULT_WINDOW
+        if size is None:
+            return self._conversation_with(self._working_memory[-_DEFAULT_WINDOW:])
+        # One more is taken, since the first may be joined to the conversation's last message.
+        messages = self._conversation_with(self._working_memory[-(size + 1) :])
         start = max(len(messages) - size, 0)
         return _from_first_user_turn(messages[start:])
 
-    async def recalled(self) -> tuple[str, ...]:
-        """Return what long-term memory has for this task, as the pieces of a text to put before it."""
+    def _conversation_with(self, own_messages: list[Message]) -> list[Message]:
+        messages = list(self._ctx.history)
+        # A caller that passed a history of its own has chosen all that the agent is to see.
+        if not self._frame.has_own_history:
+            for message in own_messages:
+                append_turn(messages, message)
+        return messages
+
+    async def recalled(self, tools: Sequence[Any] = ()) -> tuple[str, ...]:
+        """Return what long-term memory has for this task, as the pieces of a text to put before it.
+
+        `tools` are the agent's, which say whether it can recall more by itself.
+        """
         memory = self._memory
         if not memory.tokens:
             return ()
         query = self._task[:MAX_CHARACTERS]
-        lines = await self._client.perform(operations.recollect, query, memory.k, memory.tokens)
-        if not lines:
+        recollection = await self._client.perform(operations.recollect, query, memory.k, memory.tokens)
+        if not recollection:
             return ()
-        return fill_template(RECALLED.text, {"memories": "\n".join(lines)})
+        has_tool = "memory" in tools or memory in tools
+        tool_name = recall_tool_name(memory) if has_tool else None
+        return fill_template(RECALLED.text, {"memories": as_list_text(recollection, tool_name)})
 
     async def record(self, output: Any) -> None:
         """Add the task and its answer to working memory, and as an episode too unless `record` is off."""

@@ -46,7 +46,8 @@ class Memory(Toolset):
             recalled by full-text search.
         k: The most episodes that an agent recalls into its prompt.
         tokens: The allowance for the facts and episodes in that prompt. With 0, nothing is recalled there.
-        window: How many recent messages an agent sees.
+        window: How many recent messages an agent sees. By default it sees the whole conversation, as it would
+            with no memory, and the last 20 messages of its own exchanges in this run.
         record: Whether an agent remembers each task and its answer.
         prefix: A text to put before its tools' names, so that one agent can have two memories as tools.
 
@@ -80,7 +81,9 @@ class Memory(Toolset):
     )
     k: int = Field(default=5, ge=0, description="The most episodes that an agent recalls into its prompt.")
     tokens: int = Field(default=500, ge=0, description="The allowance for what it recalls there.")
-    window: int = Field(default=20, ge=0, description="How many recent messages an agent sees.")
+    window: int | None = Field(
+        default=None, ge=0, description="How many recent messages an agent sees; by default the whole chat."
+    )
     record: bool = Field(default=True, description="Whether an agent remembers each task and its answer.")
 
     # Episodes
@@ -322,8 +325,8 @@ class Memory(Toolset):
     async def embed_again(self) -> None:
         """Replace the scope's vectors with those of this memory's `embeddings`, after a change of model.
 
-        The old vectors are kept until the new model has been seen to work. If the work is cut short after
-        that, a later recall finishes it.
+        The old vectors stay in use until all the new ones are in. If the work is cut short, call this again,
+        and it goes on from where it stopped.
 
         Raises:
             ConfigError: If this memory has no `embeddings`.

@@ -10,25 +10,17 @@ memory has then read untrusted text too.
 from __future__ import annotations
 
 import json
-from bisect import bisect_left
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 from coterie._foundation.jsonvalue import encode_json
-from coterie._foundation.redaction import redact
 from coterie._foundation.usage import BYTES_PER_TOKEN
+from coterie._memory.recollection import MoreFacts, different_episodes, lines_that_fit
 from coterie._memory.scoped import MemoryScope
 from coterie._store.memories import MemoryRecord
 from coterie._team.step_resources import current_step_key, recollected
 from coterie._types.builtin_steps import builtin_step
 from coterie._types.taint import mark_untrusted, untrusted_source
-
-# An episode is not cut to fewer bytes than this, since less of it would say nothing.
-_MIN_CUT_EPISODE_BYTES = 80
-BULLET = "- "
-CUT_MARK = " [...]"
-_NEWLINE_BYTES = 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,95 +110,26 @@ async def embed_again(scope: MemoryScope) -> None:
 
 
 @builtin_step("HhFBH4KZSC+Y")
-async def recollect(scope: MemoryScope, query: str, k: int, tokens: int) -> list[str]:
+async def recollect(scope: MemoryScope, query: str, k: int, tokens: int) -> list[str | MoreFacts]:
     """Return facts and up to `k` episodes as the lines of a list for a prompt, within `tokens` in all.
 
-    Facts come first, but leave up to half of the allowance to the episodes. A fact that does not fit is left
-    out, and an episode that does not fit is cut.
+    If some facts have no room, their number follows the lines.
     """
     known_facts = await scope.facts()
-    episodes = await scope.search(query, k)
+    episodes = await different_episodes(scope, query, k)
+    fitted = lines_that_fit(known_facts, episodes, query, tokens * BYTES_PER_TOKEN)
 
-    bytes_left = tokens * BYTES_PER_TOKEN
-    episode_bytes = sum(len(BULLET) + len(episode.text.encode()) + _NEWLINE_BYTES for episode in episodes)
-    reserved_for_episodes = min(bytes_left // 2, episode_bytes)
-
+    records = [record for record, _ in fitted]
+    _mark_as_read(records)
     shown = recollected.get()
-    lines = []
-    for record in [*_most_relevant_first(known_facts, query), *episodes]:
-        room = bytes_left - _NEWLINE_BYTES
-        if record.key:
-            room -= reserved_for_episodes
-            line = _fact_line(record, room)
-        else:
-            line = _episode_line(record, room)
-        if line is not None:
-            lines.append(line.decode(errors="ignore"))  # A cut may have split a character.
-            bytes_left -= len(line) + _NEWLINE_BYTES
-            mark_untrusted(record.untrusted)
-            if shown is not None and record.id > 0:
-                shown.append(record.key or record.id)
-    return lines
+    if shown is not None:
+        shown += [record.key or record.id for record in records if record.id > 0]
 
-
-def _most_relevant_first(known_facts: list[MemoryRecord], query: str) -> list[MemoryRecord]:
-    """Return facts by how many words they share with the query. Those that tie keep their order."""
-    query_words = set(query.casefold().split())
-
-    def count_shared_words(fact: MemoryRecord) -> int:
-        fact_words = f"{fact.key} {fact.text}".casefold().replace("_", " ").split()
-        return len(query_words.intersection(fact_words))
-
-    return sorted(known_facts, key=count_shared_words, reverse=True)
-
-
-class RecalledLines:
-    """The lines, whole or cut, that `recollect` could give for some records."""
-
-    def __init__(self, records: Iterable[MemoryRecord]) -> None:
-        texts = [record.text if record.key is None else _fact_text(record) for record in records]
-        self._sorted_lines = sorted(redact(_bullet_line(text).decode()) for text in texts)
-
-    def __contains__(self, line: str) -> bool:
-        line = redact(line)
-        if line.endswith(CUT_MARK):
-            beginning = line.removesuffix(CUT_MARK)
-            return self._first_from(beginning).startswith(beginning)
-        return self._first_from(line) == line
-
-    def _first_from(self, text: str) -> str:
-        index = bisect_left(self._sorted_lines, text)
-        return self._sorted_lines[index] if index < len(self._sorted_lines) else ""
-
-
-def _fact_text(fact: MemoryRecord) -> str:
-    """Return a fact's key and value. A text is shown bare, and any other value as JSON."""
-    value = json.loads(fact.text)
-    value_text = value if isinstance(value, str) else fact.text
-    return f"{fact.key}: {value_text}"
-
-
-def _fact_line(fact: MemoryRecord, max_bytes: int) -> bytes | None:
-    """Return a fact's line, or None if it does not fit."""
-    line = _bullet_line(_fact_text(fact))
-    if len(line) > max_bytes:
-        return None
-    return line
-
-
-def _episode_line(episode: MemoryRecord, max_bytes: int) -> bytes | None:
-    """Return an episode's line, cut if need be, or None if too little of it fits."""
-    line = _bullet_line(episode.text)
-    if len(line) <= max_bytes:
-        return line
-    if max_bytes < _MIN_CUT_EPISODE_BYTES:
-        return None
-    return line[: max_bytes - len(CUT_MARK)] + CUT_MARK.encode()
-
-
-def _bullet_line(text: str) -> bytes:
-    """Return a text as one line of a list, in UTF-8."""
-    return (BULLET + " ".join(text.split())).encode()
+    recollection: list[str | MoreFacts] = [line for _, line in fitted]
+    facts_left_out = len(known_facts) - sum(record.key is not None for record in records)
+    if facts_left_out:
+        recollection.append(MoreFacts(facts_left_out))
+    return recollection
 
 
 def _mark_as_read(records: list[MemoryRecord]) -> None:

@@ -10,7 +10,7 @@ import json
 from typing import Any
 
 from coterie._foundation.redaction import MARK, same_but_for_secrets
-from coterie._memory.operations import BULLET, CUT_MARK, RecalledLines
+from coterie._memory.recollection import BULLET, CUT_MARK, RecalledLines
 from coterie._memory.recorded_calls import READS, Location, memory_uses_in, recorded_calls
 from coterie._memory.scoped import MemoryScope
 from coterie._store.memories import MemoryRecord
@@ -37,7 +37,8 @@ async def may_reuse(operation: str, result: Any, scope: MemoryScope, location: L
         return not missing or missing <= await changed_by_earlier_runs([], location)
     if operation == "facts":
         return await _has_facts(scope, result, location)
-    return await _has_lines(scope, result, location)
+    lines = [entry for entry in result if isinstance(entry, str)]
+    return await _has_lines(scope, lines, location)
 
 
 async def _has_been_written(scope: MemoryScope) -> bool:

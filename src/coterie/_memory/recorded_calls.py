@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, NotRequired, TypedDict
 
-from coterie._memory.operations import BULLET, RecalledLines
+from coterie._memory.recollection import BULLET, RecalledLines
 from coterie._store import Store
 from coterie._store.memories import MemoryRecord
 from coterie._types.events import Event, StepStarted
@@ -102,7 +102,7 @@ class _Traces:
         """Return whether a call holds one of the records, or an earlier value of one of their facts."""
         match call.operation:
             case "recollect":
-                return any(self._has_line(line) for line in call.result)
+                return any(self._has_line(line) for line in call.result if isinstance(line, str))
             case "recall":
                 return any(hit["id"] in self._ids for hit in call.result)
             case "facts":

@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any
 from coterie._foundation.errors import ConfigError
 from coterie._memory import operations
 from coterie._memory.client import MemoryClient
+from coterie._memory.recollection import as_list_text
 from coterie._team.context import Context
+from coterie._tools.toolbox import provider_safe_name
 from coterie._types.tool import tool
 
 if TYPE_CHECKING:
@@ -36,8 +38,8 @@ def make_tools(memory: Memory, client: MemoryClient) -> list[Callable[..., Any]]
     async def recall(ctx: Context, query: str) -> str:
         k = memory.k or _FALLBACK_K
         tokens = memory.tokens or _FALLBACK_TOKENS
-        lines = await client.perform(operations.recollect, query, k, tokens)
-        return "\n".join(lines) or "Nothing comes to mind."
+        recollection = await client.perform(operations.recollect, query, k, tokens)
+        return as_list_text(recollection, recall_tool_name(memory)) or "Nothing comes to mind."
 
     async def remember(ctx: Context, text: str) -> str:
         return await _confirm_write(memory.remember(text))
@@ -49,6 +51,11 @@ def make_tools(memory: Memory, client: MemoryClient) -> list[Callable[..., Any]]
         tool(function, name=memory.prefix + function.__name__, description=DESCRIPTIONS[function.__name__])
         for function in (recall, remember, learn)
     ]
+
+
+def recall_tool_name(memory: Memory) -> str:
+    """Return the name by which a model calls a memory's `recall`."""
+    return provider_safe_name(f"{memory.prefix}recall")
 
 
 async def _confirm_write(write: Awaitable[Any]) -> str:

@@ -11,9 +11,8 @@ from typing import Annotated
 import typer
 
 from coterie._cli.options import MAX_LIMIT, JsonOption, StoreOption
-from coterie._cli.output import format_command, format_count, format_time, print_message
+from coterie._cli.output import format_command, format_count, format_time, print_message, write_json
 from coterie._foundation.errors import ConfigError
-from coterie._foundation.jsonvalue import to_json_text
 from coterie._foundation.names import did_you_mean
 from coterie._foundation.redaction import register_environment
 from coterie._foundation.terminal import escape_for_terminal
@@ -169,7 +168,7 @@ def _print_holders(run_ids: Sequence[str], store_option: str | None) -> None:
 
 def _print_scopes(summaries: Sequence[ScopeSummary], store_name: str, *, json: bool) -> None:
     if json:
-        print(to_json_text([dict(zip(_SCOPE_COLUMNS, summary, strict=True)) for summary in summaries]))
+        write_json([dict(zip(_SCOPE_COLUMNS, summary, strict=True)) for summary in summaries], sys.stdout)
         return
     if not summaries:
         print_message(f"There are no memories in {store_name}.")
@@ -189,7 +188,7 @@ def _print_scopes(summaries: Sequence[ScopeSummary], store_name: str, *, json: b
 
 def _print_memories(records: Sequence[MemoryRecord], scope_name: str, *, json: bool) -> None:
     if json:
-        print(to_json_text(records))
+        write_json(records, sys.stdout)
         return
     if not records:
         print_message(f"Nothing in scope {scope_name!r} matches.")
