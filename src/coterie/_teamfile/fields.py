@@ -6,6 +6,7 @@ part of the file is read, so a field that is added to a class can be written in 
 
 from __future__ import annotations
 
+import logging
 import re
 from collections.abc import Mapping, Sequence
 from types import NoneType, UnionType
@@ -120,6 +121,8 @@ class FieldReader:
             check_text(name, node)
         if field.default is None and self._is_null(node):
             return None
+        if field.annotation is str:
+            _warn_of_null(name, node)
         match name:
             case "model" | "fallback" | "embeddings":
                 return self._resolver.model(node)
@@ -204,6 +207,14 @@ def _check_for_mistyped_key(spec_class: type[Spec], node: YamlNode) -> None:
     match = _MISTYPED_KEY.match(node.content)
     if match and matching_names(match[1], spec_class.model_fields):
         raise node.error(f"write `{match[1]}: ` with a plain colon and a space, or quote this text.")
+
+
+def _warn_of_null(field: str, node: YamlNode) -> None:
+    """Point out a `null` in a field of text. It stays a text, since stored runs have sent it as one."""
+    if node.content in ("null", "~") and not node.quoted:
+        logging.getLogger("coterie").warning(
+            "%s: %s is read as the text %r. For no value, leave it out.", node.location, field, node.content
+        )
 
 
 def _read_command(node: YamlNode) -> str | list[str]:

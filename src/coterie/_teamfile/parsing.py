@@ -199,9 +199,13 @@ def _explain_syntax_error(error: MarkedYAMLError, text: str, source: str) -> Con
     if not hint:
         # A no-break space after a colon makes the parser fail only on a later line.
         no_break_space = re.search(r"^[ \w-]*:\xa0", text, re.MULTILINE)
+        foreign_comment = re.search(r"^[ \t]*(//|/\*)", text, re.MULTILINE)
         if no_break_space:
             line_index = text.count("\n", 0, no_break_space.start())
             hint = "A no-break space follows the colon; retype it."
+        elif foreign_comment and text.lstrip().startswith(("{", "/")):
+            line_index = text.count("\n", 0, foreign_comment.start())
+            hint = "A comment begins with #, even in JSON."
         else:
             hint = _hint_about_quoting(line, problem, is_unclosed=is_unclosed)
 
