@@ -89,3 +89,9 @@ def test_a_setting_stays_until_the_last_library_that_needs_it_is_done():
         first.close()
         assert os.environ["LAB_A"] == "1"
     assert "LAB_A" not in os.environ
+
+
+def test_a_value_that_the_locale_cannot_hold_does_not_stop_a_command(coterie):
+    write("LAB_A=Café")
+    done = coterie("schema", env={"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"})
+    assert (done.returncode, done.stderr) == (0, "")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import gc
 import inspect
-import os
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from functools import update_wrapper
@@ -16,7 +15,7 @@ from typer.core import TyperCommand
 
 from coterie._cli.errors import ExitCode, exit_on_error
 from coterie._cli.output import prepare_streams, redirect_to_null
-from coterie._foundation.environment import read_dotenv
+from coterie._foundation.environment import export_dotenv
 
 # The help lists the commands in this order.
 COMMANDS = (
@@ -101,7 +100,7 @@ def _wrap_command(function: Callable[..., None]) -> Callable[..., None]:
 
     def command(*, debug: bool, **arguments: Any) -> None:
         with exit_on_error(debug=debug, json=arguments.get("json", False)):
-            _export_dotenv()
+            export_dotenv()  # A team's own tools may need these settings too.
             function(**arguments)
 
     # Typer finds the options in a function's signature and annotations, so `debug` is added to both.
@@ -111,12 +110,6 @@ def _wrap_command(function: Callable[..., None]) -> Callable[..., None]:
     command.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
     command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return command
-
-
-def _export_dotenv() -> None:
-    """Put the settings of `.env` in the environment, since a team's own tools may need them too."""
-    for name, value in read_dotenv().items():
-        os.environ.setdefault(name, value)
 
 
 class _Command(TyperCommand):

@@ -78,7 +78,7 @@ def dotenv_exported(*prefixes: str) -> Iterator[None]:
     with _exporting:
         exported = [name for name in settings if name not in os.environ or _export_counts[name]]
         for name in exported:
-            os.environ[name] = settings[name]
+            _export(name, settings[name])
             _export_counts[name] += 1
     try:
         yield
@@ -88,6 +88,20 @@ def dotenv_exported(*prefixes: str) -> Iterator[None]:
                 _export_counts[name] -= 1
                 if not _export_counts[name]:
                     os.environ.pop(name, None)
+
+
+def export_dotenv() -> None:
+    """Put all the settings of `.env` in the environment for good, but for those that it already has."""
+    for name, value in read_dotenv().items():
+        if name not in os.environ:
+            _export(name, value)
+
+
+def _export(name: str, value: str) -> None:
+    try:
+        os.environ[name] = value
+    except UnicodeEncodeError:  # The locale lacks one of its characters, so it goes there as UTF-8.
+        os.environ[name] = os.fsdecode(value.encode())
 
 
 def read_dotenv() -> dict[str, str]:

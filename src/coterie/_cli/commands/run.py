@@ -28,7 +28,7 @@ _TASK_HELP = "What to do, or - to read it from standard input. A team that needs
 
 def run(
     team: TeamArgument,
-    task: Annotated[str | None, typer.Argument(help=_TASK_HELP, metavar="[TASK]")] = None,
+    task: Annotated[str | None, typer.Argument(help=_TASK_HELP, metavar="TASK")] = None,
     model: ModelOption = None,
     budget: BudgetOption = None,
     id: Annotated[
