@@ -281,7 +281,7 @@ LIMITS = {
     "A task on": "_cli.teams.MAX_INPUT",
     "The name of": "_runtime.request.MAX_ID",
     "A chain of": "_providers.registry.MAX_FALLBACKS",
-    "A data file": "_tables.table.MAX_BYTES _tables.grids.MAX_ROWS _tables.sheets.MAX_UNPACKED_BYTES",
+    "A data file": "_tables.data_file.MAX_BYTES _tables.grids.MAX_ROWS _tables.sheets.MAX_UNPACKED_BYTES",
     "Title rows": "_tables.grids.MAX_TITLE_ROWS",
     "An episode": "_memory.memory.MAX_CHARACTERS",
     "A file that": "_tools.files.MAX_BYTES",

@@ -1,5 +1,6 @@
 """Reading an xlsx workbook as a table."""
 
+import re
 import zipfile
 from datetime import datetime
 
@@ -7,6 +8,7 @@ import pytest
 from openpyxl import Workbook
 
 from coterie import ConfigError
+from coterie._tables.options import ReadOptions
 from coterie._tables.table import Table
 
 
@@ -52,15 +54,57 @@ def test_a_cell_merged_down_belongs_to_each_row():
     assert [[*row.values()] for row in table.rows] == [["a", "nl"], ["b", "nl"], ["c", ""], ["d", "fr"]]
 
 
-def test_a_wanted_formula_needs_a_saved_value(caplog):
-    rows = ["a", "b"], ["#N/A", "=A2"]
-    with pytest.raises(ConfigError, match="the formula in B2 has no saved value"):
-        Table(workbook(*rows), ["b"])
-    assert Table(workbook(*rows, replace=(b'r="B2"', b'r="B2" t="str"')), ["b"]).rows[0]["b"] == ""
-    assert Table(workbook(*rows, replace=(b"</f>", b"</f><v>7</v>")), ["b"]).rows[0]["b"] == "7"
-    assert not caplog.text
-    assert Table(workbook(*rows), ["a"]).rows[0]["a"] == "#N/A"
-    assert "errors such as #N/A, first in A2" in caplog.text
+def edited(cells, *, row="", due=False, prefix=False):
+    """Return a table of column b, from a sheet whose second row has this XML and is followed by a third."""
+    xml = (
+        '<worksheet xmlns="http://schemas.openxmlformats.org/spreadsheetml/2006/main"><sheetData>'
+        '<row><c t="inlineStr"><is><t>a</t></is></c><c t="inlineStr"><is><t>b</t></is></c></row>'
+        f"<row {row}>{cells}</row><row><c><v>3</v></c><c><v>0</v></c></row></sheetData>"
+        '<mergeCells><mergeCell ref="A2:A3"/></mergeCells></worksheet>'
+    )
+    if prefix:
+        xml = re.sub("<(/?)", r"<\1x:", xml).replace("xmlns", "xmlns:x")
+    plain = workbook(replace=(b'fullCalcOnLoad="1"', b'fullCalcOnLoad="1"' if due else b""))
+    with zipfile.ZipFile(plain) as old, zipfile.ZipFile("b.xlsx", "w") as new:
+        for name in old.namelist():
+            new.writestr(name, xml if name.endswith("sheet1.xml") else old.read(name))
+    return Table("b.xlsx", ["b"])
+
+
+@pytest.mark.parametrize("prefix", [False, True])
+@pytest.mark.parametrize(
+    ("cells", "due", "rows"),
+    [
+        ('<c r="B2"><f>A2</f><v/></c>', False, {2}),
+        ('<c/><c s="0"><f t="shared" si="0"/></c>', False, {2}),
+        ('<c r="B2"><f>A2</f><v>0</v></c>', True, {2}),
+        ('<c t="str" r="B2"><f>A2</f><v></v></c>', True, {2}),
+        ('<c r="A2"><f t="array" ref="A2:B3">X</f><v>0</v></c><c r="B2"><v>0</v></c>', True, {2, 3}),
+        ('<c r="B2" t="e"><f>A2</f><v>#N/A</v></c>', False, {2}),
+        ('<c r="B2"><f>A2</f><v>0</v></c>', False, set()),
+        ('<c r="B2"><f>A2</f><v>7</v></c>', True, set()),
+        ('<c r="B2" t="str"><f>A2</f><v></v></c>', False, set()),
+        ('<c r="A2"><f>B2</f></c><c r="B2"><v>0</v></c>', True, set()),
+    ],
+)
+def test_a_wanted_formula_with_no_result_is_found_however_it_is_written(cells, due, rows, prefix):
+    assert edited(cells, due=due, prefix=prefix).doubts.uncalculated == rows
+
+
+@pytest.mark.parametrize("prefix", [False, True])
+@pytest.mark.parametrize(
+    ("row", "hidden"),
+    [('hidden="1"', {2}), ('r="2" hidden="true"', {2}), ('ht="0"', {2}), ('hidden="false" ht="15"', set())],
+)
+def test_hidden_rows_and_merged_cells_are_found_however_they_are_written(row, hidden, prefix):
+    table = edited("<c><v>1</v></c>", row=row, prefix=prefix)
+    assert table.doubts.hidden == hidden
+    assert [cells["a"] for cells in table.rows] == ["1", "1"]
+
+
+def test_given_names_stand_in_for_a_sheets_header():
+    table = Table(workbook([1, "a"], [2, "b"]), ["text"], ReadOptions(columns=["id", "text"]))
+    assert table.rows == [{"id": "1", "text": "a"}, {"id": "2", "text": "b"}]
 
 
 def test_a_strict_workbook_is_named_as_one():

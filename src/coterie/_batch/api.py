@@ -7,19 +7,22 @@ from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple, overload
 
+from coterie._batch.conversations import check_new_conversation
 from coterie._batch.identity import BatchSource
 from coterie._batch.names import slug, table_slug
 from coterie._batch.results import Batch, RowResult, count_reused
 from coterie._batch.results_file import ResultsFile, write_batch
 from coterie._batch.rows import OnChange, Repeat, RowRunner
 from coterie._batch.state import MAX_CONCURRENCY, BatchState, open_batch, row_keys
-from coterie._batch.warnings import log_row_warnings, name_rows
+from coterie._batch.warnings import log_row_warnings
 from coterie._foundation.concurrency import for_each_limited
 from coterie._foundation.counts import check_count
 from coterie._foundation.errors import ConfigError, StoreError
 from coterie._foundation.jsonvalue import as_text
 from coterie._runtime import check_run_options
 from coterie._store.open import StoreName
+from coterie._tables.doubts import name_rows, refuse_doubtful_rows, skip_doubtful_rows
+from coterie._tables.options import RowChoice, read_options
 from coterie._tables.table import Data, Table, columns_of
 from coterie._tables.writing import cell_text
 from coterie._team.member import AsyncMember, Member, T, defaults_of, has_personal_memory, title_of
@@ -66,6 +69,11 @@ async def batch(
     values: Mapping[str, Any] | None = None,
     store: StoreName = None,
     temporal: str | None = None,
+    encoding: str | None = None,
+    columns: str | Sequence[str] | None = None,
+    blanks: RowChoice | None = None,
+    hidden: RowChoice | None = None,
+    uncalculated: RowChoice | None = None,
 ) -> Batch[T]: ...
 
 
@@ -85,6 +93,11 @@ async def batch(
     values: Mapping[str, Any] | None = None,
     store: StoreName = None,
     temporal: str | None = None,
+    encoding: str | None = None,
+    columns: str | Sequence[str] | None = None,
+    blanks: RowChoice | None = None,
+    hidden: RowChoice | None = None,
+    uncalculated: RowChoice | None = None,
 ) -> Batch[T]: ...
 
 
@@ -103,6 +116,11 @@ async def batch(
     values: Mapping[str, Any] | None = None,
     store: StoreName = None,
     temporal: str | None = None,
+    encoding: str | None = None,
+    columns: str | Sequence[str] | None = None,
+    blanks: RowChoice | None = None,
+    hidden: RowChoice | None = None,
+    uncalculated: RowChoice | None = None,
 ) -> Batch[Any]:
     """Run a team on each row of a file, or of a list of mappings.
 
@@ -111,7 +129,7 @@ async def batch(
 
     Args:
         team: The agent, pattern or function to run.
-        data: The path of a CSV, TSV, JSON, JSON Lines or xlsx file, or a list of mappings.
+        data: The path of a CSV, TSV, JSON, JSON Lines or xlsx file, gzipped or not, or a list of mappings.
         task: The column that holds each row's task, or a template such as `"Translate: {text}"`.
         out: A .csv, .xlsx or .jsonl file to write the rows and their results to.
         id: The batch's name. A new name starts afresh, with a new budget. By default, the same file continues
@@ -128,6 +146,12 @@ async def batch(
         store: Where the runs are recorded: a file, a PostgreSQL URL or ":memory:". By default it is
             COTERIE_STORE, or `.coterie/runs.db`.
         temporal: The address of a cluster whose workers do the runs, in place of this process.
+        encoding: The file's encoding, such as "cp1250". By default it is guessed.
+        columns: The names of the columns, for a file that has no header: a list, or text with commas.
+        blanks: Whether to "run" or "skip" the rows in which a cell of the task's template is blank.
+        hidden: Whether to "run" or "skip" the rows that a sheet hides, as a filter does.
+        uncalculated: Whether to "run" or "skip" the rows in which a wanted cell is a formula with no result.
+            Without its option, a row of any of these three kinds is an error.
 
     Returns:
         A `Batch`, with a `Row` for each row of the data.
@@ -154,7 +178,10 @@ async def batch(
     check_count("concurrency", concurrency, MAX_CONCURRENCY)
     check_run_options(team, model, values)
     on_change = _on_change(keep=keep, rerun=rerun)
-    table = Table(data, columns_of(task))
+    options = read_options(encoding, columns, blanks=blanks, hidden=hidden, uncalculated=uncalculated)
+    table = Table(data, columns_of(task), options)
+    skip_doubtful_rows(table, task, options)
+    refuse_doubtful_rows(table, task, options, range(len(table.rows)))
     results_file = None if out is None else ResultsFile(out, table)
     user_column = _user_column(team, table, values)
     jobs = _jobs_of(table, task, values, user_column)
@@ -168,6 +195,8 @@ async def batch(
     )
 
     async with open_batch(id, store, budget, temporal, source) as state:
+        for job in jobs:
+            check_new_conversation(state, team, job.task, job.key, f"{table.source}: row {job.number}")
         origin = {"python": reference} if reference else {}
         row_runner = RowRunner(
             state, team, model, values, on_change=on_change, origin=origin, user_column=user_column

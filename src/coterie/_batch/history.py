@@ -26,11 +26,13 @@ class History:
     Attributes:
         stored: The batch's runs as they stood when it was opened, by id.
         arms: The arms of a comparison that had runs then.
+        keys: The keys of the rows that had runs then.
     """
 
     def __init__(self, store: Store, runs: Sequence[RunSummary], removed: Mapping[str, str]) -> None:
         self.stored: dict[str, RunSummary] = {}
         self.arms: set[str] = set()
+        self.keys: set[str] = set()
         self._store = store
         self._removed = removed
         self._newest_versions: dict[str, int] = {}
@@ -40,6 +42,7 @@ class History:
             parts = parse_row_run_id(run.id)
             if parts:
                 self.stored[run.id] = run
+                self.keys.add(parts.key)
                 if parts.arm:
                     self.arms.add(parts.arm)
         for id in [*self.stored, *removed]:

@@ -13,7 +13,7 @@ from coterie._batch.results import Row, RowResult
 from coterie._batch.state import BatchState
 from coterie._foundation.errors import ConfigError, CoterieError, Diverged, StoreError
 from coterie._foundation.jsonvalue import as_text
-from coterie._runtime import HostOptions, Recipe, RunRequest, StopReason, stop_reason
+from coterie._runtime import HostOptions, Recipe, RunRequest, StopReason, is_conversation_for, stop_reason
 from coterie._tables.writing import cell_text
 from coterie._team.member import Member, defaults_of, title_of
 from coterie._team.task import typed_task
@@ -210,7 +210,9 @@ class RowRunner:
         batch = self._batch
         former_ids = [batch.first_run_id(self._arm_id, former) for former in batch.former_keys.get(key, ())]
         first_id = batch.first_run_id(self._arm_id, key)
-        return _PendingRow(cells, typed_task(self.team, task), key, first_id, former_ids)
+        if not is_conversation_for(self.team, task):
+            task = typed_task(self.team, task)
+        return _PendingRow(cells, task, key, first_id, former_ids)
 
     async def _run(self, row: _PendingRow) -> RowResult:
         if self._on_change is OnChange.KEEP:

@@ -7,13 +7,13 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from coterie._batch.results import Row
+from coterie._tables.doubts import name_rows
 from coterie._types.warnings import RunWarning
 
 if TYPE_CHECKING:
     from coterie._batch.state import BatchState
 
 _MAX_LOGGED_GROUPS = 10
-_MAX_LISTED_NUMBERS = 3
 
 
 class WarningGroup(NamedTuple):
@@ -48,13 +48,3 @@ def log_row_warnings(batch: BatchState, rows: Iterable[Row[Any]]) -> None:
         batch.warn(f"{name_rows(group.row_numbers)}: {group.first}")
     if len(groups) > _MAX_LOGGED_GROUPS:
         batch.warn(f"The results hold {len(groups) - _MAX_LOGGED_GROUPS:,} more kinds of warning.")
-
-
-def name_rows(numbers: list[int]) -> str:
-    """Return a phrase such as "Row 2" or "40 rows (2, 3, 5, ...)"."""
-    if len(numbers) == 1:
-        return f"Row {numbers[0]}"
-    listed = [str(number) for number in numbers[:_MAX_LISTED_NUMBERS]]
-    if len(numbers) > _MAX_LISTED_NUMBERS:
-        listed.append("...")
-    return f"{len(numbers):,} rows ({', '.join(listed)})"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -78,6 +78,24 @@ BatchBudgetOption = Annotated[
 BatchIdOption = Annotated[
     str | None,
     typer.Option("--id", metavar="ID", help="Name it. A new name starts afresh, with a new budget."),
+]
+
+# How to read a data file
+
+EncodingOption = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The data's, such as cp1250; by default it is guessed.")
+]
+ColumnsOption = Annotated[
+    str | None, typer.Option(metavar="A,B,...", help="The names of the columns, if the data has no header.")
+]
+BlanksOption = Annotated[
+    Literal["run", "skip"] | None, typer.Option(help="What to do with rows whose task has a blank cell.")
+]
+HiddenOption = Annotated[
+    Literal["run", "skip"] | None, typer.Option(help="What to do with rows that the sheet hides.")
+]
+UncalculatedOption = Annotated[
+    Literal["run", "skip"] | None, typer.Option(help="What to do with rows whose formula has no result.")
 ]
 
 # Servers

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from coterie._batch.conversations import check_new_conversation
 from coterie._batch.identity import BatchSource
 from coterie._batch.names import table_slug
 from coterie._batch.results_file import ResultsFile
@@ -24,6 +25,7 @@ from coterie._foundation.errors import ConfigError
 from coterie._foundation.extras import require_extra
 from coterie._runtime import named_teams
 from coterie._store.open import StoreName
+from coterie._tables.options import RowChoice, read_options
 from coterie._tables.table import Data, Table
 from coterie._tables.writing import check_output_path
 from coterie._team.member import Member
@@ -59,6 +61,11 @@ async def compare(
     values: Mapping[str, Any] | None = None,
     store: StoreName = None,
     temporal: str | None = None,
+    encoding: str | None = None,
+    columns: str | Sequence[str] | None = None,
+    blanks: RowChoice | None = None,
+    hidden: RowChoice | None = None,
+    uncalculated: RowChoice | None = None,
 ) -> Comparison:
     """Score one or more teams beside one agent, and beside a vote of that agent which spends as much.
 
@@ -67,7 +74,7 @@ async def compare(
 
     Args:
         teams: A team, a list of teams, or a mapping of names to teams.
-        data: The path of a CSV, TSV, JSON, JSON Lines or xlsx file, or a list of mappings.
+        data: The path of a CSV, TSV, JSON, JSON Lines or xlsx file, gzipped or not, or a list of mappings.
         task: The column that holds each row's task, or a template such as `"Solve: {question}"`.
         score: "exact", "number", "contains", "judge", or a function of `(output, expected)` that returns a
             score from 0 to 1.
@@ -94,6 +101,12 @@ async def compare(
         store: Where the runs are recorded: a file, a PostgreSQL URL or ":memory:". By default it is
             COTERIE_STORE, or `.coterie/runs.db`.
         temporal: The address of a cluster whose workers do the runs, in place of this process.
+        encoding: The file's encoding, such as "cp1250". By default it is guessed.
+        columns: The names of the columns, for a file that has no header: a list, or text with commas.
+        blanks: Whether to "run" or "skip" the rows in which a cell of the task's template is blank.
+        hidden: Whether to "run" or "skip" the rows that a sheet hides, as a filter does.
+        uncalculated: Whether to "run" or "skip" the rows in which a wanted cell is a formula with no result.
+            Without its option, a row of any of these three kinds is an error.
 
     Returns:
         A `Comparison`, with each arm's figures, a test of each pair of arms, and a verdict in words.
@@ -129,15 +142,21 @@ async def compare(
     check_count("repeats", repeats, MAX_REPEATS)
     _check_options_agree(scorer, expect, rubric, judge_model, limit, seed, baseline, baselines)
 
-    table = read_table(data, task, expect)
+    options = read_options(encoding, columns, blanks=blanks, hidden=hidden, uncalculated=uncalculated)
+    table = read_table(data, task, expect, options)
     report_path = _checked_report_path(report, table) if report else None
     results_file = None if out is None else ResultsFile(out, table)
-    cases = read_cases(table, task, expect, scorer, limit, seed)
+    cases = read_cases(table, task, expect, scorer, limit, seed, options)
     assign_keys(cases, repeats, values)
     keys = {case.position: case.keys[0] for case in cases}
     source = BatchSource(f"compare-{table_slug(table)}", table, keys)
 
     async with open_batch(id, store, budget, temporal, source) as batch:
+        for case in cases:
+            for team in teams_by_name.values():
+                check_new_conversation(
+                    batch, team, case.task, case.keys[0], f"{table.source}: row {case.number}"
+                )
         experiment = Experiment(batch, teams_by_name, cases, scorer, concurrency, model, values)
         await experiment.add_baseline_and_judge(baseline, baselines, judge_model, rubric, keep_task)
         await experiment.run()

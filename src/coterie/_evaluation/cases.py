@@ -17,6 +17,8 @@ from coterie._foundation.errors import ConfigError
 from coterie._foundation.jsonvalue import as_text
 from coterie._foundation.usage import Usage
 from coterie._store.store import NO_LIMIT
+from coterie._tables.doubts import refuse_doubtful_rows, skip_doubtful_rows
+from coterie._tables.options import ReadOptions
 from coterie._tables.table import Data, Table, columns_of
 
 
@@ -133,20 +135,30 @@ def usage_of(arm: str, cases: Iterable[Case]) -> Usage:
     return total_spending(runs_of(arm, cases)).answers
 
 
-def read_table(data: Data, task: str, expect: str | None) -> Table:
+def read_table(data: Data, task: str, expect: str | None, options: ReadOptions) -> Table:
     """Read the data, which must have the task's columns and the column of right answers."""
     columns = columns_of(task)
     if expect:
         columns = [*columns, expect]
-    return Table(data, columns)
+    table = Table(data, columns, options)
+    skip_doubtful_rows(table, task, options)
+    return table
 
 
 def read_cases(
-    table: Table, task: str, expect: str | None, scorer: Scorer, limit: int | None, seed: int | None
+    table: Table,
+    task: str,
+    expect: str | None,
+    scorer: Scorer,
+    limit: int | None,
+    seed: int | None,
+    options: ReadOptions,
 ) -> list[Case]:
     """Return the chosen rows of a table as cases, or raise `ConfigError` for one that cannot be scored."""
+    positions = _choose_positions(table, task, limit, seed)
+    refuse_doubtful_rows(table, task, options, positions)
     cases = []
-    for position in _choose_positions(table, task, limit, seed):
+    for position in positions:
         cells = table.rows[position]
         expected = table.cell(cells, expect) if expect else ""
         cases.append(Case(position, table.numbers[position], cells, table.task(cells, task), expected))
@@ -154,7 +166,7 @@ def read_cases(
     for case in cases:
         where = f"{table.source}: row {case.number}"
         if not as_text(case.task).strip():
-            raise ConfigError(f"{where} has no task.")
+            raise ConfigError(f"{where} has no task. To leave out such rows, pass --blanks skip.")
         scorer.check_expected(case.expected, where)
     return cases
 

@@ -19,6 +19,8 @@ from coterie._foundation.jsonvalue import as_text, to_jsonable
 from coterie._foundation.template import placeholders
 from coterie._patterns import Graph, Parallel, Pipeline, Vote
 from coterie._patterns.narrowing import is_function
+from coterie._runtime import is_chat, message_texts
+from coterie._team.context import Context
 from coterie._team.member import Member, kind_of
 from coterie._teamfile import TeamFile
 from coterie._types.events import Replied
@@ -40,6 +42,24 @@ def preparation_of(member: Any) -> list[Any]:
     if isinstance(member, Parallel | Vote):
         return _shared_preparation(children_of(member))
     return opening
+
+
+def preparer_of(team: Member[Any]) -> Member[Any]:
+    """Return a member whose output is a task, or a whole conversation, as a team's preparation leaves it."""
+    stages = preparation_of(team)
+    if len(stages) > 1 and not all(map(is_function, stages)):
+        # A pipeline's history passes only through its opening, which must therefore hold every stage.
+        stages = [Pipeline(*stages, keep_task=False)]
+    preparer: Member[Any] = Pipeline(*stages, prepared_task, keep_task=False)
+    return preparer
+
+
+async def prepared_task(ctx: Context, task: Any) -> Any:
+    """Return the task, after any earlier messages that the members of a pipeline would be shown."""
+    if not ctx.history:
+        return task
+    earlier = [{"role": message.role, "content": message.text} for message in ctx.history]
+    return [*earlier, {"role": "user", "content": as_text(task)}]
 
 
 def _opening_of(member: Any) -> list[Any]:
@@ -116,7 +136,8 @@ def has_shown(record: RunRecord, task: Any) -> bool:
         return False
 
     whole_task = as_text(task)
-    task_words = _words_in(" ".join(_values_in(to_jsonable(task))))
+    own_data = message_texts(task) if is_chat(task) else to_jsonable(task)
+    task_words = _words_in(" ".join(_values_in(own_data)))
     for texts in texts_by_model.values():
         seen = "\n".join(texts)
         if whole_task not in seen and not task_words <= _words_in(seen):

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from coterie._batch.warnings import name_rows, without_numbers
+from coterie._batch.warnings import without_numbers
 from coterie._evaluation.results import ArmWarning, Comparison
+from coterie._tables.doubts import name_rows
 from coterie._types.warnings import RunWarning
 
 

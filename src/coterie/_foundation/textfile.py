@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-import json
+import codecs
 import logging
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import BytesIO
 from pathlib import Path
+from typing import BinaryIO
 
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.names import closest_name
@@ -14,127 +18,136 @@ from coterie._foundation.names import closest_name
 KIB = 2**10
 MIB = 2**20
 
-# This matches a few words from the first one that is not ASCII, which is where a wrong guess shows.
-_SAMPLE = re.compile(r"\w{0,20}[^\x00-\x7f].{0,20}")
-
-# chardet judges by pairs of letters, so a table with few accents, or only signs such as £ and °, gives it
-# little to go on. It then takes "£30" for Thai. Under this confidence, Western text is taken to be Western.
-_WEAK_GUESS = 0.2
-# Another code page shows in Windows-1252 as an unassigned byte, a run of accents, or a sign inside a word.
-_NOT_WESTERN = re.compile(r"\ufffd|[^\x00-\x7f]{4}|[A-Za-z][¡-¬¯±-³¶\xb8-¿]+[a-z]|[a-z]Ÿ|£[^\W\d]")
+_NOT_ASCII = re.compile(r"[^\x00-\x7f]")
+_SAMPLE_MARGIN = 30
+_UNICODE_NAMES = ("ascii", "utf-")
 
 logger = logging.getLogger("coterie")
 
 
 def read_text(path: Path, limit: int) -> str:
     """Return the text of a file of at most `limit` bytes, or raise `ConfigError`."""
-    return decode_text(read_bytes(path, limit), str(path))
+    with open_bytes(path, limit) as file:
+        data = read_rest(file, path, limit)
+    return decode_text(data, str(path))
 
 
-def read_bytes(path: Path, limit: int) -> bytes:
-    """Return the bytes of a file. Raise `ConfigError` if it cannot be read, or holds over `limit` bytes."""
+@contextmanager
+def open_bytes(path: Path, limit: int) -> Iterator[BinaryIO]:
+    """Open a file. Raise `ConfigError` if it cannot be read, or its size is over `limit` bytes.
+
+    A pipe has no size, so read it with `read_rest`.
+    """
     try:
         with path.open("rb") as file:
-            size = os.fstat(file.fileno()).st_size
-            if size > limit:
-                raise _too_large(path, limit)
-            # Asking for `limit` bytes sets that much memory aside, so only a pipe, which has no size, does.
-            data = file.read() if size else file.read(limit + 1)
+            if os.fstat(file.fileno()).st_size > limit:
+                raise too_large(path, limit)
+            yield file
+    except ConfigError:
+        raise
     except FileNotFoundError:
         raise _not_found(path) from None
     except OSError as error:
         raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
     except ValueError as error:
         raise ConfigError(f"Cannot read {path}: {error}.") from None
-    if len(data) > limit:
-        raise _too_large(path, limit)
-    return data
 
 
-def decode_text(data: bytes, source: str, *, warn: bool = True) -> str:
-    """Return bytes of unknown encoding as text, with plain newlines and no byte order marks.
+def read_rest(file: BinaryIO, path: Path, limit: int) -> bytes:
+    """Return what is left of an open file, or raise `ConfigError` once that is over `limit` bytes."""
+    data = BytesIO()
+    while chunk := file.read(MIB):  # Asking for `limit` bytes at once would set that much memory aside.
+        data.write(chunk)
+        if data.tell() > limit:
+            raise too_large(path, limit)
+    return data.getvalue()
 
-    Unicode is read exactly. A legacy code page, such as Windows-1250 or Shift JIS, can only be guessed.
+
+def guess_encoding(data: bytes) -> str:
+    """Return the name of the encoding that chardet finds likeliest."""
+    import chardet
+
+    guess = chardet.detect(
+        data,
+        max_bytes=len(data) or 1,  # By default it reads only the start. It refuses a limit of 0.
+        encoding_era=chardet.EncodingEra.MODERN_WEB,  # DOS and mainframe code pages are unlikely.
+    )
+    return guess["encoding"] or "utf-8"  # chardet names none for text with control codes, as a log may have.
+
+
+def decode_text(
+    data: bytes,
+    source: str,
+    *,
+    encoding: str | None = None,
+    warn: bool = True,
+    advice: str = "save it as UTF-8",
+) -> str:
+    """Return bytes as text, with plain newlines and no byte order marks.
 
     Args:
         data: The whole content of a file.
         source: What to call the file in a message.
-        warn: Whether to log a guess, with a sample of the text for the user to check.
+        encoding: The file's encoding. By default it is guessed.
+        warn: Whether to log a guess that is not Unicode, with a sample of the text for the user to check.
+        advice: What a message tells the user to do about a wrong encoding.
 
     Raises:
-        ConfigError: If the bytes are not text.
+        ConfigError: If the bytes are not text in that encoding.
     """
-    # Valid Unicode never goes to chardet, which takes a log with colour codes for binary, misreads some
-    # short UTF-16, and needs a tenth of a second to load. JSON's rule tells UTF-8, -16 and -32 apart.
-    encoding = json.detect_encoding(data)
+    name = encoding or guess_encoding(data)
     try:
-        text = data.decode(encoding)
+        text = data.decode(name)
     except UnicodeDecodeError as error:
-        # A code page would only garble a file that is Unicode with some damage.
-        may_be_code_page = encoding == "utf-8" and not _is_mostly_utf8(data)
-        guessed = _decode_code_page(data, source, warn) if may_be_code_page else None
-        if guessed is None:
-            line = error.object.count(b"\n", 0, error.start) + 1
-            name = encoding.removesuffix("-sig").upper()
-            raise ConfigError(f"{source}:{line}: this is not {name} text. Save it as UTF-8.") from None
-        text = guessed
+        line = error.object[: error.start].decode(name, "replace").count("\n") + 1
+        label = name.upper().removesuffix("-SIG")
+        raise ConfigError(
+            f"{source}:{line}: this is not {label} text. {advice[0].upper()}{advice[1:]}."
+        ) from None
+    text = plain_lines(text)
+    if warn and not encoding and not _is_unicode_name(name):
+        logger.warning(
+            "%s is not UTF-8, so it is read as %s. If %r looks wrong, %s.",
+            source,
+            name,
+            _sample(text),
+            advice,
+        )
+    return text
+
+
+def plain_lines(text: str) -> str:
+    """Return text with plain newlines and no byte order marks."""
     text = text.replace("\r\n", "\n").replace("\r", "\n")
     # Joining two files leaves the second one's byte order mark at the start of a line.
     return text.lstrip("\ufeff").replace("\n\ufeff", "\n")
 
 
 def is_unicode(data: bytes) -> bool:
-    """Return whether `decode_text` reads these bytes exactly, with no guess."""
+    """Return whether `decode_text` reads these bytes as Unicode, and not as a legacy code page."""
     try:
-        data.decode(json.detect_encoding(data))
+        name = guess_encoding(data)
+        data.decode(name)
     except UnicodeDecodeError:
         return False
-    return True
+    return _is_unicode_name(name)
 
 
-def _is_mostly_utf8(data: bytes) -> bool:
-    """Return whether at least half of the characters beyond ASCII are well-formed UTF-8."""
-    text = data.decode("utf-8", "replace")
-    beyond_ascii = len(text) - len(text.encode("ascii", "ignore"))
-    return 2 * text.count("\ufffd") <= beyond_ascii
+def _sample(text: str) -> str:
+    """Return the first line that is not ASCII, which is where a wrong guess shows, cut to a few words."""
+    match = _NOT_ASCII.search(text)
+    position = match.start() if match else 0
+    before = text[max(position - _SAMPLE_MARGIN, 0) : position].rpartition("\n")[2]
+    after = text[position : position + _SAMPLE_MARGIN].partition("\n")[0]
+    return (before + after).strip()
 
 
-def _decode_code_page(data: bytes, source: str, warn: bool) -> str | None:
-    """Return the text in the encoding that chardet finds likeliest, or None if it finds none that fits."""
-    import chardet
-
-    guess = chardet.detect(
-        data,
-        max_bytes=len(data),  # By default it reads only the start.
-        encoding_era=chardet.EncodingEra.MODERN_WEB,  # DOS and mainframe code pages are unlikely.
-        exclude_encodings=["utf-16-le", "utf-16-be"],  # A file that is only in part UTF-16 would pass for it.
-    )
-    encoding = guess["encoding"]
-    if encoding and guess["confidence"] < _WEAK_GUESS and _could_be_western(data):
-        encoding = "Windows-1252"
-    if encoding is None:
-        return None
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError:  # chardet overlooks a last character that is cut short.
-        return None
-    if warn:
-        sample = _SAMPLE.search(text)
-        logger.warning(
-            "%s is not UTF-8, so it is read as %s. If %r looks wrong, save it as UTF-8.",
-            source,
-            encoding,
-            sample[0].strip() if sample else "",
-        )
-    return text
+def _is_unicode_name(encoding: str) -> bool:
+    return codecs.lookup(encoding).name.startswith(_UNICODE_NAMES)
 
 
-def _could_be_western(data: bytes) -> bool:
-    """Return whether the bytes read plausibly as Windows-1252, which is what Excel saves in the West."""
-    return not _NOT_WESTERN.search(data.decode("cp1252", "replace"))
-
-
-def _too_large(path: Path, limit: int) -> ConfigError:
+def too_large(path: Path, limit: int) -> ConfigError:
+    """Return the error for a file of over `limit` bytes."""
     size = f"{limit // MIB} MiB" if limit >= MIB else f"{limit // KIB} KiB"
     return ConfigError(f"{path} is over the limit of {size}.")
 

@@ -15,6 +15,7 @@ from coterie._kernel import Kernel
 from coterie._providers import ProviderRegistry
 from coterie._runtime.chat import last_turn, request_for_turn
 from coterie._runtime.control import cancel_run, end_run
+from coterie._runtime.conversations import split_conversation
 from coterie._runtime.prepare import ModelResolver, PreparedTeam
 from coterie._runtime.remote import RemoteBackend, Submission
 from coterie._runtime.replay import check_can_resume, replay_recording
@@ -97,6 +98,7 @@ class Runner:
         Raises:
             CoterieError: If the run fails or cannot begin. Its `run` holds the work so far, if there is any.
         """
+        request = await split_conversation(request, self.store)
         if request.chat:
             request = await request_for_turn(request, self.store)
         run = None
@@ -148,6 +150,7 @@ class Runner:
         events = await self.store.read(request.id) if request.id else []
         if not events:
             return None
+        request = await split_conversation(request, self.store)
         recording = Recording(events, host.changes)
         check = replay_recording if recording.record.status == "done" else check_can_resume
         try:

@@ -7,15 +7,16 @@ import io
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
+from typing import TextIO
 
 from coterie._foundation.errors import ConfigError
 from coterie._tables.grids import (
     MAX_ROWS,
-    MAX_TITLE_ROWS,
     NO_HEADER,
     GridRow,
     Header,
     Record,
+    check_row_count,
     find_header,
     has_text,
     number_rows,
@@ -28,38 +29,69 @@ MAX_CELL_CHARACTERS = 2**24
 _DELIMITERS = (",", ";", "\t", "|")
 _DELIMITERS_TAB_FIRST = ("\t", ",", ";", "|")
 
-# This is enough for the titles, the header, and one row more than the limit allows.
-_MAX_PARSED_ROWS = MAX_TITLE_ROWS + 1 + MAX_ROWS + 1
+_MAX_COUNTED_LINE = 2**22  # This is in characters.
 
 
-def read_delimited(text: str, source: str, wanted: Collection[str], *, prefer_tabs: bool) -> list[Record]:
+def read_delimited(
+    text: str, source: str, wanted: Collection[str], columns: Sequence[str], *, prefer_tabs: bool
+) -> list[Record]:
     """Return the records of delimited text, using the delimiter that gives the best header."""
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARACTERS))
-    delimiters = _DELIMITERS_TAB_FIRST if prefer_tabs else _DELIMITERS
     errors = []
-    for delimiter, header in _best_headers(text, source, wanted, delimiters).items():
+    for delimiter, header in _best_headers(text, source, wanted, columns, prefer_tabs).items():
         try:
             return _read_records(text, source, delimiter, header.row)
         except ConfigError as error:
-            # A header of one cell does not show the delimiter, so look on for one that splits no row.
-            if header.score.cells != 1:
+            # Neither one name nor given names show the delimiter, so look on for one that fits every row.
+            if header.score.cells != 1 and not columns:
                 raise
             errors.append(error)
     raise errors[0]
 
 
+def check_delimited_size(
+    file: TextIO, top: str, source: str, wanted: Collection[str], columns: Sequence[str], *, prefer_tabs: bool
+) -> None:
+    """Raise `ConfigError` at the first row past the limit, holding no row. `top` is the start of the file."""
+    delimiter, header = next(iter(_best_headers(top, source, wanted, columns, prefer_tabs).items()))
+    names = header.row.cells
+    lines = islice(_short_lines(file), header.row.number, None)
+    rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=_is_padded(header.row))
+    is_header_skipped = len(names) > 1
+    count = 0
+    with suppress(csv.Error):  # Reading the file will name the line.
+        for cells in rows:
+            if "".join(cells).strip() and not (is_header_skipped and cells == names):
+                count += 1
+                if count > MAX_ROWS:
+                    break
+    check_row_count(count, source)
+
+
+def _short_lines(file: TextIO) -> Iterator[str]:
+    """Yield a file's lines, up to any that is too long to hold merely for counting."""
+    while 0 < len(line := file.readline(_MAX_COUNTED_LINE)) < _MAX_COUNTED_LINE:
+        yield line.lstrip("\ufeff")
+
+
 def _best_headers(
-    text: str, source: str, wanted: Collection[str], delimiters: Sequence[str]
+    text: str, source: str, wanted: Collection[str], columns: Sequence[str], prefer_tabs: bool
 ) -> dict[str, Header]:
     """Return the delimiters that tie for the best header, each with the header that it gives."""
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARACTERS))
     headers = {}
-    for delimiter in delimiters:
+    for delimiter in _DELIMITERS_TAB_FIRST if prefer_tabs else _DELIMITERS:
         with suppress(ConfigError):
-            headers[delimiter] = find_header(_parse(text, source, delimiter, strict=False), wanted)
+            headers[delimiter] = find_header(_parse(text, source, delimiter, strict=False), wanted, columns)
     if not headers:
         return {",": NO_HEADER}
     best_score = max(header.score for header in headers.values())
     return {delimiter: header for delimiter, header in headers.items() if header.score == best_score}
+
+
+def _is_padded(header: GridRow) -> bool:
+    """Return whether a space follows each delimiter."""
+    later_names = header.cells[1:]
+    return bool(later_names) and all(name.startswith(" ") for name in later_names)
 
 
 def _read_records(text: str, source: str, delimiter: str, header: GridRow) -> list[Record]:
@@ -75,11 +107,8 @@ def _read_records(text: str, source: str, delimiter: str, header: GridRow) -> li
 
 def _read_rows(text: str, source: str, delimiter: str, header: GridRow) -> list[GridRow]:
     """Return all the rows that are not blank. Raise `ConfigError` if the quotes are broken."""
-    later_names = header.cells[1:]
-    is_padded = bool(later_names) and all(name.startswith(" ") for name in later_names)
     try:
-        rows = _parse(text, source, delimiter, strict=True, skip_padding=is_padded)
-        return list(islice(rows, _MAX_PARSED_ROWS))
+        return list(_parse(text, source, delimiter, strict=True, skip_padding=_is_padded(header)))
     except ConfigError:
         if delimiter != "\t":
             raise
@@ -117,8 +146,9 @@ def _check_widths(source: str, delimiter: str, header: GridRow, rows: Sequence[G
     width = len(header.cells)
     for row in rows:
         if len(row.cells) > width and row.number > header.number and has_text(row.cells[width:]):
+            names = "the header" if header.number else "--columns"
             raise ConfigError(
-                f"{source}:{row.number}: this row has {len(row.cells)} cells, and the header has {width}. "
+                f"{source}:{row.number}: this row has {len(row.cells)} cells, and {names} has {width}. "
                 f"Put double quotes around a cell that holds {delimiter!r}."
             )
 

@@ -57,6 +57,12 @@ class Header(NamedTuple):
 NO_HEADER = Header(GridRow(0, []), HeaderScore(0, 0))
 
 
+def check_row_count(count: int, source: str) -> None:
+    """Raise `ConfigError` if so many rows are over the limit."""
+    if count > MAX_ROWS:
+        raise ConfigError(f"{source} is over the limit of {MAX_ROWS:,} rows. Split it into smaller parts.")
+
+
 def fold_column(name: str) -> str:
     """Return a form of a column's name that ignores case, separators, and how its accents are composed."""
     composed = unicodedata.normalize("NFC", name)
@@ -85,11 +91,16 @@ def number_rows(grid: Iterable[list[str]]) -> Iterator[GridRow]:
             yield GridRow(number, cells)
 
 
-def find_header(rows: Iterable[GridRow], wanted: Collection[str]) -> Header:
-    """Return the header among the top rows: the first of the widest that name the most wanted columns."""
+def find_header(rows: Iterable[GridRow], wanted: Collection[str], columns: Sequence[str] = ()) -> Header:
+    """Return the header among the top rows: the first of the widest that name the most wanted columns.
+
+    `columns` has the names that the user gave, for a file that has no header.
+    """
     candidates = list(islice(rows, MAX_TITLE_ROWS + 1))
     if not candidates:
         return NO_HEADER
+    if columns:
+        return _given_header(candidates, columns)
     wanted_names = {fold_column(name) for name in wanted}
 
     def score(row: GridRow) -> HeaderScore:
@@ -109,20 +120,38 @@ def find_header(rows: Iterable[GridRow], wanted: Collection[str]) -> Header:
     return Header(max(usual_rows, key=score), HeaderScore(0, cell_count))
 
 
+def _given_header(top_rows: Sequence[GridRow], columns: Sequence[str]) -> Header:
+    """Return a header of the given names, scored by how many rows have a cell for each name."""
+    first = top_rows[0]
+    is_already_there = list(map(fold_column, first.cells)) == list(map(fold_column, columns))
+    row = GridRow(first.number if is_already_there else 0, list(columns))
+    full_rows = sum(1 for each in top_rows if len(each.cells) >= len(columns))
+    return Header(row, HeaderScore(full_rows, len(columns)))
+
+
 def _last_filled_column(row: GridRow) -> int:
     """Measure a row by its last cell, since a header may leave a column unnamed, as pandas does its index."""
     return max(index for index, cell in enumerate(row.cells) if cell.strip())
 
 
 def to_records(source: str, header: GridRow, rows: Iterable[GridRow]) -> list[Record]:
-    """Return the rows beneath the header, stopping one past `MAX_ROWS`. `source` names the file."""
+    """Return the rows beneath the header, or raise `ConfigError` at one too many. `source` names the file."""
     data_rows = list(islice(_rows_beneath(source, header, rows), MAX_ROWS + 1))
+    check_row_count(len(data_rows), source)
+    _check_given_names(source, header, data_rows)
     columns = _name_columns(header, data_rows)
     records = []
     for row in data_rows:
         values = {name: row.cell(index) for name, index in columns.items()}
         records.append(Record(row.number, values))
     return records
+
+
+def _check_given_names(source: str, header: GridRow, rows: Sequence[GridRow]) -> None:
+    """Raise `ConfigError` if the user has named more columns than any row has."""
+    width = max((len(row.cells) for row in rows), default=len(header.cells))
+    if header.number == 0 and width < len(header.cells):
+        raise ConfigError(f"--columns has {len(header.cells)} names, and the rows of {source} have {width}.")
 
 
 def _name_columns(header: GridRow, rows: Sequence[GridRow]) -> dict[str, int]:

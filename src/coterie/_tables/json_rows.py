@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from functools import partial
 from typing import Any, NamedTuple
 
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.jsonvalue import to_jsonable
-from coterie._tables.grids import MAX_ROWS, Record
+from coterie._tables.grids import Record, check_row_count
 
 _BLANKS = re.compile(r"[\s\ufeff]*")
 # If the parser stops at one of these, the likely cause is a comment or a spare comma.
@@ -24,37 +24,61 @@ class _Documents(NamedTuple):
     lines: list[int]
 
 
-def read_json(text: str, source: str) -> list[Record]:
-    """Return the records of a list of objects, of such a list within an object, or of JSON Lines."""
+def read_json(text: str, source: str, columns: Sequence[str], *, may_be_wrapped: bool) -> list[Record]:
+    """Return the records of a list of objects, or of JSON Lines.
+
+    With `may_be_wrapped`, a file of one object is taken to hold such a list, if it has one.
+    """
     documents = _parse_documents(text, source)
     if len(documents.values) == 1:
         document = documents.values[0]
         if isinstance(document, list):
-            return read_mappings(document, source)
-        if isinstance(document, dict) and source.lower().endswith(".json"):
-            return read_mappings(_rows_within(document, source), source)
-    return read_mappings(documents.values, source, documents.lines)
+            return read_mappings(document, source, columns)
+        if isinstance(document, dict) and may_be_wrapped:
+            return read_mappings(_rows_within(document, source), source, columns)
+    return read_mappings(documents.values, source, columns, documents.lines)
 
 
-def read_mappings(rows: Any, source: str, numbers: Sequence[int] = ()) -> list[Record]:
-    """Return a record for each mapping that is not empty, numbered by `numbers` or else from 1."""
+def read_mappings(
+    rows: Any, source: str, columns: Sequence[str], numbers: Sequence[int] = ()
+) -> list[Record]:
+    """Return a record for each row that is not empty, numbered by `numbers` or else from 1.
+
+    A row is a mapping, or with `columns` a list of as many values.
+    """
     if isinstance(rows, Mapping) or not isinstance(rows, Iterable):
         raise ConfigError("data is a file's path, or a list of rows that each map columns to values.")
-    if not numbers:
-        numbers = range(1, MAX_ROWS + 2)  # One row past the limit shows that it is passed.
+    if isinstance(rows, Sized):
+        check_row_count(len(rows), source)
     records = []
-    for number, row in zip(numbers, rows, strict=False):
-        if not isinstance(row, Mapping):
-            raise ConfigError(
-                f'{source}: row {number} is {row!r:.40}, and not an object such as {{"task": ...}}.'
-            )
-        if not row:
+    for index, row in enumerate(rows):
+        check_row_count(index + 1, source)
+        number = numbers[index] if numbers else index + 1
+        values = _named_values(row, columns, source, number)
+        if not values:
             continue
         try:
-            records.append(Record(number, to_jsonable(dict(row))))
+            records.append(Record(number, to_jsonable(values)))
         except ValueError as error:
             raise ConfigError(f"{source}: row {number} cannot be recorded as JSON: {error}.") from None
     return records
+
+
+def _named_values(row: Any, columns: Sequence[str], source: str, number: int) -> dict[str, Any]:
+    if not columns:
+        if isinstance(row, Mapping):
+            return dict(row)
+        raise ConfigError(
+            f'{source}: row {number} is {row!r:.40}, and not an object such as {{"task": ...}}.'
+        )
+    if isinstance(row, Mapping):
+        raise ConfigError(f"{source}: row {number} names its own columns, so leave out --columns.")
+    values = row if isinstance(row, list | tuple) else [row]
+    if len(values) != len(columns):
+        raise ConfigError(
+            f"{source}: row {number} has {len(values)} values, and --columns has {len(columns)}."
+        )
+    return dict(zip(columns, values, strict=True))
 
 
 def _parse_documents(text: str, source: str) -> _Documents:
@@ -63,7 +87,8 @@ def _parse_documents(text: str, source: str) -> _Documents:
     line = 1
     previous_start = 0
     start = _skip_blanks(text, 0)
-    while start < len(text) and len(documents.values) <= MAX_ROWS:
+    while start < len(text):
+        check_row_count(len(documents.values) + 1, source)
         line += text.count("\n", previous_start, start)
         try:
             value, end = decoder.raw_decode(text, start)

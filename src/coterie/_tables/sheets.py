@@ -7,7 +7,7 @@ import re
 import warnings
 import zipfile
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence, Set
 from contextlib import closing
 from datetime import datetime, time
 from decimal import Decimal
@@ -27,16 +27,10 @@ from coterie._tables.grids import (
     number_rows,
     to_records,
 )
+from coterie._tables.sheet_xml import CellRange, scan_sheet
 
 _GIB = 2**30
 MAX_UNPACKED_BYTES = 2 * _GIB  # This is in bytes.
-
-# openpyxl does not report these when it streams a sheet's values, so they are found in the sheet's XML.
-_MERGED_CELLS = re.compile(rb'<mergeCell ref="([A-Z]+)(\d+):[A-Z]+(\d+)"')
-_UNSAVED_FORMULA = re.compile(
-    rb'<c r="([A-Z]+)(\d+)"(?![^>]*t="str")[^>]*><f[^>]*(?:/>|>[^<]*</f>)(?:<v ?/>|<v></v>)?</c>'
-)
-_FAILED_FORMULA = re.compile(rb'<c r="([A-Z]+)(\d+)"[^>]* t="e"')
 
 # Excel writes a tab or a line break within a cell as an escape such as "_x000D_".
 _ESCAPED_WHITE_SPACE = re.compile("_x(000[9AaDd])_")
@@ -49,6 +43,13 @@ class TypedCell(str):
 
     value: Any
     number_format: str
+
+
+class SheetDoubts(NamedTuple):
+    """The numbers of the rows that a sheet's author may not mean to be read as they are stored."""
+
+    hidden: Set[int] = frozenset()
+    uncalculated: Set[int] = frozenset()
 
 
 class _SheetScore(NamedTuple):
@@ -71,17 +72,10 @@ class _Candidate(NamedTuple):
     score: _SheetScore
 
 
-class _CellRange(NamedTuple):
-    """One or more cells down a column. `address` is that of the first, such as "B2", and column A is 0."""
-
-    address: str
-    column: int
-    first_row: int
-    last_row: int
-
-
-def read_workbook(data: bytes, source: str, wanted: Collection[str]) -> list[Record]:
-    """Return the records of the first visible sheet that has the wanted columns."""
+def read_workbook(
+    data: bytes, source: str, wanted: Collection[str], columns: Sequence[str]
+) -> tuple[list[Record], SheetDoubts]:
+    """Return the records of the first visible sheet that has the wanted columns, and the rows in doubt."""
     require_extra("eval", "Reading xlsx", "openpyxl")
     import openpyxl
 
@@ -92,11 +86,11 @@ def read_workbook(data: bytes, source: str, wanted: Collection[str]) -> list[Rec
             warnings.catch_warnings(action="ignore"),  # openpyxl warns of styles, which are not read.
             closing(openpyxl.load_workbook(BytesIO(data), read_only=True, data_only=True)) as book,
         ):
-            sheet, header, _ = _choose_sheet(book.worksheets, source, wanted)
-            xml = archive.read(sheet._worksheet_path)
-            _check_formulas(xml, source, header, wanted)
-            merges = _find_ranges(_MERGED_CELLS, xml, header)
-            return to_records(source, header, _fill_merged_cells(_read_rows(sheet), merges))
+            sheet, header, _ = _choose_sheet(book.worksheets, source, wanted, columns)
+            wanted_names = {fold_column(name) for name in wanted}
+            indexes = {index for index, name in enumerate(header.cells) if fold_column(name) in wanted_names}
+            scan = scan_sheet(archive, sheet._worksheet_path, source, header.number, indexes)
+            records = to_records(source, header, _fill_merged_cells(_read_rows(sheet), scan.merges))
     except ConfigError:
         raise
     except Exception as error:  # A damaged workbook raises whatever its XML happens to lead to.
@@ -104,6 +98,8 @@ def read_workbook(data: bytes, source: str, wanted: Collection[str]) -> list[Rec
             f"{source} cannot be read as xlsx ({error}). If it is xls, ods or protected, save it as plain "
             "xlsx or CSV."
         ) from None
+    hidden = {record.number for record in records} & scan.hidden_rows
+    return records, SheetDoubts(hidden, scan.uncalculated_rows)
 
 
 def _check_archive(archive: zipfile.ZipFile, source: str) -> None:
@@ -113,9 +109,11 @@ def _check_archive(archive: zipfile.ZipFile, source: str) -> None:
         raise ConfigError(f"{source} is Strict Open XML. Save it as plain xlsx or CSV.")
 
 
-def _choose_sheet(sheets: Sequence[Any], source: str, wanted: Collection[str]) -> _Candidate:
+def _choose_sheet(
+    sheets: Sequence[Any], source: str, wanted: Collection[str], columns: Sequence[str]
+) -> _Candidate:
     """Return the best visible sheet, and warn if another has as many of the wanted columns."""
-    candidates = [_score_sheet(sheet, wanted) for sheet in sheets if sheet.sheet_state == "visible"]
+    candidates = [_score_sheet(sheet, wanted, columns) for sheet in sheets if sheet.sheet_state == "visible"]
     best = max(candidates, key=lambda candidate: candidate.score)
     column_counts = [candidate.score.wanted_columns for candidate in candidates]
     if best.score.wanted_columns and column_counts.count(best.score.wanted_columns) > 1:
@@ -123,13 +121,15 @@ def _choose_sheet(sheets: Sequence[Any], source: str, wanted: Collection[str]) -
     return best
 
 
-def _score_sheet(sheet: Any, wanted: Collection[str]) -> _Candidate:
+def _score_sheet(sheet: Any, wanted: Collection[str], columns: Sequence[str]) -> _Candidate:
     top_rows = list(islice(_read_rows(sheet), MAX_TITLE_ROWS + 1))
-    header = find_header(top_rows, wanted)
+    header = find_header(top_rows, wanted, columns)
     header_width = max(count_nonempty(header.row.cells), 2)  # A single cell is always taken for a title.
     rows_above = [row for row in top_rows if row.number < header.row.number]
+    # Given names fit any sheet that is wide enough, however many rows it has.
+    wanted_columns = min(header.score.wanted_columns, 1) if columns else header.score.wanted_columns
     score = _SheetScore(
-        wanted_columns=header.score.wanted_columns,
+        wanted_columns=wanted_columns,
         has_rows=bool(top_rows),
         has_only_titles_above_header=all(count_nonempty(row.cells) < header_width for row in rows_above),
     )
@@ -141,37 +141,7 @@ def _read_rows(sheet: Any) -> Iterator[GridRow]:
     return number_rows(list(map(_read_cell, row)) for row in sheet.iter_rows())
 
 
-def _find_ranges(pattern: re.Pattern[bytes], xml: bytes, header: GridRow) -> Iterator[_CellRange]:
-    """Yield the cells beneath the header that a pattern matches. Its groups are a column and its rows."""
-    from openpyxl.utils import column_index_from_string
-
-    for match in pattern.finditer(xml):
-        letters, *rows = map(bytes.decode, match.groups())
-        first_row = int(rows[0])
-        if first_row > header.number:
-            column = column_index_from_string(letters) - 1
-            yield _CellRange(f"{letters}{first_row}", column, first_row, last_row=int(rows[-1]))
-
-
-def _check_formulas(xml: bytes, source: str, header: GridRow, wanted: Collection[str]) -> None:
-    """In the wanted columns, refuse a formula that has no saved value, and warn of one that failed."""
-    wanted_names = {fold_column(name) for name in wanted}
-    columns = {index for index, name in enumerate(header.cells) if fold_column(name) in wanted_names}
-    for cell in _find_ranges(_UNSAVED_FORMULA, xml, header):
-        if cell.column in columns:
-            raise ConfigError(
-                f"{source}: the formula in {cell.address} has no saved value. Open the file in a spreadsheet "
-                "program and save it."
-            )
-    for cell in _find_ranges(_FAILED_FORMULA, xml, header):
-        if cell.column in columns:
-            logger.warning(
-                "%s has errors such as #N/A, first in %s. They are read as text.", source, cell.address
-            )
-            break
-
-
-def _fill_merged_cells(rows: Iterable[GridRow], merges: Iterable[_CellRange]) -> Iterator[GridRow]:
+def _fill_merged_cells(rows: Iterable[GridRow], merges: Iterable[CellRange]) -> Iterator[GridRow]:
     """Give each row the value of a cell that is merged down over it. Only the first row holds that value."""
     merges_by_first_row = defaultdict(list)
     for merge in merges:

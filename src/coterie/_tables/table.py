@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence, Set
 from pathlib import Path
 from typing import Any
 
@@ -12,22 +12,15 @@ from coterie._foundation.errors import ConfigError
 from coterie._foundation.jsonvalue import as_text
 from coterie._foundation.names import closest_name
 from coterie._foundation.template import fill_template, placeholders
-from coterie._foundation.textfile import MIB, decode_text, read_bytes
-from coterie._tables.delimited import read_delimited
-from coterie._tables.grids import MAX_ROWS, Record, fold_column, without_column_number
-from coterie._tables.json_rows import read_json, read_mappings
-from coterie._tables.sheets import TypedCell, read_workbook
+from coterie._tables.data_file import read_data_file
+from coterie._tables.grids import fold_column, without_column_number
+from coterie._tables.json_rows import read_mappings
+from coterie._tables.options import ReadOptions
+from coterie._tables.sheets import SheetDoubts, TypedCell
 
-MAX_BYTES = 512 * MIB
 _MAX_LISTED_COLUMNS = 50
+_DEFAULT_OPTIONS = ReadOptions()
 
-# These bytes begin a zip archive, which xlsx is, and an old or protected Excel file.
-_WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
-_TSV_SUFFIXES = (".tsv", ".tab")
-_JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"')
-_JSON_START_CHARACTERS = 1000
-_OPENING_FENCE = re.compile(r"\s*```\w*\n")
 _UNQUOTED_NAME = re.compile(r"\s*[^\s\"'][^\"]*")
 
 Data = str | os.PathLike[str] | Iterable[Mapping[str, Any]]
@@ -39,6 +32,7 @@ class Table:
     Args:
         data: The path of a CSV, TSV, JSON, JSON Lines or xlsx file, or the rows themselves.
         wanted: The columns that the caller will read. The file may spell them in another case.
+        options: The encoding and the names of the columns, where the user has given them.
 
     Attributes:
         path: The file, or None if the rows came from Python.
@@ -46,30 +40,43 @@ class Table:
         rows: Each row's values, by the name of the column as the data spells it.
         numbers: Each row's number in its file, where titles, the header and empty rows count too.
         columns: The names of all the columns.
+        doubts: The rows of a sheet that are hidden, or have a formula with no result in a wanted column.
 
     Raises:
         ConfigError: Unless the data can be read, has rows, and has each wanted column just once.
     """
 
-    def __init__(self, data: Data, wanted: Collection[str]) -> None:
+    def __init__(self, data: Data, wanted: Collection[str], options: ReadOptions = _DEFAULT_OPTIONS) -> None:
         self.path: Path | None = None
         if isinstance(data, str | os.PathLike):
             self.path = Path(data).expanduser()
             self.source = str(self.path)
-            records = _read_file(self.path, wanted)
+            records, self.doubts, may_lack_header = read_data_file(self.path, wanted, options)
         else:
             self.source = "The data"
-            records = read_mappings(data, self.source)
-        if not records:
-            raise ConfigError(f"{self.source} has no rows.")
-        if len(records) > MAX_ROWS:
-            raise ConfigError(f"{self.source} is over the limit of {MAX_ROWS:,} rows.")
+            if options.encoding:
+                raise ConfigError("encoding serves only a file, and the data is a list of rows.")
+            records = read_mappings(data, self.source, options.columns)
+            self.doubts = SheetDoubts()
+            may_lack_header = False
 
         self.numbers = [record.number for record in records]
         self.rows = [record.values for record in records]
         self.columns = list(dict.fromkeys(name for row in self.rows for name in row))
+        self._may_lack_header = may_lack_header
         self._typed_cells = _extract_typed_cells(self.rows)
-        self._spellings = {name: self._find_spellings(name) for name in wanted}
+        self._spellings = {name: self._find_spellings(name) for name in wanted if records}
+        # A formula that has no value leaves its row empty, and that is the better thing to report.
+        if not records and not self.doubts.uncalculated:
+            raise ConfigError(f"{self.source} has no rows.{self._header_advice}")
+
+    def drop_rows(self, numbers: Set[int]) -> None:
+        """Leave out the rows that have these numbers."""
+        kept = [index for index, number in enumerate(self.numbers) if number not in numbers]
+        self.numbers = [self.numbers[index] for index in kept]
+        self.rows = [self.rows[index] for index in kept]
+        typed = self._typed_cells
+        self._typed_cells = {new: typed[old] for new, old in enumerate(kept) if old in typed}
 
     def cell(self, row: Mapping[str, Any], column: str) -> Any:
         """Return a row's value in a wanted column, or "" if it has none."""
@@ -122,8 +129,14 @@ class Table:
         message = f"{self.source} has no column {wanted!r:.80}. Its columns are: {', '.join(listed)}."
         closest = closest_name(wanted, self.columns)
         if closest is not None:
-            message += f" Did you mean {closest!r}?"
-        return ConfigError(message)
+            return ConfigError(f"{message} Did you mean {closest!r}?")
+        return ConfigError(message + self._header_advice)
+
+    @property
+    def _header_advice(self) -> str:
+        if not self._may_lack_header:
+            return ""
+        return " If it has no header, name its columns with --columns (columns= in Python)."
 
 
 def columns_of(task: str) -> list[str]:
@@ -135,31 +148,6 @@ def columns_of(task: str) -> list[str]:
         raise ConfigError('task is the name of a column, or a template such as "Translate: {text}".')
     names = [name for name in placeholders(task) if _UNQUOTED_NAME.fullmatch(name)]
     return names or [task]
-
-
-def _read_file(path: Path, wanted: Collection[str]) -> list[Record]:
-    source = str(path)
-    data = read_bytes(path, MAX_BYTES)
-    # A workbook is known by its content and not by its name, since many an .xls file is text.
-    if data.startswith(_WORKBOOK_SIGNATURES):
-        return read_workbook(data, source, wanted)
-    text = decode_text(data, source)
-    if "\0" in text:
-        raise ConfigError(f"{source} is not text. Save it as CSV, TSV, JSON, JSON Lines or xlsx.")
-    text = _strip_code_fence(text)
-    suffix = path.suffix.lower()
-    if suffix in _JSON_SUFFIXES or _JSON_START.match(text[:_JSON_START_CHARACTERS]):
-        return read_json(text, source)
-    return read_delimited(text, source, wanted, prefer_tabs=suffix in _TSV_SUFFIXES)
-
-
-def _strip_code_fence(text: str) -> str:
-    """Remove the fence around text that was copied from a chat. Its lines keep their numbers."""
-    opening = _OPENING_FENCE.match(text)
-    if opening is None:
-        return text
-    blank_lines = "\n" * opening[0].count("\n")
-    return blank_lines + text[opening.end() :].rstrip().removesuffix("```")
 
 
 def _extract_typed_cells(rows: Sequence[dict[str, Any]]) -> dict[int, dict[str, TypedCell]]:

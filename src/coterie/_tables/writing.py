@@ -29,7 +29,7 @@ _ILLEGAL_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 # JSON allows these within a string, but some readers of JSON Lines end a line at them.
 _UNICODE_LINE_BREAK = re.compile("[\x85\u2028\u2029]")
 
-_MAX_XLSX_CELL_CHARACTERS = 32_767
+_MAX_XLSX_CELL_UNITS = 32_767  # Excel counts in UTF-16, where an emoji takes two units.
 _MAX_XLSX_DIGITS = 15
 _CUT_MARK = " [cut]"
 
@@ -239,8 +239,10 @@ class _SheetWriter:
             return value
         if not value:
             return None
-        if len(value) > _MAX_XLSX_CELL_CHARACTERS:
-            value = value[: _MAX_XLSX_CELL_CHARACTERS - len(_CUT_MARK)] + _CUT_MARK
+        utf16 = value.encode("utf-16-le", "replace")
+        if len(utf16) > 2 * _MAX_XLSX_CELL_UNITS:
+            kept = utf16[: 2 * (_MAX_XLSX_CELL_UNITS - len(_CUT_MARK))]
+            value = kept.decode("utf-16-le", "ignore") + _CUT_MARK  # This drops half a character.
             self.cut_cells += 1
         cell = self._new_cell(self._sheet, _ILLEGAL_IN_XML.sub("\ufffd", value))
         cell.data_type = "s"  # Otherwise openpyxl takes text that begins with "=" for a formula.

@@ -13,7 +13,11 @@ from coterie._cli.errors import ExitCode
 from coterie._cli.options import (
     BatchBudgetOption,
     BatchIdOption,
+    BlanksOption,
+    ColumnsOption,
     ConcurrencyOption,
+    EncodingOption,
+    HiddenOption,
     JsonOption,
     ModelOption,
     QuietOption,
@@ -22,6 +26,7 @@ from coterie._cli.options import (
     TaskColumnOption,
     TeamArgument,
     TemporalOption,
+    UncalculatedOption,
     parse_values,
 )
 from coterie._cli.output import (
@@ -46,7 +51,9 @@ _DETAIL_WIDTH = 300
 
 def batch(
     team: TeamArgument,
-    data: Annotated[Path, typer.Argument(metavar="DATA", help="CSV, TSV, JSON, JSON Lines or xlsx.")],
+    data: Annotated[
+        Path, typer.Argument(metavar="DATA", help="CSV, TSV, JSON, JSON Lines or xlsx; also .gz.")
+    ],
     task: TaskColumnOption,
     out: Annotated[Path, typer.Option(metavar="FILE", help="The results: .csv, .xlsx or .jsonl.")],
     concurrency: ConcurrencyOption = 8,
@@ -58,6 +65,11 @@ def batch(
     rerun: Annotated[
         bool, typer.Option("--rerun", help="After a change, run rows again though they had side effects.")
     ] = False,
+    encoding: EncodingOption = None,
+    columns: ColumnsOption = None,
+    blanks: BlanksOption = None,
+    hidden: HiddenOption = None,
+    uncalculated: UncalculatedOption = None,
     model: ModelOption = None,
     values: SetOption = None,
     json: JsonOption = False,
@@ -91,6 +103,11 @@ def batch(
             values=parse_values(values),
             store=store,
             temporal=temporal,
+            encoding=encoding,
+            columns=columns,
+            blanks=blanks,
+            hidden=hidden,
+            uncalculated=uncalculated,
         )
     )
 

@@ -14,7 +14,11 @@ from coterie._cli.errors import ExitCode
 from coterie._cli.options import (
     BatchBudgetOption,
     BatchIdOption,
+    BlanksOption,
+    ColumnsOption,
     ConcurrencyOption,
+    EncodingOption,
+    HiddenOption,
     JsonOption,
     ModelOption,
     QuietOption,
@@ -23,6 +27,7 @@ from coterie._cli.options import (
     TaskColumnOption,
     TeamsArgument,
     TemporalOption,
+    UncalculatedOption,
     parse_values,
 )
 from coterie._cli.output import format_command, format_count, print_json, print_message, reserve_stdout
@@ -42,7 +47,7 @@ _MAX_LISTED_QUESTIONS = 20
 
 def compare(
     teams: TeamsArgument,
-    data: Annotated[Path, typer.Option(metavar="FILE", help="CSV, TSV, JSON, JSON Lines or xlsx.")],
+    data: Annotated[Path, typer.Option(metavar="FILE", help="CSV, TSV, JSON, JSON Lines or xlsx; also .gz.")],
     task: TaskColumnOption,
     score: Annotated[
         str, typer.Option(metavar="SCORER", help="exact, number, contains, judge or file.py:function.")
@@ -72,6 +77,11 @@ def compare(
     concurrency: ConcurrencyOption = 8,
     budget: BatchBudgetOption = None,
     id: BatchIdOption = None,
+    encoding: EncodingOption = None,
+    columns: ColumnsOption = None,
+    blanks: BlanksOption = None,
+    hidden: HiddenOption = None,
+    uncalculated: UncalculatedOption = None,
     model: ModelOption = None,
     values: SetOption = None,
     json: JsonOption = False,
@@ -112,6 +122,11 @@ def compare(
             values=parse_values(values),
             store=store,
             temporal=temporal,
+            encoding=encoding,
+            columns=columns,
+            blanks=blanks,
+            hidden=hidden,
+            uncalculated=uncalculated,
         )
     )
 
