@@ -163,7 +163,7 @@ class Agent(DeclaredMember, Generic[T]):
         if self.memory:
             memory = AgentMemory(self.memory, ctx, task)
             history = memory.window()
-            recalled = await memory.recalled()
+            recalled = await memory.recalled(self.tools)
         conversation = self._begin_conversation(ctx, task, history, recalled)
         run_checks = partial(self._run_checks, ctx, task)
         loop = AgentLoop(self, ctx, conversation, toolbox, self._typed, run_checks, memory)
