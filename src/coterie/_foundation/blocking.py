@@ -11,6 +11,8 @@ from concurrent.futures import Future, wait
 from contextlib import suppress
 from typing import Any, TypeVar
 
+from coterie._foundation.kept_loop import run_on_kept_loop, run_on_new_loop
+
 T = TypeVar("T")
 
 # After a polite request to stop, the work under way has this many seconds to end. Container platforms
@@ -18,17 +20,17 @@ T = TypeVar("T")
 DRAIN_TIMEOUT = 25.0
 
 
-def block_on(start: Callable[[], Coroutine[Any, Any, T]]) -> T:
+def block_on(start: Callable[[], Coroutine[Any, Any, T]], *, keep_loop: bool = False) -> T:
     """Run the coroutine that `start` makes, and return its result.
 
-    Ctrl-C cancels the coroutine, waits for it to tidy up, and then raises KeyboardInterrupt.
+    Ctrl-C cancels the coroutine, waits for it to tidy up, and then raises KeyboardInterrupt. With
+    `keep_loop`, it runs on the same event loop as the last such call did.
     """
+    run: Callable[..., T] = run_on_kept_loop if keep_loop else run_on_new_loop
     if asyncio._get_running_loop() is not None:
         # This thread's loop is busy running the caller, as in Jupyter.
-        return _run_on_another_thread(start)
-    # Given a factory, the runner leaves this thread's current loop as it found it.
-    with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
-        return runner.run(start())
+        return _run_on_another_thread(run, start)
+    return run(start)
 
 
 def on_signal(number: int, callback: Callable[[], object]) -> None:
@@ -63,7 +65,7 @@ def stop_politely(drain: Callable[[], object], *signals: int) -> None:
         on_signal(number, stop)
 
 
-def _run_on_another_thread(start: Callable[[], Coroutine[Any, Any, T]]) -> T:
+def _run_on_another_thread(run: Callable[..., T], start: Callable[[], Coroutine[Any, Any, T]]) -> T:
     result: Future[T] = Future()
     main_task: Future[asyncio.Task[Any]] = Future()
 
@@ -75,7 +77,7 @@ def _run_on_another_thread(start: Callable[[], Coroutine[Any, Any, T]]) -> T:
 
     def work() -> None:
         try:
-            result.set_result(asyncio.run(main()))
+            result.set_result(run(main))
         except BaseException as error:
             result.set_exception(error)
 
