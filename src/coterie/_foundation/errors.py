@@ -67,6 +67,10 @@ class CoterieError(Exception):
             return f"{self.path}: {self.message}"
         return self.message
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Unpickling must not call the constructor, since a subclass's may take other arguments.
+        return type(self).__new__, (type(self),), {"args": self.args, **vars(self)}
+
 
 class ConfigError(CoterieError):
     """There is a mistake in a team, a team file, an argument or the environment."""
@@ -197,6 +201,14 @@ def stored_kind(error: BaseException) -> str:
         return _KINDS_BY_ERROR[cls]
     # `vars` leaves out inherited attributes, so a subclass does not take its parent's name.
     return str(vars(cls).get("stored_as") or cls.__name__)
+
+
+def message_of(error: BaseException) -> str:
+    """Return an exception's message, even if its own `__str__` fails."""
+    try:
+        return str(error)
+    except Exception:
+        return " ".join(argument for argument in error.args if type(argument) is str)
 
 
 def first_error(error: BaseException) -> BaseException:

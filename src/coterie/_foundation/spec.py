@@ -76,6 +76,17 @@ class Spec(BaseModel):
         """Return what decides the result of a step that is one of this object's methods."""
         return self
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Pickle cannot find a class such as `Agent[Invoice]` by its name, and only type checkers need it.
+        cls = self.__pydantic_generic_metadata__["origin"] or type(self)
+        return object.__new__, (cls,), self.__getstate__()
+
+    def __getstate__(self) -> dict[Any, Any]:
+        """Leave cached properties out of a pickle. They hold such things as classes that have no name."""
+        state = super().__getstate__()
+        fields = type(self).model_fields
+        return state | {"__dict__": {name: value for name, value in vars(self).items() if name in fields}}
+
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
         """Return a copy, with the fields in `update` replaced. As in pydantic, those are not validated."""
         copy = super().model_copy(update=update, deep=deep)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from enum import Enum, auto
-from functools import update_wrapper
-from types import MethodType
+from functools import cached_property, update_wrapper
+from types import FunctionType, MethodType
 from typing import Any, Generic, Never, ParamSpec, TypeVar, overload
 
 from coterie._foundation.errors import ConfigError
@@ -77,6 +78,26 @@ class Tool(Generic[P, R]):
             return self
         return Tool(MethodType(self.function, instance), self.flags)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle finds a function by its name, which after `@tool` leads to the tool and not the function."""
+        function = self.function
+        named = _found_by_name(function) if isinstance(function, FunctionType) else None
+        if isinstance(named, Tool) and named.function is function:
+            return _unpickle_decorated, (named._get_function, self.flags)
+        return _with_flags, (function, self.flags), {"schema": self.schema}
+
+    @cached_property
+    def _get_function(self) -> Callable[[], Any]:
+        """A way to the function that pickle can find by name, and that cloudpickle can send whole."""
+        function = self.function
+
+        def get_function() -> Any:
+            return function
+
+        get_function.__module__ = function.__module__
+        get_function.__qualname__ = f"{function.__qualname__}._get_function"
+        return get_function
+
     def _apply_flags(self, taint: Taint) -> None:
         """Within a run, a direct call cannot wait for a person, so one that would need to is refused."""
         name = self.flags.get("name") or getattr(self, "__name__", "a function")
@@ -92,6 +113,23 @@ class Tool(Generic[P, R]):
             )
         if self.flags.get("untrusted"):
             taint.mark(name)
+
+
+def _with_flags(function: Any, flags: dict[str, Any]) -> Tool[..., Any]:
+    if isinstance(function, Tool):
+        return Tool(function.function, function.flags | flags)
+    return Tool(function, dict(flags))
+
+
+def _unpickle_decorated(get_function: Callable[[], Any], flags: dict[str, Any]) -> Tool[..., Any]:
+    return Tool(get_function(), flags)
+
+
+def _found_by_name(function: FunctionType) -> object:
+    found = sys.modules.get(function.__module__)
+    for name in function.__qualname__.split("."):
+        found = getattr(found, name, None)
+    return found
 
 
 @overload
@@ -189,9 +227,7 @@ def tool(
     def add_flags(function: Any) -> Tool[..., Any]:
         if not callable(function):
             raise ConfigError(f"A tool is a function, not {function!r:.60}.")
-        if isinstance(function, Tool):
-            return Tool(function.function, function.flags | flags)
-        return Tool(function, dict(flags))
+        return _with_flags(function, flags)
 
     return add_flags if function is None else add_flags(function)
 
