@@ -128,7 +128,10 @@ async def test_team_code_that_gives_up_on_a_step_and_tries_again_is_asked_about(
 
     async def send(to):
         sent.append(to)
-        await asyncio.Future()
+        try:
+            await asyncio.Future()
+        finally:
+            await asyncio.sleep(0.05)  # The second try comes while the first is still tidying up.
 
     async def team(ctx: Context, task):
         try:

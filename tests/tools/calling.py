@@ -1,7 +1,13 @@
 """Running an agent to see what its model is told about its tools and their results."""
 
 from coterie import Agent, run
+from coterie._types.messages import ToolCall
 from coterie.testing import ScriptedModel
+
+
+def written_call(name, arguments):
+    """Return a call whose arguments are this very text, which need not be JSON."""
+    return ToolCall("", name, arguments)
 
 
 async def results(tools, *calls):

@@ -52,15 +52,15 @@ class StepExecutor:
         self._unsure = recording.unsure_steps
         self._resources = resources
         self._threads = asyncio.Semaphore(MAX_THREADS)
-        self._under_way: set[str] = set()  # The paths of the steps that are being run or asked about.
-        self._left_running: dict[str, StepCall] = {}  # By path.
+        self._tasks: dict[str, asyncio.Task[Any] | None] = {}  # Of the steps being run or asked about.
+        self._calls: dict[str, StepCall] = {}  # Those that are running or were left running, by path.
         self._shared = SharedSteps(resources.store, recording.record) if self._started.trial else None
 
     async def run(self, step: Step, hash: str) -> StepEnded:
         """Return a step's outcome: its result, its failure, or what a person said in its place."""
         outcome = StepEnded(0.0, step.path, hash)
         current_resources.set(self._resources)
-        self._under_way.add(step.path)
+        self._tasks[step.path] = asyncio.current_task()
         try:
             earlier_tries = await self._earlier_tries(step, hash)
             running = self._call_to_join(step, earlier_tries)
@@ -71,7 +71,7 @@ class StepExecutor:
             else:
                 await self._ask_and_run(step, outcome, earlier_tries)
         finally:
-            self._under_way.discard(step.path)
+            self._tasks.pop(step.path, None)
 
         if not outcome.unsure:
             outcome.settles = [[start.path, start.hash] for start in earlier_tries if start.path != step.path]
@@ -102,22 +102,27 @@ class StepExecutor:
         own_start = self._unsure.start_of((step.path, hash))
         tries = [own_start] if own_start else []
         name = step.function.name
-        if all(start.path in self._under_way for start in self._unsure.starts_of(name)):
+        if all(self._is_under_way(start.path) for start in self._unsure.starts_of(name)):
             return tries
         # Steps that a crash cut off together are taken up together, and each answers for its own earlier try.
         await asyncio.sleep(0)
         identity = call_identity(step)
         for start in self._unsure.starts_of(name):
-            if is_same_call(start, step, identity) and start.path not in self._under_way:
+            if is_same_call(start, step, identity) and not self._is_under_way(start.path):
                 tries.append(start)
         return tries
+
+    def _is_under_way(self, path: str) -> bool:
+        """A step that team code has given up on is not under way, however long it takes to tidy up."""
+        task = self._tasks.get(path)
+        return task is not None and not task.cancelling()
 
     def _call_to_join(self, step: Step, earlier_tries: list[StepStarted]) -> StepCall | None:
         """Return an earlier try whose thread went on after its time-out, if it can serve for this step."""
         if step.function.idempotent:  # A fresh call does no harm, and the earlier one may hang for good.
             return None
         for start in earlier_tries:
-            call = self._left_running.get(start.path)
+            call = self._calls.get(start.path)
             if call and call.was_left_running and call.step.function.call == step.function.call:
                 return call
         return None
@@ -199,12 +204,13 @@ class StepExecutor:
             current_step_key.set(key)
             report = StepReport(outcome.memory_uses)
             current_step.set(report)
+            self._calls[step.path] = call
             try:
                 with watch_step(step, outcome, rerun=self._started.id if self._started.reuse else ""):
                     result = await call.result(step.timeout)
             finally:
-                if call.was_left_running:
-                    self._left_running[step.path] = call
+                if not call.was_left_running:
+                    del self._calls[step.path]
         self._fill_in(outcome, call, result)
         for warning in report.warnings:
             self._live.warn(step.path, f"In a run that {function.name} started, at {warning}", warning.kind)
@@ -215,6 +221,8 @@ class StepExecutor:
         outcome.result = redact_value(result.value)
         if outcome.result is not result.value:
             self._live.warn(outcome.path, f"A key was removed from the result of {function.name}.")
+        if result.warning:
+            self._live.warn(outcome.path, result.warning)
         outcome.exact = redact_value(result.exact)
         outcome.error = result.error
         outcome.unsure = result.unsure

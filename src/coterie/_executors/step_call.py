@@ -7,12 +7,16 @@ import contextvars
 import inspect
 import threading
 import traceback
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Generator, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from coterie._executors.step_errors import leaves_outcome_unknown
+from coterie._foundation.concurrency import is_being_stopped
+from coterie._foundation.errors import first_error
 from coterie._foundation.json_reader import reader_of_twins
+from coterie._foundation.plain_values import for_a_model, lost_result_text, with_plain_numbers
 from coterie._foundation.recorded import PlainJson, record_result
 from coterie._types.effects import Step
 from coterie._types.events import Failure
@@ -28,6 +32,12 @@ class StepResult(NamedTuple):
     error: Failure | None = None
     unsure: bool = False  # The failure does not tell whether the function took effect.
     exact: Any = None
+    warning: str = ""
+
+
+class _Returned(NamedTuple):
+    value: Any
+    shown: StepResult | None = None  # What a model is shown, if the function is its tool.
 
 
 class StepCall:
@@ -53,47 +63,108 @@ class StepCall:
         """Call the function, unless it was left running, and wait for its result."""
         set_taint(self.taint)
         time_limit = asyncio.timeout(timeout)
-        try:
+        # The function gets a task of its own. Otherwise it could end ours by cancelling its task, or by
+        # awaiting one that raises GeneratorExit.
+        call = asyncio.create_task(self._call())
+        with suppress(TimeoutError, asyncio.CancelledError):
             async with time_limit:
-                value, error = await self._call()
-                if error:
-                    return _failed(error)
-                if inspect.isawaitable(value):
-                    value = await value
-                if isinstance(value, AsyncIterator):
-                    value = [item async for item in value]
-        except (KeyboardInterrupt, GeneratorExit):
-            raise
-        except BaseException as error:
-            task = asyncio.current_task()
-            if task and task.cancelling():  # The run cancelled the step, whatever the function made of that.
-                raise asyncio.CancelledError from None
-            if time_limit.expired():
-                return StepResult(
-                    error=Failure("TimeoutError", f"no result within {timeout:g} s"), unsure=True
-                )
-            return _failed(error)
+                await call
+        outcome = asyncio.CancelledError() if call.cancelled() else call.result()
+        if isinstance(outcome, _Returned):
+            return self._record(outcome)
+        # If the run cancelled the step, it does not matter what the function made of that.
+        if is_being_stopped(asyncio.current_task()):
+            raise asyncio.CancelledError
+        if time_limit.expired():
+            return StepResult(error=Failure("TimeoutError", f"no result within {timeout:g} s"), unsure=True)
+        return _failed(outcome)
+
+    async def _call(self) -> _Returned | BaseException:
+        """Return what the function returned, or what it raised."""
+        assert self.step.call
         try:
-            recorded = record_result(value, self._returns, self.step.function.body)
-        except ValueError as error:
-            failure = Failure("Unrecordable", f"its result cannot be recorded as JSON: {error}")
-            return StepResult(error=failure, unsure=True)
+            if self.step.function.is_async:
+                value = self.step.call()
+            else:
+                self._thread = self._thread or _call_in_thread(self._call_sync)
+                value, error = await asyncio.shield(self._thread)
+                self._thread = None
+                if error is not None:
+                    return error
+                if isinstance(value, _Returned):
+                    return value
+            if inspect.isawaitable(value):
+                value = await value
+            if isinstance(value, AsyncIterator):
+                value = [item async for item in value]
+            return self._read_whole(value)
+        except KeyboardInterrupt:
+            raise
+        except BaseException as raised:
+            return raised
+
+    def _call_sync(self) -> Any:
+        """The result is read on the function's own thread, since a database's cursor may work on no other."""
+        assert self.step.call
+        value = self.step.call()
+        if inspect.isawaitable(value) or isinstance(value, AsyncIterator):
+            return value
+        return self._read_whole(value)
+
+    def _read_whole(self, value: Any) -> _Returned:
+        """Run an iterator to its end, and put a tool's result in the form that a model is shown."""
+        is_for_a_model = self.step.returns is PlainJson
+        if isinstance(value, Generator) and is_for_a_model:
+            value = _items_and_result(value)
+        elif isinstance(value, Iterator):
+            value = list(value)
+        if not is_for_a_model:
+            return _Returned(value)
+        try:
+            return _Returned(value, StepResult(for_a_model(value)))
+        except Exception as error:  # The value's own methods may raise anything.
+            warning = (
+                f"{self.step.function.name} ran, but the model was not shown its result, "
+                f"of type {type(value).__name__}. Have it return plain data."
+            )
+            return _Returned(value, StepResult(lost_result_text(error), warning=warning))
+
+    def _record(self, returned: _Returned) -> StepResult:
+        value, shown = returned
+        if shown is None:
+            return self._record_exactly(value)
         # A model is shown only the JSON of a tool's result, which must then tell twins apart.
-        is_for_a_model = self._returns is PlainJson and isinstance(recorded.json, dict | list)
-        reader = reader_of_twins(self.step.function.returns) if is_for_a_model else None
-        if reader and self._tags_twins:
-            return StepResult(reader.as_written(value, recorded.json))
+        if self._tags_twins and isinstance(shown.value, dict | list):
+            reader = reader_of_twins(self.step.function.returns)
+            if reader:
+                return StepResult(reader.as_written(value, shown.value))
+        return shown
+
+    def _record_exactly(self, value: Any) -> StepResult:
+        body = self.step.function.body
+        try:
+            try:
+                recorded = record_result(value, self._returns, body)
+            except ValueError:
+                with suppress(RecursionError):  # The second try then says what is wrong.
+                    value = with_plain_numbers(value)
+                recorded = record_result(value, self._returns, body)
+        except Exception as error:  # The value's own methods may raise anything.
+            message = f"it ran, but its result cannot be recorded as JSON: {Failure.of(error).message}"
+            return StepResult(error=Failure("Unrecordable", message), unsure=True)
         return StepResult(recorded.json, exact=recorded.exact)
 
-    async def _call(self) -> _ThreadResult:
-        assert self.step.call
-        if self.step.function.is_async:
-            return self.step.call(), None
-        if self._thread is None:
-            self._thread = _call_in_thread(self.step.call)
-        result = await asyncio.shield(self._thread)
-        self._thread = None
-        return result
+
+def _items_and_result(generator: Generator[Any, Any, Any]) -> Any:
+    """Return what a generator yields as a list, or what it returns, or both if it does both."""
+    items = []
+    try:
+        while True:
+            items.append(next(generator))
+    except StopIteration as end:
+        if end.value is None:
+            return items
+        return {"yielded": items, "returned": end.value} if items else end.value
 
 
 def _call_in_thread(call: Callable[[], Any]) -> asyncio.Future[_ThreadResult]:
@@ -106,8 +177,6 @@ def _call_in_thread(call: Callable[[], Any]) -> asyncio.Future[_ThreadResult]:
         error = None
         try:
             value = call()
-            if isinstance(value, Iterator) and not inspect.isawaitable(value):
-                value = list(value)
         except BaseException as raised:
             error = raised
         with suppress(RuntimeError):  # The loop has closed, so nobody is waiting.
@@ -121,4 +190,7 @@ def _call_in_thread(call: Callable[[], Any]) -> asyncio.Future[_ThreadResult]:
 def _failed(error: BaseException) -> StepResult:
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename != __file__]
     printed = "".join(traceback.format_list(frames[-_MAX_TRACEBACK_FRAMES:])).rstrip()
-    return StepResult(error=Failure.of(error, printed), unsure=leaves_outcome_unknown(error))
+    failure = Failure.of(error, printed)
+    if isinstance(error, BaseExceptionGroup):  # A group's own message does not say what went wrong.
+        failure = replace(failure, message=f"{failure.message}. The first: {Failure.of(first_error(error))}")
+    return StepResult(error=failure, unsure=leaves_outcome_unknown(error))

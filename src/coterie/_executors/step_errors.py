@@ -8,6 +8,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
+
+from coterie._foundation.errors import message_of
 
 _BROKEN_OFF = re.compile(
     "Time[dD]?[oO]ut|DeadlineExceeded|Disconnect|BrokenPipe|Connection(Reset|Aborted|Lost|Closed)"
@@ -43,7 +46,7 @@ def leaves_outcome_unknown(error: BaseException) -> bool:
 
 
 def _was_broken_off(error: BaseException, class_names: str) -> bool:
-    if "OperationalError" in class_names and _LOST_DATABASE.search(str(error).lower()):
+    if "OperationalError" in class_names and _LOST_DATABASE.search(message_of(error).lower()):
         return True
     return bool(_BROKEN_OFF.search(class_names)) or _http_status(error) in _GATEWAY_STATUSES
 
@@ -54,14 +57,15 @@ def _chain_of(error: BaseException | None) -> Iterator[BaseException]:
     while error is not None and id(error) not in seen:
         seen.add(id(error))
         yield error
-        error = error.__cause__ or error.__context__
+        error = error.__context__ if error.__cause__ is None else error.__cause__
 
 
 def _http_status(error: BaseException) -> object:
     """Return the status in an error of requests, httpx, aiohttp, urllib or a vendor's SDK, or None."""
-    for holder in (error, getattr(error, "response", None)):
-        for name in ("status_code", "status", "http_status"):
-            status = getattr(holder, name, None)
-            if isinstance(status, int):
-                return status
+    with suppress(Exception):  # Any of these may be a property that fails.
+        for holder in (error, getattr(error, "response", None)):
+            for name in ("status_code", "status", "http_status"):
+                status = getattr(holder, name, None)
+                if isinstance(status, int):
+                    return status
     return None

@@ -9,6 +9,17 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 
+def is_being_stopped(task: asyncio.Task[Any] | None) -> bool:
+    """Return whether the exception at hand in a task's coroutine is meant to end it, and is no failure.
+
+    The task may have been cancelled. Or it is not running at all, and the garbage collector is closing it.
+    """
+    loop = asyncio._get_running_loop()
+    if task is None or loop is None or asyncio.current_task(loop) is not task:
+        return True
+    return task.cancelling() > 0
+
+
 async def for_each_limited(jobs: Iterable[T], work: Callable[[T], Awaitable[None]], concurrency: int) -> None:
     """Await `work(job)` for each job, starting them in order and running at most `concurrency` at once."""
     unstarted = iter(jobs)

@@ -120,8 +120,7 @@ class Frame:
             output = await work()
             recorded_output = self.to_json(output, "Its output")
         except (Exception, asyncio.CancelledError) as error:
-            if not hasattr(error, _PATH_ATTRIBUTE):
-                setattr(error, _PATH_ATTRIBUTE, self.path)
+            vars(error).setdefault(_PATH_ATTRIBUTE, self.path)  # A frozen exception would refuse `setattr`.
             current_place.reset(outer_place)
             current_frame.reset(outer_frame)
             run.emit(MemberEnded(run.kernel.now, self.path, error=Failure.of(error)))
@@ -266,7 +265,7 @@ class Frame:
 
 def path_of_error(error: BaseException) -> str | None:
     """Return the path of the innermost member that an exception came out of."""
-    return getattr(error, _PATH_ATTRIBUTE, None)
+    return vars(error).get(_PATH_ATTRIBUTE)
 
 
 def _result_of(outcome: StepEnded, path: str, annotation: Any, function: Any = None) -> Any:

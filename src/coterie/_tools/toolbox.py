@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import asyncio
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
 from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
 
 from pydantic_core import from_json
 
-from coterie._foundation.concurrency import gather_fail_fast
+from coterie._foundation.concurrency import gather_fail_fast, is_being_stopped
 from coterie._foundation.errors import (
     BudgetExceeded,
     ConfigError,
@@ -19,15 +20,19 @@ from coterie._foundation.errors import (
     OutputError,
     StepError,
     TeamError,
+    message_of,
 )
 from coterie._foundation.jsonvalue import digest, encode_json, to_jsonable
-from coterie._store.defaults import CURRENT_DEFAULTS, DEFAULTS_BY_NUMBER, Defaults
+from coterie._foundation.plain_values import for_a_model, lost_result_text
+from coterie._store.defaults import CURRENT_DEFAULTS, Defaults
 from coterie._team.context import Context, frame_of, run_defaults
 from coterie._team.member import DeclaredMember
 from coterie._team.outages import is_outage
 from coterie._team.toolset import Toolset
+from coterie._tools.arguments import fit_arguments
 from coterie._tools.entries import expand_entries
 from coterie._tools.finish import Finish
+from coterie._tools.loose_json import read_loose_json, write_json
 from coterie._tools.signature import Arguments, FunctionSignature, ServerSignature, Signature
 from coterie._types.events import Failure
 from coterie._types.function import Function, inspect_function
@@ -80,11 +85,7 @@ class Toolbox:
         ConfigError: If a tool cannot be described, or two have one name.
     """
 
-    def __init__(
-        self, entries: Iterable[Any], *, defaults: Defaults = CURRENT_DEFAULTS, tags_twins: bool = True
-    ) -> None:
-        if not tags_twins:
-            defaults = DEFAULTS_BY_NUMBER[1]
+    def __init__(self, entries: Iterable[Any], *, defaults: Defaults = CURRENT_DEFAULTS) -> None:
         self._defaults = defaults
         self._entries = tuple(entries)
         self._tools: dict[str, _OfferedTool] = {}
@@ -139,16 +140,16 @@ class Toolbox:
                 ctx, call, f"There is no tool called {call.name!r}. The tools are: {names}."
             )
 
-        arguments_json = call.arguments.strip() or "{}"
         try:
-            arguments = offered.signature.bind(arguments_json)
+            arguments, recorded_arguments = self._read_arguments(offered, call)
         except Exception as error:  # A validator of the user's may raise anything.
-            return _report_failure(ctx, call, f"The arguments for {call.name} are not valid: {error}")
+            problem = f"The arguments for {call.name} are not valid: {message_of(error)}"
+            return _report_failure(ctx, call, problem)
 
         function = offered.function
         call_tool = _call_as_team_code if function.takes_context else _call_as_step
         try:
-            result = await call_tool(ctx, function, arguments, from_json(arguments_json))
+            result = await call_tool(ctx, function, arguments, recorded_arguments)
         except (StepError, OutputError, TeamError, BudgetExceeded) as error:
             if not run_defaults(ctx).goes_on_without_members:
                 # An outage ends the agent, whether it strikes a lone agent or one within a pattern.
@@ -164,6 +165,22 @@ class Toolbox:
         if isinstance(result, Finish):
             return result
         return ToolResult(call.id, _cut_to_limit(ctx, function, _result_as_text(result)))
+
+    def _read_arguments(self, offered: _OfferedTool, call: ToolCall) -> tuple[Arguments, Any]:
+        """Return the values to call a tool with, and the JSON that they were read from."""
+        written = call.arguments.strip() or "{}"
+        bind = offered.signature.bind
+        if self._defaults.reads_arguments_strictly:
+            return bind(written), from_json(written)
+        fitted = fit_arguments(written, offered.signature.schema, call.name)
+        try:
+            return bind(fitted), from_json(fitted)
+        except Exception:
+            # A validator of the user's may take a form that its schema does not show.
+            if fitted != write_json(read_loose_json(written)):
+                with suppress(Exception):
+                    return bind(written), from_json(written)
+            raise
 
 
 def warn_of_failed_members(ctx: Context) -> None:
@@ -213,7 +230,7 @@ def provider_safe_name(name: str) -> str:
     return f"{start}_{name_hash[:_NAME_HASH_LENGTH]}"
 
 
-# Calling a tool. `recorded_arguments` is the model's JSON, by which the call is matched and shown.
+# Calling a tool. `recorded_arguments` is the JSON of its arguments, by which the call is matched and shown.
 
 
 class _TeamCodeFailed(Exception):
@@ -240,7 +257,8 @@ async def _call_as_team_code(
             if isinstance(function.call, DeclaredMember):
                 return await ctx.run(function.call, arguments.kwargs["task"], history=(), keep_task=True)
             child = frame.child(function.name)
-            work = partial(function.call, Context(child), *arguments.args, **arguments.kwargs)
+            call = partial(function.call, Context(child), *arguments.args, **arguments.kwargs)
+            work = partial(_tool_work, Context(child), call)
             return await child.enter(function.name, "team", recorded_arguments, work)
     except CoterieError:
         raise
@@ -248,6 +266,31 @@ async def _call_as_team_code(
         if time_limit.expired():
             raise _TeamCodeFailed(f"TimeoutError: no result within {function.timeout} s") from None
         raise _TeamCodeFailed(Failure.of(error)) from None
+
+
+async def _tool_work(ctx: Context, work: Callable[[], Awaitable[Any]]) -> Any:
+    """Return the result of a tool that takes a `Context`, in a form that can be recorded."""
+    task = asyncio.current_task()
+    try:
+        result = await work()
+    except (Exception, KeyboardInterrupt):
+        raise
+    except BaseException as error:  # Such as SystemExit, which would otherwise end the whole run.
+        if is_being_stopped(task):
+            raise
+        raise TeamError(str(Failure.of(error))) from None
+
+    if isinstance(result, Finish) or run_defaults(ctx).fails_team_tools_for_results:
+        return result
+    with suppress(ValueError):
+        to_jsonable(result)
+        return result
+    try:
+        return for_a_model(result)
+    except Exception as error:
+        text = recorded_text(lost_result_text(error))
+        ctx.note(text, kind="warning")
+        return text
 
 
 # Telling the model what came of a call

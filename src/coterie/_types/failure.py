@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from coterie._foundation.errors import ERRORS_BY_KIND, stored_kind
+from coterie._foundation.errors import ERRORS_BY_KIND, message_of, stored_kind
 from coterie._foundation.jsonvalue import fix_surrogates
 from coterie._foundation.redaction import redact_error
 
@@ -30,7 +30,7 @@ class Failure:
         """Return an exception as data that is safe to store."""
         return cls(
             kind=stored_kind(error),
-            message=redact_error(fix_surrogates(str(error))),
+            message=redact_error(fix_surrogates(message_of(error))),
             traceback=redact_error(fix_surrogates(traceback)),
             invalid=isinstance(error, ValueError | AssertionError),
         )
