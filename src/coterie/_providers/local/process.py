@@ -16,6 +16,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from coterie._foundation.environment import dotenv_settings
 from coterie._foundation.errors import ConfigError, CoterieError, ModelError
 from coterie._foundation.extras import require_extra
 from coterie._providers.local import names, pipe
@@ -167,7 +168,9 @@ def _spawn(name: str) -> "subprocess.Popen[bytes]":
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             bufsize=0,  # A buffered file has a lock, which a fork could copy while it is held.
-            env=os.environ | {"PYTHONPATH": _child_import_path(), "HF_HUB_DISABLE_TELEMETRY": "1"},
+            env=dotenv_settings("LLAMA_", "GGML_")
+            | os.environ
+            | {"PYTHONPATH": _child_import_path(), "HF_HUB_DISABLE_TELEMETRY": "1"},
             start_new_session=True,
             creationflags=creation_flags,
         )

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import platformdirs
 
+from coterie._foundation.environment import dotenv_exported, read_setting
 from coterie._foundation.errors import ConfigError
 
 # How many requests the server works on at once.
@@ -45,9 +46,10 @@ class LocalSettings:
 
 
 def _read_cache_folder() -> Path:
-    value = os.environ.get("COTERIE_CACHE")
+    value = read_setting("COTERIE_CACHE")
     if not value:
-        return platformdirs.user_cache_path("coterie", appauthor=False)
+        with dotenv_exported("XDG_CACHE_HOME"):
+            return platformdirs.user_cache_path("coterie", appauthor=False)
     try:
         folder = Path(value).expanduser().absolute()
         is_file = not folder.is_dir() and folder.exists()
@@ -60,7 +62,7 @@ def _read_cache_folder() -> Path:
 
 def _read_number(variable: str, minimum: int, maximum: int) -> int | None:
     """Return the whole number in a variable, or None if it is not set."""
-    value = os.environ.get(variable, "").strip()
+    value = read_setting(variable)
     if not value:
         return None
     is_number = value.isdecimal() and len(value) <= _MAX_DIGITS

@@ -64,9 +64,15 @@ def _build_from_folder(folder: ModelFolder, work_folder: Path) -> list[Path]:
 
 def _build_from_hub(repository: Repository, work_folder: Path) -> list[Path]:
     """Download the repository's own GGUF, or else its publisher's. Failing both, convert its safetensors."""
-    from coterie._providers.local.hub import Snapshot
+    from coterie._providers.local.hub import Snapshot, is_in_hub_cache
 
-    snapshot = Snapshot(repository.id, work_folder)
+    try:
+        snapshot = Snapshot(repository.id, work_folder)
+    except ModelError:
+        # The hub is out of reach, and its client's cache may hold only the publisher's GGUF repository.
+        if not is_in_hub_cache(f"{repository.id}-GGUF"):
+            raise
+        snapshot = Snapshot(f"{repository.id}-GGUF", work_folder)
     shards = _download_gguf(snapshot, repository.variant, work_folder)
     if shards:
         return shards
