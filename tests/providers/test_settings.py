@@ -1,9 +1,11 @@
 """How a model's and an agent's settings reach the server."""
 
+import json
+
 import pytest
 
-from coterie import Agent, Model, Pipeline, run
-from tests.support.journals import notes
+from coterie import Agent, ConfigError, Pipeline, run
+from tests.support.journals import notes, recorded
 from tests.support.vendors import Chat, Messages, Responses
 
 agent = Agent("a")
@@ -51,11 +53,51 @@ async def test_settings_are_put_in_each_apis_terms(mock, name, settings, sent):
     assert server.requests[0].items() >= sent.items()
 
 
-async def test_a_prompt_that_ollama_would_cut_is_warned_of(server, monkeypatch):
-    model = Model(provider="ollama", name="m", base_url=server.says(lambda body: "ok").url)
-    warned = []
-    for context, words in (("", 100), ("", 4000), ("32768", 4000)):
-        monkeypatch.setenv("OLLAMA_CONTEXT_LENGTH", context)
-        await run(agent, "word " * words, model=model)
-        warned.append("context of 4,096 tokens" in str(notes()))
-    assert warned == [False, True, False]
+@pytest.mark.parametrize(
+    ("given", "sent"),
+    [
+        ({"temperature": "0.5", "top_p": " 1e-1"}, {"temperature": 0.5, "top_p": 0.1}),
+        ({"seed": "7", "top_k": "40.0"}, {"seed": 7, "top_k": 40}),
+        ({"logprobs": "false", "store": "True"}, {"logprobs": False, "store": True}),
+        ({"logit_bias": {"50256": "-100"}}, {"logit_bias": {"50256": -100}}),
+        (
+            {"reasoning": {"max_tokens": "99", "effort": "low"}},
+            {"reasoning": {"max_tokens": 99, "effort": "low"}},
+        ),
+        (
+            {"chat_template_kwargs": {"enable_thinking": "no"}},
+            {"chat_template_kwargs": {"enable_thinking": False}},
+        ),
+        ({"user": "7", "stop": "1", "metadata": {"seed": "7"}, "temperature": 1}, None),
+    ],
+)
+async def test_numbers_and_booleans_that_were_given_as_text_go_out_in_their_types(server, given, sent):
+    await run(Agent("a", settings=given), "Go.", model=server.says("ok").model())
+    assert json.dumps({name: server.requests[0][name] for name in given}) == json.dumps(sent or given)
+    assert recorded("last", "reply")[0].request.settings == given
+
+
+async def test_a_models_own_settings_are_converted_on_the_responses_api():
+    with Responses() as server:
+        await run(agent, "Go.", model=server.says("ok").model(name="gpt-4o", settings={"temperature": "0.5"}))
+    assert server.requests[0]["temperature"] == 0.5
+
+
+@pytest.mark.parametrize(
+    "settings", [{"temperature": "0,5"}, {"top_p": "nan"}, {"seed": "1.5"}, {"parallel_tool_calls": "maybe"}]
+)
+def test_text_that_is_not_what_its_setting_takes_is_refused(settings):
+    [(name, text)] = settings.items()
+    with pytest.raises(ConfigError, match=f"{name} should be .*, and is the text '{text}'"):
+        Agent("a", settings=settings)
+
+
+async def test_parallel_tool_calls_is_not_sent_without_tools(vendor):
+    await run(agent, "Go.", model=vendor.says("ok").model(settings={"parallel_tool_calls": False}))
+
+
+async def test_parallel_tool_calls_is_put_in_anthropics_terms():
+    with Messages() as server:
+        model = server.says("ok").model(settings={"parallel_tool_calls": "false"})
+        await run(Agent("a", tools=[abs]), "Go.", model=model)
+    assert server.requests[0]["tool_choice"] == {"type": "auto", "disable_parallel_tool_use": True}

@@ -64,6 +64,7 @@ class Server:
 
     def __init__(self):
         self.script = []
+        self.other_routes = []  # These are served too, if they are added before it is opened.
         self.requests = []
         self.headers = []
         self.connections = []  # The transport that each request came on.
@@ -105,6 +106,7 @@ class Server:
     async def _start(self):
         app = web.Application(client_max_size=2**26)
         app.router.add_post(self.route, self._handle)
+        app.add_routes(self.other_routes)
         self._runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.01)
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=2048).start()

@@ -14,7 +14,8 @@ from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from typing import Any, NamedTuple
 
-from coterie._foundation.errors import ContentFiltered, ContextOverflow, ModelError
+from coterie._foundation.errors import ContentFiltered, ContextOverflow, ModelError, ModelRefused
+from coterie._foundation.jsonvalue import fix_surrogates
 from coterie._foundation.redaction import redact
 from coterie._foundation.usage import Usage
 from coterie._providers.retry import FEW_RETRIES
@@ -89,6 +90,12 @@ def error_from_event(event: Any, usage: Usage | None = None) -> ModelError:
 def unfinished_stream_error() -> ModelError:
     """Return the error for a stream that stopped without saying that the reply was over."""
     return ModelError("ended its stream before the reply was complete.", retryable=True)
+
+
+def refusal_error(explanation: str, usage: Usage | None) -> ModelRefused:
+    """Return the error for a reply in which the model declined to answer."""
+    quote = fix_surrogates(explanation[:MAX_QUOTED_CHARACTERS]) or "no reason given."
+    return ModelRefused(f"refused: {quote}", usage=usage)
 
 
 class _Diagnosis(NamedTuple):
@@ -178,7 +185,7 @@ def _read_retry_after(headers: Mapping[str, str]) -> float | None:
 def quote_server(body: bytes) -> str:
     """Return the server's own message as one short sentence, with no key in it."""
     # Keys are removed before the text is cut, which could leave half of one.
-    words = redact(_find_message(body)).split()
+    words = redact(fix_surrogates(_find_message(body))).split()
     # Vendors also echo a key with its middle starred out.
     text = " ".join("[key]" if "***" in word else word for word in words)
     if text.startswith("<"):

@@ -9,21 +9,22 @@ from functools import cached_property, partial
 from typing import Any
 from urllib.parse import urlsplit
 
-from coterie._foundation.environment import read_setting
 from coterie._foundation.errors import ModelError
 from coterie._foundation.jsonvalue import digest
-from coterie._foundation.usage import Usage, estimate_tokens
+from coterie._foundation.usage import Usage
 from coterie._providers import prices
 from coterie._providers.address import Address, prefix_of, resolve_address
 from coterie._providers.formats import FORMATS
+from coterie._providers.formats.dialects import FittedRequest, dialect_of
 from coterie._providers.formats.emulation import reply_with_emulated_tools
 from coterie._providers.formats.wire_format import TargetModel
+from coterie._providers.ollama import OllamaContext, is_ollama_cloud
 from coterie._providers.output_count import OutputCount
 from coterie._providers.retry import DEFAULT_RETRIES, FEW_RETRIES, MAX_RETRY_AFTER
 from coterie._providers.transport.http import ConnectionPool, HttpClient
 from coterie._providers.transport.limiter import RateLimiter, limiter_for
 from coterie._types.model import Model, Price
-from coterie._types.provider import OnText, Provider, Reply, Request, StreamClosed, request_size
+from coterie._types.provider import OnText, Provider, Reply, Request, StreamClosed
 from coterie._types.vendors import VENDORS
 
 # A stream may pass its reservation by this many tokens, in case its server counts a little differently.
@@ -116,6 +117,13 @@ class RemoteProvider(Provider):
             return self._model.context_window
         return prices.listed_context_window(self._model) if self._may_be_listed else None
 
+    @cached_property
+    def _ollama_context(self) -> OllamaContext | None:
+        address = self._address
+        if not address.quirks.cuts_prompts or is_ollama_cloud(address.url, self._model.name):
+            return None
+        return OllamaContext(self._client, address.url, self._model)
+
     def check(self) -> None:
         # Making the client reads the key, the address, the proxy and the certificates.
         _ = self._client
@@ -124,6 +132,9 @@ class RemoteProvider(Provider):
         return self._limiter.slot(self._model.name)
 
     def window(self) -> int | None:
+        reported = self._ollama_context and self._ollama_context.reported
+        if reported:
+            return min(reported, self._context_window or reported)
         return self._context_window
 
     def cost(self, usage: Usage) -> float | None:
@@ -132,25 +143,12 @@ class RemoteProvider(Provider):
         return prices.listed_cost(self._model, usage) if self._may_be_listed else None
 
     def warnings(self, request: Request) -> list[str]:
-        warnings = []
-        if request.settings:
-            unsupported = self._format.unsupported_settings(self._model.name, request.settings)
-            if unsupported:
-                warnings.append(
-                    f"{self.label} does not take {' or '.join(unsupported)}, so that is left out."
-                )
-
-        default_context = self._address.quirks.silent_context
-        if default_context:
-            configured = read_setting("OLLAMA_CONTEXT_LENGTH")
-            context = int(configured) if configured.isdecimal() else default_context
-            if estimate_tokens(request_size(request), bytes_per_token=3) > context:
-                warnings.append(
-                    f"A prompt for {self.label} may be over Ollama's context of {context:,} tokens, past "
-                    "which it drops the oldest messages without saying so. Raise OLLAMA_CONTEXT_LENGTH, both "
-                    "for Ollama and here."
-                )
-        return warnings
+        unsupported = request.settings and self._format.unsupported_settings(
+            self._model.name, request.settings
+        )
+        if not unsupported:
+            return []
+        return [f"{self.label} does not take {' or '.join(unsupported)}, so that is left out."]
 
     def server_name(self, settings: Mapping[str, Any]) -> str:
         # A setting such as web search changes how a model bills, so each set of them is learned apart.
@@ -163,15 +161,19 @@ class RemoteProvider(Provider):
         self, request: Request, on_text: OnText, max_output: int | None
     ) -> tuple[Reply, Usage | None]:
         send = partial(self._send, max_output=max_output)
+        dialect = dialect_of(self._address.api, self._address.quirks, self._model.name)
+        fitted = FittedRequest(request, dialect)
         try:
+            if self._ollama_context:
+                await self._ollama_context.require_room(fitted.request)
             if request.tools and not await self._has_native_tools():
-                reply, usage = await reply_with_emulated_tools(send, request, on_text)
+                reply, usage = await reply_with_emulated_tools(send, fitted.request, on_text)
             else:
-                reply, usage = await send(request, on_text)
+                reply, usage = await send(fitted.request, on_text)
         except ModelError as error:
             raise self._handle_failure(error, has_schema=bool(request.output)) from None
         self._limiter.record_success(self._model.name)
-        return reply, usage
+        return fitted.restore(reply), usage
 
     async def _send(
         self, request: Request, on_text: OnText, max_output: int | None
@@ -213,7 +215,7 @@ class RemoteProvider(Provider):
         """Return whether tools can be sent as tools. A server that might drop them is asked, once."""
         if self._supports_tools is None and self._address.quirks.may_drop_tools:
             server_root = self._address.url.removesuffix("/v1")
-            properties = await self._client.get_json(f"{server_root}/props")
+            properties = await self._client.fetch_json(f"{server_root}/props")
             self._supports_tools = not _template_lacks_tools(properties)
         return self._supports_tools is not False
 

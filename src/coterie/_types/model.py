@@ -9,45 +9,16 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, PlainValidator, WithJsonSchema, field_validator
 
-from coterie._foundation.jsonvalue import to_jsonable
 from coterie._foundation.names import did_you_mean
 from coterie._foundation.spec import FieldError, Spec
 from coterie._types.provider import Provider
+from coterie._types.settings import check_settings
 from coterie._types.vendors import VENDORS, Api
-
-# Coterie fills in these request fields itself. Each maps to what the user should set instead.
-_RESERVED_SETTINGS = {
-    "model": "model",
-    "messages": "prompt or examples",
-    "input": "prompt",
-    "system": "instructions",
-    "instructions": "instructions",
-    "tools": "tools",
-    "tool_choice": "must_call",
-    "response_format": "output",
-    "max_tokens": "max_tokens",
-    "max_completion_tokens": "max_tokens",
-    "max_output_tokens": "max_tokens",
-    "n": "several runs of the agent",
-    "stream": "coterie.stream",
-    "stream_options": "coterie.stream",
-    "api_key": "api_key_env",
-}
 
 # Mixed case is refused, since that is what a pasted key looks like.
 _VARIABLE_NAME = re.compile(r"[A-Z_][A-Z0-9_]*|[a-z_]+")
 
-
-def _check_settings(settings: dict[str, Any]) -> Any:
-    """Refuse a reserved field, and return the settings as JSON, sorted so that order changes no hash."""
-    reserved = settings.keys() & _RESERVED_SETTINGS.keys()
-    if reserved:
-        name = min(reserved)
-        raise ValueError(f"{name!r} cannot be a setting. Use {_RESERVED_SETTINGS[name]} outside of settings.")
-    return to_jsonable(dict(sorted(settings.items())))
-
-
-Settings = Annotated[dict[str, Any], AfterValidator(_check_settings)]
+Settings = Annotated[dict[str, Any], AfterValidator(check_settings)]
 
 
 class Price(Spec):

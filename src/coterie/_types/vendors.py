@@ -26,7 +26,8 @@ class Vendor(NamedTuple):
         obeys_tool_choice: Whether a request can forbid the use of the tools that it lists.
         may_drop_tools: Whether it may silently leave tools out, so that its chat template must be checked.
         drops_keepalives: Whether it loses streams that follow each other on one connection.
-        silent_context: The default context size, past which it cuts a prompt without saying so.
+        makes_grammars: Whether it makes a grammar of each schema, and fails on a pattern that it cannot.
+        cuts_prompts: Whether it is Ollama, which cuts a prompt that is too long without saying so.
         wants_reasoning_content: Whether every turn that calls tools needs that field, whoever wrote the turn.
         wants_thought_signature: Whether every such turn needs a thought signature, whoever wrote the turn.
     """
@@ -41,7 +42,8 @@ class Vendor(NamedTuple):
     obeys_tool_choice: bool = True
     may_drop_tools: bool = False
     drops_keepalives: bool = False
-    silent_context: int | None = None
+    makes_grammars: bool = False
+    cuts_prompts: bool = False
     wants_reasoning_content: bool = False
     wants_thought_signature: bool = False
 
@@ -105,7 +107,7 @@ VENDORS = {
         url_variable="OLLAMA_BASE_URL",
         key_variables=("OLLAMA_API_KEY",),
         obeys_tool_choice=False,
-        silent_context=4096,
+        cuts_prompts=True,
     ),
     "lmstudio": Vendor(
         url="http://localhost:1234/v1",
@@ -118,6 +120,7 @@ VENDORS = {
         key_variables=("LLAMACPP_API_KEY",),
         may_drop_tools=True,
         drops_keepalives=True,
+        makes_grammars=True,
     ),
     "vllm": Vendor(
         url="http://localhost:8000/v1",

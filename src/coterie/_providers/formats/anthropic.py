@@ -4,27 +4,27 @@ from __future__ import annotations
 
 from typing import Any
 
-from coterie._foundation.errors import ContextOverflow, ModelError, ModelRefused
+from coterie._foundation.errors import ContextOverflow, ModelError
 from coterie._foundation.jsonvalue import digest, encode_json
 from coterie._foundation.usage import Usage
-from coterie._providers.errors import MAX_QUOTED_CHARACTERS, unfinished_stream_error
+from coterie._providers.errors import refusal_error, unfinished_stream_error
 from coterie._providers.formats.schemas import ANTHROPIC_SUBSET, to_strict_schema
+from coterie._providers.formats.tool_calls import Fragment, StreamedCall, parse_arguments, read_fragment
 from coterie._providers.formats.wire_format import (
-    RawToolCall,
     TargetModel,
     WireFormat,
-    parse_arguments,
     sampling_settings_in,
     usage_if_plausible,
 )
 from coterie._providers.retry import FEW_RETRIES
-from coterie._types.messages import Message, message_hash
+from coterie._types.messages import Message, ToolCall, message_hash
 from coterie._types.provider import OnText, Reply, Request
 
 # One piece of a message's content: some text, some thinking, a tool call or a tool's result.
 Block = dict[str, Any]
 
 _CACHE_CONTROL = {"type": "ephemeral"}
+_BARE_CALL = {"type": "tool_use"}
 _NORMAL_STOP_REASONS = ("end_turn", "stop_sequence", "tool_use", "max_tokens", "pause_turn")
 # For each type of delta, the field of its block that it adds to.
 _FIELD_OF_DELTA = {
@@ -53,7 +53,10 @@ class AnthropicFormat(WireFormat):
         self._context_hash = ""
         self._paused_blocks: list[Block] = []
 
+        # The collector has the blocks that are tool calls, and the others are here.
         self._blocks: dict[int, Block] = {}
+        self._call_indexes: set[int] = set()
+        self._last_index = -1
         # The streamed pieces of each field, by the index of its block and its name.
         self._pieces: dict[tuple[int, str], list[str]] = {}
         self._token_counts: dict[str, Any] = {}
@@ -76,6 +79,7 @@ class AnthropicFormat(WireFormat):
             "stream": True,
         }
         _translate_settings(body)
+        allows_parallel_calls = body.pop("parallel_tool_calls", None) is not False
 
         if request.system.strip():
             system_block: Block = {"type": "text", "text": request.system}
@@ -94,6 +98,8 @@ class AnthropicFormat(WireFormat):
             ]
             if request.tools_off:
                 body["tool_choice"] = {"type": "none"}
+            elif not allows_parallel_calls:
+                body["tool_choice"] = {"type": "auto", "disable_parallel_tool_use": True}
         if request.output and self.target.supports_schemas:
             schema = to_strict_schema(request.output, ANTHROPIC_SUBSET)
             if schema:
@@ -107,7 +113,7 @@ class AnthropicFormat(WireFormat):
         hash_so_far = digest(encode_json((self.request.system, self.request.tools)))
         for message, private in self.history():
             if private and private["context"] == hash_so_far:
-                blocks = private["blocks"]
+                blocks = _write_original_blocks(private["blocks"], message)
             else:
                 blocks = _write_blocks(message)
             content = blocks or [{"type": "text", "text": "(empty)"}]
@@ -130,7 +136,7 @@ class AnthropicFormat(WireFormat):
         if event_type == "content_block_delta":
             self._read_delta(event)
         elif event_type == "content_block_start":
-            self._blocks[int(event["index"])] = dict(event["content_block"])
+            self._start_block(int(event.get("index", self._last_index + 1)), event["content_block"])
         elif event_type == "message_start":
             self._token_counts = dict(event["message"].get("usage") or {})
         elif event_type == "message_delta":
@@ -138,9 +144,21 @@ class AnthropicFormat(WireFormat):
         elif event_type == "message_stop":
             self._has_ended = True
         elif event_type == "message":  # The whole response came at once.
-            self._blocks = dict(enumerate(event["content"]))
+            self._pieces.clear()
+            for index, block in enumerate(event["content"]):
+                self._start_block(index, block)
             self._read_ending(event)
             self._has_ended = True
+
+    def _start_block(self, index: int, block: Block) -> None:
+        self._last_index = index
+        if block["type"] == "tool_use":
+            self._call_indexes.add(index)
+            fragment = read_fragment(index, block.get("id"), block.get("name"), block.get("input"), block)
+            self.collector.add(fragment)
+        else:
+            self._call_indexes.discard(index)
+            self._blocks[index] = dict(block)
 
     def _read_delta(self, event: dict[str, Any]) -> None:
         delta = event["delta"]
@@ -150,7 +168,12 @@ class AnthropicFormat(WireFormat):
         piece = delta[field]
         if not isinstance(piece, str):
             raise TypeError("a delta must hold text")
-        self._pieces.setdefault((event["index"], field), []).append(piece)
+        index = int(event.get("index", self._last_index))
+        if field == "partial_json" and index in self._call_indexes:
+            self.collector.add(Fragment(index, arguments=piece))
+            self.count_arguments(piece)
+            return
+        self._pieces.setdefault((index, field), []).append(piece)
         if field in ("text", "thinking", "partial_json"):
             self.count_output(piece)
         if field == "text":
@@ -173,20 +196,12 @@ class AnthropicFormat(WireFormat):
             raise unfinished_stream_error()
         self._check_stop_reason(reason)
 
-        blocks = list(self._paused_blocks)
-        calls = []
-        for block in self._joined_blocks():
-            streamed_arguments = block.pop("partial_json", None)
-            if streamed_arguments is not None:
-                block["input"] = parse_arguments(streamed_arguments) or {}
-            if block["type"] == "tool_use":
-                if reason not in ("tool_use", "max_tokens"):
-                    problem = "ended its turn in the middle of a tool call."
-                    raise ModelError(problem, retryable=True, max_retries=FEW_RETRIES, usage=self.usage)
-                arguments = streamed_arguments or block.get("input")
-                calls.append(RawToolCall(block.get("id"), block.get("name"), arguments))
-            blocks.append(block)
+        calls = self.collector.calls()
+        if calls and reason not in ("tool_use", "max_tokens"):
+            problem = "ended its turn in the middle of a tool call."
+            raise ModelError(problem, retryable=True, max_retries=FEW_RETRIES, usage=self.usage)
 
+        blocks = self._paused_blocks + self._joined_blocks(calls)
         is_paused = reason == "pause_turn"
         text = "".join(block["text"] for block in blocks if block["type"] == "text")
         message = self.assistant_message(text, calls, self._private_data(blocks, is_paused))
@@ -196,8 +211,7 @@ class AnthropicFormat(WireFormat):
         """Raise the error for a reply that the model refused, or that the server stopped."""
         if reason == "refusal":
             details = self._stop_fields.get("stop_details") or {}
-            explanation = details.get("explanation") or "no reason given."
-            raise ModelRefused(f"refused: {explanation:.{MAX_QUOTED_CHARACTERS}}", usage=self.usage)
+            raise refusal_error(str(details.get("explanation") or ""), self.usage)
         if reason == "model_context_window_exceeded":
             raise ContextOverflow("ran out of context in the middle of its reply.", usage=self.usage)
         if reason not in _NORMAL_STOP_REASONS:
@@ -206,12 +220,16 @@ class AnthropicFormat(WireFormat):
             problem = f"stopped its reply with the reason {reason!r:.60}."
             raise ModelError(problem, retryable=True, max_retries=max_retries, usage=self.usage)
 
-    def _joined_blocks(self) -> list[Block]:
-        """Add the streamed pieces to their blocks, and return the blocks in order."""
+    def _joined_blocks(self, calls: list[StreamedCall]) -> list[Block]:
+        """Add the streamed pieces to their blocks, and return those and the calls' blocks in order."""
         for (index, field), pieces in self._pieces.items():
             block = self._blocks[index]
-            block[field] = (block.get(field) or "") + "".join(pieces)
-        return [self._blocks[index] for index in sorted(self._blocks)]
+            if field == "partial_json":  # These are the arguments of a tool that the server runs itself.
+                block["input"] = parse_arguments("".join(pieces)) or {}
+            else:
+                block[field] = (block.get(field) or "") + "".join(pieces)
+        placed = [*self._blocks.items(), *((call.index or 0, call.extra or _BARE_CALL) for call in calls)]
+        return [block for _, block in sorted(placed, key=lambda pair: pair[0])]
 
     def _private_data(self, blocks: list[Block], is_paused: bool) -> dict[str, Any] | None:
         """Return the blocks to send back, unless the message's own text and calls say all that they do."""
@@ -241,9 +259,23 @@ def _write_blocks(message: Message) -> list[Block]:
     text = message.text
     if text.strip():  # The API rejects a blank text.
         blocks.append({"type": "text", "text": text})
-    for call in message.calls:
-        arguments = parse_arguments(call.arguments) or {}
-        blocks.append({"type": "tool_use", "id": call.id, "name": call.name, "input": arguments})
+    return blocks + [_write_call(call) for call in message.calls]
+
+
+def _write_call(call: ToolCall) -> Block:
+    arguments = parse_arguments(call.arguments) or {}
+    return {"type": "tool_use", "id": call.id, "name": call.name, "input": arguments}
+
+
+def _write_original_blocks(original_blocks: list[Block], message: Message) -> list[Block]:
+    """Return the blocks of a past reply, with the ids, names and arguments that its calls now have."""
+    calls = message.calls
+    blocks = []
+    for block in original_blocks:
+        if block["type"] == "tool_use":
+            blocks.append(block | _write_call(calls.pop(0)))
+        else:
+            blocks.append(block)
     return blocks
 
 

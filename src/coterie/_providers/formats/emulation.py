@@ -34,7 +34,7 @@ Send = Callable[[Request, OnText], Awaitable[tuple[Reply, Usage | None]]]
 async def reply_with_emulated_tools(
     send: Send, request: Request, on_text: OnText
 ) -> tuple[Reply, Usage | None]:
-    """Answer a request that has tools, by passing `send` one that has none."""
+    """Answer a request that has tools, with repaired schemas, by passing `send` one that has none."""
     reply, usage = await send(_without_tools(request), _stream_only_the_answer(on_text))
     message = Message("assistant", (_read_call_or_answer(reply, request),))
     return Reply(message, cut=reply.cut), usage
@@ -45,7 +45,11 @@ def _without_tools(request: Request) -> Request:
     tool_lines = []
     for tool in request.tools:
         arguments = _to_json_text(tool.parameters["properties"])
-        tool_lines.append(f"- {tool.name}: {tool.description} Arguments: {arguments}")
+        line = f"- {tool.name}: {tool.description} Arguments: {arguments}"
+        for keyword in ("description", "$defs"):
+            if keyword in tool.parameters:
+                line += f" {keyword}: {_to_json_text(tool.parameters[keyword])}"
+        tool_lines.append(line)
     tools_prompt = TOOLS_PROMPT.format(tools="\n".join(tool_lines))
 
     messages = _as_plain_text(request.messages)

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import json
-from dataclasses import dataclass, field
+from dataclasses import replace
 from typing import Any
 
-from coterie._foundation.errors import ContentFiltered, ContextOverflow, ModelError, ModelRefused
-from coterie._providers.errors import MAX_QUOTED_CHARACTERS, error_from_event, unfinished_stream_error
+from coterie._foundation.errors import ContentFiltered, ContextOverflow, ModelError
+from coterie._providers.errors import error_from_event, refusal_error, unfinished_stream_error
 from coterie._providers.formats.schemas import OPENAI_SUBSET, to_strict_schema
+from coterie._providers.formats.tool_calls import Fragment, StreamedCall, read_fragment
 from coterie._providers.formats.wire_format import (
-    RawToolCall,
     TargetModel,
     WireFormat,
     openai_result_text,
     openai_unsupported_settings,
-    parse_arguments,
     read_openai_usage,
     sendable_arguments,
 )
@@ -40,24 +38,6 @@ _FILTERED_REASON_PREFIXES = ("content_filter", "sensitive", "safety", "recitatio
 
 # Gemini's own stand-in for the signature of a call that it did not make.
 _GEMINI_UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
-# The old `function_call` field has no index, so it is given one that no tool call has.
-_LEGACY_CALL_INDEX = -1
-
-
-@dataclass(slots=True)
-class _PartialCall:
-    """A tool call whose fragments are still arriving."""
-
-    id: Any = None
-    name: Any = None
-    extra_content: Any = None
-    argument_pieces: list[str] = field(default_factory=list)
-
-    def has_whole_arguments(self) -> bool:
-        pieces = self.argument_pieces
-        if not pieces or not pieces[-1].rstrip().endswith("}"):
-            return False
-        return parse_arguments("".join(pieces)) is not None
 
 
 class OpenAIChatFormat(WireFormat):
@@ -75,8 +55,8 @@ class OpenAIChatFormat(WireFormat):
         self._refusal_pieces: list[str] = []
         self._reasoning_pieces: list[str] = []
         self._private: dict[str, Any] = {}
-        self._calls: list[_PartialCall] = []
-        self._latest_call_by_index: dict[int | None, _PartialCall] = {}
+        # The old `function_call` field holds one call. Some gateways copy a tool call into it.
+        self._legacy_call = StreamedCall(index=None)
         self._finish_reason: str | None = None
         self._is_whole_response = False
         self._usage_came_last = False
@@ -103,6 +83,8 @@ class OpenAIChatFormat(WireFormat):
             body["tools"] = [_write_tool(tool) for tool in request.tools]
             if request.tools_off:
                 body["tool_choice"] = "none"
+        else:
+            body.pop("parallel_tool_calls", None)  # OpenAI rejects it in a request that has no tools.
         if request.output and self.target.supports_schemas:
             json_schema = self._write_output_schema(request.output)
             if json_schema:
@@ -180,6 +162,9 @@ class OpenAIChatFormat(WireFormat):
         if delta is None:
             delta = choice.get("message") or {}
             self._is_whole_response = "message" in choice
+            if self._text_pieces:
+                # Some servers close a stream with the whole message, whose text has already come.
+                delta = {**delta, "content": None}
 
         text = delta.get("content")
         if text:
@@ -206,32 +191,28 @@ class OpenAIChatFormat(WireFormat):
             self._private["extra_content"] = delta["extra_content"]
         for piece in delta.get("reasoning_details") or ():
             _add_reasoning_detail(self._private.setdefault("reasoning_details", []), piece)
-        for fragment in delta.get("tool_calls") or ():
-            self._read_call_fragment(fragment)
+        for position, tool_call in enumerate(delta.get("tool_calls") or ()):
+            fragment = self._read_tool_call(tool_call)
+            if self._is_whole_response:
+                self.collector.begin(replace(fragment, index=position))
+            else:
+                self.collector.add(fragment)
         legacy_call = delta.get("function_call")
-        if legacy_call and any(legacy_call.values()):
-            self._read_call_fragment({"function": legacy_call, "index": _LEGACY_CALL_INDEX})
+        if legacy_call and any(legacy_call.values()) and not self.collector.received:
+            self._legacy_call.add(self._read_tool_call({"function": legacy_call}))
 
-    def _read_call_fragment(self, fragment: dict[str, Any]) -> None:
+    def _read_tool_call(self, tool_call: dict[str, Any]) -> Fragment:
         self._usage_came_last = False
-        index = fragment.get("index")
-        call_id = fragment.get("id")
-        function = fragment.get("function") or {}
-        name = function.get("name")
-
-        call = self._latest_call_by_index.get(index)
-        if call is None or self._is_whole_response or _begins_another_call(call, index, call_id, name):
-            call = _PartialCall()
-            self._calls.append(call)
-            self._latest_call_by_index[index] = call
-
-        call.id = call.id or call_id
-        call.name = call.name or name
-        call.extra_content = call.extra_content or fragment.get("extra_content")
-        arguments = function.get("arguments")
-        if arguments:
-            self.count_output(arguments)
-            call.argument_pieces.append(arguments if isinstance(arguments, str) else json.dumps(arguments))
+        function = tool_call.get("function") or {}
+        fragment = read_fragment(
+            tool_call.get("index"),
+            tool_call.get("id"),
+            function.get("name"),
+            function.get("arguments"),
+            tool_call.get("extra_content"),
+        )
+        self.count_arguments(fragment.arguments)
+        return fragment
 
     # Building the reply.
 
@@ -241,19 +222,20 @@ class OpenAIChatFormat(WireFormat):
         ended_properly = end_was_marked and self._usage_came_last
         if not (self._finish_reason or self._is_whole_response or ended_properly):
             raise unfinished_stream_error()
-        self._check_finish_reason()
+        calls = self.collector.calls()
+        if not calls and (self._legacy_call.name or self._legacy_call.pieces):
+            calls = [self._legacy_call]
+        self._check_finish_reason(calls)
 
-        calls = [RawToolCall(call.id, call.name, "".join(call.argument_pieces)) for call in self._calls]
-        private = self._private_data() if calls else None
+        private = self._private_data(calls) if calls else None
         message = self.assistant_message("".join(self._text_pieces), calls, private)
-        return Reply(message, cut=self._was_cut())
+        return Reply(message, cut=self._was_cut(calls))
 
-    def _check_finish_reason(self) -> None:
+    def _check_finish_reason(self, calls: list[StreamedCall]) -> None:
         """Raise the error for a reply that the model refused, or that the server stopped."""
         reason = self._finish_reason
         if self._refusal_pieces or reason == "refusal":
-            refusal = "".join(self._refusal_pieces)[:MAX_QUOTED_CHARACTERS] or "no reason given."
-            raise ModelRefused(f"refused: {refusal}", usage=self.usage)
+            raise refusal_error("".join(self._refusal_pieces), self.usage)
         if not reason:
             return
         if reason.startswith(_FILTERED_REASON_PREFIXES):
@@ -263,20 +245,20 @@ class OpenAIChatFormat(WireFormat):
         if reason not in _COMPLETE_REASONS and reason not in _CUT_REASONS:
             problem = f"stopped its reply with the reason {reason!r:.60}."
             raise ModelError(problem, retryable=True, usage=self.usage)
-        if reason == "tool_calls" and self.request.tools and not self._calls:
+        if reason == "tool_calls" and self.request.tools and not calls:
             problem = "said that it calls a tool, and gave no call."
             raise ModelError(problem, retryable=True, max_retries=FEW_RETRIES, usage=self.usage)
 
-    def _private_data(self) -> dict[str, Any]:
+    def _private_data(self, calls: list[StreamedCall]) -> dict[str, Any]:
         private = dict(self._private)
         if self._reasoning_pieces:
             private["reasoning_content"] = "".join(self._reasoning_pieces)
-        extras = [call.extra_content for call in self._calls]
+        extras = [call.extra for call in calls]
         if any(extras):
             private["calls"] = extras
         return private
 
-    def _was_cut(self) -> bool:
+    def _was_cut(self, calls: list[StreamedCall]) -> bool:
         """Return whether the cap on tokens ended the reply."""
         if self._finish_reason in _CUT_REASONS:
             return True
@@ -286,7 +268,7 @@ class OpenAIChatFormat(WireFormat):
         if not self._finish_reason:
             return True
         # Some servers say "tool_calls" even where the cap has cut the last of them.
-        return bool(self._calls) and not self._calls[-1].has_whole_arguments()
+        return bool(calls) and not calls[-1].has_whole_arguments()
 
 
 def _write_tool(tool: ToolSchema) -> dict[str, Any]:
@@ -304,20 +286,6 @@ def _write_user_messages(message: Message) -> list[dict[str, Any]]:
     if text or not messages:
         messages.append({"role": "user", "content": text})
     return messages
-
-
-def _begins_another_call(call: _PartialCall, index: Any, call_id: Any, name: Any) -> bool:
-    """Return whether a fragment begins a new call, although it has the same index as `call`.
-
-    Some servers give no index, or the same one to every call. Others repeat the name in every fragment.
-    """
-    if not name or not call.name:
-        return False
-    if call_id and call_id != call.id:
-        return True
-    if not call_id and index is None:
-        return True
-    return call.has_whole_arguments()
 
 
 def _reasoning_in(delta: dict[str, Any]) -> Any:

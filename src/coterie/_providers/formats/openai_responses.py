@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from coterie._foundation.errors import ContentFiltered, ModelError, ModelRefused
-from coterie._providers.errors import MAX_QUOTED_CHARACTERS, error_from_event, unfinished_stream_error
+from coterie._foundation.errors import ContentFiltered, ModelError
+from coterie._providers.errors import error_from_event, refusal_error, unfinished_stream_error
 from coterie._providers.formats.schemas import OPENAI_SUBSET, to_strict_schema
+from coterie._providers.formats.tool_calls import Fragment, StreamedCall, comparable_arguments, read_fragment
 from coterie._providers.formats.wire_format import (
-    RawToolCall,
     TargetModel,
     WireFormat,
     openai_result_text,
@@ -29,11 +29,7 @@ _STREAMED_REASONING = {
     "response.reasoning_text.delta",
     "response.reasoning.delta",
 }
-_STREAMED_OUTPUT = {
-    "response.output_text.delta",
-    "response.refusal.delta",
-    "response.function_call_arguments.delta",
-}
+_STREAMED_OUTPUT = {"response.output_text.delta", "response.refusal.delta"}
 _FINAL_EVENTS = ("response.completed", "response.incomplete", "response.failed", "response.done")
 _UNFINISHED_STATUSES = ("in_progress", "queued", "cancelled")
 _CUT_REASONS = ("max_output_tokens", "max_tokens")
@@ -60,7 +56,10 @@ class OpenAIResponsesFormat(WireFormat):
         super().__init__(target, request, on_text)
         self._text_pieces: list[str] = []
         self._reasoning_type = ""
+        # The collector has the items that are tool calls, and the others are here.
         self._output: list[_PlacedItem] = []
+        # The streamed arguments of each call, by its index. They count only if its item lacks them.
+        self._argument_pieces: dict[int | None, list[str]] = {}
         self._final_response: dict[str, Any] | None = None
 
     # Writing the request.
@@ -123,9 +122,12 @@ class OpenAIResponsesFormat(WireFormat):
                 raise TypeError("a delta must hold text")
             self._text_pieces.append(piece)
             self.on_text(piece)
+        elif event_type == "response.function_call_arguments.delta":
+            fragment = read_fragment(event.get("output_index"), None, None, event.get("delta"))
+            self._argument_pieces.setdefault(fragment.index, []).append(fragment.arguments)
+            self.count_arguments(fragment.arguments)
         elif event_type == "response.output_item.done":
-            position = int(event.get("output_index", len(self._output)))
-            self._output.append(_PlacedItem(position, dict(event["item"])))
+            self._add_streamed_item(event.get("output_index"), dict(event["item"]))
         elif event_type in _FINAL_EVENTS:
             response = event["response"]
             self._read_final_response(response)
@@ -133,6 +135,19 @@ class OpenAIResponsesFormat(WireFormat):
         elif event_type is None:  # The whole response came at once.
             self._read_final_response(event)
             self._add_unstreamed_items(event["output"])
+
+    def _add_streamed_item(self, index: Any, item: Item) -> None:
+        position = len(self._output) + len(self.collector.received) if index is None else int(index)
+        if item["type"] != "function_call":
+            if _PlacedItem(position, item) not in self._output:
+                self._output.append(_PlacedItem(position, item))
+            return
+        fragment = _read_call(index, _PlacedItem(position, item))
+        self.collector.begin(fragment)
+        call = self.collector.received[-1]
+        pieces = self._argument_pieces.pop(fragment.index, None)
+        if pieces and call.has_no_arguments():
+            call.pieces = pieces
 
     def _read_final_response(self, response: dict[str, Any]) -> None:
         self._final_response = response
@@ -146,11 +161,23 @@ class OpenAIResponsesFormat(WireFormat):
 
         Where an item is in both, the streamed copy is kept, because only its reasoning is valid.
         """
-        streamed = {(item["type"], item.get("call_id")) for _, item in self._output}
+        streamed_types = {item["type"] for _, item in self._output}
+        unmatched_calls = self.collector.calls()
         for index, item in enumerate(output):
-            if (item["type"], item.get("call_id")) not in streamed:
-                # It sorts just before a streamed item that has the same index.
-                self._output.append(_PlacedItem(index - 0.5, item))
+            # It sorts just before a streamed item that has the same index.
+            placed = _PlacedItem(index - 0.5, item)
+            if item["type"] != "function_call":
+                if item["type"] not in streamed_types:
+                    self._output.append(placed)
+                continue
+            listed = _read_call(index, placed)
+            streamed = _streamed_copy_of(listed, unmatched_calls)
+            if streamed is None:
+                self.collector.begin(listed)
+                continue
+            unmatched_calls.remove(streamed)
+            if streamed.has_no_arguments():
+                streamed.pieces = [listed.arguments]
 
     # Building the reply.
 
@@ -158,7 +185,9 @@ class OpenAIResponsesFormat(WireFormat):
         response = self._final_response
         if response is None or response.get("status") in _UNFINISHED_STATUSES:
             raise unfinished_stream_error()
-        items = [placed.item for placed in sorted(self._output, key=lambda placed: placed.position)]
+        calls = sorted(self.collector.calls(), key=lambda call: call.extra.position)
+        output = [*self._output, *(call.extra for call in calls)]
+        items = [placed.item for placed in sorted(output, key=lambda placed: placed.position)]
         messages = [item for item in items if item["type"] == "message"]
         parts: list[dict[str, Any]] = []
         for message in messages:
@@ -170,11 +199,6 @@ class OpenAIResponsesFormat(WireFormat):
         text = "".join(part["text"] for part in parts if part["type"] == "output_text")
         if not text:
             text = "".join(self._text_pieces)
-        calls = [
-            RawToolCall(item.get("call_id"), item.get("name"), item.get("arguments"))
-            for item in items
-            if item["type"] == "function_call"
-        ]
         phases = {message.get("phase") for message in messages}
         if "commentary" in phases and not calls and not hit_the_cap:
             text = self._answer_without_commentary(messages)
@@ -187,7 +211,7 @@ class OpenAIResponsesFormat(WireFormat):
     def _check_for_refusal(self, parts: list[dict[str, Any]]) -> None:
         refusals = [str(part.get("refusal")) for part in parts if part["type"] == "refusal"]
         if refusals:
-            raise ModelRefused(f"refused: {' '.join(refusals)[:MAX_QUOTED_CHARACTERS]}", usage=self.usage)
+            raise refusal_error(" ".join(refusals), self.usage)
 
     def _check_completion(self, response: dict[str, Any]) -> bool:
         """Return whether the cap on tokens ended the reply. Raise the error for any other early end."""
@@ -209,6 +233,21 @@ class OpenAIResponsesFormat(WireFormat):
             problem = "said what it would do, and gave no answer."
             raise ModelError(problem, retryable=True, max_retries=FEW_RETRIES, usage=self.usage)
         return "".join(part["text"] for answer in answers for part in answer["content"])
+
+
+def _read_call(index: Any, placed: _PlacedItem) -> Fragment:
+    item = placed.item
+    return read_fragment(index, item.get("call_id"), item.get("name"), item.get("arguments"), placed)
+
+
+def _streamed_copy_of(listed: Fragment, streamed: list[StreamedCall]) -> StreamedCall | None:
+    """Return the streamed call that the final response lists again. Some gateways give it a new id there."""
+    arguments = comparable_arguments(listed.arguments)
+    same_id = [call for call in streamed if call.id == listed.id]
+    for call in same_id or streamed:
+        if call.name == listed.name and comparable_arguments(call.arguments) == arguments:
+            return call
+    return same_id[0] if same_id else None
 
 
 def _write_tool(tool: ToolSchema) -> dict[str, Any]:
@@ -258,9 +297,9 @@ def _write_original_items(original_items: list[Item], message: Message) -> list[
         if not ids_are_valid:
             item.pop("id", None)
         # Only a message that has its id goes back with its status.
-        if item["type"] != "message" or not ids_are_valid:
+        if original["type"] != "message" or not ids_are_valid:
             item.pop("status", None)
-        if item["type"] == "function_call":
+        if original["type"] == "function_call":
             item |= calls.pop(0)
         items.append(item)
     return items

@@ -1,16 +1,15 @@
-"""Rewrite a JSON Schema into the subset that a vendor can enforce.
+"""Rewrite a repaired JSON Schema into the subset that a vendor can enforce.
 
 The rewritten schema only guides the model. Its answer is validated against the full schema afterwards.
 """
 
 from __future__ import annotations
 
-import json
 import math
 import re
 from typing import Any, NamedTuple
 
-Schema = dict[str, Any]
+from coterie._providers.formats.schema_repair import Schema, add_to_description, types_of
 
 # Every vendor enforces these keywords, and these values of "format".
 _COMMON_KEYWORDS = {"type", "enum", "const", "description", "properties", "items", "anyOf", "$ref"}
@@ -92,7 +91,7 @@ def _rewrite(schema: Any, subset: SchemaSubset) -> Schema:
         rewritten["additionalProperties"] = False
     elif schema.get("type") == "array":
         rewritten["items"] = _rewrite(schema.get("items"), subset)
-    elif "type" not in schema:
+    elif "type" not in schema or {"object", "array"} & set(types_of(schema)):
         raise _OutsideSubset
     return rewritten
 
@@ -106,8 +105,7 @@ def _keep_enforced_keywords(schema: Schema, subset: SchemaSubset) -> Schema:
             kept[keyword] = value
         elif keyword not in _REWRITTEN_KEYWORDS:
             dropped[keyword] = value
-    if dropped:
-        kept["description"] = f"{kept.get('description', '')} {json.dumps(dropped)}".strip()
+    add_to_description(kept, dropped)
     return kept
 
 

@@ -13,14 +13,18 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple
 
+from pydantic_core import from_json
+
 from coterie._foundation.errors import ModelError
-from coterie._foundation.jsonvalue import to_jsonable
+from coterie._foundation.jsonvalue import encode_json, fix_surrogates, to_jsonable
 from coterie._foundation.usage import Usage
 from coterie._providers.errors import BAD_SHAPE_ERRORS
+from coterie._providers.formats.tool_calls import CallCollector, StreamedCall, parse_arguments
 from coterie._providers.output_count import OutputCount
 from coterie._providers.retry import FEW_RETRIES
 from coterie._types.messages import Message, Part, ToolCall, ToolResult
 from coterie._types.provider import OnText, Reply, Request
+from coterie._types.settings import typed_settings
 from coterie._types.vendors import Vendor
 
 _SAMPLING_SETTINGS = ("temperature", "top_p", "top_k", "frequency_penalty", "presence_penalty")
@@ -30,6 +34,10 @@ _REASONS_BY_DEFAULT = re.compile(
 )
 # A count of tokens this high is a server's mistake.
 _IMPLAUSIBLE_TOKENS = 10**9
+# Every API takes a tool's name of this length, if it has none of these characters.
+_MAX_NAME_LENGTH = 64
+_ILLEGAL_IN_NAME = re.compile(r"[^A-Za-z0-9_-]+")
+_UNKNOWN_TOOL_PREFIX = "unknown_"
 
 
 class TargetModel(NamedTuple):
@@ -50,14 +58,6 @@ class TargetModel(NamedTuple):
     cache_prompts: bool = True
 
 
-class RawToolCall(NamedTuple):
-    """A tool call as the server sent it. Any field may be missing, or be of the wrong type."""
-
-    id: Any
-    name: Any
-    arguments: Any
-
-
 class WireFormat(ABC):
     """One request and its reply, in the terms of one API.
 
@@ -70,6 +70,7 @@ class WireFormat(ABC):
         tool_overhead_tokens: The most that the server adds to a prompt to explain tools.
         usage: What the server has reported of its usage, if anything.
         output_count: If it is set, it counts all that the model streams.
+        collector: The tool calls that have arrived.
     """
 
     path: ClassVar[str]
@@ -82,6 +83,9 @@ class WireFormat(ABC):
         self.on_text = on_text
         self.usage: Usage | None = None
         self.output_count: OutputCount | None = None
+        self._counted_arguments = ""
+        self._tool_names = {tool.name for tool in request.tools}
+        self.collector = CallCollector(self._tool_names)
 
     # What each format implements.
 
@@ -111,9 +115,25 @@ class WireFormat(ABC):
     # What each format is given.
 
     def count_output(self, piece: object) -> None:
-        """Take note of a streamed piece of text, of reasoning or of a tool's arguments."""
+        """Take note of a streamed piece of text or of reasoning."""
         if self.output_count and isinstance(piece, str):
             self.output_count.add(piece)
+
+    def count_arguments(self, piece: str) -> None:
+        """Take note of a piece of a tool's arguments. What it repeats of them was written only once."""
+        if not self.output_count or not piece:
+            return
+        counted = self._counted_arguments
+        if not piece.startswith("{"):
+            self.output_count.add(piece)
+            self._counted_arguments += piece
+        elif piece == counted:
+            self._counted_arguments = (
+                ""  # Only one repeat is free, since a model may be going round in a loop.
+            )
+        else:
+            self.output_count.add(piece.removeprefix(counted))
+            self._counted_arguments = piece
 
     def finish(self, end_was_marked: bool) -> Reply:
         """Return the reply, once the last event has been read. Raises `ModelError` and nothing else."""
@@ -124,17 +144,18 @@ class WireFormat(ABC):
             raise ModelError(problem, retryable=True, max_retries=FEW_RETRIES) from None
 
     def supported_settings(self) -> dict[str, Any]:
-        """Return the request's settings, without those that the model would reject."""
-        settings = self.request.settings
-        if not settings:
+        """Return the request's settings in their types, without those that the model would reject."""
+        if not self.request.settings:
             return {}
+        settings = typed_settings(self.request.settings)
         unsupported = self.unsupported_settings(self.target.name, settings)
         return {name: value for name, value in settings.items() if name not in unsupported}
 
     def history(self) -> Iterator[tuple[Message, Any]]:
         """Yield each message of the request, with its private data if this model wrote it, or else None.
 
-        The calls of another model get new ids, which every server takes and no other message has.
+        The calls of another model get new ids, which every server takes and no other message has. A call to a
+        tool that a model made up gets a name that every server takes.
         """
         new_ids: dict[str, str] = {}
         for number, message in enumerate(self.request.messages):
@@ -145,21 +166,21 @@ class WireFormat(ABC):
                 new_ids = {call.id: f"c{number:05}{index:03}" for index, call in enumerate(foreign_calls)}
             if new_ids:
                 message = _with_new_ids(message, new_ids)
+            if not all(_is_legal_name(call.name) for call in message.calls):
+                message = _with_legal_names(message, self._tool_names)
             private = json.loads(private_json) if is_own and private_json else None
             yield message, private
 
-    def assistant_message(self, text: str, raw_calls: list[RawToolCall], private: Any = None) -> Message:
+    def assistant_message(self, text: str, streamed: list[StreamedCall], private: Any = None) -> Message:
         """Return the reply as a message. A call whose id is missing or repeated is given a new one."""
         calls: dict[str, ToolCall] = {}
-        for index, raw in enumerate(raw_calls):
-            if raw.id and raw.id not in calls:
-                call_id = to_jsonable(str(raw.id))
-            else:
+        for index, call in enumerate(streamed):
+            call_id = to_jsonable(call.id)
+            if not call_id or call_id in calls:
                 call_id = f"call_{len(self.request.messages)}_{index}"
-            arguments = raw.arguments or {}
-            if not isinstance(arguments, str):
-                arguments = json.dumps(arguments)
-            calls[call_id] = ToolCall(call_id, to_jsonable(str(raw.name or "")), to_jsonable(arguments))
+            while call_id in calls:
+                call_id += "_"
+            calls[call_id] = ToolCall(call_id, to_jsonable(call.name), to_jsonable(call.arguments or "{}"))
 
         parts: list[Part] = []
         if text:
@@ -168,7 +189,7 @@ class WireFormat(ABC):
 
         opaque = None
         if private:
-            opaque = (self.target.author, json.dumps(private))
+            opaque = (self.target.author, fix_surrogates(json.dumps(private, ensure_ascii=False)))
         elif calls:
             # The author alone tells `history` that these ids are the model's own.
             opaque = (self.target.author, "")
@@ -186,19 +207,40 @@ def _with_new_ids(message: Message, new_ids: dict[str, str]) -> Message:
     return Message(message.role, tuple(parts))
 
 
-def parse_arguments(arguments: str) -> dict[str, Any] | None:
-    """Return a tool call's arguments as an object, or None if they are not a JSON object."""
-    try:
-        parsed = json.loads(arguments)
-        return to_jsonable(parsed) if isinstance(parsed, dict) else None
-    except (ValueError, RecursionError):
-        return None
+def _is_legal_name(name: str) -> bool:
+    return 0 < len(name) <= _MAX_NAME_LENGTH and not _ILLEGAL_IN_NAME.search(name)
+
+
+def _with_legal_names(message: Message, tool_names: set[str]) -> Message:
+    """Return a message in which every call has a name that servers take."""
+    parts: list[Part] = []
+    for part in message.parts:
+        if isinstance(part, ToolCall) and not _is_legal_name(part.name):
+            parts.append(replace(part, name=_legal_name(part.name, tool_names)))
+        else:
+            parts.append(part)
+    return Message(message.role, tuple(parts))
+
+
+def _legal_name(invented: str, tool_names: set[str]) -> str:
+    """Return a name like the invented one. It is no real tool's, which would then seem to have failed."""
+    name = _ILLEGAL_IN_NAME.sub("_", invented).strip("_")[:_MAX_NAME_LENGTH]
+    if not name:
+        return f"{_UNKNOWN_TOOL_PREFIX}tool"
+    if name in tool_names:
+        return f"{_UNKNOWN_TOOL_PREFIX}{name}"[:_MAX_NAME_LENGTH]
+    return name
 
 
 def sendable_arguments(call: ToolCall) -> str:
-    """Return a past call's arguments. Broken ones become `{}`, or the server would reject the request."""
-    if parse_arguments(call.arguments) is None:
+    """Return a past call's arguments as strict JSON. Broken ones become `{}`, or a server would refuse."""
+    parsed = parse_arguments(call.arguments)
+    if parsed is None:
         return "{}"
+    try:
+        from_json(call.arguments, allow_inf_nan=False)
+    except ValueError:
+        return encode_json(parsed).decode()
     return call.arguments
 
 

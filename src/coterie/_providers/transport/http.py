@@ -18,6 +18,7 @@ from urllib.parse import urlsplit
 
 from pydantic_core import from_json, to_json
 
+from coterie._foundation.environment import NETWORK_VARIABLES, dotenv_exported
 from coterie._foundation.errors import ConfigError, ModelError
 from coterie._foundation.imports import import_quickly
 from coterie._foundation.redaction import register_secret
@@ -88,8 +89,9 @@ class HttpClient:
         self._base_url = address.url
         self._connect_timeout = connect_timeout
         self._idle_timeout = idle_timeout
-        self._proxy = None if address.bypass_proxy else _find_proxy(address.url)
-        self._ssl_context = _find_ssl_context(address.url)
+        with dotenv_exported(*NETWORK_VARIABLES):
+            self._proxy = None if address.bypass_proxy else _find_proxy(address.url)
+            self._ssl_context = _find_ssl_context(address.url)
         self._headers = {"Content-Type": "application/json", **address.headers}
         if address.quirks.drops_keepalives:
             self._headers["Connection"] = "close"
@@ -152,12 +154,15 @@ class HttpClient:
         except (aiohttp.ClientError, OSError) as error:
             raise self._network_error(error) from None
 
-    async def get_json(self, url: str) -> Any:
-        """Return a small JSON document, or None if the server has none at that URL."""
+    async def fetch_json(self, url: str, posted: dict[str, Any] | None = None) -> Any:
+        """Return a small JSON document, whatever its status, or None if the server has none at that URL."""
+        session = self._pool.session
         import aiohttp
 
+        method = "POST" if posted else "GET"
+        data = to_json(posted) if posted else None
         try:
-            async with self._pool.session.get(url, **self._request_options) as response:
+            async with session.request(method, url, data=data, **self._request_options) as response:
                 body = await _read_body(response, _MAX_DOCUMENT_BYTES)
         except (aiohttp.ClientError, OSError) as error:
             problem = self._network_error(error).message
