@@ -3,7 +3,7 @@
 import pytest
 
 from coterie import Agent, Context, Memory, replay, run
-from coterie.testing import ScriptedModel
+from coterie.testing import ScriptedModel, call
 
 ALLERGY = "Ada has an allergy to nuts, so mind what is for dinner tonight and on other days."
 QUESTION = "What is for dinner?"
@@ -92,6 +92,21 @@ async def learn_too_many(memory):
     await memory.learn("allergies", "nuts")
     for number in range(20):
         await memory.learn(f"fact {number:02}", "the colour is green")
+
+
+@pytest.mark.parametrize("prefix", ["", "own_"])
+@pytest.mark.parametrize("by_name", [True, False])
+async def test_a_model_is_told_how_many_facts_it_is_not_shown_and_can_reach_them(prefix, by_name):
+    memory = Memory(tokens=40, prefix=prefix)
+    await learn_too_many(memory)
+    model = ScriptedModel(call(f"{prefix}recall", query="What is the nut thing?"), "Done.")
+    await run(Agent("aide", memory=memory, tools=["memory" if by_name else memory]), "Hello.", model=model)
+    prompt = model.requests[0].messages[0].text
+    assert prompt.count("\n- fact") == 5
+    assert f"not shown here: 16. To see one, call `{prefix}recall`" in prompt
+    result = model.requests[1].messages[-1].results[0].text
+    assert result.startswith("- allergies: nuts\n")
+    assert "not shown here: 16." in result
 
 
 async def test_a_model_without_the_tool_is_not_told_to_call_it():

@@ -59,7 +59,7 @@ class AgentMemory:
                 append_turn(messages, message)
         return messages
 
-    async def recalled(self, tools: Sequence[Any] = ()) -> tuple[str, ...]:
+    async def recalled(self, tools: Sequence[Any]) -> tuple[str, ...]:
         """Return what long-term memory has for this task, as the pieces of a text to put before it.
 
         `tools` are the agent's, which say whether it can recall more by itself.
