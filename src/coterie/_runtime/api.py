@@ -191,6 +191,7 @@ def run_sync(
     """Run a team from code that is not async. It also works inside a running event loop, as in Jupyter.
 
     In a terminal, it asks the run's questions there and then. Pass `answers={}` to have the run wait instead.
+    Calls that follow each other use one event loop, so async tools can share a client between them.
 
     Args:
         team: An agent, a pattern, a loaded team file or a function.
@@ -242,7 +243,7 @@ def run_sync(
     host = HostOptions()
     if answers is None and is_interactive() and threading.current_thread() is threading.main_thread():
         host = HostOptions(input_handler=ConsoleInput())
-    return block_on(lambda: _run_once(store, request, host))
+    return block_on(lambda: _run_once(store, request, host), keep_loop=True)
 
 
 async def stream(
