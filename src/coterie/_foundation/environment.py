@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import io
 import logging
 import os
@@ -145,6 +146,9 @@ def _parse(data: bytes) -> dict[str, str]:
 
 def _decode(data: bytes) -> str:
     """Return the text of a `.env` file, even if PowerShell's `>>` has left it in part UTF-16."""
+    if not data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        # These bytes would mislead the guess of the encoding in which the file begins.
+        data = data.removeprefix(codecs.BOM_UTF8).replace(b"\0", b"")
     try:
         text = decode_text(data, ".env", warn=False)  # The warning's sample might show a secret.
     except ConfigError:
