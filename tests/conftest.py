@@ -53,13 +53,14 @@ def pytest_addoption(parser):
     parser.addoption(
         "--postgres", action="store_true", help="make PostgreSQL the default store of every test"
     )
+    parser.addoption("--pgbouncer", action="store_true", help="reach PostgreSQL through a pooler")
 
 
 @pytest.fixture(scope="session")
-def _postgres():
-    from tests.cluster.servers import Postgres
+def _postgres(pytestconfig):
+    from tests.cluster.servers import chosen_postgres
 
-    with Postgres() as started:
+    with chosen_postgres(pytestconfig) as started:
         yield started
 
 

@@ -56,7 +56,7 @@ async def test_a_crashed_run_of_format_1_is_charged_for_the_calls_that_it_never_
     await kill_with_ten_in_flight(server, request)
     with closing(connect("s.db")) as database, database:
         database.execute("DELETE FROM events WHERE position > 0")
-        database.execute("UPDATE events SET data = json_remove(data, '$.defaults')")
+        database.execute("UPDATE events SET data = json_remove(data, '$.defaults'), checksum = NULL")
     await resume_under_five_cents(server)
 
 

@@ -1,27 +1,20 @@
 import pytest
 
 from tests.cluster.fault_injection import write_team
-from tests.cluster.servers import Postgres, Temporal, Workers
+from tests.cluster.servers import Temporal, Workers
 from tests.support.model_server import prompt
 
 
+@pytest.fixture
+def postgres(_postgres):
+    _postgres.empty()
+    return _postgres
+
+
 @pytest.fixture(scope="session")
-def servers():
-    with Postgres() as postgres, Temporal() as temporal:
-        yield postgres, temporal
-
-
-@pytest.fixture
-def postgres(servers):
-    postgres, _ = servers
-    postgres.empty()
-    return postgres
-
-
-@pytest.fixture
-def temporal(servers):
-    _, temporal = servers
-    return temporal
+def temporal():
+    with Temporal() as started:
+        yield started
 
 
 @pytest.fixture

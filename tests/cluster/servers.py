@@ -1,4 +1,4 @@
-"""PostgreSQL, Temporal and workers on loopback, each in a process that the caller can kill or restart."""
+"""PostgreSQL, PgBouncer, Temporal and workers on loopback, each in a process that the caller can kill."""
 
 import os
 import secrets
@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import psycopg
@@ -15,6 +16,12 @@ import psycopg
 from tests.support.journals import until
 
 PASSWORD = "pass-w0rd-of-the-tests"
+# PostgreSQL and PgBouncer refuse to run as root.
+SERVER_USER = {"user": "nobody"} if os.geteuid() == 0 else {}
+
+
+def url_of(port, user="coterie"):
+    return f"postgresql://{user}:{PASSWORD}@127.0.0.1:{port}/postgres"
 
 
 def free_port():
@@ -23,8 +30,9 @@ def free_port():
 
 
 def find_program(name):
-    """Return the path of a program. Debian keeps PostgreSQL's server off the PATH."""
-    found = shutil.which(name) or max(Path("/usr/lib/postgresql").glob(f"*/bin/{name}"), default=None)
+    """Return the path of a program. Debian keeps servers off a user's PATH."""
+    found = shutil.which(name) or shutil.which(name, path="/usr/sbin")
+    found = found or max(Path("/usr/lib/postgresql").glob(f"*/bin/{name}"), default=None)
     assert found, f"{name} is not on the PATH"
     return str(found)
 
@@ -60,10 +68,9 @@ class Daemon:
 
 class Postgres(Daemon):
     def prepare(self):
-        self.url = f"postgresql://coterie:{PASSWORD}@127.0.0.1:{self.port}/postgres"
-        self.user = {"user": "nobody"} if os.geteuid() == 0 else {}  # PostgreSQL refuses to run as root.
+        self.url = self.direct_url = url_of(self.port)
         (self.folder / "password").write_text(PASSWORD, encoding="utf-8")
-        if self.user:
+        if SERVER_USER:
             shutil.chown(self.folder, "nobody")
         options = "-D data -U coterie --pwfile password -A md5 -E UTF8 --locale C.UTF-8 --no-sync"
         subprocess.run(
@@ -71,13 +78,12 @@ class Postgres(Daemon):
             cwd=self.folder,
             check=True,
             capture_output=True,
-            **self.user,
+            **SERVER_USER,
         )
 
     def start(self):
-        self.spawn(
-            find_program("postgres"), "-D", "data", "-p", self.port, "-h", "127.0.0.1", "-k", "", **self.user
-        )
+        options = "-D", "data", "-p", self.port, "-h", "127.0.0.1", "-k", ""
+        self.spawn(find_program("postgres"), *options, **SERVER_USER)
 
     def is_up(self):
         try:
@@ -90,7 +96,7 @@ class Postgres(Daemon):
         self.process.wait()
 
     def sql(self, statement):
-        with psycopg.connect(self.url, autocommit=True) as connection:
+        with psycopg.connect(self.direct_url, autocommit=True) as connection:
             cursor = connection.execute(statement)
             return cursor.fetchall() if cursor.description else None
 
@@ -98,6 +104,69 @@ class Postgres(Daemon):
         """Drop all data. The URL changes, or a process would share a store that an earlier test holds."""
         self.sql("DROP SCHEMA IF EXISTS coterie CASCADE")
         self.url = f"{self.url.partition('?')[0]}?application_name={secrets.token_hex(4)}"
+
+
+class Replica(Postgres):
+    """A standby that follows a server."""
+
+    def __init__(self, primary):
+        self.primary = primary
+
+    def prepare(self):
+        self.url = self.direct_url = url_of(self.port)
+        if SERVER_USER:
+            shutil.chown(self.folder, "nobody")
+        options = f"-D data -d {self.primary.direct_url} --write-recovery-conf --checkpoint fast --no-sync"
+        command = [find_program("pg_basebackup"), *options.split()]
+        subprocess.run(command, cwd=self.folder, check=True, capture_output=True, **SERVER_USER)
+
+
+class PgBouncer(Daemon):
+    """A pooler in front of a server, in transaction mode unless its settings say otherwise."""
+
+    def __init__(self, postgres, **settings):
+        self.postgres = postgres
+        self.settings = settings
+
+    def prepare(self):
+        self.url = url_of(self.port)
+        settings = {
+            "listen_addr": "127.0.0.1",
+            "listen_port": self.port,
+            "unix_socket_dir": "",
+            "auth_type": "md5",
+            "auth_file": "users",
+            "pool_mode": "transaction",
+            "server_login_retry": 0.1,
+            # Each transaction then gets another session than the last, if there is one.
+            "server_round_robin": 1,
+        } | self.settings
+        lines = ["[databases]", f"postgres = host=127.0.0.1 port={self.postgres.port}", "[pgbouncer]"]
+        lines += [f"{name} = {value}" for name, value in settings.items()]
+        (self.folder / "pgbouncer.ini").write_text("\n".join(lines) + "\n", encoding="utf-8")
+        (self.folder / "users").write_text(f'"coterie" "{PASSWORD}"\n', encoding="utf-8")
+        if SERVER_USER:
+            shutil.chown(self.folder, "nobody")
+
+    def start(self):
+        self.spawn(find_program("pgbouncer"), "pgbouncer.ini", **SERVER_USER)
+
+    def is_up(self):
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", self.port)) == 0
+
+    def stop(self):
+        self.process.kill()
+        self.process.wait()
+
+
+@contextmanager
+def chosen_postgres(config):
+    """Start PostgreSQL. With `--pgbouncer`, its `url` leads through a pooler."""
+    with Postgres() as postgres, ExitStack() as stack:
+        if config.getoption("--pgbouncer"):
+            postgres.url = stack.enter_context(PgBouncer(postgres)).url
+        yield postgres
 
 
 class Temporal(Daemon):

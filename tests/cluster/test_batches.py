@@ -11,7 +11,6 @@ import pytest
 
 from coterie import StoreError, batch
 from coterie._store import open_store
-from coterie._store.postgres import _lock_keys
 from coterie.testing import ScriptedModel
 from tests.batch.shouting import agent, rows
 from tests.cluster.fault_injection import batch_command, read_results
@@ -81,10 +80,19 @@ async def test_a_batch_stops_if_another_process_takes_it_while_its_connection_is
     async with AsyncExitStack() as rival:
 
         async def restart_and_take_the_batch(request):
+            # Our store's thread is kept busy, so that the rival is the first to connect again.
+            is_taken = threading.Event()
+            ours = await rival.enter_async_context(open_store(postgres.url))
+            busy = ours.submit(is_taken.wait)
             postgres.restart()
-            until(postgres.is_up)
-            store = await rival.enter_async_context(open_store(f"{postgres.url}_rival"))
-            await rival.enter_async_context(store.exclusive("Batch mine"))
+            store = await rival.enter_async_context(
+                open_store(f"{postgres.direct_url}?application_name=rival")
+            )
+            try:
+                await rival.enter_async_context(store.exclusive("Batch mine"))
+            finally:
+                is_taken.set()
+            await busy
             return "Done."
 
         model = ScriptedModel(restart_and_take_the_batch)
@@ -95,15 +103,15 @@ async def test_a_batch_stops_if_another_process_takes_it_while_its_connection_is
     assert (await batch(agent, rows(*"abc"), model=ScriptedModel("B", "C"), **options)).reused == 1
 
 
-async def test_a_lock_that_our_own_lost_session_still_holds_is_not_taken_for_a_rivals(postgres):
-    async with open_store(postgres.url) as store, store.exclusive("Batch mine"):
-        database = store.database
-        # The server keeps this session, as it does one whose client it has not yet found to be gone.
-        lost_session, database._connection = database._connection, None
-        assert not await store.submit(database.has_lost, "Batch mine")
-        lost_session.close()
-        until(lambda: postgres.sql("SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'") == [(1,)])
-        assert not await store.submit(database.has_lost, "Batch mine")
-        assert postgres.sql("SELECT pg_try_advisory_lock({}, {})".format(*_lock_keys("Batch mine"))) == [
-            (False,)
-        ]
+async def test_a_lock_outlasts_a_restart_and_can_be_released_right_after_one(postgres):
+    async with open_store(postgres.url) as store, open_store(f"{postgres.url}_rival") as rival:
+        async with store.exclusive("Batch mine"):
+            postgres.restart()
+            assert not await store.submit(store.database.has_lost, "Batch mine")
+            await store.submit(store.database.announce_holder)
+            with pytest.raises(StoreError, match="being run right now"):
+                async with rival.exclusive("Batch mine"):
+                    pass
+            postgres.restart()
+        await store.list_runs()
+        assert postgres.sql("SELECT * FROM coterie.locks") == []

@@ -19,7 +19,8 @@ RACERS = 6
 # These hold all that a user has stored.
 QUERIES = (
     "SELECT number, id, team, task, status, calls, cost FROM runs WHERE id NOT LIKE ? ORDER BY number",
-    "SELECT events.* FROM events JOIN runs ON number = run WHERE id NOT LIKE ? ORDER BY run, position",
+    "SELECT run, position, type, data FROM events JOIN runs ON number = run WHERE id NOT LIKE ? "
+    "ORDER BY run, position",
     "SELECT id, scope, key, text, fields FROM memories WHERE text NOT LIKE ? ORDER BY id",
     "SELECT hash, text FROM blobs WHERE text NOT LIKE ? ORDER BY hash",
 )

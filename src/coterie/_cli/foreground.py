@@ -22,6 +22,7 @@ from coterie._foundation.errors import CoterieError, StoreError
 from coterie._foundation.jsonvalue import as_text
 from coterie._foundation.terminal import escape_for_terminal
 from coterie._runtime import ConsoleInput, Drain, HostOptions, Runner, RunRequest, StopReason, is_interactive
+from coterie._store.damage import StoreLost
 from coterie._team.member import Member
 from coterie._trace.data import run_result
 from coterie._trace.formatting import make_console, usage_table
@@ -147,7 +148,7 @@ class ForegroundRun:
         run = self._ended_run
         if run is None and isinstance(error, StoreError):
             run = error.run  # A store that fails cannot record the run's end.
-        if run is None or self._quiet:
+        if run is None or self._quiet or isinstance(error, StoreLost):
             return []
         return next_steps(run, self._store, self._temporal)
 

@@ -20,6 +20,7 @@ from typing import NamedTuple
 
 from coterie._foundation.usage import Usage
 from coterie._store.codec import Unpacker
+from coterie._store.damage import DAMAGE_ERRORS
 from coterie._store.database import Database
 from coterie._store.records import Lease
 from coterie._types.events import Event, RunEnded, RunStarted
@@ -228,7 +229,7 @@ def migrate(database: Database) -> None:
 
     for id, number, epoch, status, *amounts in database.rows(_SELECT_POSSIBLE_ROWS):
         # A damaged run must not keep the whole store from being written to.
-        with suppress(ValueError, LookupError, TypeError, AttributeError):
+        with suppress(*DAMAGE_ERRORS):
             _carry_over_run(database, Lease(id, number, epoch), status, Usage(*amounts))
     for name, caps, calls, tokens, dollars in purses:
         _carry_over_purse(database, name, caps, Usage(calls, tokens, cost=dollars))

@@ -23,6 +23,7 @@ from typing import NamedTuple
 
 from coterie._foundation.errors import ConfigError, StoreError
 from coterie._store.codec import Unpacker
+from coterie._store.damage import DAMAGE_ERRORS
 from coterie._store.database import Database
 from coterie._store.step_rows import unpack_steps
 from coterie._types.events import Event, StepEnded
@@ -255,5 +256,5 @@ class Batches:
         unpacker = Unpacker(self._database.read_blob)
         try:
             return first_side_effect(unpacker.unpack(*row) for row in rows)
-        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        except DAMAGE_ERRORS:
             return "a step"  # A damaged run must still be removable.

@@ -244,7 +244,7 @@ class Unpacker:
     """Turns rows back into events. It builds only Coterie's own plain data, whatever a row holds."""
 
     def __init__(self, fetch_blob: Callable[[str], str]) -> None:
-        self._fetch_blob = fetch_blob
+        self._fetch_unchecked_blob = fetch_blob
         self._blobs: dict[str, str] = {}
         self._setups: dict[str, Any] = {}
         self._chains: dict[str, _Chain] = {}
@@ -267,6 +267,12 @@ class Unpacker:
                 row[name] = self._unpack_value(value)
         event: Event = _EVENT_CLASSES[event_type](**row)
         return event
+
+    def _fetch_blob(self, hash: str) -> str:
+        text = self._fetch_unchecked_blob(hash)
+        if digest(text.encode()) != hash:
+            raise ValueError("one of its texts is not as it was written")
+        return text
 
     def _unpack_value(self, value: Any) -> Any:
         if isinstance(value, str):

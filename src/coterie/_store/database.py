@@ -7,10 +7,11 @@ the words that the Python uses.
 - `events` has the journals, one row for each event.
 - `blobs` has the long texts that events refer to by hash. All runs share them.
 - `letters` has the inbox messages (`InboxMessage`).
-- `scopes`, `memories` and `words` have the long-term memories.
+- `scopes`, `memories`, `words` and `pending_vectors` have the long-term memories.
 - `batches`, `batch_rows` and `removed_rows` say which batch is which. See `batches`.
 - `accounts` and `holds` have the budgets that runs share, and the reservations on them.
 - `servers` has how far each model's server has billed past what was reserved.
+- `locks`, in PostgreSQL only, has the holder of each named lock.
 """
 
 from __future__ import annotations
@@ -43,6 +44,7 @@ class Database(ABC):
     Attributes:
         name: The path or URL to show to a user. It holds no password.
         holder_token: The random text that stands for this connection in the `holder` column of `runs`.
+        held_epochs: The epoch of each run that this connection holds, by the run's id.
         inbox: The messages that wait for runs.
         memories: The long-term memories.
     """
@@ -53,12 +55,15 @@ class Database(ABC):
     LOCKING: ClassVar[str] = ""
     # What follows the columns of a table that is only reached by its primary key, to keep it in one tree.
     KEYED_TABLE: ClassVar[str] = ""
+    # What an INSERT does about a blob whose hash is already there.
+    ON_KNOWN_BLOB: ClassVar[str] = "DO NOTHING"
     # The condition that a run's id, team or task contains its one parameter, in any letter case.
     HAS_WORD: ClassVar[str]
 
     def __init__(self, name: str, holder_token: str, inbox: Inbox, memories: Memories) -> None:
         self.name = name
         self.holder_token = holder_token
+        self.held_epochs: dict[str, int] = {}
         self.inbox = inbox
         self.memories = memories
 
@@ -159,8 +164,9 @@ class Database(ABC):
     def is_alive(self, holder: str) -> bool:
         """Return whether the connection that has this holder token is still open, in any process."""
 
-    def announce_holder(self) -> None:  # noqa: B027
-        """Make `is_alive` true of our own token in other processes, unless connecting has done so."""
+    @abstractmethod
+    def announce_holder(self) -> None:
+        """Make `is_alive` true of our own token while we hold anything. Call it outside a transaction."""
 
     def forget_holder(self, holder: str) -> None:  # noqa: B027
         """Remove whatever a holder that is gone had set up to announce itself."""

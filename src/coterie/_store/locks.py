@@ -21,6 +21,7 @@ if sys.platform != "win32":
 # A writer waits this many seconds for another process's transaction.
 WRITE_TIMEOUT = 30.0
 _WRITE_RETRY_INTERVAL = 0.001
+_STAMP_LENGTH = 128
 
 
 def wal_is_safe() -> bool:
@@ -84,6 +85,19 @@ class LockFiles:
             yield
         finally:
             fcntl.flock(self._write_lock_descriptor, fcntl.LOCK_UN)
+
+    def write_stamp(self, stamp: str) -> None:
+        """Leave a short text for the next writer. Call it while `writing`."""
+        if self._write_lock_descriptor is not None:
+            # The disk may be full, and a missing stamp costs only a check.
+            with suppress(OSError):
+                os.pwrite(self._write_lock_descriptor, stamp.encode().ljust(_STAMP_LENGTH), 0)
+
+    def has_stamp(self, stamp: str) -> bool:
+        """Return whether the last writer left this text. Where writers have no lock file, any text passes."""
+        if self._write_lock_descriptor is None:
+            return True
+        return os.pread(self._write_lock_descriptor, _STAMP_LENGTH, 0).rstrip() == stamp.encode()
 
     def exclusive(self, name: str) -> AbstractContextManager[object]:
         """Return the lock of this name. Entering it raises `TimeoutError` at once if another has it."""

@@ -22,5 +22,8 @@ def migrate(database: Database) -> None:
     accounts.migrate(database)
     batches.migrate(database)
     shared_steps.migrate(database)
+    database.rows("ALTER TABLE events ADD COLUMN checksum integer")
+    if database.IS_SHARED:
+        database.rows("CREATE TABLE locks (name text PRIMARY KEY, holder text NOT NULL)")
     database.memories.migrate()
     database.set_format(FORMAT_VERSION)

@@ -33,6 +33,29 @@ StoreName = str | os.PathLike[str] | None
 DEFAULT_PATH = Path(".coterie/runs.db")
 # An error lists at most this many of the runs that a prefix could mean.
 _MAX_LISTED_MATCHES = 5
+# The garbage collector waits this many seconds for the pool.
+_DROP_TIMEOUT = 0.1
+
+_POSTGRES_SCHEMES = ("postgresql://", "postgres://")
+_PASSWORD_SETTING = re.compile(r"""(?:^|[\s;:/?&"'])(?:\w*password|pwd)\s*=""", re.IGNORECASE)
+# `Path` turns the two slashes of a URL into one.
+_URL_IN_A_PATH = re.compile(
+    r"(?:^|[/\\])(?:postgres(?:ql)?(?:\+\w+)?:[/\\]|\w\w+:/[^/:]*:[^/]*@)", re.IGNORECASE
+)
+_CONNECTION_STRING = re.compile(
+    r"""[\s"']*(?:
+        # host=db dbname=agents, or Server=db;Database=agents
+        (?:host|hostaddr|port|dbname|user|service|passfile|sslmode|server|database|driver|dsn|uid|username
+            |data\ source|user\ id)\s*=
+        # sqlite:runs.db, or file:runs.db?mode=ro
+        | (?:postgres|postgresql|pgsql|sqlite3?|file|jdbc|odbc|mysql|mariadb|mssql)(?:\+\w+)?:
+        # me:secret@db/agents. One letter before the colon would be a drive.
+        | [^/\\:]{2,}:.*@
+        # db:5432/agents
+        | [\w.@-]{2,}:\d{4,5}(?:/|$)
+    )""",
+    re.IGNORECASE | re.VERBOSE,
+)
 
 
 @asynccontextmanager
@@ -72,8 +95,9 @@ class HeldStore:
 
 def _finalize_loan(loan: _Loan, process_id: int) -> None:
     # A forked process inherits this finalizer, but the store is its parent's to close.
-    if process_id == os.getpid() and _pool.give_back(loan):
-        loan.store.close_without_a_loop()
+    if process_id == os.getpid():
+        for store in _pool.drop(loan):
+            store.close_without_a_loop()
 
 
 # Sharing open stores
@@ -94,6 +118,7 @@ class _StorePool:
         self.lock = threading.RLock()
         self._stores: dict[Hashable, Store] = {}
         self._users: Counter[Hashable] = Counter()
+        self._dropped: list[_Loan] = []
 
     def borrow(self, location: Hashable, make_store: Callable[[], Store]) -> _Loan:
         """Return the store that is open at a location, calling `make_store` if there is none."""
@@ -120,16 +145,33 @@ class _StorePool:
             del self._users[loan.key]
             return True
 
+    def drop(self, loan: _Loan) -> list[Store]:
+        """End a loan for the garbage collector. Return the stores that the caller must then close."""
+        self._dropped.append(loan)
+        # The collector may be running on a store's new thread, which the lock's holder is waiting for. The
+        # loan is then left for the next call.
+        if not self.lock.acquire(timeout=_DROP_TIMEOUT):
+            return []
+        try:
+            unused = []
+            while self._dropped:
+                dropped = self._dropped.pop()
+                if self.give_back(dropped):
+                    unused.append(dropped.store)
+            return unused
+        finally:
+            self.lock.release()
+
 
 _pool = _StorePool()
 
 
 def _borrow(name: StoreName, *, create: bool) -> _Loan:
     chosen = name or read_setting("COTERIE_STORE")
-    if is_url(chosen):
-        return _borrow_postgres(str(chosen))
     if not isinstance(name, str | os.PathLike | None):
         raise ConfigError(f"store should be a file path or ':memory:', not {type(name).__name__}.")
+    if is_url(chosen):
+        return _borrow_postgres(os.fspath(chosen))
     return _borrow_sqlite(os.fspath(chosen), create=create)
 
 
@@ -144,15 +186,11 @@ def _borrow_sqlite(name: str, *, create: bool) -> _Loan:
 
 
 def _borrow_postgres(url: str) -> _Loan:
-    if not url.startswith(("postgresql://", "postgres://")):
-        # The message does not repeat the URL, which may hold a password.
-        raise ConfigError(
-            "store should be a file path, ':memory:' or a postgresql:// URL, not a URL of another kind."
-        )
+    name = public_name(url)
     require_extra("cluster", "A PostgreSQL store", "psycopg")
     from coterie._store.postgres import Postgres
 
-    return _pool.borrow(url, lambda: Store(Postgres(url, public_name(url))))
+    return _pool.borrow(url, lambda: Store(Postgres(url, name)))
 
 
 # The names of stores
@@ -178,16 +216,38 @@ def _prepare_path(name: str, *, create: bool) -> Path:
     return path
 
 
-def is_url(name: object) -> bool:
-    """Return whether a store's name is a URL, of any scheme."""
-    return isinstance(name, str) and "://" in name
+def is_url(name: str | os.PathLike[str]) -> bool:
+    """Return whether a store's name is no file's, but a URL or another kind of connection string."""
+    text = os.fspath(name)
+    if "://" in text or _PASSWORD_SETTING.search(text) or _URL_IN_A_PATH.search(text):
+        return True
+    # A `Path` has said that it is a file, and cannot keep the "./" by which a text says so.
+    return isinstance(name, str) and bool(_CONNECTION_STRING.match(name))
 
 
 def public_name(name: str | os.PathLike[str]) -> str:
-    """Return a store's name as it may be shown and recorded: a path as it is, a URL without its password."""
+    """Return a store's name as it may be shown and recorded: a path as it is, a URL without its password.
+
+    Raises:
+        ConfigError: It is any other kind of connection string, in which a password could be anywhere.
+    """
+    text = os.fspath(name)
     if not is_url(name):
-        return os.fspath(name)
-    scheme, _, rest = str(name).partition("://")
+        return text
+    if text.startswith(_POSTGRES_SCHEMES):
+        shown = _without_password(text)
+        if not _PASSWORD_SETTING.search(shown):
+            return shown
+    # The message does not repeat the name, which may hold a password.
+    raise ConfigError(
+        "store should be a file path, ':memory:' or a postgresql:// URL, not another kind of URL or "
+        "connection string. Write a database as the text postgresql://USER@HOST:PORT/DATABASE, with its "
+        "password in PGPASSWORD. If you mean a file, give its path alone, beginning with ./ or /."
+    )
+
+
+def _without_password(url: str) -> str:
+    scheme, _, rest = url.partition("://")
     rest = re.sub(r"(?i)[?&]\w*password=[^&]*", "", rest)
     credentials, at_sign, address = rest.rpartition("@")
     user = credentials.partition(":")[0]

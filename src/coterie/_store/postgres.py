@@ -1,51 +1,33 @@
-"""A store in PostgreSQL, in the schema `coterie`, on one connection that is made again if it is lost."""
+"""A store in PostgreSQL, in the schema `coterie`."""
 
 from __future__ import annotations
 
 import re
 import secrets
-import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from hashlib import sha256
+from contextlib import AbstractContextManager, contextmanager
 from itertools import chain, islice
 from typing import Any, TypeVar
 
-import psycopg
-from psycopg.conninfo import conninfo_to_dict
+from psycopg import errors
 
-from coterie._foundation.errors import ConfigError, StoreError
-from coterie._foundation.redaction import register_secret
+from coterie._foundation.errors import StoreError
 from coterie._store.codec import references
 from coterie._store.database import Database
 from coterie._store.inbox import PostgresInbox
 from coterie._store.migration import migrate
+from coterie._store.postgres_connection import Connection
+from coterie._store.postgres_locks import NamedLocks
 from coterie._store.postgres_memories import PostgresMemories
+from coterie._store.postgres_presence import lock_keys
 from coterie._store.records import FORMAT_VERSION
 
 T = TypeVar("T")
 
-# A server that has answered before is given this many seconds to come back.
-RECONNECT_TIMEOUT = 30.0
-_RETRY_INTERVAL = 0.2
 _ROWS_PER_INSERT = 500
 # The mark of a reference to a blob of JSON, which may refer to further blobs. See `codec`.
 _JSON_BLOB_MARK = "&"
 
-_DEFAULT_OPTIONS = {
-    "connect_timeout": 4,
-    "keepalives_idle": 10,
-    "tcp_user_timeout": 15_000,
-    "application_name": "coterie",
-}
-# The time-out is there so that a process which is frozen within a transaction cannot keep its locks from the
-# process that takes over.
-_SET_UP_SESSION = """
-SET idle_in_transaction_session_timeout = '4s';
-SET default_transaction_isolation = 'read committed';
-SET client_min_messages = error;
-SELECT set_config('search_path', 'coterie, ' || current_setting('search_path'), false)
-"""
 # These are the tables of format 1, which `migration` adds to. The module `database` says what each holds.
 _CREATE_TABLES = """
 CREATE TABLE coterie.format AS SELECT 1 AS version;
@@ -72,13 +54,12 @@ CREATE TABLE coterie.holds (
     at timestamptz NOT NULL DEFAULT now(), tokens bigint NOT NULL, dollars float8 NOT NULL
 )
 """
-_SELECT_ADVISORY_LOCK = """
-SELECT 1 FROM pg_locks WHERE locktype = 'advisory' AND classid::int8 = ? AND objid::int8 = ? AND objsubid = 2
-"""
-# This finds a session of ours, known by its holder's lock, that has a second lock too.
-_SELECT_SESSION_WITH_BOTH_LOCKS = """
-SELECT pid FROM pg_locks WHERE locktype = 'advisory' AND objsubid = 2 AND granted
-AND (classid::int8, objid::int8) IN ((?, ?), (?, ?)) GROUP BY pid HAVING count(*) = 2
+# A replica does not see the primary's locks, and so must not call any run crashed.
+_SELECT_IS_ALIVE = """
+SELECT pg_is_in_recovery() OR EXISTS (
+    SELECT FROM pg_locks
+    WHERE locktype = 'advisory' AND classid::int8 = ? AND objid::int8 = ? AND objsubid = 2
+)
 """
 
 
@@ -91,72 +72,53 @@ class Postgres(Database):
 
     def __init__(self, url: str, name: str) -> None:
         super().__init__(name, secrets.token_hex(8), PostgresInbox(self), PostgresMemories(self))
-        self._options = _connection_options(url)
-        register_secret(str(self._options.get("password", "")))
-        self._connection: psycopg.Connection[Any] | None = None
-        self._exclusive_locks: set[str] = set()
-        # Those of our exclusive locks that the present connection has not been able to take again.
-        self._missing_locks: set[str] = set()
+        self._connection = Connection(url, name, self.holder_token)
+        self._locks = NamedLocks(self)
         self._is_up_to_date = False
-        self._in_transaction = False
-        self._server_has_answered = False
 
     # The connection
 
-    def _connect(self) -> psycopg.Connection[Any]:
-        """Return the connection, making a new one if there is none or it was lost."""
-        # Within a transaction, a lost connection must fail the transaction, and is not replaced.
-        if self._connection is not None and (self._in_transaction or not self._connection.closed):
-            return self._connection
-        connection = psycopg.connect(autocommit=True, **self._options)
-        self._connection = connection
-        connection.execute(_SET_UP_SESSION)
-        # The server releases this lock when the connection ends, which shows others that we are gone.
-        connection.execute("SELECT pg_advisory_lock_shared(%s::int, %s::int)", _lock_keys(self.holder_token))
-        self._missing_locks = {name for name in self._exclusive_locks if not self._try_lock(name)}
-        self._server_has_answered = True
-        return connection
-
     def attempt(self, work: Callable[[], T]) -> T:
-        """Call `work`, and call it again after a deadlock or a lost connection.
-
-        A restart of the server is waited out, so that replies which have been paid for are not lost.
-        """
-        deadline = None
-        while True:
-            try:
-                return work()
-            except psycopg.Error as error:
-                if deadline is None:
-                    deadline = time.monotonic() + RECONNECT_TIMEOUT
-                is_lost = self._connection is not None and self._connection.closed
-                is_transient = is_lost or isinstance(error, psycopg.errors.DeadlockDetected)
-                will_retry = is_transient and self._server_has_answered and time.monotonic() < deadline
-                if not will_retry:
-                    if is_lost:
-                        # Until the server is back, later jobs fail at once instead of each waiting as long.
-                        self._server_has_answered = False
-                    raise
-            time.sleep(_RETRY_INTERVAL)
+        try:
+            result = self._connection.attempt(work)
+            self._locks.delete_released()
+            return result
+        finally:
+            if not self.held_epochs and not self._locks.held:
+                self._connection.withdraw_holder()
 
     def explain(self, error: Exception) -> str:
         first_line = str(error).strip().partition("\n")[0].rstrip(".")
-        cause = re.sub(r"^connection .*failed: (FATAL: +)?", "", first_line)
-        return f"{cause or type(error).__name__}."
+        cause = re.sub(r"^connection .*failed: (FATAL: +)?", "", first_line) or type(error).__name__
+        if isinstance(error, errors.ReadOnlySqlTransaction):
+            return "it is read-only, as a replica is. Name the primary database, and a role that may write."
+        if isinstance(error, errors.InsufficientPrivilege):
+            return f"{cause}. Name a role that has this right in the schema coterie, or grant it."
+        if isinstance(error, errors.UndefinedTable | errors.InvalidSchemaName):
+            return f"its tables have been deleted or replaced, or this role may not see them ({cause})."
+        if isinstance(error, errors.DataCorrupted | errors.IndexCorrupted):
+            return f"it is damaged ({cause}). Restore it from a backup."
+        if isinstance(error, errors.ConnectionTimeout):
+            return f"{cause}. Check its address, or set PGCONNECT_TIMEOUT to the seconds that it needs."
+        if "statement pooling" in cause:
+            return (
+                "its pooler is in statement mode, which allows no transactions. Use a pool in transaction or "
+                "session mode, or the database's direct address."
+            )
+        if "query_wait_timeout" in cause:
+            return "its pooler had no connection to spare. Make the pool larger, or run fewer processes."
+        return f"{cause}."
 
     def close(self) -> None:
-        if self._connection is not None:
-            self._connection.close()
+        self._locks.abandon()
+        self._connection.close()
 
     # Statements
 
     def execute(self, statement: str, *values: Any) -> list[Any]:
         parameters = [_escape_nul(value) for value in values]
-        # psycopg accepts several statements in one text only if the parameters are None.
-        cursor = self._connect().execute(statement.replace("?", "%s"), parameters or None)
-        if not cursor.description:
-            return []
-        return [tuple(map(_unescape_nul, row)) for row in cursor.fetchall()]
+        rows = self._connection.execute(statement.replace("?", "%s"), parameters)
+        return [tuple(map(_unescape_nul, row)) for row in rows]
 
     def update(self, statement: str, *values: Any) -> int:
         return len(self.execute(f"{statement} RETURNING 1", *values))
@@ -191,49 +153,20 @@ class Postgres(Database):
         with self.reading():
             yield
 
-    @contextmanager
-    def reading(self) -> Iterator[None]:
-        with self._connect().transaction():
-            self._in_transaction = True
-            try:
-                yield
-            finally:
-                self._in_transaction = False
+    def reading(self) -> AbstractContextManager[None]:
+        return self._connection.transaction()
 
     def allow_idling(self) -> None:
         self.execute("SET LOCAL idle_in_transaction_session_timeout = 0")
 
-    @contextmanager
-    def exclusive(self, name: str) -> Iterator[None]:
-        # The server grants a connection the same lock twice, so we must remember which ones we have.
-        if name in self._exclusive_locks:
-            raise TimeoutError
-        if not self._try_lock(name):
-            raise TimeoutError
-        self._exclusive_locks.add(name)
-        try:
-            yield
-        finally:
-            self._exclusive_locks.discard(name)
-            self._missing_locks.discard(name)
-            with suppress(psycopg.Error):
-                self.execute("SELECT pg_advisory_unlock(?::int, ?::int)", *_lock_keys(name))
+    def exclusive(self, name: str) -> AbstractContextManager[None]:
+        # Nobody sees the row of a lock that begins and ends within a transaction. They wait for its end.
+        if not self._connection.in_transaction:
+            self.announce_holder()
+        return self._locks.exclusive(name)
 
     def has_lost(self, name: str) -> bool:
-        # Only a statement shows that the connection is lost, and has it made again.
-        self.execute("SELECT 1")
-        if name not in self._missing_locks:
-            return False
-        # The server may not have noticed yet that our earlier session is gone, and then that has the lock.
-        if self.rows(_SELECT_SESSION_WITH_BOTH_LOCKS, *_lock_keys(name), *_lock_keys(self.holder_token)):
-            return False
-        if not self._try_lock(name):
-            return True
-        self._missing_locks.discard(name)
-        return False
-
-    def _try_lock(self, name: str) -> bool:
-        return bool(self.scalar("SELECT pg_try_advisory_lock(?::int, ?::int)", *_lock_keys(name)))
+        return self._locks.has_lost(name)
 
     # The schema
 
@@ -256,7 +189,7 @@ class Postgres(Database):
 
     def lock_schema(self) -> None:
         """Keep other processes from creating tables until this transaction ends."""
-        self.execute("SELECT pg_advisory_xact_lock(?::int, ?::int)", *_lock_keys("schema"))
+        self.execute("SELECT pg_advisory_xact_lock(?::int, ?::int)", *lock_keys("schema"))
 
     def _bring_up_to_date(self) -> None:
         with self.reading():
@@ -278,7 +211,10 @@ class Postgres(Database):
     # Runs and their blobs
 
     def is_alive(self, holder: str) -> bool:
-        return bool(self.rows(_SELECT_ADVISORY_LOCK, *_lock_keys(holder)))
+        return bool(self.scalar(_SELECT_IS_ALIVE, *lock_keys(holder)))
+
+    def announce_holder(self) -> None:
+        self._connection.announce_holder()
 
     def record_ticket(self, run_number: int, ticket: float) -> bool:
         update = "UPDATE runs SET ticket = ? WHERE number = ? AND coalesce(ticket, 0) <= ?"
@@ -319,24 +255,6 @@ def _missing_blobs(texts: list[str], fetched: dict[str, str]) -> dict[str, str]:
             if blob_hash not in fetched:
                 marks[blob_hash] = mark
     return marks
-
-
-def _connection_options(url: str) -> dict[str, Any]:
-    """Return the keywords for `psycopg.connect`, or raise `ConfigError`."""
-    before_query = url.partition("://")[2].partition("?")[0]
-    credentials = before_query.rpartition("@")[0]
-    # With one of these characters unescaped, part of a password would be taken for the host or the database.
-    if "@" not in credentials and "/" not in credentials:
-        # The driver's error is dropped, since its message may quote the password.
-        with suppress(psycopg.Error, ValueError):
-            return _DEFAULT_OPTIONS | conninfo_to_dict(url) | {"client_encoding": "utf8"}
-    raise ConfigError("The store's URL cannot be read. In a password, write @ as %40, / as %2F and % as %25.")
-
-
-def _lock_keys(name: str) -> tuple[int, int]:
-    """Return the two non-negative 32-bit numbers that identify the advisory lock of this name."""
-    digest = sha256(name.encode()).digest()
-    return int.from_bytes(digest[:4]) >> 1, int.from_bytes(digest[4:8]) >> 1
 
 
 # PostgreSQL's text cannot hold NUL. We store it as this code point, which Unicode leaves unused, and a "0".

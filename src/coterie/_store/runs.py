@@ -12,6 +12,7 @@ from coterie._foundation.usage import Usage
 from coterie._store.accounts import Accounts
 from coterie._store.batches import Batches
 from coterie._store.codec import Unpacker, reachable
+from coterie._store.damage import DAMAGE_ERRORS, check_rows, checksum
 from coterie._store.database import MAX_INTEGER, Database
 from coterie._store.records import Commit, Lease, RunSummary
 from coterie._store.step_rows import unpack_steps
@@ -35,8 +36,12 @@ UPDATE runs SET updated = ?, calls = ?, input_tokens = ?, output_tokens = ?, cos
 WHERE number = ? AND epoch = ? AND id = ? AND (holder = ? OR updated = ?)
 """
 _SELECT_EVENTS = """
-SELECT type, data FROM events
+SELECT run, position, type, data, {checksum} FROM events
 WHERE run = (SELECT number FROM runs WHERE id = ?) AND position >= ? AND position < ? ORDER BY position
+"""
+_SELECT_DONE_WITHOUT_AN_END = """
+SELECT 1 FROM runs WHERE id = ? AND status = 'done'
+AND NOT EXISTS (SELECT 1 FROM events WHERE run = number AND type = 'run_ended')
 """
 _SELECT_LATER_STEPS = """
 SELECT data FROM runs AS first
@@ -56,10 +61,9 @@ class Runs:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._token = database.holder_token
-        # The epoch of each run that we hold, by the run's id.
-        self._held_epochs: dict[str, int] = {}
+        self._held_epochs = database.held_epochs
         self._accounts = Accounts(database)
-        # The account that each of those runs spends from, if it has one.
+        # The account that each run that we hold spends from, if it has one.
         self._account_names: dict[Lease, str] = {}
 
     # Holding a run
@@ -68,8 +72,8 @@ class Runs:
         """Add a run with its first events, and hold it. Return None if the id is taken."""
         database = self._database
         account = _account_named_in(first)
+        database.announce_holder()
         with database.transaction():
-            database.announce_holder()
             holding = (_FIRST_EPOCH, self._token)
             number = database.insert(_INSERT_RUN, id, team, task, *holding, first.at, account, key="number")
             if number is None:
@@ -84,8 +88,8 @@ class Runs:
     def acquire(self, id: str, ticket: float | None) -> Lease:
         """Become the holder of a run, in its next epoch."""
         database = self._database
+        database.announce_holder()
         with database.transaction():
-            database.announce_holder()
             rows = database.rows(
                 f"SELECT number, epoch, holder, account FROM runs WHERE id = ? {database.LOCKING}", id
             )
@@ -157,7 +161,7 @@ class Runs:
         errors: list[StoreError | None] = []
         handled_messages: list[int] = []
         blobs: list[tuple[str, str]] = []
-        events: list[tuple[int, int, str, str]] = []
+        events: list[tuple[int, int, str, str, int]] = []
         shared_spending: list[tuple[str, Lease, Commit]] = []
         for lease, commit in commits:
             if not self._update_summary(lease, commit):
@@ -166,7 +170,7 @@ class Runs:
             errors.append(None)
             handled_messages += commit.handled_messages
             blobs += commit.blobs
-            events += [(lease.number, *row) for row in commit.rows]
+            events += [(lease.number, *row, checksum(lease.number, *row)) for row in commit.rows]
             if lease in self._account_names:
                 shared_spending.append((self._account_names[lease], lease, commit))
 
@@ -177,9 +181,10 @@ class Runs:
             database.inbox.delete(handled_messages)
         # Blobs go in sorted order, or two writers of the same blobs could each wait for the other.
         if blobs:
-            database.execute_many("INSERT INTO blobs VALUES (?, ?) ON CONFLICT DO NOTHING", sorted(blobs))
+            insert_blob = f"INSERT INTO blobs VALUES (?, ?) ON CONFLICT {database.ON_KNOWN_BLOB}"
+            database.execute_many(insert_blob, sorted(blobs))
         # An event may be there already, since a commit that is in doubt is sent again.
-        database.execute_many("INSERT INTO events VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING", events)
+        database.execute_many("INSERT INTO events VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING", events)
         return errors
 
     def _update_summary(self, lease: Lease, commit: Commit) -> bool:
@@ -204,17 +209,32 @@ class Runs:
     def read(self, id: str, start: int, stop: int | None) -> list[Event]:
         """Return a run's events from position `start` up to `stop`, or to the end."""
         database = self._database
-        if not database.is_set_up():
+        stored_format = database.stored_format()
+        if not stored_format:
             return []
-        if stop is None:
-            stop = MAX_INTEGER
+        select = _SELECT_EVENTS.format(checksum="checksum" if stored_format > 1 else "NULL")
         with database.reading():
-            rows = database.rows(_SELECT_EVENTS, id, start, stop)
-            unpacker = Unpacker(database.blob_reader([data for _, data in rows]))
+            rows = database.rows(select, id, start, MAX_INTEGER if stop is None else stop)
             try:
-                return [unpacker.unpack(event_type, data) for event_type, data in rows]
-            except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-                raise StoreError(f"Run {id} in {database.name} is damaged: {error!r}.") from None
+                events = self._unpack(rows, start)
+            except DAMAGE_ERRORS as error:
+                raise self._damaged(id, error) from None
+            is_all_there_is = start == 0 and (stop is None or not events)
+            has_end = bool(events) and events[-1].type == "run_ended"
+            if is_all_there_is and not has_end and database.rows(_SELECT_DONE_WITHOUT_AN_END, id):
+                raise self._damaged(id, "its last events are missing")
+        return events
+
+    def _unpack(self, rows: Sequence[Any], start: int) -> list[Event]:
+        unpacker = Unpacker(self._database.blob_reader([data for *_, data, _ in rows]))
+        check_rows(rows, start)
+        return [unpacker.unpack(event_type, data) for *_, event_type, data, _ in rows]
+
+    def _damaged(self, id: str, cause: object) -> StoreError:
+        return StoreError(
+            f"Run {id} in {self._database.name} is damaged: {cause}. Restore the store from a backup, or "
+            "delete the run with `coterie rm`."
+        )
 
     def later_steps(self, id: str) -> list[StepEnded]:
         """Return the newest steps, without their results, of the other runs of a team since a run began."""

@@ -3,21 +3,27 @@
 from __future__ import annotations
 
 import logging
-import os
+import re
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from coterie._foundation.errors import StoreError
-from coterie._foundation.private_files import PRIVATE_FILE, make_private
+from coterie._foundation.private_files import make_private
+from coterie._store.damage import StoreLost
 from coterie._store.database import Database
 from coterie._store.inbox import Inbox
 from coterie._store.locks import WRITE_TIMEOUT, LockFiles, wal_is_safe
 from coterie._store.migration import migrate
+from coterie._store.sqlite_file import FileState, StoreFile
 from coterie._store.sqlite_memories import SQLiteMemories
 
+T = TypeVar("T")
+
+# Every statement works on this version, which is the one in RHEL 9 and Debian 11.
+OLDEST_VERSION = (3, 34, 0)
 IN_MEMORY = ":memory:"
 # SQLite keeps this number in a file's header, which tells our stores from other programs' databases.
 APPLICATION_ID = int.from_bytes(b"Cote")
@@ -50,6 +56,11 @@ _PRIMARY_CODE_MASK = 0xFF
 _READER_TIMEOUT_MS = 1000
 # The endings that SQLite adds to a database's name for its other files, which hold its newest pages.
 _COMPANION_ENDINGS = ("-wal", "-shm", "-journal")
+# A read-only store that another process keeps changing is read at most this many times for one job.
+_MAX_READS = 5
+# SQLite reports these kinds of damage without the code that it has for damage.
+_SIGNS_OF_DAMAGE = re.compile("Could not decode|no such (column|table)|table .* has|unsupported file")
+_DAMAGE = "it is damaged, or cut short. Restore it from a backup, or name another file."
 
 _log = logging.getLogger("coterie")
 
@@ -58,11 +69,18 @@ class SQLite(Database):
     """A connection to the SQLite file at `path`, or with None to a database in memory."""
 
     KEYED_TABLE = "WITHOUT ROWID"
+    # A damaged blob is mended, or every new run that has the same text would be damaged too.
+    ON_KNOWN_BLOB = "(hash) DO UPDATE SET text = excluded.text WHERE text IS NOT excluded.text"
     # `folded` is our own function, since SQLite's `lower` knows only ASCII.
     HAS_WORD = "instr(folded(id || ' ' || team || ' ' || task), folded(?))"
 
     def __init__(self, path: Path | None) -> None:
+        _check_library_version()
         self._path = path
+        self._file = StoreFile(path) if path else None
+        # The file's state after our last write, and why we may write no more, if it has been taken from us.
+        self._last_state: FileState | None = None
+        self._loss: str | None = None
         self._locks = LockFiles(path)
         self._connection: sqlite3.Connection | None = None
         self._is_ready_to_write = False
@@ -71,13 +89,41 @@ class SQLite(Database):
     def _connect(self) -> sqlite3.Connection:
         """Return the connection. It is opened on first use, so that it belongs to the store's thread."""
         if self._connection is None:
-            if self._path is not None:
-                # We create the file ourselves, for its owner alone, since prompts and replies are private.
-                with suppress(FileExistsError):
-                    os.close(os.open(self._path, os.O_CREAT | os.O_EXCL, PRIVATE_FILE))
-            self._connection = sqlite3.connect(self.name, timeout=WRITE_TIMEOUT, isolation_level=None)
+            if self._file is None:
+                self._connection = sqlite3.connect(IN_MEMORY, isolation_level=None)
+            else:
+                self._connection = self._file.connect()
             self._connection.create_function("folded", 1, str.casefold, deterministic=True)
         return self._connection
+
+    def attempt(self, work: Callable[[], T]) -> T:
+        """Call `work`, and call it again if a read-only store was changed meanwhile.
+
+        A reader of such a store may have no locks, while another account writes to it.
+        """
+        file = self._file
+        if file is None or (self._connection is not None and not file.is_read_only):
+            return work()
+        for _ in range(_MAX_READS - 1):
+            before = file.state()
+            try:
+                result = self._work_on_fresh_pages(file, work)
+            except Exception:
+                if not file.is_read_only or file.state() == before:
+                    raise
+            else:
+                if not file.is_read_only or file.state() == before:
+                    return result
+        return self._work_on_fresh_pages(file, work)
+
+    def _work_on_fresh_pages(self, file: StoreFile, work: Callable[[], T]) -> T:
+        try:
+            return work()
+        finally:
+            # A connection without locks would never see a later write.
+            if file.is_read_only and self._connection is not None:
+                self._connection.close()
+                self._connection = None
 
     # Statements
 
@@ -98,9 +144,8 @@ class SQLite(Database):
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        if not self._is_ready_to_write:
-            self._prepare_to_write()
-        with self._locks.writing(), self._connect() as connection:
+        self._prepare_to_write()
+        with self._writing(), self._connect() as connection:
             connection.execute("BEGIN IMMEDIATE")
             yield
 
@@ -111,7 +156,77 @@ class SQLite(Database):
             yield
 
     def exclusive(self, name: str) -> AbstractContextManager[object]:
+        self._refuse_if_read_only()
         return self._locks.exclusive(name)
+
+    # Guarding the file
+
+    def _is_read_only(self) -> bool:
+        self._connect()
+        return self._file is not None and self._file.is_read_only
+
+    def _refuse_if_read_only(self) -> None:
+        if self._is_read_only():
+            raise StoreError(
+                f"The store {self.name} is read-only, so its runs can only be listed, shown and replayed. "
+                "Make the file and its folder writable, or use a copy that is."
+            )
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        """Be the only writer, of a file that is still the store."""
+        with self._locks.writing():
+            self._refuse_if_lost()
+            try:
+                yield
+            finally:
+                state = self._file.state() if self._file else None
+                if state != self._last_state:
+                    self._last_state = state
+                    self._locks.write_stamp(repr(state))
+
+    def _refuse_if_lost(self) -> None:
+        if self._file is not None and self._loss is None:
+            self._loss = self._find_loss(self._file)
+        if self._loss is not None:
+            raise StoreLost(
+                f"The store {self.name} {self._loss} while it was in use, so nothing more can be recorded. "
+                "Stop every program that uses it, and then start again."
+            )
+
+    def _find_loss(self, file: StoreFile) -> str | None:
+        """Return what has become of the file, if what we write would not be found in it."""
+        state = file.state()
+        if not file.is_ours(state):
+            self._empty_orphaned_log(file)
+            return "was deleted or moved" if state is None else "was replaced"
+        if not file.has_our_log():
+            return "lost its file of recent writes (-wal)"
+        # Coterie's writers stamp each state that they leave, so any other is the work of another program.
+        is_known = self._last_state in (None, state) or self._locks.has_stamp(repr(state))
+        if not is_known and not self._is_intact(file):
+            return "was overwritten or damaged"
+        return None
+
+    def _empty_orphaned_log(self, file: StoreFile) -> None:
+        """Move our log's pages to the file that we opened, or SQLite would apply them to its successor."""
+        if self._is_ready_to_write and file.has_our_log():
+            with suppress(sqlite3.Error):
+                self.rows("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def _is_intact(self, file: StoreFile) -> bool:
+        """Return whether the file's pages fit together, and belong with our log. This reads them all."""
+        try:
+            # Without this, the pages in the cache would be checked, and not those in the file.
+            self.rows("PRAGMA shrink_memory")
+            for number, id in file.newest_run_without_log():
+                if not self.rows("SELECT 1 FROM runs WHERE number = ? AND id = ?", number, id):
+                    return False
+            return bool(self.scalar("PRAGMA integrity_check(1)") == "ok")
+        except sqlite3.DatabaseError as error:
+            if _is_damage(error):
+                return False
+            raise
 
     # The database as a whole
 
@@ -128,6 +243,8 @@ class SQLite(Database):
         if application_id != APPLICATION_ID:
             raise self._not_a_store()
         self._check_version(version)
+        if version < 1 or self._ends_within_a_page():
+            raise StoreError(f"Cannot use the store {self.name}: {_DAMAGE}")
         return int(version)
 
     def set_format(self, version: int) -> None:
@@ -137,17 +254,28 @@ class SQLite(Database):
         """Return whether the file has just one byte, which SQLite mistakes for an empty database."""
         return self._path is not None and self._path.stat().st_size == 1
 
+    def _ends_within_a_page(self) -> bool:
+        """Return whether the file was cut within its last page, which SQLite would fill with zeros."""
+        return not self._is_ready_to_write and self._file is not None and self._file.is_cut()
+
     def _not_a_store(self) -> StoreError:
-        return StoreError(f"{self.name} is not a Coterie store, and was left as it is. Name another file.")
+        return StoreError(
+            f"{self.name} is not a Coterie store, or its beginning is damaged. It was left as it is. "
+            "Name another file."
+        )
 
     def _prepare_to_write(self) -> None:
-        """Make this connection's commits durable, and create or migrate the tables."""
+        """Make this connection's commits durable, and create or migrate the tables, unless that is done."""
+        if self._is_ready_to_write:
+            return
+        self._refuse_if_read_only()
+        self._refuse_if_lost()
         # This refuses a file that is not ours, before a lock file or a pragma can leave a mark.
         self.is_set_up()
         self._keep_others_out()
         connection = self._connect()
         journal_mode = "WAL" if wal_is_safe() else "TRUNCATE"
-        with self._locks.writing():
+        with self._writing():
             connection.execute(f"PRAGMA journal_mode = {journal_mode}")
             connection.execute("PRAGMA synchronous = FULL")
             # On macOS, a plain fsync stops at the drive's cache.
@@ -162,12 +290,15 @@ class SQLite(Database):
                     connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
                     self.set_format(1)
                 migrate(self)
+            if self._file is not None:
+                self._file.remember_log()
         self._is_ready_to_write = True
         self.memories.finish_migration()
 
     def empty_log(self) -> bool:
         """Empty the write-ahead log, which has old forms of pages. Return False if a reader prevents that."""
-        with self._locks.writing():
+        self._refuse_if_read_only()
+        with self._writing():
             self.execute(f"PRAGMA busy_timeout = {_READER_TIMEOUT_MS}")
             try:
                 return not self.scalar("PRAGMA wal_checkpoint(TRUNCATE)")
@@ -192,14 +323,20 @@ class SQLite(Database):
                 return
 
     def compact(self) -> None:
+        self._refuse_if_read_only()
         # Compacting needs room for a copy. If there is none, new runs can still use the freed pages.
-        with self._locks.writing(), suppress(sqlite3.OperationalError):
+        with self._writing(), suppress(sqlite3.OperationalError):
             self.execute("VACUUM")
             self.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def explain(self, error: Exception) -> str:
         cause = getattr(error, "strerror", None) or error
-        code = getattr(error, "sqlite_errorcode", 0) & _PRIMARY_CODE_MASK
+        code = _primary_code(error)
+        if _is_damage(error):
+            # The driver's message is dropped, since it may quote what is stored.
+            return _DAMAGE
+        if code in (sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY):
+            return f"{cause}. Check your rights to it, to its folder and to the files named after it."
         if code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR):
             return f"{cause}. Check that the disk has room."
         return f"{cause}."
@@ -209,6 +346,8 @@ class SQLite(Database):
             if self._connection is not None and self._is_ready_to_write:
                 # Closing may checkpoint the write-ahead log, which counts as writing.
                 with self._locks.writing():
+                    if self._file is not None and not self._file.is_ours(self._file.state()):
+                        self._empty_orphaned_log(self._file)
                     self._connection.close()
         finally:
             if self._connection is not None:
@@ -221,7 +360,30 @@ class SQLite(Database):
         return self._locks.is_alive(holder)
 
     def announce_holder(self) -> None:
+        self._prepare_to_write()
         self._locks.announce_holder()
 
     def forget_holder(self, holder: str) -> None:
         self._locks.forget_holder(holder)
+
+
+def _check_library_version() -> None:
+    if sqlite3.sqlite_version_info < OLDEST_VERSION:
+        oldest = ".".join(map(str, OLDEST_VERSION))
+        raise StoreError(
+            f"Coterie needs SQLite {oldest} or newer, and this Python has {sqlite3.sqlite_version}. Use a "
+            "Python that brings its own, as those of uv and conda do, or a PostgreSQL store."
+        )
+
+
+def _primary_code(error: Exception) -> int:
+    return (getattr(error, "sqlite_errorcode", None) or 0) & _PRIMARY_CODE_MASK
+
+
+def _is_damage(error: Exception) -> bool:
+    if _primary_code(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+        return True
+    # The driver cannot decode a message of SQLite's that quotes a damaged name.
+    if isinstance(error, UnicodeDecodeError):
+        return True
+    return isinstance(error, sqlite3.Error) and bool(_SIGNS_OF_DAMAGE.match(str(error)))
