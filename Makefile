@@ -23,6 +23,7 @@ test-install: $(VENV)/.dev
 test-cluster: $(VENV)/.dev
 	$(BIN)/pytest -q -n 2 --postgres tests/store tests/budget tests/journal tests/executors tests/runtime \
 		tests/types tests/agent/test_human.py tests/memory tests/batch tests/cli
+	$(BIN)/pytest -q -n 2 --postgres --pgbouncer tests/store --ignore tests/store/test_growth.py
 	$(BIN)/pytest -q -m cluster
 
 test-docs: $(VENV)/.dev $(VENV)/.docs
