@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
-from coterie._foundation.errors import StepError, TeamError
+from coterie._foundation.errors import StepError, TeamError, message_of
 from coterie._foundation.jsonvalue import as_text, to_jsonable, without_docstring
 from coterie._team.context import Context
 from coterie._team.member import Member, name_of
@@ -60,7 +60,7 @@ async def run_check(ctx: Context, judge: Member[Any], draft: Any, values: Mappin
             raise
         verdict = error.message.removeprefix(f"{error.kind}: ")
     except (ValueError, AssertionError) as error:
-        verdict = recorded_text(str(error)) or False
+        verdict = recorded_text(message_of(error)) or False
 
     if isinstance(verdict, dict) and isinstance(verdict.get("approved"), bool):
         if verdict["approved"]:
