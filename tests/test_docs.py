@@ -292,7 +292,7 @@ LIMITS = {
     "A supervisor's": "_patterns.planning.MAX_STEPS _patterns.planning.MAX_PLANS",
     "Sync functions": "_executors.step.MAX_THREADS",
     "Earlier runs": "_journal.recording.MAX_ANCESTORS",
-    "Words of": "_store.memories.MAX_WORDS",
+    "Terms of": "_store.sqlite_memories._MAX_QUERY_CHARACTERS _store.postgres_memories._MAX_QUERY_TERMS",
     "`Files`": "_tools.files.PAGE_CHARS _tools.files.MAX_LISTED _tools.files.MAX_SEARCHED",
     "The viewer": "_trace.timeline.MAX_LANES _trace.panels.MAX_ROWS",
 }

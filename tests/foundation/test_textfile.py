@@ -27,6 +27,12 @@ def test_a_legacy_code_page_is_read_with_a_warning(encoding, caplog):
     assert "a.txt is not UTF-8, so it is read as" in caplog.text
 
 
+@pytest.mark.parametrize("encoding", ["cp1250", "cp1251", "shift_jis", "utf-8", "utf-16", "utf-16-be"])
+def test_accents_that_begin_late_in_a_file_are_read_rightly(encoding):
+    text = "1,Where is my order?\n" * 2000 + LEGACY_TEXTS.get(encoding, LEGACY_TEXTS["cp1250"])
+    assert decode_text(text.encode(encoding), "a.csv") == text
+
+
 def test_the_warning_names_the_guess_and_shows_a_sample(caplog):
     decode_text(b"name\n" + "Привет, мир\n".encode("cp1251"), "a.txt")
     assert caplog.messages == [

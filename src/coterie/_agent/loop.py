@@ -25,6 +25,7 @@ from coterie._types.builtin_steps import builtin_step
 from coterie._types.function import inspect_function
 from coterie._types.prompts import recorded_text
 from coterie._types.provider import Reply, Request
+from coterie._types.settings import typed_settings
 from coterie._types.tool import tool
 
 if TYPE_CHECKING:
@@ -253,7 +254,7 @@ class AgentLoop:
         """Return the agent's settings, over those of its model."""
         frame = frame_of(self._ctx)
         provider = frame.run_state.provider_of(self._agent.model or frame.model)
-        return {**provider.settings, **self._agent.settings}
+        return typed_settings({**provider.settings, **self._agent.settings})
 
     def _text_beside_calls(self, reply: Reply) -> str:
         """Some servers make a call and also leave it in the text, which then says nothing."""

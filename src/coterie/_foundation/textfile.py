@@ -19,6 +19,8 @@ KIB = 2**10
 MIB = 2**20
 
 _NOT_ASCII = re.compile(r"[^\x00-\x7f]")
+_NOT_ASCII_BYTE = re.compile(rb"[\x80-\xff]")
+_BYTES_BEFORE_ACCENT = 256
 _SAMPLE_MARGIN = 30
 _UNICODE_NAMES = ("ascii", "utf-")
 
@@ -67,6 +69,11 @@ def guess_encoding(data: bytes) -> str:
     """Return the name of the encoding that chardet finds likeliest."""
     import chardet
 
+    # chardet weighs only the first 16 KB that it is given, and the first accent may come much later.
+    first_accent = _NOT_ASCII_BYTE.search(data)
+    if first_accent:
+        start = max(first_accent.start() - _BYTES_BEFORE_ACCENT, 0)
+        data = data[start - start % 4 :]  # A multiple of four splits no unit of UTF-16 or UTF-32.
     guess = chardet.detect(
         data,
         max_bytes=len(data) or 1,  # By default it reads only the start. It refuses a limit of 0.

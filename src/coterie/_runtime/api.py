@@ -83,8 +83,8 @@ async def run(
 
     Args:
         team: An agent, a pattern, a loaded team file or a function.
-        task: What to do: text, or any value that JSON can hold. A team that needs only `values` can go
-            without.
+        task: What to do: text, a list of chat messages, or any value that JSON can hold. A team that needs
+            only `values` can go without.
         model: The model for agents that have none of their own. By default it is the team file's, then
             COTERIE_MODEL, then "local".
         store: Where the run is recorded: a file, a PostgreSQL URL or ":memory:". By default it is
@@ -195,8 +195,8 @@ def run_sync(
 
     Args:
         team: An agent, a pattern, a loaded team file or a function.
-        task: What to do: text, or any value that JSON can hold. A team that needs only `values` can go
-            without.
+        task: What to do: text, a list of chat messages, or any value that JSON can hold. A team that needs
+            only `values` can go without.
         model: The model for agents that have none of their own. By default it is the team file's, then
             COTERIE_MODEL, then "local".
         store: Where the run is recorded: a file, a PostgreSQL URL or ":memory:". By default it is
@@ -268,8 +268,8 @@ async def stream(
 
     Args:
         team: An agent, a pattern, a loaded team file or a function.
-        task: What to do: text, or any value that JSON can hold. A team that needs only `values` can go
-            without.
+        task: What to do: text, a list of chat messages, or any value that JSON can hold. A team that needs
+            only `values` can go without.
         model: The model for agents that have none of their own. By default it is the team file's, then
             COTERIE_MODEL, then "local".
         store: Where the run is recorded: a file, a PostgreSQL URL or ":memory:". By default it is
