@@ -2,7 +2,9 @@ import json
 
 import pytest
 
-from coterie._evaluation.scorers import contains, exact, number
+from coterie import Agent, ConfigError, compare
+from coterie._evaluation.scorers import SCORERS, contains, exact, number
+from coterie.testing import ScriptedModel
 
 
 @pytest.mark.parametrize(
@@ -61,6 +63,60 @@ def test_exact_and_contains_forgive_form_and_not_substance():
     )
     assert not any(contains(text, "18") for text in ("180", "2.18", "18.5", "It is -18"))
     assert not contains("unüblich", "üblich")
+
+
+ACCEPTED = ["Oslo", "Christiania"]
+
+
+@pytest.mark.parametrize("expected", [ACCEPTED, tuple(ACCEPTED), json.dumps(ACCEPTED)])
+def test_any_of_a_list_of_accepted_answers_is_right(expected):
+    assert all(exact(output, expected) for output in ("Oslo.", "christiania", {"city": "Oslo"}))
+    assert contains("It was called Christiania [1].", expected)
+    assert not exact("Bergen", expected)
+    assert not contains("It is Bergen.", expected)
+
+
+def test_any_of_a_list_of_numbers_is_right():
+    assert number("The answer is 2 1/2.", [2.5, 3])
+    assert number("So 3.", "[2.5, 3]")
+    assert not number("So 2.", "[2.5, 3]")
+
+
+@pytest.mark.parametrize("score", [exact, number, contains])
+@pytest.mark.parametrize("expected", [[1, 2], "[1,2]"])
+def test_an_answer_that_is_a_list_must_be_the_whole_list(score, expected):
+    assert all(
+        score(output, expected) for output in ([1, 2], "[1, 2]", "```json\n[1, 2]\n```", {"a": [1, 2]})
+    )
+    assert not any(score(output, expected) for output in ([1], [2, 1], "[3, 2]", "It is [3, 2].", []))
+
+
+def test_a_blank_in_a_list_accepts_nothing_and_brackets_alone_make_no_list():
+    assert not contains("Bergen", ["Oslo", "", None])
+    assert not exact("Oslo", [])
+    assert exact("[blank]", "[BLANK]")
+
+
+def test_each_accepted_number_is_checked_before_any_call():
+    with pytest.raises(ConfigError, match="row 2 expects 'many', which holds no number"):
+        SCORERS["number"].check_expected('["many", 3]', "row 2")
+
+
+async def test_the_judge_is_told_that_any_accepted_answer_is_enough():
+    marked = []
+
+    def reply(request):
+        if request.agent != "judge":
+            return "Oslo"
+        marked.append(request.messages[-1].text)
+        return {"reason": "So.", "correct": True}
+
+    rows = [{"task": "Capital?", "answer": json.dumps(ACCEPTED)}, {"task": "City?", "answer": "Oslo"}]
+    await compare(Agent("a"), rows, task="task", expect="answer", score="judge", model=ScriptedModel(reply))
+    assert {("Capital?" in text, "any one is enough" in text) for text in marked} == {
+        (True, True),
+        (False, False),
+    }
 
 
 def test_number_agrees_with_the_marks_that_gsm8k_records(data):

@@ -12,7 +12,7 @@ from coterie._evaluation.scorers import Scorer
 from coterie._evaluation.shown_task import preparation_of
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.names import did_you_mean
-from coterie._foundation.template import placeholders
+from coterie._foundation.template import fill_template, placeholders
 from coterie._foundation.usage import Usage, all_priced, amount_spent
 from coterie._patterns import Debate, Graph, Parallel, Pipeline, RoundTable, Vote
 from coterie._patterns.narrowing import is_function
@@ -177,9 +177,9 @@ def _instructions_of_whole_team(agents: Iterable[Agent[Any]], value_names: Colle
 def _brief_of(agent: Agent[Any], value_names: Collection[str]) -> str:
     """Return all that an agent is told, on one line. A placeholder that no value fills becomes `[name]`."""
     prompt = agent.prompt or ""
-    for name in placeholders(prompt):
-        if name.isidentifier() and name not in value_names:
-            prompt = prompt.replace(f"{{{name}}}", f"[{name}]")
+    names = [name for name in placeholders(prompt) if name.isidentifier()]
+    shown = {name: f"{{{name}}}" if name in value_names else f"[{name}]" for name in names}
+    prompt = "".join(fill_template(prompt, shown))
     text = f"{agent.role} {agent.goal} {agent.backstory} {agent.instructions} {prompt}"
     text = text.replace("{schema}", "")
     return " ".join(text.split())

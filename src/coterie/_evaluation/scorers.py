@@ -5,15 +5,16 @@ from __future__ import annotations
 import asyncio
 import inspect
 import re
-import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
+from coterie._evaluation.accepted import accepted_answers, as_list, list_in_output
+from coterie._foundation.answer_text import answer_within, without_form
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.jsonvalue import as_text, to_jsonable
-from coterie._foundation.names import did_you_mean, fold_name
+from coterie._foundation.names import did_you_mean
 from coterie._foundation.numbers import normalized_number
 from coterie._types.events import Failure
 
@@ -23,11 +24,7 @@ NUMBER = 'Work it out, and end with "The answer is" and the number.'
 EXACT = "Reply with the answer alone, with no other words."
 LAST_LINE = "End with your final answer on a line of its own."
 
-# Quotes and emphasis at the start of a text, and those and full stops at its end. The look-behind makes the
-# search try a long run of such characters once, and not from each of them.
-_DECORATION = re.compile(r"""^["'`*\u201c\u2018 ]+|(?<![."'`*\u201d\u2019 ])[."'`*\u201d\u2019 ]+$""")
-
-# A number that would be misread, since it has a decimal comma, or has spaces or points between its thousands.
+# A number that may be misread, since it has a decimal comma, or has spaces or points between its thousands.
 _AMBIGUOUS_NUMBER = re.compile(
     r"""
     \W* \d+ (
@@ -55,19 +52,12 @@ ScoreFunction = Callable[[Any, Any], Any]
 
 def answer_text(output: Any) -> str:
     """Return an output as text. Of a typed output, take only the field `answer`, or its single field."""
-    value = to_jsonable(output)
-    if isinstance(value, dict):
-        if "answer" in value:
-            value = value["answer"]
-        elif len(value) == 1:
-            [value] = value.values()
-    return as_text(value)
+    return as_text(answer_within(to_jsonable(output)))
 
 
 def normalized_answer(output: Any) -> str:
     """Return an answer without case, extra spaces, or the quotes, emphasis and full stop around it."""
-    text = fold_name(unicodedata.normalize("NFKC", answer_text(output)), separators="")
-    return _DECORATION.sub("", text) or text
+    return without_form(answer_text(output))
 
 
 def last_line(output: Any) -> str:
@@ -88,16 +78,42 @@ def number_in(output: Any) -> str | None:
 
 def exact(output: Any, expected: Any) -> bool:
     """Return whether the answers are the same, apart from their form."""
-    return normalized_answer(output) == normalized_answer(expected)
+    return _is_accepted(output, expected, _is_same_text)
 
 
 def number(output: Any, expected: Any) -> bool:
     """Return whether the answers arrive at the same number."""
-    return number_in(output) == number_in(expected)
+    return _is_accepted(output, expected, _is_same_number)
 
 
 def contains(output: Any, expected: Any) -> bool:
     """Return whether the output has the expected answer as whole words. 18 is not in 180, -18 or 2.18."""
+    return _is_accepted(output, expected, _has_whole_words)
+
+
+def _is_accepted(output: Any, expected: Any, matches: Callable[[Any, Any], bool]) -> bool:
+    """Return whether an output matches. An expected list accepts an equal list, or any one of its items."""
+    expected_items = as_list(expected)
+    if expected_items is None:
+        return matches(output, expected)
+    items = list_in_output(output)
+    if items is None:
+        return any(matches(output, answer) for answer in accepted_answers(expected))
+    if matches is _is_same_number and len(items) == len(expected_items):
+        return all(map(_is_same_number, items, expected_items))
+    return _is_same_text(items, expected_items)
+
+
+def _is_same_text(output: Any, expected: Any) -> bool:
+    return normalized_answer(output) == normalized_answer(expected)
+
+
+def _is_same_number(output: Any, expected: Any) -> bool:
+    found = number_in(output)
+    return found is not None and found == number_in(expected)
+
+
+def _has_whole_words(output: Any, expected: Any) -> bool:
     wanted = normalized_answer(expected)
     pattern = ""
     if re.match(_WORD_CHARACTER, wanted):
@@ -139,14 +155,11 @@ class Scorer:
         """Raise `ConfigError` for an expected answer that cannot be scored against. `where` names its row."""
         if self.function not in (exact, number, contains):
             return
-        text = as_text(expected)
-        if not text.strip():
+        if not as_text(expected).strip():
             raise ConfigError(f"{where} has no expected answer.")
         if self.function is number:
-            if number_in(expected) is None:
-                raise ConfigError(f"{where} expects {text!r:.60}, which holds no number.")
-            if _AMBIGUOUS_NUMBER.fullmatch(text):
-                raise ConfigError(f"{where} expects {text!r}. Write decimals with a point, and no spaces.")
+            for answer in accepted_answers(expected) or [expected]:
+                _check_expected_number(answer, where)
 
     async def score(self, output: Any, expected: Any, where: str) -> float:
         """Return an output's score. `where` names its row.
@@ -172,6 +185,14 @@ class Scorer:
                 f"The scorer {self.name} gave {score!r:.40} for {where}, and not a score from 0 to 1."
             )
         return float(score)
+
+
+def _check_expected_number(expected: Any, where: str) -> None:
+    text = as_text(expected)
+    if number_in(expected) is None:
+        raise ConfigError(f"{where} expects {text!r:.60}, which holds no number.")
+    if _AMBIGUOUS_NUMBER.fullmatch(text):
+        raise ConfigError(f"{where} expects {text!r}. Write decimals with a point, and no spaces.")
 
 
 SCORERS = {

@@ -11,7 +11,7 @@ from coterie._batch.results import describe_reuse
 from coterie._evaluation.baselines import ONE_AGENT
 from coterie._evaluation.cases import Case
 from coterie._evaluation.results import Arm, Pair
-from coterie._evaluation.scorers import Scorer, contains, normalized_answer, number, number_in
+from coterie._evaluation.scorers import Scorer, contains, normalized_answer, number
 from coterie._evaluation.significance import GAP_TO_DETECT
 from coterie._foundation.jsonvalue import as_text
 
@@ -160,15 +160,11 @@ def _suggest_scorer(scorer: Scorer, answers: Sequence[_Answer]) -> str:
     if scorer.is_judge:
         return "Check --expect and --rubric, or try another --judge-model."
     scorable = [answer for answer in answers if normalized_answer(answer.case.expected)]
-    for name, accepts in (("number", _has_expected_number), ("contains", contains)):
+    for name, accepts in (("number", number), ("contains", contains)):
         accepted = sum(accepts(answer.output, answer.case.expected) for answer in scorable)
         if accepted:
             return f"Try --score {name}, which accepts {accepted:,} of these {len(answers):,} answers."
     return "Check that --expect names the right column, or try --score judge."
-
-
-def _has_expected_number(output: Any, expected: Any) -> bool:
-    return number_in(expected) is not None and number(output, expected)
 
 
 def _quote(value: Any) -> str:

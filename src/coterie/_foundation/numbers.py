@@ -1,31 +1,68 @@
-"""Finding the number that a text gives as its answer."""
+"""Finding the number that a text gives as its answer.
+
+A number is read whole. One that has no single exact value, such as "1,5" or "2√3", is never taken for a part
+of itself. It stands as it was written, and equals only another that is written so.
+"""
 
 from __future__ import annotations
 
 import re
-from decimal import Decimal
+from decimal import Context, Decimal, Inexact
+from fractions import Fraction
 
+from coterie._foundation.number_forms import CLOSE, OPEN, PI, ROOT, with_plain_numbers
+
+_SCALES = {
+    "hundred": 10**2,
+    "thousand": 10**3,
+    "lakh": 10**5,
+    "million": 10**6,
+    "crore": 10**7,
+    "billion": 10**9,
+    "bn": 10**9,
+    "trillion": 10**12,
+    "\u767e": 10**2,
+    "\u5343": 10**3,
+    "\u4e07": 10**4,
+    "\u842c": 10**4,
+    "\u4ebf": 10**8,
+    "\u5104": 10**8,
+}
+# These letters may also be units, such as metres, so they are scales only in a sum of money.
+_SCALES_OF_MONEY = {"k": 10**3, "m": 10**6, "b": 10**9}
+# Before these Chinese characters, the one for a thousand is the "kilo" of a unit.
+_KILO_UNITS = "\u7c73\u514b\u74e6\u5361"
+_SCALE = rf"(?i:{'|'.join(_SCALES)})s?(?![a-zA-Z{_KILO_UNITS}])"
+
+_TERM = rf"(?: \d++ | {PI} | {ROOT}[a-z]? | {OPEN}[^{OPEN}{CLOSE}]*+{CLOSE} )"
+# This finds all that is written as one number, whether or not it can be read.
 _NUMBER = re.compile(
-    r"""
-    (?<![\w.])
-    (?P<sign>-?) [$\u20ac\u00a3]? (?P<sign_after_currency>-?)
-    (?P<digits>
-        \d{1,3} (?:,\d{3})+ (?!\d) (?:\.\d+)?       # 1,200.5
-      | \d+ (?:\.\d+)? (?:[eE][-+]?\d{1,2}\b)?      # 1200.5 or 1.2e3
-      | \.\d+                                       # .5
+    rf"""
+    (?<![\w.^]) (?<!\^-)
+    (?P<sign>-?) (?P<currency>[$\u20ac\u00a3]?) (?P<sign_after_currency>-?)
+    (?P<body>
+        (?: \d{{1,3}}+ (?: [ ]\d{{3}}(?![\d/]) )++ | \.?{_TERM} )
+        (?:
+            (?: [.,:] | [/^]-? | [eE][-+]? )? {_TERM}
+          | (?: [ ] | - ) (?=\d+/\d)                             # 2 1/2
+          | [ ]*{_SCALE} (?: [ ] (?=\d+[ ]{_SCALE}) )?           # 2 million 300 thousand
+        )*+
     )
-    (?: / (?P<divisor>\d+) (?![\d/]) )?             # 3/4, but not the date 3/4/2020
+    (?P<letter> [kKmMbB] (?![\w/]) )?
     """,
     re.ASCII | re.VERBOSE,
 )
-
-# Each pattern matches a way in which typesetters or LaTeX write part of a number, and gives its plain form.
-_PLAIN_FORMS = {
-    r"\u2212|(?<![\w)])\u2013(?=\$?\d)": "-",
-    r"(?<=\d)(?:\{,\}|,\\!|\\,|[\u00a0\u2009\u202f])(?=\d{3})": ",",
-    r"\\\$": "$",
-    r"\\[dt]?frac\{(\d+)\}\{(\d+)\}": r"\1/\2",
-}
+_DECIMAL = re.compile(
+    r"""
+    (?: [1-9]\d{0,2} (?:[, ]\d{3})+ | [1-9]\d? (?:,\d\d)+ ,\d{3} | \d* )    # 1,200 or 1,20,000 or 1200
+    (?:\.\d+)? (?:[eE][-+]?\d{1,3})?
+    """,
+    re.VERBOSE,
+)
+_MIXED_NUMBER = re.compile(r"([\d,]+) (\d+)/(\d+)")
+_POWER = re.compile(r"(\d{1,9})\^(-?\d{1,2})")
+_WHOLE_HOUR = re.compile(r"(\d\d?):00")
+_MAX_LENGTH = 400
 
 # "####" also begins a heading, and "Answer:" a whole explanation, so those count only right before a number.
 _HASH_MARKER = re.compile(r"####(?=[ \t]*[-$]*\.?\d)(?![ \t]*\d+[.)] +\w)")
@@ -35,32 +72,117 @@ _SENTENCE_END = re.compile(r"[.!?] ")
 _WORD = re.compile("[a-zA-Z]{2}")
 
 
-def final_number(text: str) -> Decimal | None:
-    r"""Return the number that "####", "the answer is" or `\boxed` announces, or else the last in the text."""
-    for pattern, plain_form in _PLAIN_FORMS.items():
-        text = re.sub(pattern, plain_form, text)
-    match = _NUMBER.search(_announced_answer(text)) or _last_match(_NUMBER, text)
+def normalized_number(text: str) -> str | None:
+    r"""Return a text's number in one spelling, so that "1,200.0" and "1.2 thousand" are equal.
+
+    Its number is the one that "####", "the answer is" or `\boxed` announces, or else its last. The result is
+    None if it has none.
+    """
+    text = with_plain_numbers(text)
+    announced = announced_answer(text)
+    formula = _boxed_formula(text, announced)
+    if formula:
+        return _as_written(formula)
+    match = _NUMBER.search(announced) or last_match(_NUMBER, text)
     if match is None:
         return None
+
     sign = match["sign"] or match["sign_after_currency"]
-    number = Decimal(sign + match["digits"].replace(",", ""))
-    divisor = Decimal(match["divisor"] or 0)
-    if divisor:
-        return number / divisor
-    return number
+    letter = match["letter"] or ""
+    try:
+        value = _read_scaled(match["body"]) * _scale_of_letter(letter, is_money=bool(match["currency"]))
+    except (ValueError, ZeroDivisionError):
+        return _as_written(sign + match["body"] + letter)
+    return _write(-value if sign else value)
 
 
-def normalized_number(text: str) -> str | None:
-    """Return the text's final number in one spelling, so that "1,200.0" and "1200" are equal."""
-    number = final_number(text)
-    if number is None:
+def _boxed_formula(text: str, announced: str) -> str | None:
+    """Return what the announcing box holds, if that is a formula with several numbers, such as "3 + 4i"."""
+    _, box, after_box = text.rpartition("\\boxed{")
+    content = announced.partition("}")[0]
+    if not box or f"{content}}}" not in after_box or _WORD.search(re.sub(r"\\[a-z]+", "", content)):
         return None
-    return format(number.normalize() + 0, "f")  # Adding zero turns -0 into 0.
+    return content if len(_NUMBER.findall(content)) > 1 else None
 
 
-def _announced_answer(text: str) -> str:
+def _as_written(text: str) -> str:
+    """Return a number that has no exact value, in a form that no number which has one can take."""
+    compact = re.sub(r"\s*([-+,()])\s*", r"\1", text.strip())
+    return '"' + compact.replace(OPEN, "(").replace(CLOSE, ")") + '"'
+
+
+def _write(value: Fraction) -> str:
+    """Return a value as a decimal, or as a fraction if its decimals never end."""
+    exact = Context(prec=4 * _MAX_LENGTH, traps=[Inexact])
+    try:
+        return format(exact.divide(Decimal(value.numerator), Decimal(value.denominator)), "f")
+    except Inexact:
+        return str(value)
+
+
+# Each of these raises ValueError for what has no single exact value.
+
+
+def _scale_of_letter(letter: str, *, is_money: bool) -> int:
+    if letter == "k" or (letter and is_money):
+        return _SCALES_OF_MONEY[letter.lower()]
+    if letter.isupper():
+        raise ValueError(f"{letter} may be a scale or a unit")
+    return 1
+
+
+def _read_scaled(body: str) -> Fraction:
+    """Read a number that may have scales, such as "1.5 million" or "2 million 300 thousand"."""
+    if len(body) > _MAX_LENGTH:
+        raise ValueError("it is too long")
+    *scaled, rest = re.split(f"({_SCALE})", body)
+    amounts: list[Fraction] = []
+    last_scale = 0
+    for digits, word in zip(scaled[::2], scaled[1::2], strict=True):
+        last_scale = _SCALES[word.lower().removesuffix("s")]
+        amount = _read_unscaled(digits.strip()) if digits.strip() else amounts.pop()
+        # A larger scale applies to the smaller ones before it too, as in "3 hundred 20 thousand".
+        while amounts and amounts[-1] < last_scale:
+            amount += amounts.pop()
+        amounts.append(amount * last_scale)
+    if rest and amounts and last_scale > 10 ** len(rest):
+        raise ValueError("the digits after a scale may stand for tenths of it")
+    if rest:
+        amounts.append(_read_unscaled(rest))
+    return sum(amounts, Fraction(0))
+
+
+def _read_unscaled(text: str) -> Fraction:
+    mixed = _MIXED_NUMBER.fullmatch(text)
+    if mixed:
+        fraction = Fraction(int(mixed[2]), int(mixed[3]))
+        if fraction >= 1:
+            raise ValueError("these are two numbers")
+        return _read_factor(mixed[1]) + fraction
+    dividend, slash, divisor = text.partition("/")
+    if slash:
+        return _read_factor(dividend) / _read_factor(divisor)
+    hour = _WHOLE_HOUR.fullmatch(text)
+    return _read_factor(hour[1] if hour else text)
+
+
+def _read_factor(text: str) -> Fraction:
+    if text.startswith("-"):
+        return -_read_factor(text[1:])
+    power = _POWER.fullmatch(text)
+    if power:
+        return Fraction(power[1]) ** int(power[2])
+    if not _DECIMAL.fullmatch(text):
+        raise ValueError("it is no decimal")
+    return Fraction(text.replace(",", "").replace(" ", ""))
+
+
+# Finding where the answer is.
+
+
+def announced_answer(text: str) -> str:
     """Return the rest of the sentence after the last marker of an answer, or "" if there is no marker."""
-    marker = _last_match(_HASH_MARKER, text) or _last_match(_WORD_MARKER, text)
+    marker = last_match(_HASH_MARKER, text) or last_match(_WORD_MARKER, text)
     if marker is None:
         return ""
     line = text[marker.end() :].lstrip(" \n*:").partition("\n")[0]
@@ -72,6 +194,6 @@ def _announced_answer(text: str) -> str:
     return "=".join(sides)
 
 
-def _last_match(pattern: re.Pattern[str], text: str) -> re.Match[str] | None:
+def last_match(pattern: re.Pattern[str], text: str) -> re.Match[str] | None:
     matches = list(pattern.finditer(text))
     return matches[-1] if matches else None

@@ -16,7 +16,7 @@ from coterie._patterns.failures import catch_failure, is_lost, pattern_error, wa
 from coterie._patterns.members import ensure_sees_input, format_sections, refuse_name_clashes
 from coterie._patterns.pattern import MemberUse, Pattern
 from coterie._patterns.routing import choose, numbered_choices
-from coterie._patterns.vote_count import CountBy, VoteCount, answer_key, compared_by
+from coterie._patterns.vote_count import CountBy, VoteCount, answer_key
 from coterie._team.context import Context
 from coterie._team.member import AnyMember, Member, Name, name_of
 from coterie._types.budget import Budget
@@ -190,7 +190,7 @@ class Debate(Pattern):
             raise pattern_error(ctx, "No member answered.", outcomes)
 
     def _key(self, ctx: Context, answer: Any) -> str | None:
-        return answer_key(answer, compared_by(ctx, self.by))
+        return answer_key(ctx, answer, self.by)
 
     def _all_agree(self, ctx: Context, answers: AnswersBySeat) -> bool:
         keys = {self._key(ctx, answer) for answer in answers.values()}

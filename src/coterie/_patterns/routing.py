@@ -13,9 +13,10 @@ from coterie._agent.human import Human
 from coterie._foundation.errors import OutputError
 from coterie._foundation.jsonvalue import from_jsonable, to_jsonable
 from coterie._foundation.names import fold_name
-from coterie._foundation.numbers import final_number
+from coterie._foundation.numbers import normalized_number
+from coterie._foundation.numbers_in_part import final_number_in_part
 from coterie._patterns.members import copy_for_output
-from coterie._team.context import Context
+from coterie._team.context import Context, run_defaults
 from coterie._team.member import Member, name_of
 
 # Models put these characters in and around a name, as in "**tax_desk**" or "['Tax Desk']".
@@ -36,7 +37,10 @@ async def choose(ctx: Context, member: Member[Any], question: str, names: Sequen
     answer = await ctx.run(member, question, history=(), keep_task=True)
     # A member that cannot be given a type may put a number in a sentence, as in "I pick proposal 2".
     if names[0].isdigit() and isinstance(answer, str):
-        answer = str(final_number(answer) or answer)
+        if run_defaults(ctx).reads_ballots_in_part:
+            answer = str(final_number_in_part(answer) or answer)
+        else:
+            answer = normalized_number(answer) or answer
     try:
         return str(from_jsonable(to_jsonable(answer), choice_type))
     except ValueError:

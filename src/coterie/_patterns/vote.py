@@ -23,11 +23,12 @@ from typing_extensions import TypeVar
 from coterie._agent.agent import Agent, as_judge, validate_judge
 from coterie._agent.checks import run_check, values_for_judge
 from coterie._foundation.concurrency import gather_fail_fast
+from coterie._foundation.names import fold_name
 from coterie._patterns.failures import catch_failure, is_lost, pattern_error, warn_of_failures
 from coterie._patterns.members import format_sections, refuse_name_clashes
 from coterie._patterns.pattern import MemberUse, Pattern
 from coterie._patterns.routing import choose, numbered_choices
-from coterie._patterns.vote_count import CountBy, VoteCount, answer_key, compared_by
+from coterie._patterns.vote_count import CountBy, VoteCount, answer_key
 from coterie._team.context import Context
 from coterie._team.member import AnyMember, AsyncMember, CheckScope, Member, Name, name_of
 from coterie._types.budget import Budget
@@ -52,8 +53,8 @@ class Vote(Pattern, Generic[T]):
     Args:
         *members: The voters. One member may be listed several times.
         samples: The number of ballots of each member.
-        by: What to compare: the name of a field, "number", or a pure function of an answer. By default whole
-            answers are compared, without regard to case and spacing.
+        by: What to compare: the name of a field, "number", or a pure function of an answer. By default
+            answers are compared as by the scorer "exact", apart from case, spacing, quotes and a full stop.
         weights: The weight of each member's ballots, in the members' order.
         check: A member that judges each answer. An answer that it refuses abstains.
         stop: When to stop asking. "decided" stops once the remaining ballots cannot change the winner.
@@ -68,7 +69,8 @@ class Vote(Pattern, Generic[T]):
         prompts: Replacements for the built-in prompts `ballot` and `brief`, by name.
 
     Returns:
-        When it is run, the first of the answers that won, as its member gave it.
+        When it is run, the first of the answers that won, as its member gave it. Of texts that differ in
+        their quotes or full stops, it is the first in the commonest form.
 
     Raises:
         ConfigError: If there is not one weight for each member. When it is run, if the answers lack the
@@ -111,8 +113,7 @@ class Vote(Pattern, Generic[T]):
     async def __call__(self, ctx: Context, task: Any, /) -> T:
         if self.on == "proposals":
             return cast(T, await self._vote_on_proposals(ctx, task))
-        by = compared_by(ctx, self.by)
-        return cast(T, await self._hold_vote(ctx, lambda voter: self._answer(ctx, voter, task), by))
+        return cast(T, await self._hold_vote(ctx, lambda voter: self._answer(ctx, voter, task), self.by))
 
     async def _hold_vote(
         self, ctx: Context, ask: Callable[[Member[Any]], Awaitable[Any]], by: CountBy | None
@@ -133,7 +134,7 @@ class Vote(Pattern, Generic[T]):
                 if is_lost(ctx, answer):
                     count.add_lost(weight)
                 else:
-                    count.add(None if answer is None else answer_key(answer, by), weight)
+                    count.add(None if answer is None else answer_key(ctx, answer, by), weight)
                 answers.append(answer)
 
         unasked_weight = sum(weights[len(answers) :])
@@ -144,7 +145,8 @@ class Vote(Pattern, Generic[T]):
             raise pattern_error(ctx, "Every member abstained.", answers)
         _warn_of_missing_ballots(ctx, count, voters, weights, answers)
         _note_result(ctx, count, voters)
-        return answers[count.ballots.index(count.leader)]
+        winners = [answer for answer, key in zip(answers, count.ballots, strict=True) if key == count.leader]
+        return _commonest_form(winners) if by is None else winners[0]
 
     def _require_quorum(self, ctx: Context, outcomes: list[Any], what: str, quorum: int | None) -> None:
         """Raise `OutputError` if any ballots or proposals were lost, unless a quorum of them arrived."""
@@ -221,7 +223,7 @@ class Vote(Pattern, Generic[T]):
 
         proposals: dict[str, _Proposal] = {}
         for author, outcome in zip(self.members, outcomes, strict=True):
-            key = None if outcome is None else answer_key(outcome, compared_by(ctx, self.by))
+            key = None if outcome is None else answer_key(ctx, outcome, self.by)
             if key is not None and key not in proposals:
                 proposals[key] = _Proposal(outcome, author)
         if not proposals:
@@ -298,6 +300,14 @@ class Vote(Pattern, Generic[T]):
             prompts: dict[str, str] = ...,
         ) -> None: ...
         def __init__(self, *members: Any, **fields: Any) -> None: ...
+
+
+def _commonest_form(winners: list[Any]) -> Any:
+    """Return the first answer in the form that most of them have, since quotes matter in some, as in code."""
+    if not all(isinstance(answer, str) for answer in winners):
+        return winners[0]
+    forms = [fold_name(answer, separators="") for answer in winners]
+    return winners[forms.index(max(forms, key=forms.count))]
 
 
 def _warn_of_missing_ballots(

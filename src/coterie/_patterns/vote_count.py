@@ -10,10 +10,12 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, WithJsonSchema
 
+from coterie._foundation.answer_text import answer_within, without_form
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.jsonvalue import as_text, to_jsonable
 from coterie._foundation.names import did_you_mean, fold_name
 from coterie._foundation.numbers import normalized_number
+from coterie._foundation.numbers_in_part import normalized_number_in_part
 from coterie._team.context import Context, run_defaults
 
 # With `stop="confident"`, a vote ends once its leader is this likely to be the more common answer.
@@ -27,10 +29,11 @@ COUNT_BY = WithJsonSchema({"x-coterie": "by"})
 CountBy = Annotated[str | Callable[[Any], Any], COUNT_BY]
 
 
-def answer_key(answer: Any, by: CountBy | None) -> str | None:
+def answer_key(ctx: Context, answer: Any, by: CountBy | None) -> str | None:
     """Return the text that an answer counts as, or None if it abstains. Answers with equal keys agree."""
     if isinstance(answer, Exception):
         return None
+    defaults = run_defaults(ctx)
     try:
         value = to_jsonable(by(answer) if callable(by) else answer)
     except (ValueError, LookupError):
@@ -39,28 +42,34 @@ def answer_key(answer: Any, by: CountBy | None) -> str | None:
 
     has_number_field = isinstance(value, dict) and "number" in value
     if by == "number" and not has_number_field:
-        return normalized_number(as_text(value))
+        if defaults.reads_ballots_in_part:
+            return normalized_number_in_part(as_text(value))
+        return normalized_number(as_text(answer_within(value)))
     if isinstance(by, str) and value is not None:
         value = _read_field(value, by)
-
     if value is None:
         return None
+
+    if not defaults.reads_ballots_in_part:
+        value = _without_form_within(answer_within(value) if by is None else value)
+    has_class = isinstance(answer, BaseModel) or is_dataclass(answer)
+    if by is None and has_class and not defaults.leaves_twins_untagged:
+        # A whole answer includes its class, as `Approve` or `Reject`.
+        value = {type(answer).__name__: value}
     if not isinstance(value, str):
         value = json.dumps(value, sort_keys=True, ensure_ascii=False)
     return fold_name(value, separators="") or None
 
 
-def compared_by(ctx: Context, by: CountBy | None) -> CountBy | None:
-    """Return what answers are compared by. A whole answer includes its class, as `Approve` or `Reject`."""
-    if by is None and not run_defaults(ctx).leaves_twins_untagged:
-        return _with_class_name
-    return by
-
-
-def _with_class_name(answer: Any) -> Any:
-    if isinstance(answer, BaseModel) or is_dataclass(answer):
-        return {type(answer).__name__: answer}
-    return answer
+def _without_form_within(value: Any) -> Any:
+    """Return a JSON value with each of its texts as the scorer `exact` reads it."""
+    if isinstance(value, str):
+        return without_form(value)
+    if isinstance(value, list):
+        return [_without_form_within(item) for item in value]
+    if isinstance(value, dict):
+        return {name: _without_form_within(item) for name, item in value.items()}
+    return value
 
 
 def _read_field(answer: Any, name: str) -> Any:
