@@ -220,6 +220,14 @@ async def test_a_tools_arguments_are_read_in_the_same_way():
     assert booked == [(Mood.SAD, datetime(2024, 3, 15), Address(city="Oslo"))]
 
 
+async def test_a_tools_result_shows_an_enum_by_its_name():
+    def moods() -> dict:
+        return {"today": Mood.SAD, "levels": [Level.LOW], "size": Size.LARGE}
+
+    _, requests = await run_scripted(Agent("a", tools=[moods]), call("moods"), "Sad.")
+    assert requests[1].messages[-1].results[0].text == '{"today":"SAD","levels":["LOW"],"size":"l"}'
+
+
 @pytest.mark.parametrize("answer", ["SAD", "sad", Mood.SAD])
 async def test_a_person_chooses_an_enum_by_its_name(answer):
     person = Human("ann", output=Mood)

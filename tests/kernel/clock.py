@@ -13,7 +13,7 @@ def on_a_fake_clock(team, task):
 
     async def main():
         started = RunStarted(0, "id", "team", task, "")
-        run_state = RunState(kernel, started, task, None, lambda event: None, (), {})
+        run_state = RunState(kernel, started, task, None, lambda event: None, (), {}, None)
         return await Context(Frame.root(run_state)).run(team, task)
 
     kernel.start(main())

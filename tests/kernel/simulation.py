@@ -30,7 +30,7 @@ class SimulatedRun:
         self.log = []
         self.events = []
         started = RunStarted(0, "id", "team", "task", "")
-        run_state = RunState(self.kernel, started, "task", None, self.events.append, (), {})
+        run_state = RunState(self.kernel, started, "task", None, self.events.append, (), {}, None)
         ctx = Context(Frame.root(run_state))
         self.kernel.start(interpret(ctx, random_program(seed), self.log))
 

@@ -184,12 +184,7 @@ class StepExecutor:
         """Call the step's function, and fill in `outcome`."""
         function = step.function
         key = earlier_tries[0].key if earlier_tries else self._new_key(step.path, outcome.hash)
-        call = StepCall(
-            step,
-            _taint_for(step),
-            self._result_type(step),
-            tags_twins=not self._defaults.leaves_twins_untagged,
-        )
+        call = StepCall(step, _taint_for(step), self._result_type(step), self._defaults)
         async with nullcontext() if function.is_async else self._threads:
             # The start is committed first, so that after a crash we know that the step may have run.
             started = StepStarted(

@@ -14,10 +14,12 @@ from typing import Any, NamedTuple
 
 from coterie._executors.step_errors import leaves_outcome_unknown
 from coterie._foundation.concurrency import is_being_stopped
+from coterie._foundation.enum_names import with_enum_names
 from coterie._foundation.errors import first_error
 from coterie._foundation.json_reader import reader_of_twins
 from coterie._foundation.plain_values import for_a_model, lost_result_text, with_plain_numbers
 from coterie._foundation.recorded import PlainJson, record_result
+from coterie._store.defaults import Defaults
 from coterie._types.effects import Step
 from coterie._types.events import Failure
 from coterie._types.taint import Taint, set_taint
@@ -47,8 +49,8 @@ class StepCall:
     again.
     """
 
-    def __init__(self, step: Step, taint: Taint, returns: Any, *, tags_twins: bool) -> None:
-        self._tags_twins = tags_twins
+    def __init__(self, step: Step, taint: Taint, returns: Any, defaults: Defaults) -> None:
+        self._defaults = defaults
         self._returns = returns
         self.step = step
         self.taint = taint
@@ -133,11 +135,13 @@ class StepCall:
         value, shown = returned
         if shown is None:
             return self._record_exactly(value)
-        # A model is shown only the JSON of a tool's result, which must then tell twins apart.
-        if self._tags_twins and isinstance(shown.value, dict | list):
+        # A model is shown only the JSON of a tool's result, which must then tell twins apart and name enums.
+        if not self._defaults.leaves_twins_untagged and isinstance(shown.value, dict | list):
             reader = reader_of_twins(self.step.function.returns)
             if reader:
-                return StepResult(reader.as_written(value, shown.value))
+                shown = shown._replace(value=reader.as_written(value, shown.value))
+        if not self._defaults.reads_types_by_pydantic:
+            shown = shown._replace(value=with_enum_names(value, shown.value))
         return shown
 
     def _record_exactly(self, value: Any) -> StepResult:
