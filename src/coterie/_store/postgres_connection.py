@@ -205,14 +205,22 @@ class Connection:
             return
         try:
             if self._presence is None:
-                self._presence = PooledPresence(self._open, self._holder_token)
-                self._presence.start(use_pool=lambda: self.execute("SELECT 1"))
+                self._presence = self._start_presence()
             else:
                 self._presence.renew()
         except psycopg.OperationalError:
             # Both connections lead to one place, so `attempt` is to wait for that.
             connection.close()
             raise
+
+    def _start_presence(self) -> PooledPresence:
+        presence = PooledPresence(self._open, self._holder_token)
+        try:
+            presence.start(use_pool=lambda: self.execute("SELECT 1"))
+        except BaseException:
+            presence.stop()
+            raise
+        return presence
 
     def withdraw_holder(self) -> None:
         """Give back the session that we have kept from a pooler, if there is one."""
