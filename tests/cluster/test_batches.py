@@ -82,7 +82,7 @@ async def test_a_batch_stops_if_another_process_takes_it_while_its_connection_is
         async def restart_and_take_the_batch(request):
             # Our store's thread is kept busy, so that the rival is the first to connect again.
             is_taken = threading.Event()
-            ours = await rival.enter_async_context(open_store(postgres.url))
+            ours = await rival.enter_async_context(open_store(postgres.direct_url))
             busy = ours.submit(is_taken.wait)
             postgres.restart()
             store = await rival.enter_async_context(
@@ -96,7 +96,8 @@ async def test_a_batch_stops_if_another_process_takes_it_while_its_connection_is
             return "Done."
 
         model = ScriptedModel(restart_and_take_the_batch)
-        options = {"task": "text", "id": "mine", "concurrency": 1, "store": postgres.url}
+        # Through a pooler, a thread of its own would keep the lock before the rival could take it.
+        options = {"task": "text", "id": "mine", "concurrency": 1, "store": postgres.direct_url}
         with pytest.raises(StoreError, match="Another process began to run batch mine"):
             await batch(agent, rows(*"abc"), model=model, **options)
     assert len(model.requests) == 1
