@@ -39,10 +39,6 @@ _SELECT_EVENTS = """
 SELECT run, position, type, data, {checksum} FROM events
 WHERE run = (SELECT number FROM runs WHERE id = ?) AND position >= ? AND position < ? ORDER BY position
 """
-_SELECT_DONE_WITHOUT_AN_END = """
-SELECT 1 FROM runs WHERE id = ? AND status = 'done'
-AND NOT EXISTS (SELECT 1 FROM events WHERE run = number AND type = 'run_ended')
-"""
 _SELECT_LATER_STEPS = """
 SELECT data FROM runs AS first
 JOIN runs AS later ON later.team = first.team AND later.updated >= first.started AND later.id <> first.id
@@ -208,27 +204,32 @@ class Runs:
 
     def read(self, id: str, start: int, stop: int | None) -> list[Event]:
         """Return a run's events from position `start` up to `stop`, or to the end."""
-        database = self._database
-        stored_format = database.stored_format()
-        if not stored_format:
+        if not self._database.is_set_up():
             return []
-        select = _SELECT_EVENTS.format(checksum="checksum" if stored_format > 1 else "NULL")
-        with database.reading():
-            rows = database.rows(select, id, start, MAX_INTEGER if stop is None else stop)
-            try:
-                events = self._unpack(rows, start)
-            except DAMAGE_ERRORS as error:
-                raise self._damaged(id, error) from None
+        with self._database.reading():
+            events = self._read_checked(id, start, stop)
             is_all_there_is = start == 0 and (stop is None or not events)
-            has_end = bool(events) and events[-1].type == "run_ended"
-            if is_all_there_is and not has_end and database.rows(_SELECT_DONE_WITHOUT_AN_END, id):
+            if not is_all_there_is or _has_end(events) or not self._is_done(id):
+                return events
+            # On PostgreSQL, the run may have ended between two of these statements, or have been removed.
+            whole = self._read_checked(id, 0, None)
+            if not _has_end(whole) and self._is_done(id):
                 raise self._damaged(id, "its last events are missing")
-        return events
+            return whole[:stop]
 
-    def _unpack(self, rows: Sequence[Any], start: int) -> list[Event]:
-        unpacker = Unpacker(self._database.blob_reader([data for *_, data, _ in rows]))
-        check_rows(rows, start)
-        return [unpacker.unpack(event_type, data) for *_, event_type, data, _ in rows]
+    def _read_checked(self, id: str, start: int, stop: int | None) -> list[Event]:
+        database = self._database
+        select = _SELECT_EVENTS.format(checksum="checksum" if database.stored_format() > 1 else "NULL")
+        rows = database.rows(select, id, start, MAX_INTEGER if stop is None else stop)
+        try:
+            check_rows(rows, start)
+            unpacker = Unpacker(database.blob_reader([data for *_, data, _ in rows]))
+            return [unpacker.unpack(event_type, data) for *_, event_type, data, _ in rows]
+        except DAMAGE_ERRORS as error:
+            raise self._damaged(id, error) from None
+
+    def _is_done(self, id: str) -> bool:
+        return bool(self._database.rows("SELECT 1 FROM runs WHERE id = ? AND status = 'done'", id))
 
     def _damaged(self, id: str, cause: object) -> StoreError:
         return StoreError(
@@ -317,6 +318,10 @@ class Runs:
         stored = database.execute("SELECT hash FROM blobs")
         unused = [(blob_hash,) for (blob_hash,) in stored if blob_hash not in in_use]
         database.execute_many("DELETE FROM blobs WHERE hash = ?", unused)
+
+
+def _has_end(events: Sequence[Event]) -> bool:
+    return any(event.type == "run_ended" for event in reversed(events))
 
 
 def _account_named_in(first: Commit) -> str | None:
