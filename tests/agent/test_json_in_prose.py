@@ -45,6 +45,12 @@ class Invoice(BaseModel):
         (list[Note], 'I found these: [{"text": "a"}, {"text": "b"}]', [Note(text="a"), Note(text="b")]),
         (list[str], 'As [1] says, they are ["a", "b"].', ["a", "b"]),
         (list[int], "They are:\n[2, 3]\nSee [1].", [2, 3]),
+        (list[int], "Answer: [1, 2, 3]", [1, 2, 3]),
+        (list[Invoice], "None found: []", []),
+        (Invoice, 'Scores lie in [0, 1). {"total": 1}', Invoice(total=1)),
+        (Invoice, 'Given\n```json\n{"id": 4}\n```\nI get {"total": 1} in all.', Invoice(total=1)),
+        (str | list[str], 'They are ["a"] or so.', 'They are ["a"] or so.'),
+        (str | dict, "In Python, {} is empty.", "In Python, {} is empty."),
         (int, "It is:\n```\n7\n```", 7),
         (Literal["1", "2"], "2", "2"),
         (str | Invoice, 'Here it is: {"total": 5}', Invoice(total=5)),
@@ -69,6 +75,7 @@ async def test_plain_text_is_an_answer_where_the_type_allows_text(reply):
     [
         (str | Invoice, 'Here it is: {"total": "five"}', "valid integer"),
         (str | Invoice, '{"total": 5', "not JSON"),
+        (Invoice, 'Not {"total": 4} but\n```json\n{"total": "five"}\n```', "valid integer"),
         (Invoice, '{"total": 5, "total": 6}', "two different values"),
         (Invoice, '{old: {"total": 5}, total: 6}', "not JSON"),
         (Invoice, '{"note": "}", "old": {"total": 5}, "total": ', "not JSON"),
@@ -78,7 +85,7 @@ async def test_plain_text_is_an_answer_where_the_type_allows_text(reply):
         (list[str], 'Use row["name"] for that.', "valid array"),
         (list[str], "- [ ] Nothing is done yet.", "valid array"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_what_only_resembles_an_answer_is_refused(output, reply, reason):
     with pytest.raises(ValueError, match=reason):

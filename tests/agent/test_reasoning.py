@@ -13,6 +13,7 @@ WITH_REASONING = [
     "So it is not 6 </think>\n7",
     "Maybe 5.</think>Or 6.</think>7",
     "He is 6\" tall, isn't he?</think>7",
+    'He said "hi.</think>7',
     "I could write `</think>` here.</think>7",
     "```python\nprint(6)\n```\n</think>7",
     "<think>Maybe 6.</think>7",
@@ -68,6 +69,13 @@ async def test_each_familys_reasoning_is_dropped(reply):
         "<answer>7</answer>",
         "Here is my thought process: I added them, which gave 7.",
         "Thanks for the letter. Here is my response:\nNo.",
+        "The closing tag (</think>) ends reasoning.",
+        "DeepSeek ends it with **</think>** and then answers.",
+        "| DeepSeek | </think> |",
+        "It is <code></think></code> there.",
+        "模型输出以</think>结束。",
+        "def strip(s):\n    return re.sub(r'.*</think>', '', s)",
+        "<reasoning>Costs are up.</reasoning>\n<verdict>sell</verdict>",
         "I think 7 < 8, and 9 > 8.",
     ],
 )
@@ -87,6 +95,20 @@ async def test_an_answer_that_only_quotes_a_tag_stands(reply):
 )
 async def test_a_tag_that_the_task_asks_about_stays(task, reply):
     assert (await run_scripted(Agent("a"), reply, task=task)).output == reply
+
+
+@pytest.mark.parametrize(
+    ("reasoning", "answer"),
+    [
+        ("Draft:\n```python\nx = 1\nNo, wait.\n</think>\n\n", "```python\nx = 2\n```"),
+        ('He said "hi.</think>', 'The answer is "7".'),
+        ("Maybe 6.</think>", "**7**"),
+        ("<think>Hmm.</think>", "x = 1  # Drop all before </think>\nprint(x)"),
+        ("<think>Hmm.</think>", "<answer>1</answer>\n<answer>2</answer>"),
+    ],
+)
+async def test_an_answer_is_whole_after_untidy_reasoning(reasoning, answer):
+    assert (await run_scripted(Agent("a"), reasoning + answer)).output == answer
 
 
 async def test_a_wrapper_that_the_instructions_ask_for_stays():

@@ -140,6 +140,7 @@ class Renamed(BaseModel):
         (Mood, "sad", Mood.SAD),
         (Mood, '"Mood.SAD"', Mood.SAD),
         (Mood, "2", Mood.SAD),
+        (list[Mood], '["2"]', [Mood.SAD]),
         (dict[Mood, Level], '{"HAPPY": "HIGH"}', {Mood.HAPPY: Level.HIGH}),
         (Size, '"l"', Size.LARGE),
         (

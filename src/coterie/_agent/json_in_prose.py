@@ -11,13 +11,14 @@ from coterie._agent.quoting import code_blocks
 
 _OPENING_BRACKET = re.compile(r"[{\[]")
 # A bracket that is followed by anything else belongs to the prose, as in "[see below" or "{braces}".
-_START_OF_DATA = re.compile(r"""\{\s*(?:["'/]|[\w-]+\s*:)|\[\s*[\[{"'\d]""")
+_START_OF_DATA = re.compile(r"""\{\s*(?:["'/]|[\w-]+\s*:)|\[\s*[\[{"']""")
 _STRING = re.compile(r'"(?:[^"\\]|\\.)*+"?', re.DOTALL)
 _STRING_OR_BRACKET = re.compile(rf"{_STRING.pattern}|[\[\]{{}}]", re.DOTALL)
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x1f]")
 _FENCE_OPENING = re.compile(r"(?:```|~~~)[\w-]*\s*\Z")
 _FENCE_CLOSING = re.compile(r"\s*(?:```|~~~|\Z)")
-_END_OF_LINE = re.compile(r"[ \t\r]*+$", re.MULTILINE)
+_END_OF_LINE = re.compile(r"\.?[ \t\r]*+$", re.MULTILINE)
+_CITATION_LABEL = re.compile(r"\b(?:source|ref|cit|see)", re.IGNORECASE)
 _ONE_LINE_FENCE = re.compile(r"```(?:[\w-]+ )?([^`\n]+)```")
 _LONGEST_FENCE_OPENING = 40
 # This bounds the search in a reply that is nothing but brackets.
@@ -52,17 +53,27 @@ def fenced_texts(text: str) -> list[str]:
     return [code.strip() for code in held]
 
 
-def find_json(text: str) -> tuple[list[Json], list[Json]]:
-    """Return the objects and lists of a reply: those that have a code fence to themselves, and the others."""
-    fenced = []
-    loose = []
+class FoundJson(NamedTuple):
+    """The objects and lists of a reply, by how plainly each is set off from its prose."""
+
+    fenced: list[Json]
+    ending_a_line: list[Json]
+    within_a_sentence: list[Json]
+
+
+def find_json(text: str) -> FoundJson:
+    everything = FoundJson([], [], [])
     for start, end, found in _values_in(text):
         before = text[max(start - _LONGEST_FENCE_OPENING, 0) : start]
         if _FENCE_OPENING.search(before) and _FENCE_CLOSING.match(text, end):
-            fenced.append(found)
-        elif isinstance(found.data, dict) or _is_list_meant(text, start, end, found.data):
-            loose.append(found)
-    return fenced, loose
+            everything.fenced.append(found)
+        elif isinstance(found.data, list) and not _is_list_meant(text, start, end, found.data):
+            continue
+        elif _END_OF_LINE.match(text, end):
+            everything.ending_a_line.append(found)
+        else:
+            everything.within_a_sentence.append(found)
+    return everything
 
 
 def _values_in(text: str) -> Iterator[tuple[int, int, Json]]:
@@ -77,10 +88,10 @@ def _values_in(text: str) -> Iterator[tuple[int, int, Json]]:
         except RepeatedKey:
             raise
         except json.JSONDecodeError as error:
-            position = start + 1
+            position = max(start + 1, error.pos)
             if _START_OF_DATA.match(text, start):
                 # What lies inside broken JSON is a fragment of an answer, and not an answer.
-                position = max(_end_of_brackets(text, start), error.pos)
+                position = max(_end_of_brackets(text, start), position)
         except (ValueError, RecursionError):
             return
         else:
@@ -93,7 +104,8 @@ def _values_in(text: str) -> Iterator[tuple[int, int, Json]]:
 def _is_list_meant(text: str, start: int, end: int, items: list[Any]) -> bool:
     """Return whether a list in prose is data, and not a citation like [1], a check box or an index."""
     before = text[text.rfind("\n", 0, start) + 1 : start]
-    if not before.strip() and _END_OF_LINE.match(text, end):
+    follows_label = before.rstrip().endswith(":") and not _CITATION_LABEL.search(before)
+    if (follows_label or not before.strip()) and _END_OF_LINE.match(text, end):
         return True
     if before[-1:].isalnum() or before.endswith(("_", "]", ")")):
         return False

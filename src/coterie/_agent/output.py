@@ -72,17 +72,23 @@ class TypedOutput:
         if whole:
             return Parsed(self._read_whole(whole, text), was_embedded=False)
 
-        fenced, loose = find_json(text)
+        found = find_json(text)
+        # What has a fence to itself is the answer, whatever the prose mentions, unless it is other data.
+        candidates = found.fenced
+        if not any(self._fits(fenced) or self._names_a_field(fenced.text) for fenced in found.fenced):
+            candidates = [*found.fenced, *found.ending_a_line]
+            # Where text is an answer, so is a sentence about some JSON.
+            if not (self._is_wrapped and self._fits(_from_data(text))):
+                candidates += found.within_a_sentence
         try:
-            # What has a fence to itself is the answer, whatever the prose mentions.
-            return Parsed(self._only_value(fenced or loose), was_embedded=True)
+            return Parsed(self._only_value(candidates), was_embedded=True)
         except _NoValue as unfit:
             if not self._is_wrapped or self._names_a_field(text):
                 raise
             try:
                 return self._read_bare_text(text)
             except _NoValue as error:
-                raise (unfit if fenced or loose else error) from None
+                raise (unfit if candidates else error) from None
 
     def is_all_of(self, text: str) -> bool:
         """Return whether a reply is a JSON object whose every key is one of this type's fields."""
@@ -144,6 +150,13 @@ class TypedOutput:
             candidates = format_1_replies.candidates_in(text, may_be_a_word=self._is_wrapped)
             return Parsed(self._only_value(map(_from_data, candidates)), was_embedded=True)
         return Parsed(self._validate(_from_data(data)), was_embedded=False)
+
+    def _fits(self, candidate: Json) -> bool:
+        try:
+            self._validate(candidate)
+        except ValueError:
+            return False
+        return True
 
     def _names_a_field(self, text: str) -> bool:
         """Return whether a reply has tried to write an object of this type."""

@@ -12,7 +12,8 @@ _OPENING_FENCE = re.compile(
 # Code, or text in quotation marks, within one line. An apostrophe or an inch mark opens no quotation.
 _QUOTED_SPAN = re.compile(
     r"""(?P<ticks>`{1,3})[^`\n]++(?P=ticks)"""
-    r"""|(?<![\w\\])"(?:[^"\\\n]|\\.)*+" """
+    r"""|(?<=\s)"<[^\n]{1,500}?>"(?!\w)"""  # Markup is quoted with its own quotation marks inside.
+    r"""|(?<![\w\\])"(?:[^"\\\n]|\\.)*+"(?!\w)"""
     r"""|(?<!\w)'[<\[][^'\n]*+' """
     r"""|“[^“”\n]*+”|«[^«»\n]*+»|「[^「」\n]*+」""",
     re.VERBOSE,

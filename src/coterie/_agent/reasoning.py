@@ -53,8 +53,15 @@ _ANSWER_CLOSING = re.compile(
 )
 _LONGEST_CLOSING = 200
 
-_WORD_THEN_SPACE = re.compile(r"[^\s.!?。] $")
-_SENTENCE_GOES_ON = re.compile(r" [a-z(]|[.,;:!?)](?:\s|$)|\s*+\Z")
+_MAX_CLOSINGS = 200
+_XML_ELEMENT = re.compile(r"\s*<(?!answer>|response>)\w+[ >]")
+_FENCE_LINE = re.compile(r"^[ \t]*+```", re.MULTILINE)
+
+# These tell a closing tag that ends a thought from one that a sentence or some code is about.
+_ENDS_THOUGHT = re.compile(r"(?:\n|[.!?。] ?)\Z")
+_SENTENCE_GOES_ON = re.compile(r" [a-z(|]|[.,;:!?)](?:\s|$)|\s*+\Z")
+_ENCLOSERS = "([*_|>/'\""
+_ENCLOSER_AFTER = re.compile(r"""[)\]*_|/'"]|</""")
 
 
 def answer_in(reply: str, was_mentioned: WasMentioned) -> str:
@@ -82,48 +89,69 @@ def _after_reasoning(text: str, family: _Tags, was_mentioned: WasMentioned) -> s
     position = 0
     while opening := opening_tag.match(text, position):
         closing = closing_tag.search(text, opening.end())
-        if family.is_ordinary and was_mentioned(opening[1]):
+        is_mentioned = was_mentioned(opening[1])
+        is_one_of_elements = closing and _XML_ELEMENT.match(text, closing.end())
+        if family.is_ordinary and (is_mentioned or is_one_of_elements):
             return text
         if not closing:
-            is_reasoning = opening[1].startswith(("<", "[", "◁"))
-            is_subject = was_mentioned(opening[1]) and text.startswith(" ", opening.end())
-            return "" if is_reasoning and not is_subject else text[position:]
-        if was_mentioned(opening[1]) and _is_in_sentence(text, closing, was_mentioned):
+            is_tag = opening[1].startswith(("<", "[", "◁"))
+            is_subject = is_mentioned and text.startswith(" ", opening.end())
+            return "" if is_tag and not is_subject else text[position:]
+        if is_mentioned and text.startswith(" ", opening.end()) and _is_in_sentence(text, closing):
             break  # As in "<think> and </think> surround the reasoning."
         position = closing.end()
-    return _after_lone_closing(text[position:], family, was_mentioned)
+    return _after_lone_closing(text[position:], family, was_mentioned, has_reasoned=position > 0)
 
 
-def _after_lone_closing(text: str, family: _Tags, was_mentioned: WasMentioned) -> str:
+def _after_lone_closing(text: str, family: _Tags, was_mentioned: WasMentioned, *, has_reasoned: bool) -> str:
     """Return what follows a closing tag that nothing opened, as when the chat template wrote the opening."""
     closings = list(re.finditer(family.closing, text))
-    if not closings or (family.is_ordinary and was_mentioned(closings[0][0])):
+    if not closings:
         return text
-    if family.is_ordinary and closings[0][0].endswith(":"):
-        return text  # Any model may write these words.
+    tag = closings[0][0]
+    is_mentioned = was_mentioned(tag)
+    if family.is_ordinary and (is_mentioned or tag.endswith(":")):  # Any model may write such words.
+        return text
+
     first_opening = re.search(family.opening, text)
     quotations = Quotations(text)
     position = 0
-    for closing in closings:
+    for closing in closings[:_MAX_CLOSINGS]:
         if first_opening and first_opening.start() < closing.start():
             break  # A pair of tags in the middle of a text is a part of it.
-        if closing.start() not in quotations and not _is_in_sentence(text, closing, was_mentioned):
+        if closing.start() in quotations and not _is_in_unclosed_block(text, closing):
+            continue
+        if closing.start() == 0:
+            ends_reasoning = not (is_mentioned and text.startswith(" ", closing.end()))
+        elif _ENDS_THOUGHT.search(text[max(closing.start() - 2, 0) : closing.start()]):
+            ends_reasoning = True
+        else:
+            ends_reasoning = not (is_mentioned or has_reasoned or _is_in_sentence(text, closing))
+        if ends_reasoning:
             position = closing.end()
     return text[position:]
 
 
-def _is_in_sentence(text: str, tag: re.Match[str], was_mentioned: WasMentioned) -> bool:
-    """Return whether a tag stands as a word of a sentence, as in "The </think> tag ends it"."""
-    begins_text = tag.start() == 0 and was_mentioned(tag[0])
-    follows_word = _WORD_THEN_SPACE.match(text[max(tag.start() - 2, 0) : tag.start()])
-    if not begins_text and not follows_word:
-        return False
-    return bool(_SENTENCE_GOES_ON.match(text, tag.end())) or was_mentioned(tag[0])
+def _is_in_unclosed_block(text: str, tag: re.Match[str]) -> bool:
+    """Return whether the reasoning left a code fence open, so that the answer's own seemed to close it."""
+    before = len(_FENCE_LINE.findall(text, 0, tag.start()))
+    after = len(_FENCE_LINE.findall(text, tag.end()))
+    return before % 2 == 1 and after > 0 and after % 2 == 0
+
+
+def _is_in_sentence(text: str, tag: re.Match[str]) -> bool:
+    """Return whether a tag stands within a sentence, as in "The </think> tag" or "(</think>)"."""
+    before = text[tag.start() - 1]
+    if before == " ":
+        return bool(_SENTENCE_GOES_ON.match(text, tag.end()))
+    after = text[tag.end() : tag.end() + 1]
+    is_unspaced_script = before.isalpha() and after.isalpha() and not (before + after).isascii()
+    return is_unspaced_script or (before in _ENCLOSERS and bool(_ENCLOSER_AFTER.match(text, tag.end())))
 
 
 def _unwrapped(text: str, was_mentioned: WasMentioned) -> str:
     wrapper = _ANSWER_WRAPPER.fullmatch(text)
-    if wrapper and not was_mentioned(wrapper["tag"]):
+    if wrapper and wrapper["tag"] not in wrapper["answer"] and not was_mentioned(wrapper["tag"]):
         return wrapper["answer"]
     opening = _ANSWER_OPENING.match(text)
     if opening:

@@ -36,7 +36,10 @@ _MAX_CANDIDATES = 200
 
 _NAMESPACE = r"(?:functions\.|default_api[.:]|tools\.)?"
 _PYTHON_CALL = re.compile(
-    rf"\[?\s*+(?:print\()?{_NAMESPACE}(?P<name>[\w-]++) ?[({{].*[)}}]\s*+\]?", re.DOTALL
+    rf"\[?\s*+(?:print\()?{_NAMESPACE}(?P<name>[\w-]++)(?:\(| ?\{{).*[)}}]\s*+\]?", re.DOTALL
+)
+_START_OF_JSON_CALL = re.compile(
+    r"""\[?\s*\{\s*["']name["']:\s*["'](?P<name>[\w-]+)["'],\s*["'](?:arguments|parameters)["']"""
 )
 _LINE_OF_JSON = re.compile(r"(?:^|(?<=[.!:] ))[ \t]*+(?=[\[{])", re.MULTILINE)
 _NAME_KEYS = ("name", "tool", "tool_name", "function", "function_name", "action", "recipient_name")
@@ -61,14 +64,17 @@ def is_written_call(text: str, tool_names: Collection[str]) -> bool:
 
 
 def _is_call_in_block(text: str, block: CodeBlock, tool_names: Collection[str]) -> bool:
-    """A fenced call is an example, unless it is the whole reply, or the reply ends by announcing it."""
-    before = text[: block.start]
-    is_last = not text[block.end :].strip()
-    is_meant = is_last and (not before or _ANNOUNCEMENT.search(before[-_NAME_DISTANCE:]))
+    """A fenced call is an example, unless it is the whole reply, or the reply says that it is making it."""
+    is_whole_reply = block.start == 0 and block.end == len(text)
+    is_meant = is_whole_reply or _is_announced(text, block.start)
     if not is_meant and block.language not in _CALL_LANGUAGES:
         return False
     code = block.code.strip()
     return _has_marked_call(code, tool_names, at_start=True) or _is_whole_call(code, tool_names)
+
+
+def _is_announced(text: str, position: int) -> bool:
+    return bool(_ANNOUNCEMENT.search(text, max(position - _NAME_DISTANCE, 0), position))
 
 
 # Calls with a marker, such as <tool_call> or [TOOL_CALLS]
@@ -113,7 +119,9 @@ def _is_part_of_sentence(text: str, start: int, name_end: int) -> bool:
     if markup_end < name_end:
         return False
     after = text[markup_end:line_end].rstrip()
-    if before and not before.endswith(_SENTENCE_ENDS):
+    if before.endswith(_SENTENCE_ENDS):
+        return False
+    if before:
         return bool(after) and not after.startswith(("{", "[", '"'))
     return after.startswith(",") or (after.startswith(" ") and after[1].islower())
 
@@ -131,6 +139,9 @@ def _has_bare_call(text: str, tool_names: Collection[str]) -> bool:
         return True
     if not any(name in text for name in tool_names):
         return False
+    last_line = text.rfind("\n") + 1
+    if _is_announced(text, last_line) and _is_python_call(text[last_line:], tool_names):
+        return True
     quotations = Quotations(text)
     position = 0
     for _ in range(_MAX_CANDIDATES):
@@ -153,7 +164,8 @@ def _is_whole_call(text: str, tool_names: Collection[str]) -> bool:
     data, end = _json_at(text, 0)
     if _names_a_call(data, tool_names):
         return not text[end:].startswith(" ") or not text[end + 1 :][:1].islower()
-    return _is_python_call(text, tool_names)
+    broken = _START_OF_JSON_CALL.match(text) if data is None else None
+    return bool(broken and broken["name"] in tool_names) or _is_python_call(text, tool_names)
 
 
 def _is_python_call(text: str, tool_names: Collection[str]) -> bool:

@@ -30,7 +30,7 @@ _OBJECTS = ("model-fields", "dataclass-args", "typed-dict")
 
 _NUMBER = re.compile(r"\s*[-+]?\d+(\.\d*)?\s*")
 _COMPACT_DATE = re.compile(r"([12]\d\d\d)([01]\d)([0-3]\d)")
-# Seconds or milliseconds since 1970, for the years 2001 to 2030. No date or year is written like this.
+# Seconds or milliseconds since 1970, for the years 2001 to 2029. No date or year is written like this.
 _TIMESTAMP = re.compile(r"1[0-8]\d{8}(\d{3})?(\.\d+)?")
 
 # A tagged union chooses between these. They are blank, so that an error's location leaves them out.
@@ -138,7 +138,7 @@ def _read_digits_as_time(kind: str, data: Any) -> Any:
 
 
 def _may_be_name(enum: type[Enum], data: Any) -> bool:
-    if type(data) is not str or _NUMBER.fullmatch(data):
+    if type(data) is not str:
         return False
     is_value = any(member.value == data for member in enum)
     return data in enum.__members__ or not is_value
@@ -149,6 +149,7 @@ def _value_of_name(enum: type[Enum], name: str) -> Any:
         return enum[name].value
     wanted = name.strip().removeprefix(f"{enum.__name__}.").casefold()
     matches = {member for known, member in enum.__members__.items() if known.casefold() == wanted}
+    matches |= {member for member in enum if str(member.value) == name}
     if len(matches) == 1:
         return matches.pop().value
     with suppress(ValueError):

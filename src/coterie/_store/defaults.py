@@ -46,11 +46,11 @@ class Defaults(NamedTuple):
     runs_all_calls_at_once: bool = False
     """The tool calls of one reply run at once, even if `parallel_tool_calls` is false."""
     describes_tools_in_part: bool = False
-    """A tool's schema leaves out the text in `Annotated`, its docstring's sections, `*args` and `**kwargs`."""
+    """A tool's schema lacks the text in `Annotated`, its docstring's sections, `*args` and `**kwargs`."""
     reads_arguments_strictly: bool = False
     """Arguments that are not of the signature's own JSON types are refused, though their meaning is clear."""
     reads_ballots_in_part: bool = False
-    """A ballot's number may be a part of one, as of "2 1/2". Ballots that `exact` equates may differ."""
+    """A ballot of "2 1/2" may be read as 2, and ballots that `exact` takes for equal may differ."""
     leaves_double_braces: bool = False
     """`{{ topic }}` is not filled, and `{{topic}}` keeps a pair of braces around its value."""
     shows_20_messages_with_memory: bool = False
