@@ -29,7 +29,7 @@ from coterie._foundation.errors import ConfigError
 from coterie._foundation.jsonvalue import as_text
 from coterie._foundation.names import did_you_mean
 from coterie._foundation.spec import FieldError
-from coterie._foundation.template import fill_template, placeholders
+from coterie._foundation.template import fill_template, placeholders, unknown_placeholder
 from coterie._memory import Memory
 from coterie._memory.agents import AgentMemory
 from coterie._store.defaults import CURRENT_DEFAULTS, Defaults
@@ -300,12 +300,10 @@ class Agent(DeclaredMember, Generic[T]):
         schema = {"schema"} if self._typed else set()
         for field in ("instructions", "role", "goal", "backstory"):
             template = getattr(self, field)
-            for name in placeholders(template):
-                if name.isidentifier() and name in names - user_values - schema:
-                    problem = (
-                        f"{{{name}}} belongs in `prompt`: a system prompt takes only values that you set."
-                    )
-                    raise self._field_error(field, problem)
+            name = unknown_placeholder(template, user_values | schema)
+            if name in names:
+                problem = f"{{{name}}} belongs in `prompt`: a system prompt takes only values that you set."
+                raise self._field_error(field, problem)
             self._check_template(field, template, user_values | schema)
         self._check_template("prompt", self.prompt or "", names | schema)
 
