@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -80,6 +81,54 @@ def test_an_interrupted_call_never_goes_on_in_the_next():
         assert (block_on(running_loop, keep_loop=True) is loop) == is_kept
 
 
+def test_work_that_a_run_leaves_behind_ends_with_it():
+    log = []
+    left = []
+
+    async def linger(generation):
+        try:
+            await asyncio.sleep(600)
+        finally:
+            await asyncio.sleep(0)
+            log.append(generation)
+            if generation == "parent":
+                left.append(asyncio.create_task(linger("child")))
+
+    def in_thread():
+        time.sleep(0.02)
+        log.append("thread")
+
+    async def start(task: str) -> None:
+        loop = asyncio.get_running_loop()
+        left.append(loop.call_later(600, log.append, "timer"))
+        left.append(asyncio.create_task(linger("parent")))
+        left.append(loop.run_in_executor(None, in_thread))
+
+    loop = block_on(running_loop, keep_loop=True)
+    run_sync(start, "x")
+    assert sorted(log) == ["child", "parent", "thread"]
+    assert left[0].cancelled()
+    assert block_on(running_loop, keep_loop=True) is loop
+
+
+def test_a_connection_pools_own_tasks_go_on(monkeypatch):
+    monkeypatch.setattr("coterie._foundation.leftovers._UPKEEP_PACKAGES", [__name__.partition(".")[0]])
+    jobs = asyncio.Queue()
+
+    async def worker():
+        return await asyncio.wait_for(jobs.get(), 600)
+
+    async def finish():
+        jobs.put_nowait("job")
+        return await task
+
+    async def start():
+        return [asyncio.create_task(worker())]
+
+    [task] = block_on(start, keep_loop=True)
+    assert block_on(finish, keep_loop=True) == "job"
+
+
 FORKS = """
 import asyncio, multiprocessing, os, sys
 from concurrent.futures import ProcessPoolExecutor
@@ -91,7 +140,7 @@ async def linger():
     try:
         await asyncio.sleep(600)
     finally:
-        print("tidied")
+        print("tidied", flush=True)
 
 async def start(task: str) -> str:
     left.append(asyncio.create_task(linger()))
@@ -112,9 +161,8 @@ print(run_sync(shout, "parent").output)
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-def test_a_fork_leaves_the_parents_loop_working_and_exit_ends_what_tools_left():
+def test_a_fork_leaves_the_parents_loop_working():
     command = [sys.executable, "-W", "ignore::DeprecationWarning", "-c", FORKS]
     done = subprocess.run(command, capture_output=True, text=True, timeout=60)
     assert done.stderr == ""
-    assert done.stdout.split()[:2] == ["POOL", "True"]
-    assert done.stdout.split()[-2:] == ["PARENT", "tidied"]
+    assert done.stdout.split() == ["tidied", "POOL", "True", "PARENT"]

@@ -2,7 +2,7 @@
 
 An async client belongs to the loop on which it first connected, so tools can share one only if each call runs
 on the same loop. The loop runs only during a call, and on the caller's thread, so it needs no thread of its
-own and Ctrl-C reaches it.
+own and Ctrl-C reaches it. Work that a call leaves on it is ended before that call returns.
 """
 
 from __future__ import annotations
@@ -15,9 +15,11 @@ import threading
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
+from coterie._foundation.leftovers import Leftovers
+
 T = TypeVar("T")
 
-# At exit, the tasks that tools have left behind get this many seconds to end.
+# At exit, the tasks of connection pools get this many seconds to end.
 _EXIT_TIMEOUT = 2.0
 
 
@@ -31,6 +33,7 @@ class _KeptLoop:
     def __init__(self) -> None:
         self._in_use = threading.Lock()
         self._runner: asyncio.Runner | None = None
+        self._leftovers: Leftovers
         self._inherited: list[asyncio.Runner] = []
 
     def run(self, start: Callable[[], Coroutine[Any, Any, T]]) -> T:
@@ -44,7 +47,11 @@ class _KeptLoop:
             in_use.release()
 
     def _run(self, start: Callable[[], Coroutine[Any, Any, T]]) -> T:
-        runner = self._runner = self._runner or _new_runner()
+        if self._runner is None:
+            self._runner = _new_runner()
+            self._leftovers = Leftovers(self._runner.get_loop())
+        runner = self._runner
+        leftovers = self._leftovers
         has_ended = False
 
         async def main() -> T:
@@ -57,13 +64,17 @@ class _KeptLoop:
         try:
             return runner.run(main(), context=contextvars.copy_context())
         finally:
-            # A second Ctrl-C leaves the run halfway. It must end now, and not go on during the next call.
-            if not has_ended:
-                self._runner = None
-                runner.close()
+            is_clear = False
+            try:
+                # A second Ctrl-C leaves the run halfway. It must end now, and not go on during the next call.
+                is_clear = has_ended and runner.run(leftovers.end())
+            finally:
+                if not is_clear:
+                    self._runner = None
+                    runner.close()
 
     def close_at_exit(self) -> None:
-        """End what tools have left running. `Runner.close` would need a thread, which cannot start now."""
+        """End the tasks that were kept. `Runner.close` would need a thread, which cannot start now."""
         if self._runner is None or not self._in_use.acquire(blocking=False):
             return
         loop = self._runner.get_loop()
