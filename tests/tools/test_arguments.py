@@ -14,7 +14,7 @@ from coterie._store.defaults import DEFAULTS_BY_NUMBER
 from coterie._tools.arguments import fit_arguments
 from coterie._tools.loose_json import read_loose_json, write_json
 from coterie._tools.toolbox import Toolbox
-from coterie.testing import ScriptedModel
+from coterie.testing import ScriptedModel, call
 from tests.tools.calling import results, written_call
 
 
@@ -138,7 +138,7 @@ async def test_a_validator_still_gets_the_form_that_it_was_written_for():
 
 async def test_an_approval_shows_the_arguments_that_are_then_used():
     agent = Agent("a", tools=[tool(book, approval=True)])
-    written = json.dumps('{"Name": "Ann", "rooms": "[1, 2]", "pays_now": "true"}')
+    written = json.dumps('{"Name": "Ann", "rooms": "[1, 2]", "pays_now": True}')
     model = ScriptedModel(written_call("book", written), "Done.")
     waiting = await run(agent, "Go.", model=model)
     [question] = waiting.questions
@@ -159,6 +159,78 @@ async def test_a_run_of_format_1_refuses_what_it_always_refused():
 def test_a_number_keeps_every_digit():
     written = '{"price":0.12345678901234567890123}'
     assert fit_arguments(written, {"properties": {"price": {"type": "number"}}}, "pay") == written
+
+
+Tags = Annotated[list[str], BeforeValidator(lambda tags: tags.split(":") if isinstance(tags, str) else tags)]
+
+
+class Post(BaseModel):
+    tags: Tags
+    codes: list[int] = []
+
+
+async def test_a_value_that_the_function_takes_is_left_alone_even_beside_one_that_is_fitted():
+    def label(tags: Tags = (), codes: list[int] = (), post: Post | None = None, **more: list[int]):
+        return post.tags if post else tags
+
+    forms = [
+        '{"tags": "a:b"}',
+        "{'tags': 'a:b',}",
+        '{"tags": "a:b", "codes": "[1]", "other": "[2]"}',
+        '{"post": {"tags": "a:b", "codes": "[1]"}}',
+        json.dumps({"post": json.dumps({"tags": "a:b", "codes": 1})}),
+    ]
+    done = await results([label], *(written_call("label", form) for form in forms))
+    assert done == [('["a","b"]', False)] * len(forms)
+
+
+@pytest.mark.parametrize("codes", ["[1]", '"[1]"'])
+async def test_a_number_keeps_its_type_and_its_digits(codes):
+    def pay(loose, inner: dict, price: Decimal, prices: list[Decimal], codes: list[int]):
+        return f"{loose!r} {inner} {price} {prices[0]}"
+
+    digits = "0.12345678901234567890120"
+    prices = codes.replace("1", digits)
+    written = f'{{"loose":1.5e1,"inner":{{"n":1e0}},"price":{digits},"prices":{prices},"codes":{codes}}}'
+    assert await results([pay], written_call("pay", written)) == [
+        (f"15.0 {{'n': 1.0}} {digits} {digits}", False)
+    ]
+
+
+async def test_a_blank_or_a_stand_in_is_read_only_where_it_has_one_meaning():
+    def purge(
+        older_than: int | None = 30,
+        limit: int | None = None,
+        tags: list[str] | None = None,
+        scopes: list[Literal["all", "own"]] = (),
+    ):
+        return [older_than, limit, tags, scopes]
+
+    unclear = [{"older_than": ""}, *({"tags": word} for word in ["", "N/A", "undefined", "nil", "-", "all"])]
+    clear = {"limit": "", "tags": "nation", "scopes": "all"}
+    *refused, read = await results([purge], *(call("purge", **given) for given in [*unclear, clear]))
+    assert [failed for _, failed in refused] == [True] * len(unclear)
+    assert read == ('[30,null,["nation"],["all"]]', False)
+
+
+NUMBERS = {"properties": {"xs": {"type": "array", "items": {"type": "integer"}}}}
+OTHER = {"properties": {"y": {"type": "integer"}}}
+
+
+@pytest.mark.parametrize(
+    ("schema", "meant"),
+    [
+        ({"oneOf": [NUMBERS, OTHER]}, [1, 2]),
+        ({"anyOf": [OTHER, NUMBERS, NUMBERS]}, [1, 2]),
+        ({"allOf": [NUMBERS, {"properties": {"xs": {"minItems": 1}}}]}, [1, 2]),
+        ({"allOf": [{"oneOf": [{"$ref": "#/$defs/n"}, {"$ref": "#"}]}], "$defs": {"n": NUMBERS}}, [1, 2]),
+        (NUMBERS | {"oneOf": [{"required": ["xs"]}, OTHER]}, [1, 2]),
+        ({"oneOf": [NUMBERS, {"properties": {"xs": {"type": "string"}}}]}, '[1,"2"]'),
+    ],
+)
+async def test_a_servers_schema_may_be_made_of_parts(schema, meant):
+    [(text, _)] = await results([with_schema(schema)], call("book", xs='[1,"2"]'))
+    assert json.loads(text) == {"xs": meant}
 
 
 def random_json(rng, depth=0):

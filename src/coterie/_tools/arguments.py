@@ -9,17 +9,24 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from decimal import Decimal
 from typing import Any
 
-from coterie._tools.loose_json import read_loose_json, write_json
+from coterie._tools.loose_json import WrittenNumber, read_loose_json, write_json
 
 Schema = dict[str, Any]
+# The keys and indexes that lead to a value within the arguments.
+Place = tuple[str | int, ...]
 
 # Models put the arguments under one of these keys, when they copy a whole call or a schema.
 _WRAPPER_KEYS = ("arguments", "parameters", "properties", "args", "kwargs", "params", "input")
 # Text with any other character, such as a comma or a space, may be meant as several items.
-_SINGLE_ITEM = re.compile(r"(?!(?:none|null)$)[\w./:@-]+", re.IGNORECASE)
+_SINGLE_ITEM = re.compile(r"[./:@-]*\w[\w./:@-]*")
+# In place of a list, these may mean no items, every item or the default, as well as an item.
+_STAND_INS = re.compile(
+    r"none|null|nil|nan|n[/.]?a\.?|undefined|unknown|unspecified|empty|nothing|no|false|tbd|default|all|any|"
+    r"everything|not[_-](applicable|available|provided|specified|set)",
+    re.IGNORECASE,
+)
 _MAX_REFERENCES = 10  # References can lead in a circle.
 
 _JSON_TYPES = {
@@ -27,26 +34,31 @@ _JSON_TYPES = {
     bool: "boolean",
     int: "integer",
     float: "number",
-    Decimal: "number",
+    WrittenNumber: "number",
     str: "string",
     list: "array",
     dict: "object",
 }
 
 
-def fit_arguments(text: str, schema: Schema, tool_name: str) -> str:
-    """Return what a model wrote as a tool's arguments, as JSON. Raise ValueError if it cannot be read."""
+def fit_arguments(text: str, schema: Schema, tool_name: str, *, only: list[Place] | None = None) -> str:
+    """Return what a model wrote as a tool's arguments, as JSON. Raise ValueError if it cannot be read.
+
+    If `only` is given, no value is changed but those at these places and on the way to them.
+    """
     arguments = _decoded(read_loose_json(text))
-    fitter = _Fitter(schema)
-    return write_json(fitter.fit(fitter.as_arguments(arguments, tool_name), schema))
+    fitter = _Fitter(schema, only)
+    return write_json(fitter.fit(fitter.as_arguments(arguments, tool_name), schema, ()))
 
 
 class _Fitter:
     """Fits values to the parts of one tool's schema. A server's schema may be malformed in any way."""
 
-    def __init__(self, root: Schema) -> None:
-        self._root = root
-        self._parameters = _properties_of(root)
+    def __init__(self, root: Schema, only: list[Place] | None) -> None:
+        self._document = root
+        self._only = only
+        self._root = self._with_parts_merged(root)
+        self._parameters = _properties_of(self._root)
 
     # The arguments as a whole
 
@@ -89,24 +101,40 @@ class _Fitter:
 
     # Single values
 
-    def fit(self, value: Any, schema: Any) -> Any:
+    def fit(self, value: Any, schema: Any, place: Place) -> Any:
         """Return a value, and all that it holds, in the form that a schema asks for."""
-        options = self._options(schema)
+        if not self._may_change(place):
+            return value
+        options = self._options(schema) if place else [self._root]
         if not self._options_for(value, options):
-            value = self._converted(value, options)
+            value = None if value == "" and self._is_blank_null(schema) else self._converted(value, options)
         fitting = self._options_for(value, options)
         if len(fitting) != 1:
             return value
         [option] = fitting
         if isinstance(value, dict):
-            return self._fit_object(value, option)
+            return self._fit_object(value, option, place)
         if isinstance(value, list):
-            return [self.fit(item, _schema_of_item(option, index)) for index, item in enumerate(value)]
+            return [
+                self.fit(item, _schema_of_item(option, index), (*place, index))
+                for index, item in enumerate(value)
+            ]
         if isinstance(value, str):
             return _only_match(value, _choices_of(option))
         return value
 
-    def _fit_object(self, given: dict[str, Any], schema: Schema) -> dict[str, Any]:
+    def _may_change(self, place: Place) -> bool:
+        if self._only is None or not place:
+            return True
+        return any(_leads_to(place, allowed) for allowed in self._only)
+
+    def _is_blank_null(self, schema: Any) -> bool:
+        """Return whether "" can only mean null. It could also mean another default, or an empty list."""
+        types = {name for option in self._options(schema) for name in _types_of(option)}
+        is_null_by_default = "default" in schema and schema["default"] is None
+        return is_null_by_default and "null" in types and types.isdisjoint({"array", "object"})
+
+    def _fit_object(self, given: dict[str, Any], schema: Schema, place: Place) -> dict[str, Any]:
         properties = _properties_of(schema)
         fitted: dict[str, Any] = {}
         for key, item in given.items():
@@ -115,15 +143,16 @@ class _Fitter:
                 name = key
             item_schema = properties.get(name, schema.get("additionalProperties"))
             is_optional = name in properties and name not in _required_by(schema)
-            if item is None and is_optional and not self._options_for(None, self._options(item_schema)):
+            is_stray_null = item is None and not self._options_for(None, self._options(item_schema))
+            if is_stray_null and is_optional and self._may_change((*place, key)):
                 continue  # A null that the type does not allow stands for "not given".
-            fitted[name] = self.fit(item, item_schema)
+            fitted[name] = self.fit(item, item_schema, (*place, name))
         return fitted
 
     def _converted(self, value: Any, options: list[Schema]) -> Any:
         """Return the one reading of a value whose own type is not allowed, or else the value itself."""
         if isinstance(value, str):
-            decoded = None if value == "" else _decoded(value)
+            decoded = _decoded(value)
             if self._options_for(decoded, options):
                 return decoded
         not_null = [option for option in options if _types_of(option) != {"null"}]
@@ -140,7 +169,11 @@ class _Fitter:
         options = self._options(item_schema)
         if isinstance(value, dict):
             return any(_has_only_keys_of(value, option) for option in options)
-        if value is None or (isinstance(value, str) and not _SINGLE_ITEM.fullmatch(value)):
+        if isinstance(value, str):
+            is_a_choice = any(value in _choices_of(option) for option in options)
+            if not is_a_choice and (_STAND_INS.fullmatch(value) or not _SINGLE_ITEM.fullmatch(value)):
+                return False
+        if value is None or value is False:
             return False
         return bool(self._options_for(value, options))
 
@@ -156,12 +189,40 @@ class _Fitter:
         if len(_list_at(schema, "allOf")) == 1:
             parts = schema["allOf"]
         if "type" in schema or not isinstance(parts, list):
-            return [schema]
+            return [self._with_parts_merged(schema)]
         return [option for part in parts for option in self._options(part, references)]
+
+    def _with_parts_merged(self, schema: Any, followed: tuple[Any, ...] = ()) -> Schema:
+        """Return a schema with the properties of its `$ref`, `allOf`, `anyOf` and `oneOf` as its own.
+
+        A property that several alternatives have may take the form that any of them allows.
+        """
+        if not isinstance(schema, dict):
+            return {}
+        parts = [self._with_parts_merged(part, followed) for part in _list_at(schema, "allOf")]
+        if "$ref" in schema and schema["$ref"] not in followed:
+            target = self._referred_to(schema["$ref"])
+            parts.append(self._with_parts_merged(target, (*followed, schema["$ref"])))
+        choices = [*_list_at(schema, "anyOf"), *_list_at(schema, "oneOf")]
+        alternatives = [self._with_parts_merged(choice, followed) for choice in choices]
+        described = [part for part in (*parts, *alternatives) if _properties_of(part)]
+        if not described:
+            return schema
+
+        properties = _properties_of_any(alternatives)
+        for part in (*parts, schema):
+            for name, definition in _properties_of(part).items():
+                if name not in properties or _says_its_type(definition):
+                    properties[name] = definition
+        required = [name for part in (schema, *parts, *alternatives) for name in _required_by(part)]
+        merged = schema | {"properties": properties, "required": required}
+        if any(map(_invites_other_keys, described)):
+            merged.setdefault("additionalProperties", True)
+        return merged
 
     def _referred_to(self, reference: Any) -> Any:
         start, *path = str(reference).split("/")
-        target: Any = self._root if start == "#" else None
+        target: Any = self._document if start == "#" else None
         for key in path:
             target = target.get(key) if isinstance(target, dict) else None
         return target
@@ -169,6 +230,26 @@ class _Fitter:
     def _options_for(self, value: Any, options: list[Schema]) -> list[Schema]:
         """Return the options that allow the type of a value."""
         return [option for option in options if _JSON_TYPES[type(value)] in _types_of(option)]
+
+
+def _leads_to(place: Place, target: Place) -> bool:
+    """Return whether a place is on the way to one in pydantic's error, which also names a union's choices."""
+    steps = iter(target[1:])
+    return place[:1] == target[:1] and all(step in steps for step in place[1:])
+
+
+def _properties_of_any(alternatives: list[Schema]) -> Schema:
+    definitions: dict[str, list[Any]] = {}
+    for alternative in alternatives:
+        for name, definition in _properties_of(alternative).items():
+            if definition not in definitions.setdefault(name, []):
+                definitions[name].append(definition)
+    return {name: found[0] if len(found) == 1 else {"anyOf": found} for name, found in definitions.items()}
+
+
+def _says_its_type(schema: Any) -> bool:
+    keywords = ("type", "enum", "const", "$ref", "allOf", "anyOf", "oneOf")
+    return isinstance(schema, dict) and not schema.keys().isdisjoint(keywords)
 
 
 def _decoded(value: Any) -> Any:

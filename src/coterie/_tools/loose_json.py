@@ -1,6 +1,6 @@
 """Reading a tool call's arguments where a model has not written quite JSON, and writing them back as JSON.
 
-A number with a fraction is held as a `Decimal`, so that it is written back with every digit.
+A number with a fraction or an exponent is written back just as it was, so it keeps its type and every digit.
 """
 
 from __future__ import annotations
@@ -24,6 +24,16 @@ _TOKEN = re.compile(
 )
 _ESCAPE_OR_QUOTE = re.compile(r'\\.|"', re.DOTALL)
 _WITHIN_DOUBLE_QUOTES = {'"': '\\"', "\\'": "'"}
+
+
+class WrittenNumber(Decimal):
+    """A number whose text is the one that it was read from. A plain `Decimal` would make 15 of 1.5e1."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+
+    def __str__(self) -> str:
+        return self._text
 
 
 def read_loose_json(text: str) -> Any:
@@ -57,7 +67,7 @@ def write_json(value: Any) -> str:
 
 
 def _parse(text: str) -> Any:
-    return json.loads(text, strict=False, parse_float=Decimal, object_pairs_hook=_as_object)
+    return json.loads(text, strict=False, parse_float=WrittenNumber, object_pairs_hook=_as_object)
 
 
 def _as_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

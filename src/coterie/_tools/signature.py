@@ -13,6 +13,7 @@ from pydantic_core import from_json
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.jsonvalue import describe_validation_error, strip_titles
 from coterie._store.defaults import Defaults
+from coterie._tools.arguments import Place, fit_arguments
 from coterie._tools.descriptions import add_annotated_text, add_description, read_docstring, read_first_part
 from coterie._tools.loose_json import read_loose_json, write_json
 from coterie._tools.parameters import ABSENT, VARIADIC, offered_parameters
@@ -24,6 +25,18 @@ class Arguments(NamedTuple):
 
     args: list[Any]
     kwargs: dict[str, Any]
+
+
+class InvalidArguments(ValueError):
+    """A function's parameters do not take some arguments.
+
+    Attributes:
+        places: For each fault, the parameter's name and the keys and indexes that lead to it.
+    """
+
+    def __init__(self, message: str, places: list[Place]) -> None:
+        super().__init__(message)
+        self.places = places
 
 
 class FunctionSignature:
@@ -81,7 +94,9 @@ class FunctionSignature:
         try:
             validated = self._reader.read(arguments_json)
         except ValidationError as error:
-            raise ValueError(describe_validation_error(error)) from None
+            places = [details["loc"] for details in error.errors()]
+            places = [place[1:] if place[:1] == (self._keywords_name,) else place for place in places]
+            raise InvalidArguments(describe_validation_error(error), places) from None
 
         parameters = self._parameters_by_field
         takes_more_args = any(parameter.kind is parameter.VAR_POSITIONAL for parameter in parameters.values())
@@ -101,6 +116,22 @@ class FunctionSignature:
             elif field in validated.model_fields_set or isinstance(parameter.default, FieldInfo):
                 kwargs[parameter.name] = value
         return Arguments(args, kwargs)
+
+    def fit_and_bind(self, written: str, tool_name: str) -> tuple[Arguments, str]:
+        """Return what `bind` does, and the JSON that it read. Only the values that it refuses are fitted.
+
+        The schema cannot tell which those are, since a validator may take a form that it does not show.
+        """
+        text = fit_arguments(written, self.schema, tool_name, only=[])
+        while True:
+            try:
+                return self.bind(text), text
+            except Exception as error:  # A validator of the user's may raise anything.
+                places = error.places if isinstance(error, InvalidArguments) else None
+                fitted = fit_arguments(text, self.schema, tool_name, only=places)
+                if fitted == text:
+                    raise
+                text = fitted
 
     def _add_descriptions(self, model: type[BaseModel], from_docstring: dict[str, str | None]) -> None:
         definitions = dict(self.schema.get("$defs", {}))
@@ -138,6 +169,11 @@ class ServerSignature:
     def bind(self, arguments_json: str) -> Arguments:
         """Return a model's arguments as keywords, or raise ValueError if they are not a JSON object."""
         return Arguments([], _as_object(from_json(arguments_json)))
+
+    def fit_and_bind(self, written: str, tool_name: str) -> tuple[Arguments, str]:
+        """Return what `bind` does once the arguments are fitted to the schema, and the JSON that it read."""
+        text = fit_arguments(written, self.schema, tool_name)
+        return self.bind(text), text
 
 
 Signature = FunctionSignature | ServerSignature

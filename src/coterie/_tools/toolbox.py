@@ -29,10 +29,8 @@ from coterie._team.context import Context, frame_of, run_defaults
 from coterie._team.member import DeclaredMember
 from coterie._team.outages import is_outage
 from coterie._team.toolset import Toolset
-from coterie._tools.arguments import fit_arguments
 from coterie._tools.entries import expand_entries
 from coterie._tools.finish import Finish
-from coterie._tools.loose_json import read_loose_json, write_json
 from coterie._tools.signature import Arguments, FunctionSignature, ServerSignature, Signature
 from coterie._types.events import Failure
 from coterie._types.function import Function, inspect_function
@@ -169,18 +167,10 @@ class Toolbox:
     def _read_arguments(self, offered: _OfferedTool, call: ToolCall) -> tuple[Arguments, Any]:
         """Return the values to call a tool with, and the JSON that they were read from."""
         written = call.arguments.strip() or "{}"
-        bind = offered.signature.bind
         if self._defaults.reads_arguments_strictly:
-            return bind(written), from_json(written)
-        fitted = fit_arguments(written, offered.signature.schema, call.name)
-        try:
-            return bind(fitted), from_json(fitted)
-        except Exception:
-            # A validator of the user's may take a form that its schema does not show.
-            if fitted != write_json(read_loose_json(written)):
-                with suppress(Exception):
-                    return bind(written), from_json(written)
-            raise
+            return offered.signature.bind(written), from_json(written)
+        arguments, fitted = offered.signature.fit_and_bind(written, call.name)
+        return arguments, from_json(fitted)
 
 
 def warn_of_failed_members(ctx: Context) -> None:
