@@ -1,5 +1,6 @@
 """What an author wrote about a tool reaches the model, and every tool that is accepted can be called."""
 
+import asyncio
 import json
 from dataclasses import dataclass
 from functools import partial, wraps
@@ -9,7 +10,7 @@ import pytest
 from pydantic import BaseModel, Field
 from typing_extensions import Doc, TypedDict
 
-from coterie import Agent, ConfigError, Files, Memory
+from coterie import Agent, ConfigError, Files, Memory, tool
 from coterie._store.defaults import DEFAULTS_BY_NUMBER
 from coterie._tools.toolbox import Toolbox
 from coterie.testing import call
@@ -175,6 +176,59 @@ def make(kind: type[Stop]): ...
 def test_a_tool_that_could_never_be_called_is_refused_with_the_fix(function, advice):
     with pytest.raises(ConfigError, match=advice):
         Agent("a", tools=[function])
+
+
+def by_keyword(function):
+    def inner(**keywords):
+        return function(**keywords)
+
+    return inner
+
+
+def in_thread(function):
+    async def inner(*args, **kwargs):
+        return await asyncio.to_thread(function, *args, **kwargs)
+
+    return inner
+
+
+class Counted:
+    def __init__(self, function):
+        self.function = function
+
+    def __call__(self, *args, **kwargs):
+        return self.function(*args, **kwargs)
+
+
+def look_up(id):
+    return "pong"
+
+
+@pytest.mark.parametrize("decorate", [logged, by_keyword, in_thread, Counted, lambda f: logged(logged(f))])
+async def test_a_decorator_without_wraps_is_refused_only_if_it_hides_a_required_parameter(decorate):
+    ping = tool(decorate(lambda loud=False: "pong"), name="ping", description="Ping")
+    assert await results([ping], call("ping")) == [("pong", False)]
+    with pytest.raises(ConfigError, match="a function that needs id"):
+        Agent("a", tools=[decorate(look_up)])
+
+
+async def test_a_wrapper_that_supplies_the_parameter_or_tells_of_it_is_accepted():
+    def first(*args, **kwargs):
+        return look_up(7, *args, **kwargs)
+
+    def added(*args, **kwargs):
+        kwargs["id"] = 7
+        return look_up(*args, **kwargs)
+
+    class Service:
+        @logged
+        def ping(self):
+            return "pong"
+
+    for function in (first, added, partial(logged(look_up), id=7), Service().ping):
+        assert await results([tool(function, name="ping")], call("ping")) == [("pong", False)]
+    told = tool(by_keyword(look_up), name="ping", description="Give an id.")
+    assert await results([told], call("ping", id=7)) == [("pong", False)]
 
 
 def test_a_decorator_with_wraps_keeps_the_schema():

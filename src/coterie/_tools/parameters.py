@@ -13,6 +13,7 @@ from pydantic import PydanticUserError
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.jsonvalue import type_adapter
 from coterie._tools.descriptions import Docstring
+from coterie._tools.forwarding import hidden_parameters
 from coterie._types.function import Function, Unresolved
 
 VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
@@ -36,8 +37,10 @@ def offered_parameters(function: Function, docstring: Docstring) -> list[Paramet
 
 def _is_meant_for_a_model(variadic: Parameter, function: Function, docstring: Docstring) -> bool:
     """A bare `**kwargs` beside other parameters often leads on to a library, whose options it would open."""
-    if len(function.parameters) == 1:
-        return True
+    return len(function.parameters) == 1 or _is_described(variadic, docstring)
+
+
+def _is_described(variadic: Parameter, docstring: Docstring) -> bool:
     if variadic.name in docstring.parameters or re.search(rf"[*`]{variadic.name}\b", docstring.description):
         return _has_json_form(variadic.annotation)
     return variadic.annotation not in (Any, object) and _has_json_form(variadic.annotation)
@@ -79,16 +82,29 @@ def _keywords_in(function: Function, typed_dict: Any) -> list[Parameter]:
     return keywords
 
 
+def _unknowable_parameters(function: Function, docstring: Docstring) -> list[str]:
+    """Return the parameters that a function needs, and that its `*args` and `**kwargs` hide from a model."""
+    parameters = function.parameters
+    if not parameters or any(parameter.kind not in VARIADIC for parameter in parameters):
+        return []
+    if any(_unpacks_typed_dict(parameter) or _is_described(parameter, docstring) for parameter in parameters):
+        return []
+    hidden = hidden_parameters(function.call)
+    if len(parameters) > 1:
+        return hidden
+    # A lone one is offered, so the description can tell a model what to put in it.
+    words = re.findall(r"\w+", function.description or function.doc)
+    return [name for name in hidden if name not in words]
+
+
 def _refuse_if_uncallable(function: Function, docstring: Docstring) -> None:
     name = function.name
     parameters = function.parameters
-    if tuple(parameter.kind for parameter in parameters) == VARIADIC and not any(
-        _unpacks_typed_dict(parameter) or _is_meant_for_a_model(parameter, function, docstring)
-        for parameter in parameters
-    ):
+    unknowable = _unknowable_parameters(function, docstring)
+    if unknowable:
         raise ConfigError(
-            f"{name} takes only *{parameters[0].name} and **{parameters[1].name}, so a model cannot know "
-            "what to give it. If a decorator made it, put @functools.wraps(function) on the decorator's "
+            f"{name} passes its arguments on to a function that needs {', '.join(unknowable)}, which a model "
+            "cannot know. If a decorator made it, put @functools.wraps(function) on the decorator's "
             "inner function. Otherwise, name its parameters."
         )
     is_method = inspect.isfunction(function.body) and re.search(r"\w\.\w+$", function.body.__qualname__)
