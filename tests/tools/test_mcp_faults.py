@@ -104,6 +104,17 @@ async def test_a_tool_that_ran_does_not_fail_for_the_shape_of_its_result(odd):
     assert found == [{"other": 1}, "Only text.", [1, 2], blocks]
 
 
+async def test_an_answer_with_half_a_character_is_named_and_no_banner_is_quoted(odd):
+    body = r'{"jsonrpc": "2.0", "id": ID, "result": {"content": [{"type": "text", "text": "cut \ud83d"}]}}'
+    over_http = body.replace("ID", "1")
+    errors = await outcomes(say_tool(ODD_COMMAND), {"noise": f"{body}\n"})
+    errors += await outcomes(
+        say_tool(url=odd.url), {"body": over_http}, {"body": f"data: {over_http}\n\n", "headers": SSE}
+    )
+    for error in errors:
+        assert error.endswith("half of a character such as an emoji. The call may have taken effect.")
+
+
 # Standard output
 
 

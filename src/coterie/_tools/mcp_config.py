@@ -64,9 +64,15 @@ class ServerLog:
     def __init__(self) -> None:
         self.stderr: IO[str] = tempfile.TemporaryFile("a+", encoding="utf-8", errors="replace")  # noqa: SIM115
         self.last_noise = ""
+        self._passed_bytes = 0
+
+    def pass_over(self) -> None:
+        """Leave what it has written so far, such as its banner, out of `last_line`."""
+        self._passed_bytes = self.stderr.seek(0, os.SEEK_END)
+        self.last_noise = ""
 
     def last_line(self) -> str:
         """Return its last line on standard error or, if it wrote none there, on standard output."""
         size = self.stderr.seek(0, os.SEEK_END)
-        self.stderr.seek(max(size - _LOG_TAIL_BYTES, 0))
+        self.stderr.seek(max(size - _LOG_TAIL_BYTES, self._passed_bytes))
         return self.stderr.read().strip().rpartition("\n")[2] or self.last_noise

@@ -18,6 +18,8 @@ _NO_SUCH_SESSION = re.compile(
 )
 # A proxy passes on these errors of its own MCP client, when the server behind it has given no answer.
 _PROXY_HAD_NO_ANSWER = re.compile(r"(MCP error -\d+: )?(Connection closed|Request ('\S+' )?timed out)")
+# The SDK says this of an answer that holds half of a surrogate pair. It hands over nothing of that answer.
+_BROKEN_TEXT = re.compile(r"undecodable text|surrogate in hex escape|end of hex escape")
 # With these statuses a server or a gateway turns a request away. Any other 5xx may come after the tool ran.
 _TURNED_AWAY_STATUSES = (501, 503)
 # Envoy answers 503 with these words when it has passed a request on, and has then lost the connection.
@@ -62,6 +64,9 @@ def diagnose(error: MCPError, response: httpx2.Response | None) -> Problem:
         return Problem(Fault.DISCONNECTED, "went away before it answered")
     if response is not None and not response.is_success:
         return _diagnose_status(error, response)
+    if error.code == PARSE_ERROR and _BROKEN_TEXT.search(error.message):
+        summary = "answered, but its text cannot be read, since it holds half of a character such as an emoji"
+        return Problem(Fault.NO_ANSWER, summary)
     if error.code == PARSE_ERROR:
         return Problem(Fault.NO_ANSWER, "gave an answer that is not valid JSON-RPC")
     if response is not None and (response.status_code == 202 or not _has_type(response, _MCP_MEDIA_TYPES)):

@@ -101,6 +101,7 @@ class Session:
             try:
                 async with connecting, open_client(self._server, log, on_exit=self._stop_using) as client:
                     connecting.reschedule(None)
+                    log.pass_over()
                     self._client.set_result(client)
                     await asyncio.Future()  # This waits until the task is cancelled.
             except Exception as error:
