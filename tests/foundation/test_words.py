@@ -12,6 +12,7 @@ from coterie._foundation.words import fold, search_terms
     [
         ("The cat's max_tokens, the 2nd.", "the cat s max tokens 2nd"),
         ("Café\u2122 co\u00adop \u2014 Straße", "cafe coop strasse"),
+        ("Łódź Tromsø Đà Ærø cœur Þór K\u0131r Ħal ǿ", "lodz tromso da aero coeur thor kir hal o"),
         ("GPU를 3월에", "gpu 를 3 월 월에"),
         ("寿司です", "寿司 司で です 寿 司"),
         ("葛\U000e0100城", "葛城 葛 城"),

@@ -82,6 +82,18 @@ async def test_earlier_answers_to_the_same_question_get_only_the_spare_places():
     assert [line[-7:] for line in lines] == ["Dish 6.", ALLERGY[-7:], "Dish 5."]
 
 
+@pytest.mark.parametrize(
+    ("query", "dish"),
+    [("what is for dinner", 7), ("So what is for dinner, please?", 7), ("Is dish 2 what is for dinner?", 2)],
+)
+async def test_answers_to_one_input_count_once_however_the_query_is_worded(query, dish):
+    inputs = [QUESTION, "what is  for dinner"] * 4
+    answers = [f"Asked: {task}\nAnswered: Dish {number}." for number, task in enumerate(inputs)]
+    await Memory().remember_all([ALLERGY, *answers])
+    lines = await recalled(Memory(k=2), query)
+    assert {line[-7:] for line in lines} == {f"Dish {dish}.", ALLERGY[-7:]}
+
+
 async def test_code_still_recalls_each_copy_with_its_own_fields():
     memory = Memory()
     await memory.remember_all([("Card declined.", {"ticket": 1}), ("Card declined.", {"ticket": 2})])

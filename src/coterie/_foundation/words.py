@@ -30,7 +30,10 @@ _OPTIONAL_MARK = (
     "[\u0300-\u036f\u0591-\u05bd\u05bf\u05c1\u05c2\u05c7\u064b-\u065f\u0670\u0640"
     "\u00ad\u200d\u2060\ufe00-\ufe0f\U000e0100-\U000e01ef]"
 )
-_DOTLESS_I = "\u0131"
+# Unicode does not split these into a letter and an accent. Each is given as it is typed without its own key.
+_PLAIN_LETTERS = str.maketrans(
+    dict(zip("łøđðħŧǥŋ\u0131ɨʉɓɗƙƴƶ", "loddhtgniiubdkyz", strict=True)) | {"æ": "ae", "œ": "oe", "þ": "th"}
+)
 
 # A script is known by the first word of its characters' names in Unicode. Japanese mixes several in one word.
 _SCRIPT_OF_NAME = {
@@ -51,7 +54,7 @@ def fold(text: str) -> str:
         return text.lower()
     # A trade mark would otherwise become two more letters of the word before it.
     text = re.sub(_TRADE_MARK, " ", text)
-    text = unicodedata.normalize("NFKD", text).casefold().replace(_DOTLESS_I, "i")
+    text = unicodedata.normalize("NFKD", text).casefold().translate(_PLAIN_LETTERS)
     text = re.sub(_OPTIONAL_MARK, "", text)
     text = re.sub(_DIGIT_OF_ANOTHER_SCRIPT, lambda digit: str(int(digit[0])), text)
     return unicodedata.normalize("NFC", text)

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import json
 import math
+import re
+import unicodedata
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from coterie._foundation.redaction import redact
-from coterie._foundation.words import search_terms, without_english_ending
+from coterie._foundation.words import fold, search_terms, without_english_ending
 from coterie._memory.scoped import MemoryScope
 from coterie._store.memories import MemoryRecord
 from coterie._types.prompts import Prompt
@@ -26,6 +28,8 @@ MORE_FACTS_WITHOUT_TOOL = Prompt(
     "Facts that your memory has and that are not shown here: {count}. You are shown those that share words "
     "with the request, so if you need another, ask for a request that names it.",
 )
+
+_INPUT_OF_EPISODE = re.compile(r"Asked: (.*?)\nAnswered: ", re.DOTALL)
 
 BULLET = "- "
 CUT_MARK = " [...]"
@@ -62,31 +66,44 @@ def as_list_text(recollection: Sequence[str | MoreFacts], tool_name: str | None)
 async def different_episodes(scope: MemoryScope, query: str, k: int) -> list[MemoryRecord]:
     """Return the `k` episodes that are most like a query. Those that differ only in spacing count once.
 
-    If the query itself was asked before, its newest answer counts as the match. Its other answers get only
-    the places that no other episode takes.
+    Of the answers to one input, the newest counts as the match, unless an older one has more of the query's
+    words. The others get only the places that no other episode takes.
     """
-    same_question = _bullet_line(EPISODE.latest.format(task=query, answer=""))
     limit = k * _WIDENING
     while True:
         found = await scope.search(query, limit)
-        by_line: dict[bytes, MemoryRecord] = {}
-        answers = []
+        groups: dict[str | bytes, list[MemoryRecord]] = {}
         for episode in found:
-            line = _bullet_line(episode.text)
-            if line.startswith(same_question):
-                answers.append(episode)
-            else:
-                by_line.setdefault(line, episode)
-        if len(by_line) >= k or len(found) < limit:
+            groups.setdefault(_input_of(episode) or _bullet_line(episode.text), []).append(episode)
+        if len(groups) >= k or len(found) < limit:
             break
         limit *= _WIDENING
 
-    # A comparison's own episodes have negative ids, which fall as they are added.
-    answers.sort(key=lambda episode: (episode.time, abs(episode.id)), reverse=True)
+    query_stems = _stems_of(query)
+
+    def preference(episode: MemoryRecord) -> tuple[int, float, int]:
+        # A comparison's own episodes have negative ids, which fall as they are added.
+        return len(query_stems & _stems_of(episode.text)), episode.time, abs(episode.id)
+
+    matches = []
+    spares = []
+    for group in list(groups.values())[:k]:
+        best, *others = sorted(group, key=preference, reverse=True)
+        matches.append(best)
+        spares += others
     chosen: dict[bytes, MemoryRecord] = {}
-    for episode in [*answers[:1], *by_line.values(), *answers[1:]]:
+    for episode in [*matches, *spares]:
         chosen.setdefault(_bullet_line(episode.text), episode)
     return list(chosen.values())[:k]
+
+
+def _input_of(episode: MemoryRecord) -> str:
+    """Return what an agent was asked, without case, accents and punctuation. A note has no input."""
+    asked = _INPUT_OF_EPISODE.match(episode.text)
+    if not asked:
+        return ""
+    characters = [character for character in fold(asked[1]) if unicodedata.category(character)[0] != "P"]
+    return " ".join("".join(characters).split())
 
 
 def lines_that_fit(
