@@ -41,6 +41,11 @@ TOO_LONG = {
     "a validator": Raw('{"detail": [{"msg": "String should have at most 2048 characters"}]}', 422),
     "no reason": error(400, "The parameter is invalid."),
 }
+TOO_LONG |= {
+    "a count": error(400, "Input of 900 tokens is not supported; the limit is 512"),
+    "a length": error(400, "Unsupported sequence length"),
+    "a tensor": error(400, "900 tokens do not fit dimension 1 of the tensor"),
+}
 NOTES = [f"note {number}" for number in range(40)]
 LONG_NOTE = "zzz " * 1500
 
@@ -111,6 +116,7 @@ async def test_requests_that_fit_are_sent_whole_and_once(small):
     [
         (error(400, "API key not valid. Please pass a valid API key."), 1),
         (error(400, "This model does not support specifying dimensions."), 1),
+        (error(400, "Unsupported parameter: max_tokens"), 1),
         (error(401, "Too large a favour."), 1),
         (error(429, "Too many tokens per minute."), 2),
         (error(500, "Oops."), 2),

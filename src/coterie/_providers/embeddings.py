@@ -32,10 +32,17 @@ _MIN_CHARACTERS = 64
 # these statuses is taken for that, unless it names the key, the model or a setting.
 _REFUSAL_STATUSES = (400, 422)
 _OTHER_CAUSE = re.compile(
-    r"api.?key|dimension|encoding_format|input_type|unsupported|not support|unrecognized|"
-    r"(invalid|unknown) model|model.{0,80}(not found|not exist)",
+    r"api.?key|dimension|encoding_format|input_type|unrecognized|"
+    r"(invalid|unknown|unsupported) model|model.{0,80}(not found|not exist)",
     re.IGNORECASE,
 )
+# These words are said of a setting and of a size alike, so the rest of the message decides.
+_NOT_SUPPORTED = re.compile(r"unsupported|not support", re.IGNORECASE)
+_SPEAKS_OF_SIZE = re.compile(
+    r"\b(tokens|characters|length|long(er)?|size|limit|batch\w*|exceed\w*|multiple|more than)\b",
+    re.IGNORECASE,
+)
+_COUNT_OF_INPUT = re.compile(r"\d[ -](tokens?|characters|inputs|texts|items)\b", re.IGNORECASE)
 # llama.cpp and Ollama refuse with 500, and OpenAI with 429 if a request alone is over a minute's allowance.
 _TOO_LARGE = re.compile(
     r"too (large|big)|too many (tokens|inputs)|batch size|(input|context) length", re.IGNORECASE
@@ -108,9 +115,17 @@ def _may_be_too_large(error: ModelError) -> bool:
         return True
     if error.status == 429:
         return _REQUEST_OVER_RATE_LIMIT in error.message
-    if error.status in _REFUSAL_STATUSES and not _OTHER_CAUSE.search(error.message):
+    if error.status in _REFUSAL_STATUSES and not _names_another_cause(error.message):
         return True
     return error.status in (*_REFUSAL_STATUSES, 500) and bool(_TOO_LARGE.search(error.message))
+
+
+def _names_another_cause(message: str) -> bool:
+    if _COUNT_OF_INPUT.search(message):
+        return False
+    if _OTHER_CAUSE.search(message):
+        return True
+    return bool(_NOT_SUPPORTED.search(message)) and not _SPEAKS_OF_SIZE.search(message)
 
 
 class Meter(Protocol):
