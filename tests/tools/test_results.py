@@ -1,5 +1,6 @@
 """A tool that ran is never reported as failed for what it returned, and no exception of its escapes."""
 
+import array
 import asyncio
 import itertools
 import json
@@ -82,6 +83,19 @@ async def test_numpy_values_are_converted_for_every_kind_of_tool():
         '"table":[{"id":1,"name":"a"}]}'
     )
     assert await outcomes(lambda: value) == [(shown, False)] * 3
+
+
+def test_narrow_floats_in_an_array_show_no_false_digits():
+    np = pytest.importorskip("numpy")
+    narrow = [np.array([[0.1]], "float32"), np.array(0.1, "float16"), array.array("f", [0.1, 16777216])]
+    assert for_a_model(narrow) == [[[0.1]], 0.1, [0.1, 16777216]]
+    assert for_a_model(np.array([0.10000000149011612])) == [0.10000000149011612]
+
+
+def test_narrow_floats_in_a_table_show_no_false_digits():
+    pd = pytest.importorskip("pandas")
+    table = pd.DataFrame({"a": [0.1], "b": [0.10000000149011612]}).astype({"a": "float32"})
+    assert for_a_model([table, table.a]) == [[{"a": 0.1, "b": 0.10000000149011612}], [0.1]]
 
 
 async def test_a_step_or_a_check_may_return_a_numpy_number():

@@ -7,6 +7,8 @@ from __future__ import annotations
 
 import numbers
 import os
+import re
+import struct
 from collections.abc import Iterable, Iterator, Mapping, MappingView, Sequence, Set
 from contextlib import suppress
 from dataclasses import fields, is_dataclass
@@ -23,6 +25,10 @@ from coterie._foundation.jsonvalue import encode_json, fix_surrogates, to_jsonab
 _MAX_LAZY_ITEMS = 1_000_000  # An iterator may never end.
 _MISSING_VALUE_CLASSES = ("NaTType", "NAType")
 _ROW_CLASSES = ("Row", "Record")
+# NumPy, pandas, PyTorch, Polars and Arrow have these names for floats, by their codes in `struct`.
+_FLOAT_TYPES = {"e": r"\b(float16|halffloat)\b", "f": r"\b(float32|float)\b", "d": r"\b(float64|double)\b"}
+# With its trailing zeros dropped, a float that is rounded to the first of these digits has any shorter form.
+_DIGITS_TO_TRY = {"e": range(3, 6), "f": range(6, 10)}
 
 
 def for_a_model(value: Any) -> Any:
@@ -101,7 +107,7 @@ def _one_step_plainer(value: Any) -> Any:
         return _from_array(value)
     for method in ("to_dicts", "to_pylist", "to_list"):  # These are of Polars and Arrow.
         if hasattr(cls, method):
-            return getattr(value, method)()
+            return _from_columns(value, getattr(value, method)())
     if isinstance(value, Iterator | Sequence | MappingView):
         items = list(islice(value, _MAX_LAZY_ITEMS + 1))  # type: ignore[arg-type]
         if len(items) > _MAX_LAZY_ITEMS:
@@ -136,11 +142,30 @@ def _from_pandas(table: Any) -> Any:
     """Return a DataFrame as a list of rows, and a Series as a list or a dict. A telling index is kept."""
     only_counts = table.index.names == [None] and list(table.index) == list(range(len(table)))
     if table.ndim == 1:
-        return list(table) if only_counts else _as_object(table.items())
+        values = _without_false_digits(list(table), table.dtype)
+        labels = _without_false_digits(list(table.index), table.index.dtype)
+        return values if only_counts else _as_object(zip(labels, values, strict=True))
     if not only_counts:
         table = table.reset_index(allow_duplicates=True)
-    rows = table.itertuples(index=False, name=None)
-    return [_as_object(zip(table.columns, row, strict=True)) for row in rows]
+    columns = [_without_false_digits(list(column), column.dtype) for _, column in table.items()]
+    return [_as_object(zip(table.columns, row, strict=True)) for row in zip(*columns, strict=True)]
+
+
+def _from_columns(table: Any, items: list[Any]) -> Any:
+    """Return the items of a column of Polars or Arrow, or the rows of a table of theirs."""
+    schema = getattr(table, "schema", None)
+    types: Iterable[tuple[str, Any]]
+    if hasattr(table, "to_dicts") and isinstance(schema, Mapping):
+        types = schema.items()
+    elif hasattr(table, "to_pylist") and hasattr(schema, "types"):
+        types = zip(table.schema.names, table.schema.types, strict=True)
+    else:
+        return _without_false_digits(items, _type_of_items(table))
+    for name, item_type in types:
+        column = _without_false_digits([row[name] for row in items], item_type)
+        for row, item in zip(items, column, strict=True):
+            row[name] = item
+    return items
 
 
 def _from_array(array: Any) -> Any:
@@ -153,7 +178,31 @@ def _from_array(array: Any) -> Any:
         return list(array) if array.ndim else {name: array[name] for name in names}
     if isinstance(array, numbers.Real) and not isinstance(array, numbers.Integral):
         return float(str(array))  # Going by its text keeps a 32-bit 0.1 from becoming 0.10000000149.
-    return array.tolist()
+    return _without_false_digits(array.tolist(), _type_of_items(array))
+
+
+def _type_of_items(array: Any) -> Any:
+    if getattr(array, "typecode", None) == "f":  # It is an `array.array`.
+        return "float32"
+    return getattr(array, "dtype", getattr(array, "type", None))
+
+
+def _without_false_digits(items: Any, item_type: Any) -> Any:
+    """Return floats of 16 or 32 bits, in lists to any depth, without the digits that widening gave them."""
+    codes = [code for code, name in _FLOAT_TYPES.items() if re.search(name, str(item_type).lower())]
+    return _shortened(items, codes[0]) if codes in (["e"], ["f"]) else items
+
+
+def _shortened(value: Any, code: str) -> Any:
+    if isinstance(value, list):
+        return [_shortened(item, code) for item in value]
+    if isinstance(value, float):
+        for digits in _DIGITS_TO_TRY[code]:
+            rounded = float(f"{value:.{digits}g}")
+            with suppress(OverflowError):
+                if struct.unpack(code, struct.pack(code, rounded)) == (value,):
+                    return rounded
+    return value
 
 
 def _as_object(pairs: Iterable[tuple[Any, Any]]) -> dict[str, Any]:
