@@ -74,18 +74,19 @@ async def reason_for_asking_again(output, reply, good_reply):
             Address,
             '{"Address": {"city": "Oslo"}}',
             "{}",
-            "schema: The object has none of the fields city, zip",
+            "schema: Its keys should be spelled exactly as the fields city, zip",
         ),
-        (Address, '{"City": "Oslo", "ZIP": "1"}', "{}", "none of the fields"),
-        (Address, 'Sorry: {"error": "not found"}', "{}", "none of the fields"),
-        (Place, '{"result": {"city": "Oslo"}}', "{}", "none of the fields city"),
-        (Filters, '{"town": "Oslo"}', "{}", "none of the fields city"),
-        (list[Address], '[{"city": "Oslo"}, {"town": "Bergen"}]', "[]", "1: The object has none"),
-        (Address | None, '{"address": {"city": "Oslo"}}', "null", "none of the fields"),
-        (Person, '{"name": "A", "home": {"town": "Oslo"}}', '{"name": "A", "home": {}}', "home: The object"),
+        (Address, '{"City": "Oslo", "ZIP": "1"}', "{}", "exactly as the fields"),
+        (Address, 'Sorry: {"error": "not found"}', "{}", "exactly as the fields"),
+        (Address, '{"city": "Oslo", "postCode": "1"}', "{}", "exactly as the fields"),
+        (Place, '{"result": {"city": "Oslo"}}', "{}", "exactly as the fields city"),
+        (Filters, '{"town": "Oslo"}', "{}", "exactly as the fields city"),
+        (list[Address], '[{"city": "Oslo"}, {"town": "Bergen"}]', "[]", "1: Its keys should"),
+        (Address | None, '{"address": {"city": "Oslo"}}', "null", "exactly as the fields"),
+        (Person, '{"name": "A", "home": {"town": "Oslo"}}', '{"name": "A", "home": {}}', "home: Its keys"),
     ],
 )
-async def test_an_object_with_none_of_the_types_keys_is_asked_for_again(output, reply, good_reply, reason):
+async def test_an_object_with_the_wrong_keys_is_asked_for_again(output, reply, good_reply, reason):
     assert reason in await reason_for_asking_again(output, reply, good_reply)
 
 
@@ -219,6 +220,20 @@ async def test_a_tools_arguments_are_read_in_the_same_way():
     whole = call("book", mood="SAD", day="20240315", where={"city": "Oslo"})
     await run_scripted(Agent("a", tools=[book]), lost, whole, "Booked.")
     assert booked == [(Mood.SAD, datetime(2024, 3, 15), Address(city="Oslo"))]
+
+
+async def test_an_optional_field_in_another_spelling_still_reaches_a_tool():
+    class Query(BaseModel):
+        text: str
+        user_id: int | None = None
+
+    found = []
+
+    def find(query: Query) -> None:
+        found.append(query)
+
+    await run_scripted(Agent("a", tools=[find]), call("find", query={"text": "a", "userId": 4}), "Found.")
+    assert found == [Query(text="a", user_id=4)]
 
 
 async def test_a_tools_result_shows_an_enum_by_its_name():

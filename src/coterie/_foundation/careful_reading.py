@@ -1,7 +1,7 @@
 """Correcting the cases in which pydantic reads JSON as something that its writer did not mean.
 
 Left to itself, pydantic rounds a `Decimal` that is written as a number, takes "20240315" for a day in 1970,
-knows an enum only by its values, and makes an empty object out of one that has none of its fields. This
+knows an enum only by its values, and silently drops what an object holds under the wrong keys. This
 module adds a check for each to a copy of a type's core schema. Any other input reaches pydantic untouched.
 """
 
@@ -64,7 +64,7 @@ def corrected(node: Node) -> Any:
     if kind == "enum" and is_shown_by_name(node["cls"]):
         return _correct_where(node, partial(_may_be_name, node["cls"]), partial(_value_of_name, node["cls"]))
     if kind in _OBJECTS and node.get("extra_behavior") not in ("allow", "forbid"):
-        return _require_a_known_key(node)
+        return _refuse_lost_fields(node)
     return node
 
 
@@ -157,30 +157,41 @@ def _value_of_name(enum: type[Enum], name: str) -> Any:
     raise ValueError(f"it should be one of {', '.join(enum.__members__)}")
 
 
-# Objects whose fields are all optional
+# Objects with optional fields
 
 
-def _require_a_known_key(node: Node) -> Any:
-    """Return a schema that refuses an object which has keys, but none of this node's."""
+def _refuse_lost_fields(node: Node) -> Any:
+    """Return a schema that refuses an object whose values would be dropped, and its defaults used instead."""
     fields = node["fields"]
     if isinstance(fields, list):
         fields = {field["name"]: field for field in fields if field.get("init", True)}
-    if not fields or any(_is_required(field) for field in fields.values()):
+    optional = [_keys_of(name, field) for name, field in fields.items() if not _is_required(field)]
+    if not optional:
         return node
     keys = [key for name, field in fields.items() for key in _keys_of(name, field)]
+    known = {*keys, *fields}
 
     def choose(data: Any) -> str | None:
-        is_foreign = isinstance(data, dict) and data and data.keys().isdisjoint([*keys, *fields])
-        return None if is_foreign else _AS_WRITTEN
+        if not isinstance(data, dict) or data.keys() <= known:
+            return _AS_WRITTEN
+        if len(optional) == len(fields) and known.isdisjoint(data):
+            return None
+        unknown = {_letters_of(key) for key in data.keys() - known}
+        left_out = [key for choices in optional if data.keys().isdisjoint(choices) for key in choices]
+        return _AS_WRITTEN if unknown.isdisjoint(map(_letters_of, left_out)) else None
 
     inner: Any = {key: part for key, part in node.items() if key != "ref"}
     return core_schema.tagged_union_schema(
         {_AS_WRITTEN: inner},
         choose,
-        custom_error_type="no_known_field",
-        custom_error_message=f"The object has none of the fields {', '.join(keys)}",
+        custom_error_type="lost_fields",
+        custom_error_message=f"Its keys should be spelled exactly as the fields {', '.join(keys)}",
         ref=node.get("ref"),
     )
+
+
+def _letters_of(key: Any) -> str:
+    return re.sub(r"[\s_-]", "", str(key)).casefold()
 
 
 def _is_required(field: Node) -> bool:
