@@ -57,6 +57,8 @@ class Defaults(NamedTuple):
     """An agent whose memory sets no `window` sees only the last 20 messages of its conversation."""
     fails_team_tools_for_results: bool = False
     """A tool that takes a `Context` has failed if its result, such as a NumPy array, has no JSON form."""
+    takes_settings_as_written: bool = False
+    """Its team file has no variables and may have `null` as a text, and a setting may be a mistyped number."""
     field_defaults: Mapping[str, Mapping[str, Any]] = MappingProxyType({})
     """The fields that had another default, by class. A team's version leaves out a field at its default."""
 
@@ -90,6 +92,7 @@ _FORMAT_1_DEFAULTS = Defaults(
     leaves_double_braces=True,
     fails_team_tools_for_results=True,
     shows_20_messages_with_memory=True,
+    takes_settings_as_written=True,
     field_defaults={
         "Parallel": {"on_error": "collect", "quorum": 1},
         "Memory": {"scope": "default", "window": 20},
