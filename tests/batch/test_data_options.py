@@ -62,6 +62,18 @@ async def test_hidden_rows_and_formulas_are_named_together_and_skipped_apart():
     assert [row[:3] for row in load_workbook("b.xlsx").active.values][1:] == [("a", 1, "a"), ("e", 5, "e")]
 
 
+@pytest.mark.parametrize("cells", [["=1+1", "a"], ["a", None, "=1+1"], ["=1+1"]])
+async def test_a_row_that_its_formula_leaves_empty_is_in_the_results_if_it_is_run(cells):
+    book = Workbook()
+    for cell in ["text", *cells]:
+        book.active.append([cell])
+    book.save("a.xlsx")
+    done = await batch(echo, "a.xlsx", task="text", uncalculated="run", out="b.xlsx")
+    statuses = {number: "done" if cell == "a" else "failed" for number, cell in enumerate(cells, 2) if cell}
+    assert {row.number: row.status for row in done.rows} == statuses
+    assert [row[2] for row in load_workbook("b.xlsx").active.values][1:] == list(statuses.values())
+
+
 async def test_a_sheet_of_nothing_but_formulas_is_not_called_empty():
     book = Workbook()
     book.active.append(["text"])

@@ -46,15 +46,10 @@ def skip_doubtful_rows(table: Table, task: str, options: ReadOptions) -> None:
 def refuse_doubtful_rows(table: Table, task: str, options: ReadOptions, positions: Iterable[int]) -> None:
     """Raise `ConfigError` if the user has yet to decide on any of the rows that are to be run."""
     doubts = _find_doubts(table, task, options)
-    # A row that a formula left wholly empty is not in the table, and is in doubt all the same.
-    left_out = set(table.numbers) - {table.numbers[position] for position in positions}
-    for doubt in doubts:
-        if doubt.choice == "skip":
-            left_out |= doubt.rows
-
+    chosen = {table.numbers[position] for position in positions}
     lines = []
     for doubt in doubts:
-        numbers = sorted(doubt.rows - left_out)
+        numbers = sorted(doubt.rows & chosen)
         if numbers and doubt.choice is None:
             lines.append(
                 f"{name_rows(numbers)}: {doubt.problem} Pass --{doubt.option} skip to leave such rows out, "
@@ -62,8 +57,6 @@ def refuse_doubtful_rows(table: Table, task: str, options: ReadOptions, position
             )
     if lines:
         raise ConfigError("\n".join([f"Nothing in {table.source} has been run.", *lines]))
-    if not table.rows:
-        raise ConfigError(f"{table.source} has no rows.")
 
 
 def _find_doubts(table: Table, task: str, options: ReadOptions) -> list[_Doubt]:

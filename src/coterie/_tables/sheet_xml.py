@@ -94,7 +94,7 @@ class SheetScan:
             return
         if self._column in self._wanted_columns and self._lacks_result():
             self.uncalculated_rows.add(self._row)
-        is_filled = self._value or self._cell_type == "inlineStr"
+        is_filled = self._value or self._cell_type == "inlineStr" or self._row in self.uncalculated_rows
         if is_filled and self._row > self._last_filled_row:
             self._last_filled_row = self._row
             self._filled_rows += 1

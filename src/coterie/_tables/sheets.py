@@ -24,7 +24,7 @@ from coterie._tables.grids import (
     count_nonempty,
     find_header,
     fold_column,
-    number_rows,
+    has_text,
     to_records,
 )
 from coterie._tables.sheet_xml import CellRange, scan_sheet
@@ -90,7 +90,8 @@ def read_workbook(
             wanted_names = {fold_column(name) for name in wanted}
             indexes = {index for index, name in enumerate(header.cells) if fold_column(name) in wanted_names}
             scan = scan_sheet(archive, sheet._worksheet_path, source, header.number, indexes)
-            records = to_records(source, header, _fill_merged_cells(_read_rows(sheet), scan.merges))
+            rows = _read_rows(sheet, kept_if_blank=scan.uncalculated_rows)
+            records = to_records(source, header, _fill_merged_cells(rows, scan.merges))
     except ConfigError:
         raise
     except Exception as error:  # A damaged workbook raises whatever its XML happens to lead to.
@@ -136,9 +137,13 @@ def _score_sheet(sheet: Any, wanted: Collection[str], columns: Sequence[str]) ->
     return _Candidate(sheet, header.row, score)
 
 
-def _read_rows(sheet: Any) -> Iterator[GridRow]:
+def _read_rows(sheet: Any, kept_if_blank: Set[int] = frozenset()) -> Iterator[GridRow]:
+    """Yield the rows that are not blank, and those that only look so because a formula has no result."""
     sheet.reset_dimensions()  # Some programs write the wrong dimensions.
-    return number_rows(list(map(_read_cell, row)) for row in sheet.iter_rows())
+    for number, row in enumerate(sheet.iter_rows(), 1):
+        cells = list(map(_read_cell, row))
+        if has_text(cells) or number in kept_if_blank:
+            yield GridRow(number, cells)
 
 
 def _fill_merged_cells(rows: Iterable[GridRow], merges: Iterable[CellRange]) -> Iterator[GridRow]:

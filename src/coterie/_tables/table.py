@@ -65,10 +65,9 @@ class Table:
         self.columns = list(dict.fromkeys(name for row in self.rows for name in row))
         self._may_lack_header = may_lack_header
         self._typed_cells = _extract_typed_cells(self.rows)
-        self._spellings = {name: self._find_spellings(name) for name in wanted if records}
-        # A formula that has no value leaves its row empty, and that is the better thing to report.
-        if not records and not self.doubts.uncalculated:
+        if not records:
             raise ConfigError(f"{self.source} has no rows.{self._header_advice}")
+        self._spellings = {name: self._find_spellings(name) for name in wanted}
 
     def drop_rows(self, numbers: Set[int]) -> None:
         """Leave out the rows that have these numbers."""
