@@ -28,6 +28,7 @@ FORMS = {
     "joined.csv": lambda count: "\ufeffid,text\r\n1,上海\r\n" * count,
     "padded.csv": lambda count: "id, text\n" + '1, "two\nlines"\n' * count,
     "tabs.tsv": lambda count: "id\ttext\r" + '1\t5" disk\r' * count,
+    "unquoted.tsv": lambda count: "id\ttext\n" + '1\t"No, he said\n' + "2\tb\n" * (count - 1),
 }
 
 
@@ -36,6 +37,7 @@ def small_limit(monkeypatch):
     monkeypatch.setattr(grids, "MAX_ROWS", LIMIT)
     monkeypatch.setattr(delimited, "MAX_ROWS", LIMIT)
     monkeypatch.setattr(data_file, "_TOP_BYTES", 2 * LIMIT)
+    monkeypatch.setattr(json_size, "_CHUNK_CHARACTERS", LIMIT)
 
 
 def texts(name, content, **options):
@@ -58,6 +60,57 @@ def test_a_file_at_the_limit_is_read_and_one_past_it_is_never_loaded(name, pack,
         texts(name, pack(FORMS[name](LIMIT + 1)))
 
 
+ROWS = [{"text": "a"}] * (LIMIT + 1)
+
+
+@pytest.mark.usefixtures("small_limit")
+@pytest.mark.parametrize("name", ["a.json", "a.jsonl", "a.txt", "a"])
+@pytest.mark.parametrize("indent", [None, 0])
+@pytest.mark.parametrize(
+    "document",
+    [{"data": {"rows": ROWS}}, {"data": [{"rows": ROWS}]}, [ROWS], dict(enumerate(ROWS)), ["a"] * len(ROWS)],
+    ids=["nested", "within a row", "within a list", "by index", "texts"],
+)
+def test_json_of_any_shape_and_name_is_counted_before_it_is_loaded(document, indent, name, monkeypatch):
+    monkeypatch.delattr(data_file, "read_rest")
+    with pytest.raises(ConfigError, match=TOO_MANY):
+        texts(name, json.dumps(document, indent=indent).encode())
+
+
+@pytest.mark.usefixtures("small_limit")
+@pytest.mark.parametrize(
+    ("content", "complaint"),
+    [
+        ("1,a\n" * (LIMIT + 2), TOO_MANY),
+        ("text\n" + "a" * 500 + "\n" + "b\n" * LIMIT, TOO_MANY),
+        ("text,n\n" + "1," * 500, "over the limit of 20 cells"),
+    ],
+    ids=["all like the header", "after a long line", "one endless row"],
+)
+def test_delimited_text_of_any_shape_is_counted_before_it_is_loaded(content, complaint, monkeypatch):
+    monkeypatch.setattr(delimited, "_MAX_COUNTED_LINE", 400)
+    monkeypatch.setattr(delimited, "MAX_COLUMNS", 20)
+    monkeypatch.delattr(data_file, "read_rest")
+    with pytest.raises(ConfigError, match=complaint):
+        texts("a.csv", content.encode())
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "columns", "cells"),
+    [
+        ("a.jsonl", '["1", "a"]\n', ["id", "text"], ["a"]),
+        ("a.jsonl", '[1, ["a", "b"]]\n', ["id", "text"], [["a", "b"]]),
+        ("a.json", '["1", "a"]', ["id", "text"], ["a"]),
+        ("a.txt", '["1", "a"]\n["2", "b"]', ["id", "text"], ["a", "b"]),
+        ("a.jsonl", '[["1", "a"], ["2", "b"]]', ["id", "text"], ["a", "b"]),
+        ("a.txt", '[\n"a",\n"b"\n]', ["text"], ["a", "b"]),
+        ("a.csv", '["x"],a\n', ["id", "text"], ["a"]),
+    ],
+)
+def test_a_list_of_values_is_a_row_or_a_column_as_the_given_names_show(name, content, columns, cells):
+    assert texts(name, content.encode(), columns=columns) == cells
+
+
 @pytest.mark.usefixtures("small_limit")
 def test_json_is_counted_rightly_wherever_its_chunks_end(monkeypatch):
     chance = random.Random(0)
@@ -66,9 +119,9 @@ def test_json_is_counted_rightly_wherever_its_chunks_end(monkeypatch):
         cells = ["".join(chance.choices('\\"[]{},é\n', k=chance.randint(0, 5))) for _ in range(LIMIT + 1)]
         rows = [{cell: chance.choice([cell, [cell, {}], {"a": []}])} for cell in cells]
         write = chance.choice([json.dumps, lambda rows: "\n".join(map(json.dumps, rows))])
-        json_size.check_json_size(io.StringIO(write(rows[1:])), "a", may_be_wrapped=True)
+        json_size.check_json_size(io.StringIO(write(rows[1:])), "a")
         with pytest.raises(ConfigError, match=TOO_MANY):
-            json_size.check_json_size(io.StringIO(write(rows)), "a", may_be_wrapped=True)
+            json_size.check_json_size(io.StringIO(write(rows)), "a")
 
 
 @pytest.mark.usefixtures("small_limit")

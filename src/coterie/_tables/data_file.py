@@ -42,6 +42,8 @@ _WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _TSV_SUFFIXES = (".tsv", ".tab")
 _JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"')
+# A list of texts or of lists is JSON too, unless the file's name says that it is a cell of the first row.
+_LIST_START = re.compile(r'\s*(\[\s*)+(\{\s*)?"')
 _JSON_START_CHARACTERS = 1000
 _OPENING_FENCE = re.compile(r"\s*```\w*\n")
 # A database's export may pad a cell with NULs. Anywhere else, they show that a file is not text.
@@ -126,7 +128,7 @@ def _check_row_count(
     text = io.TextIOWrapper(file, encoding, "replace")
     try:
         if _is_json(top_text, suffix):
-            check_json_size(text, str(path), may_be_wrapped=suffix == ".json")
+            check_json_size(text, str(path))
         else:
             prefer_tabs = suffix in _TSV_SUFFIXES
             check_delimited_size(text, top_text, str(path), wanted, options.columns, prefer_tabs=prefer_tabs)
@@ -140,7 +142,10 @@ def _format_suffix(path: Path) -> str:
 
 
 def _is_json(text: str, suffix: str) -> bool:
-    return suffix in _JSON_SUFFIXES or bool(_JSON_START.match(text[:_JSON_START_CHARACTERS]))
+    start = text[:_JSON_START_CHARACTERS]
+    if suffix in _JSON_SUFFIXES or _JSON_START.match(start):
+        return True
+    return suffix not in (".csv", *_TSV_SUFFIXES) and bool(_LIST_START.match(start))
 
 
 def _strip_code_fence(text: str) -> str:

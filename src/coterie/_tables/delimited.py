@@ -24,6 +24,7 @@ from coterie._tables.grids import (
 )
 
 MAX_CELL_CHARACTERS = 2**24
+MAX_COLUMNS = 100_000
 
 # Where two delimiters fit equally well, the earlier is taken.
 _DELIMITERS = (",", ";", "\t", "|")
@@ -55,21 +56,31 @@ def check_delimited_size(
     delimiter, header = next(iter(_best_headers(top, source, wanted, columns, prefer_tabs).items()))
     names = header.row.cells
     lines = islice(_short_lines(file), header.row.number, None)
-    rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=_is_padded(header.row))
+    has_tabs = delimiter == "\t"
+    rows = csv.reader(lines, delimiter=delimiter, strict=has_tabs, skipinitialspace=_is_padded(header.row))
     is_header_skipped = len(names) > 1
     count = 0
-    with suppress(csv.Error):  # Reading the file will name the line.
+    repeats = 0
+    try:
         for cells in rows:
-            if "".join(cells).strip() and not (is_header_skipped and cells == names):
+            if len(cells) > MAX_COLUMNS:
+                raise ConfigError(f"{source} has a row that is over the limit of {MAX_COLUMNS:,} cells.")
+            if is_header_skipped and cells == names:
+                repeats += 1
+            elif "".join(cells).strip():
                 count += 1
-                if count > MAX_ROWS:
-                    break
-    check_row_count(count, source)
+            if count > MAX_ROWS or repeats > MAX_ROWS:
+                break
+    except csv.Error:
+        # Tab-separated text with broken quotes is read a line to a row. In any other, reading names the line.
+        if has_tabs:
+            count = rows.line_num + sum(1 for _ in islice(filter(str.strip, lines), MAX_ROWS + 1))
+    check_row_count(max(count, repeats), source)
 
 
 def _short_lines(file: TextIO) -> Iterator[str]:
-    """Yield a file's lines, up to any that is too long to hold merely for counting."""
-    while 0 < len(line := file.readline(_MAX_COUNTED_LINE)) < _MAX_COUNTED_LINE:
+    """Yield a file's lines. One that is too long to hold merely for counting comes in pieces."""
+    while line := file.readline(_MAX_COUNTED_LINE):
         yield line.lstrip("\ufeff")
 
 

@@ -32,11 +32,19 @@ def read_json(text: str, source: str, columns: Sequence[str], *, may_be_wrapped:
     documents = _parse_documents(text, source)
     if len(documents.values) == 1:
         document = documents.values[0]
-        if isinstance(document, list):
+        if isinstance(document, list) and not _is_one_row(document, columns, may_be_lines=not may_be_wrapped):
             return read_mappings(document, source, columns)
         if isinstance(document, dict) and may_be_wrapped:
             return read_mappings(_rows_within(document, source), source, columns)
     return read_mappings(documents.values, source, columns, documents.lines)
+
+
+def _is_one_row(values: list[Any], columns: Sequence[str], *, may_be_lines: bool) -> bool:
+    """Return whether a file's only list is a row. A plain value cannot be a row of several columns."""
+    if len(columns) < 2 or not values:
+        return False
+    are_plain = (not isinstance(value, list | dict) for value in values)
+    return any(are_plain) if may_be_lines else all(are_plain)
 
 
 def read_mappings(
@@ -75,9 +83,8 @@ def _named_values(row: Any, columns: Sequence[str], source: str, number: int) ->
         raise ConfigError(f"{source}: row {number} names its own columns, so leave out --columns.")
     values = row if isinstance(row, list | tuple) else [row]
     if len(values) != len(columns):
-        raise ConfigError(
-            f"{source}: row {number} has {len(values)} values, and --columns has {len(columns)}."
-        )
+        count = "1 value" if len(values) == 1 else f"{len(values)} values"
+        raise ConfigError(f"{source}: row {number} has {count}, and --columns has {len(columns)}.")
     return dict(zip(columns, values, strict=True))
 
 

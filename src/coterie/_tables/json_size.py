@@ -13,38 +13,46 @@ _CHUNK_CHARACTERS = 2**18
 _MAX_DEPTH = 10_000
 
 _ALL_BUT_PUNCTUATION = bytes(byte for byte in range(256) if byte not in b"[]{},")
-# An object that holds no other object or list is replaced by "o", so that most rows take no step of a loop.
-_FLAT_OBJECT = re.compile(r"\{,*\}")
+_INNERMOST = re.compile(r"\{[o,]*+\}|\[[o,]*+\]")
+_SHORTENED_LEVELS = 8
 _TOKEN = re.compile(r"[\[\]{}]|[o,]+")
 
 
-def check_json_size(file: TextIO, source: str, *, may_be_wrapped: bool) -> None:
-    """Raise `ConfigError` once JSON Lines or a list of rows passes the limit, holding no row.
+def check_json_size(file: TextIO, source: str) -> None:
+    """Raise `ConfigError` once JSON passes the limit on rows, holding no row.
 
-    With `may_be_wrapped`, a list within the top object counts as a list of rows.
+    Only parsing tells where the rows are. So the limit holds for the documents of JSON Lines, and for the
+    items of every list and object, however deep it lies.
     """
-    row_lists = ("[", "{[") if may_be_wrapped else ("[",)
-    open_brackets = ""
     documents = 0
-    items = 0
+    # This has the number of items so far in each list or object that is open.
+    item_counts: list[int] = []
     for punctuation in _punctuation(file):
-        for token in _TOKEN.findall(_FLAT_OBJECT.sub("o", punctuation)):
+        for token in _TOKEN.findall(_shortened(punctuation)):
             if token in ("[", "{"):
-                if not open_brackets:
+                if not item_counts:
                     documents += 1
-                open_brackets += token
-                if len(open_brackets) > _MAX_DEPTH:
+                item_counts.append(1)
+                if len(item_counts) > _MAX_DEPTH:
                     return
-                if open_brackets in row_lists:
-                    check_row_count(items, source)
-                    items = 1
             elif token in ("]", "}"):
-                open_brackets = open_brackets[:-1]
-            elif not open_brackets:
+                del item_counts[-1:]
+            elif item_counts:
+                item_counts[-1] += token.count(",")
+                check_row_count(item_counts[-1], source)
+            else:
                 documents += token.count("o")
-            elif open_brackets in row_lists:
-                items += token.count(",")
-        check_row_count(max(documents, items), source)
+        check_row_count(documents, source)
+
+
+def _shortened(punctuation: str) -> str:
+    """Put "o" for each list or object that lies within one chunk, and so is too short to be over the limit.
+
+    Most rows then take no step of a loop in Python.
+    """
+    for _ in range(_SHORTENED_LEVELS):
+        punctuation = _INNERMOST.sub("o", punctuation)
+    return punctuation
 
 
 def _punctuation(file: TextIO) -> Iterator[str]:
