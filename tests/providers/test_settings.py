@@ -84,12 +84,37 @@ async def test_a_models_own_settings_are_converted_on_the_responses_api():
 
 
 @pytest.mark.parametrize(
-    "settings", [{"temperature": "0,5"}, {"top_p": "nan"}, {"seed": "1.5"}, {"parallel_tool_calls": "maybe"}]
+    ("settings", "complaint"),
+    [
+        ({"temperature": "0,5"}, "temperature should be a number, such as 0.5, and is the text '0,5'"),
+        ({"top_p": "nan"}, "top_p should be a number"),
+        ({"top_p": ""}, "top_p should be a number"),
+        ({"seed": "1.5"}, "seed should be a whole number"),
+        ({"thinking": {"budget_tokens": "8k"}}, "budget_tokens should be a whole number"),
+        ({"logit_bias": {"15": "-1,5"}}, "logit_bias should be numbers"),
+    ],
 )
-def test_text_that_is_not_what_its_setting_takes_is_refused(settings):
-    [(name, text)] = settings.items()
-    with pytest.raises(ConfigError, match=f"{name} should be .*, and is the text '{text}'"):
-        Agent("a", settings=settings)
+async def test_a_mistyped_number_is_refused_before_any_call(settings, complaint, server):
+    model = server.model(settings=settings)
+    for choice in (model, server.model(fallback=model)):
+        with pytest.raises(ConfigError, match=complaint):
+            await run(agent, "Go.", model=choice)
+    assert server.requests == []
+
+
+@pytest.mark.xfail(strict=True, reason="`Agent` has no `_check_settings` yet.")
+async def test_a_mistyped_number_in_an_agent_or_its_model_is_refused_before_any_call(server):
+    settings = {"temperature": "0,5"}
+    for member in (Agent("a", settings=settings), Agent("a", model=server.model(settings=settings))):
+        with pytest.raises(ConfigError, match="temperature should be a number"):
+            await run(member, "Go.", model=server.says("ok").model())
+    assert server.requests == []
+
+
+async def test_a_word_that_may_mean_something_to_the_vendor_is_sent(server):
+    settings = {"thinking": {"enabled": "auto", "budget_tokens": "dynamic"}, "store": "session"}
+    await run(Agent("a", settings=settings), "Go.", model=server.says("ok").model())
+    assert {name: server.requests[0][name] for name in settings} == settings
 
 
 async def test_parallel_tool_calls_is_not_sent_without_tools(vendor):

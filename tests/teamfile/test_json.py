@@ -21,9 +21,3 @@ def test_json_is_read_however_it_is_laid_out(options, caplog):
 def test_a_comment_of_another_language_is_named(comment):
     with pytest.raises(ConfigError, match=r"t\.yaml:2: .* A comment begins with #"):
         load_yaml(f'{{\n  {comment}\n  "agents": {{"a": "Hi."}}\n}}')
-
-
-@pytest.mark.parametrize("agent", [None, {"instructions": None}, {"role": None}])
-def test_a_null_that_would_be_sent_as_text_is_pointed_out(agent, caplog):
-    load_yaml(json.dumps({"agents": {"a": agent}}))
-    assert "is read as the text 'null'" in caplog.text

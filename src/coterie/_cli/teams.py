@@ -18,6 +18,7 @@ from coterie._cli.output import print_message, reserve_stdout
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.file_copy import restore_copy
 from coterie._foundation.textfile import MIB, decode_text, read_text
+from coterie._store.defaults import CURRENT_DEFAULTS, DEFAULTS_BY_NUMBER, Defaults
 from coterie._team.member import Member, check_member
 from coterie._teamfile.code import ReferenceFinder, is_reference
 from coterie._teamfile.loading import MAX_BYTES, load_from_text
@@ -37,7 +38,7 @@ class LoadedTeam(NamedTuple):
 # Teams that an argument names
 
 
-def load_team(name: str, *, execute: bool = True) -> LoadedTeam:
+def load_team(name: str, *, execute: bool = True, defaults: Defaults = CURRENT_DEFAULTS) -> LoadedTeam:
     """Load a team file or a `file.py:name`. Without `execute`, Python files are read but not run."""
     on_load = _announce_code if execute else _announce_skipped_code
 
@@ -53,7 +54,9 @@ def load_team(name: str, *, execute: bool = True) -> LoadedTeam:
     if name.lower().endswith(".py"):
         raise ConfigError(f"Say which team in {name} to use, as in {name}:team.")
     path = Path(name).expanduser()
-    member = load_from_text(read_text(path, MAX_BYTES), path, execute=execute, on_load=on_load)
+    member = load_from_text(
+        read_text(path, MAX_BYTES), path, execute=execute, on_load=on_load, defaults=defaults
+    )
     return LoadedTeam(member, {"cli": True})
 
 
@@ -93,12 +96,18 @@ def _announce_skipped_code(path: Path) -> None:
 # The teams of recorded runs
 
 
-def load_current_team(started: RunStarted, override: str | None = None) -> LoadedTeam:
-    """Load a run's team from its file as that is today, or else the team that `--team` names."""
+def load_current_team(
+    started: RunStarted, override: str | None = None, *, for_new_run: bool = False
+) -> LoadedTeam:
+    """Load a run's team from its file as that is today, or else the team that `--team` names.
+
+    The file is read as it was when the run began, unless it is for a new run.
+    """
     name = override or started.origin.get("python") or started.origin.get("file")
     if not name:
         raise ConfigError(f"Run {started.id} was begun from Python. Name its team with --team file.py:name.")
-    return load_team(name)
+    defaults = CURRENT_DEFAULTS if for_new_run else DEFAULTS_BY_NUMBER[started.defaults]
+    return load_team(name, defaults=defaults)
 
 
 def load_recorded_team(started: RunStarted, override: str | None = None) -> Member[Any]:
@@ -118,7 +127,7 @@ def load_recorded_team(started: RunStarted, override: str | None = None) -> Memb
             f"Run {started.id} stores its team file without the lines that may hold a secret, and {path} no "
             "longer has those lines. Put them back, or name the team to use with --team."
         )
-    return load_from_text(text, path, on_load=_announce_code)
+    return load_from_text(text, path, on_load=_announce_code, defaults=DEFAULTS_BY_NUMBER[started.defaults])
 
 
 def team_file_of(started: RunStarted) -> Path | None:

@@ -24,7 +24,7 @@ from coterie._types.provider import Provider
 _VERSION_LENGTH = 12
 
 # These fields hold paths, which differ from host to host.
-_HOST_SPECIFIC_FIELDS = ("origin", "folder", "cwd", "store")
+_HOST_SPECIFIC_FIELDS = ("origin", "null_texts", "folder", "cwd", "store")
 # A repr may hold a memory address, or the generated name of the module that a team's file was loaded as.
 _HOST_SPECIFIC_TEXT = re.compile(r" at 0x\w+|coterie_team_[^.]+")
 # Code in these folders belongs to Python or to a library, and not to the team.

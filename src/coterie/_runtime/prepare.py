@@ -25,7 +25,7 @@ from coterie._team.run_state import RunState
 from coterie._team.task import recorded_task, task_type
 from coterie._types.budget import Budget
 from coterie._types.events import Note, Remark, RunStarted
-from coterie._types.model import ModelChoice
+from coterie._types.model import ModelChoice, refuse_wrong_numbers
 from coterie._types.prompts import current_wording
 from coterie._types.record import RunRecord
 from coterie._types.taint import set_taint
@@ -99,6 +99,8 @@ class PreparedTeam:
         self._team = defaults_of(team).without_budget(team)
         self._given_task = task
         self._scope = CheckScope(started.values, model, DEFAULTS_BY_NUMBER[started.defaults])
+        if not self._scope.defaults.takes_settings_as_written:
+            refuse_wrong_numbers(model)
         with leaving_double_braces(self._scope.defaults.leaves_double_braces):
             self._scope.check(self._team)
 

@@ -66,6 +66,8 @@ class TeamFileContents:
     team: Any
     private_words: frozenset[str]
     """The words of its MCP commands and addresses that may be secrets."""
+    null_texts: tuple[str, ...]
+    """The line and the field of each text that is an unquoted null."""
 
 
 class TeamBuilder:
@@ -74,10 +76,11 @@ class TeamBuilder:
     A model or an agent is built once, when it is first needed, so a file may describe them in any order.
     """
 
-    def __init__(self, root: YamlNode, code: ReferenceFinder) -> None:
+    def __init__(self, root: YamlNode, code: ReferenceFinder, *, has_variables: bool) -> None:
         self._root = root
         self._code = code
-        self._fields = FieldReader(self, code)
+        self._has_variables = has_variables
+        self._fields = FieldReader(self, code, has_variables=has_variables)
 
         self._model_nodes: dict[str, YamlNode] = {}
         self._agent_nodes: dict[str, YamlNode] = {}
@@ -93,13 +96,19 @@ class TeamBuilder:
         sections = self._root.as_fields("A team file", _SECTIONS)
         if "models" in sections:
             self._build_models(sections["models"])
-        model = self.model(fill_variables(sections["model"])) if "model" in sections else None
-        budget = read_budget(fill_variables(sections["budget"])) if "budget" in sections else None
+        for name in ("model", "budget"):
+            if name in sections and self._has_variables:
+                sections[name] = fill_variables(sections[name])
+        model = self.model(sections["model"]) if "model" in sections else None
+        budget = read_budget(sections["budget"]) if "budget" in sections else None
         if "agents" in sections:
             self._build_agents(sections["agents"])
         team = self.member(sections["team"]) if "team" in sections else self._only_agent()
         agents = tuple(self._agents.values())
-        return TeamFileContents(model, budget, self._models, agents, team, frozenset(self._private_words))
+        null_texts = tuple(self._fields.null_texts)
+        return TeamFileContents(
+            model, budget, self._models, agents, team, frozenset(self._private_words), null_texts
+        )
 
     # Models
 
@@ -253,7 +262,8 @@ class TeamBuilder:
 
         toolset = self._fields.build(spec_class, kind, node, shorthand_field=shorthand_field)
         if isinstance(toolset, MCP):
-            check_command(toolset, node)
+            if self._has_variables:
+                check_command(toolset, node)
             self._private_words.update(private_words(toolset.command, toolset.url))
         # A server starts in the team file's folder, so that paths in its command are relative to the file.
         if isinstance(toolset, MCP) and toolset.command and not toolset.cwd:

@@ -6,7 +6,6 @@ part of the file is read, so a field that is added to a class can be written in 
 
 from __future__ import annotations
 
-import logging
 import re
 from collections.abc import Mapping, Sequence
 from types import NoneType, UnionType
@@ -33,7 +32,7 @@ SpecT = TypeVar("SpecT", bound=Spec)
 _MISTYPED_KEY = re.compile(r"([\w-]+)(:[^ /\\]|\uff1a)")
 
 # Variables are filled in these fields, in numbers and switches, and in all the fields of a model.
-_SETTINGS = ("model", "embeddings", "settings", "budget", "store", "folder", "cwd", "url")
+_SETTINGS = ("model", "embeddings", "budget", "store", "folder", "cwd", "url")
 _NUMBERS_AND_SWITCHES = (int, float, bool, int | None, float | None, bool | None)
 # Models and people read these fields, so nothing from the environment is put in them.
 _TEMPLATES = ("instructions", "role", "goal", "backstory", "prompt", "prompts", "expected_output", "scope")
@@ -60,9 +59,12 @@ class Resolver(Protocol):
 class FieldReader:
     """Builds an object of any `Spec` class from its part of a team file."""
 
-    def __init__(self, resolver: Resolver, code: ReferenceFinder) -> None:
+    def __init__(self, resolver: Resolver, code: ReferenceFinder, *, has_variables: bool) -> None:
         self._resolver = resolver
         self._code = code
+        self._has_variables = has_variables
+        self.null_texts: list[str] = []
+        """The line and the field of each text that is an unquoted null. Only a new run refuses them."""
 
     def build(
         self,
@@ -113,16 +115,10 @@ class FieldReader:
     def _read_field(self, spec_class: type[Spec], name: str, node: YamlNode) -> Any:
         """Return a field's value. A few fields have forms of their own, and the rest follow their types."""
         field = spec_class.model_fields[name]
-        if name in _NAMES_OF_VARIABLES:
-            check_variable_name(name, node)
-        elif spec_class is Model or name in _SETTINGS or field.annotation in _NUMBERS_AND_SWITCHES:
-            node = fill_variables(node)
-        elif name in _TEXTS:
-            check_text(name, node)
+        if self._has_variables:
+            node = _with_variables(spec_class, name, node)
         if field.default is None and self._is_null(node):
             return None
-        if field.annotation is str:
-            _warn_of_null(name, node)
         match name:
             case "model" | "fallback" | "embeddings":
                 return self._resolver.model(node)
@@ -181,13 +177,20 @@ class FieldReader:
         if annotation is Task:
             return self._resolver.task(node)
         if annotation is str:
-            return node.as_text(name)
+            return self._read_text(name, node)
         if name == "price" and isinstance(node.content, dict):
             return {key.lower().replace("-", "_"): value for key, value in node.as_data().items()}
         if annotation in (int, float) and isinstance(node.content, str):
             # pydantic is left to parse the text, since it would take the boolean `true` for 1.
             return node.content
         return node.as_data()
+
+    def _read_text(self, name: str, node: YamlNode) -> str:
+        text = node.as_text(name)
+        may_name_agent = name not in _TEMPLATES and self._resolver.has_agent(text)
+        if text and node.as_data() is None and not may_name_agent:
+            self.null_texts.append(f"{node.location}: {name}")
+        return text
 
     def _read_annotated(self, inner_type: Any, markers: tuple[Any, ...], name: str, node: YamlNode) -> Any:
         if MEMBER_MARKER in markers:
@@ -209,12 +212,18 @@ def _check_for_mistyped_key(spec_class: type[Spec], node: YamlNode) -> None:
         raise node.error(f"write `{match[1]}: ` with a plain colon and a space, or quote this text.")
 
 
-def _warn_of_null(field: str, node: YamlNode) -> None:
-    """Point out a `null` in a field of text. It stays a text, since stored runs have sent it as one."""
-    if node.content in ("null", "~") and not node.quoted:
-        logging.getLogger("coterie").warning(
-            "%s: %s is read as the text %r. For no value, leave it out.", node.location, field, node.content
-        )
+def _with_variables(spec_class: type[Spec], name: str, node: YamlNode) -> YamlNode:
+    """Return a field with its variables filled, or refuse those that a field of its kind cannot have."""
+    is_number_or_switch = spec_class.model_fields[name].annotation in _NUMBERS_AND_SWITCHES
+    if name in _NAMES_OF_VARIABLES:
+        check_variable_name(name, node)
+    elif name == "settings":
+        return fill_variables(node, is_free_text=True)
+    elif spec_class is Model or name in _SETTINGS or is_number_or_switch:
+        return fill_variables(node)
+    elif name in _TEXTS:
+        check_text(name, node)
+    return node
 
 
 def _read_command(node: YamlNode) -> str | list[str]:

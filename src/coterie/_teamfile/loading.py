@@ -9,6 +9,7 @@ from pathlib import Path
 from coterie._foundation.file_copy import hide_in_copy
 from coterie._foundation.redaction import redact_words
 from coterie._foundation.textfile import read_text
+from coterie._store.defaults import CURRENT_DEFAULTS, Defaults
 from coterie._team.member import name_of
 from coterie._teamfile.team import TeamFile
 
@@ -55,7 +56,12 @@ def load(path: str | os.PathLike[str]) -> TeamFile:
 
 
 def load_from_text(
-    text: str, path: Path, *, execute: bool = True, on_load: Callable[[Path], None] | None = None
+    text: str,
+    path: Path,
+    *,
+    execute: bool = True,
+    on_load: Callable[[Path], None] | None = None,
+    defaults: Defaults = CURRENT_DEFAULTS,
 ) -> TeamFile:
     """Return the team that a text describes, or raise `ConfigError`.
 
@@ -65,6 +71,7 @@ def load_from_text(
             start from its folder.
         execute: Whether to run the Python that the text names. If not, the team can be checked but not run.
         on_load: A function to call with each Python file, before that file is loaded.
+        defaults: The defaults of the run that the team is for. A run of format 1 has no variables.
     """
     # The imports are late, so that a team written in Python never pays for the YAML parser.
     from coterie._teamfile.building import TeamBuilder
@@ -73,7 +80,7 @@ def load_from_text(
 
     root = parse(text, str(path))
     code = ReferenceFinder(path.absolute().parent, execute=execute, on_load=on_load)
-    contents = TeamBuilder(root, code).build()
+    contents = TeamBuilder(root, code, has_variables=not defaults.takes_settings_as_written).build()
     origin = {"title": path.stem, "file": str(path.absolute()), "text": text}
     return TeamFile(
         name=name_of(contents.team),
@@ -84,5 +91,6 @@ def load_from_text(
         budget=contents.budget,
         models=contents.models,
         agents=contents.agents,
+        null_texts=contents.null_texts,
         origin=hide_in_copy(origin, lambda line: redact_words(line, contents.private_words)),
     )

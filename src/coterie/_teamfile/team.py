@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from coterie._foundation.errors import ConfigError
+from coterie._store.defaults import Defaults
 from coterie._team.context import Context, frame_of, invoke
 from coterie._team.member import AnyMember, CheckScope, DeclaredMember, TeamDefaults, kind_of
 from coterie._types.budget import Budget
-from coterie._types.model import Model, ModelField
+from coterie._types.model import Model, ModelField, refuse_wrong_numbers
 
 
 class TeamFile(DeclaredMember):
@@ -22,6 +24,7 @@ class TeamFile(DeclaredMember):
     models: dict[str, Model]
     agents: tuple[Any, ...] = ()  # All that the file describes, in use or not.
     origin: dict[str, Any]  # It is stored with each run.
+    null_texts: tuple[str, ...] = ()  # Each place where a text is an unquoted null, such as "t.yaml:3: role".
 
     @property
     def _kind(self) -> str:  # type: ignore[override]
@@ -42,6 +45,17 @@ class TeamFile(DeclaredMember):
         scope.model = scope.asked or self.model or scope.model
         scope.check(self.team)
         scope.model = outer_model
+
+    def _check_settings(self, defaults: Defaults) -> None:
+        if defaults.takes_settings_as_written:
+            return
+        if self.null_texts:
+            raise ConfigError(
+                f"{self.null_texts[0]} takes a text, and not null. For no value, leave it out or blank. For "
+                "the word, put it in quotes."
+            )
+        for model in self.models.values():
+            refuse_wrong_numbers(model)
 
     def _max_calls(self, count: Callable[[Any], float]) -> float:
         return count(self.team)

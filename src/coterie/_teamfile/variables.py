@@ -15,8 +15,9 @@ from coterie._teamfile.nodes import YamlNode
 from coterie._tools.mcp import MCP
 
 _VARIABLE = re.compile(r"\$\{(?P<name>[A-Za-z_]\w*)(?::-(?P<default>[^{}]*))?\}", re.ASCII)
-# This also matches an escaped `$${`, and a `${` that begins no variable.
-_ANY_OPENING = re.compile(rf"\$\$\{{|{_VARIABLE.pattern}|\$\{{", re.ASCII)
+_VARIABLE_OR_ESCAPE = re.compile(rf"\$\$\{{|{_VARIABLE.pattern}", re.ASCII)
+# This also matches a `${` that begins no variable.
+_ANY_OPENING = re.compile(rf"{_VARIABLE_OR_ESCAPE.pattern}|\$\{{", re.ASCII)
 # In prose, only capitals tell a variable from a price, such as "${price}".
 _VARIABLE_IN_TEXT = re.compile(r"\$\{([A-Z_][A-Z0-9_]*)(?::-[^{}]*)?\}")
 # These are a shell's, Windows', LiteLLM's and Jinja's ways to name a variable.
@@ -28,22 +29,28 @@ _SHELLS = ("sh", "bash", "dash", "zsh", "ksh", "pwsh", "powershell")
 logger = logging.getLogger("coterie")
 
 
-def fill_variables(node: YamlNode) -> YamlNode:
+def fill_variables(node: YamlNode, *, is_free_text: bool = False) -> YamlNode:
     """Return a copy of a setting with its variables filled. A value is never read as YAML, or filled again.
+
+    Free text, such as a stop sequence, may hold anything. So there, only `${NAME}` is taken for a variable.
 
     Raises:
         ConfigError: If a variable is not set, holds a secret, or is not written as `${NAME}`.
     """
     if isinstance(node.content, list):
-        return replace(node, content=[fill_variables(item) for item in node.content])
+        return replace(
+            node, content=[fill_variables(item, is_free_text=is_free_text) for item in node.content]
+        )
     if isinstance(node.content, dict):
-        return replace(node, content={key: fill_variables(item) for key, item in node.content.items()})
+        entries = {key: fill_variables(item, is_free_text=is_free_text) for key, item in node.content.items()}
+        return replace(node, content=entries)
 
     other_spelling = _OTHER_SPELLING.fullmatch(node.content)
-    if other_spelling:
+    if other_spelling and not is_free_text:
         name = "".join(other_spelling.groups(default=""))
         raise node.error(f"to use the variable {name}, write ${{{name}}}.")
-    filled = _ANY_OPENING.sub(lambda opening: _value_of(opening, node), node.content)
+    pattern = _VARIABLE_OR_ESCAPE if is_free_text else _ANY_OPENING
+    filled = pattern.sub(lambda opening: _value_of(opening, node), node.content)
     if filled == node.content:
         return node
     # Between braces a variable must be in quotes, so those do not keep a number from being one.
@@ -60,7 +67,9 @@ def _value_of(opening: re.Match[str], node: YamlNode) -> str:
     value = fix_surrogates(read_setting(name))
     if not value:
         if opening["default"] is None:
-            raise node.error(f"{name} is not set, in the environment or in .env.")
+            raise node.error(
+                f"{name} is not set, in the environment or in .env. For the text ${{, write $${{."
+            )
         return opening["default"]
     if _holds_secret(name, value):
         raise node.error(

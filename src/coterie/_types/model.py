@@ -9,10 +9,11 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, PlainValidator, WithJsonSchema, field_validator
 
+from coterie._foundation.errors import ConfigError
 from coterie._foundation.names import did_you_mean
 from coterie._foundation.spec import FieldError, Spec
 from coterie._types.provider import Provider
-from coterie._types.settings import check_settings
+from coterie._types.settings import check_settings, describe_wrong_number
 from coterie._types.vendors import VENDORS, Api
 
 # Mixed case is refused, since that is what a pasted key looks like.
@@ -180,6 +181,15 @@ class Model(Spec):
         if name is not None and not _VARIABLE_NAME.fullmatch(name):
             raise ValueError("should be the name of an environment variable, such as LAB_KEY, not a key.")
         return name
+
+
+def refuse_wrong_numbers(model: object) -> None:
+    """Raise `ConfigError` if a `Model`, or a fallback of it, has a setting that is a mistyped number."""
+    while isinstance(model, Model):
+        problem = describe_wrong_number(model.settings)
+        if problem:
+            raise ConfigError(f"Model {model.name!r}: settings: {problem}")
+        model = model.fallback
 
 
 def check_base_url(url: str) -> str:

@@ -85,8 +85,7 @@ _GROUPS = {
 def typed_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Return settings with each well-known number or boolean that was given as text converted.
 
-    Raises:
-        ValueError: If such a text is not what its setting takes.
+    A text that reads as neither is left as it is.
     """
     return {name: _typed_value(name, value) for name, value in settings.items()}
 
@@ -95,23 +94,45 @@ def _typed_value(name: str, value: Any) -> Any:
     if isinstance(value, dict) and name in _GROUPS:
         return typed_settings(value)
     if isinstance(value, dict) and name == "logit_bias":
-        return {token: _convert(name, bias, int | FiniteFloat, "numbers") for token, bias in value.items()}
+        return {token: _convert(bias, int | FiniteFloat) for token, bias in value.items()}
     if name in _NUMBERS:
-        return _convert(name, value, FiniteFloat, "a number, such as 0.5")
+        return _convert(value, FiniteFloat)
     if name in _WHOLE_NUMBERS:
-        return _convert(name, value, int, "a whole number")
+        return _convert(value, int)
     if name in _BOOLEANS:
-        return _convert(name, value, bool, "true or false")
+        return _convert(value, bool)
     return value
 
 
-def _convert(name: str, value: Any, annotation: Any, expected: str) -> Any:
+def _convert(value: Any, annotation: Any) -> Any:
     if not isinstance(value, str):
         return value
     try:
         return type_adapter(annotation).validate_python(value.strip())
     except ValidationError:
-        raise ValueError(f"{name} should be {expected}, and is the text {value!r:.40}.") from None
+        return value
+
+
+def describe_wrong_number(settings: Mapping[str, Any], *, is_nested: bool = False) -> str | None:
+    """Return what is wrong with the first setting that takes a number and has a text that is none.
+
+    Within a group such as `thinking`, a word such as "auto" may mean something to the vendor.
+    """
+    for name, value in typed_settings(settings).items():
+        if isinstance(value, dict) and name in _GROUPS:
+            problem = describe_wrong_number(value, is_nested=True)
+            if problem:
+                return problem
+        elif isinstance(value, dict) and name == "logit_bias":
+            for bias in value.values():
+                if isinstance(bias, str):
+                    return f"{name} should be numbers, and has the text {bias!r:.40}."
+        elif isinstance(value, str) and (name in _NUMBERS or name in _WHOLE_NUMBERS):
+            if is_nested and value.isalpha():
+                continue
+            expected = "a number, such as 0.5" if name in _NUMBERS else "a whole number"
+            return f"{name} should be {expected}, and is the text {value!r:.40}."
+    return None
 
 
 def check_settings(settings: dict[str, Any]) -> Any:
@@ -120,7 +141,5 @@ def check_settings(settings: dict[str, Any]) -> Any:
     if reserved:
         name = min(reserved)
         raise ValueError(f"{name!r} cannot be a setting. Use {_RESERVED_SETTINGS[name]} outside of settings.")
-    checked = to_jsonable(dict(sorted(settings.items())))
     # Text is converted only as it is sent, since stored requests were hashed with the settings as given.
-    typed_settings(checked)
-    return checked
+    return to_jsonable(dict(sorted(settings.items())))

@@ -47,7 +47,7 @@ def rerun(
     """Run a task again with its team as it is now, paying only for what changed."""
     summary, events = asyncio.run(read_run(store, run, stop=1))
     started = start_of(events)
-    member, origin = load_current_team(started, override=team)
+    member, origin = load_current_team(started, override=team, for_new_run=True)
     request = RunRequest(
         member,
         recorded_task(member, started),
