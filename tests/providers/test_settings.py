@@ -102,7 +102,6 @@ async def test_a_mistyped_number_is_refused_before_any_call(settings, complaint,
     assert server.requests == []
 
 
-@pytest.mark.xfail(strict=True, reason="`Agent` has no `_check_settings` yet.")
 async def test_a_mistyped_number_in_an_agent_or_its_model_is_refused_before_any_call(server):
     settings = {"temperature": "0,5"}
     for member in (Agent("a", settings=settings), Agent("a", model=server.model(settings=settings))):

@@ -40,8 +40,9 @@ from coterie._tools import Toolbox
 from coterie._tools.entries import ToolEntry, check_tool
 from coterie._tools.toolbox import provider_safe_name, warn_of_failed_members
 from coterie._types.messages import Message
-from coterie._types.model import ModelField, Settings
+from coterie._types.model import ModelField, Settings, refuse_wrong_numbers
 from coterie._types.prompts import Prompt
+from coterie._types.settings import describe_wrong_number
 
 T = TypeVar("T", default=str)
 
@@ -287,6 +288,14 @@ class Agent(DeclaredMember, Generic[T]):
                 self._check_template("memory", entry.scope, scope.user_values)
             elif isinstance(entry, Memory):
                 scope.has_personal_memory = True
+
+    def _check_settings(self, defaults: Defaults) -> None:
+        if defaults.takes_settings_as_written:
+            return
+        problem = describe_wrong_number(self.settings)
+        if problem:
+            raise self._field_error("settings", problem)
+        refuse_wrong_numbers(self.model)
 
     def _max_calls(self, count: Callable[[Any], float]) -> float:
         if any(count(entry) for entry in self.tools if callable(entry)):

@@ -58,7 +58,7 @@ class Defaults(NamedTuple):
     fails_team_tools_for_results: bool = False
     """A tool that takes a `Context` has failed if its result, such as a NumPy array, has no JSON form."""
     takes_settings_as_written: bool = False
-    """Its team file has no variables and may have `null` as a text, and a setting may be a mistyped number."""
+    """Its team file has no variables and may have `null` as a text. A setting may be a mistyped number."""
     field_defaults: Mapping[str, Mapping[str, Any]] = MappingProxyType({})
     """The fields that had another default, by class. A team's version leaves out a field at its default."""
 
