@@ -14,7 +14,7 @@ import pytest
 from coterie import Agent, Pipeline, batch
 from coterie._batch.api import progress_callback
 from coterie._batch.stopping import Stopper
-from coterie._runtime import Runner
+from coterie._runtime import Engine
 from coterie.testing import ScriptedModel
 from tests.batch.shouting import agent, rows, shouting, write_table
 from tests.support.journals import until
@@ -149,7 +149,7 @@ async def test_a_cap_on_time_stops_new_work_before_it_cuts_any_off():
 
 
 async def test_a_row_that_the_deadline_stops_before_it_is_stored_has_no_id(monkeypatch):
-    monkeypatch.setattr(Runner, "run", lambda *arguments: asyncio.Future())
+    monkeypatch.setattr(Engine, "run", lambda *arguments: asyncio.Future())
     [row] = (await batch(agent, rows("a"), task="text", model=shouting(), budget="0.05 s")).rows
     assert (row.id, row.status) == (None, "out_of_budget")
 
@@ -159,6 +159,6 @@ async def test_a_time_out_that_is_not_the_deadline_fails_its_row(monkeypatch, bu
     async def time_out(*arguments):
         raise TimeoutError("no answer from the cluster")
 
-    monkeypatch.setattr(Runner, "run", time_out)
+    monkeypatch.setattr(Engine, "run", time_out)
     [row] = (await batch(agent, rows("a"), task="text", model=shouting(), budget=budget)).rows
     assert (row.status, row.error) == ("failed", "TimeoutError: no answer from the cluster")

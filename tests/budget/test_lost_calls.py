@@ -9,7 +9,7 @@ from sqlite3 import connect
 import pytest
 
 from coterie import Agent, BudgetExceeded, ModelError, Parallel, run
-from coterie._runtime import Drain, HostOptions, Runner, RunRequest, StopReason
+from coterie._runtime import Drain, Engine, HostOptions, RunRequest, StopReason
 from coterie._types.run import record_of
 from coterie.testing import ScriptedModel
 from tests.budget.samples import PRICE, a, hang, until
@@ -142,9 +142,9 @@ async def test_a_polite_stop_sends_no_call_that_was_waiting(server, waits_for):
     budget = "1500 tokens" if waits_for == "room" else None
     sent = 2 if waits_for == "a retry" else 1
     team = Parallel(Agent("a", max_tokens=1000), Agent("b", max_tokens=1000))
-    async with Runner() as runner, asyncio.timeout(60):
+    async with Engine() as engine, asyncio.timeout(60):
         request = RunRequest(team, "Go.", model=model, budget=budget)
-        running = asyncio.create_task(runner.run(request, HostOptions(draining=draining)))
+        running = asyncio.create_task(engine.run(request, HostOptions(draining=draining)))
         await until(lambda: len(server.requests) == sent)
         draining.set()
         stopped = await running

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from coterie import Agent, ConfigError, batch
-from coterie._runtime import Runner
+from coterie._runtime import Engine
 from coterie._store import open_store
 from tests.budget.samples import hang, until
 from tests.store.test_format_1_reruns import restore
@@ -128,8 +128,8 @@ async def test_one_kind_of_cap_does_not_lift_another(server, coterie, way):
 
 
 async def test_a_batch_of_format_1_keeps_its_cap_and_its_spending(request):
-    async with Runner(restore(request, "more")) as runner:
-        short = await runner.open_account("short", None)
-        whole = await runner.open_account("whole", None)
+    async with Engine(restore(request, "more")) as engine:
+        short = await engine.open_account("short", None)
+        whole = await engine.open_account("whole", None)
     assert (str(short.budget), short.spent.calls, short.spent.tokens) == ("7 calls", 7, 299)
     assert whole.spent.calls == 12

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from coterie import Agent, Budget, Context, Human, ModelError, run
-from coterie._runtime import HostOptions, Runner, RunRequest, StopReason, stop_reason
+from coterie._runtime import Engine, HostOptions, RunRequest, StopReason, stop_reason
 from coterie._types.record import RunRecord
 from coterie.testing import ScriptedModel
 from tests.support.journals import recorded
@@ -64,8 +64,8 @@ async def test_a_run_stops_for_its_own_budget(budget):
 
 async def test_a_run_stops_for_a_budget_that_it_shares():
     request = RunRequest(agent, "Go.", model=ScriptedModel(), id="r")
-    async with Runner() as runner:
-        await runner.run(request, HostOptions(account=await runner.open_account("shared", Budget(calls=0))))
+    async with Engine() as engine:
+        await engine.run(request, HostOptions(account=await engine.open_account("shared", Budget(calls=0))))
     assert stored_reason() is StopReason.SHARED_BUDGET
 
 

@@ -8,7 +8,7 @@ import pytest
 from pydantic import BaseModel, Field, field_validator
 
 from coterie import Agent, ConfigError, Context, Unfinished, replay, run
-from coterie._runtime import Runner
+from coterie._runtime import Engine
 from coterie.testing import ScriptedModel
 from tests.executors.answering import run_and_answer
 from tests.support.journals import notes, recorded
@@ -34,8 +34,8 @@ def team_that_asks_for(output):
 
 async def leave_answer(question, value):
     """Put an answer in the inbox of the run "r", without continuing the run."""
-    async with Runner() as runner:
-        await runner.answer("r", question, value)
+    async with Engine() as engine:
+        await engine.answer("r", question, value)
 
 
 async def wait_an_hour_for_an_answer(ctx: Context, task):

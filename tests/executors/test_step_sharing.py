@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from coterie import Agent, Pipeline, StepError, run, tool
-from coterie._runtime import HostOptions, Runner, RunRequest
+from coterie._runtime import Engine, HostOptions, RunRequest
 from coterie.testing import ScriptedModel, call
 
 
@@ -15,8 +15,8 @@ async def run_arm(team, id, *, trial="row-1", times=1, answers=None):
         return " ".join(results) if len(results) == times else call("refund", order="A-1")
 
     request = RunRequest(team, "Go.", id=id, model=ScriptedModel(reply), answers=answers)
-    async with Runner() as runner:
-        return await runner.run(request, HostOptions(trial=trial))
+    async with Engine() as engine:
+        return await engine.run(request, HostOptions(trial=trial))
 
 
 class Shop:
@@ -126,7 +126,7 @@ async def test_a_plain_step_is_shared_unless_it_is_idempotent_or_the_whole_team(
 async def test_a_call_whose_run_was_removed_is_asked_about():
     shop = Shop()
     await run_arm(shop.clerk, "first")
-    async with Runner() as runner:
-        await runner.store.remove(["first"])
+    async with Engine() as engine:
+        await engine.store.remove(["first"])
     assert [question.kind for question in (await run_arm(shop.clerk, "second")).questions] == ["repeat"]
     assert len(shop.refunds) == 1

@@ -1,7 +1,7 @@
 """A comparison's run sees the memory as it was, and leaves it so."""
 
 from coterie import Agent, Context, Memory, compare
-from coterie._runtime import HostOptions, Runner, RunRequest
+from coterie._runtime import Engine, HostOptions, RunRequest
 from coterie._store import open_store
 from tests.support.model_server import prompt
 
@@ -13,8 +13,8 @@ async def everything_remembered():
 
 
 async def run_in_trial(team, **options):
-    async with Runner() as runner:
-        return await runner.run(RunRequest(team, "x", **options), HostOptions(trial="row"))
+    async with Engine() as engine:
+        return await engine.run(RunRequest(team, "x", **options), HostOptions(trial="row"))
 
 
 async def test_repeats_neither_see_one_anothers_answers_nor_keep_them(server):

@@ -57,7 +57,7 @@ async def test_a_run_that_is_removed_between_two_reads_does_not_end_the_watch(mo
 
         monkeypatch.setattr(service.store, "read", read_and_remove)
         for record in records:
-            await service.runner.answer(record.id, record.questions[0], 5)
+            await service.engine.answer(record.id, record.questions[0], 5)
         await asyncio.to_thread(until, lambda: recorded(kept.id, "run_ended")[-1].status == "done")
         assert await read(removed.id) == []
 

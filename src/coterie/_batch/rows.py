@@ -143,13 +143,13 @@ class RowRunner:
             draining=batch.stopper.drain,
             recipe=self.recipe,
         )
-        batch.runner.check_team(
+        batch.engine.check_team(
             self._request({user_column: "any"} if user_column else {}, task="", id=None), batch.account
         )
 
     async def check_workers(self) -> None:
         """On a cluster, raise `ConfigError` unless some worker can make the team."""
-        await self._batch.runner.check_workers(self.recipe.source)
+        await self._batch.engine.check_workers(self.recipe.source)
 
     # Looking at a row before anything is bought.
 
@@ -177,7 +177,7 @@ class RowRunner:
         if not self._history.was_done(id):
             if not await self._side_effect(row):
                 return None
-            change = await self._batch.runner.find_change(self._request(row.cells, row.task, id), self._host)
+            change = await self._batch.engine.find_change(self._request(row.cells, row.task, id), self._host)
             return _describe(change) if change else None
         try:
             self._finished[row.key] = await self._read(row, id)
@@ -260,7 +260,7 @@ class RowRunner:
             for former_id in row.former_ids:
                 done_id = self._history.newest_done_run(former_id)
                 if done_id:
-                    return self._result(row.cells, RunRecord(await self._batch.runner.store.read(done_id)))
+                    return self._result(row.cells, RunRecord(await self._batch.engine.store.read(done_id)))
         error = (
             f"It has already run {repeat.step}, so it is run again only with --rerun (rerun=True in Python). "
             f"{repeat.cause}"
@@ -293,26 +293,26 @@ class RowRunner:
     ) -> RowResult:
         """Start or continue a run, until it stops or the batch does. Once the batch has, only read it."""
         batch = self._batch
-        runner = batch.runner
+        engine = batch.engine
         if self._history.was_done(id) or batch.stopper.drain.is_set():
             return await self._read(row, id, check_steps=check_steps)
 
         await batch.check_lock()
         host = self._host._replace(check_steps=check_steps, trial=row.trial)
         async with batch.stopper.cutoff():
-            run = await runner.run(self._request(row.cells, row.task, id, reuse), host)
+            run = await engine.run(self._request(row.cells, row.task, id, reuse), host)
             return self._result(row.cells, record_of(run))
 
-        if runner.is_remote and not batch.is_interrupted:
+        if engine.is_remote and not batch.is_interrupted:
             with suppress(ConfigError):  # The run has just ended, or it never began.
-                await runner.cancel(id)
+                await engine.cancel(id)
         return await self._read(row, id, check_steps=check_steps)
 
     async def _read(self, row: _PendingRow, id: str, *, check_steps: bool = True) -> RowResult:
         """Return a row's result as its run stands in the store. Raise `Diverged` if it is out of date."""
-        runner = self._batch.runner
+        engine = self._batch.engine
         if not self._history.was_done(id):
-            events = await runner.store.read(id)
+            events = await engine.store.read(id)
             if not events:  # The batch stopped before the run was stored.
                 return RowResult(Row(row.cells, status=self._stopped_status))
             record = RunRecord(events)
@@ -321,7 +321,7 @@ class RowRunner:
 
         # Running a finished run gives its output the team's own type, and shows if the team has changed.
         host = self._host._replace(on_event=None, check_steps=check_steps)
-        run = await runner.run(self._request(row.cells, row.task, id), host)
+        run = await engine.run(self._request(row.cells, row.task, id), host)
         return self._result(row.cells, record_of(run))
 
     # What a run means for its row.
@@ -331,7 +331,7 @@ class RowRunner:
         if self._arm_id:
             result = replace(result, record=record)
         batch = self._batch
-        goes_on_elsewhere = record.status == "running" and batch.runner.is_remote and batch.is_interrupted
+        goes_on_elsewhere = record.status == "running" and batch.engine.is_remote and batch.is_interrupted
         if (
             record.status in ("running", "cancelled")
             and batch.stopper.drain.is_set()

@@ -21,7 +21,7 @@ from coterie._foundation.errors import ConfigError, StoreError
 from coterie._foundation.jsonvalue import encode_json, to_jsonable
 from coterie._foundation.terminal import escape_for_terminal
 from coterie._foundation.usage import Usage
-from coterie._runtime import Runner, SharedAccount
+from coterie._runtime import Engine, SharedAccount
 from coterie._store.batches import Batches, lock_name
 from coterie._store.open import StoreName
 from coterie._types.budget import Budget, format_amount, require_budget
@@ -39,7 +39,7 @@ class BatchState:
 
     Attributes:
         name: The batch's id, with which the id of each of its runs begins.
-        runner: Starts and continues the batch's runs.
+        engine: Starts and continues the batch's runs.
         account: Enforces the batch's caps across the runs.
         history: The runs that each row has had.
         changes: Finds the steps that have changed. What any row has written itself is no change.
@@ -57,13 +57,13 @@ class BatchState:
     def __init__(
         self,
         identity: Identity,
-        runner: Runner,
+        engine: Engine,
         history: History,
         changes: ChangeFinder,
         account: SharedAccount,
     ) -> None:
         self.name = identity.id
-        self.runner = runner
+        self.engine = engine
         self.account = account
         self.history = history
         self.changes = changes
@@ -113,7 +113,7 @@ class BatchState:
 
     def interrupt(self) -> str:
         """Start nothing new, and give the work under way some time to end. Return what to tell the user."""
-        if self.runner.is_remote:
+        if self.engine.is_remote:
             self.stopper.interrupt(grace=0)
             return "Stopping. The workers will finish the rows that they have, and begin no others."
         self.stopper.interrupt(GRACE_SECONDS)
@@ -124,7 +124,7 @@ class BatchState:
 
     async def check_lock(self) -> None:
         """Raise `StoreError` if another process took the batch while this one had lost its connection."""
-        store = self.runner.store
+        store = self.engine.store
         if store.is_shared and await store.submit(store.database.has_lost, lock_name(self.name)):
             raise StoreError(
                 f"Another process began to run batch {self.name} while this one had lost its connection to "
@@ -164,23 +164,23 @@ async def open_batch(
             f"A batch's id is 1 to 100 letters, digits, hyphens and underscores, not {id!r:.60}."
         )
     given_budget = None if budget is None else require_budget(budget)
-    async with Runner(store, backend=backend_for(temporal), ignore_recorded_models=True) as runner:
-        identity = await runner.store.submit(identify, runner.store.database, id, source)
-        async with runner.store.exclusive(lock_name(identity.id)):
-            state = await _load(identity, runner, given_budget)
+    async with Engine(store, backend=backend_for(temporal), ignore_recorded_models=True) as engine:
+        identity = await engine.store.submit(identify, engine.store.database, id, source)
+        async with engine.store.exclusive(lock_name(identity.id)):
+            state = await _load(identity, engine, given_budget)
             with closing(state.stopper), deferring_signals(lambda: state.warn(state.interrupt())):
                 yield state
 
 
-async def _load(identity: Identity, runner: Runner, given_budget: Budget | None) -> BatchState:
+async def _load(identity: Identity, engine: Engine, given_budget: Budget | None) -> BatchState:
     """Find a batch's earlier runs in the store, and open its account."""
-    store = runner.store
+    store = engine.store
     runs = await store.list_runs(prefix=f"{identity.id}.")
     batches = Batches(store.database)
     history = History(store, runs, await store.submit(batches.removed_runs, identity.id))
     changes = ChangeFinder(await store.submit(batches.step_outcomes, identity.id))
-    account = await runner.open_account(identity.id, given_budget)
-    state = BatchState(identity, runner, history, changes, account)
+    account = await engine.open_account(identity.id, given_budget)
+    state = BatchState(identity, engine, history, changes, account)
     if identity.warning:
         state.warn(identity.warning)
     if account.budget and account.budget != given_budget:

@@ -93,7 +93,7 @@ class SharedAccount(Account):
     """A named account in a store. Get one from `open`.
 
     Attributes:
-        name: Its name, which its runs record as `RunStarted.account`.
+        name: Its name, which its runs record as `RunStarted.batch`.
         budget: Its caps. They are read again for each call, since another process may change them.
         spent: All that it had spent when it was opened, on removed runs too. A lost call counts at its worst.
         first_shortfall: Once this is set, no further run should be started on the account.

@@ -21,7 +21,7 @@ from coterie._foundation.blocking import block_on, cancel_on_sigterm, stop_polit
 from coterie._foundation.errors import CoterieError, StoreError
 from coterie._foundation.jsonvalue import as_text
 from coterie._foundation.terminal import escape_for_terminal
-from coterie._runtime import ConsoleInput, Drain, HostOptions, Runner, RunRequest, StopReason, is_interactive
+from coterie._runtime import ConsoleInput, Drain, Engine, HostOptions, RunRequest, StopReason, is_interactive
 from coterie._store.damage import StoreLost
 from coterie._team.member import Member
 from coterie._trace.data import run_result
@@ -34,11 +34,11 @@ from coterie._types.run import Run, record_of
 # What printing to a broken standard error raises. The run outlives it. Rich exits when its pipe breaks.
 _CONSOLE_ERRORS = (OSError, SystemExit)
 
-_RunnerCall = Callable[[Runner], Awaitable[Run[Any]]]
+_RunnerCall = Callable[[Engine], Awaitable[Run[Any]]]
 
 
 class ForegroundRun:
-    """Drives one run through a `Runner`, and shows it. The keywords are the options of `coterie run`.
+    """Drives one run through an `Engine`, and shows it. The keywords are the options of `coterie run`.
 
     Call `start` or `resume`, and pass what it returns to `finish`. Both raise `RunFailure` for an error of
     Coterie's, and `typer.Exit` on Ctrl-C or SIGTERM.
@@ -76,7 +76,7 @@ class ForegroundRun:
         """Start the requested run, or continue it if its id exists. Return it once it stops."""
         self._run_id = request.id
         host = self._host_options(origin)
-        return self._drive(lambda runner: runner.run(request, host))
+        return self._drive(lambda engine: engine.run(request, host))
 
     def resume(
         self,
@@ -89,7 +89,7 @@ class ForegroundRun:
         """Continue a recorded run, and return it once it stops."""
         self._run_id = id
         host = self._host_options(origin={})
-        return self._drive(lambda runner: runner.resume(team, id, host, budget=budget, answers=answers))
+        return self._drive(lambda engine: engine.resume(team, id, host, budget=budget, answers=answers))
 
     def _host_options(self, origin: Mapping[str, Any]) -> HostOptions:
         input_handler = None
@@ -121,11 +121,11 @@ class ForegroundRun:
 
     async def _call_runner(self, call: _RunnerCall) -> Run[Any]:
         cancel_on_sigterm()
-        async with Runner(self._store, backend=backend_for(self._temporal)) as runner:
-            self._is_on_cluster = runner.is_remote
-            if not runner.is_remote:
+        async with Engine(self._store, backend=backend_for(self._temporal)) as engine:
+            self._is_on_cluster = engine.is_remote
+            if not engine.is_remote:
                 stop_politely(self._begin_to_stop, signal.SIGTERM)
-            return await call(runner)
+            return await call(engine)
 
     def _begin_to_stop(self) -> None:
         self._drain.set()

@@ -67,7 +67,7 @@ def _describe(value: Any, spec_numbers: dict[int, int], defaults: Defaults) -> I
         yield value.label
     elif _is_function(value):
         function = inspect_function(value)
-        yield f"{function.name} {function.approval} {function.untrusted} {function.sensitive}"
+        yield f"{function.name} {bool(function.approval)} {function.untrusted} {function.sensitive}"
         yield _source_file_hash(function.body)
     elif inspect.isclass(value):
         yield f"{value.__name__} {_source_file_hash(value)}"

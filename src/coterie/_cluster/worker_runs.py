@@ -12,7 +12,7 @@ from coterie._cluster.versions import versions_of
 from coterie._cluster.workflow import task_queue_for
 from coterie._foundation.errors import ConfigError, CoterieError, StoreError
 from coterie._foundation.jsonvalue import encode_json
-from coterie._runtime import Drain, HostOptions, Runner, StopReason
+from coterie._runtime import Drain, Engine, HostOptions, StopReason
 from coterie._team.member import Member
 from coterie._types.events import Failure
 from coterie._types.record import RunRecord
@@ -44,11 +44,11 @@ class ActivityAttempt(NamedTuple):
 class WorkerRuns:
     """Advances the runs that a worker is given. It is used from one event loop only."""
 
-    def __init__(self, teams: Mapping[str, Member[Any]], runner: Runner, build_team: BuildFromRecipe) -> None:
+    def __init__(self, teams: Mapping[str, Member[Any]], engine: Engine, build_team: BuildFromRecipe) -> None:
         self._teams = teams
         self._versions = {name: versions_of(team) for name, team in teams.items()}
-        self._runner = runner
-        self._store = runner.store
+        self._engine = engine
+        self._store = engine.store
         self._build_team = build_team
         self._built_teams: dict[tuple[str, bytes], Member[Any]] = {}
         self._draining = Drain(StopReason.HANDED_OVER)
@@ -109,7 +109,7 @@ class WorkerRuns:
     async def _resume(self, record: RunRecord, ticket: float) -> RunRecord:
         team = self._team_for(record)
         host = HostOptions(ticket=ticket, draining=self._draining)
-        return record_of(await self._runner.resume(team, record.id, host))
+        return record_of(await self._engine.resume(team, record.id, host))
 
     def _team_for(self, record: RunRecord) -> Member[Any]:
         """Return a run's team. Raises `ConfigError` if this worker has another version of it."""
@@ -130,7 +130,7 @@ class WorkerRuns:
         """Record a run that could not even begin here as failed, which is how its submitter learns of it."""
         _log.warning("Run %s is refused: %s", attempt.run_id, error)
         failure = Failure("ConfigError", f"The worker on {socket.gethostname()} refused this run. {error}")
-        await self._runner.fail(attempt.run_id, failure, ticket=attempt.ticket)
+        await self._engine.fail(attempt.run_id, failure, ticket=attempt.ticket)
 
 
 def placed_team_name(record: RunRecord) -> str:

@@ -50,8 +50,8 @@ class ArmRunner:
         if record is None:
             return ArmRun(self.name, result.row)
 
-        runner = self._batch.runner
-        purchases = await purchases_of(record, runner.store)
+        engine = self._batch.engine
+        purchases = await purchases_of(record, engine.store)
         old_times = [purchase.reply.at for purchase in purchases if self._is_old(purchase)]
         if result.reused_from is not None:
             old_times.append(result.reused_from)
@@ -59,7 +59,7 @@ class ArmRunner:
             arm=self.name,
             row=result.row,
             outage=result.outage,
-            spending=spending_of(record, purchases, runner.providers(self.team)),
+            spending=spending_of(record, purchases, engine.providers(self.team)),
             seconds=None if record.reused_calls else record.running_seconds,
             reused_from=min(old_times, default=None),
             refusals=_refusals_in(record),

@@ -166,7 +166,7 @@ class Experiment:
         if not calls_by_model:
             return None
         [(label, _)] = calls_by_model.most_common(1)
-        return self.batch.runner.providers(first_arm.team).choice_for(label)
+        return self.batch.engine.providers(first_arm.team).choice_for(label)
 
     def _take_id(self, wanted: str) -> str:
         arm_id = wanted

@@ -223,7 +223,7 @@ class JobRunner:
                 reason = refusals.get(question_text(question))
                 if reason is not None:
                     with suppress(ConfigError):  # The person has answered this one too.
-                        await self._batch.runner.answer(str(run.row.id), question, f"no: {reason}")
+                        await self._batch.engine.answer(str(run.row.id), question, f"no: {reason}")
 
     async def _run_again(self, cases: Iterable[Case]) -> None:
         """Take up again the runs on these cases that have no score."""

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
-from coterie._types.events import Abandoned, Embedded, Event, Outcome, Replied
+from coterie._types.events import Billed, Event, Outcome
 from coterie._types.record import RunRecord
 
 # An abandoned attempt with one of these in its `reason` was its member's own spending. Stored runs hold them.
@@ -54,7 +54,7 @@ def _crashed_without_reserving(record: RunRecord) -> bool:
     return not any(event.type == "reserved" for event in last_stretch)
 
 
-def is_lost(event: Replied | Abandoned | Embedded) -> bool:
+def is_lost(event: Billed) -> bool:
     """Return whether an attempt gave its member nothing, through no fault of the member's."""
     if event.type == "abandoned":
         return event.reason != CUT_BY_MEMBERS_BUDGET and PAUSED_TURN not in event.reason
@@ -71,7 +71,7 @@ def _lost_times(events: Sequence[Event], now: float) -> Iterator[LostTime]:
     for event in events:
         if event.type == "reserved":
             reserved_at[event.path] = event.at
-        elif event.type == "reply" or event.type == "abandoned" or event.type == "embedded":
+        elif isinstance(event, Billed):
             start = reserved_at.pop(event.path, event.at - event.usage.seconds)
             if is_lost(event):
                 yield LostTime(start, event.at, event.path)

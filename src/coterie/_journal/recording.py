@@ -12,7 +12,7 @@ from coterie._journal.unsure_steps import EffectKey, UnsureSteps
 from coterie._store import Store
 from coterie._types.events import (
     Abandoned,
-    Embedded,
+    Billed,
     Event,
     Outcome,
     Remark,
@@ -133,7 +133,7 @@ class Recording:
         elif event.type == "reserved":
             self.begun.add((event.path, event.hash))
             self.unsettled[event.path] = event
-        elif event.type == "reply" or event.type == "abandoned" or event.type == "embedded":
+        elif isinstance(event, Billed):
             self._add_attempt(event)
         elif event.type == "step_started" or event.type == "step_ended":
             self._add_step(event)
@@ -143,7 +143,7 @@ class Recording:
             self.outcomes.append(event)
             self._void_paths.discard(event.path)
 
-    def _add_attempt(self, event: Replied | Abandoned | Embedded) -> None:
+    def _add_attempt(self, event: Billed) -> None:
         self.begun.add((event.path, event.hash))
         reservation = self.unsettled.pop(event.path, None)
         if event.type == "reply" and not event.reused:

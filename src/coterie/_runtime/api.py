@@ -1,4 +1,4 @@
-"""The functions that run a team from Python. Each opens a `Runner` for the length of one call."""
+"""The functions that run a team from Python. Each opens an `Engine` for the length of one call."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ from coterie._foundation.blocking import block_on
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.names import did_you_mean
 from coterie._runtime.console import ConsoleInput, is_interactive
+from coterie._runtime.engine import Engine, refuse_in_team_code
 from coterie._runtime.request import HostOptions, RunRequest
-from coterie._runtime.runner import Runner, refuse_in_team_code
 from coterie._store.open import StoreName
 from coterie._team.member import AsyncMember, Member
 from coterie._team.task import NO_TASK
@@ -380,13 +380,13 @@ async def replay(team: Member[Any], id: str, *, store: StoreName = None) -> Run[
         assert replayed.output == recorded.output
         ```
     """
-    async with Runner(store, create_store=False) as runner:
-        return await runner.replay(team, id)
+    async with Engine(store, create_store=False) as engine:
+        return await engine.replay(team, id)
 
 
 async def _run_once(store: StoreName, request: RunRequest, host: HostOptions) -> Run[Any]:
-    async with Runner(store) as runner:
-        return await runner.run(request, host)
+    async with Engine(store) as engine:
+        return await engine.run(request, host)
 
 
 def _refuse_unknown(keywords: Mapping[str, object]) -> None:

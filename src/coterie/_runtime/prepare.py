@@ -37,7 +37,7 @@ def default_model() -> str:
 
 
 class ModelResolver:
-    """Decides which models a runner's runs use, and keeps their connections open until it is closed.
+    """Decides which models an engine's runs use, and keeps their connections open until it is closed.
 
     A run on its own goes on with the models that it recorded. With `ignore_recorded`, as in a batch or a
     server, every run uses the models that its host has now.

@@ -24,7 +24,7 @@ from coterie._types.run import Run
 
 
 class RemoteBackend(Protocol):
-    """A cluster of workers that share the runner's store."""
+    """A cluster of workers that share the engine's store."""
 
     async def open(self, store: Store) -> None:
         """Connect. Raises `ConfigError` if the cluster cannot be reached, or cannot use this store."""

@@ -1,4 +1,4 @@
-"""What a `Runner` is given for one run: the user's `RunRequest`, and the host program's `HostOptions`."""
+"""What an `Engine` is given for one run: the user's `RunRequest`, and the host program's `HostOptions`."""
 
 from __future__ import annotations
 
@@ -57,6 +57,11 @@ class RunRequest:
         reuse: str | None = None,
         fork: str | None = None,
         chat: str | None = None,
+        owner: str | None = None,
+        account: str | None = None,
+        tags: Mapping[str, str] | None = None,
+        deps: Any = None,
+        allow_changes: bool = False,
     ) -> None:
         register_environment()  # Secrets must be known before any of this is stored or shown.
         check_run_options(team, model, values)
@@ -94,6 +99,11 @@ class RunRequest:
         self.reuse = reuse
         self.fork = fork
         self.chat = chat
+        self.owner = owner
+        self.account = account
+        self.tags = tags
+        self.deps = deps
+        self.allow_changes = allow_changes
 
     def check_same_work(self, started: RunStarted) -> None:
         """Raise `ConfigError` if the run that already has this id was begun for other work."""

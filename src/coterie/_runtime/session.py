@@ -38,7 +38,7 @@ from coterie._runtime.shared_accounts import SharedAccounts
 from coterie._store import InboxMessage, Lease, Store
 from coterie._team.step_resources import StepResources
 from coterie._types.budget import Budget, require_budget
-from coterie._types.events import Failure, RunEnded, RunResumed
+from coterie._types.events import Billed, Failure, RunEnded, RunResumed
 from coterie._types.record import RunRecord
 from coterie._types.run import Run
 
@@ -73,7 +73,7 @@ class Session:
             return None
         self._cleanup.push_async_callback(self._release, lease)
         await recording.borrow_from_ancestors(self._store)
-        resources = StepResources(self._store, self._cleanup, record.started)
+        resources = StepResources(self._store, self._cleanup, record.started, self._request.deps)
         budgets = self._budgets(recording, budget, lease)
         return await LeasedRun(team, recording, budgets, journal, resources, self._host).start()
 
@@ -101,7 +101,7 @@ class Session:
         journal = self._open_journal(record, lease)
         recording.retry_failure(wall_time())
         await recording.borrow_from_ancestors(self._store)
-        resources = StepResources(self._store, self._cleanup, record.started)
+        resources = StepResources(self._store, self._cleanup, record.started, self._request.deps)
         budgets = self._budgets(recording, budget, lease)
         return await LeasedRun(team, recording, budgets, journal, resources, self._host).resume(answers)
 
@@ -295,7 +295,7 @@ def _account_for(recording: Recording, budget: Budget | None) -> RunAccount:
     """Return a run's own account, charged with all that the run has used so far."""
     account = RunAccount(budget, OverrunTracker(recording.replies))
     for event in recording.record.events:
-        if event.type == "reply" or event.type == "abandoned" or event.type == "embedded":
+        if isinstance(event, Billed):
             path = ROOT_PATH if is_lost(event) else event.path
             account.charge(path, event.usage, reused=event.type == "reply" and event.reused)
     for lost in recording.unsettled.values():

@@ -1,4 +1,4 @@
-"""`SharedAccounts`: what the runs of one `Runner` share in order to keep their budgets."""
+"""`SharedAccounts`: what the runs of one `Engine` share in order to keep their budgets."""
 
 from __future__ import annotations
 

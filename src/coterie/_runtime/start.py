@@ -49,7 +49,10 @@ async def first_event(
         history=request.messages,
         origin=to_jsonable({**defaults.origin, **host.origin}),
         defaults=CURRENT_DEFAULTS.number,
-        account=host.origin.get("batch", ""),
+        owner=request.owner or "",
+        account=request.account or "",
+        tags=dict(request.tags or {}),
+        batch=host.origin.get("batch", ""),
         trial=host.trial or _enclosing_trial(),
         may_repeat=host.may_repeat,
     )
@@ -82,7 +85,7 @@ def _inherit_work(started: RunStarted, request: RunRequest, parent: RunRecord) -
     """A rerun is the earlier run again, but for what the caller changes."""
     started.reuse = parent.id
     # A rerun of a batch's row is a way of going on with the batch, so it is under the batch's cap.
-    started.account = started.account or parent.started.account or parent.started.origin.get("batch", "")
+    started.batch = started.batch or parent.started.batch or parent.started.origin.get("batch", "")
     if request.fork:
         started.fork = _find_path(request.fork, parent.events)
     started.values = parent.started.values | started.values
@@ -97,7 +100,7 @@ async def _keep_in_batch(started: RunStarted, parent: RunStarted, store: Store) 
     """Make the rerun of a batch's row that row's next run, so that the batch does not do its work again."""
     row = parse_row_run_id(parent.id)
     is_same_work = (started.task, started.values) == (parent.task, parent.values)
-    if row is None or row.arm or row.batch != started.account or not is_same_work:
+    if row is None or row.arm or row.batch != started.batch or not is_same_work:
         return
     version = await store.submit(Batches(store.database).newest_version, row)
     started.id = f"{row.first_id}.v{version + 1}"

@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 from coterie._foundation.errors import ConfigError, StoreError
-from coterie._runtime import HostOptions, Runner
+from coterie._runtime import Engine, HostOptions
 from coterie._server.active_runs import ActiveRun, ActiveRuns
 from coterie._server.origin import RUN_ID_PREFIX, ServedOrigin
 from coterie._store import RunSummary, Store
@@ -91,14 +91,14 @@ class Resumer:
 
     def __init__(
         self,
-        runner: Runner,
+        engine: Engine,
         teams: Mapping[str, Member[Any]],
         model: ModelChoice | None,
         active_runs: ActiveRuns,
         paused_runs: PausedRuns,
     ) -> None:
-        self._runner = runner
-        self._store = runner.store
+        self._engine = engine
+        self._store = engine.store
         self._teams = teams
         self._model = model
         self._active_runs = active_runs
@@ -106,7 +106,7 @@ class Resumer:
 
     async def watch(self) -> None:
         """Continue each run as it becomes ready, until cancelled."""
-        if self._runner.is_remote:
+        if self._engine.is_remote:
             return
         next_scan = 0.0
         while True:
@@ -153,7 +153,7 @@ class Resumer:
         return self._launch(team, started)
 
     def _can_launch(self, id: str) -> bool:
-        if self._runner.is_remote or id in self._active_runs:
+        if self._engine.is_remote or id in self._active_runs:
             return False
         return self._active_runs.is_accepting and not self._active_runs.is_full
 
@@ -163,13 +163,13 @@ class Resumer:
         if name not in self._teams:
             raise ConfigError(f"Its team, {name}, is not served here.")
         team = self._teams[name]
-        recorded_task(team, started)  # Only its check is wanted, since `Runner.resume` reads the task again.
+        recorded_task(team, started)  # Only its check is wanted, since `Engine.resume` reads the task again.
         return team
 
     def _launch(self, team: Member[Any], started: RunStarted) -> ActiveRun:
         async def drive(run: ActiveRun) -> None:
             host = HostOptions(on_event=run.on_event, draining=self._active_runs.draining)
-            await self._runner.resume(team, run.id, host, model=self._model)
+            await self._engine.resume(team, run.id, host, model=self._model)
 
         def give_up_on_error(task: asyncio.Task[None]) -> None:
             # While the server stops, an error only means that the run was interrupted.

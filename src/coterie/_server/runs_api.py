@@ -98,7 +98,7 @@ class RunsAPI:
         questions = _answerable_questions(await self._service.read_run(id))
         try:
             question = find_question(body.question, questions)
-            await self._service.runner.answer(id, question, body.value)
+            await self._service.engine.answer(id, question, body.value)
         except ConfigError as error:
             status = 400 if questions else 409
             raise HTTPError(status, "invalid_answer", str(error)) from None
@@ -112,7 +112,7 @@ class RunsAPI:
         id = request.path_params["id"]
         await self._service.check_run(id)
         try:
-            await self._service.runner.cancel(id)
+            await self._service.engine.cancel(id)
         except ConfigError as error:
             raise HTTPError(409, "already_ended", str(error)) from None
         run = self._service.active_runs.get(id)
@@ -161,7 +161,7 @@ class RunsAPI:
         if id in self._service.active_runs:
             return True
         store = self._service.store
-        is_on_cluster = self._service.runner.is_remote
+        is_on_cluster = self._service.engine.is_remote
         if is_on_cluster and await store.read_inbox(id):
             return True
         summary = await summary_of(store, id)

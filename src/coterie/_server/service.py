@@ -15,7 +15,7 @@ from coterie._foundation.errors import ConfigError, CoterieError
 from coterie._foundation.jsonvalue import as_text, digest, encode_json
 from coterie._foundation.names import did_you_mean
 from coterie._http.guard import HTTPError
-from coterie._runtime import DEFAULT_BUDGET, HostOptions, Runner, RunRequest, StopReason, named_teams
+from coterie._runtime import DEFAULT_BUDGET, Engine, HostOptions, RunRequest, StopReason, named_teams
 from coterie._server.active_runs import ActiveRun, ActiveRuns
 from coterie._server.origin import RUN_ID_PREFIX, ServedOrigin, make_run_id
 from coterie._server.resumer import PausedRuns, Resumer
@@ -37,7 +37,7 @@ class Service:
     """The teams of a server, and their runs. The options are those of `create_app`."""
 
     # These are set while the service is open.
-    runner: Runner
+    engine: Engine
     store: Store
     resumer: Resumer
 
@@ -66,12 +66,12 @@ class Service:
     async def opened(self) -> AsyncIterator[None]:
         """Open the store, accept runs and continue paused ones. On exit, suspend the runs under way."""
         backend = backend_for(self._temporal_address)
-        async with Runner(self._store_name, backend=backend, ignore_recorded_models=True) as runner:
+        async with Engine(self._store_name, backend=backend, ignore_recorded_models=True) as engine:
             for team in self.teams.values():
-                await runner.check_workers(team)
-            self.runner = runner
-            self.store = runner.store
-            self.resumer = Resumer(runner, self.teams, self._model, self.active_runs, self._paused_runs)
+                await engine.check_workers(team)
+            self.engine = engine
+            self.store = engine.store
+            self.resumer = Resumer(engine, self.teams, self._model, self.active_runs, self._paused_runs)
             self.active_runs.open()
             watcher = asyncio.create_task(self.resumer.watch())
             try:
@@ -145,24 +145,24 @@ class Service:
         host = HostOptions(origin=origin.to_json(), on_event=run.on_event, draining=self.active_runs.draining)
         # Nothing is in flight here while the run is only followed, so a server that stops need not wait.
         stop_following = None
-        if self.runner.is_remote:
+        if self.engine.is_remote:
             stop_following = asyncio.create_task(self._suspend_when_draining(run))
         try:
             earlier = await self._wait_for_earlier_run(run) if has_key else None
             if earlier is None:
-                await self.runner.run(request, host)
+                await self.engine.run(request, host)
             elif _should_continue(earlier):
                 # It keeps its recorded task and values, since a task's defaults and the server's values may
                 # have changed.
-                await self.runner.resume(request.team, run.id, host, model=self._model, budget=request.budget)
+                await self.engine.resume(request.team, run.id, host, model=self._model, budget=request.budget)
             else:
                 run.record = earlier
         except asyncio.CancelledError as cancellation:
             is_suspended = cancellation.args == (StopReason.SUSPENDED,)
-            if self.runner.is_remote and not is_suspended:
+            if self.engine.is_remote and not is_suspended:
                 # Cancelling the task only stops following the run, so its worker has to be told.
                 with suppress(CoterieError):
-                    await self.runner.cancel(run.id)
+                    await self.engine.cancel(run.id)
             raise
         finally:
             if stop_following:

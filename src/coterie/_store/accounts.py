@@ -29,7 +29,7 @@ from coterie._types.events import Event, RunEnded, RunStarted
 # frozen. It counts as spent until its call ends.
 MAX_HOLD_AGE = 600.0
 
-_CHARGED_EVENTS = ("reply", "abandoned", "embedded")
+_CHARGED_EVENTS = ("reply", "abandoned", "embedded", "charged")
 
 _CREATE_TABLES = """
 CREATE TABLE accounts (
@@ -198,7 +198,7 @@ def _worst_case(input_tokens: int, output_tokens: int, cost: float | None) -> Us
 
 def account_of(started: RunStarted) -> str:
     """Return the name of the account that a run spends from, or "". In format 1, its batch stands for it."""
-    return started.account or str(started.origin.get("batch", ""))
+    return started.batch or str(started.origin.get("batch", ""))
 
 
 # The migration from format 1.

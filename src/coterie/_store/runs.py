@@ -327,8 +327,8 @@ def _has_end(events: Sequence[Event]) -> bool:
 def _account_named_in(first: Commit) -> str | None:
     """Return the account that a new run's first event names, if it names one."""
     for _, event_type, data in first.rows[:1]:
-        if "account" in json.loads(data):
+        if "batch" in json.loads(data):
             started = Unpacker(dict(first.blobs).__getitem__).unpack(event_type, data)
             if started.type == "run_started":
-                return started.account
+                return started.batch
     return None

@@ -21,6 +21,8 @@ class StepResources:
     cleanup: AsyncExitStack
     started: RunStarted
     """The first event of the run."""
+    deps: Any = None
+    """What the run's caller supplied for its tools. It is never stored or hashed."""
     opened: dict[object, Any] = field(default_factory=dict)
     """What earlier steps have opened, such as connections to MCP servers, under keys of their choice."""
 

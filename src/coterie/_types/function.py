@@ -5,14 +5,14 @@ from __future__ import annotations
 import inspect
 import sys
 import typing
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from types import MethodType
 from typing import Any
 
 from coterie._foundation.errors import ConfigError
-from coterie._types.tool import MAX_CHARS, ApprovalReason, Tool, approval_reason
+from coterie._types.tool import MAX_CHARS, Approval, ApprovalReason, Tool, approval_reason
 
 _MAX_WRAPPERS = 50  # A `__wrapped__` attribute can lead in a circle.
 
@@ -49,15 +49,19 @@ class Function:
     description: str | None = None
     timeout: float | None = None
     idempotent: bool = False
-    approval: bool = False
+    approval: Approval = False
     untrusted: bool = False
     sensitive: bool = False
     max_chars: int = MAX_CHARS
+    price: float = 0.0
+    always_rerun: bool = False
+    was: Sequence[str] = ()
+    team: bool = False
 
     def approval_reason(self, untrusted_source: str, *, is_trial: bool) -> ApprovalReason | None:
         """Return why a call needs approval, in a run that has read untrusted text from this source."""
         return approval_reason(
-            approval=self.approval,
+            approval=bool(self.approval),
             sensitive=self.sensitive,
             untrusted_source=untrusted_source,
             is_trial=is_trial,

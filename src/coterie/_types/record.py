@@ -184,7 +184,7 @@ class RunRecord:
         elif event.type == "step_started":
             if not event.idempotent:
                 self.side_effects[event.path] = event.name
-        elif event.type == "abandoned" or event.type == "embedded":
+        elif event.type == "abandoned" or event.type == "embedded" or event.type == "charged":
             self._charge(event.path, event.agent, event.usage)
         elif event.type == "note":
             warning = warning_in(event, is_format_1=self.started.defaults == 1)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from enum import Enum, auto
 from functools import cached_property, update_wrapper
 from types import FunctionType, MethodType
@@ -17,6 +18,9 @@ P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
 S = TypeVar("S")
 
+# Whether a person must allow a call: always, never, or as a function of the call's arguments says.
+Approval = bool | Callable[..., object]
+
 # By default, a model is shown this many characters of a tool's result.
 MAX_CHARS = 50_000
 
@@ -29,6 +33,10 @@ _FLAG_TYPES = {
     "untrusted": bool,
     "sensitive": bool,
     "max_chars": int,
+    "price": float,
+    "always_rerun": bool,
+    "was": str,
+    "team": bool,
 }
 # A flag that is not given keeps its value from any earlier `tool` around the same function.
 NOT_GIVEN: Any = ...
@@ -102,7 +110,7 @@ class Tool(Generic[P, R]):
         """Within a run, a direct call cannot wait for a person, so one that would need to is refused."""
         name = self.flags.get("name") or getattr(self, "__name__", "a function")
         reason = approval_reason(
-            approval=self.flags.get("approval", False),
+            approval=bool(self.flags.get("approval")),
             sensitive=self.flags.get("sensitive", False) and not taint.allowed_as_sensitive,
             untrusted_source=taint.untrusted,
             is_trial=taint.is_trial,
@@ -141,10 +149,14 @@ def tool(
     description: str = NOT_GIVEN,
     timeout: float | None = NOT_GIVEN,
     idempotent: bool = NOT_GIVEN,
-    approval: bool = NOT_GIVEN,
+    approval: Approval = NOT_GIVEN,
     untrusted: bool = NOT_GIVEN,
     sensitive: bool = NOT_GIVEN,
     max_chars: int = NOT_GIVEN,
+    price: float = NOT_GIVEN,
+    always_rerun: bool = NOT_GIVEN,
+    was: str | Sequence[str] = NOT_GIVEN,
+    team: bool = NOT_GIVEN,
 ) -> Tool[P, S]: ...
 @overload
 def tool(
@@ -153,10 +165,14 @@ def tool(
     description: str = NOT_GIVEN,
     timeout: float | None = NOT_GIVEN,
     idempotent: bool = NOT_GIVEN,
-    approval: bool = NOT_GIVEN,
+    approval: Approval = NOT_GIVEN,
     untrusted: bool = NOT_GIVEN,
     sensitive: bool = NOT_GIVEN,
     max_chars: int = NOT_GIVEN,
+    price: float = NOT_GIVEN,
+    always_rerun: bool = NOT_GIVEN,
+    was: str | Sequence[str] = NOT_GIVEN,
+    team: bool = NOT_GIVEN,
 ) -> Callable[[Callable[P, S]], Tool[P, S]]: ...
 def tool(
     function: Any = None,
@@ -166,10 +182,14 @@ def tool(
     description: str = NOT_GIVEN,
     timeout: float | None = NOT_GIVEN,
     idempotent: bool = NOT_GIVEN,
-    approval: bool = NOT_GIVEN,
+    approval: Approval = NOT_GIVEN,
     untrusted: bool = NOT_GIVEN,
     sensitive: bool = NOT_GIVEN,
     max_chars: int = NOT_GIVEN,
+    price: float = NOT_GIVEN,
+    always_rerun: bool = NOT_GIVEN,
+    was: str | Sequence[str] = NOT_GIVEN,
+    team: bool = NOT_GIVEN,
     **unknown: Never,
 ) -> Any:
     """Set the flags that a function has as a tool or as a step. A plain function works without this.
@@ -182,10 +202,16 @@ def tool(
             no limit for a step.
         idempotent: Whether calling it twice is harmless. If so, a call whose result was lost in a crash is
             made again without asking anyone.
-        approval: Whether a person must allow each call.
+        approval: Whether a person must allow each call. It may be a sync function that decides this from the
+            call's arguments, which it takes by name, as in `lambda dollars: dollars > 100`.
         untrusted: Whether it brings text from outside, such as a web page, which may hold instructions.
         sensitive: Whether each call needs approval once the run has read untrusted text.
         max_chars: How many characters of its result a model is shown. By default it is 50,000.
+        price: What each call costs, in dollars. It is reserved and charged as a model's call is.
+        always_rerun: Whether it reads the changing world, so that a rerun must call it again.
+        was: The name that it had before, or several. A run that was recorded under one follows it here.
+        team: Whether it is team code, which takes a `Context` and may run members. Team code runs again each
+            time that its run is continued, so it must do no I/O of its own.
         **unknown: Any other keyword is refused, with the name that you may have meant.
 
     Returns:
@@ -219,6 +245,10 @@ def tool(
         "untrusted": untrusted,
         "sensitive": sensitive,
         "max_chars": max_chars,
+        "price": price,
+        "always_rerun": always_rerun,
+        "was": (was,) if isinstance(was, str) else was,
+        "team": team,
     }
     flags = {flag: value for flag, value in all_flags.items() if value is not NOT_GIVEN}
     for flag, value in flags.items():
@@ -239,5 +269,14 @@ def _check_flag(flag: str, value: Any) -> None:
     elif flag == "max_chars":
         if not (isinstance(value, int) and value > 0):
             raise ConfigError(f"A tool's max_chars is a whole number above zero, not {value!r:.60}.")
+    elif flag == "price":
+        if isinstance(value, bool) or not (isinstance(value, int | float) and 0 <= value < math.inf):
+            raise ConfigError(f"A tool's price is a number of dollars, such as 0.002, not {value!r:.60}.")
+    elif flag == "was":
+        if not (isinstance(value, list | tuple) and all(isinstance(name, str) and name for name in value)):
+            raise ConfigError(f"A tool's was is its former name, or a list of them, not {value!r:.60}.")
+    elif flag == "approval":
+        if not (isinstance(value, bool) or callable(value)):
+            raise ConfigError(f"A tool's approval is True, False or a function, not {value!r:.60}.")
     elif not isinstance(value, _FLAG_TYPES[flag]):
         raise ConfigError(f"A tool's {flag} is a {_FLAG_TYPES[flag].__name__}, not {value!r:.60}.")

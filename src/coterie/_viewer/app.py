@@ -21,7 +21,7 @@ from starlette.types import ASGIApp
 from coterie._foundation.errors import ConfigError, StoreError
 from coterie._http.access import Access
 from coterie._http.guard import Guard, HTTPError, read_body
-from coterie._runtime import Runner
+from coterie._runtime import Engine
 from coterie._store import RunSummary, Store, open_store
 from coterie._store.open import StoreName, summary_of
 from coterie._store.warning_counts import WarningCounter
@@ -187,8 +187,8 @@ class _Viewer:
         question = RunRecord(run.events).open_questions.get(question_id)
         if question is None:
             raise ConfigError("That question is no longer waiting.")
-        async with Runner(self._store_name, create_store=False) as runner:
-            await runner.answer(run.summary.id, question, answer)
+        async with Engine(self._store_name, create_store=False) as engine:
+            await engine.answer(run.summary.id, question, answer)
 
     def _open_store(self) -> AbstractAsyncContextManager[Store]:
         return open_store(self._store_name, create=False)

@@ -17,7 +17,7 @@ from coterie._cli.options import JsonOption, QuietOption, RunArgument, StoreOpti
 from coterie._cli.output import print_message, write_json
 from coterie._cli.teams import is_from_command_line, load_recorded_team, read_argument
 from coterie._foundation.errors import ConfigError
-from coterie._runtime import Runner
+from coterie._runtime import Engine
 from coterie._store import Store
 from coterie._store.open import find_run, read_events
 from coterie._store.store import INBOX_POLL_INTERVAL
@@ -86,8 +86,8 @@ async def _deliver(
     store_name: str | None, run_name: str, question_id: str | None, value: str
 ) -> _ResumeHere | _LeftInInbox:
     """Check an answer, and leave it in the run's inbox unless the run can be continued here at once."""
-    async with Runner(store_name, create_store=False) as runner:
-        store = runner.store
+    async with Engine(store_name, create_store=False) as engine:
+        store = engine.store
         summary = await find_run(store, run_name)
         record = RunRecord(await read_events(store, summary.id))
         answered = await _answered_in_inbox(store, record.id)
@@ -99,7 +99,7 @@ async def _deliver(
         if may_resume_here and not is_running:
             return _ResumeHere(record.started, answers={question.id: value})
 
-        await runner.answer(record.id, question, value)
+        await engine.answer(record.id, question, value)
         if is_running:
             await asyncio.sleep(_PICKUP_TIME)
             if may_resume_here and await _stopped_without_answer(store, record.id, question):

@@ -6,7 +6,7 @@ import asyncio
 
 from coterie._cli.options import RunArgument, StoreOption
 from coterie._cli.output import print_message
-from coterie._runtime import Runner
+from coterie._runtime import Engine
 
 
 def cancel(run: RunArgument, store: StoreOption = None) -> None:
@@ -19,5 +19,5 @@ def cancel(run: RunArgument, store: StoreOption = None) -> None:
 
 
 async def _cancel(run_name: str, store: str | None) -> str:
-    async with Runner(store, create_store=False) as runner:
-        return await runner.cancel(run_name)
+    async with Engine(store, create_store=False) as engine:
+        return await engine.cancel(run_name)

@@ -25,7 +25,7 @@ from coterie._cli.options import (
 from coterie._cli.output import format_command, format_count, print_message, reserve_stdout
 from coterie._cli.teams import LoadedTeam, load_team
 from coterie._foundation.errors import ConfigError, Diverged, StoreError
-from coterie._runtime import Runner, RunRequest, is_interactive
+from coterie._runtime import Engine, RunRequest, is_interactive
 from coterie._team.task import recorded_task, typed_task
 from coterie._trace.formatting import format_dollars, one_line
 from coterie._types.run import Run, record_of
@@ -88,8 +88,8 @@ class _Conversation:
         self._request(task="")
 
     async def read_last_turn(self) -> Run[Any] | None:
-        async with Runner(self.store, create_store=False) as runner:
-            return await runner.last_turn(self.name)
+        async with Engine(self.store, create_store=False) as engine:
+            return await engine.last_turn(self.name)
 
     def pick_up(self, last_turn: Run[Any]) -> None:
         """Show how the chat ended, and continue its last turn if that is unfinished."""

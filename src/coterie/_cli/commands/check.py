@@ -11,7 +11,7 @@ from coterie._cli.teams import load_team
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.terminal import escape_for_terminal
 from coterie._providers import ProviderRegistry
-from coterie._runtime import Runner
+from coterie._runtime import Engine
 from coterie._team.member import CheckScope, DeclaredMember, Member, max_calls
 
 
@@ -20,7 +20,7 @@ def check(team: TeamArgument, model: ModelOption = None, values: SetOption = Non
     member = load_team(team, execute=False).member
     scope = CheckScope(parse_values(values) or {}, model)
     scope.check(member)
-    labels = _check_models(scope, Runner().providers(member))
+    labels = _check_models(scope, Engine().providers(member))
 
     print(escape_for_terminal(f"{team} is valid."))
     if labels:

@@ -11,7 +11,7 @@ from coterie._cli.errors import ExitCode
 from coterie._cli.options import JsonOption, RunArgument, StoreOption, TeamOption
 from coterie._cli.output import format_count, format_status, print_json, print_message, print_output
 from coterie._cli.teams import load_current_team, load_recorded_team, team_file_of
-from coterie._runtime import Runner
+from coterie._runtime import Engine
 from coterie._store.open import read_run
 from coterie._team.member import Member
 from coterie._trace.data import run_result
@@ -48,8 +48,8 @@ def _load_team(started: RunStarted, override: str | None) -> Member[Any]:
 
 
 async def _replay(team: Member[Any], run_id: str, store: str | None) -> Run[Any]:
-    async with Runner(store, create_store=False) as runner:
-        return await runner.replay(team, run_id)
+    async with Engine(store, create_store=False) as engine:
+        return await engine.replay(team, run_id)
 
 
 def _describe_match(run: Run[Any]) -> str:

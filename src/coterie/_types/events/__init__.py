@@ -5,7 +5,7 @@ runs hold each event's `type` and the names of its fields, and leave out a field
 of those may change.
 """
 
-from coterie._types.events.calls import CANCELLED, Abandoned, Embedded, Replied, Reserved, Text
+from coterie._types.events.calls import CANCELLED, Abandoned, Charged, Embedded, Replied, Reserved, Text
 from coterie._types.events.lifecycle import Heartbeat, RunEnded, RunResumed, RunStarted, Status
 from coterie._types.events.remarks import Carried, MemberEnded, MemberStarted, Note, Untrusted, Worded
 from coterie._types.events.steps import Answered, Question, StepEnded, StepStarted, TimerFired, ended_by
@@ -16,7 +16,9 @@ __all__ = [
     "UNSTREAMED",
     "Abandoned",
     "Answered",
+    "Billed",
     "Carried",
+    "Charged",
     "Embedded",
     "Event",
     "Failure",
@@ -49,8 +51,11 @@ Outcome = Replied | StepEnded | TimerFired
 # A remark is what team code says about itself.
 Remark = MemberStarted | MemberEnded | Note | Carried | Untrusted | Worded
 
+# Each of these has a `usage`, and settles the reservation at its path.
+Billed = Replied | Abandoned | Embedded | Charged
+
 # These tell of work that has no outcome yet.
-Progress = Text | Heartbeat | Reserved | Abandoned | Embedded | Question | Answered | StepStarted
+Progress = Text | Heartbeat | Reserved | Abandoned | Embedded | Charged | Question | Answered | StepStarted
 
 Event = RunStarted | RunResumed | RunEnded | Remark | Progress | Outcome
 """Any event of a run. Tell them apart by `event.type`, which also narrows the class for a type checker."""

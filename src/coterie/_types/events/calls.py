@@ -137,3 +137,24 @@ class Embedded:
     usage: Usage
     model: str = ""
     is_backlog: bool = False
+
+
+@dataclass(slots=True)
+class Charged:
+    """A tool that has a `price` has been called, and its price is charged.
+
+    Attributes:
+        type: Always "charged".
+        at: When it happened, in seconds since the epoch.
+        path: The path of the charge, under that of the step.
+        hash: A hash of the call.
+        agent: The name under which it is charged, which is the tool's.
+        usage: The price, as `usage.cost`. It counts no model call.
+    """
+
+    type: ClassVar[Literal["charged"]] = "charged"
+    at: float
+    path: str
+    hash: str
+    agent: str
+    usage: Usage

@@ -39,7 +39,10 @@ class RunStarted:
         fork: The path at which a rerun stops reusing that run's outcomes, if any.
         placed: What a cluster's worker must have in order to take the run.
         defaults: The number of the set of defaults that the run keeps. It is 1 for a run of format 1.
-        account: The name of the budget that the run shares with others, such as its batch's, or "".
+        owner: The person whose data the run holds, or "".
+        account: The name of the account that the run spends from, or "".
+        tags: Labels by which the run can be found.
+        batch: The name of the batch whose cap the run is under, or "".
         trial: In a comparison, a name that all the runs on one row share. Otherwise it is "".
         id_is_random: Whether Coterie made the id, so that its beginning may stand for it.
         exact_task: The task with its Python types, if its JSON alone would read back as another value.
@@ -66,7 +69,10 @@ class RunStarted:
     fork: str | None = None
     placed: dict[str, Any] = field(default_factory=dict)
     defaults: int = 1
+    owner: str = ""
     account: str = ""
+    tags: dict[str, str] = field(default_factory=dict)
+    batch: str = ""
     trial: str = ""
     may_repeat: bool = False
     exact_task: Any = None

@@ -1,4 +1,4 @@
-"""`Runner`: the one way to start, resume and act on runs."""
+"""`Engine`: the one way to start, resume and act on runs."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ from coterie._types.taint import mark_untrusted
 _NO_HOST_OPTIONS = HostOptions()
 
 
-class Runner:
+class Engine:
     """Runs teams against one store. Use it with `async with`. A team's runs share its connections.
 
     Args:
@@ -174,7 +174,7 @@ class Runner:
         if not events:
             started = await first_event(request, host, self.store, self._models)
             if host.account:
-                started.account = host.account.name
+                started.batch = host.account.name
             run = await job.start(Recording([started], host.changes))
             if run:
                 return run
@@ -183,7 +183,7 @@ class Runner:
         recording = Recording(events, host.changes)
         record = recording.record
         # A batch picks each row's newest run by itself. Anyone else may name one that it has replaced.
-        if record.started.account and not host.account and record.status != "done":
+        if record.started.batch and not host.account and record.status != "done":
             await self.store.submit(Batches(self.store.database).refuse_if_replaced, record.id)
         return await job.resume(recording)
 
@@ -215,7 +215,7 @@ class Runner:
     # Checking a team before any run.
 
     def providers(self, team: Member[Any]) -> ProviderRegistry:
-        """Return the providers that a team's new runs use. The runner need not be open for this."""
+        """Return the providers that a team's new runs use. The engine need not be open for this."""
         return self._models.registry(team)
 
     def check_team(self, request: RunRequest, account: SharedAccount | None = None) -> None:

@@ -1,9 +1,9 @@
-"""`Runner`: many runs against one store and one set of connections."""
+"""`Engine`: many runs against one store and one set of connections."""
 
 import pytest
 
 from coterie import Agent, ConfigError, Context, Human, ModelError, Pipeline
-from coterie._runtime import Runner, RunRequest
+from coterie._runtime import Engine, RunRequest
 from coterie.testing import ScriptedModel
 from tests.support.model_server import prompt
 
@@ -13,9 +13,9 @@ a = Agent("a", prompt="{input}")
 async def test_the_runs_of_one_runner_share_its_store():
     """A store in memory lasts only while it is open, so the second run finds the first in no other way."""
     model = ScriptedModel("Once.")
-    async with Runner(":memory:") as runner:
-        await runner.run(RunRequest(a, "Go.", model=model, id="first"))
-        second = await runner.run(RunRequest(a, "Go.", model=model, reuse="first"))
+    async with Engine(":memory:") as engine:
+        await engine.run(RunRequest(a, "Go.", model=model, id="first"))
+        second = await engine.run(RunRequest(a, "Go.", model=model, reuse="first"))
     assert second.output == "Once."
     assert second.reused == ["a/model#1"]
     assert len(model.requests) == 1
@@ -23,11 +23,11 @@ async def test_the_runs_of_one_runner_share_its_store():
 
 async def test_a_teams_runs_share_a_connection_within_one_runner_and_not_across_two(server):
     model = server.says(prompt).model()
-    async with Runner() as runner:
-        await runner.run(RunRequest(a, "One.", model=model))
-        await runner.run(RunRequest(a, "Two.", model=model))
-    async with Runner() as runner:
-        await runner.run(RunRequest(a, "Three.", model=model))
+    async with Engine() as engine:
+        await engine.run(RunRequest(a, "One.", model=model))
+        await engine.run(RunRequest(a, "Two.", model=model))
+    async with Engine() as engine:
+        await engine.run(RunRequest(a, "Three.", model=model))
 
     first, second, third = server.connections
     assert second is first
@@ -36,10 +36,10 @@ async def test_a_teams_runs_share_a_connection_within_one_runner_and_not_across_
 
 async def test_a_runner_goes_on_after_one_of_its_runs_has_failed():
     model = ScriptedModel(ModelError("down"), "Up.")
-    async with Runner() as runner:
+    async with Engine() as engine:
         with pytest.raises(ModelError):
-            await runner.run(RunRequest(a, "One.", model=model))
-        result = await runner.run(RunRequest(a, "Two.", model=model))
+            await engine.run(RunRequest(a, "One.", model=model))
+        result = await engine.run(RunRequest(a, "Two.", model=model))
     assert result.output == "Up."
 
 
@@ -54,28 +54,28 @@ async def test_resume_uses_the_task_the_values_and_the_model_that_were_recorded(
     request = RunRequest(
         team, ("Tea", "Jam"), model=model, values={"language": "Dutch"}, budget="1 call", id="r"
     )
-    async with Runner() as runner:
-        paused = await runner.run(request)
+    async with Engine() as engine:
+        paused = await engine.run(request)
     assert paused.status == "out_of_budget"
 
-    async with Runner() as runner:
-        done = await runner.resume(team, "r", budget="2 calls")
+    async with Engine() as engine:
+        done = await engine.resume(team, "r", budget="2 calls")
     assert done.output == ["Tea in Dutch", "Jam in Dutch"]
     assert len(server.requests) == 2
 
 
 async def test_resume_takes_answers_and_another_model():
     team = Pipeline(Human("desk"), a)
-    async with Runner() as runner:
-        waiting = await runner.run(RunRequest(team, "Help.", model=ScriptedModel("Old."), id="r"))
+    async with Engine() as engine:
+        waiting = await engine.run(RunRequest(team, "Help.", model=ScriptedModel("Old."), id="r"))
         [question] = waiting.questions
         model = ScriptedModel(lambda request: request.messages[-1].text.upper())
-        done = await runner.resume(team, "r", model=model, answers={question.id: "Yes."})
+        done = await engine.resume(team, "r", model=model, answers={question.id: "Yes."})
     assert done.output == "YES."
 
 
 async def test_resume_starts_no_run_under_an_id_that_the_store_lacks():
-    async with Runner() as runner:
+    async with Engine() as engine:
         with pytest.raises(ConfigError, match="Run gone "):
-            await runner.resume(a, "gone", model=ScriptedModel())
-        assert await runner.store.read("gone") == []
+            await engine.resume(a, "gone", model=ScriptedModel())
+        assert await engine.store.read("gone") == []
