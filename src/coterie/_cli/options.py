@@ -58,6 +58,18 @@ TemporalOption = Annotated[
     str | None, typer.Option("--temporal", metavar="ADDRESS", help="Have a cluster's workers do the runs.")
 ]
 
+# Whose run it is
+
+OwnerOption = Annotated[
+    str | None, typer.Option("--owner", metavar="NAME", help="The person whose data the run holds.")
+]
+AccountOption = Annotated[
+    str | None, typer.Option("--account", metavar="NAME", help="The account that pays for the run.")
+]
+TagOption = Annotated[
+    list[str] | None, typer.Option("--tag", metavar="K=V", help="A label to find the run by; repeatable.")
+]
+
 # What to print
 
 TraceOption = Annotated[
@@ -109,6 +121,15 @@ PortOption = Annotated[int, typer.Option(min=0, max=65535, metavar="PORT", help=
 
 def parse_values(pairs: list[str] | None) -> dict[str, str] | None:
     """Return the values that `--set` options give, by name, or None if there are none."""
+    return _parse_pairs(pairs, "--set takes NAME=VALUE")
+
+
+def parse_tags(pairs: list[str] | None) -> dict[str, str] | None:
+    """Return the tags that `--tag` options give, by name, or None if there are none."""
+    return _parse_pairs(pairs, "--tag takes K=V")
+
+
+def _parse_pairs(pairs: list[str] | None, rule: str) -> dict[str, str] | None:
     if not pairs:
         return None
     values = {}
@@ -116,6 +137,6 @@ def parse_values(pairs: list[str] | None) -> dict[str, str] | None:
         name, equals_sign, value = pair.partition("=")
         name = name.strip()
         if not equals_sign or not name:
-            raise ConfigError(f"--set takes NAME=VALUE, not {pair!r:.60}.")
+            raise ConfigError(f"{rule}, not {pair!r:.60}.")
         values[name] = value
     return values

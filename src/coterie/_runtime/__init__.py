@@ -5,6 +5,7 @@ from coterie._executors.pause import Drain, StopReason, stop_reason
 from coterie._runtime.console import ConsoleInput, describe_question, is_interactive
 from coterie._runtime.conversations import is_chat, is_conversation_for, message_texts, read_conversation
 from coterie._runtime.engine import Engine
+from coterie._runtime.labels import check_labels
 from coterie._runtime.remote import RemoteBackend
 from coterie._runtime.request import HostOptions, Recipe, RunRequest, check_run_options, named_teams
 
@@ -19,6 +20,7 @@ __all__ = [
     "RunRequest",
     "SharedAccount",
     "StopReason",
+    "check_labels",
     "check_run_options",
     "describe_question",
     "is_chat",

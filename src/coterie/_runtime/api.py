@@ -5,13 +5,11 @@ from __future__ import annotations
 import asyncio
 import threading
 from collections import deque
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Callable, Mapping
 from dataclasses import replace
-from typing import Any, Never, TypeVar, overload
+from typing import Any, Never, TypeVar, cast, overload
 
 from coterie._foundation.blocking import block_on
-from coterie._foundation.errors import ConfigError
-from coterie._foundation.names import did_you_mean
 from coterie._runtime.console import ConsoleInput, is_interactive
 from coterie._runtime.engine import Engine, refuse_in_team_code
 from coterie._runtime.request import HostOptions, RunRequest
@@ -28,7 +26,6 @@ T = TypeVar("T")
 
 # A reader of `stream` who is this many events behind gets no more `text` events until it catches up.
 MAX_UNREAD_EVENTS = 10_000
-_OPTIONS = ("model", "store", "id", "values", "history", "budget", "answers", "reuse", "fork", "chat")
 
 
 @overload
@@ -46,6 +43,12 @@ async def run(
     reuse: str | None = None,
     fork: str | None = None,
     chat: str | None = None,
+    owner: str | None = None,
+    account: str | None = None,
+    tags: Mapping[str, str] | None = None,
+    deps: Any = None,
+    on_event: Callable[[Event], object] | None = None,
+    allow_changes: bool = False,
 ) -> Run[T]: ...
 @overload
 async def run(
@@ -62,6 +65,12 @@ async def run(
     reuse: str | None = None,
     fork: str | None = None,
     chat: str | None = None,
+    owner: str | None = None,
+    account: str | None = None,
+    tags: Mapping[str, str] | None = None,
+    deps: Any = None,
+    on_event: Callable[[Event], object] | None = None,
+    allow_changes: bool = False,
 ) -> Run[T]: ...
 async def run(
     team: Member[Any],
@@ -77,6 +86,12 @@ async def run(
     reuse: str | None = None,
     fork: str | None = None,
     chat: str | None = None,
+    owner: str | None = None,
+    account: str | None = None,
+    tags: Mapping[str, str] | None = None,
+    deps: Any = None,
+    on_event: Callable[[Event], object] | None = None,
+    allow_changes: bool = False,
     **unknown: Never,
 ) -> Run[Any]:
     """Run a team on a task, and record everything that it pays for.
@@ -97,6 +112,12 @@ async def run(
         reuse: The id of an earlier run. This run is then a rerun, which pays only for what has changed.
         fork: With `reuse`, a path in the earlier run. That work, and what follows from it, is done again.
         chat: The name of a conversation that Coterie keeps for you. Each call is its next turn.
+        owner: The person whose data the run holds. Another owner's run is then out of reach.
+        account: The account that pays for the run, which `Runner.set_budget` has made.
+        tags: Labels by which the run can be found, such as {"plan": "pro"}.
+        deps: What tools get as `call.deps`, such as a database. It is never stored.
+        on_event: A function, sync or async, that is told of each event once it is stored.
+        allow_changes: Whether to continue the run `id` although the team has changed since it began.
         **unknown: Any other keyword is refused, with the name that you may have meant.
 
     Returns:
@@ -123,21 +144,8 @@ async def run(
         asyncio.run(main())
         ```
     """
-    _refuse_unknown(unknown)
-    request = RunRequest(
-        team,
-        task,
-        model=model,
-        id=id,
-        values=values,
-        history=history,
-        budget=budget,
-        answers=answers,
-        reuse=reuse,
-        fork=fork,
-        chat=chat,
-    )
-    return await _run_once(store, request, HostOptions())
+    request = RunRequest.from_arguments(locals())
+    return await _run_once(store, request, HostOptions(on_event=cast(Any, on_event)))
 
 
 @overload
@@ -155,6 +163,12 @@ def run_sync(
     reuse: str | None = None,
     fork: str | None = None,
     chat: str | None = None,
+    owner: str | None = None,
+    account: str | None = None,
+    tags: Mapping[str, str] | None = None,
+    deps: Any = None,
+    on_event: Callable[[Event], object] | None = None,
+    allow_changes: bool = False,
 ) -> Run[T]: ...
 @overload
 def run_sync(
@@ -171,6 +185,12 @@ def run_sync(
     reuse: str | None = None,
     fork: str | None = None,
     chat: str | None = None,
+    owner: str | None = None,
+    account: str | None = None,
+    tags: Mapping[str, str] | None = None,
+    deps: Any = None,
+    on_event: Callable[[Event], object] | None = None,
+    allow_changes: bool = False,
 ) -> Run[T]: ...
 def run_sync(
     team: Member[Any],
@@ -186,6 +206,12 @@ def run_sync(
     reuse: str | None = None,
     fork: str | None = None,
     chat: str | None = None,
+    owner: str | None = None,
+    account: str | None = None,
+    tags: Mapping[str, str] | None = None,
+    deps: Any = None,
+    on_event: Callable[[Event], object] | None = None,
+    allow_changes: bool = False,
     **unknown: Never,
 ) -> Run[Any]:
     """Run a team from code that is not async. It also works inside a running event loop, as in Jupyter.
@@ -209,6 +235,12 @@ def run_sync(
         reuse: The id of an earlier run. This run is then a rerun, which pays only for what has changed.
         fork: With `reuse`, a path in the earlier run. That work, and what follows from it, is done again.
         chat: The name of a conversation that Coterie keeps for you. Each call is its next turn.
+        owner: The person whose data the run holds. Another owner's run is then out of reach.
+        account: The account that pays for the run, which `Runner.set_budget` has made.
+        tags: Labels by which the run can be found, such as {"plan": "pro"}.
+        deps: What tools get as `call.deps`, such as a database. It is never stored.
+        on_event: A function, sync or async, that is told of each event once it is stored.
+        allow_changes: Whether to continue the run `id` although the team has changed since it began.
         **unknown: Any other keyword is refused, with the name that you may have meant.
 
     Returns:
@@ -225,24 +257,11 @@ def run_sync(
         print(run_sync(poet, "Describe the sea.", budget="5 calls").output)
         ```
     """
-    _refuse_unknown(unknown)
-    request = RunRequest(
-        team,
-        task,
-        model=model,
-        id=id,
-        values=values,
-        history=history,
-        budget=budget,
-        answers=answers,
-        reuse=reuse,
-        fork=fork,
-        chat=chat,
-    )
+    request = RunRequest.from_arguments(locals())
     refuse_in_team_code()
-    host = HostOptions()
+    host = HostOptions(on_event=cast(Any, on_event))
     if answers is None and is_interactive() and threading.current_thread() is threading.main_thread():
-        host = HostOptions(input_handler=ConsoleInput())
+        host = host._replace(input_handler=ConsoleInput())
     return block_on(lambda: _run_once(store, request, host), keep_loop=True)
 
 
@@ -260,6 +279,12 @@ async def stream(
     reuse: str | None = None,
     fork: str | None = None,
     chat: str | None = None,
+    owner: str | None = None,
+    account: str | None = None,
+    tags: Mapping[str, str] | None = None,
+    deps: Any = None,
+    on_event: Callable[[Event], object] | None = None,
+    allow_changes: bool = False,
     **unknown: Never,
 ) -> AsyncGenerator[Event, None]:
     """Run a team, and yield the events of all its members as they happen.
@@ -282,6 +307,12 @@ async def stream(
         reuse: The id of an earlier run. This run is then a rerun, which pays only for what has changed.
         fork: With `reuse`, a path in the earlier run. That work, and what follows from it, is done again.
         chat: The name of a conversation that Coterie keeps for you. Each call is its next turn.
+        owner: The person whose data the run holds. Another owner's run is then out of reach.
+        account: The account that pays for the run, which `Runner.set_budget` has made.
+        tags: Labels by which the run can be found, such as {"plan": "pro"}.
+        deps: What tools get as `call.deps`, such as a database. It is never stored.
+        on_event: A function, sync or async, that is told of each event once it is stored.
+        allow_changes: Whether to continue the run `id` although the team has changed since it began.
         **unknown: Any other keyword is refused, with the name that you may have meant.
 
     Yields:
@@ -306,24 +337,13 @@ async def stream(
         asyncio.run(main())
         ```
     """
-    _refuse_unknown(unknown)
-    request = RunRequest(
-        team,
-        task,
-        model=model,
-        id=id,
-        values=values,
-        history=history,
-        budget=budget,
-        answers=answers,
-        reuse=reuse,
-        fork=fork,
-        chat=chat,
-    )
+    request = RunRequest.from_arguments(locals())
     unread: deque[Event] = deque()
     has_news = asyncio.Event()
 
-    def on_event(event: Event) -> None:
+    def listen(event: Event) -> None:
+        if on_event:
+            on_event(event)
         if event.type == "reply":
             # The journal's copy of a request shares its messages with earlier ones. Users get a plain tuple.
             event = replace(event, request=replace(event.request, messages=tuple(event.request.messages)))
@@ -331,7 +351,7 @@ async def stream(
             unread.append(event)
             has_news.set()
 
-    running = asyncio.create_task(_run_once(store, request, HostOptions(on_event=on_event)))
+    running = asyncio.create_task(_run_once(store, request, HostOptions(on_event=listen)))
     running.add_done_callback(lambda _: has_news.set())
     try:
         while unread or not running.done():
@@ -387,9 +407,3 @@ async def replay(team: Member[Any], id: str, *, store: StoreName = None) -> Run[
 async def _run_once(store: StoreName, request: RunRequest, host: HostOptions) -> Run[Any]:
     async with Engine(store) as engine:
         return await engine.run(request, host)
-
-
-def _refuse_unknown(keywords: Mapping[str, object]) -> None:
-    if keywords:
-        name = min(keywords)
-        raise ConfigError(f"There is no option {name!r}. {did_you_mean(name, _OPTIONS)}")

@@ -14,6 +14,7 @@ from coterie._executors.question import InputHandler
 from coterie._fingerprint import ChangeFinder
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.jsonvalue import to_jsonable
+from coterie._foundation.names import did_you_mean
 from coterie._foundation.redaction import (
     redact,
     redact_value,
@@ -21,6 +22,7 @@ from coterie._foundation.redaction import (
     register_pasted,
     same_but_for_secrets,
 )
+from coterie._runtime.labels import check_labels
 from coterie._runtime.optional_task import default_task
 from coterie._store import InboxMessage
 from coterie._team.member import Member, check_member, title_of
@@ -34,6 +36,23 @@ from coterie._types.model import ModelChoice, check_model_choice
 from coterie._types.record import RunRecord
 
 MAX_ID = 200
+# The keywords of `coterie.run` that a `RunRequest` takes.
+_OPTIONS = (
+    "model",
+    "id",
+    "values",
+    "history",
+    "budget",
+    "answers",
+    "reuse",
+    "fork",
+    "chat",
+    "owner",
+    "account",
+    "tags",
+    "deps",
+    "allow_changes",
+)
 
 
 class RunRequest:
@@ -70,6 +89,9 @@ class RunRequest:
         check_option("task", _check_json, task)
         _check_name("id", id)
         _check_name("chat", chat)
+        check_labels(owner, account, tags)
+        if not isinstance(allow_changes, bool):
+            raise ConfigError(f"allow_changes is True or False, not {allow_changes!r:.60}.")
         if reuse != "last":
             _check_name("reuse", reuse)
         if answers is not None and not isinstance(answers, Mapping):
@@ -101,9 +123,22 @@ class RunRequest:
         self.chat = chat
         self.owner = owner
         self.account = account
-        self.tags = tags
+        self.tags = None if tags is None else dict(tags)
         self.deps = deps
         self.allow_changes = allow_changes
+
+    @classmethod
+    def from_arguments(cls, arguments: Mapping[str, Any]) -> RunRequest:
+        """Return the request in the `locals()` of a public function that takes the keywords of `run`.
+
+        Those functions spell their keywords out for editors and type checkers. This passes them all on.
+        """
+        if arguments["unknown"]:
+            name = min(arguments["unknown"])
+            known = [name for name in arguments if name not in ("self", "unknown")]
+            raise ConfigError(f"There is no option {name!r}. {did_you_mean(name, known)}")
+        options = {name: arguments[name] for name in _OPTIONS}
+        return cls(arguments["team"], arguments["task"], **options)
 
     def check_same_work(self, started: RunStarted) -> None:
         """Raise `ConfigError` if the run that already has this id was begun for other work."""
