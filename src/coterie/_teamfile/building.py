@@ -29,7 +29,9 @@ from coterie._tools.files import Files
 from coterie._tools.mcp import MCP
 from coterie._tools.mcp_secrets import private_words
 from coterie._types.budget import Budget
+from coterie._types.function import inspect_function
 from coterie._types.model import Model, ModelChoice
+from coterie._types.tool import tool
 
 
 class ToolsetKind(NamedTuple):
@@ -233,14 +235,19 @@ class TeamBuilder:
     def tool(self, node: YamlNode) -> Any:
         """Return the tool that a node stands for: a set of tools, Python, an agent, or a built-in's name."""
         if isinstance(node.content, dict):
-            toolsets = node.as_fields("A set of tools", TOOLSETS)
+            toolsets = node.as_fields("A set of tools", [*TOOLSETS, "team"])
             if len(toolsets) == 1:
                 ((kind, fields),) = toolsets.items()
+                if kind == "team":
+                    return self._team_tool(fields)
                 return self._toolset(kind, fields)
 
         written = node.content if isinstance(node.content, str) else ""
         if is_reference(written) or matching_names(written, self._agent_nodes):
-            return self._agent_or_python(node)
+            found = self._agent_or_python(node)
+            if is_stand_in(found) and inspect_function(found).takes_context:
+                return tool(found, team=True)  # Only running its file would show whether it has the flag.
+            return found
         built_in = match_name(written, BUILT_IN_TOOL_NAMES)
         if built_in is not None:
             return built_in
@@ -248,6 +255,14 @@ class TeamBuilder:
             f"{node.as_data()!r:.60} is not a tool. Name a function as file.py:name, or another agent; or "
             "state, bus or memory; or write `files: FOLDER` or `mcp: COMMAND`, with any fields beneath it."
         )
+
+    def _team_tool(self, node: YamlNode) -> Any:
+        """Return the function that `team: file.py:name` refers to, with the flag `team=True`."""
+        function = self._code.find_at(node)
+        try:
+            return tool(function, team=True)
+        except ConfigError as error:
+            raise node.error(error.message) from None
 
     def _toolset(self, kind: str, node: YamlNode) -> Toolset:
         spec_class, shorthand_field = TOOLSETS[kind]
