@@ -38,7 +38,7 @@ async def shared_account(store, calls):
 def reserve(store, lease, own, shared=None, path="a/model#1"):
     counted = Counted(calls=True, tokens=False, dollars=False)
     estimate = CallEstimate(ScriptedModel(), path, (), counted, max_input=0, max_output=10, min_output=10)
-    return Budgets(own, shared, Servers(store), lease).reserve(estimate)
+    return Budgets(own, [shared] if shared else [], Servers(store), lease).reserve(estimate)
 
 
 async def make_a_call(store, lease, *accounts):

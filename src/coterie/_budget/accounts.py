@@ -1,7 +1,7 @@
 """The accounts in which a model call reserves.
 
-A run has an account of its own, in memory, which also holds its members' caps. It may also spend from a
-shared account, such as its batch's. That one is kept in the store, so that it binds every process.
+A run has an account of its own, in memory, which also holds its members' caps. It may also spend from
+shared accounts: its batch's, and a named one. Those are kept in the store, so that they bind every process.
 """
 
 from __future__ import annotations
@@ -11,9 +11,9 @@ import random
 from abc import ABC, abstractmethod
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Self
+from typing import NamedTuple, Self
 
-from coterie._budget.estimate import CallEstimate, OverrunTracker
+from coterie._budget.estimate import CallEstimate, Estimate, OverrunTracker
 from coterie._budget.ledger import ROOT_PATH, Cap, Hold, Ledger, Shortfall, WorstCase
 from coterie._foundation.errors import ConfigError, StoreError
 from coterie._foundation.usage import Usage
@@ -21,10 +21,8 @@ from coterie._store import Lease, Store
 from coterie._store.accounts import Accounts, Balance
 from coterie._store.records import FORMAT_VERSION
 from coterie._store.servers import read_excess
+from coterie._types.accounts import Period
 from coterie._types.budget import Budget, Limit, overlay_budget, require_budget
-
-if TYPE_CHECKING:
-    from coterie._budget.reservation import Reservation
 
 # A run with no budget pauses at this one, so that a loop cannot spend without end.
 DEFAULT_BUDGET = Budget.model_construct(calls=500)
@@ -32,6 +30,16 @@ DEFAULT_BUDGET = Budget.model_construct(calls=500)
 # A call that waits for the holds of other processes looks again after about this many seconds.
 _POLL_INTERVAL = 0.06
 _jitter = random.Random()
+
+
+class Settlement(NamedTuple):
+    """How a call that held room has ended. The fields are as in `Reservation`."""
+
+    lease: Lease
+    path: str
+    used: Usage
+    is_recorded: bool
+    is_lost: bool = False
 
 
 class Account(ABC):
@@ -42,11 +50,11 @@ class Account(ABC):
         self._ledger = ledger
 
     @abstractmethod
-    async def hold(self, worst_case: WorstCase, estimate: CallEstimate, lease: Lease) -> Hold:
+    async def hold(self, worst_case: WorstCase, estimate: Estimate, lease: Lease) -> Hold:
         """Set room aside for a call of the run that `lease` holds. Raises `Shortfall` if there is none."""
 
     @abstractmethod
-    def settle(self, hold: Hold, reservation: Reservation) -> None:
+    def settle(self, hold: Hold, settlement: Settlement) -> None:
         """Replace a hold with what its call used."""
 
     def shortfall(self, cap: Cap, worst_case: WorstCase) -> Shortfall:
@@ -67,11 +75,11 @@ class RunAccount(Account):
         """Count a call that this process did not make: a recorded one, or a reused one."""
         self._ledger.charge(path, usage, reused=reused)
 
-    async def hold(self, worst_case: WorstCase, estimate: CallEstimate, lease: Lease) -> Hold:
+    async def hold(self, worst_case: WorstCase, estimate: Estimate, lease: Lease) -> Hold:
         return await self._ledger.hold(self._limits + estimate.member_limits, worst_case)
 
-    def settle(self, hold: Hold, reservation: Reservation) -> None:
-        self._ledger.settle(hold, reservation.used, is_lost=reservation.is_lost)
+    def settle(self, hold: Hold, settlement: Settlement) -> None:
+        self._ledger.settle(hold, settlement.used, is_lost=settlement.is_lost)
 
 
 @dataclass(slots=True, eq=False)
@@ -79,7 +87,7 @@ class _Claim:
     """A call that asks for room, and the answer once it has one."""
 
     hold: Hold
-    estimate: CallEstimate
+    estimate: Estimate
     lease: Lease
     is_granted: bool = False
     refusal: Shortfall | ConfigError | StoreError | None = None
@@ -90,7 +98,7 @@ class _Claim:
 
 
 class SharedAccount(Account):
-    """A named account in a store. Get one from `open`.
+    """An account in a store. Get a batch's from `open`. `NamedAccount` is the kind that users name.
 
     Attributes:
         name: Its name, which its runs record as `RunStarted.batch`.
@@ -104,6 +112,9 @@ class SharedAccount(Account):
         self.name = name
         self.spent = Usage()
         self.first_shortfall: Shortfall | None = None
+        self._key = name
+        self._title = f"Batch {name}"
+        self._period: Period | None = None
         self._store = store
         self._tables = Accounts(store.database)
         self._unsaved_caps = new_caps
@@ -133,7 +144,7 @@ class SharedAccount(Account):
         """Bring `budget` and `spent` up to date with the store, and return `spent`."""
         balance = await self._store.submit(self._read_balance)
         self._use_caps(balance.caps)
-        self.spent = balance.spent
+        self.spent = balance.usage
         return self.spent
 
     async def save_caps(self) -> None:
@@ -141,7 +152,7 @@ class SharedAccount(Account):
         if self._unsaved_caps:
             await self._store.submit(self._write_caps)
 
-    async def hold(self, worst_case: WorstCase, estimate: CallEstimate, lease: Lease) -> Hold:
+    async def hold(self, worst_case: WorstCase, estimate: Estimate, lease: Lease) -> Hold:
         claim = _Claim(Hold((), worst_case), estimate, lease)
         self._claims.append(claim)
         try:
@@ -157,11 +168,11 @@ class SharedAccount(Account):
             raise claim.refusal
         return claim.hold
 
-    def settle(self, hold: Hold, reservation: Reservation) -> None:
+    def settle(self, hold: Hold, settlement: Settlement) -> None:
         # The store settles a recorded call when the run commits how it ended.
-        if hold.limits and not reservation.is_recorded:
-            self._give_back(reservation.lease, reservation.estimate.path)
-        self._ledger.charge(ROOT_PATH, reservation.used)
+        if hold.limits and not settlement.is_recorded:
+            self._give_back(settlement.lease, settlement.path)
+        self._ledger.charge(ROOT_PATH, settlement.used)
         self._call_ended.set()
 
     def shortfall(self, cap: Cap, worst_case: WorstCase) -> Shortfall:
@@ -201,25 +212,25 @@ class SharedAccount(Account):
         # A transaction for writing first migrates a store that has no accounts yet.
         is_migrated = database.stored_format() == FORMAT_VERSION
         with database.reading() if is_migrated else database.transaction():
-            return self._tables.lock_balance(self.name)
+            return self._tables.lock_balance(self._key)
 
     def _write_caps(self) -> None:
         if self._unsaved_caps is None:
             return
         with self._store.database.transaction():
-            self._tables.add(self.name)
-            self._use_caps(self._tables.lock_balance(self.name).caps)
-            self._tables.set_caps(self.name, str(self.budget))
+            self._tables.add(self._key)
+            self._use_caps(self._tables.lock_balance(self._key).caps)
+            self._tables.set_caps(self._key, str(self.budget))
         self._unsaved_caps = None
 
     def _delete_hold(self, lease: Lease, path: str) -> None:
         with self._store.database.transaction():
-            self._tables.give_back(lease, path)
+            self._tables.give_back(self._key, lease, path)
 
     def _answer(self, claims: list[_Claim]) -> None:
         """Grant or refuse these claims in order, up to the first that has to wait."""
         claims = [claim for claim in claims if not claim.is_answered]
-        if self._tables.caps(self.name) is None:  # With no caps, there is nothing to lock or write.
+        if self._tables.caps(self._key) is None:  # With no caps, there is nothing to lock or write.
             for claim in claims:
                 claim.hold.max_output = claim.hold.worst_case.max_output
                 claim.hold.usage = claim.hold.worst_case.usage(claim.hold.max_output)
@@ -234,9 +245,10 @@ class SharedAccount(Account):
         with self._store.database.transaction():
             if is_second_try:
                 for draft in drafts:
-                    self._tables.give_back(draft.lease, draft.estimate.path)
-            balance = self._tables.lock_balance(self.name)
+                    self._tables.give_back(self._key, draft.lease, draft.estimate.path)
+            balance = self._tables.lock_balance(self._key)
             self._use_caps(balance.caps)
+            self._period = balance.period
             ledger = Ledger.from_totals(balance.spent, balance.held)
             for draft in drafts:
                 if ledger.has_holds and self._must_go_alone(draft.estimate):
@@ -250,9 +262,11 @@ class SharedAccount(Account):
             claim.refusal = draft.refusal
             claim.is_granted = draft.is_granted
 
-    def _must_go_alone(self, estimate: CallEstimate) -> bool:
+    def _must_go_alone(self, estimate: Estimate) -> bool:
         """Return whether a call is to an unknown server, to which another process may be making the first."""
-        if not (estimate.server and self.budget and self.budget.dollars):
+        if not (
+            isinstance(estimate, CallEstimate) and estimate.server and self.budget and self.budget.dollars
+        ):
             return False
         return read_excess(self._store.database, estimate.server) is None
 
@@ -262,11 +276,12 @@ class SharedAccount(Account):
         if not self._tables.is_current(lease):
             claim.refusal = StoreError(f"Run {lease.id} was taken over or removed by another process.")
             return
-        if self.budget.dollars and not claim.hold.worst_case.input_cost and not claim.estimate.is_priced:
-            label = claim.estimate.provider.label
+        estimate = claim.estimate
+        may_lack_price = self.budget.dollars and not claim.hold.worst_case.input_cost
+        if may_lack_price and isinstance(estimate, CallEstimate) and not estimate.is_priced:
             claim.refusal = ConfigError(
-                f"Batch {self.name} is capped in dollars, and the price of {label} is not known. "
-                "Give the model a `price`."
+                f"{self._title} is capped in dollars, and the price of {estimate.provider.label} is not "
+                "known. Give the model a `price`."
             )
             return
         claim.hold.limits = ((ROOT_PATH, self.budget),)
@@ -275,4 +290,4 @@ class SharedAccount(Account):
         except Shortfall as shortfall:
             claim.refusal = shortfall
         if claim.is_granted:
-            self._tables.grant(self.name, lease, claim.estimate.path, claim.hold.usage)
+            self._tables.put_hold(self._key, lease, estimate.path, claim.hold.usage, is_sent=False)

@@ -110,6 +110,16 @@ class CallEstimate(NamedTuple):
         return cost_of(self.provider, usage) or 0.0
 
 
+class PriceEstimate(NamedTuple):
+    """A call of a tool that has a price."""
+
+    path: str
+    member_limits: tuple[Limit, ...]
+
+
+Estimate = CallEstimate | PriceEstimate
+
+
 def max_output_tokens(request: Request, provider: Provider) -> int:
     """Return the cap on output that a request is sent with, if no budget lowers it."""
     return max(request.max_tokens or provider.default_max_tokens, provider.min_output_tokens)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import asyncio
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from coterie._foundation.usage import Usage
+from coterie._types.accounts import ACCOUNT_CAP_WORDS, Period
 from coterie._types.budget import Budget, Limit, format_amount
 
 # A cap is known by the path of the member that it applies to. The cap on everything has the empty path.
@@ -53,11 +54,17 @@ class WorstCase:
     input_tokens: int = 0
     input_cost: float = 0.0
     cost_per_output_token: float = 0.0
+    calls: int = 1
+
+    @classmethod
+    def of_price(cls, dollars: float) -> WorstCase:
+        """Return what a call of a tool uses: exactly its price, and no model call."""
+        return cls(max_output=0, min_output=0, input_cost=dollars, calls=0)
 
     def usage(self, output_tokens: int) -> Usage:
         """Return what the call can use if its output is capped at `output_tokens`."""
         cost = self.input_cost + output_tokens * self.cost_per_output_token
-        return Usage(1, self.input_tokens, output_tokens, cost, estimated=True)
+        return Usage(self.calls, self.input_tokens, output_tokens, cost, estimated=self.calls > 0)
 
 
 class Cap(NamedTuple):
@@ -93,17 +100,28 @@ class Shortfall(Exception):
     estimated: bool
     is_shared: bool = False  # The cap belongs to an account that many runs share.
     is_outage: bool = False  # The cap is a member's, and had room but for attempts that gave no reply.
+    account: str = ""  # The name of that account, unless it is a batch's.
+    period: Period | None = None  # The account's present period, if it has periods.
 
     def __str__(self) -> str:
         used = format_amount(self.unit, self.used).split()[0]
         cap = format_amount(self.unit, self.cap)
-        if self.is_shared:
+        if self.period:
+            cap += f" a {self.period.per}"
+        elif self.is_shared and not self.account:
             cap = SHARED_CAP_WORDS + cap
         if self.unit == "calls":
             return f"{used} of {cap} used, and the next call needs one more"
         caveat = " (counting unfinished calls at their worst)" if self.estimated else ""
         needed = format_amount(self.unit, self.needed)
         return f"{used} of {cap} used{caveat}, and the next call needs up to {needed}"
+
+    def describe(self, path: str) -> str:
+        """Return what a run needs, whose call at `path` had no room."""
+        if not self.account:
+            return f"{self}, at {path}."
+        renewal = self.period.describe_end() if self.period else "Its caps are for all time."
+        return f"{ACCOUNT_CAP_WORDS}{self.account!r} has no room: {self}, at {path}. {renewal}"
 
     @property
     def suggested_budget(self) -> str:
@@ -128,6 +146,7 @@ class Ledger:
         self._counts_rejections = counts_rejections
         self._spent: defaultdict[str, Totals] = defaultdict(Totals)
         self._held: defaultdict[str, Totals] = defaultdict(Totals)
+        self._hold_counts = Counter[str]()
         # The part of each member's spending that went on attempts which gave no reply.
         self._lost: dict[str, Usage] = {}
         self._waiting: dict[asyncio.Future[None], Hold] = {}
@@ -137,7 +156,7 @@ class Ledger:
         """Return a ledger for one cap, whose totals are kept somewhere else."""
         ledger = cls()
         ledger._spent[ROOT_PATH] = Totals.of(spent)
-        if held.calls:
+        if held.calls or held.cost:
             ledger._held[ROOT_PATH] = Totals.of(held)
         return ledger
 
@@ -184,7 +203,8 @@ class Ledger:
             if is_lost and path != ROOT_PATH:
                 self._lost[path] = self._lost.get(path, Usage()) + used
             self._held[path].subtract(hold.usage)
-            if not self._held[path].calls:
+            self._hold_counts[path] -= 1
+            if not self._hold_counts[path]:
                 del self._held[path]
         self._admit_waiting()
 
@@ -217,6 +237,7 @@ class Ledger:
             hold.usage = worst_case.usage(hold.max_output)
             for path in {path for path, _ in hold.limits}:
                 self._held[path].add(hold.usage)
+                self._hold_counts[path] += 1
         return blocked_at
 
     def shortfall(self, cap: Cap, worst_case: WorstCase) -> Shortfall:
@@ -272,12 +293,12 @@ def _room(
 ) -> tuple[float, str]:
     """Return how many output tokens one more call can have, and the unit of the cap that decides it.
 
-    The number is negative if even the call's input does not fit.
+    The number is negative if even the call's input does not fit. Only dollars limit a tool's price.
     """
-    if budget.calls is not None and spent.calls + held.calls >= budget.calls:
+    if budget.calls is not None and worst_case.calls and spent.calls + held.calls >= budget.calls:
         return -1, "calls"
     room: tuple[float, str] = (math.inf, "")
-    if budget.tokens is not None:
+    if budget.tokens is not None and worst_case.calls:
         room = (budget.tokens - spent.tokens - held.tokens - worst_case.input_tokens, "tokens")
     if budget.dollars is not None:
         dollars_left = budget.dollars - (spent.dollars + held.dollars) - worst_case.input_cost + _ROUNDING

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Self
 
-from coterie._budget.accounts import Account, RunAccount, SharedAccount
+from coterie._budget.accounts import Account, RunAccount, Settlement, SharedAccount
 from coterie._budget.estimate import NO_OVERRUN, CallEstimate, Counted, Overrun
 from coterie._budget.ledger import Hold, Shortfall, WorstCase
 from coterie._budget.servers import Servers
@@ -143,17 +143,23 @@ class Reservation:
         return overruns
 
     def _settle(self) -> None:
+        settlement = Settlement(self.lease, self.estimate.path, self.used, self.is_recorded, self.is_lost)
         for account, hold in zip(self._accounts, self._holds, strict=False):
-            account.settle(hold, self)
+            account.settle(hold, settlement)
 
 
 class Budgets:
-    """All the accounts that one run's calls are paid from, with the run's own account first."""
+    """All the accounts that one run's calls are paid from: the run's own, its batch's and its named one.
 
-    def __init__(self, own: RunAccount, shared: SharedAccount | None, servers: Servers, lease: Lease) -> None:
+    Every call reserves in them in that order, so no two calls can each wait for room that the other holds.
+    """
+
+    def __init__(
+        self, own: RunAccount, shared: Sequence[SharedAccount], servers: Servers, lease: Lease
+    ) -> None:
         self.own = own
-        self.accounts: Sequence[Account] = [own, shared] if shared else [own]
-        self.is_shared = shared is not None
+        self.accounts: Sequence[Account] = [own, *shared]
+        self.is_shared = bool(shared)
         self.servers = servers
         self.lease = lease
 

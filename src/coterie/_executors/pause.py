@@ -11,6 +11,7 @@ from enum import Enum, auto
 
 from coterie._budget.ledger import SHARED_CAP_WORDS, Shortfall
 from coterie._journal.clock import Clock, Stopwatch
+from coterie._types.accounts import is_short_in_account
 from coterie._types.effects import Timer
 from coterie._types.events import Question, RunEnded, Status
 
@@ -31,7 +32,9 @@ class StopReason(Enum):
     OWN_BUDGET = auto()
     """Its own budget is used up."""
     SHARED_BUDGET = auto()
-    """The budget that it shares with other runs is used up."""
+    """The budget that it shares with the other runs of its batch is used up."""
+    ACCOUNT_BUDGET = auto()
+    """Its named account has no room."""
     CANCELLED = auto()
     SUSPENDED = auto()
     """Its server is stopping. To suspend a run, cancel its task with this as the message."""
@@ -47,6 +50,7 @@ _STATUS_AFTER: dict[StopReason, Status] = {
     StopReason.SUSPENDED: "waiting",
     StopReason.OWN_BUDGET: "out_of_budget",
     StopReason.SHARED_BUDGET: "out_of_budget",
+    StopReason.ACCOUNT_BUDGET: "out_of_budget",
     StopReason.CANCELLED: "cancelled",
 }
 
@@ -89,11 +93,21 @@ def stop_reason(ended: RunEnded | None) -> StopReason | None:
     if ended.status == "cancelled":
         return StopReason.CANCELLED
     if ended.status == "out_of_budget":
+        if is_short_in_account(ended.needs):
+            return StopReason.ACCOUNT_BUDGET
         is_shared = SHARED_CAP_WORDS in (ended.needs or "")
         return StopReason.SHARED_BUDGET if is_shared else StopReason.OWN_BUDGET
     if ended.needs == SUSPENDED_TEXT:
         return StopReason.SUSPENDED
     return StopReason.QUESTION if ended.wake is None else StopReason.TIMER
+
+
+def _pause_for_money(shortfall: Shortfall, path: str) -> Pause:
+    needs = shortfall.describe(path)
+    if shortfall.account:
+        return Pause(StopReason.ACCOUNT_BUDGET, needs)  # No budget that the run could be given would help.
+    reason = StopReason.SHARED_BUDGET if shortfall.is_shared else StopReason.OWN_BUDGET
+    return Pause(reason, needs, shortfall.suggested_budget)
 
 
 # What keeps an effect from ending soon by itself: a person, a budget or the clock.
@@ -174,8 +188,7 @@ class Blockers:
         for path in pending_paths:
             blocker = self._blockers[path]
             if isinstance(blocker, Shortfall):
-                reason = StopReason.SHARED_BUDGET if blocker.is_shared else StopReason.OWN_BUDGET
-                return Pause(reason, f"{blocker}, at {path}.", blocker.suggested_budget)
+                return _pause_for_money(blocker, path)
             if isinstance(blocker, Question):
                 has_question = True
             elif not blocker.running:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack, suppress
 from typing import Any
 
-from coterie._budget.accounts import RunAccount
+from coterie._budget.accounts import RunAccount, SharedAccount
 from coterie._budget.estimate import OverrunTracker
 from coterie._budget.ledger import ROOT_PATH
 from coterie._budget.reservation import Budgets
@@ -56,6 +56,7 @@ class Session:
         accounts: SharedAccounts,
     ) -> None:
         self._accounts = accounts
+        self._shared_accounts: list[SharedAccount] = []
         self._request = request
         self._host = host
         self._store = store
@@ -121,15 +122,14 @@ class Session:
         return run
 
     async def _prepare(self, record: RunRecord, budget: Budget | None) -> PreparedTeam:
-        """Check the team, and bind the run to the account that it records, whoever hosts it now."""
-        account = await self._accounts.of(record.started)
-        self._host = self._host._replace(account=account)
+        """Check the team, and bind the run to the accounts that it records, whoever hosts it now."""
+        self._shared_accounts = await self._accounts.of(record.started)
         team = self._models.prepare(self._request.team, self._request.task, self._request.model, record)
-        team.check_models(budget, account.budget if account else None)
+        team.check_models(budget, *[account.budget for account in self._shared_accounts])
         return team
 
     def _budgets(self, recording: Recording, budget: Budget | None, lease: Lease) -> Budgets:
-        return Budgets(_account_for(recording, budget), self._host.account, self._accounts.servers, lease)
+        return Budgets(_account_for(recording, budget), self._shared_accounts, self._accounts.servers, lease)
 
     def _open_journal(self, record: RunRecord, lease: Lease | None) -> JournalWriter:
         stored_events = len(record.events) if lease else 0

@@ -10,7 +10,7 @@ adds to events have defaults that describe a run of format 1. `defaults` says ho
 
 from __future__ import annotations
 
-from coterie._store import accounts, batches, shared_steps
+from coterie._store import account_tables, batches, shared_steps
 from coterie._store.database import Database
 from coterie._store.records import FORMAT_VERSION
 
@@ -19,7 +19,7 @@ def migrate(database: Database) -> None:
     """Bring a store up to date. The caller has begun a transaction, and keeps other migrations out."""
     if database.stored_format() == FORMAT_VERSION:
         return
-    accounts.migrate(database)
+    account_tables.migrate(database)
     batches.migrate(database)
     shared_steps.migrate(database)
     database.rows("ALTER TABLE events ADD COLUMN checksum integer")

@@ -9,7 +9,7 @@ from typing import Any
 
 from coterie._foundation.errors import StoreError
 from coterie._foundation.usage import Usage
-from coterie._store.accounts import Accounts
+from coterie._store.accounts import Accounts, account_keys
 from coterie._store.batches import Batches
 from coterie._store.codec import Unpacker, reachable
 from coterie._store.damage import DAMAGE_ERRORS, check_rows, checksum
@@ -22,8 +22,8 @@ _FIRST_EPOCH = 1
 _LAST_CODE_POINT = "\U0010ffff"
 
 _INSERT_RUN = """
-INSERT INTO runs (id, team, task, epoch, holder, status, started, account)
-VALUES (?, ?, ?, ?, ?, 'running', ?, ?) ON CONFLICT DO NOTHING
+INSERT INTO runs (id, team, task, epoch, holder, status, started, batch, account)
+VALUES (?, ?, ?, ?, ?, 'running', ?, ?, ?) ON CONFLICT DO NOTHING
 """
 _UPDATE_TOTALS = """
 UPDATE runs SET updated = ?, calls = ?, input_tokens = ?, output_tokens = ?, cost = ?
@@ -59,26 +59,27 @@ class Runs:
         self._token = database.holder_token
         self._held_epochs = database.held_epochs
         self._accounts = Accounts(database)
-        # The account that each run that we hold spends from, if it has one.
-        self._account_names: dict[Lease, str] = {}
+        # The keys of the accounts that each run that we hold spends from, if it has any.
+        self._account_keys: dict[Lease, list[str]] = {}
 
     # Holding a run
 
     def create(self, id: str, team: str, task: str, first: Commit) -> Lease | None:
         """Add a run with its first events, and hold it. Return None if the id is taken."""
         database = self._database
-        account = _account_named_in(first)
+        batch, account = _accounts_named_in(first)
         database.announce_holder()
         with database.transaction():
             holding = (_FIRST_EPOCH, self._token)
-            number = database.insert(_INSERT_RUN, id, team, task, *holding, first.at, account, key="number")
+            row = (id, team, task, *holding, first.at, batch, account)
+            number = database.insert(_INSERT_RUN, *row, key="number")
             if number is None:
                 return None
             lease = Lease(id, number, _FIRST_EPOCH)
-            if account:
-                self._accounts.add(account)
+            if batch:
+                self._accounts.add(batch)
             self._write([(lease, first)])
-        self._note_held(lease, account)
+        self._note_held(lease, account_keys(batch, account))
         return lease
 
     def acquire(self, id: str, ticket: float | None) -> Lease:
@@ -87,11 +88,11 @@ class Runs:
         database.announce_holder()
         with database.transaction():
             rows = database.rows(
-                f"SELECT number, epoch, holder, account FROM runs WHERE id = ? {database.LOCKING}", id
+                f"SELECT number, epoch, holder, batch, account FROM runs WHERE id = ? {database.LOCKING}", id
             )
             if not rows:
                 raise StoreError(f"Run {id} is no longer in {database.name}.")
-            number, epoch, holder, account = rows[0]
+            number, epoch, holder, batch, account = rows[0]
 
             if ticket is None:
                 may_take = not self._is_held(id, holder, database.is_alive)
@@ -107,21 +108,21 @@ class Runs:
             database.rows(
                 "UPDATE runs SET epoch = ?, holder = ? WHERE number = ?", lease.epoch, self._token, number
             )
-            if account:
-                self._accounts.drop_unsent_holds(number)
-        self._note_held(lease, account)
+            keys = account_keys(batch, account)
+            self._accounts.drop_unsent_holds(keys, number)
+        self._note_held(lease, keys)
         return lease
 
-    def _note_held(self, lease: Lease, account: str | None) -> None:
+    def _note_held(self, lease: Lease, keys: list[str]) -> None:
         self._held_epochs[lease.id] = lease.epoch
-        if account:
-            self._account_names[lease] = account
+        if keys:
+            self._account_keys[lease] = keys
 
     def release(self, lease: Lease) -> None:
         """Stop holding a run. Nothing changes if it has been taken again since the lease was granted."""
         if self._held_epochs.get(lease.id) == lease.epoch:
             del self._held_epochs[lease.id]
-        self._account_names.pop(lease, None)
+        self._account_keys.pop(lease, None)
         is_ours = "number = ? AND epoch = ? AND holder = ?"
         values = (lease.number, lease.epoch, self._token)
         # A run's last commit has usually cleared the holder, and looking is cheaper than a transaction.
@@ -158,7 +159,7 @@ class Runs:
         handled_messages: list[int] = []
         blobs: list[tuple[str, str]] = []
         events: list[tuple[int, int, str, str, int]] = []
-        shared_spending: list[tuple[str, Lease, Commit]] = []
+        shared_spending: list[tuple[list[str], Lease, list[tuple[int, str, str]]]] = []
         for lease, commit in commits:
             if not self._update_summary(lease, commit):
                 errors.append(StoreError(f"Run {lease.id} was taken over or removed by another process."))
@@ -167,12 +168,12 @@ class Runs:
             handled_messages += commit.handled_messages
             blobs += commit.blobs
             events += [(lease.number, *row, checksum(lease.number, *row)) for row in commit.rows]
-            if lease in self._account_names:
-                shared_spending.append((self._account_names[lease], lease, commit))
+            if lease in self._account_keys:
+                shared_spending.append((self._account_keys[lease], lease, commit.rows))
 
         database = self._database
-        for account, lease, commit in shared_spending:
-            self._accounts.follow_events(account, lease, commit.rows)
+        if shared_spending:
+            self._accounts.follow_commits(shared_spending)
         if handled_messages:
             database.inbox.delete(handled_messages)
         # Blobs go in sorted order, or two writers of the same blobs could each wait for the other.
@@ -324,11 +325,11 @@ def _has_end(events: Sequence[Event]) -> bool:
     return any(event.type == "run_ended" for event in reversed(events))
 
 
-def _account_named_in(first: Commit) -> str | None:
-    """Return the account that a new run's first event names, if it names one."""
+def _accounts_named_in(first: Commit) -> tuple[str | None, str | None]:
+    """Return the batch and the account that a new run's first event names."""
     for _, event_type, data in first.rows[:1]:
-        if "batch" in json.loads(data):
+        if json.loads(data).keys() & {"batch", "account"}:
             started = Unpacker(dict(first.blobs).__getitem__).unpack(event_type, data)
             if started.type == "run_started":
-                return started.batch
-    return None
+                return started.batch or None, started.account or None
+    return None, None

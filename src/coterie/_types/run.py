@@ -11,6 +11,7 @@ from typing_extensions import TypeVar
 from coterie._foundation.errors import Unfinished
 from coterie._foundation.jsonvalue import as_text
 from coterie._foundation.usage import Usage
+from coterie._types.accounts import is_short_in_account
 from coterie._types.events import Question, Status
 from coterie._types.handed import carry_what_was_handed
 from coterie._types.messages import Message, Transcript, append_turn
@@ -144,6 +145,9 @@ class Run(Generic[T]):
 
     def _how_to_continue(self) -> str:
         again = f"run it again with id={self.id!r}"
+        if is_short_in_account(self.needs):
+            raising = f"`await runner.set_budget({self._record.started.account!r}, ...)`"
+            return f"To go on, {again} once the account has room. {raising} raises its caps."
         if self.status == "out_of_budget":
             return f"To go on, {again} and a larger total, such as budget={self._record.suggested_budget!r}."
         if self.status == "waiting" and self.questions:
