@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from coterie import Agent, Context, OutputError, Pipeline, run
+from coterie import Agent, Context, OutputError, Pipeline, run, tool
 from coterie.testing import ScriptedModel, call, cut
 from tests.agent.scripted import Verdict, add, run_scripted
 from tests.support.journals import notes
@@ -52,6 +52,7 @@ async def test_a_cut_tool_call_never_runs(server):
 
 
 async def test_typed_output_tools_and_delegation_work_together(server):
+    @tool(team=True)
     async def ask_legal(ctx: Context, question: str) -> str:
         return await ctx.run(Agent("legal"), question)
 

@@ -10,7 +10,7 @@ from typing import get_args
 import pytest
 from pydantic import BaseModel
 
-from coterie import MCP, Agent, Context, CoterieError, Memory, batch, load, replay, run
+from coterie import MCP, Agent, Context, CoterieError, Memory, batch, load, replay, run, tool
 from coterie._foundation.redaction import redact, redact_error, register_environment
 from coterie._store import open_store
 from coterie._types.events import Event
@@ -65,6 +65,7 @@ async def test_a_password_in_a_tools_error_or_result_is_neither_stored_nor_sent(
     def settings():
         return {"password": value}
 
+    @tool(team=True)
     async def in_team_code(ctx: Context):
         raise ValueError(f"refused {value}")
 

@@ -128,7 +128,9 @@ async def test_a_run_that_pauses_after_a_handoff_sends_what_an_unbroken_one_woul
             for request in model.requests
         ]
 
-    pausing, straight = (Swarm(a, Agent("b", tools=[tool(each, name="order")])) for each in (asks, knows))
+    pausing, straight = (
+        Swarm(a, Agent("b", tools=[tool(each, name="order", team=True)])) for each in (asks, knows)
+    )
     resumed = script()
     unbroken = script()
     [question] = (await run(pausing, "Refund it.", model=resumed, id="r")).questions

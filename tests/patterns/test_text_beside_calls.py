@@ -2,7 +2,7 @@
 
 import pytest
 
-from coterie import Agent, Context, Finish, Supervisor, Swarm, replay, run
+from coterie import Agent, Context, Finish, Supervisor, Swarm, replay, run, tool
 from tests.support.model_server import Say, prompt
 
 APPROVED = "Refund approved, ref R-17."
@@ -51,6 +51,7 @@ async def test_text_beside_forward_goes_before_the_result(server, beside, output
 
 
 async def test_a_tools_own_output_is_left_as_it_is_and_a_warning_has_the_text(server):
+    @tool(team=True)
     async def close(ctx: Context) -> Finish:
         return Finish("closed")
 

@@ -38,6 +38,7 @@ def forms_of(work):
     async def awaited():
         return work()
 
+    @tool(team=True)
     async def in_a_team(ctx: Context):
         return work()
 

@@ -38,7 +38,7 @@ async def test_each_call_has_a_timeout(monkeypatch):
     async def slow():
         await asyncio.sleep(600)
 
-    @tool(timeout=0.01)
+    @tool(timeout=0.01, team=True)
     async def slow_team(ctx: Context):
         await asyncio.sleep(600)
 
@@ -61,6 +61,7 @@ async def test_whatever_a_tool_raises_goes_back_to_the_model(error):
 
 
 async def test_a_result_that_is_not_json_and_an_error_in_team_code_go_back_to_the_model():
+    @tool(team=True)
     async def delegate(ctx: Context):
         raise LookupError("nobody")
 
@@ -104,9 +105,11 @@ async def test_agents_whose_names_look_alike_are_tools_of_their_own_and_a_true_c
 
 
 async def test_a_tool_can_end_its_agents_work_with_an_answer_or_ask_for_a_last_one():
+    @tool(team=True)
     async def settle(ctx: Context) -> Finish:
         return Finish("Settled.")
 
+    @tool(team=True)
     async def stop(ctx: Context) -> Finish:
         return Finish(reason="closing time")
 

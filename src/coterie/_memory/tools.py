@@ -47,10 +47,11 @@ def make_tools(memory: Memory, client: MemoryClient) -> list[Callable[..., Any]]
     async def learn(ctx: Context, key: str, value: str) -> str:
         return await _confirm_write(memory.learn(key, value))
 
-    return [
-        tool(function, name=memory.prefix + function.__name__, description=DESCRIPTIONS[function.__name__])
-        for function in (recall, remember, learn)
-    ]
+    tools: list[Callable[..., Any]] = []
+    for function in (recall, remember, learn):
+        name = function.__name__
+        tools.append(tool(function, name=memory.prefix + name, description=DESCRIPTIONS[name], team=True))
+    return tools
 
 
 def recall_tool_name(memory: Memory) -> str:

@@ -104,11 +104,11 @@ class Delegation:
         delegate.__annotations__ = {"ctx": Context, "member": one_of(*self._members), "task": str}
 
         roster = format_roster(self._members.values())
-        tools: list[Any] = [tool(delegate, description=DELEGATE(roster=roster))]
+        tools: list[Any] = [tool(delegate, description=DELEGATE(roster=roster), team=True)]
         if "forward" in names:
-            tools.append(tool(forward, description=DESCRIPTIONS["forward"]))
+            tools.append(tool(forward, description=DESCRIPTIONS["forward"], team=True))
         if "fetch" in names:
-            tools.append(tool(fetch, description=DESCRIPTIONS["fetch"]))
+            tools.append(tool(fetch, description=DESCRIPTIONS["fetch"], team=True))
         return tools
 
     async def _delegate(self, ctx: Context, name: str, task: str) -> str | Finish:

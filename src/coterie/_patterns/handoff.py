@@ -116,7 +116,7 @@ class SwarmTurn:
         # The targets are known only at run time, so the type of `to` is set here.
         names = [name_of(target) for target in self.targets]
         handoff.__annotations__ = {"ctx": Context, "to": one_of(*names), "note": str}
-        return tool(handoff, description=HANDOFF(roster=format_roster(self.targets)))
+        return tool(handoff, description=HANDOFF(roster=format_roster(self.targets)), team=True)
 
     def hand_off_by_answer(self, target: str) -> None:
         """Take a router's answer as its handoff. A router cannot try again, so being declined stops it."""

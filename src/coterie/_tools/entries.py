@@ -15,18 +15,21 @@ from coterie._team.bus import Bus
 from coterie._team.state import State
 from coterie._team.toolset import Tools, Toolset
 from coterie._tools.sharing import BUS_TOOLS, STATE_TOOLS, TOOLS_BY_NAME
+from coterie._tools.team_tools import check_team_flag
 
 # The names that an entry may be. An agent replaces "memory" with its own `Memory`.
 BUILT_IN_TOOL_NAMES = ("memory", *TOOLS_BY_NAME)
 
 
 def check_tool(entry: Any) -> Any:
-    """Return an entry as it is, or raise ValueError if it stands for no tools."""
+    """Return an entry as it is, or raise ValueError if it cannot be one."""
     if isinstance(entry, str) and entry not in BUILT_IN_TOOL_NAMES:
         hint = did_you_mean(entry, BUILT_IN_TOOL_NAMES)
         raise ValueError(f"{entry!r:.60} is not a function, nor a set of tools. {hint}")
     if not callable(entry) and not isinstance(entry, str | Toolset | State | Bus):
         raise ValueError(f"should be a function, a member or a set of tools, not {entry!r:.60}.")
+    if callable(entry):
+        check_team_flag(entry)
     return entry
 
 

@@ -29,10 +29,11 @@ class Finish:
 
     Example:
         ```python
-        from coterie import Agent, Context, Finish, run_sync
+        from coterie import Agent, Context, Finish, run_sync, tool
         from coterie.testing import ScriptedModel, call
 
 
+        @tool(team=True)
         async def escalate(ctx: Context, problem: str) -> Finish:
             return Finish(f"Passed to a person: {problem}")
 

@@ -110,7 +110,9 @@ def _mail_as_json(mail: Mail) -> dict[str, Any]:
 
 
 def _as_tools(*functions: Callable[..., Any]) -> tuple[Callable[..., Any], ...]:
-    return tuple(tool(function, description=DESCRIPTIONS[function.__name__]) for function in functions)
+    return tuple(
+        tool(function, description=DESCRIPTIONS[function.__name__], team=True) for function in functions
+    )
 
 
 STATE_TOOLS = _as_tools(read_state, write_state, append_state, wait_for_state)
