@@ -270,7 +270,7 @@ LIMITS = {
     "Tokens in a reply": "_types.provider.DEFAULT_MAX_TOKENS",
     "Retries of a call": "_providers.retry.DEFAULT_RETRIES",
     "Requests at once": "_providers.transport.limiter.DEFAULT_CONCURRENCY",
-    "Time for a plain function": "_tools.toolbox.DEFAULT_TIMEOUT",
+    "Time for a plain function": "_tools.invocation.DEFAULT_TIMEOUT",
     "What a model sees": "_types.tool.MAX_CHARS",
     "Rows at once": "_batch.state.MAX_CONCURRENCY",
     "Runs at once": "_server.DEFAULT_CONCURRENCY",

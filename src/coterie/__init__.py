@@ -23,6 +23,7 @@ __all__ = [
     "Finish",
     "Graph",
     "Human",
+    "InputRefused",
     "Member",
     "Memory",
     "Model",
@@ -40,6 +41,7 @@ __all__ = [
     "Supervisor",
     "Swarm",
     "TeamError",
+    "ToolContext",
     "Unfinished",
     "Usage",
     "Vote",
@@ -68,6 +70,7 @@ if TYPE_CHECKING:
         ContextOverflow,
         CoterieError,
         Diverged,
+        InputRefused,
         ModelError,
         ModelRefused,
         OutputError,
@@ -104,6 +107,7 @@ if TYPE_CHECKING:
     from coterie._types.model import Model
     from coterie._types.run import Run
     from coterie._types.tool import tool
+    from coterie._types.tool_context import ToolContext
 else:
     # A name's module is imported on first use. A program therefore loads little more than what it names, and
     # the command can handle Ctrl-C from its first moment.
@@ -125,6 +129,7 @@ else:
         "Finish": "coterie._tools",
         "Graph": "coterie._patterns",
         "Human": "coterie._agent.human",
+        "InputRefused": "coterie._foundation.errors",
         "MCP": "coterie._tools.mcp",
         "Member": "coterie._team.member",
         "Memory": "coterie._memory",
@@ -143,6 +148,7 @@ else:
         "Supervisor": "coterie._patterns",
         "Swarm": "coterie._patterns",
         "TeamError": "coterie._foundation.errors",
+        "ToolContext": "coterie._types.tool_context",
         "Unfinished": "coterie._foundation.errors",
         "Usage": "coterie._foundation.usage",
         "Vote": "coterie._patterns",

@@ -31,7 +31,7 @@ async def test_the_calls_of_one_reply_run_at_once():
 
 
 async def test_each_call_has_a_timeout(monkeypatch):
-    monkeypatch.setattr("coterie._tools.toolbox.DEFAULT_TIMEOUT", 0.02)
+    monkeypatch.setattr("coterie._tools.invocation.DEFAULT_TIMEOUT", 0.02)
     never = threading.Event()
 
     @tool(timeout=0.01)

@@ -17,6 +17,7 @@ from coterie._agent.checks import (
     DRAFT_OF_A_PART,
     JUDGE_VALUE_NAMES,
     REVIEW,
+    REVIEW_INPUT,
     Review,
     run_check,
     values_for_judge,
@@ -25,7 +26,7 @@ from coterie._agent.conversation import COMPACT, Conversation
 from coterie._agent.human import Approver, Human
 from coterie._agent.loop import AgentLoop
 from coterie._agent.output import OutputField, TypedOutput
-from coterie._foundation.errors import ConfigError
+from coterie._foundation.errors import ConfigError, InputRefused
 from coterie._foundation.jsonvalue import as_text
 from coterie._foundation.names import did_you_mean
 from coterie._foundation.spec import FieldError
@@ -78,7 +79,8 @@ class Agent(DeclaredMember, Generic[T]):
         tools: Functions, members, `Files`, `MCP` servers, or the built-in "state", "bus" and "memory".
         must_call: The names of tools that it must have called, with success, before it may answer.
         output: The type of its answer, such as a pydantic model. By default the answer is text.
-        checks: Functions, agents or people that must approve the answer before it is passed on.
+        checks: Functions, agents or people that must approve the answer before it is passed on or streamed.
+        input_checks: The same for its input, before any call. If one objects, it raises `InputRefused`.
         memory: A `Memory` that is recalled into its prompt, and added to after each answer.
         budget: Caps on each use of it, such as "10 calls".
         max_tokens: The cap on each reply.
@@ -135,6 +137,9 @@ class Agent(DeclaredMember, Generic[T]):
     checks: Sequence[AnyMember] = Field(
         default=(), description="Functions or agents that must approve the answer before it is passed on."
     )
+    input_checks: Sequence[AnyMember] = Field(
+        default=(), description="Functions or agents that must approve its input before any call."
+    )
     memory: Annotated[Memory | None, WithJsonSchema({"x-coterie": "memory"})] = Field(
         default=None, description="Recalled into its prompt, and added to after each answer."
     )
@@ -154,6 +159,8 @@ class Agent(DeclaredMember, Generic[T]):
         defaults = run_defaults(ctx)
         if defaults.number != self._run_defaults.number:
             return await Agent.__call__(self._with_defaults(defaults), ctx, task)
+        if self.input_checks:
+            await self._check_input(ctx, task)
         toolbox = self._make_toolbox(*self.tools, *ctx.tools) if ctx.tools else self._toolbox
         if toolbox.undiscovered:
             toolbox = await toolbox.discovered(ctx)
@@ -274,12 +281,26 @@ class Agent(DeclaredMember, Generic[T]):
                 return objection
         return None
 
+    async def _check_input(self, ctx: Context, task: Any) -> None:
+        """Raise `InputRefused` if a check objects to the agent's input."""
+        frame = frame_of(ctx)
+        held_before = frame.holds_text
+        frame.holds_text = True  # A judge's verdict is not for whoever wrote the input.
+        for check in self.input_checks:
+            objection = await run_check(ctx, _as_input_judge(check, ctx), task, values_for_judge(task, task))
+            if objection:
+                error = InputRefused(f"Its input was refused: {objection}", path=ctx.path)
+                error.reason = objection
+                raise error
+        frame.holds_text = held_before
+
     # Finding mistakes before it runs.
 
     def _check(self, scope: CheckScope) -> None:
         self._check_templates(scope.user_values, scope.names)
         scope.models.append((self.model or scope.model, scope.priced))
-        for check in self.checks:
+        scope.needs_deps = scope.needs_deps or self._toolbox.needs_deps
+        for check in (*self.input_checks, *self.checks):
             validate_judge(scope, check)
         for entry in (self.memory, *self.tools):
             if isinstance(entry, DeclaredMember):
@@ -302,7 +323,8 @@ class Agent(DeclaredMember, Generic[T]):
             return math.inf  # One reply may call a tool any number of times.
         tool_turns = self.max_turns - 1 if self.tools else 0
         calls_per_answer = 1 + sum(count(check) for check in self.checks)
-        return tool_turns + self.max_attempts * calls_per_answer
+        input_calls = sum(count(check) for check in self.input_checks)
+        return input_calls + tool_turns + self.max_attempts * calls_per_answer
 
     def _check_templates(self, user_values: frozenset[str], names: frozenset[str]) -> None:
         """The system prompt may use only `user_values`, and the prompt may use all the `names`."""
@@ -322,7 +344,7 @@ class Agent(DeclaredMember, Generic[T]):
                 hint = did_you_mean(name, [schema.name for schema in toolbox.schemas])
                 raise FieldError(f"Agent {self.name!r}", ("must_call",), f"it has no tool {name!r}. {hint}")
 
-    @field_validator("capabilities", "must_call", "tools", "checks", mode="wrap")
+    @field_validator("capabilities", "must_call", "tools", "checks", "input_checks", mode="wrap")
     @classmethod
     def _as_tuple(cls, items: Any, validate: Callable[[Any], Any]) -> tuple[Any, ...]:
         is_single = isinstance(items, str | Toolset) or callable(items)
@@ -396,6 +418,15 @@ def as_judge(member: Member[Any], ctx: Context, assignment: Any) -> Member[Any]:
     if member.output is None:
         return _as_reviewer(member, member.prompt or f"{prompt}\n\n{REVIEW.text}")
     return member.model_copy(update={"prompt": member.prompt or prompt})
+
+
+def _as_input_judge(member: Member[Any], ctx: Context) -> Member[Any]:
+    """Return a member in the role of an input check."""
+    if not isinstance(member, Agent):
+        return as_judge(member, ctx, None)
+    if member.output is None:
+        return _as_reviewer(member, member.prompt or REVIEW_INPUT.text)
+    return member.model_copy(update={"prompt": member.prompt or "{draft}"})
 
 
 def validate_judge(scope: CheckScope, member: Member[Any]) -> None:

@@ -96,12 +96,18 @@ class AgentLoop:
         # Resuming a failure asks for these replies again. Any before a tool call stand, so that a model which
         # is asked again knows what its tools have done.
         self._rejected_paths: list[str] = []
+        self._reply_path = ""
+        self._frame = frame_of(ctx)
+        # Nothing that is said within an agent with checks is streamed, since its judges may quote a refusal.
+        self._releases_text = bool(agent.checks) and not self._frame.holds_text
+        self._frame.holds_text |= self._releases_text
 
     async def run(self) -> Any:
         """Return the agent's answer. Raises `OutputError` if the model gives none that can be used."""
         self._find_required_tools()
         while True:
             path, reply = await self._ask_model()
+            self._reply_path = path
             if reply.cut:
                 self._accept_cut_reply(path, reply)
             match await self._decide(reply):
@@ -112,6 +118,7 @@ class AgentLoop:
                 case Retry(reason):
                     self._reject(path, reply, reason)
                 case Done(output):
+                    self._release_text(self._text_of(reply))
                     if self._memory:
                         await self._memory.record(output)
                     return output
@@ -145,10 +152,10 @@ class AgentLoop:
             max_tokens=agent.max_tokens,
             settings=agent.settings,
         )
-        frame = frame_of(self._ctx)
+        call_model = partial(self._frame.call_model, agent.model, needs_deps=self._toolbox.needs_deps)
         can_shrink = conversation.can_be_compacted()
         try:
-            return await frame.call_model(agent.model, request, can_shrink=can_shrink)
+            return await call_model(request, can_shrink=can_shrink)
         except ContextOverflow:
             if not can_shrink:
                 raise
@@ -156,7 +163,7 @@ class AgentLoop:
         if is_last_turn:
             conversation.announce_last_turn()
         request = replace(request, messages=tuple(conversation.messages))
-        return await frame.call_model(agent.model, request, can_shrink=False)
+        return await call_model(request, can_shrink=False)
 
     def _accept_cut_reply(self, path: str, reply: Reply) -> None:
         """Raise `OutputError` for a reply that its token cap cut, unless the agent keeps such text."""
@@ -169,6 +176,7 @@ class AgentLoop:
         advice = f"Give {agent.name} a higher max_tokens"
         if is_text:
             advice += ", or set on_length to 'keep'"
+        self._frame.take_back_text(path, f"The reply was cut by {cap}.")
         blame = [*self._rejected_paths, path]
         raise OutputError(f"The reply was cut by {cap}. {advice}.", path=self._ctx.path, blame=blame)
 
@@ -222,9 +230,7 @@ class AgentLoop:
     async def _record_defaults(self, text: str, output: Any) -> Any:
         """Record an output whose defaults, such as a new id, would be made differently on replay."""
         step = inspect_function(_defaults_step)
-        return await frame_of(self._ctx).step(
-            step, [text], partial(_identity, output), returns=self._agent.output
-        )
+        return await self._frame.step(step, [text], partial(_identity, output), returns=self._agent.output)
 
     # Acting on it.
 
@@ -239,7 +245,8 @@ class AgentLoop:
         for call, result in zip(calls, results, strict=True):
             self._tool_log.append(f"{call.name}({call.arguments}): {result.text}")
             if not result.error:
-                self._uncalled_tools = [name for name in self._uncalled_tools if name != call.name]
+                called = self._toolbox.present_name(call.name)
+                self._uncalled_tools = [name for name in self._uncalled_tools if name != called]
         if finish and not finish.reason:
             finish.work = self._tool_log
             return finish
@@ -252,8 +259,7 @@ class AgentLoop:
 
     def _settings(self) -> dict[str, Any]:
         """Return the agent's settings, over those of its model."""
-        frame = frame_of(self._ctx)
-        provider = frame.run_state.provider_of(self._agent.model or frame.model)
+        provider = self._frame.run_state.provider_of(self._agent.model or self._frame.model)
         return typed_settings({**provider.settings, **self._agent.settings})
 
     def _text_beside_calls(self, reply: Reply) -> str:
@@ -271,11 +277,19 @@ class AgentLoop:
                 "Text beside its tool calls is left out, since no check approved it.", kind="warning"
             )
             return finish._final_output(self._ctx, "")
+        if needs_check:
+            self._release_text("\n\n".join(said))
         finish.said = said
         return finish._final_output(self._ctx, self._text_beside_calls(reply))
 
+    def _release_text(self, text: str) -> None:
+        """Stream a text that has passed the agent's checks."""
+        if self._releases_text:
+            self._frame.release_text(self._reply_path, text)
+
     def _reject(self, path: str, reply: Reply, reason: str) -> None:
         """Send a reply back with the reason, or raise `OutputError` if no tries are left."""
+        self._frame.take_back_text(path, f"The reply cannot be used: {reason}")
         self._rejected_paths.append(path)
         self._attempts += 1
         if self._tools_stopped_by:

@@ -12,8 +12,9 @@ from coterie._executors.question import Questions
 from coterie._executors.step import StepExecutor
 from coterie._executors.timer import TimerExecutor
 from coterie._journal.request_hash import PendingEffect
-from coterie._types.effects import Ask, ModelCall, Step
+from coterie._types.effects import Ask, Effect, ModelCall, Step, tool_needing_deps
 from coterie._types.events import Failure, Outcome, StepEnded
+from coterie._types.tool_context import missing_deps_error
 
 
 class EffectDispatcher:
@@ -42,6 +43,7 @@ class EffectDispatcher:
     async def perform(self, pending: PendingEffect) -> Outcome:
         """Return an effect's outcome, which may be a failure. Raise only what must stop the whole run."""
         effect = pending.effect
+        self.check_deps(effect)
         if isinstance(effect, ModelCall):
             assert pending.provider
             return await self._model_calls.call(effect, pending.hash, pending.provider)
@@ -51,6 +53,12 @@ class EffectDispatcher:
             answer = await self._questions.ask(effect, pending.hash)
             return StepEnded(self._live.now(), effect.path, pending.hash, answer)
         return await self._timers.wait(effect, pending.hash)
+
+    def check_deps(self, effect: Effect) -> None:
+        """Raise `ConfigError` if an effect needs deps, and the run has none."""
+        name = tool_needing_deps(effect)
+        if name and not self._steps.has_deps:
+            raise missing_deps_error(name)
 
     async def recheck(self, step: Step, earlier: StepEnded) -> bool:
         """Return whether a step that checks its earlier results accepts this one."""

@@ -22,6 +22,8 @@ class LiveRun:
         self.stopwatch = Stopwatch(self.now, laps)
         self._journal = journal
         self.listener = listener
+        self.streamed_paths: set[str] = set()
+        """The model calls whose text the listener has, and has not been told to discard."""
         self._warnings: set[str] = set()
 
     def record(self, event: Event) -> None:
@@ -43,6 +45,10 @@ class LiveRun:
         """Pass an event to the listener, without writing it."""
         if self.listener is None:
             return
+        if event.type == "text":
+            self.streamed_paths.add(event.path)
+        elif event.type == "abandoned":
+            self.streamed_paths.discard(event.path)
         try:
             self.listener(event)
         except (OSError, SystemExit):

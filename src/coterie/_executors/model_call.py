@@ -240,7 +240,7 @@ class ModelCallExecutor:
 
         def on_text(text: str) -> None:
             pieces.append(text)
-            if live.listener:
+            if live.listener and not attempt.call.holds_text:
                 live.announce(Text(live.now(), attempt.call.path, request.agent, redact(to_jsonable(text))))
 
         attempt.sent_at = live.now()

@@ -12,8 +12,10 @@ from collections.abc import Awaitable, Callable, Mapping
 from hashlib import sha256
 from typing import Any
 
+from coterie._executors.changed_arguments import with_changed_arguments
 from coterie._executors.live_run import LiveRun
 from coterie._executors.pause import Blockers
+from coterie._executors.step_questions import shows_same_values
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.redaction import redact_value
 from coterie._journal.recording import Recording
@@ -45,6 +47,7 @@ class Questions:
         self._blockers = blockers
         self._record = recording.record
         self._step_events = recording.step_events
+        self._asked = recording.asked
         self._input_handler = input_handler
         self._open_at_start = {question.path: question for question in self._record.questions}
         # These three are keyed by the question's id.
@@ -52,23 +55,32 @@ class Questions:
         self._checked_answers: dict[str, Any] = {}
         self._receivers: dict[str, Callable[[InboxMessage], None]] = {}
 
-    async def ask(self, ask: Ask, hash: str, closure_hash: str = "") -> Any:
-        """Return the answer to a question, as JSON, asking it if it has not been answered yet."""
-        id = self._question_id(ask, hash, closure_hash)
-        if id in self._record.answers:
-            return self._record.answers[id]
-        question = self._record.open_questions.get(id)
-        if question is None:
+    async def ask(self, ask: Ask, hash: str, step: Step | None = None) -> Any:
+        """Return the answer to a question, as JSON, asking it if it has not been answered yet.
+
+        `step` is the step that the question is about, if it is about one.
+        """
+        question = self._asked_before(ask, hash)
+        if question and question.id in self._record.answers:
+            return self._record.answers[question.id]
+        if question is None or question.id not in self._record.open_questions:
             outdated = self._open_at_start.pop(ask.path, None)
-            if outdated and outdated.id in self._record.open_questions:
+            if outdated and outdated.hash == hash and outdated.id in self._record.open_questions:
                 self._withdraw(outdated)
+            id = question.id if question else self._new_id(ask, hash)
             question = Question(
                 self._live.now(), ask.path, hash, id, ask.text, ask.kind, ask.show, ask.schema
             )
+            self._asked.add((ask.path, hash), question)
             self._live.record(question)
-        elif id not in self._early_answers:
+        elif question.id not in self._early_answers:
             self._live.announce(question)
-        return await self._wait_for_answer(question, ask.annotation)
+        return await self._wait_for_answer(question, step or ask)
+
+    def was_approval_asked(self, path: str, hash: str) -> bool:
+        """Return whether a person has been asked to approve this try at a step, and may have refused it."""
+        question = self._asked.find((path, hash), "approval")
+        return question is not None and question.id not in self._record.withdrawn
 
     def receive(self, message: InboxMessage) -> None:
         """Take an answer. It is kept until team code comes to its question, if that is still open."""
@@ -91,10 +103,8 @@ class Questions:
             if _is_stored(message) or question.path not in pending:
                 continue
             effect = pending[question.path].effect
-            if isinstance(effect, Ask):
-                self._checked_answers[id] = read_typed_answer(question, effect.annotation, message.value)
-            elif isinstance(effect, Step):
-                self._checked_answers[id] = read_typed_answer(question, effect.returns, message.value)
+            if isinstance(effect, Ask | Step):
+                self._checked_answers[id] = _read_answer_for(effect, question, message.value)
 
     def record_unused_answers(self) -> None:
         """Record the caller's answers that the run has not come to, since it is about to pause."""
@@ -117,16 +127,26 @@ class Questions:
                 self._early_answers.pop(question.id, None)
                 self._withdraw(question)
 
-    def _question_id(self, ask: Ask, hash: str, closure_hash: str) -> str:
-        # Each try at a step is approved on its own, so the tries so far are part of the id.
-        seed = f"{self._record.id} {ask.path} {hash} {closure_hash} {ask.kind} {self._step_events[ask.path]}"
-        return "q" + sha256(seed.encode()).hexdigest()[:8]
+    def _asked_before(self, ask: Ask, hash: str) -> Question | None:
+        """Return the same question about the same try, unless it has been withdrawn."""
+        question = self._asked.find((ask.path, hash), ask.kind)
+        if question is None or question.id in self._record.withdrawn:
+            return None
+        return question if shows_same_values(question.show, ask.show) else None
 
-    async def _wait_for_answer(self, question: Question, annotation: Any) -> Any:
+    def _new_id(self, ask: Ask, hash: str) -> str:
+        """Return an id that no question of this run has had, so that no old answer can be taken for its."""
+        id = f"{self._record.id} {ask.path} {hash}  {ask.kind} {self._step_events[ask.path]}"
+        while True:
+            id = "q" + sha256(id.encode()).hexdigest()[:8]
+            if id not in self._record.asked:
+                return id
+
+    async def _wait_for_answer(self, question: Question, effect: Ask | Step) -> Any:
         answer = asyncio.get_running_loop().create_future()
 
         def accept(given: Any) -> None:
-            value = read_typed_answer(question, annotation, given)
+            value = _read_answer_for(effect, question, given)
             if not answer.done():
                 if redact_value(value) is not value:
                     self._live.warn(question.path, f"A secret was removed from the answer to {question.id}.")
@@ -190,6 +210,19 @@ class Questions:
     def _discard(self, message: InboxMessage) -> None:
         if _is_stored(message):
             self._journal.remove_from_inbox(message.number)
+
+
+def _read_answer_for(effect: Ask | Step, question: Question, given: Any) -> Any:
+    """Return an answer as it is stored, or raise `ConfigError` if the team's Python types refuse it."""
+    if isinstance(effect, Ask):
+        return read_typed_answer(question, effect.annotation, given)
+    answer = read_typed_answer(question, effect.returns, given)
+    if "arguments" in answer:
+        try:
+            with_changed_arguments(effect, answer["arguments"])
+        except ValueError as error:
+            raise ConfigError(f"The changed arguments for {question.id} are not valid: {error}") from None
+    return answer
 
 
 def _is_stored(message: InboxMessage) -> bool:

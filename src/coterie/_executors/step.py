@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import asyncio
 import uuid
+from collections.abc import Mapping
 from contextlib import nullcontext, suppress
-from typing import Any
+from typing import Any, NamedTuple
 
+from coterie._executors.changed_arguments import with_changed_arguments
 from coterie._executors.live_run import LiveRun
 from coterie._executors.question import Questions
 from coterie._executors.step_call import StepCall, StepResult
 from coterie._executors.step_questions import question_before
 from coterie._executors.step_sharing import SharedSteps
 from coterie._fingerprint import watch_step
-from coterie._foundation.errors import CoterieError
+from coterie._foundation.errors import ConfigError, CoterieError
 from coterie._foundation.given_values import record_given_result
 from coterie._foundation.recorded import PlainJson
 from coterie._foundation.redaction import redact_value
@@ -29,12 +31,19 @@ from coterie._team.step_resources import (
     current_step_key,
 )
 from coterie._types.answers import AlreadyDone, Approved, Denied, Verdict, verdict_from_json
+from coterie._types.approval import ApprovalReason
 from coterie._types.effects import REFUSED, Outdated, Step
 from coterie._types.events import Failure, StepEnded, StepStarted
 from coterie._types.taint import Taint
+from coterie._types.tool_context import record_uses
 
 # The most sync functions that one run has running at once.
 MAX_THREADS = 256
+
+
+class _AllowedCall(NamedTuple):
+    step: Step
+    was_approved: bool
 
 
 class StepExecutor:
@@ -55,6 +64,10 @@ class StepExecutor:
         self._tasks: dict[str, asyncio.Task[Any] | None] = {}  # Of the steps being run or asked about.
         self._calls: dict[str, StepCall] = {}  # Those that are running or were left running, by path.
         self._shared = SharedSteps(resources.store, recording.record) if self._started.trial else None
+
+    @property
+    def has_deps(self) -> bool:
+        return self._resources.deps is not None
 
     async def run(self, step: Step, hash: str) -> StepEnded:
         """Return a step's outcome: its result, its failure, or what a person said in its place."""
@@ -135,8 +148,14 @@ class StepExecutor:
 
     async def _ask_and_run(self, step: Step, outcome: StepEnded, earlier_tries: list[StepStarted]) -> None:
         may_have_run = bool(earlier_tries) or (step.path, outcome.hash) in self._unsure
-        if await self._is_allowed(step, outcome, may_have_run=may_have_run):
-            await self._execute(step, outcome, earlier_tries)
+        for start in earlier_tries[:1]:
+            if (
+                start.changes and start.hash == outcome.hash
+            ):  # The call in doubt is the one that was approved.
+                step = _change_arguments(step, start.changes, outcome)
+        allowed = await self._ask_if_needed(step, outcome, may_have_run=may_have_run)
+        if allowed:
+            await self._execute(allowed, outcome, earlier_tries)
 
     async def _share_or_run(
         self, shared: SharedSteps, step: Step, outcome: StepEnded, earlier_tries: list[StepStarted]
@@ -153,18 +172,25 @@ class StepExecutor:
                 reason = f"Another version of {step.function.name} has run with these arguments for this row."
                 step.outdated = Outdated(others.of_other_code, reason)
             may_have_run = others.may_have_run or bool(earlier_tries)
-            if not await self._is_allowed(step, outcome, may_have_run=may_have_run):
+            allowed = await self._ask_if_needed(step, outcome, may_have_run=may_have_run)
+            if allowed is None:
                 return
             if await shared.claim(step, others):
-                await self._execute(step, outcome, earlier_tries)
+                await self._execute(allowed, outcome, earlier_tries)
                 return
 
-    async def _is_allowed(self, step: Step, outcome: StepEnded, *, may_have_run: bool) -> bool:
-        """Return whether a step's function is to be called. If it is not, fill in what a person said."""
-        ask = question_before(step, may_have_run=may_have_run)
+    async def _ask_if_needed(
+        self, step: Step, outcome: StepEnded, *, may_have_run: bool
+    ) -> _AllowedCall | None:
+        """Return the call that is to be made. If none is, fill in what a person said."""
+        reason = step.approval_reason()
+        # Once a person has been asked, their answer counts, even if the rule has been relaxed since.
+        if reason is None and self._questions.was_approval_asked(step.path, outcome.hash):
+            reason = ApprovalReason.ALWAYS
+        ask = question_before(step, reason, may_have_run=may_have_run)
         verdict: Verdict = Approved()
         if ask:
-            verdict = verdict_from_json(await self._questions.ask(ask, outcome.hash, step.closure.hash))
+            verdict = verdict_from_json(await self._questions.ask(ask, outcome.hash, step))
         match verdict:
             case Denied() if step.outdated and not may_have_run:
                 _copy_result(step.outdated.outcome, outcome)
@@ -174,17 +200,25 @@ class StepExecutor:
             case AlreadyDone(result):
                 outcome.result, outcome.exact = record_given_result(result, self._result_type(step))
                 outcome.acted = step.function.name
-            case Approved():
-                return step.call is not None
-        return False
+            case Approved(changes):
+                if changes:
+                    step = _change_arguments(step, changes, outcome)
+                if step.call:
+                    return _AllowedCall(step, was_approved=reason is not None)
+        return None
 
     # Calling the function.
 
-    async def _execute(self, step: Step, outcome: StepEnded, earlier_tries: list[StepStarted]) -> None:
+    async def _execute(
+        self, allowed: _AllowedCall, outcome: StepEnded, earlier_tries: list[StepStarted]
+    ) -> None:
         """Call the step's function, and fill in `outcome`."""
+        step = allowed.step
         function = step.function
         key = earlier_tries[0].key if earlier_tries else self._new_key(step.path, outcome.hash)
-        call = StepCall(step, _taint_for(step), self._result_type(step), self._defaults)
+        call = StepCall(
+            step, _taint_for(allowed), self._result_type(step), self._defaults, self._resources.deps
+        )
         async with nullcontext() if function.is_async else self._threads:
             # The start is committed first, so that after a crash we know that the step may have run.
             started = StepStarted(
@@ -192,6 +226,7 @@ class StepExecutor:
             )
             started.identity = call_identity(step)
             started.idempotent = function.idempotent
+            started.changes = outcome.changes
             self._unsure.add(started)
             await self._live.record_durably(started)
             if not function.is_async:
@@ -221,6 +256,8 @@ class StepExecutor:
         outcome.exact = redact_value(result.exact)
         outcome.error = result.error
         outcome.unsure = result.unsure
+        if call.context:
+            record_uses(call.context, outcome)
         outcome.untrusted = call.taint.first_source
         if not function.idempotent and (result.error is None or result.unsure):
             outcome.acted = function.name
@@ -244,16 +281,30 @@ def _copy_result(earlier: StepEnded, outcome: StepEnded) -> None:
     outcome.source = earlier.source
     outcome.depends_on = earlier.depends_on
     outcome.memory_uses = earlier.memory_uses
+    outcome.changes = earlier.changes
+    outcome.reads = earlier.reads
+    outcome.writes = earlier.writes
+    outcome.carried = earlier.carried
     outcome.reused = True
 
 
-def _taint_for(step: Step) -> Taint:
+def _change_arguments(step: Step, changes: Mapping[str, Any], outcome: StepEnded) -> Step:
+    """Return a step with an approver's changes, and note them in its outcome."""
+    outcome.changes = outcome.changes | dict(changes)
+    try:
+        return with_changed_arguments(step, changes)
+    except ValueError as error:
+        problem = f"{step.function.name} no longer takes the arguments that were approved: {error}"
+        raise ConfigError(problem, path=step.path) from None
+
+
+def _taint_for(allowed: _AllowedCall) -> Taint:
     """Return what the flagged tools that a step calls directly need to know about it."""
+    step, was_approved = allowed
     function = step.function
     source = step.untrusted
     if not source and function.untrusted:
         source = function.name
-    was_approved = step.approval_reason is not None
     return Taint(
         source, approved=was_approved, allowed_as_sensitive=function.sensitive, is_trial=step.is_trial
     )

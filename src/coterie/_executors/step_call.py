@@ -23,6 +23,7 @@ from coterie._store.defaults import Defaults
 from coterie._types.effects import Step
 from coterie._types.events import Failure
 from coterie._types.taint import Taint, set_taint
+from coterie._types.tool_context import ToolContext
 
 _MAX_TRACEBACK_FRAMES = 8
 
@@ -49,11 +50,17 @@ class StepCall:
     again.
     """
 
-    def __init__(self, step: Step, taint: Taint, returns: Any, defaults: Defaults) -> None:
+    def __init__(self, step: Step, taint: Taint, returns: Any, defaults: Defaults, deps: Any) -> None:
         self._defaults = defaults
         self._returns = returns
         self.step = step
         self.taint = taint
+        assert step.call
+        self._function = step.call
+        self.context: ToolContext[Any] | None = None
+        if step.surroundings:
+            self.context = step.surroundings.make_context(step.path, deps)
+            self._function = step.function.with_context(step.call, self.context)
         self._thread: asyncio.Future[_ThreadResult] | None = None
 
     @property
@@ -83,10 +90,9 @@ class StepCall:
 
     async def _call(self) -> _Returned | BaseException:
         """Return what the function returned, or what it raised."""
-        assert self.step.call
         try:
             if self.step.function.is_async:
-                value = self.step.call()
+                value = self._function()
             else:
                 self._thread = self._thread or _call_in_thread(self._call_sync)
                 value, error = await asyncio.shield(self._thread)
@@ -107,8 +113,7 @@ class StepCall:
 
     def _call_sync(self) -> Any:
         """The result is read on the function's own thread, since a database's cursor may work on no other."""
-        assert self.step.call
-        value = self.step.call()
+        value = self._function()
         if inspect.isawaitable(value) or isinstance(value, AsyncIterator):
             return value
         return self._read_whole(value)

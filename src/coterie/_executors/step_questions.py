@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from coterie._executors.changed_arguments import arguments_schema
+from coterie._foundation.redaction import same_but_for_secrets
+from coterie._types.approval import ApprovalReason
 from coterie._types.effects import Ask, Step
-from coterie._types.tool import ApprovalReason
 
 _APPROVALS = {
     ApprovalReason.ALWAYS: "May {name} run with these arguments?",
@@ -20,10 +22,12 @@ _UNSURE = "{name} began with these arguments, and whether it took effect is not 
 _OUTDATED_ANSWERS = "yes to run it again, or no to keep its earlier result"
 
 
-def question_before(step: Step, *, may_have_run: bool) -> Ask | None:
-    """Return the question that must be answered before a step runs, or None if it may simply run."""
+def question_before(step: Step, reason: ApprovalReason | None, *, may_have_run: bool) -> Ask | None:
+    """Return the question that must be answered before a step runs, or None if it may simply run.
+
+    `reason` says why the call needs approval, if it does.
+    """
     function = step.function
-    reason = step.approval_reason
     # An approval covers the closure's values too, so the approver is shown them.
     shown: Any = step.arguments
     if reason and step.closure.shown:
@@ -36,5 +40,18 @@ def question_before(step: Step, *, may_have_run: bool) -> Ask | None:
         return Ask(step.path, text, shown, "repeat", {"description": _OUTDATED_ANSWERS}, step.returns)
     if reason:
         text = _APPROVALS[reason].format(name=function.name, source=step.untrusted)
-        return Ask(step.path, text, shown, "approval", {}, step.returns)
+        changeable = arguments_schema(step)
+        schema = {"arguments": changeable} if changeable else {}
+        return Ask(step.path, text, shown, "approval", schema, step.returns)
+    return None
+
+
+def shows_same_values(earlier: Any, now: Any) -> bool:
+    """Return whether two questions about one call show the same values beside the call's arguments."""
+    return same_but_for_secrets(_beside_arguments(earlier), _beside_arguments(now))
+
+
+def _beside_arguments(shown: Any) -> Any:
+    if isinstance(shown, dict) and shown.keys() == {"arguments", "and"}:
+        return shown["and"]
     return None

@@ -7,6 +7,7 @@ CoterieError
 │   ├── ModelRefused     the model declined to answer
 │   ├── ContentFiltered  the provider's filter blocked the request or the reply
 │   └── ContextOverflow  the request, or it and the reply, do not fit the model's context
+├── InputRefused    an agent's input did not pass its input checks; its model was not called
 ├── OutputError     an agent's answer was empty, cut, invalid or refused by a check
 ├── StepError       a plain function raised, timed out, or was refused by a person
 ├── TeamError       team code raised, did I/O of its own, or deadlocked
@@ -131,6 +132,16 @@ class ContextOverflow(ModelError):
     """The request, alone or together with the reply, does not fit the model's context window."""
 
 
+class InputRefused(CoterieError):
+    """An agent's input did not pass one of its `input_checks`, so its model was not called.
+
+    Attributes:
+        reason: What the check had against the input.
+    """
+
+    reason = ""
+
+
 class OutputError(CoterieError):
     """An agent's answer was empty, cut short, invalid for its output type, or refused by a check."""
 
@@ -158,6 +169,12 @@ class Conflict(TeamError):
     """A write to `ctx.state` expected a version that is no longer the latest. Nothing was written."""
 
 
+class TeamCodeMisused(TeamError):
+    """Team code did I/O, or a step used a `Context`. Only the programmer can mend that."""
+
+    stored_as = "TeamError"
+
+
 class BudgetExceeded(CoterieError):
     """A member's own budget ran out. Its parent may catch this; a run's budget pauses the run instead."""
 
@@ -179,6 +196,7 @@ ERRORS_BY_KIND: dict[str, type[CoterieError]] = {
     "ModelRefused": ModelRefused,
     "ContentFiltered": ContentFiltered,
     "ContextOverflow": ContextOverflow,
+    "InputRefused": InputRefused,
     "OutputError": OutputError,
     "StepError": StepError,
     "TeamError": TeamError,

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from coterie._fingerprint import ChangeFinder
+from coterie._journal.asked import AskedQuestions
 from coterie._journal.clock import RecordedLaps
 from coterie._journal.unsure_steps import EffectKey, UnsureSteps
 from coterie._store import Store
@@ -61,6 +62,7 @@ class Recording:
         """The steps that may or may not have taken effect. The step executor keeps this up to date."""
         self.step_events: Counter[str] = Counter()
         """How many times a step has started or ended at each path, which tells one try from the next."""
+        self.asked = AskedQuestions()
         self.retried_at = 0.0
         """When the run was last continued after a failure."""
 
@@ -139,6 +141,8 @@ class Recording:
             self._add_step(event)
         elif event.type == "question" or event.type == "timer":
             self.begun.add((event.path, event.hash))
+        if event.type == "question":
+            self.asked.add((event.path, event.hash), event)
         if isinstance(event, Outcome):
             self.outcomes.append(event)
             self._void_paths.discard(event.path)
@@ -153,6 +157,7 @@ class Recording:
         self.begun.add((event.path, event.hash))
         self.step_events[event.path] += 1
         self.unsure_steps.add(event)
+        self.asked.forget((event.path, event.hash))
 
     def _void(self, paths: Iterable[str], now: float) -> None:
         """Void these paths' outcomes. What follows the first may go differently, so is only reusable."""

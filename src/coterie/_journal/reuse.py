@@ -9,7 +9,7 @@ from dataclasses import replace
 from coterie._foundation.usage import Usage
 from coterie._journal.recording import Recording, Reusable, is_under
 from coterie._journal.request_hash import PendingEffect
-from coterie._types.effects import Outdated, Step, Timer
+from coterie._types.effects import Effect, Outdated, Step, Timer
 from coterie._types.events import Outcome, StepEnded
 
 
@@ -48,7 +48,7 @@ class ReuseCache:
             self._downstream.add(effect.path)
         match = self._reusable.get((effect.path, pending.hash))
         if match is None:
-            if isinstance(effect, Step) and effect.may_act:
+            if isinstance(effect, Step) and effect.may_act and not effect.function.always_rerun:
                 self._look_for_displaced_call(effect, pending.hash)
             return
         self._unclaimed_actions.pop((effect.path, pending.hash), None)
@@ -89,6 +89,9 @@ class ReuseCache:
             return None
         if isinstance(waiting.effect, Timer) and self._races_new_work(waiting.effect, pending):
             return None
+        # What a step would read is known only now, when the outcomes before it have been delivered.
+        if match.borrowed and self._reads_have_changed(waiting.effect, match.outcome):
+            return None
         outcome = replace(match.outcome, at=now, reused=True)
         if outcome.type == "reply" and not match.borrowed:
             outcome.usage = Usage()  # This run has counted the call once already.
@@ -110,7 +113,7 @@ class ReuseCache:
         """Return whether another run's outcome is still this step's. If a person must decide, mark it."""
         if step.call is None:  # It only asks for approval, which another run cannot give.
             return False
-        if outcome.type != "step_ended":
+        if outcome.type != "step_ended" or step.function.always_rerun:
             return False
         change = self._changes.find(step, outcome)
         if change is None:
@@ -123,6 +126,16 @@ class ReuseCache:
             )
             step.outdated = Outdated(outcome, reason)
         return False
+
+    def _reads_have_changed(self, step: Effect, outcome: Outcome) -> bool:
+        """Return whether a step would read other state than it did. If a person must decide, mark it."""
+        if not isinstance(step, Step) or step.surroundings is None or outcome.type != "step_ended":
+            return False
+        changed = step.surroundings.first_change(outcome)
+        if changed and step.may_act and not outcome.error and not self._may_repeat:
+            reason = f"{step.function.name} has run with these arguments before, and {changed} has changed."
+            step.outdated = Outdated(outcome, reason)
+        return changed is not None
 
     def _look_for_displaced_call(self, step: Step, hash: str) -> None:
         """Mark a call that may be an earlier side effect at another path, as after a member is renamed.

@@ -15,7 +15,7 @@ from collections.abc import AsyncGenerator, Callable, Coroutine
 from functools import partial
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
-from coterie._foundation.errors import TeamError
+from coterie._foundation.errors import TeamCodeMisused, TeamError
 from coterie._kernel.deadlock import deadlock_error
 from coterie._kernel.ordered import Call, KernelFuture, KernelTask, as_completed_siblings
 from coterie._kernel.paths import Place, current_place
@@ -136,9 +136,9 @@ class Kernel(asyncio.AbstractEventLoop):
     def require_team_code(self) -> None:
         """Raise `TeamError` unless the caller is running on this kernel."""
         if asyncio._get_running_loop() is not self:
-            raise TeamError(
+            raise TeamCodeMisused(
                 "A Context works only in its own run's team code, and not within a step or a plain tool. "
-                "For a tool that runs members, make `ctx: Context` its first parameter."
+                "A tool takes a `ToolContext`, or if it runs members, a `Context` and `tool(team=True)`."
             )
 
     def perform(self, effect: Effect) -> KernelFuture:
@@ -292,7 +292,7 @@ class Kernel(asyncio.AbstractEventLoop):
 
 
 def _refuse(name: str, *args: Any, **options: Any) -> NoReturn:
-    raise TeamError(
+    raise TeamCodeMisused(
         f"Team code cannot use sockets, threads or processes ({name} was called), since it is run again on "
         "replay. Move that work into a plain function and call `await ctx.step(function, ...)`."
     )

@@ -30,7 +30,7 @@ from coterie._journal.writer import JournalWriter
 from coterie._kernel import Ending, Kernel
 from coterie._runtime.prepare import PreparedTeam
 from coterie._types.effects import Step, Timer
-from coterie._types.events import Event, Failure, Note, Outcome, Remark, StepEnded
+from coterie._types.events import Event, Failure, Note, Outcome, Report, StepEnded
 
 # After this many outcomes in a row, the host's event loop gets a turn.
 _OUTCOMES_PER_TURN = 256
@@ -102,7 +102,7 @@ class Driver:
         if self._ending.done():
             return
         try:
-            self._kernel.start(self._team.execute(self._kernel, self._on_remark, self._recording.wording))
+            self._kernel.start(self._team.execute(self._kernel, self._on_report, self._recording.wording))
         except Exception as error:
             self.stop(error)
         self.advance()
@@ -167,11 +167,11 @@ class Driver:
         kernel = self._kernel
         for path, error in kernel.unawaited_errors():
             text = f"A task failed and nothing awaited it: {Failure.of(error)}"
-            self._on_remark(Note(kernel.now, f"{path}/unheard#{kernel.next_number()}", text, "error"))
+            self._on_report(Note(kernel.now, f"{path}/unheard#{kernel.next_number()}", text, "error"))
 
     # A replay has nothing to do at these points.
 
-    def _on_remark(self, remark: Remark) -> None:
+    def _on_report(self, report: Report) -> None:
         """Team code has reported something, such as the start of a member."""
 
     def _on_added(self, pending: PendingEffect) -> None:
@@ -244,10 +244,15 @@ class LiveDriver(Driver):
         else:
             self._held_back.append(event)
 
-    def _on_remark(self, remark: Remark) -> None:
-        if not self._records_remarks or (remark.type, remark.path, remark.at) in self._recording.remarks:
-            return
-        self.record(remark)
+    def _on_report(self, report: Report) -> None:
+        if report.type == "text":
+            if self.phase is Phase.LIVE:
+                self._live.announce(report)
+        elif report.type == "abandoned":
+            if report.path in self._live.streamed_paths:
+                self._live.announce(report)
+        elif self._records_remarks and (report.type, report.path, report.at) not in self._recording.remarks:
+            self.record(report)
 
     def _on_added(self, pending: PendingEffect) -> None:
         self._unstarted[pending.effect.path] = pending
@@ -283,6 +288,8 @@ class LiveDriver(Driver):
 
     def _go_live(self) -> None:
         self._questions.check_callers_answers(self.pending)
+        for pending in self.pending.values():
+            self._dispatcher.check_deps(pending.effect)
         self.phase = Phase.LIVE
         for event in self._held_back:
             self._live.record(event)

@@ -24,11 +24,12 @@ from coterie._team.member import CheckScope, Member, defaults_of
 from coterie._team.run_state import RunState
 from coterie._team.task import recorded_task, task_type
 from coterie._types.budget import Budget
-from coterie._types.events import Note, Remark, RunStarted
+from coterie._types.events import Note, Report, RunStarted
 from coterie._types.model import ModelChoice, refuse_wrong_numbers
 from coterie._types.prompts import current_wording
 from coterie._types.record import RunRecord
 from coterie._types.taint import set_taint
+from coterie._types.tool_context import missing_deps_error
 
 
 def default_model() -> str:
@@ -110,6 +111,11 @@ class PreparedTeam:
         for choice, priced in self._scope.models:
             self.providers.check(self.providers.provider(choice), priced=priced or in_dollars)
 
+    def check_deps(self, deps: Any) -> None:
+        """Raise `ConfigError` if the team is seen to need deps, and there are none."""
+        if deps is None and self._scope.needs_deps:
+            raise missing_deps_error(self._scope.needs_deps)
+
     def check_prices(self, *budgets: Budget | None) -> None:
         """Check as much as `check_models` can on a host that has no keys."""
         in_dollars = _any_in_dollars(budgets)
@@ -118,7 +124,7 @@ class PreparedTeam:
                 self.providers.check_price(self.providers.provider(choice))
 
     async def execute(
-        self, kernel: Kernel, emit: Callable[[Remark], None], wording: Mapping[str, str]
+        self, kernel: Kernel, emit: Callable[[Report], None], wording: Mapping[str, str]
     ) -> Any:
         """Run the team from the top and return its output. This is the kernel's main task."""
         task = self._task()

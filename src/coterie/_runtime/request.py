@@ -28,7 +28,7 @@ from coterie._store import InboxMessage
 from coterie._team.member import Member, check_member, title_of
 from coterie._team.step_resources import current_resources
 from coterie._team.task import NO_TASK, is_same_task
-from coterie._types.answers import find_question, is_same_answer, read_answer
+from coterie._types.answers import find_question, is_same_answer, read_answer, refuse_if_withdrawn
 from coterie._types.budget import Budget, overlay_budget, require_budget
 from coterie._types.events import RunStarted
 from coterie._types.messages import History, Message, to_messages
@@ -160,6 +160,7 @@ class RunRequest:
                 if not is_same_answer(given, redact_value(record.answers[name])):
                     raise ConfigError(f"{name} has already been answered, and differently.")
             else:
+                refuse_if_withdrawn(record, str(name))
                 question = find_question(str(name), record.questions)
                 read_answer(question, value)
                 messages.append(InboxMessage(time.time(), question.id, value))

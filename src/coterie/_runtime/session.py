@@ -125,6 +125,7 @@ class Session:
         """Check the team, and bind the run to the accounts that it records, whoever hosts it now."""
         self._shared_accounts = await self._accounts.of(record.started)
         team = self._models.prepare(self._request.team, self._request.task, self._request.model, record)
+        team.check_deps(self._request.deps)
         team.check_models(budget, *[account.budget for account in self._shared_accounts])
         return team
 

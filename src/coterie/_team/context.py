@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, S
 from dataclasses import replace
 from functools import partial
 from types import GenericAlias, MappingProxyType
-from typing import Any, ParamSpec, TypeVar, get_args, get_origin, overload
+from typing import Any, Concatenate, ParamSpec, TypeVar, get_args, get_origin, overload
 
 from pydantic import PydanticUserError
 from typing_extensions import TypeForm
@@ -30,6 +30,7 @@ from coterie._types.events import Carried
 from coterie._types.function import ContextMarker, Function, Unresolved, inspect_function
 from coterie._types.handed import history_as_handed
 from coterie._types.messages import History, Message, to_messages, untrusted_source_in
+from coterie._types.tool_context import ToolContext
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -272,6 +273,18 @@ class Context(ContextMarker):
 
     @overload
     def step(
+        self,
+        function: Callable[Concatenate[ToolContext[Any], P], Awaitable[T]],
+        /,
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> Coroutine[Any, Any, T]: ...
+    @overload
+    def step(
+        self, function: Callable[Concatenate[ToolContext[Any], P], T], /, *args: P.args, **kwargs: P.kwargs
+    ) -> Coroutine[Any, Any, T]: ...
+    @overload
+    def step(
         self, function: Callable[P, Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs
     ) -> Coroutine[Any, Any, T]: ...
     @overload
@@ -284,7 +297,7 @@ class Context(ContextMarker):
         When the run is continued, the recorded result is returned and the function is not called again.
 
         Args:
-            function: A sync or async function that takes no `Context`.
+            function: A sync or async function that takes no `Context`. It may take a `ToolContext`.
             *args: Its arguments, which JSON must be able to hold. It gets copies of them.
             **kwargs: Its keyword arguments, likewise.
 
@@ -445,7 +458,8 @@ def invoke(member: Member[Any], ctx: Context, task: Any) -> Awaitable[Any]:
 async def _call_team_function(function: Function, ctx: Context, task: Any) -> Any:
     frame = frame_of(ctx)
     if function.approval or function.sensitive or function.untrusted:
-        await frame.apply_flags(function, frame.to_json([task], "Its task"))
+        arguments = frame.to_json([task], "Its task")
+        await frame.apply_flags(function, arguments, wants_approval=function.wants_approval([task], {}))
     async with asyncio.timeout(function.timeout):
         if isinstance(function.call, DeclaredMember):  # It is an agent or a pattern that `tool` gave flags.
             return await invoke(function.call, ctx, task)

@@ -28,16 +28,30 @@ from coterie._foundation.jsonvalue import (
 from coterie._foundation.recorded import PlainJson, Recorded, read_result
 from coterie._foundation.redaction import redact, redact_value
 from coterie._foundation.twin_marks import with_marked_tags
+from coterie._foundation.usage import Usage
 from coterie._kernel import Call, Place, current_place
 from coterie._team.run_state import RunState
+from coterie._team.state import State
 from coterie._types.budget import Budget, Limit, format_amount
 from coterie._types.closures import fingerprint_closure
-from coterie._types.effects import REFUSED, Ask, ModelCall, Step, Timer
-from coterie._types.events import Failure, MemberEnded, MemberStarted, Note, Replied, StepEnded, ended_by
+from coterie._types.effects import REFUSED, ArgumentReader, Ask, ModelCall, Step, Timer
+from coterie._types.events import (
+    Abandoned,
+    Carried,
+    Failure,
+    MemberEnded,
+    MemberStarted,
+    Note,
+    Replied,
+    StepEnded,
+    Text,
+    ended_by,
+)
 from coterie._types.function import Function
 from coterie._types.messages import Message
 from coterie._types.model import ModelChoice
 from coterie._types.provider import Reply, Request
+from coterie._types.tool_context import Surroundings
 
 T = TypeVar("T")
 
@@ -77,6 +91,8 @@ class Frame:
     tools: Sequence[Any] = ()
     failed_members: dict[str, str] = field(default_factory=dict)
     """Why the last call failed, for each agent or pattern that this agent has used as a tool."""
+    holds_text: bool = False
+    """Whether replies are kept from the stream, since this member is or works for an agent with checks."""
 
     @classmethod
     def root(cls, run: RunState) -> Frame:
@@ -101,6 +117,7 @@ class Frame:
             task=self.task,
             task_in_prompt=self.task,
             has_own_history=self.has_own_history,
+            holds_text=self.holds_text,
         )
 
     # Running a member.
@@ -159,17 +176,30 @@ class Frame:
     # Effects.
 
     async def call_model(
-        self, model: ModelChoice | None, request: Request, *, can_shrink: bool
+        self, model: ModelChoice | None, request: Request, *, can_shrink: bool, needs_deps: str
     ) -> ModelReply:
         """Make one model call. Raises the `ModelError` or `BudgetExceeded` that it ended in."""
         path = self.place.effect("model")
-        call = ModelCall(path, model or self.model, request, self.limits, can_shrink)
+        call = ModelCall(
+            path, model or self.model, request, self.limits, can_shrink, self.holds_text, needs_deps
+        )
         outcome: Replied = await self.run_state.kernel.perform(call)
         if outcome.reply is None:
             assert outcome.error
+            self.take_back_text(path, outcome.error.message)
             error_class = ERRORS_BY_KIND.get(outcome.error.kind, ModelError)
             raise error_class(outcome.error.message, path=self.path, blame=[path])
         return ModelReply(path, outcome.reply)
+
+    def release_text(self, path: str, text: str) -> None:
+        """Stream the text of a reply that was held back for its checks."""
+        run = self.run_state
+        run.emit(Text(run.kernel.now, path, self.name, text))
+
+    def take_back_text(self, path: str, reason: str) -> None:
+        """Tell the stream that what a model call has streamed is not used."""
+        run = self.run_state
+        run.emit(Abandoned(run.kernel.now, path, "", self.name, Usage(), redact(reason)))
 
     def step(
         self,
@@ -180,7 +210,6 @@ class Frame:
         returns: Any = PlainJson,
         timeout: float | None = None,
         team_variables: Sequence[str] = (),
-        is_tool: bool = False,
         recheck: Callable[[Any], Awaitable[bool]] | None = None,
     ) -> Call[Any]:
         """Run `call` as a recorded step of `function`, and return its result as a `returns`.
@@ -189,34 +218,77 @@ class Frame:
         none of its own. `team_variables` names the variables of team code that its closure may hold. `Step`
         explains the rest.
         """
-        path = self.place.effect(function.name)
-        closure = fingerprint_closure(function.call, team_variables)
-        step = Step(path, function, arguments, call, function.timeout or timeout, returns, closure)
-        step.is_tool = is_tool or function.has_flags
+        step = self.new_step(function, arguments, call, team_variables)
+        step.returns = returns
+        step.timeout = function.timeout or timeout
         step.recheck = recheck
+        return self.run_state.kernel.ordered(self._result_of_step(step))
+
+    def new_step(
+        self,
+        function: Function,
+        arguments: Any,
+        call: Callable[[], Any] | None,
+        team_variables: Sequence[str] = (),
+    ) -> Step:
+        """Return the next step of a function in this frame, for `perform_step`."""
+        closure = fingerprint_closure(function.call, team_variables)
+        step = Step(self.place.effect(function.name), function, arguments, call, None, PlainJson, closure)
+        step.is_tool = function.has_flags
         step.limits = self.limits
-        return self.run_state.kernel.ordered(self._perform_step(step))
+        if function.tool_context:
+            run = self.run_state
+            step.surroundings = Surroundings(run.state.for_tools, run.carried.get(self._carry_path(step)))
+        return step
 
-    async def _perform_step(self, step: Step) -> Any:
-        taint = self.run_state.taint
-        step.untrusted = taint.untrusted
-        step.is_trial = taint.is_trial
-        outcome: StepEnded = await self.run_state.kernel.perform(step)
-        was_refused = ended_by(outcome, REFUSED)
-        if not was_refused:
-            taint.mark(step.function.name if step.function.untrusted else outcome.untrusted)
-        return _result_of(outcome, step.path, step.returns, step.function.body)
+    async def perform_step(self, step: Step) -> StepEnded:
+        """Return a step's outcome, having taken in what it has read and written."""
+        run = self.run_state
+        step.untrusted = run.taint.untrusted
+        step.is_trial = run.taint.is_trial
+        try:
+            outcome: StepEnded = await run.kernel.perform(step)
+        except asyncio.CancelledError:
+            run.state.for_tools.settle(step.path, [], State(self).set)
+            raise
+        if not ended_by(outcome, REFUSED):
+            run.taint.mark(step.function.name if step.function.untrusted else outcome.untrusted)
+        if step.surroundings or outcome.writes:
+            run.state.for_tools.settle(step.path, outcome.writes, State(self).set)
+        for value in outcome.carried:
+            run.emit(Carried(run.kernel.now, self._carry_path(step), value))
+        return outcome
 
-    async def apply_flags(self, function: Function, arguments: Any) -> None:
-        """Apply the flags of a function that is team code, before it is called.
+    async def _result_of_step(self, step: Step) -> Any:
+        return result_of(await self.perform_step(step), step.path, step.returns, step.function.body)
+
+    def _carry_path(self, step: Step) -> str:
+        """All the calls of one tool by one member carry the same value, so the call's number is left out."""
+        return step.path.rpartition("#")[0]
+
+    async def apply_flags(
+        self,
+        function: Function,
+        arguments: Any,
+        *,
+        wants_approval: bool,
+        reader: ArgumentReader | None = None,
+    ) -> dict[str, Any]:
+        """Apply the flags of a function that is team code, and return any arguments that an approver changed.
 
         Team code is no step, so if it needs approval, it gets a step that does nothing else.
         """
         taint = self.run_state.taint
-        if function.approval_reason(taint.untrusted, is_trial=taint.is_trial):
-            await self.step(function, arguments, None)
+        changes = {}
+        if wants_approval or (function.sensitive and (taint.untrusted or taint.is_trial)):
+            step = self.new_step(function, arguments, None)
+            step.reader = reader
+            outcome = await self.run_state.kernel.ordered(self.perform_step(step))
+            result_of(outcome, step.path, step.returns)
+            changes = outcome.changes
         if function.untrusted:
             taint.mark(function.name)
+        return changes
 
     def ask(self, text: str, show: Any, kind: Literal["question", "approval"], output: Any) -> Call[Any]:
         """Ask a person, and return their answer as an `output`."""
@@ -233,7 +305,7 @@ class Frame:
         return self.run_state.kernel.ordered(self._perform_ask(ask))
 
     async def _perform_ask(self, ask: Ask) -> Any:
-        return _result_of(await self.run_state.kernel.perform(ask), ask.path, ask.annotation)
+        return result_of(await self.run_state.kernel.perform(ask), ask.path, ask.annotation)
 
     # Reporting.
 
@@ -268,7 +340,8 @@ def path_of_error(error: BaseException) -> str | None:
     return vars(error).get(_PATH_ATTRIBUTE)
 
 
-def _result_of(outcome: StepEnded, path: str, annotation: Any, function: Any = None) -> Any:
+def result_of(outcome: StepEnded, path: str, annotation: Any, function: Any = None) -> Any:
+    """Return a step's result as an `annotation`, or raise its failure."""
     if outcome.error:
         if ended_by(outcome, "BudgetExceeded"):  # The step's embeddings met a member's cap.
             raise BudgetExceeded(outcome.error.message, path=path, blame=[path])

@@ -158,6 +158,8 @@ class CheckScope:
         """The names of the members that have an inbox, in order."""
         self.has_personal_memory = False
         """Whether some agent has a memory that names no scope, and so belongs to the run's `user`."""
+        self.needs_deps = ""
+        """The name of a tool or a step that cannot work without deps."""
         self._checked: set[object] = set()
 
     def check(self, member: Member[Any], *names: str) -> None:
@@ -165,6 +167,8 @@ class CheckScope:
         if kind_of(member) in KINDS_WITH_INBOX:
             self.members[name_of(member)] = None
         if not isinstance(member, DeclaredMember):
+            if inspect_function(member).needs_deps:
+                self.needs_deps = name_of(member)
             return
         outer_names = self.names
         outer_priced = self.priced

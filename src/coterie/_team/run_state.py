@@ -9,7 +9,7 @@ from coterie._kernel import Kernel, current_place
 from coterie._store.defaults import DEFAULTS_BY_NUMBER
 from coterie._team.bus import Mailboxes
 from coterie._team.state import StateStore
-from coterie._types.events import Remark, RunStarted, Untrusted, Worded
+from coterie._types.events import Report, RunStarted, Untrusted, Worded
 from coterie._types.messages import Message
 from coterie._types.model import ModelChoice
 from coterie._types.prompts import Prompt
@@ -37,7 +37,7 @@ class RunState:
         started: RunStarted,
         task: Any,
         model: ModelChoice | None,
-        emit: Callable[[Remark], None],
+        emit: Callable[[Report], None],
         members: Iterable[str],
         wording: Mapping[str, str],
         provider_of: Callable[[ModelChoice | None], Provider],
@@ -50,6 +50,7 @@ class RunState:
         self.defaults = DEFAULTS_BY_NUMBER[started.defaults]
         self.values = started.values
         """The values that the user set, without those that members add."""
+        self.owner = started.owner
         self.history = started.history
         self.carried = started.carried
         self.state = StateStore(kernel)

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 from coterie._foundation.errors import Conflict, TeamError
 from coterie._foundation.names import did_you_mean
 from coterie._kernel import Kernel, Signal
+from coterie._types.tool_state import SharedValues
 
 if TYPE_CHECKING:
     from coterie._team.frame import Frame
@@ -50,9 +51,11 @@ class StateStore:
         self.signals: dict[str | None, Signal] = defaultdict(partial(Signal, kernel))
         self.latest: dict[str, Write] = {}
         self.merge_functions: dict[str, Callable[[Any, Any], Any]] = {}
+        self.for_tools = SharedValues(self.latest, self.merge_functions)
 
     def add(self, write: Write) -> None:
-        self.latest[write.key] = write
+        with self.for_tools.lock:  # A tool may be reading in its thread.
+            self.latest[write.key] = write
         for key in (write.key, _EVERY_KEY):
             self.writes[key].append(write)
             self.signals[key].wake()

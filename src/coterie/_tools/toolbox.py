@@ -2,28 +2,26 @@
 
 from __future__ import annotations
 
-import asyncio
 import re
-from collections.abc import Awaitable, Callable, Iterable
-from contextlib import suppress
-from functools import partial
+from collections.abc import Callable, Iterable, Mapping
 from itertools import chain
 from typing import Any, NamedTuple
 
 from pydantic_core import from_json
 
-from coterie._foundation.concurrency import gather_fail_fast, is_being_stopped
+from coterie._foundation.concurrency import gather_fail_fast
 from coterie._foundation.errors import (
     BudgetExceeded,
     ConfigError,
     CoterieError,
+    InputRefused,
     OutputError,
     StepError,
+    TeamCodeMisused,
     TeamError,
     message_of,
 )
 from coterie._foundation.jsonvalue import digest, encode_json, to_jsonable
-from coterie._foundation.plain_values import for_a_model, lost_result_text
 from coterie._store.defaults import CURRENT_DEFAULTS, Defaults
 from coterie._team.context import Context, frame_of, run_defaults
 from coterie._team.member import DeclaredMember
@@ -31,24 +29,20 @@ from coterie._team.outages import is_outage
 from coterie._team.toolset import Toolset
 from coterie._tools.entries import expand_entries
 from coterie._tools.finish import Finish
+from coterie._tools.invocation import Invocation, TeamCodeFailed
 from coterie._tools.signature import Arguments, FunctionSignature, ServerSignature, Signature
-from coterie._types.events import Failure
+from coterie._types.builtin_steps import as_builtin
 from coterie._types.function import Function, inspect_function
 from coterie._types.messages import ToolCall, ToolResult
-from coterie._types.prompts import Prompt, recorded_text
+from coterie._types.prompts import recorded_text
 from coterie._types.provider import ToolSchema
 from coterie._types.tool import Tool
-
-# A plain function gets this many seconds for a call, unless it has a timeout of its own.
-DEFAULT_TIMEOUT = 60.0
 
 # Every provider accepts a tool's name of this length. A name that has to be changed keeps its start, and
 # ends in a hash.
 _MAX_NAME_LENGTH = 64
 _NAME_START_LENGTH = 50
 _NAME_HASH_LENGTH = 8
-
-CUT = Prompt("tool.cut", "\n[Cut: these are only {sizes}.]")
 
 
 class ToolAnswers(NamedTuple):
@@ -77,6 +71,7 @@ class Toolbox:
 
     Attributes:
         schemas: What the model is told about each tool.
+        needs_deps: The name of a tool that cannot work without deps, or "".
         undiscovered: The toolsets, such as MCP servers, whose tools only `discovered` can find out.
 
     Raises:
@@ -97,12 +92,19 @@ class Toolbox:
                 )
             self._tools[name] = offered
         self.schemas = tuple(offered.schema for offered in self._tools.values())
+        functions = [offered.function for offered in self._tools.values()]
+        self.needs_deps = next((function.name for function in functions if function.needs_deps), "")
+        self._present_names = _present_names(self._tools)
         self.undiscovered = [
             entry for entry in self._entries if isinstance(entry, Toolset) and entry._is_discovered
         ]
 
     def __contains__(self, name: str) -> bool:
         return name in self._tools
+
+    def present_name(self, name: str) -> str:
+        """Return a tool's name, given that or a former one, as a recorded reply may have."""
+        return self._present_names.get(name, name)
 
     async def discovered(self, ctx: Context) -> Toolbox:
         """Ask the servers for their tools, and return a toolbox that has those too."""
@@ -131,7 +133,7 @@ class Toolbox:
 
     async def _answer_call(self, ctx: Context, call: ToolCall) -> ToolResult | Finish:
         """Run one call. A failure that the model may be able to work around becomes the call's result."""
-        offered = self._tools.get(call.name)
+        offered = self._tools.get(self.present_name(call.name))
         if offered is None:
             names = ", ".join(self._tools)
             return _report_failure(
@@ -145,24 +147,25 @@ class Toolbox:
             return _report_failure(ctx, call, problem)
 
         function = offered.function
-        call_tool = _call_as_team_code if function.takes_context else _call_as_step
+        invocation = Invocation(ctx, function, offered.signature, arguments, recorded_arguments)
         try:
-            result = await call_tool(ctx, function, arguments, recorded_arguments)
-        except (StepError, OutputError, TeamError, BudgetExceeded) as error:
+            result = await (invocation.as_team_code() if function.takes_context else invocation.as_step())
+        except (StepError, OutputError, InputRefused, TeamError, BudgetExceeded) as error:
             if not run_defaults(ctx).goes_on_without_members:
                 # An outage ends the agent, whether it strikes a lone agent or one within a pattern.
                 if is_outage(error):
                     raise
                 if isinstance(function.call, DeclaredMember):
                     frame_of(ctx).failed_members[function.name] = error.message
-            return _report_failure(ctx, call, _cut_to_limit(ctx, function, error.message))
-        except _TeamCodeFailed as error:
-            return _report_failure(ctx, call, _cut_to_limit(ctx, function, str(error)))
+            kind = "warning" if _is_for_the_programmer(error, function) else "tool_error"
+            return _report_failure(ctx, call, invocation.describe(error.message), kind)
+        except TeamCodeFailed as error:
+            return _report_failure(ctx, call, invocation.describe(str(error)))
 
         frame_of(ctx).failed_members.pop(function.name, None)
         if isinstance(result, Finish):
             return result
-        return ToolResult(call.id, _cut_to_limit(ctx, function, _result_as_text(result)))
+        return ToolResult(call.id, invocation.describe(_result_as_text(result)))
 
     def _read_arguments(self, offered: _OfferedTool, call: ToolCall) -> tuple[Arguments, Any]:
         """Return the values to call a tool with, and the JSON that they were read from."""
@@ -206,6 +209,17 @@ def _describe_tool(tool: Callable[..., Any], *, defaults: Defaults) -> _OfferedT
     return _OfferedTool(function, signature, schema)
 
 
+def _present_names(tools: Mapping[str, _OfferedTool]) -> dict[str, str]:
+    """Return the name that each renamed tool has now, by each of its former names."""
+    names: dict[str, str] = {}
+    for name, offered in tools.items():
+        for former in map(provider_safe_name, offered.function.was):
+            if former in tools or former in names:
+                raise ConfigError(f"{name} says that it was {former!r}, but another tool has that name too.")
+            names[former] = name
+    return names
+
+
 def _member_signature(task: str) -> None:
     """Gives its parameters to every agent or pattern that is used as a tool. It is never called."""
 
@@ -220,69 +234,6 @@ def provider_safe_name(name: str) -> str:
     return f"{start}_{name_hash[:_NAME_HASH_LENGTH]}"
 
 
-# Calling a tool. `recorded_arguments` is the JSON of its arguments, by which the call is matched and shown.
-
-
-class _TeamCodeFailed(Exception):
-    """A tool that is team code ran out of time, or raised an exception that is not one of Coterie's."""
-
-
-async def _call_as_step(
-    ctx: Context, function: Function, arguments: Arguments, recorded_arguments: Any
-) -> Any:
-    """Call a plain function as a step, whose result is recorded."""
-    work = partial(function.call, *arguments.args, **arguments.kwargs)
-    return await frame_of(ctx).step(function, recorded_arguments, work, timeout=DEFAULT_TIMEOUT, is_tool=True)
-
-
-async def _call_as_team_code(
-    ctx: Context, function: Function, arguments: Arguments, recorded_arguments: Any
-) -> Any:
-    """Run an agent, a pattern or a function that takes a `Context`, as a member beneath the calling agent."""
-    frame = frame_of(ctx)
-    await frame.apply_flags(function, recorded_arguments)
-    time_limit = asyncio.timeout(function.timeout)
-    try:
-        async with time_limit:
-            if isinstance(function.call, DeclaredMember):
-                return await ctx.run(function.call, arguments.kwargs["task"], history=(), keep_task=True)
-            child = frame.child(function.name)
-            call = partial(function.call, Context(child), *arguments.args, **arguments.kwargs)
-            work = partial(_tool_work, Context(child), call)
-            return await child.enter(function.name, "team", recorded_arguments, work)
-    except CoterieError:
-        raise
-    except Exception as error:
-        if time_limit.expired():
-            raise _TeamCodeFailed(f"TimeoutError: no result within {function.timeout} s") from None
-        raise _TeamCodeFailed(Failure.of(error)) from None
-
-
-async def _tool_work(ctx: Context, work: Callable[[], Awaitable[Any]]) -> Any:
-    """Return the result of a tool that takes a `Context`, in a form that can be recorded."""
-    task = asyncio.current_task()
-    try:
-        result = await work()
-    except (Exception, KeyboardInterrupt):
-        raise
-    except BaseException as error:  # Such as SystemExit, which would otherwise end the whole run.
-        if is_being_stopped(task):
-            raise
-        raise TeamError(str(Failure.of(error))) from None
-
-    if isinstance(result, Finish) or run_defaults(ctx).fails_team_tools_for_results:
-        return result
-    with suppress(ValueError):
-        to_jsonable(result)
-        return result
-    try:
-        return for_a_model(result)
-    except Exception as error:
-        text = recorded_text(lost_result_text(error))
-        ctx.note(text, kind="warning")
-        return text
-
-
 # Telling the model what came of a call
 
 
@@ -294,19 +245,17 @@ def _result_as_text(result: Any) -> str:
     return encode_json(value).decode()
 
 
-def _cut_to_limit(ctx: Context, function: Function, text: str) -> str:
-    """Return as much of a text as the tool's `max_chars` allows. Both the model and the trace see a cut."""
-    if len(text) <= function.max_chars:
-        return text
-    sizes = f"the first {function.max_chars:,} of {len(text):,} characters"
-    ctx.note(f"The model sees only {sizes} from {function.name}. Its max_chars sets that.", kind="cut")
-    return text[: function.max_chars] + CUT(sizes=sizes)
-
-
-def _report_failure(ctx: Context, call: ToolCall, problem: str) -> ToolResult:
+def _report_failure(ctx: Context, call: ToolCall, problem: str, kind: str = "tool_error") -> ToolResult:
     """Note a failed call in the trace, and return the result that tells the model of it."""
-    ctx.note(f"The call to {call.name} failed. {problem}", kind="tool_error")
+    ctx.note(f"The call to {call.name} failed. {problem}", kind=kind)
     return ToolResult(call.id, recorded_text(problem), error=True)
+
+
+def _is_for_the_programmer(error: CoterieError, function: Function) -> bool:
+    """Return whether a tool failed by a mistake in its code, which the run must then warn of."""
+    if isinstance(error, StepError):
+        return error.kind in ("ConfigError", "TeamError") and not as_builtin(function.body)
+    return isinstance(error, TeamCodeMisused)
 
 
 def _choose_finish(finishes: list[Finish]) -> Finish | None:

@@ -77,8 +77,13 @@ class LivePrinter:
         self._abandoned_count = 0
         self._is_asking = False
         self._question_paths: set[str] = set()
+        self._replied_paths: set[str] = set()
 
     def __call__(self, event: Event) -> None:
+        if event.type == "reply":
+            self._replied_paths.add(event.path)
+        elif (event.type == "text" or event.type == "abandoned") and event.path in self._replied_paths:
+            return  # It releases or takes back a reply that has been printed whole.
         if event.type == "text":
             self._stream(event)
         elif not is_assignment(event):

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from coterie._foundation.enum_names import with_enum_names
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.given_values import answer_to_store, with_tags
 from coterie._foundation.jsonvalue import encode_json, to_jsonable
+from coterie._foundation.names import did_you_mean
 from coterie._foundation.twins import add_tags_from_schema
 from coterie._types.events import Question
+from coterie._types.record import RunRecord
 
 # This many characters of a random id stand for it. Fewer could match by chance, or be a name of their own.
 MIN_PREFIX_LENGTH = 4
@@ -34,8 +37,10 @@ _SHAPE_KEYWORDS = (
 )
 
 
-class Approved:
-    """The step may run."""
+class Approved(NamedTuple):
+    """The step may run, with any arguments that the approver has changed."""
+
+    changes: Mapping[str, Any] = MappingProxyType({})
 
 
 class Denied(NamedTuple):
@@ -58,12 +63,14 @@ def verdict_from_json(answer: dict[str, Any]) -> Verdict:
     if "result" in answer:
         return AlreadyDone(answer["result"])
     if answer["approved"]:
-        return Approved()
+        return Approved(answer.get("arguments", {}))
     return Denied(answer.get("feedback", ""))
 
 
 def expected_answer(question: Question) -> str:
     """Say in a few words what kind of answer a question takes."""
+    if question.kind == "approval" and "arguments" in question.schema:
+        return "yes, no, 'no: REASON', or changed arguments as JSON"
     if question.kind == "approval":
         return "yes, no, or 'no: REASON'"
     if question.kind == "repeat":
@@ -97,6 +104,17 @@ def find_question(name: str | None, waiting: Iterable[Question]) -> Question:
     raise ConfigError(f"{problem}. Say which one you are answering:{lines}")
 
 
+def refuse_if_withdrawn(record: RunRecord, name: str | None) -> None:
+    """Raise `ConfigError`, with the reason, if an answer is meant for a question that has been withdrawn."""
+    if any(name is None or _stands_for(name, id) for id in record.open_questions):
+        return
+    for id, reason in reversed(record.withdrawn.items()):
+        if name is None and record.status != "cancelled":
+            return
+        if name is None or _stands_for(name, id):
+            raise ConfigError(f"{id} was withdrawn, and takes no answer: {reason}")
+
+
 def _stands_for(name: str, id: str) -> bool:
     return name == id or (len(name) >= MIN_PREFIX_LENGTH and id.startswith(name))
 
@@ -109,6 +127,9 @@ def read_answer(question: Question, given: Any) -> Any:
     Raises:
         ConfigError: If the answer does not fit the question's schema.
     """
+    changes = _changes_in(given) if question.kind == "approval" and "arguments" in question.schema else None
+    if changes:
+        return {"approved": True, "arguments": _check_changes(question, changes)}
     with suppress(ValueError):
         value = add_tags_from_schema(given, to_jsonable(given), question.schema)
         if question.kind != "question":
@@ -140,8 +161,34 @@ def is_same_answer(given: Any, recorded: Any) -> bool:
         return bool(given == recorded)
     if given.keys() == {"approved", "result"}:  # The recorded result has been converted from its text.
         return "result" in recorded
+    if "approved" in given and "arguments" in {*given, *recorded}:
+        return given == recorded
     # What was recorded also holds the defaults of the fields that were left out.
     return recorded == recorded | given
+
+
+def _changes_in(given: Any) -> Any:
+    """Return the JSON object that an answer is or spells out, or None if it is none."""
+    with suppress(ValueError, RecursionError):
+        value = json.loads(given) if isinstance(given, str) else given
+        if isinstance(value, Mapping):
+            return with_enum_names(dict(value), to_jsonable(dict(value)))
+    return None
+
+
+def _check_changes(question: Question, changes: dict[str, Any]) -> dict[str, Any]:
+    """Return an approver's changed arguments, if they have the shape that the tool takes."""
+    schema = question.schema["arguments"]
+    for name, value in changes.items():
+        if name not in schema["properties"] and not schema.get("additionalProperties"):
+            hint = did_you_mean(name, schema["properties"])
+            raise ConfigError(f"The call in {question.id} has no argument {name!r:.40}. {hint}")
+        if not _fits_schema({name: value}, schema | {"required": []}):
+            wanted = encode_json(schema["properties"].get(name, schema.get("additionalProperties"))).decode()
+            raise ConfigError(
+                f"{value!r:.80} cannot be the {name} in {question.id}, which must fit {wanted}."
+            )
+    return changes
 
 
 def _read_verdict(given: Any, *, may_be_done: bool) -> dict[str, Any]:

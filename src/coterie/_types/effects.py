@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Protocol
 
+from coterie._types.approval import ApprovalReason, approval_reason
 from coterie._types.budget import Limit
 from coterie._types.closures import ClosureFingerprint
 from coterie._types.events import StepEnded
 from coterie._types.function import Function
 from coterie._types.model import ModelChoice
 from coterie._types.provider import Request
-from coterie._types.tool import ApprovalReason
+from coterie._types.tool_context import Surroundings
 
 # The kind of failure with which a step ends when a person does not allow it.
 REFUSED = "Refused"
@@ -30,6 +31,20 @@ class ModelCall:
     """The budgets of the members that the call is made within."""
     can_shrink: bool = False
     """Whether the agent can compact its conversation. If so, a request that nearly overflows is not sent."""
+    holds_text: bool = False
+    """Whether the reply's text is kept from the stream, since a check may yet refuse it."""
+    needs_deps: str = ""
+    """The name of a tool that the model is offered, and that cannot work without deps."""
+
+
+class ArgumentReader(Protocol):
+    """Reads a tool's arguments from JSON."""
+
+    @property
+    def schema(self) -> dict[str, Any]: ...
+
+    def fit_and_bind(self, written: str, tool_name: str) -> tuple[tuple[list[Any], dict[str, Any]], str]:
+        """Return the Python values and the JSON that they were read from, or raise what is wrong."""
 
 
 class Outdated(NamedTuple):
@@ -65,15 +80,29 @@ class Step:
     """Returns whether an earlier run's result, as JSON, may still be used. It can use a step's resources."""
     outdated: Outdated | None = None
     """If this is set, a person must say whether the step is to run again, or to keep that result."""
+    reader: ArgumentReader | None = None
+    """For a model's call, what read its arguments. It reads an approver's changes too."""
+    surroundings: Surroundings | None = None
+    """What its `ToolContext` is made from, if it takes one."""
 
     @property
     def may_act(self) -> bool:
         """Whether it is a call of a tool that is not safe to repeat."""
         return self.is_tool and self.call is not None and not self.function.idempotent
 
-    @property
     def approval_reason(self) -> ApprovalReason | None:
-        return self.function.approval_reason(self.untrusted, is_trial=self.is_trial)
+        """Return why the call needs approval, if it does. This may call the user's approval function."""
+        function = self.function
+        if self.call is None:  # Team code has decided already that it is to be asked for.
+            is_wanted = bool(function.approval)
+        else:
+            is_wanted = function.wants_approval(*function.arguments_in(self.call))
+        return approval_reason(
+            approval=is_wanted,
+            sensitive=function.sensitive,
+            untrusted_source=self.untrusted,
+            is_trial=self.is_trial,
+        )
 
 
 @dataclass(slots=True)
@@ -104,3 +133,12 @@ class Ask:
 
 
 Effect = ModelCall | Step | Timer | Ask
+
+
+def tool_needing_deps(effect: Effect) -> str:
+    """Return the name of a function that an effect calls or offers, and that needs deps, or else ""."""
+    if isinstance(effect, ModelCall):
+        return effect.needs_deps
+    if isinstance(effect, Step) and effect.function.needs_deps:
+        return effect.function.name
+    return ""

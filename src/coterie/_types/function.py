@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import inspect
+import re
 import sys
 import typing
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from types import MethodType
-from typing import Any
+from types import MethodType, NoneType, UnionType
+from typing import Any, NamedTuple
 
 from coterie._foundation.errors import ConfigError
-from coterie._types.tool import MAX_CHARS, Approval, ApprovalReason, Tool, approval_reason
+from coterie._types.approval import Approval, check_rule, is_approval_wanted
+from coterie._types.tool import MAX_CHARS, Tool
+from coterie._types.tool_context import ToolContext
 
 _MAX_WRAPPERS = 50  # A `__wrapped__` attribute can lead in a circle.
+_TOOL_CONTEXT_TEXT = re.compile(r"(?:\w+\.)?ToolContext(?P<deps>(?:\[.*\])?)(?: \| None)?")
 
 
 class ContextMarker:
@@ -30,6 +34,15 @@ class Unresolved:
     text: str
 
 
+class ToolContextParameter(NamedTuple):
+    """Where a function takes its `ToolContext`."""
+
+    name: str
+    position: int | None
+    """None for a parameter that can only be passed by name."""
+    needs_deps: bool
+
+
 @dataclass(frozen=True, slots=True)
 class Function:
     """A callable that has been inspected. The fields with defaults are the flags that `tool` sets."""
@@ -40,12 +53,13 @@ class Function:
     name: str
     doc: str
     parameters: tuple[inspect.Parameter, ...]
-    """The parameters after any `Context`, with their annotations evaluated."""
+    """The parameters but for any `Context` or `ToolContext`, with their annotations evaluated."""
     returns: Any
     takes_context: bool
     is_async: bool
     has_flags: bool
     """Whether `tool` was applied to it."""
+    tool_context: ToolContextParameter | None
     description: str | None = None
     timeout: float | None = None
     idempotent: bool = False
@@ -58,14 +72,35 @@ class Function:
     was: Sequence[str] = ()
     team: bool = False
 
-    def approval_reason(self, untrusted_source: str, *, is_trial: bool) -> ApprovalReason | None:
-        """Return why a call needs approval, in a run that has read untrusted text from this source."""
-        return approval_reason(
-            approval=bool(self.approval),
-            sensitive=self.sensitive,
-            untrusted_source=untrusted_source,
-            is_trial=is_trial,
-        )
+    @property
+    def needs_deps(self) -> bool:
+        return self.tool_context is not None and self.tool_context.needs_deps
+
+    def wants_approval(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+        """Return whether its `approval` covers a call with these arguments."""
+        return is_approval_wanted(self.name, self.approval, self.parameters, args, kwargs)
+
+    def with_context(self, call: Callable[[], Any], context: ToolContext[Any]) -> Callable[[], Any]:
+        """Return a call whose other arguments are bound, with its `ToolContext` bound too."""
+        assert self.tool_context
+        name, position, _ = self.tool_context
+        args, kwargs = self.arguments_in(call)
+        if position is None or position > len(args):
+            return partial(self.call, *args, **kwargs, **{name: context})
+        return partial(self.call, *args[:position], context, *args[position:], **kwargs)
+
+    def arguments_in(self, call: Callable[[], Any]) -> tuple[Sequence[Any], Mapping[str, Any]]:
+        """Return the arguments of a call of this function, without those that the function itself fixes."""
+        if not isinstance(call, partial):
+            return (), {}
+        if not isinstance(self.call, partial) or call.func is self.call:
+            return call.args, call.keywords
+        # Python has merged the two partials into one.
+        fixed = self.call.keywords
+        keywords = {
+            name: value for name, value in call.keywords.items() if fixed.get(name, fixed) is not value
+        }
+        return call.args[len(self.call.args) :], keywords
 
 
 def inspect_function(function: Any) -> Function:
@@ -115,6 +150,13 @@ def _inspect(function: Any) -> Function:
 
     flags = _flags_of(function)
     flags.setdefault("name", "lambda" if name == "<lambda>" else name)
+    tool_context = _take_tool_context(parameters)
+    if tool_context and takes_context:
+        raise ConfigError(
+            f"{name} takes both a Context and a ToolContext. Team code has no deps, so choose one."
+        )
+    if callable(flags.get("approval")):
+        check_rule(flags["name"], flags["approval"], parameters)
     return Function(
         call=call,
         body=inspect.unwrap(body),
@@ -124,6 +166,7 @@ def _inspect(function: Any) -> Function:
         takes_context=takes_context,
         is_async=is_async,
         has_flags=any(isinstance(layer, Tool) for layer in wrapper_chain(function)),
+        tool_context=tool_context,
         **flags,
     )
 
@@ -186,6 +229,37 @@ def _nonlocals_of(function: Any) -> dict[str, Any]:
         return dict(inspect.getclosurevars(function).nonlocals)
     except ValueError:  # One of them has not been assigned yet.
         return {}
+
+
+def _take_tool_context(parameters: list[inspect.Parameter]) -> ToolContextParameter | None:
+    """Remove the `ToolContext` from a function's parameters, and return where it was."""
+    for position, parameter in enumerate(parameters):
+        needs_deps = _needs_deps(parameter.annotation)
+        if needs_deps is not None:
+            del parameters[position]
+            is_by_name = parameter.kind is parameter.KEYWORD_ONLY
+            return ToolContextParameter(parameter.name, None if is_by_name else position, needs_deps)
+    return None
+
+
+def _needs_deps(annotation: Any) -> bool | None:
+    """Return whether a `ToolContext` annotation names a type of deps, or None for any other annotation."""
+    if isinstance(annotation, Unresolved):
+        match = _TOOL_CONTEXT_TEXT.fullmatch(annotation.text)
+        return bool(match["deps"]) and "None" not in match["deps"] if match else None
+    if annotation is ToolContext:
+        return False
+    origin = typing.get_origin(annotation)
+    if origin is ToolContext:
+        (deps,) = typing.get_args(annotation)
+        return deps not in (Any, NoneType) and not (_is_union(deps) and NoneType in typing.get_args(deps))
+    if origin is typing.Annotated or _is_union(annotation):
+        return _needs_deps(typing.get_args(annotation)[0])
+    return None
+
+
+def _is_union(annotation: Any) -> bool:
+    return typing.get_origin(annotation) in (typing.Union, UnionType)
 
 
 def _is_context(parameter: inspect.Parameter) -> bool:

@@ -62,6 +62,8 @@ class RunRecord:
         self.open_questions: dict[str, Question] = {}
         self.answers: dict[str, Any] = {}
         """The answer to each question that got one, by the question's id."""
+        self.withdrawn: dict[str, str] = {}
+        """Why each question that can no longer be answered was withdrawn, by the question's id."""
 
         self.unreachable: dict[str, Failure] = {}
         """The calls for which no model could be reached at the last try, by path, with the latest last."""
@@ -197,10 +199,13 @@ class RunRecord:
         elif event.type == "question":
             self.asked[event.id] = event
             self.open_questions[event.id] = event
+            self.withdrawn.pop(event.id, None)
         elif event.type == "answer":
             self.open_questions.pop(event.id, None)
             if not event.withdrawn:
                 self.answers[event.id] = event.value
+            else:
+                self.withdrawn[event.id] = "the run no longer asks it."
         elif event.type == "run_started" or event.type == "run_resumed":
             self._start_running(event)
         elif event.type == "run_ended":
@@ -240,7 +245,10 @@ class RunRecord:
         # Cancelling a run that has failed must not lose track of what to try again.
         self.blame = event.blame or self.blame
         self.running_seconds += max(event.at - event.waited - self.latest_start.at, 0)
-        if event.status in ("done", "failed"):
+        if event.status == "cancelled":
+            reason = f"run {self.id} was cancelled. If you resume the run, it asks again."
+            self.withdrawn |= dict.fromkeys(self.open_questions, reason)
+        if event.status in ("done", "failed", "cancelled"):
             self.open_questions.clear()
 
 

@@ -24,8 +24,8 @@ _CONTENT_FIELDS = {
     "carried": ("value",),
     "question": ("text", "show"),
     "answer": ("value",),
-    "step_started": ("arguments",),
-    "step_ended": ("result", "exact"),
+    "step_started": ("arguments", "changes"),
+    "step_ended": ("result", "exact", "changes", "writes", "carried"),
 }
 
 

@@ -1,25 +1,23 @@
-"""`tool`, which sets a function's flags, and the rule for when a call needs a person's approval."""
+"""`tool`, which sets a function's flags."""
 
 from __future__ import annotations
 
+import inspect
 import math
 import sys
 from collections.abc import Callable, Sequence
-from enum import Enum, auto
 from functools import cached_property, update_wrapper
 from types import FunctionType, MethodType
 from typing import Any, Generic, Never, ParamSpec, TypeVar, overload
 
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.names import did_you_mean
+from coterie._types.approval import Approval, approval_reason, is_approval_wanted
 from coterie._types.taint import Taint, current_taint
 
 P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
 S = TypeVar("S")
-
-# Whether a person must allow a call: always, never, or as a function of the call's arguments says.
-Approval = bool | Callable[..., object]
 
 # By default, a model is shown this many characters of a tool's result.
 MAX_CHARS = 50_000
@@ -42,28 +40,6 @@ _FLAG_TYPES = {
 NOT_GIVEN: Any = ...
 
 
-class ApprovalReason(Enum):
-    ALWAYS = auto()
-    """The function has `approval`."""
-    UNTRUSTED_TEXT = auto()
-    """The function is `sensitive`, and the run has read untrusted text."""
-    COMPARISON = auto()
-    """The function is `sensitive`, and the run is only a trial of its team."""
-
-
-def approval_reason(
-    *, approval: bool, sensitive: bool, untrusted_source: str, is_trial: bool
-) -> ApprovalReason | None:
-    """Return why a call of a function with these flags needs a person's approval, or None if it does not."""
-    if sensitive and untrusted_source:
-        return ApprovalReason.UNTRUSTED_TEXT
-    if approval:
-        return ApprovalReason.ALWAYS
-    if sensitive and is_trial:
-        return ApprovalReason.COMPARISON
-    return None
-
-
 class Tool(Generic[P, R]):
     """A function with flags. Calling it calls the function."""
 
@@ -78,7 +54,7 @@ class Tool(Generic[P, R]):
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         taint = current_taint()
         if taint:
-            self._apply_flags(taint)
+            self._apply_flags(taint, args, kwargs)
         return self.function(*args, **kwargs)
 
     def __get__(self, instance: object, owner: type | None = None) -> Tool[..., R]:
@@ -106,11 +82,15 @@ class Tool(Generic[P, R]):
         get_function.__qualname__ = f"{function.__qualname__}._get_function"
         return get_function
 
-    def _apply_flags(self, taint: Taint) -> None:
+    def _apply_flags(self, taint: Taint, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         """Within a run, a direct call cannot wait for a person, so one that would need to is refused."""
         name = self.flags.get("name") or getattr(self, "__name__", "a function")
+        approval = self.flags.get("approval", False)
+        if callable(approval):
+            parameters = list(inspect.signature(self.function).parameters.values())
+            approval = is_approval_wanted(name, approval, parameters, args, kwargs)
         reason = approval_reason(
-            approval=bool(self.flags.get("approval")),
+            approval=approval,
             sensitive=self.flags.get("sensitive", False) and not taint.allowed_as_sensitive,
             untrusted_source=taint.untrusted,
             is_trial=taint.is_trial,

@@ -31,6 +31,7 @@ __all__ = [
     "Question",
     "Remark",
     "Replied",
+    "Report",
     "Reserved",
     "RunEnded",
     "RunResumed",
@@ -50,6 +51,9 @@ Outcome = Replied | StepEnded | TimerFired
 
 # A remark is what team code says about itself.
 Remark = MemberStarted | MemberEnded | Note | Carried | Untrusted | Worded
+
+# Team code also tells the stream of text that has passed its checks, or is taken back. That is not stored.
+Report = Remark | Text | Abandoned
 
 # Each of these has a `usage`, and settles the reservation at its path.
 Billed = Replied | Abandoned | Embedded | Charged

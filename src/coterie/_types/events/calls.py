@@ -14,7 +14,8 @@ from coterie._types.provider import Reply, Request
 class Text:
     """A piece of a reply has arrived.
 
-    It is streamed, and not stored. A reader that falls behind misses some pieces.
+    It is streamed, and not stored. A reader that falls behind misses some pieces. An agent with checks sends
+    its answer in one piece, once that has passed them.
 
     Attributes:
         type: Always "text".
@@ -92,6 +93,9 @@ CANCELLED = "The call was cancelled."
 @dataclass(slots=True)
 class Abandoned:
     """An attempt at a model call gave team code no outcome, and is charged all the same.
+
+    Any text that was streamed for its path is taken back. A stream also has this event, with no usage, after
+    a reply whose text its agent could not use.
 
     Attributes:
         type: Always "abandoned".

@@ -23,7 +23,8 @@ class Question:
         kind: "question" for one that team code asks, "approval" for leave to run a tool, or "repeat" for
             leave to run one again whose result was lost.
         show: A value to show beside the question, such as a draft or a tool's arguments.
-        schema: The JSON Schema that the answer must fit.
+        schema: The JSON Schema that the answer must fit. For an approval, `schema["arguments"]` is that of
+            the arguments which the approver may change, if there are any.
 
     Example:
         ```python
@@ -64,7 +65,7 @@ class Answered:
         id: The id of the question.
         value: The answer, as a JSON value.
         waited: The seconds in which the run did nothing but wait for people.
-        withdrawn: Whether team code stopped waiting, so that there is no value.
+        withdrawn: Whether the run stopped waiting, so that there is no value.
     """
 
     type: ClassVar[Literal["answer"]] = "answer"
@@ -90,6 +91,7 @@ class StepStarted:
         arguments: Its arguments, as JSON values.
         identity: A hash by which a retry of the same call is recognised, at any path.
         idempotent: Whether the function is safe to repeat.
+        changes: The arguments that an approver changed, by name. `arguments` has them too.
     """
 
     type: ClassVar[Literal["step_started"]] = "step_started"
@@ -101,6 +103,7 @@ class StepStarted:
     arguments: Any = None
     identity: str = ""
     idempotent: bool = False
+    changes: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(slots=True)
@@ -125,6 +128,10 @@ class StepEnded:
         settles: The path and the hash of each earlier try at the same call, whose outcome was not known.
         shared_from: In a comparison, the run and the path at which the call was made for this one too, or "".
         memory_uses: The ids and keys of the memories that a plain function read or forgot, with their scopes.
+        changes: The arguments that an approver changed, by name.
+        reads: A hash of each thing that it read through its `ToolContext`.
+        writes: Its writes to the shared state, in order, each with a "key" and a "value".
+        carried: A list of the one value that it keeps for the chat's later turns, or an empty list.
     """
 
     type: ClassVar[Literal["step_ended"]] = "step_ended"
@@ -143,6 +150,10 @@ class StepEnded:
     settles: list[list[str]] = field(default_factory=list)
     shared_from: str = ""
     memory_uses: list[dict[str, Any]] = field(default_factory=list)
+    changes: dict[str, Any] = field(default_factory=dict)
+    reads: dict[str, str] = field(default_factory=dict)
+    writes: list[dict[str, Any]] = field(default_factory=list)
+    carried: list[Any] = field(default_factory=list)
 
 
 def ended_by(outcome: StepEnded, kind: str) -> bool:
