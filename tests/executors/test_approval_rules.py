@@ -158,7 +158,7 @@ async def test_a_tool_that_is_team_code_takes_changes_too():
     model = ScriptedModel(call("delegate", dollars=500), "Done.")
     go = desk(delegate, model)
     result = await go(answers={(await go()).questions[0].id: {"dollars": 5}})
-    assert result.outputs["clerk/delegate"] == 5
+    assert result.outputs["clerk/delegate#2"] == 5
 
 
 async def test_a_call_that_was_cut_off_is_tried_again_with_the_changed_arguments(paid):

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from coterie._budget.accounts import RunAccount
-from coterie._budget.ledger import Shortfall
+from coterie._budget.ledger import ROOT_PATH, Shortfall
 from coterie._executors.embedding import EmbeddingExecutor
 from coterie._executors.live_run import LiveRun
-from coterie._executors.model_call import ModelCallExecutor
+from coterie._executors.model_call import ModelCallExecutor, error_for_member
 from coterie._executors.pause import Blockers
 from coterie._executors.question import Questions
 from coterie._executors.step import StepExecutor
@@ -66,8 +66,13 @@ class EffectDispatcher:
             return await self._steps.recheck(step, earlier)
 
     async def _run_step(self, step: Step, hash: str) -> StepEnded:
-        with self._embeddings.metering(step) as meter:
-            outcome = await self._steps.run(step, hash)
+        try:
+            with self._embeddings.metering(step) as meter:
+                outcome = await self._steps.run(step, hash)
+        except Shortfall as shortfall:  # There is no room for its price, so it has not been called.
+            if shortfall.path == ROOT_PATH:
+                await self._blockers.wait_for_pause(step.path, shortfall)
+            return StepEnded(self._live.now(), step.path, hash, error=Failure.of(error_for_member(shortfall)))
         # A step whose embeddings were refused has no outcome, so a resume takes it up again.
         if isinstance(meter.stop, Shortfall):
             await self._blockers.wait_for_pause(step.path, meter.stop)

@@ -14,6 +14,7 @@ from coterie._executors.question import Questions
 from coterie._executors.step_call import StepCall, StepResult
 from coterie._executors.step_questions import question_before
 from coterie._executors.step_sharing import SharedSteps
+from coterie._executors.tool_price import ToolPrices
 from coterie._fingerprint import watch_step
 from coterie._foundation.errors import ConfigError, CoterieError
 from coterie._foundation.given_values import record_given_result
@@ -50,7 +51,12 @@ class StepExecutor:
     """Runs the steps of one run. Every approval is asked for here."""
 
     def __init__(
-        self, live: LiveRun, questions: Questions, recording: Recording, resources: StepResources
+        self,
+        live: LiveRun,
+        questions: Questions,
+        recording: Recording,
+        resources: StepResources,
+        prices: ToolPrices,
     ) -> None:
         self.in_threads: set[str] = set()
         """The paths of the sync functions that are running."""
@@ -60,6 +66,7 @@ class StepExecutor:
         self._defaults = DEFAULTS_BY_NUMBER[self._started.defaults]
         self._unsure = recording.unsure_steps
         self._resources = resources
+        self._prices = prices
         self._threads = asyncio.Semaphore(MAX_THREADS)
         self._tasks: dict[str, asyncio.Task[Any] | None] = {}  # Of the steps being run or asked about.
         self._calls: dict[str, StepCall] = {}  # Those that are running or were left running, by path.
@@ -219,7 +226,10 @@ class StepExecutor:
         call = StepCall(
             step, _taint_for(allowed), self._result_type(step), self._defaults, self._resources.deps
         )
-        async with nullcontext() if function.is_async else self._threads:
+        async with (
+            nullcontext() if function.is_async else self._threads,
+            self._prices.charging(step, outcome.hash),
+        ):
             # The start is committed first, so that after a crash we know that the step may have run.
             started = StepStarted(
                 self._live.now(), step.path, outcome.hash, function.name, key, step.arguments
@@ -306,5 +316,9 @@ def _taint_for(allowed: _AllowedCall) -> Taint:
     if not source and function.untrusted:
         source = function.name
     return Taint(
-        source, approved=was_approved, allowed_as_sensitive=function.sensitive, is_trial=step.is_trial
+        source,
+        approved=was_approved,
+        allowed_as_sensitive=function.sensitive,
+        is_paid_for=function.price > 0,
+        is_trial=step.is_trial,
     )

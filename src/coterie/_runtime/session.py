@@ -20,6 +20,7 @@ from coterie._executors.pause import Blockers, Pause, StopReason
 from coterie._executors.question import Questions
 from coterie._executors.step import StepExecutor
 from coterie._executors.timer import TimerExecutor
+from coterie._executors.tool_price import ToolPrices
 from coterie._foundation.environment import read_setting
 from coterie._foundation.errors import ConfigError, CoterieError, StoreError
 from coterie._foundation.extras import require_extra
@@ -162,7 +163,7 @@ class LeasedRun:
         unrecorded_losses = UnrecordedLosses(recording.record)
         model_calls = ModelCallExecutor(live, team.providers, budgets, blockers, unrecorded_losses)
         embeddings = EmbeddingExecutor(live, budgets)
-        steps = StepExecutor(live, questions, recording, resources)
+        steps = StepExecutor(live, questions, recording, resources, ToolPrices(live, budgets))
         time_limit = budget.seconds if budget else None
         timers = TimerExecutor(
             live,

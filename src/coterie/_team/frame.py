@@ -343,7 +343,7 @@ def path_of_error(error: BaseException) -> str | None:
 def result_of(outcome: StepEnded, path: str, annotation: Any, function: Any = None) -> Any:
     """Return a step's result as an `annotation`, or raise its failure."""
     if outcome.error:
-        if ended_by(outcome, "BudgetExceeded"):  # The step's embeddings met a member's cap.
+        if ended_by(outcome, "BudgetExceeded"):  # The step's price or embeddings met a member's cap.
             raise BudgetExceeded(outcome.error.message, path=path, blame=[path])
         error = StepError(str(outcome.error), path=path, blame=[path])
         error.kind = outcome.error.kind

@@ -155,6 +155,8 @@ def _inspect(function: Any) -> Function:
         raise ConfigError(
             f"{name} takes both a Context and a ToolContext. Team code has no deps, so choose one."
         )
+    if flags.get("price") and takes_context:
+        raise ConfigError(f"{name} is team code, so it has no price. Give one to the step that it calls.")
     if callable(flags.get("approval")):
         check_rule(flags["name"], flags["approval"], parameters)
     return Function(

@@ -21,6 +21,8 @@ class Taint:
     """Whether a person approved this step, which then covers whatever it calls."""
     allowed_as_sensitive: bool = False
     """Whether this step is sensitive itself, and has been allowed to run."""
+    is_paid_for: bool = False
+    """Whether this step has a price, which then covers whatever it calls."""
     is_trial: bool = False
     """Whether the run is one of a comparison's, in which every sensitive call needs approval."""
     on_entry: Callable[[str], None] | None = None

@@ -85,6 +85,8 @@ class Tool(Generic[P, R]):
     def _apply_flags(self, taint: Taint, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         """Within a run, a direct call cannot wait for a person, so one that would need to is refused."""
         name = self.flags.get("name") or getattr(self, "__name__", "a function")
+        if self.flags.get("price") and not taint.is_paid_for:
+            raise ConfigError(f"{name} has a price, so pass it to ctx.step or an agent, and do not call it.")
         approval = self.flags.get("approval", False)
         if callable(approval):
             parameters = list(inspect.signature(self.function).parameters.values())
