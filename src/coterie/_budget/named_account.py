@@ -31,7 +31,7 @@ class NamedAccount(SharedAccount):
         self.budget = require_budget(await self._store.submit(self._existing_caps))
         return self.budget
 
-    async def set_budget(self, budget: Budget, per: Per) -> None:
+    async def set_budget(self, budget: Budget, per: Per, *, keep_period: bool = False) -> None:
         """Store these caps in place of those of the same kinds, and the period that all the caps are for.
 
         Raises:
@@ -41,7 +41,7 @@ class NamedAccount(SharedAccount):
             raise ConfigError(
                 "An account caps dollars, tokens and calls, and not time. Give each run a budget in seconds."
             )
-        await self._store.submit(self._write_budget, budget, per)
+        await self._store.submit(self._write_budget, budget, per, keep_period)
 
     def _remember(self, shortfall: Shortfall) -> Shortfall:
         shortfall.is_shared = True
@@ -67,15 +67,16 @@ class NamedAccount(SharedAccount):
         self._existing_caps()
         return self._read_balance()
 
-    def _write_budget(self, budget: Budget, per: Per) -> None:
+    def _write_budget(self, budget: Budget, per: Per, keep_period: bool) -> None:
         with self._store.database.transaction():
             self._tables.add(self._key)
-            self._tables.set_per(self._key, per)
+            if not keep_period:
+                self._tables.set_per(self._key, per)
             balance = self._tables.lock_balance(self._key)
             stored = require_budget(balance.caps) if balance.caps else None
             caps = overlay_budget(stored, budget) or budget
             if caps.dollars and balance.has_unpriced:
-                when = f"this {per}" if per else "so far"
+                when = f"this {balance.period.per}" if balance.period else "so far"
                 raise ConfigError(
                     f"What account {self.name!r} has cost {when} is not known, since a model had no price. "
                     "Cap its tokens or calls instead of dollars, or cap it for a period without such calls."

@@ -13,6 +13,7 @@ from coterie._executors.live_run import LiveRun
 from coterie._foundation.usage import Usage
 from coterie._types.effects import Step
 from coterie._types.events import CANCELLED, Abandoned, Charged, Reserved
+from coterie._types.prices import price_path
 
 
 class ToolPrices:
@@ -35,7 +36,7 @@ class ToolPrices:
         if not function.price:
             yield
             return
-        path = f"{step.path}/price#1"
+        path = price_path(step.path)
         usage = Usage(cost=float(function.price))
         await self._reserve(Reserved(0.0, path, hash, function.name, usage), step)
         try:

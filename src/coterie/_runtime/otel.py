@@ -28,6 +28,7 @@ from coterie._foundation.errors import ConfigError
 from coterie._foundation.jsonvalue import as_text, encode_json
 from coterie._types.events import (
     Abandoned,
+    Charged,
     Embedded,
     Event,
     Failure,
@@ -38,6 +39,7 @@ from coterie._types.events import (
     StepStarted,
 )
 from coterie._types.messages import Message
+from coterie._types.prices import is_price_path
 from coterie._types.provider import Reply, Request
 from coterie._types.record import RunRecord
 
@@ -193,6 +195,9 @@ class SpanExporter:
         elif event.type == "step_ended" and event.path in self._steps:
             self._send(self._step_span(self._steps.pop(event.path), event))
             self._ended_spans[event.path] += 1
+        elif event.type == "charged" or (event.type == "abandoned" and is_price_path(event.path)):
+            self._send(_price_span(event))
+            self._ended_spans[event.path] += 1
         elif (
             event.type == "embedded"
             or event.type == "abandoned"
@@ -282,6 +287,12 @@ def _member_span(started: MemberStarted, ended: MemberEnded) -> _Span:
     operation = "invoke_agent" if started.kind == "agent" else "invoke_workflow"
     attributes = {"agent.name": started.name}
     return _Span(operation, started.name, ended.path, started.at, ended.at, attributes, ended.error)
+
+
+def _price_span(event: Charged | Abandoned) -> _Span:
+    attributes = {"tool.name": event.agent, "usage.cost": event.usage.cost}
+    error = Failure("Abandoned", event.reason) if event.type == "abandoned" else None
+    return _Span("charge", event.agent, event.path, event.at, event.at, attributes, error)
 
 
 def _finish_reason(reply: Reply) -> str:

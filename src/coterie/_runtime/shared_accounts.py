@@ -20,7 +20,7 @@ class SharedAccounts:
     """A store's accounts, each opened once, and what it knows of models' servers.
 
     Every method that takes the name of an account raises `ConfigError` if it cannot be one. All but
-    `set_budget` also do if the store has no such account.
+    the two that set caps also do if the store has no such account.
     """
 
     def __init__(self, store: Store) -> None:
@@ -64,6 +64,10 @@ class SharedAccounts:
         if budget is None:
             raise ConfigError("An account needs a budget, such as '$20'.")
         await account.set_budget(require_budget(budget), per)
+
+    async def set_caps(self, name: str, budget: Budget) -> None:
+        """Do as `set_budget` does, and keep the account's period. A new account's caps are for all time."""
+        await self._account(name).set_budget(budget, None, keep_period=True)
 
     async def require(self, name: str) -> Budget:
         """Return an account's caps. The error for an unknown account says how to make one."""

@@ -13,12 +13,13 @@ from urllib.parse import unquote
 
 from coterie._foundation.jsonvalue import as_text, encode_json
 from coterie._trace.data import question_text
-from coterie._trace.formatting import format_duration, format_usage
+from coterie._trace.formatting import format_dollars, format_duration, format_usage
 from coterie._trace.paths import last_part, parent_path
 from coterie._types.assignments import is_assignment
 from coterie._types.events import (
     Abandoned,
     Answered,
+    Charged,
     Embedded,
     Event,
     Failure,
@@ -142,7 +143,7 @@ class ReplyEntry(Entry):
 
 @dataclass
 class AttemptEntry(Entry):
-    """An attempt at a model call that was abandoned."""
+    """An attempt that was abandoned: at a model call, or at a call of a tool that has a price."""
 
     kind = "attempt"
     event: Abandoned
@@ -193,6 +194,8 @@ class StepEntry(Entry):
     """The step's latest event."""
     start: StepStarted | None = None
     """None for a step that ended without running, as a reused one does."""
+    price: float | None = None
+    """What the call was charged, if its tool has a price."""
 
     @property
     def action(self) -> str:
@@ -215,7 +218,10 @@ class StepEntry(Entry):
     def stats(self) -> str:
         if self.is_reused:
             return "reused"
-        return format_duration(self.event.at - self.started_at)
+        duration = format_duration(self.event.at - self.started_at)
+        if self.price:
+            return f"{duration}, {format_dollars(self.price)}"
+        return duration
 
     @property
     def error(self) -> Failure | None:
@@ -364,6 +370,8 @@ class _EntryReader:
             step = StepEntry(position, event.path, self._author(event.path), event.at, event, start=event)
             self._unfinished_steps[event.path] = step
             return step
+        elif event.type == "charged":
+            self._add_price(event)
         elif event.type == "step_ended":
             return self._end_step(position, event)
         elif event.type == "note":
@@ -377,6 +385,11 @@ class _EntryReader:
         elif event.type == "answer":
             return AnswerEntry(position, event.path, self._author(event.path), event.at, event)
         return None
+
+    def _add_price(self, event: Charged) -> None:
+        step = self._unfinished_steps.get(parent_path(event.path))
+        if step:
+            step.price = event.usage.cost
 
     def _end_step(self, position: int, event: StepEnded) -> StepEntry | None:
         step = self._unfinished_steps.pop(event.path, None)

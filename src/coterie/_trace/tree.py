@@ -20,6 +20,7 @@ from coterie._trace.paths import last_part, parent_path
 from coterie._trace.summary import describe_top_spender, find_problems
 from coterie._types.assignments import is_assignment
 from coterie._types.events import Abandoned, Embedded, Event, Failure, Replied
+from coterie._types.prices import is_price_path
 from coterie._types.record import RunRecord
 
 # The task, notes, questions and errors may wrap, up to this length. Other text is cut at the screen's edge.
@@ -78,7 +79,7 @@ def print_tree(console: Console, events: list[Event], status: str) -> None:
         for line in _draw_subtree(node, guides, console.width):
             console.print(line, soft_wrap=True)
 
-    if record.usage.calls:
+    if record.usage.calls or record.usage.cost:
         console.print()
         console.print(usage_table(record))
     _print_outcome(console, record)
@@ -140,6 +141,9 @@ class _TreeBuilder:
             self._add_attempt(event)
         elif event.type == "embedded":
             self._add_embedding(event)
+        elif event.type == "charged":
+            step = self._node_at(parent_path(event.path), event.at)
+            self._charge(step.path, event.usage)
         elif event.type == "step_started":
             node = self._node_at(event.path, event.at)
             node.content = encode_json(event.arguments).decode()
@@ -169,12 +173,14 @@ class _TreeBuilder:
 
     def _add_attempt(self, event: Abandoned) -> None:
         started_at = event.at - event.usage.seconds
-        call = self._node_at(event.path, started_at)
-        attempt = self._node_at(f"{event.path}/attempt#{len(call.children) + 1}", started_at)
+        # A tool's price has no line of its own, and is shown on that of its step.
+        path = parent_path(event.path) if is_price_path(event.path) else event.path
+        call = self._node_at(path, started_at)
+        attempt = self._node_at(f"{path}/attempt#{len(call.children) + 1}", started_at)
         attempt.ended_at = event.at
         attempt.content = event.reason
         attempt.style = "yellow"
-        self._charge(event.path, event.usage)
+        self._charge(path, event.usage)
 
     def _add_embedding(self, event: Embedded) -> None:
         request = self._node_at(event.path, event.at - event.usage.seconds)
@@ -256,4 +262,6 @@ def _format_stats(node: _Node) -> str:
         parts.append(f"{node.usage.tokens:,} tokens")
         if node.usage.cost is not None:
             parts.append(format_dollars(node.usage.cost))
+    elif node.usage.cost:
+        parts.append(format_dollars(node.usage.cost))
     return ", ".join(parts)
