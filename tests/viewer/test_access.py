@@ -36,7 +36,8 @@ def test_a_malformed_request_gets_its_status_and_records_no_answer(answer_url, l
     assert http.get("/run?id=%00").status_code == 404
     assert http.get("/call?id=r&at=0").status_code == 404
     assert http.get("/%2e%2e/pages/run.html").status_code == 404
-    assert http.get("/?q=%25%00'&status=x&page=999999999").status_code == 200
+    assert http.get("/?q=%25%00'&status=done&page=999999999").status_code == 200
+    assert http.get("/?status=x").status_code == 400
     assert "Your answer is recorded" not in http.get("/run?id=r").text
 
 

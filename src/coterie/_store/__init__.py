@@ -4,7 +4,7 @@ The rest of Coterie gets a `Store` from `open_store`. From the outside in:
 
 - `open` finds the store that a user means, and the run that a name means.
 - `store` is the async interface. It hands all work to one thread.
-- `runs`, `inbox` and `memories` hold the SQL that both databases share.
+- `runs`, `listing`, `inbox` and `memories` hold the SQL that both databases share.
 - `database` says what that SQL needs of a database, and `sqlite` and `postgres` provide it.
 - `codec` turns events into rows and back, and `damage` checks that they are as they were written.
 """

@@ -4,12 +4,14 @@ Both databases have these tables. Their names and columns are part of the stored
 the words that the Python uses.
 
 - `runs` has a row for each run: its holder and epoch (a `Lease`), and its status and totals (a `RunSummary`).
+- `tags` has a row for each tag of each run. See `labels`.
 - `events` has the journals, one row for each event.
 - `blobs` has the long texts that events refer to by hash. All runs share them.
 - `letters` has the inbox messages (`InboxMessage`).
 - `scopes`, `memories`, `words` and `pending_vectors` have the long-term memories.
 - `batches`, `batch_rows` and `removed_rows` say which batch is which. See `batches`.
-- `accounts` and `holds` have the budgets that runs share, and the reservations on them.
+- `accounts`, `spending` and `holds` have the budgets that runs share, their spending by day, and their
+  reservations.
 - `servers` has how far each model's server has billed past what was reserved.
 - `locks`, in PostgreSQL only, has the holder of each named lock.
 """

@@ -47,18 +47,34 @@ class Commit:
     usage: Usage = field(default_factory=Usage)
 
 
-class RunSummary(NamedTuple):
-    """A run as a list shows it, which is known without reading its journal.
+@dataclass(frozen=True, slots=True)
+class RunSummary:
+    """A run as a list shows it. `Runner.list_runs` returns these, and `make_deps` is given one.
+
+    To get the run's output or its questions, pass `id` to `Runner.get`.
 
     Attributes:
         id: The run's id.
         team: The name of its team.
-        task: The beginning of its task.
-        status: Any status of a run; or "queued" if it waits for a worker; or "crashed" if it was running and
-            its process is gone.
+        task: The beginning of its task, as text.
+        status: "running", "waiting", "out_of_budget", "done", "failed" or "cancelled", as on a `Run`. It may
+            also be "queued", if the run waits for a worker, or "crashed", if its process is gone.
         started: When it began, in seconds since the Unix epoch.
         updated: When it was last written to.
         usage: What it has used so far.
+        owner: The person whose data it holds, or None.
+        account: The account that it spends from, or None.
+        tags: The value of each of its tags, by name.
+
+    Example:
+        ```python
+        from coterie import RunSummary
+
+
+        def describe(found: RunSummary) -> str:
+            plan = found.tags.get("plan", "free")
+            return f"Run {found.id} of {found.owner}, on the {plan} plan, is {found.status}."
+        ```
     """
 
     id: str
@@ -68,6 +84,9 @@ class RunSummary(NamedTuple):
     started: float
     updated: float
     usage: Usage
+    owner: str | None = None
+    account: str | None = None
+    tags: dict[str, str] = field(default_factory=dict, hash=False)
 
 
 class InboxMessage(NamedTuple):

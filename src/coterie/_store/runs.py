@@ -1,29 +1,25 @@
-"""The SQL for runs: holding one, appending to its journal, and reading, listing and removing them."""
+"""The SQL for runs: holding one, appending to its journal, and reading and removing them."""
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Sequence
-from functools import cache
-from typing import Any
 
 from coterie._foundation.errors import StoreError
-from coterie._foundation.usage import Usage
 from coterie._store.accounts import Accounts, account_keys
 from coterie._store.batches import Batches
 from coterie._store.codec import Unpacker, reachable
 from coterie._store.damage import DAMAGE_ERRORS, check_rows, checksum
 from coterie._store.database import MAX_INTEGER, Database
-from coterie._store.records import Commit, Lease, RunSummary
+from coterie._store.labels import add_tags, delete_unused_tags, labels_in
+from coterie._store.records import Commit, Lease
 from coterie._store.step_rows import unpack_steps
 from coterie._types.events import Event, StepEnded
 
 _FIRST_EPOCH = 1
-_LAST_CODE_POINT = "\U0010ffff"
 
 _INSERT_RUN = """
-INSERT INTO runs (id, team, task, epoch, holder, status, started, batch, account)
-VALUES (?, ?, ?, ?, ?, 'running', ?, ?, ?) ON CONFLICT DO NOTHING
+INSERT INTO runs (id, team, task, epoch, holder, status, started, batch, account, owner, tags)
+VALUES (?, ?, ?, ?, ?, 'running', ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING
 """
 _UPDATE_TOTALS = """
 UPDATE runs SET updated = ?, calls = ?, input_tokens = ?, output_tokens = ?, cost = ?
@@ -46,9 +42,6 @@ JOIN events ON run = later.number
 WHERE first.id = ? AND type = 'step_ended' ORDER BY later.updated DESC, position DESC LIMIT ?
 """
 _MAX_LATER_STEPS = 10_000
-_SUMMARY_COLUMNS = (
-    "id, team, task, status, holder, started, updated, calls, input_tokens, output_tokens, cost"
-)
 
 
 class Runs:
@@ -67,17 +60,19 @@ class Runs:
     def create(self, id: str, team: str, task: str, first: Commit) -> Lease | None:
         """Add a run with its first events, and hold it. Return None if the id is taken."""
         database = self._database
-        batch, account = _accounts_named_in(first)
+        batch, account, owner, tags = labels_in(first)
         database.announce_holder()
         with database.transaction():
             holding = (_FIRST_EPOCH, self._token)
-            row = (id, team, task, *holding, first.at, batch, account)
+            row = (id, team, task, *holding, first.at, batch, account, owner, tags)
             number = database.insert(_INSERT_RUN, *row, key="number")
             if number is None:
                 return None
             lease = Lease(id, number, _FIRST_EPOCH)
             if batch:
                 self._accounts.add(batch)
+            if tags:
+                add_tags(database, number, tags)
             self._write([(lease, first)])
         self._note_held(lease, account_keys(batch, account))
         return lease
@@ -95,7 +90,7 @@ class Runs:
             number, epoch, holder, batch, account = rows[0]
 
             if ticket is None:
-                may_take = not self._is_held(id, holder, database.is_alive)
+                may_take = not self.is_held(id, holder, database.is_alive)
             else:
                 may_take = database.record_ticket(number, ticket)
             if not may_take:
@@ -130,7 +125,7 @@ class Runs:
             with self._database.transaction():
                 self._database.rows(f"UPDATE runs SET holder = NULL WHERE {is_ours}", *values)
 
-    def _is_held(self, id: str, holder: str | None, is_alive: Callable[[str], bool]) -> bool:
+    def is_held(self, id: str, holder: str | None, is_alive: Callable[[str], bool]) -> bool:
         """Return whether the holder that a run's row names really holds it."""
         if not holder:
             return False
@@ -245,47 +240,6 @@ class Runs:
             rows = database.rows(_SELECT_LATER_STEPS, id, _MAX_LATER_STEPS)
             return unpack_steps(database, [data for (data,) in rows])
 
-    def list_runs(
-        self, prefix: str, limit: int, skip: int, words: Sequence[str], status: str
-    ) -> list[RunSummary]:
-        """Return the summaries of the runs that match."""
-        database = self._database
-        if not database.is_set_up():
-            return []
-        condition, values = self._filter(prefix, words, status)
-        order = "id" if prefix else "number DESC"
-        select = f"SELECT {_SUMMARY_COLUMNS} FROM runs WHERE {condition} ORDER BY {order} LIMIT ? OFFSET ?"
-        # Many runs may have the same holder, which is probed only once.
-        is_alive = cache(database.is_alive)
-        return [self._summary(row, is_alive) for row in database.rows(select, *values, limit, skip)]
-
-    def _filter(self, prefix: str, words: Sequence[str], status: str) -> tuple[str, list[str]]:
-        """Return the condition that selects the runs to list, and the values of its parameters."""
-        conditions = []
-        values = []
-        if prefix:
-            conditions.append("id >= ? AND id < ?")
-            values += [prefix, prefix + _LAST_CODE_POINT]
-        if status:
-            if status != "done":
-                # The index of unfinished runs is used only by a query that repeats the index's own test.
-                conditions.append("status <> 'done'")
-            conditions.append("status = ?")
-            values.append(status)
-        for word in words:
-            conditions.append(self._database.HAS_WORD)
-            values.append(word)
-        return " AND ".join(conditions) or "TRUE", values
-
-    def _summary(self, row: Sequence[Any], is_alive: Callable[[str], bool]) -> RunSummary:
-        """Return a row as a summary, with its status corrected by whether anyone holds the run."""
-        id, team, task, status, holder, started, updated, *usage = row
-        if status == "running" and not self._is_held(id, holder, is_alive):
-            status = "crashed"
-        elif status == "queued" and self._is_held(id, holder, is_alive):
-            status = "running"
-        return RunSummary(id, team, task, status, started, updated, Usage(*usage))
-
     # Removing
 
     def remove(self, ids: Sequence[str]) -> None:
@@ -294,6 +248,7 @@ class Runs:
             self._database.lock_for_removal()
             for id in ids:
                 self._delete_run(id)
+            delete_unused_tags(self._database)
             self._delete_unused_blobs()
         self._database.compact()
 
@@ -303,7 +258,7 @@ class Runs:
         if not rows:
             return
         number, holder = rows[0]
-        if self._is_held(id, holder, database.is_alive):
+        if self.is_held(id, holder, database.is_alive):
             raise StoreError(f"Run {id} is being run right now. Cancel it first.")
         self._forget_previous_holder(holder)
         Batches(database).note_removal(id, number)
@@ -323,13 +278,3 @@ class Runs:
 
 def _has_end(events: Sequence[Event]) -> bool:
     return any(event.type == "run_ended" for event in reversed(events))
-
-
-def _accounts_named_in(first: Commit) -> tuple[str | None, str | None]:
-    """Return the batch and the account that a new run's first event names."""
-    for _, event_type, data in first.rows[:1]:
-        if json.loads(data).keys() & {"batch", "account"}:
-            started = Unpacker(dict(first.blobs).__getitem__).unpack(event_type, data)
-            if started.type == "run_started":
-                return started.batch or None, started.account or None
-    return None, None

@@ -9,7 +9,7 @@ from __future__ import annotations
 import asyncio
 import threading
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import ExitStack, asynccontextmanager, suppress
 from functools import partial
 from queue import Empty, SimpleQueue
@@ -17,6 +17,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from coterie._foundation.errors import ConfigError, StoreError
 from coterie._store.database import Database
+from coterie._store.listing import Listing, RunQuery
 from coterie._store.memories import Memories
 from coterie._store.records import Commit, InboxMessage, Lease, RunSummary
 from coterie._store.runs import Runs
@@ -68,6 +69,7 @@ class Store:
         self.name = name or database.name
         self.database = database
         self._runs = Runs(database)
+        self._listing = Listing(database, self._runs.is_held)
         self._jobs: SimpleQueue[_Job] = SimpleQueue()
         self._listeners: dict[str, _Listener] = {}
         self._next_poll = 0.0
@@ -138,18 +140,43 @@ class Store:
         limit: int = NO_LIMIT,
         skip: int = 0,
         words: Sequence[str] = (),
-        status: str = "",
+        status: str | None = None,
+        team: str | None = None,
+        owner: str | None = None,
+        account: str | None = None,
+        tags: Mapping[str, str] | None = None,
+        before: str | None = None,
     ) -> list[RunSummary]:
-        """Return summaries of runs, newest first.
+        """Return summaries of the runs that pass every filter that is given, newest first.
 
         Args:
             prefix: Keep the runs whose id begins with this, and order them by id instead.
             limit: The most runs to return. By default all are.
             skip: How many matching runs to pass over first.
             words: Keep the runs that have each of these in their id, team or task.
-            status: Keep the runs that were stored with this status. "running" includes those that crashed.
+            status: Keep the runs whose summary shows this status.
+            team: Keep the runs whose summary shows this team.
+            owner: Keep this owner's runs.
+            account: Keep the runs that spend from this account.
+            tags: Keep the runs that have all of these tags, with these values.
+            before: Keep the runs that are older than the one with this id, such as the last of a page.
+
+        Raises:
+            ConfigError: If there is no such status, or `before` is the id of no run, or of none of `owner`'s.
         """
-        return await self.submit(self._runs.list_runs, prefix, limit, skip, words, status)
+        query = RunQuery(
+            limit=limit,
+            skip=skip,
+            before=before,
+            prefix=prefix,
+            words=words,
+            status=status or None,
+            team=team,
+            owner=owner,
+            account=account,
+            tags=dict(tags or {}),
+        )
+        return await self.submit(self._listing.list_runs, query)
 
     # Inboxes
 

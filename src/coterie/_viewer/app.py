@@ -8,7 +8,7 @@ from __future__ import annotations
 import asyncio
 import time
 from contextlib import AbstractAsyncContextManager
-from typing import NamedTuple, get_args
+from typing import NamedTuple
 from urllib.parse import parse_qs
 
 from starlette.applications import Starlette
@@ -19,16 +19,18 @@ from starlette.routing import Route
 from starlette.types import ASGIApp
 
 from coterie._foundation.errors import ConfigError, StoreError
+from coterie._foundation.names import did_you_mean
 from coterie._http.access import Access
 from coterie._http.guard import Guard, HTTPError, read_body
 from coterie._runtime import Engine
 from coterie._store import RunSummary, Store, open_store
+from coterie._store.listing import STATUSES
 from coterie._store.open import StoreName, summary_of
 from coterie._store.warning_counts import WarningCounter
 from coterie._trace.entries import ReplyEntry, list_entries
 from coterie._trace.page import RunPage, entry_link
 from coterie._trace.templates import CONTENT_SECURITY_POLICY, link, read_asset, render_template
-from coterie._types.events import Event, Status
+from coterie._types.events import Event
 from coterie._types.record import RunRecord, start_of
 from coterie._viewer.sign_in import SignIn
 
@@ -117,6 +119,8 @@ class _Viewer:
         """Handle `GET /?q=WORDS&status=STATUS&page=N`."""
         search = request.query_params.get("q", "")[:_MAX_SEARCH_LENGTH]
         status = request.query_params.get("status", "")[:_MAX_SEARCH_LENGTH]
+        if status and status not in STATUSES:
+            raise HTTPError(400, "", f"There is no such status. {did_you_mean(status, STATUSES)}")
         page = _whole_number(request, "page") or 1
         async with self._open_store() as store:
             # One run more than a page holds shows whether there is another page.
@@ -129,7 +133,7 @@ class _Viewer:
             runs=runs[:RUNS_PER_PAGE],
             warning_counts=warning_counts,
             has_more=len(runs) > RUNS_PER_PAGE,
-            status_tabs=("", *get_args(Status)),
+            status_tabs=("", *STATUSES),
             store_name=store.name,
             search=search,
             status=status,

@@ -1,0 +1,81 @@
+"""The SQL that keeps a run's labels, which are its owner, its account and its tags.
+
+They are copied from a run's first event, and never change. The run's row has all three, with the tags as
+JSON, so that a list needs no other table. The table `tags` has a row for each tag, by which runs are found.
+"""
+
+from __future__ import annotations
+
+import json
+from typing import NamedTuple
+
+from coterie._store.codec import Unpacker
+from coterie._store.database import Database
+from coterie._store.records import Commit
+
+# Each index ends with the run's number, so that it gives its runs newest first with no sorting. A run that
+# has no owner or no account has no entry in that index.
+_CREATE_TABLES = """
+ALTER TABLE runs ADD COLUMN owner text;
+ALTER TABLE runs ADD COLUMN tags text;
+CREATE TABLE tags (name text, value text, run bigint, PRIMARY KEY (name, value, run)) {keyed};
+CREATE INDEX runs_by_owner ON runs (owner, number) WHERE owner IS NOT NULL;
+CREATE INDEX runs_by_account ON runs (account, number) WHERE account IS NOT NULL;
+CREATE INDEX runs_by_status ON runs (status, number)
+"""
+
+
+class LabelColumns(NamedTuple):
+    """The values of these columns of `runs`. `tags` is JSON."""
+
+    batch: str | None = None
+    account: str | None = None
+    owner: str | None = None
+    tags: str | None = None
+
+
+def migrate(database: Database) -> None:
+    """Add what format 2 needs to list runs by their labels and their status."""
+    for statement in _CREATE_TABLES.format(keyed=database.KEYED_TABLE).split(";"):
+        database.rows(statement)
+    # The index by status takes the place of format 1's index of unfinished runs.
+    if database.IS_SHARED:
+        database.rows("DROP INDEX IF EXISTS coterie.runs_id_idx")
+        # This finds the few runs that workers have taken, among any number that are queued.
+        database.rows("CREATE INDEX runs_with_holders ON runs (number) WHERE holder IS NOT NULL")
+    else:
+        database.rows("DROP INDEX IF EXISTS unfinished")
+
+
+def labels_in(first: Commit) -> LabelColumns:
+    """Return what a new run's first event says of it. Most runs have no label, and are not unpacked."""
+    for _, event_type, data in first.rows[:1]:
+        if json.loads(data).keys() & LabelColumns._fields:
+            started = Unpacker(dict(first.blobs).__getitem__).unpack(event_type, data)
+            if started.type == "run_started":
+                tags = json.dumps(started.tags) if started.tags else None
+                return LabelColumns(
+                    started.batch or None, started.account or None, started.owner or None, tags
+                )
+    return LabelColumns()
+
+
+def read_tags(column: str | None) -> dict[str, str]:
+    """Return the tags in a run's column `tags`."""
+    if column is None:
+        return {}
+    try:
+        return dict(json.loads(column))
+    except (ValueError, TypeError):
+        return {}  # One damaged row must not keep the others from being listed.
+
+
+def add_tags(database: Database, run_number: int, column: str) -> None:
+    """Let a new run be found by the tags in its column `tags`."""
+    rows = [(name, value, run_number) for name, value in read_tags(column).items()]
+    database.execute_many("INSERT INTO tags VALUES (?, ?, ?)", rows)
+
+
+def delete_unused_tags(database: Database) -> None:
+    """Delete the tags of the runs that have been removed."""
+    database.rows("DELETE FROM tags WHERE NOT EXISTS (SELECT 1 FROM runs WHERE number = run)")
