@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 from collections.abc import Iterator
 from enum import Enum, auto
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 # A name is read as its words, so that GIT_AUTHOR and TOKENIZERS_PARALLELISM are not taken for secrets.
 _WORD = re.compile("[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
@@ -40,6 +41,12 @@ _VENDORS_KEY = re.compile(
 _LONG_RUN = re.compile(r"[A-Za-z0-9]{16,}")
 _DIGITS_AMONG_LETTERS = re.compile(r"[A-Za-z]\d+(?=[A-Za-z])")
 _MIN_RANDOM_LENGTH = 12
+
+_MIN_PLAIN_PASSWORD_LENGTH = 4
+# These are switches, or defaults that everybody knows and that errors use in their ordinary sense.
+_NO_SECRET = re.compile(
+    "true|false|none|null|pass|password|secret|test|root|admin|postgres|mysql|redis|guest|example|changeme|database"
+)
 
 
 class Kind(Enum):
@@ -119,3 +126,15 @@ def looks_random(word: str) -> bool:
     if len(_DIGITS_AMONG_LETTERS.findall(word)) > 1:
         return True
     return any(not run.isalpha() and not run.isdigit() for run in _LONG_RUN.findall(word))
+
+
+def is_worth_hiding(password: str) -> bool:
+    """Return whether a password is more than a placeholder."""
+    return len(password) >= _MIN_PLAIN_PASSWORD_LENGTH and not _NO_SECRET.fullmatch(password.lower())
+
+
+def spellings(secret: str) -> set[str]:
+    """Return a secret as it is, and as it is written in an address, in JSON and by `repr`."""
+    in_address = quote(secret, safe="", errors="replace")
+    in_json = (json.dumps(secret)[1:-1], json.dumps(secret, ensure_ascii=False)[1:-1])
+    return {secret, in_address, *in_json, repr(secret)[1:-1]}

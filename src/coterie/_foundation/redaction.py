@@ -3,6 +3,8 @@
 A secret is known once it is registered: Coterie has used it as a key, or has found it in the environment or
 in `.env`. Most are distinctive, and are removed wherever they occur. A password that is an ordinary word is
 removed only where it reads as a password, since removing it everywhere would garble honest text.
+
+Within a run, the secrets in its `deps` are known too. `run_secrets` keeps those.
 """
 
 from __future__ import annotations
@@ -12,15 +14,22 @@ import os
 import re
 import threading
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any
-from urllib.parse import quote
+from typing import Any, NamedTuple
 
-from coterie._foundation.credentials import Kind, kind_of_name, secrets_in_setting, vendors_keys_in
+from coterie._foundation.credentials import (
+    Kind,
+    is_worth_hiding,
+    kind_of_name,
+    secrets_in_setting,
+    spellings,
+    vendors_keys_in,
+)
 from coterie._foundation.environment import read_dotenv, read_setting
 from coterie._foundation.errors import ConfigError
+from coterie._foundation.run_secrets import MIN_DISTINCT_LENGTH, refresh_secrets, run_secret_texts
 
 # This stands in place of a secret.
 MARK = "[key]"
@@ -36,16 +45,16 @@ _MIN_MIXED_KEY_LENGTH = 8
 # The same goes for a password, with lower limits. A plain one is shorter than this, and all words or digits.
 _MIN_PASSWORD_LENGTH = 12
 _MIN_MIXED_PASSWORD_LENGTH = 6
-_MIN_PLAIN_PASSWORD_LENGTH = 4
 _WORDS_OR_DIGITS = re.compile(r"[A-Za-z ._-]+|\d+")
-# These are switches, or defaults that everybody knows and that errors use in their ordinary sense.
-_NO_SECRET = re.compile(
-    "true|false|none|null|pass|password|secret|test|root|admin|postgres|mysql|redis|guest|example|changeme|database"
-)
 # A password follows one of these, as in "password=" and "://user:".
 _BEFORE_A_PASSWORD = (
     r"""(?i:pass(?:word|wd|phrase)?|pwd?)\\?["']?(?: is |\s*[:=]\s*| )\\?["']?|://[^\s:/@]*:"""
 )
+
+# A text may end in an escape, such as "\n" or "%3A", whose letters and digits are no part of a word.
+_ENDS_IN_ESCAPE = re.compile(r"(?:\\[nrt]|\\u[0-9a-fA-F]{4}|%[0-9a-fA-F]{2})\Z")
+_LONGEST_ESCAPE = 6
+_WHITESPACE = re.compile(r"(\s+)")
 
 _MIN_FRAGMENT_LENGTH = 12
 _MAX_PASTED_KEYS = 200
@@ -53,7 +62,6 @@ _MAX_PASTED_KEYS = 200
 _as_json = json.JSONEncoder(ensure_ascii=False, default=str).encode
 
 _registering = threading.Lock()
-# The longest comes first, so that a secret which contains another is removed whole.
 _secrets: tuple[str, ...] = ()
 _plain_passwords: tuple[str, ...] = ()
 # These are the keys that Coterie itself has used. They are among `_secrets` too.
@@ -118,8 +126,8 @@ def register_found(found: Iterable[tuple[str, Kind]]) -> None:
             if secret in _secrets or secret in _plain_passwords:
                 continue
             if _is_distinctive(secret, kind):
-                _secrets = _longest_first(*_secrets, *_spellings(secret))
-            elif kind is Kind.PASSWORD and _is_worth_hiding(secret):
+                _secrets = _longest_first(*_secrets, *spellings(secret))
+            elif kind is Kind.PASSWORD and is_worth_hiding(secret):
                 _plain_passwords = _longest_first(*_plain_passwords, secret)
 
 
@@ -140,16 +148,6 @@ def _is_distinctive(secret: str, kind: Kind) -> bool:
     return len(secret) >= (_MIN_MIXED_PASSWORD_LENGTH if is_mixed else _MIN_PASSWORD_LENGTH)
 
 
-def _is_worth_hiding(password: str) -> bool:
-    return len(password) >= _MIN_PLAIN_PASSWORD_LENGTH and not _NO_SECRET.fullmatch(password.lower())
-
-
-def _spellings(secret: str) -> set[str]:
-    """Return a secret as it is, and as it is written in an address, in JSON and by `repr`."""
-    in_address = quote(secret, safe="", errors="replace")
-    return {secret, in_address, json.dumps(secret)[1:-1], repr(secret)[1:-1]}
-
-
 def _longest_first(*secrets: str) -> tuple[str, ...]:
     return tuple(sorted(set(secrets), key=lambda secret: (-len(secret), secret)))
 
@@ -157,20 +155,43 @@ def _longest_first(*secrets: str) -> tuple[str, ...]:
 # Removing it
 
 
+class _Known(NamedTuple):
+    """Some secrets, by where they are removed."""
+
+    distinct: tuple[str, ...]
+    """Anywhere."""
+    passwords: tuple[str, ...] = ()
+    """Where they read as passwords."""
+    short: tuple[str, ...] = ()
+    """Anywhere but within a longer word or number."""
+
+
+def _known() -> _Known:
+    """Return the secrets of the process and of the current run."""
+    of_run = run_secret_texts()
+    return _Known(_secrets + of_run.distinct, _plain_passwords, of_run.short)
+
+
 def knows_secrets() -> bool:
     """Return whether there is anything to remove."""
-    return bool(_secrets or _plain_passwords)
+    return any(_known())
 
 
 def redact(text: str) -> str:
     """Return a text with "[key]" in place of each known secret."""
-    return _redact_text(text, _secrets, _plain_passwords)
+    return _redact_text(text, _known())
+
+
+def redact_for_hash(text: str) -> str:
+    """Do as `redact` does, but leave the secrets in `deps`, since a replay has no `deps` and must agree."""
+    return _redact_text(text, _Known(_secrets, _plain_passwords))
 
 
 def redact_error(text: str) -> str:
     """Do as `redact` does, and remove plain passwords anywhere, since an error may quote one in any way."""
+    refresh_secrets()  # A step may fail with a token that it has just been given.
     text = redact(text)
-    for secret in _secrets:
+    for secret in _known().distinct:
         text = _redact_ends(text, secret)
     return redact_words(text, _plain_passwords)
 
@@ -201,15 +222,18 @@ def redact_value(value: Any) -> Any:
     if not isinstance(value, str):
         # One search of the whole value's text is much quicker than a walk through it.
         written = _as_json(value)
-        if not any(secret in written for secret in _as_written_in_json(_secrets, _plain_passwords)):
+        of_run = run_secret_texts()
+        sought = _as_written_in_json(_secrets, _plain_passwords)
+        sought += tuple(_as_json(secret)[1:-1] for secret in (*of_run.distinct, *of_run.short))
+        if not any(secret in written for secret in sought):
             return value
-    redacted = _redacted_copy(value, _secrets, _plain_passwords)
+    redacted = _redacted_copy(value, _known())
     return value if redacted == value else redacted
 
 
 def redact_used_keys(value: Any) -> Any:
     """Return a JSON value without the keys that Coterie has used, which is all that format 1 removed."""
-    return _redacted_copy(value, _used_keys, ())
+    return _redacted_copy(value, _Known(_used_keys))
 
 
 def same_but_for_secrets(first: Any, second: Any) -> bool:
@@ -217,35 +241,107 @@ def same_but_for_secrets(first: Any, second: Any) -> bool:
     if first == second:
         return True
     register_environment()
-    return bool(redact_value(first) == redact_value(second))
+    return _same_but_for_marks(redact_value(first), redact_value(second))
+
+
+def _same_but_for_marks(first: Any, second: Any) -> bool:
+    """A mark stands for any key, since the token that it replaced may have been refreshed and forgotten."""
+    if first == second:
+        return True
+    if isinstance(first, dict) and isinstance(second, dict):
+        return first.keys() == second.keys() and all(_same_but_for_marks(first[k], second[k]) for k in first)
+    if isinstance(first, list) and isinstance(second, list):
+        return len(first) == len(second) and all(map(_same_but_for_marks, first, second))
+    if not (isinstance(first, str) and isinstance(second, str)):
+        return False
+    first_words = _WHITESPACE.split(first)
+    second_words = _WHITESPACE.split(second)
+    return len(first_words) == len(second_words) and all(map(_is_same_word, first_words, second_words))
+
+
+def _is_same_word(first: str, second: str) -> bool:
+    return first == second or _has_key_for_mark(first, second) or _has_key_for_mark(second, first)
+
+
+def _has_key_for_mark(word: str, marked: str) -> bool:
+    """Return whether a word is another, but with something that reads as a key in place of each mark."""
+    if MARK not in marked:
+        return False
+    pieces = marked.split(MARK)
+    key_length = (len(word) - len("".join(pieces))) // (len(pieces) - 1)
+    key = word[len(pieces[0]) :][: max(key_length, 0)]
+    return key.join(pieces) == word and _is_distinctive(key, Kind.KEY)
 
 
 @lru_cache(maxsize=1)
-def _as_written_in_json(secrets: tuple[str, ...], passwords: tuple[str, ...]) -> list[str]:
-    return [_as_json(secret)[1:-1] for secret in (*secrets, *passwords)]
+def _as_written_in_json(secrets: tuple[str, ...], passwords: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(_as_json(secret)[1:-1] for secret in (*secrets, *passwords))
 
 
-def _redact_text(text: str, secrets: Sequence[str], passwords: Sequence[str]) -> str:
-    for secret in secrets:
+def _redact_text(text: str, known: _Known) -> str:
+    present = [secret for secret in known.distinct if secret in text and secret not in MARK]
+    # The longest goes first, so that a secret which contains another is removed whole.
+    for secret in sorted(present, key=len, reverse=True):
         text = text.replace(secret, MARK)
-    for password in passwords:
+    for password in known.passwords:
         if password in text:
             text = re.sub(rf"({_BEFORE_A_PASSWORD}){re.escape(password)}(?!\w)", rf"\1{MARK}", text)
+    for secret in known.short:
+        if secret in text:
+            text = MARK.join([_redact_short(part, secret) for part in text.split(MARK)])
     return text
 
 
-def _redacted_copy(value: Any, secrets: Sequence[str], passwords: Sequence[str]) -> Any:
+def _redact_short(text: str, secret: str) -> str:
+    """Remove a short secret wherever it is not a part of a longer word or number."""
+    kept = []
+    position = 0
+    start = text.find(secret)
+    while start >= 0:
+        end = start + len(secret)
+        follows_escape = _ENDS_IN_ESCAPE.search(text, max(start - _LONGEST_ESCAPE, 0), start)
+        before = "" if follows_escape else text[max(start - 1, 0) : start]
+        if _continues(secret, before) or _continues(secret, text[end : end + 1]):
+            start = text.find(secret, start + 1)
+        else:
+            kept.append(text[position:start])
+            position = end
+            start = text.find(secret, end)
+    return MARK.join([*kept, text[position:]])
+
+
+def _continues(secret: str, neighbour: str) -> bool:
+    """Return whether the character beside a short secret makes a longer word or number of it."""
+    if not neighbour.isascii():
+        return False
+    if len(secret) < MIN_DISTINCT_LENGTH:
+        return neighbour.isalnum()
+    return neighbour.isdigit() if secret.isdigit() else neighbour.isalpha()
+
+
+def _redacted_copy(value: Any, known: _Known) -> Any:
     if isinstance(value, str):
-        return _redact_text(value, secrets, passwords)
+        return _redact_text(value, known)
     if isinstance(value, list | tuple):
-        children = [_redacted_copy(child, secrets, passwords) for child in value]
+        children = [_redacted_copy(child, known) for child in value]
         return children if isinstance(value, list) else tuple(children)
+    if type(value) in (int, float):
+        return MARK if _is_secret_number(value) else value
     if not isinstance(value, dict):
         return value
     copy = {}
     for name, child in value.items():
         # A field's name can make a plain password read as one.
-        is_password = child in passwords and kind_of_name(str(name))
-        redacted = MARK if is_password else _redacted_copy(child, secrets, passwords)
-        copy[_redacted_copy(name, secrets, passwords)] = redacted
+        is_password = child in known.passwords and kind_of_name(str(name))
+        redacted = MARK if is_password else _redacted_copy(child, known)
+        copy[_redacted_copy(name, known)] = redacted
     return copy
+
+
+def _is_secret_number(number: float) -> bool:
+    """Return whether a number is one of the run's secrets, such as a PIN. A small one could be any count."""
+    of_run = run_secret_texts()
+    if not any(of_run):
+        return False
+    written = str(number)
+    return len(written) >= MIN_DISTINCT_LENGTH and (written in of_run.short or written in of_run.distinct)

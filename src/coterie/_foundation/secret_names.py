@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import Any
 
 from coterie._foundation.credentials import looks_random
-from coterie._foundation.redaction import redact
+from coterie._foundation.redaction import redact_for_hash
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _ALWAYS_SECRET = frozenset(
@@ -79,7 +79,7 @@ def is_secret(name: str, value: Any, *, only_if_sure: bool = False) -> bool:
     looks_like_key = len(value) >= _MIN_KEY_LENGTH and value.isalnum() and not value.isalpha()
     # A variable such as ANSWER_KEY may hold any word, and an edit to it must be noticed.
     if words[-1] == "key" and _SECRET_BEFORE_KEY.isdisjoint(words):
-        is_likely = is_likely and (looks_random(value) or redact(value) != value)
+        is_likely = is_likely and (looks_random(value) or redact_for_hash(value) != value)
     return is_likely or is_sure or (looks_like_key and _ORDINARY_BEFORE.isdisjoint(words))
 
 
@@ -87,4 +87,4 @@ def without_secrets(text: str) -> str:
     """Return a text without the keys, tokens and passwords that can be recognised in it."""
     if len(text) > _MAX_SEARCHED_TEXT:
         return text
-    return redact(_SECRET_IN_TEXT.sub("[key]", text))
+    return redact_for_hash(_SECRET_IN_TEXT.sub("[key]", text))

@@ -93,7 +93,9 @@ async def _owners_by_number(store: Store, prefix: str) -> dict[int, str | None]:
     return owners
 
 
-async def _newest_of(store: Store, prefix: str, owner: str | None, owners: dict[int, str | None]) -> Turn | None:
+async def _newest_of(
+    store: Store, prefix: str, owner: str | None, owners: dict[int, str | None]
+) -> Turn | None:
     numbers = [number for number in owners if owners[number] == owner]
     if not numbers:
         return None
