@@ -19,7 +19,8 @@ def test_the_exports_are_these_and_no_more():
         MCP Agent Budget BudgetExceeded ConfigError Conflict ContentFiltered Context ContextOverflow
         CoterieError Debate Dispatch Diverged Event Files Finish Graph Human Member Memory Model
         ModelError ModelRefused
-        OutputError Parallel Pipeline Question Reflect RoundTable Run StepError StoreError Supervisor Swarm
+        OutputError Parallel Pipeline Question Reflect RoundTable Run RunSummary Runner
+        StepError StoreError Supervisor Swarm
         TeamError Unfinished Usage Vote batch compare create_app
         idempotency_key load replay run run_sync stream tool"""
     assert coterie.__all__ == exported.split()
@@ -59,7 +60,7 @@ TYPED = """
 from typing import Any, Literal, TypeVar, assert_type
 from pydantic import BaseModel
 from coterie import Agent, Context, Model, Pipeline, Reflect, Run, run, run_sync, stream, tool
-from coterie import Member, Parallel, Question, RoundTable, Supervisor, Usage, Vote
+from coterie import Member, Parallel, Question, RoundTable, Runner, RunSummary, Supervisor, Usage, Vote
 from coterie.testing import Request, ScriptedModel, call
 
 T = TypeVar("T")
@@ -88,6 +89,10 @@ async def team(ctx: Context, diff: str) -> list[Verdict]:
 
 async def main() -> None:
     assert_type((await run(judge, "x")).output, Verdict)
+    async with Runner(on_event=print, make_deps=lambda found: assert_type(found, RunSummary)) as runner:
+        assert_type((await runner.run(judge, "x", owner="u17")).output, Verdict)
+        assert_type((await runner.resume(team, "id")).output, list[Verdict])
+        await runner.run(judge, "x", onwer="u17")  # type: ignore[call-overload]
     async for event in stream(judge, "x"):
         if event.type == "text":
             assert_type(event.text, str)

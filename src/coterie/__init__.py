@@ -36,6 +36,8 @@ __all__ = [
     "Reflect",
     "RoundTable",
     "Run",
+    "RunSummary",
+    "Runner",
     "StepError",
     "StoreError",
     "Supervisor",
@@ -94,7 +96,9 @@ if TYPE_CHECKING:
         Vote,
     )
     from coterie._runtime.api import replay, run, run_sync, stream
+    from coterie._runtime.runner import Runner
     from coterie._server import create_app
+    from coterie._store.records import RunSummary
     from coterie._team.context import Context
     from coterie._team.member import Member
     from coterie._team.step_resources import idempotency_key
@@ -143,6 +147,8 @@ else:
         "Reflect": "coterie._patterns",
         "RoundTable": "coterie._patterns",
         "Run": "coterie._types.run",
+        "RunSummary": "coterie._store.records",
+        "Runner": "coterie._runtime.runner",
         "StepError": "coterie._foundation.errors",
         "StoreError": "coterie._foundation.errors",
         "Supervisor": "coterie._patterns",

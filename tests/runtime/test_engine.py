@@ -76,6 +76,6 @@ async def test_resume_takes_answers_and_another_model():
 
 async def test_resume_starts_no_run_under_an_id_that_the_store_lacks():
     async with Engine() as engine:
-        with pytest.raises(ConfigError, match="Run gone "):
+        with pytest.raises(ConfigError, match="no run 'gone'"):
             await engine.resume(a, "gone", model=ScriptedModel())
         assert await engine.store.read("gone") == []

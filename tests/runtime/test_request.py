@@ -20,7 +20,7 @@ a = Agent("a")
         ({"values": {"task": "x"}}, "filled in by Coterie"),
         ({"values": {"x": object()}}, "values: cannot be recorded as JSON"),
         ({"history": [{"role": "system", "content": "x"}]}, "belongs in an agent's instructions"),
-        ({"store": "mysql://me:secret@db/x"}, "not a URL"),
+        ({"store": "mysql://me:secret@db/x"}, "not another kind of URL"),
     ],
 )
 @pytest.mark.usefixtures("loopback_proxy")

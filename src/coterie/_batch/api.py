@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, overload
 from coterie._batch.conversations import check_new_conversation
 from coterie._batch.identity import BatchSource
 from coterie._batch.names import slug, table_slug
+from coterie._batch.options import RunOptions
 from coterie._batch.results import Batch, RowResult, count_reused
 from coterie._batch.results_file import ResultsFile, write_batch
 from coterie._batch.rows import OnChange, Repeat, RowRunner
@@ -19,7 +20,7 @@ from coterie._foundation.concurrency import for_each_limited
 from coterie._foundation.counts import check_count
 from coterie._foundation.errors import ConfigError, StoreError
 from coterie._foundation.jsonvalue import as_text
-from coterie._runtime import check_run_options
+from coterie._runtime import MakeDeps, OnEvent, check_run_options
 from coterie._store.open import StoreName
 from coterie._tables.doubts import name_rows, refuse_doubtful_rows, skip_doubtful_rows
 from coterie._tables.options import RowChoice, read_options
@@ -69,6 +70,12 @@ async def batch(
     values: Mapping[str, Any] | None = None,
     store: StoreName = None,
     temporal: str | None = None,
+    owner: str | None = None,
+    account: str | None = None,
+    tags: Mapping[str, str] | None = None,
+    deps: Any = None,
+    make_deps: MakeDeps | None = None,
+    on_event: OnEvent | None = None,
     encoding: str | None = None,
     columns: str | Sequence[str] | None = None,
     blanks: RowChoice | None = None,
@@ -93,6 +100,12 @@ async def batch(
     values: Mapping[str, Any] | None = None,
     store: StoreName = None,
     temporal: str | None = None,
+    owner: str | None = None,
+    account: str | None = None,
+    tags: Mapping[str, str] | None = None,
+    deps: Any = None,
+    make_deps: MakeDeps | None = None,
+    on_event: OnEvent | None = None,
     encoding: str | None = None,
     columns: str | Sequence[str] | None = None,
     blanks: RowChoice | None = None,
@@ -116,6 +129,12 @@ async def batch(
     values: Mapping[str, Any] | None = None,
     store: StoreName = None,
     temporal: str | None = None,
+    owner: str | None = None,
+    account: str | None = None,
+    tags: Mapping[str, str] | None = None,
+    deps: Any = None,
+    make_deps: MakeDeps | None = None,
+    on_event: OnEvent | None = None,
     encoding: str | None = None,
     columns: str | Sequence[str] | None = None,
     blanks: RowChoice | None = None,
@@ -146,6 +165,12 @@ async def batch(
         store: Where the runs are recorded: a file, a PostgreSQL URL or ":memory:". By default it is
             COTERIE_STORE, or `.coterie/runs.db`.
         temporal: The address of a cluster whose workers do the runs, in place of this process.
+        owner: The person whose data the runs hold. Each owner has batches of their own.
+        account: The account that pays for the runs, beside the batch's `budget`. Later calls keep it.
+        tags: Labels by which the runs can be found.
+        deps: What tools get as `call.deps`, in every row. It is never stored.
+        make_deps: Without `deps`, a function that builds it for each run from the run's `RunSummary`.
+        on_event: A function that is told of each event of each run, as for `Runner`.
         encoding: The file's encoding, such as "cp1250". By default it is guessed.
         columns: The names of the columns, for a file that has no header: a list, or text with commas.
         blanks: Whether to "run" or "skip" the rows in which a cell of the task's template is blank.
@@ -194,7 +219,8 @@ async def batch(
         variable=reference.rpartition(":")[2],
     )
 
-    async with open_batch(id, store, budget, temporal, source) as state:
+    run_options = RunOptions(owner, account, tags, deps, make_deps, on_event)
+    async with open_batch(id, store, budget, temporal, source, run_options) as state:
         for job in jobs:
             check_new_conversation(state, team, job.task, job.key, f"{table.source}: row {job.number}")
         origin = {"python": reference} if reference else {}

@@ -34,6 +34,7 @@ class BatchSource(NamedTuple):
         keys: The key of each row that is to be run, by its position in the table.
         team_file: The file that the team came from, or "" if that is not known.
         variable: The name of the team within that file, if it is a Python file.
+        owner_suffix: What ends `name` if the batch has an owner, or "".
     """
 
     name: str
@@ -41,6 +42,7 @@ class BatchSource(NamedTuple):
     keys: Mapping[int, str]
     team_file: str = ""
     variable: str = ""
+    owner_suffix: str = ""
 
 
 class Identity(NamedTuple):
@@ -81,12 +83,14 @@ def identify(database: Database, id: str | None, source: BatchSource) -> Identit
         batches.lock()
         same_cells = list(batches.rows_with_cells(set(cells_by_key.values())))
         if id is None:
-            id = _find_batch(batches, present, cells_by_key, same_cells) or _find_renamed(batches, present)
+            id = _find_batch(batches, present, cells_by_key, same_cells)
+        if id is None:
+            id = _find_renamed(batches, present, source.owner_suffix)
         if id is None:
             id = _unused_id(batches, source.name)
             if id != source.name:
                 notice = _new_batch_notice(id, source.name, batches.named(source.name))
-            else:
+            elif not source.owner_suffix:  # The warning could name another owner's batch.
                 warning = _same_data_warning(batches, present)
         had_runs = batches.exists(id)
         batches.add(present._replace(id=id))
@@ -135,7 +139,7 @@ def _find_batch(
     return None
 
 
-def _find_renamed(batches: Batches, present: BatchRecord) -> str | None:
+def _find_renamed(batches: Batches, present: BatchRecord, owner_suffix: str) -> str | None:
     """Return the id of the batch that ran this file while its team had another name.
 
     A team in Python is named after its outermost member, which an edit may change.
@@ -145,7 +149,11 @@ def _find_renamed(batches: Batches, present: BatchRecord) -> str | None:
     for record in reversed(batches.on_data(present.data)):
         was_file_renamed = bool(record.team) and not _exists(record.team)
         is_same_file = record.team == present.team or was_file_renamed
-        if is_same_file and record.variable == present.variable and _has_made_id(record, present):
+        if (
+            is_same_file
+            and record.variable == present.variable
+            and _has_made_id(record, present, owner_suffix)
+        ):
             return record.id
     return None
 
@@ -163,9 +171,9 @@ def _same_data_warning(batches: Batches, present: BatchRecord) -> str | None:
     return None
 
 
-def _has_made_id(record: BatchRecord, present: BatchRecord) -> bool:
+def _has_made_id(record: BatchRecord, present: BatchRecord, owner_suffix: str) -> bool:
     """An id that Coterie made ends with the name of the data. One that the user chose is only found by it."""
-    return record.name.endswith(f"-{slug(Path(present.data).stem)}")
+    return record.name.endswith(f"-{slug(Path(present.data).stem)}{owner_suffix}")
 
 
 def _is_comparison(record: BatchRecord) -> bool:

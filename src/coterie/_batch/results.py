@@ -69,7 +69,7 @@ class Batch(Generic[T]):
         rows: A `Row` for each row of the data, in the same order.
         usage: What every run of the batch has used, in this call or an earlier one. That includes
             runs that have been removed.
-        needs: Why the batch's budget left some rows unfinished, or None if it did not.
+        needs: Why the batch's budget or its account left some rows unfinished, or None if neither did.
         changed: How many rows were run again because the team had changed.
         reused: How many rows were finished before this call, and were only read.
         reused_from: When the oldest of those finished, or None if there are none.

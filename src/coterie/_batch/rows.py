@@ -142,9 +142,12 @@ class RowRunner:
             may_repeat=on_change is OnChange.RERUN and arm_id is None,
             draining=batch.stopper.drain,
             recipe=self.recipe,
+            make_deps=batch.options.make_deps,
         )
         batch.engine.check_team(
-            self._request({user_column: "any"} if user_column else {}, task="", id=None), batch.account
+            self._request({user_column: "any"} if user_column else {}, task="", id=None),
+            self._host,
+            batch.account_caps,
         )
 
     async def check_workers(self) -> None:
@@ -298,7 +301,7 @@ class RowRunner:
             return await self._read(row, id, check_steps=check_steps)
 
         await batch.check_lock()
-        host = self._host._replace(check_steps=check_steps, trial=row.trial)
+        host = self._host._replace(check_steps=check_steps, trial=row.trial, on_stored=batch.observers.feed())
         async with batch.stopper.cutoff():
             run = await engine.run(self._request(row.cells, row.task, id, reuse), host)
             return self._result(row.cells, record_of(run))
@@ -368,6 +371,7 @@ class RowRunner:
     def _request(
         self, cells: Mapping[str, Any], task: Any, id: str | None, reuse: str | None = None
     ) -> RunRequest:
+        options = self._batch.options
         values = self._values
         if self._user_column:
             values = {**(values or {}), "user": cell_text(cells.get(self._user_column))}
@@ -379,6 +383,10 @@ class RowRunner:
             values=values,
             budget=self._run_budget,
             reuse=reuse,
+            owner=options.owner,
+            account=options.account,
+            tags=options.tags,
+            deps=options.deps,
         )
 
     def _on_event(self, event: Event) -> None:
@@ -387,6 +395,7 @@ class RowRunner:
         if (
             event.type == "abandoned"
             or event.type == "embedded"
+            or event.type == "charged"
             or (event.type == "reply" and not event.reused)
         ):
             batch.add_usage(event.usage)
@@ -398,6 +407,8 @@ class RowRunner:
             if stop_reason(event) is StopReason.SHARED_BUDGET and not batch.reported_shortfall:
                 advice = f"To go on, give a larger total, such as '{event.enough}'."
                 batch.reported_shortfall = f"{event.needs} {advice}"
+            elif stop_reason(event) is StopReason.ACCOUNT_BUDGET and not batch.reported_shortfall:
+                batch.reported_shortfall = event.needs
 
 
 def _describe(change: Diverged) -> str:

@@ -6,12 +6,13 @@ import logging
 import re
 from collections import Counter
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
-from contextlib import asynccontextmanager, closing
+from contextlib import aclosing, asynccontextmanager, closing
 from hashlib import sha256
 from typing import Any
 
 from coterie._batch.history import History
 from coterie._batch.identity import BatchSource, Identity, identify
+from coterie._batch.options import RunOptions
 from coterie._batch.signals import deferring_signals
 from coterie._batch.stopping import GRACE_SECONDS, Stopper
 from coterie._batch.warnings import without_numbers
@@ -21,7 +22,7 @@ from coterie._foundation.errors import ConfigError, StoreError
 from coterie._foundation.jsonvalue import encode_json, to_jsonable
 from coterie._foundation.terminal import escape_for_terminal
 from coterie._foundation.usage import Usage
-from coterie._runtime import Engine, SharedAccount
+from coterie._runtime import Engine, Observers, SharedAccount
 from coterie._store.batches import Batches, lock_name
 from coterie._store.open import StoreName
 from coterie._types.budget import Budget, format_amount, require_budget
@@ -30,6 +31,7 @@ MAX_CONCURRENCY = 1000
 
 _HASH_LENGTH = 12
 _BATCH_NAME = re.compile(r"[\w+-]{1,100}")
+_NO_OPTIONS = RunOptions()
 
 logger = logging.getLogger("coterie")
 
@@ -41,6 +43,9 @@ class BatchState:
         name: The batch's id, with which the id of each of its runs begins.
         engine: Starts and continues the batch's runs.
         account: Enforces the batch's caps across the runs.
+        options: What each run is given, such as its owner.
+        account_caps: The caps of the named account that the runs also spend from, if they have one.
+        observers: Tells the caller's `on_event` of the runs' events.
         history: The runs that each row has had.
         changes: Finds the steps that have changed. What any row has written itself is no change.
         stopper: Stops the runs when the batch is interrupted or its time is up.
@@ -61,10 +66,14 @@ class BatchState:
         history: History,
         changes: ChangeFinder,
         account: SharedAccount,
+        options: RunOptions,
     ) -> None:
         self.name = identity.id
         self.engine = engine
         self.account = account
+        self.options = options
+        self.account_caps: Budget | None = None
+        self.observers = Observers(options.on_event)
         self.history = history
         self.changes = changes
         self.stopper = Stopper(account.budget.seconds if account.budget else None)
@@ -157,6 +166,7 @@ async def open_batch(
     budget: Budget | str | None,
     temporal: str | None,
     source: BatchSource,
+    options: RunOptions = _NO_OPTIONS,
 ) -> AsyncIterator[BatchState]:
     """Open the batch with this id, or else that of `source`. Other processes are kept from it meanwhile."""
     if id is not None and not (isinstance(id, str) and _BATCH_NAME.fullmatch(id)):
@@ -164,15 +174,25 @@ async def open_batch(
             f"A batch's id is 1 to 100 letters, digits, hyphens and underscores, not {id!r:.60}."
         )
     given_budget = None if budget is None else require_budget(budget)
+    options = options.checked()
+    source = source._replace(name=source.name + options.id_suffix, owner_suffix=options.id_suffix)
     async with Engine(store, backend=backend_for(temporal), ignore_recorded_models=True) as engine:
+        # Finding the batch writes to the store, so whatever can be refused before that is.
+        await engine.check_options(options.account, options.deps)
+        if id is not None:
+            await options.within_batch(engine.store, id)
         identity = await engine.store.submit(identify, engine.store.database, id, source)
         async with engine.store.exclusive(lock_name(identity.id)):
-            state = await _load(identity, engine, given_budget)
-            with closing(state.stopper), deferring_signals(lambda: state.warn(state.interrupt())):
-                yield state
+            options = await options.within_batch(engine.store, identity.id)
+            state = await _load(identity, engine, given_budget, options)
+            async with aclosing(state.observers):
+                with closing(state.stopper), deferring_signals(lambda: state.warn(state.interrupt())):
+                    yield state
 
 
-async def _load(identity: Identity, engine: Engine, given_budget: Budget | None) -> BatchState:
+async def _load(
+    identity: Identity, engine: Engine, given_budget: Budget | None, options: RunOptions
+) -> BatchState:
     """Find a batch's earlier runs in the store, and open its account."""
     store = engine.store
     runs = await store.list_runs(prefix=f"{identity.id}.")
@@ -180,7 +200,9 @@ async def _load(identity: Identity, engine: Engine, given_budget: Budget | None)
     history = History(store, runs, await store.submit(batches.removed_runs, identity.id))
     changes = ChangeFinder(await store.submit(batches.step_outcomes, identity.id))
     account = await engine.open_account(identity.id, given_budget)
-    state = BatchState(identity, engine, history, changes, account)
+    state = BatchState(identity, engine, history, changes, account, options)
+    if options.account:
+        state.account_caps = await engine.accounts.require(options.account)
     if identity.warning:
         state.warn(identity.warning)
     if account.budget and account.budget != given_budget:

@@ -15,6 +15,7 @@ import typer
 from coterie._cli.errors import ExitCode, RunFailure
 from coterie._cli.output import format_status, print_json, print_message, print_output, reserve_stdout
 from coterie._cli.run_report import describe_finished_work, describe_reuse, next_steps
+from coterie._cli.teams import absolute_reference, load_make_deps
 from coterie._cli.trace_files import prepare_trace_folder, write_trace_files
 from coterie._cluster import backend_for
 from coterie._foundation.blocking import block_on, cancel_on_sigterm, stop_politely
@@ -52,7 +53,11 @@ class ForegroundRun:
         trace: Path | None = None,
         json: bool = False,
         quiet: bool = False,
+        make_deps: str | None = None,
     ) -> None:
+        self._make_deps = load_make_deps(make_deps)
+        # A new run records where the function is, so that `resume` and `answer` find it.
+        self._origin = {"make_deps": absolute_reference(make_deps)} if make_deps else {}
         self._store = store
         self._temporal = temporal
         self._trace_folder = trace
@@ -75,7 +80,7 @@ class ForegroundRun:
     def start(self, request: RunRequest, origin: Mapping[str, Any]) -> Run[Any]:
         """Start the requested run, or continue it if its id exists. Return it once it stops."""
         self._run_id = request.id
-        host = self._host_options(origin)
+        host = self._host_options({**origin, **self._origin})
         return self._drive(lambda engine: engine.run(request, host))
 
     def resume(
@@ -85,11 +90,16 @@ class ForegroundRun:
         *,
         budget: Budget | None = None,
         answers: Mapping[str, Any] | None = None,
+        allow_changes: bool = False,
     ) -> Run[Any]:
         """Continue a recorded run, and return it once it stops."""
         self._run_id = id
         host = self._host_options(origin={})
-        return self._drive(lambda engine: engine.resume(team, id, host, budget=budget, answers=answers))
+        return self._drive(
+            lambda engine: engine.resume(
+                team, id, host, budget=budget, answers=answers, allow_changes=allow_changes
+            )
+        )
 
     def _host_options(self, origin: Mapping[str, Any]) -> HostOptions:
         input_handler = None
@@ -98,6 +108,7 @@ class ForegroundRun:
         return HostOptions(
             origin=origin,
             on_event=self._on_event,
+            make_deps=self._make_deps,
             input_handler=input_handler,
             on_queued=self._on_queued,
             draining=self._drain,

@@ -57,6 +57,10 @@ BudgetOption = Annotated[
 TemporalOption = Annotated[
     str | None, typer.Option("--temporal", metavar="ADDRESS", help="Have a cluster's workers do the runs.")
 ]
+MakeDepsOption = Annotated[
+    str | None,
+    typer.Option("--make-deps", metavar="FILE.py:NAME", help="The function that builds deps for tools."),
+]
 
 # Whose run it is
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from coterie._cli.output import format_command, format_count
 from coterie._runtime import StopReason, describe_question, stop_reason
-from coterie._store.accounts import account_of
+from coterie._store.accounts import batch_of
 from coterie._trace.formatting import one_line
 from coterie._types.answers import expected_answer
 from coterie._types.run import Run, record_of
@@ -59,8 +59,11 @@ def _continuation_lines(run: Run[Any], store: str | None, temporal: str | None) 
     def command(name: str, *options: str) -> str:
         return format_command(name, run.id, *options, *cluster_option, store=store)
 
+    if stop_reason(record.ended) is StopReason.ACCOUNT_BUDGET:
+        raise_caps = format_command("account", record.started.account, "--budget", "CAPS", store=store)
+        return [f"To raise the account's caps: {raise_caps}", f"Once it has room: {command('resume')}"]
     if stop_reason(record.ended) is StopReason.SHARED_BUDGET:
-        batch = account_of(record.started)
+        batch = batch_of(record.started)
         raise_cap = f"repeat the command of batch {batch} with --budget '{record.suggested_budget}'"
         if run.id.startswith(f"{batch}."):
             return [f"The cap is on its whole batch. To go on with a larger total, {raise_cap}"]

@@ -4,6 +4,7 @@ A run's first event has an `origin`, which says how to find its team again. Thes
 
 - "cli" is true if the command line began the run.
 - "python" is the `file.py:name` of a team that is written in Python.
+- "make_deps" is the `file.py:name` that `--make-deps` gave.
 - "file" and "text" are the path and the contents of a team file. The runtime adds them.
 - "hidden" names the lines of "text" from which a secret was left out.
 """
@@ -15,9 +16,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from coterie._cli.output import print_message, reserve_stdout
+from coterie._foundation.callbacks import can_take
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.file_copy import restore_copy
 from coterie._foundation.textfile import MIB, decode_text, read_text
+from coterie._runtime import MakeDeps
 from coterie._store.defaults import CURRENT_DEFAULTS, DEFAULTS_BY_NUMBER, Defaults
 from coterie._team.member import Member, check_member
 from coterie._teamfile.code import ReferenceFinder, is_reference
@@ -48,8 +51,7 @@ def load_team(name: str, *, execute: bool = True, defaults: Defaults = CURRENT_D
             member = check_member(found)
         except ValueError as error:
             raise ConfigError(f"{name}: {error}") from None
-        file, _, attribute = name.rpartition(":")
-        return LoadedTeam(member, {"cli": True, "python": f"{Path(file).absolute()}:{attribute}"})
+        return LoadedTeam(member, {"cli": True, "python": absolute_reference(name)})
 
     if name.lower().endswith(".py"):
         raise ConfigError(f"Say which team in {name} to use, as in {name}:team.")
@@ -75,6 +77,28 @@ def load_named_teams(arguments: list[str]) -> dict[str, Member[Any]]:
 def load_python_object(reference: str) -> Any:
     """Return the object that a `file.py:name` refers to."""
     return ReferenceFinder(Path.cwd(), execute=True, on_load=_announce_code).find(reference)
+
+
+def load_make_deps(reference: str | None) -> MakeDeps | None:
+    """Return the function that `--make-deps` names, or None if it names none."""
+    if reference is None:
+        return None
+    function: MakeDeps = load_python_object(reference)
+    if not can_take(function, 1):
+        raise ConfigError(f"--make-deps should name a function that takes a run's summary, not {reference}.")
+    return function
+
+
+def absolute_reference(reference: str) -> str:
+    """Return a `file.py:name` that names the same object from any folder."""
+    file, _, attribute = reference.rpartition(":")
+    return f"{Path(file).expanduser().absolute()}:{attribute}"
+
+
+def recorded_make_deps(started: RunStarted) -> str | None:
+    """Return the `--make-deps` that a run was begun with, if any."""
+    reference: str | None = started.origin.get("make_deps")
+    return reference
 
 
 def _file_stem(argument: str) -> str:

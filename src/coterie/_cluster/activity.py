@@ -18,7 +18,7 @@ from temporalio.exceptions import ApplicationError
 
 from coterie._cluster.worker_runs import ActivityAttempt, BuildFromRecipe, WorkerRuns
 from coterie._cluster.workflow import ACTIVITY_NAME
-from coterie._runtime import Engine, StopReason
+from coterie._runtime import Engine, MakeDeps, StopReason
 from coterie._store.open import StoreName
 from coterie._team.member import Member
 
@@ -41,12 +41,16 @@ class RunActivity:
         threading.Thread(target=self._runs_loop.run_forever, name="coterie-runs", daemon=True).start()
 
     async def open(
-        self, teams: Mapping[str, Member[Any]], build_team: BuildFromRecipe, store: StoreName
+        self,
+        teams: Mapping[str, Member[Any]],
+        build_team: BuildFromRecipe,
+        store: StoreName,
+        make_deps: MakeDeps | None,
     ) -> None:
         """Open the store for the runs."""
         opening = self._cleanup.enter_async_context(Engine(store, create_store=False))
         engine = await self._start_on_runs_loop(opening)
-        self._runs = WorkerRuns(teams, engine, build_team)
+        self._runs = WorkerRuns(teams, engine, build_team, make_deps)
 
     def drain(self) -> None:
         """Let the calls and steps under way end, and then leave each run for another worker."""

@@ -35,6 +35,8 @@ _WAKE_RETRY_INTERVAL = 0.5
 _POLL_INTERVAL = 0.1
 _WARN_AFTER = 10.0
 
+_MAX_KEPT_VERSIONS = 256
+
 _log = logging.getLogger("coterie")
 
 
@@ -87,6 +89,8 @@ class TemporalBackend:
         """Return the JSON by which a worker finds the team, and knows that it has the same version."""
         team = recipe.source
         if id(team) not in self._versions:
+            if len(self._versions) >= _MAX_KEPT_VERSIONS:  # An application may build a team for each request.
+                self._versions.clear()
             self._versions[id(team)] = _VersionedTeam(team, versions_of(team))
         version = self._versions[id(team)].versions[defaults]
         return {"team": title_of(team), "version": version, "recipe": recipe.steps}

@@ -19,6 +19,7 @@ from coterie._cluster.worker_runs import BuildFromRecipe, placed_team_name
 from coterie._cluster.workflow import RunWorkflow, task_queue_for, wake_workflow
 from coterie._foundation.blocking import DRAIN_TIMEOUT, on_signal
 from coterie._foundation.errors import StoreError
+from coterie._runtime import MakeDeps
 from coterie._store import Store, open_store
 from coterie._store.open import StoreName
 from coterie._team.member import Member
@@ -34,6 +35,7 @@ async def run_worker(
     store: StoreName,
     slots: int,
     announce: Callable[[str], None],
+    make_deps: MakeDeps | None = None,
 ) -> None:
     """Do the runs of these teams until SIGTERM or Ctrl-C, and then hand the unfinished ones over.
 
@@ -46,12 +48,13 @@ async def run_worker(
         store: The cluster's shared store.
         slots: The most runs of each team at once.
         announce: Shows the user a line about what the worker is doing.
+        make_deps: Builds the `deps` of each run, in place of a team file's function.
     """
     async with open_store(store, create=False) as shared_store:
         await check_store(shared_store)
         client = await connect(address)
         run_activity = RunActivity()
-        await run_activity.open(teams, build_team, store)
+        await run_activity.open(teams, build_team, store, make_deps)
 
         stopping = asyncio.Event()
 

@@ -12,7 +12,7 @@ from coterie._cluster.versions import versions_of
 from coterie._cluster.workflow import task_queue_for
 from coterie._foundation.errors import ConfigError, CoterieError, StoreError
 from coterie._foundation.jsonvalue import encode_json
-from coterie._runtime import Drain, Engine, HostOptions, StopReason
+from coterie._runtime import MAKE_DEPS_RETRY, Drain, Engine, HostOptions, MakeDeps, MakeDepsFailed, StopReason
 from coterie._team.member import Member
 from coterie._types.events import Failure
 from coterie._types.record import RunRecord
@@ -44,7 +44,14 @@ class ActivityAttempt(NamedTuple):
 class WorkerRuns:
     """Advances the runs that a worker is given. It is used from one event loop only."""
 
-    def __init__(self, teams: Mapping[str, Member[Any]], engine: Engine, build_team: BuildFromRecipe) -> None:
+    def __init__(
+        self,
+        teams: Mapping[str, Member[Any]],
+        engine: Engine,
+        build_team: BuildFromRecipe,
+        make_deps: MakeDeps | None,
+    ) -> None:
+        self._make_deps = make_deps
         self._teams = teams
         self._versions = {name: versions_of(team) for name, team in teams.items()}
         self._engine = engine
@@ -85,6 +92,9 @@ class WorkerRuns:
         except StoreError:
             raise
         except CoterieError as error:
+            if isinstance(error, MakeDepsFailed) and record.questions:
+                await self._postpone(attempt, record, error)
+                return MAKE_DEPS_RETRY
             is_recorded = error.run is not None and error.run.status == "failed"
             if not is_recorded:
                 await self._refuse(attempt, error)
@@ -108,7 +118,7 @@ class WorkerRuns:
 
     async def _resume(self, record: RunRecord, ticket: float) -> RunRecord:
         team = self._team_for(record)
-        host = HostOptions(ticket=ticket, draining=self._draining)
+        host = HostOptions(ticket=ticket, draining=self._draining, make_deps=self._make_deps)
         return record_of(await self._engine.resume(team, record.id, host))
 
     def _team_for(self, record: RunRecord) -> Member[Any]:
@@ -125,6 +135,13 @@ class WorkerRuns:
         if key not in self._built_teams:
             self._built_teams[key] = self._build_team(self._teams[name], recipe)
         return self._built_teams[key]
+
+    async def _postpone(self, attempt: ActivityAttempt, record: RunRecord, error: CoterieError) -> None:
+        """Leave a run waiting, since failing it would withdraw its questions. Its submitter is told why."""
+        _log.warning("Run %s will be tried again: %s", attempt.run_id, error)
+        if not record.config_error:
+            failure = Failure("ConfigError", f"The worker on {socket.gethostname()} will try again. {error}")
+            await self._engine.keep_waiting(attempt.run_id, failure, ticket=attempt.ticket)
 
     async def _refuse(self, attempt: ActivityAttempt, error: CoterieError) -> None:
         """Record a run that could not even begin here as failed, which is how its submitter learns of it."""

@@ -60,24 +60,30 @@ class _Entry(NamedTuple):
 
 
 class ProviderRegistry:
-    """Makes each provider of a run once, and owns the connections that they share.
+    """Makes each provider of a run once, and keeps what has been checked about it.
 
     Args:
         default: The model of an agent that names none.
         named: The models that a team file defines, by name.
+        pool: The connections that the providers use. By default they have their own.
     """
 
     # How many `forbid_real_calls()` blocks are open in this process.
     real_calls_forbidden: ClassVar[int] = 0
 
-    def __init__(self, default: str, named: Mapping[str, Model]) -> None:
+    def __init__(self, default: str, named: Mapping[str, Model], pool: ConnectionPool | None = None) -> None:
         self._default = default
         self._named = named
-        self._pool = ConnectionPool()
+        self._pool = pool or ConnectionPool()
         # A model string is its own key. Any other choice is filed under its `id`.
         self._entries: dict[str | int, _Entry] = {}
         self._checked: set[Provider] = set()
         self._priced: set[Provider] = set()
+
+    @property
+    def size(self) -> int:
+        """How many choices of model it holds a provider for."""
+        return len(self._entries)
 
     def provider(self, choice: ModelChoice | None) -> Provider:
         """Return the provider for a choice of model. This needs no key or network, so replays use it too."""

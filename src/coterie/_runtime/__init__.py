@@ -4,23 +4,34 @@ from coterie._budget.accounts import DEFAULT_BUDGET, SharedAccount
 from coterie._executors.pause import Drain, StopReason, stop_reason
 from coterie._runtime.console import ConsoleInput, describe_question, is_interactive
 from coterie._runtime.conversations import is_chat, is_conversation_for, message_texts, read_conversation
+from coterie._runtime.deps import MAKE_DEPS_RETRY, MakeDeps, MakeDepsFailed, check_make_deps
 from coterie._runtime.engine import Engine
 from coterie._runtime.labels import check_labels
+from coterie._runtime.observers import Observers, OnEvent, check_observer
+from coterie._runtime.ownership import Labels, within_enclosing_run
 from coterie._runtime.remote import RemoteBackend
 from coterie._runtime.request import HostOptions, Recipe, RunRequest, check_run_options, named_teams
 
 __all__ = [
     "DEFAULT_BUDGET",
+    "MAKE_DEPS_RETRY",
     "ConsoleInput",
     "Drain",
     "Engine",
     "HostOptions",
+    "Labels",
+    "MakeDeps",
+    "MakeDepsFailed",
+    "Observers",
+    "OnEvent",
     "Recipe",
     "RemoteBackend",
     "RunRequest",
     "SharedAccount",
     "StopReason",
     "check_labels",
+    "check_make_deps",
+    "check_observer",
     "check_run_options",
     "describe_question",
     "is_chat",
@@ -30,4 +41,5 @@ __all__ = [
     "named_teams",
     "read_conversation",
     "stop_reason",
+    "within_enclosing_run",
 ]

@@ -1,18 +1,20 @@
-"""The functions that run a team from Python. Each opens an `Engine` for the length of one call."""
+"""The functions that run a team from Python. Each opens a runner for the length of one call."""
 
 from __future__ import annotations
 
-import asyncio
 import threading
-from collections import deque
-from collections.abc import AsyncGenerator, Callable, Mapping
-from dataclasses import replace
-from typing import Any, Never, TypeVar, cast, overload
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import aclosing
+from typing import Any, Never, TypeVar, overload
 
 from coterie._foundation.blocking import block_on
 from coterie._runtime.console import ConsoleInput, is_interactive
 from coterie._runtime.engine import Engine, refuse_in_team_code
+from coterie._runtime.observers import OnEvent, check_observer
+from coterie._runtime.open_runner import OpenRunner
+from coterie._runtime.ownership import enclosing_store
 from coterie._runtime.request import HostOptions, RunRequest
+from coterie._runtime.streaming import stream_events
 from coterie._store.open import StoreName
 from coterie._team.member import AsyncMember, Member
 from coterie._team.task import NO_TASK
@@ -23,9 +25,6 @@ from coterie._types.model import ModelChoice
 from coterie._types.run import Run
 
 T = TypeVar("T")
-
-# A reader of `stream` who is this many events behind gets no more `text` events until it catches up.
-MAX_UNREAD_EVENTS = 10_000
 
 
 @overload
@@ -47,7 +46,7 @@ async def run(
     account: str | None = None,
     tags: Mapping[str, str] | None = None,
     deps: Any = None,
-    on_event: Callable[[Event], object] | None = None,
+    on_event: OnEvent | None = None,
     allow_changes: bool = False,
 ) -> Run[T]: ...
 @overload
@@ -69,7 +68,7 @@ async def run(
     account: str | None = None,
     tags: Mapping[str, str] | None = None,
     deps: Any = None,
-    on_event: Callable[[Event], object] | None = None,
+    on_event: OnEvent | None = None,
     allow_changes: bool = False,
 ) -> Run[T]: ...
 async def run(
@@ -90,7 +89,7 @@ async def run(
     account: str | None = None,
     tags: Mapping[str, str] | None = None,
     deps: Any = None,
-    on_event: Callable[[Event], object] | None = None,
+    on_event: OnEvent | None = None,
     allow_changes: bool = False,
     **unknown: Never,
 ) -> Run[Any]:
@@ -116,7 +115,8 @@ async def run(
         account: The account that pays for the run, which `Runner.set_budget` has made.
         tags: Labels by which the run can be found, such as {"plan": "pro"}.
         deps: What tools get as `call.deps`, such as a database. It is never stored.
-        on_event: A function, sync or async, that is told of each event once it is stored.
+        on_event: A function, sync or async, that is told of each event once it is stored. If it takes a
+            second argument, that is the run's `RunSummary`.
         allow_changes: Whether to continue the run `id` although the team has changed since it began.
         **unknown: Any other keyword is refused, with the name that you may have meant.
 
@@ -145,7 +145,7 @@ async def run(
         ```
     """
     request = RunRequest.from_arguments(locals())
-    return await _run_once(store, request, HostOptions(on_event=cast(Any, on_event)))
+    return await _run_once(request, store, on_event, HostOptions())
 
 
 @overload
@@ -167,7 +167,7 @@ def run_sync(
     account: str | None = None,
     tags: Mapping[str, str] | None = None,
     deps: Any = None,
-    on_event: Callable[[Event], object] | None = None,
+    on_event: OnEvent | None = None,
     allow_changes: bool = False,
 ) -> Run[T]: ...
 @overload
@@ -189,7 +189,7 @@ def run_sync(
     account: str | None = None,
     tags: Mapping[str, str] | None = None,
     deps: Any = None,
-    on_event: Callable[[Event], object] | None = None,
+    on_event: OnEvent | None = None,
     allow_changes: bool = False,
 ) -> Run[T]: ...
 def run_sync(
@@ -210,7 +210,7 @@ def run_sync(
     account: str | None = None,
     tags: Mapping[str, str] | None = None,
     deps: Any = None,
-    on_event: Callable[[Event], object] | None = None,
+    on_event: OnEvent | None = None,
     allow_changes: bool = False,
     **unknown: Never,
 ) -> Run[Any]:
@@ -239,7 +239,8 @@ def run_sync(
         account: The account that pays for the run, which `Runner.set_budget` has made.
         tags: Labels by which the run can be found, such as {"plan": "pro"}.
         deps: What tools get as `call.deps`, such as a database. It is never stored.
-        on_event: A function, sync or async, that is told of each event once it is stored.
+        on_event: A function, sync or async, that is told of each event once it is stored. If it takes a
+            second argument, that is the run's `RunSummary`.
         allow_changes: Whether to continue the run `id` although the team has changed since it began.
         **unknown: Any other keyword is refused, with the name that you may have meant.
 
@@ -259,10 +260,10 @@ def run_sync(
     """
     request = RunRequest.from_arguments(locals())
     refuse_in_team_code()
-    host = HostOptions(on_event=cast(Any, on_event))
+    host = HostOptions()
     if answers is None and is_interactive() and threading.current_thread() is threading.main_thread():
-        host = host._replace(input_handler=ConsoleInput())
-    return block_on(lambda: _run_once(store, request, host), keep_loop=True)
+        host = HostOptions(input_handler=ConsoleInput())
+    return block_on(lambda: _run_once(request, store, on_event, host), keep_loop=True)
 
 
 async def stream(
@@ -283,7 +284,7 @@ async def stream(
     account: str | None = None,
     tags: Mapping[str, str] | None = None,
     deps: Any = None,
-    on_event: Callable[[Event], object] | None = None,
+    on_event: OnEvent | None = None,
     allow_changes: bool = False,
     **unknown: Never,
 ) -> AsyncGenerator[Event, None]:
@@ -311,7 +312,8 @@ async def stream(
         account: The account that pays for the run, which `Runner.set_budget` has made.
         tags: Labels by which the run can be found, such as {"plan": "pro"}.
         deps: What tools get as `call.deps`, such as a database. It is never stored.
-        on_event: A function, sync or async, that is told of each event once it is stored.
+        on_event: A function, sync or async, that is told of each event once it is stored. If it takes a
+            second argument, that is the run's `RunSummary`.
         allow_changes: Whether to continue the run `id` although the team has changed since it began.
         **unknown: Any other keyword is refused, with the name that you may have meant.
 
@@ -338,35 +340,10 @@ async def stream(
         ```
     """
     request = RunRequest.from_arguments(locals())
-    unread: deque[Event] = deque()
-    has_news = asyncio.Event()
-
-    def listen(event: Event) -> None:
-        if on_event:
-            on_event(event)
-        if event.type == "reply":
-            # The journal's copy of a request shares its messages with earlier ones. Users get a plain tuple.
-            event = replace(event, request=replace(event.request, messages=tuple(event.request.messages)))
-        if event.type != "text" or len(unread) < MAX_UNREAD_EVENTS:
-            unread.append(event)
-            has_news.set()
-
-    running = asyncio.create_task(_run_once(store, request, HostOptions(on_event=listen)))
-    running.add_done_callback(lambda _: has_news.set())
-    try:
-        while unread or not running.done():
-            if not unread:
-                has_news.clear()
-                await has_news.wait()
-                continue
-            event = unread.popleft()
-            if event.type == "run_ended":
-                await asyncio.wait([running])  # A reader who stops at this event finds the store released.
+    events = stream_events(lambda listen: _run_once(request, store, on_event, HostOptions(on_event=listen)))
+    async with aclosing(events):
+        async for event in events:
             yield event
-        running.result()
-    finally:
-        running.cancel()
-        await asyncio.gather(running, return_exceptions=True)
 
 
 @overload
@@ -404,6 +381,11 @@ async def replay(team: Member[Any], id: str, *, store: StoreName = None) -> Run[
         return await engine.replay(team, id)
 
 
-async def _run_once(store: StoreName, request: RunRequest, host: HostOptions) -> Run[Any]:
-    async with Engine(store) as engine:
-        return await engine.run(request, host)
+async def _run_once(
+    request: RunRequest, store: StoreName, on_event: OnEvent | None, host: HostOptions
+) -> Run[Any]:
+    check_observer(on_event)
+    # By default, a run that a step starts is recorded where its owner and its account are known.
+    engine = Engine(enclosing_store() if store is None else store)
+    async with OpenRunner(engine, on_event=on_event) as runner:
+        return await runner.run(request, host)

@@ -1,25 +1,29 @@
-"""Ending a run from outside the process that drives it, and without its team's code."""
+"""Ending or deleting a run from outside the process that drives it, and without its team's code."""
 
 from __future__ import annotations
 
 import asyncio
 import time
+from collections.abc import Sequence
 
 from coterie._foundation.errors import ConfigError, StoreError
 from coterie._journal.clock import wall_time
 from coterie._journal.recording import Recording
 from coterie._journal.writer import JournalWriter
+from coterie._runtime.request import OnStored
 from coterie._store import InboxMessage, Store
 from coterie._store.open import find_run
 from coterie._types.events import Failure, RunEnded, Status
+from coterie._types.record import start_of
 
 # A running run has this many seconds to respond to a request to cancel it.
 CANCEL_TIMEOUT = 10.0
 _POLL_INTERVAL = 0.25
 _ENDED = ("done", "failed", "cancelled")
+UNFINISHED = ("queued", "running", "crashed", "waiting", "out_of_budget", "failed", "cancelled")
 
 
-async def cancel_run(store: Store, name: str) -> str:
+async def cancel_run(store: Store, name: str, on_stored: OnStored | None = None) -> str:
     """Stop a run, and return its status once it has stopped. It may have finished first."""
     run = await find_run(store, name)
     if run.status in _ENDED:
@@ -30,15 +34,21 @@ async def cancel_run(store: Store, name: str) -> str:
     if status in _ENDED:
         return status
     try:
-        return await end_run(store, run.id, "cancelled")
+        return await end_run(store, run.id, "cancelled", on_stored=on_stored)
     except StoreError:
         if (await find_run(store, run.id)).status != "running":
             raise
-    return await cancel_run(store, run.id)  # A worker has just taken the run up.
+    return await cancel_run(store, run.id, on_stored)  # A worker has just taken the run up.
 
 
 async def end_run(
-    store: Store, id: str, status: Status, error: Failure | None = None, ticket: float | None = None
+    store: Store,
+    id: str,
+    status: Status,
+    error: Failure | None = None,
+    ticket: float | None = None,
+    *,
+    on_stored: OnStored | None = None,
 ) -> Status:
     """Record the end of a run that nobody is driving, unless it is done or failed. Return its status."""
     lease = await store.acquire(id, ticket)
@@ -46,15 +56,36 @@ async def end_run(
         recording = Recording(await store.read(id))
         if recording.record.status not in ("done", "failed"):
             now = wall_time()
+            known_events = len(recording.record.events)
             journal = JournalWriter(store, recording.record, lease)
             for lost_call in recording.lost_calls(now):
                 journal.write(lost_call)
             journal.write(RunEnded(now, status, error=error))
             journal.close()
             await journal.durable()
+            if on_stored:
+                on_stored(recording.record, known_events, len(recording.record.events))
         return recording.record.status
     finally:
         await store.release(lease)
+
+
+async def remove_runs(store: Store, ids: Sequence[str], owner: str | None = None) -> None:
+    """Delete runs, all or none. If all are one owner's, naming that owner shortens the search for reruns.
+
+    Raises:
+        ConfigError: If an unfinished run that is to stay reuses one of them.
+    """
+    for status in UNFINISHED:
+        for other in await store.list_runs(status=status, owner=owner):
+            events = await store.read(other.id, stop=1)  # Another process may have just removed it.
+            reused_id = start_of(events).reuse if events else None
+            if reused_id in ids and other.id not in ids:
+                raise ConfigError(
+                    f"Run {other.id} is an unfinished rerun of {reused_id}, and would have to buy "
+                    "its answers again. Finish it first, or remove both."
+                )
+    await store.remove(ids)
 
 
 async def _ask_holder_to_stop(store: Store, id: str) -> str:

@@ -9,9 +9,9 @@ from typing import Any
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.jsonvalue import as_text
 from coterie._patterns import Graph, Parallel, Pipeline
+from coterie._runtime.ownership import find_reused_run
 from coterie._runtime.request import RunRequest
 from coterie._store import Store
-from coterie._store.open import find_run
 from coterie._team.member import DeclaredMember, Member, defaults_of, kind_of
 from coterie._team.task import task_type
 from coterie._types.messages import Message, to_messages
@@ -103,7 +103,7 @@ async def _was_stored_as_list(request: RunRequest, store: Store) -> bool:
     """Return whether the run to continue or reuse was given the whole list, as the runs of format 1 were."""
     events = await store.read(request.id, stop=1) if request.id else []
     if not events and request.reuse:
-        events = await store.read((await find_run(store, request.reuse)).id, stop=1)
+        events = await store.read(await find_reused_run(store, request.reuse, request.owner), stop=1)
     return bool(events) and is_chat(RunRecord(events).started.task)
 
 

@@ -4,22 +4,26 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack
 from typing import Any, Self
 
 from coterie._budget.accounts import SharedAccount
 from coterie._foundation.errors import ConfigError, CoterieError, Diverged, TeamError
+from coterie._foundation.hiding import hiding_secrets_in
 from coterie._journal.recording import Recording
 from coterie._kernel import Kernel
 from coterie._providers import ProviderRegistry
 from coterie._runtime.chat import last_turn, request_for_turn
-from coterie._runtime.control import cancel_run, end_run
+from coterie._runtime.control import cancel_run, end_run, remove_runs
 from coterie._runtime.conversations import split_conversation
+from coterie._runtime.deps import DEPS_CANNOT_TRAVEL
+from coterie._runtime.model_lending import ModelLender
+from coterie._runtime.ownership import read_own_run, refuse_other_store
 from coterie._runtime.prepare import ModelResolver, PreparedTeam
 from coterie._runtime.remote import RemoteBackend, Submission
 from coterie._runtime.replay import check_can_resume, replay_recording
-from coterie._runtime.request import HostOptions, RunRequest, check_option
+from coterie._runtime.request import HostOptions, OnStored, RunRequest, check_option
 from coterie._runtime.result import make_run
 from coterie._runtime.session import Session
 from coterie._runtime.shared_accounts import SharedAccounts
@@ -28,7 +32,7 @@ from coterie._store import InboxMessage, Store, open_store
 from coterie._store.batches import Batches
 from coterie._store.defaults import CURRENT_DEFAULTS
 from coterie._store.open import StoreName, find_run
-from coterie._team.member import Member, check_member
+from coterie._team.member import Member, check_member, defaults_of
 from coterie._team.step_resources import current_step, enclosing_step
 from coterie._team.task import recorded_task
 from coterie._types.answers import read_answer
@@ -47,17 +51,20 @@ class Engine:
 
     Args:
         store: A file, a PostgreSQL URL or ":memory:". By default it is COTERIE_STORE, or `.coterie/runs.db`.
+            It may also be a store that is open, and that outlasts the engine.
         backend: A cluster whose workers do the runs. Without one, they are done in this process.
         create_store: Whether to make a store that does not exist. Otherwise it reads as empty.
         ignore_recorded_models: Whether a continued run uses the models of its request and of the present
             environment, as the runs of a batch or a server do, in place of those that it recorded.
     """
 
+    # These are set on opening.
     store: Store
+    accounts: SharedAccounts
 
     def __init__(
         self,
-        store: StoreName = None,
+        store: StoreName | Store = None,
         *,
         backend: RemoteBackend | None = None,
         create_store: bool = True,
@@ -66,15 +73,17 @@ class Engine:
         self._store_name = store
         self._backend = backend
         self._create_store = create_store and backend is None  # A cluster's store is never a new file.
-        self._models = ModelResolver(ignore_recorded=ignore_recorded_models)
+        self._models = ModelLender(ignore_recorded=ignore_recorded_models)
 
     async def __aenter__(self) -> Self:
         refuse_in_team_code()
         async with AsyncExitStack() as cleanup:
-            self.store = await cleanup.enter_async_context(
-                open_store(self._store_name, create=self._create_store)
-            )
-            self._accounts = SharedAccounts(self.store)
+            if isinstance(self._store_name, Store):
+                self.store = self._store_name
+            else:
+                opening = open_store(self._store_name, create=self._create_store)
+                self.store = await cleanup.enter_async_context(opening)
+            self.accounts = SharedAccounts(self.store)
             cleanup.push_async_callback(self._models.close)
             if self._backend:
                 await self._backend.open(self.store)
@@ -98,6 +107,11 @@ class Engine:
         Raises:
             CoterieError: If the run fails or cannot begin. Its `run` holds the work so far, if there is any.
         """
+        await self.check_options(deps=request.deps)
+        with hiding_secrets_in(request.deps):
+            return await self._run(request, host)
+
+    async def _run(self, request: RunRequest, host: HostOptions) -> Run[Any]:
         request = await split_conversation(request, self.store)
         if request.chat:
             request = await request_for_turn(request, self.store)
@@ -106,7 +120,8 @@ class Engine:
         token = enclosing_step.set(outer_step)
         try:
             async with AsyncExitStack() as cleanup:
-                run = await self._start_or_resume(request, host, cleanup)
+                models = await cleanup.enter_async_context(self._models.lend())
+                run = await self._start_or_resume(request, host, models, cleanup)
         except CoterieError as error:
             run = error.run
             raise
@@ -127,12 +142,27 @@ class Engine:
         model: ModelChoice | None = None,
         budget: Budget | str | None = None,
         answers: Mapping[str, Any] | None = None,
+        owner: str | None = None,
+        account: str | None = None,
+        deps: Any = None,
+        allow_changes: bool = False,
     ) -> Run[Any]:
         """Continue a run on the task and the values that it recorded."""
-        task = recorded_task(team, start_of(await self._read(id, stop=1)))
-        return await self.run(
-            RunRequest(team, task, id=id, model=model, budget=budget, answers=answers), host
+        check_option("team", check_member, team)
+        task = recorded_task(team, start_of(await read_own_run(self.store, id, owner, stop=1)))
+        request = RunRequest(
+            team,
+            task,
+            id=id,
+            model=model,
+            budget=budget,
+            answers=answers,
+            owner=owner,
+            account=account,
+            deps=deps,
+            allow_changes=allow_changes,
         )
+        return await self.run(request, host)
 
     async def replay(self, team: Member[Any], name: str) -> Run[Any]:
         """Run a team against a recorded run, writing and buying nothing. Raises `Diverged` if they differ."""
@@ -140,7 +170,7 @@ class Engine:
         recording = Recording(await self._read((await find_run(self.store, name)).id))
         await recording.learn_of_later_writes(self.store, recording.record.id)
         task = recorded_task(team, recording.record.started)
-        return await replay_recording(team, task, None, recording, self._models, check_steps=True)
+        return await replay_recording(team, task, None, recording, self._models.current, check_steps=True)
 
     async def find_change(self, request: RunRequest, host: HostOptions = _NO_HOST_OPTIONS) -> Diverged | None:
         """Return how a team or its steps differ from the stored run that a request names, if they do.
@@ -154,25 +184,27 @@ class Engine:
         recording = Recording(events, host.changes)
         check = replay_recording if recording.record.status == "done" else check_can_resume
         try:
-            await check(request.team, request.task, request.model, recording, self._models, check_steps=True)
+            with hiding_secrets_in(request.deps):
+                models = self._models.current
+                await check(request.team, request.task, request.model, recording, models, check_steps=True)
         except Diverged as error:
             return error
         return None
 
     async def _start_or_resume(
-        self, request: RunRequest, host: HostOptions, cleanup: AsyncExitStack
+        self, request: RunRequest, host: HostOptions, models: ModelResolver, cleanup: AsyncExitStack
     ) -> Run[Any]:
         if host.account:
             await host.account.save_caps()
         job: Session | Submission
         if self._backend:
-            job = Submission(request, host, self.store, self._models, self._backend)
+            job = Submission(request, host, self.store, models, self._backend, self.accounts)
         else:
-            job = Session(request, host, self.store, self._models, cleanup, self._accounts)
+            job = Session(request, host, self.store, models, cleanup, self.accounts)
 
         events = await self.store.read(request.id) if request.id else []
         if not events:
-            started = await first_event(request, host, self.store, self._models)
+            started = await first_event(request, host, self.store, models)
             if host.account:
                 started.batch = host.account.name
             run = await job.start(Recording([started], host.changes))
@@ -199,35 +231,53 @@ class Engine:
         if not await self.store.add_to_inbox(id, InboxMessage(time.time(), question.id, value)):
             raise ConfigError(f"{question.id} has already been answered.")
 
-    async def cancel(self, name: str) -> str:
+    async def cancel(self, name: str, on_stored: OnStored | None = None) -> str:
         """Stop a run, in whichever process it is, and return its status. It may have finished first."""
-        return await cancel_run(self.store, name)
+        return await cancel_run(self.store, name, on_stored)
+
+    async def remove(self, ids: Sequence[str], owner: str | None = None) -> None:
+        """Delete runs, all or none. `owner` says that all are that owner's, which makes it quicker."""
+        await remove_runs(self.store, ids, owner)
 
     async def fail(self, id: str, failure: Failure, *, ticket: float | None = None) -> None:
         """Record that a run which nobody is driving has failed, as when a worker cannot begin it."""
         await end_run(self.store, id, "failed", failure, ticket)
 
-    async def last_turn(self, chat: str) -> Run[Any] | None:
+    async def keep_waiting(self, id: str, failure: Failure, *, ticket: float) -> None:
+        """Record why a worker could not go on with a run, whose questions and answers are to stand."""
+        await end_run(self.store, id, "waiting", failure, ticket)
+
+    async def last_turn(self, chat: str, owner: str | None = None) -> Run[Any] | None:
         """Return a chat's newest turn, or None if it has none."""
-        turn = await last_turn(self.store, chat)
+        turn = await last_turn(self.store, chat, owner)
         return make_run(turn.record) if turn else None
 
     # Checking a team before any run.
 
     def providers(self, team: Member[Any]) -> ProviderRegistry:
         """Return the providers that a team's new runs use. The engine need not be open for this."""
-        return self._models.registry(team)
+        return self._models.current.registry(team)
 
-    def check_team(self, request: RunRequest, account: SharedAccount | None = None) -> None:
+    def check_team(self, request: RunRequest, host: HostOptions, account_caps: Budget | None) -> None:
         """Raise `ConfigError` for whatever would fail every run like this one, whatever its task."""
         started = RunStarted(0.0, "", "", "", "", values=dict(request.values or {}))
         started.defaults = CURRENT_DEFAULTS.number
         team = PreparedTeam(request.team, "", request.model, started, self.providers(request.team))
-        budgets = (request.budget, account.budget if account else None)
+        budgets = (request.budget, host.account.budget if host.account else None, account_caps)
         if self._backend:
             team.check_prices(*budgets)  # Only the workers need keys.
         else:
             team.check_models(*budgets)
+            if not (host.make_deps or defaults_of(request.team).make_deps):
+                team.check_deps(request.deps)
+
+    async def check_options(self, account: str | None = None, deps: Any = None) -> None:
+        """Raise `ConfigError` for an unknown account, or `deps` or a store that a run cannot have."""
+        if self._backend and deps is not None:
+            raise ConfigError(DEPS_CANNOT_TRAVEL)
+        refuse_other_store(self.store)
+        if account is not None:
+            await self.accounts.require(account)
 
     async def check_workers(self, team: Member[Any]) -> None:
         """On a cluster, raise `ConfigError` unless some worker serves this team."""
@@ -244,7 +294,7 @@ class Engine:
         Raises:
             ConfigError: If it is to be capped in dollars, and what it has cost is not known.
         """
-        return await self._accounts.open(name, budget)
+        return await self.accounts.open(name, budget)
 
     async def _read(self, id: str, stop: int | None = None) -> list[Event]:
         events = await self.store.read(id, stop=stop)

@@ -17,6 +17,7 @@ from coterie._foundation.twin_marks import has_marks
 from coterie._kernel import Kernel
 from coterie._providers import ProviderRegistry
 from coterie._providers.registry import model_from_json
+from coterie._providers.transport.http import ConnectionPool
 from coterie._store.defaults import DEFAULTS_BY_NUMBER
 from coterie._team.context import Context
 from coterie._team.frame import Frame
@@ -48,15 +49,21 @@ class ModelResolver:
         register_environment()  # A replay has no request, which is what does this for a run.
         self.ignore_recorded = ignore_recorded
         self.default = default_model() if ignore_recorded else None
+        self._pool = ConnectionPool()
         self._registries: dict[tuple[int, str], ProviderRegistry] = {}
         self._teams: list[Member[Any]] = []  # Holding each team keeps its id from being used again.
+
+    @property
+    def size(self) -> int:
+        """How many teams and models it holds."""
+        return sum(1 + registry.size for registry in self._registries.values())
 
     def registry(self, team: Member[Any], recorded_default: str | None = None) -> ProviderRegistry:
         """Return the providers for a team."""
         default = self.default or recorded_default or default_model()
         key = (id(team), default)
         if key not in self._registries:
-            self._registries[key] = ProviderRegistry(default, defaults_of(team).models)
+            self._registries[key] = ProviderRegistry(default, defaults_of(team).models, self._pool)
             self._teams.append(team)
         return self._registries[key]
 
@@ -74,8 +81,7 @@ class ModelResolver:
         return PreparedTeam(team, task, self.model(requested, record), record.started, providers)
 
     async def close(self) -> None:
-        for registry in self._registries.values():
-            await registry.close()
+        await self._pool.close()
 
 
 class PreparedTeam:

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Mapping
 from contextlib import closing
+from importlib import import_module
 from typing import Any, Protocol
 
 from coterie._foundation.errors import ConfigError, Diverged, StoreError
+from coterie._foundation.redaction import redact_value
+from coterie._foundation.terminal import escape_for_terminal
 from coterie._journal.clock import wall_time
 from coterie._journal.recording import Recording
 from coterie._journal.writer import JournalWriter
@@ -15,8 +19,10 @@ from coterie._runtime.prepare import ModelResolver
 from coterie._runtime.replay import check_can_resume, replay_recording
 from coterie._runtime.request import HostOptions, Recipe, RunRequest
 from coterie._runtime.result import make_run
+from coterie._runtime.shared_accounts import SharedAccounts
 from coterie._store import Store
 from coterie._team.member import Member
+from coterie._types.answers import is_same_answer, read_answer
 from coterie._types.budget import require_budget
 from coterie._types.events import UNSTREAMED, Event, RunResumed, RunStarted
 from coterie._types.record import RunRecord
@@ -47,6 +53,17 @@ class RemoteBackend(Protocol):
         """Wait until a run has events from `position` on, and return them."""
 
 
+def load_backend(address: str | None) -> RemoteBackend | None:
+    """Return the backend for a Temporal address, or None if there is no address.
+
+    The cluster is an optional plug-in that is built on this package, so it is loaded by name.
+    """
+    if address is None:
+        return None
+    backend: RemoteBackend = import_module("coterie._cluster").backend_for(address)
+    return backend
+
+
 class Submission:
     """Starts or resumes one run on a cluster. Cancelling it leaves the run going there."""
 
@@ -57,7 +74,9 @@ class Submission:
         store: Store,
         models: ModelResolver,
         backend: RemoteBackend,
+        accounts: SharedAccounts,
     ) -> None:
+        self._accounts = accounts
         self._request = request
         self._host = host
         self._store = store
@@ -70,9 +89,10 @@ class Submission:
         request = self._request
         record = recording.record
         started = record.started
+        account_caps = await self._accounts.require(started.account) if started.account else None
         await self._backend.check(self._recipe.source)
         team = self._models.prepare(request.team, request.task, request.model, record)
-        team.check_prices(require_budget(started.budget) if started.budget else None)
+        team.check_prices(require_budget(started.budget) if started.budget else None, account_caps)
 
         started.placed = self._placement(started)
         with closing(JournalWriter(self._store, record, None, queued=True)) as journal:
@@ -104,10 +124,22 @@ class Submission:
         await self._backend.check(self._recipe.source)
 
         known_events = list(record.events)
-        for answer in request.new_answers(record):
-            await self._store.add_to_inbox(record.id, answer)
+        await self._leave_answers(record)
         await self._queue_again(record)
         return await self._follow(record.started, known_events)
+
+    async def _leave_answers(self, record: RunRecord) -> None:
+        """Put the request's answers in the run's inbox. One that is there already may not be changed."""
+        answers = self._request.new_answers(record)
+        waiting = {message.question: message.value for message in await self._store.read_inbox(record.id)}
+        for answer in answers:
+            if answer.question and answer.question in waiting:
+                question = record.asked[answer.question]
+                given = redact_value(read_answer(question, answer.value))
+                if not is_same_answer(given, read_answer(question, waiting[question.id])):
+                    raise ConfigError(f"{question.id} has already been answered, and differently.")
+        for answer in answers:
+            await self._store.add_to_inbox(record.id, answer)
 
     def _placement(self, started: RunStarted) -> dict[str, Any]:
         return self._backend.placement(self._recipe, started.defaults)
@@ -143,16 +175,26 @@ class Submission:
 
     async def _follow(self, started: RunStarted, known_events: list[Event]) -> Run[Any]:
         """Wake a worker, and pass the run's new events to the listener until the run next stops."""
+        if self._host.on_stored:
+            so_far = RunRecord(known_events or [started])
+            self._host.on_stored(so_far, len(known_events), len(so_far.events))
         await self._backend.wake_worker(started, self._placement(started))
-        events = list(known_events)
+        newer = await self._backend.read_more(started.id, len(known_events))
+        recording = Recording([*known_events, *newer])
+        record = recording.record
         while True:
-            newer = await self._backend.read_more(started.id, len(events))
-            events += newer
+            if self._host.on_stored:
+                self._host.on_stored(record, len(known_events), len(record.events))
             for event in newer:
                 if self._host.on_event and event.type not in ("run_ended", *UNSTREAMED):
                     self._host.on_event(event)
-            if events[-1].type == "run_ended":
-                return await self._result(Recording(events))
+            if record.events[-1].type == "run_ended":
+                break
+            newer = await self._backend.read_more(started.id, len(record.events))
+            recording.extend(newer)
+        if record.status == "done" and not self._host.on_event:
+            _log_warnings(record)
+        return await self._result(recording)
 
     async def _result(self, recording: Recording, *, check_steps: bool = False) -> Run[Any]:
         """Return a run that has stopped. A replay gives its output its type back, and a failure its class."""
@@ -179,3 +221,10 @@ class Submission:
             if self._host.on_event:
                 self._host.on_event(ended)
         return run
+
+
+def _log_warnings(record: RunRecord) -> None:
+    """Log a finished run's warnings where its caller is, as a local run that has no listener does."""
+    for warning in record.warnings:
+        if warning.kind != "estimated":
+            logging.getLogger("coterie").warning("%s", escape_for_terminal(str(warning)))

@@ -22,8 +22,10 @@ from coterie._foundation.redaction import (
     register_pasted,
     same_but_for_secrets,
 )
+from coterie._runtime.deps import MakeDeps
 from coterie._runtime.labels import check_labels
 from coterie._runtime.optional_task import default_task
+from coterie._runtime.ownership import Labels, check_account, check_owner, within_enclosing_run
 from coterie._store import InboxMessage
 from coterie._team.member import Member, check_member, title_of
 from coterie._team.step_resources import current_resources
@@ -121,9 +123,10 @@ class RunRequest:
         self.reuse = reuse
         self.fork = fork
         self.chat = chat
-        self.owner = owner
-        self.account = account
-        self.tags = None if tags is None else dict(tags)
+        labels = within_enclosing_run(Labels(owner, account, tags))
+        self.owner = labels.owner
+        self.account = labels.account
+        self.tags = dict(labels.tags or {})
         self.deps = deps
         self.allow_changes = allow_changes
 
@@ -133,15 +136,16 @@ class RunRequest:
 
         Those functions spell their keywords out for editors and type checkers. This passes them all on.
         """
-        if arguments["unknown"]:
-            name = min(arguments["unknown"])
-            known = [name for name in arguments if name not in ("self", "unknown")]
-            raise ConfigError(f"There is no option {name!r}. {did_you_mean(name, known)}")
+        refuse_unknown_keywords(arguments)
         options = {name: arguments[name] for name in _OPTIONS}
         return cls(arguments["team"], arguments["task"], **options)
 
     def check_same_work(self, started: RunStarted) -> None:
         """Raise `ConfigError` if the run that already has this id was begun for other work."""
+        check_owner(started.id, started.owner, self.owner)  # It is first, since the others tell of the run.
+        if self.chat and started.owner and self.owner is None:
+            raise ConfigError(f"Run {started.id} has an owner, so it is no turn of a chat that has none.")
+        check_account(started, self.account)
         difference = self._difference_from(started)
         if difference:
             raise ConfigError(f"Run {started.id} already exists, with {difference}. Choose another id.")
@@ -193,6 +197,10 @@ class RunRequest:
         return same_but_for_secrets(task, started.task)
 
 
+OnStored = Callable[[RunRecord, int, int], None]
+"""Is called after a commit with the run, the number of its events before this call, and the number stored."""
+
+
 class Recipe(NamedTuple):
     """How a worker makes a team, such as a comparison's baseline, from a team that it serves."""
 
@@ -206,6 +214,11 @@ class HostOptions(NamedTuple):
     origin: Mapping[str, Any] = MappingProxyType({})
     """Where a new run came from, such as its batch. It is stored with the run."""
     on_event: Listener | None = None
+    on_stored: OnStored | None = None
+    make_deps: MakeDeps | None = None
+    """What builds the run's `deps`, if the request has none. It outranks a team file's."""
+    default_budget: Budget | None = None
+    """Caps for a new run, of the kinds that neither its caller nor a run that it reruns has set."""
     input_handler: InputHandler | None = None
     account: SharedAccount | None = None
     """A budget that the run shares with others."""
@@ -269,6 +282,14 @@ def check_run_options(team: Member[Any], model: ModelChoice | None, values: Mapp
     check_option("team", check_member, team)
     check_option("model", check_model_choice, model)
     check_option("values", _check_values, values)
+
+
+def refuse_unknown_keywords(arguments: Mapping[str, Any]) -> None:
+    """Raise `ConfigError` if the `locals()` of a public function have anything in `**unknown`."""
+    if arguments["unknown"]:
+        name = min(arguments["unknown"])
+        known = [name for name in arguments if name not in ("self", "unknown")]
+        raise ConfigError(f"There is no option {name!r}. {did_you_mean(name, known)}")
 
 
 def check_option(name: str, check: Callable[[Any], object], value: Any) -> None:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack, suppress
+from contextvars import copy_context
+from copy import copy
 from typing import Any
 
 from coterie._budget.accounts import RunAccount, SharedAccount
@@ -24,12 +26,14 @@ from coterie._executors.tool_price import ToolPrices
 from coterie._foundation.environment import read_setting
 from coterie._foundation.errors import ConfigError, CoterieError, StoreError
 from coterie._foundation.extras import require_extra
+from coterie._foundation.hiding import hiding_secrets_in
 from coterie._foundation.jsonvalue import as_shown_json
 from coterie._journal.clock import wall_time
 from coterie._journal.recording import Recording
 from coterie._journal.writer import JournalWriter
 from coterie._kernel import Ending
 from coterie._providers.registry import model_to_json
+from coterie._runtime.deps import build_deps
 from coterie._runtime.driver import LiveDriver, Phase
 from coterie._runtime.prepare import ModelResolver, PreparedTeam
 from coterie._runtime.replay import replay_recording
@@ -37,6 +41,7 @@ from coterie._runtime.request import HostOptions, RunRequest
 from coterie._runtime.result import as_coterie_error, blamed_paths, make_run
 from coterie._runtime.shared_accounts import SharedAccounts
 from coterie._store import InboxMessage, Lease, Store
+from coterie._team.member import defaults_of
 from coterie._team.step_resources import StepResources
 from coterie._types.budget import Budget, require_budget
 from coterie._types.events import Billed, Failure, RunEnded, RunResumed
@@ -68,12 +73,15 @@ class Session:
         """Store a new run and drive it. Return None if another process has just begun one with its id."""
         record = recording.record
         budget = require_budget(record.started.budget) if record.started.budget else None
+        await self._supply_deps(record)
         team = await self._prepare(record, budget)
         journal = self._open_journal(record, lease=None)
         lease = await journal.create()
         if lease is None:
             return None
         self._cleanup.push_async_callback(self._release, lease)
+        if self._host.on_stored:
+            self._host.on_stored(record, 0, 1)
         await recording.borrow_from_ancestors(self._store)
         resources = StepResources(self._store, self._cleanup, record.started, self._request.deps)
         budgets = self._budgets(recording, budget, lease)
@@ -99,6 +107,7 @@ class Session:
             raise ConfigError(
                 "What this run has cost so far is not known, so it cannot be capped in dollars."
             )
+        await self._supply_deps(record)
         team = await self._prepare(record, budget)
         journal = self._open_journal(record, lease)
         recording.retry_failure(wall_time())
@@ -122,6 +131,16 @@ class Session:
             self._host.on_event(RunEnded(last_event.at, run.status, as_shown_json(run.output), run=run))
         return run
 
+    async def _supply_deps(self, record: RunRecord) -> None:
+        """Build the `deps` of a run that is about to go live, if its caller has given none."""
+        make_deps = self._host.make_deps or defaults_of(self._request.team).make_deps
+        if self._request.deps is None and make_deps:
+            if record.started.account:  # An unknown one would otherwise show as a failure of `make_deps`.
+                await self._accounts.require(record.started.account)
+            self._request = copy(self._request)
+            self._request.deps = await build_deps(make_deps, record)
+            self._cleanup.enter_context(hiding_secrets_in(self._request.deps))
+
     async def _prepare(self, record: RunRecord, budget: Budget | None) -> PreparedTeam:
         """Check the team, and bind the run to the accounts that it records, whoever hosts it now."""
         self._shared_accounts = await self._accounts.of(record.started)
@@ -135,7 +154,17 @@ class Session:
 
     def _open_journal(self, record: RunRecord, lease: Lease | None) -> JournalWriter:
         stored_events = len(record.events) if lease else 0
-        journal = JournalWriter(self._store, record, lease, on_commit=_span_exporter(record, stored_events))
+        export_spans = _span_exporter(record, stored_events)
+        # A commit is reported from the store's context, and observers need that of the run.
+        context = copy_context()
+
+        def on_commit(stored: int) -> None:
+            if export_spans:
+                export_spans(stored)
+            if self._host.on_stored:
+                context.run(self._host.on_stored, record, stored_events, stored)
+
+        journal = JournalWriter(self._store, record, lease, on_commit=on_commit)
         self._cleanup.callback(journal.close)
         return journal
 

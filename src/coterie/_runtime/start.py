@@ -11,12 +11,14 @@ from coterie._foundation.jsonvalue import to_jsonable
 from coterie._foundation.names import did_you_mean
 from coterie._journal.clock import wall_time
 from coterie._providers.registry import model_to_json
+from coterie._runtime.labels import check_labels
+from coterie._runtime.ownership import check_owner, find_reused_run, inherit_labels
 from coterie._runtime.prepare import ModelResolver, default_model
 from coterie._runtime.request import HostOptions, RunRequest
 from coterie._store import Store
 from coterie._store.batches import Batches, parse_row_run_id
 from coterie._store.defaults import CURRENT_DEFAULTS
-from coterie._store.open import find_run
+from coterie._store.open import read_events
 from coterie._team.member import defaults_of, name_of
 from coterie._team.step_resources import current_resources
 from coterie._team.task import exact_task
@@ -51,13 +53,15 @@ async def first_event(
         defaults=CURRENT_DEFAULTS.number,
         owner=request.owner or "",
         account=request.account or "",
-        tags=dict(request.tags or {}),
+        tags=dict(request.tags),
         batch=host.origin.get("batch", ""),
         trial=host.trial or _enclosing_trial(),
         may_repeat=host.may_repeat,
     )
-    _set_budget(started, request, request.budget)
+    _set_budget(started, request, host, request.budget)
     if isinstance(request.history, Transcript):
+        check_owner(request.history.after, request.history.owner, request.owner)
+        inherit_labels(started, request.history.owner, request.history.account, request.history.tags)
         started.previous = request.history.after
         started.carried = request.history.carried
         started.untrusted = request.history.untrusted
@@ -65,13 +69,15 @@ async def first_event(
     started.untrusted = started.untrusted or untrusted_source_in(request.messages) or untrusted_source()
 
     if request.reuse:
-        parent_id = (await find_run(store, request.reuse)).id
-        parent = RunRecord(await store.read(parent_id))
+        parent_id = await find_reused_run(store, request.reuse, started.owner or None)
+        parent = RunRecord(await read_events(store, parent_id))
+        inherit_labels(started, parent.started.owner, parent.started.account, parent.started.tags)
         _inherit_work(started, request, parent)
         if not request.id:
             await _keep_in_batch(started, parent.started, store)
         if not models.ignore_recorded:  # A batch's row has the model and budget that its batch has now.
-            _inherit_settings(started, request, parent)
+            _inherit_settings(started, request, host, parent)
+    check_labels(None, None, started.tags)  # With those that it inherits, a run may have too many.
     return started
 
 
@@ -108,16 +114,17 @@ async def _keep_in_batch(started: RunStarted, parent: RunStarted, store: Store) 
     started.origin["batch"] = row.batch
 
 
-def _inherit_settings(started: RunStarted, request: RunRequest, parent: RunRecord) -> None:
+def _inherit_settings(started: RunStarted, request: RunRequest, host: HostOptions, parent: RunRecord) -> None:
     if request.model is None:
         started.model = parent.latest_start.model
         if not read_setting("COTERIE_MODEL"):
             started.default_model = parent.started.default_model
-    _set_budget(started, request, overlay_budget(callers_budget(parent), request.budget))
+    _set_budget(started, request, host, overlay_budget(callers_budget(parent), request.budget))
 
 
-def _set_budget(started: RunStarted, request: RunRequest, given: Budget | None) -> None:
+def _set_budget(started: RunStarted, request: RunRequest, host: HostOptions, given: Budget | None) -> None:
     """Record the team's own budget, with the caller's caps in place of those of the same kinds."""
+    given = overlay_budget(host.default_budget, given)
     budget = overlay_budget(defaults_of(request.team).budget, given)
     started.budget = str(budget) if budget else None
     started.budget_given = given is not None

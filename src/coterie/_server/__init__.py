@@ -17,6 +17,7 @@ from coterie._types.budget import Budget
 from coterie._types.model import ModelChoice
 
 if TYPE_CHECKING:
+    from coterie._runtime import MakeDeps
     from coterie._server.app import App
 
 DEFAULT_CONCURRENCY = 256
@@ -32,6 +33,10 @@ def create_app(
     store: StoreName = None,
     temporal: str | None = None,
     no_key: bool = False,
+    owner: str | None = None,
+    account: str | None = None,
+    tags: Mapping[str, str] | None = None,
+    make_deps: MakeDeps | None = None,
 ) -> App:
     """Return an ASGI app that serves teams as OpenAI models, as MCP tools and through the /runs API.
 
@@ -55,6 +60,11 @@ def create_app(
         temporal: The HOST:PORT of a Temporal server. With it, a cluster's workers do the runs.
         no_key: Whether to do without a key if COTERIE_API_KEY is not set. The app then answers every
             account on this machine, and no other machine.
+        owner: The owner of every run. Clients then reach only that owner's runs.
+        account: The account that pays for every run. The app does not start if the store has no such account.
+        tags: Labels for every run.
+        make_deps: A function, sync or async, that builds `deps` from a `RunSummary` whenever a run starts or
+            goes on here. A cluster's workers use their own.
 
     Returns:
         The app, which any ASGI server can run. It opens the store when it starts.
@@ -76,6 +86,7 @@ def create_app(
     """
     require_extra("web", "Serving a team", "starlette")
     from coterie._http.access import access_for_app
+    from coterie._runtime import Labels
     from coterie._server.app import App
     from coterie._server.service import Service
 
@@ -87,5 +98,7 @@ def create_app(
         values=values,
         store=store,
         temporal=temporal,
+        labels=Labels(owner, account, tags),
+        make_deps=make_deps,
     )
     return App(service, access_for_app(no_key=no_key))

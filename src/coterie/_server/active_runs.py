@@ -11,7 +11,7 @@ from coterie._foundation.blocking import DRAIN_TIMEOUT
 from coterie._foundation.errors import CoterieError, Diverged, StoreError
 from coterie._foundation.terminal import escape_for_terminal
 from coterie._http.guard import HTTPError
-from coterie._runtime import Drain, StopReason, stop_reason
+from coterie._runtime import Drain, MakeDepsFailed, StopReason, stop_reason
 from coterie._server.responses import RUN_ID_HEADER
 from coterie._types.events import Event, RunEnded
 from coterie._types.record import RunRecord
@@ -22,6 +22,8 @@ Drive = Callable[["ActiveRun"], Awaitable[object]]
 
 OnStop = Callable[[str, RunEnded], None]
 """Is called with the id of a run that has ended or paused, and the event that says so."""
+
+MAKE_DEPS_FAILED = "make_deps_failed"
 
 _log = logging.getLogger("coterie")
 
@@ -220,6 +222,11 @@ def _stopping_error() -> HTTPError:
 def _could_not_drive_error(error: CoterieError) -> HTTPError:
     if isinstance(error, StoreError):
         return HTTPError(503, "store_error", str(error))
+    if isinstance(error, MakeDepsFailed):
+        # The cause is the operator's to see. It may tell of a database or of another customer.
+        _log.warning("%s", escape_for_terminal(str(error)))
+        message = "The server's make_deps failed, and its log says why. A paused run is tried again soon."
+        return HTTPError(503, MAKE_DEPS_FAILED, message)
     if isinstance(error, Diverged):
         return HTTPError(409, "team_changed", str(error))
     return HTTPError(400, "invalid_request", str(error))

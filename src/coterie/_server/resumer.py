@@ -10,10 +10,10 @@ from contextlib import suppress
 from typing import Any
 
 from coterie._foundation.errors import ConfigError, StoreError
-from coterie._runtime import Engine, HostOptions
-from coterie._server.active_runs import ActiveRun, ActiveRuns
+from coterie._runtime import MAKE_DEPS_RETRY, Engine, HostOptions, MakeDeps
+from coterie._server.active_runs import MAKE_DEPS_FAILED, ActiveRun, ActiveRuns
 from coterie._server.origin import RUN_ID_PREFIX, ServedOrigin
-from coterie._store import RunSummary, Store
+from coterie._store import Store
 from coterie._store.open import summary_of
 from coterie._team.member import Member
 from coterie._team.task import recorded_task
@@ -31,12 +31,14 @@ _log = logging.getLogger("coterie")
 class PausedRuns:
     """Keeps track of the served runs that have paused or crashed, and of when each can continue."""
 
-    def __init__(self) -> None:
+    def __init__(self, owner: str | None) -> None:
+        self._owner = owner
         self._wake_times: dict[str, float] = {}
         """When each run can continue without an answer, by its id."""
         self._waiting_since: dict[str, float] = {}
         """When each waiting run was last written to. A scan reads a run again only if this has changed."""
         self._given_up: set[str] = set()
+        self._postponed_until: dict[str, float] = {}
 
     def note_stop(self, id: str, ended: RunEnded) -> None:
         """Take note of a run that has just stopped in this process, so that it need not wait for a scan."""
@@ -47,11 +49,10 @@ class PausedRuns:
 
     async def scan(self, store: Store) -> None:
         """Find the runs that a server has left, whether this one before a restart or another just now."""
-        for run in await _list_served_runs(store, "running"):
-            if run.status == "crashed":
-                self._wake_times[run.id] = _AT_ONCE
+        for run in await store.list_runs(prefix=RUN_ID_PREFIX, status="crashed", owner=self._owner):
+            self._wake_times[run.id] = _AT_ONCE
 
-        waiting = await _list_served_runs(store, "waiting")
+        waiting = await store.list_runs(prefix=RUN_ID_PREFIX, status="waiting", owner=self._owner)
         changed = [run for run in waiting if self._waiting_since.get(run.id) != run.updated]
         waiting_since = {run.id: run.updated for run in waiting}
         for run in changed:
@@ -70,7 +71,13 @@ class PausedRuns:
         answered = [id for id in await store.runs_with_answers() if id in self._waiting_since]
         now = time.time()
         woken = [id for id, wake_time in self._wake_times.items() if wake_time <= now]
-        return answered + woken
+        self._postponed_until = {id: until for id, until in self._postponed_until.items() if until > now}
+        return [id for id in answered + woken if id not in self._postponed_until]
+
+    def postpone(self, id: str) -> None:
+        """Try a run again after a while, since what kept it from going on may pass."""
+        self._postponed_until[id] = time.time() + MAKE_DEPS_RETRY
+        self._wake_times[id] = self._postponed_until[id]
 
     def clear_wake_time(self, id: str) -> None:
         self._wake_times.pop(id, None)
@@ -96,7 +103,9 @@ class Resumer:
         model: ModelChoice | None,
         active_runs: ActiveRuns,
         paused_runs: PausedRuns,
+        make_deps: MakeDeps | None,
     ) -> None:
+        self._make_deps = make_deps
         self._engine = engine
         self._store = engine.store
         self._teams = teams
@@ -168,22 +177,22 @@ class Resumer:
 
     def _launch(self, team: Member[Any], started: RunStarted) -> ActiveRun:
         async def drive(run: ActiveRun) -> None:
-            host = HostOptions(on_event=run.on_event, draining=self._active_runs.draining)
+            host = HostOptions(
+                on_event=run.on_event, draining=self._active_runs.draining, make_deps=self._make_deps
+            )
             await self._engine.resume(team, run.id, host, model=self._model)
 
         def give_up_on_error(task: asyncio.Task[None]) -> None:
             # While the server stops, an error only means that the run was interrupted.
-            if run.error and self._active_runs.is_accepting:
+            if run.error and run.error.code == MAKE_DEPS_FAILED:
+                self._paused_runs.postpone(run.id)
+            elif run.error and self._active_runs.is_accepting:
                 self._paused_runs.give_up(run.id, run.error.message)
 
         # The only request that can wait for a continued run is one that has the run's key.
         run = self._active_runs.launch(started.id, ServedOrigin.of(started).request_hash, drive, has_key=True)
         run.task.add_done_callback(give_up_on_error)
         return run
-
-
-async def _list_served_runs(store: Store, status: str) -> list[RunSummary]:
-    return await store.list_runs(prefix=RUN_ID_PREFIX, status=status)
 
 
 async def _read_wake_time(store: Store, id: str) -> float | None:

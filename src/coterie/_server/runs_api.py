@@ -26,9 +26,7 @@ from coterie._server.responses import (
 from coterie._server.service import Service
 from coterie._store.open import summary_of
 from coterie._trace.data import event_data, record_result
-from coterie._types.answers import find_question
-from coterie._types.events import Question
-from coterie._types.record import RunRecord
+from coterie._types.answers import find_question, refuse_if_withdrawn
 
 _POLL_INTERVAL = 0.1  # Seconds between looks for new events of a run that a client follows.
 _MAX_EVENT_ID_DIGITS = 9
@@ -95,8 +93,10 @@ class RunsAPI:
         """Answer one of a run's questions, and continue the run."""
         id = request.path_params["id"]
         body = await parse_body(request, AnswerBody)
-        questions = _answerable_questions(await self._service.read_run(id))
+        record = await self._service.read_run(id)
+        questions = record.questions
         try:
+            refuse_if_withdrawn(record, body.question)
             question = find_question(body.question, questions)
             await self._service.engine.answer(id, question, body.value)
         except ConfigError as error:
@@ -128,7 +128,7 @@ class RunsAPI:
         answered = {message.question for message in await self._service.store.read_inbox(id)}
         record = await self._service.read_run(id)
 
-        unanswered = {question.id for question in _answerable_questions(record)} - answered
+        unanswered = {question.id for question in record.questions} - answered
         state = record_result(record)
         state["questions"] = [question for question in state["questions"] if question["id"] in unanswered]
 
@@ -181,8 +181,3 @@ def _first_position(request: Request) -> int:
     if not last_event_id.isdecimal() or len(last_event_id) > _MAX_EVENT_ID_DIGITS:
         raise HTTPError(400, "invalid_request", "Last-Event-ID should be an event's id.")
     return int(last_event_id) + 1
-
-
-def _answerable_questions(record: RunRecord) -> list[Question]:
-    """Return a run's open questions. A cancelled run keeps its questions, but takes no answer here."""
-    return [] if record.status == "cancelled" else record.questions

@@ -15,7 +15,18 @@ from coterie._foundation.errors import ConfigError, CoterieError
 from coterie._foundation.jsonvalue import as_text, digest, encode_json
 from coterie._foundation.names import did_you_mean
 from coterie._http.guard import HTTPError
-from coterie._runtime import DEFAULT_BUDGET, Engine, HostOptions, RunRequest, StopReason, named_teams
+from coterie._runtime import (
+    DEFAULT_BUDGET,
+    Engine,
+    HostOptions,
+    Labels,
+    MakeDeps,
+    RunRequest,
+    StopReason,
+    check_labels,
+    check_make_deps,
+    named_teams,
+)
 from coterie._server.active_runs import ActiveRun, ActiveRuns
 from coterie._server.origin import RUN_ID_PREFIX, ServedOrigin, make_run_id
 from coterie._server.resumer import PausedRuns, Resumer
@@ -24,7 +35,7 @@ from coterie._store.open import StoreName, summary_of
 from coterie._team.member import Member, defaults_of
 from coterie._team.task import typed_task
 from coterie._types.budget import Budget, overlay_budget, require_budget
-from coterie._types.events import Event
+from coterie._types.events import Event, RunStarted
 from coterie._types.messages import History
 from coterie._types.model import ModelChoice
 from coterie._types.record import RunRecord, start_of
@@ -51,15 +62,21 @@ class Service:
         values: Mapping[str, Any] | None,
         store: StoreName,
         temporal: str | None,
+        labels: Labels,
+        make_deps: MakeDeps | None,
     ) -> None:
+        check_labels(*labels)
+        check_make_deps(make_deps)
         check_count("concurrency", concurrency, MAX_CONCURRENCY)
         self.teams = named_teams(teams, model, values)
         self._budget = None if budget is None else require_budget(budget)
         self._model = model
         self._values = dict(values or {})
+        self._labels = labels
+        self._make_deps = make_deps
         self._store_name = store
         self._temporal_address = temporal
-        self._paused_runs = PausedRuns()
+        self._paused_runs = PausedRuns(labels.owner)
         self.active_runs = ActiveRuns(concurrency, on_stop=self._paused_runs.note_stop)
 
     @asynccontextmanager
@@ -67,11 +84,14 @@ class Service:
         """Open the store, accept runs and continue paused ones. On exit, suspend the runs under way."""
         backend = backend_for(self._temporal_address)
         async with Engine(self._store_name, backend=backend, ignore_recorded_models=True) as engine:
+            await engine.check_options(self._labels.account)
             for team in self.teams.values():
                 await engine.check_workers(team)
             self.engine = engine
             self.store = engine.store
-            self.resumer = Resumer(engine, self.teams, self._model, self.active_runs, self._paused_runs)
+            self.resumer = Resumer(
+                engine, self.teams, self._model, self.active_runs, self._paused_runs, self._make_deps
+            )
             self.active_runs.open()
             watcher = asyncio.create_task(self.resumer.watch())
             try:
@@ -102,7 +122,7 @@ class Service:
             raise HTTPError(404, "model_not_found", message)
         team = self.teams[team_name]
         values = values or {}
-        id = make_run_id(idempotency_key)
+        id = make_run_id(idempotency_key, self._labels.owner)
         try:
             if not as_text(task).strip():
                 raise ConfigError("The task is empty.")
@@ -114,6 +134,9 @@ class Service:
                 values={**values, **self._values},
                 history=history,
                 budget=self._budget_for(team, budget),
+                owner=self._labels.owner,
+                account=self._labels.account,
+                tags=self._labels.tags,
             )
             # This hash is stored. It covers only what the client sent, since the server's options may change.
             turns = [(message.role, message.text) for message in request.messages]
@@ -142,7 +165,12 @@ class Service:
 
     async def _drive(self, run: ActiveRun, request: RunRequest, origin: ServedOrigin, has_key: bool) -> None:
         """Start a request's run. If its key already has one, continue that run or only read it."""
-        host = HostOptions(origin=origin.to_json(), on_event=run.on_event, draining=self.active_runs.draining)
+        host = HostOptions(
+            origin=origin.to_json(),
+            on_event=run.on_event,
+            draining=self.active_runs.draining,
+            make_deps=self._make_deps,
+        )
         # Nothing is in flight here while the run is only followed, so a server that stops need not wait.
         stop_following = None
         if self.engine.is_remote:
@@ -207,9 +235,13 @@ class Service:
     async def _read_served_events(self, id: str, stop: int | None = None) -> list[Event]:
         if id.startswith(RUN_ID_PREFIX):
             events = await self.store.read(id, stop=stop)
-            if events and ServedOrigin.of(start_of(events)).team_name in self.teams:
+            if events and self._is_served(start_of(events)):
                 return events
         raise HTTPError(404, "run_not_found", "There is no such run.")
+
+    def _is_served(self, started: RunStarted) -> bool:
+        is_own = self._labels.owner in (None, started.owner)
+        return is_own and ServedOrigin.of(started).team_name in self.teams
 
 
 def _check_same_request(first_hash: str, retry_hash: str) -> None:

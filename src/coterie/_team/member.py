@@ -64,6 +64,8 @@ class TeamDefaults(NamedTuple):
     """Where the team came from. It is stored with the run."""
     inner: Member[Any] | None = None
     """The member that does the work, if this one only wraps it."""
+    make_deps: Callable[[Any], Any] | None = None
+    """What builds the run's `deps` from its summary, if the caller gives neither."""
 
     def without_budget(self, team: Member[Any]) -> Member[Any]:
         """Return the team without the budget that has become the run's.

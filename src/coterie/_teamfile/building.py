@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from coterie._agent.agent import Agent
 from coterie._agent.human import Human
+from coterie._foundation.callbacks import can_take
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.names import did_you_mean
 from coterie._memory import Memory
@@ -52,7 +53,7 @@ TOOLSETS = {
 # An agent may use another, as a tool or a check, which uses another, and so on to this depth.
 MAX_AGENT_DEPTH = 40
 
-_SECTIONS = ("model", "budget", "models", "agents", "team")
+_SECTIONS = ("model", "budget", "make_deps", "models", "agents", "team")
 _WORDS_FOR_ON = ("true", "yes", "on")
 _WORDS_FOR_OFF = ("false", "no", "off", "none")
 
@@ -63,6 +64,7 @@ class TeamFileContents:
 
     model: ModelChoice | None
     budget: Budget | None
+    make_deps: Any
     models: dict[str, Model]
     agents: tuple[Agent[Any], ...]
     team: Any
@@ -103,14 +105,21 @@ class TeamBuilder:
                 sections[name] = fill_variables(sections[name])
         model = self.model(sections["model"]) if "model" in sections else None
         budget = read_budget(sections["budget"]) if "budget" in sections else None
+        make_deps = self._make_deps(sections["make_deps"]) if "make_deps" in sections else None
         if "agents" in sections:
             self._build_agents(sections["agents"])
         team = self.member(sections["team"]) if "team" in sections else self._only_agent()
         agents = tuple(self._agents.values())
         null_texts = tuple(self._fields.null_texts)
         return TeamFileContents(
-            model, budget, self._models, agents, team, frozenset(self._private_words), null_texts
+            model, budget, make_deps, self._models, agents, team, frozenset(self._private_words), null_texts
         )
+
+    def _make_deps(self, node: YamlNode) -> Any:
+        function = self._code.find_at(node)
+        if not is_stand_in(function) and not can_take(function, 1):
+            raise node.error("make_deps should name a function that takes a run's summary.")
+        return function
 
     # Models
 

@@ -89,6 +89,7 @@ def load_from_text(
         team=contents.team,
         model=contents.model,
         budget=contents.budget,
+        make_deps=contents.make_deps,
         models=contents.models,
         agents=contents.agents,
         null_texts=contents.null_texts,

@@ -42,6 +42,7 @@ def team_schema() -> JsonSchema:
         "properties": {
             "model": {"type": "string", "description": "A model string, or a name from `models`."},
             "budget": {"type": ["string", "object"], "description": "Caps on a run, such as $0.50."},
+            "make_deps": {"type": "string", "description": "file.py:function, which builds a run's deps."},
             "models": {"type": "object", "additionalProperties": {"$ref": "#/$defs/model"}},
             "agents": {"type": "object", "additionalProperties": {"$ref": "#/$defs/agent"}},
             "team": _MEMBER,

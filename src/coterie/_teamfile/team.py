@@ -21,6 +21,7 @@ class TeamFile(DeclaredMember):
 
     team: AnyMember
     model: ModelField = None
+    make_deps: Any = None
     models: dict[str, Model]
     agents: tuple[Any, ...] = ()  # All that the file describes, in use or not.
     origin: dict[str, Any]  # It is stored with each run.
@@ -38,7 +39,7 @@ class TeamFile(DeclaredMember):
 
     def _defaults(self) -> TeamDefaults:
         budget = self.budget if isinstance(self.budget, Budget) else None
-        return TeamDefaults(budget, self.models, self.origin, inner=self.team)
+        return TeamDefaults(budget, self.models, self.origin, inner=self.team, make_deps=self.make_deps)
 
     def _check(self, scope: CheckScope) -> None:
         outer_model = scope.model

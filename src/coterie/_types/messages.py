@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from types import MappingProxyType
 from typing import Any, Literal
 
 from coterie._foundation.errors import ConfigError
@@ -102,11 +103,16 @@ class Transcript(tuple[Message, ...]):
         after: The id of the run.
         carried: What its members keep for the next turn, by path.
         untrusted: The source of any untrusted text that the run read, or "".
+        owner: The run's owner, or "". The next turn inherits it, and also `account` and `tags`.
     """
 
     after: str
     carried: dict[str, Any]
     untrusted: str
+    # A history that an earlier release pickled has none of these.
+    owner: str = ""
+    account: str = ""
+    tags: Mapping[str, str] = MappingProxyType({})
 
 
 # Users may pass this as `history=`.

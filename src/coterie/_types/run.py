@@ -50,6 +50,21 @@ class Run(Generic[T]):
         return self._record.id
 
     @property
+    def owner(self) -> str | None:
+        """The person whose data the run holds, or None."""
+        return self._record.started.owner or None
+
+    @property
+    def account(self) -> str | None:
+        """The account that the run spends from, or None."""
+        return self._record.started.account or None
+
+    @property
+    def tags(self) -> dict[str, str]:
+        """The labels that the run was begun with."""
+        return dict(self._record.started.tags)
+
+    @property
     def status(self) -> Status:
         """One of "done", "failed", "waiting", "out_of_budget", "cancelled" and "running"."""
         return self._record.status
@@ -120,6 +135,9 @@ class Run(Generic[T]):
         transcript.after = record.id
         transcript.untrusted = record.untrusted
         transcript.carried = carried
+        transcript.owner = record.started.owner
+        transcript.account = record.started.account
+        transcript.tags = dict(record.started.tags)
         return transcript
 
     def __repr__(self) -> str:

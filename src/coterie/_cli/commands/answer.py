@@ -13,16 +13,16 @@ from typing import Annotated, NamedTuple
 import typer
 
 from coterie._cli.foreground import ForegroundRun
-from coterie._cli.options import JsonOption, QuietOption, RunArgument, StoreOption
+from coterie._cli.options import JsonOption, MakeDepsOption, QuietOption, RunArgument, StoreOption
 from coterie._cli.output import print_message, write_json
-from coterie._cli.teams import is_from_command_line, load_recorded_team, read_argument
+from coterie._cli.teams import is_from_command_line, load_recorded_team, read_argument, recorded_make_deps
 from coterie._foundation.errors import ConfigError
 from coterie._runtime import Engine
 from coterie._store import Store
 from coterie._store.open import find_run, read_events
 from coterie._store.store import INBOX_POLL_INTERVAL
 from coterie._trace.data import record_result
-from coterie._types.answers import find_question, read_answer
+from coterie._types.answers import find_question, read_answer, refuse_if_withdrawn
 from coterie._types.events import Question, RunStarted
 from coterie._types.record import RunRecord
 
@@ -50,6 +50,7 @@ def answer(
     second: Annotated[
         str | None, typer.Argument(metavar="VALUE", help="The answer, or - to read it from standard input.")
     ] = None,
+    make_deps: MakeDepsOption = None,
     json: JsonOption = False,
     quiet: QuietOption = False,
     store: StoreOption = None,
@@ -68,7 +69,8 @@ def answer(
         _print_receipt(outcome.record, json=json)
         return
     member = load_recorded_team(outcome.started)
-    foreground = ForegroundRun(store=store, json=json, quiet=quiet)
+    make_deps = make_deps or recorded_make_deps(outcome.started)
+    foreground = ForegroundRun(store=store, json=json, quiet=quiet, make_deps=make_deps)
     result = foreground.resume(member, outcome.started.id, answers=outcome.answers)
     foreground.finish(result)
 
@@ -90,6 +92,7 @@ async def _deliver(
         store = engine.store
         summary = await find_run(store, run_name)
         record = RunRecord(await read_events(store, summary.id))
+        refuse_if_withdrawn(record, question_id)
         answered = await _answered_in_inbox(store, record.id)
         waiting = [question for question in record.questions if question.id not in answered]
         question = _choose_question(waiting, question_id, value)

@@ -11,6 +11,7 @@ import typer
 
 from coterie._cli.errors import ExitCode
 from coterie._cli.options import (
+    AccountOption,
     BatchBudgetOption,
     BatchIdOption,
     BlanksOption,
@@ -19,14 +20,18 @@ from coterie._cli.options import (
     EncodingOption,
     HiddenOption,
     JsonOption,
+    MakeDepsOption,
     ModelOption,
+    OwnerOption,
     QuietOption,
     SetOption,
     StoreOption,
+    TagOption,
     TaskColumnOption,
     TeamArgument,
     TemporalOption,
     UncalculatedOption,
+    parse_tags,
     parse_values,
 )
 from coterie._cli.output import (
@@ -37,9 +42,10 @@ from coterie._cli.output import (
     print_message,
     reserve_stdout,
 )
-from coterie._cli.teams import load_team
+from coterie._cli.teams import load_make_deps, load_team
 from coterie._trace.data import question_text, usage_data
 from coterie._trace.formatting import one_line
+from coterie._types.accounts import is_short_in_account
 
 if TYPE_CHECKING:
     from coterie._batch import Batch
@@ -72,6 +78,10 @@ def batch(
     uncalculated: UncalculatedOption = None,
     model: ModelOption = None,
     values: SetOption = None,
+    owner: OwnerOption = None,
+    account: AccountOption = None,
+    tags: TagOption = None,
+    make_deps: MakeDepsOption = None,
     json: JsonOption = False,
     quiet: QuietOption = False,
     store: StoreOption = None,
@@ -86,6 +96,7 @@ def batch(
     if json:
         reserve_stdout()
     member, origin = load_team(team)
+    deps_maker = load_make_deps(make_deps)
     team_reference.set(origin.get("python", ""))
     progress = BatchProgress(quiet=quiet)
     result = progress.run(
@@ -101,6 +112,10 @@ def batch(
             rerun=rerun,
             model=model,
             values=parse_values(values),
+            owner=owner,
+            account=account,
+            tags=parse_tags(tags),
+            make_deps=deps_maker,
             store=store,
             temporal=temporal,
             encoding=encoding,
@@ -172,7 +187,11 @@ def _print_totals(result: Batch[Any], out: Path) -> None:
 def _exit_if_unfinished(result: Batch[Any], *, was_interrupted: bool) -> None:
     if all(row.status == "done" for row in result.rows):
         return
-    command = "With a larger --budget, the same command" if result.needs else "The same command again"
+    command = "The same command again"
+    if is_short_in_account(result.needs):
+        command = "Once the account has room, the same command"
+    elif result.needs:
+        command = "With a larger --budget, the same command"
     print_message(f"{command} continues, and buys nothing twice.")
     if was_interrupted:
         raise typer.Exit(ExitCode.INTERRUPTED)

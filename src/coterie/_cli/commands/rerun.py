@@ -9,19 +9,24 @@ import typer
 
 from coterie._cli.foreground import ForegroundRun
 from coterie._cli.options import (
+    AccountOption,
     BudgetOption,
     JsonOption,
+    MakeDepsOption,
     ModelOption,
+    OwnerOption,
     QuietOption,
     RunArgument,
     SetOption,
     StoreOption,
+    TagOption,
     TeamOption,
     TemporalOption,
     TraceOption,
+    parse_tags,
     parse_values,
 )
-from coterie._cli.teams import load_current_team
+from coterie._cli.teams import load_current_team, recorded_make_deps
 from coterie._runtime import RunRequest
 from coterie._store.open import read_run
 from coterie._team.task import recorded_task
@@ -38,6 +43,10 @@ def rerun(
     budget: BudgetOption = None,
     id: Annotated[str | None, typer.Option("--id", metavar="ID", help="Name the new run.")] = None,
     values: SetOption = None,
+    owner: OwnerOption = None,
+    account: AccountOption = None,
+    tags: TagOption = None,
+    make_deps: MakeDepsOption = None,
     trace: TraceOption = None,
     json: JsonOption = False,
     quiet: QuietOption = False,
@@ -47,6 +56,8 @@ def rerun(
     """Run a task again with its team as it is now, paying only for what changed."""
     summary, events = asyncio.run(read_run(store, run, stop=1))
     started = start_of(events)
+    if not temporal:
+        make_deps = make_deps or recorded_make_deps(started)
     member, origin = load_current_team(started, override=team, for_new_run=True)
     request = RunRequest(
         member,
@@ -55,9 +66,14 @@ def rerun(
         budget=budget,
         id=id,
         values=parse_values(values),
+        owner=owner,
+        account=account,
+        tags=parse_tags(tags),
         reuse=summary.id,
         fork=fork,
     )
-    foreground = ForegroundRun(store=store, temporal=temporal, trace=trace, json=json, quiet=quiet)
+    foreground = ForegroundRun(
+        store=store, temporal=temporal, trace=trace, json=json, quiet=quiet, make_deps=make_deps
+    )
     result = foreground.start(request, origin)
     foreground.finish(result)

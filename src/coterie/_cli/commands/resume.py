@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import asyncio
+from typing import Annotated
+
+import typer
 
 from coterie._cli.foreground import ForegroundRun
 from coterie._cli.options import (
     BudgetOption,
     JsonOption,
+    MakeDepsOption,
     QuietOption,
     RunArgument,
     StoreOption,
@@ -16,7 +20,7 @@ from coterie._cli.options import (
     TraceOption,
 )
 from coterie._cli.output import format_command, print_message
-from coterie._cli.teams import edited_team_file, load_recorded_team
+from coterie._cli.teams import edited_team_file, load_current_team, load_recorded_team, recorded_make_deps
 from coterie._store.open import read_run
 from coterie._types.budget import require_budget
 from coterie._types.events import RunStarted
@@ -27,25 +31,37 @@ def resume(
     run: RunArgument,
     budget: BudgetOption = None,
     team: TeamOption = None,
+    allow_changes: Annotated[
+        bool,
+        typer.Option("--allow-changes", help="Go on with the team as it is today, though it has changed."),
+    ] = False,
+    make_deps: MakeDepsOption = None,
     trace: TraceOption = None,
     json: JsonOption = False,
     quiet: QuietOption = False,
     store: StoreOption = None,
     temporal: TemporalOption = None,
 ) -> None:
-    """Continue a run, with its team file as it was."""
+    """Continue a run, with its team file as it was unless you allow changes."""
     summary, events = asyncio.run(read_run(store, run, stop=1))
     started = start_of(events)
     if summary.status == "done" and not quiet:
         print_message(f"Run {summary.id} is already done, so nothing is bought.")
-    if not team:
-        _warn_if_edited(started, store)
-    member = load_recorded_team(started, override=team)
+    if allow_changes:
+        member = load_current_team(started, override=team).member
+    else:
+        if not team:
+            _warn_if_edited(started, store)
+        member = load_recorded_team(started, override=team)
+    if summary.status != "done" and not temporal:
+        make_deps = make_deps or recorded_make_deps(started)
     # The budget is read here so that a mistake in it shows before a folder is made or a cluster is reached.
     new_budget = None if budget is None else require_budget(budget)
 
-    foreground = ForegroundRun(store=store, temporal=temporal, trace=trace, json=json, quiet=quiet)
-    result = foreground.resume(member, summary.id, budget=new_budget)
+    foreground = ForegroundRun(
+        store=store, temporal=temporal, trace=trace, json=json, quiet=quiet, make_deps=make_deps
+    )
+    result = foreground.resume(member, summary.id, budget=new_budget, allow_changes=allow_changes)
     foreground.finish(result)
 
 

@@ -8,15 +8,20 @@ import typer
 
 from coterie._cli.foreground import ForegroundRun
 from coterie._cli.options import (
+    AccountOption,
     BudgetOption,
     JsonOption,
+    MakeDepsOption,
     ModelOption,
+    OwnerOption,
     QuietOption,
     SetOption,
     StoreOption,
+    TagOption,
     TeamArgument,
     TemporalOption,
     TraceOption,
+    parse_tags,
     parse_values,
 )
 from coterie._cli.teams import load_team, read_task
@@ -35,6 +40,10 @@ def run(
         str | None, typer.Option("--id", metavar="ID", help="Name the run, or continue it.")
     ] = None,
     values: SetOption = None,
+    owner: OwnerOption = None,
+    account: AccountOption = None,
+    tags: TagOption = None,
+    make_deps: MakeDepsOption = None,
     trace: TraceOption = None,
     json: JsonOption = False,
     quiet: QuietOption = False,
@@ -50,7 +59,12 @@ def run(
         budget=budget,
         id=id,
         values=parse_values(values),
+        owner=owner,
+        account=account,
+        tags=parse_tags(tags),
     )
-    foreground = ForegroundRun(store=store, temporal=temporal, trace=trace, json=json, quiet=quiet)
+    foreground = ForegroundRun(
+        store=store, temporal=temporal, trace=trace, json=json, quiet=quiet, make_deps=make_deps
+    )
     result = foreground.start(request, origin)
     foreground.finish(result)

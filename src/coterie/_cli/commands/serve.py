@@ -8,15 +8,20 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from coterie._cli.options import (
+    AccountOption,
     ConcurrencyOption,
     HostOption,
+    MakeDepsOption,
     ModelOption,
     NoKeyOption,
+    OwnerOption,
     PortOption,
     SetOption,
     StoreOption,
+    TagOption,
     TeamsArgument,
     TemporalOption,
+    parse_tags,
     parse_values,
 )
 from coterie._cli.output import (
@@ -26,8 +31,9 @@ from coterie._cli.output import (
     print_secret,
     reserve_stdout,
 )
-from coterie._cli.teams import load_named_teams
+from coterie._cli.teams import load_make_deps, load_named_teams
 from coterie._foundation.extras import require_extra
+from coterie._runtime import Labels
 from coterie._server import DEFAULT_CONCURRENCY
 
 if TYPE_CHECKING:
@@ -47,6 +53,10 @@ def serve(
     concurrency: ConcurrencyOption = DEFAULT_CONCURRENCY,
     model: ModelOption = None,
     values: SetOption = None,
+    owner: OwnerOption = None,
+    account: AccountOption = None,
+    tags: TagOption = None,
+    make_deps: MakeDepsOption = None,
     store: StoreOption = None,
     temporal: TemporalOption = None,
 ) -> None:
@@ -63,6 +73,8 @@ def serve(
         values=parse_values(values),
         store=store,
         temporal=temporal,
+        labels=Labels(owner, account, parse_tags(tags)),
+        make_deps=load_make_deps(make_deps),
     )
     print_logged_warnings()
     if stdio:

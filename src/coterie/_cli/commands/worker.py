@@ -8,9 +8,9 @@ from typing import Annotated
 
 import typer
 
-from coterie._cli.options import StoreOption, TeamsArgument
+from coterie._cli.options import MakeDepsOption, StoreOption, TeamsArgument
 from coterie._cli.output import print_logged_warnings, print_message
-from coterie._cli.teams import load_team
+from coterie._cli.teams import load_make_deps, load_team
 from coterie._foundation.extras import require_extra
 
 
@@ -20,6 +20,7 @@ def worker(
     concurrency: Annotated[
         int, typer.Option(min=1, max=10_000, metavar="N", help="The most runs of each team at once.")
     ] = 50,
+    make_deps: MakeDepsOption = None,
     store: StoreOption = None,
 ) -> None:
     """Do the runs of these teams that are submitted to a cluster."""
@@ -34,4 +35,7 @@ def worker(
 
     members = [load_team(team).member for team in teams]
     teams_by_name = named_teams(members, None, None)
-    asyncio.run(run_worker(teams_by_name, build_from_recipe, temporal, store, concurrency, print_message))
+    deps_maker = load_make_deps(make_deps)
+    asyncio.run(
+        run_worker(teams_by_name, build_from_recipe, temporal, store, concurrency, print_message, deps_maker)
+    )
