@@ -20,7 +20,7 @@ from __future__ import annotations
 import json
 import time
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import NamedTuple
 
@@ -83,6 +83,16 @@ class Balance(NamedTuple):
         if self.has_unpriced:
             return replace(self.spent, cost=None)
         return self.spent
+
+
+@dataclass(slots=True)
+class BalanceCheck:
+    """A call's request for its account's balance, which is filled in as the call's reservation is committed.
+
+    The balance has that reservation in it, and is read under the account's lock.
+    """
+
+    balance: Balance | None = None
 
 
 class Accounts:
