@@ -28,6 +28,7 @@ from coterie._foundation.errors import StoreError
 from coterie._store.records import FORMAT_VERSION
 
 if TYPE_CHECKING:
+    from coterie._store.accounts import BalanceCheck
     from coterie._store.inbox import Inbox
     from coterie._store.memories import Memories
 
@@ -47,6 +48,8 @@ class Database(ABC):
         name: The path or URL to show to a user. It holds no password.
         holder_token: The random text that stands for this connection in the `holder` column of `runs`.
         held_epochs: The epoch of each run that this connection holds, by the run's id.
+        balance_checks: The calls that wait to see their account's balance, by its key, their run's number and
+            their path. Any thread may add and remove them.
         inbox: The messages that wait for runs.
         memories: The long-term memories.
     """
@@ -66,6 +69,7 @@ class Database(ABC):
         self.name = name
         self.holder_token = holder_token
         self.held_epochs: dict[str, int] = {}
+        self.balance_checks: dict[tuple[str, int, str], BalanceCheck] = {}
         self.inbox = inbox
         self.memories = memories
 
