@@ -120,6 +120,7 @@ nav:
       - Python API:
           - reference/python/index.md
           - reference/python/running.md
+          - reference/python/runner.md
           - reference/python/agents.md
           - reference/python/patterns.md
           - reference/python/context.md
