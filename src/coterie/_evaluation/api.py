@@ -11,6 +11,7 @@ from typing import Any
 from coterie._batch.conversations import check_new_conversation
 from coterie._batch.identity import BatchSource
 from coterie._batch.names import table_slug
+from coterie._batch.options import RunOptions
 from coterie._batch.results_file import ResultsFile
 from coterie._batch.state import MAX_CONCURRENCY, open_batch
 from coterie._evaluation.baselines import ONE_AGENT
@@ -23,7 +24,7 @@ from coterie._evaluation.warnings import warning_lines
 from coterie._foundation.counts import check_count
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.extras import require_extra
-from coterie._runtime import named_teams
+from coterie._runtime import MakeDeps, named_teams
 from coterie._store.open import StoreName
 from coterie._tables.options import RowChoice, read_options
 from coterie._tables.table import Data, Table
@@ -61,6 +62,11 @@ async def compare(
     values: Mapping[str, Any] | None = None,
     store: StoreName = None,
     temporal: str | None = None,
+    owner: str | None = None,
+    account: str | None = None,
+    tags: Mapping[str, str] | None = None,
+    deps: Any = None,
+    make_deps: MakeDeps | None = None,
     encoding: str | None = None,
     columns: str | Sequence[str] | None = None,
     blanks: RowChoice | None = None,
@@ -101,6 +107,11 @@ async def compare(
         store: Where the runs are recorded: a file, a PostgreSQL URL or ":memory:". By default it is
             COTERIE_STORE, or `.coterie/runs.db`.
         temporal: The address of a cluster whose workers do the runs, in place of this process.
+        owner: The person whose data the runs hold. Each owner has comparisons of their own.
+        account: The account that pays for the runs, beside the comparison's `budget`. Later calls keep it.
+        tags: Labels by which the runs can be found.
+        deps: What tools get as `call.deps`, in every arm and row. It is never stored.
+        make_deps: Without `deps`, a function that builds it for each run from the run's `RunSummary`.
         encoding: The file's encoding, such as "cp1250". By default it is guessed.
         columns: The names of the columns, for a file that has no header: a list, or text with commas.
         blanks: Whether to "run" or "skip" the rows in which a cell of the task's template is blank.
@@ -151,7 +162,8 @@ async def compare(
     keys = {case.position: case.keys[0] for case in cases}
     source = BatchSource(f"compare-{table_slug(table)}", table, keys)
 
-    async with open_batch(id, store, budget, temporal, source) as batch:
+    run_options = RunOptions(owner, account, tags, deps, make_deps)
+    async with open_batch(id, store, budget, temporal, source, run_options) as batch:
         for case in cases:
             for team in teams_by_name.values():
                 check_new_conversation(

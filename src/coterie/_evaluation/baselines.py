@@ -203,6 +203,7 @@ def _settings_of_whole_team(answerer: Agent[Any], agents: Sequence[Agent[Any]]) 
         "role": "",
         "goal": "",
         "backstory": "",
+        "input_checks": (),
         "checks": (),
         "must_call": (),
         "prompt": None,

@@ -19,6 +19,7 @@ from coterie._foundation.errors import first_error
 from coterie._foundation.json_reader import reader_of_twins
 from coterie._foundation.plain_values import for_a_model, lost_result_text, with_plain_numbers
 from coterie._foundation.recorded import PlainJson, record_result
+from coterie._foundation.run_secrets import refresh_secrets
 from coterie._store.defaults import Defaults
 from coterie._types.effects import Step
 from coterie._types.events import Failure
@@ -78,6 +79,7 @@ class StepCall:
         with suppress(TimeoutError, asyncio.CancelledError):
             async with time_limit:
                 await call
+        refresh_secrets()  # The function may have put a new token in the run's deps.
         outcome = asyncio.CancelledError() if call.cancelled() else call.result()
         if isinstance(outcome, _Returned):
             return self._record(outcome)

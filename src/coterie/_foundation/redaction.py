@@ -236,41 +236,38 @@ def redact_used_keys(value: Any) -> Any:
     return _redacted_copy(value, _Known(_used_keys))
 
 
-def same_but_for_secrets(first: Any, second: Any) -> bool:
-    """Return whether two JSON values are equal, though either may have been stored without its secrets."""
-    if first == second:
+def same_but_for_secrets(stored: Any, given: Any) -> bool:
+    """Return whether two JSON values are equal, though the first was stored without its secrets."""
+    if stored == given:
         return True
     register_environment()
-    return _same_but_for_marks(redact_value(first), redact_value(second))
+    return _same_but_for_marks(redact_value(stored), redact_value(given))
 
 
-def _same_but_for_marks(first: Any, second: Any) -> bool:
-    """A mark stands for any key, since the token that it replaced may have been refreshed and forgotten."""
-    if first == second:
+def _same_but_for_marks(stored: Any, given: Any) -> bool:
+    """A stored mark stands for any key, since the token that it replaced may no longer be in `deps`."""
+    if stored == given:
         return True
-    if isinstance(first, dict) and isinstance(second, dict):
-        return first.keys() == second.keys() and all(_same_but_for_marks(first[k], second[k]) for k in first)
-    if isinstance(first, list) and isinstance(second, list):
-        return len(first) == len(second) and all(map(_same_but_for_marks, first, second))
-    if not (isinstance(first, str) and isinstance(second, str)):
+    if isinstance(stored, dict) and isinstance(given, dict):
+        has_same_keys = stored.keys() == given.keys()
+        return has_same_keys and all(_same_but_for_marks(stored[key], given[key]) for key in stored)
+    if isinstance(stored, list) and isinstance(given, list):
+        return len(stored) == len(given) and all(map(_same_but_for_marks, stored, given))
+    if not (isinstance(stored, str) and isinstance(given, str)):
         return False
-    first_words = _WHITESPACE.split(first)
-    second_words = _WHITESPACE.split(second)
-    return len(first_words) == len(second_words) and all(map(_is_same_word, first_words, second_words))
+    stored_words = _WHITESPACE.split(stored)
+    given_words = _WHITESPACE.split(given)
+    return len(stored_words) == len(given_words) and all(map(_is_same_word, stored_words, given_words))
 
 
-def _is_same_word(first: str, second: str) -> bool:
-    return first == second or _has_key_for_mark(first, second) or _has_key_for_mark(second, first)
-
-
-def _has_key_for_mark(word: str, marked: str) -> bool:
-    """Return whether a word is another, but with something that reads as a key in place of each mark."""
-    if MARK not in marked:
-        return False
-    pieces = marked.split(MARK)
-    key_length = (len(word) - len("".join(pieces))) // (len(pieces) - 1)
-    key = word[len(pieces[0]) :][: max(key_length, 0)]
-    return key.join(pieces) == word and _is_distinctive(key, Kind.KEY)
+def _is_same_word(stored: str, given: str) -> bool:
+    """Return whether two words are equal, or the given one has a key wherever the stored one has a mark."""
+    if stored == given or MARK not in stored:
+        return stored == given
+    pieces = stored.split(MARK)
+    key_length = (len(given) - len("".join(pieces))) // (len(pieces) - 1)
+    key = given[len(pieces[0]) :][: max(key_length, 0)]
+    return key.join(pieces) == given and _is_distinctive(key, Kind.KEY)
 
 
 @lru_cache(maxsize=1)

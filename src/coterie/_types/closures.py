@@ -5,14 +5,16 @@ from __future__ import annotations
 import dis
 import inspect
 from collections.abc import Collection
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import lru_cache, partial
 from types import CodeType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
+from coterie._foundation.hiding import hiding_secrets_in
 from coterie._foundation.jsonvalue import digest, encode_json, to_jsonable
+from coterie._foundation.masking import masked
 from coterie._foundation.redaction import SECRET_NAME
-from coterie._foundation.secret_names import is_secret, without_secrets
+from coterie._foundation.secret_search import secret_values_in
 from coterie._foundation.spec import Spec
 from coterie._types.builtin_steps import as_builtin
 from coterie._types.function import wrapper_chain
@@ -20,11 +22,11 @@ from coterie._types.function import wrapper_chain
 
 class ClosureFingerprint(NamedTuple):
     hash: str = ""
-    """An approval holds, and a rerun reuses a step of format 1, only while this is the same."""
+    """A rerun reuses a step of format 1 only while this is the same, so what goes into it is fixed."""
     shown: Any = None
-    """The values that an approver is shown. They are stored only if an approval is asked for."""
+    """What an approver is shown, with its secrets masked. It is stored only if an approval is asked for."""
     storable_hash: str = ""
-    """A hash that leaves out any secret, which could otherwise be guessed from the store."""
+    """A hash that leaves out any secret, which may be refreshed, and could be guessed from the store."""
     team_variables: Collection[str] = ()
 
 
@@ -59,10 +61,12 @@ class _BoundValues:
     def __init__(self) -> None:
         self._shown: dict[str, Any] = {}
         self._hidden: dict[str, Any] = {}
+        self._originals: list[Any] = []
 
     def add(self, name: str, value: Any, *, show: bool) -> None:
         if callable(value):
             return
+        self._originals.append(value)
         target = self._shown if show and not SECRET_NAME.search(name) else self._hidden
         with suppress(ValueError):
             target[name] = to_jsonable(value)
@@ -71,9 +75,12 @@ class _BoundValues:
         if not self._shown and not self._hidden:
             return ClosureFingerprint()
         whole = encode_json([self._shown, self._hidden])
-        open_values = {name: value for name, value in self._hidden.items() if not is_secret(name, value)}
-        storable = without_secrets(encode_json([self._shown, open_values]).decode())
-        return ClosureFingerprint(digest(whole)[:12], self._shown, digest(storable.encode())[:12])
+        # The value of a bound `SecretStr` may be a part of another value too, such as an address.
+        has_own_secrets = bool(secret_values_in(self._originals))
+        with hiding_secrets_in(self._originals) if has_own_secrets else nullcontext():
+            shown = masked(self._shown)
+            hidden = masked(self._hidden)
+        return ClosureFingerprint(digest(whole)[:12], shown, digest(encode_json([shown, hidden]))[:12])
 
 
 def arguments_of(function: partial[Any]) -> dict[str, Any]:

@@ -25,7 +25,7 @@ _CONTENT_FIELDS = {
     "question": ("text", "show"),
     "answer": ("value",),
     "step_started": ("arguments", "changes"),
-    "step_ended": ("result", "exact", "changes", "writes", "carried"),
+    "step_ended": ("result", "exact", "changes", "reads", "writes", "carried", "memory_uses"),
 }
 
 
