@@ -38,12 +38,21 @@ def test_hostile_markup_is_shown_as_text_on_every_page_in_a_file_and_in_a_notebo
     record_run, listening, page, coterie
 ):
     model = ScriptedModel(call("echo", text=HOSTILE), HOSTILE)
-    run = record_run(hostile_team, HOSTILE, id=HOSTILE[:90], model=model)
+    run = record_run(
+        hostile_team,
+        HOSTILE,
+        id=HOSTILE[:90],
+        model=model,
+        owner=HOSTILE_MARKUP,
+        tags={"<img>": HOSTILE_MARKUP},
+    )
 
     page.goto(listening("ui").link)
     assert_markup_is_only_text(page)
+    expect(page.locator("#runs")).to_contain_text(f"owner {HOSTILE_MARKUP}")
 
     page.locator("#runs a").click()
+    expect(page.locator("#head")).to_contain_text(f"<img>={HOSTILE_MARKUP}")
     expect(page.locator(".prose").last).to_contain_text(HOSTILE_MARKUP)
     assert_markup_is_only_text(page)
 
