@@ -35,6 +35,7 @@ COMMANDS = (
     "batch",
     "compare",
     "memory",
+    "account",
     "new",
     "check",
     "schema",
