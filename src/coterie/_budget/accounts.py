@@ -21,7 +21,6 @@ from coterie._store import Lease, Store
 from coterie._store.accounts import Accounts, Balance
 from coterie._store.records import FORMAT_VERSION
 from coterie._store.servers import read_excess
-from coterie._types.accounts import Period
 from coterie._types.budget import Budget, Limit, overlay_budget, require_budget
 
 # A run with no budget pauses at this one, so that a loop cannot spend without end.
@@ -52,6 +51,14 @@ class Account(ABC):
     @abstractmethod
     async def hold(self, worst_case: WorstCase, estimate: Estimate, lease: Lease) -> Hold:
         """Set room aside for a call of the run that `lease` holds. Raises `Shortfall` if there is none."""
+
+    def hold_on_trust(self, worst_case: WorstCase, estimate: CallEstimate, lease: Lease) -> Hold | None:
+        """Return a hold that is good only once `confirm` says so, or None if the call must use `hold`."""
+        return None
+
+    def confirm(self, hold: Hold) -> bool:
+        """Return whether a call may be sent, now that its reservation is committed."""
+        return True
 
     @abstractmethod
     def settle(self, hold: Hold, settlement: Settlement) -> None:
@@ -114,7 +121,6 @@ class SharedAccount(Account):
         self.first_shortfall: Shortfall | None = None
         self._key = name
         self._title = f"Batch {name}"
-        self._period: Period | None = None
         self._store = store
         self._tables = Accounts(store.database)
         self._unsaved_caps = new_caps
@@ -202,6 +208,9 @@ class SharedAccount(Account):
             self.first_shortfall = shortfall
         return shortfall
 
+    def _note_balance(self, balance: Balance) -> None:
+        """Take note of a balance that a call has just been judged by. A batch has no use for it."""
+
     def _use_caps(self, stored: str | None) -> None:
         self.budget = overlay_budget(require_budget(stored) if stored else None, self._unsaved_caps)
 
@@ -248,7 +257,7 @@ class SharedAccount(Account):
                     self._tables.give_back(self._key, draft.lease, draft.estimate.path)
             balance = self._tables.lock_balance(self._key)
             self._use_caps(balance.caps)
-            self._period = balance.period
+            self._note_balance(balance)
             ledger = Ledger.from_totals(balance.spent, balance.held)
             for draft in drafts:
                 if ledger.has_holds and self._must_go_alone(draft.estimate):

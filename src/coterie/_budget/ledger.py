@@ -75,7 +75,7 @@ class Cap(NamedTuple):
     unit: str  # "calls", "tokens" or "dollars"
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Hold:
     """The room that one ledger has set aside for one call."""
 
@@ -283,6 +283,15 @@ class Ledger:
                         continue
                     granted.set_result(None)
             del self._waiting[granted]
+
+
+def is_within(budget: Budget, usage: Usage) -> bool:
+    """Return whether an amount passes none of a budget's caps."""
+    if budget.calls is not None and usage.calls > budget.calls:
+        return False
+    if budget.tokens is not None and usage.tokens > budget.tokens:
+        return False
+    return budget.dollars is None or (usage.cost or 0.0) <= budget.dollars + _ROUNDING
 
 
 _NOTHING_HELD = Totals()

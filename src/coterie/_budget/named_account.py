@@ -1,17 +1,44 @@
-"""`NamedAccount`: a shared account that a user has made and named, whose caps may be for a day or a month."""
+"""`NamedAccount`: a shared account that a user has made and named, whose caps may be for a day or a month.
+
+Asking the store for room costs a call a transaction of its own. While an account is far from its caps, a
+model call skips that and takes its room on trust. The transaction that commits its reservation then reads the
+balance, with that reservation in it, and the request is sent only if the balance is within the caps.
+"""
 
 from __future__ import annotations
 
 import shlex
+from typing import NamedTuple
 
-from coterie._budget.accounts import SharedAccount
-from coterie._budget.ledger import Shortfall
+from coterie._budget.accounts import Settlement, SharedAccount
+from coterie._budget.estimate import CallEstimate
+from coterie._budget.ledger import Hold, Shortfall, WorstCase, is_within
 from coterie._foundation.errors import ConfigError
-from coterie._store import Store
-from coterie._store.accounts import Balance, named_key
+from coterie._foundation.usage import Usage
+from coterie._store import Lease, Store
+from coterie._store.accounts import Balance, BalanceCheck, named_key
 from coterie._store.records import FORMAT_VERSION
-from coterie._types.accounts import Per
+from coterie._types.accounts import Per, Period
 from coterie._types.budget import Budget, overlay_budget, require_budget
+
+# Room is taken on trust only by a balance that had room for this many such calls. So it is rare that a call
+# is not confirmed, and has to reserve again.
+_CALLS_TO_SPARE = 20
+
+
+class _Seen(NamedTuple):
+    """The balance that was last read, and its caps."""
+
+    balance: Balance
+    budget: Budget
+
+
+class _Trust(NamedTuple):
+    """What a call relied on in taking room, and its entry among the store's `balance_checks`."""
+
+    seen: _Seen
+    key: tuple[str, int, str]
+    check: BalanceCheck
 
 
 class NamedAccount(SharedAccount):
@@ -21,6 +48,10 @@ class NamedAccount(SharedAccount):
         super().__init__(store, name, None)
         self._key = named_key(name)
         self._title = f"Account {name!r}"
+        self._seen: _Seen | None = None
+        self._checks = store.database.balance_checks
+        self._unconfirmed: dict[Hold, _Trust] = {}
+        self._period: Period | None = None
 
     async def read_balance(self) -> Balance:
         """Return how the account stands. Raises `ConfigError` if the store has no such account."""
@@ -42,6 +73,52 @@ class NamedAccount(SharedAccount):
                 "An account caps dollars, tokens and calls, and not time. Give each run a budget in seconds."
             )
         await self._store.submit(self._write_budget, budget, per, keep_period)
+
+    def hold_on_trust(self, worst_case: WorstCase, estimate: CallEstimate, lease: Lease) -> Hold | None:
+        seen = self._seen
+        if seen is None or self._claims:
+            return None
+        if seen.budget.dollars and not worst_case.input_cost:
+            return None  # The model may have no price, which `hold` refuses.
+        usage = worst_case.usage(worst_case.max_output)
+        count = _CALLS_TO_SPARE + len(self._unconfirmed)
+        to_spare = Usage(count, count * usage.tokens, cost=count * (usage.cost or 0.0))
+        if not is_within(seen.budget, seen.balance.spent + seen.balance.held + to_spare):
+            return None
+        hold = Hold((), worst_case, worst_case.max_output, usage=usage)
+        trust = _Trust(seen, (self._key, lease.number, estimate.path), BalanceCheck())
+        self._unconfirmed[hold] = trust
+        self._checks[trust.key] = trust.check
+        return hold
+
+    def confirm(self, hold: Hold) -> bool:
+        trust = self._end_trust(hold)
+        if trust is None:
+            return True
+        balance = trust.check.balance
+        seen = trust.seen
+        # Other caps may count what the call was not measured for, such as the dollars of an unpriced model.
+        has_same_caps = balance is not None and balance.caps == seen.balance.caps
+        if balance and has_same_caps and is_within(seen.budget, balance.spent + balance.held):
+            self._seen = _Seen(balance, seen.budget)
+            return True
+        self._seen = None
+        return False
+
+    def settle(self, hold: Hold, settlement: Settlement) -> None:
+        self._end_trust(hold)
+        super().settle(hold, settlement)
+
+    def _end_trust(self, hold: Hold) -> _Trust | None:
+        trust = self._unconfirmed.pop(hold, None)
+        if trust:
+            self._checks.pop(trust.key, None)
+        return trust
+
+    def _note_balance(self, balance: Balance) -> None:
+        assert self.budget
+        self._period = balance.period
+        self._seen = _Seen(balance, self.budget)
 
     def _remember(self, shortfall: Shortfall) -> Shortfall:
         shortfall.is_shared = True

@@ -20,6 +20,10 @@ _NO_USAGE = Usage()
 _NOTHING_COUNTED = Counted(calls=False, tokens=False, dollars=False)
 
 
+class RoomTaken(Exception):
+    """The room that a call took on trust is not there, so it must reserve again before it is sent."""
+
+
 class Reservation:
     """The room that one call has in all its accounts.
 
@@ -31,7 +35,7 @@ class Reservation:
         is_lost: Whether the call was an attempt that an outage left without a reply.
     """
 
-    def __init__(self, estimate: CallEstimate, budgets: Budgets) -> None:
+    def __init__(self, estimate: CallEstimate, budgets: Budgets, *, will_confirm: bool) -> None:
         self.estimate = estimate
         self.used = _NO_USAGE
         self.lease = budgets.lease
@@ -43,6 +47,8 @@ class Reservation:
         self._holds: list[Hold] = []  # One for each account, once all have been granted.
         self._allowed_overrun = NO_OVERRUN
         self._goes_alone = False
+        self._will_confirm = will_confirm
+        self._has_asked_store = False
 
     async def __aenter__(self) -> Self:
         try:
@@ -67,7 +73,7 @@ class Reservation:
         while True:
             overruns = self._known_overruns()
             await self._hold_in_each(overruns)
-            if server and counted.tokens and self._budgets.is_shared:
+            if server and counted.tokens and self._has_asked_store:
                 await self._servers.refresh(server)
             if self._known_overruns() == overruns:
                 self._allowed_overrun = overruns[-1]
@@ -75,6 +81,12 @@ class Reservation:
             # An overrun came to light while this call waited, so its holds are too small.
             self._settle()
             self._holds.clear()
+
+    def confirm(self) -> None:
+        """Raise `RoomTaken` unless the request may be sent. Call this once its reservation is committed."""
+        for account, hold in zip(self._accounts, self._holds, strict=True):
+            if not account.confirm(hold):
+                raise RoomTaken
 
     @property
     def max_output(self) -> int:
@@ -122,7 +134,12 @@ class Reservation:
             if priced_for != (overrun, max_output):  # Pricing is slow, and the accounts usually agree.
                 priced_for = (overrun, max_output)
                 worst_case = estimate.worst_case(overrun, max_output)
-            hold = await account.hold(worst_case, estimate, self.lease)
+            hold = None
+            if self._will_confirm and not self._goes_alone:
+                hold = account.hold_on_trust(worst_case, estimate, self.lease)
+            if hold is None:
+                hold = await account.hold(worst_case, estimate, self.lease)
+                self._has_asked_store |= account is not self._budgets.own
             self._holds.append(hold)
             max_output = hold.max_output
 
@@ -169,9 +186,12 @@ class Budgets:
         budgets += [budget for _, budget in member_limits]
         return _counted_by(budgets) if budgets else _NOTHING_COUNTED
 
-    def reserve(self, estimate: CallEstimate) -> Reservation:
-        """Return a call's reservation, to be entered with `async with`."""
-        return Reservation(estimate, self)
+    def reserve(self, estimate: CallEstimate, *, will_confirm: bool = False) -> Reservation:
+        """Return a call's reservation, to be entered with `async with`.
+
+        It is cheaper if the caller `will_confirm`: commit it, and call its `confirm`, before it sends.
+        """
+        return Reservation(estimate, self, will_confirm=will_confirm)
 
 
 def _counted_by(budgets: Sequence[Budget]) -> Counted:

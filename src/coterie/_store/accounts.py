@@ -19,6 +19,7 @@ from __future__ import annotations
 
 import json
 import time
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -189,9 +190,16 @@ class Accounts:
         # Every process locks accounts in the same order, so that no two can each wait for the other.
         for key in sorted({key for key, _, _ in work}):
             self._lock(key)
+        checks: defaultdict[str, list[BalanceCheck]] = defaultdict(list)
         for key, lease, calls in work:
             for _, event_type, data in calls:
-                self._follow_event(key, lease, event_type, data)
+                check = self._follow_event(key, lease, event_type, data)
+                if check:
+                    checks[key].append(check)
+        for key, checks_of_account in checks.items():
+            balance = self.lock_balance(key)
+            for check in checks_of_account:
+                check.balance = balance
 
     def drop_unsent_holds(self, keys: Sequence[str], run_number: int) -> None:
         """Forget the requests that a run's earlier holders never sent, and now never can."""
@@ -210,15 +218,17 @@ class Accounts:
             self.charge(key, _worst_case(*amounts), sent_at)
         self._database.rows("DELETE FROM holds WHERE run = ?", run_number)
 
-    def _follow_event(self, key: str, lease: Lease, event_type: str, data: str) -> None:
+    def _follow_event(self, key: str, lease: Lease, event_type: str, data: str) -> BalanceCheck | None:
+        """Apply one event to an account. For a reservation, return any check that waits for it."""
         event = json.loads(data)
         usage = Usage(**event["usage"])
         if event_type == "reserved":
             self.put_hold(key, lease, event["path"], usage, is_sent=True)
-            return
+            return self._database.balance_checks.get((key, lease.number, event["path"]))
         moment = self._end_hold(key, lease, event["path"])
         if not event.get("reused"):
             self.charge(key, usage, moment)
+        return None
 
     def _end_hold(self, key: str, lease: Lease, path: str) -> float:
         """Remove the hold of a call that has ended, and return the moment to which the call is charged."""
@@ -278,6 +288,3 @@ def account_keys(batch: str | None, account: str | None) -> list[str]:
 def batch_of(started: RunStarted) -> str:
     """Return the id of the batch whose cap a run is under, or "". In format 1, its origin names it."""
     return started.batch or str(started.origin.get("batch", ""))
-
-
-account_of = batch_of
