@@ -23,3 +23,8 @@ async def until(condition):
     async with asyncio.timeout(60):
         while not condition():
             await asyncio.sleep(0.005)
+
+
+def bill(server):
+    """Return the dollars that a mock has billed at `PRICE`, for calls whose process was killed too."""
+    return (server.input_tokens * PRICE["input"] + server.output_tokens * PRICE["output"]) / 1e6

@@ -148,3 +148,13 @@ def test_work_that_ends_after_its_parent_still_has_that_parent(spans, coterie, s
     assert len(spans) == 4
     parents = {span.parent_span_id for span in spans if span.parent_span_id}
     assert parents <= {span.span_id for span in spans}
+
+
+def test_a_tools_price_is_a_span_under_that_of_its_call(spans, coterie, server):
+    priced = "import coterie\n@coterie.tool(price=0.25)\ndef look(word: str): return 'Found.'"
+    Path("tools.py").write_text(priced, encoding="utf-8")
+    server.says(Say(calls=[("look", {"word": "sky"})]), "Notes.")
+    coterie("run", "t.yaml", "Go.", env={"COTERIE_OTEL": "on"})
+    by_name = {span.name: span for span in spans}
+    assert by_name["charge look"].parent_span_id == by_name["execute_tool look"].span_id
+    assert attributes_of(by_name["charge look"])["gen_ai.usage.cost"] == 0.25
