@@ -7,8 +7,10 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from coterie._foundation.errors import ConfigError
 from coterie._foundation.jsonvalue import to_jsonable
 from coterie._foundation.redaction import redact_used_keys, redact_value, register_environment
+from coterie._foundation.run_secrets import refresh_secrets
 from coterie._memory.rechecks import may_reuse
 from coterie._memory.recorded_calls import SEARCHES, Location
 from coterie._memory.scope_names import choose_scope
@@ -16,6 +18,7 @@ from coterie._memory.scoped import MemoryScope
 from coterie._memory.step_reads import note_use
 from coterie._memory.trial import TrialScope, changes_at
 from coterie._store import Store
+from coterie._store.memories import Memories
 from coterie._store.open import HeldStore, public_name
 from coterie._team.frame import Frame, current_frame
 from coterie._team.step_resources import current_resources, current_step, enclosing_step, recollected
@@ -62,6 +65,7 @@ class MemoryClient:
         location = self._location(frame)
 
         async def work() -> T:
+            refresh_secrets()  # A tool may be storing a token that it has just put in deps.
             return await operation(await self._open_scope(location), *redact_value(arguments))
 
         if frame is None:
@@ -91,6 +95,14 @@ class MemoryClient:
         call = work_within_another_step if enclosing_step.get() else work
         result: T = await frame.step(step, recorded_arguments, call, returns=step.returns, recheck=recheck)
         return result
+
+    async def act_on_owner(self, work: Callable[[Memories, str], T], owner: str) -> T:
+        """Call one of `owners` on the store. A run may not, since it is confined to its own scope."""
+        if not isinstance(owner, str) or not owner.strip():
+            raise ConfigError(f"owner is text that is not empty, unlike {owner!r:.60}.")
+        if current_frame.get() or current_resources.get():
+            raise ConfigError(f"{work.__name__} is for your application to call, outside any run.")
+        return await self._current_store().memories(lambda memories: work(memories, owner))
 
     def scope_name(self, frame: Frame | None) -> str:
         """Return the name of the current scope. `frame` is None outside team code."""

@@ -11,7 +11,7 @@ from pydantic import Field, model_validator
 
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.jsonvalue import as_text, to_strict_jsonable
-from coterie._memory import operations
+from coterie._memory import operations, owners
 from coterie._memory.client import MemoryClient
 from coterie._memory.operations import Hit
 from coterie._memory.tools import make_tools
@@ -41,7 +41,8 @@ class Memory(Toolset):
     Args:
         store: The store that holds it. By default that is the run's own, or outside a run the default store.
         scope: Whose memories these are. It may use the run's values, as in "{org}". By default it is
-            "user:NAME" in a run that has a `user` value, and otherwise "default", which all such runs share.
+            "owner:NAME" in a run that has an owner, "user:NAME" in one that has a `user` value, and
+            "owner:NAME/user:NAME" with both. Otherwise it is "default", which all such runs share.
         embeddings: "local" or an OpenAI-compatible model, to recall episodes by meaning. By default they are
             recalled by full-text search.
         k: The most episodes that an agent recalls into its prompt.
@@ -74,7 +75,7 @@ class Memory(Toolset):
     scope: str | None = Field(
         default=None,
         min_length=1,
-        description='Whose it is: by default the `user` value\'s, or else "default". It may use values.',
+        description="Whose it is: by default the owner's or `user`'s, or else \"default\". It may use values.",
     )
     embeddings: str | Model | None = Field(
         default=None, description='"local" or an OpenAI-compatible model; by default full-text search.'
@@ -345,6 +346,62 @@ class Memory(Toolset):
         if not self.embeddings:
             raise ConfigError("This memory has no embedding model. Give it one with embeddings=.")
         await self._client.perform(operations.embed_again)
+
+    # An owner's memories
+
+    async def read_owner(self, owner: str) -> list[dict[str, Any]]:
+        """Read all that this memory's store remembers of an owner, whatever this memory's own scope is.
+
+        Args:
+            owner: The `owner` that the runs were given.
+
+        Returns:
+            The owner's memories as JSON data, newest first. Each has `scope`, `id` and `time`. An episode
+            also has `text` and `fields`, and a fact has `key` and `value`.
+
+        Raises:
+            ConfigError: If `owner` is empty or is not a text, or if this is called within a run.
+
+        Example:
+            ```python
+            import asyncio
+
+            from coterie import Agent, Memory, run
+
+
+            async def main():
+                await run(Agent("aide", memory=Memory()), "My dog is called Biscuit.", owner="u17")
+                for memory in await Memory().read_owner("u17"):
+                    print(memory["text"])
+
+
+            asyncio.run(main())
+            ```
+        """
+        return await self._client.act_on_owner(owners.read_owner, owner)
+
+    async def forget_owner(self, owner: str) -> int:
+        """Delete all that `read_owner` returns. The journals of the owner's runs still hold it.
+
+        Args:
+            owner: The `owner` that the runs were given.
+
+        Returns:
+            How many episodes and facts were deleted.
+
+        Raises:
+            ConfigError: If `owner` is empty or is not a text, or if this is called within a run.
+
+        Example:
+            ```python
+            import asyncio
+
+            from coterie import Memory
+
+            print(asyncio.run(Memory().forget_owner("u17")))
+            ```
+        """
+        return await self._client.act_on_owner(owners.forget_owner, owner)
 
     @cached_property
     def _client(self) -> MemoryClient:

@@ -15,6 +15,10 @@ from coterie._team.step_resources import current_resources
 SHARED_SCOPE = "default"
 # A user's own scope begins with this, so that no user's name is also that of another scope.
 USER_PREFIX = "user:"
+# An owner's scope is "owner:NAME", and that of each `user` in the owner's runs is "owner:NAME/user:NAME".
+OWNER_PREFIX = "owner:"
+# A slash in an owner's name would make it look like another owner's user, and a brace like a placeholder.
+_OWNER_ESCAPES = str.maketrans({"%": "%25", "/": "%2F", "{": "%7B", "}": "%7D"})
 
 _TO_SHARE = f"To share one memory among all users, give it the scope {SHARED_SCOPE!r}."
 
@@ -23,6 +27,35 @@ def choose_scope(template: str | None, frame: Frame | None) -> str:
     """Return the scope of a memory that names `template`, or none. `frame` is None outside team code."""
     if template is None:
         return _unnamed_scope(frame)
+    name = _named_scope(template, frame)
+    owner = _current_owner(frame)
+    if owner and name.startswith(OWNER_PREFIX) and not belongs_to(name, owner):
+        raise ConfigError(
+            f"A memory's scope: {name!r:.80} is another owner's, and this run belongs to {owner!r:.60}. "
+            "Leave the scope out to give each owner their own."
+        )
+    return name
+
+
+def scope_of_owner(owner: str) -> str:
+    """Return the scope of an owner's runs that have no `user`."""
+    return OWNER_PREFIX + owner.translate(_OWNER_ESCAPES)
+
+
+def belongs_to(scope: str, owner: str) -> bool:
+    """Return whether a scope is an owner's own, or one within it."""
+    return scope.partition("/")[0] == scope_of_owner(owner)
+
+
+def _current_owner(frame: Frame | None) -> str:
+    """Return the owner of the run whose team code or step is asking, or "" if there is none."""
+    if frame:
+        return frame.run_state.owner
+    resources = current_resources.get()
+    return resources.started.owner if resources else ""
+
+
+def _named_scope(template: str, frame: Frame | None) -> str:
     problem = _find_scope_problem(template, frame)
     if problem:
         raise ConfigError(f"A memory's scope: {problem}")
@@ -30,9 +63,11 @@ def choose_scope(template: str | None, frame: Frame | None) -> str:
         return template
 
     name = "".join(fill_template(template, frame.run_state.values))
-    poses_as_user = name.startswith(USER_PREFIX) and not template.startswith(USER_PREFIX)
+    poses_as_person = any(
+        name.startswith(prefix) and not template.startswith(prefix) for prefix in (USER_PREFIX, OWNER_PREFIX)
+    )
     poses_as_shared = name == SHARED_SCOPE and "user" in placeholders(template)
-    if (poses_as_user or poses_as_shared) and not frame.run_state.defaults.shares_memory_between_users:
+    if (poses_as_person or poses_as_shared) and not frame.run_state.defaults.shares_memory_between_users:
         raise ConfigError(
             f"A memory's scope: {template!r} gives {name!r:.80}, which belongs to others. Begin it with a "
             "fixed word, or leave the scope out to give each user their own."
@@ -41,7 +76,7 @@ def choose_scope(template: str | None, frame: Frame | None) -> str:
 
 
 def _unnamed_scope(frame: Frame | None) -> str:
-    """Return the scope of the run's user, whether team code asks or a step does, or else the shared one."""
+    """Return the scope of the run's owner or user, in team code or in a step, or else the shared one."""
     resources = current_resources.get()
     if frame:
         values = frame.run_state.values
@@ -59,7 +94,14 @@ def _unnamed_scope(frame: Frame | None) -> str:
             "A memory with no scope belongs to the run's `user`, but something within the run has given that "
             f"name another value. Rename it, or use Memory(scope=...) there. {_TO_SHARE}"
         )
-    return _scope_of_user(values.get("user"))
+    user = values.get("user")
+    owner = _current_owner(frame)
+    if not owner:
+        return _scope_of_user(user)
+    if user is None or as_text(user) == owner:
+        return scope_of_owner(owner)
+    # A `user` only divides the owner's memory, so no value leads out of it.
+    return f"{scope_of_owner(owner)}/{_scope_of_user(user)}"
 
 
 def _scope_of_user(user: Any) -> str:

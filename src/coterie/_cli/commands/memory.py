@@ -6,6 +6,7 @@ import asyncio
 import sys
 from collections.abc import Sequence
 from enum import StrEnum
+from operator import methodcaller
 from typing import Annotated
 
 import typer
@@ -17,10 +18,11 @@ from coterie._foundation.names import did_you_mean
 from coterie._foundation.redaction import register_environment
 from coterie._foundation.terminal import escape_for_terminal
 from coterie._memory.recorded_calls import runs_that_hold
-from coterie._memory.scope_names import USER_PREFIX
+from coterie._memory.scope_names import USER_PREFIX, belongs_to
 from coterie._memory.scoped import MemoryScope
 from coterie._providers.embeddings import Embedder
-from coterie._store import open_store
+from coterie._runtime import check_labels
+from coterie._store import Store, open_store
 from coterie._store.memories import MemoryRecord, ScopeSummary
 from coterie._trace.formatting import make_console, make_table, one_line
 
@@ -52,10 +54,15 @@ def memory(
         str | None,
         typer.Option("--scope", metavar="SCOPE", help="Such as user:ada. Needed if there are several."),
     ] = None,
+    owner: Annotated[
+        str | None, typer.Option("--owner", metavar="NAME", help="Act only on this owner's scopes.")
+    ] = None,
     embeddings: Annotated[
         str | None, typer.Option(metavar="MODEL", help="To search or embed with; by default, full text.")
     ] = None,
-    everything: Annotated[bool, typer.Option("--all", help="Forget the whole scope.")] = False,
+    everything: Annotated[
+        bool, typer.Option("--all", help="Forget the whole scope, or all of an owner's.")
+    ] = False,
     limit: Annotated[int, typer.Option(min=1, max=MAX_LIMIT, metavar="N", help="How many to show.")] = 20,
     json: JsonOption = False,
     store: StoreOption = None,
@@ -64,16 +71,26 @@ def memory(
     register_environment()
     arguments = words or []
     _check_usage(action, arguments, everything=everything, embeddings=embeddings)
+    check_labels(owner, None, None)
     embedder = Embedder(embeddings) if embeddings else None
 
     async def act() -> None:
         async with open_store(store, create=False) as opened:
             summaries = await opened.memories(lambda memories: memories.scopes())
+            place = opened.name
+            if owner is not None:
+                summaries = [summary for summary in summaries if belongs_to(summary.name, owner)]
+                place += f" for the owner {owner!r}"
             if action == Action.list and scope is None and len(summaries) != 1:
-                _print_scopes(summaries, opened.name, json=json)
+                _print_scopes(summaries, place, json=json)
+                return
+            if owner is not None and not summaries:
+                raise ConfigError(f"There are no memories in {place}.")
+            if owner is not None and everything and scope is None:
+                await _forget_scopes(opened, [summary.name for summary in summaries], store)
                 return
 
-            chosen = MemoryScope(opened, _choose_scope(scope, summaries, opened.name), embedder)
+            chosen = MemoryScope(opened, _choose_scope(scope, summaries, place), embedder)
             if action == Action.list:
                 await _list_newest(chosen, limit, json=json)
             elif action == Action.search:
@@ -102,7 +119,7 @@ def _check_usage(action: Action, words: Sequence[str], *, everything: bool, embe
         raise ConfigError("Name the model with --embeddings, such as local.")
 
 
-def _choose_scope(requested: str | None, summaries: Sequence[ScopeSummary], store_name: str) -> str:
+def _choose_scope(requested: str | None, summaries: Sequence[ScopeSummary], place: str) -> str:
     """Return the name of the scope to act on. It need not be requested if the store has only one."""
     names = [summary.name for summary in summaries]
     if requested is None and len(names) == 1:
@@ -115,7 +132,7 @@ def _choose_scope(requested: str | None, summaries: Sequence[ScopeSummary], stor
     hint = did_you_mean(name, names)
     if USER_PREFIX + name in names:
         hint = f"That user's is {USER_PREFIX + name!r}."
-    raise ConfigError(f"{store_name} has no scope {name!r}. {hint}")
+    raise ConfigError(f"{place} has no scope {name!r}. {hint}")
 
 
 async def _list_newest(scope: MemoryScope, limit: int, *, json: bool) -> None:
@@ -138,7 +155,7 @@ async def _forget(scope: MemoryScope, names: Sequence[str], store_option: str | 
     forgotten = await scope.store.memories(lambda memories: memories.forget(scope.name, wanted or None))
     print_message(f"Forgot {len(forgotten)} in scope {scope.name!r}.")
     if forgotten:
-        await _purge(scope)
+        await _purge(scope.store)
         _print_holders(await runs_that_hold(scope.store, scope.name, forgotten), store_option)
     found = {record.id for record in forgotten} | {record.key for record in forgotten}
     missing = [repr(str(which)) for which in wanted if which not in found]
@@ -146,8 +163,19 @@ async def _forget(scope: MemoryScope, names: Sequence[str], store_option: str | 
         raise ConfigError(f"It holds nothing with the id or key {', '.join(missing)}.")
 
 
-async def _purge(scope: MemoryScope) -> None:
-    if not await scope.store.memories(lambda memories: memories.purge()):
+async def _forget_scopes(store: Store, scope_names: Sequence[str], store_option: str | None) -> None:
+    """Forget several whole scopes, and rewrite the store's files only once."""
+    holders = []
+    for name in scope_names:
+        forgotten = await store.memories(methodcaller("forget", name, None))
+        print_message(f"Forgot {len(forgotten)} in scope {name!r}.")
+        holders += await runs_that_hold(store, name, forgotten)
+    await _purge(store)
+    _print_holders(list(dict.fromkeys(holders)), store_option)
+
+
+async def _purge(store: Store) -> None:
+    if not await store.memories(lambda memories: memories.purge()):
         print_message(
             "Warning: the store's files could not be rewritten, so they may still hold the deleted bytes. "
             "Another program is reading the store, or this database role does not own its tables."
@@ -166,12 +194,12 @@ def _print_holders(run_ids: Sequence[str], store_option: str | None) -> None:
     )
 
 
-def _print_scopes(summaries: Sequence[ScopeSummary], store_name: str, *, json: bool) -> None:
+def _print_scopes(summaries: Sequence[ScopeSummary], place: str, *, json: bool) -> None:
     if json:
         write_json([dict(zip(_SCOPE_COLUMNS, summary, strict=True)) for summary in summaries], sys.stdout)
         return
     if not summaries:
-        print_message(f"There are no memories in {store_name}.")
+        print_message(f"There are no memories in {place}.")
         return
 
     table = make_table(*_SCOPE_COLUMNS)
