@@ -30,6 +30,7 @@ from coterie._store.warning_counts import WarningCounter
 from coterie._trace.entries import ReplyEntry, list_entries
 from coterie._trace.page import RunPage, entry_link
 from coterie._trace.templates import CONTENT_SECURITY_POLICY, link, read_asset, render_template
+from coterie._types.answers import refuse_if_withdrawn
 from coterie._types.events import Event
 from coterie._types.record import RunRecord, start_of
 from coterie._viewer.sign_in import SignIn
@@ -188,7 +189,9 @@ class _Viewer:
 
     async def _leave_answer(self, run: _StoredRun, question_id: str, answer: str) -> None:
         """Put an answer in a run's inbox. Raise `ConfigError` if it does not fit or is not wanted."""
-        question = RunRecord(run.events).open_questions.get(question_id)
+        record = RunRecord(run.events)
+        refuse_if_withdrawn(record, question_id)
+        question = record.open_questions.get(question_id)
         if question is None:
             raise ConfigError("That question is no longer waiting.")
         async with Engine(self._store_name, create_store=False) as engine:

@@ -14,16 +14,21 @@ import typer
 from coterie._cli.errors import ExitCode, RunFailure
 from coterie._cli.foreground import ForegroundRun
 from coterie._cli.options import (
+    AccountOption,
     BudgetOption,
+    MakeDepsOption,
     ModelOption,
+    OwnerOption,
     QuietOption,
     SetOption,
     StoreOption,
+    TagOption,
     TeamArgument,
+    parse_tags,
     parse_values,
 )
 from coterie._cli.output import format_command, format_count, print_message, reserve_stdout
-from coterie._cli.teams import LoadedTeam, load_team
+from coterie._cli.teams import LoadedTeam, load_make_deps, load_team
 from coterie._foundation.errors import ConfigError, Diverged, StoreError
 from coterie._runtime import Engine, RunRequest, is_interactive
 from coterie._team.task import recorded_task, typed_task
@@ -45,6 +50,10 @@ def chat(
     model: ModelOption = None,
     budget: BudgetOption = None,
     values: SetOption = None,
+    owner: OwnerOption = None,
+    account: AccountOption = None,
+    tags: TagOption = None,
+    make_deps: MakeDepsOption = None,
     quiet: QuietOption = False,
     store: StoreOption = None,
 ) -> None:
@@ -55,6 +64,10 @@ def chat(
         model=model,
         budget=budget,
         values=parse_values(values),
+        owner=owner,
+        account=account,
+        tags=parse_tags(tags),
+        make_deps=make_deps,
         store=store,
         quiet=quiet,
     )
@@ -67,7 +80,12 @@ def chat(
         for message in _read_messages():
             conversation.send(message)
     finally:
-        command = format_command("chat", team, "--id", conversation.name, store=store)
+        words = ["chat", team, "--id", conversation.name]
+        if owner is not None:
+            words += ["--owner", owner]
+        if make_deps is not None:
+            words += ["--make-deps", make_deps]
+        command = format_command(*words, store=store)
         print_message(f"\nTo pick this chat up: {command}")
 
 
@@ -80,16 +98,23 @@ class _Conversation:
     model: str | None
     budget: str | None
     values: dict[str, str] | None
+    owner: str | None
+    account: str | None
+    tags: dict[str, str] | None
+    make_deps: str | None
     store: str | None
     quiet: bool
 
     def check_options(self) -> None:
         """Raise `ConfigError` for a bad option, so that it shows before the user types anything."""
         self._request(task="")
+        load_make_deps(self.make_deps)
 
     async def read_last_turn(self) -> Run[Any] | None:
+        """Return the chat's newest turn, if any. Raise `ConfigError` if the store has no such account."""
         async with Engine(self.store, create_store=False) as engine:
-            return await engine.last_turn(self.name)
+            await engine.check_options(account=self.account)
+            return await engine.last_turn(self.name, self.owner)
 
     def pick_up(self, last_turn: Run[Any]) -> None:
         """Show how the chat ended, and continue its last turn if that is unfinished."""
@@ -120,7 +145,7 @@ class _Conversation:
 
     def _run_turn(self, task: Any) -> bool:
         """Run a turn, print how it went, and return whether it paused."""
-        foreground = ForegroundRun(store=self.store, quiet=self.quiet)
+        foreground = ForegroundRun(store=self.store, quiet=self.quiet, make_deps=self.make_deps)
         try:
             run = foreground.start(self._request(task), self.team.origin)
         except RunFailure as failure:
@@ -142,7 +167,15 @@ class _Conversation:
 
     def _request(self, task: Any) -> RunRequest:
         return RunRequest(
-            self.team.member, task, chat=self.name, model=self.model, budget=self.budget, values=self.values
+            self.team.member,
+            task,
+            chat=self.name,
+            model=self.model,
+            budget=self.budget,
+            values=self.values,
+            owner=self.owner,
+            account=self.account,
+            tags=self.tags,
         )
 
 
