@@ -12,6 +12,7 @@ from rich.console import Console
 
 from coterie._cli.errors import ExitCode
 from coterie._cli.options import (
+    AccountOption,
     BatchBudgetOption,
     BatchIdOption,
     BlanksOption,
@@ -20,18 +21,22 @@ from coterie._cli.options import (
     EncodingOption,
     HiddenOption,
     JsonOption,
+    MakeDepsOption,
     ModelOption,
+    OwnerOption,
     QuietOption,
     SetOption,
     StoreOption,
+    TagOption,
     TaskColumnOption,
     TeamsArgument,
     TemporalOption,
     UncalculatedOption,
+    parse_tags,
     parse_values,
 )
 from coterie._cli.output import format_command, format_count, print_json, print_message, reserve_stdout
-from coterie._cli.teams import load_named_teams, load_python_object, load_team
+from coterie._cli.teams import load_make_deps, load_named_teams, load_python_object, load_team
 from coterie._foundation.terminal import escape_for_terminal
 from coterie._teamfile.code import is_reference
 from coterie._trace.data import usage_data
@@ -84,6 +89,10 @@ def compare(
     uncalculated: UncalculatedOption = None,
     model: ModelOption = None,
     values: SetOption = None,
+    owner: OwnerOption = None,
+    account: AccountOption = None,
+    tags: TagOption = None,
+    make_deps: MakeDepsOption = None,
     json: JsonOption = False,
     quiet: QuietOption = False,
     store: StoreOption = None,
@@ -97,6 +106,7 @@ def compare(
     named_teams = load_named_teams(teams)
     baseline_agent = _load_baseline(baseline)
     scorer = load_python_object(score) if is_reference(score) else score
+    deps_maker = load_make_deps(make_deps)
     progress = BatchProgress(quiet=quiet)
     comparison = progress.run(
         lambda: run_comparison(
@@ -120,6 +130,10 @@ def compare(
             concurrency=concurrency,
             model=model,
             values=parse_values(values),
+            owner=owner,
+            account=account,
+            tags=parse_tags(tags),
+            make_deps=deps_maker,
             store=store,
             temporal=temporal,
             encoding=encoding,
