@@ -15,7 +15,7 @@ from temporalio.client import Client
 from temporalio.service import RPCError
 
 from coterie._cluster.connection import check_store, connect
-from coterie._cluster.versions import versions_of
+from coterie._cluster.versions import PLACEMENT_FORMAT, versions_of
 from coterie._cluster.workflow import task_queue_for, wake_workflow
 from coterie._foundation.errors import ConfigError, StoreError
 from coterie._runtime import Recipe
@@ -93,7 +93,12 @@ class TemporalBackend:
                 self._versions.clear()
             self._versions[id(team)] = _VersionedTeam(team, versions_of(team))
         version = self._versions[id(team)].versions[defaults]
-        return {"team": title_of(team), "version": version, "recipe": recipe.steps}
+        return {
+            "team": title_of(team),
+            "version": version,
+            "recipe": recipe.steps,
+            "format": PLACEMENT_FORMAT,
+        }
 
     async def wake_worker(self, started: RunStarted, placement: Mapping[str, Any]) -> None:
         """Have a worker look at a run. Raises `StoreError` if Temporal stays out of reach for a minute."""

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from coterie._cluster.versions import versions_of
+from coterie._cluster.versions import predates_team_flag, versions_of
 from coterie._cluster.workflow import task_queue_for
 from coterie._foundation.errors import ConfigError, CoterieError, StoreError
 from coterie._foundation.jsonvalue import encode_json
@@ -124,7 +124,15 @@ class WorkerRuns:
     def _team_for(self, record: RunRecord) -> Member[Any]:
         """Return a run's team. Raises `ConfigError` if this worker has another version of it."""
         name = placed_team_name(record)
-        if self._versions.get(name, {}).get(record.started.defaults) != record.placement.get("version"):
+        version = self._versions.get(name, {}).get(record.started.defaults)
+        is_same = version == record.placement.get("version")
+        if not is_same and predates_team_flag(record, self._teams.get(name)):
+            _log.warning(
+                "Run %s was submitted before its team had tool(team=True), so only its record is checked "
+                "against the team, and not its version.",
+                record.id,
+            )
+        elif not is_same:
             raise ConfigError(
                 f"Its team {name!r} differs from the one that was submitted. Give both the same files, "
                 "restart the worker, and submit the run again."

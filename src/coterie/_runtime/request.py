@@ -188,13 +188,13 @@ class RunRequest:
         if self._given_values is None:
             return True
         forms = (self._given_values, self.values or {})
-        return any(same_but_for_secrets(to_jsonable(dict(values)), started.values) for values in forms)
+        return any(same_but_for_secrets(started.values, to_jsonable(dict(values))) for values in forms)
 
     def _has_task_of(self, started: RunStarted) -> bool:
         task = to_jsonable(self.task)
         if task == started.task:
             return is_same_task(self.team, self.task, started)
-        return same_but_for_secrets(task, started.task)
+        return same_but_for_secrets(started.task, task)
 
 
 OnStored = Callable[[RunRecord, int, int], None]
