@@ -35,6 +35,8 @@ def fill(database, count):
     rows = []
     for index, status in enumerate(rng.choices(list(STATUS_SHARES), STATUS_SHARES.values(), k=count)):
         owner, account, tags = labels(rng)
+        if index < count // 10 and owner != "big":
+            owner = "early"
         holder = f"{rng.randrange(DEAD_HOLDERS):016x}" if status == "running" else None
         task = f"Question {index}: where is my order, and can I still change the address that it goes to?"
         progress = (1, holder, status, float(index), float(index), 3, 900, 200, 0.01)
@@ -48,4 +50,4 @@ def fill(database, count):
         database.execute_many("INSERT INTO tags VALUES (?, ?, ?)", tag_rows)
     if database.IS_SHARED:
         # A server does this by itself within a minute.
-        database.rows("ANALYZE runs, tags")
+        database.rows("VACUUM ANALYZE runs, tags")

@@ -75,7 +75,7 @@ class Memory(Toolset):
     scope: str | None = Field(
         default=None,
         min_length=1,
-        description="Whose it is: by default the owner's or `user`'s, or else \"default\". It may use values.",
+        description="Whose it is: by default the owner's or the `user`'s, or else shared. It may use values.",
     )
     embeddings: str | Model | None = Field(
         default=None, description='"local" or an OpenAI-compatible model; by default full-text search.'

@@ -1,7 +1,7 @@
 """Chats. Each turn is a run called CHAT.NUMBER, which begins with the history of the turn before it.
 
 An owner's turns are called CHAT~HASH.NUMBER, with a hash of the owner, so that many owners can use one name.
-Anyone could choose such an id for a run, though. What makes a run a turn is that it also has the chat's owner.
+Anyone could choose such an id for a run, though. A run is a turn only if it also has the chat's owner.
 """
 
 from __future__ import annotations

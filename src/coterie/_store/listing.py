@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import islice
 from typing import Any, NamedTuple, get_args
 
 from coterie._foundation.errors import ConfigError
@@ -19,14 +20,16 @@ from coterie._types.events import Status
 STATUSES: tuple[str, ...] = ("queued", *get_args(Status), "crashed")
 
 _LAST_CODE_POINT = "\U0010ffff"
-_COLUMNS = "id, team, task, status, holder, started, updated, calls, input_tokens, output_tokens, cost"
+_COLUMNS = "id, status, holder, team, task, started, updated, calls, input_tokens, output_tokens, cost"
 _LABEL_COLUMNS = "owner, account, tags"
 _LABEL_COLUMNS_IN_FORMAT_1 = "NULL, NULL, NULL"
-_HAS_TAG = "EXISTS (SELECT 1 FROM tags WHERE name = ? AND value = ? AND run = number)"
+# The bound on `run` keeps PostgreSQL from reading a tag's newer runs on its way to a deep page.
+_IS_TAG = "name = ? AND value = ? AND run < ?"
+_HAS_TAG = f"EXISTS (SELECT 1 FROM tags WHERE {_IS_TAG} AND run = number)"
 # How rare a filter's runs are is judged by how far back one must go to find this many.
 _SAMPLE_SIZE = 500
 # If too many rows turn out to have another status, this many times as many are read.
-_GROWTH = 4
+_GROWTH = 16
 
 # It takes a run's id, the holder that its row names, and a function that says whether a holder is alive.
 IsHeld = Callable[[str, str | None, Callable[[str], bool]], bool]
@@ -86,22 +89,37 @@ class Listing:
         # Many runs may have the same holder, which is probed only once.
         is_alive = cache(self._database.is_alive)
 
-        def read(limit: int, skip: int) -> list[RunSummary]:
-            rows = self._database.rows(select, *values, limit, skip)
-            return [self._summary(row, is_alive) for row in rows]
+        if query.status in ("queued", "running", "crashed"):
+            rows = self._rows_by_holder(query, select, values, is_alive)
+        else:
+            rows = self._read(select, *values, query.limit, query.skip)
+        return [_summary(row, self._shown_status(row, is_alive)) for row in rows]
 
-        if query.status not in ("queued", "running", "crashed"):
-            return read(query.limit, query.skip)
+    def _read(self, select: str, *values: Any) -> list[Any]:
+        return self._database.rows(select, *values)
 
-        # These statuses depend on whether a run's holder is alive, which its row does not say.
+    def _rows_by_holder(
+        self, query: RunQuery, select: str, values: list[Any], is_alive: Callable[[str], bool]
+    ) -> list[Any]:
+        """Return a full page of a status that depends on whether a holder is alive, which no row says."""
         wanted = query.skip + query.limit
         limit = wanted
         while True:
-            candidates = read(limit, 0)
-            matches = [summary for summary in candidates if summary.status == query.status]
-            if len(matches) >= wanted or len(candidates) < limit:
-                return matches[query.skip : wanted]
+            candidates = self._read(select, *values, limit, 0)
+            passing = (row for row in candidates if self._shown_status(row, is_alive) == query.status)
+            matches = list(islice(passing, wanted))
+            if len(matches) == wanted or len(candidates) < limit:
+                return matches[query.skip :]
             limit *= _GROWTH
+
+    def _shown_status(self, row: Sequence[Any], is_alive: Callable[[str], bool]) -> str:
+        """Return a row's status, corrected by whether anyone holds the run."""
+        id, status, holder = row[:3]
+        if status == "running" and not self._is_held(id, holder, is_alive):
+            return "crashed"
+        if status == "queued" and self._is_held(id, holder, is_alive):
+            return "running"
+        return str(status)
 
     def _end_of_page(self, query: RunQuery, stored_format: int) -> int:
         """Return the number below which the runs are to be listed."""
@@ -122,7 +140,7 @@ class Listing:
 
     def _select(self, query: RunQuery, end: int, stored_format: int) -> tuple[str, list[Any]]:
         """Return the statement, and the values of all its parameters but LIMIT and OFFSET."""
-        filters = self._filters(query)
+        filters = self._filters(query, end)
         source = "runs"
         number = "number"
         # PostgreSQL chooses an index by its statistics. SQLite has none, so it is told which to use.
@@ -133,21 +151,24 @@ class Listing:
                 # SQLite goes through the left table of a CROSS JOIN first.
                 source = "tags CROSS JOIN runs ON number = run"
                 number = "run"
-                filters[filters.index(rarest)] = _Filter("name = ? AND value = ?", rarest.values)
+                filters[filters.index(rarest)] = _Filter(_IS_TAG, rarest.values)
             else:
                 source = f"runs INDEXED BY {rarest.index_name}"
-        if query.before is not None:
-            filters.append(_Filter(f"{number} < ?", [end]))
+        if query.before is not None and number == "number":
+            filters.append(_Filter("number < ?", [end]))
 
         labels = _LABEL_COLUMNS if stored_format > 1 else _LABEL_COLUMNS_IN_FORMAT_1
         condition = " AND ".join(each.condition for each in filters) or "TRUE"
         order = "id" if query.prefix else f"{number} DESC"
-        select = (
-            f"SELECT {_COLUMNS}, {labels} FROM {source} WHERE {condition} ORDER BY {order} LIMIT ? OFFSET ?"
-        )
+        page = f"FROM {source} WHERE {condition} ORDER BY {order} LIMIT ? OFFSET ?"
+        if indexed and self._database.IS_SHARED:
+            # The numbers alone can be had from the indexes. If whole rows were asked for, PostgreSQL would go
+            # through all runs for a common filter, counting on it to be common among the newest too.
+            page = f"FROM runs WHERE number = ANY(ARRAY(SELECT number {page})) ORDER BY {order}"
+        select = f"SELECT {_COLUMNS}, {labels} {page}"
         return select, [value for each in filters for value in each.values]
 
-    def _filters(self, query: RunQuery) -> list[_Filter]:
+    def _filters(self, query: RunQuery, end: int) -> list[_Filter]:
         filters = []
         if query.prefix:
             filters.append(_Filter("id >= ? AND id < ?", [query.prefix, query.prefix + _LAST_CODE_POINT]))
@@ -165,7 +186,7 @@ class Listing:
         if query.team is not None:
             filters.append(_Filter("team = ?", [query.team]))
         for name, value in query.tags.items():
-            filters.append(_Filter(_HAS_TAG, [name, value], "tags"))
+            filters.append(_Filter(_HAS_TAG, [name, value, end], "tags"))
         for word in query.words:
             filters.append(_Filter(self._database.HAS_WORD, [word]))
         return filters
@@ -179,7 +200,7 @@ class Listing:
     def _sample(self, indexed: _Filter, end: int) -> tuple[int, int]:
         """Return the size and the lowest number of a sample: the newest runs below `end` that pass."""
         if indexed.index_name == "tags":
-            numbers = "SELECT run AS number FROM tags WHERE name = ? AND value = ?"
+            numbers = f"SELECT run AS number FROM tags WHERE {_IS_TAG}"
         else:
             numbers = f"SELECT number FROM runs INDEXED BY {indexed.index_name} WHERE {indexed.condition}"
         sample = f"{numbers} AND number < ? ORDER BY number DESC LIMIT {_SAMPLE_SIZE}"
@@ -187,13 +208,9 @@ class Listing:
         [(count, oldest)] = self._database.rows(select, *indexed.values, end)
         return count, oldest
 
-    def _summary(self, row: Sequence[Any], is_alive: Callable[[str], bool]) -> RunSummary:
-        """Return a row as a summary, with its status corrected by whether anyone holds the run."""
-        id, team, task, status, holder, started, updated, *usage, owner, account, tags = row
-        if status == "running" and not self._is_held(id, holder, is_alive):
-            status = "crashed"
-        elif status == "queued" and self._is_held(id, holder, is_alive):
-            status = "running"
-        return RunSummary(
-            id, team, task, status, started, updated, Usage(*usage), owner, account, read_tags(tags)
-        )
+
+def _summary(row: Sequence[Any], status: str) -> RunSummary:
+    id, _, _, team, task, started, updated, *usage, owner, account, tags = row
+    return RunSummary(
+        id, team, task, status, started, updated, Usage(*usage), owner, account, read_tags(tags)
+    )
