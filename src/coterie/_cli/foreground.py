@@ -208,7 +208,7 @@ class ForegroundRun:
     def _print_usage(self, run: Run[Any]) -> None:
         if self._quiet:
             return
-        if run.usage.calls:
+        if run.usage.calls or run.usage.cost:
             with suppress(*_CONSOLE_ERRORS):
                 self._console.print()
                 self._console.print(usage_table(run))

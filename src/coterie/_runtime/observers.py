@@ -10,6 +10,7 @@ import contextvars
 import inspect
 import logging
 import threading
+import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Hashable
 from contextlib import suppress
@@ -36,6 +37,8 @@ STUCK_AFTER = 60.0
 CLOSE_TIMEOUT = 5.0
 # An async observer that never waits lets other tasks go on after this many events.
 _EVENTS_IN_A_TURN = 50
+# A thread waits this many seconds for more events before it ends, since starting one costs the loop time.
+_THREAD_LINGER = 0.01
 # This many of an observer's errors are logged. After that, only each thousandth is.
 _LOGGED_ERRORS = 10
 
@@ -263,6 +266,8 @@ class _Observer:
 
     def _work_through_backlog(self) -> None:
         while True:
+            if not self._backlog:
+                time.sleep(_THREAD_LINGER)
             notice = self._take()
             if notice is None:
                 return
