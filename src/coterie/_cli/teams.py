@@ -12,6 +12,7 @@ A run's first event has an `origin`, which says how to find its team again. Thes
 from __future__ import annotations
 
 import sys
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -108,6 +109,7 @@ def _file_stem(argument: str) -> str:
     return Path(file).stem
 
 
+@cache  # One file may hold both a team and its `make_deps`.
 def _announce_code(path: Path) -> None:
     reserve_stdout()  # The code may print as soon as it is loaded.
     print_message(f"Loading code from {path}")
