@@ -23,7 +23,7 @@ from coterie._journal.request_hash import PendingEffect
 from coterie._journal.writer import JournalWriter
 from coterie._store import InboxMessage
 from coterie._types.answers import read_typed_answer
-from coterie._types.effects import Ask, Step
+from coterie._types.effects import Ask, Effect, Step
 from coterie._types.events import Answered, Note, Question
 
 # Asks a person there and then. It passes what they say to the callback, until that raises no `ConfigError`.
@@ -49,7 +49,6 @@ class Questions:
         self._step_events = recording.step_events
         self._asked = recording.asked
         self._input_handler = input_handler
-        self._open_at_start = {question.path: question for question in self._record.questions}
         # These three are keyed by the question's id.
         self._early_answers: dict[str, InboxMessage] = {}
         self._checked_answers: dict[str, Any] = {}
@@ -63,14 +62,14 @@ class Questions:
         question = self._asked_before(ask, hash)
         if question and question.id in self._record.answers:
             return self._record.answers[question.id]
-        if question is None or question.id not in self._record.open_questions:
-            outdated = self._open_at_start.pop(ask.path, None)
-            if outdated and outdated.hash == hash and outdated.id in self._record.open_questions:
-                self._withdraw(outdated)
+        is_open = question is not None and question.id in self._record.open_questions
+        if question is None or not is_open or (question.path, question.hash) != (ask.path, hash):
             id = question.id if question else self._new_id(ask, hash)
-            question = Question(
-                self._live.now(), ask.path, hash, id, ask.text, ask.kind, ask.show, ask.schema
-            )
+            for outdated in self._asked.all_at((ask.path, hash)):
+                if outdated.id != id and outdated.id in self._record.open_questions:
+                    self._withdraw(outdated)
+            now = self._live.now()
+            question = Question(now, ask.path, hash, id, ask.text, ask.kind, ask.show, ask.schema)
             self._asked.add((ask.path, hash), question)
             self._live.record(question)
         elif question.id not in self._early_answers:
@@ -96,14 +95,18 @@ class Questions:
         """Return when the oldest unused answer was given, or infinity if there is none."""
         return min((message.at for message in self._early_answers.values()), default=math.inf)
 
-    def check_callers_answers(self, pending: Mapping[str, PendingEffect]) -> None:
-        """Raise `ConfigError` unless each answer that the caller passed fits its question's Python type."""
+    def check_callers_answers(
+        self, pending: Mapping[str, PendingEffect], unreached: Mapping[str, Effect | None]
+    ) -> None:
+        """Raise `ConfigError` unless each answer that the caller passed fits its question's Python type.
+
+        `unreached` has what each question that a changed team has not come to yet will be about, by its id.
+        """
         for id, message in self._early_answers.items():
-            question = self._record.open_questions[id]
-            if _is_stored(message) or question.path not in pending:
-                continue
-            effect = pending[question.path].effect
-            if isinstance(effect, Ask | Step):
+            waiting = self._waiting_for(id, pending)
+            effect = waiting.effect if waiting else unreached.get(id)
+            if isinstance(effect, Ask | Step) and not _is_stored(message):
+                question = self._record.open_questions[id]
                 self._checked_answers[id] = _read_answer_for(effect, question, message.value)
 
     def record_unused_answers(self) -> None:
@@ -116,9 +119,14 @@ class Questions:
     def withdraw_unwanted(self, pending: Mapping[str, PendingEffect]) -> None:
         """Close the questions that team code no longer waits for."""
         for question in self._record.questions:
-            waiting = pending.get(question.path)
-            if waiting is None or waiting.hash != question.hash:
+            if self._asked.key_of(question.id) and self._waiting_for(question.id, pending) is None:
                 self._withdraw(question)
+
+    def withdraw_unreachable(self, unreached: Mapping[str, Effect | None]) -> None:
+        """Close the questions from before a change of team that the changed team will not come to."""
+        for id, effect in unreached.items():
+            if effect is None:
+                self._withdraw(self._record.open_questions[id])
 
     def withdraw_at(self, path: str) -> None:
         """Close any question at this path, since its step has got a result in another way."""
@@ -126,6 +134,12 @@ class Questions:
             if question.path == path:
                 self._early_answers.pop(question.id, None)
                 self._withdraw(question)
+
+    def _waiting_for(self, id: str, pending: Mapping[str, PendingEffect]) -> PendingEffect | None:
+        """Return the effect that a question is about, if team code is waiting for it."""
+        path, hash = self._asked.key_of(id) or ("", "")
+        waiting = pending.get(path)
+        return waiting if waiting and waiting.hash == hash else None
 
     def _asked_before(self, ask: Ask, hash: str) -> Question | None:
         """Return the same question about the same try, unless it has been withdrawn."""

@@ -95,6 +95,8 @@ class StepExecutor:
 
         if not outcome.unsure:
             outcome.settles = [[start.path, start.hash] for start in earlier_tries if start.path != step.path]
+        if step.outdated:
+            outcome.replaces = step.outdated.number
         if not outcome.source:  # The function was not called, so nothing has watched it.
             with watch_step(step, outcome):
                 pass
@@ -121,14 +123,13 @@ class StepExecutor:
         """Return the starts of the same call, at this path or another, whose outcomes are not known."""
         own_start = self._unsure.start_of((step.path, hash))
         tries = [own_start] if own_start else []
-        name = step.function.name
-        if all(self._is_under_way(start.path) for start in self._unsure.starts_of(name)):
+        names = (step.function.name, *step.function.was)
+        if all(self._is_under_way(start.path) for start in self._unsure.starts_of(names)):
             return tries
         # Steps that a crash cut off together are taken up together, and each answers for its own earlier try.
         await asyncio.sleep(0)
-        identity = call_identity(step)
-        for start in self._unsure.starts_of(name):
-            if is_same_call(start, step, identity) and not self._is_under_way(start.path):
+        for start in self._unsure.starts_of(names):
+            if is_same_call(start, step) and not self._is_under_way(start.path):
                 tries.append(start)
         return tries
 
@@ -266,6 +267,7 @@ class StepExecutor:
         outcome.exact = redact_value(result.exact)
         outcome.error = result.error
         outcome.unsure = result.unsure
+        outcome.price = function.price
         if call.context:
             record_uses(call.context, outcome)
         outcome.untrusted = call.taint.first_source
@@ -291,6 +293,8 @@ def _copy_result(earlier: StepEnded, outcome: StepEnded) -> None:
     outcome.source = earlier.source
     outcome.depends_on = earlier.depends_on
     outcome.memory_uses = earlier.memory_uses
+    outcome.error = earlier.error
+    outcome.price = earlier.price
     outcome.changes = earlier.changes
     outcome.reads = earlier.reads
     outcome.writes = earlier.writes

@@ -11,9 +11,19 @@ from coterie._types.effects import Ask, Effect, ModelCall, Step
 from coterie._types.events import Failure, Outcome
 from coterie._types.provider import Request
 
-_ADVICE = "If the team was changed on purpose, rerun it: that reuses every answer that still applies."
+_ADVICE = (
+    "If the team was changed on purpose, rerun it: that reuses every answer that still applies. To continue "
+    "an unfinished run as it stands, pass allow_changes=True, or --allow-changes."
+)
+_CANNOT_GO_ON = "Finish this run with the team that it had, or begin a new one."
 _MAX_LINES = 30
 _MAX_LINE_LENGTH = 300
+
+
+class StepChanged(Diverged):
+    """A recorded step is asked for as it was, but its code, its values or its files have changed."""
+
+    stored_as = "Diverged"
 
 
 def effect_changed(recorded: Outcome, pending: PendingEffect) -> Diverged:
@@ -31,7 +41,7 @@ def effect_changed(recorded: Outcome, pending: PendingEffect) -> Diverged:
 def step_changed(step: Step, change: str) -> Diverged:
     """Return the error for a step whose recorded result may no longer be what it would return."""
     name = step.function.name
-    return Diverged(f"The step {name} is not as it was recorded: {change}. {_ADVICE}", path=step.path)
+    return StepChanged(f"The step {name} is not as it was recorded: {change}. {_ADVICE}", path=step.path)
 
 
 def effect_missing(recorded: Outcome, pending_paths: Iterable[str], error: BaseException | None) -> Diverged:
@@ -53,6 +63,28 @@ def output_changed(before: str, after: str) -> Diverged:
     """Return the error for a team that asks for the same effects, but gives another output."""
     details = diff(before.splitlines(), after.splitlines())
     return Diverged(f"The output differs from what was recorded.\n{details}\n{_ADVICE}")
+
+
+def value_unfit(path: str, what: str, problem: str) -> Diverged:
+    """Return the error for a recorded answer or result that a changed team cannot use."""
+    message = f"The recorded {what} cannot serve the changed team: {problem.rstrip('.')}. {_CANNOT_GO_ON}"
+    return Diverged(message, path=path)
+
+
+def tool_missing(path: str, name: str) -> Diverged:
+    """Return the error for an agent that can no longer make a call which has acted or is asked about."""
+    return Diverged(
+        f"It had called {name}, and now has no such tool, or none that takes those arguments. If the tool "
+        f"was renamed, give it tool(was={name!r}). If it has a new parameter, give that a default.",
+        path=path,
+    )
+
+
+def team_fails(error: BaseException) -> Diverged:
+    """Return the error for a changed team that raises one when it is given what was recorded."""
+    diverged = Diverged(f"The changed team fails on what was recorded: {Failure.of(error)} {_CANNOT_GO_ON}")
+    diverged.__cause__ = error
+    return diverged
 
 
 def diff(before: Iterable[str], after: Iterable[str]) -> str:

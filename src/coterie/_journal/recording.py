@@ -4,17 +4,20 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from coterie._fingerprint import ChangeFinder
 from coterie._journal.asked import AskedQuestions
 from coterie._journal.clock import RecordedLaps
 from coterie._journal.unsure_steps import EffectKey, UnsureSteps
+from coterie._journal.work import RecordedEffect, RecordedWork
 from coterie._store import Store
 from coterie._types.events import (
     Abandoned,
     Billed,
     Event,
+    Matched,
     Outcome,
     Remark,
     Replied,
@@ -22,7 +25,9 @@ from coterie._types.events import (
     StepEnded,
     StepStarted,
 )
+from coterie._types.prompts import UNNAMED_TEXT
 from coterie._types.record import RunRecord
+from coterie._types.secrecy import redact_event
 
 # A rerun draws on the run that it reruns, on the run which that one reran, and so on, up to this many.
 MAX_ANCESTORS = 20
@@ -51,8 +56,6 @@ class Recording:
         self.outcomes: list[Outcome] = []
         """The outcomes that team code must be given again, in exactly this order."""
         self.reusable: dict[EffectKey, Reusable] = {}
-        self.remarks: set[tuple[str, str, float]] = set()
-        """The type, path and time of what team code has reported, and will report again as it replays."""
         self.wording: dict[str, str] = {}
         """The built-in prompts that the run has used, as they were worded then."""
         self.begun: set[EffectKey] = set()
@@ -72,6 +75,15 @@ class Recording:
         """The reservations of the calls that were in flight when the run's process died, by path."""
         self.laps = RecordedLaps()
 
+        self.work: RecordedWork | None = None
+        """If the run's team has ever changed, all that the run has begun, for the changed team to look in."""
+        self.in_use_at_change: set[int] = set()
+        """The numbers in `work` of the outcomes and questions that were in use at the last change."""
+        self.carried_over: dict[EffectKey, Outcome] = {}
+        """The outcomes from before a change of team, as they were recorded, by the key that each has now."""
+
+        # What team code has reported, and will report again as it replays, by type, path and time.
+        self._remarks: dict[tuple[str, str, float], Remark] = {}
         self._void_paths: set[str] = set()
         self._last_rank = 0
 
@@ -81,9 +93,25 @@ class Recording:
     def extend(self, events: Iterable[Event]) -> None:
         """Read the run's next events."""
         for event in events:
-            self._add(event)
+            self.apply(event)
             self.record.add(event)
             self.laps.add(event)
+
+    def has_remark(self, remark: Remark) -> bool:
+        """Return whether something that team code reports is in the journal already."""
+        recorded = self._remarks.get((remark.type, remark.path, remark.at))
+        if recorded is None or self.work is None:
+            return recorded is not None
+        # A changed team may say something else at the same path and time.
+        redact_event(remark)
+        return remark == (self.work.starts[remark.path] if remark.type == "member_started" else recorded)
+
+    def has_acted(self, effect: RecordedEffect) -> bool:
+        """Return whether a recorded call is a side effect that has happened, or may have."""
+        if effect.outcome:
+            return effect.outcome.type == "step_ended" and bool(effect.outcome.acted)
+        start = self.unsure_steps.start_of((effect.path, effect.hash))
+        return start is not None and not start.idempotent
 
     def change_finder(self) -> ChangeFinder:
         """Return what tells whether a recorded or a reusable step has changed."""
@@ -118,18 +146,28 @@ class Recording:
             events = await store.read(parent) if parent else []
             if not events:
                 break
-            oldest = parent
             ancestor = Recording(events)
+            if ancestor.record.started.owner != self.record.started.owner:
+                break  # It was removed, and another owner's run has its id now.
+            oldest = parent
             self._borrow(ancestor)
             parent = ancestor.record.started.reuse
         if oldest:
             await self.learn_of_later_writes(store, oldest)
 
-    def _add(self, event: Event) -> None:
+    def apply(self, event: Event) -> None:
+        """Take an event into account, without adding it to the record."""
+        if event.type == "team_changed":
+            self._change_team()
+        elif event.type == "matched":
+            self._carry_over(event)
+        if self.work:
+            self.work.add(event)
+
         if event.type == "wording":
             self.wording[event.path] = event.text
         elif isinstance(event, Remark):
-            self.remarks.add((event.type, event.path, event.at))
+            self._remarks[event.type, event.path, event.at] = event
         elif event.type == "run_resumed":
             self._void(event.retry, event.at)
         elif event.type == "reserved":
@@ -145,7 +183,41 @@ class Recording:
             self.asked.add((event.path, event.hash), event)
         if isinstance(event, Outcome):
             self.outcomes.append(event)
+            if event.type == "reply" and not event.reused:
+                self.carried_over.pop((event.path, event.hash), None)
             self._void_paths.discard(event.path)
+
+    def _change_team(self) -> None:
+        """Set all that was recorded aside. Team code gets only what is matched with it from here on."""
+        self.work = self.work or RecordedWork(self.record.events)
+        self.work.void(self.record.blame)
+        keys = [(outcome.path, outcome.hash) for outcome in self.outcomes]
+        keys += filter(None, map(self.asked.key_of, self.record.open_questions))
+        self.in_use_at_change = {
+            self.work.effect_at[key].number for key in keys if key in self.work.effect_at
+        }
+        self.outcomes = []
+        self.reusable = {key: entry for key, entry in self.reusable.items() if entry.borrowed}
+        self.carried_over = {}
+        self.asked.clear()
+        self._void_paths.clear()
+        # A text with no name of its own is known by its path, which may now be another's.
+        self.wording = {name: text for name, text in self.wording.items() if UNNAMED_TEXT not in name}
+
+    def _carry_over(self, matched: Matched) -> None:
+        assert self.work
+        effect = self.work.nodes[matched.earlier]
+        if not isinstance(effect, RecordedEffect):
+            return
+        key = (matched.path, matched.hash)
+        self.begun.add(key)
+        for question in effect.questions:
+            self.asked.add(key, question)
+        if effect.outcome:
+            self.outcomes.append(replace(effect.outcome, path=matched.path, hash=matched.hash))
+            self.carried_over[key] = effect.outcome
+        else:
+            self.unsure_steps.follow((effect.path, effect.hash), key)
 
     def _add_attempt(self, event: Billed) -> None:
         self.begun.add((event.path, event.hash))
@@ -167,7 +239,8 @@ class Recording:
         self.retried_at = now
         self._void_paths |= void
         # The record drops these warnings, so team code must be able to give again any that still hold.
-        self.remarks -= {(note.type, note.path, note.at) for note in self.record.warnings_voided_by(void)}
+        for note in self.record.warnings_voided_by(void):
+            self._remarks.pop((note.type, note.path, note.at), None)
         positions = [position for position, outcome in enumerate(self.outcomes) if outcome.path in void]
         first = min(positions, default=len(self.outcomes))
         for outcome in self.outcomes[first:]:
@@ -183,7 +256,11 @@ class Recording:
         """Make another run's outcomes reusable, but for its failures and for those under this run's fork."""
         ancestor.retry_failure(0.0)
         left_over = [entry.outcome for entry in sorted(ancestor.reusable.values())]
+        if ancestor.work:
+            left_over += [effect.outcome for effect in ancestor.work.free_effects() if effect.outcome]
         for outcome in [*ancestor.outcomes, *left_over]:
+            if outcome.type == "reply":  # One that stood for an edited request is no reply to that request.
+                outcome = ancestor.carried_over.get((outcome.path, outcome.hash), outcome)
             if (outcome.path, outcome.hash) in self.reusable or outcome.path in self._void_paths:
                 continue
             if is_under(outcome.path, self.record.started.fork):

@@ -34,10 +34,14 @@ def hash_effect(effect: Effect, providers: ProviderRegistry) -> PendingEffect:
         provider = providers.provider(effect.model)
         return PendingEffect(effect, _request_hash(provider.label, provider.adapt(effect.request)), provider)
     if isinstance(effect, Step):
-        return PendingEffect(effect, _hash(effect.function.name, effect.arguments))
+        return PendingEffect(effect, hash_step(effect.function.name, effect.arguments))
     if isinstance(effect, Ask):
         return PendingEffect(effect, _hash(effect.kind, effect.text, effect.show, effect.schema))
     return PendingEffect(effect, str(effect.delay))
+
+
+def hash_step(name: str, arguments: object) -> str:
+    return _hash(name, arguments)
 
 
 def _request_hash(model: str, request: Request) -> str:

@@ -93,6 +93,8 @@ class ReuseCache:
         if match.borrowed and self._reads_have_changed(waiting.effect, match.outcome):
             return None
         outcome = replace(match.outcome, at=now, reused=True)
+        if outcome.type == "step_ended":
+            outcome.replaces = 0  # The number means something only in the run that recorded it.
         if outcome.type == "reply" and not match.borrowed:
             outcome.usage = Usage()  # This run has counted the call once already.
         return outcome

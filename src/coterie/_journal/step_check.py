@@ -19,6 +19,8 @@ class StepCheck:
     def __init__(self, recording: Recording) -> None:
         steps = [outcome for outcome in recording.outcomes if outcome.type == "step_ended"]
         self._recorded = {(outcome.path, outcome.hash): outcome for outcome in steps}
+        for key in recording.carried_over:  # The user has allowed their code to change.
+            self._recorded.pop(key, None)
         self._changes = recording.change_finder()
 
     def check(self, pending: PendingEffect) -> None:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import inspect
 import json
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -17,7 +18,7 @@ from coterie._types.events import StepEnded, StepStarted
 EffectKey = tuple[str, str]  # An effect's path and its hash.
 
 
-def call_identity(step: Step) -> str:
+def call_identity(step: Step, former_name: str = "") -> str:
     """Return a hash by which the same call is known at any path.
 
     A model that tries a call again may reorder its arguments, spell out a default, or write "5" or 5.0 for 5.
@@ -26,18 +27,19 @@ def call_identity(step: Step) -> str:
     arguments = step.arguments
     if isinstance(step.call, partial) and step.function.parameters:
         with suppress(TypeError, ValueError):
-            bound = inspect.Signature(step.function.parameters).bind(*step.call.args, **step.call.keywords)
+            args, kwargs = step.function.arguments_in(step.call)
+            bound = inspect.Signature(step.function.parameters).bind(*args, **kwargs)
             bound.apply_defaults()
             arguments = to_jsonable(bound.arguments, lossless=True)
-    return _identity(step.function.name, arguments, step.closure.storable_hash)
+    return _identity(former_name or step.function.name, arguments, step.closure.storable_hash)
 
 
-def is_same_call(start: StepStarted, step: Step, identity: str) -> bool:
-    """Return whether a recorded start is of the same call as a step, which has this `identity`."""
+def is_same_call(start: StepStarted, step: Step) -> bool:
+    """Return whether a recorded start is of the same call as a step, under its name then."""
     if start.identity:
-        return start.identity == identity
+        return start.identity == call_identity(step, start.name)
     # A run of format 1 recorded only the arguments as they were written.
-    return _identity(start.name, start.arguments, "") == _identity(step.function.name, step.arguments, "")
+    return _identity(start.name, start.arguments, "") == _identity(start.name, step.arguments, "")
 
 
 def _identity(name: str, arguments: Any, closure: str) -> str:
@@ -80,13 +82,19 @@ class UnsureSteps:
                 self._unsure.setdefault(key, start)
         self._settled |= ancestor._settled
 
+    def follow(self, earlier: EffectKey, key: EffectKey) -> None:
+        """If a step is unsure, have it be so at the path and under the hash that a changed team gives it."""
+        if earlier in self._unsure:
+            start = self._unsure[earlier]
+            self._unsure[key] = replace(start, path=key[0], hash=key[1]) if start else None
+
     def start_of(self, key: EffectKey) -> StepStarted | None:
         """Return the start of an unsure step, if it is known."""
         return self._unsure.get(key)
 
-    def starts_of(self, name: str) -> list[StepStarted]:
-        """Return the starts of the unsure calls of a function."""
-        return [start for start in self._unsure.values() if start and start.name == name]
+    def starts_of(self, names: Collection[str]) -> list[StepStarted]:
+        """Return the starts of the unsure calls of a function that has had these names."""
+        return [start for start in self._unsure.values() if start and start.name in names]
 
     def _settle(self, keys: Iterable[EffectKey]) -> None:
         for key in keys:

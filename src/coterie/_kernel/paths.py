@@ -22,9 +22,9 @@ class Place:
 
     def member(self, name: str, key: str | None = None) -> Place:
         """Return the place of the next member of this name. The first of a name has no number."""
-        label = _escape(name)
+        label = escape_name(name)
         if key is not None:
-            label += f"[{_escape(key)}]"
+            label += f"[{escape_name(key)}]"
         number = self._count(label)
         if number > 1:
             label += f"#{number}"
@@ -32,7 +32,7 @@ class Place:
 
     def effect(self, name: str) -> str:
         """Return the path of the next effect of this name."""
-        label = _escape(name)
+        label = escape_name(name)
         return f"{self._prefix}{label}#{self._count(label)}"
 
     def _count(self, label: str) -> int:
@@ -42,7 +42,8 @@ class Place:
 
 
 @lru_cache(maxsize=4096)
-def _escape(name: str) -> str:
+def escape_name(name: str) -> str:
+    """Return a name as it is written in a path."""
     return name.translate(_ESCAPES)
 
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from copy import deepcopy
+from contextlib import suppress
+from copy import copy, deepcopy
+from dataclasses import replace
 from typing import Any
 
 from pydantic import PydanticUserError
@@ -110,6 +112,16 @@ class PreparedTeam:
             refuse_wrong_numbers(model)
         with leaving_double_braces(self._scope.defaults.leaves_double_braces):
             self._scope.check(self._team)
+
+    def copy(self) -> PreparedTeam:
+        """Return the team for a trial, in which team code may change its task and values to no effect."""
+        trial = copy(self)
+        trial.started = replace(
+            self.started, task=deepcopy(self.started.task), values=deepcopy(self.started.values)
+        )
+        with suppress(Exception):  # A task that cannot be copied is shared.
+            trial._given_task = deepcopy(self._given_task)
+        return trial
 
     def check_models(self, *budgets: Budget | None) -> None:
         """Raise `ConfigError` unless each of the team's models can be called, under these budgets."""

@@ -24,7 +24,7 @@ from coterie._store import Store
 from coterie._team.member import Member
 from coterie._types.answers import is_same_answer, read_answer
 from coterie._types.budget import require_budget
-from coterie._types.events import UNSTREAMED, Event, RunResumed, RunStarted
+from coterie._types.events import UNSTREAMED, Event, RunResumed, RunStarted, TeamChanged
 from coterie._types.record import RunRecord
 from coterie._types.run import Run
 
@@ -113,19 +113,20 @@ class Submission:
         # A team that has changed too much is refused here, where the user is, and not on a worker.
         if self._models.default not in (None, record.started.default_model):
             raise Diverged("The default model has changed, and a worker would use the recorded one.")
-        await check_can_resume(
+        change = await check_can_resume(
             request.team,
             request.task,
             request.model,
             recording,
             self._models,
             check_steps=self._host.check_steps,
+            allow_changes=request.allow_changes,
         )
         await self._backend.check(self._recipe.source)
 
         known_events = list(record.events)
         await self._leave_answers(record)
-        await self._queue_again(record)
+        await self._queue_again(record, change)
         return await self._follow(record.started, known_events)
 
     async def _leave_answers(self, record: RunRecord) -> None:
@@ -144,14 +145,17 @@ class Submission:
     def _placement(self, started: RunStarted) -> dict[str, Any]:
         return self._backend.placement(self._recipe, started.defaults)
 
-    async def _queue_again(self, record: RunRecord) -> None:
+    async def _queue_again(self, record: RunRecord, change: TeamChanged | None) -> None:
         """Record the model, budget and team with which a worker is to continue the run."""
         store = self._store
         model = model_to_json(self._models.model(self._request.model, record))
         budget = self._request.budget_to_continue(record)
         caps = str(budget) if budget else None
         placement = self._placement(record.started)
-        has_same_settings = (record.latest_start.model, record.latest_start.budget) == (model, caps)
+        has_same_settings = (record.latest_start.model, record.latest_start.budget) == (
+            model,
+            caps,
+        ) and not change
         if record.status == "running" and has_same_settings and record.placement == placement:
             return
         try:
@@ -168,6 +172,8 @@ class Submission:
                 record.add(event)
             journal = JournalWriter(store, record, lease, queued=True)
             journal.write(RunResumed(wall_time(), model, caps, record.blame, placement))
+            if change:
+                journal.write(change)
             journal.close()
             await journal.durable()
         finally:
@@ -215,6 +221,7 @@ class Submission:
                     recording,
                     self._models,
                     check_steps=check_steps,
+                    allow_changes=request.allow_changes,
                 )
         finally:
             ended.run = run

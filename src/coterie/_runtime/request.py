@@ -15,6 +15,7 @@ from coterie._fingerprint import ChangeFinder
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.jsonvalue import to_jsonable
 from coterie._foundation.names import did_you_mean
+from coterie._foundation.new_fields import same_but_for_new_defaults
 from coterie._foundation.redaction import (
     redact,
     redact_value,
@@ -194,7 +195,9 @@ class RunRequest:
         task = to_jsonable(self.task)
         if task == started.task:
             return is_same_task(self.team, self.task, started)
-        return same_but_for_secrets(started.task, task)
+        if same_but_for_secrets(started.task, task):
+            return True
+        return same_but_for_new_defaults(self.task, task, started.task)
 
 
 OnStored = Callable[[RunRecord, int, int], None]

@@ -33,8 +33,9 @@ from coterie._journal.recording import Recording
 from coterie._journal.writer import JournalWriter
 from coterie._kernel import Ending
 from coterie._providers.registry import model_to_json
+from coterie._runtime.changes import plan_change
 from coterie._runtime.deps import build_deps
-from coterie._runtime.driver import LiveDriver, Phase
+from coterie._runtime.live_driver import LiveDriver, Phase
 from coterie._runtime.prepare import ModelResolver, PreparedTeam
 from coterie._runtime.replay import replay_recording
 from coterie._runtime.request import HostOptions, RunRequest
@@ -44,7 +45,7 @@ from coterie._store import InboxMessage, Lease, Store
 from coterie._team.member import defaults_of
 from coterie._team.step_resources import StepResources
 from coterie._types.budget import Budget, require_budget
-from coterie._types.events import Billed, Failure, RunEnded, RunResumed
+from coterie._types.events import Billed, Failure, RunEnded, RunResumed, TeamChanged
 from coterie._types.record import RunRecord
 from coterie._types.run import Run
 
@@ -110,11 +111,16 @@ class Session:
         await self._supply_deps(record)
         team = await self._prepare(record, budget)
         journal = self._open_journal(record, lease)
+        change = await plan_change(team, record, allow_changes=self._request.allow_changes)
         recording.retry_failure(wall_time())
+        if change:
+            recording.apply(change)
         await recording.borrow_from_ancestors(self._store)
         resources = StepResources(self._store, self._cleanup, record.started, self._request.deps)
         budgets = self._budgets(recording, budget, lease)
-        return await LeasedRun(team, recording, budgets, journal, resources, self._host).resume(answers)
+        return await LeasedRun(team, recording, budgets, journal, resources, self._host).resume(
+            answers, change
+        )
 
     async def _replay(self, recording: Recording) -> Run[Any]:
         request = self._request
@@ -125,6 +131,7 @@ class Session:
             recording,
             self._models,
             check_steps=self._host.check_steps,
+            allow_changes=request.allow_changes,
         )
         if self._host.on_event:
             last_event = recording.record.events[-1]
@@ -232,13 +239,15 @@ class LeasedRun:
         self._live.announce(self._record.started)
         return await self._drive(is_resuming=False)
 
-    async def resume(self, answers: Sequence[InboxMessage]) -> Run[Any]:
-        """Drive a run that has stopped before, with the answers that its caller has passed."""
+    async def resume(self, answers: Sequence[InboxMessage], change: TeamChanged | None) -> Run[Any]:
+        """Drive a run that has stopped before, with its caller's answers and any change of its team."""
         now = self._live.now()
         caps = str(self._budget) if self._budget else None
         self._driver.record(RunResumed(now, model_to_json(self._model), caps, retry=self._record.blame))
         for lost_call in self._recording.lost_calls(now):
             self._driver.record(lost_call)
+        if change:
+            self._driver.record(change)
         return await self._drive(is_resuming=True, answers=answers)
 
     async def _drive(self, *, is_resuming: bool, answers: Sequence[InboxMessage] = ()) -> Run[Any]:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import secrets
 from typing import Any
 
+import pydantic
+
 from coterie._foundation.environment import read_setting
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.jsonvalue import to_jsonable
@@ -51,6 +53,7 @@ async def first_event(
         history=request.messages,
         origin=to_jsonable({**defaults.origin, **host.origin}),
         defaults=CURRENT_DEFAULTS.number,
+        pydantic=pydantic.VERSION,
         owner=request.owner or "",
         account=request.account or "",
         tags=dict(request.tags),

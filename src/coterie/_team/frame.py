@@ -302,6 +302,7 @@ class Frame:
             ) from None
         shown = self.to_json(show, "What a question shows")
         ask = Ask(self.place.effect("ask"), to_jsonable(str(text)), shown, kind, schema, reader.annotation)
+        ask.shown_value = show
         return self.run_state.kernel.ordered(self._perform_ask(ask))
 
     async def _perform_ask(self, ask: Ask) -> Any:

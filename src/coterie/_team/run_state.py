@@ -12,7 +12,7 @@ from coterie._team.state import StateStore
 from coterie._types.events import Report, RunStarted, Untrusted, Worded
 from coterie._types.messages import Message
 from coterie._types.model import ModelChoice
-from coterie._types.prompts import Prompt
+from coterie._types.prompts import UNNAMED_TEXT, Prompt
 from coterie._types.provider import Provider
 from coterie._types.taint import Taint
 
@@ -68,7 +68,7 @@ class RunState:
         name = prompt.name
         if not name:
             # A text with no name is known by its path, and by its time, since a retry may fail differently.
-            name = f"{self._next_path('(said)')}@{now!r}"
+            name = f"{self._next_path(UNNAMED_TEXT)}@{now!r}"
         if name not in self._wording:
             self._wording[name] = prompt.latest
             self.emit(Worded(now, name, prompt.latest))

@@ -52,6 +52,8 @@ class Outdated(NamedTuple):
 
     outcome: StepEnded
     reason: str
+    number: int = 0
+    """After a change of team, its number among all that the run had recorded."""
 
 
 @dataclass(slots=True)
@@ -130,6 +132,8 @@ class Ask:
     schema: dict[str, Any]
     annotation: Any
     """The type that the answer is read as."""
+    shown_value: Any = None
+    """The Python value that `show` is the JSON of."""
 
 
 Effect = ModelCall | Step | Timer | Ask

@@ -13,6 +13,9 @@ from typing import Any, NamedTuple
 from coterie._foundation.redaction import redact_error
 from coterie._foundation.template import fill_template
 
+# A recorded text that has no name of its own is named by a path that ends in this.
+UNNAMED_TEXT = "(said)"
+
 
 class Prompt(NamedTuple):
     """A built-in prompt. Calling it fills in its placeholders.

@@ -38,6 +38,9 @@ class RunRecord:
         self.placement: dict[str, Any] = {}
         """For a run on a cluster: the team, its version and its recipe, as they were last submitted."""
 
+        self.pydantic = self.started.pydantic
+        """The version of pydantic that wrote the schemas which the run's hashes cover."""
+
         self.status: Status = "running"
         self.ended: RunEnded | None = None
         """The event with which the run stopped, unless it has been resumed since."""
@@ -192,6 +195,8 @@ class RunRecord:
             warning = warning_in(event, is_format_1=self.started.defaults == 1)
             if warning:
                 self._warning_notes.append((event, warning))
+        elif event.type == "team_changed":
+            self.pydantic = event.pydantic
         elif event.type == "carried":
             self.carried[event.path] = event.value
         elif event.type == "untrusted":

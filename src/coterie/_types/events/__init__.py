@@ -6,6 +6,7 @@ of those may change.
 """
 
 from coterie._types.events.calls import CANCELLED, Abandoned, Charged, Embedded, Replied, Reserved, Text
+from coterie._types.events.changes import Matched, TeamChanged
 from coterie._types.events.lifecycle import Heartbeat, RunEnded, RunResumed, RunStarted, Status
 from coterie._types.events.remarks import Carried, MemberEnded, MemberStarted, Note, Untrusted, Worded
 from coterie._types.events.steps import Answered, Question, StepEnded, StepStarted, TimerFired, ended_by
@@ -23,6 +24,7 @@ __all__ = [
     "Event",
     "Failure",
     "Heartbeat",
+    "Matched",
     "MemberEnded",
     "MemberStarted",
     "Note",
@@ -39,6 +41,7 @@ __all__ = [
     "Status",
     "StepEnded",
     "StepStarted",
+    "TeamChanged",
     "Text",
     "TimerFired",
     "Untrusted",
@@ -61,8 +64,8 @@ Billed = Replied | Abandoned | Embedded | Charged
 # These tell of work that has no outcome yet.
 Progress = Text | Heartbeat | Reserved | Abandoned | Embedded | Charged | Question | Answered | StepStarted
 
-Event = RunStarted | RunResumed | RunEnded | Remark | Progress | Outcome
+Event = RunStarted | RunResumed | RunEnded | TeamChanged | Matched | Remark | Progress | Outcome
 """Any event of a run. Tell them apart by `event.type`, which also narrows the class for a type checker."""
 
 # Events of these types are stored, but `stream` does not yield them.
-UNSTREAMED = (Heartbeat.type, Worded.type)
+UNSTREAMED = (Heartbeat.type, Worded.type, Matched.type)

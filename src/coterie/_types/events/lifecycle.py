@@ -48,6 +48,7 @@ class RunStarted:
         exact_task: The task with its Python types, if its JSON alone would read back as another value.
         may_repeat: Whether the user has allowed this rerun to call again the tools whose data has changed.
         redacted: Those of "task", "values" and "history" from which a secret was removed.
+        pydantic: The version of pydantic that wrote the team's schemas, or "" in a run of format 1.
     """
 
     type: ClassVar[Literal["run_started"]] = "run_started"
@@ -79,6 +80,7 @@ class RunStarted:
     id_is_random: bool = False
     team_caps: list[str] = field(default_factory=list)
     redacted: list[str] = field(default_factory=list)
+    pydantic: str = ""
 
 
 @dataclass(slots=True)

@@ -132,6 +132,8 @@ class StepEnded:
         reads: A hash of each thing that it read through its `ToolContext`.
         writes: Its writes to the shared state, in order, each with a "key" and a "value".
         carried: A list of the one value that it keeps for the chat's later turns, or an empty list.
+        price: What the call cost the run that made it, if its tool has a price.
+        replaces: After a change of team, the number of a recorded call in whose place a person let it run.
     """
 
     type: ClassVar[Literal["step_ended"]] = "step_ended"
@@ -154,6 +156,8 @@ class StepEnded:
     reads: dict[str, str] = field(default_factory=dict)
     writes: list[dict[str, Any]] = field(default_factory=list)
     carried: list[Any] = field(default_factory=list)
+    price: float = 0.0
+    replaces: int = 0
 
 
 def ended_by(outcome: StepEnded, kind: str) -> bool:

@@ -1,0 +1,103 @@
+"""Whether what a changed team asks for is what the run had recorded, and can be served by it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from coterie._foundation.jsonvalue import digest, encode_json
+from coterie._foundation.new_fields import same_but_for_new_defaults
+from coterie._foundation.recorded import Recorded, read_result
+from coterie._journal.divergence import request_lines
+from coterie._journal.request_hash import PendingEffect, hash_step
+from coterie._journal.work import RecordedEffect
+from coterie._types.effects import Ask, ModelCall, Step
+from coterie._types.provider import Request
+from coterie._types.secrecy import redact_request
+
+# A schema is written on one line, in a prompt or by `request_lines`.
+_SCHEMA_IN_A_LINE = re.compile(r'\{"(?=.*"(?:type|properties|\$ref|anyOf)":).*')
+
+
+def is_same_call(pending: PendingEffect, recorded: RecordedEffect) -> bool:
+    """Return whether a step, a question or a timer has the name and the arguments of a recorded one."""
+    effect = pending.effect
+    if pending.hash == recorded.hash:
+        return True
+    asked = recorded.asked
+    if isinstance(effect, Ask):
+        # The type of the answer may differ, since `why_unfit` checks a recorded answer against it.
+        if asked is None or (asked.kind, asked.text) != (effect.kind, effect.text):
+            return False
+        return same_but_for_new_defaults(effect.shown_value, effect.show, asked.show)
+    if not isinstance(effect, Step):
+        return False
+    if any(hash_step(name, effect.arguments) == recorded.hash for name in effect.function.was):
+        return True
+    arguments = asked.show if recorded.arguments is None and asked else recorded.arguments
+    if arguments is None or effect.call is None or effect.reader:
+        return False
+    args, kwargs = effect.function.arguments_in(effect.call)
+    return same_but_for_new_defaults([*args, kwargs] if kwargs else args, effect.arguments, arguments)
+
+
+def why_unfit(pending: PendingEffect, recorded: RecordedEffect) -> str | None:
+    """Return why a recorded result or answer cannot be read as the type that is now wanted, if it cannot."""
+    effect = pending.effect
+    outcome = recorded.outcome
+    if outcome is None or outcome.type != "step_ended" or outcome.error:
+        return None
+    try:
+        if isinstance(effect, Step):
+            read_result(Recorded(outcome.result, outcome.exact), effect.returns, effect.function.body)
+        elif isinstance(effect, Ask):
+            read_result(Recorded(outcome.result, outcome.exact), effect.annotation)
+    except ValueError as error:
+        return str(error)
+    return None
+
+
+def outline_of(pending: PendingEffect) -> str:
+    """Return a hash of a call that covers the fields in its schemas, and not how those are written."""
+    effect = pending.effect
+    if isinstance(effect, ModelCall) and pending.provider:
+        return _outline_of_request(
+            pending.provider.label, redact_request(pending.provider.adapt(effect.request))
+        )
+    if isinstance(effect, Ask):
+        return _outline([effect.text, effect.show], [effect.schema])
+    return pending.hash
+
+
+def recorded_outline(recorded: RecordedEffect) -> str:
+    """Return what `outline_of` gave for a recorded call, when that was last asked for."""
+    if recorded.outline:
+        return recorded.outline
+    if recorded.outcome and recorded.outcome.type == "reply":
+        return _outline_of_request(recorded.outcome.model, recorded.outcome.request)
+    if recorded.asked and recorded.label == "ask":
+        return _outline([recorded.asked.text, recorded.asked.show], [recorded.asked.schema])
+    return recorded.hash
+
+
+def _outline_of_request(model: str, request: Request) -> str:
+    lines = request_lines(model, replace(request, output=None))
+    without_schemas = [_SCHEMA_IN_A_LINE.sub("", line) for line in lines]
+    return _outline(without_schemas, [request.output, *(tool.parameters for tool in request.tools)])
+
+
+def _outline(texts: list[Any], schemas: list[Any]) -> str:
+    return digest(encode_json([texts, [sorted(set(_each_field(schema))) for schema in schemas]]))[:12]
+
+
+def _each_field(schema: Any) -> Iterator[tuple[str, bool]]:
+    """Yield the name of each property at any depth of a schema, and whether it is required."""
+    if isinstance(schema, dict):
+        properties = schema.get("properties")
+        for name in properties if isinstance(properties, dict) else ():
+            yield name, name in schema.get("required", ())
+        schema = list(schema.values())
+    for part in schema if isinstance(schema, list) else ():
+        yield from _each_field(part)
