@@ -18,7 +18,7 @@ from coterie._budget.estimate import (
     max_output_tokens,
 )
 from coterie._budget.ledger import ROOT_PATH, Shortfall
-from coterie._budget.reservation import Budgets, Reservation
+from coterie._budget.reservation import Budgets, Reservation, RoomTaken
 from coterie._executors.live_run import LiveRun
 from coterie._executors.lost_calls import CUT_BY_MEMBERS_BUDGET, PAUSED_TURN, UnrecordedLosses
 from coterie._executors.pause import Blockers
@@ -30,6 +30,7 @@ from coterie._foundation.errors import (
     ModelRefused,
     stored_kind,
 )
+from coterie._foundation.hiding import StreamRedactor
 from coterie._foundation.jsonvalue import to_jsonable
 from coterie._foundation.redaction import redact
 from coterie._foundation.usage import Usage, estimate_tokens, with_cost
@@ -148,7 +149,11 @@ class ModelCallExecutor:
             except ModelError as error:
                 attempt.error = error
                 return attempt
-            await self._make_attempt(attempt, counted)
+            try:
+                await self._make_attempt(attempt, counted)
+            except RoomTaken:  # Nothing was sent, and the call now waits its turn in its account.
+                self._blockers.note_unsent(call.path)
+                continue
             if attempt.reply and attempt.reply.paused:
                 # The server wants its unfinished reply sent back, so that it can go on with it.
                 request = replace(first_request, messages=(*first_request.messages, attempt.reply.message))
@@ -171,7 +176,7 @@ class ModelCallExecutor:
         Raises:
             Shortfall: If a budget has no room for the request, or had none for the whole of the reply.
         """
-        async with self._budgets.reserve(self._estimate(attempt, counted)) as reservation:
+        async with self._budgets.reserve(self._estimate(attempt, counted), will_confirm=True) as reservation:
             try:
                 async with attempt.provider.request_slot():
                     if self._blockers.is_draining:
@@ -230,6 +235,7 @@ class ModelCallExecutor:
         )
         reservation.is_recorded = True
         await self._live.record_durably(reserved)
+        reservation.confirm()
 
     async def _send(self, attempt: Attempt, reservation: Reservation) -> Usage | None:
         """Send the request, and return the usage that the server reported, if it reported any."""
@@ -237,11 +243,16 @@ class ModelCallExecutor:
         provider = attempt.provider
         request = with_max_tokens(attempt.request, reservation.max_output)
         pieces: list[str] = []
+        redactor = StreamRedactor()
+
+        def show(text: str) -> None:
+            if text:
+                live.announce(Text(live.now(), attempt.call.path, request.agent, text))
 
         def on_text(text: str) -> None:
             pieces.append(text)
             if live.listener and not attempt.call.holds_text:
-                live.announce(Text(live.now(), attempt.call.path, request.agent, redact(to_jsonable(text))))
+                show(redactor.feed(to_jsonable(text)))
 
         attempt.sent_at = live.now()
         try:
@@ -259,6 +270,7 @@ class ModelCallExecutor:
             billed = None
             attempt.excess_tokens = closed.output_tokens - reservation.reserved_output + _TOKENS_IN_TRANSIT
             live.warn(attempt.call.path, f"{provider.label} ignored max_tokens, so its reply was cut off.")
+        show(redactor.finish())
         attempt.reply = _without_keys(reply)
         if attempt.reply is not reply:
             live.warn(

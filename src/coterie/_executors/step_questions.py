@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from coterie._executors.changed_arguments import arguments_schema
+from coterie._foundation.masking import masked
 from coterie._foundation.redaction import same_but_for_secrets
 from coterie._types.approval import ApprovalReason
 from coterie._types.effects import Ask, Step
@@ -53,5 +54,5 @@ def shows_same_values(earlier: Any, now: Any) -> bool:
 
 def _beside_arguments(shown: Any) -> Any:
     if isinstance(shown, dict) and shown.keys() == {"arguments", "and"}:
-        return shown["and"]
+        return masked(shown["and"])  # Format 1 showed some values that are now masked.
     return None

@@ -13,6 +13,7 @@ from coterie._store.shared_steps import Claim, add_claim, read_claims
 from coterie._types.effects import Step
 from coterie._types.events import StepEnded
 from coterie._types.record import RunRecord
+from coterie._types.tool_state import RecordedWrite, SharedValues
 
 _POLL_INTERVAL = 0.05
 # Another run's call is waited for until its time-out and this many seconds more have passed.
@@ -40,7 +41,7 @@ class SharedSteps:
     """One run's view of the steps of its trial.
 
     Each call of another run stands for one of this run's. So a team that makes the same call twice gets two
-    results, as it would alone.
+    results, as it would alone. What a tool reads from the state counts as its arguments do.
     """
 
     def __init__(self, store: Store, record: RunRecord) -> None:
@@ -51,6 +52,9 @@ class SharedSteps:
         self._is_of_samples = bool(record.started.origin.get("samples"))
         ended = (event for event in record.events if event.type == "step_ended")
         self._used = {(self._sample_at(event.path), event.shared_from) for event in ended}
+        self._record = record
+        self._taken_writes: dict[str, list[RecordedWrite]] = {}  # By the path of the step that took them.
+        self._searching: set[str] = set()  # The paths of the steps that may be about to take a result.
 
     def covers(self, step: Step) -> bool:
         """Return whether a step is shared. A function that is a whole team is what the trial is to try."""
@@ -60,6 +64,18 @@ class SharedSteps:
 
     async def find(self, step: Step) -> OtherCalls:
         """Return what the other runs have done with this call, once any that is making it has finished."""
+        self._searching.add(step.path)
+        try:
+            others = await self._search(step)
+        finally:
+            self._searching.discard(step.path)
+        if others.outcome and step.surroundings:
+            self._taken_writes[step.path] = others.outcome.writes
+            for write in others.outcome.writes:  # Other tools see them at once, as if this one had run.
+                step.surroundings.shared.add(step.path, write["key"], write["value"])
+        return others
+
+    async def _search(self, step: Step) -> OtherCalls:
         store = self._store
         claims = await store.submit(read_claims, store.database, self._trial, call_identity(step))
         may_have_run = False
@@ -75,7 +91,7 @@ class SharedSteps:
                 may_have_run = True
             elif outcome and _is_another_function(step, outcome):
                 of_other_code = outcome
-            elif outcome and (sample, name) not in self._used:
+            elif outcome and await self._would_read_same(step, outcome) and (sample, name) not in self._used:
                 self._used.add((sample, name))
                 outcome.shared_from = name
                 return OtherCalls(claims, outcome)
@@ -89,6 +105,37 @@ class SharedSteps:
             return True
         number = len(others.claims)
         return await store.submit(add_claim, store.database, self._trial, call_identity(step), number, claim)
+
+    async def _would_read_same(self, step: Step, outcome: StepEnded) -> bool:
+        """Return whether a step would find in the state what another run's call found.
+
+        That call may have read what a call beside it wrote, so this run's calls beside it are waited for.
+        """
+        self._searching.discard(step.path)
+        while not self._reads_same_now(step, outcome):
+            taken = len(self._used)
+            await asyncio.sleep(_POLL_INTERVAL)
+            if len(self._used) == taken and not self._searching:
+                self._searching.add(step.path)
+                return False
+        return True
+
+    def _reads_same_now(self, step: Step, outcome: StepEnded) -> bool:
+        if step.surroundings is None or not step.surroundings.first_change(outcome):
+            return True
+        if not self._is_of_samples:
+            return False
+        return not self._written_by(self._sample_at(step.path)).first_change(outcome.reads, None)
+
+    def _written_by(self, sample: str) -> SharedValues:
+        """Return the state as a ballot would have it alone, without the other ballots' writes."""
+        ended = {event.path: event.writes for event in self._record.events if event.type == "step_ended"}
+        values = SharedValues({}, {})
+        for path, writes in (ended | self._taken_writes).items():
+            if self._sample_at(path) == sample:
+                for write in writes:
+                    values.add(path, write["key"], write["value"])
+        return values
 
     def _sample_at(self, path: str) -> str:
         """Each ballot of a comparison's vote stands for a run of the one agent, and shares as one."""

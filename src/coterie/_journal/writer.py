@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextvars
 import math
 from collections.abc import Callable
 
@@ -46,6 +47,8 @@ class JournalWriter:
         self._on_commit = on_commit
         self._queued = queued
         self._loop = asyncio.get_running_loop()
+        # A callback from the store's thread lacks the run's context, which holds the secrets in its deps.
+        self._context = contextvars.copy_context()
         self._packer = Packer()
         self._next_commit = Commit()
         self._waiting_for_next: list[Callable[[], None]] = []
@@ -115,7 +118,7 @@ class JournalWriter:
             self._delay_timer.cancel()
 
     def _pack(self, event: Event, position: int) -> None:
-        redact_event(event)
+        self._context.run(redact_event, event)
         self._next_commit.rows.append((position, event.type, self._packer.pack(event)))
         self._next_commit.at = event.at
 
