@@ -40,6 +40,8 @@ class TrialReferee:
     def __init__(self, work: RecordedWork) -> None:
         self.guessed_paths: list[str] = []
         """The paths of the calls that were given made-up results."""
+        self.is_past_the_wait = False
+        """Whether the team has been followed past a question at which its run had stopped."""
         self._is_same_order = True
         self._work = work
         self._granted: dict[Node, str] = {}  # In the order in which they were asked for.
@@ -56,7 +58,8 @@ class TrialReferee:
             self._is_same_order = False
         if node in self._on_trial:
             if not is_certain:
-                self._contested.add(node)
+                if not self.is_past_the_wait:  # What comes after the wait was never recorded.
+                    self._contested.add(node)
                 return False
             self._take_back(node)
         self._granted[node] = path
@@ -68,6 +71,10 @@ class TrialReferee:
         # A made-up result, such as that of a new check, may be what a member has failed on.
         if not any(is_under(path, error.path) for path in self.guessed_paths):
             self._objections.append(error)
+
+    def is_on_trial(self, path: str) -> bool:
+        """Return whether a call is within a member that was granted on trial."""
+        return any(is_under(path, self._granted[node]) for node in self._on_trial if isinstance(node, RecordedMember))
 
     @property
     def has_doubts(self) -> bool:

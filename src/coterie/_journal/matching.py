@@ -229,10 +229,20 @@ class Matcher:
         if agent.is_finished:
             problem = self._last_rejection.get(path, "the agent no longer ends with it.")
             self._referee.object(divergence.value_unfit(path, "answer", problem))
+        self._check_tools(agent)
+
+    def check_waiting_agents(self) -> None:
+        """Object to each agent that has come to the end of its replies without making all their calls."""
+        for member in list(self.work.member_at.values()):
+            if "model" in member.effects and not member.is_finished and not _has_free_reply(member):
+                self._check_tools(member)
+
+    def _check_tools(self, agent: RecordedMember) -> None:
+        """The model would be told that such a call has failed, and might make it again under another name."""
         for name in _tools_called(agent):
             for node in (*agent.effects.get(name, ()), *agent.members.get(name, ())):
-                if any(effect.is_free and self._matters(effect) for effect in _effects_in(node)):
-                    self._referee.object(divergence.tool_missing(path, name))
+                if node.is_free and any(each.is_free and self._matters(each) for each in _effects_in(node)):
+                    self._referee.object(divergence.tool_missing(agent.path, name))
 
     def _matters(self, effect: RecordedEffect) -> bool:
         return bool(effect.questions) or self._recording.has_acted(effect)

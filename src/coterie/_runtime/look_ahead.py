@@ -37,6 +37,7 @@ class _LookAhead(Driver):
         self._unseen: dict[str, PendingEffect] = {}
         self._new_paths: set[str] = set()
         self._to_guess: dict[str, PendingEffect] = {}
+        self._asking: dict[str, PendingEffect] = {}  # Those at which the run had stopped for a person.
         self._calls: list[tuple[PendingEffect, RecordedEffect]] = []
         self._guesses_left = MAX_GUESSES
 
@@ -46,7 +47,8 @@ class _LookAhead(Driver):
         with suppress(Pause):
             ending = await self.drive()
         is_cut_short = not self._guesses_left or (ending and ending.error)
-        foresight = referee.conclude(saw_everything=not is_cut_short or not self._work.free_effects())
+        saw_everything = not is_cut_short or referee.is_past_the_wait or not self._work.free_effects()
+        foresight = referee.conclude(saw_everything=saw_everything)
         foresight.calls = [call for call in self._calls if call[1].number in foresight.granted]
         # A failed try may have left work that nothing asks for, but nothing that was in use may be left out.
         is_all_used = not any(effect.number in self._in_use for effect in foresight.unused)
@@ -68,6 +70,7 @@ class _LookAhead(Driver):
     def _on_delivery(self, path: str) -> None:
         self._unseen.pop(path, None)
         self._to_guess.pop(path, None)
+        self._asking.pop(path, None)
         self._new_paths.discard(path)
 
     def _when_nothing_is_ready(self) -> bool:
@@ -84,12 +87,23 @@ class _LookAhead(Driver):
             if outcome:
                 self._deliver(outcome)
             return True
-        has_more_to_learn = self._referee.has_doubts or any(node.is_free for node in self._work.nodes)
+        return self._guess()
+
+    def _guess(self) -> bool:
+        """Give team code a made-up outcome, or raise `Pause` if that would show nothing more."""
+        referee = self._referee
+        if not self._to_guess:
+            self._matcher.check_waiting_agents()
+            # Beyond the open questions, something may yet ask for what has been granted on trial.
+            if referee.has_doubts:
+                referee.is_past_the_wait |= not any(map(referee.is_on_trial, self._asking))
+                self._to_guess.update(self._asking)
+        has_more_to_learn = referee.has_doubts or any(node.is_free for node in self._work.nodes)
         if not self._to_guess or not self._guesses_left or not has_more_to_learn:
             raise Pause(StopReason.END_OF_RECORDING)
         pending = next(iter(self._to_guess.values()))
         self._guesses_left -= 1
-        self._referee.guessed_paths.append(pending.effect.path)
+        referee.guessed_paths.append(pending.effect.path)
         self._deliver(made_up_outcome(pending, self._work, self._kernel.now))
         return True
 
@@ -100,10 +114,9 @@ class _LookAhead(Driver):
             self._calls.append((pending, found))
         elif not isinstance(effect, Timer):
             self._new_paths.add(effect.path)
-        # The team is not followed past the question at which its run had stopped, nor into a time-out.
-        is_waiting = found and any(
-            asked.id not in self._recording.record.answers for asked in found.questions
-        )
-        is_time_limit = isinstance(effect, Timer) and effect.is_limit
-        if not (found and found.outcome) and not is_waiting and not is_time_limit:
+        if found and found.outcome:
+            return
+        if found and any(asked.id not in self._recording.record.answers for asked in found.questions):
+            self._asking[effect.path] = pending
+        elif not (isinstance(effect, Timer) and effect.is_limit):
             self._to_guess[effect.path] = pending
