@@ -543,3 +543,20 @@ async def test_data_that_was_loaded_through_the_current_folder_is_compared():
         write("rate", rate)
         outputs.append((await run(runpy.run_path("rates.py")["step"], "x", **options)).output)
     assert outputs == ["2", "3"]
+
+
+@pytest.mark.parametrize("function", [str.upper, len, json.dumps])
+async def test_a_step_with_none_of_the_users_code_is_replayed_and_reused(function):
+    first = await run(function, "x", id="r")
+    assert (await replay(function, "r")).output == first.output
+    assert len((await run(function, "x", reuse="r")).reused) == 1
+
+
+async def test_a_step_with_none_of_the_users_code_is_known_by_the_files_that_it_reads():
+    async def team(ctx: Context, name):
+        return await ctx.step(Path(name).read_text)
+
+    write("rate", "2")
+    await run(team, "rate", id="r")
+    write("rate", "30")
+    assert (await run(team, "rate", reuse="r")).output == "30"

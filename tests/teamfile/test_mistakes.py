@@ -19,7 +19,7 @@ from tests.teamfile.samples import load_yaml
         ("agents:\n\ta: Hi", "t.yaml:2: this is not valid YAML"),
         ('agents:\n  a: "Hi\n  b: x\nteam: a', "t.yaml:2: this is not valid YAML: while scanning a quoted"),
         ("agents:\n\u00a0\u00a0a: Hi", "t.yaml:2: this line is indented with a no-break space"),
-        (b"\xef\xbb\xbfagents:\n  a: caf\xe9.", "t.yaml:2: this is not UTF-8 text. Save it as UTF-8."),
+        (b"\xef\xbb\xbfagents:\n  a: caf\xe9", "t.yaml:2: this is not UTF-8 text. Save it as UTF-8."),
         ("agents:\n  a: x\x00y", "t.yaml:2: YAML cannot hold the character U+0000"),
         ("agents:\n  a: !!python/name:os.system x", "t.yaml:2: a team file has no tags"),
         ("agents: {a: x}\n---\nteam: a", "t.yaml:3: a second document"),

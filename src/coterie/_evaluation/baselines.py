@@ -9,7 +9,7 @@ from typing import Any
 from coterie._agent.agent import Agent
 from coterie._evaluation.members import agents_of, children_of
 from coterie._evaluation.scorers import Scorer
-from coterie._evaluation.shown_task import preparation_of
+from coterie._evaluation.shown_task import preparation_of, preparer_of
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.names import did_you_mean
 from coterie._foundation.template import fill_template, placeholders
@@ -262,8 +262,7 @@ def _between_outer_functions(team: Member[Any], agent: Agent[Any]) -> Member[Any
 
 def task_preparer(team: Member[Any]) -> Member[Any]:
     """Return a member whose output is the task as a team's preparation leaves it."""
-    preparer: Member[Any] = Pipeline(*preparation_of(team), keep_task=False)
-    return with_defaults_of(team, preparer)
+    return with_defaults_of(team, preparer_of(team))
 
 
 # The vote.

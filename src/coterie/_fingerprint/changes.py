@@ -70,7 +70,10 @@ def watch_step(step: Step, outcome: StepEnded, *, rerun: str = "") -> Iterator[N
             if rerun and "began" in depends_on:
                 depends_on["rerun"] = rerun
             outcome.depends_on = redact_value(depends_on)
-            outcome.source = digest(encode_json(depends_on.get("code")))[:12]
+            if "code" in depends_on:
+                outcome.source = digest(encode_json(depends_on["code"]))[:12]
+            else:  # It reaches none of the user's code, as `str.upper` does not.
+                outcome.source = source_version(step)
 
 
 @contextmanager
@@ -102,13 +105,13 @@ class ChangeFinder:
         """Return what has changed since a step had this outcome, or None if the outcome still holds."""
         if _READS_FOLDER in outcome.depends_on and _folder_of(step):  # Where the folder is does not count.
             return _read_folder_again(step, outcome)
-        if "code" in outcome.depends_on:
+        if "code" not in outcome.depends_on and outcome.source != source_version(step):
+            return StepChange(True, "its code has changed")
+        if outcome.depends_on and _READS_FOLDER not in outcome.depends_on:
             from coterie._fingerprint.file_events import unreported
 
             with unreported():
                 return self._compare(step, outcome.depends_on)
-        if outcome.source != source_version(step):
-            return StepChange(True, "its code has changed")
         return _read_folder_again(step, outcome)
 
     def _compare(self, step: Step, depends_on: dict[str, Any]) -> StepChange | None:

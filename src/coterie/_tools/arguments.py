@@ -11,6 +11,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
+from coterie._foundation.names import fold_name
 from coterie._tools.loose_json import WrittenNumber, read_loose_json, write_json
 
 Schema = dict[str, Any]
@@ -309,9 +310,9 @@ def _has_only_keys_of(given: dict[str, Any], schema: Schema) -> bool:
 
 
 def _only_match(text: str, choices: Iterable[Any]) -> str:
-    """Return the one choice that a text is if case is ignored, or else the text."""
-    matches = [choice for choice in choices if isinstance(choice, str) and choice.lower() == text.lower()]
-    return matches[0] if len(matches) == 1 else text
+    """Return the choice that a text is if case is ignored and no other looks alike, or else the text."""
+    alike = [choice for choice in choices if isinstance(choice, str) and fold_name(choice) == fold_name(text)]
+    return alike[0] if len(alike) == 1 and alike[0].lower() == text.lower() else text
 
 
 def _only_property(key: str, properties: Schema) -> str:
