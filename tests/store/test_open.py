@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from coterie import ConfigError, Context, Memory, StoreError, load, run_sync
-from coterie._store.open import HeldStore, _pool
+from coterie._store.open import HeldStore, _pool, public_name
 from tests.store.probing import echo, run_sql
 from tests.support.journals import until
 
@@ -44,6 +44,11 @@ def test_a_folder_is_refused_as_a_store(tmp_path):
         "host=db dbname=agents user=me password=hunter2",
         "password = 'hunter2' host=db",
         "dbname=agents",
+        "application_name=app host=db dbname=agents",
+        "sslrootcert=/etc/ca.pem host=db",
+        "Timeout=5;Server=db",
+        "me@db/agents",
+        "me@db.example.org/agents",
         "Server=db;Database=agents;Pwd=hunter2",
         "me:hunter2@db/agents",
         "me:hunter2@tcp(db:3306)/agents",
@@ -93,12 +98,43 @@ def test_a_connection_string_is_refused_wherever_a_store_is_named(tmp_path, monk
 @pytest.mark.skipif(sys.platform == "win32", reason="it allows no colon in a file's name")
 @pytest.mark.parametrize(
     "name",
-    ["me@home.db", "seed=1/runs.db", "at 12:30.db", "passwords.db", "./user=me/s.db", Path("port=1")],
+    [
+        "me@home.db",
+        "seed=1/runs.db",
+        "at 12:30.db",
+        "passwords.db",
+        "./user=me/s.db",
+        Path("port=1"),
+        "./pwd=1/runs.db",
+        "./me@db/agents",
+        "me@home/runs.db",
+    ],
     ids=str,
 )
 def test_a_file_with_an_unusual_name_is_still_a_file(name):
     run_sync(echo, "x", store=name)
     assert Path(name).is_file()
+
+
+def test_a_folder_that_is_named_like_a_password_may_be_in_an_absolute_path(tmp_path):
+    run_sync(echo, "x", store=tmp_path / "pwd=1" / "runs.db")
+    assert Path("pwd=1/runs.db").is_file()
+
+
+@pytest.mark.parametrize(
+    ("url", "shown"),
+    [
+        ("127.0.0.1:5432/agents?user=me@corp", "127.0.0.1:5432/agents?user=me@corp"),
+        ("[::1]:5432,db/agents?user=me@corp", "[::1]:5432,db/agents?user=me@corp"),
+        ("me:hunter2@db:5432/agents?application_name=a@b", "me@db:5432/agents?application_name=a@b"),
+        ("db:5432/agents?password=hunter@2&user=me@corp", "db:5432/agents?user=me@corp"),
+        ("db/agents?user=me&password=hun&ter2&sslmode=require", "db/agents?user=me&sslmode=require"),
+        ("me:hun?te/r@2@db/agents", "me@db/agents"),
+        ("me:12/hunter?x=2@db/agents", "me@db/agents"),
+    ],
+)
+def test_a_url_is_shown_whole_but_for_its_password(url, shown):
+    assert public_name(f"postgresql://{url}") == f"postgresql://{shown}"
 
 
 def test_a_sqlite_that_is_too_old_is_refused_before_a_file_is_made(monkeypatch):

@@ -37,22 +37,37 @@ _MAX_LISTED_MATCHES = 5
 _DROP_TIMEOUT = 0.1
 
 _POSTGRES_SCHEMES = ("postgresql://", "postgres://")
-_PASSWORD_SETTING = re.compile(r"""(?:^|[\s;:/?&"'])(?:\w*password|pwd)\s*=""", re.IGNORECASE)
+# These are the settings of PostgreSQL's driver, and the usual ones of other drivers.
+_KEYWORD = (
+    r"(?:host|hostaddr|port|dbname|user|service|passfile|options|ssl\w+|gss\w+|krbsrvname|channel_binding"
+    r"|require\w+|connect_timeout|client_encoding|\w*application_name|keepalives\w*|tcp_user_timeout"
+    r"|target_session_attrs|load_balance_hosts|server|database|driver|dsn|uid|username|data\ source|user\ id)"
+)
+# A folder on the way to a file may have such a name as "pwd=1".
+_PASSWORD_SETTING = re.compile(r"""(?:^|[\s;:?&"']|/(?!.*/))(?:\w*password|pwd)\s*=""", re.IGNORECASE)
+# A password may have an "&" that was not escaped, so it is taken to go on until the next known setting.
+_PASSWORD_IN_A_QUERY = re.compile(rf"[?&]\w*password=.*?(?=&{_KEYWORD}=|\Z)", re.IGNORECASE | re.DOTALL)
+_HOST_AND_PORT = r"(?:\[[^\]/@]*\]|[^:/@,?]*)(?::\d+)?"
+# This is all that comes before the query in a well-formed URL. An "@" after it does not end a password.
+_BEFORE_A_QUERY = re.compile(
+    rf"(?:[^/@]*@)?{_HOST_AND_PORT}(?:,{_HOST_AND_PORT})*/[^/@?&]*(?=[?&]{_KEYWORD}=)"
+)
 # `Path` turns the two slashes of a URL into one.
 _URL_IN_A_PATH = re.compile(
     r"(?:^|[/\\])(?:postgres(?:ql)?(?:\+\w+)?:[/\\]|\w\w+:/[^/:]*:[^/]*@)", re.IGNORECASE
 )
 _CONNECTION_STRING = re.compile(
-    r"""[\s"']*(?:
-        # host=db dbname=agents, or Server=db;Database=agents
-        (?:host|hostaddr|port|dbname|user|service|passfile|sslmode|server|database|driver|dsn|uid|username
-            |data\ source|user\ id)\s*=
+    rf"""[\s"']*(?:
+        # host=db dbname=agents, or Server=db;Database=agents, after any other settings
+        (?:\w[\w ]*=.*[\s;])?{_KEYWORD}\s*=
         # sqlite:runs.db, or file:runs.db?mode=ro
         | (?:postgres|postgresql|pgsql|sqlite3?|file|jdbc|odbc|mysql|mariadb|mssql)(?:\+\w+)?:
         # me:secret@db/agents. One letter before the colon would be a drive.
-        | [^/\\:]{2,}:.*@
+        | [^/\\:]{{2,}}:.*@
+        # me@db/agents, or me@db. With an ending such as ".db", it would be a file.
+        | [^/\\@]+@(?:[^/\\]+/)?[\w-]+(?:\?.*)?$
         # db:5432/agents
-        | [\w.@-]{2,}:\d{4,5}(?:/|$)
+        | [\w.@-]{{2,}}:\d{{4,5}}(?:/|$)
     )""",
     re.IGNORECASE | re.VERBOSE,
 )
@@ -219,6 +234,8 @@ def _prepare_path(name: str, *, create: bool) -> Path:
 def is_url(name: str | os.PathLike[str]) -> bool:
     """Return whether a store's name is no file's, but a URL or another kind of connection string."""
     text = os.fspath(name)
+    if text.startswith(("./", "../")) and "://" not in text:
+        return False
     if "://" in text or _PASSWORD_SETTING.search(text) or _URL_IN_A_PATH.search(text):
         return True
     # A `Path` has said that it is a file, and cannot keep the "./" by which a text says so.
@@ -242,14 +259,17 @@ def public_name(name: str | os.PathLike[str]) -> str:
     raise ConfigError(
         "store should be a file path, ':memory:' or a postgresql:// URL, not another kind of URL or "
         "connection string. Write a database as the text postgresql://USER@HOST:PORT/DATABASE, with its "
-        "password in PGPASSWORD. If you mean a file, give its path alone, beginning with ./ or /."
+        "password in PGPASSWORD. If you mean a file, give its path alone, as a text that begins with ./."
     )
 
 
 def _without_password(url: str) -> str:
     scheme, _, rest = url.partition("://")
-    rest = re.sub(r"(?i)[?&]\w*password=[^&]*", "", rest)
-    credentials, at_sign, address = rest.rpartition("@")
+    rest = _PASSWORD_IN_A_QUERY.sub("", rest)
+    before_query = _BEFORE_A_QUERY.match(rest)
+    query_start = before_query.end() if before_query else len(rest)
+    credentials, at_sign, address = rest[:query_start].rpartition("@")
+    address += rest[query_start:]
     user = credentials.partition(":")[0]
     # If the password was the first parameter of the query, the "?" went with it.
     if "?" not in address:
