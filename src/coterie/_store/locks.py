@@ -55,6 +55,7 @@ class LockFiles:
         if store_path is not None:
             self._folder = store_path.with_name(f"{store_path.name}-locks")
         self._write_lock_descriptor: int | None = None
+        self._folder_descriptor: int | None = None
         self._announcement: sqlite3.Connection | None = None
 
     @contextmanager
@@ -85,6 +86,37 @@ class LockFiles:
             yield
         finally:
             fcntl.flock(self._write_lock_descriptor, fcntl.LOCK_UN)
+
+    def announce_writer(self) -> None:
+        """Show that this connection writes to the store's log, by a shared lock on the folder of locks."""
+        if self._folder is None or sys.platform == "win32" or self._folder_descriptor is not None:
+            return
+        _prepare_folder(self._folder)
+        self._folder_descriptor = os.open(self._folder, os.O_RDONLY)
+        fcntl.flock(self._folder_descriptor, fcntl.LOCK_SH)
+
+    def withdraw_writer(self) -> None:
+        if self._folder_descriptor is not None and sys.platform != "win32":
+            # Closing alone would leave the lock with any process that was forked meanwhile.
+            fcntl.flock(self._folder_descriptor, fcntl.LOCK_UN)
+            os.close(self._folder_descriptor)
+            self._folder_descriptor = None
+
+    def has_writer(self) -> bool:
+        """Return whether any connection has announced that it writes. Windows never loses SQLite's locks."""
+        if self._folder is None or sys.platform == "win32":
+            return False
+        try:
+            descriptor = os.open(self._folder, os.O_RDONLY)
+        except OSError:
+            return False
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+        finally:
+            os.close(descriptor)
+        return False
 
     def write_stamp(self, stamp: str) -> None:
         """Leave a short text for the next writer. Call it while `writing`."""

@@ -273,6 +273,7 @@ class SQLite(Database):
         # This refuses a file that is not ours, before a lock file or a pragma can leave a mark.
         self.is_set_up()
         self._keep_others_out()
+        self._locks.announce_writer()
         connection = self._connect()
         journal_mode = "WAL" if wal_is_safe() else "TRUNCATE"
         with self._writing():
@@ -348,11 +349,26 @@ class SQLite(Database):
                 with self._locks.writing():
                     if self._file is not None and not self._file.is_ours(self._file.state()):
                         self._empty_orphaned_log(self._file)
-                    self._connection.close()
+                    self._disconnect()
         finally:
-            if self._connection is not None:
-                self._connection.close()
+            self._disconnect()
             self._locks.close()
+
+    def _disconnect(self) -> None:
+        """Close the connection, and leave the log alone if another process writes to it.
+
+        SQLite deletes the log if it finds no other connection's lock. But a process loses those locks when it
+        closes any descriptor of the file, as a step does that copies or archives the working folder.
+        """
+        connection = self._connection
+        if connection is None:
+            return
+        self._connection = None
+        self._locks.withdraw_writer()
+        if self._file is not None and not self._file.is_read_only and self._locks.has_writer():
+            self._file.close_and_keep_log(connection)
+        else:
+            connection.close()
 
     # The holders of runs
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sqlite3
 import sys
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -89,6 +89,17 @@ class StoreFile:
         connection = sqlite3.connect(f"{uri}&vfs={_UNLOCKED_VFS}", uri=True, isolation_level=None)
         connection.execute("PRAGMA locking_mode = EXCLUSIVE")
         return connection
+
+    def close_and_keep_log(self, connection: sqlite3.Connection) -> None:
+        """Close a connection without the checkpoint and the deletion of the log that the last one does.
+
+        A connection that only reads can do neither, so one of those is made the last. Python has a setting
+        for this only from 3.12.
+        """
+        with ExitStack() as last, closing(connection), suppress(sqlite3.Error, UnicodeDecodeError):
+            reader = sqlite3.connect(f"{self.path.as_uri()}?mode=ro", uri=True, timeout=WRITE_TIMEOUT)
+            last.callback(reader.close)
+            reader.execute("PRAGMA schema_version").fetchall()
 
     def is_cut(self) -> bool:
         """Return whether the file ends within a page, and no log could have the rest."""
