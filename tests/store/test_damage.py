@@ -1,5 +1,6 @@
 """Damage to a store is called damage, and the loss of one stops its runs."""
 
+import asyncio
 import os
 import random
 import shutil
@@ -10,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from coterie import Agent, Pipeline, StoreError, replay, run
+from coterie._cli.commands.rm import rm
 from coterie._store import open_store
 from coterie.testing import ScriptedModel
 from tests.store.probing import echo, run_sql
@@ -77,6 +79,22 @@ async def test_missing_events_are_damage_and_other_runs_are_unharmed(lost):
     assert (await replay(TEAM, "other", store="s.db")).output == "Done."
 
 
+@pytest.mark.parametrize("text", [b"Paris", b"Lyon", b"Go."], ids=["event", "shared text", "task"])
+async def test_bytes_that_are_no_text_damage_only_their_runs_which_can_be_removed(text):
+    await record(id="a")
+    await record(id="b")
+    await run(echo, "x", id="whole", store="s.db")
+    await run(echo, "x", id="unwanted", store="s.db")
+    run_sql("s.db", "UPDATE runs SET status = 'failed' WHERE id = 'b'")
+    Path("s.db").write_bytes(Path("s.db").read_bytes().replace(text, flipped(text, 0, 7)))
+    with pytest.raises(StoreError, match=r"Run a in .* is damaged"):
+        await replay(TEAM, "a", store="s.db")
+    for id in ("unwanted", "a"):
+        await asyncio.to_thread(rm, [id], "s.db")
+    assert run_sql("s.db", "SELECT id FROM runs ORDER BY id") == [("b",), ("whole",)]
+    assert (await replay(echo, "whole", store="s.db")).status == "done"
+
+
 async def test_a_new_run_does_not_inherit_a_damaged_text():
     Path("s.db").write_bytes((await record()).replace(b"Lyon", b"Lion"))
     await record(id="new")
@@ -120,6 +138,19 @@ async def test_a_command_whose_store_is_deleted_fails(coterie):
     assert done.returncode == 1
     assert "was deleted or moved while it was in use" in done.stderr
     assert "resume" not in done.stderr
+
+
+async def test_other_commands_leave_the_log_of_a_run_whose_step_has_read_the_stores_files(coterie):
+    def archive(task):
+        # Closing a file drops every POSIX lock that the process has on it, and so SQLite's too.
+        shutil.make_archive("backup", "zip", "store")
+        for command in (["runs"], ["migrate"]):
+            assert coterie(*command, "--store", "store/s.db").returncode == 0
+        return task
+
+    assert (await run(Pipeline(archive, str.upper), "x", store="store/s.db")).output == "X"
+    assert not Path("store/s.db-wal").exists()
+    assert run_sql("store/s.db", "SELECT status FROM runs") == [("done",)]
 
 
 @pytest.mark.parametrize("statement", ["PRAGMA wal_checkpoint(TRUNCATE)", "VACUUM", "VACUUM INTO 'copy.db'"])

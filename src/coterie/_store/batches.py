@@ -252,9 +252,9 @@ class Batches:
 
     def _stored_side_effect(self, run_number: int) -> str | None:
         select = "SELECT type, data FROM events WHERE run = ? AND type IN (?, ?) ORDER BY position"
-        rows = self._database.rows(select, run_number, "step_started", "step_ended")
         unpacker = Unpacker(self._database.read_blob)
         try:
+            rows = self._database.rows(select, run_number, "step_started", "step_ended")
             return first_side_effect(unpacker.unpack(*row) for row in rows)
         except DAMAGE_ERRORS:
             return "a step"  # A damaged run must still be removable.

@@ -22,6 +22,12 @@ class StoreLost(StoreError):
     stored_as = "StoreError"
 
 
+class RunDamaged(StoreError):
+    """One run cannot be read, though the rest of its store may be whole."""
+
+    stored_as = "StoreError"
+
+
 def checksum(run_number: int, position: int, event_type: str, data: str) -> int:
     """Return the checksum of an event's row. It is signed, to fit the 32-bit integers of both databases."""
     return crc32(f"{run_number} {position} {event_type} {data}".encode()) - 2**31

@@ -18,7 +18,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
@@ -99,6 +99,10 @@ class Database(ABC):
     @abstractmethod
     def execute_many(self, statement: str, rows: Iterable[Sequence[Any]]) -> None:
         """Run a statement for each row of values."""
+
+    def reading_past_damage(self) -> AbstractContextManager[None]:
+        """Return a block in which stored bytes that are no text are read as U+FFFD, and raise nothing."""
+        return nullcontext()
 
     # Transactions
 

@@ -12,7 +12,7 @@ from coterie._foundation.usage import Usage
 from coterie._store.accounts import Accounts
 from coterie._store.batches import Batches
 from coterie._store.codec import Unpacker, reachable
-from coterie._store.damage import DAMAGE_ERRORS, check_rows, checksum
+from coterie._store.damage import DAMAGE_ERRORS, RunDamaged, check_rows, checksum
 from coterie._store.database import MAX_INTEGER, Database
 from coterie._store.records import Commit, Lease, RunSummary
 from coterie._store.step_rows import unpack_steps
@@ -220,11 +220,13 @@ class Runs:
     def _read_checked(self, id: str, start: int, stop: int | None) -> list[Event]:
         database = self._database
         select = _SELECT_EVENTS.format(checksum="checksum" if database.stored_format() > 1 else "NULL")
-        rows = database.rows(select, id, start, MAX_INTEGER if stop is None else stop)
         try:
+            rows = database.rows(select, id, start, MAX_INTEGER if stop is None else stop)
             check_rows(rows, start)
             unpacker = Unpacker(database.blob_reader([data for *_, data, _ in rows]))
             return [unpacker.unpack(event_type, data) for *_, event_type, data, _ in rows]
+        except UnicodeDecodeError:
+            raise self._damaged(id, "some of its text is not as it was written") from None
         except DAMAGE_ERRORS as error:
             raise self._damaged(id, error) from None
 
@@ -232,7 +234,7 @@ class Runs:
         return bool(self._database.rows("SELECT 1 FROM runs WHERE id = ? AND status = 'done'", id))
 
     def _damaged(self, id: str, cause: object) -> StoreError:
-        return StoreError(
+        return RunDamaged(
             f"Run {id} in {self._database.name} is damaged: {cause}. Restore the store from a backup, or "
             "delete the run with `coterie rm`."
         )
@@ -256,7 +258,9 @@ class Runs:
         select = f"SELECT {_SUMMARY_COLUMNS} FROM runs WHERE {condition} ORDER BY {order} LIMIT ? OFFSET ?"
         # Many runs may have the same holder, which is probed only once.
         is_alive = cache(database.is_alive)
-        return [self._summary(row, is_alive) for row in database.rows(select, *values, limit, skip)]
+        with database.reading_past_damage():
+            rows = database.rows(select, *values, limit, skip)
+        return [self._summary(row, is_alive) for row in rows]
 
     def _filter(self, prefix: str, words: Sequence[str], status: str) -> tuple[str, list[str]]:
         """Return the condition that selects the runs to list, and the values of its parameters."""
@@ -293,7 +297,8 @@ class Runs:
             self._database.lock_for_removal()
             for id in ids:
                 self._delete_run(id)
-            self._delete_unused_blobs()
+            with self._database.reading_past_damage():
+                self._delete_unused_blobs()
         self._database.compact()
 
     def _delete_run(self, id: str) -> None:

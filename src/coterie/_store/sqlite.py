@@ -7,6 +7,7 @@ import re
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -59,7 +60,7 @@ _COMPANION_ENDINGS = ("-wal", "-shm", "-journal")
 # A read-only store that another process keeps changing is read at most this many times for one job.
 _MAX_READS = 5
 # SQLite reports these kinds of damage without the code that it has for damage.
-_SIGNS_OF_DAMAGE = re.compile("Could not decode|no such (column|table)|table .* has|unsupported file")
+_SIGNS_OF_DAMAGE = re.compile("no such (column|table)|table .* has|unsupported file")
 _DAMAGE = "it is damaged, or cut short. Restore it from a backup, or name another file."
 
 _log = logging.getLogger("coterie")
@@ -93,6 +94,8 @@ class SQLite(Database):
                 self._connection = sqlite3.connect(IN_MEMORY, isolation_level=None)
             else:
                 self._connection = self._file.connect()
+            # A damaged text then raises `UnicodeDecodeError`, unlike damage to the file as a whole.
+            self._connection.text_factory = bytes.decode
             self._connection.create_function("folded", 1, str.casefold, deterministic=True)
         return self._connection
 
@@ -139,6 +142,15 @@ class SQLite(Database):
 
     def execute_many(self, statement: str, rows: Iterable[Sequence[Any]]) -> None:
         self._connect().executemany(statement, rows)
+
+    @contextmanager
+    def reading_past_damage(self) -> Iterator[None]:
+        connection = self._connect()
+        connection.text_factory = partial(bytes.decode, errors="replace")
+        try:
+            yield
+        finally:
+            connection.text_factory = bytes.decode
 
     # Transactions
 
@@ -399,7 +411,7 @@ def _primary_code(error: Exception) -> int:
 def _is_damage(error: Exception) -> bool:
     if _primary_code(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
         return True
-    # The driver cannot decode a message of SQLite's that quotes a damaged name.
+    # This is from a damaged text, or from a message of SQLite's that quotes a damaged name.
     if isinstance(error, UnicodeDecodeError):
         return True
     return isinstance(error, sqlite3.Error) and bool(_SIGNS_OF_DAMAGE.match(str(error)))

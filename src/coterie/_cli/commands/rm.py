@@ -12,6 +12,7 @@ from coterie._cli.options import MAX_LIMIT, StoreOption
 from coterie._cli.output import print_message
 from coterie._foundation.errors import ConfigError
 from coterie._store import Store, open_store
+from coterie._store.damage import RunDamaged
 from coterie._store.open import find_run
 from coterie._types.record import start_of
 
@@ -50,7 +51,10 @@ async def _check_no_rerun_needs(store: Store, ids: list[str]) -> None:
     for other in await store.list_runs(limit=MAX_LIMIT):
         if other.status == "done" or other.id in ids:
             continue
-        events = await store.read(other.id, stop=1)
+        try:
+            events = await store.read(other.id, stop=1)
+        except RunDamaged:
+            continue  # It cannot be continued, and so needs no other run.
         if not events:
             continue  # Another process has just removed it.
         reused_id = start_of(events).reuse
