@@ -96,7 +96,7 @@ async def test_a_batch_stops_if_another_process_takes_it_while_its_connection_is
             return "Done."
 
         model = ScriptedModel(restart_and_take_the_batch)
-        # Through a pooler, a thread of its own would keep the lock before the rival could take it.
+        # Through a pooler, our heartbeat would keep the lock across the restart.
         options = {"task": "text", "id": "mine", "concurrency": 1, "store": postgres.direct_url}
         with pytest.raises(StoreError, match="Another process began to run batch mine"):
             await batch(agent, rows(*"abc"), model=model, **options)

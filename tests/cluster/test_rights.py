@@ -6,11 +6,13 @@ from pathlib import Path
 
 import pytest
 
-from coterie import Memory, StoreError, replay, run
+from coterie import Agent, Memory, StoreError, batch, replay, run
 from coterie._store import Commit, open_store
+from coterie.testing import ScriptedModel
 from tests.cluster.servers import PASSWORD, Replica, url_of
 from tests.memory.test_embeddings import embedder  # noqa: F401
 from tests.store.format_1.teams import TEAMS
+from tests.store.probing import echo
 from tests.store.reading import read_in_every_way
 from tests.store.test_format_1 import FOLDER
 
@@ -57,6 +59,32 @@ async def test_a_read_only_store_of_format_1_is_replayed(postgres, way):
     postgres.sql(gzip.decompress((FOLDER / "runs.sql.gz").read_bytes()).decode())
     with read_only(postgres, way) as url:
         assert (await replay(TEAMS["parallel"], "parallel-done", store=url)).output == "yes"
+
+
+async def test_a_role_that_owns_nothing_is_told_who_must_migrate_and_keeps_its_rights(postgres, coterie):
+    postgres.sql(gzip.decompress((FOLDER / "runs.sql.gz").read_bytes()).decode())
+    with role(postgres, "SELECT, INSERT, UPDATE, DELETE") as url:
+        with pytest.raises(StoreError, match="owner of its tables, coterie, must first run `coterie migrate"):
+            await run(str.upper, "x", store=url)
+        assert "is up to date" in coterie("migrate", "--store", postgres.url).stderr
+
+        options = {"task": "n", "budget": "9 calls", "model": ScriptedModel("Done."), "store": url}
+        assert [row.output for row in (await batch(Agent("a"), [{"n": 1}], **options)).rows] == ["Done."]
+        rights = postgres.sql(
+            "SELECT DISTINCT string_agg(privilege_type, ' ' ORDER BY privilege_type) FROM pg_tables "
+            "LEFT JOIN information_schema.table_privileges ON table_name = tablename AND grantee = 'narrow' "
+            "WHERE schemaname = 'coterie' GROUP BY tablename"
+        )
+        assert rights == [("DELETE INSERT SELECT UPDATE",)]
+
+
+async def test_a_new_run_mends_a_damaged_text_that_it_shares(postgres):
+    text = "A long text about Lyon. " * 10
+    await run(echo, text, id="old", store=postgres.url)
+    postgres.sql("UPDATE coterie.blobs SET text = replace(text, 'Lyon', 'Lyom')")
+    await run(echo, text, id="new", store=postgres.url)
+    for id in ("old", "new"):
+        assert (await replay(echo, id, store=postgres.url)).output == text
 
 
 async def test_a_replica_calls_no_live_run_crashed(postgres):

@@ -25,6 +25,14 @@ async def stored_format(name):
         return await store.submit(store.database.stored_format)
 
 
+async def test_the_migrate_command_upgrades_a_store_and_may_be_run_again(request, coterie):
+    store = restore(request, "runs")
+    assert await stored_format(store) == 1
+    for _ in range(2):
+        assert "is up to date" in coterie("migrate", "--store", store).stderr
+        assert await stored_format(store) == 2
+
+
 @pytest.mark.parametrize("name", ["runs", "more"])
 def test_a_migration_that_is_killed_after_any_statement_loses_nothing(name, request):
     found = migrate("kill", restore(request, name))

@@ -29,6 +29,7 @@ COMMANDS = (
     "show",
     "cancel",
     "rm",
+    "migrate",
     "ui",
     "serve",
     "worker",

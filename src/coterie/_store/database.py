@@ -12,6 +12,7 @@ the words that the Python uses.
 - `accounts` and `holds` have the budgets that runs share, and the reservations on them.
 - `servers` has how far each model's server has billed past what was reserved.
 - `locks`, in PostgreSQL only, has the holder of each named lock.
+- `heartbeats`, in PostgreSQL only, says until when each holder behind a pooler counts as alive.
 """
 
 from __future__ import annotations
@@ -55,8 +56,8 @@ class Database(ABC):
     LOCKING: ClassVar[str] = ""
     # What follows the columns of a table that is only reached by its primary key, to keep it in one tree.
     KEYED_TABLE: ClassVar[str] = ""
-    # What an INSERT does about a blob whose hash is already there.
-    ON_KNOWN_BLOB: ClassVar[str] = "DO NOTHING"
+    # The statement that adds a blob. It mends a damaged one, or each new run with that text would be damaged.
+    INSERT_BLOB: ClassVar[str]
     # The condition that a run's id, team or task contains its one parameter, in any letter case.
     HAS_WORD: ClassVar[str]
 
@@ -115,7 +116,7 @@ class Database(ABC):
         """Return a transaction for reading, which leaves an empty database empty."""
 
     def allow_idling(self) -> None:  # noqa: B027
-        """Lift any time-out for this transaction, which has long work to do between its statements."""
+        """Relax the time-out for this transaction, which has long work to do between its statements."""
 
     def attempt(self, work: Callable[[], T]) -> T:
         """Call `work` and return its result. A database may call it again after a failure that passes."""
@@ -171,6 +172,20 @@ class Database(ABC):
     @abstractmethod
     def announce_holder(self) -> None:
         """Make `is_alive` true of our own token while we hold anything. Call it outside a transaction."""
+
+    def keep_alive(self) -> None:  # noqa: B027
+        """Keep `is_alive` true of our own token. Call it between jobs, several times a second."""
+
+    def heartbeat_of_run(self, id: str) -> float | None:
+        """Return a number that changes with each heartbeat of another process that holds a run.
+
+        It is None if there is no such holder, if its heartbeat has expired, or if it needs none.
+        """
+        return None
+
+    def heartbeat_of_lock(self, name: str) -> float | None:
+        """Do as `heartbeat_of_run`, for the holder of an `exclusive` lock."""
+        return None
 
     def forget_holder(self, holder: str) -> None:  # noqa: B027
         """Remove whatever a holder that is gone had set up to announce itself."""

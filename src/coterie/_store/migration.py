@@ -25,5 +25,6 @@ def migrate(database: Database) -> None:
     database.rows("ALTER TABLE events ADD COLUMN checksum integer")
     if database.IS_SHARED:
         database.rows("CREATE TABLE locks (name text PRIMARY KEY, holder text NOT NULL)")
+        database.rows("CREATE TABLE heartbeats (holder text PRIMARY KEY, expires timestamptz NOT NULL)")
     database.memories.migrate()
     database.set_format(FORMAT_VERSION)

@@ -17,9 +17,10 @@ from coterie._store.database import Database
 from coterie._store.inbox import PostgresInbox
 from coterie._store.migration import migrate
 from coterie._store.postgres_connection import Connection
-from coterie._store.postgres_locks import NamedLocks
+from coterie._store.postgres_grants import carrying_over_grants
+from coterie._store.postgres_locks import NamedLocks, key_of_lock
 from coterie._store.postgres_memories import PostgresMemories
-from coterie._store.postgres_presence import lock_keys
+from coterie._store.postgres_presence import is_alive, lock_keys, read_heartbeat
 from coterie._store.records import FORMAT_VERSION
 
 T = TypeVar("T")
@@ -54,13 +55,14 @@ CREATE TABLE coterie.holds (
     at timestamptz NOT NULL DEFAULT now(), tokens bigint NOT NULL, dollars float8 NOT NULL
 )
 """
-# A replica does not see the primary's locks, and so must not call any run crashed.
-_SELECT_IS_ALIVE = """
-SELECT pg_is_in_recovery() OR EXISTS (
-    SELECT FROM pg_locks
-    WHERE locktype = 'advisory' AND classid::int8 = ? AND objid::int8 = ? AND objsubid = 2
+# ON CONFLICT DO UPDATE would lock every known blob, and so make the runs that share a prompt take turns.
+_INSERT_BLOB = """
+WITH given (hash, text) AS (VALUES (?, ?)), mended AS (
+    UPDATE blobs SET text = given.text FROM given WHERE blobs.hash = given.hash AND blobs.text <> given.text
 )
+INSERT INTO blobs SELECT * FROM given ON CONFLICT DO NOTHING
 """
+_SELECT_OWNER = "SELECT tableowner FROM pg_tables WHERE schemaname = 'coterie' AND tablename = 'runs'"
 
 
 class Postgres(Database):
@@ -68,6 +70,7 @@ class Postgres(Database):
 
     IS_SHARED = True
     LOCKING = "FOR UPDATE"
+    INSERT_BLOB = _INSERT_BLOB
     HAS_WORD = "strpos(lower(id COLLATE \"default\" || ' ' || team || ' ' || task), lower(?)) > 0"
 
     def __init__(self, url: str, name: str) -> None:
@@ -85,7 +88,7 @@ class Postgres(Database):
             return result
         finally:
             if not self.held_epochs and not self._locks.held:
-                self._connection.withdraw_holder()
+                self._connection.heartbeat.is_needed = False
 
     def explain(self, error: Exception) -> str:
         first_line = str(error).strip().partition("\n")[0].rstrip(".")
@@ -148,8 +151,7 @@ class Postgres(Database):
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        if self.stored_format() < FORMAT_VERSION:
-            self._bring_up_to_date()
+        self._bring_up_to_date()
         with self.reading():
             yield
 
@@ -157,7 +159,9 @@ class Postgres(Database):
         return self._connection.transaction()
 
     def allow_idling(self) -> None:
-        self.execute("SET LOCAL idle_in_transaction_session_timeout = 0")
+        # The server's keepalives reach only a pooler, so there a time-out must still end a dead host's locks.
+        timeout = "10min" if self._connection.is_pooled else "0"
+        self.execute(f"SET LOCAL idle_in_transaction_session_timeout = '{timeout}'")
 
     def exclusive(self, name: str) -> AbstractContextManager[None]:
         # Nobody sees the row of a lock that begins and ends within a transaction. They wait for its end.
@@ -192,13 +196,31 @@ class Postgres(Database):
         self.execute("SELECT pg_advisory_xact_lock(?::int, ?::int)", *lock_keys("schema"))
 
     def _bring_up_to_date(self) -> None:
+        version = self.stored_format()
+        if version == FORMAT_VERSION:
+            return
+        try:
+            self._create_or_migrate()
+        except errors.InsufficientPrivilege:
+            if version == 0:
+                raise
+            raise StoreError(
+                f"The store {self.name} was written by an earlier Coterie, and this role may not migrate it. "
+                f"The owner of its tables, {self.scalar(_SELECT_OWNER)}, must first run `coterie migrate "
+                "--store URL` under that role, which needs CREATE on the schema. Others keep their rights."
+            ) from None
+
+    def _create_or_migrate(self) -> None:
         with self.reading():
             self.allow_idling()
             self.lock_schema()
             # Another process may have done either part while we waited for the lock.
-            if not self.has_table("format"):
+            if self.has_table("format"):
+                with carrying_over_grants(self):
+                    migrate(self)
+            else:
                 self._create_tables()
-            migrate(self)
+                migrate(self)
 
     def _create_tables(self) -> None:
         # "IF NOT EXISTS" would need the right to create a schema even when there is one.
@@ -211,10 +233,29 @@ class Postgres(Database):
     # Runs and their blobs
 
     def is_alive(self, holder: str) -> bool:
-        return bool(self.scalar(_SELECT_IS_ALIVE, *lock_keys(holder)))
+        return is_alive(self, holder)
 
     def announce_holder(self) -> None:
-        self._connection.announce_holder()
+        # The transaction that takes a run or a lock will also write our heartbeat, which needs its table.
+        self._bring_up_to_date()
+        self._connection.heartbeat.is_needed = True
+
+    def keep_alive(self) -> None:
+        self._connection.keep_alive()
+
+    def heartbeat_of_run(self, id: str) -> float | None:
+        return self._heartbeat_of_other("SELECT holder FROM runs WHERE id = ?", id)
+
+    def heartbeat_of_lock(self, name: str) -> float | None:
+        return self._heartbeat_of_other("SELECT holder FROM locks WHERE name = ?", key_of_lock(name))
+
+    def _heartbeat_of_other(self, select_holder: str, key: str) -> float | None:
+        if self.stored_format() < FORMAT_VERSION:
+            return None
+        for (holder,) in self.rows(select_holder, key):
+            if holder and holder != self.holder_token:
+                return read_heartbeat(self, holder)
+        return None
 
     def record_ticket(self, run_number: int, ticket: float) -> bool:
         update = "UPDATE runs SET ticket = ? WHERE number = ? AND coalesce(ticket, 0) <= ?"

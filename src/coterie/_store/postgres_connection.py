@@ -2,7 +2,7 @@
 
 It may lead to a pooler such as PgBouncer, which lends a session of the server for one transaction and then
 lends it to someone else. Through a pooler, nothing may therefore outlast a transaction: no setting, no lock
-and no prepared statement. `postgres_presence` has the one thing that must last longer.
+and no prepared statement. `postgres_presence` says how a process then shows that it is alive.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ import logging
 import re
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any, TypeVar
 
 import psycopg
@@ -20,7 +20,7 @@ from psycopg.conninfo import conninfo_to_dict
 from coterie._foundation.environment import dotenv_exported, read_setting
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.redaction import register_secret
-from coterie._store.postgres_presence import PooledPresence, lock_keys
+from coterie._store.postgres_presence import Heartbeat, lock_keys
 
 T = TypeVar("T")
 
@@ -67,17 +67,19 @@ class Connection:
 
     Attributes:
         in_transaction: Whether a transaction is under way.
+        is_pooled: Whether the last connection that was made leads to a pooler.
+        heartbeat: What shows through a pooler that we are alive.
     """
 
     def __init__(self, url: str, name: str, holder_token: str) -> None:
         self.in_transaction = False
+        self.is_pooled = False
+        self.heartbeat = Heartbeat(holder_token)
         self._name = name
         self._holder_token = holder_token
         self._options = _read_options(url)
         register_secret(str(self._options.get("password", "")))
         self._current: psycopg.Connection[Any] | None = None
-        self._is_pooled = False
-        self._presence: PooledPresence | None = None
         self._may_be_asleep = True
         self._server_has_answered = False
 
@@ -94,21 +96,23 @@ class Connection:
             connection = self._open_once_awake()
         else:
             connection = self._open()
-        self._current = connection
-        try:
-            self._set_up(connection)
-        except BaseException:
-            connection.close()
-            raise
         self._server_has_answered = True
         return connection
 
     def _open(self, timeout: int = FIRST_CONNECT_TIMEOUT) -> psycopg.Connection[Any]:
-        """Open a connection that prepares no statements. A user's own time-out outranks `timeout`."""
+        """Open a connection and set it up. A user's own time-out outranks `timeout`."""
         options: dict[str, Any] = {"connect_timeout": timeout} | self._options
         # The driver reads its own variables, such as PGPASSWORD, only from the environment.
         with dotenv_exported("PG"):
-            return psycopg.connect(autocommit=True, prepare_threshold=None, **options)
+            connection = psycopg.connect(autocommit=True, prepare_threshold=None, **options)
+        self._current = connection
+        try:
+            # A pooler may greet us by itself, and find only at the first statement that its server is away.
+            self._set_up(connection)
+        except BaseException:
+            connection.close()
+            raise
+        return connection
 
     def _open_once_awake(self) -> psycopg.Connection[Any]:
         """Open a connection, and wait for a server that is starting, as a hosted one does after a pause."""
@@ -135,8 +139,8 @@ class Connection:
         with connection.transaction():
             [(process_id,)] = connection.execute("SELECT pg_backend_pid()").fetchall()
         # A pooler greets its client with a made-up process id, since no one process will serve it.
-        self._is_pooled = process_id != connection.info.backend_pid
-        if self._is_pooled:
+        self.is_pooled = process_id != connection.info.backend_pid
+        if self.is_pooled:
             return
         connection.prepare_threshold = _USES_BEFORE_PREPARING
         connection.execute(f"{_SETTINGS.format(scope='SESSION')}; {_DIRECT_SETTINGS}")
@@ -166,16 +170,21 @@ class Connection:
             time.sleep(_RETRY_INTERVAL)
 
     def close(self) -> None:
-        self.withdraw_holder()
-        if self._current is not None:
-            self._current.close()
+        if self._current is None:
+            return
+        self.heartbeat.is_needed = False
+        if self.heartbeat.has_row and not self._current.closed:
+            # If this fails, the heartbeat expires by itself.
+            with suppress(psycopg.Error):
+                self.execute("DELETE FROM heartbeats WHERE holder = %s", [self._holder_token])
+        self._current.close()
 
     # Statements
 
     def execute(self, statement: str, parameters: Sequence[Any] = ()) -> list[Any]:
         """Run a statement under our settings, and return its rows."""
         connection = self._connect()
-        if self._is_pooled and not self.in_transaction:
+        if self.is_pooled and not self.in_transaction:
             with self.transaction():
                 return self.execute(statement, parameters)
         # psycopg accepts several statements in one text only if the parameters are None.
@@ -187,46 +196,23 @@ class Connection:
         """Begin a transaction under our settings, or within one a savepoint."""
         connection = self._connect()
         is_nested = self.in_transaction
-        with connection.transaction():
-            if self._is_pooled and not is_nested:
-                connection.execute(_SETTINGS.format(scope="LOCAL"))
+        transaction: AbstractContextManager[object]
+        if self.is_pooled and not is_nested:
+            transaction = self.heartbeat.transaction(connection, _SETTINGS.format(scope="LOCAL"))
+        else:
+            transaction = connection.transaction()
+        with transaction:
             self.in_transaction = True
             try:
                 yield
             finally:
                 self.in_transaction = is_nested
 
-    # Showing that we are alive
-
-    def announce_holder(self) -> None:
-        """Have our holder's lock until `withdraw_holder`. A direct connection has it from the start."""
-        connection = self._connect()
-        if not self._is_pooled:
-            return
-        try:
-            if self._presence is None:
-                self._presence = self._start_presence()
-            else:
-                self._presence.renew()
-        except psycopg.OperationalError:
-            # Both connections lead to one place, so `attempt` is to wait for that.
-            connection.close()
-            raise
-
-    def _start_presence(self) -> PooledPresence:
-        presence = PooledPresence(self._open, self._holder_token)
-        try:
-            presence.start(use_pool=lambda: self.execute("SELECT 1"))
-        except BaseException:
-            presence.stop()
-            raise
-        return presence
-
-    def withdraw_holder(self) -> None:
-        """Give back the session that we have kept from a pooler, if there is one."""
-        if self._presence is not None:
-            self._presence.stop()
-            self._presence = None
+    def keep_alive(self) -> None:
+        """Renew our heartbeat, if that is due and no other transaction has done so."""
+        if self.is_pooled and self.heartbeat.is_due:
+            with self.transaction():
+                pass
 
 
 def _is_waking(error: psycopg.OperationalError) -> bool:

@@ -50,7 +50,7 @@ class NamedLocks:
     def has_lost(self, name: str) -> bool:
         """Return whether another holder has a lock of ours. One that is free again is taken back."""
         select = "SELECT 1 FROM locks WHERE name = ? AND holder = ?"
-        if self._database.rows(select, _key(name), self._database.holder_token):
+        if self._database.rows(select, key_of_lock(name), self._database.holder_token):
             return False
         return not self._try_to_take(name)
 
@@ -59,7 +59,7 @@ class NamedLocks:
         with suppress(psycopg.Error):
             for name in list(self._undeleted):
                 delete = "DELETE FROM locks WHERE name = ? AND holder = ?"
-                self._database.rows(delete, _key(name), self._database.holder_token)
+                self._database.rows(delete, key_of_lock(name), self._database.holder_token)
                 self._undeleted.discard(name)
 
     def abandon(self) -> None:
@@ -69,15 +69,17 @@ class NamedLocks:
     def _try_to_take(self, name: str) -> bool:
         database = self._database
         with database.transaction():
-            holder = database.scalar(_ADD_OR_FIND, _key(name), database.holder_token)
+            holder = database.scalar(_ADD_OR_FIND, key_of_lock(name), database.holder_token)
             if holder == database.holder_token:
                 return True
             if database.is_alive(holder):
                 return False
-            database.rows("UPDATE locks SET holder = ? WHERE name = ?", database.holder_token, _key(name))
+            database.rows(
+                "UPDATE locks SET holder = ? WHERE name = ?", database.holder_token, key_of_lock(name)
+            )
             return True
 
 
-def _key(name: str) -> str:
+def key_of_lock(name: str) -> str:
     """Return what stands for a name in the table. The name may hold a user's, and a crash leaves its row."""
     return digest(name.encode())

@@ -1,35 +1,47 @@
-"""Showing, through a pooler, that a process which holds runs is alive.
+"""Showing that a process which holds runs is alive.
 
-A holder is alive for as long as it has the advisory lock of its token. A pooler keeps a session for its
-client only while a transaction is open, so the lock is taken in a transaction that stays open, on a second
-connection. That transaction touches no table and keeps no snapshot, so it does not hold back vacuuming. If
-the process dies, the pooler ends the transaction, and the lock goes with it.
+A holder is alive while it has the advisory lock of its token, or a heartbeat that has not expired.
+
+On a direct connection it has the lock for its whole session. A pooler lends a session for one transaction,
+and a transaction that was kept open would starve the pool. So there a holder has the lock only within each of
+its transactions, however long, and its row in `heartbeats` covers the time between them. Only the server's
+clock is compared with that row.
 """
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Callable
-from contextlib import suppress
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from hashlib import sha256
 from typing import Any
 
 import psycopg
 
-from coterie._foundation.errors import StoreError
+from coterie._store.database import Database
 
-# The transaction is used this often, in seconds, so that neither the pooler nor the server finds it idle.
-RENEWAL_INTERVAL = 1.0
-# A pool is taken to be full if it lends us no further session within this many seconds.
-FULL_POOL_TIMEOUT = 5.0
+# A holder renews its heartbeat this often, and counts as dead once it has been silent this long, in seconds.
+HEARTBEAT_INTERVAL = 2.0
+HEARTBEAT_LIFETIME = 30.0
 
-# The server's keepalives reach only the pooler, so it is the time-out that frees the runs of a dead host.
-# Only PostgreSQL 17 and later limit the length of a transaction.
-_TAKE_LOCK = """
-BEGIN ISOLATION LEVEL READ COMMITTED;
-SET LOCAL idle_in_transaction_session_timeout = '60s';
-SELECT set_config(name, '0', true) FROM pg_settings WHERE name = 'transaction_timeout';
-SELECT pg_advisory_xact_lock_shared({}, {})
+_RENEW = """
+WITH swept AS (
+    DELETE FROM heartbeats WHERE holder IN (
+        SELECT holder FROM heartbeats WHERE expires < now() AND holder <> %(holder)s FOR UPDATE SKIP LOCKED
+    )
+)
+INSERT INTO heartbeats VALUES (%(holder)s, clock_timestamp() + make_interval(secs => %(lifetime)s))
+ON CONFLICT (holder) DO UPDATE SET expires = excluded.expires
+"""
+# A replica does not see the primary's locks, and so must not call any run crashed.
+_SELECT_HAS_LOCK = """
+SELECT pg_is_in_recovery() OR EXISTS (
+    SELECT FROM pg_locks
+    WHERE locktype = 'advisory' AND classid::int8 = ? AND objid::int8 = ? AND objsubid = 2
+)
+"""
+_SELECT_HEARTBEAT = """
+SELECT extract(epoch FROM expires)::float8 FROM heartbeats WHERE holder = ? AND expires > clock_timestamp()
 """
 
 
@@ -39,73 +51,51 @@ def lock_keys(name: str) -> tuple[int, int]:
     return int.from_bytes(digest[:4]) >> 1, int.from_bytes(digest[4:8]) >> 1
 
 
-class PooledPresence:
-    """Keeps a holder's lock from `start` to `stop`, and takes it again if its connection is lost."""
+def is_alive(database: Database, holder: str) -> bool:
+    """Return whether a holder has its lock or a heartbeat."""
+    # The lock is looked at first, since a long transaction renews the heartbeat before it lets go of that.
+    if database.scalar(_SELECT_HAS_LOCK, *lock_keys(holder)):
+        return True
+    return read_heartbeat(database, holder) is not None
 
-    def __init__(self, connect: Callable[[], psycopg.Connection[Any]], holder_token: str) -> None:
-        self._connect = connect
-        self._take_lock = _TAKE_LOCK.format(*lock_keys(holder_token))
-        self._connection: psycopg.Connection[Any] | None = None
-        self._turn = threading.Lock()
-        self._stopped = threading.Event()
 
-    def start(self, use_pool: Callable[[], object]) -> None:
-        """Take the lock, and call `use_pool` to see that the pool has a session left for the store's work.
+def read_heartbeat(database: Database, holder: str) -> float | None:
+    """Return when a holder's heartbeat will expire, or None if it has none or that has passed."""
+    if database.stored_format() < 2:
+        return None
+    rows = database.rows(_SELECT_HEARTBEAT, holder)
+    return rows[0][0] if rows else None
 
-        Raises:
-            StoreError: It has none. If we kept ours, every client of the pool would wait for ever.
-        """
-        # The store's thread may be busy for minutes, so the lock has a thread of its own.
-        threading.Thread(target=self._keep_renewing, name="coterie-presence", daemon=True).start()
-        self.renew()
-        give_up = threading.Timer(FULL_POOL_TIMEOUT, self.stop)
-        give_up.start()
-        try:
-            use_pool()
-        finally:
-            give_up.cancel()
-            give_up.join()
-        if self._stopped.is_set():
-            raise StoreError(
-                "The store's connection pool is full. Each process that holds runs keeps one of its "
-                "connections, and one more must be free. Make the pool larger, run fewer processes, or use "
-                "the database's direct address."
-            )
 
-    def renew(self) -> None:
-        """Use the transaction, or begin another if it has ended."""
-        with self._turn:
-            if self._stopped.is_set():
+class Heartbeat:
+    """Our own heartbeat, which the transactions that go through a pooler renew.
+
+    Attributes:
+        is_needed: Whether we hold anything, or are about to.
+        has_row: Whether it has ever been written.
+    """
+
+    def __init__(self, holder_token: str) -> None:
+        self.is_needed = False
+        self.has_row = False
+        self._holder_token = holder_token
+        self._next_renewal = 0.0
+
+    @property
+    def is_due(self) -> bool:
+        return self.is_needed and time.monotonic() >= self._next_renewal
+
+    @contextmanager
+    def transaction(self, connection: psycopg.Connection[Any], settings: str) -> Iterator[None]:
+        """Begin a transaction with `settings`, which keeps us alive however long it takes."""
+        if self.is_needed:
+            settings += "; SELECT pg_advisory_xact_lock_shared({}, {})".format(*lock_keys(self._holder_token))
+        with connection.transaction():
+            connection.execute(settings)
+            yield
+            if not self.is_due:
                 return
-            if self._connection is not None:
-                with suppress(psycopg.Error):
-                    self._connection.execute("SELECT 1")
-                    return
-                self._disconnect()
-            self._connection = self._connect()
-            try:
-                self._connection.execute(self._take_lock)
-            except BaseException:
-                self._disconnect()
-                raise
-
-    def stop(self) -> None:
-        """Release the lock, and give the session back to the pool."""
-        self._stopped.set()
-        with self._turn:
-            self._disconnect()
-
-    def _keep_renewing(self) -> None:
-        while not self._stopped.wait(RENEWAL_INTERVAL):
-            # If the server stays away, the store's own work will report it.
-            with suppress(psycopg.Error):
-                self.renew()
-
-    def _disconnect(self) -> None:
-        if self._connection is None:
-            return
-        # A pooler throws away a session that is left within a transaction.
-        with suppress(psycopg.Error):
-            self._connection.rollback()
-        self._connection.close()
-        self._connection = None
+            renewed_at = time.monotonic()
+            connection.execute(_RENEW, {"holder": self._holder_token, "lifetime": HEARTBEAT_LIFETIME})
+        self.has_row = True
+        self._next_renewal = renewed_at + HEARTBEAT_INTERVAL

@@ -177,8 +177,7 @@ class Runs:
             database.inbox.delete(handled_messages)
         # Blobs go in sorted order, or two writers of the same blobs could each wait for the other.
         if blobs:
-            insert_blob = f"INSERT INTO blobs VALUES (?, ?) ON CONFLICT {database.ON_KNOWN_BLOB}"
-            database.execute_many(insert_blob, sorted(blobs))
+            database.execute_many(database.INSERT_BLOB, sorted(blobs))
         # An event may be there already, since a commit that is in doubt is sent again.
         database.execute_many("INSERT INTO events VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING", events)
         return errors

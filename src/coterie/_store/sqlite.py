@@ -70,8 +70,10 @@ class SQLite(Database):
     """A connection to the SQLite file at `path`, or with None to a database in memory."""
 
     KEYED_TABLE = "WITHOUT ROWID"
-    # A damaged blob is mended, or every new run that has the same text would be damaged too.
-    ON_KNOWN_BLOB = "(hash) DO UPDATE SET text = excluded.text WHERE text IS NOT excluded.text"
+    INSERT_BLOB = (
+        "INSERT INTO blobs VALUES (?, ?) "
+        "ON CONFLICT (hash) DO UPDATE SET text = excluded.text WHERE text IS NOT excluded.text"
+    )
     # `folded` is our own function, since SQLite's `lower` knows only ASCII.
     HAS_WORD = "instr(folded(id || ' ' || team || ' ' || task), folded(?))"
 

@@ -7,6 +7,7 @@ disk or a server. Appends that arrive together share one transaction, and so one
 from __future__ import annotations
 
 import asyncio
+import logging
 import threading
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -30,6 +31,11 @@ INBOX_POLL_INTERVAL = 0.2
 _CLOSE_TIMEOUT = 2.0
 # A limit that stands for none.
 NO_LIMIT = 10**9
+# A holder's heartbeat is read this often while we wait for it, and a user is told after this many seconds.
+_HEARTBEAT_POLL_INTERVAL = 0.2
+_QUIET_WAIT = 5.0
+
+_log = logging.getLogger("coterie")
 
 
 class _Append(NamedTuple):
@@ -90,7 +96,24 @@ class Store:
 
         A worker passes a `ticket`, and takes the run even from a live holder unless that has a newer one.
         """
+        if ticket is None:
+            await self._wait_until_holder_is_known(f"Run {id}", partial(self.database.heartbeat_of_run, id))
         return await self._wait_for_lease(self.submit(self._runs.acquire, id, ticket))
+
+    async def _wait_until_holder_is_known(self, what: str, heartbeat: Callable[[], float | None]) -> None:
+        """Wait until a holder's heartbeat is renewed or expires, since it may have been killed just now."""
+        if not self.is_shared:
+            return
+        first = await self.submit(heartbeat)
+        if first is None:
+            return
+        message = "%s is held by a process that has fallen silent. Waiting up to half a minute for it."
+        notice = asyncio.get_running_loop().call_later(_QUIET_WAIT, _log.warning, message, what)
+        try:
+            while await self.submit(heartbeat) == first:
+                await asyncio.sleep(_HEARTBEAT_POLL_INTERVAL)
+        finally:
+            notice.cancel()
 
     async def _wait_for_lease(self, request: asyncio.Future[T]) -> T:
         """Wait for a lease. If the caller is cancelled meanwhile, release it, since nobody else would."""
@@ -178,13 +201,23 @@ class Store:
 
     # Other work
 
+    async def migrate(self) -> None:
+        """Create the tables or bring them up to date, as the first write does."""
+
+        def write_nothing() -> None:
+            with self.database.transaction():
+                pass
+
+        await self.submit(write_nothing)
+
     async def memories(self, work: Callable[[Memories], T]) -> T:
         """Call `work` with the long-term memories, on the store's thread, and return its result."""
         return await self.submit(work, self.database.memories)
 
     @asynccontextmanager
     async def exclusive(self, what: str) -> AsyncIterator[None]:
-        """Keep everyone else from a named piece of work. Raise at once if it is under way already."""
+        """Keep everyone else from a named piece of work. Raise if it is under way already."""
+        await self._wait_until_holder_is_known(what, partial(self.database.heartbeat_of_lock, what))
         lock = ExitStack()
 
         def take_lock() -> None:
@@ -245,6 +278,9 @@ class Store:
         """Take jobs in order, until None comes. Appends that follow one another are written together."""
         appends: list[_Append] = []
         while True:
+            # If the store is broken, the next job will report it.
+            with suppress(Exception):
+                self.database.keep_alive()
             self._poll_inbox()
             try:
                 job = self._jobs.get(timeout=INBOX_POLL_INTERVAL)
