@@ -18,6 +18,11 @@ class Place(BaseModel):
     country: str
 
 
+class Payment(BaseModel):
+    answer: str
+    amount: int
+
+
 def reasoned(answers):
     return [{"reasoning": f"Step {number}.", "answer": answer} for number, answer in enumerate(answers)]
 
@@ -36,9 +41,8 @@ async def winner_of(ballots, output=str, **fields):
         (["It is Bergen.", "Oslo.", "Oslo"], {}),
         (["Bergen", '**"Oslo"**', "\uff2f\uff33\uff2c\uff2f"], {}),
         (["上海", "北京。", "北京"], {}),
-        (reasoned(["Bergen", "Oslo.", "oslo"]), {"output": Reasoned}),
         (reasoned(["Bergen", "Oslo.", "oslo"]), {"output": Reasoned, "by": "answer"}),
-        ([{"city": city, "country": "NO"} for city in ("Bergen", "Oslo.", "Oslo")], {"output": Place}),
+        ([{"city": city, "country": "NO"} for city in ("Bergen", "OSLO", "Oslo")], {"output": Place}),
         (["2", "2 1/2", "2.5"], {"by": "number"}),
         (["1.5", "1.5 million", "1,500,000"], {"by": "number"}),
         (["3", r"2\sqrt{3}", "2√3"], {"by": "number"}),
@@ -51,6 +55,24 @@ async def test_two_ballots_that_differ_only_in_form_beat_one(ballots, fields):
 @pytest.mark.parametrize("ballots", [["x", "C", "C++"], ["x", "5", "-5"], ["x", "5", ".5"]])
 async def test_ballots_that_differ_in_substance_stay_apart(ballots):
     assert await winner_of(ballots) == 0
+
+
+async def test_typed_ballots_are_compared_whole_unless_a_field_is_named():
+    ballots = [{"answer": "pay", "amount": amount} for amount in (9000, 10, 10)]
+    assert await winner_of(ballots, output=Payment) == 1
+    assert await winner_of(reasoned(["Bergen", "Oslo", "Oslo"]), output=Reasoned) == 0
+
+
+async def test_the_texts_in_a_typed_ballot_keep_their_quotes_and_stops():
+    ballots = [{"city": city, "country": "NO"} for city in ("Bergen", "'Oslo.'", "Oslo")]
+    assert await winner_of(ballots, output=Place) == 0
+
+
+@pytest.mark.parametrize(("by", "calls"), [(None, 4), ("answer", 2)])
+async def test_typed_debaters_agree_in_every_field_unless_one_is_named(by, calls):
+    model = ScriptedModel(lambda request: {"answer": "pay", "amount": {"a": 10, "b": 9000}[request.agent]})
+    debate = Debate(Agent("a", output=Payment), Agent("b", output=Payment), rounds=1, by=by)
+    assert (await run(debate, "Go.", model=model)).usage.calls == calls
 
 
 async def test_the_winner_is_returned_in_its_commonest_form():

@@ -46,7 +46,7 @@ class Debate(Pattern):
             orders. If its two verdicts differ, the answers are counted.
         sides: A position for each member to argue. They then argue every round, and need a judge.
         by: What agreement is measured by: the name of a field, "number", or a pure function of an answer.
-            By default whole answers are compared, without regard to case and spacing.
+            By default answers are compared as in a `Vote`, so typed outputs must agree in every field.
         quorum: The fewest debaters with which a round goes on when others are lost.
         name: Its name in paths and in prompts.
         description: What other members are told about it.

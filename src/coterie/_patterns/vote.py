@@ -54,7 +54,8 @@ class Vote(Pattern, Generic[T]):
         *members: The voters. One member may be listed several times.
         samples: The number of ballots of each member.
         by: What to compare: the name of a field, "number", or a pure function of an answer. By default
-            answers are compared as by the scorer "exact", apart from case, spacing, quotes and a full stop.
+            texts are compared as by the scorer "exact", apart from case, spacing, quotes and a full stop.
+            Typed outputs are compared whole, so name a field to leave out one such as `reasoning`.
         weights: The weight of each member's ballots, in the members' order.
         check: A member that judges each answer. An answer that it refuses abstains.
         stop: When to stop asking. "decided" stops once the remaining ballots cannot change the winner.

@@ -50,8 +50,8 @@ def answer_key(ctx: Context, answer: Any, by: CountBy | None) -> str | None:
     if value is None:
         return None
 
-    if not defaults.reads_ballots_in_part:
-        value = _without_form_within(answer_within(value) if by is None else value)
+    if isinstance(value, str) and not defaults.reads_ballots_in_part:
+        value = without_form(value)
     has_class = isinstance(answer, BaseModel) or is_dataclass(answer)
     if by is None and has_class and not defaults.leaves_twins_untagged:
         # A whole answer includes its class, as `Approve` or `Reject`.
@@ -59,17 +59,6 @@ def answer_key(ctx: Context, answer: Any, by: CountBy | None) -> str | None:
     if not isinstance(value, str):
         value = json.dumps(value, sort_keys=True, ensure_ascii=False)
     return fold_name(value, separators="") or None
-
-
-def _without_form_within(value: Any) -> Any:
-    """Return a JSON value with each of its texts as the scorer `exact` reads it."""
-    if isinstance(value, str):
-        return without_form(value)
-    if isinstance(value, list):
-        return [_without_form_within(item) for item in value]
-    if isinstance(value, dict):
-        return {name: _without_form_within(item) for name, item in value.items()}
-    return value
 
 
 def _read_field(answer: Any, name: str) -> Any:
