@@ -16,11 +16,17 @@ WHOLE = {
         "2 and 1/2",
         "2 and a half",
         "5/2",
+        "5 / 2",
+        "25 tenths",
         "1.25/0.5",
     ],
     "-2.5": ["-2 1/2", r"-\frac{5}{2}", r"\frac{-5}{2}", "5/-2"],
     "1500000": [
         "1.5 million",
+        "**1.5** million",
+        "1.5-million",
+        "1.5 mn",
+        "$1.5 M",
         "$1.5M",
         "£1.5m",
         r"1.5\text{ Million}",
@@ -36,6 +42,10 @@ WHOLE = {
         r"1.5 \times 10^{6}",
         "1.5\u00d710⁶",
     ],
+    "5000000000": ["$5 B", "5 bn"],
+    "24": ["2 dozen"],
+    "250": ["2 hundred and 50"],
+    "0.003": ["3 thousandths"],
     "12000": ["1万2千", "1万2000"],
     "0.001": ["10^-3", "10⁻³", "1e-3"],
     "1/3": ["⅓", "2/6"],
@@ -51,6 +61,9 @@ WHOLE = {
         r"5^\circ",
         "5:00",
         "5 millionaires",
+        "5 fifth graders",
+        "5 100-dollar bills",
+        "5 500 ml bottles",
     ],
     "1234567890123456789012345678901": ["1,234,567,890,123,456,789,012,345,678,901"],
 }
@@ -69,12 +82,30 @@ def test_a_number_is_read_whole(value, forms, sentence):
     [
         *["1,5", "1.200,50", "1.200.000", "3:30", "3/4/2020", "1/0", "2-1/2", "2 3/2", "1.5M", "1万5"],
         *[r"2\sqrt{3}", "√2", r"3\pi", r"\frac{\sqrt{3}}{2}", r"\frac{x}{2}", r"0.\overline{3}", "9^9999999"],
-        r"\boxed{3 + 4i}",
+        *[r"\boxed{3 + 4i}", r"\boxed{2x + 3 = 7}", "3 500 ml", "1 million 500", "5 mil", "300K"],
     ],
 )
 def test_a_number_with_no_single_exact_value_equals_only_itself(text):
     assert normalized_number(text).startswith('"')
     assert normalized_number(f"The answer is {text}.") == normalized_number(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        (r"\boxed{\frac{1}{3} \approx 0.33}", "1/3"),
+        (r"\boxed{\approx 0.33}", "0.33"),
+        (r"\boxed{9 \times 2 = 18}", "18"),
+        (r"\boxed{x_1 = 5}", "5"),
+    ],
+)
+def test_a_box_gives_its_exact_result(text, value):
+    assert normalized_number(text) == value
+
+
+@pytest.mark.parametrize("text", ["3 500", "$3 500 each", "3\u202f500 ml", "3,500 ml bottles"])
+def test_digits_that_can_only_be_one_number_stay_together(text):
+    assert normalized_number(text) == "3500"
 
 
 def test_the_spelling_of_a_formula_makes_no_difference():

@@ -13,6 +13,7 @@ from fractions import Fraction
 from coterie._foundation.number_forms import CLOSE, OPEN, PI, ROOT, with_plain_numbers
 
 _SCALES = {
+    "dozen": 12,
     "hundred": 10**2,
     "thousand": 10**3,
     "lakh": 10**5,
@@ -21,6 +22,7 @@ _SCALES = {
     "billion": 10**9,
     "bn": 10**9,
     "trillion": 10**12,
+    "quadrillion": 10**15,
     "\u767e": 10**2,
     "\u5343": 10**3,
     "\u4e07": 10**4,
@@ -33,6 +35,10 @@ _SCALES_OF_MONEY = {"k": 10**3, "m": 10**6, "b": 10**9}
 # Before these Chinese characters, the one for a thousand is the "kilo" of a unit.
 _KILO_UNITS = "\u7c73\u514b\u74e6\u5361"
 _SCALE = rf"(?i:{'|'.join(_SCALES)})s?(?![a-zA-Z{_KILO_UNITS}])"
+# These are scales in some languages or trades, and other things elsewhere.
+_UNCLEAR_SCALE = (
+    r"(?: (?i: [a-z]{1,6}illion(?:s|en)? | milliard(?:s|en?)? | millones | mil | mio | mrd | tn ) | MM )"
+)
 
 _TERM = rf"(?: \d++ | {PI} | {ROOT}[a-z]? | {OPEN}[^{OPEN}{CLOSE}]*+{CLOSE} )"
 # This finds all that is written as one number, whether or not it can be read.
@@ -45,10 +51,12 @@ _NUMBER = re.compile(
         (?:
             (?: [.,:] | [/^]-? | [eE][-+]? )? {_TERM}
           | (?: [ ] | - ) (?=\d+/\d)                             # 2 1/2
-          | [ ]*{_SCALE} (?: [ ] (?=\d+[ ]{_SCALE}) )?           # 2 million 300 thousand
+          | (?: (?<=hundred) | (?<=thousand) ) [ ]and[ ] (?=\d)  # 2 hundred and 50
+          | [ ]*{_SCALE} (?: [ ] (?=\d) )?                       # 2 million 300 thousand
+          | [ ]*{_UNCLEAR_SCALE} \b
         )*+
     )
-    (?P<letter> [kKmMbB] (?![\w/]) )?
+    (?: [ ]? (?P<letter>[kKmMbB]) (?! (?u:\w) | [/&^] | -[a-z] ) )?
     """,
     re.ASCII | re.VERBOSE,
 )
@@ -63,6 +71,10 @@ _MIXED_NUMBER = re.compile(r"([\d,]+) (\d+)/(\d+)")
 _POWER = re.compile(r"(\d{1,9})\^(-?\d{1,2})")
 _WHOLE_HOUR = re.compile(r"(\d\d?):00")
 _MAX_LENGTH = 400
+# Before a word, these may be two numbers, as in "3 500 ml bottles".
+_TWO_GROUPS = re.compile(r"\d{1,3} [1-9]\d\d")
+_WORD_AFTER = re.compile(r"[ -]?[^\W\d_]")
+_WITH_SCALE_OR_UNIT = re.compile(r'"(-?[\d.,]+)([KMB])"')
 
 # "####" also begins a heading, and "Answer:" a whole explanation, so those count only right before a number.
 _HASH_MARKER = re.compile(r"####(?=[ \t]*[-$]*\.?\d)(?![ \t]*\d+[.)] +\w)")
@@ -70,6 +82,12 @@ _WORD_MARKER = re.compile(r"\\boxed\{|\banswer(?: is|\**:(?=[\s*]*[-$\d])(?![\s*
 
 _SENTENCE_END = re.compile(r"[.!?] ")
 _WORD = re.compile("[a-zA-Z]{2}")
+_BOX = "\\boxed{"
+_BOX_CONTENT = re.compile(r"(?:[^{}]|\{[^{}]*+\})*+")
+_ABOUT_EQUAL = re.compile(r"\\approx|\\simeq|\u2248")
+_COMMAND = re.compile(r"\\[a-z]+")
+# A letter by itself, unless it names a function or is the "x" of "3 x 4".
+_VARIABLE = re.compile(r"(?<![a-zA-Z\\])(?!(?<=\d )x \d)[a-zA-Z](?![a-zA-Z(])")
 
 
 def normalized_number(text: str) -> str | None:
@@ -79,16 +97,17 @@ def normalized_number(text: str) -> str | None:
     None if it has none.
     """
     text = with_plain_numbers(text)
-    announced = announced_answer(text)
-    formula = _boxed_formula(text, announced)
-    if formula:
-        return _as_written(formula)
-    match = _NUMBER.search(announced) or last_match(_NUMBER, text)
+    boxed = _boxed_result(text)
+    if _is_formula(boxed):
+        return _as_written(boxed)
+    match = _NUMBER.search(boxed) or _NUMBER.search(announced_answer(text)) or last_match(_NUMBER, text)
     if match is None:
         return None
 
     sign = match["sign"] or match["sign_after_currency"]
     letter = match["letter"] or ""
+    if _may_be_two_numbers(match):
+        return _as_written(sign + match["body"])
     try:
         value = _read_scaled(match["body"]) * _scale_of_letter(letter, is_money=bool(match["currency"]))
     except (ValueError, ZeroDivisionError):
@@ -96,18 +115,44 @@ def normalized_number(text: str) -> str | None:
     return _write(-value if sign else value)
 
 
-def _boxed_formula(text: str, announced: str) -> str | None:
-    """Return what the announcing box holds, if that is a formula with several numbers, such as "3 + 4i"."""
-    _, box, after_box = text.rpartition("\\boxed{")
-    content = announced.partition("}")[0]
-    if not box or f"{content}}}" not in after_box or _WORD.search(re.sub(r"\\[a-z]+", "", content)):
-        return None
-    return content if len(_NUMBER.findall(content)) > 1 else None
+def readings_of(number: str) -> set[str | None]:
+    """Return what a normalized number may stand for. "300K" is 300 kelvins, or 300 thousand."""
+    match = _WITH_SCALE_OR_UNIT.fullmatch(number)
+    if match is None:
+        return {number}
+    return {number, normalized_number(match[1]), normalized_number(f"${match[1]}{match[2]}")}
+
+
+def _may_be_two_numbers(match: re.Match[str]) -> bool:
+    if match["currency"] or not _TWO_GROUPS.fullmatch(match["body"]):
+        return False
+    return _WORD_AFTER.match(match.string, match.end("body")) is not None
+
+
+def _boxed_result(text: str) -> str:
+    """Return the exact result in the box that announces the answer, or "" if no box does."""
+    marker = _last_marker(text)
+    content = _BOX_CONTENT.match(text, marker.end()) if marker and marker[0] == _BOX else None
+    if content is None:
+        return ""
+    # An exact value comes before its approximation, and a calculation before its result.
+    exact = next(filter(_NUMBER.search, _ABOUT_EQUAL.split(content[0])), "")
+    *steps, result = exact.split("=")
+    is_equation = any(
+        _VARIABLE.search(step) and _NUMBER.search(re.sub(r"_\{\d+\}|\w\(\d+\)", "", step)) for step in steps
+    )
+    return exact if is_equation else result
+
+
+def _is_formula(boxed: str) -> bool:
+    """Return whether what a box holds has several numbers and no words, as "3 + 4i" has."""
+    return len(_NUMBER.findall(boxed)) > 1 and not _WORD.search(_COMMAND.sub("", boxed))
 
 
 def _as_written(text: str) -> str:
     """Return a number that has no exact value, in a form that no number which has one can take."""
-    compact = re.sub(r"\s*([-+,()])\s*", r"\1", text.strip())
+    compact = re.sub(r"\s*([-+,=()])\s*", r"\1", text.strip())
+    compact = re.sub(r"^0(?=\d:)", "", compact)  # 03:30 is 3:30.
     return '"' + compact.replace(OPEN, "(").replace(CLOSE, ")") + '"'
 
 
@@ -135,11 +180,15 @@ def _read_scaled(body: str) -> Fraction:
     """Read a number that may have scales, such as "1.5 million" or "2 million 300 thousand"."""
     if len(body) > _MAX_LENGTH:
         raise ValueError("it is too long")
-    *scaled, rest = re.split(f"({_SCALE})", body)
+    *scaled, rest = re.split(f"({_SCALE})", body.replace(" and ", " "))
+    rest = rest.strip()
     amounts: list[Fraction] = []
     last_scale = 0
     for digits, word in zip(scaled[::2], scaled[1::2], strict=True):
-        last_scale = _SCALES[word.lower().removesuffix("s")]
+        scale = _SCALES[word.lower().removesuffix("s")]
+        if scale == last_scale and digits.strip():
+            raise ValueError("these are two numbers")
+        last_scale = scale
         amount = _read_unscaled(digits.strip()) if digits.strip() else amounts.pop()
         # A larger scale applies to the smaller ones before it too, as in "3 hundred 20 thousand".
         while amounts and amounts[-1] < last_scale:
@@ -147,6 +196,8 @@ def _read_scaled(body: str) -> Fraction:
         amounts.append(amount * last_scale)
     if rest and amounts and last_scale > 10 ** len(rest):
         raise ValueError("the digits after a scale may stand for tenths of it")
+    if rest and amounts and _read_unscaled(rest) >= last_scale:
+        raise ValueError("these are two numbers")
     if rest:
         amounts.append(_read_unscaled(rest))
     return sum(amounts, Fraction(0))
@@ -182,7 +233,7 @@ def _read_factor(text: str) -> Fraction:
 
 def announced_answer(text: str) -> str:
     """Return the rest of the sentence after the last marker of an answer, or "" if there is no marker."""
-    marker = last_match(_HASH_MARKER, text) or last_match(_WORD_MARKER, text)
+    marker = _last_marker(text)
     if marker is None:
         return ""
     line = text[marker.end() :].lstrip(" \n*:").partition("\n")[0]
@@ -192,6 +243,10 @@ def announced_answer(text: str) -> str:
     while len(sides) > 1 and not _WORD.search(sides[0]):
         del sides[0]
     return "=".join(sides)
+
+
+def _last_marker(text: str) -> re.Match[str] | None:
+    return last_match(_HASH_MARKER, text) or last_match(_WORD_MARKER, text)
 
 
 def last_match(pattern: re.Pattern[str], text: str) -> re.Match[str] | None:
