@@ -46,6 +46,12 @@ def test_number_reads_these_alike(text):
         ("1/5", "5", False),
         ("none", "0", False),
         ("0.50", ".5", True),
+        ("300K", "300", True),
+        ("300K", "300000", True),
+        ("300", "300K", True),
+        ("300K", "300M", False),
+        ("$300K", "300", False),
+        ("3 500 ml", "3500", False),
     ],
 )
 def test_signs_and_fractions(text, expected, same):
@@ -68,18 +74,48 @@ def test_exact_and_contains_forgive_form_and_not_substance():
 ACCEPTED = ["Oslo", "Christiania"]
 
 
-@pytest.mark.parametrize("expected", [ACCEPTED, tuple(ACCEPTED), json.dumps(ACCEPTED)])
+@pytest.mark.parametrize(
+    "expected", [ACCEPTED, tuple(ACCEPTED), json.dumps(ACCEPTED), str(ACCEPTED), "['Oslo' 'Christiania']"]
+)
 def test_any_of_a_list_of_accepted_answers_is_right(expected):
     assert all(exact(output, expected) for output in ("Oslo.", "christiania", {"city": "Oslo"}))
     assert contains("It was called Christiania [1].", expected)
+    assert contains("It is Oslo [1, 2].", expected)
+    assert not contains('It is ["Oslo", "Bergen"].', expected)
     assert not exact("Bergen", expected)
     assert not contains("It is Bergen.", expected)
 
 
-def test_any_of_a_list_of_numbers_is_right():
-    assert number("The answer is 2 1/2.", [2.5, 3])
-    assert number("So 3.", "[2.5, 3]")
-    assert not number("So 2.", "[2.5, 3]")
+def test_any_of_a_list_of_numbers_written_as_texts_is_right():
+    assert number("The answer is 2 1/2.", ["2.5", "3"])
+    assert number("So 3.", '["2.5", "3"]')
+    assert not any(number(output, ["2.5", "3"]) for output in ("So 2.", "It is 2.5 or 3."))
+
+
+@pytest.mark.parametrize("score", [exact, number, contains])
+def test_a_list_of_several_numbers_is_one_answer(score):
+    assert all(score(output, "[1,2,3]") for output in ("[1, 2, 3]", "1, 2 and 3", "[1 2 3]"))
+    wrong = [
+        "3",
+        "1 and 2",
+        "3, 2, 1",
+        "0, 1, 2, 3",
+        "[1, 2, 3, 4] is the list.",
+        "It is [4, 5, 1], I think.",
+    ]
+    assert not any(score(output, "[1,2,3]") for output in wrong)
+    assert not score("0", [0, 1])
+    assert score("0", [0])
+
+
+def test_a_list_is_found_within_a_sentence():
+    assert all(score("Sorting [3, 2, 1] gives [1, 2, 3].", [1, 2, 3]) for score in (number, contains))
+
+
+def test_a_text_that_names_several_items_needs_them_all_in_order():
+    assert contains("They are ant, bee and cat.", ["ant", "bee", "cat"])
+    assert not any(contains(output, ["ant", "bee", "cat"]) for output in ("ant, bee", "cat, bee, ant"))
+    assert contains("New York City, or just New York.", ["New York", "New York City", "NYC"])
 
 
 @pytest.mark.parametrize("score", [exact, number, contains])
@@ -112,6 +148,7 @@ async def test_the_judge_is_told_that_any_accepted_answer_is_enough():
         return {"reason": "So.", "correct": True}
 
     rows = [{"task": "Capital?", "answer": json.dumps(ACCEPTED)}, {"task": "City?", "answer": "Oslo"}]
+    rows.append({"task": "Bits?", "answer": "[0, 1]"})
     await compare(Agent("a"), rows, task="task", expect="answer", score="judge", model=ScriptedModel(reply))
     assert {("Capital?" in text, "any one is enough" in text) for text in marked} == {
         (True, True),

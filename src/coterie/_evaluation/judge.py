@@ -12,7 +12,7 @@ from coterie._agent.agent import Agent
 from coterie._batch.results import RowResult
 from coterie._batch.rows import RowRunner
 from coterie._batch.state import row_keys
-from coterie._evaluation.accepted import accepted_answers, as_list, list_in_output
+from coterie._evaluation.accepted import accepted_answers, as_list
 from coterie._evaluation.baselines import with_defaults_of
 from coterie._foundation.jsonvalue import as_text, without_docstring
 from coterie._team.member import Member
@@ -77,7 +77,7 @@ class Judge:
 
     def _marking_task(self, task: Any, output: Any, expected: Any) -> str:
         background = {"The rubric": self._rubric, "The task": task}
-        if as_list(expected) and list_in_output(output) is None:
+        if accepted_answers(expected) and as_list(output) is None:
             background[ANY_OF_THESE] = accepted_answers(expected)
         else:
             background["The expected answer"] = expected

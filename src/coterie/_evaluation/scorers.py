@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
-from coterie._evaluation.accepted import accepted_answers, as_list, list_in_output
+from coterie._evaluation.accepted import accepted_answers, as_list, bare_list, lists_in, lists_in_brackets
 from coterie._foundation.answer_text import answer_within, without_form
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.jsonvalue import as_text, to_jsonable
 from coterie._foundation.names import did_you_mean
-from coterie._foundation.numbers import normalized_number
+from coterie._foundation.numbers import announced_answer, normalized_number, readings_of
 from coterie._types.events import Failure
 
 # These tell a baseline how to word its answer. They are plain strings, not `Prompt`s. Stored runs hold them,
@@ -78,30 +78,52 @@ def number_in(output: Any) -> str | None:
 
 def exact(output: Any, expected: Any) -> bool:
     """Return whether the answers are the same, apart from their form."""
-    return _is_accepted(output, expected, _is_same_text)
+    expected_items = as_list(expected)
+    if expected_items is None:
+        return _is_same_text(output, expected)
+    if any(_is_same_text(output, answer) for answer in accepted_answers(expected)):
+        return True
+    items = as_list(output)
+    if items is None:
+        items = bare_list(normalized_answer(output))
+    return _is_same_list(items, expected_items, _is_same_text)
 
 
 def number(output: Any, expected: Any) -> bool:
     """Return whether the answers arrive at the same number."""
-    return _is_accepted(output, expected, _is_same_number)
+    expected_items = as_list(expected)
+    if expected_items is None:
+        return _is_same_number(output, expected)
+    if as_list(output) is not None:
+        return _is_same_list(as_list(output), expected_items, _is_same_number)
+
+    text = announced_answer(answer_text(output)) or answer_text(output)
+    if any(_is_same_list(items, expected_items, _is_same_number) for items in lists_in(text)[-1:]):
+        return True
+    answers = accepted_answers(expected)
+    values_named = {number_in(answer) for answer in _answers_named(text, answers)}
+    if len(values_named) > 1 or _lists_any(text, answers):
+        return False
+    return any(_is_same_number(output, answer) for answer in answers)
 
 
 def contains(output: Any, expected: Any) -> bool:
     """Return whether the output has the expected answer as whole words. 18 is not in 180, -18 or 2.18."""
-    return _is_accepted(output, expected, _has_whole_words)
-
-
-def _is_accepted(output: Any, expected: Any, matches: Callable[[Any, Any], bool]) -> bool:
-    """Return whether an output matches. An expected list accepts an equal list, or any one of its items."""
+    text = normalized_answer(output)
     expected_items = as_list(expected)
     if expected_items is None:
-        return matches(output, expected)
-    items = list_in_output(output)
-    if items is None:
-        return any(matches(output, answer) for answer in accepted_answers(expected))
-    if matches is _is_same_number and len(items) == len(expected_items):
-        return all(map(_is_same_number, items, expected_items))
-    return _is_same_text(items, expected_items)
+        return _has_words(text, expected)
+    if as_list(output) is not None:
+        return _is_same_list(as_list(output), expected_items, _is_same_text)
+
+    if any(_is_same_list(items, expected_items, _is_same_text) for items in lists_in(text)):
+        return True
+    answers = accepted_answers(expected)
+    if not answers or _lists_any(text, answers):
+        return False
+    named = _answers_named(text, answers)
+    # An output that names several of the items is giving the list, so it needs them all, in order.
+    return len(named) == 1 or named == _answers_named("; ".join(map(as_text, answers)), answers)
 
 
 def _is_same_text(output: Any, expected: Any) -> bool:
@@ -110,10 +132,51 @@ def _is_same_text(output: Any, expected: Any) -> bool:
 
 def _is_same_number(output: Any, expected: Any) -> bool:
     found = number_in(output)
-    return found is not None and found == number_in(expected)
+    wanted = number_in(expected)
+    if found is None or wanted is None:
+        return False
+    return wanted in readings_of(found) or found in readings_of(wanted)
 
 
-def _has_whole_words(output: Any, expected: Any) -> bool:
+def _is_same_list(items: Any, expected_items: list[Any], is_same: Callable[[Any, Any], bool]) -> bool:
+    if not isinstance(items, list) or len(items) != len(expected_items):
+        return False
+    for item, expected in zip(items, expected_items, strict=True):
+        if isinstance(expected, list):
+            is_right = _is_same_list(item, expected, is_same)
+        elif isinstance(expected, dict) or isinstance(item, list | dict):
+            is_right = _is_same_text(as_text(item), as_text(expected))
+        else:
+            is_right = is_same(item, expected)
+        if not is_right:
+            return False
+    return True
+
+
+def _lists_any(text: str, answers: list[Any]) -> bool:
+    """Return whether one of the answers is in a list in the text. A citation such as "[1, 2]" has none."""
+    return any(_answers_named(as_text(items), answers) for items in lists_in_brackets(text))
+
+
+def _answers_named(text: str, answers: list[Any]) -> list[str]:
+    """Return the answers that a text has, in its order. One that is a part of another is the same answer."""
+    longest_first = sorted(map(normalized_answer, answers), key=len, reverse=True)
+    if not longest_first:
+        return []
+    found = re.findall("|".join(map(_whole_words, longest_first)), without_form(text))
+    named: list[str] = []
+    for answer in dict.fromkeys(found):
+        if not any(_has_words(answer, other) or _has_words(other, answer) for other in named):
+            named.append(answer)
+    return named
+
+
+def _has_words(text: str, words: Any) -> bool:
+    return re.search(_whole_words(words), text) is not None
+
+
+def _whole_words(expected: Any) -> str:
+    """Return the pattern that finds an answer in a normalized text."""
     wanted = normalized_answer(expected)
     pattern = ""
     if re.match(_WORD_CHARACTER, wanted):
@@ -123,7 +186,7 @@ def _has_whole_words(output: Any, expected: Any) -> bool:
     pattern += re.escape(wanted)
     if re.match(_WORD_CHARACTER, wanted[-1:]):
         pattern += _NOT_BEFORE_WORD + _NOT_BEFORE_DECIMALS
-    return re.search(pattern, normalized_answer(output)) is not None
+    return pattern
 
 
 # Scorers.
@@ -158,7 +221,7 @@ class Scorer:
         if not as_text(expected).strip():
             raise ConfigError(f"{where} has no expected answer.")
         if self.function is number:
-            for answer in accepted_answers(expected) or [expected]:
+            for answer in accepted_answers(expected) or as_list(expected) or [expected]:
                 _check_expected_number(answer, where)
 
     async def score(self, output: Any, expected: Any, where: str) -> float:
@@ -191,7 +254,7 @@ def _check_expected_number(expected: Any, where: str) -> None:
     text = as_text(expected)
     if number_in(expected) is None:
         raise ConfigError(f"{where} expects {text!r:.60}, which holds no number.")
-    if _AMBIGUOUS_NUMBER.fullmatch(text):
+    if _AMBIGUOUS_NUMBER.fullmatch(text) and not isinstance(expected, list):
         raise ConfigError(f"{where} expects {text!r}. Write decimals with a point, and no spaces.")
 
 
