@@ -76,6 +76,18 @@ async def calls_in(stream):
     no_index_or_id=chat(piece('{"n"', "pay"), piece(": 1}", "pay")),
     a_new_index_for_each_piece=chat(piece(**HEAD), piece('{"n"', index=1), piece(": 1}", index=2)),
     a_new_id_for_each_piece=chat(piece('{"n"', **HEAD), piece(": 1}", "pay", "d", 0)),
+    an_id_only_at_first=chat(piece("", "pay", "c"), piece('{"n"', "pay"), piece(": 1}", "pay")),
+    repeated_with_an_id_only_at_first=chat(piece(ONE, "pay", "c"), piece(ONE, "pay")),
+    announced_under_another_id=chat(
+        piece(**HEAD), piece('{"n"', "pay", "d", 0), piece(": 1}", "pay", "e", 0)
+    ),
+    cumulative_with_new_ids=chat(piece("{", **HEAD), piece('{"n"', "pay", "d", 0), piece(ONE, "pay", "e", 0)),
+    closed_under_a_new_id=chat(piece('{"n"', **HEAD), piece(": 1}", "pay", "d", 0), piece("", "pay", "e", 0)),
+    closed_by_a_new_id_alone=chat(piece(ONE, **HEAD), piece(id="d", index=0)),
+    empty_first_then_no_id=chat(piece("{}", "pay", "c"), piece(ONE, "pay")),
+    empty_first_with_no_marks=chat(piece("{}", "pay"), piece(ONE, "pay")),
+    empty_first_then_a_new_id=chat(piece("{}", **HEAD), piece(ONE, "pay", "d", 0)),
+    empty_first_then_a_new_id_alone=chat(piece("{}", "pay", "c"), piece(ONE, id="d")),
     name_in_pieces=chat(piece(name="pa", id="c", index=0), piece(name="y", index=0), piece(ONE, index=0)),
     name_last=chat(piece(ONE, id="c", index=0), piece(name="pay", index=0)),
     block_repeated=messages(block(0), block_piece(0, ONE), block(0), block_piece(0, ONE)),
@@ -100,6 +112,9 @@ async def test_one_call_is_read_once(stream):
     one_id_and_index=chat(piece(ONE, **HEAD), piece(**HEAD), piece(TWO, index=0)),
     one_index=chat(piece(ONE, **HEAD), piece(TWO, "pay", "d", 0)),
     no_marks=chat(piece(ONE, "pay"), piece(TWO, "pay")),
+    each_announced_under_another_id=chat(
+        piece(**HEAD), piece(ONE, "pay", "d", 0), piece("", "pay", "e", 0), piece(TWO, "pay", "f", 0)
+    ),
     both_repeated=chat(*[piece(ONE, **HEAD), piece(TWO, "pay", "d", 0)] * 2),
     interleaved=chat(piece(**HEAD), piece("", "pay", "d", 1), piece(ONE, index=0), piece(TWO, index=1)),
     interleaved_by_id=chat(
@@ -134,6 +149,24 @@ async def test_a_model_may_make_the_same_call_twice(stream):
 async def test_a_call_with_no_arguments_is_kept_beside_others_with_its_id():
     stream = chat(piece("{}", **HEAD), piece(ONE, "pay", "c", 1), piece("", "look_up", "c", 1))
     assert await calls_in(stream) == [("pay", "{}"), ("pay", ONE), ("look_up", "{}")]
+
+
+@each_form(
+    two_indexes=chat(piece("{}", **HEAD), piece(ONE, "pay", "d", 1)),
+    two_ids_and_no_index=chat(piece("{}", "pay", "c"), piece(ONE, "pay", "d")),
+)
+async def test_a_call_with_no_arguments_is_kept_if_it_is_marked_as_its_own(stream):
+    assert await calls_in(stream) == [("pay", "{}"), ("pay", ONE)]
+
+
+@pytest.mark.parametrize(("first", "count"), [("", 1), ("{}", 2)])
+async def test_calls_with_no_arguments_at_one_index_are_counted_by_their_objects(first, count):
+    assert await calls_in(chat(piece(first, **HEAD), piece("{}", "pay", "d", 0))) == [("pay", "{}")] * count
+
+
+async def test_an_inner_object_that_comes_under_a_new_id_is_not_a_call():
+    stream = chat(piece('{"n": ', **HEAD), piece(TWO, "pay", "d", 0), piece("}", "pay", "e", 0))
+    assert await calls_in(stream) == [("pay", '{"n": {"n": 2}}')]
 
 
 async def test_arguments_that_can_be_read_in_two_ways_are_left_for_the_model_to_mend():

@@ -103,7 +103,7 @@ class CallCollector:
         if call and self._continues_name(call, fragment):
             call.name += fragment.name.removeprefix(call.name)
         elif call is None or _begins_another_call(call, fragment):
-            if call and not fragment.id and fragment.index is not None and fragment.index == call.index:
+            if call and not fragment.id and fragment.index in (None, call.index):
                 fragment = replace(fragment, id=call.id)  # A repeat may leave out the id.
             self.begin(fragment)
             return
@@ -119,7 +119,7 @@ class CallCollector:
 
     def calls(self) -> list[StreamedCall]:
         """Return each call once, in the order in which they began."""
-        return _without_repeats(_without_placeholders(self.received))
+        return _without_repeats(_with_parts_joined(_without_placeholders(self.received)))
 
     def _remember(self, call: StreamedCall) -> None:
         for index in (call.index, None):
@@ -181,6 +181,56 @@ def _without_placeholders(calls: list[StreamedCall]) -> list[StreamedCall]:
                 other.extra = other.extra or call.extra
                 break
     return [call for call in calls if call not in placeholders]
+
+
+def _with_parts_joined(calls: list[StreamedCall]) -> list[StreamedCall]:
+    """Join the neighbours that are one call, whose pieces came with no id or with a new one each."""
+    kept: list[StreamedCall] = []
+    # The last few of `kept`, whose arguments are empty or unfinished.
+    beginnings: list[StreamedCall] = []
+    for call in calls:
+        if kept and not _may_go_on_as(kept[-1], call):
+            beginnings = []
+        elif kept and not call.pieces and kept[-1].has_whole_arguments():
+            # This only closes the call before it.
+            kept[-1].extra = kept[-1].extra or call.extra
+            continue
+
+        joined = _finished_by(call, beginnings)
+        if joined:
+            kept[-len(beginnings) :] = [joined]
+            beginnings = []
+            continue
+        kept.append(call)
+        if call.has_whole_arguments() and not call.has_no_arguments():
+            beginnings = []
+        else:
+            beginnings.append(call)
+    return kept
+
+
+def _finished_by(last: StreamedCall, beginnings: list[StreamedCall]) -> StreamedCall | None:
+    """Return the one call that some beginnings and a last part make, or None if they make no whole call."""
+    if not beginnings or not last.arguments.rstrip().endswith("}"):
+        return None
+    if last.has_no_arguments() and any(part.pieces for part in beginnings):
+        return None  # Two calls that each have `{}` are two calls.
+    joined = StreamedCall(beginnings[0].index)
+    for part in [*beginnings, last]:
+        joined.add(Fragment(part.index, part.id, part.name, extra=part.extra))
+        joined.pieces += part.pieces
+    return joined if joined.has_whole_arguments() else None
+
+
+def _may_go_on_as(earlier: StreamedCall, later: StreamedCall) -> bool:
+    """Return whether a later call may be the rest of an earlier one. One that names no tool always may."""
+    if not later.name:
+        return True
+    if (earlier.name, earlier.index) != (later.name, later.index):
+        return False
+    # A server that gives no indexes tells whole calls apart by their ids.
+    has_only_ids = earlier.index is None and earlier.id and later.id
+    return not (has_only_ids and earlier.has_whole_arguments() and later.pieces)
 
 
 def _without_repeats(calls: list[StreamedCall]) -> list[StreamedCall]:
