@@ -3,7 +3,7 @@
 import pytest
 from aiohttp import web
 
-from coterie import Agent, ContextOverflow, Model, run
+from coterie import Agent, ContextOverflow, Model, ModelError, run
 from tests.support.journals import notes
 from tests.support.model_server import Say, Server
 
@@ -31,6 +31,19 @@ class Ollama(Server):
         if body.get("truncate") is False and words_in(body) > self.context:
             return web.json_response({"error": "the input length exceeds the context length"}, status=400)
         return web.json_response({"done": True})
+
+
+class OllamaWithOneAnswer(Ollama):
+    """Gives the same answer to every trial."""
+
+    def __init__(self, answer, status=200):
+        super().__init__(4096)
+        self.answer = answer
+        self.status = status
+
+    async def chat(self, request):
+        self.trials.append(await request.json())
+        return web.json_response(self.answer, status=self.status)
 
 
 def words_in(body):
@@ -94,3 +107,37 @@ async def test_behind_a_gateway_the_prompt_is_estimated_against_what_the_user_sa
     monkeypatch.setenv("OLLAMA_CONTEXT_LENGTH", "32768")
     await run(agent, task, model=model_on(server))
     assert len(server.requests) == 3
+
+
+@pytest.mark.parametrize(
+    ("status", "message"),
+    [(404, "model 'm' not found"), (400, "m does not support tools"), (500, "llama runner has terminated")],
+)
+async def test_an_error_of_ollama_is_reported_as_itself(status, message):
+    with (
+        OllamaWithOneAnswer({"error": message}, status) as server,
+        pytest.raises(ModelError, match=message) as caught,
+    ):
+        await run(agent, "word " * 4000, model=model_on(server, retries=0))
+    assert not isinstance(caught.value, ContextOverflow)
+
+
+async def test_a_refused_trial_does_not_stop_a_prompt_that_seems_to_fit():
+    with OllamaWithOneAnswer({"error": "forbidden"}, 403).says("ok") as server:
+        assert (await run(agent, "word " * 1000, model=model_on(server))).output == "ok"
+
+
+@pytest.mark.parametrize(("words", "tokens_read"), [(5000, None), (5000, 2048), (3000, 4096)])
+async def test_a_cut_is_noticed_on_a_server_that_ignores_truncate(words, tokens_read):
+    with (
+        OllamaWithOneAnswer({"done": True, "prompt_eval_count": tokens_read}) as server,
+        pytest.raises(ContextOverflow, match="of 4,096 tokens"),
+    ):
+        await run(agent, "word " * words, model=model_on(server))
+    assert server.requests == []
+
+
+@pytest.mark.parametrize("word", ["word", "không", "किताब"])
+async def test_a_prompt_that_was_read_whole_is_sent_in_any_script(word):
+    with OllamaWithOneAnswer({"done": True, "prompt_eval_count": 3020}).says("ok") as server:
+        assert (await run(agent, f"{word} " * 3000, model=model_on(server))).output == "ok"

@@ -6,13 +6,13 @@ against that. Its own endpoint has one, so a prompt that may be too long is firs
 
 from __future__ import annotations
 
+import re
 from typing import Any
 from urllib.parse import urlsplit
 
 from coterie._foundation.environment import read_setting
-from coterie._foundation.errors import ContextOverflow
+from coterie._foundation.errors import ContextOverflow, ModelError
 from coterie._foundation.usage import Usage, estimate_tokens
-from coterie._providers.errors import error_from_event
 from coterie._providers.formats.tool_calls import parse_arguments
 from coterie._providers.formats.wire_format import openai_result_text
 from coterie._providers.transport.http import HttpClient
@@ -26,6 +26,8 @@ _ALWAYS_FITS = 1024
 # The most tokens that a chat template adds to a prompt, and to each of its messages.
 _TEMPLATE_TOKENS = 400
 _TOKENS_PER_MESSAGE = 16
+# Each of these takes at least one token: a few Chinese or Japanese characters, or a word of any other script.
+_AT_LEAST_A_TOKEN = re.compile(r"[\u3040-\u9fff]{1,8}|[a-zA-Z0-9\x80-\u303f\ua000-\uffff]{1,20}")
 
 
 def is_ollama_cloud(url: str, model_name: str) -> bool:
@@ -47,7 +49,7 @@ class OllamaContext:
         self._model = model
 
     async def require_room(self, request: Request) -> None:
-        """Raise `ContextOverflow` if Ollama would cut this request's prompt."""
+        """Raise `ContextOverflow` if Ollama would cut this request's prompt, or else Ollama's own error."""
         size = request_size(request)
         if size <= _ALWAYS_FITS:
             return
@@ -56,23 +58,42 @@ class OllamaContext:
         if self.reported and most_tokens <= self.reported:
             return
 
-        answer = await self._client.fetch_json(f"{self._root}/api/chat", self._trial_request(request))
+        trial = self._trial_request(request)
+        answer, failure = await self._client.fetch(f"{self._root}/api/chat", trial)
         await self._read_size()  # The trial has loaded the model, if it was not loaded before.
+        if isinstance(failure, ContextOverflow):
+            raise self._does_not_fit()
         match answer:
             case {"done": True}:
+                self._require_uncut(trial, answer.get("prompt_eval_count"))
                 return
-            case {"error": _} if isinstance(error_from_event(answer), ContextOverflow):
-                context = f"its context of {self.reported:,} tokens" if self.reported else "its context"
-                raise _overflow(f"cannot fit the prompt in {context}.")
+            case {"error": str()} if failure and failure.retryable:
+                raise failure
 
         # A gateway in front of Ollama may serve only the OpenAI endpoint, and then an estimate must do.
+        # If the prompt seems to fit, the request itself will show whether anything else is wrong.
         assumed = self.reported or self._configured_size()
         tokens = int(estimate_tokens(size, bytes_per_token=3))
-        if tokens > assumed:
-            raise _overflow(
-                f"would cut a prompt of about {tokens:,} tokens, if its context is {assumed:,} tokens. "
-                "If it is larger, set the model's context_window, or OLLAMA_CONTEXT_LENGTH here."
-            )
+        if tokens <= assumed:
+            return
+        if failure and not _lacks_endpoint(failure):
+            raise failure
+        raise _may_not_fit(f"about {tokens:,}", assumed)
+
+    def _require_uncut(self, trial: dict[str, Any], tokens_read: Any) -> None:
+        """Raise `ContextOverflow` if a trial passed only because the server ignores `truncate`."""
+        tokens_read = tokens_read if isinstance(tokens_read, int) else 0
+        texts = [message["content"] for message in trial["messages"]]
+        fewest_tokens = sum(len(_AT_LEAST_A_TOKEN.findall(text)) for text in texts)
+        if self.reported:
+            if max(fewest_tokens, tokens_read) >= self.reported:
+                raise self._does_not_fit()
+        elif fewest_tokens > max(self._configured_size(), tokens_read):
+            raise _may_not_fit(f"at least {fewest_tokens:,}", self._configured_size())
+
+    def _does_not_fit(self) -> ContextOverflow:
+        context = f"its context of {self.reported:,} tokens" if self.reported else "its context"
+        return _overflow(f"cannot fit the prompt in {context}.")
 
     async def _read_size(self) -> None:
         """Ask the server for the size, which it knows only while the model is loaded."""
@@ -123,6 +144,20 @@ def _write_message(message: Message) -> list[dict[str, Any]]:
     if message.text or not written:
         written.append({"role": message.role, "content": message.text, "tool_calls": calls})
     return written
+
+
+def _lacks_endpoint(failure: ModelError) -> bool:
+    """Return whether a failure says that there is no such path. Ollama's own 404 is about the model."""
+    if failure.status == 404:
+        return re.search(r"\bmodel\b", failure.message) is None
+    return failure.status in (301, 302, 303, 307, 308, 405, 501)
+
+
+def _may_not_fit(tokens: str, assumed_size: int) -> ContextOverflow:
+    return _overflow(
+        f"would cut a prompt of {tokens} tokens, if its context is {assumed_size:,} tokens. "
+        "If it is larger, set the model's context_window, or OLLAMA_CONTEXT_LENGTH here."
+    )
 
 
 def _overflow(problem: str) -> ContextOverflow:

@@ -154,8 +154,13 @@ class HttpClient:
         except (aiohttp.ClientError, OSError) as error:
             raise self._network_error(error) from None
 
-    async def fetch_json(self, url: str, posted: dict[str, Any] | None = None) -> Any:
+    async def fetch_json(self, url: str) -> Any:
         """Return a small JSON document, whatever its status, or None if the server has none at that URL."""
+        document, _ = await self.fetch(url)
+        return document
+
+    async def fetch(self, url: str, posted: dict[str, Any] | None = None) -> tuple[Any, ModelError | None]:
+        """Return a small JSON document or None, and the error that its status stands for, if any."""
         session = self._pool.session
         import aiohttp
 
@@ -169,10 +174,13 @@ class HttpClient:
             raise ModelError(problem, retryable=True, max_retries=FEW_RETRIES, usage=Usage()) from None
         if response.status == 503:
             raise ModelError(f"is not ready: {quote_server(body)}", retryable=True, usage=Usage())
+        failure = None
+        if response.status != 200:
+            failure = error_from_response(response.status, response.headers, body)
         try:
-            return from_json(body)
+            return from_json(body), failure
         except ValueError:
-            return None
+            return None, failure
 
     def _network_error(self, error: Exception) -> ModelError:
         """Return the `ModelError` for an exception from aiohttp or the operating system.
