@@ -4,6 +4,8 @@ TEXT = {"type": "string"}
 BY_ID = {"properties": {"kind": {"const": "id"}, "id": {"type": "integer"}}, "required": ["kind", "id"]}
 BY_NAME = {"properties": {"kind": {"const": "name"}, "name": TEXT}, "required": ["kind", "name"]}
 NODE = {"type": "object", "properties": {"x": {"type": "array", "items": {"$ref": "#/definitions/Node"}}}}
+BASE = {"$ref": "#/$defs/Base"}
+DEFINES_BASE = {"$defs": {"Base": {"type": "object", "properties": {"owner": TEXT}, "required": ["owner"]}}}
 
 
 def with_x(schema, **keywords):
@@ -23,6 +25,14 @@ ODD_SCHEMAS = {
     "one_of": ({"oneOf": [BY_ID, BY_NAME]}, {"kind": "name", "name": "a"}),
     "any_of": (with_x(TEXT, anyOf=[{"required": ["x"]}, {"required": ["y"]}]), {"x": "a"}),
     "all_of": ({"allOf": [BY_ID, with_x(TEXT)]}, {"kind": "id", "id": 1, "x": "a"}),
+    "all_of_within": (
+        with_x({"allOf": [{"allOf": [BASE, BY_ID]}, with_x(TEXT)]}, **DEFINES_BASE),
+        {"x": {"owner": "a", "kind": "id", "id": 1, "x": "a"}},
+    ),
+    "shared_base": (
+        {"oneOf": [{"allOf": [BASE, BY_ID]}, {"allOf": [BASE, BY_NAME]}], **DEFINES_BASE},
+        {"owner": "a", "kind": "name", "name": "a"},
+    ),
     "not": (with_x(TEXT, **{"not": {"required": ["y"]}}), {"x": "a"}),
     "root_reference": ({"$ref": "#/definitions/Node", "definitions": {"Node": NODE}}, {"x": [{"x": []}]}),
     "reference_to_root": (with_x({"type": "array", "items": {"$ref": "#"}}), {"x": [{}]}),

@@ -89,6 +89,27 @@ def test_the_options_of_a_union_at_the_root_are_all_offered_and_described():
     assert "oneOf" in _without_tools(fitted(ODD_SCHEMAS["one_of"][0], "grammar")).system
 
 
+@pytest.mark.parametrize("dialect", DIALECTS)
+def test_a_base_that_the_options_share_is_required_by_each(dialect):
+    schema = sent(ODD_SCHEMAS["shared_base"][0], dialect)
+    assert set(schema["properties"]) == {"owner", "kind", "id", "name"}
+    assert set(schema["required"]) == {"owner", "kind"}
+    assert '"required": ["owner", "kind", "name"]' in schema["description"]
+
+
+def test_gemini_gets_the_properties_of_every_part_of_an_inner_schema():
+    inner = sent(ODD_SCHEMAS["all_of_within"][0], "gemini")["properties"]["x"]
+    assert set(inner["properties"]) == {"owner", "kind", "id", "x"}
+    assert set(inner["required"]) == {"owner", "kind", "id"}
+    assert inner["properties"]["owner"] == TEXT
+    assert "description" not in inner
+
+
+def test_a_schema_within_the_subset_of_gemini_is_left_alone():
+    schema = with_x(with_x({"type": "array", "items": TEXT}, description="Some."), required=["x"])
+    assert sent(schema, "gemini") == schema
+
+
 class Address(BaseModel):
     items: list[str] = Field(default=[], description="A property may have a keyword's name.")
     required: bool | None = None

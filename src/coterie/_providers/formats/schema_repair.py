@@ -49,6 +49,8 @@ _BEYOND_GRAMMAR = re.compile(r"\(\?|\\[bBdDsSwW]|[*+?}]\?")
 # No model follows a schema that is nested more deeply than this, and Python's stack has its limit.
 _MAX_DEPTH = 40
 _MAX_OUTLINED_CHARACTERS = 200
+# Definitions that each use the next one twice would otherwise be merged without end.
+_MAX_REPEATED_MERGES = 1000
 
 
 class Repairs(NamedTuple):
@@ -68,7 +70,7 @@ def repair_schema(schema: Schema, repairs: Repairs) -> Schema:
     repairer = _Repairer(schema, repairs)
     repaired = repairer.repair(schema, depth=0)
     definitions = repairer.repair_definitions()
-    root = _as_plain_object(repaired, dict(definitions), depth=0)
+    root = _Flattener(definitions).flatten(repaired, open_names=())
     _declare_required(root)
     if definitions:
         root["$defs"] = definitions
@@ -246,26 +248,43 @@ def _any_of(options: list[Schema]) -> Schema:
 # Vendors take only a plain object at the root: no reference, union, `enum` or `not`.
 
 
-def _as_plain_object(schema: Schema, unused: dict[str, Schema], depth: int) -> Schema:
-    """Return an object with the properties of all a schema's parts.
+class _Flattener:
+    """Merges the parts of one schema, and the definitions that they refer to."""
 
-    `unused` has the definitions that have not been merged yet. Each is merged once, so that references
-    which repeat or form a circle come to an end.
-    """
-    plain = {**schema, "type": "object", "properties": dict(schema.get("properties", {}))}
-    parts = list(plain.pop("allOf", ()))
-    name = plain.pop("$ref", "").removeprefix(DEFINITION_PREFIX)
-    if name in unused and depth < _MAX_DEPTH:
-        parts.append(unused.pop(name))
-    for part in parts:
-        _add_part(plain, _as_plain_object(part, unused, depth + 1))
+    def __init__(self, definitions: dict[str, Schema]) -> None:
+        self._definitions = definitions
+        self._merged: set[str] = set()
+        self._repeats = 0
 
-    for keyword in _UNIONS:
-        options = [option for option in plain.pop(keyword, ()) if types_of(option) != ["null"]]
-        if options:
-            _add_options(plain, [_as_plain_object(option, unused, depth + 1) for option in options])
-    add_to_description(plain, {rule: plain.pop(rule) for rule in ("not", "enum", "const") if rule in plain})
-    return plain
+    def flatten(self, schema: Schema, open_names: tuple[str, ...]) -> Schema:
+        """Return an object with the properties of all a schema's parts.
+
+        `open_names` has the name of each definition that led to the schema, and "" for each other step.
+        """
+        plain = {**schema, "type": "object", "properties": dict(schema.get("properties", {}))}
+        for part in plain.pop("allOf", ()):
+            _add_part(plain, self.flatten(part, (*open_names, "")))
+        name = plain.pop("$ref", "").removeprefix(DEFINITION_PREFIX)
+        if name and self._take_definition(name, open_names):
+            _add_part(plain, self.flatten(self._definitions[name], (*open_names, name)))
+
+        for keyword in _UNIONS:
+            options = [option for option in plain.pop(keyword, ()) if types_of(option) != ["null"]]
+            if options:
+                _add_options(plain, [self.flatten(option, (*open_names, "")) for option in options])
+        rules = {rule: plain.pop(rule) for rule in ("not", "enum", "const") if rule in plain}
+        add_to_description(plain, rules)
+        return plain
+
+    def _take_definition(self, name: str, open_names: tuple[str, ...]) -> bool:
+        """Count a use of a definition, and return whether it may be merged."""
+        if name in open_names or len(open_names) >= _MAX_DEPTH:
+            return False
+        if name not in self._merged:
+            self._merged.add(name)
+            return True
+        self._repeats += 1
+        return self._repeats <= _MAX_REPEATED_MERGES
 
 
 def _add_part(plain: Schema, part: Schema) -> None:
@@ -273,7 +292,7 @@ def _add_part(plain: Schema, part: Schema) -> None:
     for name, inner in part["properties"].items():
         plain["properties"][name] = inner | plain["properties"].get(name, {})
     _require(plain, part.get("required", []))
-    if "description" in part:
+    if part.get("description", "") not in plain.get("description", ""):
         plain["description"] = f"{plain.get('description', '')} {part['description']}".strip()
 
 
