@@ -272,7 +272,7 @@ class _Flattener:
             options = [option for option in plain.pop(keyword, ()) if types_of(option) != ["null"]]
             if options:
                 _add_options(plain, [self.flatten(option, (*open_names, "")) for option in options])
-        rules = {rule: plain.pop(rule) for rule in ("not", "enum", "const") if rule in plain}
+        rules: Schema = {rule: plain.pop(rule) for rule in ("not", "enum", "const") if rule in plain}
         add_to_description(plain, rules)
         return plain
 
