@@ -12,6 +12,7 @@ from coterie._journal.recording import Recording
 from coterie._journal.writer import JournalWriter
 from coterie._runtime.request import OnStored
 from coterie._store import InboxMessage, Store
+from coterie._store.damage import RunDamaged
 from coterie._store.open import find_run
 from coterie._types.events import Failure, RunEnded, Status
 from coterie._types.record import start_of
@@ -78,7 +79,10 @@ async def remove_runs(store: Store, ids: Sequence[str], owner: str | None = None
     """
     for status in UNFINISHED:
         for other in await store.list_runs(status=status, owner=owner):
-            events = await store.read(other.id, stop=1)  # Another process may have just removed it.
+            try:
+                events = await store.read(other.id, stop=1)  # Another process may have just removed it.
+            except RunDamaged:
+                continue  # It cannot be continued, and so needs no other run.
             reused_id = start_of(events).reuse if events else None
             if reused_id in ids and other.id not in ids:
                 raise ConfigError(

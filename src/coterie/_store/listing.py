@@ -96,7 +96,8 @@ class Listing:
         return [_summary(row, self._shown_status(row, is_alive)) for row in rows]
 
     def _read(self, select: str, *values: Any) -> list[Any]:
-        return self._database.rows(select, *values)
+        with self._database.reading_past_damage():
+            return self._database.rows(select, *values)
 
     def _rows_by_holder(
         self, query: RunQuery, select: str, values: list[Any], is_alive: Callable[[str], bool]

@@ -8,7 +8,7 @@ from coterie._foundation.errors import StoreError
 from coterie._store.accounts import Accounts, account_keys
 from coterie._store.batches import Batches
 from coterie._store.codec import Unpacker, reachable
-from coterie._store.damage import DAMAGE_ERRORS, check_rows, checksum
+from coterie._store.damage import DAMAGE_ERRORS, RunDamaged, check_rows, checksum
 from coterie._store.database import MAX_INTEGER, Database
 from coterie._store.labels import add_tags, delete_unused_tags, labels_in
 from coterie._store.records import Commit, Lease
@@ -173,8 +173,7 @@ class Runs:
             database.inbox.delete(handled_messages)
         # Blobs go in sorted order, or two writers of the same blobs could each wait for the other.
         if blobs:
-            insert_blob = f"INSERT INTO blobs VALUES (?, ?) ON CONFLICT {database.ON_KNOWN_BLOB}"
-            database.execute_many(insert_blob, sorted(blobs))
+            database.execute_many(database.INSERT_BLOB, sorted(blobs))
         # An event may be there already, since a commit that is in doubt is sent again.
         database.execute_many("INSERT INTO events VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING", events)
         return errors
@@ -216,11 +215,13 @@ class Runs:
     def _read_checked(self, id: str, start: int, stop: int | None) -> list[Event]:
         database = self._database
         select = _SELECT_EVENTS.format(checksum="checksum" if database.stored_format() > 1 else "NULL")
-        rows = database.rows(select, id, start, MAX_INTEGER if stop is None else stop)
         try:
+            rows = database.rows(select, id, start, MAX_INTEGER if stop is None else stop)
             check_rows(rows, start)
             unpacker = Unpacker(database.blob_reader([data for *_, data, _ in rows]))
             return [unpacker.unpack(event_type, data) for *_, event_type, data, _ in rows]
+        except UnicodeDecodeError:
+            raise self._damaged(id, "some of its text is not as it was written") from None
         except DAMAGE_ERRORS as error:
             raise self._damaged(id, error) from None
 
@@ -228,7 +229,7 @@ class Runs:
         return bool(self._database.rows("SELECT 1 FROM runs WHERE id = ? AND status = 'done'", id))
 
     def _damaged(self, id: str, cause: object) -> StoreError:
-        return StoreError(
+        return RunDamaged(
             f"Run {id} in {self._database.name} is damaged: {cause}. Restore the store from a backup, or "
             "delete the run with `coterie rm`."
         )
@@ -249,7 +250,8 @@ class Runs:
             for id in ids:
                 self._delete_run(id)
             delete_unused_tags(self._database)
-            self._delete_unused_blobs()
+            with self._database.reading_past_damage():
+                self._delete_unused_blobs()
         self._database.compact()
 
     def _delete_run(self, id: str) -> None:

@@ -7,6 +7,7 @@ import re
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -59,7 +60,7 @@ _COMPANION_ENDINGS = ("-wal", "-shm", "-journal")
 # A read-only store that another process keeps changing is read at most this many times for one job.
 _MAX_READS = 5
 # SQLite reports these kinds of damage without the code that it has for damage.
-_SIGNS_OF_DAMAGE = re.compile("Could not decode|no such (column|table)|table .* has|unsupported file")
+_SIGNS_OF_DAMAGE = re.compile("no such (column|table)|table .* has|unsupported file")
 _DAMAGE = "it is damaged, or cut short. Restore it from a backup, or name another file."
 
 _log = logging.getLogger("coterie")
@@ -69,8 +70,10 @@ class SQLite(Database):
     """A connection to the SQLite file at `path`, or with None to a database in memory."""
 
     KEYED_TABLE = "WITHOUT ROWID"
-    # A damaged blob is mended, or every new run that has the same text would be damaged too.
-    ON_KNOWN_BLOB = "(hash) DO UPDATE SET text = excluded.text WHERE text IS NOT excluded.text"
+    INSERT_BLOB = (
+        "INSERT INTO blobs VALUES (?, ?) "
+        "ON CONFLICT (hash) DO UPDATE SET text = excluded.text WHERE text IS NOT excluded.text"
+    )
     # `folded` is our own function, since SQLite's `lower` knows only ASCII.
     HAS_WORD = "instr(folded(id || ' ' || team || ' ' || task), folded(?))"
 
@@ -93,6 +96,8 @@ class SQLite(Database):
                 self._connection = sqlite3.connect(IN_MEMORY, isolation_level=None)
             else:
                 self._connection = self._file.connect()
+            # A damaged text then raises `UnicodeDecodeError`, unlike damage to the file as a whole.
+            self._connection.text_factory = bytes.decode
             self._connection.create_function("folded", 1, str.casefold, deterministic=True)
         return self._connection
 
@@ -139,6 +144,15 @@ class SQLite(Database):
 
     def execute_many(self, statement: str, rows: Iterable[Sequence[Any]]) -> None:
         self._connect().executemany(statement, rows)
+
+    @contextmanager
+    def reading_past_damage(self) -> Iterator[None]:
+        connection = self._connect()
+        connection.text_factory = partial(bytes.decode, errors="replace")
+        try:
+            yield
+        finally:
+            connection.text_factory = bytes.decode
 
     # Transactions
 
@@ -273,6 +287,7 @@ class SQLite(Database):
         # This refuses a file that is not ours, before a lock file or a pragma can leave a mark.
         self.is_set_up()
         self._keep_others_out()
+        self._locks.announce_writer()
         connection = self._connect()
         journal_mode = "WAL" if wal_is_safe() else "TRUNCATE"
         with self._writing():
@@ -348,11 +363,26 @@ class SQLite(Database):
                 with self._locks.writing():
                     if self._file is not None and not self._file.is_ours(self._file.state()):
                         self._empty_orphaned_log(self._file)
-                    self._connection.close()
+                    self._disconnect()
         finally:
-            if self._connection is not None:
-                self._connection.close()
+            self._disconnect()
             self._locks.close()
+
+    def _disconnect(self) -> None:
+        """Close the connection, and leave the log alone if another process writes to it.
+
+        SQLite deletes the log if it finds no other connection's lock. But a process loses those locks when it
+        closes any descriptor of the file, as a step does that copies or archives the working folder.
+        """
+        connection = self._connection
+        if connection is None:
+            return
+        self._connection = None
+        self._locks.withdraw_writer()
+        if self._file is not None and not self._file.is_read_only and self._locks.has_writer():
+            self._file.close_and_keep_log(connection)
+        else:
+            connection.close()
 
     # The holders of runs
 
@@ -383,7 +413,7 @@ def _primary_code(error: Exception) -> int:
 def _is_damage(error: Exception) -> bool:
     if _primary_code(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
         return True
-    # The driver cannot decode a message of SQLite's that quotes a damaged name.
+    # This is from a damaged text, or from a message of SQLite's that quotes a damaged name.
     if isinstance(error, UnicodeDecodeError):
         return True
     return isinstance(error, sqlite3.Error) and bool(_SIGNS_OF_DAMAGE.match(str(error)))
