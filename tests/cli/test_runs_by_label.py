@@ -21,6 +21,12 @@ def test_runs_are_filtered_and_show_only_the_labels_that_some_have(coterie):
     assert coterie("runs", "--account", "acme").stderr.startswith("No run in")
 
 
+def test_a_narrow_terminal_has_the_labels_under_the_id(terminal):
+    run_sync(str.upper, "x", id="one", owner="ada@example.com", tags={"plan": "pro"})
+    *_, row, owner, tag = terminal("runs").read().splitlines()
+    assert (row.split()[0], owner.strip(), tag.strip()) == ("one", "owner ada@example.com", "plan=pro")
+
+
 def test_an_empty_owner_is_refused_and_does_not_list_everyones_runs(coterie):
     refused = coterie("runs", "--owner", "")
     assert refused.returncode == 2

@@ -37,6 +37,8 @@ def fill(database, count):
         owner, account, tags = labels(rng)
         if index < count // 10 and owner != "big":
             owner = "early"
+        if status == "queued" and not database.IS_SHARED:
+            status = "done"  # Only a cluster queues runs, and its store is PostgreSQL.
         holder = f"{rng.randrange(DEAD_HOLDERS):016x}" if status == "running" else None
         task = f"Question {index}: where is my order, and can I still change the address that it goes to?"
         progress = (1, holder, status, float(index), float(index), 3, 900, 200, 0.01)

@@ -20,6 +20,7 @@ from coterie._trace.formatting import format_dollars, make_console, make_table, 
 
 _TEAM_WIDTH = 16
 _LABEL_WIDTH = 40
+_LABEL_LINE_WIDTH = 24
 # The task gets the width that the other columns leave.
 _OTHER_COLUMNS_WIDTH = 68
 _WARNINGS_WIDTH = 4
@@ -92,22 +93,43 @@ def _label_columns(summaries: list[RunSummary]) -> dict[str, list[str]]:
     """Return the cells of the columns owner, account and tags, leaving out any that no run has."""
     columns: dict[str, list[str]] = {"owner": [], "account": [], "tags": []}
     for summary in summaries:
-        tags = ", ".join(f"{name}={value}" for name, value in summary.tags.items())
         columns["owner"].append(one_line(summary.owner or "", _LABEL_WIDTH))
         columns["account"].append(one_line(summary.account or "", _LABEL_WIDTH))
-        columns["tags"].append(one_line(tags, _LABEL_WIDTH))
+        columns["tags"].append(one_line(", ".join(_written_tags(summary)), _LABEL_WIDTH))
     return {title: cells for title, cells in columns.items() if any(cells)}
+
+
+def _label_lines(summary: RunSummary) -> list[str]:
+    """Return a run's owner, account and tags as the lines to put under its id."""
+    lines = []
+    if summary.owner:
+        lines.append(f"owner {summary.owner}")
+    if summary.account:
+        lines.append(f"account {summary.account}")
+    lines += _written_tags(summary)
+    return [f"  {one_line(line, _LABEL_LINE_WIDTH)}" for line in lines]
+
+
+def _written_tags(summary: RunSummary) -> list[str]:
+    return [f"{name}={value}" for name, value in summary.tags.items()]
 
 
 def _print_table(summaries: list[RunSummary], warning_counts: dict[str, int]) -> None:
     console = make_console(sys.stdout)
-    labels = _label_columns(summaries)
-    other_columns_width = _OTHER_COLUMNS_WIDTH
-    for title, cells in labels.items():
-        other_columns_width += max(map(len, [title, *cells])) + 1
+    task_width = console.width - _OTHER_COLUMNS_WIDTH
     if any(warning_counts.values()):
-        other_columns_width += _WARNINGS_WIDTH
-    task_width = max(console.width - other_columns_width, _MIN_TASK_WIDTH)
+        task_width -= _WARNINGS_WIDTH
+
+    labels = _label_columns(summaries)
+    labels_width = sum(max(map(len, [title, *cells])) + 1 for title, cells in labels.items())
+    # If there is no room for their columns, a run's labels go under its id.
+    has_room = task_width - labels_width >= _MIN_TASK_WIDTH
+    if has_room:
+        task_width -= labels_width
+    else:
+        labels = {}
+    task_width = max(task_width, _MIN_TASK_WIDTH)
+
     table = make_table(
         "run", "status", "started", *labels, "team", "task", "calls", "cost", left=5 + len(labels)
     )
@@ -118,8 +140,11 @@ def _print_table(summaries: list[RunSummary], warning_counts: dict[str, int]) ->
         status = summary.status
         if warning_counts[summary.id]:
             status += f", {format_count(warning_counts[summary.id], 'warning')}"
+        id_lines = [escape_for_terminal(summary.id)]
+        if not has_room:
+            id_lines += _label_lines(summary)
         table.add_row(
-            escape_for_terminal(summary.id),
+            "\n".join(id_lines),
             status,
             format_time(summary.started),
             *[cells[row] for cells in labels.values()],
