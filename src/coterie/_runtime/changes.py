@@ -10,6 +10,7 @@ import pydantic
 
 from coterie._executors.pause import Pause
 from coterie._foundation.errors import ConfigError, Diverged
+from coterie._foundation.jsonvalue import to_jsonable
 from coterie._journal import divergence
 from coterie._journal.clock import wall_time
 from coterie._journal.foresight import Foresight
@@ -48,10 +49,15 @@ async def plan_change(team: PreparedTeam, record: RunRecord, *, allow_changes: b
         Diverged: With `allow_changes`, if a recorded value cannot serve the team.
     """
     is_upgraded = record.pydantic != pydantic.VERSION
-    if not (allow_changes or is_upgraded) or await _first_difference(team, record) is None:
+    # The command line continues a run from its copy of the team file, so any edit to that is recorded.
+    has_other_file = allow_changes and team.origin.get("text") != record.origin.get("text")
+    if not (allow_changes or is_upgraded):
+        return None
+    if not has_other_file and await _first_difference(team, record) is None:
         return None
     foresight = await _foresee(team, record)
-    change = TeamChanged(wall_time(), pydantic.VERSION, is_upgrade=is_upgraded and foresight.is_same_work)
+    change = TeamChanged(wall_time(), pydantic.VERSION, origin=to_jsonable(dict(team.origin)))
+    change.is_upgrade = is_upgraded and foresight.is_same_work and not has_other_file
     if not allow_changes and not change.is_upgrade:
         return None
     if foresight.problem:

@@ -106,6 +106,7 @@ class PreparedTeam:
         self.providers = providers
         providers.provider(model)  # This refuses an unknown model, even if no agent would use it.
         self._team = defaults_of(team).without_budget(team)
+        self.origin = defaults_of(team).origin
         self._given_task = task
         self._scope = CheckScope(started.values, model, DEFAULTS_BY_NUMBER[started.defaults])
         if not self._scope.defaults.takes_settings_as_written:

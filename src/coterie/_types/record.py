@@ -38,6 +38,8 @@ class RunRecord:
         self.placement: dict[str, Any] = {}
         """For a run on a cluster: the team, its version and its recipe, as they were last submitted."""
 
+        self.origin = self.started.origin
+        """Where the run and its present team came from."""
         self.pydantic = self.started.pydantic
         """The version of pydantic that wrote the schemas which the run's hashes cover."""
 
@@ -197,6 +199,8 @@ class RunRecord:
                 self._warning_notes.append((event, warning))
         elif event.type == "team_changed":
             self.pydantic = event.pydantic
+            if not event.is_upgrade:
+                self.origin = _after_change(self.origin, event.origin)
         elif event.type == "carried":
             self.carried[event.path] = event.value
         elif event.type == "untrusted":
@@ -255,6 +259,14 @@ class RunRecord:
             self.withdrawn |= dict.fromkeys(self.open_questions, reason)
         if event.status in ("done", "failed", "cancelled"):
             self.open_questions.clear()
+
+
+def _after_change(origin: dict[str, Any], new_team: dict[str, Any]) -> dict[str, Any]:
+    """Return a run's origin without the copy of its old team's file, and with its new team's."""
+    outdated = ["text", "hidden"]
+    if "file" in new_team or "python" in new_team:
+        outdated += ["file", "python"]
+    return {key: value for key, value in origin.items() if key not in outdated} | new_team
 
 
 def _is_from_team_code(note: Note) -> bool:

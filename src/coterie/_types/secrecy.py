@@ -42,6 +42,8 @@ def redact_event(event: Event) -> None:
         setattr(event, "error", redacted)  # noqa: B010
     if event.type == "run_started":
         _redact_start(event)
+    elif event.type == "team_changed" and "text" in event.origin:
+        event.origin = hide_in_copy(event.origin, redact)
     elif event.type == "reply" and event.reused:  # The run that it comes from may have known fewer secrets.
         event.request = redact_request(event.request)
         if event.reply:

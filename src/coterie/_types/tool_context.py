@@ -14,7 +14,7 @@ from coterie._types.tool_state import CARRIED_LABEL, SharedValues, ToolState, as
 
 D = TypeVar("D", covariant=True, default=Any)
 
-HOW_TO_GIVE_DEPS = "Pass deps=, or give make_deps to the Runner or in the team file."
+HOW_TO_GIVE_DEPS = "Pass deps=, or name a function that makes them with make_deps or --make-deps."
 
 
 class ToolContext(Generic[D]):

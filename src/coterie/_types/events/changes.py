@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import ClassVar, Literal
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal
 
 
 @dataclass(slots=True)
@@ -15,12 +15,14 @@ class TeamChanged:
         at: When it happened, in seconds since the epoch.
         pydantic: The version of pydantic, which writes the team's schemas from here on.
         is_upgrade: Whether nothing differs but the way in which pydantic writes those schemas.
+        origin: Where the changed team came from, such as its file.
     """
 
     type: ClassVar[Literal["team_changed"]] = "team_changed"
     at: float
     pydantic: str
     is_upgrade: bool = False
+    origin: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(slots=True)
