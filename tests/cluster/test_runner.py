@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from coterie import ConfigError, Runner
+from coterie import ConfigError, Diverged, Runner, load
 from coterie._teamfile.code import ReferenceFinder
 from tests.support.journals import recorded
 from tests.support.shop import write_shop
@@ -55,8 +55,44 @@ async def test_workers_build_the_deps_and_the_submitter_observes(workers, postgr
         # Closing leaves a run to the workers.
         workers.processes[0].kill()
         leaving = asyncio.create_task(runner.run(team, "5", id="c"))
-        while "c" not in told:  # noqa: ASYNC110
+        while "c" not in told:
             await asyncio.sleep(0.01)
     assert (await leaving).status == "running"
     for id in "abc":
         assert told[id] == [(event.type, event.at) for event in recorded(id, store=postgres.url)]
+
+
+DEPLOYED = """
+model: openai-chat:mock
+agents: {first: Think., second: Write.}
+team: {pipeline: [first, {human: boss}, second]}
+"""
+
+
+async def test_a_waiting_run_outlives_a_deploy(workers, postgres, temporal, server):
+    server.says("Thought.", "Written.")
+    file = Path("deployed.yaml")
+    file.write_text(DEPLOYED, encoding="utf-8")
+    (old_worker,) = workers.start(file.name)
+    async with Runner(postgres.url, temporal=temporal.address) as runner:
+        waiting = await runner.run(load(file), "x", id="r")
+        answers = {waiting.questions[0].id: "Go on."}
+        old_team = load(file)
+
+        old_worker.terminate()
+        old_worker.wait()
+        file.write_text(
+            DEPLOYED.replace("Think.", "Think hard.").replace("Write.", "Be brief."), encoding="utf-8"
+        )
+        workers.start(file.name)
+        with pytest.raises(Diverged):
+            await runner.resume(load(file), "r", answers=answers)
+        with pytest.raises(ConfigError, match="differs from the one that was submitted"):
+            await runner.resume(old_team, "r", answers=answers)
+        assert (await runner.get("r")).questions == waiting.questions
+
+        assert (
+            await runner.resume(load(file), "r", answers=answers, allow_changes=True)
+        ).output == "Written."
+    assert len(server.requests) == 2
+    assert "Be brief." in str(server.requests[1])

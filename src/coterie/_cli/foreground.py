@@ -91,10 +91,11 @@ class ForegroundRun:
         budget: Budget | None = None,
         answers: Mapping[str, Any] | None = None,
         allow_changes: bool = False,
+        origin: Mapping[str, Any] | None = None,
     ) -> Run[Any]:
-        """Continue a recorded run, and return it once it stops."""
+        """Continue a recorded run, and return it once it stops. `origin` is that of a changed team."""
         self._run_id = id
-        host = self._host_options(origin={})
+        host = self._host_options({**(origin or {}), **self._origin})
         return self._drive(
             lambda engine: engine.resume(
                 team, id, host, budget=budget, answers=answers, allow_changes=allow_changes

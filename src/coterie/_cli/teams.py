@@ -12,6 +12,8 @@ A run's first event has an `origin`, which says how to find its team again. Thes
 from __future__ import annotations
 
 import sys
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -26,7 +28,8 @@ from coterie._store.defaults import CURRENT_DEFAULTS, DEFAULTS_BY_NUMBER, Defaul
 from coterie._team.member import Member, check_member
 from coterie._teamfile.code import ReferenceFinder, is_reference
 from coterie._teamfile.loading import MAX_BYTES, load_from_text
-from coterie._types.events import RunStarted
+from coterie._types.events import Event, RunStarted
+from coterie._types.record import RunRecord
 
 # The most bytes that are read from standard input.
 MAX_INPUT = 16 * MIB
@@ -120,6 +123,12 @@ def _announce_skipped_code(path: Path) -> None:
 
 
 # The teams of recorded runs
+
+
+def start_as_changed(events: Sequence[Event]) -> RunStarted:
+    """Return a run's first event, with the team that it last took on by `--allow-changes` as its origin."""
+    record = RunRecord(events)
+    return replace(record.started, origin=record.origin)
 
 
 def load_current_team(

@@ -12,7 +12,7 @@ from coterie._cluster.versions import predates_team_flag, versions_of
 from coterie._cluster.workflow import task_queue_for
 from coterie._foundation.errors import ConfigError, CoterieError, StoreError
 from coterie._foundation.jsonvalue import encode_json
-from coterie._runtime import MAKE_DEPS_RETRY, Drain, Engine, HostOptions, MakeDeps, MakeDepsFailed, StopReason
+from coterie._runtime import Drain, Engine, HostOptions, MakeDeps, StopReason
 from coterie._team.member import Member
 from coterie._types.events import Failure
 from coterie._types.record import RunRecord
@@ -23,6 +23,8 @@ BuildFromRecipe = Callable[[Member[Any], Any], Member[Any]]
 
 # A waiting run is looked at again after at most this many seconds, in case it was cancelled or removed.
 MAX_DELAY = 86_400.0
+# A waiting run that a worker cannot go on with, as during a deploy, is tried again after this many seconds.
+_RETRY_DELAY = 30.0
 # A run that is missing from the store gets this many attempts, since another worker may have the right store.
 _MAX_ATTEMPTS_TO_FIND = 5
 
@@ -92,12 +94,13 @@ class WorkerRuns:
         except StoreError:
             raise
         except CoterieError as error:
-            if isinstance(error, MakeDepsFailed) and record.questions:
-                await self._postpone(attempt, record, error)
-                return MAKE_DEPS_RETRY
             is_recorded = error.run is not None and error.run.status == "failed"
-            if not is_recorded:
-                await self._refuse(attempt, error)
+            if is_recorded:
+                return None
+            if record.questions:
+                await self._postpone(attempt, record, error)
+                return _RETRY_DELAY
+            await self._refuse(attempt, error)
             return None
         return await self._delay_until_ready(record)
 
@@ -146,8 +149,8 @@ class WorkerRuns:
 
     async def _postpone(self, attempt: ActivityAttempt, record: RunRecord, error: CoterieError) -> None:
         """Leave a run waiting, since failing it would withdraw its questions. Its submitter is told why."""
-        _log.warning("Run %s will be tried again: %s", attempt.run_id, error)
         if not record.config_error:
+            _log.warning("Run %s will be tried again: %s", attempt.run_id, error)
             failure = Failure("ConfigError", f"The worker on {socket.gethostname()} will try again. {error}")
             await self._engine.keep_waiting(attempt.run_id, failure, ticket=attempt.ticket)
 

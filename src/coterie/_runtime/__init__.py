@@ -2,7 +2,9 @@
 
 from coterie._budget.accounts import DEFAULT_BUDGET, SharedAccount
 from coterie._executors.pause import Drain, StopReason, stop_reason
+from coterie._runtime.changes import Verdict
 from coterie._runtime.console import ConsoleInput, describe_question, is_interactive
+from coterie._runtime.control import UNFINISHED
 from coterie._runtime.conversations import is_chat, is_conversation_for, message_texts, read_conversation
 from coterie._runtime.deps import MAKE_DEPS_RETRY, MakeDeps, MakeDepsFailed, check_make_deps
 from coterie._runtime.engine import Engine
@@ -15,6 +17,7 @@ from coterie._runtime.request import HostOptions, Recipe, RunRequest, check_run_
 __all__ = [
     "DEFAULT_BUDGET",
     "MAKE_DEPS_RETRY",
+    "UNFINISHED",
     "ConsoleInput",
     "Drain",
     "Engine",
@@ -29,6 +32,7 @@ __all__ = [
     "RunRequest",
     "SharedAccount",
     "StopReason",
+    "Verdict",
     "check_labels",
     "check_make_deps",
     "check_observer",

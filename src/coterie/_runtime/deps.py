@@ -16,7 +16,7 @@ from coterie._types.record import RunRecord
 
 MakeDeps = Callable[[RunSummary], Any]
 
-# A server or a worker tries a paused run again this many seconds after its `make_deps` has failed.
+# A server tries a paused run again this many seconds after its `make_deps` has failed.
 MAKE_DEPS_RETRY = 30.0
 DEPS_CANNOT_TRAVEL = (
     "deps cannot be sent to a cluster's workers, since it is never stored. Have them build it: start each "

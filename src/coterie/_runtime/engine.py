@@ -14,6 +14,7 @@ from coterie._foundation.hiding import hiding_secrets_in
 from coterie._journal.recording import Recording
 from coterie._kernel import Kernel
 from coterie._providers import ProviderRegistry
+from coterie._runtime.changes import ResumeCheck, check_resume
 from coterie._runtime.chat import last_turn, request_for_turn
 from coterie._runtime.control import cancel_run, end_run, remove_runs
 from coterie._runtime.conversations import split_conversation
@@ -190,6 +191,11 @@ class Engine:
         except Diverged as error:
             return error
         return None
+
+    async def check_resume(self, team: Member[Any], id: str, model: ModelChoice | None = None) -> ResumeCheck:
+        """Say whether an unfinished run could go on with a team. Nothing is called or written."""
+        async with self._models.lend() as models:
+            return await check_resume(team, id, self.store, models, model)
 
     async def _start_or_resume(
         self, request: RunRequest, host: HostOptions, models: ModelResolver, cleanup: AsyncExitStack

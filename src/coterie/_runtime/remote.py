@@ -173,6 +173,7 @@ class Submission:
             journal = JournalWriter(store, record, lease, queued=True)
             journal.write(RunResumed(wall_time(), model, caps, record.blame, placement))
             if change:
+                self._host.add_origin_to(change)
                 journal.write(change)
             journal.close()
             await journal.durable()

@@ -33,7 +33,7 @@ from coterie._team.step_resources import current_resources
 from coterie._team.task import NO_TASK, is_same_task
 from coterie._types.answers import find_question, is_same_answer, read_answer, refuse_if_withdrawn
 from coterie._types.budget import Budget, overlay_budget, require_budget
-from coterie._types.events import RunStarted
+from coterie._types.events import RunStarted, TeamChanged
 from coterie._types.messages import History, Message, to_messages
 from coterie._types.model import ModelChoice, check_model_choice
 from coterie._types.record import RunRecord
@@ -246,6 +246,10 @@ class HostOptions(NamedTuple):
 
     ticket: float | None = None
     """On a worker: when its attempt began. A newer ticket takes the run from the holder of an older one."""
+
+    def add_origin_to(self, change: TeamChanged) -> None:
+        """Record with a change what only the host knows of the new team, such as its Python file."""
+        change.origin |= to_jsonable(dict(self.origin))
 
     def is_settled(self, record: RunRecord) -> bool:
         """Return whether a run is only to be read, and not continued."""

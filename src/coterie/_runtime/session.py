@@ -114,6 +114,7 @@ class Session:
         change = await plan_change(team, record, allow_changes=self._request.allow_changes)
         recording.retry_failure(wall_time())
         if change:
+            self._host.add_origin_to(change)
             recording.apply(change)
         await recording.borrow_from_ancestors(self._store)
         resources = StepResources(self._store, self._cleanup, record.started, self._request.deps)

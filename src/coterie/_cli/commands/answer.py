@@ -15,7 +15,13 @@ import typer
 from coterie._cli.foreground import ForegroundRun
 from coterie._cli.options import JsonOption, MakeDepsOption, QuietOption, RunArgument, StoreOption
 from coterie._cli.output import print_message, write_json
-from coterie._cli.teams import is_from_command_line, load_recorded_team, read_argument, recorded_make_deps
+from coterie._cli.teams import (
+    is_from_command_line,
+    load_recorded_team,
+    read_argument,
+    recorded_make_deps,
+    start_as_changed,
+)
 from coterie._foundation.errors import ConfigError
 from coterie._runtime import Engine
 from coterie._store import Store
@@ -100,13 +106,13 @@ async def _deliver(
         is_running = summary.status == "running"
         may_resume_here = is_from_command_line(record.started) and not record.placement
         if may_resume_here and not is_running:
-            return _ResumeHere(record.started, answers={question.id: value})
+            return _ResumeHere(start_as_changed(record.events), answers={question.id: value})
 
         await engine.answer(record.id, question, value)
         if is_running:
             await asyncio.sleep(_PICKUP_TIME)
             if may_resume_here and await _stopped_without_answer(store, record.id, question):
-                return _ResumeHere(record.started, answers={})
+                return _ResumeHere(start_as_changed(record.events), answers={})
         # The run may have moved on with the answer, so its state is read afresh.
         return _LeftInInbox(RunRecord(await read_events(store, record.id)))
 

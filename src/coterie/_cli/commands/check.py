@@ -3,20 +3,39 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Annotated, Any
 
-from coterie._cli.options import ModelOption, SetOption, TeamArgument, parse_values
+import typer
+
+from coterie._cli.options import ModelOption, SetOption, StoreOption, TeamArgument, parse_values
 from coterie._cli.output import print_message
 from coterie._cli.teams import load_team
+from coterie._cli.waiting_runs import check_waiting_runs
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.terminal import escape_for_terminal
 from coterie._providers import ProviderRegistry
 from coterie._runtime import Engine
 from coterie._team.member import CheckScope, DeclaredMember, Member, max_calls
 
+_WAITING_HELP = "Instead, say whether each unfinished run could go on with it. This loads its code."
 
-def check(team: TeamArgument, model: ModelOption = None, values: SetOption = None) -> None:
+
+def check(
+    team: TeamArgument,
+    model: ModelOption = None,
+    values: SetOption = None,
+    waiting: Annotated[bool, typer.Option("--waiting", help=_WAITING_HELP)] = False,
+    store: StoreOption = None,
+) -> None:
     """Look for mistakes in a team, without calling a model or running its code."""
+    if waiting:
+        if values:
+            raise ConfigError(
+                "--waiting checks each run with the values that it recorded, so it takes no --set."
+            )
+        check_waiting_runs(team, model, store)
+        return
+
     member = load_team(team, execute=False).member
     scope = CheckScope(parse_values(values) or {}, model)
     scope.check(member)

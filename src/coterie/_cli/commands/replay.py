@@ -10,13 +10,12 @@ import typer
 from coterie._cli.errors import ExitCode
 from coterie._cli.options import JsonOption, RunArgument, StoreOption, TeamOption
 from coterie._cli.output import format_count, format_status, print_json, print_message, print_output
-from coterie._cli.teams import load_current_team, load_recorded_team, team_file_of
+from coterie._cli.teams import load_current_team, load_recorded_team, start_as_changed, team_file_of
 from coterie._runtime import Engine
 from coterie._store.open import read_run
 from coterie._team.member import Member
 from coterie._trace.data import run_result
 from coterie._types.events import RunStarted
-from coterie._types.record import start_of
 from coterie._types.run import Run, record_of
 
 
@@ -24,8 +23,8 @@ def replay(
     run: RunArgument, team: TeamOption = None, json: JsonOption = False, store: StoreOption = None
 ) -> None:
     """Check, offline and for free, that the team as it is now still does what a run recorded."""
-    summary, events = asyncio.run(read_run(store, run, stop=1))
-    member = _load_team(start_of(events), override=team)
+    summary, events = asyncio.run(read_run(store, run))
+    member = _load_team(start_as_changed(events), override=team)
     replayed = asyncio.run(_replay(member, summary.id, store))
 
     if json:

@@ -26,11 +26,10 @@ from coterie._cli.options import (
     parse_tags,
     parse_values,
 )
-from coterie._cli.teams import load_current_team, recorded_make_deps
+from coterie._cli.teams import load_current_team, recorded_make_deps, start_as_changed
 from coterie._runtime import RunRequest
 from coterie._store.open import read_run
 from coterie._team.task import recorded_task
-from coterie._types.record import start_of
 
 
 def rerun(
@@ -54,8 +53,8 @@ def rerun(
     temporal: TemporalOption = None,
 ) -> None:
     """Run a task again with its team as it is now, paying only for what changed."""
-    summary, events = asyncio.run(read_run(store, run, stop=1))
-    started = start_of(events)
+    summary, events = asyncio.run(read_run(store, run))
+    started = start_as_changed(events)
     if not temporal:
         make_deps = make_deps or recorded_make_deps(started)
     member, origin = load_current_team(started, override=team, for_new_run=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -20,11 +20,16 @@ from coterie._cli.options import (
     TraceOption,
 )
 from coterie._cli.output import format_command, print_message
-from coterie._cli.teams import edited_team_file, load_current_team, load_recorded_team, recorded_make_deps
+from coterie._cli.teams import (
+    edited_team_file,
+    load_current_team,
+    load_recorded_team,
+    recorded_make_deps,
+    start_as_changed,
+)
 from coterie._store.open import read_run
 from coterie._types.budget import require_budget
 from coterie._types.events import RunStarted
-from coterie._types.record import start_of
 
 
 def resume(
@@ -43,12 +48,13 @@ def resume(
     temporal: TemporalOption = None,
 ) -> None:
     """Continue a run, with its team file as it was unless you allow changes."""
-    summary, events = asyncio.run(read_run(store, run, stop=1))
-    started = start_of(events)
+    summary, events = asyncio.run(read_run(store, run))
+    started = start_as_changed(events)
     if summary.status == "done" and not quiet:
         print_message(f"Run {summary.id} is already done, so nothing is bought.")
+    origin: dict[str, Any] = {}
     if allow_changes:
-        member = load_current_team(started, override=team).member
+        member, origin = load_current_team(started, override=team)
     else:
         if not team:
             _warn_if_edited(started, store)
@@ -61,7 +67,9 @@ def resume(
     foreground = ForegroundRun(
         store=store, temporal=temporal, trace=trace, json=json, quiet=quiet, make_deps=make_deps
     )
-    result = foreground.resume(member, summary.id, budget=new_budget, allow_changes=allow_changes)
+    result = foreground.resume(
+        member, summary.id, budget=new_budget, allow_changes=allow_changes, origin=origin
+    )
     foreground.finish(result)
 
 
@@ -70,5 +78,6 @@ def _warn_if_edited(started: RunStarted, store: str | None) -> None:
     if path:
         rerun = format_command("rerun", started.id, store=store)
         print_message(
-            f"{path.name} has changed, but this run keeps it as it was. To use the changes: {rerun}"
+            f"{path.name} has changed, but this run keeps it as it was. To use the changes: {rerun}\n"
+            "To use them only from here on, add --allow-changes."
         )
