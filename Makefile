@@ -53,6 +53,8 @@ bench-all: bench
 	$(BIN)/python -m benchmarks.promises
 	$(BIN)/python -m benchmarks.routing
 	$(BIN)/python -m benchmarks.batch
+	$(BIN)/python -m benchmarks.data_limits
+	$(BIN)/python -m benchmarks.listing
 	$(BIN)/python -m benchmarks.web
 	$(BIN)/python -m benchmarks.cluster
 

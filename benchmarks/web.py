@@ -57,10 +57,10 @@ def fill():
         lambda request: f"**{request.agent}** {request.messages[-1].text}" + " some words" * 90
     )
     run_sync(team, "A long run", id="long", model=model, budget=f"{CALLS} calls")
+    copied = "team, epoch, holder, status, started, updated, calls, input_tokens, output_tokens, cost"
     with closing(sqlite3.connect(".coterie/runs.db")) as store, store:
         store.executemany(
-            "INSERT INTO runs SELECT NULL, ?, team, ?, epoch, holder, status, started, updated, calls,"
-            " input_tokens, output_tokens, cost FROM runs WHERE id = 'long'",
+            f"INSERT INTO runs (id, task, {copied}) SELECT ?, ?, {copied} FROM runs WHERE id = 'long'",
             ((f"run{number}", f"The task of run number {number}") for number in range(RUNS - 1)),
         )
 
