@@ -2,7 +2,7 @@ from pathlib import Path
 
 from pydantic import create_model
 
-from coterie import Agent, load
+from coterie import Agent, load, tool
 from coterie._cluster.versions import version_of, versions_of
 
 
@@ -35,3 +35,29 @@ def test_a_teams_version_includes_the_defaults_of_its_run():
     team = Agent("a", "Hi.")
     versions = versions_of(team)
     assert versions[1] != versions[2] == version_of(team)
+
+
+def refund(dollars: float): ...
+
+
+def is_large(dollars):
+    return dollars > 100
+
+
+def test_each_flag_of_a_tool_counts_in_the_version_once_it_is_set():
+    def version(**flags):
+        return version_of(Agent("a", tools=[tool(refund, **flags)]))
+
+    settings = [
+        {},
+        {"price": 0.002},
+        {"price": 0.003},
+        {"always_rerun": True},
+        {"was": "repay"},
+        {"was": "give_back"},
+        {"approval": True},
+        {"approval": is_large},
+        {"approval": lambda dollars: dollars > 5},
+    ]
+    assert len({version(**flags) for flags in settings}) == len(settings)
+    assert version(price=0, always_rerun=False, was=[]) == version()
