@@ -23,8 +23,10 @@ def check_team_flag(tool: Callable[..., Any]) -> None:
     """Raise ValueError if a tool has only one of a `Context` parameter and the flag `team=True`."""
     try:
         function = inspect_function(tool)
-    except ConfigError:
-        # The only callable that cannot be inspected is one that takes a `Context` and is not async.
+    except ConfigError as error:
+        # That advice suits a member. A sync tool with a `Context` nearly always wants a `ToolContext`.
+        if "must be `async def`" not in error.message:
+            raise
         *_, innermost = wrapper_chain(tool)
         name = getattr(innermost, "__name__", type(innermost).__name__)
         raise ValueError(
