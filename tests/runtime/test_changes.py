@@ -8,7 +8,19 @@ import pydantic
 import pytest
 from pydantic import BaseModel
 
-from coterie import Agent, ConfigError, Context, Diverged, Human, Pipeline, Reflect, StepError, replay, run, tool
+from coterie import (
+    Agent,
+    ConfigError,
+    Context,
+    Diverged,
+    Human,
+    Pipeline,
+    Reflect,
+    StepError,
+    replay,
+    run,
+    tool,
+)
 from coterie._runtime.changes import Verdict, check_resume
 from coterie._runtime.prepare import ModelResolver
 from coterie._store import open_store
@@ -108,7 +120,10 @@ async def files_another(ctx, desk):
     await ctx.step(file, "another")
 
 
-RENAMES = {"email": {"name": "mail", "was": "email"}, "refund": {"name": "pay_back", "was": ["repay", "refund"]}}
+RENAMES = {
+    "email": {"name": "mail", "was": "email"},
+    "refund": {"name": "pay_back", "was": ["repay", "refund"]},
+}
 EDITS = {
     "an edited prompt": lambda desk: {"prompt": "Be brief."},
     "another model": lambda desk: {"model": OtherModel(desk.reply)},
@@ -123,7 +138,9 @@ EDITS = {
 
 @pytest.mark.parametrize("answers_at_once", [True, False])
 @pytest.mark.parametrize("edit", EDITS)
-async def test_a_waiting_run_finishes_with_nothing_done_or_bought_twice(desk, question, edit, answers_at_once):
+async def test_a_waiting_run_finishes_with_nothing_done_or_bought_twice(
+    desk, question, edit, answers_at_once
+):
     changes = EDITS[edit](desk)
     team = desk.team(**changes)
     before = recorded("r")

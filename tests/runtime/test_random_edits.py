@@ -128,7 +128,9 @@ async def finish_under_deploys(program, *, only_inserts):
             program.edit(only_inserts=only_inserts)
         question = program.random.choice(result.questions)
         answered.append(question)
-        result = await program.go_on(answers={question.id: program.answer(question)}, allow_changes=is_deployed)
+        result = await program.go_on(
+            answers={question.id: program.answer(question)}, allow_changes=is_deployed
+        )
     assert (await program.go_on()).output == result.output
     return result, answered
 

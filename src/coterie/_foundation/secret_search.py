@@ -60,7 +60,8 @@ def secret_values_in(root: object) -> list[Any]:
             if id(item) in seen:
                 continue
             seen[id(item)] = item
-            role = _role_of(type(item), own_package)
+            cls: type = type(item)
+            role = _role_of(cls, own_package)
             if role is _Role.SECRET:
                 values += _value_of(item)
             elif role is not _Role.LIBRARY:
@@ -86,7 +87,7 @@ def _secrets_directly_in(namespace: Any) -> Iterator[object]:
     for owner in owners:
         if not _is_machinery(getattr(owner, "__module__", "")):
             for value in list(vars(owner).values()):
-                if _role_of(type(value), "") is _Role.SECRET:
+                if issubclass(type(value), _SECRET_CLASSES):
                     yield value
 
 

@@ -22,7 +22,7 @@ _CONTENT_FIELDS = {
     "member_ended": ("output",),
     "note": ("text", "data"),
     "carried": ("value",),
-    "question": ("text", "show"),
+    "question": ("text", "show", "schema"),
     "answer": ("value",),
     "step_started": ("arguments", "changes"),
     "step_ended": ("result", "exact", "changes", "reads", "writes", "carried", "memory_uses"),
@@ -87,6 +87,7 @@ def _redact_start(started: RunStarted) -> None:
     if history is not started.history:
         started.history = tuple(history)
         started.redacted.append("history")
+    started.tags = redact_value(started.tags)
     started.carried = redact_value(started.carried)
     if "text" in started.origin:
         started.origin = hide_in_copy(started.origin, redact)
