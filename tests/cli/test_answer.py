@@ -100,7 +100,7 @@ def test_a_terminal_asks_again_after_a_wrong_answer_and_ctrl_d_leaves_the_run_wa
     session.type("lots\n")
     session.read("does not answer")
     session.type("3\n")
-    session.read("'no: REASON') > ")
+    session.read("changed arguments as JSON) > ")
     session.type("\x04")
     assert "coterie answer" in session.read()
     assert session.process.returncode == 3
@@ -116,7 +116,7 @@ def test_an_answer_that_is_typed_ahead_is_used(terminal):
 
 def test_half_an_answer_to_a_withdrawn_question_does_not_approve_the_next(terminal):
     session = terminal("run", "asks.py:hasty", "Go.")
-    session.read("REASON') > ")
+    session.read("JSON) > ")
     session.type("yes")
     session.read("> yes")
     Path("answered").touch()

@@ -82,7 +82,7 @@ async def _check_all(team_name: str, model: str | None, store_name: str | None) 
 
 async def _unfinished_runs(store: Store) -> list[RunSummary]:
     """Return the runs that are neither done nor given up, oldest first."""
-    runs = {}  # A run may change its status between two of these lists.
+    runs: dict[str, RunSummary] = {}  # A run may change its status between two of these lists.
     for status in UNFINISHED:
         if status != "cancelled":
             runs |= {run.id: run for run in await store.list_runs(status=status)}
