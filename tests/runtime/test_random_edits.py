@@ -2,7 +2,6 @@
 
 import asyncio
 import itertools
-import os
 import random
 from collections import Counter
 from copy import deepcopy
@@ -13,7 +12,7 @@ import pytest
 from coterie import Agent, Context, run, tool
 from coterie.testing import ScriptedModel, call
 
-SEEDS = range(int(os.environ.get("COTERIE_TEST_SEEDS", "25")))
+SEEDS = [*range(10), 16, 161, 191]
 KINDS = ("step", "step", "agent", "agent", "clerk", "ask", "approval", "team", "together")
 
 

@@ -76,10 +76,10 @@ class Questions:
             self._live.announce(question)
         return await self._wait_for_answer(question, step or ask)
 
-    def was_approval_asked(self, path: str, hash: str) -> bool:
-        """Return whether a person has been asked to approve this try at a step, and may have refused it."""
-        question = self._asked.find((path, hash), "approval")
-        return question is not None and question.id not in self._record.withdrawn
+    def standing_question(self, path: str, hash: str, kind: str) -> Question | None:
+        """Return what a person has been asked about this try at a step, and may have refused."""
+        question = self._asked.find((path, hash), kind)
+        return None if question is None or question.id in self._record.withdrawn else question
 
     def receive(self, message: InboxMessage) -> None:
         """Take an answer. It is kept until team code comes to its question, if that is still open."""
@@ -143,10 +143,8 @@ class Questions:
 
     def _asked_before(self, ask: Ask, hash: str) -> Question | None:
         """Return the same question about the same try, unless it has been withdrawn."""
-        question = self._asked.find((ask.path, hash), ask.kind)
-        if question is None or question.id in self._record.withdrawn:
-            return None
-        return question if shows_same_values(question.show, ask.show) else None
+        question = self.standing_question(ask.path, hash, ask.kind)
+        return question if question and shows_same_values(question.show, ask.show) else None
 
     def _new_id(self, ask: Ask, hash: str) -> str:
         """Return an id that no question of this run has had, so that no old answer can be taken for its."""

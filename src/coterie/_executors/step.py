@@ -192,10 +192,11 @@ class StepExecutor:
     ) -> _AllowedCall | None:
         """Return the call that is to be made. If none is, fill in what a person said."""
         reason = step.approval_reason()
-        # Once a person has been asked, their answer counts, even if the rule has been relaxed since.
-        if reason is None and self._questions.was_approval_asked(step.path, outcome.hash):
+        # Once a person has been asked, their answer counts, even if the reason for asking has gone since.
+        if reason is None and self._questions.standing_question(step.path, outcome.hash, "approval"):
             reason = ApprovalReason.ALWAYS
-        ask = question_before(step, reason, may_have_run=may_have_run)
+        may_repeat = self._questions.standing_question(step.path, outcome.hash, "repeat")
+        ask = question_before(step, reason, may_have_run=may_have_run or bool(may_repeat and not step.outdated))
         verdict: Verdict = Approved()
         if ask:
             verdict = verdict_from_json(await self._questions.ask(ask, outcome.hash, step))

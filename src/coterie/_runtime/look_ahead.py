@@ -40,6 +40,7 @@ class _LookAhead(Driver):
         self._asking: dict[str, PendingEffect] = {}  # Those at which the run had stopped for a person.
         self._calls: list[tuple[PendingEffect, RecordedEffect]] = []
         self._guesses_left = MAX_GUESSES
+        self._has_reached_the_wait = False
 
     async def foresee(self) -> Foresight:
         referee = self._referee
@@ -47,7 +48,7 @@ class _LookAhead(Driver):
         with suppress(Pause):
             ending = await self.drive()
         is_cut_short = not self._guesses_left or (ending and ending.error)
-        saw_everything = not is_cut_short or referee.is_past_the_wait or not self._work.free_effects()
+        saw_everything = not is_cut_short or self._has_reached_the_wait or not self._work.free_effects()
         foresight = referee.conclude(saw_everything=saw_everything)
         foresight.calls = [call for call in self._calls if call[1].number in foresight.granted]
         # A failed try may have left work that nothing asks for, but nothing that was in use may be left out.
@@ -94,9 +95,12 @@ class _LookAhead(Driver):
         referee = self._referee
         if not self._to_guess:
             self._matcher.check_waiting_agents()
-            # Beyond the open questions, something may yet ask for what has been granted on trial.
-            if referee.has_doubts:
-                referee.is_past_the_wait |= not any(map(referee.is_on_trial, self._asking))
+            # Beyond the open questions, something may yet ask for what is free or was granted on trial.
+            has_free_effects = bool(self._work.free_effects())
+            if self._asking and not any(map(referee.is_on_trial, self._asking)):
+                self._has_reached_the_wait = True
+                referee.is_past_the_wait |= not has_free_effects
+            if referee.has_doubts or has_free_effects:
                 self._to_guess.update(self._asking)
         has_more_to_learn = referee.has_doubts or any(node.is_free for node in self._work.nodes)
         if not self._to_guess or not self._guesses_left or not has_more_to_learn:
