@@ -100,6 +100,7 @@ nav:
       - Runs:
           - guides/budgets.md
           - guides/resuming.md
+          - guides/deploying.md
           - guides/people.md
           - guides/chat.md
           - guides/streaming.md

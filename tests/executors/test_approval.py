@@ -53,7 +53,7 @@ async def test_a_vague_answer_is_no_approval_and_leaves_the_question_open(answer
     bank = Bank(call("pay", to="ada", amount=900))
     waiting = await bank.run()
     [question] = waiting.questions
-    with pytest.raises(ConfigError, match="takes yes, no, or 'no: REASON'"):
+    with pytest.raises(ConfigError, match="takes yes, no, 'no: REASON', or changed arguments"):
         await bank.run(answers={question.id: answer})
     waiting = await bank.run()
     assert waiting.questions == [question]

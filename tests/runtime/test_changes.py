@@ -229,11 +229,11 @@ def echo(request):
     return f"{request.agent}({request.messages[0].text})"
 
 
-async def deploy(old, new, *answers, model=None):
+async def deploy(old, new, answer, model=None):
     """Run one team until it waits, and go on with another. Return the run and the first question."""
     model = model or ScriptedModel(echo)
     [question] = (await run(old, "Go.", id="r", model=model)).questions
-    given = {question.id: answer for answer in answers}
+    given = {question.id: answer}
     return await run(new, "Go.", id="r", model=model, allow_changes=True, answers=given), question
 
 
@@ -309,9 +309,9 @@ async def test_a_side_effect_whose_arguments_have_changed_is_not_repeated_unaske
 
         return team
 
-    waiting, old = await deploy(sending(5), sending(6), "yes")
+    waiting, _ = await deploy(sending(5), sending(6), "yes")
     [question] = waiting.questions
-    assert "may be the same call with other arguments" in question.text
+    assert "may be the same call" in question.text
     assert (await run(sending(6), "Go.", id="r")).questions == [question]
     assert (await run(sending(6), "Go.", id="r", answers={question.id: answer})).output == output
     assert (await replay(sending(6), "r")).output == output
@@ -343,17 +343,13 @@ async def test_one_approval_does_not_serve_two_identical_calls():
 
     def paying(times):
         async def team(ctx: Context, task):
-            await ctx.step(len, [times])
+            await ctx.step(tool(str, idempotent=True), times)
             for _ in range(times):
                 await ctx.step(tool(paid.append, approval=True), 5)
 
         return team
 
-    @tool(idempotent=True)
-    def len(items):
-        return 0
-
-    waiting, old = await deploy(paying(1), paying(2), True)
+    _, old = await deploy(paying(1), paying(2), True)
     [question] = (await run(paying(2), "Go.", id="r")).questions
     assert (paid, question.id != old.id) == ([5], True)
 

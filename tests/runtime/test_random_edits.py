@@ -12,7 +12,7 @@ import pytest
 from coterie import Agent, Context, run, tool
 from coterie.testing import ScriptedModel, call
 
-SEEDS = [*range(10), 16, 161, 191]
+SEEDS = [*range(10), 16, 161, 191, 285, 352]
 KINDS = ("step", "step", "agent", "agent", "clerk", "ask", "approval", "team", "together")
 
 

@@ -22,7 +22,7 @@ from coterie._journal.recording import Recording
 from coterie._journal.request_hash import PendingEffect
 from coterie._journal.writer import JournalWriter
 from coterie._store import InboxMessage
-from coterie._types.answers import read_typed_answer
+from coterie._types.answers import read_answer, read_typed_answer
 from coterie._types.effects import Ask, Effect, Step
 from coterie._types.events import Answered, Note, Question
 
@@ -105,9 +105,13 @@ class Questions:
         for id, message in self._early_answers.items():
             waiting = self._waiting_for(id, pending)
             effect = waiting.effect if waiting else unreached.get(id)
-            if isinstance(effect, Ask | Step) and not _is_stored(message):
-                question = self._record.open_questions[id]
+            question = self._record.open_questions[id]
+            if _is_stored(message):
+                continue
+            if isinstance(effect, Ask | Step):
                 self._checked_answers[id] = _read_answer_for(effect, question, message.value)
+            elif id in unreached:
+                self._checked_answers[id] = read_answer(question, message.value)
 
     def record_unused_answers(self) -> None:
         """Record the caller's answers that the run has not come to, since it is about to pause."""

@@ -196,7 +196,9 @@ class StepExecutor:
         if reason is None and self._questions.standing_question(step.path, outcome.hash, "approval"):
             reason = ApprovalReason.ALWAYS
         may_repeat = self._questions.standing_question(step.path, outcome.hash, "repeat")
-        ask = question_before(step, reason, may_have_run=may_have_run or bool(may_repeat and not step.outdated))
+        ask = question_before(
+            step, reason, may_have_run=may_have_run or bool(may_repeat and not step.outdated)
+        )
         verdict: Verdict = Approved()
         if ask:
             verdict = verdict_from_json(await self._questions.ask(ask, outcome.hash, step))

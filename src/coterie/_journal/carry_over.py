@@ -6,7 +6,8 @@ from collections.abc import Callable, Mapping
 
 from coterie._foundation.errors import Diverged
 from coterie._journal.foresight import Foresight, matched_siblings
-from coterie._journal.matching import Matcher, labels_of, timers_last
+from coterie._journal.likeness import is_same_call
+from coterie._journal.matching import Likeness, Matcher, labels_of, timers_last
 from coterie._journal.recording import Recording, is_under
 from coterie._journal.request_hash import PendingEffect
 from coterie._journal.work import Node, RecordedEffect, parent_of
@@ -88,8 +89,8 @@ class CarryOver:
     def is_open(self, node: Node) -> bool:
         return node.is_free
 
-    def grant(self, node: Node, path: str, *, is_certain: bool) -> bool:
-        return is_certain or self._foreseen_path(node) == path
+    def grant(self, node: Node, path: str, likeness: Likeness) -> bool:
+        return likeness is Likeness.SAME or self._foreseen_path(node) == path
 
     def object(self, error: Diverged) -> None:
         raise error
@@ -117,20 +118,22 @@ class CarryOver:
         """Have a person decide on a step, if a side effect of its function is left that nothing asks for."""
         for label in labels_of(pending):
             for earlier in self._work.effects_by_label[label]:
-                if self._is_left_over(earlier):
+                if self._is_left_over(earlier, pending):
                     self._asked_about.add(earlier)
                     reason = (
                         f"{step.function.name} ran at {earlier.path} before the team was changed, and this "
-                        "may be the same call with other arguments."
+                        "may be the same call."
                     )
                     step.outdated = Outdated(_result_of(earlier), reason, earlier.number)
                     return
 
-    def _is_left_over(self, effect: RecordedEffect) -> bool:
+    def _is_left_over(self, effect: RecordedEffect, pending: PendingEffect) -> bool:
         if not effect.is_free or effect in self._asked_about or not self._recording.has_acted(effect):
             return False
         has_been_passed = any(sibling.first > effect.last for sibling in matched_siblings(effect))
-        return not has_been_passed and self._foreseen_path(effect) is None
+        if has_been_passed and not is_same_call(pending, effect):
+            return False
+        return self._foreseen_path(effect) is None
 
 
 def _result_of(effect: RecordedEffect) -> StepEnded:

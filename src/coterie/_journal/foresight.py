@@ -10,6 +10,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from coterie._foundation.errors import Diverged
+from coterie._journal.matching import Likeness
 from coterie._journal.recording import is_under
 from coterie._journal.request_hash import PendingEffect
 from coterie._journal.work import Node, RecordedEffect, RecordedMember, RecordedWork
@@ -45,7 +46,7 @@ class TrialReferee:
         self._is_same_order = True
         self._work = work
         self._granted: dict[Node, str] = {}  # In the order in which they were asked for.
-        self._on_trial: set[Node] = set()
+        self._on_trial: dict[Node, Likeness] = {}
         self._contested: set[Node] = set()
         self._doubted_paths: list[str] = []
         self._objections: list[Diverged] = []
@@ -53,18 +54,18 @@ class TrialReferee:
     def is_open(self, node: Node) -> bool:
         return node.is_free or node in self._on_trial
 
-    def grant(self, node: Node, path: str, *, is_certain: bool) -> bool:
+    def grant(self, node: Node, path: str, likeness: Likeness) -> bool:
         if self.guessed_paths or node.path != path:
             self._is_same_order = False
         if node in self._on_trial:
-            if not is_certain:
+            if likeness.value >= self._on_trial[node].value:
                 if not self.is_past_the_wait:  # What comes after the wait was never recorded.
                     self._contested.add(node)
                 return False
             self._take_back(node)
         self._granted[node] = path
-        if not is_certain:
-            self._on_trial.add(node)
+        if likeness is not Likeness.SAME:
+            self._on_trial[node] = likeness
         return True
 
     def object(self, error: Diverged) -> None:
@@ -74,7 +75,9 @@ class TrialReferee:
 
     def is_on_trial(self, path: str) -> bool:
         """Return whether a call is within a member that was granted on trial."""
-        return any(is_under(path, self._granted[node]) for node in self._on_trial if isinstance(node, RecordedMember))
+        return any(
+            is_under(path, self._granted[node]) for node in self._on_trial if isinstance(node, RecordedMember)
+        )
 
     @property
     def has_doubts(self) -> bool:
@@ -83,8 +86,9 @@ class TrialReferee:
     def conclude(self, *, saw_everything: bool) -> Foresight:
         """Return which matches hold. Without `saw_everything`, team code failed on a made-up result."""
         ranks = {node: rank for rank, node in enumerate(self._granted)}
-        for node in self._on_trial:
-            if not saw_everything or node in self._contested or not _keeps_its_place(node, ranks):
+        for node, likeness in self._on_trial.items():
+            is_out_of_place = likeness is Likeness.EDITED and not _keeps_its_place(node, ranks)
+            if not saw_everything or node in self._contested or is_out_of_place:
                 self._doubted_paths.append(self._granted[node])
 
         def holds(path: str | None) -> bool:
@@ -98,19 +102,18 @@ class TrialReferee:
         return Foresight(granted, unused=unused, problem=problem, is_same_work=is_same_work)
 
     def _take_back(self, node: Node) -> None:
-        """Free what was granted on trial, since something that is sure to be it has asked for it."""
+        """Free what was granted on trial, since something that is more like it has asked for it."""
         self._doubted_paths.append(self._granted[node])
         nodes = [node, *node.descendants()] if isinstance(node, RecordedMember) else [node]
         self._work.set_free(nodes)
         for each in nodes:
             self._granted.pop(each, None)
-            self._on_trial.discard(each)
+            self._on_trial.pop(each, None)
+            self._contested.discard(each)
 
 
 def _keeps_its_place(node: Node, ranks: dict[Node, int]) -> bool:
     """Return whether a member is still asked for after what came before it, and before what came after."""
-    if not isinstance(node, RecordedMember):
-        return True
     for sibling in matched_siblings(node):
         was_asked_first = ranks.get(sibling, -1) < ranks[node]
         if sibling.first > node.last if was_asked_first else sibling.last < node.first:

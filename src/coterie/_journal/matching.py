@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from enum import Enum, auto
 from typing import Protocol, TypeVar
 from urllib.parse import unquote
 
@@ -34,13 +35,24 @@ N = TypeVar("N", bound=Node)
 _KINDS_WITHOUT_TURNS = ("team", "pipeline", "dispatch", "graph", "agent")
 
 
+class Likeness(Enum):
+    """How a member or a call stands to a recorded one, from the most alike to the least."""
+
+    SAME = auto()
+    """It is the same, within the same member. Any other match is in doubt."""
+    MOVED = auto()
+    """It is the same, within another member or but for new fields."""
+    EDITED = auto()
+    """It is a member of the same name, with another input."""
+
+
 class Referee(Protocol):
     """Decides the matches that are in doubt."""
 
     def is_open(self, node: Node) -> bool:
         """Return whether a recorded member or call may still be asked for."""
 
-    def grant(self, node: Node, path: str, *, is_certain: bool) -> bool:
+    def grant(self, node: Node, path: str, likeness: Likeness) -> bool:
         """Return whether the member or the call at `path` gets a recorded one."""
 
     def object(self, error: Diverged) -> None:
@@ -173,23 +185,25 @@ class Matcher:
         path = started.path
         label = label_of(path)
         siblings = parent.members.get(label, []) if parent else []
-        namesakes = siblings or self.work.members_by_label[label]
-        candidates = [member for member in self._open(namesakes) if member.kind == started.kind]
-
+        nearby = [member for member in self._open(siblings) if member.kind == started.kind]
         if siblings and parent and parent.kind not in _KINDS_WITHOUT_TURNS:
-            same_turn = [member for member in candidates if _last_part(member.path) == _last_part(path)]
-            return self._ask_for(same_turn, path, is_certain=True)
-        same_input = [member for member in candidates if member.input == started.input]
+            same_turn = [member for member in nearby if _last_part(member.path) == _last_part(path)]
+            return self._ask_for(same_turn, path, Likeness.SAME)
+        same_input = [member for member in nearby if member.input == started.input]
         if same_input:
-            return self._ask_for(same_input, path, is_certain=bool(siblings))
-        with_new_fields = [
-            member for member in candidates if same_but_for_new_keys(started.input, member.input)
-        ]
-        if with_new_fields:
-            return self._ask_for(with_new_fields, path, is_certain=False)
+            return self._ask_for(same_input, path, Likeness.SAME)
+
+        namesakes = self.work.members_by_label[label]
+        anywhere = [member for member in self._open(namesakes) if member.kind == started.kind]
+        for candidates in (nearby, anywhere):
+            alike = [member for member in candidates if same_but_for_new_keys(started.input, member.input)]
+            if alike:
+                return self._ask_for(alike, path, Likeness.MOVED)
         # With another input, it can only be the one use of its name here, or what had been the whole team.
-        if len(namesakes) == 1 and (siblings or namesakes[0].parent is self.work.root):
-            return self._ask_for(candidates, path, is_certain=False)
+        if len(siblings) == 1:
+            return self._ask_for(nearby, path, Likeness.EDITED)
+        if len(namesakes) == 1 and namesakes[0].parent is self.work.root:
+            return self._ask_for(anywhere, path, Likeness.EDITED)
         return None
 
     def _warn_of_other_input(self, started: MemberStarted, member: RecordedMember) -> None:
@@ -220,7 +234,7 @@ class Matcher:
         )
         if found is None or found.outcome is None:
             self._check_new_turn(parent_of(path), agent, previous)
-        return self._ask_for([found] if found else [], path, is_certain=True)
+        return self._ask_for([found] if found else [], path, Likeness.SAME)
 
     def _check_new_turn(self, path: str, agent: RecordedMember, previous: RecordedEffect | None) -> None:
         """Object if an agent's model is to be asked again only because its recorded replies no longer fit."""
@@ -257,7 +271,7 @@ class Matcher:
             return None
         timers = self._open(member.effects.get(label_of(timer.path), []))
         return self._ask_for(
-            [each for each in timers if each.hash == pending.hash], timer.path, is_certain=True
+            [each for each in timers if each.hash == pending.hash], timer.path, Likeness.SAME
         )
 
     def _same_call(self, pending: PendingEffect, member: RecordedMember | None) -> RecordedEffect | None:
@@ -268,21 +282,19 @@ class Matcher:
             same = [effect for effect in nearby if effect.hash == pending.hash]
             same = same or [effect for effect in nearby if is_same_call(pending, effect)]
             if same:
-                return self._ask_for(same, path, is_certain=True)
+                return self._ask_for(same, path, Likeness.SAME)
         anywhere = self._open([effect for label in labels for effect in self.work.effects_by_label[label]])
-        return self._ask_for(
-            [each for each in anywhere if is_same_call(pending, each)], path, is_certain=False
-        )
+        return self._ask_for([each for each in anywhere if is_same_call(pending, each)], path, Likeness.MOVED)
 
     def _open(self, nodes: Sequence[N]) -> list[N]:
         return [node for node in nodes if self._referee.is_open(node)]
 
-    def _ask_for(self, candidates: Sequence[N], path: str, *, is_certain: bool) -> N | None:
+    def _ask_for(self, candidates: Sequence[N], path: str, likeness: Likeness) -> N | None:
         """Return the best of some equal candidates, if the referee grants it."""
         if not candidates:
             return None
         best = min(candidates, key=lambda node: (not node.is_free, node.first))
-        return best if self._referee.grant(best, path, is_certain=is_certain) else None
+        return best if self._referee.grant(best, path, likeness) else None
 
 
 def labels_of(pending: PendingEffect) -> list[str]:

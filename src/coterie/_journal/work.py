@@ -53,6 +53,8 @@ class RecordedEffect(Node):
 class RecordedMember(Node):
     kind: str = ""
     input: Any = None
+    """What it was given before the last change of team. A changed team knows it by this."""
+    present_input: Any = None
     is_finished: bool = False
     members: dict[str, list[RecordedMember]] = field(default_factory=dict)
     effects: dict[str, list[RecordedEffect]] = field(default_factory=dict)
@@ -104,6 +106,9 @@ class RecordedWork:
         self._position += 1
         if event.type == "team_changed":
             self.generation += 1
+            for node in self.root.descendants():
+                if isinstance(node, RecordedMember):
+                    node.input = node.present_input
             self.set_free(self.root.descendants())
         elif event.type == "matched":
             self._place(event)
@@ -112,7 +117,9 @@ class RecordedWork:
         elif event.type == "member_started":
             self.starts[event.path] = event
             member = self.member_at.get(event.path)
-            if member and member.input != event.input:  # It is tried again after a failure, on other input.
+            if (
+                member and member.present_input != event.input
+            ):  # It is tried again after a failure, on other input.
                 self.set_free([member, *member.descendants()])
         elif event.type == "member_ended" and event.path in self.member_at:
             self.member_at[event.path].is_finished = event.error is None
@@ -182,6 +189,7 @@ class RecordedWork:
             if path in self.starts:
                 member.kind = self.starts[path].kind
                 member.input = self.starts[path].input
+                member.present_input = member.input
             self.nodes.append(member)
             self.member_at[path] = member
             parent.members.setdefault(member.label, []).append(member)
@@ -201,7 +209,7 @@ class RecordedWork:
             self.effect_at[matched.path, matched.hash] = node
         elif isinstance(node, RecordedMember):
             if matched.path in self.starts:
-                node.input = self.starts[matched.path].input
+                node.present_input = self.starts[matched.path].input
             self.member_at[matched.path] = node
         node.path = matched.path
         node.is_free = False

@@ -11,7 +11,7 @@ from typing import Any
 
 from coterie._foundation.errors import ConfigError
 from coterie._team.member import DeclaredMember
-from coterie._types.function import inspect_function, wrapper_chain
+from coterie._types.function import SyncTeamFunction, inspect_function, wrapper_chain
 
 _USE_TOOL_CONTEXT = (
     "If it does work of its own, such as calling a service, make that parameter `call: ToolContext`: it then "
@@ -23,10 +23,7 @@ def check_team_flag(tool: Callable[..., Any]) -> None:
     """Raise ValueError if a tool has only one of a `Context` parameter and the flag `team=True`."""
     try:
         function = inspect_function(tool)
-    except ConfigError as error:
-        # That advice suits a member. A sync tool with a `Context` nearly always wants a `ToolContext`.
-        if "must be `async def`" not in error.message:
-            raise
+    except SyncTeamFunction:
         *_, innermost = wrapper_chain(tool)
         name = getattr(innermost, "__name__", type(innermost).__name__)
         raise ValueError(
@@ -34,6 +31,8 @@ def check_team_flag(tool: Callable[..., Any]) -> None:
             "members or steps through ctx, and does no I/O, make it `async def` and mark it with "
             "tool(team=True)."
         ) from None
+    except ConfigError as error:
+        raise ValueError(error.message) from None
 
     if isinstance(function.call, DeclaredMember):
         return

@@ -27,6 +27,12 @@ class ContextMarker:
     __slots__ = ()
 
 
+class SyncTeamFunction(ConfigError):
+    """A function takes a `Context`, and is not async."""
+
+    stored_as = "ConfigError"
+
+
 @dataclass(frozen=True)
 class Unresolved:
     """An annotation that names something which does not exist at run time."""
@@ -145,7 +151,9 @@ def _inspect(function: Any) -> Function:
     is_async = inspect.iscoroutinefunction(body) or inspect.iscoroutinefunction(inspect.unwrap(body))
     if takes_context:
         if not is_async:
-            raise ConfigError(f"{name} takes a Context, so it is a team function and must be `async def`.")
+            raise SyncTeamFunction(
+                f"{name} takes a Context, so it is a team function and must be `async def`."
+            )
         del parameters[0]
 
     flags = _flags_of(function)
