@@ -280,6 +280,8 @@ LIMITS = {
     "Size of `.env`": "_foundation.environment.MAX_BYTES",
     "A task on": "_cli.teams.MAX_INPUT",
     "The name of": "_runtime.request.MAX_ID",
+    "An owner's or": "_runtime.labels.MAX_NAME_LENGTH",
+    "Tags on": "_runtime.labels.MAX_TAGS _runtime.labels.MAX_TAG_NAME_LENGTH",
     "A chain of": "_providers.registry.MAX_FALLBACKS",
     "A data file": "_tables.data_file.MAX_BYTES _tables.grids.MAX_ROWS _tables.sheets.MAX_UNPACKED_BYTES",
     "Title rows": "_tables.grids.MAX_TITLE_ROWS",
