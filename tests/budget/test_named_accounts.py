@@ -11,6 +11,7 @@ import pytest
 
 from coterie import Agent, ConfigError, Runner, Unfinished, batch
 from coterie._store import open_store
+from coterie._store.accounts import Accounts
 from coterie.testing import ScriptedModel
 from tests.budget.samples import PRICE, a, bill, chain, hang, until
 from tests.budget.spender import spender
@@ -158,6 +159,15 @@ async def test_room_that_another_process_has_taken_meanwhile_is_not_used(runner,
     async with Runner(model=slow_model) as other:
         paused = await other.run(chain(2), "Go.", account="acme")
     assert (paused.status, len(slow_model.requests), len(model.requests)) == ("out_of_budget", 1, 30)
+
+
+async def test_far_from_its_caps_an_account_is_asked_for_room_only_once(runner, monkeypatch):
+    grants = []
+    is_current = Accounts.is_current
+    monkeypatch.setattr(Accounts, "is_current", lambda *given: grants.append(1) or is_current(*given))
+    await runner.set_budget("acme", "1000 calls", per="day")
+    await runner.run(chain(10), "Go.", account="acme")
+    assert (len(grants), (await runner.spent("acme")).calls) == (1, 10)
 
 
 @pytest.mark.parametrize(("in_batch", "in_account"), [(5, 50), (50, 5)])

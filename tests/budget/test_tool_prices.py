@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from coterie import Agent, BudgetExceeded, Context, Runner, Usage, batch, run, tool
+from coterie import Agent, BudgetExceeded, Context, Runner, Usage, batch, compare, run, tool
 from coterie._trace.entries import list_entries
 from coterie._trace.formatting import make_console
 from coterie._trace.tree import print_tree
@@ -155,3 +155,14 @@ async def test_traces_show_each_price_on_its_step():
     print_tree(make_console(tree), events, "done")
     assert tree.getvalue().count("$0.2500") == 3
     assert "$0.7500" in tree.getvalue()
+
+
+async def test_a_comparison_counts_a_price_for_each_arm_that_uses_the_result_and_pays_once():
+    def answer(request):
+        return "1" if request.messages[-1].results else call("search", query="sky")
+
+    teams = {name: Agent(name, f"Be {name}.", tools=[search]) for name in ("brief", "careful")}
+    options = {"task": "q", "expect": "a", "score": "exact", "baselines": False}
+    result = await compare(teams, [{"q": "One?", "a": "1"}], model=ScriptedModel(answer), **options)
+    assert [arm.cost for arm in result.arms] == [0.25, 0.25]
+    assert (result.usage.cost, searches) == (0.25, ["sky"])

@@ -56,7 +56,7 @@ async def test_two_processes_that_commit_to_many_accounts_never_deadlock(postgre
     # Each runner needs a connection of its own, which it gets from a URL of its own.
     async with (
         Runner(postgres.url, model=model) as first,
-        Runner(f"{postgres.url}?application_name=second", model=model) as second,
+        Runner(f"{postgres.url}&application_name=second", model=model) as second,
     ):
         for name in names:
             await first.set_budget(name, "1000 calls", per=None)

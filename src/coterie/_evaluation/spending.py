@@ -27,7 +27,7 @@ class Spending:
     """The spending of one or more runs, as a comparison counts it. These add up with `+`.
 
     Attributes:
-        answers: What the calls that gave the team its replies used, whichever run paid for them.
+        answers: What the calls that gave the team its replies and results used, whichever run paid for them.
         left_out: What else the run was charged: lost or abandoned attempts, and embedding a backlog.
         guessed_calls: How many calls in `answers` were judged by their size, for want of a reported usage.
     """
@@ -79,6 +79,11 @@ def spending_of(record: RunRecord, purchases: Sequence[Purchase], providers: Pro
         else:
             total += Spending(answers=reply.usage)
 
+    # A result that was shared or reused counts too, since the team would have paid for it on its own.
+    for outcome in _standing_outcomes(record.events):
+        if outcome.type == "step_ended" and outcome.price:
+            total += Spending(answers=Usage(cost=outcome.price))
+
     counted = {id(reply) for _, reply in purchases}
     for event in record.events:
         if event.type == "reply" and (event.reused or id(event) in counted):
@@ -92,6 +97,12 @@ def spending_of(record: RunRecord, purchases: Sequence[Purchase], providers: Pro
 
 def _standing_replies(events: Iterable[Event]) -> list[Replied]:
     """Return the replies of a run's latest try, without those for which no model could be reached."""
+    outcomes = _standing_outcomes(events)
+    return [outcome for outcome in outcomes if outcome.type == "reply" and not _was_lost(outcome)]
+
+
+def _standing_outcomes(events: Iterable[Event]) -> list[Outcome]:
+    """Return the outcomes of a run's latest try."""
     outcomes: list[Outcome] = []
     for event in events:
         if isinstance(event, Outcome):
@@ -101,7 +112,7 @@ def _standing_replies(events: Iterable[Event]) -> list[Replied]:
             # the later ones is recorded again.
             retried = [index for index, outcome in enumerate(outcomes) if outcome.path in event.retry]
             del outcomes[min(retried, default=len(outcomes)) :]
-    return [outcome for outcome in outcomes if outcome.type == "reply" and not _was_lost(outcome)]
+    return outcomes
 
 
 def _was_lost(reply: Replied) -> bool:

@@ -214,6 +214,8 @@ def describe_top_spender(record: RunRecord) -> str:
     agent = next(iter(spend))
     if all_priced(record.usage_by_agent.values()):
         amount = format_dollars(spend[agent])
+    elif any(usage.cost and not usage.calls for usage in record.usage_by_agent.values()):
+        return ""  # A tool's price cannot be compared with tokens.
     else:
         amount = f"{spend[agent]:,} tokens"
     return f"{one_line(agent, 100)} spent most: {amount}, {spend[agent] / total:.0%} of the run."
