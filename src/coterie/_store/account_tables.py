@@ -25,9 +25,8 @@ CREATE TABLE spending (
 CREATE TABLE holds (
     account text NOT NULL, run bigint NOT NULL, path text NOT NULL, epoch bigint NOT NULL,
     is_sent integer NOT NULL, granted float8 NOT NULL, calls bigint NOT NULL, input_tokens bigint NOT NULL,
-    output_tokens bigint NOT NULL, cost float8
-);
-CREATE INDEX holds_by_run ON holds (account, run);
+    output_tokens bigint NOT NULL, cost float8 {key_of_holds}
+) {keyed};
 CREATE TABLE servers (
     name text PRIMARY KEY, extra_input bigint NOT NULL, longest_output bigint NOT NULL,
     learned float8 NOT NULL
@@ -35,6 +34,10 @@ CREATE TABLE servers (
 ALTER TABLE runs ADD COLUMN batch text;
 ALTER TABLE runs ADD COLUMN account text
 """
+# Each call writes its hold twice, so SQLite keeps the holds in one tree, without an index beside it. A path
+# can be too long for a key of PostgreSQL's.
+_KEY_OF_HOLDS = ", PRIMARY KEY (account, run, path, is_sent)"
+_INDEX_HOLDS = "CREATE INDEX holds_by_run ON holds (account, run)"
 
 # Format 1 kept a batch's caps only in PostgreSQL. Elsewhere, a run that one of them paused still names it.
 _CAP_IN_A_PAUSE = re.compile(r" of the batch's (\S+(?: calls?| tokens?)?) used")
@@ -57,8 +60,11 @@ def migrate(database: Database) -> None:
     if database.IS_SHARED:
         purses = database.rows(_SELECT_PURSES)
         database.rows("DROP TABLE purses, holds")
-    for statement in _CREATE_TABLES.format(keyed=database.KEYED_TABLE).split(";"):
+    key_of_holds = _KEY_OF_HOLDS if database.KEYED_TABLE else ""
+    for statement in _CREATE_TABLES.format(keyed=database.KEYED_TABLE, key_of_holds=key_of_holds).split(";"):
         database.rows(statement)
+    if not key_of_holds:
+        database.rows(_INDEX_HOLDS)
 
     for id, number, epoch, status, updated, *amounts in database.rows(_SELECT_POSSIBLE_ROWS):
         # A damaged run must not keep the whole store from being written to.

@@ -22,7 +22,6 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 from typing import NamedTuple
 
 from coterie._foundation.usage import Usage
@@ -129,10 +128,12 @@ class Accounts:
         spent, has_unpriced = self._sum_spending(key, period)
         held = Usage()
 
-        is_alive = cache(self._is_alive)
+        is_alive = {database.holder_token: True}  # Many holds may have one holder, which is probed only once.
         for is_sent, is_current, holder, granted, *amounts in database.rows(_SELECT_HOLDS, key):
             has_holder = is_current and holder is not None
-            is_under_way = has_holder and is_alive(holder)
+            if has_holder and holder not in is_alive:
+                is_alive[holder] = database.is_alive(holder)
+            is_under_way = has_holder and is_alive[holder]
             # A holder that has lost its connection to a server may come back, and send its request.
             may_be_billed = is_sent or (has_holder and database.IS_SHARED)
             is_in_period = period is None or period.has(granted)
@@ -253,6 +254,8 @@ class Accounts:
         return Usage(*counts, round(cost, 12), estimated=estimated > 0), unpriced > 0
 
     def _is_committed(self, lease: Lease, row: Row) -> bool:
+        if not self._database.IS_SHARED:
+            return False  # Only a connection to a server can be lost in the middle of a commit.
         select = "SELECT 1 FROM events WHERE run = ? AND position = ?"
         return bool(self._database.rows(select, lease.number, row[0]))
 
@@ -260,9 +263,6 @@ class Accounts:
         """Lock the account before its holds, as granting does, so that the two cannot deadlock."""
         if self._database.LOCKING:
             self._database.rows(f"SELECT 1 FROM accounts WHERE name = ? {self._database.LOCKING}", key)
-
-    def _is_alive(self, holder: str) -> bool:
-        return holder == self._database.holder_token or self._database.is_alive(holder)
 
 
 def _worst_case(calls: int, input_tokens: int, output_tokens: int, cost: float | None) -> Usage:
