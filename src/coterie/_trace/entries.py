@@ -311,6 +311,14 @@ class ResumeEntry(Entry):
         return ""
 
 
+class ChangeEntry(ResumeEntry):
+    """The point from which a run has had a changed team."""
+
+    @property
+    def action(self) -> str:
+        return "takes a changed team"
+
+
 # The entries that take time, and so have a bar on the timeline.
 WorkEntry = ReplyEntry | AttemptEntry | EmbeddingEntry | StepEntry
 
@@ -376,6 +384,8 @@ class _EntryReader:
             return self._end_step(position, event)
         elif event.type == "note":
             return self._read_note(position, event)
+        elif event.type == "team_changed" and not event.is_upgrade:
+            return ChangeEntry(position, "", _THE_RUN, event.at)
         elif event.type == "untrusted":
             return NoteEntry(position, event.path, self._author(event.path), event.at, event)
         elif event.type == "question":

@@ -94,6 +94,8 @@ class _ProblemFinder:
                 self._report(position, "retry", event.path, event.reason)
             elif event.type == "untrusted":
                 self._report(position, "untrusted", parent_path(event.path), event.text)
+            elif event.type == "team_changed" and not event.is_upgrade:
+                self._report(position, "changed", "", "The team was changed, and the run went on with it.")
             elif event.type == "step_started":
                 self._check_for_repeat(position, event)
             elif event.type == "member_ended":
