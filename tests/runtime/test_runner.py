@@ -180,6 +180,7 @@ async def test_closing_lets_a_step_end_and_pauses_its_run():
             await runner.delete("r")
         asyncio.get_running_loop().call_later(0.01, may_end.set)
     assert ((await call).status, done) == ("waiting", ["first"])
+    assert (await call).needs == "Its Runner was closed. Resume the run to go on."
     assert (await run(team, "x", id="r")).output == "x"
     assert done == ["first", "second"]
 

@@ -19,6 +19,7 @@ from coterie._types.events import Question, RunEnded, Status
 MAX_IDLE_WAIT = 60.0
 # What a suspended run says that it needs. Stored runs are recognised by this text, so it is fixed.
 SUSPENDED_TEXT = "Its server stopped, and continues it on starting again."
+CLOSED_TEXT = "Its Runner was closed. Resume the run to go on."
 _LATEST_PRINTABLE_TIME = 2**35
 
 
@@ -38,6 +39,8 @@ class StopReason(Enum):
     CANCELLED = auto()
     SUSPENDED = auto()
     """Its server is stopping. To suspend a run, cancel its task with this as the message."""
+    CLOSED = auto()
+    """Its `Runner` is closing, and nothing will continue it unasked. This too can cancel a run's task."""
     HANDED_OVER = auto()
     """Another worker is to continue it, so no ending is recorded. This too can cancel a run's task."""
     END_OF_RECORDING = auto()
@@ -48,6 +51,7 @@ _STATUS_AFTER: dict[StopReason, Status] = {
     StopReason.QUESTION: "waiting",
     StopReason.TIMER: "waiting",
     StopReason.SUSPENDED: "waiting",
+    StopReason.CLOSED: "waiting",
     StopReason.OWN_BUDGET: "out_of_budget",
     StopReason.SHARED_BUDGET: "out_of_budget",
     StopReason.ACCOUNT_BUDGET: "out_of_budget",
@@ -69,6 +73,8 @@ class Pause(Exception):
         status = _STATUS_AFTER[self.reason]
         if self.reason is StopReason.SUSPENDED:
             return RunEnded(now, status, needs=SUSPENDED_TEXT, wake=now)
+        if self.reason is StopReason.CLOSED:
+            return RunEnded(now, status, needs=CLOSED_TEXT, wake=now)
         return RunEnded(now, status, needs=self.needs, enough=self.suggested_budget, wake=self.wake)
 
 
@@ -99,6 +105,8 @@ def stop_reason(ended: RunEnded | None) -> StopReason | None:
         return StopReason.SHARED_BUDGET if is_shared else StopReason.OWN_BUDGET
     if ended.needs == SUSPENDED_TEXT:
         return StopReason.SUSPENDED
+    if ended.needs == CLOSED_TEXT:
+        return StopReason.CLOSED
     return StopReason.QUESTION if ended.wake is None else StopReason.TIMER
 
 

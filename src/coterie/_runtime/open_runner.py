@@ -35,7 +35,7 @@ class OpenRunner:
     def __init__(self, engine: Engine, *, on_event: OnEvent | None) -> None:
         self.engine = engine
         self._on_event = on_event
-        self._draining = Drain(StopReason.SUSPENDED)
+        self._draining = Drain(StopReason.CLOSED)
         self._runs: set[asyncio.Task[Any]] = set()
         self._other_calls: set[asyncio.Task[Any]] = set()
         self._is_open = False
@@ -77,7 +77,7 @@ class OpenRunner:
             try:
                 return await drive(host)
             except asyncio.CancelledError as cancellation:
-                if cancellation.args != (StopReason.SUSPENDED,):
+                if cancellation.args != (StopReason.CLOSED,):
                     raise
             return await self._as_stored(feed.run_id)
 
@@ -124,7 +124,7 @@ class OpenRunner:
         finally:
             for task in self._runs:
                 if not task.cancelling():  # A second cancellation would interrupt the record of the first.
-                    task.cancel(StopReason.SUSPENDED)
+                    task.cancel(StopReason.CLOSED)
             await _wait_for(self._runs)
 
 
