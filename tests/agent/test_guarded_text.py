@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import pytest
 
-from coterie import Agent, CoterieError, Human, InputRefused, Pipeline, run, stream
+from coterie import Agent, CoterieError, Human, InputRefused, Pipeline, Reflect, run, stream
 from coterie.testing import ScriptedModel, call, cut
 
 
@@ -99,3 +99,21 @@ async def test_text_that_a_person_passes_later_is_streamed_then_and_only_then():
 )
 async def test_any_other_text_that_is_taken_back_is_followed_by_abandoned(agent, replies, expected):
     assert await streamed(agent, ScriptedModel(*replies)) == expected
+
+
+async def test_a_typed_answer_is_streamed_without_the_text_around_it_that_no_check_saw():
+    agent = Agent("a", output=dict[str, str], checks=[lambda answer: no_account_number(str(answer))])
+    assert "12345678" not in "".join(await streamed(agent, ScriptedModel('For 12345678: {"a": "fine"}')))
+
+
+async def test_the_error_of_an_agent_with_checks_does_not_quote_what_they_refused():
+    with pytest.raises(CoterieError, match="It holds an account number") as raised:
+        await run(
+            Agent("a", checks=[no_account_number], max_attempts=1), "Go.", model=ScriptedModel("12345678")
+        )
+    assert "12345678" not in str(raised.value)
+
+
+async def test_a_draft_that_a_critic_sends_back_is_taken_back():
+    team = Reflect(Agent("a"), no_account_number)
+    assert await streamed(team, ScriptedModel("12345678", "No.")) == ["12345678", None, "No."]

@@ -8,7 +8,7 @@ from typing import Annotated
 import pytest
 from pydantic import AfterValidator
 
-from coterie import Agent, ConfigError, Context, Human, Reflect, StepError, run, tool
+from coterie import Agent, ConfigError, Context, Diverged, Human, Reflect, StepError, ToolContext, run, tool
 from coterie._runtime import Engine
 from coterie.testing import ScriptedModel, call
 from tests.support.journals import recorded
@@ -240,3 +240,87 @@ async def test_cancelling_withdraws_questions_and_an_explicit_resume_asks_again(
     assert paid == []
     assert (await go(answers={new.id: True})).output == "Done."
     assert paid == [("A1", 500)]
+
+
+# Team code, partials, and changes that outlive their question
+
+
+def paying_team(paid, approval):
+    @tool(team=True, approval=approval)
+    async def refund(ctx: Context, order: str, dollars: int):
+        await ctx.step(paid.append, dollars)
+
+    return refund
+
+
+async def test_team_code_keeps_the_verdict_that_its_function_gave_when_it_was_called(paid):
+    limit = [100]
+    calls = [call("refund", order="A1", dollars=dollars) for dollars in (50, 500)]
+    go = desk(paying_team(paid, lambda dollars: dollars > limit[0]), ScriptedModel(*calls, "Done."))
+    [question] = (await go()).questions
+    limit[0] = 10
+    assert (await go()).questions == [question]
+    limit[0] = 1000
+    assert (await go(answers={question.id: False})).output == "Done."
+    assert paid == [50]
+
+
+async def test_a_refusal_is_not_dropped_because_team_code_has_lost_its_approval(paid):
+    model = asks_for(500)
+    [question] = (await desk(paying_team(paid, True), model)()).questions
+    with pytest.raises(Diverged, match="no longer asks for that approval"):
+        await desk(paying_team(paid, False), model)(answers={question.id: False})
+    assert paid == []
+
+
+async def test_the_function_sees_what_a_partial_fixes_and_a_default_hides_no_typo(refund, paid):
+    model = ScriptedModel(call("refund", order="A1"))
+    go = desk(partial(refund, dollars=999), model, approval=lambda dollars=0, limit=100: dollars > limit)
+    assert ((await go()).status, paid) == ("waiting", [])
+    with pytest.raises(ConfigError, match="takes 'dollar'"):
+        desk(refund, model, approval=lambda dollar=0, **_: dollar > 100)
+
+
+@pytest.mark.parametrize("second_request", [500, 400])
+async def test_a_changed_call_that_timed_out_is_known_when_the_model_tries_again(paid, second_request):
+    async def refund(order: str, dollars: float):
+        paid.append(dollars)
+        raise TimeoutError
+
+    calls = [call("refund", order="A1", dollars=dollars) for dollars in (500, second_request)]
+    go = desk(refund, ScriptedModel(*calls), approval=True)
+    result = await go()
+    while result.questions[0].kind == "approval":
+        result = await go(answers={result.questions[0].id: {"dollars": 50}})
+    assert (result.questions[0].show["dollars"], paid) == (50, [50])
+    assert (await go()).questions == result.questions
+
+
+async def test_a_rerun_asks_about_the_call_as_it_was_made(paid):
+    def team_with(rate):
+        @tool(approval=True)
+        def refund(call: ToolContext, dollars: int):
+            paid.append(dollars * call.state["rate"])
+
+        async def team(ctx: Context, task):
+            ctx.state["rate"] = rate
+            await ctx.step(refund, 500)
+
+        return team
+
+    [question] = (await run(team_with(1), "Go.", id="r")).questions
+    await run(team_with(1), "Go.", id="r", answers={question.id: {"dollars": 50}})
+    [again] = (await run(team_with(2), "Go.", id="again", reuse="r")).questions
+    await run(team_with(2), "Go.", id="again", answers={again.id: True})
+    assert (again.show, paid) == ({"dollars": 50}, [50, 100])
+
+
+async def test_changes_are_checked_against_a_servers_whole_schema():
+    served = tool(lambda **arguments: arguments, name="refund", approval=True)
+    served.schema = {"type": "object", "properties": {"order": {"type": "string", "maxLength": 2}}}
+    go = partial(
+        run, Agent("a", tools=[served]), "Go.", id="r", model=ScriptedModel(call("refund", order="A1"))
+    )
+    with pytest.raises(ConfigError, match="is too long") as raised:
+        await go(answers={(await go()).questions[0].id: {"order": "A123"}})
+    assert raised.value.code == "bad_answer"

@@ -160,7 +160,7 @@ async def test_a_waiting_run_finishes_with_nothing_done_or_bought_twice(
     assert len(desk.requests) == result.usage.calls == 4
     assert desk.requests[-1].system == changes.get("prompt", "Help.")
     assert (await desk.run(team)).output == "Done."
-    assert len(recorded("r", "team_changed")) == 1
+    assert len(recorded("r", "team_changed")) == len(recorded("r", "question")) == 1
 
 
 @pytest.mark.parametrize("first", [None, logs])
@@ -402,7 +402,7 @@ async def test_a_call_that_may_have_run_is_asked_about_under_its_new_name_and_pa
     await asyncio.wait([running])
     [question] = (await run(old, "Go.", id="r")).questions
     [same] = (await run(new, "Go.", id="r", allow_changes=True)).questions
-    assert (same.id, same.kind, same.path) == (question.id, "repeat", "new/transfer#1")
+    assert (same, same.kind) == (question, "repeat")
 
 
 async def test_a_failed_run_goes_on_with_the_fix_and_keeps_what_came_before():
@@ -474,3 +474,17 @@ async def test_an_upgrade_lets_no_edit_through(desk, question, upgrade, edit):
     upgrade()
     with pytest.raises(Diverged):
         await desk.run(desk.team(**EDITS[edit](desk)), answers={question.id: True})
+
+
+async def test_without_the_flag_an_answer_to_a_question_that_was_edited_is_not_dropped():
+    def asking(text):
+        async def team(ctx: Context, task):
+            return await ctx.ask(text)
+
+        return team
+
+    [question] = (await run(asking("Name?"), "Go.", id="r")).questions
+    before = recorded("r")
+    with pytest.raises(Diverged, match=f"no longer asks {question.id}"):
+        await run(asking("Full name?"), "Go.", id="r", answers={question.id: "Ada"})
+    assert recorded("r") == before

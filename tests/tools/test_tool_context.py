@@ -2,13 +2,14 @@
 
 import asyncio
 import threading
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING
 
 import pytest
 
-from coterie import Agent, ConfigError, Context, Pipeline, ToolContext, replay, run, tool
+from coterie import Agent, ConfigError, Context, Pipeline, StepError, ToolContext, replay, run, tool
 from coterie.testing import ScriptedModel, call
 from tests.support.journals import recorded
 
@@ -175,6 +176,63 @@ async def test_calls_in_one_reply_lose_none_of_each_others_writes_whichever_ends
     result = await run(team, 1, model=model)
     assert result.output["cart"] == ["first", "second"]
     assert (await run(team, 1, id=result.id, model=model)).output == result.output
+    rerun = await run(team, 1, reuse=result.id, model=model)
+    assert (rerun.output, len(rerun.reused)) == (result.output, 4)
+
+
+async def test_a_write_over_what_team_code_wrote_meanwhile_is_a_warning():
+    has_read = asyncio.Event()
+    has_been_overtaken = asyncio.Event()
+
+    async def add(call: ToolContext):
+        call.state.update("n", lambda n: n + 1, default=0)
+        has_read.set()
+        await has_been_overtaken.wait()
+
+    async def signal():
+        has_been_overtaken.set()
+
+    async def team(ctx: Context, task):
+        adding = asyncio.create_task(ctx.step(add))
+        await ctx.step(has_read.wait)
+        ctx.state.update("n", lambda n: n + 1, default=0)
+        await ctx.step(signal)
+        await adding
+
+    [warning] = (await run(team, "Go.")).warnings
+    assert warning.text == "add read 'n' and wrote it back, over what team code wrote meanwhile."
+
+
+async def test_a_write_after_a_time_out_hides_nothing_from_later_tools():
+    may_write = threading.Event()
+    has_written = threading.Event()
+
+    @tool(timeout=0.01)
+    def slow(call: ToolContext):
+        may_write.wait(30)
+        call.state["n"] = 2
+        has_written.set()
+
+    def read(call: ToolContext):
+        may_write.set()
+        has_written.wait(30)
+        return call.state["n"]
+
+    async def team(ctx: Context, task):
+        with suppress(StepError):
+            await ctx.step(slow)
+        ctx.state["n"] = 99
+        return await ctx.step(read)
+
+    assert (await run(team, "Go.")).output == 99
+
+
+def test_a_context_anywhere_but_first_gets_the_same_advice():
+    async def second(order: str, ctx: Context | None = None):
+        return order
+
+    with pytest.raises(ConfigError, match="call: ToolContext"):
+        Agent("a", tools=[second])
 
 
 async def test_updates_from_many_threads_all_count():
@@ -275,3 +333,16 @@ def test_a_tool_can_be_called_by_its_own_test():
     assert first(context, 1) == ["db", 1, 2]
     context.state["key"] = 1
     assert dict(context.state) == {"key": 1}
+
+
+async def test_a_run_that_a_tool_began_and_that_has_paused_is_not_passed_off_as_the_tools_result():
+    async def research(call: ToolContext[str]):
+        inner = Pipeline(Agent("a"), Agent("b"))
+        return (await run(inner, "Go.", id="inner", model=ScriptedModel("Found."), budget=call.deps)).output
+
+    go = partial(
+        run, Agent("lead", tools=[research]), "Go.", id="r", model=ScriptedModel(call("research"), "Done.")
+    )
+    with pytest.raises(StepError, match="out of budget"):
+        await go(deps="1 call")
+    assert (await go(deps="2 calls")).output == "Done."

@@ -16,6 +16,7 @@ from coterie._agent.output import TypedOutput
 from coterie._agent.reasoning import answer_in
 from coterie._agent.written_calls import is_written_call
 from coterie._foundation.errors import ContextOverflow, OutputError
+from coterie._foundation.jsonvalue import as_text
 from coterie._memory.agents import AgentMemory
 from coterie._team.context import Context, frame_of, run_defaults
 from coterie._team.frame import ModelReply
@@ -118,7 +119,8 @@ class AgentLoop:
                 case Retry(reason):
                     self._reject(path, reply, reason)
                 case Done(output):
-                    self._release_text(self._text_of(reply))
+                    # The checks of a typed answer have seen its value, and no text around that.
+                    self._release_text(output)
                     if self._memory:
                         await self._memory.record(output)
                     return output
@@ -282,10 +284,10 @@ class AgentLoop:
         finish.said = said
         return finish._final_output(self._ctx, self._text_beside_calls(reply))
 
-    def _release_text(self, text: str) -> None:
-        """Stream a text that has passed the agent's checks."""
+    def _release_text(self, passed: Any) -> None:
+        """Stream what has passed the agent's checks."""
         if self._releases_text:
-            self._frame.release_text(self._reply_path, text)
+            self._frame.release_text(self._reply_path, as_text(passed))
 
     def _reject(self, path: str, reply: Reply, reason: str) -> None:
         """Send a reply back with the reason, or raise `OutputError` if no tries are left."""
@@ -302,7 +304,9 @@ class AgentLoop:
 
     def _give_up(self, when: str, reply: Reply, reason: str) -> OutputError:
         message = f"No usable answer {when}: {reason}"
-        if reply.message.text.strip():
+        # An error may be shown to the user, from whom a check has kept the reply.
+        may_quote = self._takes_replies_as_written or not self._frame.holds_text
+        if may_quote and reply.message.text.strip():
             message += f" It last said: {reply.message.text!r:.200}"
         if self._is_written_call(self._text_of(reply)) and not self._tools_stopped_by:
             message += " If this goes on, check that the model's server is set up to parse its tool calls."

@@ -57,7 +57,10 @@ class RunOptions(NamedTuple):
             return self
         earlier = runs[0]
         if self.owner not in (None, earlier.owner):
-            raise ConfigError(f"Batch {id} does not belong to the owner {self.owner!r}. Choose another id.")
+            raise ConfigError(
+                f"Batch {id} does not belong to the owner {self.owner!r}. Choose another id.",
+                code="not_owner",
+            )
         if self.account not in (None, earlier.account):
             raise ConfigError(
                 f"Batch {id} was not begun under the account {self.account!r}, and cannot change "

@@ -136,7 +136,8 @@ class NamedAccount(SharedAccount):
             raise ConfigError(
                 f"There is no account {self.name!r} in {self._store.name}. To make it, call "
                 f"`await runner.set_budget({self.name!r}, '$20', per='day')`, or run "
-                f"`coterie account {shlex.quote(self.name)} --budget '$20' --per day`."
+                f"`coterie account {shlex.quote(self.name)} --budget '$20' --per day`.",
+                code="no_such_account",
             )
         return caps
 

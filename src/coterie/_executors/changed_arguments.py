@@ -15,7 +15,7 @@ from coterie._foundation.errors import ConfigError, message_of
 from coterie._foundation.jsonvalue import encode_json, to_jsonable
 from coterie._store.defaults import CURRENT_DEFAULTS
 from coterie._tools.parameters import VARIADIC
-from coterie._tools.signature import FunctionSignature
+from coterie._tools.signature import FunctionSignature, ServerSignature
 from coterie._types.effects import ArgumentReader, Step
 
 
@@ -39,6 +39,8 @@ def with_changed_arguments(step: Step, changes: Mapping[str, Any]) -> Step:
         (args, kwargs), fitted = reader.fit_and_bind(written, step.function.name)
     except Exception as error:  # A validator of the user's may raise anything.
         raise ValueError(message_of(error)) from None
+    if isinstance(reader, ServerSignature):
+        _check_against(reader.schema, from_json(fitted))
     changed = replace(step, arguments=from_json(fitted))
     if step.call is None:
         return changed
@@ -51,6 +53,18 @@ def with_changed_arguments(step: Step, changes: Mapping[str, Any]) -> Step:
         kwargs = bound.kwargs
     changed.call = partial(step.function.call, *args, **kwargs)
     return changed
+
+
+def _check_against(schema: dict[str, Any], arguments: Any) -> None:
+    """Raise ValueError for arguments that a server would refuse, by which time their approval is spent."""
+    from jsonschema import Draft202012Validator
+    from referencing import Registry
+
+    error = None
+    with suppress(Exception):  # A server's schema may be faulty, or refer to another address.
+        error = next(Draft202012Validator(schema, registry=Registry()).iter_errors(arguments), None)
+    if error:
+        raise ValueError(error.message)
 
 
 def _reader_for(step: Step) -> ArgumentReader | None:

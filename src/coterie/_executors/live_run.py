@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 
 from coterie._foundation.terminal import escape_for_terminal
 from coterie._journal.clock import Clock, RecordedLaps, Stopwatch
+from coterie._journal.recording import is_under
 from coterie._journal.writer import JournalWriter
-from coterie._types.events import UNSTREAMED, Event, Note
+from coterie._types.events import UNSTREAMED, Abandoned, Event, Note
 from coterie._types.warnings import RunWarning
 
 Listener = Callable[[Event], None]
@@ -22,8 +24,8 @@ class LiveRun:
         self.stopwatch = Stopwatch(self.now, laps)
         self._journal = journal
         self.listener = listener
-        self.streamed_paths: set[str] = set()
-        """The model calls whose text the listener has, and has not been told to discard."""
+        # The agent of each model call whose text the listener has, and has not been told to discard, by path.
+        self._streamed: dict[str, str] = {}
         self._warnings: set[str] = set()
 
     def record(self, event: Event) -> None:
@@ -46,14 +48,20 @@ class LiveRun:
         if self.listener is None:
             return
         if event.type == "text":
-            self.streamed_paths.add(event.path)
+            self._streamed[event.path] = event.agent
         elif event.type == "abandoned":
-            self.streamed_paths.discard(event.path)
+            self._streamed.pop(event.path, None)
         try:
             self.listener(event)
         except (OSError, SystemExit):
             # The listener's terminal or pipe has gone, which is no reason to lose the run.
             self.listener = None
+
+    def take_back(self, abandoned: Abandoned) -> None:
+        """Tell the listener to discard whatever text it has from at or beneath the event's path."""
+        for path, agent in list(self._streamed.items()):
+            if is_under(path, abandoned.path):
+                self.announce(replace(abandoned, path=path, agent=agent))
 
     def warn(self, path: str, text: str, kind: str = "warning") -> None:
         """Record a warning, once for each text. If nobody listens, it is logged to standard error too."""

@@ -16,8 +16,9 @@ from coterie._executors.changed_arguments import with_changed_arguments
 from coterie._executors.live_run import LiveRun
 from coterie._executors.pause import Blockers
 from coterie._executors.step_questions import shows_same_values
-from coterie._foundation.errors import ConfigError
+from coterie._foundation.errors import ConfigError, Diverged
 from coterie._foundation.redaction import redact_value
+from coterie._journal import divergence
 from coterie._journal.recording import Recording
 from coterie._journal.request_hash import PendingEffect
 from coterie._journal.writer import JournalWriter
@@ -63,7 +64,8 @@ class Questions:
         if question and question.id in self._record.answers:
             return self._record.answers[question.id]
         is_open = question is not None and question.id in self._record.open_questions
-        if question is None or not is_open or (question.path, question.hash) != (ask.path, hash):
+        has_other_type = question is not None and ask.kind == "question" and question.hash != hash
+        if question is None or not is_open or has_other_type:
             id = question.id if question else self._new_id(ask, hash)
             for outdated in self._asked.all_at((ask.path, hash)):
                 if outdated.id != id and outdated.id in self._record.open_questions:
@@ -110,8 +112,17 @@ class Questions:
                 continue
             if isinstance(effect, Ask | Step):
                 self._checked_answers[id] = _read_answer_for(effect, question, message.value)
-            elif id in unreached:
-                self._checked_answers[id] = read_answer(question, message.value)
+                continue
+            answer = read_answer(question, message.value)
+            if question.kind == "approval" and not answer["approved"]:
+                raise Diverged(
+                    f"The answer refuses {id}, but the team no longer asks for that approval, and might make "
+                    "the call all the same. Cancel the run, or resume it without this answer.",
+                    path=question.path,
+                )
+            if id not in unreached:
+                raise divergence.question_missing(question)
+            self._checked_answers[id] = answer
 
     def record_unused_answers(self) -> None:
         """Record the caller's answers that the run has not come to, since it is about to pause."""
@@ -168,7 +179,7 @@ class Questions:
                     self._live.warn(question.path, f"A secret was removed from the answer to {question.id}.")
                 self._record_answer(question, value)
                 answer.set_result(value)
-                self._blockers.unblock(question.path)
+                self._blockers.unblock(effect.path)
 
         def accept_message(message: InboxMessage) -> None:
             try:
@@ -184,9 +195,9 @@ class Questions:
             return answer.result()
 
         self._receivers[question.id] = accept_message
-        asking = self._ask_in_person(question, accept)
+        asking = self._ask_in_person(question, effect.path, accept)
         try:
-            with self._blockers.blocked(question.path, question):
+            with self._blockers.blocked(effect.path, question):
                 self._journal.flush()  # Another process can answer the question only once it can see it.
                 return await answer
         finally:
@@ -194,7 +205,9 @@ class Questions:
             if asking:
                 asking.cancel()
 
-    def _ask_in_person(self, question: Question, accept: Callable[[Any], None]) -> asyncio.Task[None] | None:
+    def _ask_in_person(
+        self, question: Question, path: str, accept: Callable[[Any], None]
+    ) -> asyncio.Task[None] | None:
         handler = self._input_handler
         if handler is None:
             return None
@@ -203,9 +216,9 @@ class Questions:
             try:
                 await handler(question, accept)
             finally:
-                self._blockers.stop_asking(question.path)
+                self._blockers.stop_asking(path)
 
-        self._blockers.start_asking(question.path)
+        self._blockers.start_asking(path)
         return asyncio.create_task(ask())
 
     def _record_answer(self, question: Question, value: Any, *, withdrawn: bool = False) -> None:
@@ -237,7 +250,9 @@ def _read_answer_for(effect: Ask | Step, question: Question, given: Any) -> Any:
         try:
             with_changed_arguments(effect, answer["arguments"])
         except ValueError as error:
-            raise ConfigError(f"The changed arguments for {question.id} are not valid: {error}") from None
+            raise ConfigError(
+                f"The changed arguments for {question.id} are not valid: {error}", code="bad_answer"
+            ) from None
     return answer
 
 

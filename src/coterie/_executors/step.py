@@ -69,6 +69,7 @@ class StepExecutor:
         self._prices = prices
         self._threads = asyncio.Semaphore(MAX_THREADS)
         self._tasks: dict[str, asyncio.Task[Any] | None] = {}  # Of the steps being run or asked about.
+        self._as_asked: dict[str, Step] = {}  # The same steps, without any approver's changes.
         self._calls: dict[str, StepCall] = {}  # Those that are running or were left running, by path.
         self._shared = SharedSteps(resources.store, recording.record) if self._started.trial else None
 
@@ -81,10 +82,12 @@ class StepExecutor:
         outcome = StepEnded(0.0, step.path, hash)
         current_resources.set(self._resources)
         self._tasks[step.path] = asyncio.current_task()
+        self._as_asked[step.path] = step
         try:
             earlier_tries = await self._earlier_tries(step, hash)
             running = self._call_to_join(step, earlier_tries)
             if running:
+                outcome.changes = earlier_tries[0].changes
                 await self._join(running, step, outcome)
             elif self._shared and self._shared.covers(step) and (step.path, hash) not in self._unsure:
                 await self._share_or_run(self._shared, step, outcome, earlier_tries)
@@ -92,6 +95,7 @@ class StepExecutor:
                 await self._ask_and_run(step, outcome, earlier_tries)
         finally:
             self._tasks.pop(step.path, None)
+            self._as_asked.pop(step.path, None)
 
         if not outcome.unsure:
             outcome.settles = [[start.path, start.hash] for start in earlier_tries if start.path != step.path]
@@ -156,12 +160,16 @@ class StepExecutor:
 
     async def _ask_and_run(self, step: Step, outcome: StepEnded, earlier_tries: list[StepStarted]) -> None:
         may_have_run = bool(earlier_tries) or (step.path, outcome.hash) in self._unsure
-        for start in earlier_tries[:1]:
-            if (
-                start.changes and start.hash == outcome.hash
-            ):  # The call in doubt is the one that was approved.
-                step = _change_arguments(step, start.changes, outcome)
+        # A question about an earlier call shows that call as it was made, with its approver's changes.
+        earlier = earlier_tries[0] if earlier_tries else step.outdated and step.outdated.outcome
+        if earlier and earlier.changes and (earlier_tries or earlier.hash == outcome.hash):
+            step = _change_arguments(step, earlier.changes, outcome)
         allowed = await self._ask_if_needed(step, outcome, may_have_run=may_have_run)
+        if allowed and allowed.step is not step and not may_have_run:
+            # The approver's changes may have made it the same call as one that is in doubt.
+            earlier_tries += await self._earlier_tries(allowed.step, outcome.hash)
+            if earlier_tries:
+                allowed = await self._ask_if_needed(allowed.step, outcome, may_have_run=True)
         if allowed:
             await self._execute(allowed, outcome, earlier_tries)
 
@@ -241,6 +249,8 @@ class StepExecutor:
             started.identity = call_identity(step)
             started.idempotent = function.idempotent
             started.changes = outcome.changes
+            if outcome.changes:
+                started.asked_identity = call_identity(self._as_asked[step.path])
             self._unsure.add(started)
             await self._live.record_durably(started)
             if not function.is_async:

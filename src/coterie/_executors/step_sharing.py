@@ -121,11 +121,11 @@ class SharedSteps:
         return True
 
     def _reads_same_now(self, step: Step, outcome: StepEnded) -> bool:
-        if step.surroundings is None or not step.surroundings.first_change(outcome):
+        if step.surroundings is None or not step.surroundings.changed_reads(outcome):
             return True
         if not self._is_of_samples:
             return False
-        return not self._written_by(self._sample_at(step.path)).first_change(outcome.reads, None)
+        return not self._written_by(self._sample_at(step.path)).changed_reads(outcome.reads, None)
 
     def _written_by(self, sample: str) -> SharedValues:
         """Return the state as a ballot would have it alone, without the other ballots' writes."""

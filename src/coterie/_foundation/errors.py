@@ -34,8 +34,10 @@ class CoterieError(Exception):
         message: What went wrong, and what to do about it.
         path: Where in the run it happened.
         blame: The paths of the recorded outcomes that led to the error.
+        code: A fixed word for the cause, if a program may need to tell it from others of its class.
 
     Attributes:
+        code: "no_such_run", "not_owner", "run_busy", "no_such_account" or "bad_answer", and otherwise "".
         message: The message, without the path that `str(error)` puts before it.
         path: The path of the member, call or step where it happened, or None if there is none.
         run: The `Run` with the work so far, or None if no run had begun.
@@ -56,8 +58,11 @@ class CoterieError(Exception):
         ```
     """
 
-    def __init__(self, message: str, *, path: str | None = None, blame: Iterable[str] = ()) -> None:
+    def __init__(
+        self, message: str, *, path: str | None = None, blame: Iterable[str] = (), code: str = ""
+    ) -> None:
         super().__init__(message)
+        self.code = code
         self.message = message
         self.path = path
         self.run: Run[Any] | None = None

@@ -8,7 +8,7 @@ from coterie._foundation.errors import Diverged
 from coterie._foundation.jsonvalue import encode_json
 from coterie._journal.request_hash import PendingEffect
 from coterie._types.effects import Ask, Effect, ModelCall, Step
-from coterie._types.events import Failure, Outcome
+from coterie._types.events import Failure, Outcome, Question
 from coterie._types.provider import Request
 
 _ADVICE = (
@@ -52,6 +52,11 @@ def effect_missing(recorded: Outcome, pending_paths: Iterable[str], error: BaseE
         paths = ", ".join(list(pending_paths)[:5])
         instead = f"asks for {paths or 'nothing more'}"
     return Diverged(f"This was recorded, but the team now {instead}. {_ADVICE}", path=recorded.path)
+
+
+def question_missing(question: Question) -> Diverged:
+    """Return the error for an open question that team code no longer asks."""
+    return Diverged(f"The team no longer asks {question.id} here. {_ADVICE}", path=question.path)
 
 
 def effect_unrecorded(path: str) -> Diverged:

@@ -11,6 +11,7 @@ from coterie._journal.recording import Recording, Reusable, is_under
 from coterie._journal.request_hash import PendingEffect
 from coterie._types.effects import Effect, Outdated, Step, Timer
 from coterie._types.events import Outcome, StepEnded
+from coterie._types.tool_state import values_written
 
 
 class ReuseCache:
@@ -32,6 +33,8 @@ class ReuseCache:
             for key, entry in recording.reusable.items()
             if entry.outcome.type == "step_ended" and entry.outcome.acted
         }
+        # The waiting matches that use the state, by path, each with what had changed when it was asked for.
+        self._state_users: dict[str, tuple[StepEnded, list[str]]] = {}
         self._rechecked: dict[str, bool] = {}  # Whether each step that was asked accepted its match, by path.
         # What team code asks for because of a forked outcome is downstream of the fork, and is bought again.
         self._downstream: set[str] = set()
@@ -56,10 +59,13 @@ class ReuseCache:
             return
         if match.borrowed and isinstance(effect, Step) and not self._still_holds(effect, match.outcome):
             return
+        if isinstance(effect, Step) and effect.surroundings and match.outcome.type == "step_ended":
+            self._state_users[effect.path] = (match.outcome, effect.surroundings.changed_reads(match.outcome))
         heapq.heappush(self._matches, match)
 
     def note_delivery(self, path: str) -> None:
         """Take note of the outcome that team code gets next, which is the cause of its next effects."""
+        self._state_users.pop(path, None)
         self._last_was_downstream = path in self._downstream or is_under(path, self._fork)
 
     def next_to_recheck(self, pending: Mapping[str, PendingEffect]) -> tuple[Step, StepEnded] | None:
@@ -89,8 +95,8 @@ class ReuseCache:
             return None
         if isinstance(waiting.effect, Timer) and self._races_new_work(waiting.effect, pending):
             return None
-        # What a step would read is known only now, when the outcomes before it have been delivered.
         if match.borrowed and self._reads_have_changed(waiting.effect, match.outcome):
+            del self._state_users[match.outcome.path]
             return None
         outcome = replace(match.outcome, at=now, reused=True)
         if outcome.type == "step_ended":
@@ -133,11 +139,32 @@ class ReuseCache:
         """Return whether a step would read other state than it did. If a person must decide, mark it."""
         if not isinstance(step, Step) or step.surroundings is None or outcome.type != "step_ended":
             return False
-        changed = step.surroundings.first_change(outcome)
+        # It may have read before or after the calls beside it wrote, and before or after they ended.
+        changed_now = step.surroundings.changed_reads(outcome)
+        changed = [label for label in self._unexplained_reads(outcome.path) if label in changed_now]
         if changed and step.may_act and not outcome.error and not self._may_repeat:
-            reason = f"{step.function.name} has run with these arguments before, and {changed} has changed."
+            reason = (
+                f"{step.function.name} has run with these arguments before, and {changed[0]} has changed."
+            )
             step.outdated = Outdated(outcome, reason)
-        return changed is not None
+        return bool(changed)
+
+    def _unexplained_reads(self, path: str) -> list[str]:
+        """Return what a step read that was not there when it was asked for, nor written by a reusable one."""
+        written: set[tuple[str, str]] = set()
+        unexplained = dict(self._state_users)
+        while True:
+            explained = [
+                other
+                for other, (outcome, changed) in unexplained.items()
+                if other != path and all((label, outcome.reads[label]) in written for label in changed)
+            ]
+            if not explained:
+                break
+            for other in explained:
+                written |= values_written(unexplained.pop(other)[0].writes)
+        outcome, changed = self._state_users[path]
+        return [label for label in changed if (label, outcome.reads[label]) not in written]
 
     def _look_for_displaced_call(self, step: Step, hash: str) -> None:
         """Mark a call that may be an earlier side effect at another path, as after a member is renamed.

@@ -37,7 +37,7 @@ def call_identity(step: Step, former_name: str = "") -> str:
 def is_same_call(start: StepStarted, step: Step) -> bool:
     """Return whether a recorded start is of the same call as a step, under its name then."""
     if start.identity:
-        return start.identity == call_identity(step, start.name)
+        return call_identity(step, start.name) in (start.identity, start.asked_identity)
     # A run of format 1 recorded only the arguments as they were written.
     return _identity(start.name, start.arguments, "") == _identity(start.name, step.arguments, "")
 

@@ -14,7 +14,7 @@ from coterie._foundation.errors import OutputError
 from coterie._foundation.template import fill_template
 from coterie._patterns.pattern import MemberUse, Pattern, members_of
 from coterie._store.defaults import Defaults
-from coterie._team.context import Context, run_defaults
+from coterie._team.context import Context, frame_of, run_defaults
 from coterie._team.member import AnyMember, AsyncMember, CheckScope, Member, Name, defaults_of, name_of
 from coterie._types.budget import Budget
 from coterie._types.function import inspect_function
@@ -114,6 +114,7 @@ class Reflect(Pattern, Generic[T]):
         if self.on_unapproved == "keep":
             ctx.note(f"{problem} {last_word}", kind="unapproved")
             return
+        frame_of(ctx).take_back_text(ctx.path, "The draft was refused.")
         # No outcome is blamed, so a run that is resumed with either setting keeps every draft and verdict.
         advice = "To go on from there, raise rounds or set on_unapproved to 'keep', and resume the run."
         raise OutputError(f"{problem} {advice} {last_word}", path=ctx.path)
@@ -124,6 +125,7 @@ class Reflect(Pattern, Generic[T]):
 
     async def _revise(self, ctx: Context, task: Any, draft: Any, feedback: Any) -> Any:
         """Return the author's next draft."""
+        frame_of(ctx).take_back_text(ctx.path, "The draft is being revised.")
         prompt = self._template("revise")
         if "revise" not in self.prompts:
             prompt = self._first_draft_prompt(ctx, task) + prompt

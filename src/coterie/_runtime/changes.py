@@ -106,7 +106,7 @@ async def _first_difference(team: PreparedTeam, record: RunRecord) -> Diverged |
         key = recording.asked.key_of(question.id)
         waiting = driver.pending.get(key[0]) if key else None
         if key and (waiting is None or waiting.hash != key[1]):
-            return Diverged("The team no longer asks this here.", path=question.path)
+            return divergence.question_missing(question)
     return None
 
 

@@ -235,7 +235,7 @@ class Engine:
         """
         read_answer(question, value)
         if not await self.store.add_to_inbox(id, InboxMessage(time.time(), question.id, value)):
-            raise ConfigError(f"{question.id} has already been answered.")
+            raise ConfigError(f"{question.id} has already been answered.", code="bad_answer")
 
     async def cancel(self, name: str, on_stored: OnStored | None = None) -> str:
         """Stop a run, in whichever process it is, and return its status. It may have finished first."""

@@ -104,8 +104,7 @@ class LiveDriver(Driver):
             if self.phase is Phase.LIVE:
                 self._live.announce(report)
         elif report.type == "abandoned":
-            if report.path in self._live.streamed_paths:
-                self._live.announce(report)
+            self._live.take_back(report)
         elif self._records_remarks and not self._recording.has_remark(report):
             self.record(report)
 

@@ -25,7 +25,7 @@ class Labels(NamedTuple):
 def check_owner(id: str, recorded_owner: str, owner: str | None) -> None:
     """Raise `ConfigError` if an owner is named, and the run is not theirs. The error tells nothing of it."""
     if owner is not None and owner != recorded_owner:
-        raise ConfigError(f"Run {id} does not belong to the owner {owner!r}.")
+        raise ConfigError(f"Run {id} does not belong to the owner {owner!r}.", code="not_owner")
 
 
 def check_account(started: RunStarted, account: str | None) -> None:
@@ -49,7 +49,7 @@ async def read_own_run(store: Store, id: Any, owner: str | None, stop: int | Non
         raise ConfigError(f"A run's id is text, such as `run.id`, not {id!r:.60}.")
     events = await store.read(id, stop=stop) if id.isprintable() else []
     if not events:
-        raise ConfigError(f"There is no run {id!r:.80}. Give a run's whole id.")
+        raise ConfigError(f"There is no run {id!r:.80}. Give a run's whole id.", code="no_such_run")
     check_owner(id, start_of(events).owner, owner)
     return events
 

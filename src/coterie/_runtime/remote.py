@@ -138,7 +138,9 @@ class Submission:
                 question = record.asked[answer.question]
                 given = redact_value(read_answer(question, answer.value))
                 if not is_same_answer(given, read_answer(question, waiting[question.id])):
-                    raise ConfigError(f"{question.id} has already been answered, and differently.")
+                    raise ConfigError(
+                        f"{question.id} has already been answered, and differently.", code="bad_answer"
+                    )
         for answer in answers:
             await self._store.add_to_inbox(record.id, answer)
 

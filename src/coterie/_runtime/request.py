@@ -163,7 +163,9 @@ class RunRequest:
             if name in record.answers:
                 given = redact_value(read_answer(record.asked[name], value))
                 if not is_same_answer(given, redact_value(record.answers[name])):
-                    raise ConfigError(f"{name} has already been answered, and differently.")
+                    raise ConfigError(
+                        f"{name} has already been answered, and differently.", code="bad_answer"
+                    )
             else:
                 refuse_if_withdrawn(record, str(name))
                 question = find_question(str(name), record.questions)

@@ -38,7 +38,9 @@ async def first_event(
 ) -> RunStarted:
     """Return the event that begins a requested run. Nothing is stored yet."""
     if request.answers:
-        raise ConfigError(f"There is no run {request.id!r} in {store.name} to take these answers.")
+        raise ConfigError(
+            f"There is no run {request.id!r} in {store.name} to take these answers.", code="no_such_run"
+        )
     defaults = defaults_of(request.team)
     started = RunStarted(
         at=wall_time(),

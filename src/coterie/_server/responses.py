@@ -66,9 +66,14 @@ def output_text(record: RunRecord) -> str:
     """Return the output of a run that has stopped. Raises an `HTTPError` that says why, if it has none."""
     if record.status == "done":
         return as_text(record.output)
-    status, explanation = _explain_missing_output(record)
     # A client that tried again by itself would pay for a second run.
     headers = {"X-Should-Retry": "false", RUN_ID_HEADER: record.id}
+    if record.ended and record.ended.error and record.ended.error.kind == "InputRefused":
+        # The check's reason is left in the trace, since it would tell the client how to get past the check.
+        raise HTTPError(
+            400, "input_refused", f"The input of run {record.id} was refused by a check.", headers
+        )
+    status, explanation = _explain_missing_output(record)
     raise HTTPError(status, record.status, f"Run {record.id} {explanation}", headers)
 
 

@@ -94,7 +94,9 @@ class Runs:
             else:
                 may_take = database.record_ticket(number, ticket)
             if not may_take:
-                raise StoreError(f"Run {id} is being run right now. Wait for it, or cancel it.")
+                raise StoreError(
+                    f"Run {id} is being run right now. Wait for it, or cancel it.", code="run_busy"
+                )
 
             # Any request to cancel was meant for the previous holder.
             database.inbox.delete_cancellations(id)
@@ -261,7 +263,7 @@ class Runs:
             return
         number, holder = rows[0]
         if self.is_held(id, holder, database.is_alive):
-            raise StoreError(f"Run {id} is being run right now. Cancel it first.")
+            raise StoreError(f"Run {id} is being run right now. Cancel it first.", code="run_busy")
         self._forget_previous_holder(holder)
         Batches(database).note_removal(id, number)
         self._accounts.write_off(number)

@@ -459,7 +459,7 @@ async def _call_team_function(function: Function, ctx: Context, task: Any) -> An
     frame = frame_of(ctx)
     if function.approval or function.sensitive or function.untrusted:
         arguments = frame.to_json([task], "Its task")
-        await frame.apply_flags(function, arguments, wants_approval=function.wants_approval([task], {}))
+        await frame.apply_flags(function, arguments, partial(function.call, task))
     async with asyncio.timeout(function.timeout):
         if isinstance(function.call, DeclaredMember):  # It is an agent or a pattern that `tool` gave flags.
             return await invoke(function.call, ctx, task)

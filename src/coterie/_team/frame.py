@@ -32,6 +32,7 @@ from coterie._foundation.usage import Usage
 from coterie._kernel import Call, Place, current_place
 from coterie._team.run_state import RunState
 from coterie._team.state import State
+from coterie._types.approval import approval_reason
 from coterie._types.budget import Budget, Limit, format_amount
 from coterie._types.closures import fingerprint_closure
 from coterie._types.effects import REFUSED, ArgumentReader, Ask, ModelCall, Step, Timer
@@ -197,7 +198,7 @@ class Frame:
         run.emit(Text(run.kernel.now, path, self.name, text))
 
     def take_back_text(self, path: str, reason: str) -> None:
-        """Tell the stream that what a model call has streamed is not used."""
+        """Tell the stream that what was streamed at or beneath a path is not used."""
         run = self.run_state
         run.emit(Abandoned(run.kernel.now, path, "", self.name, Usage(), redact(reason)))
 
@@ -254,10 +255,20 @@ class Frame:
         if not ended_by(outcome, REFUSED):
             run.taint.mark(step.function.name if step.function.untrusted else outcome.untrusted)
         if step.surroundings or outcome.writes:
-            run.state.for_tools.settle(step.path, outcome.writes, State(self).set)
+            self._apply_writes(step, outcome)
         for value in outcome.carried:
             run.emit(Carried(run.kernel.now, self._carry_path(step), value))
         return outcome
+
+    def _apply_writes(self, step: Step, outcome: StepEnded) -> None:
+        shared = self.run_state.state.for_tools
+        lost = [] if outcome.reused else shared.written_meanwhile(outcome.writes)
+        shared.settle(step.path, outcome.writes, State(self).set)
+        for key in lost:
+            text = (
+                f"{step.function.name} read {key!r} and wrote it back, over what team code wrote meanwhile."
+            )
+            self.note(text, "warning", {})
 
     async def _result_of_step(self, step: Step) -> Any:
         return result_of(await self.perform_step(step), step.path, step.returns, step.function.body)
@@ -270,19 +281,26 @@ class Frame:
         self,
         function: Function,
         arguments: Any,
-        *,
-        wants_approval: bool,
+        call: Callable[[], Any],
         reader: ArgumentReader | None = None,
     ) -> dict[str, Any]:
         """Apply the flags of a function that is team code, and return any arguments that an approver changed.
 
-        Team code is no step, so if it needs approval, it gets a step that does nothing else.
+        Team code is no step, so if it may need approval, it gets a step that does nothing else. An approval
+        function is called within that step, so that its verdict is recorded. `call` is never made.
         """
         taint = self.run_state.taint
         changes = {}
-        if wants_approval or (function.sensitive and (taint.untrusted or taint.is_trial)):
+        reason = approval_reason(
+            approval=bool(function.approval),
+            sensitive=function.sensitive,
+            untrusted_source=taint.untrusted,
+            is_trial=taint.is_trial,
+        )
+        if reason:
             step = self.new_step(function, arguments, None)
             step.reader = reader
+            step.call_to_approve = call
             outcome = await self.run_state.kernel.ordered(self.perform_step(step))
             result_of(outcome, step.path, step.returns)
             changes = outcome.changes

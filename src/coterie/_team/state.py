@@ -56,6 +56,7 @@ class StateStore:
     def add(self, write: Write) -> None:
         with self.for_tools.lock:  # A tool may be reading in its thread.
             self.latest[write.key] = write
+            self.for_tools.note_write(write.key)
         for key in (write.key, _EVERY_KEY):
             self.writes[key].append(write)
             self.signals[key].wake()

@@ -106,12 +106,11 @@ class Invocation:
         function = self._function
         args, kwargs = self._arguments
         if isinstance(function.call, DeclaredMember):
-            wants_approval = function.wants_approval([kwargs["task"]], {})
+            call = partial(function.call, kwargs["task"])
         else:
-            wants_approval = function.wants_approval(args, kwargs)
-        self._changes = await frame_of(self._ctx).apply_flags(
-            function, self._recorded_arguments, wants_approval=wants_approval, reader=self._signature
-        )
+            call = partial(function.call, *args, **kwargs)
+        frame = frame_of(self._ctx)
+        self._changes = await frame.apply_flags(function, self._recorded_arguments, call, self._signature)
         if self._changes:
             written = encode_json(self._recorded_arguments | self._changes).decode()
             self._arguments, fitted = self._signature.fit_and_bind(written, function.name)

@@ -7,9 +7,10 @@ every resume, and repeat whatever it does.
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, get_args
 
 from coterie._foundation.errors import ConfigError
+from coterie._team.context import Context
 from coterie._team.member import DeclaredMember
 from coterie._types.function import SyncTeamFunction, inspect_function, wrapper_chain
 
@@ -43,8 +44,17 @@ def check_team_flag(tool: Callable[..., Any]) -> None:
             "no I/O, or if a stored run has already called it, mark it with tool(team=True), or in a team "
             "file write `team: file.py:name`."
         )
+    if any(_is_a_context(parameter.annotation) for parameter in function.parameters):
+        raise ValueError(
+            f"The tool {function.name} takes a Context, which only team code may, and only first. "
+            f"{_USE_TOOL_CONTEXT}"
+        )
     if function.team and not function.takes_context:
         raise ValueError(
             f"The tool {function.name} has team=True, which is for a function whose first parameter is a "
             "Context. Remove the flag, or add `ctx: Context`."
         )
+
+
+def _is_a_context(annotation: Any) -> bool:
+    return Context in (annotation, *get_args(annotation))

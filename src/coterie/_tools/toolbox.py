@@ -153,7 +153,8 @@ class Toolbox:
         except (StepError, OutputError, InputRefused, TeamError, BudgetExceeded) as error:
             if not run_defaults(ctx).goes_on_without_members:
                 # An outage ends the agent, whether it strikes a lone agent or one within a pattern.
-                if is_outage(error):
+                # So does a run that the tool began and that has paused, as for want of money.
+                if is_outage(error) or (isinstance(error, StepError) and error.kind == "Unfinished"):
                     raise
                 if isinstance(function.call, DeclaredMember):
                     frame_of(ctx).failed_members[function.name] = error.message

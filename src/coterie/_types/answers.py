@@ -92,7 +92,7 @@ def find_question(name: str | None, waiting: Iterable[Question]) -> Question:
     """
     questions = list(waiting)
     if not questions:
-        raise ConfigError("No question is waiting.")
+        raise bad_answer("No question is waiting.")
     matches = questions
     if name is not None:
         matches = [question for question in questions if _stands_for(name, question.id)]
@@ -101,7 +101,7 @@ def find_question(name: str | None, waiting: Iterable[Question]) -> Question:
     problem = f"{len(matches)} questions are waiting" if matches else f"No question {name!r:.40} is waiting"
     listed = (matches or questions)[:_MAX_LISTED_QUESTIONS]
     lines = "".join(f"\n  {question.id}  {question.text:.200}" for question in listed)
-    raise ConfigError(f"{problem}. Say which one you are answering:{lines}")
+    raise bad_answer(f"{problem}. Say which one you are answering:{lines}")
 
 
 def refuse_if_withdrawn(record: RunRecord, name: str | None) -> None:
@@ -112,7 +112,7 @@ def refuse_if_withdrawn(record: RunRecord, name: str | None) -> None:
         if name is None and record.status != "cancelled":
             return
         if name is None or _stands_for(name, id):
-            raise ConfigError(f"{id} was withdrawn, and takes no answer: {reason}")
+            raise bad_answer(f"{id} was withdrawn, and takes no answer: {reason}")
 
 
 def _stands_for(name: str, id: str) -> bool:
@@ -135,11 +135,9 @@ def read_answer(question: Question, given: Any) -> Any:
         if question.kind != "question":
             return _read_verdict(value, may_be_done=question.kind == "repeat")
         for reading in [*_readings(value, question.schema), with_enum_names(given, value)]:
-            if _fits_schema(reading, question.schema):
+            if _shape_problem(reading, question.schema) is None:
                 return reading
-    raise ConfigError(
-        f"{given!r:.80} does not answer {question.id}, which takes {expected_answer(question)}."
-    )
+    raise bad_answer(f"{given!r:.80} does not answer {question.id}, which takes {expected_answer(question)}.")
 
 
 def read_typed_answer(question: Question, annotation: Any, given: Any) -> Any:
@@ -151,7 +149,7 @@ def read_typed_answer(question: Question, annotation: Any, given: Any) -> Any:
         if "result" in answer:
             answer["result"] = _read_result(answer["result"], annotation)
     except ValueError as error:
-        raise ConfigError(f"{given!r:.80} does not answer {question.id}: {error}.") from None
+        raise bad_answer(f"{given!r:.80} does not answer {question.id}: {error}.") from None
     return answer
 
 
@@ -182,12 +180,10 @@ def _check_changes(question: Question, changes: dict[str, Any]) -> dict[str, Any
     for name, value in changes.items():
         if name not in schema["properties"] and not schema.get("additionalProperties"):
             hint = did_you_mean(name, schema["properties"])
-            raise ConfigError(f"The call in {question.id} has no argument {name!r:.40}. {hint}")
-        if not _fits_schema({name: value}, schema | {"required": []}):
-            wanted = encode_json(schema["properties"].get(name, schema.get("additionalProperties"))).decode()
-            raise ConfigError(
-                f"{value!r:.80} cannot be the {name} in {question.id}, which must fit {wanted}."
-            )
+            raise bad_answer(f"The call in {question.id} has no argument {name!r:.40}. {hint}")
+        problem = _shape_problem({name: value}, schema | {"required": []})
+        if problem:
+            raise bad_answer(f"{value!r:.80} cannot be the {name} in {question.id}: {problem:.200}.")
     return changes
 
 
@@ -223,16 +219,18 @@ def _readings(given: Any, schema: dict[str, Any]) -> Iterator[Any]:
         yield to_jsonable(json.loads(given))
 
 
-def _fits_schema(value: Any, schema: dict[str, Any]) -> bool:
-    """Return whether a value has the shape that a schema describes. Its Python type has the last word."""
+def _shape_problem(value: Any, schema: dict[str, Any]) -> str | None:
+    """Return how a value lacks the shape that a schema describes. Its Python type has the last word."""
+    from jsonschema.exceptions import best_match
     from referencing import Registry
     from referencing.exceptions import Unresolvable
 
     try:
         # With an empty registry, a `$ref` to another address is never fetched.
-        return bool(_shape_validator()(schema, registry=Registry()).is_valid(value))
+        error = best_match(_shape_validator()(schema, registry=Registry()).iter_errors(value))
     except Unresolvable:
-        return True
+        return None
+    return error.message if error else None
 
 
 @cache
@@ -250,3 +248,8 @@ def _read_result(text: str, annotation: Any) -> Any:
         with suppress(ValueError, RecursionError):
             return answer_to_store(json.loads(text or "null"), with_tags(annotation))
     return answer_to_store(text, annotation)
+
+
+def bad_answer(problem: str) -> ConfigError:
+    """Return the error for an answer that a run does not take."""
+    return ConfigError(problem, code="bad_answer")

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from enum import Enum, auto
+from types import MappingProxyType
 from typing import Any
 
 from coterie._foundation.errors import ConfigError, message_of
-from coterie._foundation.names import did_you_mean
+from coterie._foundation.names import closest_name, did_you_mean
 
 # Whether a person must allow a call: always, never, or as a function of the call's arguments says.
 Approval = bool | Callable[..., object]
@@ -38,18 +39,28 @@ def approval_reason(
     return None
 
 
-def check_rule(name: str, rule: Callable[..., object], parameters: Sequence[inspect.Parameter]) -> None:
-    """Raise `ConfigError` if a tool's approval function could not be called with the tool's arguments."""
+def check_rule(
+    name: str, rule: Callable[..., object], parameters: Sequence[inspect.Parameter], fixed: Collection[str]
+) -> None:
+    """Raise `ConfigError` if a tool's approval function would not be given the arguments that it means.
+
+    `fixed` names the arguments that a partial has fixed.
+    """
     if inspect.iscoroutinefunction(rule):
         raise ConfigError(f"The approval of {name} is async. Make it a sync function of the arguments.")
     if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters):
         return
-    names = [parameter.name for parameter in parameters]
-    for wanted in inspect.signature(rule).parameters.values():
-        if wanted.kind not in _VARIADIC and wanted.default is wanted.empty and wanted.name not in names:
+    names = [*(parameter.name for parameter in parameters), *fixed]
+    wanted = inspect.signature(rule).parameters
+    not_taken = [argument for argument in names if argument not in wanted]
+    for parameter in wanted.values():
+        if parameter.kind in _VARIADIC or parameter.name in names:
+            continue
+        # A default may only hold a value, as in `limit=limit`. With a misspelt name, it would decide.
+        if parameter.default is parameter.empty or closest_name(parameter.name, not_taken):
             raise ConfigError(
-                f"The approval of {name} takes {wanted.name!r}, which is not one of its arguments. "
-                f"{did_you_mean(wanted.name, names)}"
+                f"The approval of {name} takes {parameter.name!r}, which is not one of its arguments. "
+                f"{did_you_mean(parameter.name, names)}"
             )
 
 
@@ -59,6 +70,7 @@ def is_approval_wanted(
     parameters: Sequence[inspect.Parameter],
     args: Sequence[Any],
     kwargs: Mapping[str, Any],
+    fixed: Mapping[str, Any] = MappingProxyType({}),
 ) -> bool:
     """Return whether a function's `approval` covers a call with these arguments.
 
@@ -68,7 +80,7 @@ def is_approval_wanted(
     if isinstance(approval, bool):
         return approval
     try:
-        arguments = _by_name(parameters, args, kwargs)
+        arguments = {**fixed, **_by_name(parameters, args, kwargs)}
         wanted = inspect.signature(approval).parameters
         if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in wanted.values()):
             arguments = {key: value for key, value in arguments.items() if key in wanted}

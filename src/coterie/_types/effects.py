@@ -84,6 +84,8 @@ class Step:
     """If this is set, a person must say whether the step is to run again, or to keep that result."""
     reader: ArgumentReader | None = None
     """For a model's call, what read its arguments. It reads an approver's changes too."""
+    call_to_approve: Callable[[], Any] | None = None
+    """Where `call` is None, the team code with its arguments bound, for its approval function to judge."""
     surroundings: Surroundings | None = None
     """What its `ToolContext` is made from, if it takes one."""
 
@@ -95,12 +97,10 @@ class Step:
     def approval_reason(self) -> ApprovalReason | None:
         """Return why the call needs approval, if it does. This may call the user's approval function."""
         function = self.function
-        if self.call is None:  # Team code has decided already that it is to be asked for.
-            is_wanted = bool(function.approval)
-        else:
-            is_wanted = function.wants_approval(*function.arguments_in(self.call))
+        call = self.call or self.call_to_approve
+        assert call
         return approval_reason(
-            approval=is_wanted,
+            approval=function.wants_approval(call),
             sensitive=function.sensitive,
             untrusted_source=self.untrusted,
             is_trial=self.is_trial,

@@ -7,6 +7,7 @@ import re
 import sys
 import typing
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from types import MethodType, NoneType, UnionType
@@ -82,9 +83,12 @@ class Function:
     def needs_deps(self) -> bool:
         return self.tool_context is not None and self.tool_context.needs_deps
 
-    def wants_approval(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
-        """Return whether its `approval` covers a call with these arguments."""
-        return is_approval_wanted(self.name, self.approval, self.parameters, args, kwargs)
+    def wants_approval(self, call: Callable[[], Any]) -> bool:
+        """Return whether its `approval` covers a call, which has its arguments bound."""
+        args, kwargs = self.arguments_in(call)
+        return is_approval_wanted(
+            self.name, self.approval, self.parameters, args, kwargs, _fixed_by(self.call)
+        )
 
     def with_context(self, call: Callable[[], Any], context: ToolContext[Any]) -> Callable[[], Any]:
         """Return a call whose other arguments are bound, with its `ToolContext` bound too."""
@@ -166,7 +170,7 @@ def _inspect(function: Any) -> Function:
     if flags.get("price") and takes_context:
         raise ConfigError(f"{name} is team code, so it has no price. Give one to the step that it calls.")
     if callable(flags.get("approval")):
-        check_rule(flags["name"], flags["approval"], parameters)
+        check_rule(flags["name"], flags["approval"], parameters, _fixed_by(call))
     return Function(
         call=call,
         body=inspect.unwrap(body),
@@ -191,6 +195,15 @@ def _flags_of(function: Any) -> dict[str, Any]:
         if isinstance(layer, Tool):
             flags = layer.flags | flags
     return flags
+
+
+def _fixed_by(function: Any) -> Mapping[str, Any]:
+    """Return the arguments that a partial has fixed, by name."""
+    if not isinstance(function, partial):
+        return {}
+    with suppress(TypeError, ValueError):
+        return inspect.signature(function.func).bind_partial(*function.args).arguments | function.keywords
+    return function.keywords
 
 
 def _without_partials(function: Any) -> Any:

@@ -10,7 +10,14 @@ from typing_extensions import TypeVar
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.redaction import redact_value
 from coterie._types.events import StepEnded
-from coterie._types.tool_state import CARRIED_LABEL, SharedValues, ToolState, as_recordable, hash_of
+from coterie._types.tool_state import (
+    CARRIED_LABEL,
+    SharedValues,
+    ToolState,
+    as_recordable,
+    hash_of,
+    take_uses,
+)
 
 D = TypeVar("D", covariant=True, default=Any)
 
@@ -112,20 +119,17 @@ class Surroundings(NamedTuple):
         context._carried = self.carried
         return context
 
-    def first_change(self, earlier: StepEnded) -> str | None:
-        """Return the name of something that an earlier call read, and that is different now."""
-        return self.shared.first_change(earlier.reads, self.carried)
+    def changed_reads(self, earlier: StepEnded) -> list[str]:
+        """Return the name of each thing that an earlier call read, and that is different now."""
+        return self.shared.changed_reads(earlier.reads, self.carried)
 
 
 def record_uses(context: ToolContext[Any], outcome: StepEnded) -> None:
     """Move into a step's outcome what its function has read, written and carried so far."""
-    state = context.state
-    with state._shared.lock:
-        outcome.reads = dict(state._reads)
-        outcome.writes = redact_value(state._writes)
-        outcome.carried = redact_value(context._to_carry)
-        state._writes = []
-        context._to_carry = []
+    outcome.reads, writes = take_uses(context.state)
+    outcome.writes = redact_value(writes)
+    outcome.carried = redact_value(context._to_carry)
+    context._to_carry = []
 
 
 def missing_deps_error(function_name: str) -> ConfigError:

@@ -2,12 +2,18 @@
 
 A tool's writes are recorded with its result, and reach team code when that result does. Other tools that are
 running see them at once, so that two calls in one reply which add to the same key lose nothing.
+
+A write is *unsettled* from when a tool makes it until team code gets that tool's result. Tools see team
+code's values with the unsettled writes laid over them, in the order in which they were made. Calls may end in
+another order, so each write names the unsettled ones that it came after, which are dropped once it settles.
 """
 
 from __future__ import annotations
 
+import math
 import secrets
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from copy import deepcopy
 from typing import Any, Protocol
@@ -23,7 +29,8 @@ CARRIED_LABEL = "what it carried"
 
 _UNWRITTEN: Any = object()
 
-# A write has a random "id", a "key", a "value", and in "after" the ids of the unsettled writes before it.
+# A write has a random "id", a "key" and a "value". "after" has the ids of the unsettled writes before it.
+# If the tool had read the key, "seen" is how many times team code had written it by then.
 RecordedWrite = dict[str, Any]
 
 
@@ -48,6 +55,24 @@ class SharedValues:
         self._merge_functions = merge_functions
         self._unsettled: list[tuple[str, RecordedWrite]] = []  # Each with the path of its step.
         self._overwritten: set[str] = set()
+        self._team_writes: Counter[str] = Counter()
+        self._is_settling = False
+
+    def note_write(self, key: str) -> None:
+        """Take note that a key's value in `latest` has been replaced."""
+        if not self._is_settling:
+            self._team_writes[key] += 1
+
+    def team_writes(self, key: str) -> int:
+        """Count team code's own writes to a key."""
+        return self._team_writes[key]
+
+    def written_meanwhile(self, writes: list[RecordedWrite]) -> list[str]:
+        """Return the keys that team code wrote between a step's read of them and its end."""
+        keys = [
+            write["key"] for write in writes if write.get("seen", math.inf) < self.team_writes(write["key"])
+        ]
+        return [key for key in dict.fromkeys(keys) if not self.is_merged(key)]
 
     def value(self, key: str) -> Any:
         """Return a copy of a key's value, or `_UNWRITTEN`."""
@@ -66,7 +91,7 @@ class SharedValues:
 
     def add(self, path: str, key: str, value: Any) -> RecordedWrite:
         """Show other tools what the step at `path` has written, and return the write as it is recorded."""
-        write = {"id": secrets.token_hex(4), "key": key, "value": value}
+        write = _new_write(key, value)
         earlier = [other["id"] for other in self._unsettled_writes(key)]
         if earlier and not self.is_merged(key):
             write["after"] = earlier
@@ -77,13 +102,18 @@ class SharedValues:
         """Apply the writes of a step that has ended, but for any that a quicker step has written over."""
         with self.lock:
             self._unsettled = [entry for entry in self._unsettled if entry[0] != path]
-            for write in writes:
-                if write["id"] not in self._overwritten:
-                    apply(write["key"], write["value"])
-                self._overwritten.update(write.get("after", ()))
+            self._is_settling = True
+            try:
+                for write in writes:
+                    if write["id"] not in self._overwritten:
+                        apply(write["key"], write["value"])
+                    self._overwritten.update(write.get("after", ()))
+            finally:
+                self._is_settling = False
 
-    def first_change(self, reads: Mapping[str, str], carried: Any) -> str | None:
-        """Return the label of something that a step read, and that is different now."""
+    def changed_reads(self, reads: Mapping[str, str], carried: Any) -> list[str]:
+        """Return the label of each thing that a step read, and that is different now."""
+        changed = []
         with self.lock:
             for label, earlier_hash in reads.items():
                 if label == CARRIED_LABEL:
@@ -93,8 +123,8 @@ class SharedValues:
                 else:
                     value = self.value(label.removeprefix(_KEY_LABEL))
                 if hash_of(value) != earlier_hash:
-                    return label
-        return None
+                    changed.append(label)
+        return changed
 
     def _unsettled_writes(self, key: str) -> list[RecordedWrite]:
         writes = (write for _, write in self._unsettled if write["key"] == key)
@@ -113,23 +143,36 @@ class ToolState:
         self._path = path
         self._reads: dict[str, str] = {}
         self._writes: list[RecordedWrite] = []
+        self._team_writes_seen: dict[str, int] = {}
+        # Once the call has timed out, its writes may never be settled, so other tools are not shown them.
+        self._is_left_running = False
 
     def get(self, key: str, default: Any = None) -> Any:
         """Return a copy of a key's value, or `default` if the key has never been written."""
         with self._shared.lock:
             value = self._shared.value(key)
-            is_own = any(write["key"] == key for write in self._writes) and not self._shared.is_merged(key)
-            if not is_own:
-                self._reads.setdefault(f"{_KEY_LABEL}{key}", hash_of(value))
+            own_writes = [write for write in self._writes if write["key"] == key]
+            if not own_writes or self._shared.is_merged(key):
+                self._reads.setdefault(_label_of(key), hash_of(value))
+                self._team_writes_seen[key] = self._shared.team_writes(key)
+            elif self._is_left_running:
+                value = deepcopy(own_writes[-1]["value"])
         return default if value is _UNWRITTEN else value
 
     def set(self, key: str, value: Any) -> None:
         """Write a key. Raises `ConfigError` unless the key is text and JSON can hold the value."""
         if not isinstance(key, str):
-            raise ConfigError(f"A key of the state is text, not {key!r:.60}.")
+            raise ConfigError(f"A key of the state is text, not {type(key).__name__}.")
         jsonable = as_recordable(value, f"The value for {key!r}")
         with self._shared.lock:
-            self._writes.append(self._shared.add(self._path, key, jsonable))
+            write = (
+                _new_write(key, jsonable)
+                if self._is_left_running
+                else self._shared.add(self._path, key, jsonable)
+            )
+            if key in self._team_writes_seen:
+                write["seen"] = self._team_writes_seen[key]
+            self._writes.append(write)
 
     def update(self, key: str, function: Callable[[Any], Any], default: Any = None) -> Any:
         """Write what `function` makes of a key's value, with no other tool's write between, and return it."""
@@ -164,6 +207,28 @@ class ToolState:
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.keys())
+
+
+def take_uses(state: ToolState) -> tuple[dict[str, str], list[RecordedWrite]]:
+    """Return what a call has read and written so far, for its outcome. It may have been left running."""
+    with state._shared.lock:
+        writes = state._writes
+        state._writes = []
+        state._is_left_running = True
+        return dict(state._reads), writes
+
+
+def values_written(writes: list[RecordedWrite]) -> set[tuple[str, str]]:
+    """Return each write as the read that would find it."""
+    return {(_label_of(write["key"]), hash_of(write["value"])) for write in writes}
+
+
+def _new_write(key: str, value: Any) -> RecordedWrite:
+    return {"id": secrets.token_hex(4), "key": key, "value": value}
+
+
+def _label_of(key: str) -> str:
+    return f"{_KEY_LABEL}{key}"
 
 
 def as_recordable(value: Any, what: str) -> Any:

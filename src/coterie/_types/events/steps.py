@@ -92,6 +92,7 @@ class StepStarted:
         identity: A hash by which a retry of the same call is recognised, at any path.
         idempotent: Whether the function is safe to repeat.
         changes: The arguments that an approver changed, by name. `arguments` has them too.
+        asked_identity: If there are any, the `identity` of the call as it was asked for.
     """
 
     type: ClassVar[Literal["step_started"]] = "step_started"
@@ -104,6 +105,7 @@ class StepStarted:
     identity: str = ""
     idempotent: bool = False
     changes: dict[str, Any] = field(default_factory=dict)
+    asked_identity: str = ""
 
 
 @dataclass(slots=True)
