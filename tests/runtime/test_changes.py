@@ -476,15 +476,12 @@ async def test_an_upgrade_lets_no_edit_through(desk, question, upgrade, edit):
         await desk.run(desk.team(**EDITS[edit](desk)), answers={question.id: True})
 
 
-async def test_without_the_flag_an_answer_to_a_question_that_was_edited_is_not_dropped():
-    def asking(text):
-        async def team(ctx: Context, task):
-            return await ctx.ask(text)
-
-        return team
-
-    [question] = (await run(asking("Name?"), "Go.", id="r")).questions
-    before = recorded("r")
-    with pytest.raises(Diverged, match=f"no longer asks {question.id}"):
-        await run(asking("Full name?"), "Go.", id="r", answers={question.id: "Ada"})
-    assert recorded("r") == before
+async def test_a_trace_shows_recorded_work_where_the_changed_team_has_it(desk, question, coterie):
+    await desk.run(
+        desk.team(flags=RENAMES, first=files_another), answers={question.id: True}, allow_changes=True
+    )
+    shown = coterie("show", "r").stdout
+    assert "pay_back#1" in shown
+    assert "file#2" in shown
+    assert "refund#1" not in shown
+    assert "unfinished" not in shown

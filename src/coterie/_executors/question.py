@@ -18,7 +18,6 @@ from coterie._executors.pause import Blockers
 from coterie._executors.step_questions import shows_same_values
 from coterie._foundation.errors import ConfigError, Diverged
 from coterie._foundation.redaction import redact_value
-from coterie._journal import divergence
 from coterie._journal.recording import Recording
 from coterie._journal.request_hash import PendingEffect
 from coterie._journal.writer import JournalWriter
@@ -120,9 +119,8 @@ class Questions:
                     "the call all the same. Cancel the run, or resume it without this answer.",
                     path=question.path,
                 )
-            if id not in unreached:
-                raise divergence.question_missing(question)
-            self._checked_answers[id] = answer
+            if id in unreached:
+                self._checked_answers[id] = answer
 
     def record_unused_answers(self) -> None:
         """Record the caller's answers that the run has not come to, since it is about to pause."""

@@ -15,6 +15,7 @@ from coterie._foundation.jsonvalue import as_text, encode_json
 from coterie._trace.data import question_text
 from coterie._trace.formatting import format_dollars, format_duration, format_usage
 from coterie._trace.paths import last_part, parent_path
+from coterie._trace.present_paths import at_present_paths
 from coterie._types.assignments import is_assignment
 from coterie._types.events import (
     Abandoned,
@@ -327,7 +328,7 @@ def list_entries(events: Sequence[Event]) -> list[Entry]:
     """Return the entries of a run, in the order of their first events."""
     reader = _EntryReader()
     entries: list[Entry] = []
-    for position, event in enumerate(events):
+    for position, event in enumerate(at_present_paths(events)):
         if event.type == "run_resumed":
             if not is_worker_pickup(events, position):
                 entries.append(ResumeEntry(position, "", _THE_RUN, event.at))

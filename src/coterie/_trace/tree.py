@@ -17,6 +17,7 @@ from coterie._trace.entries import message_text
 from coterie._trace.formatting import format_dollars, format_duration, format_status, one_line, usage_table
 from coterie._trace.live import print_heading
 from coterie._trace.paths import last_part, parent_path
+from coterie._trace.present_paths import at_present_paths
 from coterie._trace.summary import describe_top_spender, find_problems
 from coterie._types.assignments import is_assignment
 from coterie._types.events import Abandoned, Embedded, Event, Failure, Replied
@@ -75,7 +76,7 @@ def print_tree(console: Console, events: list[Event], status: str) -> None:
     _print_summary(console, record, status)
 
     guides = _ASCII_GUIDES if console.options.ascii_only else _UNICODE_GUIDES
-    for node in _TreeBuilder(events).build().children:
+    for node in _TreeBuilder(at_present_paths(events)).build().children:
         for line in _draw_subtree(node, guides, console.width):
             console.print(line, soft_wrap=True)
 
