@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from coterie import (
     Agent,
+    BudgetExceeded,
     ConfigError,
     Context,
     Diverged,
@@ -17,6 +18,7 @@ from coterie import (
     Pipeline,
     Reflect,
     StepError,
+    ToolContext,
     replay,
     run,
     tool,
@@ -485,3 +487,75 @@ async def test_a_trace_shows_recorded_work_where_the_changed_team_has_it(desk, q
     assert "file#2" in shown
     assert "refund#1" not in shown
     assert "unfinished" not in shown
+
+
+# Calls that look alike, and work that has moved
+
+
+def steps(*calls):
+    """Return a team that makes these calls, each a function and its argument, and then asks."""
+
+    async def team(ctx: Context, task):
+        results = [await ctx.step(function, argument) for function, argument in calls]
+        await ctx.ask("Done?")
+        return results
+
+    return team
+
+
+async def test_a_rename_can_be_rolled_back(desk, question):
+    await desk.run(desk.team(flags=RENAMES), allow_changes=True)
+    assert (await desk.run(desk.team(), answers={question.id: True}, allow_changes=True)).output == "Done."
+    assert desk.done == ["file", "email", "refund 500"]
+
+
+async def test_an_inserted_call_of_another_function_of_the_same_name_takes_nothing():
+    created = []
+
+    @dataclass
+    class Service:
+        name: str
+
+        def create(self, customer):
+            created.append(self.name)
+            return self.name
+
+    crm = (Service("crm").create, "ada")
+    billing = (Service("billing").create, "ada")
+    result, _ = await deploy(steps(billing), steps(crm, billing), "yes")
+    assert (result.output, created) == (["crm", "billing"], ["billing", "crm"])
+
+
+async def test_a_step_that_was_renamed_without_was_or_edited_behind_an_insertion_is_asked_about():
+    renamed = steps((tool(lookup, name="find"), "A1"), (len, "x"))
+    edited = steps((len, "x"), (lookup, "B2"), (len, "x"))
+    for name, new in (("renamed", renamed), ("edited", edited)):
+        await run(steps((lookup, "A1"), (len, "x")), "Go.", id=name)
+        waiting = await run(new, "Go.", id=name, allow_changes=True)
+        assert "lookup ran at team/lookup#1 before" in str([question.text for question in waiting.questions])
+
+
+async def test_a_result_that_read_other_state_is_warned_of_or_made_again():
+    def add(call: ToolContext, amount):
+        return call.state.update("total", lambda total: total + amount, default=0)
+
+    @tool(idempotent=True)
+    def total(call: ToolContext, _):
+        return call.state.get("total", 0)
+
+    result, _ = await deploy(steps((add, 5), (total, 0)), steps((total, 0), (add, 100), (add, 5)), "yes")
+    assert result.output == [0, 100, 5]
+    assert "the state's total is not as it was" in result.warnings[0].text
+
+
+async def test_a_member_that_has_moved_keeps_its_spending_and_a_rerun_keeps_its_replies():
+    def clerk(budget):
+        return Agent("clerk", tools=[tool(lookup, approval=True)], budget=budget)
+
+    model = ScriptedModel(call("lookup", order="A1"), "Done.")
+    with pytest.raises(BudgetExceeded):
+        await deploy(clerk("1 call"), Pipeline(str, clerk("1 call"), keep_task=False), True, model=model)
+    team = Pipeline(str, clerk("2 calls"), keep_task=False)
+    assert (await run(team, "Go.", id="r", model=model)).output == "Done."
+    assert (await run(team, "Go.", reuse="r", model=model)).output == "Done."
+    assert len(model.requests) == 2

@@ -11,6 +11,7 @@ from coterie._executors.pause import Blockers
 from coterie._executors.question import Questions
 from coterie._executors.step import StepExecutor
 from coterie._executors.timer import TimerExecutor
+from coterie._foundation.usage import Usage
 from coterie._journal.request_hash import PendingEffect
 from coterie._types.effects import Ask, Effect, ModelCall, Step, tool_needing_deps
 from coterie._types.events import Failure, Outcome, StepEnded
@@ -87,6 +88,10 @@ class EffectDispatcher:
         self._live.record(outcome)
         if outcome.type == "reply":
             self._account.charge(outcome.path, outcome.usage, reused=True)
+
+    def charge_members(self, path: str, usage: Usage) -> None:
+        """Count a call that the run has paid for already against the budgets of the members above it."""
+        self._account.charge(path, usage, reused=True)
 
     def is_in_thread(self, path: str) -> bool:
         """Return whether the effect at `path` is running in a thread, where it cannot be cancelled."""

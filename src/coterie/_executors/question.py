@@ -18,6 +18,7 @@ from coterie._executors.pause import Blockers
 from coterie._executors.step_questions import shows_same_values
 from coterie._foundation.errors import ConfigError, Diverged
 from coterie._foundation.redaction import redact_value
+from coterie._journal.likeness import variant_of
 from coterie._journal.recording import Recording
 from coterie._journal.request_hash import PendingEffect
 from coterie._journal.writer import JournalWriter
@@ -71,6 +72,7 @@ class Questions:
                     self._withdraw(outdated)
             now = self._live.now()
             question = Question(now, ask.path, hash, id, ask.text, ask.kind, ask.show, ask.schema)
+            question.variant = variant_of(step) if step else ""
             self._asked.add((ask.path, hash), question)
             self._live.record(question)
         elif question.id not in self._early_answers:

@@ -20,6 +20,7 @@ from coterie._foundation.errors import ConfigError, CoterieError
 from coterie._foundation.given_values import record_given_result
 from coterie._foundation.recorded import PlainJson
 from coterie._foundation.redaction import redact_value
+from coterie._journal.likeness import variant_of
 from coterie._journal.recording import Recording
 from coterie._journal.unsure_steps import call_identity, is_same_call
 from coterie._memory.step_reads import is_still_remembered
@@ -248,6 +249,7 @@ class StepExecutor:
             )
             started.identity = call_identity(step)
             started.idempotent = function.idempotent
+            started.variant = variant_of(step)
             started.changes = outcome.changes
             if outcome.changes:
                 started.asked_identity = call_identity(self._as_asked[step.path])

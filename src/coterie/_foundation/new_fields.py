@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from coterie._foundation.redaction import same_but_for_secrets
+from coterie._foundation.redaction import MARK, same_but_for_secrets
 
 
 def same_but_for_new_defaults(value: Any, now: Any, recorded: Any) -> bool:
@@ -17,7 +17,7 @@ def same_but_for_new_defaults(value: Any, now: Any, recorded: Any) -> bool:
         items = value if isinstance(value, list | tuple) and len(value) == len(now) else now
         return all(map(same_but_for_new_defaults, items, now, recorded))
     if not isinstance(now, dict) or not isinstance(recorded, dict):
-        return type(now) is type(recorded) and same_but_for_secrets(recorded, now)
+        return type(now) is type(recorded) and _is_same_leaf(now, recorded)
 
     parts, at_default = _parts_of(value)
     if not recorded.keys() <= now.keys() <= recorded.keys() | at_default:
@@ -31,7 +31,13 @@ def same_but_for_new_keys(now: Any, recorded: Any) -> bool:
         return len(now) == len(recorded) and all(map(same_but_for_new_keys, now, recorded))
     if isinstance(now, dict) and isinstance(recorded, dict):
         return all(key in now and same_but_for_new_keys(now[key], part) for key, part in recorded.items())
-    return same_but_for_secrets(recorded, now)
+    return _is_same_leaf(now, recorded)
+
+
+def _is_same_leaf(now: Any, recorded: Any) -> bool:
+    if isinstance(recorded, str) and MARK in recorded:
+        return same_but_for_secrets(recorded, now)
+    return bool(now == recorded)
 
 
 def _parts_of(value: Any) -> tuple[Mapping[Any, Any], set[str]]:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from urllib.parse import unquote
 
 from coterie._foundation.errors import Diverged
-from coterie._journal.foresight import Foresight, matched_siblings
-from coterie._journal.likeness import is_same_call
+from coterie._journal.foresight import Foresight
 from coterie._journal.matching import Likeness, Matcher, labels_of, timers_last
 from coterie._journal.recording import Recording, is_under
-from coterie._journal.request_hash import PendingEffect
-from coterie._journal.work import Node, RecordedEffect, parent_of
+from coterie._journal.request_hash import PendingEffect, hash_step
+from coterie._journal.work import Node, RecordedEffect, member_name_at, parent_of
 from coterie._types.effects import REFUSED, Effect, Outdated, Step, Timer
 from coterie._types.events import Failure, Matched, Note, StepEnded
 
@@ -39,7 +39,6 @@ class CarryOver:
         self._is_up_to_date = False
         self._unseen: dict[str, PendingEffect] = {}
         self._new_paths: set[str] = set()
-        self._asked_about: set[Node] = set()
 
     def add(self, pending: PendingEffect) -> None:
         """Take note of an effect that team code has asked for."""
@@ -92,7 +91,7 @@ class CarryOver:
     def grant(self, node: Node, path: str, likeness: Likeness) -> bool:
         return likeness is Likeness.SAME or self._foreseen_path(node) == path
 
-    def object(self, error: Diverged) -> None:
+    def raise_objection(self, error: Diverged) -> None:
         raise error
 
     def _foreseen_path(self, node: Node) -> str | None:
@@ -115,25 +114,30 @@ class CarryOver:
             self._new_paths.add(effect.path)
 
     def _ask_if_it_may_repeat(self, step: Step, pending: PendingEffect) -> None:
-        """Have a person decide on a step, if a side effect of its function is left that nothing asks for."""
-        for label in labels_of(pending):
-            for earlier in self._work.effects_by_label[label]:
-                if self._is_left_over(earlier, pending):
-                    self._asked_about.add(earlier)
-                    reason = (
-                        f"{step.function.name} ran at {earlier.path} before the team was changed, and this "
-                        "may be the same call."
-                    )
-                    step.outdated = Outdated(_result_of(earlier), reason, earlier.number)
-                    return
+        """Have a person decide on a step, if it is like a recorded side effect that nothing asks for."""
+        asker = member_name_at(step.path)
+        for earlier in self._look_alikes(step, pending):
+            if not earlier.is_free or not self._recording.has_acted(earlier):
+                continue
+            if asker in earlier.asked_about_for or self._foreseen_path(earlier):
+                continue
+            earlier.asked_about_for.add(asker)
+            reason = (
+                f"{earlier.label} ran at {earlier.path} before the team was changed, and this may be the "
+                "same call."
+            )
+            step.outdated = Outdated(_result_of(earlier), reason, earlier.number)
+            return
 
-    def _is_left_over(self, effect: RecordedEffect, pending: PendingEffect) -> bool:
-        if not effect.is_free or effect in self._asked_about or not self._recording.has_acted(effect):
-            return False
-        has_been_passed = any(sibling.first > effect.last for sibling in matched_siblings(effect))
-        if has_been_passed and not is_same_call(pending, effect):
-            return False
-        return self._foreseen_path(effect) is None
+    def _look_alikes(self, step: Step, pending: PendingEffect) -> list[RecordedEffect]:
+        """Return the recorded calls of a step's function, and those beside it that had its arguments."""
+        namesakes = [effect for label in labels_of(pending) for effect in self._work.effects_by_label[label]]
+        namesakes.sort(key=lambda effect: effect.hash != pending.hash)
+        member = self._work.member_at.get(parent_of(step.path))
+        for label, effects in member.effects.items() if member else ():
+            under_that_name = hash_step(unquote(label), step.arguments)
+            namesakes += [effect for effect in effects if effect.hash == under_that_name]
+        return namesakes
 
 
 def _result_of(effect: RecordedEffect) -> StepEnded:

@@ -80,7 +80,8 @@ def tool_missing(path: str, name: str) -> Diverged:
     """Return the error for an agent that can no longer make a call which has acted or is asked about."""
     return Diverged(
         f"It had called {name}, and now has no such tool, or none that takes those arguments. If the tool "
-        f"was renamed, give it tool(was={name!r}). If it has a new parameter, give that a default.",
+        f"was renamed, give it tool(was={name!r}). If it has a new parameter, give that a default. "
+        "If the call names a member, keep that member's name.",
         path=path,
     )
 

@@ -68,7 +68,7 @@ class TrialReferee:
             self._on_trial[node] = likeness
         return True
 
-    def object(self, error: Diverged) -> None:
+    def raise_objection(self, error: Diverged) -> None:
         # A made-up result, such as that of a new check, may be what a member has failed on.
         if not any(is_under(path, error.path) for path in self.guessed_paths):
             self._objections.append(error)
@@ -113,16 +113,14 @@ class TrialReferee:
 
 
 def _keeps_its_place(node: Node, ranks: dict[Node, int]) -> bool:
-    """Return whether a member is still asked for after what came before it, and before what came after."""
-    for sibling in matched_siblings(node):
-        was_asked_first = ranks.get(sibling, -1) < ranks[node]
-        if sibling.first > node.last if was_asked_first else sibling.last < node.first:
+    """Return whether a node is still asked for after what came before it, and before what came after."""
+    assert node.parent
+    for sibling in node.parent.children():
+        if sibling is node or sibling.is_free or sibling.generation > node.generation:
+            continue
+        is_asked_for_first = ranks.get(sibling, -1) < ranks[node]
+        if is_asked_for_first and sibling.first > node.last:
+            return False
+        if not is_asked_for_first and sibling.last < node.first:
             return False
     return True
-
-
-def matched_siblings(node: Node) -> list[Node]:
-    """Return the members and calls that were recorded beside a node, and that the changed team has too."""
-    assert node.parent
-    siblings = (child for child in node.parent.children() if child is not node)
-    return [child for child in siblings if not child.is_free and child.generation <= node.generation]

@@ -19,7 +19,14 @@ from urllib.parse import unquote
 from coterie._foundation.errors import Diverged
 from coterie._foundation.new_fields import same_but_for_new_keys
 from coterie._journal import divergence
-from coterie._journal.likeness import is_same_call, outline_of, recorded_outline, why_unfit
+from coterie._journal.likeness import (
+    changed_reads,
+    has_same_arguments,
+    is_same_variant,
+    outline_of,
+    recorded_outline,
+    why_unfit,
+)
 from coterie._journal.recording import Recording, is_under
 from coterie._journal.request_hash import PendingEffect
 from coterie._journal.work import Node, RecordedEffect, RecordedMember, label_of, parent_of
@@ -43,7 +50,7 @@ class Likeness(Enum):
     MOVED = auto()
     """It is the same, within another member or but for new fields."""
     EDITED = auto()
-    """It is a member of the same name, with another input."""
+    """It has the same name, but a member has another input, or a step is another function of that name."""
 
 
 class Referee(Protocol):
@@ -55,7 +62,7 @@ class Referee(Protocol):
     def grant(self, node: Node, path: str, likeness: Likeness) -> bool:
         """Return whether the member or the call at `path` gets a recorded one."""
 
-    def object(self, error: Diverged) -> None:
+    def raise_objection(self, error: Diverged) -> None:
         """Take note that a recorded value cannot serve."""
 
 
@@ -107,7 +114,7 @@ class Matcher:
             path, problem = self._failed_members.popitem()
             member = self.work.member_at.get(path)
             if member and member.kind == "agent" and member.is_finished and not _has_free_reply(member):
-                self._referee.object(divergence.value_unfit(path, "answer", problem))
+                self._referee.raise_objection(divergence.value_unfit(path, "answer", problem))
 
     def look_up(self, pending: PendingEffect, new_paths: Iterable[str]) -> RecordedEffect | None:
         """Return the recorded effect that stands for one that team code asks for, or None if it is new.
@@ -130,7 +137,10 @@ class Matcher:
 
         problem = why_unfit(pending, found)
         if problem:
-            self._referee.object(divergence.value_unfit(effect.path, "result", problem))
+            self._referee.raise_objection(divergence.value_unfit(effect.path, "result", problem))
+        for label in changed_reads(pending, found)[:1]:
+            text = f"The recorded result of {found.label} stands, though {label} is not as it was then."
+            self._record(Note(self._now(), f"{effect.path}/warning#changed", text, "warning"))
         if found.outcome:
             found.is_free = False
             heapq.heappush(self._matches, (found.last, effect.path, found))
@@ -186,7 +196,7 @@ class Matcher:
         label = label_of(path)
         siblings = parent.members.get(label, []) if parent else []
         nearby = [member for member in self._open(siblings) if member.kind == started.kind]
-        if siblings and parent and parent.kind not in _KINDS_WITHOUT_TURNS:
+        if siblings and _takes_turns(parent):
             same_turn = [member for member in nearby if _last_part(member.path) == _last_part(path)]
             return self._ask_for(same_turn, path, Likeness.SAME)
         same_input = [member for member in nearby if member.input == started.input]
@@ -207,7 +217,7 @@ class Matcher:
         return None
 
     def _warn_of_other_input(self, started: MemberStarted, member: RecordedMember) -> None:
-        has_turns = member.parent is not None and member.parent.kind not in _KINDS_WITHOUT_TURNS
+        has_turns = _takes_turns(member.parent)
         is_told = any(is_under(started.path, path) for path in self._on_other_input)
         has_replies = any(node.label == "model" for node in member.descendants())
         if has_replies and not has_turns and not is_told:
@@ -242,7 +252,7 @@ class Matcher:
             return
         if agent.is_finished:
             problem = self._last_rejection.get(path, "the agent no longer ends with it.")
-            self._referee.object(divergence.value_unfit(path, "answer", problem))
+            self._referee.raise_objection(divergence.value_unfit(path, "answer", problem))
         self._check_tools(agent)
 
     def check_waiting_agents(self) -> None:
@@ -256,7 +266,7 @@ class Matcher:
         for name in _tools_called(agent):
             for node in (*agent.effects.get(name, ()), *agent.members.get(name, ())):
                 if node.is_free and any(each.is_free and self._matters(each) for each in _effects_in(node)):
-                    self._referee.object(divergence.tool_missing(agent.path, name))
+                    self._referee.raise_objection(divergence.tool_missing(agent.path, name))
 
     def _matters(self, effect: RecordedEffect) -> bool:
         return bool(effect.questions) or self._recording.has_acted(effect)
@@ -277,14 +287,19 @@ class Matcher:
     def _same_call(self, pending: PendingEffect, member: RecordedMember | None) -> RecordedEffect | None:
         path = pending.effect.path
         labels = labels_of(pending)
-        if member:
-            nearby = self._open([effect for label in labels for effect in member.effects.get(label, ())])
-            same = [effect for effect in nearby if effect.hash == pending.hash]
-            same = same or [effect for effect in nearby if is_same_call(pending, effect)]
+        nearby = [effect for label in labels for effect in member.effects.get(label, ())] if member else []
+        anywhere = [effect for label in labels for effect in self.work.effects_by_label[label]]
+        other_variants: list[RecordedEffect] = []
+        for effects, likeness in ((nearby, Likeness.SAME), (anywhere, Likeness.MOVED)):
+            alike = [effect for effect in self._open(effects) if effect.hash == pending.hash]
+            alike = alike or [effect for effect in self._open(effects) if has_same_arguments(pending, effect)]
+            if isinstance(pending.effect, Step) and pending.effect.function.idempotent:
+                alike = [effect for effect in alike if not changed_reads(pending, effect)]
+            same = [effect for effect in alike if is_same_variant(pending, effect)]
             if same:
-                return self._ask_for(same, path, Likeness.SAME)
-        anywhere = self._open([effect for label in labels for effect in self.work.effects_by_label[label]])
-        return self._ask_for([each for each in anywhere if is_same_call(pending, each)], path, Likeness.MOVED)
+                return self._ask_for(same, path, likeness)
+            other_variants = other_variants or alike
+        return self._ask_for(other_variants, path, Likeness.EDITED)
 
     def _open(self, nodes: Sequence[N]) -> list[N]:
         return [node for node in nodes if self._referee.is_open(node)]
@@ -302,6 +317,10 @@ def labels_of(pending: PendingEffect) -> list[str]:
     effect = pending.effect
     former_names = effect.function.was if isinstance(effect, Step) else ()
     return [label_of(effect.path), *map(escape_name, former_names)]
+
+
+def _takes_turns(member: RecordedMember | None) -> bool:
+    return member is not None and member.kind not in _KINDS_WITHOUT_TURNS
 
 
 def _last_part(path: str) -> str:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from coterie._fingerprint import ChangeFinder
+from coterie._foundation.usage import Usage
 from coterie._journal.asked import AskedQuestions
 from coterie._journal.clock import RecordedLaps
 from coterie._journal.unsure_steps import EffectKey, UnsureSteps
@@ -79,6 +80,10 @@ class Recording:
         """If the run's team has ever changed, all that the run has begun, for the changed team to look in."""
         self.in_use_at_change: set[int] = set()
         """The numbers in `work` of the outcomes and questions that were in use at the last change."""
+        self.changed_at = 0
+        """The position of the last change of team. A member counts only the earlier calls that it keeps."""
+        self.carried_usage: list[tuple[str, Usage]] = []
+        """The present path and the usage of each of those."""
         self.carried_over: dict[EffectKey, Outcome] = {}
         """The outcomes from before a change of team, as they were recorded, by the key that each has now."""
 
@@ -199,6 +204,8 @@ class Recording:
         self.outcomes = []
         self.reusable = {key: entry for key, entry in self.reusable.items() if entry.borrowed}
         self.carried_over = {}
+        self.carried_usage = []
+        self.changed_at = len(self.record.events)
         self.asked.clear()
         self._void_paths.clear()
         # A text with no name of its own is known by its path, which may now be another's.
@@ -211,6 +218,7 @@ class Recording:
             return
         key = (matched.path, matched.hash)
         self.begun.add(key)
+        self.carried_usage.append((matched.path, effect.usage))
         for question in effect.questions:
             self.asked.add(key, question)
         if effect.outcome:
@@ -260,7 +268,8 @@ class Recording:
             left_over += [effect.outcome for effect in ancestor.work.free_effects() if effect.outcome]
         for outcome in [*ancestor.outcomes, *left_over]:
             if outcome.type == "reply":  # One that stood for an edited request is no reply to that request.
-                outcome = ancestor.carried_over.get((outcome.path, outcome.hash), outcome)
+                original = ancestor.carried_over.get((outcome.path, outcome.hash), outcome)
+                outcome = replace(outcome, hash=original.hash)
             if (outcome.path, outcome.hash) in self.reusable or outcome.path in self._void_paths:
                 continue
             if is_under(outcome.path, self.record.started.fork):

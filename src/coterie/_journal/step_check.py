@@ -29,7 +29,7 @@ class StepCheck:
         outcome = self._recorded.get((step.path, pending.hash))
         if not isinstance(step, Step) or step.call is None or outcome is None:
             return
-        if ended_by(outcome, REFUSED):
+        if ended_by(outcome, REFUSED) or ended_by(outcome, "BudgetExceeded"):
             return
         change = self._changes.find(step, outcome)
         if change:

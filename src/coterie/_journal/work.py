@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from coterie._foundation.usage import Usage
 from coterie._journal.unsure_steps import EffectKey
 from coterie._types.events import Event, Matched, MemberStarted, Outcome, Question
 
@@ -40,6 +41,13 @@ class RecordedEffect(Node):
     hash: str = ""
     outline: str = ""
     """As in the `Matched` event that last changed its hash."""
+    former_hashes: set[str] = field(default_factory=set)
+    variant: str = ""
+    """For a step, which function of its name it called. It is "" if that was not recorded."""
+    usage: Usage = field(default_factory=Usage)
+    """What it counts for in the budgets of its members."""
+    asked_about_for: set[str] = field(default_factory=set)
+    """The names of the members whose calls a person has been asked about, in case they repeated this one."""
     outcome: Outcome | None = None
     arguments: Any = None
     """For a step, what it was asked to run with, before any approver's changes."""
@@ -63,8 +71,7 @@ class RecordedMember(Node):
     def children(self) -> Iterator[Node]:
         for members in self.members.values():
             yield from members
-        for effects in self.effects.values():
-            yield from effects
+        yield from dict.fromkeys(effect for effects in self.effects.values() for effect in effects)
 
     def descendants(self) -> Iterator[Node]:
         for child in self.children():
@@ -76,6 +83,11 @@ class RecordedMember(Node):
 def label_of(path: str) -> str:
     """Return the last part of a path, without its number."""
     return path.rpartition("/")[2].partition("#")[0]
+
+
+def member_name_at(path: str) -> str:
+    """Return the name of the member that makes the call at a path, without its key or its number."""
+    return label_of(parent_of(path)).partition("[")[0]
 
 
 def parent_of(path: str) -> str:
@@ -95,6 +107,7 @@ class RecordedWork:
         self.member_at: dict[str, RecordedMember] = {"": self.root}
         self.effect_at: dict[EffectKey, RecordedEffect] = {}
         self.starts: dict[str, MemberStarted] = {}
+        self._last_step_at: dict[str, RecordedEffect] = {}
         self._position = 0
         for event in events:
             self.add(event)
@@ -150,16 +163,27 @@ class RecordedWork:
             effect.outline = ""
             effect.questions = []
             if event.type == "step_ended" and event.replaces:
-                self._forget(self.nodes[event.replaces])
+                replaced = self.nodes[event.replaces]
+                assert isinstance(replaced, RecordedEffect)
+                replaced.asked_about_for.add(member_name_at(event.path))
+            elif event.type == "reply" and (event.error is None or event.error.kind != "ModelError"):
+                effect.usage = event.usage if event.usage.calls else effect.usage
         elif event.type == "step_started":
             effect = self._effect(event.path, event.hash)
             effect.questions = []
+            effect.variant = event.variant
+            self._last_step_at[event.path] = effect
             if not event.changes:
                 effect.arguments = event.arguments
         elif event.type == "question":
             effect = self._effect(event.path, event.hash)
             effect.asked = event
+            effect.variant = event.variant
             effect.questions.append(event)
+        elif event.type == "charged" or event.type == "embedded":
+            step = self._last_step_at.get(parent_of(event.path))
+            if step:
+                step.usage += event.usage
         elif event.type == "abandoned" and label_of(event.path) == "model":
             self._effect(event.path, event.hash)
 
@@ -199,11 +223,13 @@ class RecordedWork:
     def _place(self, matched: Matched) -> None:
         node = self.nodes[matched.earlier]
         if isinstance(node, RecordedEffect):
-            if label_of(matched.path) != node.label:  # Its tool has been renamed.
-                self._forget(node)
-                assert node.parent
-                node.parent.effects.setdefault(label_of(matched.path), []).append(node)
-                self.effects_by_label[label_of(matched.path)].append(node)
+            label = label_of(matched.path)
+            assert node.parent
+            # A renamed call stays under its former labels and hashes too, since a deploy may be rolled back.
+            if node not in node.parent.effects.setdefault(label, []):
+                node.parent.effects[label].append(node)
+                self.effects_by_label[label].append(node)
+            node.former_hashes.add(node.hash)
             node.hash = matched.hash
             node.outline = matched.outline or node.outline
             self.effect_at[matched.path, matched.hash] = node
@@ -213,14 +239,6 @@ class RecordedWork:
             self.member_at[matched.path] = node
         node.path = matched.path
         node.is_free = False
-
-    def _forget(self, effect: Node) -> None:
-        """Take an effect out of the tree, so that nothing finds it."""
-        assert isinstance(effect, RecordedEffect) and effect.parent
-        for effects in (effect.parent.effects[effect.label], self.effects_by_label[effect.label]):
-            if effect in effects:
-                effects.remove(effect)
-        effect.is_free = False
 
 
 def _ancestors(node: Node) -> Iterator[RecordedMember]:

@@ -124,7 +124,9 @@ def _describe_change(difference: Diverged, foresight: Foresight, record: RunReco
     if replies:
         sentences.append(f"It may not use {replies:,} of the recorded replies.")
     for effect in foresight.unused:
-        for question in effect.questions:
-            if question.id in record.open_questions:
-                sentences.append(f"It may withdraw the question {question.id}.")
+        if effect.outcome and effect.outcome.type == "step_ended" and effect.outcome.acted:
+            sentences.append(f"It may not use the result of {effect.path}, which has acted.")
+        for id in dict.fromkeys(question.id for question in effect.questions):
+            if id in record.open_questions:
+                sentences.append(f"It may withdraw the question {id}.")
     return " ".join(sentences)

@@ -22,7 +22,7 @@ from coterie._runtime.driver import Driver
 from coterie._runtime.look_ahead import look_ahead
 from coterie._runtime.prepare import PreparedTeam
 from coterie._types.effects import Effect, Step, Timer
-from coterie._types.events import Event, Outcome, Report, StepEnded
+from coterie._types.events import Event, Matched, Note, Outcome, Report, StepEnded
 
 # Cancelled work has this many seconds to end.
 _CANCEL_TIMEOUT = 2.0
@@ -66,7 +66,7 @@ class LiveDriver(Driver):
         self._draining = draining
         self._held_back: list[Event] = []
         self._reuse = ReuseCache(recording) if recording.reusable else None
-        self._carry_over = CarryOver(recording, self.record, live.now) if recording.work else None
+        self._carry_over = CarryOver(recording, self._record_match, live.now) if recording.work else None
         self._is_looking_ahead = False
         self._context = contextvars.copy_context()
         self._unstarted: dict[str, PendingEffect] = {}
@@ -161,6 +161,11 @@ class LiveDriver(Driver):
         if outcome:
             self._deliver(outcome)
         return True
+
+    def _record_match(self, event: Matched | Note) -> None:
+        self.record(event)
+        if event.type == "matched" and event.hash:
+            self._dispatcher.charge_members(*self._recording.carried_usage[-1])
 
     async def _look_ahead(self, carry_over: CarryOver) -> None:
         try:

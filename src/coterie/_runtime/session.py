@@ -335,9 +335,11 @@ def _reason_for(cancellation: asyncio.CancelledError) -> StopReason:
 def _account_for(recording: Recording, budget: Budget | None) -> RunAccount:
     """Return a run's own account, charged with all that the run has used so far."""
     account = RunAccount(budget, OverrunTracker(recording.replies))
-    for event in recording.record.events:
+    for path, usage in recording.carried_usage:
+        account.charge(path, usage, reused=True)
+    for position, event in enumerate(recording.record.events):
         if isinstance(event, Billed):
-            path = ROOT_PATH if is_lost(event) else event.path
+            path = ROOT_PATH if is_lost(event) or position < recording.changed_at else event.path
             account.charge(path, event.usage, reused=event.type == "reply" and event.reused)
     for lost in recording.unsettled.values():
         account.charge(ROOT_PATH, lost.usage)

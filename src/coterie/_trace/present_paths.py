@@ -39,4 +39,5 @@ def _present_path(path: str, nodes: dict[str, Node]) -> str:
     if not path or (node and not node.is_free):
         return node.path if node else ""
     parent = parent_of(path)
-    return _present_path(parent, nodes) + path.removeprefix(parent)
+    # Work that the present team has not taken must not be hidden by new work at the same path.
+    return _present_path(parent, nodes) + path.removeprefix(parent) + (" (earlier team)" if node else "")

@@ -25,6 +25,7 @@ class Question:
         show: A value to show beside the question, such as a draft or a tool's arguments.
         schema: The JSON Schema that the answer must fit. For an approval, `schema["arguments"]` is that of
             the arguments which the approver may change, if there are any.
+        variant: For a question about a step, a hash that tells its function from others of its name.
 
     Example:
         ```python
@@ -52,6 +53,7 @@ class Question:
     kind: Literal["question", "approval", "repeat"] = "question"
     show: Any = None
     schema: dict[str, Any] = field(default_factory=dict)
+    variant: str = ""
 
 
 @dataclass(slots=True)
@@ -92,6 +94,7 @@ class StepStarted:
         identity: A hash by which a retry of the same call is recognised, at any path.
         idempotent: Whether the function is safe to repeat.
         changes: The arguments that an approver changed, by name. `arguments` has them too.
+        variant: A hash that tells the function from others of its name.
         asked_identity: If there are any, the `identity` of the call as it was asked for.
     """
 
@@ -106,6 +109,7 @@ class StepStarted:
     idempotent: bool = False
     changes: dict[str, Any] = field(default_factory=dict)
     asked_identity: str = ""
+    variant: str = ""
 
 
 @dataclass(slots=True)
