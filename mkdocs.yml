@@ -104,6 +104,8 @@ nav:
           - guides/people.md
           - guides/chat.md
           - guides/streaming.md
+      - Applications:
+          - guides/application.md
       - Data:
           - guides/batches.md
           - guides/comparing.md
