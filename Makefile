@@ -55,6 +55,7 @@ bench-all: bench
 	$(BIN)/python -m benchmarks.batch
 	$(BIN)/python -m benchmarks.data_limits
 	$(BIN)/python -m benchmarks.listing
+	$(BIN)/python -m benchmarks.accounts
 	$(BIN)/python -m benchmarks.web
 	$(BIN)/python -m benchmarks.cluster
 

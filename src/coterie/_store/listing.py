@@ -135,7 +135,8 @@ class Listing:
             whose = "" if query.owner is None else f" of the owner {query.owner!r:.60}"
             raise ConfigError(
                 f"before: there is no run {query.before!r:.80}{whose}. Give the whole id of the last run on "
-                "the previous page. If that has been deleted, give the one above it."
+                "the previous page. If that has been deleted, give the one above it.",
+                code="no_such_run",
             )
         return int(rows[0][0])
 
