@@ -8,6 +8,7 @@ import pytest
 
 from coterie import Agent, ConfigError, Model, Pipeline, Runner, StoreError, TeamError, run
 from coterie.testing import ScriptedModel
+from tests.support.journals import recorded
 
 WRITER = Agent("writer")
 THREE = Pipeline(Agent("a"), Agent("b"), Agent("c"))
@@ -192,6 +193,51 @@ async def test_closing_cuts_short_a_step_that_does_not_end(monkeypatch):
         call = asyncio.create_task(runner.run(team, "x"))
         await began.wait()
     assert ((await call).status, done) == ("waiting", [])
+
+
+@pytest.mark.parametrize("starts_before_closing", [True, False])
+async def test_closing_lets_the_run_that_a_step_starts_finish(starts_before_closing):
+    inner, began, may_end, done = held_pipeline()
+
+    async def delegate(task):
+        if not starts_before_closing:
+            began.set()
+            await may_end.wait()
+        return (await runner.run(inner, task)).status
+
+    async with Runner() as runner:
+        call = asyncio.create_task(runner.run(delegate, "x"))
+        await began.wait()
+        asyncio.get_running_loop().call_later(0.01, may_end.set)
+    assert ((await call).output, done) == ("done", ["first", "second"])
+
+
+async def test_closing_pauses_a_run_that_a_finished_step_left_behind():
+    inner, began, may_end, done = held_pipeline()
+    left_behind = []
+
+    async def launch(task):
+        left_behind.append(asyncio.create_task(runner.run(inner, task)))
+        await began.wait()
+
+    async with Runner() as runner:
+        await runner.run(launch, "x")
+        asyncio.get_running_loop().call_later(0.01, may_end.set)
+    assert ((await left_behind[0]).status, done) == ("waiting", ["first"])
+
+
+async def test_a_step_whose_own_run_outlasts_the_grace_records_no_result(monkeypatch):
+    monkeypatch.setattr("coterie._runtime.open_runner.DRAIN_TIMEOUT", 0.01)
+    inner, began, _, _ = held_pipeline()
+
+    async def delegate(task):
+        return (await runner.run(inner, task)).status
+
+    async with Runner() as runner:
+        call = asyncio.create_task(runner.run(delegate, "x", id="outer"))
+        await began.wait()
+    assert (await call).status == "waiting"
+    assert "step_ended" not in [event.type for event in recorded("outer")]
 
 
 async def test_cancelling_a_call_cancels_its_run_alone():

@@ -9,6 +9,7 @@ from contextlib import AsyncExitStack
 from typing import Any, Self
 
 from coterie._budget.accounts import SharedAccount
+from coterie._foundation.cancellation import uninterrupted
 from coterie._foundation.errors import ConfigError, CoterieError, Diverged, TeamError
 from coterie._foundation.hiding import hiding_secrets_in
 from coterie._journal.recording import Recording
@@ -93,7 +94,7 @@ class Engine:
         return self
 
     async def __aexit__(self, *exception: object) -> None:
-        await self._cleanup.aclose()
+        await uninterrupted(self._cleanup.aclose())
 
     @property
     def is_remote(self) -> bool:

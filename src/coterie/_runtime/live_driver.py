@@ -12,6 +12,7 @@ from coterie._executors.live_run import LiveRun
 from coterie._executors.pause import Blockers, Drain, Pause, StopReason
 from coterie._executors.question import Questions
 from coterie._executors.timer import TimerExecutor
+from coterie._foundation.cancellation import uninterrupted
 from coterie._journal.carry_over import CarryOver, NeedsForesight
 from coterie._journal.recording import Recording
 from coterie._journal.request_hash import PendingEffect
@@ -310,7 +311,9 @@ class LiveDriver(Driver):
             }
         for task in self._tasks - in_threads:
             task.cancel()
-        await asyncio.wait([closed, *self._tasks], timeout=_CANCEL_TIMEOUT)
-        for task in self._tasks:
-            task.cancel()
-        self._records_remarks = False
+        try:
+            await uninterrupted(asyncio.wait([closed, *self._tasks], timeout=_CANCEL_TIMEOUT))
+        finally:
+            for task in self._tasks:
+                task.cancel()
+            self._records_remarks = False

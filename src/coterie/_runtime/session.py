@@ -23,6 +23,7 @@ from coterie._executors.question import Questions
 from coterie._executors.step import StepExecutor
 from coterie._executors.timer import TimerExecutor
 from coterie._executors.tool_price import ToolPrices
+from coterie._foundation.cancellation import uninterrupted
 from coterie._foundation.environment import read_setting
 from coterie._foundation.errors import ConfigError, CoterieError, StoreError
 from coterie._foundation.extras import require_extra
@@ -77,13 +78,16 @@ class Session:
         await self._supply_deps(record)
         team = await self._prepare(record, budget)
         journal = self._open_journal(record, lease=None)
-        lease = await journal.create()
-        if lease is None:
-            return None
-        self._cleanup.push_async_callback(self._release, lease)
-        if self._host.on_stored:
-            self._host.on_stored(record, 0, 1)
-        await recording.borrow_from_ancestors(self._store)
+        creation = asyncio.create_task(self._create(journal, record))
+        try:
+            lease = await uninterrupted(creation)
+            if lease is None:
+                return None
+            await recording.borrow_from_ancestors(self._store)
+        except asyncio.CancelledError as cancellation:
+            if not creation.cancelled() and not creation.exception() and creation.result():
+                await uninterrupted(self._record_early_stop(journal, record, _reason_for(cancellation)))
+            raise
         resources = StepResources(self._store, self._cleanup, record.started, self._request.deps)
         budgets = self._budgets(recording, budget, lease)
         return await LeasedRun(team, recording, budgets, journal, resources, self._host).start()
@@ -122,6 +126,27 @@ class Session:
         return await LeasedRun(team, recording, budgets, journal, resources, self._host).resume(
             answers, change
         )
+
+    async def _create(self, journal: JournalWriter, record: RunRecord) -> Lease | None:
+        lease = await journal.create()
+        if lease:
+            self._cleanup.push_async_callback(self._release, lease)
+            if self._host.on_stored:
+                self._host.on_stored(record, 0, 1)
+        return lease
+
+    async def _record_early_stop(self, journal: JournalWriter, record: RunRecord, reason: StopReason) -> None:
+        """End a run that is stored and was never driven. It would otherwise be listed as crashed."""
+        if reason is StopReason.HANDED_OVER:
+            return
+        ended = Pause(reason).as_event(wall_time())
+        journal.write(ended)
+        with suppress(StoreError):
+            await journal.durable()
+            if self._host.on_event:
+                ended.run = make_run(record)
+                self._host.on_event(record.started)
+                self._host.on_event(ended)
 
     async def _replay(self, recording: Recording) -> Run[Any]:
         request = self._request
@@ -313,7 +338,8 @@ class LeasedRun:
         self._journal.write(ended)
         self._journal.close()
         try:
-            await self._journal.durable()
+            # If the lease were released first, the store would refuse this commit.
+            await uninterrupted(self._journal.durable())
         except StoreError as error:
             self._record.status = "running"  # That is how the store has it.
             error.run = self._run

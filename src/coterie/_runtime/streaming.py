@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from coterie._executors.live_run import Listener
+from coterie._foundation.cancellation import uninterrupted
 from coterie._types.events import Event
 
 # A reader of `stream` who is this many events behind gets no more `text` events until it catches up.
@@ -45,4 +46,4 @@ async def stream_events(
         running.result()
     finally:
         running.cancel()
-        await asyncio.gather(running, return_exceptions=True)
+        await uninterrupted(asyncio.gather(running, return_exceptions=True))

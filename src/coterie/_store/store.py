@@ -16,6 +16,7 @@ from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple, TypeVar
 
+from coterie._foundation.cancellation import uninterrupted
 from coterie._foundation.errors import ConfigError, StoreError
 from coterie._store.database import Database
 from coterie._store.listing import Listing, RunQuery
@@ -122,11 +123,14 @@ class Store:
         try:
             return await asyncio.shield(request)
         except asyncio.CancelledError:
-            with suppress(StoreError):
-                lease = await request
-                if isinstance(lease, Lease):
-                    await self.release(lease)
+            await uninterrupted(self._release_when_granted(request))
             raise
+
+    async def _release_when_granted(self, request: asyncio.Future[T]) -> None:
+        with suppress(StoreError):
+            lease = await request
+            if isinstance(lease, Lease):
+                await self.release(lease)
 
     def append(self, lease: Lease, commit: Commit, done: Callable[[StoreError | None], None]) -> None:
         """Write a commit durably, then call `done` on the caller's loop with the error, or with None.
