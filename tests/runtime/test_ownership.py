@@ -1,8 +1,11 @@
 """An owner reaches only their own runs, and no run leaves its account."""
 
+import contextvars
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
-from coterie import Agent, ConfigError, Runner, StepError, batch, run, run_sync
+from coterie import Agent, ConfigError, Runner, StepError, batch, compare, run, run_sync
 from coterie.testing import ScriptedModel
 from tests.support.journals import recorded
 
@@ -125,3 +128,88 @@ async def test_a_batch_stops_when_its_account_is_spent(runner, model):
     assert [row.status for row in result.rows] == ["done"] * 2 + ["out_of_budget"] * 4
     assert "acme" in result.needs
     assert len(await runner.list_runs()) == 3
+
+
+ROWS = [{"text": "a", "answer": "hi"}, {"text": "b", "answer": "hi"}]
+
+
+async def as_batch(model, **options):
+    return await batch(WRITER, ROWS, task="text", model=model, id="report", **options)
+
+
+async def as_comparison(model, **options):
+    scoring = {"expect": "answer", "score": "exact", "baselines": False}
+    teams = [WRITER, Agent("other", "Be brief.")]
+    return await compare(teams, ROWS, task="text", model=model, id="report", **scoring, **options)
+
+
+@pytest.mark.parametrize("start", [as_batch, as_comparison])
+async def test_a_batchs_labels_are_its_own_whatever_runs_come_and_go(runner, model, start):
+    await runner.run(WRITER, "x", id="report.0", owner="bob", account="other")
+    await start(model, **ALICE)
+    for found in await runner.list_runs(owner="alice"):
+        await runner.delete(found.id)
+    with pytest.raises(ConfigError, match="does not belong"):
+        await start(model, owner="bob")
+
+    await start(model)
+    rows = [found for found in await runner.list_runs() if found.id != "report.0"]
+    assert rows
+    assert all(labels(found) == ALICE for found in rows)
+
+
+async def test_a_batch_that_was_refused_is_bound_to_no_account(runner, model):
+    with pytest.raises(ConfigError):
+        await as_batch("nobody:nothing", account="other")
+    await as_batch(model, account="acme")
+    assert (await runner.spent("acme")).calls == 2
+
+
+@pytest.mark.parametrize("owner", ["alice", None])
+async def test_another_owners_run_is_no_row_whatever_its_id(runner, model, owner):
+    def acts(task):
+        return "bob's"
+
+    first, second = [row.id for row in (await as_batch(model, owner=owner)).rows]
+    await runner.delete(first)
+    await runner.run(WRITER, "a", id=first, owner="bob", model=ScriptedModel("bob's"))
+    await runner.run(acts, "b", id=f"{second}.v2", owner="bob")
+    await runner.run(acts, "b", id=f"{second}.v9", owner="bob")
+    await runner.delete(f"{second}.v9")
+
+    again = await as_batch(model, owner=owner)
+    assert [(row.id, row.output) for row in again.rows] == [(f"{first}.v2", "hi"), (second, "hi")]
+    assert (await runner.run(WRITER, "b", reuse=second)).id == f"{second}.v3"
+
+
+async def test_a_run_that_takes_a_rows_id_while_the_batch_runs_is_no_row(runner, model):
+    taken = (await as_batch(model, store=":memory:")).rows[1].id
+
+    async def meanwhile(request):
+        await runner.run(WRITER, "b", id=taken, owner="bob")
+        return "hi"
+
+    result = await as_batch(ScriptedModel(meanwhile), concurrency=1)
+    assert [row.status for row in result.rows] == ["done", "failed"]
+    assert "Another owner's run" in result.rows[1].error
+
+
+@pytest.mark.parametrize("start", [as_batch, as_comparison])
+async def test_a_batch_that_a_step_starts_inherits_and_finds_the_store(model, start):
+    async def step(task):
+        return (await start(model)).id
+
+    async with Runner("elsewhere.db") as runner:
+        await runner.set_budget("acme", "100 calls")
+        await runner.run(step, "x", **ALICE)
+        assert all(labels(found) == ALICE for found in await runner.list_runs())
+        assert (await runner.spent("acme")).calls == len(model.requests) > 0
+
+
+async def test_a_steps_own_thread_inherits_if_it_is_given_the_context(runner, model):
+    def step(task):
+        with ThreadPoolExecutor() as pool:
+            inner = pool.submit(contextvars.copy_context().run, run_sync, WRITER, task, model=model)
+        return labels(inner.result())
+
+    assert (await runner.run(step, "x", **ALICE)).output == ALICE

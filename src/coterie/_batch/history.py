@@ -21,6 +21,7 @@ class History:
     Args:
         store: Where the runs are.
         runs: The runs whose ids begin with the batch's.
+        owner: The batch's owner. Any other's run is none of its rows, whatever its id.
         removed: The name of a step with a side effect, by the id of each removed run that had one.
 
     Attributes:
@@ -29,7 +30,9 @@ class History:
         keys: The keys of the rows that had runs then.
     """
 
-    def __init__(self, store: Store, runs: Sequence[RunSummary], removed: Mapping[str, str]) -> None:
+    def __init__(
+        self, store: Store, runs: Sequence[RunSummary], owner: str | None, removed: Mapping[str, str]
+    ) -> None:
         self.stored: dict[str, RunSummary] = {}
         self.arms: set[str] = set()
         self.keys: set[str] = set()
@@ -37,10 +40,11 @@ class History:
         self._removed = removed
         self._newest_versions: dict[str, int] = {}
         self._started: set[str] = set()
+        self._foreign = {run.id for run in runs if run.owner != owner}
 
         for run in runs:
             parts = parse_row_run_id(run.id)
-            if parts:
+            if parts and run.id not in self._foreign:
                 self.stored[run.id] = run
                 self.keys.add(parts.key)
                 if parts.arm:
@@ -70,10 +74,16 @@ class History:
     def next_run_id(self, first_id: str) -> str:
         """Return the id for a new run of a row, which from now on is the row's newest."""
         version = self._newest_version(first_id) + 1
+        while versioned_id(first_id, version) in self._foreign:
+            version += 1
         self._newest_versions[first_id] = version
         id = versioned_id(first_id, version)
         self._started.add(id)
         return id
+
+    def note_foreign(self, id: str) -> None:
+        """Take note that another owner's run has taken an id since the batch was opened."""
+        self._foreign.add(id)
 
     async def side_effect(self, first_ids: Sequence[str]) -> str | None:
         """Return the name of a step that is not idempotent and that any run of these rows has begun."""
@@ -90,4 +100,6 @@ class History:
     def _ids(self, first_id: str) -> Iterator[str]:
         """Yield each id that a row's runs have had, newest first."""
         for version in range(self._newest_version(first_id), 0, -1):
-            yield versioned_id(first_id, version)
+            id = versioned_id(first_id, version)
+            if id not in self._foreign or id in self._removed:
+                yield id

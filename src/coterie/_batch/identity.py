@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from coterie._batch.names import slug
+from coterie._batch.options import RunOptions
 from coterie._foundation.jsonvalue import encode_json
 from coterie._store.batches import Batches, BatchRecord, KnownRow
 from coterie._store.database import Database
@@ -34,7 +35,6 @@ class BatchSource(NamedTuple):
         keys: The key of each row that is to be run, by its position in the table.
         team_file: The file that the team came from, or "" if that is not known.
         variable: The name of the team within that file, if it is a Python file.
-        owner_suffix: What ends `name` if the batch has an owner, or "".
     """
 
     name: str
@@ -42,7 +42,6 @@ class BatchSource(NamedTuple):
     keys: Mapping[int, str]
     team_file: str = ""
     variable: str = ""
-    owner_suffix: str = ""
 
 
 class Identity(NamedTuple):
@@ -61,8 +60,12 @@ class Identity(NamedTuple):
     warning: str | None = None
 
 
-def identify(database: Database, id: str | None, source: BatchSource) -> Identity:
-    """Find or begin the batch of a source, and record the source. This runs on the store's thread."""
+def identify(database: Database, id: str | None, source: BatchSource, options: RunOptions) -> Identity:
+    """Find or begin the batch of a source, and record the source. This runs on the store's thread.
+
+    Raises:
+        ConfigError: If the batch has another owner or account than `options` name. Nothing is then recorded.
+    """
     cells_by_key = {key: _hash_cells(source.table.rows[position]) for position, key in source.keys.items()}
     path = source.table.path
     present = BatchRecord(
@@ -85,13 +88,14 @@ def identify(database: Database, id: str | None, source: BatchSource) -> Identit
         if id is None:
             id = _find_batch(batches, present, cells_by_key, same_cells)
         if id is None:
-            id = _find_renamed(batches, present, source.owner_suffix)
+            id = _find_renamed(batches, present, options.id_suffix)
         if id is None:
             id = _unused_id(batches, source.name)
             if id != source.name:
                 notice = _new_batch_notice(id, source.name, batches.named(source.name))
-            elif not source.owner_suffix:  # The warning could name another owner's batch.
+            elif options.owner is None:  # The warning could name another owner's batch.
                 warning = _same_data_warning(batches, present)
+        options.within_batch(id, batches.labels(id))
         had_runs = batches.exists(id)
         batches.add(present._replace(id=id))
 
@@ -130,7 +134,7 @@ def _find_batch(
     # A run that no recorded row accounts for was made by a store of format 1, where several files could
     # share a batch. Each of those files is taken into the batch when it is next run.
     recorded_keys = {row.key for row in same_keys if row.batch == present.name}
-    unrecorded_keys = batches.keys_with_runs(present.name) - recorded_keys
+    unrecorded_keys = batches.keys_with_runs(present.name, owner=None) - recorded_keys
     if not unrecorded_keys.isdisjoint(cells_by_key):
         return present.name
     # The first file to come may be that batch's own with every row edited, which must keep its cap.

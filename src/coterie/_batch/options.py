@@ -16,7 +16,7 @@ from coterie._runtime import (
     check_observer,
     within_enclosing_run,
 )
-from coterie._store import Store
+from coterie._store.batches import BatchLabels
 
 _OWNER_HASH_LENGTH = 16
 
@@ -46,16 +46,19 @@ class RunOptions(NamedTuple):
             return ""
         return "+" + sha256(self.owner.encode()).hexdigest()[:_OWNER_HASH_LENGTH]
 
-    async def within_batch(self, store: Store, id: str) -> RunOptions:
-        """Return the options with the owner, account and tags that a batch's earlier runs have.
+    @property
+    def labels(self) -> BatchLabels:
+        """What a batch that is begun with these options keeps."""
+        return BatchLabels(self.owner, self.account, self.tags or {})
+
+    def within_batch(self, id: str, earlier: BatchLabels | None) -> RunOptions:
+        """Return the options with the owner, account and tags that a batch was begun with, if it has been.
 
         Raises:
             ConfigError: If they name another owner or another account.
         """
-        runs = await store.list_runs(prefix=f"{id}.", limit=1)
-        if not runs:
+        if earlier is None:
             return self
-        earlier = runs[0]
         if self.owner not in (None, earlier.owner):
             raise ConfigError(
                 f"Batch {id} does not belong to the owner {self.owner!r}. Choose another id.",

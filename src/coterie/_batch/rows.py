@@ -13,7 +13,15 @@ from coterie._batch.results import Row, RowResult
 from coterie._batch.state import BatchState
 from coterie._foundation.errors import ConfigError, CoterieError, Diverged, StoreError
 from coterie._foundation.jsonvalue import as_text
-from coterie._runtime import HostOptions, Recipe, RunRequest, StopReason, is_conversation_for, stop_reason
+from coterie._runtime import (
+    HostOptions,
+    Recipe,
+    RunRequest,
+    StopReason,
+    check_row_owner,
+    is_conversation_for,
+    stop_reason,
+)
 from coterie._tables.writing import cell_text
 from coterie._team.member import Member, defaults_of, title_of
 from coterie._team.task import typed_task
@@ -301,9 +309,15 @@ class RowRunner:
             return await self._read(row, id, check_steps=check_steps)
 
         await batch.check_lock()
+        await batch.save_labels()
         host = self._host._replace(check_steps=check_steps, trial=row.trial, on_stored=batch.observers.feed())
         async with batch.stopper.cutoff():
-            run = await engine.run(self._request(row.cells, row.task, id, reuse), host)
+            try:
+                run = await engine.run(self._request(row.cells, row.task, id, reuse), host)
+            except ConfigError as error:
+                if error.code == "not_owner" and error.run is None:
+                    self._history.note_foreign(id)  # Another arm must not reuse it.
+                raise
             return self._result(row.cells, record_of(run))
 
         if engine.is_remote and not batch.is_interrupted:
@@ -319,6 +333,7 @@ class RowRunner:
             if not events:  # The batch stopped before the run was stored.
                 return RowResult(Row(row.cells, status=self._stopped_status))
             record = RunRecord(events)
+            check_row_owner(record.started, self._batch.options.owner)
             if record.status != "done":
                 return self._result(row.cells, record)
 

@@ -84,6 +84,7 @@ class BatchState:
         self.worked = 0
         self.reported_shortfall: str | None = None
         self._warnings: set[str] = set()
+        self._has_saved_labels = False
 
     @property
     def budget(self) -> Budget | None:
@@ -131,6 +132,13 @@ class BatchState:
             "Interrupt again to stop at once, and lose them."
         )
 
+    async def save_labels(self) -> None:
+        """Bind the batch to its owner and account. This awaits a first run, so a refused call binds none."""
+        if not self._has_saved_labels:
+            store = self.engine.store
+            await store.submit(Batches(store.database).add_labels, self.name, self.options.labels)
+            self._has_saved_labels = True
+
     async def check_lock(self) -> None:
         """Raise `StoreError` if another process took the batch while this one had lost its connection."""
         store = self.engine.store
@@ -175,15 +183,15 @@ async def open_batch(
         )
     given_budget = None if budget is None else require_budget(budget)
     options = options.checked()
-    source = source._replace(name=source.name + options.id_suffix, owner_suffix=options.id_suffix)
+    source = source._replace(name=source.name + options.id_suffix)
     async with Engine(store, backend=backend_for(temporal), ignore_recorded_models=True) as engine:
         # Finding the batch writes to the store, so whatever can be refused before that is.
         await engine.check_options(options.account, options.deps)
-        if id is not None:
-            await options.within_batch(engine.store, id)
-        identity = await engine.store.submit(identify, engine.store.database, id, source)
+        database = engine.store.database
+        identity = await engine.store.submit(identify, database, id, source, options)
         async with engine.store.exclusive(lock_name(identity.id)):
-            options = await options.within_batch(engine.store, identity.id)
+            labels = await engine.store.submit(Batches(database).labels, identity.id)
+            options = options.within_batch(identity.id, labels)
             state = await _load(identity, engine, given_budget, options)
             async with aclosing(state.observers):
                 with closing(state.stopper), deferring_signals(lambda: state.warn(state.interrupt())):
@@ -197,8 +205,8 @@ async def _load(
     store = engine.store
     runs = await store.list_runs(prefix=f"{identity.id}.")
     batches = Batches(store.database)
-    history = History(store, runs, await store.submit(batches.removed_runs, identity.id))
-    changes = ChangeFinder(await store.submit(batches.step_outcomes, identity.id))
+    history = History(store, runs, options.owner, await store.submit(batches.removed_runs, identity.id))
+    changes = ChangeFinder(await store.submit(batches.step_outcomes, identity.id, options.owner))
     account = await engine.open_account(identity.id, given_budget)
     state = BatchState(identity, engine, history, changes, account, options)
     if options.account:

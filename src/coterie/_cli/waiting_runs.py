@@ -94,7 +94,7 @@ async def _was_replaced(store: Store, started: RunStarted) -> bool:
     if not started.batch:
         return False
     try:
-        await store.submit(Batches(store.database).refuse_if_replaced, started.id)
+        await store.submit(Batches(store.database).refuse_if_replaced, started.id, started.owner or None)
     except ConfigError:
         return True
     return False

@@ -10,7 +10,7 @@ from coterie._runtime.deps import MAKE_DEPS_RETRY, MakeDeps, MakeDepsFailed, che
 from coterie._runtime.engine import Engine
 from coterie._runtime.labels import check_labels
 from coterie._runtime.observers import Observers, OnEvent, check_observer
-from coterie._runtime.ownership import Labels, within_enclosing_run
+from coterie._runtime.ownership import Labels, check_row_owner, within_enclosing_run
 from coterie._runtime.remote import RemoteBackend
 from coterie._runtime.request import HostOptions, Recipe, RunRequest, check_run_options, named_teams
 
@@ -36,6 +36,7 @@ __all__ = [
     "check_labels",
     "check_make_deps",
     "check_observer",
+    "check_row_owner",
     "check_run_options",
     "describe_question",
     "is_chat",

@@ -12,7 +12,6 @@ from coterie._runtime.console import ConsoleInput, is_interactive
 from coterie._runtime.engine import Engine, refuse_in_team_code
 from coterie._runtime.observers import OnEvent, check_observer
 from coterie._runtime.open_runner import OpenRunner
-from coterie._runtime.ownership import enclosing_store
 from coterie._runtime.request import HostOptions, RunRequest
 from coterie._runtime.streaming import stream_events
 from coterie._store.open import StoreName
@@ -385,7 +384,5 @@ async def _run_once(
     request: RunRequest, store: StoreName, on_event: OnEvent | None, host: HostOptions
 ) -> Run[Any]:
     check_observer(on_event)
-    # By default, a run that a step starts is recorded where its owner and its account are known.
-    engine = Engine(enclosing_store() if store is None else store)
-    async with OpenRunner(engine, on_event=on_event) as runner:
+    async with OpenRunner(Engine(store), on_event=on_event) as runner:
         return await runner.run(request, host)

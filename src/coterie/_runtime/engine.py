@@ -21,7 +21,7 @@ from coterie._runtime.control import cancel_run, end_run, remove_runs
 from coterie._runtime.conversations import split_conversation
 from coterie._runtime.deps import DEPS_CANNOT_TRAVEL
 from coterie._runtime.model_lending import ModelLender
-from coterie._runtime.ownership import read_own_run, refuse_other_store
+from coterie._runtime.ownership import check_row_owner, enclosing_store, read_own_run, refuse_other_store
 from coterie._runtime.prepare import ModelResolver, PreparedTeam
 from coterie._runtime.remote import RemoteBackend, Submission
 from coterie._runtime.replay import check_can_resume, replay_recording
@@ -53,7 +53,8 @@ class Engine:
 
     Args:
         store: A file, a PostgreSQL URL or ":memory:". By default it is COTERIE_STORE, or `.coterie/runs.db`.
-            It may also be a store that is open, and that outlasts the engine.
+            It may also be a store that is open, and that outlasts the engine. Within a step of a run that has
+            an owner or an account, the default is that run's store.
         backend: A cluster whose workers do the runs. Without one, they are done in this process.
         create_store: Whether to make a store that does not exist. Otherwise it reads as empty.
         ignore_recorded_models: Whether a continued run uses the models of its request and of the present
@@ -80,10 +81,11 @@ class Engine:
     async def __aenter__(self) -> Self:
         refuse_in_team_code()
         async with AsyncExitStack() as cleanup:
-            if isinstance(self._store_name, Store):
-                self.store = self._store_name
+            store = enclosing_store() if self._store_name is None else self._store_name
+            if isinstance(store, Store):
+                self.store = store
             else:
-                opening = open_store(self._store_name, create=self._create_store)
+                opening = open_store(store, create=self._create_store)
                 self.store = await cleanup.enter_async_context(opening)
             self.accounts = SharedAccounts(self.store)
             cleanup.push_async_callback(self._models.close)
@@ -218,12 +220,15 @@ class Engine:
             if run:
                 return run
             events = await self._read(started.id)  # Another process began a run with this id first.
+        if host.account:
+            check_row_owner(start_of(events), request.owner)
         request.check_same_work(start_of(events))
         recording = Recording(events, host.changes)
         record = recording.record
         # A batch picks each row's newest run by itself. Anyone else may name one that it has replaced.
         if record.started.batch and not host.account and record.status != "done":
-            await self.store.submit(Batches(self.store.database).refuse_if_replaced, record.id)
+            batches = Batches(self.store.database)
+            await self.store.submit(batches.refuse_if_replaced, record.id, record.started.owner or None)
         return await job.resume(recording)
 
     # Acting on a run without its team's code.

@@ -28,6 +28,15 @@ def check_owner(id: str, recorded_owner: str, owner: str | None) -> None:
         raise ConfigError(f"Run {id} does not belong to the owner {owner!r}.", code="not_owner")
 
 
+def check_row_owner(started: RunStarted, batch_owner: str | None) -> None:
+    """Raise `ConfigError` unless a run has its batch's owner. A batch with none does not act as the host."""
+    if started.owner != (batch_owner or ""):
+        raise ConfigError(
+            f"Another owner's run has taken the id {started.id}. Continue the batch to run this row.",
+            code="not_owner",
+        )
+
+
 def check_account(started: RunStarted, account: str | None) -> None:
     """Raise `ConfigError` if an account is named, and the run was begun under another or under none."""
     if account is not None and account != started.account:

@@ -15,7 +15,7 @@ from coterie._runtime.engine import Engine
 from coterie._runtime.labels import check_labels
 from coterie._runtime.observers import OnEvent, check_observer
 from coterie._runtime.open_runner import OpenRunner
-from coterie._runtime.ownership import enclosing_store, read_own_run
+from coterie._runtime.ownership import read_own_run
 from coterie._runtime.remote import load_backend
 from coterie._runtime.request import HostOptions, RunRequest, check_option, refuse_unknown_keywords
 from coterie._runtime.result import make_run
@@ -113,8 +113,7 @@ class Runner:
             raise ConfigError("This Runner is already open. Open it once, and share it.")
         self._is_entered = True
         try:
-            store = enclosing_store() if self._store_name is None else self._store_name
-            engine = Engine(store, backend=load_backend(self._temporal))
+            engine = Engine(self._store_name, backend=load_backend(self._temporal))
             self._opened = await OpenRunner(engine, on_event=self._on_event).__aenter__()
         except BaseException:
             self._is_entered = False

@@ -113,8 +113,7 @@ async def _keep_in_batch(started: RunStarted, parent: RunStarted, store: Store) 
     is_same_work = (started.task, started.values) == (parent.task, parent.values)
     if row is None or row.arm or row.batch != started.batch or not is_same_work:
         return
-    version = await store.submit(Batches(store.database).newest_version, row)
-    started.id = f"{row.first_id}.v{version + 1}"
+    started.id = await store.submit(Batches(store.database).next_run_id, row, parent.owner or None)
     started.id_is_random = False
     started.origin["batch"] = row.batch
 

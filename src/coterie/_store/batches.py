@@ -10,14 +10,18 @@ counts a row's runs, since a row is run afresh when its team changes. The first 
 The tables hold what those ids cannot say.
 
 - `batches` has the data and the team file that each batch was run with (`BatchRecord`).
+- `batch_labels` has the owner, account and tags that each batch was begun with (`BatchLabels`).
 - `batch_rows` has the key of each row that a batch was given, and a hash of the row's cells.
 - `removed_rows` has the id of each removed run that had a side effect, and the name of the step that had it.
+
+Any caller may choose such an id for a run, so a run is a batch's row only if it has the batch's owner.
 """
 
 from __future__ import annotations
 
+import json
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import islice
 from typing import NamedTuple
 
@@ -25,6 +29,7 @@ from coterie._foundation.errors import ConfigError, StoreError
 from coterie._store.codec import Unpacker
 from coterie._store.damage import DAMAGE_ERRORS
 from coterie._store.database import Database
+from coterie._store.labels import read_tags
 from coterie._store.step_rows import unpack_steps
 from coterie._types.events import Event, StepEnded
 
@@ -39,6 +44,7 @@ CREATE TABLE batches (
     store_folder text NOT NULL, working_folder text NOT NULL, created float8 NOT NULL, variable text NOT NULL,
     PRIMARY KEY (id, data, team)
 ) {keyed};
+CREATE TABLE batch_labels (id text PRIMARY KEY, owner text, account text, tags text NOT NULL) {keyed};
 CREATE TABLE batch_rows (
     row_key text NOT NULL, cells text NOT NULL, batch text NOT NULL, PRIMARY KEY (row_key, cells, batch)
 ) {keyed};
@@ -48,7 +54,8 @@ CREATE TABLE removed_rows (
 ) {keyed}
 """
 _SELECT_STEP_OUTCOMES = """
-SELECT data FROM runs JOIN events ON run = number WHERE id >= ? AND id < ? AND type = 'step_ended'
+SELECT data FROM runs JOIN events ON run = number
+WHERE id >= ? AND id < ? AND coalesce(owner, '') = ? AND type = 'step_ended'
 """
 
 
@@ -84,6 +91,14 @@ class BatchRecord(NamedTuple):
     working_folder: str
     created: float
     variable: str
+
+
+class BatchLabels(NamedTuple):
+    """The owner, account and tags that a batch was begun with. They outlast its runs."""
+
+    owner: str | None
+    account: str | None
+    tags: Mapping[str, str]
 
 
 class KnownRow(NamedTuple):
@@ -157,7 +172,7 @@ class Batches:
         """Return whether a batch has this id, with a record or without."""
         if self._database.rows("SELECT 1 FROM batches WHERE id = ?", id):
             return True
-        return bool(self.keys_with_runs(id))
+        return bool(self.keys_with_runs(id, owner=None))
 
     def add(self, record: BatchRecord) -> None:
         """Add a record, unless its batch has one for the same files."""
@@ -168,6 +183,44 @@ class Batches:
     def delete(self, record: BatchRecord) -> None:
         delete = "DELETE FROM batches WHERE id = ? AND data = ? AND team = ?"
         self._database.rows(delete, record.id, record.data, record.team)
+
+    # Whose they are
+
+    def labels(self, id: str) -> BatchLabels | None:
+        """Return a batch's labels, or None if it has never begun a run. One of format 1 has empty labels."""
+        if self._database.stored_format() > 1:
+            rows = self._database.rows("SELECT owner, account, tags FROM batch_labels WHERE id = ?", id)
+            for owner, account, tags in rows:
+                return BatchLabels(owner, account, read_tags(tags))
+        if self.keys_with_runs(id, owner=None):
+            return BatchLabels(None, None, {})
+        return None
+
+    def add_labels(self, id: str, labels: BatchLabels) -> None:
+        """Give a batch its labels, unless it has them."""
+        insert = "INSERT INTO batch_labels VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING"
+        with self._database.transaction():
+            self._database.rows(insert, id, labels.owner, labels.account, json.dumps(dict(labels.tags)))
+
+    def _owner_of(self, id: str) -> str | None:
+        rows = self._database.rows("SELECT owner FROM batch_labels WHERE id = ?", id)
+        return rows[0][0] if rows else None
+
+    def _owners_of_runs(self, stem: str) -> dict[str, str | None]:
+        """Return the owner of each run whose id begins with `stem` and a full stop, by that id."""
+        stored_format = self._database.stored_format()
+        if not stored_format:
+            return {}
+        owner = "owner" if stored_format > 1 else "NULL"
+        select = f"SELECT id, {owner} FROM runs WHERE id >= ? AND id < ?"
+        return dict(self._database.rows(select, *_id_range(stem)))
+
+    def _run_ids(self, batch: str, stem: str, owner: str | None) -> list[str]:
+        """Return the ids of an owner's runs that begin with `stem`, and of all the batch's removed runs."""
+        ids = [id for id, its_owner in self._owners_of_runs(stem).items() if its_owner == owner]
+        if self._database.stored_format() > 1:
+            ids += self.removed_runs(batch)
+        return ids
 
     # Their rows
 
@@ -189,49 +242,53 @@ class Batches:
             for row in self._database.rows(f"SELECT * FROM batch_rows WHERE {column} IN ({marks})", *chunk):
                 yield KnownRow(*row)
 
-    def keys_with_runs(self, id: str) -> set[str]:
+    def keys_with_runs(self, id: str, owner: str | None) -> set[str]:
         """Return the key of each row of a batch that has a run, or had one with a side effect."""
-        rows = self._database.rows("SELECT id FROM runs WHERE id >= ? AND id < ?", *_id_range(id))
-        run_ids = [run_id for (run_id,) in rows] + list(self.removed_runs(id))
+        run_ids = self._run_ids(id, id, owner)
         return {parts.key for parts in map(parse_row_run_id, run_ids) if parts}
 
-    def refuse_if_replaced(self, run_id: str) -> None:
+    def refuse_if_replaced(self, run_id: str, owner: str | None) -> None:
         """Raise `ConfigError` if a run is that of a row which has had a newer one, since both might act."""
         parts = parse_row_run_id(run_id)
         if parts is None:
             return
-        newest = self.newest_version(parts)
+        newest = self._newest_version(parts, owner)
         if newest > parts.version:
             raise ConfigError(
                 f"Run {run_id} has been replaced by {parts.first_id}.v{newest}, and going on with both could "
                 f"repeat a side effect. Continue batch {parts.batch} instead."
             )
 
-    def newest_version(self, row: RowRunId) -> int:
+    def next_run_id(self, row: RowRunId, owner: str | None) -> str:
+        """Return the id for a row's next run, passing over any that another owner's run has."""
+        taken = self._owners_of_runs(row.first_id)
+        version = self._newest_version(row, owner) + 1
+        while f"{row.first_id}.v{version}" in taken:
+            version += 1
+        return f"{row.first_id}.v{version}"
+
+    def _newest_version(self, row: RowRunId, owner: str | None) -> int:
         """Return the version of a row's newest run, which may have been removed."""
-        rows = self._database.rows("SELECT id FROM runs WHERE id >= ? AND id < ?", *_id_range(row.first_id))
-        ids = [id for (id,) in rows]
-        if self._database.stored_format() > 1:
-            ids += self.removed_runs(row.batch)
+        ids = self._run_ids(row.batch, row.first_id, owner)
         others = [other for other in map(parse_row_run_id, ids) if other and other.first_id == row.first_id]
         return max((other.version for other in others), default=row.version)
 
-    def step_outcomes(self, id: str) -> list[StepEnded]:
+    def step_outcomes(self, id: str, owner: str | None) -> list[StepEnded]:
         """Return the outcome of every step in a batch's runs, without its result, which may be large."""
         with self._database.reading():
-            rows = self._database.rows(_SELECT_STEP_OUTCOMES, *_id_range(id))
+            rows = self._database.rows(_SELECT_STEP_OUTCOMES, *_id_range(id), owner or "")
             return unpack_steps(self._database, [data for (data,) in rows])
 
     # Removed runs
 
-    def note_removal(self, run_id: str, run_number: int) -> None:
+    def note_removal(self, run_id: str, run_number: int, owner: str | None) -> None:
         """If a run that is about to be removed is a row with a side effect, let its batch remember that.
 
         Raises:
             StoreError: If the batch is being run, since it would not notice.
         """
         parts = parse_row_run_id(run_id)
-        if parts is None:
+        if parts is None or owner != self._owner_of(parts.batch):
             return
         step = self._stored_side_effect(run_number)
         if step is None:

@@ -9,7 +9,7 @@ the words that the Python uses.
 - `blobs` has the long texts that events refer to by hash. All runs share them.
 - `letters` has the inbox messages (`InboxMessage`).
 - `scopes`, `memories`, `words` and `pending_vectors` have the long-term memories.
-- `batches`, `batch_rows` and `removed_rows` say which batch is which. See `batches`.
+- `batches`, `batch_labels`, `batch_rows` and `removed_rows` say which batch is which. See `batches`.
 - `accounts`, `spending` and `holds` have the budgets that runs share, their spending by day, and their
   reservations.
 - `servers` has how far each model's server has billed past what was reserved.

@@ -258,14 +258,14 @@ class Runs:
 
     def _delete_run(self, id: str) -> None:
         database = self._database
-        rows = database.rows("SELECT number, holder FROM runs WHERE id = ?", id)
+        rows = database.rows("SELECT number, holder, owner FROM runs WHERE id = ?", id)
         if not rows:
             return
-        number, holder = rows[0]
+        number, holder, owner = rows[0]
         if self.is_held(id, holder, database.is_alive):
             raise StoreError(f"Run {id} is being run right now. Cancel it first.", code="run_busy")
         self._forget_previous_holder(holder)
-        Batches(database).note_removal(id, number)
+        Batches(database).note_removal(id, number, owner)
         self._accounts.write_off(number)
         database.rows("DELETE FROM events WHERE run = ?", number)
         database.inbox.delete_all(id)
