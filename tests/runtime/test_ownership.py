@@ -4,6 +4,7 @@ import contextvars
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from pydantic import SecretStr
 
 from coterie import Agent, ConfigError, Runner, StepError, batch, compare, run, run_sync
 from coterie.testing import ScriptedModel
@@ -156,6 +157,15 @@ async def test_a_batchs_labels_are_its_own_whatever_runs_come_and_go(runner, mod
     rows = [found for found in await runner.list_runs() if found.id != "report.0"]
     assert rows
     assert all(labels(found) == ALICE for found in rows)
+
+
+async def test_a_batch_keeps_no_secret_in_its_tags(runner, model):
+    token = "a-long-token-from-the-deps"
+    await as_batch(model, tags={"link": f"to {token}"}, deps={"token": SecretStr(token)})
+    store = runner._store
+    [(tags,)] = await store.submit(store.database.rows, "SELECT tags FROM batch_labels")
+    assert "link" in tags
+    assert token not in tags
 
 
 async def test_a_batch_that_was_refused_is_bound_to_no_account(runner, model):

@@ -7,6 +7,8 @@ from hashlib import sha256
 from typing import Any, NamedTuple
 
 from coterie._foundation.errors import ConfigError
+from coterie._foundation.hiding import hiding_secrets_in
+from coterie._foundation.redaction import redact_value
 from coterie._runtime import (
     Labels,
     MakeDeps,
@@ -48,8 +50,10 @@ class RunOptions(NamedTuple):
 
     @property
     def labels(self) -> BatchLabels:
-        """What a batch that is begun with these options keeps."""
-        return BatchLabels(self.owner, self.account, self.tags or {})
+        """What a batch that is begun with these options keeps. As in a run, its tags hold no secret."""
+        with hiding_secrets_in(self.deps):
+            tags = redact_value(dict(self.tags or {}))
+        return BatchLabels(self.owner, self.account, tags)
 
     def within_batch(self, id: str, earlier: BatchLabels | None) -> RunOptions:
         """Return the options with the owner, account and tags that a batch was begun with, if it has been.
