@@ -42,6 +42,8 @@ def test_each_unfinished_run_gets_a_verdict_and_is_left_as_it_was(coterie, serve
     assert old.startswith("old (out of budget): needs --allow-changes.")
     assert (new, edited.returncode) == ("new (out of budget): would resume.", 0)
     assert "Other teams have 1" in edited.stderr
+    assert "allow_changes=True" in edited.stderr
+    assert "coterie resume" not in edited.stderr
 
     edit_file("desk.yaml", "}}, required: [a]", "}, city: {type: string}}, required: [a, city]")
     broken = coterie("check", "desk.yaml", "--waiting")
@@ -61,3 +63,15 @@ def test_allow_changes_goes_on_with_the_file_as_it_is_today(coterie, server):
     # From here on, the run has the copy of the file with which it went on.
     edit_file("desk.yaml", "Write well.", "Write again.")
     assert coterie("resume", "r").stdout == "Written.\n"
+
+
+def test_a_run_that_a_command_began_is_given_a_command_and_a_mistyped_store_does_not_pass(coterie, server):
+    server.says('{"a": 1}')
+    Path("desk.yaml").write_text(TEAM, encoding="utf-8")
+    coterie("run", "desk.yaml", "x", "--budget", "1 call")
+    edit_file("desk.yaml", "Think.", "Think hard.")
+    assert coterie("check", "desk.yaml", "--waiting").stderr.endswith("coterie resume RUN --allow-changes\n")
+
+    mistyped = coterie("check", "desk.yaml", "--waiting", "--store", "typo.db")
+    assert (mistyped.returncode, Path("typo.db").exists()) == (2, False)
+    assert "There is no store" in mistyped.stderr

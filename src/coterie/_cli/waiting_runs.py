@@ -12,7 +12,7 @@ import typer
 
 from coterie._cli.errors import ExitCode
 from coterie._cli.output import format_command, format_count, format_status, print_message, print_output
-from coterie._cli.teams import LoadedTeam, load_team, start_as_changed
+from coterie._cli.teams import LoadedTeam, is_from_command_line, load_team, start_as_changed
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.terminal import escape_for_terminal
 from coterie._runtime import UNFINISHED, Engine, Verdict
@@ -36,10 +36,6 @@ _REASON_WIDTH = 600
 def check_waiting_runs(team_name: str, model: str | None, store_name: str | None) -> None:
     """Print a verdict on each unfinished run of a team. End the command with 1 if any cannot go on."""
     verdicts = asyncio.run(_check_all(team_name, model, store_name))
-    if verdicts[Verdict.NEEDS_ALLOW_CHANGES]:
-        print_message(
-            f"To go on with one: {format_command('resume', 'RUN', '--allow-changes', store=store_name)}"
-        )
     if verdicts[Verdict.CANNOT_GO_ON]:
         raise typer.Exit(ExitCode.FAILED)
 
@@ -52,8 +48,10 @@ async def _check_all(team_name: str, model: str | None, store_name: str | None) 
 
     team = team_for(CURRENT_DEFAULTS.number)
     verdicts = Counter[Verdict]()
+    advice: dict[str, None] = {}
     of_other_teams = 0
     async with Engine(store_name, create_store=False) as engine:
+        await _refuse_unused_store(engine.store)
         for run in await _unfinished_runs(engine.store):
             try:
                 events = await engine.store.read(run.id)
@@ -68,6 +66,8 @@ async def _check_all(team_name: str, model: str | None, store_name: str | None) 
                 continue
             check = await engine.check_resume(team_for(started.defaults).member, run.id, model)
             verdicts[check.verdict] += 1
+            if check.verdict is Verdict.NEEDS_ALLOW_CHANGES:
+                advice[_how_to_go_on(started, store_name)] = None
             line = f"{run.id} ({format_status(run.status)}): {_WORDS[check.verdict]}."
             print_output(escape_for_terminal(f"{line} {one_line(check.reason, _REASON_WIDTH)}".rstrip()))
 
@@ -76,8 +76,24 @@ async def _check_all(team_name: str, model: str | None, store_name: str | None) 
         )
     if of_other_teams:
         summary += f" Other teams have {of_other_teams:,}, which this does not check."
-    print_message(summary)
+    print_message("\n".join([summary, *advice]))
     return verdicts
+
+
+async def _refuse_unused_store(store: Store) -> None:
+    """A mistyped store would have no unfinished runs, and so would let any deploy pass."""
+    if not await store.submit(store.database.stored_format):
+        raise ConfigError(
+            f"There is no store at {store.name}, so no run was checked. Name the application's store with "
+            "--store or COTERIE_STORE."
+        )
+
+
+def _how_to_go_on(started: RunStarted, store_name: str | None) -> str:
+    has_a_file = "python" in started.origin or "file" in started.origin
+    if has_a_file and (is_from_command_line(started) or "served" in started.origin or started.batch):
+        return f"To go on with one: {format_command('resume', 'RUN', '--allow-changes', store=store_name)}"
+    return "To go on with one that a Python program began, have it pass allow_changes=True to resume or run."
 
 
 async def _unfinished_runs(store: Store) -> list[RunSummary]:
