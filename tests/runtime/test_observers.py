@@ -6,7 +6,7 @@ import threading
 import pytest
 from pydantic import SecretStr
 
-from coterie import Agent, Parallel, Runner, batch, run, run_sync, stream
+from coterie import Agent, Parallel, Runner, RunSummary, batch, run, run_sync, stream
 from coterie.testing import ScriptedModel
 from tests.support.journals import recorded
 
@@ -46,6 +46,26 @@ async def test_each_stored_event_is_told_once_in_order_with_its_run(kind):
     assert {key: outline(events) for key, events in told.items()} == {
         (id, f"u-{id}"): outline(recorded(id)) for id in "abc"
     }
+
+
+async def test_an_optional_second_parameter_gets_the_summary_only_if_it_asks_for_it():
+    given = {}
+
+    def named(event, run=None):
+        given["named"] = run.id
+
+    def annotated(event, found: RunSummary | None = None):
+        given["annotated"] = found.id
+
+    def for_another_use(event, stream=None):
+        given["stream"] = stream
+
+    def bound(event, run="mine"):
+        given["bound"] = run
+
+    for observer in (named, annotated, for_another_use, bound):
+        await run(WRITER, "x", model=says(), id="r", store=":memory:", on_event=observer)
+    assert given == {"named": "r", "annotated": "r", "stream": None, "bound": "mine"}
 
 
 def test_an_event_is_in_the_store_when_it_is_told():

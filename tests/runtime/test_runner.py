@@ -85,6 +85,14 @@ async def test_a_cancelled_run_takes_no_answer_and_can_be_deleted():
         assert await runner.list_runs() == []
 
 
+async def test_cancelling_a_waiting_run_twice_at_once_cancels_it_once():
+    async with Runner() as runner:
+        await runner.run(greet, "x", id="r")
+        both = await asyncio.gather(runner.cancel("r"), runner.cancel("r"))
+    assert [result.status for result in both] == ["cancelled", "cancelled"]
+    assert [event.status for event in recorded("r") if event.type == "run_ended"] == ["waiting", "cancelled"]
+
+
 async def test_a_run_that_an_unfinished_rerun_needs_is_not_deleted():
     async with Runner(model=says("hi")) as runner:
         first = await runner.run(WRITER, "x", owner="u1")

@@ -29,17 +29,24 @@ async def cancel_run(store: Store, name: str, on_stored: OnStored | None = None)
     run = await find_run(store, name)
     if run.status in _ENDED:
         raise ConfigError(f"Run {run.id} has already ended: it is {run.status}.")
+    deadline = time.monotonic() + CANCEL_TIMEOUT
     status = run.status
-    if status == "running":
-        status = await _ask_holder_to_stop(store, run.id)
-    if status in _ENDED:
-        return status
-    try:
-        return await end_run(store, run.id, "cancelled", on_stored=on_stored)
-    except StoreError:
-        if (await find_run(store, run.id)).status != "running":
-            raise
-    return await cancel_run(store, run.id, on_stored)  # A worker has just taken the run up.
+    while status not in _ENDED:
+        if time.monotonic() > deadline:
+            raise StoreError(f"Run {run.id} was asked to stop, but its process does not respond.")
+        if status == "running":
+            # The request is sent each time, in case the holder was not yet listening.
+            await store.add_to_inbox(run.id, InboxMessage(time.time(), None))
+        else:
+            try:
+                return await end_run(store, run.id, "cancelled", on_stored=on_stored)
+            except StoreError as error:
+                # Someone may just have taken the run, to go on with it or to cancel it too.
+                if error.code != "run_busy" and (await find_run(store, run.id)).status != "running":
+                    raise
+        await asyncio.sleep(_POLL_INTERVAL)
+        status = (await find_run(store, run.id)).status
+    return status
 
 
 async def end_run(
@@ -55,7 +62,8 @@ async def end_run(
     lease = await store.acquire(id, ticket)
     try:
         recording = Recording(await store.read(id))
-        if recording.record.status not in ("done", "failed"):
+        is_cancelled_again = status == "cancelled" and recording.record.status == "cancelled"
+        if recording.record.status not in ("done", "failed") and not is_cancelled_again:
             now = wall_time()
             known_events = len(recording.record.events)
             journal = JournalWriter(store, recording.record, lease)
@@ -90,17 +98,3 @@ async def remove_runs(store: Store, ids: Sequence[str], owner: str | None = None
                     "its answers again. Finish it first, or remove both."
                 )
     await store.remove(ids)
-
-
-async def _ask_holder_to_stop(store: Store, id: str) -> str:
-    """Return the run's status once it is no longer running."""
-    deadline = time.monotonic() + CANCEL_TIMEOUT
-    while True:
-        status = (await find_run(store, id)).status
-        if status != "running":
-            return status
-        if time.monotonic() > deadline:
-            raise StoreError(f"Run {id} was asked to stop, but its process does not respond.")
-        # The request is sent each time, in case the holder was not yet listening.
-        await store.add_to_inbox(id, InboxMessage(time.time(), None))
-        await asyncio.sleep(_POLL_INTERVAL)

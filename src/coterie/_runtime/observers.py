@@ -54,6 +54,21 @@ def check_observer(on_event: Any) -> None:
         )
 
 
+def _wants_summary(function: Callable[..., object]) -> bool:
+    """An optional second parameter must ask for it, since that of `pprint` or `Queue.put` has another use."""
+    if not can_take(function, 1):
+        return True
+    if not can_take(function, 2):
+        return False
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):  # Some built-in functions have no signature.
+        return False
+    if len(parameters) < 2 or parameters[1].default is not None:
+        return False
+    return parameters[1].name in ("run", "summary") or "RunSummary" in str(parameters[1].annotation)
+
+
 class Observers:
     """The observers of one `Runner` or batch. A function has one backlog, however many calls name it."""
 
@@ -146,7 +161,7 @@ class _Observer:
         """The task that works through the backlog, while there is one."""
         self._function = function
         self._name = name_of_callback(function)
-        self._takes_run = not can_take(function, 1)
+        self._takes_run = _wants_summary(function)
         self._is_async = is_async(function)
         self._loop = asyncio.get_running_loop()
         self._context = context
