@@ -65,7 +65,8 @@ async def test_a_run_stops_for_its_own_budget(budget):
 async def test_a_run_stops_for_a_budget_that_it_shares():
     request = RunRequest(agent, "Go.", model=ScriptedModel(), id="r")
     async with Engine() as engine:
-        await engine.run(request, HostOptions(account=await engine.open_account("shared", Budget(calls=0))))
+        batch_cap = await engine.open_account("shared", Budget(calls=0))
+        await engine.run(request, HostOptions(batch_cap=batch_cap))
     assert stored_reason() is StopReason.SHARED_BUDGET
 
 

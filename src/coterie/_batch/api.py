@@ -232,7 +232,7 @@ async def batch(
             await _refuse_repeats(row_runner, jobs, concurrency)
         results = await _run_rows(state, row_runner, jobs, concurrency)
         rows = [result.row for result in results]
-        usage = await state.account.read_spent()
+        usage = await state.batch_cap.read_spent()
         log_row_warnings(state, rows)
         earlier_out = write_batch(results_file, rows) if results_file else None
         if earlier_out:

@@ -142,8 +142,8 @@ class RowRunner:
         self._finished: dict[str, RowResult] = {}
         self._host = HostOptions(
             origin={**(origin or {}), "batch": batch.name},
-            on_event=self._on_event,
-            account=batch.account,
+            listener=self._on_event,
+            batch_cap=batch.batch_cap,
             keep_own_failure=is_scored,
             check_steps=True,
             changes=batch.changes,
@@ -338,7 +338,7 @@ class RowRunner:
                 return self._result(row.cells, record)
 
         # Running a finished run gives its output the team's own type, and shows if the team has changed.
-        host = self._host._replace(on_event=None, check_steps=check_steps)
+        host = self._host._replace(listener=None, check_steps=check_steps)
         run = await engine.run(self._request(row.cells, row.task, id), host)
         return self._result(row.cells, record_of(run))
 

@@ -42,7 +42,7 @@ class BatchState:
     Attributes:
         name: The batch's id, with which the id of each of its runs begins.
         engine: Starts and continues the batch's runs.
-        account: Enforces the batch's caps across the runs.
+        batch_cap: Enforces the batch's caps across the runs.
         options: What each run is given, such as its owner.
         account_caps: The caps of the named account that the runs also spend from, if they have one.
         observers: Tells the caller's `on_event` of the runs' events.
@@ -65,21 +65,21 @@ class BatchState:
         engine: Engine,
         history: History,
         changes: ChangeFinder,
-        account: SharedAccount,
+        batch_cap: SharedAccount,
         options: RunOptions,
     ) -> None:
         self.name = identity.id
         self.engine = engine
-        self.account = account
+        self.batch_cap = batch_cap
         self.options = options
         self.account_caps: Budget | None = None
         self.observers = Observers(options.on_event)
         self.history = history
         self.changes = changes
-        self.stopper = Stopper(account.budget.seconds if account.budget else None)
+        self.stopper = Stopper(batch_cap.budget.seconds if batch_cap.budget else None)
         self.former_keys = identity.former_keys
         self.notices = [identity.notice] if identity.notice else []
-        self.spent = account.spent
+        self.spent = batch_cap.spent
         self.bought = Usage()
         self.worked = 0
         self.reported_shortfall: str | None = None
@@ -89,7 +89,7 @@ class BatchState:
     @property
     def budget(self) -> Budget | None:
         """The caps on all that the batch ever spends, from this call or an earlier one."""
-        return self.account.budget
+        return self.batch_cap.budget
 
     @property
     def stored_arms(self) -> set[str]:
@@ -159,7 +159,7 @@ class BatchState:
     @property
     def needs(self) -> str | None:
         """Why the budget lets no further run begin, or None while it does."""
-        shortfall = self.account.first_shortfall
+        shortfall = self.batch_cap.first_shortfall
         if shortfall:
             return f"{shortfall}. To go on, give a larger total, such as '{shortfall.suggested_budget}'."
         if self.budget and self.budget.seconds and self.stopper.is_out_of_time:
@@ -201,21 +201,21 @@ async def open_batch(
 async def _load(
     identity: Identity, engine: Engine, given_budget: Budget | None, options: RunOptions
 ) -> BatchState:
-    """Find a batch's earlier runs in the store, and open its account."""
+    """Find a batch's earlier runs in the store, and open its cap."""
     store = engine.store
     runs = await store.list_runs(prefix=f"{identity.id}.")
     batches = Batches(store.database)
     history = History(store, runs, options.owner, await store.submit(batches.removed_runs, identity.id))
     changes = ChangeFinder(await store.submit(batches.step_outcomes, identity.id, options.owner))
-    account = await engine.open_account(identity.id, given_budget)
-    state = BatchState(identity, engine, history, changes, account, options)
+    batch_cap = await engine.open_account(identity.id, given_budget)
+    state = BatchState(identity, engine, history, changes, batch_cap, options)
     if options.account:
         state.account_caps = await engine.accounts.require(options.account)
     if identity.warning:
         state.warn(identity.warning)
-    if account.budget and account.budget != given_budget:
+    if batch_cap.budget and batch_cap.budget != given_budget:
         state.notices.append(
-            f"Batch {state.name} keeps its earlier caps, and so is capped at {account.budget}. "
+            f"Batch {state.name} keeps its earlier caps, and so is capped at {batch_cap.budget}. "
             "To raise a cap, pass --budget."
         )
     return state

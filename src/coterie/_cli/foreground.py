@@ -108,7 +108,7 @@ class ForegroundRun:
             input_handler = ConsoleInput(self._live.pause_for_question)
         return HostOptions(
             origin=origin,
-            on_event=self._on_event,
+            listener=self._on_event,
             make_deps=self._make_deps,
             input_handler=input_handler,
             on_queued=self._on_queued,

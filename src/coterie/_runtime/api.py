@@ -339,7 +339,7 @@ async def stream(
         ```
     """
     request = RunRequest.from_arguments(locals())
-    events = stream_events(lambda listen: _run_once(request, store, on_event, HostOptions(on_event=listen)))
+    events = stream_events(lambda listen: _run_once(request, store, on_event, HostOptions(listener=listen)))
     async with aclosing(events):
         async for event in events:
             yield event

@@ -203,8 +203,8 @@ class Engine:
     async def _start_or_resume(
         self, request: RunRequest, host: HostOptions, models: ModelResolver, cleanup: AsyncExitStack
     ) -> Run[Any]:
-        if host.account:
-            await host.account.save_caps()
+        if host.batch_cap:
+            await host.batch_cap.save_caps()
         job: Session | Submission
         if self._backend:
             job = Submission(request, host, self.store, models, self._backend, self.accounts)
@@ -214,19 +214,19 @@ class Engine:
         events = await self.store.read(request.id) if request.id else []
         if not events:
             started = await first_event(request, host, self.store, models)
-            if host.account:
-                started.batch = host.account.name
+            if host.batch_cap:
+                started.batch = host.batch_cap.name
             run = await job.start(Recording([started], host.changes))
             if run:
                 return run
             events = await self._read(started.id)  # Another process began a run with this id first.
-        if host.account:
+        if host.batch_cap:
             check_row_owner(start_of(events), request.owner)
         request.check_same_work(start_of(events))
         recording = Recording(events, host.changes)
         record = recording.record
         # A batch picks each row's newest run by itself. Anyone else may name one that it has replaced.
-        if record.started.batch and not host.account and record.status != "done":
+        if record.started.batch and not host.batch_cap and record.status != "done":
             batches = Batches(self.store.database)
             await self.store.submit(batches.refuse_if_replaced, record.id, record.started.owner or None)
         return await job.resume(recording)
@@ -275,7 +275,7 @@ class Engine:
         started = RunStarted(0.0, "", "", "", "", values=dict(request.values or {}))
         started.defaults = CURRENT_DEFAULTS.number
         team = PreparedTeam(request.team, "", request.model, started, self.providers(request.team))
-        budgets = (request.budget, host.account.budget if host.account else None, account_caps)
+        budgets = (request.budget, host.batch_cap.budget if host.batch_cap else None, account_caps)
         if self._backend:
             team.check_prices(*budgets)  # Only the workers need keys.
         else:

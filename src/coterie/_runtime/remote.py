@@ -195,13 +195,13 @@ class Submission:
             if self._host.on_stored:
                 self._host.on_stored(record, len(known_events), len(record.events))
             for event in newer:
-                if self._host.on_event and event.type not in ("run_ended", *UNSTREAMED):
-                    self._host.on_event(event)
+                if self._host.listener and event.type not in ("run_ended", *UNSTREAMED):
+                    self._host.listener(event)
             if record.events[-1].type == "run_ended":
                 break
             newer = await self._backend.read_more(started.id, len(record.events))
             recording.extend(newer)
-        if record.status == "done" and not self._host.on_event:
+        if record.status == "done" and not self._host.listener:
             _log_warnings(record)
         return await self._result(recording)
 
@@ -228,8 +228,8 @@ class Submission:
                 )
         finally:
             ended.run = run
-            if self._host.on_event:
-                self._host.on_event(ended)
+            if self._host.listener:
+                self._host.listener(ended)
         return run
 
 

@@ -218,15 +218,16 @@ class HostOptions(NamedTuple):
 
     origin: Mapping[str, Any] = MappingProxyType({})
     """Where a new run came from, such as its batch. It is stored with the run."""
-    on_event: Listener | None = None
+    listener: Listener | None = None
+    """Is told of each event as it happens, streamed text included. Observers go through `on_stored`."""
     on_stored: OnStored | None = None
     make_deps: MakeDeps | None = None
     """What builds the run's `deps`, if the request has none. It outranks a team file's."""
     default_budget: Budget | None = None
     """Caps for a new run, of the kinds that neither its caller nor a run that it reruns has set."""
     input_handler: InputHandler | None = None
-    account: SharedAccount | None = None
-    """A budget that the run shares with others."""
+    batch_cap: SharedAccount | None = None
+    """The cap that the run shares with the other runs of its batch."""
     keep_own_failure: bool = False
     """Whether a run that failed through the team's own fault stays failed, and is not tried again."""
     check_steps: bool = False

@@ -445,7 +445,7 @@ class Runner:
                 host = host._replace(origin={_OWN_MODEL: True})
             return await engine.run(request, host)
 
-        return await self._open.drive(drive, self._host._replace(on_event=listener), on_event)
+        return await self._open.drive(drive, self._host._replace(listener=listener), on_event)
 
     async def _default_model(self, id: object) -> ModelChoice | None:
         """Return the runner's model, or None for a stored run that is to keep the one that its call named."""

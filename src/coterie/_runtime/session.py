@@ -143,10 +143,10 @@ class Session:
         journal.write(ended)
         with suppress(StoreError):
             await journal.durable()
-            if self._host.on_event:
+            if self._host.listener:
                 ended.run = make_run(record)
-                self._host.on_event(record.started)
-                self._host.on_event(ended)
+                self._host.listener(record.started)
+                self._host.listener(ended)
 
     async def _replay(self, recording: Recording) -> Run[Any]:
         request = self._request
@@ -159,9 +159,9 @@ class Session:
             check_steps=self._host.check_steps,
             allow_changes=request.allow_changes,
         )
-        if self._host.on_event:
+        if self._host.listener:
             last_event = recording.record.events[-1]
-            self._host.on_event(RunEnded(last_event.at, run.status, as_shown_json(run.output), run=run))
+            self._host.listener(RunEnded(last_event.at, run.status, as_shown_json(run.output), run=run))
         return run
 
     async def _supply_deps(self, record: RunRecord) -> None:
@@ -219,7 +219,7 @@ class LeasedRun:
         host: HostOptions,
     ) -> None:
         budget = budgets.own.budget
-        live = LiveRun(journal, recording.laps, host.on_event)
+        live = LiveRun(journal, recording.laps, host.listener)
         blockers = Blockers(live.now, live.stopwatch, host.draining)
         questions = Questions(live, journal, blockers, recording, host.input_handler)
         unrecorded_losses = UnrecordedLosses(recording.record)

@@ -178,7 +178,7 @@ class Resumer:
     def _launch(self, team: Member[Any], started: RunStarted) -> ActiveRun:
         async def drive(run: ActiveRun) -> None:
             host = HostOptions(
-                on_event=run.on_event, draining=self._active_runs.draining, make_deps=self._make_deps
+                listener=run.on_event, draining=self._active_runs.draining, make_deps=self._make_deps
             )
             await self._engine.resume(team, run.id, host, model=self._model)
 

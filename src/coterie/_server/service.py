@@ -167,7 +167,7 @@ class Service:
         """Start a request's run. If its key already has one, continue that run or only read it."""
         host = HostOptions(
             origin=origin.to_json(),
-            on_event=run.on_event,
+            listener=run.on_event,
             draining=self.active_runs.draining,
             make_deps=self._make_deps,
         )
