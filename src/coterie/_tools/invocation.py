@@ -27,7 +27,9 @@ from coterie._types.prompts import Prompt, recorded_text
 DEFAULT_TIMEOUT = 60.0
 
 CUT = Prompt("tool.cut", "\n[Cut: these are only {sizes}.]")
-CHANGED = Prompt("tool.changed", "[A person changed these arguments, and the call was made with them: {changes}]\n")
+CHANGED = Prompt(
+    "tool.changed", "[A person changed these arguments, and the call was made with them: {changes}]\n"
+)
 
 
 class TeamCodeFailed(Exception):
