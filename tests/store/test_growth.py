@@ -34,7 +34,10 @@ async def test_a_turn_of_1_kb_takes_at_most_3_kb_in_a_chat():
     model = growth.kilobytes()
     for turn in range(turns):
         await run(growth.writer, f"Turn {turn}.", chat="c", model=model, store="s.db")
-    assert bytes_on_disk("s.db") <= 3000 * turns
+        if turn == 0:
+            with_one_turn = bytes_on_disk("s.db")  # This is mostly the first page of each table.
+    assert with_one_turn <= 100_000
+    assert bytes_on_disk("s.db") - with_one_turn <= 2650 * (turns - 1)
 
 
 async def test_a_long_text_is_stored_once_however_often_it_is_passed_on():

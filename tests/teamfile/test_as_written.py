@@ -8,7 +8,7 @@ import pytest
 
 from coterie import ConfigError, load, replay, run, run_sync
 from coterie._executors.lost_calls import UnrecordedLosses
-from coterie._runtime import runner, start
+from coterie._runtime import engine, start
 from coterie._store.defaults import DEFAULTS_BY_NUMBER
 from coterie._teamfile.loading import load_from_text
 from tests.teamfile.samples import load_yaml
@@ -64,7 +64,7 @@ def pause_in_format_1(server, monkeypatch):
         Path("t.yaml").write_text(text, encoding="utf-8")
         server.says("One.", "Two.")
         with monkeypatch.context() as patch:
-            for module in (runner, start):
+            for module in (engine, start):
                 patch.setattr(module, "CURRENT_DEFAULTS", DEFAULTS_BY_NUMBER[1])
             # A run of format 1 that has not ended would be taken for a crashed one, and charged for a call.
             patch.setattr(UnrecordedLosses, "may_include_next_call", lambda self: False)

@@ -15,11 +15,12 @@ from coterie._cli.output import format_command, format_count, format_status, pri
 from coterie._cli.teams import LoadedTeam, is_from_command_line, load_team, start_as_changed
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.terminal import escape_for_terminal
-from coterie._runtime import UNFINISHED, Engine, Verdict
+from coterie._runtime import Engine, Verdict
 from coterie._store import RunSummary, Store
 from coterie._store.batches import Batches
 from coterie._store.damage import RunDamaged
 from coterie._store.defaults import CURRENT_DEFAULTS, DEFAULTS_BY_NUMBER
+from coterie._store.removal import UNFINISHED
 from coterie._team.member import Member, defaults_of, name_of
 from coterie._trace.formatting import one_line
 from coterie._types.events import RunStarted

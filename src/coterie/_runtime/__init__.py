@@ -4,7 +4,6 @@ from coterie._budget.accounts import DEFAULT_BUDGET, SharedAccount
 from coterie._executors.pause import Drain, StopReason, stop_reason
 from coterie._runtime.changes import Verdict
 from coterie._runtime.console import ConsoleInput, describe_question, is_interactive
-from coterie._runtime.control import UNFINISHED
 from coterie._runtime.conversations import is_chat, is_conversation_for, message_texts, read_conversation
 from coterie._runtime.deps import MAKE_DEPS_RETRY, MakeDeps, MakeDepsFailed, check_make_deps
 from coterie._runtime.engine import Engine
@@ -17,7 +16,6 @@ from coterie._runtime.request import HostOptions, Recipe, RunRequest, check_run_
 __all__ = [
     "DEFAULT_BUDGET",
     "MAKE_DEPS_RETRY",
-    "UNFINISHED",
     "ConsoleInput",
     "Drain",
     "Engine",

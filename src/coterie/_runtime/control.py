@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Sequence
 
 from coterie._foundation.errors import ConfigError, StoreError
 from coterie._journal.clock import wall_time
@@ -12,16 +11,13 @@ from coterie._journal.recording import Recording
 from coterie._journal.writer import JournalWriter
 from coterie._runtime.request import OnStored
 from coterie._store import InboxMessage, Store
-from coterie._store.damage import RunDamaged
 from coterie._store.open import find_run
 from coterie._types.events import Failure, RunEnded, Status
-from coterie._types.record import start_of
 
 # A running run has this many seconds to respond to a request to cancel it.
 CANCEL_TIMEOUT = 10.0
 _POLL_INTERVAL = 0.25
 _ENDED = ("done", "failed", "cancelled")
-UNFINISHED = ("queued", "running", "crashed", "waiting", "out_of_budget", "failed", "cancelled")
 
 
 async def cancel_run(store: Store, name: str, on_stored: OnStored | None = None) -> str:
@@ -77,24 +73,3 @@ async def end_run(
         return recording.record.status
     finally:
         await store.release(lease)
-
-
-async def remove_runs(store: Store, ids: Sequence[str], owner: str | None = None) -> None:
-    """Delete runs, all or none. If all are one owner's, naming that owner shortens the search for reruns.
-
-    Raises:
-        ConfigError: If an unfinished run that is to stay reuses one of them.
-    """
-    for status in UNFINISHED:
-        for other in await store.list_runs(status=status, owner=owner):
-            try:
-                events = await store.read(other.id, stop=1)  # Another process may have just removed it.
-            except RunDamaged:
-                continue  # It cannot be continued, and so needs no other run.
-            reused_id = start_of(events).reuse if events else None
-            if reused_id in ids and other.id not in ids:
-                raise ConfigError(
-                    f"Run {other.id} is an unfinished rerun of {reused_id}, and would have to buy "
-                    "its answers again. Finish it first, or remove both."
-                )
-    await store.remove(ids)

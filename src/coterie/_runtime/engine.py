@@ -17,7 +17,7 @@ from coterie._kernel import Kernel
 from coterie._providers import ProviderRegistry
 from coterie._runtime.changes import ResumeCheck, check_resume
 from coterie._runtime.chat import last_turn, request_for_turn
-from coterie._runtime.control import cancel_run, end_run, remove_runs
+from coterie._runtime.control import cancel_run, end_run
 from coterie._runtime.conversations import split_conversation
 from coterie._runtime.deps import DEPS_CANNOT_TRAVEL
 from coterie._runtime.model_lending import ModelLender
@@ -34,6 +34,7 @@ from coterie._store import InboxMessage, Store, open_store
 from coterie._store.batches import Batches
 from coterie._store.defaults import CURRENT_DEFAULTS
 from coterie._store.open import StoreName, find_run
+from coterie._store.removal import remove_runs
 from coterie._team.member import Member, check_member, defaults_of
 from coterie._team.step_resources import current_step, enclosing_step
 from coterie._team.task import recorded_task

@@ -10,8 +10,9 @@ import typer
 from coterie._cli.completion import complete_run_name
 from coterie._cli.options import StoreOption
 from coterie._cli.output import print_message
-from coterie._runtime import Engine
+from coterie._store import open_store
 from coterie._store.open import find_run
+from coterie._store.removal import remove_runs
 
 
 def rm(
@@ -32,11 +33,11 @@ def rm(
 
 async def _remove(run_names: list[str], store_name: str | None) -> list[str]:
     """Remove all of these runs or none of them, and return their ids."""
-    async with Engine(store_name, create_store=False) as engine:
+    async with open_store(store_name, create=False) as store:
         ids = []
         for name in run_names:
-            summary = await find_run(engine.store, name)
+            summary = await find_run(store, name)
             if summary.id not in ids:
                 ids.append(summary.id)
-        await engine.remove(ids)
+        await remove_runs(store, ids)
     return ids
