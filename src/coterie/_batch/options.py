@@ -13,12 +13,12 @@ from coterie._runtime import (
     Labels,
     MakeDeps,
     OnEvent,
-    check_labels,
     check_make_deps,
     check_observer,
     within_enclosing_run,
 )
 from coterie._store.batches import BatchLabels
+from coterie._types.labels import check_labels
 
 _OWNER_HASH_LENGTH = 16
 

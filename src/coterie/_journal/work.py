@@ -28,6 +28,7 @@ class Node:
     last: int
     """The positions of its first and last events, which tell what it came before or after."""
     is_free: bool = False
+    """Whether it is from before the last change, and the changed team has not asked for it yet."""
 
     @property
     def label(self) -> str:

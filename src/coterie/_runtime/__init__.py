@@ -7,7 +7,6 @@ from coterie._runtime.console import ConsoleInput, describe_question, is_interac
 from coterie._runtime.conversations import is_chat, is_conversation_for, message_texts, read_conversation
 from coterie._runtime.deps import MAKE_DEPS_RETRY, MakeDeps, MakeDepsFailed, check_make_deps
 from coterie._runtime.engine import Engine
-from coterie._runtime.labels import check_labels
 from coterie._runtime.observers import Observers, OnEvent, check_observer
 from coterie._runtime.ownership import Labels, check_row_owner, within_enclosing_run
 from coterie._runtime.remote import RemoteBackend
@@ -31,7 +30,6 @@ __all__ = [
     "SharedAccount",
     "StopReason",
     "Verdict",
-    "check_labels",
     "check_make_deps",
     "check_observer",
     "check_row_owner",

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from coterie._foundation.errors import ConfigError
-from coterie._runtime.labels import check_name
 from coterie._store import Store
 from coterie._store.open import find_run
 from coterie._team.step_resources import current_resources
 from coterie._types.events import Event, RunStarted
+from coterie._types.labels import check_name
 from coterie._types.record import start_of
 
 

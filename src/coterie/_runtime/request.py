@@ -24,7 +24,6 @@ from coterie._foundation.redaction import (
     same_but_for_secrets,
 )
 from coterie._runtime.deps import MakeDeps
-from coterie._runtime.labels import check_labels
 from coterie._runtime.optional_task import default_task
 from coterie._runtime.ownership import Labels, check_account, check_owner, within_enclosing_run
 from coterie._store import InboxMessage
@@ -34,6 +33,7 @@ from coterie._team.task import NO_TASK, is_same_task
 from coterie._types.answers import find_question, is_same_answer, read_answer, refuse_if_withdrawn
 from coterie._types.budget import Budget, overlay_budget, require_budget
 from coterie._types.events import RunStarted, TeamChanged
+from coterie._types.labels import check_labels
 from coterie._types.messages import History, Message, to_messages
 from coterie._types.model import ModelChoice, check_model_choice
 from coterie._types.record import RunRecord

@@ -12,7 +12,6 @@ from coterie._foundation.errors import ConfigError
 from coterie._foundation.usage import Usage
 from coterie._runtime.deps import MakeDeps, check_make_deps
 from coterie._runtime.engine import Engine
-from coterie._runtime.labels import check_labels
 from coterie._runtime.observers import OnEvent, check_observer
 from coterie._runtime.open_runner import OpenRunner
 from coterie._runtime.ownership import read_own_run
@@ -26,6 +25,7 @@ from coterie._team.member import AsyncMember, Member
 from coterie._team.task import NO_TASK
 from coterie._types.budget import Budget, require_budget
 from coterie._types.events import Event
+from coterie._types.labels import check_labels
 from coterie._types.messages import History
 from coterie._types.model import ModelChoice, check_model_choice
 from coterie._types.record import RunRecord, start_of

@@ -13,7 +13,6 @@ from coterie._foundation.jsonvalue import to_jsonable
 from coterie._foundation.names import did_you_mean
 from coterie._journal.clock import wall_time
 from coterie._providers.registry import model_to_json
-from coterie._runtime.labels import check_labels
 from coterie._runtime.ownership import check_owner, find_reused_run, inherit_labels
 from coterie._runtime.prepare import ModelResolver, default_model
 from coterie._runtime.request import HostOptions, RunRequest
@@ -26,6 +25,7 @@ from coterie._team.step_resources import current_resources
 from coterie._team.task import exact_task
 from coterie._types.budget import Budget, overlay_budget, require_budget
 from coterie._types.events import Event, Outcome, RunStarted
+from coterie._types.labels import check_labels
 from coterie._types.messages import Transcript, untrusted_source_in
 from coterie._types.record import RunRecord
 from coterie._types.taint import untrusted_source

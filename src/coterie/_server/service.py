@@ -23,7 +23,6 @@ from coterie._runtime import (
     MakeDeps,
     RunRequest,
     StopReason,
-    check_labels,
     check_make_deps,
     named_teams,
 )
@@ -36,6 +35,7 @@ from coterie._team.member import Member, defaults_of
 from coterie._team.task import typed_task
 from coterie._types.budget import Budget, overlay_budget, require_budget
 from coterie._types.events import Event, RunStarted
+from coterie._types.labels import check_labels
 from coterie._types.messages import History
 from coterie._types.model import ModelChoice
 from coterie._types.record import RunRecord, start_of

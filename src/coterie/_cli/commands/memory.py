@@ -21,10 +21,10 @@ from coterie._memory.recorded_calls import runs_that_hold
 from coterie._memory.scope_names import USER_PREFIX, belongs_to
 from coterie._memory.scoped import MemoryScope
 from coterie._providers.embeddings import Embedder
-from coterie._runtime import check_labels
 from coterie._store import Store, open_store
 from coterie._store.memories import MemoryRecord, ScopeSummary
 from coterie._trace.formatting import make_console, make_table, one_line
+from coterie._types.labels import check_labels
 
 _SCOPE_COLUMNS = ("scope", "episodes", "facts", "embeddings")
 _TEXT_WIDTH = 300

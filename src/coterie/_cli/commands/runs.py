@@ -11,12 +11,12 @@ import typer
 from coterie._cli.options import MAX_LIMIT, JsonOption, StoreOption, parse_tags
 from coterie._cli.output import format_count, format_time, print_message, write_json
 from coterie._foundation.terminal import escape_for_terminal
-from coterie._runtime import check_labels
 from coterie._store import RunSummary, open_store
 from coterie._store.listing import STATUSES
 from coterie._store.warning_counts import WarningCounter
 from coterie._trace.data import usage_data
 from coterie._trace.formatting import format_dollars, make_console, make_table, one_line
+from coterie._types.labels import check_labels
 
 _TEAM_WIDTH = 16
 _LABEL_WIDTH = 40
