@@ -24,7 +24,6 @@ from coterie._foundation.recorded import schema_nodes
 
 Node = dict[str, Any]
 
-_EXACT_NUMBERS = ("decimal", "fraction")
 _TIME_EXAMPLES = {"datetime": "2024-03-15T14:30:00Z", "date": "2024-03-15", "time": "14:30:00"}
 _OBJECTS = ("model-fields", "dataclass-args", "typed-dict")
 
@@ -51,13 +50,19 @@ def needs_corrections(schema: Any) -> bool:
 
 
 def has_exact_numbers(schema: Any) -> bool:
-    return any(node["type"] in _EXACT_NUMBERS for node in schema_nodes(schema))
+    return any(map(_is_exact_number, schema_nodes(schema)))
+
+
+def _is_exact_number(node: Node) -> bool:
+    if node["type"] == "function-plain":  # This is how pydantic 2.12 reads a `Fraction`.
+        return getattr(node["function"]["function"], "__name__", "") == "fraction_validator"
+    return node["type"] in ("decimal", "fraction")
 
 
 def corrected(node: Node) -> Any:
     """Return a node of a core schema inside the check that it needs, or the node itself if it needs none."""
     kind = node["type"]
-    if kind in _EXACT_NUMBERS:
+    if _is_exact_number(node):
         return _correct_where(node, _is_float, _digits_as_written)
     if kind in _TIME_EXAMPLES:
         return _correct_where(node, _is_number, partial(_read_digits_as_time, kind))

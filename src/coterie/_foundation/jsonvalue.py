@@ -8,7 +8,9 @@ from __future__ import annotations
 
 from binascii import b2a_base64
 from collections.abc import Awaitable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import fields, is_dataclass
+from fractions import Fraction
 from functools import lru_cache
 from hashlib import sha256
 from typing import Any, get_args
@@ -77,7 +79,17 @@ def encode_json(value: Any, *, by_alias: bool = False) -> bytes:
     try:
         return to_json(value, by_alias=by_alias)
     except (ValueError, TypeError, RecursionError) as error:
+        if "fractions.Fraction" in str(error):
+            with suppress(ValueError, TypeError, RecursionError):
+                return to_json(value, by_alias=by_alias, fallback=_fraction_as_text)
         raise ValueError(str(error).removeprefix("Error serializing to JSON: ")) from None
+
+
+def _fraction_as_text(value: Any) -> str:
+    """Pydantic 2.12 writes a `Fraction` only where it is a model's field."""
+    if not isinstance(value, Fraction):
+        raise TypeError
+    return str(value)
 
 
 def to_json_text(data: Any, indent: int | None = None) -> str:
