@@ -203,7 +203,7 @@ async def test_a_holder_that_falls_silent_is_charged_its_worst_case_and_may_writ
     def reserve(database, lease):
         with database.transaction():
             Accounts(database).add("shared")
-            Accounts(database).grant("shared", lease, "a/model", Usage(1, 100, 900))
+            Accounts(database).put_hold("shared", lease, "a/model", Usage(1, 100, 900), is_sent=False)
 
     def balance(database):
         with database.transaction():
@@ -217,10 +217,10 @@ async def test_a_holder_that_falls_silent_is_charged_its_worst_case_and_may_writ
                 may_wake = threading.Event()
                 silent.submit(may_wake.wait, 30)
                 async with other.exclusive("Batch b"):
-                    _, spent, held = await other.submit(balance, other.database)
+                    found = await other.submit(balance, other.database)
                     await other.acquire("r")
                     may_wake.set()
-                    assert (spent.tokens, held.tokens) == (1000, 0)
+                    assert (found.spent.tokens, found.held.tokens) == (1000, 0)
                     assert await silent.submit(silent.database.has_lost, "Batch b")
             refusal = asyncio.Future()
             silent.append(lease, Commit(), refusal.set_result)

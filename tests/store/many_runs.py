@@ -51,5 +51,7 @@ def fill(database, count):
             tag_rows += [(name, value, number) for name, value in json.loads(tags).items()]
         database.execute_many("INSERT INTO tags VALUES (?, ?, ?)", tag_rows)
     if database.IS_SHARED:
-        # A server does this by itself within a minute.
-        database.rows("VACUUM ANALYZE runs, tags")
+        # A server does this by itself within a minute. Through a pooler, each statement is in a transaction,
+        # where VACUUM cannot run.
+        vacuum = "" if database._connection.is_pooled else "VACUUM"
+        database.rows(f"{vacuum} ANALYZE runs, tags")
