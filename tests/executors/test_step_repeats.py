@@ -224,7 +224,10 @@ def answering(response):
     """Serve one request on loopback with these bytes, and then hang up. Yield the address."""
 
     def serve():
-        connection, _ = listener.accept()
+        try:
+            connection, _ = listener.accept()
+        except OSError:  # The test was skipped, and has closed the listener without connecting.
+            return
         with connection:
             connection.recv(65536)
             connection.sendall(response)
