@@ -10,9 +10,10 @@ from coterie._journal.foresight import Foresight
 from coterie._journal.matching import Likeness, Matcher, labels_of, timers_last
 from coterie._journal.recording import Recording, is_under
 from coterie._journal.request_hash import PendingEffect, hash_step
-from coterie._journal.work import Node, RecordedEffect, member_name_at, parent_of
+from coterie._journal.work import Node, RecordedEffect, member_name_at
 from coterie._types.effects import REFUSED, Effect, Outdated, Step, Timer
 from coterie._types.events import Failure, Matched, Note, StepEnded
+from coterie._types.paths import parent_path
 
 
 class NeedsForesight(Exception):
@@ -105,7 +106,7 @@ class CarryOver:
         effect = pending.effect
         if isinstance(effect, Timer):
             # Team code's clock stands in the recorded past, and new work is owed the whole of its time limit.
-            if effect.is_limit and any(is_under(path, parent_of(effect.path)) for path in self._new_paths):
+            if effect.is_limit and any(is_under(path, parent_path(effect.path)) for path in self._new_paths):
                 effect.deadline = max(effect.deadline, self._now() + effect.delay)
             return
         if isinstance(effect, Step) and effect.call and not effect.function.idempotent:
@@ -133,7 +134,7 @@ class CarryOver:
         """Return the recorded calls of a step's function, and those beside it that had its arguments."""
         namesakes = [effect for label in labels_of(pending) for effect in self._work.effects_by_label[label]]
         namesakes.sort(key=lambda effect: effect.hash != pending.hash)
-        member = self._work.member_at.get(parent_of(step.path))
+        member = self._work.member_at.get(parent_path(step.path))
         for label, effects in member.effects.items() if member else ():
             under_that_name = hash_step(unquote(label), step.arguments)
             namesakes += [effect for effect in effects if effect.hash == under_that_name]

@@ -29,11 +29,12 @@ from coterie._journal.likeness import (
 )
 from coterie._journal.recording import Recording, is_under
 from coterie._journal.request_hash import PendingEffect
-from coterie._journal.work import Node, RecordedEffect, RecordedMember, label_of, parent_of
+from coterie._journal.work import Node, RecordedEffect, RecordedMember, label_of
 from coterie._kernel.paths import escape_name
 from coterie._tools.toolbox import provider_safe_name
 from coterie._types.effects import ModelCall, Step, Timer
 from coterie._types.events import Matched, MemberStarted, Note, Outcome, Report
+from coterie._types.paths import last_part, parent_path
 
 N = TypeVar("N", bound=Node)
 
@@ -104,7 +105,7 @@ class Matcher:
         if report.type == "member_started":
             self._starts[report.path] = report
         elif report.type == "note" and report.kind == "retry":
-            self._last_rejection[parent_of(report.path)] = report.text.removeprefix("Asking again: ")
+            self._last_rejection[parent_path(report.path)] = report.text.removeprefix("Asking again: ")
         elif report.type == "member_ended" and report.error and report.error.kind == "OutputError":
             self._failed_members[report.path] = report.error.message
 
@@ -125,7 +126,7 @@ class Matcher:
         known = self.work.effect_at.get((effect.path, pending.hash))
         if known:
             return known if known.generation < self.work.generation else None
-        member = self._member_at(parent_of(effect.path))
+        member = self._member_at(parent_path(effect.path))
         if isinstance(effect, ModelCall):
             found = self._same_turn(effect.path, member)
         elif isinstance(effect, Timer):
@@ -180,7 +181,7 @@ class Matcher:
         """Return the recorded member that the one at `path` is, or None if it is new."""
         if path in self.work.member_at or path in self._new_members:
             return self.work.member_at.get(path)
-        parent = self._member_at(parent_of(path))
+        parent = self._member_at(parent_path(path))
         started = self._starts[path]
         found = self._find_member(started, parent)
         if found is None:
@@ -197,7 +198,7 @@ class Matcher:
         siblings = parent.members.get(label, []) if parent else []
         nearby = [member for member in self._open(siblings) if member.kind == started.kind]
         if siblings and _takes_turns(parent):
-            same_turn = [member for member in nearby if _last_part(member.path) == _last_part(path)]
+            same_turn = [member for member in nearby if last_part(member.path) == last_part(path)]
             return self._ask_for(same_turn, path, Likeness.SAME)
         same_input = [member for member in nearby if member.input == started.input]
         if same_input:
@@ -230,7 +231,7 @@ class Matcher:
     def _same_turn(self, path: str, agent: RecordedMember | None) -> RecordedEffect | None:
         turns = agent.effects.get("model", []) if agent else []
         number = int(path.rpartition("#")[2])
-        previous = _latest([turn for turn in turns if turn.path == f"{parent_of(path)}/model#{number - 1}"])
+        previous = _latest([turn for turn in turns if turn.path == f"{parent_path(path)}/model#{number - 1}"])
         if agent is None or (number > 1 and (previous is None or previous.is_free)):
             return None
         # A turn that came before the previous one is left from a try that failed.
@@ -239,11 +240,11 @@ class Matcher:
             [
                 turn
                 for turn in self._open(turns)
-                if _last_part(turn.path) == _last_part(path) and turn.last > after
+                if last_part(turn.path) == last_part(path) and turn.last > after
             ]
         )
         if found is None or found.outcome is None:
-            self._check_new_turn(parent_of(path), agent, previous)
+            self._check_new_turn(parent_path(path), agent, previous)
         return self._ask_for([found] if found else [], path, Likeness.SAME)
 
     def _check_new_turn(self, path: str, agent: RecordedMember, previous: RecordedEffect | None) -> None:
@@ -321,10 +322,6 @@ def labels_of(pending: PendingEffect) -> list[str]:
 
 def _takes_turns(member: RecordedMember | None) -> bool:
     return member is not None and member.kind not in _KINDS_WITHOUT_TURNS
-
-
-def _last_part(path: str) -> str:
-    return path.rpartition("/")[2]
 
 
 def _latest(effects: Sequence[RecordedEffect]) -> RecordedEffect | None:

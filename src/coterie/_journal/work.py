@@ -14,6 +14,7 @@ from typing import Any
 from coterie._foundation.usage import Usage
 from coterie._journal.unsure_steps import EffectKey
 from coterie._types.events import Event, Matched, MemberStarted, Outcome, Question
+from coterie._types.paths import parent_path
 
 
 @dataclass(slots=True, eq=False)
@@ -88,11 +89,7 @@ def label_of(path: str) -> str:
 
 def member_name_at(path: str) -> str:
     """Return the name of the member that makes the call at a path, without its key or its number."""
-    return label_of(parent_of(path)).partition("[")[0]
-
-
-def parent_of(path: str) -> str:
-    return path.rpartition("/")[0]
+    return label_of(parent_path(path)).partition("[")[0]
 
 
 class RecordedWork:
@@ -182,7 +179,7 @@ class RecordedWork:
             effect.variant = event.variant
             effect.questions.append(event)
         elif event.type == "charged" or event.type == "embedded":
-            step = self._last_step_at.get(parent_of(event.path))
+            step = self._last_step_at.get(parent_path(event.path))
             if step:
                 step.usage += event.usage
         elif event.type == "abandoned" and label_of(event.path) == "model":
@@ -192,7 +189,7 @@ class RecordedWork:
         """Return the effect that an event is about, adding it if it is new."""
         effect = self.effect_at.get((path, hash))
         if effect is None:
-            parent = self._member(parent_of(path))
+            parent = self._member(parent_path(path))
             effect = RecordedEffect(
                 len(self.nodes), parent, path, self.generation, self._position, 0, hash=hash
             )
@@ -209,7 +206,7 @@ class RecordedWork:
         """Return the member at a path. One is added only once something is recorded beneath it."""
         member = self.member_at.get(path)
         if member is None:
-            parent = self._member(parent_of(path))
+            parent = self._member(parent_path(path))
             member = RecordedMember(len(self.nodes), parent, path, self.generation, self._position, 0)
             if path in self.starts:
                 member.kind = self.starts[path].kind

@@ -14,7 +14,6 @@ from urllib.parse import unquote
 from coterie._foundation.jsonvalue import as_text, encode_json
 from coterie._trace.data import question_text
 from coterie._trace.formatting import format_dollars, format_duration, format_usage
-from coterie._trace.paths import last_part, parent_path
 from coterie._trace.present_paths import at_present_paths
 from coterie._types.assignments import is_assignment
 from coterie._types.events import (
@@ -34,6 +33,7 @@ from coterie._types.events import (
     Untrusted,
 )
 from coterie._types.messages import Message
+from coterie._types.paths import last_part, parent_path
 
 # The author of whatever belongs to no member.
 _THE_RUN = "The run"

@@ -16,10 +16,10 @@ from rich.text import Text
 from coterie._foundation.jsonvalue import encode_json
 from coterie._foundation.terminal import escape_for_terminal
 from coterie._trace.formatting import one_line
-from coterie._trace.paths import last_part, parent_path
 from coterie._types import events
 from coterie._types.assignments import is_assignment
 from coterie._types.events import CANCELLED, Abandoned, Event, Question, Replied, StepEnded, StepStarted
+from coterie._types.paths import last_part, parent_path
 
 # A reply stops streaming after this many characters. The rest is printed when the whole reply arrives.
 _MAX_STREAMED = 200_000

@@ -11,9 +11,9 @@ from coterie._foundation.terminal import escape_for_terminal
 from coterie._trace.data import question_text
 from coterie._trace.entries import Entry, list_entries
 from coterie._trace.formatting import format_status, format_usage, one_line
-from coterie._trace.paths import parent_path
 from coterie._trace.summary import describe_top_spender, find_problems, format_totals
 from coterie._types.events import Event, MemberEnded, MemberStarted
+from coterie._types.paths import parent_path
 from coterie._types.record import RunRecord
 
 MAX_ARROWS = 120

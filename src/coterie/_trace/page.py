@@ -14,12 +14,12 @@ from collections.abc import Collection, Sequence
 from coterie._trace import panels
 from coterie._trace.entries import Entry, ReplyEntry, list_entries
 from coterie._trace.log import RequestPart, request_parts
-from coterie._trace.paths import parent_path
 from coterie._trace.rerun import RerunComparison
 from coterie._trace.summary import describe_top_spender, find_problems, format_totals
 from coterie._trace.templates import link, render_template
 from coterie._trace.timeline import Timeline
 from coterie._types.events import Event
+from coterie._types.paths import parent_path
 from coterie._types.record import RunRecord
 
 ENTRIES_PER_PAGE = 100

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 from coterie._foundation.jsonvalue import as_text
 from coterie._foundation.usage import Usage
 from coterie._trace.entries import Entry, NoteEntry
-from coterie._trace.paths import parent_path
 from coterie._trace.summary import running_time, spend_by_agent
 from coterie._types.budget import format_amount, require_budget
 from coterie._types.events import Note, Question
+from coterie._types.paths import parent_path
 from coterie._types.record import RunRecord
 
 # These keep the page of a very large run small.

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from copy import copy
 
-from coterie._journal.work import Node, RecordedWork, parent_of
+from coterie._journal.work import Node, RecordedWork
 from coterie._types.events import Event
+from coterie._types.paths import parent_path
 
 
 def at_present_paths(events: Sequence[Event]) -> Sequence[Event]:
@@ -38,6 +39,6 @@ def _present_path(path: str, nodes: dict[str, Node]) -> str:
     node = nodes.get(path)
     if not path or (node and not node.is_free):
         return node.path if node else ""
-    parent = parent_of(path)
+    parent = parent_path(path)
     # Work that the present team has not taken must not be hidden by new work at the same path.
     return _present_path(parent, nodes) + path.removeprefix(parent) + (" (earlier team)" if node else "")

@@ -10,8 +10,8 @@ from itertools import pairwise
 from coterie._foundation.usage import all_priced, amount_spent
 from coterie._trace.entries import is_worker_pickup
 from coterie._trace.formatting import format_dollars, format_usage, one_line
-from coterie._trace.paths import parent_path
 from coterie._types.events import CANCELLED, Answered, Event, MemberEnded, Note, RunEnded, StepStarted
+from coterie._types.paths import parent_path
 from coterie._types.record import RunRecord
 from coterie._types.warnings import RunWarning, warning_in
 

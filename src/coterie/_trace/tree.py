@@ -16,11 +16,11 @@ from coterie._trace.data import question_text
 from coterie._trace.entries import message_text
 from coterie._trace.formatting import format_dollars, format_duration, format_status, one_line, usage_table
 from coterie._trace.live import print_heading
-from coterie._trace.paths import last_part, parent_path
 from coterie._trace.present_paths import at_present_paths
 from coterie._trace.summary import describe_top_spender, find_problems
 from coterie._types.assignments import is_assignment
 from coterie._types.events import Abandoned, Embedded, Event, Failure, Replied
+from coterie._types.paths import last_part, parent_path
 from coterie._types.prices import is_price_path
 from coterie._types.record import RunRecord
 
