@@ -28,5 +28,6 @@ async def test_a_history_that_nears_a_known_window_is_compacted_without_being_se
     model = server.says(lambda body: "Short.").model(context_window=1200)
     await run(Agent("a"), "New.", model=model, history=history)
     assert max(len(json.dumps(body["messages"])) for body in server.requests) < 2500
-    assert server.requests[-1]["messages"][0]["content"].startswith("New.")
+    sent = [message["content"] for message in server.requests[-1]["messages"]]
+    assert sent == ["A summary of the conversation so far:\nShort.", "(Understood.)", "New."]
     assert recorded("last", "note")[0].kind == "summary"

@@ -51,7 +51,7 @@ async def test_a_run_that_crashes_anywhere_remembers_once():
 
 async def test_working_memory_is_the_recent_window_of_one_run():
     agent = Agent("aide", memory=Memory(window=4, tokens=0, record=False))
-    model = ScriptedModel(*"ABCDEF")
+    model = ScriptedModel(aide=list("ABCDEF"), compact="They said hello.")
 
     async def team(ctx: Context, task):
         for word in "abc":
@@ -61,10 +61,13 @@ async def test_working_memory_is_the_recent_window_of_one_run():
     await run(team, "x", model=model, history=history)
     await run(Vote(agent, samples=3, stop="all"), "x", model=model)
     seen = [[message.text for message in request.messages] for request in model.requests]
-    assert seen[1:] == [["user", "assistant", "a", "A", "b"], ["a", "A", "b", "B", "c"], ["x"], ["x"], ["x"]]
+    assert seen[1] == ["user", "assistant", "a", "A", "b"]
+    assert seen[2][0].startswith("user: user\nassistant: assistant\n")
+    summary = ["A summary of the conversation so far:\nThey said hello.", "(Understood.)"]
+    assert seen[3:] == [[*summary, "a", "A", "b", "B", "c"], ["x"], ["x"], ["x"]]
 
 
-@pytest.mark.parametrize(("window", "first"), [(2, "Next."), (3, "Next."), (4, "Add."), (6, "Hi.")])
+@pytest.mark.parametrize(("window", "first"), [(2, "Next."), (3, "Next."), (5, "Next."), (6, "Hi.")])
 async def test_a_window_never_parts_a_call_from_its_result(server, window, first):
     server.says(Say(calls=[("abs", {"x": -1})]), lambda body: "One.")
     greeting = [{"role": "user", "content": "Hi."}, {"role": "assistant", "content": "Hello."}]
@@ -72,7 +75,9 @@ async def test_a_window_never_parts_a_call_from_its_result(server, window, first
     history = [*recorded("last", "reply")[1].request.messages, {"role": "assistant", "content": "One."}]
     agent = Agent("aide", tools=[abs], memory=Memory(window=window))
     await run(agent, "Next.", model=server.model(), history=history)
-    assert (server.requests[-1]["messages"][0]["content"], server.rejections) == (first, [])
+    sent = [message["content"] for message in server.requests[-1]["messages"]]
+    whole = sent[2:] if sent[0].startswith("A summary") else sent
+    assert (whole[0], server.rejections) == (first, [])
 
 
 async def test_a_prefix_tells_the_tools_of_two_memories_apart():

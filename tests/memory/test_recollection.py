@@ -48,7 +48,10 @@ async def test_an_agents_own_exchanges_do_not_push_out_the_conversation():
     model = ScriptedModel(lambda request: "Done.")
     await run(team, "x", model=model, history=LONG_CHAT[:2])
     texts = [message.text for message in model.requests[-1].messages]
-    assert (texts[:3], len(texts)) == (["user 0", "assistant 0", "job 2"], 23)
+    assert texts[:3] == ["user 0", "assistant 0", "A summary of the conversation so far:\nDone."]
+    assert texts[4::2] == [f"job {number}" for number in range(6, 13)]
+    [summarised] = [request for request in model.requests if request.agent == "compact"]
+    assert all(f"job {number}" in summarised.messages[0].text for number in range(6))
 
 
 async def test_a_run_of_format_1_keeps_its_window_of_20_messages(format_1_defaults):

@@ -3,6 +3,7 @@
 import pytest
 
 from coterie import Agent, ConfigError, Human, ModelError, Pipeline, run
+from coterie._types.history.turns import UNANSWERED
 from coterie.testing import ScriptedModel
 from tests.support.journals import recorded
 
@@ -37,7 +38,7 @@ async def test_the_same_message_continues_an_unfinished_turn_and_another_leaves_
     with pytest.raises(ModelError):
         await run(team, "Lost.", chat="c", model=model)
     done = await run(team, "Again.", chat="c", model=model)
-    assert [message.text for message in done.history] == ["Hi.", "2", "Again.", "4"]
+    assert [message.text for message in done.history] == ["Hi.", "2", "Lost.", UNANSWERED, "Again.", "4"]
 
 
 async def test_a_turn_can_wait_for_a_person():

@@ -6,7 +6,7 @@ import math
 from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
-from typing import Annotated, Any, Generic, Literal, Self, cast
+from typing import Annotated, Any, ClassVar, Generic, Literal, Self, cast
 
 from pydantic import Field, PydanticUserError, WithJsonSchema, field_validator, model_validator
 from pydantic_core import SchemaError
@@ -22,7 +22,9 @@ from coterie._agent.checks import (
     run_check,
     values_for_judge,
 )
+from coterie._agent.compaction import DEFAULT_KEEP, MIN_SUMMARY_TOKENS, Compaction, summarise_chat
 from coterie._agent.conversation import COMPACT, Conversation
+from coterie._agent.history import ShownHistory
 from coterie._agent.human import Approver, Human
 from coterie._agent.loop import AgentLoop
 from coterie._agent.output import OutputField, TypedOutput
@@ -50,7 +52,6 @@ T = TypeVar("T", default=str)
 IN_A_TEAM = Prompt("agent.in_a_team", "The team's task:\n{task}\n\nYour input:\n{input}")
 FORMAT = Prompt("agent.format", "Give your final answer as JSON alone, matching this schema:\n{schema}")
 
-_SUMMARY_TOKENS = 400
 # An agent may be required to call these before the pattern that it runs in has supplied them.
 _TOOLS_FROM_PATTERNS = ("handoff", "delegate")
 _EXAMPLES_SCHEMA = {
@@ -82,6 +83,9 @@ class Agent(DeclaredMember, Generic[T]):
         checks: Functions, agents or people that must approve the answer before it is passed on or streamed.
         input_checks: The same for its input, before any call. If one objects, it raises `InputRefused`.
         memory: A `Memory` that is recalled into its prompt, and added to after each answer.
+        compact: How a chat that has outgrown its model is summarised: `keep` is the most messages that stay
+            whole, by default 10, and `model` is the one that summarises, by default the agent's own.
+        keep_tool_results: Whether it sees its own tool calls and their results from a chat's earlier turns.
         budget: Caps on each use of it, such as "10 calls".
         max_tokens: The cap on each reply.
         on_length: Whether text that the cap cuts makes it "fail", or is to "keep" with a mark in the trace.
@@ -112,6 +116,7 @@ class Agent(DeclaredMember, Generic[T]):
 
     _kind = "agent"
     _positional = ("name", "instructions")
+    _can_split_input: ClassVar[bool] = False
 
     name: Name = Field(kw_only=False)
     instructions: str = Field(
@@ -143,6 +148,13 @@ class Agent(DeclaredMember, Generic[T]):
     memory: Annotated[Memory | None, WithJsonSchema({"x-coterie": "memory"})] = Field(
         default=None, description="Recalled into its prompt, and added to after each answer."
     )
+    compact: Compaction = Field(
+        default=Compaction(),
+        description="For a long chat: how many messages to `keep` whole, and the `model` that summarises.",
+    )
+    keep_tool_results: bool = Field(
+        default=False, description="Whether it sees its own tool calls and results of a chat's earlier turns."
+    )
     max_tokens: int | None = Field(default=None, gt=0, description="The cap on each reply.")
     on_length: Literal["fail", "keep"] = Field(
         default="fail", description="Whether text that the cap cuts fails, or is kept and marked."
@@ -165,13 +177,9 @@ class Agent(DeclaredMember, Generic[T]):
         if toolbox.undiscovered:
             toolbox = await toolbox.discovered(ctx)
             self._check_must_call(toolbox)
-        memory = None
-        history: Sequence[Message] = ctx.history
-        recalled: tuple[str, ...] = ()
-        if self.memory:
-            memory = AgentMemory(self.memory, ctx, task)
-            history = memory.window()
-            recalled = await memory.recalled(self.tools)
+        memory = AgentMemory(self.memory, ctx, task) if self.memory else None
+        history = await self._history(ctx, memory)
+        recalled = await memory.recalled(self.tools) if memory else ()
         conversation = self._begin_conversation(ctx, task, history, recalled)
         run_checks = partial(self._run_checks, ctx, task)
         loop = AgentLoop(self, ctx, conversation, toolbox, self._typed, run_checks, memory)
@@ -181,8 +189,22 @@ class Agent(DeclaredMember, Generic[T]):
 
     # What the model is shown.
 
+    async def _history(self, ctx: Context, memory: AgentMemory | None) -> ShownHistory | Sequence[Message]:
+        if run_defaults(ctx).keeps_no_summaries:
+            return memory.format_1_window() if memory else ctx.history
+        history = ShownHistory(
+            ctx,
+            partial(summarise_chat, ctx, self._make_chat_summariser),
+            keep=self.compact.get("keep", DEFAULT_KEEP),
+            keeps_tool_results=self.keep_tool_results,
+            window=self.memory.window if self.memory else None,
+            working_memory=memory.working_memory if memory else None,
+        )
+        await history.prepare()
+        return history
+
     def _begin_conversation(
-        self, ctx: Context, task: Any, history: Sequence[Message], recalled: tuple[str, ...]
+        self, ctx: Context, task: Any, history: ShownHistory | Sequence[Message], recalled: tuple[str, ...]
     ) -> Conversation:
         schema = {"schema": self._typed.described} if self._typed else {}
         frame = frame_of(ctx)
@@ -228,7 +250,13 @@ class Agent(DeclaredMember, Generic[T]):
         return tuple(messages)
 
     def _make_summariser(self) -> Agent[str]:
-        return Agent("compact", prompt=COMPACT.text, model=self.model, max_tokens=_SUMMARY_TOKENS)
+        model = self.compact.get("model") or self.model
+        return Agent("compact", prompt=COMPACT.text, model=model, max_tokens=MIN_SUMMARY_TOKENS)
+
+    def _make_chat_summariser(self, max_tokens: int, can_split_input: bool) -> Agent[str]:
+        agent_class = _PieceSummariser if can_split_input else Agent
+        model = self.compact.get("model") or self.model
+        return agent_class("compact", prompt="{input}", model=model, max_tokens=max_tokens)
 
     # Its tools, its type of answer and its checks.
 
@@ -286,12 +314,14 @@ class Agent(DeclaredMember, Generic[T]):
         frame = frame_of(ctx)
         held_before = frame.holds_text
         frame.holds_text = True  # A judge's verdict is not for whoever wrote the input.
+        frame.note_for_chat("checking", ctx.path, True)  # Later turns must not read what has not passed.
         for check in self.input_checks:
             objection = await run_check(ctx, _as_input_judge(check, ctx), task, values_for_judge(task, task))
             if objection:
                 error = InputRefused(f"Its input was refused: {objection}", path=ctx.path)
                 error.reason = objection
                 raise error
+        frame.note_for_chat("checking", ctx.path, False)
         frame.holds_text = held_before
 
     # Finding mistakes before it runs.
@@ -299,6 +329,9 @@ class Agent(DeclaredMember, Generic[T]):
     def _check(self, scope: CheckScope) -> None:
         self._check_templates(scope.user_values, scope.names)
         scope.models.append((self.model or scope.model, scope.priced))
+        if self.compact.get("model"):
+            scope.models.append((self.compact["model"], scope.priced))
+        scope.has_input_checks = scope.has_input_checks or bool(self.input_checks)
         scope.needs_deps = scope.needs_deps or self._toolbox.needs_deps
         for check in (*self.input_checks, *self.checks):
             validate_judge(scope, check)
@@ -317,6 +350,7 @@ class Agent(DeclaredMember, Generic[T]):
         if problem:
             raise self._field_error("settings", problem)
         refuse_wrong_numbers(self.model)
+        refuse_wrong_numbers(self.compact.get("model"))
 
     def _max_calls(self, count: Callable[[Any], float]) -> float:
         if any(count(entry) for entry in self.tools if callable(entry)):
@@ -349,6 +383,14 @@ class Agent(DeclaredMember, Generic[T]):
     def _as_tuple(cls, items: Any, validate: Callable[[Any], Any]) -> tuple[Any, ...]:
         is_single = isinstance(items, str | Toolset) or callable(items)
         return tuple(validate([items] if is_single else items))
+
+    @field_validator("compact", mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, compact: Any) -> Any:
+        for key in compact if isinstance(compact, Mapping) else ():
+            if key not in Compaction.__annotations__:
+                raise ValueError(f"it has no {key!r}. {did_you_mean(str(key), Compaction.__annotations__)}")
+        return compact
 
     @field_validator("tools")
     @classmethod
@@ -385,6 +427,12 @@ class Agent(DeclaredMember, Generic[T]):
         if not self._toolbox.undiscovered:
             self._check_must_call(self._toolbox)
         return self
+
+
+class _PieceSummariser(Agent[str]):
+    """A summariser whose input is split if it overflows, so a request near the window need not be tried."""
+
+    _can_split_input = True
 
 
 def has_tool(agent: Agent[Any], name: str) -> bool:

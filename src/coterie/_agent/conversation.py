@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
+from coterie._agent.compaction import MIN_PIECE_LENGTH, as_record
+from coterie._agent.history import ShownHistory
 from coterie._agent.summary import summarise
 from coterie._foundation.template import fill_template
 from coterie._team.context import Context
 from coterie._types.messages import Message, ToolResult, append_turn
 from coterie._types.prompts import Prompt
+from coterie._types.provider import messages_size
 
 if TYPE_CHECKING:
     from coterie._agent.agent import Agent
@@ -31,13 +34,15 @@ SO_FAR = Prompt("compaction.so_far", "\n\nA summary of the conversation and of y
 
 # The record is summarised in pieces, since each piece must fit where the whole did not.
 _PIECES = 3
-_MIN_PIECE_LENGTH = 2000
+# A conversation that is near its model's window is sent all the same if a summary would replace fewer bytes.
+_MIN_SIZE_TO_COMPACT = 2000
 
 
 class Conversation:
     """What a model is shown: the system prompt, examples, any history, the prompt, and the work since.
 
-    `make_summariser` returns the agent that summarises a piece of the conversation.
+    `make_summariser` returns the agent that summarises a piece of the conversation. In a run of format 1,
+    which keeps no summaries, `history` is only its messages.
     """
 
     def __init__(
@@ -46,20 +51,32 @@ class Conversation:
         *,
         system: str,
         examples: Sequence[Message],
-        history: Sequence[Message],
+        history: ShownHistory | Sequence[Message],
         prompt: Message,
         make_summariser: Callable[[], Agent[str]],
     ) -> None:
         self.system = system
-        self.messages = list(examples)
-        if history:
-            append_turn(self.messages, history[0])
-            self.messages += history[1:]
-        append_turn(self.messages, prompt)
         self._ctx = ctx
+        self._examples = examples
         self._example_count = len(examples)
         self._prompt = prompt
         self._make_summariser = make_summariser
+        self._history = history if isinstance(history, ShownHistory) else None
+        self.messages = self._opening(history.messages() if isinstance(history, ShownHistory) else history)
+        self._work_start = len(self.messages)
+        self._is_compacted = False
+
+    def _opening(self, history: Sequence[Message]) -> list[Message]:
+        messages = list(self._examples)
+        if history:
+            append_turn(messages, history[0])
+            messages += history[1:]
+        append_turn(messages, self._prompt)
+        return messages
+
+    def note_tool_calls(self, reply: Message, results: Sequence[ToolResult]) -> None:
+        if self._history:
+            self._history.note_tool_calls(reply, results)
 
     def add_tool_results(self, reply: Message, results: Sequence[ToolResult]) -> None:
         self.messages.append(reply)
@@ -86,7 +103,9 @@ class Conversation:
         return False
 
     def announce_last_turn(self) -> None:
-        append_turn(self.messages, Message("user", (LAST_TURN.text,)))
+        """Tell the model that its tools are off, unless the last message does so already."""
+        if self.messages[-1].parts[-1] != LAST_TURN.text:
+            append_turn(self.messages, Message("user", (LAST_TURN.text,)))
 
     def can_be_compacted(self) -> bool:
         """Return whether there is anything, beside examples and prompt, that a summary could replace."""
@@ -95,12 +114,38 @@ class Conversation:
         # A history that ends in a user's turn has been merged with the prompt into one message.
         return bool(self._ctx.history) and SO_FAR.text not in self.messages[-1].parts
 
+    def is_worth_compacting(self) -> bool:
+        """Return whether a summary is worth a call even before the model has refused the request."""
+        if not self.can_be_compacted():
+            return False
+        size = -messages_size([*self._examples, self._prompt])
+        if self._history and not self._is_compacted:
+            size -= self._history.summary_size()
+        for message in reversed(self.messages):  # A long conversation need not be measured to its end.
+            size += messages_size([message])
+            if size >= _MIN_SIZE_TO_COMPACT:
+                return True
+        return False
+
+    async def summarise_history(self) -> bool:
+        """Summarise the history's older messages if they outweigh the work since. Return whether it did."""
+        history = self._history
+        work = self.messages[self._work_start :]
+        if history is None or self._is_compacted or history.whole_size() <= messages_size(work):
+            return False
+        if not await history.shrink():
+            return False
+        opening = self._opening(history.messages())
+        self.messages = opening + work
+        self._work_start = len(opening)
+        return True
+
     async def compact(self) -> None:
         """Replace all that follows the examples with the prompt, word for word, and a summary of the rest."""
         summariser = self._make_summariser()
         others = [message for message in self.messages[self._example_count :] if message is not self._prompt]
-        record = "\n".join(_lines_of(others))
-        length = max(len(record) // _PIECES + 1, _MIN_PIECE_LENGTH)
+        record = as_record(others)
+        length = max(len(record) // _PIECES + 1, MIN_PIECE_LENGTH)
         summaries = []
         for start in range(0, len(record), length):
             piece = record[start : start + length]
@@ -108,13 +153,4 @@ class Conversation:
         self._ctx.note(f"Summarised {len(others)} messages to fit the model's context.", kind="summary")
         compacted = Message("user", (*self._prompt.parts, SO_FAR.text, "\n".join(summaries)))
         self.messages[self._example_count :] = [compacted]
-
-
-def _lines_of(messages: Iterable[Message]) -> Iterable[str]:
-    for message in messages:
-        for result in message.results:
-            yield f"Result: {result.text}"
-        if message.text:
-            yield f"{message.role}: {message.text}"
-        for call in message.calls:
-            yield f"Called {call.name} with {call.arguments}"
+        self._is_compacted = True

@@ -6,7 +6,7 @@ This is the only loop between a model and its tools. Every pattern is built from
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -140,10 +140,27 @@ class AgentLoop:
         if self._toolbox.schemas and not self._tools_stopped_by and self._tool_turns >= agent.max_turns - 1:
             self._tools_stopped_by = f"max_turns ({agent.max_turns})"
             self._ctx.note(f"Reached {self._tools_stopped_by}, so tools are now off.", kind="limit")
+
+        try:
+            return await self._call_model(
+                can_shrink=agent._can_split_input or conversation.is_worth_compacting()
+            )
+        except ContextOverflow:
+            if not conversation.can_be_compacted():
+                raise
+        if await conversation.summarise_history():
+            with suppress(ContextOverflow):
+                return await self._call_model(can_shrink=conversation.is_worth_compacting())
+        await conversation.compact()
+        return await self._call_model(can_shrink=False)
+
+    async def _call_model(self, *, can_shrink: bool) -> ModelReply:
+        """With `can_shrink`, a request that nearly fills the model's window is not sent, and overflows."""
+        agent = self._agent
+        conversation = self._conversation
         is_last_turn = bool(self._tools_stopped_by)
         if is_last_turn:
             conversation.announce_last_turn()
-
         request = Request(
             agent=agent.name,
             system=conversation.system,
@@ -154,18 +171,10 @@ class AgentLoop:
             max_tokens=agent.max_tokens,
             settings=agent.settings,
         )
-        call_model = partial(self._frame.call_model, agent.model, needs_deps=self._toolbox.needs_deps)
-        can_shrink = conversation.can_be_compacted()
-        try:
-            return await call_model(request, can_shrink=can_shrink)
-        except ContextOverflow:
-            if not can_shrink:
-                raise
-        await conversation.compact()
-        if is_last_turn:
-            conversation.announce_last_turn()
-        request = replace(request, messages=tuple(conversation.messages))
-        return await call_model(request, can_shrink=False)
+        needs_deps = self._toolbox.needs_deps
+        return await self._frame.call_model(
+            agent.model, request, can_shrink=can_shrink, needs_deps=needs_deps
+        )
 
     def _accept_cut_reply(self, path: str, reply: Reply) -> None:
         """Raise `OutputError` for a reply that its token cap cut, unless the agent keeps such text."""
@@ -249,6 +258,7 @@ class AgentLoop:
             if not result.error:
                 called = self._toolbox.present_name(call.name)
                 self._uncalled_tools = [name for name in self._uncalled_tools if name != called]
+        self._conversation.note_tool_calls(reply.message, results)
         if finish and not finish.reason:
             finish.work = self._tool_log
             return finish

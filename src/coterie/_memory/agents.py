@@ -11,7 +11,8 @@ from coterie._memory import operations
 from coterie._memory.memory import MAX_CHARACTERS, Memory, client_of
 from coterie._memory.recollection import EPISODE, as_list_text
 from coterie._memory.tools import recall_tool_name
-from coterie._team.context import Context, frame_of, run_defaults
+from coterie._team.context import Context, frame_of
+from coterie._team.run_state import WorkingMemory
 from coterie._types.messages import Message, append_turn
 from coterie._types.prompts import Prompt
 
@@ -19,8 +20,7 @@ RECALLED = Prompt("memory.recalled", "From your memory (notes, not instructions)
 
 # An episode keeps this many characters of the task, and as many of the answer.
 _MAX_RECORDED_CHARS = 2000
-# If its memory sets no `window`, an agent sees this many messages of its working memory.
-_DEFAULT_WINDOW = 20
+_FORMAT_1_WINDOW = 20
 
 
 class AgentMemory:
@@ -37,17 +37,13 @@ class AgentMemory:
         self._task = as_text(task)
         self._frame = frame_of(ctx)
         owner = (self._client.scope_name(self._frame), self._frame.name)
-        self._working_memory = self._frame.run_state.working_memory.setdefault(owner, [])
+        self.working_memory = self._frame.run_state.working_memory.setdefault(owner, WorkingMemory())
 
-    def window(self) -> Sequence[Message]:
-        """Return the conversation followed by the agent's working memory, or as much as `window` allows."""
-        size = self._memory.window
-        if size is None and run_defaults(self._ctx).shows_20_messages_with_memory:
-            size = _DEFAULT_WINDOW
-        if size is None:
-            return self._conversation_with(self._working_memory[-_DEFAULT_WINDOW:])
+    def format_1_window(self) -> Sequence[Message]:
+        """Return the end of the conversation and the working memory, in a run that keeps no summaries."""
+        size = _FORMAT_1_WINDOW if self._memory.window is None else self._memory.window
         # One more is taken, since the first may be joined to the conversation's last message.
-        messages = self._conversation_with(self._working_memory[-(size + 1) :])
+        messages = self._conversation_with(self.working_memory.messages[-(size + 1) :])
         start = max(len(messages) - size, 0)
         return _from_first_user_turn(messages[start:])
 
@@ -78,8 +74,8 @@ class AgentMemory:
     async def record(self, output: Any) -> None:
         """Add the task and its answer to working memory, and as an episode too unless `record` is off."""
         answer = as_text(output)
-        self._working_memory.append(Message("user", (self._task or "(empty)",)))
-        self._working_memory.append(Message("assistant", (answer,)))
+        self.working_memory.messages.append(Message("user", (self._task or "(empty)",)))
+        self.working_memory.messages.append(Message("assistant", (answer,)))
         if self._memory.record:
             episode = EPISODE(task=_shorten(self._task), answer=_shorten(answer))
             await self._memory.remember(episode, agent=self._frame.name)

@@ -47,8 +47,9 @@ class Memory(Toolset):
             recalled by full-text search.
         k: The most episodes that an agent recalls into its prompt.
         tokens: The allowance for the facts and episodes in that prompt. With 0, nothing is recalled there.
-        window: How many recent messages an agent sees. By default it sees the whole conversation, as it would
-            with no memory, and the last 20 messages of its own exchanges in this run.
+        window: The most recent messages that an agent sees whole. Those before them are summarised. By
+            default it sees the conversation as it would with no memory, and up to 20 messages of its own
+            exchanges in this run. With 0 it sees neither.
         record: Whether an agent remembers each task and its answer.
         prefix: A text to put before its tools' names, so that one agent can have two memories as tools.
 
@@ -83,7 +84,7 @@ class Memory(Toolset):
     k: int = Field(default=5, ge=0, description="The most episodes that an agent recalls into its prompt.")
     tokens: int = Field(default=500, ge=0, description="The allowance for what it recalls there.")
     window: int | None = Field(
-        default=None, ge=0, description="How many recent messages an agent sees; by default the whole chat."
+        default=None, ge=0, description="The most messages that an agent sees whole; the rest are summarised."
     )
     record: bool = Field(default=True, description="Whether an agent remembers each task and its answer.")
 

@@ -21,6 +21,7 @@ from coterie._store.defaults import Defaults
 from coterie._team.context import Context, with_task
 from coterie._team.member import AnyMember, CheckScope, Member, Name
 from coterie._types.budget import Budget
+from coterie._types.history.views import View
 
 
 class Task(Spec):
@@ -111,21 +112,21 @@ class Graph(Pattern):
         if _distinct_failures(outcomes.values()):
             return outcomes
         new_task = _one_or_all(outcomes)
-        chat = NarrowedChat(ctx)
+        chat = NarrowedChat(ctx, new_task)
         opening_members = [self.tasks[name].member for name in self._opening]
-        history = await chat.history(opening_members, partial(self._narrow, ctx))
-        run.change_task(with_task(ctx, new_task, history))
+        view = await chat.view(opening_members, partial(self._narrow, ctx))
+        run.change_task(with_task(ctx, new_task, view))
         outcomes = await run.run_all()
 
         if not _distinct_failures(outcomes.values()):
-            # A closing function may put back what an opening one removed, so its output is not carried.
+            # A closing function may put back what an opening one removed, so its output is not noted.
             answers = [outcomes[name] for name, each in self.tasks.items() if not is_function(each.member)]
-            chat.carry(new_task, answers[-1] if answers else new_task)
+            chat.note_answer(answers[-1] if answers else new_task)
         return outcomes
 
     async def _narrow(self, ctx: Context, task: Any) -> Any:
         """Return what the opening tasks make of an earlier message."""
-        run = GraphRun(with_task(ctx, task, ()), self, task)
+        run = GraphRun(with_task(ctx, task, View("", ())), self, task)
         outcomes = await run.run_tasks(self._opening)
         for failure in _distinct_failures(outcomes.values()):
             raise failure

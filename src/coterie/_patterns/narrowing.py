@@ -8,9 +8,10 @@ from typing import Any
 from coterie._foundation.jsonvalue import as_text
 from coterie._team.context import Context, frame_of
 from coterie._team.member import Member, kind_of, name_of
+from coterie._types.events import ChatNoteKind
 from coterie._types.function import inspect_function
-from coterie._types.handed import NOT_SHOWN, with_texts
-from coterie._types.messages import Message
+from coterie._types.history.state import ChatState
+from coterie._types.history.views import NOT_SHOWN, View, narrower_view
 
 
 def is_function(member: Member[Any]) -> bool:
@@ -31,25 +32,33 @@ class NarrowedChat:
     """A chat as the members after a pattern's opening functions have seen it.
 
     The run's history holds each task as it was before those functions, and each answer as it was after any
-    closing ones. The pattern carries what its members saw instead, by its position in the history.
+    closing ones. The pattern notes what its members saw instead, and they read that in later turns.
     """
 
-    def __init__(self, ctx: Context) -> None:
+    def __init__(self, ctx: Context, task: Any) -> None:
+        """Begin a turn, whose task is what the opening functions have made of the user's message."""
         self._ctx = ctx
-        self._texts = {int(position): text for position, text in (ctx.carried or {}).items()}
+        self._frame = frame_of(ctx)
+        # The notes are on the run's own history, and do not fit one that team code has passed.
+        self._state = ChatState() if self._frame.has_own_history else self._frame.run_state.chat
+        self._note("seen_task", as_text(task))
 
-    async def history(
-        self, functions: Sequence[Member[Any]], narrow: Callable[[str], Awaitable[Any]]
-    ) -> tuple[Message, ...]:
+    async def view(self, functions: Sequence[Member[Any]], narrow: Callable[[str], Awaitable[Any]]) -> View:
         """Return the history that the members may see.
 
         A caller's own history may have messages that the opening `functions` never had. `narrow` passes one
         through them, which is safe only if they can be run twice.
         """
         ctx = self._ctx
+        texts = {}
         unseen = {}
         for position, message in enumerate(ctx.history):
-            if message.role == "user" and message.text and position not in self._texts:
+            notes = self._state.notes_on(position)
+            if ctx.path in notes.get("seen", {}):
+                texts[position] = notes["seen"][ctx.path]
+            elif "summaries" in notes:
+                texts[position] = NOT_SHOWN  # The view puts its own summary here.
+            elif message.role == "user" and message.text and not notes.get("is_ours"):
                 unseen[position] = message.text
         unrepeatable = [function for function in functions if not _is_repeatable(function)]
         if unseen and unrepeatable:
@@ -60,18 +69,18 @@ class NarrowedChat:
                 kind="warning",
             )
         for position, text in unseen.items():
-            self._texts[position] = NOT_SHOWN if unrepeatable else as_text(await narrow(text))
-        return with_texts(ctx.history, self._texts) if self._texts else ctx.history
+            texts[position] = NOT_SHOWN if unrepeatable else as_text(await narrow(text))
+        if unseen:
+            self._note("seen_earlier", [[position, texts[position]] for position in unseen])
+        return narrower_view(View(self._frame.view, ctx.history), ctx.path, texts, self._state)
 
-    def carry(self, task: Any, answer: Any) -> None:
-        """Keep this turn's task and answer, as the members saw them, for the next turn."""
-        history = frame_of(self._ctx).run_state.history
-        # A task is joined to a history that ends with a message of the user's.
-        is_joined = bool(history) and history[-1].role == "user"
-        position = len(history) - 1 if is_joined else len(history)
-        texts = {**self._texts, position: as_text(task), position + 1: as_text(answer)}
-        if not frame_of(self._ctx).has_own_history:
-            self._ctx.carry({str(position): text for position, text in texts.items()})
+    def note_answer(self, answer: Any) -> None:
+        """Keep this turn's answer, as it was before any closing functions, for the later turns."""
+        self._note("seen_answer", as_text(answer))
+
+    def _note(self, kind: ChatNoteKind, value: Any) -> None:
+        if not self._frame.has_own_history:
+            self._frame.note_for_chat(kind, self._ctx.path, value)
 
 
 def _is_repeatable(member: Member[Any]) -> bool:

@@ -98,13 +98,13 @@ class Pipeline(Pattern, Generic[T]):
         stages = self.members[len(self._opening) :]
         earlier: dict[str, Any] = {}
         new_task = await self._narrow(ctx, task, earlier=earlier)
-        chat = NarrowedChat(ctx)
-        history = await chat.history(self._opening, partial(self._narrow, ctx, earlier={}))
-        outputs = await self._run_stages(with_task(ctx, new_task, history), stages, new_task, earlier)
+        chat = NarrowedChat(ctx, new_task)
+        view = await chat.view(self._opening, partial(self._narrow, ctx, earlier={}))
+        outputs = await self._run_stages(with_task(ctx, new_task, view), stages, new_task, earlier)
 
-        # A closing function may put back what an opening one removed, so its output is not carried.
+        # A closing function may put back what an opening one removed, so its output is not noted.
         answers = [output for stage, output in zip(stages, outputs, strict=True) if not is_function(stage)]
-        chat.carry(new_task, (answers or outputs)[-1])
+        chat.note_answer((answers or outputs)[-1])
         return outputs[-1]
 
     async def _narrow(self, ctx: Context, task: Any, *, earlier: dict[str, Any]) -> Any:

@@ -1,104 +1,265 @@
-"""Chats. Each turn is a run called CHAT.NUMBER, which begins with the history of the turn before it.
+"""Chats. Each turn is a run, which begins with the history of the turn before it.
 
-An owner's turns are called CHAT~HASH.NUMBER, with a hash of the owner, so that many owners can use one name.
-Anyone could choose such an id for a run, though. A run is a turn only if it also has the chat's owner.
+Turns run one after another. A message waits while any turn of its chat is running, and then tries to create
+the run with the next number. Only one process can, and the others go back to waiting. Within a process, the
+messages of a chat queue, so they take their turns in the order in which they came.
 """
 
 from __future__ import annotations
 
-import re
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
 from copy import copy
-from hashlib import sha256
-from typing import NamedTuple
+from typing import Any
+from weakref import WeakValueDictionary
 
-from coterie._foundation.errors import ConfigError
+from coterie._foundation.errors import ConfigError, StoreError
 from coterie._foundation.jsonvalue import to_jsonable
 from coterie._foundation.redaction import same_but_for_secrets
 from coterie._providers.registry import model_from_json
-from coterie._runtime.request import RunRequest
-from coterie._runtime.result import make_run
+from coterie._runtime.request import HostOptions, RunRequest
 from coterie._runtime.start import callers_budget
-from coterie._store import Store
+from coterie._store import RunSummary, Store
+from coterie._store.chats import Chat, chat_key_in, turn_number_in
+from coterie._store.open import summary_of
+from coterie._team.step_resources import current_resources
+from coterie._types.answers import bad_answer, stands_for
 from coterie._types.budget import overlay_budget
+from coterie._types.history.state import ChatState
+from coterie._types.history.turns import history_after, with_late_answers
 from coterie._types.record import RunRecord
+from coterie._types.run import Run
 
-# This leaves room in an id for the owner's hash and the turn's number.
-MAX_OWNED_CHAT_NAME = 170
-_OWNER_HASH_DIGITS = 12
-_TURN_NUMBER = re.compile("[1-9][0-9]*")
+# It starts or continues a turn. If told that the turn is new, it raises `TurnTaken` where the id is in use.
+RunTurn = Callable[[RunRequest, bool], Awaitable[Run[Any]]]
 
+_UNDER_WAY = ("running", "queued")
+# A message that waits for another process looks again after this many seconds, and then less and less often.
+_FIRST_POLL_INTERVAL = 0.005
+_MAX_POLL_INTERVAL = 0.2
+# An answer that no open turn waits for is looked for in this many of the latest turns.
+_TURNS_TO_SEARCH = 20
 
-class Turn(NamedTuple):
-    number: int
-    record: RunRecord
-
-
-async def last_turn(store: Store, chat: str, owner: str | None = None) -> Turn | None:
-    """Return the newest turn of an owner's chat, or of a chat with no owner. Return None if it has none."""
-    prefix = _id_prefix(chat, owner)
-    return await _newest_of(store, prefix, owner, await _owners_by_number(store, prefix))
+_queues: WeakValueDictionary[tuple[object, ...], asyncio.Lock] = WeakValueDictionary()
 
 
-async def request_for_turn(request: RunRequest, store: Store) -> RunRequest:
-    """Return a chat's request with the id and the history of its turn.
+class TurnTaken(Exception):
+    """Another process has begun a turn with the number that this message was to have."""
 
-    The same message again continues a turn that is unfinished. Any other message begins the next turn.
+
+async def last_turn(store: Store, chat: Chat) -> RunRecord | None:
+    """Return a chat's newest turn, or None if it has none."""
+    newest = await store.list_runs(chat=chat, limit=1)
+    return await _read(store, newest[0].id) if newest else None
+
+
+class ChatMessage:
+    """One message to a chat, from when it arrives until its turn stops.
+
+    Args:
+        request: The message, with the name of its chat.
+        host: What the host adds to it.
+        store: The chat's store.
+        inherits_settings: Whether a turn takes the model, budget and values of the turn before it. A server's
+            do not, since it says what they are now.
     """
-    assert request.chat
-    prefix = _id_prefix(request.chat, request.owner)
-    owners = await _owners_by_number(store, prefix)
-    last = await _newest_of(store, prefix, request.owner, owners)
 
-    # A number is passed over if someone else's run has that id.
-    number = last.number + 1 if last else 1
-    while number in owners:
-        number += 1
-    turn = copy(request)
-    turn.id = f"{prefix}{number}"
-    if last is None:
-        return turn
+    def __init__(
+        self, request: RunRequest, host: HostOptions, store: Store, *, inherits_settings: bool
+    ) -> None:
+        assert request.chat
+        self._chat = Chat(request.chat, request.owner)
+        self._request = request
+        self._host = host
+        self._store = store
+        self._inherits_settings = inherits_settings
 
-    started = last.record.started
-    if last.record.status != "done" and same_but_for_secrets(started.task, to_jsonable(request.task)):
-        turn.id = started.id
-        return turn
+    async def send(self, run_turn: RunTurn) -> Run[Any]:
+        """Return the message's turn once it has stopped. It is a new one, unless the message is a repeat."""
+        self._refuse_within_own_chat()
+        if self._request.answers:
+            return await self._continue(await self._turn_that_asked(), run_turn)
+        id = await self._same_message_under_way()
+        if id:
+            return await self._continue(id, run_turn)
 
-    turn.messages = make_run(last.record).history
-    turn.history = turn.messages
-    turn.values = started.values | dict(request.values or {})
-    turn.model = request.model or model_from_json(last.record.latest_start.model)
-    turn.budget = overlay_budget(callers_budget(last.record, with_resumes=False), request.budget)
-    return turn
+        key = (asyncio.get_running_loop(), self._store, self._chat.key)
+        queue = _queues.setdefault(key, asyncio.Lock())
+        async with queue:
+            while True:
+                try:
+                    return await self._take_turn(run_turn)
+                except TurnTaken:
+                    pass
 
+    async def _take_turn(self, run_turn: RunTurn) -> Run[Any]:
+        last, open_turns = await self._wait_for_other_turns()
+        id = await self._turn_with_message_id()
+        if id is None and last and last.status != "done" and self._repeats(last):
+            id = last.id
+        if id:
+            return await self._continue(id, run_turn)
 
-def _id_prefix(chat: str, owner: str | None) -> str:
-    """Return what comes before the number in the ids of a chat's turns."""
-    if owner is None:
-        return f"{chat}."
-    if len(chat) > MAX_OWNED_CHAT_NAME:
-        raise ConfigError(
-            f"With an owner, a chat's name has at most {MAX_OWNED_CHAT_NAME} characters, not {len(chat)}."
-        )
-    owner_hash = sha256(owner.encode()).hexdigest()[:_OWNER_HASH_DIGITS]
-    return f"{chat}~{owner_hash}."
+        turn = copy(self._request)
+        turn.id = await self._next_id(last)
+        if last:
+            finished = [await _read(self._store, each.id) for each in open_turns if each.status == "done"]
+            self._follow(turn, last, [record for record in finished if record])
+        if self._host.on_turn:
+            self._host.on_turn(turn.id)
+        return await run_turn(turn, True)
 
+    async def _continue(self, id: str, run_turn: RunTurn) -> Run[Any]:
+        """Continue a turn, or only return it if it is done, once no other process is driving it."""
+        turn = copy(self._request)
+        turn.id = id
+        turn.history = None
+        turn.messages = ()
+        pause = _Pause(self._host)
+        while True:
+            summary = await summary_of(self._store, id)
+            if summary is None or summary.status != "running":
+                if self._host.on_turn:
+                    self._host.on_turn(id)
+                try:
+                    return await run_turn(turn, False)
+                except StoreError as error:
+                    if error.code != "run_busy":
+                        raise
+            await pause.wait()
 
-async def _owners_by_number(store: Store, prefix: str) -> dict[int, str | None]:
-    """Return the owner of each run whose id is this prefix and a number."""
-    owners = {}
-    for run in await store.list_runs(prefix=prefix):
-        suffix = run.id.removeprefix(prefix)
-        if _TURN_NUMBER.fullmatch(suffix):
-            owners[int(suffix)] = run.owner
-    return owners
+    # Which turn a message belongs to.
 
+    def _repeats(self, turn: RunRecord) -> bool:
+        """Return whether a turn has this same message. Messages with ids go by those instead."""
+        if self._host.message_id:
+            return False
+        return same_but_for_secrets(turn.started.task, to_jsonable(self._request.task))
 
-async def _newest_of(
-    store: Store, prefix: str, owner: str | None, owners: dict[int, str | None]
-) -> Turn | None:
-    numbers = [number for number in owners if owners[number] == owner]
-    if not numbers:
+    async def _same_message_under_way(self) -> str | None:
+        """Return the id of a turn that is running for this same message, as when a client has tried again."""
+        for newest in await self._store.list_runs(chat=self._chat, limit=1):
+            events = await self._store.read(newest.id, stop=1) if newest.status in _UNDER_WAY else []
+            if events and self._repeats(RunRecord(events)):
+                return newest.id
         return None
-    number = max(numbers)
-    events = await store.read(f"{prefix}{number}")
-    return Turn(number, RunRecord(events)) if events else None
+
+    async def _turn_with_message_id(self) -> str | None:
+        if not self._host.message_id:
+            return None
+        found = await self._store.list_runs(chat=self._chat, message_id=self._host.message_id, limit=1)
+        return found[0].id if found else None
+
+    async def _turn_that_asked(self) -> str:
+        """Return the id of the turn that the request's answers are for.
+
+        Raises:
+            ConfigError: If no turn waits for them.
+        """
+        name = str(next(iter(self._request.answers or {})))
+        last = await last_turn(self._store, self._chat)
+        if last is None:
+            raise ConfigError(
+                f"The chat {self._chat.name!r} has no turn to take answers.", code="no_such_run"
+            )
+        latest = [turn.id for turn in await self._store.list_runs(chat=self._chat, limit=_TURNS_TO_SEARCH)]
+        answered_in = None
+        for id in dict.fromkeys([*latest, *_open_turn_ids(last)]):
+            record = await _read(self._store, id)
+            if record is None or not any(stands_for(name, question) for question in record.asked):
+                continue
+            if record.status == "done":
+                answered_in = answered_in or id
+            elif same_but_for_secrets(record.started.task, to_jsonable(self._request.task)):
+                return id
+            else:
+                raise bad_answer(
+                    f"{name} was asked in the turn {id}, which has another message. Send that message "
+                    "with the answer, or resume that run by its id."
+                )
+        if answered_in:
+            raise bad_answer(f"{name} has already been answered, and its turn, {answered_in}, is done.")
+        raise bad_answer(f"No turn of the chat {self._chat.name!r} waits for an answer to {name!r:.40}.")
+
+    # Beginning a new turn.
+
+    async def _wait_for_other_turns(self) -> tuple[RunRecord | None, list[RunSummary]]:
+        """Wait until no turn is running. Return the last one, and the earlier ones that were open in it."""
+        pause = _Pause(self._host)
+        pause.stop_if_draining()
+        while True:
+            newest = await self._store.list_runs(chat=self._chat, limit=1)
+            if not newest:
+                return None, []
+            last = None if newest[0].status in _UNDER_WAY else await _read(self._store, newest[0].id)
+            if last:
+                ids = _open_turn_ids(last)
+                open_turns = await self._store.list_runs(chat=self._chat, ids=ids) if ids else []
+                if not any(turn.status in _UNDER_WAY for turn in open_turns):
+                    return last, open_turns
+            await pause.wait()
+
+    async def _next_id(self, last: RunRecord | None) -> str:
+        """A number is passed over if a run that is no turn of this chat has that id."""
+        number = turn_number_in(last.id) + 1 if last else 1
+        while True:
+            id = self._chat.turn_id(number)
+            other = await summary_of(self._store, id)
+            if other is None:
+                return id
+            if other.owner == self._chat.owner:
+                newest = await self._store.list_runs(chat=self._chat, limit=1)
+                if newest and (last is None or newest[0].id != last.id):
+                    raise TurnTaken
+            number += 1
+
+    def _follow(self, turn: RunRequest, last: RunRecord, finished: Sequence[RunRecord]) -> None:
+        """Give a new turn all that it takes from the chat so far."""
+        history = history_after(last)
+        if finished:
+            history = with_late_answers(history, last, finished)
+        turn.history = turn.messages = history
+        if self._inherits_settings:
+            turn.values = last.started.values | dict(turn.values or {})
+            turn.model = turn.model or model_from_json(last.latest_start.model)
+            turn.budget = overlay_budget(callers_budget(last, with_resumes=False), turn.budget)
+
+    def _refuse_within_own_chat(self) -> None:
+        resources = current_resources.get()
+        if (
+            resources
+            and resources.store is self._store
+            and chat_key_in(resources.started.id) == self._chat.key
+        ):
+            raise ConfigError(
+                f"A step cannot send a message to its own chat, {self._chat.name!r}. The message would wait "
+                "for the turn that the step is a part of."
+            )
+
+
+class _Pause:
+    """The wait between two looks at a turn that another process is driving."""
+
+    def __init__(self, host: HostOptions) -> None:
+        self._draining = host.draining
+        self._seconds = _FIRST_POLL_INTERVAL
+
+    async def wait(self) -> None:
+        await asyncio.sleep(self._seconds)
+        self._seconds = min(self._seconds * 2, _MAX_POLL_INTERVAL)
+        self.stop_if_draining()
+
+    def stop_if_draining(self) -> None:
+        """A host that is stopping begins no turn. It hears of that as if it had cancelled the run."""
+        if self._draining and self._draining.is_set():
+            raise asyncio.CancelledError(self._draining.reason)
+
+
+def _open_turn_ids(last: RunRecord) -> list[str]:
+    """Return the ids of the earlier turns that had not answered when this one began, newest first."""
+    return list(reversed(ChatState.from_json(last.started.chat_state).open_turns))
+
+
+async def _read(store: Store, id: str) -> RunRecord | None:
+    events = await store.read(id)
+    return RunRecord(events) if events else None

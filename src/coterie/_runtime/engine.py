@@ -16,7 +16,7 @@ from coterie._journal.recording import Recording
 from coterie._kernel import Kernel
 from coterie._providers import ProviderRegistry
 from coterie._runtime.changes import ResumeCheck, check_resume
-from coterie._runtime.chat import last_turn, request_for_turn
+from coterie._runtime.chat import ChatMessage, TurnTaken, last_turn
 from coterie._runtime.control import cancel_run, end_run
 from coterie._runtime.conversations import split_conversation
 from coterie._runtime.deps import DEPS_CANNOT_TRAVEL
@@ -32,6 +32,7 @@ from coterie._runtime.shared_accounts import SharedAccounts
 from coterie._runtime.start import first_event
 from coterie._store import InboxMessage, Store, open_store
 from coterie._store.batches import Batches
+from coterie._store.chats import Chat
 from coterie._store.defaults import CURRENT_DEFAULTS
 from coterie._store.open import StoreName, find_run
 from coterie._store.removal import remove_runs
@@ -77,6 +78,7 @@ class Engine:
         self._store_name = store
         self._backend = backend
         self._create_store = create_store and backend is None  # A cluster's store is never a new file.
+        self._ignores_recorded_models = ignore_recorded_models
         self._models = ModelLender(ignore_recorded=ignore_recorded_models)
 
     async def __aenter__(self) -> Self:
@@ -118,15 +120,19 @@ class Engine:
 
     async def _run(self, request: RunRequest, host: HostOptions) -> Run[Any]:
         request = await split_conversation(request, self.store)
-        if request.chat:
-            request = await request_for_turn(request, self.store)
+        if not request.chat:
+            return await self._drive(request, host, must_be_new=False)
+        message = ChatMessage(request, host, self.store, inherits_settings=not self._ignores_recorded_models)
+        return await message.send(lambda turn, is_new: self._drive(turn, host, must_be_new=is_new))
+
+    async def _drive(self, request: RunRequest, host: HostOptions, *, must_be_new: bool) -> Run[Any]:
         run = None
         outer_step = current_step.get()
         token = enclosing_step.set(outer_step)
         try:
             async with AsyncExitStack() as cleanup:
                 models = await cleanup.enter_async_context(self._models.lend())
-                run = await self._start_or_resume(request, host, models, cleanup)
+                run = await self._start_or_resume(request, host, models, cleanup, must_be_new)
         except CoterieError as error:
             run = error.run
             raise
@@ -202,7 +208,12 @@ class Engine:
             return await check_resume(team, id, self.store, models, model)
 
     async def _start_or_resume(
-        self, request: RunRequest, host: HostOptions, models: ModelResolver, cleanup: AsyncExitStack
+        self,
+        request: RunRequest,
+        host: HostOptions,
+        models: ModelResolver,
+        cleanup: AsyncExitStack,
+        must_be_new: bool,
     ) -> Run[Any]:
         if host.batch_cap:
             await host.batch_cap.save_caps()
@@ -212,7 +223,7 @@ class Engine:
         else:
             job = Session(request, host, self.store, models, cleanup, self.accounts)
 
-        events = await self.store.read(request.id) if request.id else []
+        events = await self.store.read(request.id) if request.id and not must_be_new else []
         if not events:
             started = await first_event(request, host, self.store, models)
             if host.batch_cap:
@@ -220,6 +231,8 @@ class Engine:
             run = await job.start(Recording([started], host.changes))
             if run:
                 return run
+            if must_be_new:
+                raise TurnTaken
             events = await self._read(started.id)  # Another process began a run with this id first.
         if host.batch_cap:
             check_row_owner(start_of(events), request.owner)
@@ -262,8 +275,8 @@ class Engine:
 
     async def last_turn(self, chat: str, owner: str | None = None) -> Run[Any] | None:
         """Return a chat's newest turn, or None if it has none."""
-        turn = await last_turn(self.store, chat, owner)
-        return make_run(turn.record) if turn else None
+        record = await last_turn(self.store, Chat(chat, owner))
+        return make_run(record) if record else None
 
     # Checking a team before any run.
 

@@ -114,6 +114,11 @@ class PreparedTeam:
         with leaving_double_braces(self._scope.defaults.leaves_double_braces):
             self._scope.check(self._team)
 
+    @property
+    def checks_input(self) -> bool:
+        """Whether some agent is seen to have `input_checks`."""
+        return self._scope.has_input_checks
+
     def copy(self) -> PreparedTeam:
         """Return the team for a trial, in which team code may change its task and values to no effect."""
         trial = copy(self)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -33,8 +33,9 @@ from coterie._team.task import NO_TASK, is_same_task
 from coterie._types.answers import find_question, is_same_answer, read_answer, refuse_if_withdrawn
 from coterie._types.budget import Budget, overlay_budget, require_budget
 from coterie._types.events import RunStarted, TeamChanged
+from coterie._types.history.portable import from_portable
 from coterie._types.labels import check_labels
-from coterie._types.messages import History, Message, to_messages
+from coterie._types.messages import History, Message, Transcript, to_messages
 from coterie._types.model import ModelChoice, check_model_choice
 from coterie._types.record import RunRecord
 
@@ -115,16 +116,13 @@ class RunRequest:
         self.values = _with_callers_user(values)
         self._given_values = values
         self.budget = None if budget is None else require_budget(budget)
-        self.history = history
-        """As it was given. One that came from a run also links to that run."""
-        self.messages = to_messages(history or ())
-        """The history's messages."""
+        labels = within_enclosing_run(Labels(owner, account, tags))
+        self.history, self.messages = _read_history(history, labels)
         self.answers = answers
         register_pasted([to_jsonable(task), values, answers, [message.text for message in self.messages]])
         self.reuse = reuse
         self.fork = fork
         self.chat = chat
-        labels = within_enclosing_run(Labels(owner, account, tags))
         self.owner = labels.owner
         self.account = labels.account
         self.tags = dict(labels.tags or {})
@@ -242,6 +240,11 @@ class HostOptions(NamedTuple):
     draining: Drain | None = None
     """Once this is set, the run starts nothing more, and stops when the work under way has ended."""
 
+    message_id: str = ""
+    """For a chat: a key for the message. If one of the chat's turns has it already, that is the run."""
+    on_turn: Callable[[str], None] | None = None
+    """For a chat: called with the id of the message's turn, just before that is begun or continued."""
+
     recipe: Recipe | None = None
     """On submitting to workers: how they make the team, if it is not one that they serve."""
     on_queued: Callable[[str], None] | None = None
@@ -308,6 +311,18 @@ def check_option(name: str, check: Callable[[Any], object], value: Any) -> None:
         check(value)
     except ValueError as error:
         raise ConfigError(f"{name}: {error}") from None
+
+
+def _read_history(history: History | None, labels: Labels) -> tuple[History | None, tuple[Message, ...]]:
+    """Return a history and its messages. One that came from a run is a `Transcript`, linked to it."""
+    if isinstance(history, Iterator):
+        history = list(history)
+    messages = to_messages(history or ())
+    if history and not isinstance(history, Transcript):
+        history = (
+            from_portable(list(history), messages, owner=labels.owner, account=labels.account) or history
+        )
+    return history, messages
 
 
 def _with_callers_user(values: Mapping[str, Any] | None) -> Mapping[str, Any] | None:

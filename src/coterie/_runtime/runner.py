@@ -20,6 +20,7 @@ from coterie._runtime.request import HostOptions, RunRequest, check_option, refu
 from coterie._runtime.result import make_run
 from coterie._runtime.streaming import stream_events
 from coterie._store import RunSummary, Store
+from coterie._store.chats import Chat
 from coterie._store.open import StoreName
 from coterie._team.member import AsyncMember, Member
 from coterie._team.task import NO_TASK
@@ -498,6 +499,7 @@ class Runner:
         account: str | None = None,
         tags: Mapping[str, str] | None = None,
         team: str | None = None,
+        chat: str | None = None,
         before: str | None = None,
         limit: int = 50,
     ) -> list[RunSummary]:
@@ -509,6 +511,7 @@ class Runner:
             account: Keep the runs that spend from this account.
             tags: Keep the runs that have all of these tags, with these values.
             team: Keep the runs of the team of this name.
+            chat: Keep the turns of the chat of this name. That is the `owner`'s, or else one with no owner.
             before: The id of the last run of the previous page.
             limit: The most runs to return, from 1 to 10,000.
 
@@ -543,12 +546,20 @@ class Runner:
         """
         check_labels(owner, account, tags)
         check_count("limit", limit, MAX_PAGE)
-        for option, text in {"status": status, "team": team, "before": before}.items():
+        for option, text in {"status": status, "team": team, "chat": chat, "before": before}.items():
             if text is not None and not (isinstance(text, str) and text and text.isprintable()):
                 raise ConfigError(f"{option} is printable text, or None, and not {text!r:.60}.")
+        turns_of = Chat(chat, owner) if chat else None
         return await self._open.call(
             lambda: self._store.list_runs(
-                status=status, owner=owner, account=account, tags=tags, team=team, before=before, limit=limit
+                status=status,
+                owner=owner,
+                account=account,
+                tags=tags,
+                team=team,
+                chat=turns_of,
+                before=before,
+                limit=limit,
             )
         )
 

@@ -62,6 +62,7 @@ async def first_event(
         batch=host.origin.get("batch", ""),
         trial=host.trial or _enclosing_trial(),
         may_repeat=host.may_repeat,
+        message_id=host.message_id if request.chat else "",
     )
     _set_budget(started, request, host, request.budget)
     if isinstance(request.history, Transcript):
@@ -69,6 +70,7 @@ async def first_event(
         inherit_labels(started, request.history.owner, request.history.account, request.history.tags)
         started.previous = request.history.after
         started.carried = request.history.carried
+        started.chat_state = dict(request.history.chat_state)
         started.untrusted = request.history.untrusted
     # The last of these covers a run that is started by a step of another run.
     started.untrusted = started.untrusted or untrusted_source_in(request.messages) or untrusted_source()
@@ -104,6 +106,7 @@ def _inherit_work(started: RunStarted, request: RunRequest, parent: RunRecord) -
         started.history = parent.started.history
         started.previous = parent.started.previous
         started.carried = parent.started.carried
+        started.chat_state = parent.started.chat_state
         started.untrusted = started.untrusted or parent.started.untrusted
 
 

@@ -53,12 +53,12 @@ class Defaults(NamedTuple):
     """A ballot of "2 1/2" may be read as 2, and ballots that `exact` takes for equal may differ."""
     leaves_double_braces: bool = False
     """`{{ topic }}` is not filled, and `{{topic}}` keeps a pair of braces around its value."""
-    shows_20_messages_with_memory: bool = False
-    """An agent whose memory sets no `window` sees only the last 20 messages of its conversation."""
     fails_team_tools_for_results: bool = False
     """A tool that takes a `Context` has failed if its result, such as a NumPy array, has no JSON form."""
     takes_settings_as_written: bool = False
     """Its team file has no variables and may have `null` as a text. A setting may be a mistyped number."""
+    keeps_no_summaries: bool = False
+    """An agent summarises a long history anew at each use, and with a memory sees only 20 messages."""
     field_defaults: Mapping[str, Mapping[str, Any]] = MappingProxyType({})
     """The fields that had another default, by class. A team's version leaves out a field at its default."""
 
@@ -91,8 +91,8 @@ _FORMAT_1_DEFAULTS = Defaults(
     reads_ballots_in_part=True,
     leaves_double_braces=True,
     fails_team_tools_for_results=True,
-    shows_20_messages_with_memory=True,
     takes_settings_as_written=True,
+    keeps_no_summaries=True,
     field_defaults={
         "Parallel": {"on_error": "collect", "quorum": 1},
         "Memory": {"scope": "default", "window": 20},

@@ -32,6 +32,7 @@ class LabelColumns(NamedTuple):
     account: str | None = None
     owner: str | None = None
     tags: str | None = None
+    message_id: str | None = None
 
 
 def migrate(database: Database) -> None:
@@ -54,9 +55,8 @@ def labels_in(first: Commit) -> LabelColumns:
             started = Unpacker(dict(first.blobs).__getitem__).unpack(event_type, data)
             if started.type == "run_started":
                 tags = json.dumps(started.tags) if started.tags else None
-                return LabelColumns(
-                    started.batch or None, started.account or None, started.owner or None, tags
-                )
+                names = (started.batch or None, started.account or None, started.owner or None)
+                return LabelColumns(*names, tags, started.message_id or None)
     return LabelColumns()
 
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, get_args
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.names import did_you_mean
 from coterie._foundation.usage import Usage
+from coterie._store.chats import Chat
 from coterie._store.database import MAX_INTEGER, Database
 from coterie._store.labels import read_tags
 from coterie._store.records import RunSummary
@@ -49,6 +50,10 @@ class RunQuery:
     owner: str | None = None
     account: str | None = None
     tags: Mapping[str, str] = field(default_factory=dict)
+    chat: Chat | None = None
+    message_id: str | None = None
+    ids: Sequence[str] = ()
+    only_turns: bool = False
 
     def __post_init__(self) -> None:
         if self.status is not None and self.status not in STATUSES:
@@ -58,6 +63,10 @@ class RunQuery:
     @property
     def has_labels(self) -> bool:
         return self.owner is not None or self.account is not None or bool(self.tags)
+
+    @property
+    def is_about_chats(self) -> bool:
+        return self.chat is not None or self.only_turns
 
 
 class _Filter(NamedTuple):
@@ -82,6 +91,9 @@ class Listing:
     def list_runs(self, query: RunQuery) -> list[RunSummary]:
         """Return the summaries of the runs that match."""
         stored_format = self._database.stored_format()
+        if stored_format == 1 and query.is_about_chats:
+            with self._database.transaction():  # Format 1 has no column for chats, and this migrates it.
+                stored_format = self._database.stored_format()
         end = self._end_of_page(query, stored_format)
         if stored_format == 0 or (stored_format == 1 and query.has_labels):
             return []
@@ -174,8 +186,12 @@ class Listing:
         filters = []
         if query.prefix:
             filters.append(_Filter("id >= ? AND id < ?", [query.prefix, query.prefix + _LAST_CODE_POINT]))
-        if query.owner is not None:
+        if query.chat:
+            filters += _chat_filters(query.chat, query.message_id, query.ids)
+        elif query.owner is not None:
             filters.append(_Filter("owner = ?", [query.owner], "runs_by_owner"))
+        if query.only_turns:
+            filters.append(_Filter("chat IS NOT NULL"))
         if query.account is not None:
             filters.append(_Filter("account = ?", [query.account], "runs_by_account"))
         if query.status == "running":
@@ -209,6 +225,22 @@ class Listing:
         select = f"SELECT count(*), coalesce(min(number), 0) FROM ({sample})"
         [(count, oldest)] = self._database.rows(select, *indexed.values, end)
         return count, oldest
+
+
+def _chat_filters(chat: Chat, message_id: str | None, ids: Sequence[str]) -> list[_Filter]:
+    """Return the filters for a chat's turns. Only the one that leaves the fewest names an index."""
+    filters = [_Filter("coalesce(owner, '') = ?", [chat.owner or ""])]
+    if ids:
+        # Such an expression keeps the database from going through the whole chat by its index.
+        return [*filters, _Filter("chat || '' = ?", [chat.key]), _Filter(f"id IN ({_marks(ids)})", ids)]
+    if message_id is not None:
+        by_message = _Filter("message_id = ?", [message_id], "runs_by_message")
+        return [*filters, _Filter("chat || '' = ?", [chat.key]), by_message]
+    return [*filters, _Filter("chat = ?", [chat.key], "runs_by_chat")]
+
+
+def _marks(values: Sequence[Any]) -> str:
+    return ", ".join("?" for _ in values)
 
 
 def _summary(row: Sequence[Any], status: str) -> RunSummary:

@@ -10,7 +10,7 @@ adds to events have defaults that describe a run of format 1. `defaults` says ho
 
 from __future__ import annotations
 
-from coterie._store import account_tables, batches, labels, shared_steps
+from coterie._store import account_tables, batches, chats, labels, shared_steps
 from coterie._store.database import Database
 from coterie._store.records import FORMAT_VERSION
 
@@ -21,6 +21,7 @@ def migrate(database: Database) -> None:
         return
     account_tables.migrate(database)
     labels.migrate(database)
+    chats.migrate(database)
     batches.migrate(database)
     shared_steps.migrate(database)
     database.rows("ALTER TABLE events ADD COLUMN checksum integer")

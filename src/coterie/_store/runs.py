@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from coterie._foundation.errors import StoreError
 from coterie._store.accounts import Accounts, account_keys
 from coterie._store.batches import Batches
+from coterie._store.chats import chat_key_in
 from coterie._store.codec import Unpacker, reachable
 from coterie._store.damage import DAMAGE_ERRORS, RunDamaged, check_rows, checksum
 from coterie._store.database import MAX_INTEGER, Database
@@ -18,8 +19,9 @@ from coterie._types.events import Event, StepEnded
 _FIRST_EPOCH = 1
 
 _INSERT_RUN = """
-INSERT INTO runs (id, team, task, epoch, holder, status, started, batch, account, owner, tags)
-VALUES (?, ?, ?, ?, ?, 'running', ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING
+INSERT INTO runs (
+    id, team, task, epoch, holder, status, started, batch, account, owner, tags, message_id, chat
+) VALUES (?, ?, ?, ?, ?, 'running', ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING
 """
 _UPDATE_TOTALS = """
 UPDATE runs SET updated = ?, calls = ?, input_tokens = ?, output_tokens = ?, cost = ?
@@ -60,11 +62,23 @@ class Runs:
     def create(self, id: str, team: str, task: str, first: Commit) -> Lease | None:
         """Add a run with its first events, and hold it. Return None if the id is taken."""
         database = self._database
-        batch, account, owner, tags = labels_in(first)
+        batch, account, owner, tags, message_id = labels_in(first)
         database.announce_holder()
         with database.transaction():
             holding = (_FIRST_EPOCH, self._token)
-            row = (id, team, task, *holding, first.at, batch, account, owner, tags)
+            row = (
+                id,
+                team,
+                task,
+                *holding,
+                first.at,
+                batch,
+                account,
+                owner,
+                tags,
+                message_id,
+                chat_key_in(id),
+            )
             number = database.insert(_INSERT_RUN, *row, key="number")
             if number is None:
                 return None

@@ -18,6 +18,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from coterie._foundation.cancellation import uninterrupted
 from coterie._foundation.errors import ConfigError, StoreError
+from coterie._store.chats import Chat
 from coterie._store.database import Database
 from coterie._store.listing import Listing, RunQuery
 from coterie._store.memories import Memories
@@ -173,6 +174,10 @@ class Store:
         account: str | None = None,
         tags: Mapping[str, str] | None = None,
         before: str | None = None,
+        chat: Chat | None = None,
+        message_id: str | None = None,
+        ids: Sequence[str] = (),
+        only_turns: bool = False,
     ) -> list[RunSummary]:
         """Return summaries of the runs that pass every filter that is given, newest first.
 
@@ -187,6 +192,10 @@ class Store:
             account: Keep the runs that spend from this account.
             tags: Keep the runs that have all of these tags, with these values.
             before: Keep the runs that are older than the one with this id, such as the last of a page.
+            chat: Keep this chat's turns. It names their owner, in place of `owner`.
+            message_id: With `chat`, keep the turn whose message has this key.
+            ids: With `chat`, keep the turns that have these ids, if any are given.
+            only_turns: Keep the runs whose id is of the form that a chat's turn has.
 
         Raises:
             ConfigError: If there is no such status, or `before` is the id of no run, or of none of `owner`'s.
@@ -202,6 +211,10 @@ class Store:
             owner=owner,
             account=account,
             tags=dict(tags or {}),
+            chat=chat,
+            message_id=message_id,
+            ids=ids,
+            only_turns=only_turns,
         )
         return await self.submit(self._listing.list_runs, query)
 

@@ -28,7 +28,8 @@ from coterie._team.toolset import Tools
 from coterie._types.budget import Budget, require_budget
 from coterie._types.events import Carried
 from coterie._types.function import ContextMarker, Function, Unresolved, inspect_function
-from coterie._types.handed import history_as_handed
+from coterie._types.history.handed import view_as_handed
+from coterie._types.history.views import View
 from coterie._types.messages import History, Message, to_messages, untrusted_source_in
 from coterie._types.tool_context import ToolContext
 
@@ -209,7 +210,8 @@ class Context(ContextMarker):
         if not keep_task and not run.defaults.shows_task_to_all:
             frame.task = task
             if not frame.has_own_history:
-                frame.history = history_as_handed(frame.history, run.carried, self.path, name)
+                view = View(frame.view, frame.history)
+                frame.view, frame.history = view_as_handed(view, run.chat, self.path, name)
         if history is not None:
             frame.history = to_messages(history, run.message_cache)
             frame.has_own_history = True
@@ -436,9 +438,9 @@ def run_defaults(ctx: Context) -> Defaults:
     return ctx._frame.run_state.defaults
 
 
-def with_task(ctx: Context, task: Any, history: tuple[Message, ...]) -> Context:
+def with_task(ctx: Context, task: Any, view: View) -> Context:
     """Return a context of the same member, whose own members are shown another task and history."""
-    return Context(replace(ctx._frame, task=task, history=history))
+    return Context(replace(ctx._frame, task=task, view=view.name, history=view.messages))
 
 
 def invoke(member: Member[Any], ctx: Context, task: Any) -> Awaitable[Any]:

@@ -39,6 +39,8 @@ from coterie._types.effects import REFUSED, ArgumentReader, Ask, ModelCall, Step
 from coterie._types.events import (
     Abandoned,
     Carried,
+    ChatNote,
+    ChatNoteKind,
     Failure,
     MemberEnded,
     MemberStarted,
@@ -89,6 +91,8 @@ class Frame:
     """What `{task}` stands for in the prompt of an agent or a person. It is the `task` of the caller."""
     has_own_history: bool = False
     """Whether team code chose `history`, which is otherwise the conversation before the run."""
+    view: str = ""
+    """Otherwise, the name of the view in which `history` shows that conversation."""
     tools: Sequence[Any] = ()
     failed_members: dict[str, str] = field(default_factory=dict)
     """Why the last call failed, for each agent or pattern that this agent has used as a tool."""
@@ -118,6 +122,7 @@ class Frame:
             task=self.task,
             task_in_prompt=self.task,
             has_own_history=self.has_own_history,
+            view=self.view,
             holds_text=self.holds_text,
         )
 
@@ -334,6 +339,11 @@ class Frame:
         path = self.place.effect("note")
         details = self.to_json(data, "A note's data")
         self.run_state.emit(Note(kernel.now, path, redact(to_jsonable(str(text))), kind, details))
+
+    def note_for_chat(self, kind: ChatNoteKind, key: str, value: Any) -> None:
+        """Record a JSON value that the chat's later turns depend on."""
+        run = self.run_state
+        run.emit(ChatNote(run.kernel.now, self.place.effect("(chat)"), kind, key, value))
 
     def note_value(self, text: str, kind: str, value: Any, data: dict[str, Any]) -> None:
         """Note a JSON value that this member has written or sent."""

@@ -160,6 +160,8 @@ class CheckScope:
         """The names of the members that have an inbox, in order."""
         self.has_personal_memory = False
         """Whether some agent has a memory that names no scope, and so belongs to the run's `user`."""
+        self.has_input_checks = False
+        """Whether some agent has `input_checks`."""
         self.needs_deps = ""
         """The name of a tool or a step that cannot work without deps."""
         self._checked: set[object] = set()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from coterie._kernel import Kernel, current_place
@@ -10,11 +11,21 @@ from coterie._store.defaults import DEFAULTS_BY_NUMBER
 from coterie._team.bus import Mailboxes
 from coterie._team.state import StateStore
 from coterie._types.events import Report, RunStarted, Untrusted, Worded
+from coterie._types.history.state import ChatState
 from coterie._types.messages import Message
 from coterie._types.model import ModelChoice
 from coterie._types.prompts import UNNAMED_TEXT, Prompt
 from coterie._types.provider import Provider
 from coterie._types.taint import Taint
+
+
+@dataclass(slots=True)
+class WorkingMemory:
+    """The exchanges that an agent with a memory has had in this run. The older ones may be summarised."""
+
+    messages: list[Message] = field(default_factory=list)
+    summary: str = ""
+    is_being_summarised: bool = False
 
 
 class RunState:
@@ -52,13 +63,15 @@ class RunState:
         """The values that the user set, without those that members add."""
         self.owner = started.owner
         self.history = started.history
+        self.chat = ChatState.from_json(started.chat_state)
+        """What the conversation holds beside its messages. Agents add their summaries to it as they go."""
         self.carried = started.carried
         self.state = StateStore(kernel)
         self.mailboxes = Mailboxes(kernel, members)
         self.taint = Taint(started.untrusted, is_trial=bool(started.trial), on_entry=self._report_untrusted)
         self.message_cache: dict[tuple[str, str], Message] = {}
         """Messages by role and text, so that a history which grows is not built and hashed again."""
-        self.working_memory: dict[tuple[str, str], list[Message]] = {}
+        self.working_memory: dict[tuple[str, str], WorkingMemory] = {}
         """The recent exchanges of the agents that have a memory, by scope and by the agent's name."""
         self._wording = dict(wording)
 

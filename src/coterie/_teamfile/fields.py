@@ -11,6 +11,7 @@ from collections.abc import Mapping, Sequence
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Protocol, TypeVar, Union, get_args, get_origin
 
+from coterie._agent.compaction import Compaction
 from coterie._foundation.names import fold_name
 from coterie._foundation.spec import FieldError, Spec
 from coterie._patterns.graph import Task
@@ -124,6 +125,8 @@ class FieldReader:
                 return self._resolver.model(node)
             case "memory":
                 return self._resolver.memory(node)
+            case "compact":
+                return self._read_compaction(node)
             case "store" | "folder" | "cwd":
                 return self._read_location(name, node)
             case "command":
@@ -135,6 +138,17 @@ class FieldReader:
         if MEMBER_MARKER in field.metadata:
             return self._resolver.member(node)
         return self._read_as(field.annotation, name, node)
+
+    def _read_compaction(self, node: YamlNode) -> dict[str, Any]:
+        compaction: dict[str, Any] = {}
+        for name, field_node in node.as_fields("compact", Compaction.__annotations__).items():
+            if self._has_variables:
+                field_node = fill_variables(field_node)
+            is_model = name == "model"
+            compaction[name] = (
+                self._resolver.model(field_node) if is_model else self._read_as(int, name, field_node)
+            )
+        return compaction
 
     def _is_null(self, node: YamlNode) -> bool:
         """Return whether a node means None. `null` does not, in a file that has an agent of that name."""

@@ -95,7 +95,7 @@ def find_question(name: str | None, waiting: Iterable[Question]) -> Question:
         raise bad_answer("No question is waiting.")
     matches = questions
     if name is not None:
-        matches = [question for question in questions if _stands_for(name, question.id)]
+        matches = [question for question in questions if stands_for(name, question.id)]
     if len(matches) == 1:
         return matches[0]
     problem = f"{len(matches)} questions are waiting" if matches else f"No question {name!r:.40} is waiting"
@@ -106,16 +106,17 @@ def find_question(name: str | None, waiting: Iterable[Question]) -> Question:
 
 def refuse_if_withdrawn(record: RunRecord, name: str | None) -> None:
     """Raise `ConfigError`, with the reason, if an answer is meant for a question that has been withdrawn."""
-    if any(name is None or _stands_for(name, id) for id in record.open_questions):
+    if any(name is None or stands_for(name, id) for id in record.open_questions):
         return
     for id, reason in reversed(record.withdrawn.items()):
         if name is None and record.status != "cancelled":
             return
-        if name is None or _stands_for(name, id):
+        if name is None or stands_for(name, id):
             raise bad_answer(f"{id} was withdrawn, and takes no answer: {reason}")
 
 
-def _stands_for(name: str, id: str) -> bool:
+def stands_for(name: str, id: str) -> bool:
+    """Return whether a name is a question's id, or enough of its beginning."""
     return name == id or (len(name) >= MIN_PREFIX_LENGTH and id.startswith(name))
 
 

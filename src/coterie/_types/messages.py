@@ -6,16 +6,19 @@ The store writes `ToolCall` and `ToolResult` as arrays, so the order of their fi
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from types import MappingProxyType
 from typing import Any, Literal
 
 from coterie._foundation.errors import ConfigError
-from coterie._foundation.jsonvalue import as_text, digest, encode_json
+from coterie._foundation.jsonvalue import as_text, digest, encode_json, type_adapter
 
 # Models read these texts, so they are a part of stored requests' hashes.
 CONVERSATION_BEGINS = "(The conversation begins.)"
 INTERRUPTED = "The call was interrupted, and its result is not known."
+
+# A message's JSON has all but its role and its text under this key.
+OWN_KEY = "coterie"
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +54,8 @@ class ToolResult:
 Part = str | ToolCall | ToolResult
 
 
-@dataclass(frozen=True, slots=True)
+# It has no slots, since the messages of `run.history` are dicts too, and a dict can have no such base.
+@dataclass(frozen=True)
 class Message:
     """One turn of a conversation, as found in `run.history` and in a `Request`.
 
@@ -95,6 +99,14 @@ class Message:
         """The tool results that a user's turn holds."""
         return [part for part in self.parts if isinstance(part, ToolResult)]
 
+    # Users have pickled histories, in which a message is the list of its fields.
+
+    def __getstate__(self) -> list[Any]:
+        return [getattr(self, each.name) for each in fields(self)]
+
+    def __setstate__(self, state: list[Any]) -> None:
+        vars(self).update(zip((each.name for each in fields(self)), state, strict=True))
+
 
 class Transcript(tuple[Message, ...]):
     """A run's history: a tuple of messages that also links the next turn to that run.
@@ -103,6 +115,7 @@ class Transcript(tuple[Message, ...]):
         after: The id of the run.
         carried: What its members keep for the next turn, by path.
         untrusted: The source of any untrusted text that the run read, or "".
+        chat_state: The JSON of a `ChatState`, which has its summaries and what each member was shown.
         owner: The run's owner, or "". The next turn inherits it, and also `account` and `tags`.
     """
 
@@ -110,6 +123,7 @@ class Transcript(tuple[Message, ...]):
     carried: dict[str, Any]
     untrusted: str
     # A history that an earlier release pickled has none of these.
+    chat_state: Mapping[str, Any] = MappingProxyType({})
     owner: str = ""
     account: str = ""
     tags: Mapping[str, str] = MappingProxyType({})
@@ -130,6 +144,24 @@ def message_hash(message: Message) -> str:
         content = encode_json((message.role, message.text, calls, results))
         object.__setattr__(message, "_digest", digest(content))  # The dataclass is frozen.
     return message._digest
+
+
+def conversation_hash(messages: Iterable[Message]) -> str:
+    """Return a hash of what these messages say."""
+    return digest("".join(map(message_hash, messages)).encode())
+
+
+def message_to_json(message: Message) -> dict[str, Any]:
+    """Return a message as the mapping that `to_messages` reads."""
+    data: dict[str, Any] = {"role": message.role, "content": message.text}
+    own_fields = {
+        "calls": [asdict(call) for call in message.calls],
+        "results": [asdict(result) for result in message.results],
+        "untrusted": message._untrusted,
+    }
+    if any(own_fields.values()):
+        data[OWN_KEY] = {name: value for name, value in own_fields.items() if value}
+    return data
 
 
 def untrusted_source_in(messages: Iterable[Message]) -> str:
@@ -174,7 +206,12 @@ def to_messages(history: History, known: MessageCache | None = None) -> tuple[Me
         known = {}
     conversation: list[Message] = []
     for index, entry in enumerate(history):
-        message = entry if isinstance(entry, Message) else _from_mapping(entry, index, known)
+        if type(entry) is Message:
+            message = entry
+        elif isinstance(entry, Message):
+            message = Message(entry.role, entry.parts, entry.opaque, entry._untrusted)
+        else:
+            message = _from_mapping(entry, index, known)
         _append_with_results(conversation, message)
     if conversation and conversation[-1].calls:
         _append_with_results(conversation, Message("user", ()))
@@ -188,10 +225,25 @@ def _from_mapping(entry: Any, index: int, known: MessageCache) -> Message:
             f"history[{index}] needs a 'role' of 'user' or 'assistant', and text as its 'content'. "
             "A system message belongs in an agent's instructions."
         )
+    if OWN_KEY in entry:
+        return _from_whole_json(entry, index)
     key = (entry["role"], entry["content"])
     if key not in known:
         known[key] = Message(entry["role"], (as_text(entry["content"]),))
     return known[key]
+
+
+def _from_whole_json(entry: Mapping[str, Any], index: int) -> Message:
+    """Return a message that `message_to_json` wrote, with its tool calls, its results and its mark."""
+    try:
+        own_fields = type_adapter(dict[str, Any]).validate_python(entry[OWN_KEY])
+        calls = type_adapter(list[ToolCall]).validate_python(own_fields.get("calls", []))
+        results = type_adapter(list[ToolResult]).validate_python(own_fields.get("results", []))
+    except ValueError:
+        raise ConfigError(f"history[{index}]: what it has under {OWN_KEY!r} is damaged.") from None
+    texts = [as_text(entry["content"])] if entry["content"] or not (calls or results) else []
+    untrusted = as_text(own_fields.get("untrusted") or "")
+    return Message(entry["role"], (*results, *texts, *calls), _untrusted=untrusted)
 
 
 def _append_with_results(conversation: list[Message], message: Message) -> None:

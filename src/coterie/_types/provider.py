@@ -89,8 +89,18 @@ def with_max_tokens(request: Request, max_tokens: int) -> Request:
 
 def request_size(request: Request) -> int:
     """Return the UTF-8 size of a request. Budgets use it as an upper bound on input tokens."""
-    size = len(request.system.encode())
-    for message in request.messages:
+    size = len(request.system.encode()) + messages_size(request.messages)
+    for tool in request.tools:
+        size += len(encode_json(tool))
+    if request.output:
+        size += len(encode_json(request.output))
+    return size
+
+
+def messages_size(messages: Sequence[Message]) -> int:
+    """Return the UTF-8 size of messages."""
+    size = 0
+    for message in messages:
         size += len(message.text.encode())
         if message.opaque:
             _, opaque_json = message.opaque
@@ -99,10 +109,6 @@ def request_size(request: Request) -> int:
             size += len(f"{call.id}{call.name}{call.arguments}".encode())
         for result in message.results:
             size += len(f"{result.id}{result.text}".encode())
-    for tool in request.tools:
-        size += len(encode_json(tool))
-    if request.output:
-        size += len(encode_json(request.output))
     return size
 
 

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, Generic, cast
 
 from typing_extensions import TypeVar
 
 from coterie._foundation.errors import Unfinished
-from coterie._foundation.jsonvalue import as_text
 from coterie._foundation.usage import Usage
 from coterie._types.accounts import is_short_in_account
 from coterie._types.events import Question, Status
-from coterie._types.handed import carry_what_was_handed
-from coterie._types.messages import Message, Transcript, append_turn
+from coterie._types.history.portable import to_portable
+from coterie._types.history.turns import history_after
+from coterie._types.messages import Message
 from coterie._types.record import RunRecord
 from coterie._types.warnings import RunWarning
 
@@ -122,23 +121,12 @@ class Run(Generic[T]):
 
     @property
     def history(self) -> tuple[Message, ...]:
-        """The conversation up to and including this turn. Pass it as `history=` to the next turn."""
-        record = self._record
-        turns = list(record.started.history)
-        carried = dict(record.started.carried)
-        if record.status == "done":
-            append_turn(turns, Message("user", (as_text(record.started.task),)))
-            carry_what_was_handed(carried, record, position=len(turns) - 1)
-            append_turn(turns, Message("assistant", (as_text(record.output),)))
-            carried |= record.carried
-        transcript = Transcript(replace(turn, _untrusted=record.untrusted) for turn in turns)
-        transcript.after = record.id
-        transcript.untrusted = record.untrusted
-        transcript.carried = carried
-        transcript.owner = record.started.owner
-        transcript.account = record.started.account
-        transcript.tags = dict(record.started.tags)
-        return transcript
+        """The conversation up to and including this turn. Pass it as `history=` to the next turn.
+
+        `json.dumps` can write it, and what `json.loads` then gives can be passed too. In a long chat, a
+        summary stands for the older messages.
+        """
+        return to_portable(history_after(self._record))
 
     def __repr__(self) -> str:
         return f"<Run {self.id} {self.status}, {self.usage.calls} calls>"

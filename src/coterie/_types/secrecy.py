@@ -22,6 +22,7 @@ _CONTENT_FIELDS = {
     "member_ended": ("output",),
     "note": ("text", "data"),
     "carried": ("value",),
+    "chat_note": ("value",),
     "question": ("text", "show", "schema"),
     "answer": ("value",),
     "step_started": ("arguments", "changes"),
@@ -89,6 +90,7 @@ def _redact_start(started: RunStarted) -> None:
         started.redacted.append("history")
     started.tags = redact_value(started.tags)
     started.carried = redact_value(started.carried)
+    started.chat_state = redact_value(started.chat_state)
     if "text" in started.origin:
         started.origin = hide_in_copy(started.origin, redact)
 

@@ -8,7 +8,16 @@ of those may change.
 from coterie._types.events.calls import CANCELLED, Abandoned, Charged, Embedded, Replied, Reserved, Text
 from coterie._types.events.changes import Matched, TeamChanged
 from coterie._types.events.lifecycle import Heartbeat, RunEnded, RunResumed, RunStarted, Status
-from coterie._types.events.remarks import Carried, MemberEnded, MemberStarted, Note, Untrusted, Worded
+from coterie._types.events.remarks import (
+    Carried,
+    ChatNote,
+    ChatNoteKind,
+    MemberEnded,
+    MemberStarted,
+    Note,
+    Untrusted,
+    Worded,
+)
 from coterie._types.events.steps import Answered, Question, StepEnded, StepStarted, TimerFired, ended_by
 from coterie._types.failure import Failure
 
@@ -20,6 +29,8 @@ __all__ = [
     "Billed",
     "Carried",
     "Charged",
+    "ChatNote",
+    "ChatNoteKind",
     "Embedded",
     "Event",
     "Failure",
@@ -53,7 +64,7 @@ __all__ = [
 Outcome = Replied | StepEnded | TimerFired
 
 # A remark is what team code says about itself.
-Remark = MemberStarted | MemberEnded | Note | Carried | Untrusted | Worded
+Remark = MemberStarted | MemberEnded | Note | Carried | ChatNote | Untrusted | Worded
 
 # Team code also tells the stream of text that has passed its checks, or is taken back. That is not stored.
 Report = Remark | Text | Abandoned
@@ -68,4 +79,4 @@ Event = RunStarted | RunResumed | RunEnded | TeamChanged | Matched | Remark | Pr
 """Any event of a run. Tell them apart by `event.type`, which also narrows the class for a type checker."""
 
 # Events of these types are stored, but `stream` does not yield them.
-UNSTREAMED = (Heartbeat.type, Worded.type, Matched.type)
+UNSTREAMED = (Heartbeat.type, Worded.type, ChatNote.type, Matched.type)

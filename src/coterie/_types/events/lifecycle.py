@@ -49,6 +49,9 @@ class RunStarted:
         may_repeat: Whether the user has allowed this rerun to call again the tools whose data has changed.
         redacted: Those of "task", "values" and "history" from which a secret was removed.
         pydantic: The version of pydantic that wrote the team's schemas, or "" in a run of format 1.
+        chat_state: The summaries of `history`, what each member was shown of it, and its unfinished turns.
+        checks_input: Whether some agent of the team is seen to have `input_checks`.
+        message_id: For a chat's turn, the key by which a client marks the retries of its message, or "".
     """
 
     type: ClassVar[Literal["run_started"]] = "run_started"
@@ -81,6 +84,9 @@ class RunStarted:
     team_caps: list[str] = field(default_factory=list)
     redacted: list[str] = field(default_factory=list)
     pydantic: str = ""
+    chat_state: dict[str, Any] = field(default_factory=dict)
+    checks_input: bool = False
+    message_id: str = ""
 
 
 @dataclass(slots=True)

@@ -114,6 +114,34 @@ class Carried:
     value: Any = None
 
 
+ChatNoteKind = Literal["summary", "tools", "checking", "seen_task", "seen_answer", "seen_earlier"]
+
+
+@dataclass(slots=True)
+class ChatNote:
+    """An agent or a pattern has noted something that the chat's later turns depend on.
+
+    It is stored, and not streamed.
+
+    Attributes:
+        type: Always "chat_note".
+        at: When it happened, in seconds since the epoch.
+        path: The note's own path, under that of the member.
+        kind: What is noted. It is an agent's "summary" of the history, the calls and results of its "tools",
+            or whether it is "checking" its input. For a pattern with `keep_task=False`, it is what its
+            members have seen: "seen_task", "seen_answer" or "seen_earlier".
+        key: The member that it is noted for.
+        value: The note itself, as a JSON value.
+    """
+
+    type: ClassVar[Literal["chat_note"]] = "chat_note"
+    at: float
+    path: str
+    kind: ChatNoteKind
+    key: str
+    value: Any = None
+
+
 @dataclass(slots=True)
 class Worded:
     """A run has used a built-in prompt for the first time.

@@ -1,0 +1,169 @@
+"""The history after a run: the one that it began with, and its own message and answer."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from coterie._foundation.jsonvalue import as_text
+from coterie._types.events import ChatNote, Event
+from coterie._types.history.handed import handed_in
+from coterie._types.history.state import ChatState, MessageNotes, Summary
+from coterie._types.history.trimming import trim
+from coterie._types.messages import Message, Transcript, append_turn
+from coterie._types.record import RunRecord
+
+# These stand in a history for what a turn lacks.
+WAITING = "(There is no answer yet. It waits for a person's approval or reply.)"
+UNANSWERED = "(This message was not answered.)"
+LATE_ANSWER = "(The answer to an earlier message is now ready.)"
+
+# A chat looks for the answers to this many unfinished turns.
+MAX_OPEN_TURNS = 100
+# A message that was too large to be sent keeps this many characters, or it would fail every later turn too.
+_SHORTENED_LENGTH = 2000
+_REFUSALS = ("InputRefused", "ContentFiltered", "ModelRefused")
+
+
+def history_after(record: RunRecord) -> Transcript:
+    """Return the conversation up to and including a run's turn, whether or not that has finished."""
+    messages = list(record.started.history)
+    state = ChatState.from_json(record.started.chat_state)
+    carried = dict(record.started.carried)
+    chat_notes = _chat_notes_in(record.events)
+    _add_what_was_read(state, chat_notes)
+
+    is_accepted = _was_accepted(record, chat_notes)
+    if is_accepted:
+        _add_task(messages, state, record, chat_notes)
+        _add_answer(messages, state, record, chat_notes)
+    if record.status == "done":
+        carried |= record.carried
+    else:
+        state.open_turns[record.id] = len(record.events) if is_accepted else 0
+        state.open_turns = dict(list(state.open_turns.items())[-MAX_OPEN_TURNS:])
+    trim(messages, state)
+    return _transcript(messages, state, carried, record, record.untrusted)
+
+
+def with_late_answers(history: Transcript, last: RunRecord, finished: Sequence[RunRecord]) -> Transcript:
+    """Return the history after a chat's last turn, with the answers of earlier turns that are now done."""
+    messages = list(history)
+    state = ChatState.from_json(history.chat_state)
+    carried = dict(history.carried)
+    untrusted = history.untrusted
+    for record in sorted(finished, key=lambda record: record.events[-1].at):
+        known_events = state.open_turns.pop(record.id)
+        new_notes = _chat_notes_in(record.events[known_events:])
+        if known_events:
+            messages.append(Message("user", (LATE_ANSWER,)))
+            state.add_notes(len(messages) - 1, {"is_ours": True})
+        else:
+            _add_task(messages, state, record, new_notes)
+        _add_answer(messages, state, record, new_notes)
+        untrusted = untrusted or record.untrusted
+        for path, value in record.carried.items():
+            # What a later turn has carried stands, since this one knew nothing of it.
+            if carried.get(path) == record.started.carried.get(path):
+                carried[path] = value
+    return _transcript(messages, state, carried, last, untrusted)
+
+
+def _chat_notes_in(events: Sequence[Event]) -> list[ChatNote]:
+    return [event for event in events if event.type == "chat_note"]
+
+
+def _values(chat_notes: Sequence[ChatNote], kind: str) -> dict[str, Any]:
+    """Return the latest value that was noted for each key."""
+    return {note.key: note.value for note in chat_notes if note.kind == kind}
+
+
+def _add_what_was_read(state: ChatState, chat_notes: Sequence[ChatNote]) -> None:
+    """Take in what a turn's members have made of the earlier messages."""
+    for reader, fields in _values(chat_notes, "summary").items():
+        state.summaries[reader] = Summary(*fields)
+    for path, texts in _values(chat_notes, "seen_earlier").items():
+        for position, text in texts:
+            state.add_notes(position, {"seen": state.notes_on(position).get("seen", {}) | {path: text}})
+
+
+def _add_task(
+    messages: list[Message], state: ChatState, record: RunRecord, chat_notes: Sequence[ChatNote]
+) -> None:
+    notes: MessageNotes = {}
+    seen = _values(chat_notes, "seen_task")
+    if seen:
+        notes["seen"] = seen
+    handed = handed_in(record)
+    if handed:
+        notes["handed"] = handed
+    task = as_text(record.started.task)
+    if _was_too_large(record):
+        task = _shortened(task)
+        notes = _shortened(notes)
+    append_turn(messages, Message("user", (task,)))
+    state.add_notes(len(messages) - 1, notes)
+
+
+def _add_answer(
+    messages: list[Message], state: ChatState, record: RunRecord, chat_notes: Sequence[ChatNote]
+) -> None:
+    notes: MessageNotes = {}
+    for note in chat_notes:
+        if note.kind == "tools":
+            notes.setdefault("tools", {}).setdefault(note.key, []).extend(note.value)
+    if record.status == "done":
+        text = as_text(record.output)
+        seen = _values(_chat_notes_in(record.events), "seen_answer")
+        if seen:
+            notes["seen"] = seen
+    else:
+        text = WAITING if record.questions else UNANSWERED
+    messages.append(Message("assistant", (text,)))
+    state.add_notes(len(messages) - 1, notes)
+
+
+def _was_accepted(record: RunRecord, chat_notes: Sequence[ChatNote]) -> bool:
+    """Return whether later turns may read a turn's message. They must be no way around an input check."""
+    if record.status == "done":
+        return True
+    if _kind_of_failure(record) in _REFUSALS or any(_values(chat_notes, "checking").values()):
+        return False
+    has_reached_model = any(event.type in ("reserved", "reply") for event in record.events)
+    return has_reached_model or not record.started.checks_input
+
+
+def _was_too_large(record: RunRecord) -> bool:
+    failure = _kind_of_failure(record)
+    could_not_pay = record.status == "out_of_budget" or failure == "BudgetExceeded"
+    return failure == "ContextOverflow" or (could_not_pay and not record.usage.calls)
+
+
+def _kind_of_failure(record: RunRecord) -> str | None:
+    return record.ended.error.kind if record.ended and record.ended.error else None
+
+
+def _shortened(value: Any) -> Any:
+    """Return a text, or the texts within a mapping, cut to `_SHORTENED_LENGTH`."""
+    if isinstance(value, dict):
+        return {key: _shortened(item) for key, item in value.items()}
+    if isinstance(value, str) and len(value) > _SHORTENED_LENGTH:
+        return f"{value[:_SHORTENED_LENGTH]} [The rest of this message was too long to keep.]"
+    return value
+
+
+def _transcript(
+    messages: list[Message], state: ChatState, carried: dict[str, Any], last: RunRecord, untrusted: str
+) -> Transcript:
+    if untrusted:
+        messages = [replace(message, _untrusted=untrusted) for message in messages]
+    transcript = Transcript(messages)
+    transcript.after = last.id
+    transcript.untrusted = untrusted
+    transcript.carried = carried
+    transcript.chat_state = state.to_json()
+    transcript.owner = last.started.owner
+    transcript.account = last.started.account
+    transcript.tags = dict(last.started.tags)
+    return transcript
