@@ -45,7 +45,8 @@ async def test_a_run_that_is_removed_between_two_reads_does_not_end_the_watch(mo
     app = create_app(asking, no_key=True)
     async with app.lifespan():
         service = app.service
-        records = [await service.start("asking", task).result() for task in ("removed", "kept")]
+        runs = [await service.start(service.default_caller, "asking", task) for task in ("removed", "kept")]
+        records = [await run.result() for run in runs]
         removed, kept = records
         read = service.store.read
 

@@ -5,7 +5,6 @@ import json
 import pickle
 
 import pytest
-from pydantic_core import to_json
 
 from coterie import Agent, ConfigError, Context, Runner, Swarm, run, tool
 from coterie._types.messages import Message
@@ -37,7 +36,6 @@ async def test_each_message_is_a_message_and_a_mapping():
     history = (await run(Agent("a"), "Hi.", model=ScriptedModel("Hello."))).history
     assert history == (Message("user", ("Hi.",)), Message("assistant", ("Hello.",)))
     assert through_json(history)[0] == {"role": "user", "content": "Hi."}
-    assert json.loads(to_json(history)) == through_json(history)
     for copied in (pickle.loads(pickle.dumps(history)), copy.deepcopy(history)):
         assert (copied, through_json(copied)) == (history, through_json(history))
 

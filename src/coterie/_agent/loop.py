@@ -171,9 +171,13 @@ class AgentLoop:
             max_tokens=agent.max_tokens,
             settings=agent.settings,
         )
-        needs_deps = self._toolbox.needs_deps
+        is_draft = bool(self._typed_output or self._uncalled_tools)
         return await self._frame.call_model(
-            agent.model, request, can_shrink=can_shrink, needs_deps=needs_deps
+            agent.model,
+            request,
+            can_shrink=can_shrink,
+            is_draft=is_draft,
+            needs_deps=self._toolbox.needs_deps,
         )
 
     def _accept_cut_reply(self, path: str, reply: Reply) -> None:

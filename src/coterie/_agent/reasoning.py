@@ -38,7 +38,9 @@ _FAMILIES = (
     _Tags(r"Here is my thought process:", r"Here is my response:", is_ordinary=True),  # Granite 3.2
     _Tags(r"Here are my reasoning steps:", r"\[BEGIN FINAL RESPONSE\]", is_ordinary=True),  # Apriel
 )
-_ANY_TAG = re.compile("|".join(f"{family.opening}|{family.closing}" for family in _FAMILIES))
+# These are the openings above that are plain words.
+OPENING_PHRASES = ("analysis", "Here is my thought process:", "Here are my reasoning steps:")
+ANY_TAG = re.compile("|".join(f"{family.opening}|{family.closing}" for family in _FAMILIES))
 
 # What some families put around the answer that follows their reasoning.
 _ANSWER_WRAPPER = re.compile(
@@ -67,19 +69,32 @@ _ENCLOSER_AFTER = re.compile(r"""[)\]*_|/'"]|</""")
 def answer_in(reply: str, was_mentioned: WasMentioned) -> str:
     """Return a reply without its reasoning, and without any space around it but its first line's indent."""
     text = reply
-    if _ANY_TAG.search(text):
+    if ANY_TAG.search(text):
         for family in _FAMILIES:
             text = _after_reasoning(text, family, was_mentioned)
     if text != reply or _ANSWER_OPENING.match(text):
         text = _unwrapped(text, was_mentioned)
+    return without_leading_space(text).rstrip()
 
-    leading_space = text[: len(text) - len(text.lstrip())]
-    indent = leading_space.rpartition("\n")[2]
-    stripped = text.strip()
+
+def without_leading_space(text: str) -> str:
+    """Return a text without any space before it but its first line's indent."""
+    stripped = text.lstrip()
+    indent = text[: len(text) - len(stripped)].rpartition("\n")[2]
     # Many tokenizers begin a reply with one space, which is no indent.
     if indent == " " or not stripped:
         return stripped
     return indent + stripped
+
+
+def end_of_reasoning(text: str) -> int | None:
+    """Return where the reasoning ends that a text opens with: 0 if it has none, and None if not yet."""
+    for family in _FAMILIES:
+        opening = None if family.is_ordinary else re.match(rf"\s*(?:{family.opening})", text)
+        if opening:
+            closing = re.compile(family.closing).search(text, opening.end())
+            return closing.end() if closing else None
+    return 0
 
 
 def _after_reasoning(text: str, family: _Tags, was_mentioned: WasMentioned) -> str:

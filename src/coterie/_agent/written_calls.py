@@ -28,7 +28,7 @@ _CALL_OPENING = (
     r"|\bcall:(?=[\w:]{1,80}\{)|\[(?:TOOL_REQUEST|tool_call|Calling tool)"
     r"|^\**Action:(?=.{0,80}\n+\**Action Input:)"
 )
-_MARKER = re.compile(rf"(?P<token>{_CALL_TOKEN})|{_CALL_OPENING}", re.IGNORECASE | re.MULTILINE)
+CALL_MARKER = re.compile(rf"(?P<token>{_CALL_TOKEN})|{_CALL_OPENING}", re.IGNORECASE | re.MULTILINE)
 # The tool's name follows its marker within this many characters.
 _NAME_DISTANCE = 200
 # This bounds the search in a reply that is nothing but markers or brackets.
@@ -81,11 +81,11 @@ def _is_announced(text: str, position: int) -> bool:
 
 
 def _has_marked_call(text: str, tool_names: Collection[str], *, at_start: bool = False) -> bool:
-    if not _MARKER.search(text):
+    if not CALL_MARKER.search(text):
         return False
     quotations = Quotations(text)
     quoted_until = 0
-    unquoted = (marker for marker in _MARKER.finditer(text) if marker.start() not in quotations)
+    unquoted = (marker for marker in CALL_MARKER.finditer(text) if marker.start() not in quotations)
     for marker in islice(unquoted, _MAX_CANDIDATES):
         if at_start and marker.start() > 0:
             return False

@@ -247,7 +247,7 @@ class ModelCallExecutor:
 
         def show(text: str) -> None:
             if text:
-                live.announce(Text(live.now(), attempt.call.path, request.agent, text))
+                live.announce(Text(live.now(), attempt.call.path, request.agent, text, attempt.call.is_draft))
 
         def on_text(text: str) -> None:
             pieces.append(text)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import inspect
 from functools import partial
 from typing import Any
@@ -25,6 +26,16 @@ def can_take(function: Any, count: int) -> bool:
 def is_async(function: Any) -> bool:
     """Return whether a function, or an object's `__call__`, is declared with `async def`."""
     return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+
+
+async def call_sync_or_async(function: Any, argument: Any) -> Any:
+    """Return what a sync or async function gives. A plain one gets a thread, so it holds up no other work."""
+    if is_async(function):
+        return await function(argument)
+    result = await asyncio.to_thread(function, argument)
+    if inspect.iscoroutine(result):  # A lambda may only pass the call on to an async function.
+        return await result
+    return result
 
 
 def name_of_callback(function: Any) -> str:

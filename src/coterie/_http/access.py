@@ -21,17 +21,25 @@ _LOCK_TIMEOUT = 10.0
 
 @dataclass(frozen=True, slots=True)
 class Access:
-    """What a client needs in order to be answered. With no key and no `is_keyless`, nobody is.
+    """What a client needs in order to be answered.
 
     Attributes:
         key: The key that every request must carry, if there is one.
         key_file: Where the key is kept, if Coterie made it.
         is_keyless: Whether the user has chosen to answer anyone on this machine.
+        is_left_to_app: Whether the app finds out for itself who each request is from, in place of a key.
+        origins: The other sites whose pages may make requests.
     """
 
     key: str | None = field(default=None, repr=False)
     key_file: Path | None = None
     is_keyless: bool = False
+    is_left_to_app: bool = False
+    origins: tuple[str, ...] = ()
+
+    @property
+    def admits_nobody(self) -> bool:
+        return not (self.key or self.is_keyless or self.is_left_to_app)
 
 
 def access_for_app(*, no_key: bool) -> Access:

@@ -18,7 +18,7 @@ from coterie._http.access import API_KEY_VARIABLE, Access
 
 NO_KEY_MESSAGE = (
     f"This app has no key, so it answers no request. Set {API_KEY_VARIABLE}, or pass no_key=True to "
-    "create_app to let in every account on its machine."
+    "create_app to let in every account on its machine. To let in users of your own, pass authorize."
 )
 _HOW_TO_GIVE_THE_KEY = {
     "Basic": "Open the link that `coterie ui` printed, or give its key as the password.",
@@ -63,7 +63,7 @@ class Guard:
         self._refuse = refuse
         self._scheme = scheme
         self._key = access.key
-        self._is_keyless = access.is_keyless
+        self._access = access
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "websocket":
@@ -80,7 +80,7 @@ class Guard:
 
     def _check(self, scope: Scope) -> None:
         """Raise `HTTPError` for the first check that a request fails."""
-        if not self._key and not self._is_keyless:
+        if self._access.admits_nobody:
             raise HTTPError(403, "no_key", NO_KEY_MESSAGE)
 
         headers = Headers(scope=scope)
@@ -92,7 +92,7 @@ class Guard:
         except ValueError:
             raise HTTPError(400, "bad_host", "The Host or Origin header cannot be read.") from None
 
-        if not self._key:
+        if self._access.is_keyless:
             # The client's address is not enough: another site can make its own name resolve to loopback,
             # and then only the Host header shows that the browser is acting for that site.
             names_this_machine = "@" not in host and is_loopback(host_name)
@@ -100,7 +100,7 @@ class Guard:
                 message = f"Only localhost is served, unless {API_KEY_VARIABLE} is set."
                 raise HTTPError(403, "bad_host", message)
 
-        if origin is not None and origin_host != host:
+        if origin is not None and origin_host != host and origin not in self._access.origins:
             raise HTTPError(403, "bad_origin", "A page from another site may not make requests here.")
 
         if self._key and not hmac.compare_digest(_offered_key(headers), self._key.encode()):

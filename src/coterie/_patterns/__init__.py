@@ -11,6 +11,7 @@ What several patterns share is in these modules:
 - `failures`: failing, or going on with a warning, when a member fails.
 - `narrowing`: keeping the task from the members after an opening function.
 - `routing`: having a member choose among names.
+- `answering`: which agents write a team's answer.
 - `vote_count`: comparing and counting answers.
 """
 

@@ -85,6 +85,7 @@ class Reflect(Pattern, Generic[T]):
     name: Name = "reflect"
 
     async def __call__(self, ctx: Context, task: Any, /) -> T:
+        frame_of(ctx).writes_drafts = True
         critic = as_judge(self._critic_or_author(), ctx, task)
         draft = await ctx.run(self.author, task, keep_task=True)
         for _ in range(self.rounds):

@@ -10,7 +10,14 @@ from coterie._runtime.engine import Engine
 from coterie._runtime.observers import Observers, OnEvent, check_observer
 from coterie._runtime.ownership import Labels, check_row_owner, within_enclosing_run
 from coterie._runtime.remote import RemoteBackend
-from coterie._runtime.request import HostOptions, Recipe, RunRequest, check_run_options, named_teams
+from coterie._runtime.request import (
+    HostOptions,
+    Recipe,
+    RunRequest,
+    check_run_options,
+    check_values,
+    named_teams,
+)
 
 __all__ = [
     "DEFAULT_BUDGET",
@@ -34,6 +41,7 @@ __all__ = [
     "check_observer",
     "check_row_owner",
     "check_run_options",
+    "check_values",
     "describe_question",
     "is_chat",
     "is_conversation_for",

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import asyncio
-import inspect
 from collections.abc import Callable
 from typing import Any
 
-from coterie._foundation.callbacks import can_take, is_async, name_of_callback
+from coterie._foundation.callbacks import call_sync_or_async, can_take, name_of_callback
 from coterie._foundation.errors import ConfigError
 from coterie._runtime.summary import summarise
 from coterie._store import RunSummary
@@ -39,19 +37,14 @@ def check_make_deps(make_deps: Any) -> None:
 
 
 async def build_deps(make_deps: MakeDeps, record: RunRecord) -> Any:
-    """Return what `make_deps` builds for a run. A plain function gets a thread, so it holds up no other run.
+    """Return what `make_deps` builds for a run.
 
     Raises:
         MakeDepsFailed: If it raises.
     """
     summary = summarise(record)
     try:
-        if is_async(make_deps):
-            return await make_deps(summary)
-        deps = await asyncio.to_thread(make_deps, summary)
-        if inspect.iscoroutine(deps):  # A lambda may only pass the call on to an async function.
-            return await deps
-        return deps
+        return await call_sync_or_async(make_deps, summary)
     except (Exception, SystemExit) as error:
         raise MakeDepsFailed(
             f"make_deps ({name_of_callback(make_deps)}) failed for run {record.id}: {Failure.of(error)}"

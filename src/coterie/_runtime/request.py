@@ -294,6 +294,11 @@ def check_run_options(team: Member[Any], model: ModelChoice | None, values: Mapp
     """Raise `ConfigError` for a mistake in the options that all the runs of a batch or a server share."""
     check_option("team", check_member, team)
     check_option("model", check_model_choice, model)
+    check_values(values)
+
+
+def check_values(values: Any) -> None:
+    """Raise `ConfigError` unless these can be a run's `values`, or are None."""
     check_option("values", _check_values, values)
 
 

@@ -1,15 +1,19 @@
 """Serving teams to other programs.
 
-`app` routes each request to the file of its protocol: `chat_completions`, `mcp` or `runs_api`. A protocol
-only translates. It starts and reads runs through the `Service`, which keeps those under way in `active_runs`
-and leaves the paused ones to `resumer`.
+`app` finds out who a request is from, in `callers`, and routes it to its protocol: `chat_completions`,
+`agui`, `mcp`, `runs_api` or `chats_api`. A protocol only translates. It starts and reads runs through the
+`Service`, which keeps those under way in `active_runs` and leaves the paused ones to `resumer`. It streams a
+run's `feed`, and `disclosure` says what else a client is told.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from coterie._foundation.callbacks import can_take, name_of_callback
+from coterie._foundation.errors import ConfigError
 from coterie._foundation.extras import require_extra
 from coterie._store.open import StoreName
 from coterie._team.member import Member
@@ -21,6 +25,9 @@ if TYPE_CHECKING:
     from coterie._server.app import App
 
 DEFAULT_CONCURRENCY = 256
+
+# It takes Starlette's `Request`, which is not named here since this module must not need the `web` extra.
+Authorize = Callable[[Any], Any]
 
 
 def create_app(
@@ -37,11 +44,15 @@ def create_app(
     account: str | None = None,
     tags: Mapping[str, str] | None = None,
     make_deps: MakeDeps | None = None,
+    authorize: Authorize | None = None,
+    cors: str | Collection[str] = (),
+    stream: Collection[str] | None = None,
 ) -> App:
-    """Return an ASGI app that serves teams as OpenAI models, as MCP tools and through the /runs API.
+    """Return an ASGI app that serves teams as OpenAI models, AG-UI agents and MCP tools, and through /runs.
 
-    Each request starts a run of its own. Every request must carry the key in COTERIE_API_KEY. If that is
-    not set, the app refuses all requests and says why. It needs the `web` extra, and /mcp also needs `mcp`.
+    Each request starts a run of its own. Every request must pass `authorize`, or else carry the key in
+    COTERIE_API_KEY. With neither, the app refuses all requests and says why.
+    It needs the `web` extra, and /mcp also needs `mcp`.
 
     To mount the app in another, give that one its `lifespan`. Unfinished runs then continue at start-up,
     instead of at the first request.
@@ -65,6 +76,13 @@ def create_app(
         tags: Labels for every run.
         make_deps: A function, sync or async, that builds `deps` from a `RunSummary` whenever a run starts or
             goes on here. A cluster's workers use their own.
+        authorize: A function, sync or async, that takes the place of the key. It is given each request, as
+            Starlette's `Request` without its body. It returns None to refuse, or the caller's owner: a name,
+            or a mapping with `owner` and any of `account`, `tags` and `values`. A caller reaches only its own
+            runs and chats, and is shown no prompts and no other agent's work.
+        cors: The origins of the other sites whose pages may call the app, such as "https://app.example.com".
+        stream: The names of the agents whose text is streamed. By default they are those that write the
+            answer, where a team's structure says who that is. With an empty list, answers come in one piece.
 
     Returns:
         The app, which any ASGI server can run. It opens the store when it starts.
@@ -85,11 +103,16 @@ def create_app(
         ```
     """
     require_extra("web", "Serving a team", "starlette")
-    from coterie._http.access import access_for_app
+    from coterie._http.access import Access, access_for_app
+    from coterie._http.cors import read_origins
     from coterie._runtime import Labels
     from coterie._server.app import App
     from coterie._server.service import Service
 
+    if authorize is not None and not can_take(authorize, 1):
+        raise ConfigError(
+            f"authorize is a function that takes a request, which {name_of_callback(authorize)} is not."
+        )
     service = Service(
         teams,
         budget=budget,
@@ -100,5 +123,8 @@ def create_app(
         temporal=temporal,
         labels=Labels(owner, account, tags),
         make_deps=make_deps,
+        stream=stream,
+        has_authorize=authorize is not None,
     )
-    return App(service, access_for_app(no_key=no_key))
+    access = access_for_app(no_key=no_key) if authorize is None else Access(is_left_to_app=True)
+    return App(service, replace(access, origins=read_origins(cors)), authorize)

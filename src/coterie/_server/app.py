@@ -10,6 +10,7 @@ from typing import Any
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
+from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
@@ -19,12 +20,17 @@ from coterie._foundation.errors import ConfigError, StoreError, first_error
 from coterie._foundation.extras import require_extra
 from coterie._http.access import Access
 from coterie._http.guard import NO_KEY_MESSAGE, Guard, HTTPError
+from coterie._server import Authorize
+from coterie._server.callers import admit
 from coterie._server.chat_completions import ChatCompletionsAPI
-from coterie._server.responses import error_body, json_response
+from coterie._server.chats_api import ChatsAPI
+from coterie._server.responses import RUN_ID_HEADER, error_body, json_response
 from coterie._server.runs_api import RunsAPI
 from coterie._server.service import Service
 
 _MCP_PATH = "/mcp"
+_AGUI_PATH = "/agui/"
+_ROUTES = "/v1/models, /v1/chat/completions, /runs, /chats/NAME, /agui/TEAM and /mcp"
 _JSON_RPC_INVALID_REQUEST = -32600
 
 _log = logging.getLogger("coterie")
@@ -33,30 +39,75 @@ _log = logging.getLogger("coterie")
 class App:
     """The ASGI app that `create_app` returns. Run it with an ASGI server, or mount it in another app."""
 
-    def __init__(self, service: Service, access: Access) -> None:
+    def __init__(self, service: Service, access: Access, authorize: Authorize | None) -> None:
         self.service = service
         self._access = access
+        self._authorize = authorize
         self._mcp = _OptionalMCPEndpoint(service)
         routes = [
             *ChatCompletionsAPI(service).routes,
             *RunsAPI(service).routes,
+            *ChatsAPI(service).routes,
+            Route(f"{_AGUI_PATH}{{team:path}}", self._run_agui_agent, methods=["POST"]),
             Route(_MCP_PATH, self._mcp),
         ]
-        handlers = dict.fromkeys((HTTPError, HTTPException, StoreError), _error_response)
+        handlers = dict.fromkeys((HTTPError, HTTPException, StoreError), self._error_response)
         self._router = Starlette(routes=routes, exception_handlers=handlers, lifespan=self.lifespan)
-        self._guard = Guard(self._route, access, _error_response, "Bearer")
+        self._guarded: ASGIApp = Guard(self._route, access, self._error_response, "Bearer")
+        if access.origins:
+            self._guarded = CORSMiddleware(
+                self._guarded,
+                allow_origins=access.origins,
+                allow_methods=["GET", "POST", "DELETE"],
+                allow_headers=["*"],
+                allow_credentials=True,
+                expose_headers=[RUN_ID_HEADER, "Retry-After", "X-Should-Retry"],
+            )
 
         # The service is held open by a task of its own, because it may outlive the request that opens it.
         self._service_task: asyncio.Task[None] | None = None
         self._opened: asyncio.Future[None] | None = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await self._guard(scope, receive, send)
+        await self._guarded(scope, receive, send)
 
     async def _route(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http":
+            try:
+                await admit(scope, self._authorize, self.service.default_caller)
+            except HTTPError as error:
+                await self._error_response(Request(scope), error)(scope, receive, send)
+                return
             await self._ensure_open()  # A mounted app is not told when its server starts.
         await self._router(scope, receive, send)
+
+    async def _run_agui_agent(self, request: Request) -> Response:
+        try:
+            require_extra("web", "Serving AG-UI", "ag_ui")
+        except ConfigError as error:
+            raise HTTPError(404, "not_installed", error.message) from None
+        from coterie._server.agui.api import run_agent  # Its many models take a while to import.
+
+        return await run_agent(self.service, request)
+
+    def _error_response(self, request: Request, exception: Exception) -> Response:
+        """Return an error in the form that the clients of the requested route expect."""
+        if isinstance(exception, HTTPError):
+            error = exception
+        elif isinstance(exception, HTTPException):  # Starlette raises this for an unknown path or method.
+            message = f"{exception.detail}. The routes are {_ROUTES}."
+            error = HTTPError(exception.status_code, "unknown_route", message, exception.headers)
+        else:
+            error = self.service.disclosure.server_error(503, "store_error", str(exception))
+
+        path = request.scope["path"].removeprefix(request.scope.get("root_path", ""))
+        body = error_body(error)
+        if path.startswith(_AGUI_PATH):
+            body = {"type": "RUN_ERROR", "message": body["error"]["message"], "code": error.code}
+        elif path == _MCP_PATH:
+            details = {"code": _JSON_RPC_INVALID_REQUEST, "message": body["error"]["message"]}
+            body = {"jsonrpc": "2.0", "id": None, "error": details}
+        return json_response(body, error.status, error.headers)
 
     @asynccontextmanager
     async def lifespan(self, app: Any = None) -> AsyncIterator[None]:
@@ -95,7 +146,7 @@ class App:
             app = Starlette(routes=[Mount("/teams", teams)], lifespan=lifespan)
             ```
         """
-        if not self._access.key and not self._access.is_keyless:
+        if self._access.admits_nobody:
             _log.warning(NO_KEY_MESSAGE)
         await self._ensure_open()
         try:
@@ -158,24 +209,3 @@ class _OptionalMCPEndpoint:
         if self._handler is None:
             raise HTTPError(404, "not_installed", self._how_to_install)
         await self._handler(scope, receive, send)
-
-
-def _error_response(request: Request, exception: Exception) -> Response:
-    """Return an error in the form that the clients of the requested route expect."""
-    error = _as_http_error(exception)
-    body: dict[str, Any]
-    if request.scope["path"].endswith(_MCP_PATH):
-        details = {"code": _JSON_RPC_INVALID_REQUEST, "message": error.message}
-        body = {"jsonrpc": "2.0", "id": None, "error": details}
-    else:
-        body = error_body(error)
-    return json_response(body, error.status, error.headers)
-
-
-def _as_http_error(exception: Exception) -> HTTPError:
-    if isinstance(exception, HTTPError):
-        return exception
-    if isinstance(exception, HTTPException):  # Starlette raises this for an unknown path or method.
-        message = f"{exception.detail}. The routes are /v1/models, /v1/chat/completions, /runs and /mcp."
-        return HTTPError(exception.status_code, "unknown_route", message, exception.headers)
-    return HTTPError(503, "store_error", str(exception))

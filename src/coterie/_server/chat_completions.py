@@ -2,84 +2,47 @@
 
 from __future__ import annotations
 
-import asyncio
+import secrets
 import time
 from collections.abc import AsyncGenerator
-from dataclasses import asdict, dataclass
-from typing import Any, Literal
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
-from pydantic import BaseModel, Field
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
 from coterie._foundation.jsonvalue import to_json_text
-from coterie._foundation.redaction import redact_value
 from coterie._foundation.usage import Usage
 from coterie._http.guard import HTTPError
 from coterie._server.active_runs import ActiveRun
+from coterie._server.callers import caller_of
+from coterie._server.client_messages import to_history
+from coterie._server.completion_request import CompletionBody
+from coterie._server.feed import Piece, Withdrawn, rest_of
+from coterie._server.front_end_tasks import reply_to_front_end
 from coterie._server.responses import (
     KEEP_ALIVE_COMMENT,
-    KEEP_ALIVE_INTERVAL,
     RUN_ID_HEADER,
     EventStream,
     error_body,
     json_response,
-    output_text,
     parse_body,
     read_idempotency_key,
     run_while_connected,
 )
 from coterie._server.service import Service
-from coterie._types.messages import Message
-from coterie._types.record import RunRecord
 
-# A client's system message reaches the team as a user message with this label.
-CLIENT_INSTRUCTIONS = "The client's instructions:\n{text}"
-UNTRUSTED_SOURCE = "the client's earlier messages"
-
-MAX_MESSAGES = 2000
 _CLIENT_CLOSED_REQUEST = 499
+_BETWEEN_REPLIES = "\n\n"
 
 
-class Part(BaseModel):
-    """One part of a message's content. Clients see this class's name in the errors for a malformed part."""
+class Outcome(NamedTuple):
+    """The answer to a request, and what the client is told of it."""
 
-    type: str
-    text: str = ""
-
-
-class ChatMessage(BaseModel):
-    """One message of the conversation that a client sends."""
-
-    role: Literal["system", "developer", "user", "assistant"]
-    content: str | list[Part] | None = None
-
-    def text(self) -> str:
-        """Return the content as one text. Raises `HTTPError` if it holds anything else, such as an image."""
-        if not isinstance(self.content, list):
-            return self.content or ""
-        for part in self.content:
-            if part.type != "text":
-                raise HTTPError(400, "invalid_request", f"A team takes only text, and not {part.type!r:.40}.")
-        return "\n".join(part.text for part in self.content)
-
-
-class StreamOptions(BaseModel):
-    include_usage: bool | None = None
-
-
-class CompletionBody(BaseModel):
-    """The body of a request. Other fields, such as `temperature`, are ignored: the team decides those."""
-
-    model: str
-    messages: list[ChatMessage] = Field(min_length=1, max_length=MAX_MESSAGES)
-    stream: bool | None = None
-    stream_options: StreamOptions | None = None
-    n: Literal[1] | None = None
-    user: str | None = None
-    safety_identifier: str | None = None
-    """Newer clients send this in place of `user`."""
+    text: str
+    usage: dict[str, Any]
+    warnings: list[dict[str, Any]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,31 +51,37 @@ class Completion:
 
     id: str
     created: int
-    model: str
+    body: CompletionBody
 
-    def whole(self, record: RunRecord) -> dict[str, Any]:
-        message = {"role": "assistant", "content": output_text(record), "refusal": None}
+    def whole(self, outcome: Outcome) -> dict[str, Any]:
+        message = {"role": "assistant", "content": outcome.text, "refusal": None}
         choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": "stop"}
-        usage = _usage_data(record.usage)
-        return self._object("chat.completion", choices=[choice], usage=usage, warnings=_warnings_data(record))
+        return self._object(
+            "chat.completion", choices=[choice], usage=outcome.usage, warnings=outcome.warnings
+        )
 
-    def delta_event(self, delta: dict[str, str]) -> str:
-        choice = {"index": 0, "delta": delta, "finish_reason": None}
-        return self._event(choices=[choice])
+    def first_event(self) -> str:
+        return self._delta_event({"role": "assistant", "content": ""})
 
-    def finish_event(self, record: RunRecord) -> str:
+    def text_event(self, text: str) -> str:
+        return self._delta_event({"content": text})
+
+    def last_events(self, outcome: Outcome) -> list[str]:
         choice = {"index": 0, "delta": {}, "finish_reason": "stop"}
-        return self._event(choices=[choice], warnings=_warnings_data(record))
+        events = [self._event(choices=[choice], warnings=outcome.warnings)]
+        if self.body.stream_options and self.body.stream_options.include_usage:
+            events.append(self._event(choices=[], usage=outcome.usage))
+        return [*events, "data: [DONE]"]
 
-    def usage_event(self, usage: Usage) -> str:
-        return self._event(choices=[], usage=_usage_data(usage))
+    def _delta_event(self, delta: dict[str, str]) -> str:
+        return self._event(choices=[{"index": 0, "delta": delta, "finish_reason": None}])
 
     def _event(self, **fields: Any) -> str:
         chunk = self._object("chat.completion.chunk", **fields)
         return f"data: {to_json_text(chunk)}"
 
     def _object(self, kind: str, **fields: Any) -> dict[str, Any]:
-        return {"id": self.id, "created": self.created, "model": self.model, "object": kind, **fields}
+        return {"id": self.id, "created": self.created, "model": self.body.model, "object": kind, **fields}
 
 
 class ChatCompletionsAPI:
@@ -133,105 +102,121 @@ class ChatCompletionsAPI:
 
     async def get_model(self, request: Request) -> Response:
         name = request.path_params["name"]
-        if name not in self._service.teams:
-            raise HTTPError(404, "model_not_found", f"No team is called {name!r:.80}.")
+        self._service.team(name)
         return json_response(self._model_data(name))
 
     async def complete(self, request: Request) -> Response:
         """Run a team on the last message, and respond with its output."""
         body = await parse_body(request, CompletionBody)
-        idempotency_key = read_idempotency_key(request)
-        run = self._start_run(body, idempotency_key)
-        await run.wait_until_stored()
-        completion = Completion(run.id, int(time.time()), body.model)
-        headers = {RUN_ID_HEADER: run.id}
-
-        def on_disconnect() -> None:
-            # A client that sent a key may come back for the run, so only a run without one is cancelled.
-            if not idempotency_key:
-                run.cancel()
-
-        if body.stream:
-            include_usage = bool(body.stream_options and body.stream_options.include_usage)
-            return EventStream(_stream_output(run, completion, include_usage), headers, on_disconnect)
-
-        await run_while_connected(run.wait_until_stopped(), request.receive, on_disconnect)
-        if not run.task.done():
-            return Response(status_code=_CLIENT_CLOSED_REQUEST)
-        record = await run.result()
-        return json_response(completion.whole(record), headers=headers)
-
-    def _start_run(self, body: CompletionBody, idempotency_key: str | None) -> ActiveRun:
+        team = self._service.team(body.model)
         *earlier_messages, last_message = body.messages
         if last_message.role != "user":
             raise HTTPError(400, "invalid_request", "The last message must be the user's.")
-        user = body.safety_identifier if body.user is None else body.user
-        return self._service.start(
+        own_reply = None if earlier_messages else reply_to_front_end(last_message.task())
+        if own_reply:
+            return _respond_without_a_run(body, own_reply)
+        body.refuse_what_cannot_be_met(team)
+
+        caller = caller_of(request)
+        idempotency_key = read_idempotency_key(request)
+        run = await self._service.start(
+            caller,
             body.model,
-            last_message.text(),
-            history=_to_history(earlier_messages),
-            values=None if user is None else {"user": user},
+            last_message.task(),
+            history=to_history(earlier_messages),
+            user=body.safety_identifier if body.user is None else body.user,
             idempotency_key=idempotency_key,
         )
+        await run.wait_until_stored()
+        completion = Completion(run.id, int(time.time()), body)
+        headers = {RUN_ID_HEADER: run.id}
+
+        def on_disconnect() -> None:
+            if idempotency_key:
+                return  # The client may come back for the run at any time.
+            if body.stream:
+                run.cancel()  # No client retries a stream that has begun, so its user has stopped it.
+            else:
+                self._service.left_runs.add(run, caller.owner)
+
+        if body.stream:
+            return EventStream(self._stream(run, completion), headers, on_disconnect)
+        await run_while_connected(run.wait_until_stopped(), request.receive, on_disconnect)
+        if not run.task.done():
+            return Response(status_code=_CLIENT_CLOSED_REQUEST)
+        return json_response(completion.whole(await self._outcome(run, body)), headers=headers)
+
+    async def _stream(self, run: ActiveRun, completion: Completion) -> AsyncGenerator[str, None]:
+        """Yield the events of a streamed response.
+
+        This protocol cannot take text back. After a reply is withdrawn, the stream therefore waits for the
+        answer, and ends in an error unless that goes on from what was sent.
+        """
+        yield completion.first_event()
+        sent: dict[str, str] = {}
+        may_send = completion.body.answer_schema is None  # Otherwise the answer has to be checked first.
+        is_withdrawn = False
+        async for update in run.feed.follow():
+            if isinstance(update, Piece) and may_send and not is_withdrawn:
+                separator = _BETWEEN_REPLIES if sent and update.path not in sent else ""
+                sent[update.path] = sent.get(update.path, "") + update.text
+                yield completion.text_event(separator + update.text)
+            elif isinstance(update, Withdrawn):
+                is_withdrawn = is_withdrawn or update.path in sent
+            elif update is None:
+                yield KEEP_ALIVE_COMMENT
+
+        try:
+            outcome = await self._outcome(run, completion.body)
+            rest = rest_of(outcome.text, sent.values())
+            if is_withdrawn and not rest.continues_last_reply:
+                message = f"The text so far was withdrawn, and is not the answer. That is at /runs/{run.id}."
+                raise HTTPError(502, "stream_broken", message)
+        except HTTPError as error:
+            yield f"data: {to_json_text(error_body(error))}"
+            return
+        if rest.text:
+            separator = _BETWEEN_REPLIES if sent and not rest.continues_last_reply else ""
+            yield completion.text_event(separator + rest.text)
+        for event in completion.last_events(outcome):
+            yield event
+
+    async def _outcome(self, run: ActiveRun, body: CompletionBody) -> Outcome:
+        """Wait for a run's answer. Raises `HTTPError` if it has none, or none in the right format."""
+        disclosure = self._service.disclosure
+        record = await run.result()
+        text = disclosure.output_text(record)
+        body.check_answer(record.id, text)
+        usage = _usage_data(record.usage, shows_cost=disclosure.is_for_operator)
+        return Outcome(text, usage, disclosure.warnings(record))
 
     def _model_data(self, name: str) -> dict[str, Any]:
         return {"id": name, "object": "model", "created": self._created, "owned_by": "coterie"}
 
 
-def _to_history(messages: list[ChatMessage]) -> list[Message]:
-    """Return a client's earlier messages as a run's history, without the blank ones."""
-    history = []
-    for message in messages:
-        text = message.text()
-        if not text.strip():
-            continue
-        if message.role == "assistant":
-            # The client's copy of an answer does not show whether it drew on untrusted text, so it may have.
-            history.append(Message("assistant", (text,), _untrusted=UNTRUSTED_SOURCE))
-        elif message.role == "user":
-            history.append(Message("user", (text,)))
-        else:
-            history.append(Message("user", (CLIENT_INSTRUCTIONS.format(text=text),)))
-    return history
+def _respond_without_a_run(body: CompletionBody, text: str) -> Response:
+    completion = Completion(f"no-run-{secrets.token_hex(8)}", int(time.time()), body)
+    outcome = Outcome(text, _usage_data(Usage(), shows_cost=True), [])
+    if not body.stream:
+        return json_response(completion.whole(outcome))
+
+    async def events() -> AsyncGenerator[str, None]:
+        for event in (
+            completion.first_event(),
+            completion.text_event(text),
+            *completion.last_events(outcome),
+        ):
+            yield event
+
+    return EventStream(events())
 
 
-async def _stream_output(
-    run: ActiveRun, completion: Completion, include_usage: bool
-) -> AsyncGenerator[str, None]:
-    """Yield the events of a streamed response.
-
-    The output comes in one piece, because streamed text could not be taken back if a guard then refused it.
-    """
-    yield completion.delta_event({"role": "assistant", "content": ""})
-    while True:
-        done, _ = await asyncio.wait([run.task], timeout=KEEP_ALIVE_INTERVAL)
-        if done:
-            break
-        yield KEEP_ALIVE_COMMENT
-
-    try:
-        record = await run.result()
-        text = output_text(record)
-    except HTTPError as error:
-        yield f"data: {to_json_text(error_body(error))}"
-        return
-    yield completion.delta_event({"content": text})
-    yield completion.finish_event(record)
-    if include_usage:
-        yield completion.usage_event(record.usage)
-    yield "data: [DONE]"
-
-
-def _warnings_data(record: RunRecord) -> Any:
-    return redact_value([asdict(warning) for warning in record.warnings])
-
-
-def _usage_data(usage: Usage) -> dict[str, Any]:
+def _usage_data(usage: Usage, *, shows_cost: bool) -> dict[str, Any]:
     return {
         "prompt_tokens": usage.input_tokens,
         "completion_tokens": usage.output_tokens,
         "total_tokens": usage.tokens,
         "prompt_tokens_details": {"cached_tokens": usage.cached_tokens},
         "completion_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
-        "cost": usage.cost,
+        "cost": usage.cost if shows_cost else None,
     }

@@ -13,7 +13,7 @@ from typing import IO, Any
 
 import anyio
 from mcp import types
-from mcp.server import Server
+from mcp.server import Server, ServerRequestContext
 from mcp.server.stdio import stdio_server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from starlette.types import ASGIApp
@@ -24,14 +24,19 @@ from coterie._foundation.jsonvalue import strip_titles
 from coterie._foundation.names import did_you_mean
 from coterie._foundation.redaction import redact
 from coterie._http.guard import MAX_BODY, HTTPError
-from coterie._server.responses import output_text
+from coterie._server.active_runs import ActiveRun
+from coterie._server.callers import Caller, caller_of
+from coterie._server.feed import Working
 from coterie._server.service import Service
 from coterie._team.member import DeclaredMember, Member
 from coterie._team.task import task_type
 from coterie._tools.toolbox import provider_safe_name
 from coterie._types.record import RunRecord
+from coterie._types.warnings import RunWarning
 
 _EXIT_INTERRUPTED = 130
+# Progress is sent at least this often, in seconds.
+_PROGRESS_INTERVAL = 1.0
 # The last results have this many seconds to be written, since the MCP library does not say when they are.
 _WRITE_TIME = 0.5
 # A tool's name has at most 64 characters, which leaves room for these.
@@ -76,9 +81,13 @@ async def serve_stdio(service: Service, out: IO[str]) -> None:
 
 def _make_server(service: Service) -> Server[Any]:
     tools = _TeamTools(service)
-    return Server(
+    server: Server[Any] = Server(
         "coterie", version=version("coterie"), on_list_tools=tools.list_tools, on_call_tool=tools.call_tool
     )
+    server.add_notification_handler(
+        "notifications/cancelled", types.CancelledNotificationParams, tools.on_cancelled
+    )
+    return server
 
 
 class _TeamTools:
@@ -88,6 +97,8 @@ class _TeamTools:
         self._service = service
         self._team_names = {_tool_name(name, service.teams): name for name in service.teams}
         """The name of each team, by the name of its tool."""
+        self._request_ids: dict[ActiveRun, tuple[str | None, object]] = {}
+        """The owner and the id of the request that waits for each run."""
         self._tools = [
             _describe_tool(tool_name, team_name, service.teams[team_name])
             for tool_name, team_name in self._team_names.items()
@@ -96,30 +107,69 @@ class _TeamTools:
     async def list_tools(self, context: Any, params: Any) -> types.ListToolsResult:
         return types.ListToolsResult(tools=self._tools)
 
-    async def call_tool(self, context: Any, params: types.CallToolRequestParams) -> types.CallToolResult:
+    async def call_tool(
+        self, context: ServerRequestContext[Any], params: types.CallToolRequestParams
+    ) -> types.CallToolResult:
+        disclosure = self._service.disclosure
         try:
-            record = await self._run_team(params.name, params.arguments or {}, _user_of(params))
-            output = output_text(record)
-        except HTTPError as error:
+            record = await self._wait_for(await self._start(context, params), context)
+            output = disclosure.output_text(record)
+        except HTTPError as error:  # An MCP client is shown only the message.
             return _text_result([redact(error.message)], is_error=True)
         # The warnings are text, and not metadata, so that the model which called the tool reads them.
-        warnings = [redact(f"Warning: {warning}") for warning in record.warnings]
+        warnings = [f"Warning: {RunWarning(**warning)}" for warning in disclosure.warnings(record)]
         return _text_result([output, *warnings], is_error=False)
 
-    async def _run_team(self, tool_name: str, arguments: dict[str, Any], user: str | None) -> RunRecord:
-        """Return a team's run. Raises `HTTPError`, of which an MCP client is shown only the message."""
-        if tool_name not in self._team_names:
-            suggestion = did_you_mean(tool_name, self._team_names)
-            raise HTTPError(404, "unknown_tool", f"There is no tool {tool_name!r:.80}. {suggestion}")
+    async def on_cancelled(
+        self, context: ServerRequestContext[Any], params: types.CancelledNotificationParams
+    ) -> None:
+        """Let a retry have the run of a call that a client of an older protocol has given up on over HTTP.
+
+        Without sessions, the id may be that of another client's call. So the run is never cancelled for this.
+        """
+        owner = self._caller(context).owner
+        for run, request in self._request_ids.items():
+            if context.request is not None and request == (owner, params.request_id):
+                self._service.left_runs.add(run, owner, cancels=False)
+
+    async def _start(
+        self, context: ServerRequestContext[Any], params: types.CallToolRequestParams
+    ) -> ActiveRun:
+        if params.name not in self._team_names:
+            suggestion = did_you_mean(params.name, self._team_names)
+            raise HTTPError(404, "unknown_tool", f"There is no tool {params.name!r:.80}. {suggestion}")
+        arguments = params.arguments or {}
         if arguments.keys() != {"task"}:
             raise HTTPError(400, "invalid_request", "It takes one argument, `task`.")
-        values = None if user is None else {"user": user}
-        run = self._service.start(self._team_names[tool_name], arguments["task"], values=values)
+        team_name = self._team_names[params.name]
+        return await self._service.start(
+            self._caller(context), team_name, arguments["task"], user=_user_of(params)
+        )
+
+    async def _wait_for(self, run: ActiveRun, context: ServerRequestContext[Any]) -> RunRecord:
+        """Return a run's record. Meanwhile send progress, by which a client knows not to time out."""
+        owner = self._caller(context).owner
+        self._request_ids[run] = (owner, context.request_id)
+        count = 0
+        message = "The team is working."
         try:
+            async for update in run.feed.follow(_PROGRESS_INTERVAL):
+                if isinstance(update, Working) and not update.has_ended:
+                    message = f"{update.agent} is working."
+                elif update is not None:
+                    continue
+                count += 1
+                await context.session.report_progress(count, message=message)
             return await run.result()
         except asyncio.CancelledError:
-            run.cancel()  # The call has been cancelled, so nobody is left to read the output.
+            self._service.left_runs.add(run, owner)
             raise
+        finally:
+            self._request_ids.pop(run, None)
+
+    def _caller(self, context: ServerRequestContext[Any]) -> Caller:
+        """On standard input there is no request, and the caller is whoever started the server."""
+        return self._service.default_caller if context.request is None else caller_of(context.request)
 
 
 def _user_of(params: types.CallToolRequestParams) -> str | None:

@@ -12,11 +12,13 @@ RUN_ID_PREFIX = "served-"
 _ID_DIGITS = 24
 
 
-def make_run_id(idempotency_key: str | None, owner: str | None) -> str:
+def make_run_id(idempotency_key: str | None, owner: str | None, chat: str | None = None) -> str:
     """Return the id for a request's run. The same key gives the same id on every server."""
     if idempotency_key:
         # Each owner has keys of their own. Neither a name nor a header can hold a line break.
         whole_key = f"{owner}\n{idempotency_key}" if owner else idempotency_key
+        if chat:  # So has each chat, and no name begins with a line break.
+            whole_key = f"\n{chat}\n{whole_key}"
         return RUN_ID_PREFIX + sha256(whole_key.encode()).hexdigest()[:_ID_DIGITS]
     return RUN_ID_PREFIX + secrets.token_hex(_ID_DIGITS // 2)
 

@@ -15,18 +15,14 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from coterie._foundation.jsonvalue import as_text, describe_validation_error, to_json_text
+from coterie._foundation.jsonvalue import describe_validation_error, to_json_text
 from coterie._foundation.redaction import redact
 from coterie._http.guard import HTTPError, read_body
-from coterie._trace.data import question_text
-from coterie._types.record import RunRecord
 
 Body = TypeVar("Body", bound=BaseModel)
 
 RUN_ID_HEADER = "X-Coterie-Run"
 
-# A stream that has been silent for this many seconds sends a comment, so that nobody takes it for dead.
-KEEP_ALIVE_INTERVAL = 10.0
 KEEP_ALIVE_COMMENT = ": working"
 
 _MAX_PROBLEM_LENGTH = 500
@@ -60,35 +56,6 @@ def error_body(error: HTTPError) -> dict[str, Any]:
         error_type = _ERROR_TYPES.get(error.status, "invalid_request_error")
     message = redact(error.message)
     return {"error": {"message": message, "type": error_type, "param": None, "code": error.code}}
-
-
-def output_text(record: RunRecord) -> str:
-    """Return the output of a run that has stopped. Raises an `HTTPError` that says why, if it has none."""
-    if record.status == "done":
-        return as_text(record.output)
-    # A client that tried again by itself would pay for a second run.
-    headers = {"X-Should-Retry": "false", RUN_ID_HEADER: record.id}
-    if record.ended and record.ended.error and record.ended.error.kind == "InputRefused":
-        # The check's reason is left in the trace, since it would tell the client how to get past the check.
-        raise HTTPError(
-            400, "input_refused", f"The input of run {record.id} was refused by a check.", headers
-        )
-    status, explanation = _explain_missing_output(record)
-    raise HTTPError(status, record.status, f"Run {record.id} {explanation}", headers)
-
-
-def _explain_missing_output(record: RunRecord) -> tuple[int, str]:
-    """Return an HTTP status, and the rest of a sentence that begins with the run's name."""
-    if record.status == "failed":
-        return 502, f"failed: {record.error}"
-    if record.status == "out_of_budget":
-        return 402, f"is out of budget: {record.needs}"
-    if record.status != "waiting":
-        return 409, f"is {record.status}."
-    if not record.questions:
-        return 409, f"is waiting. {record.needs}"
-    questions = " ".join(f"{question.id}: {question_text(question)}" for question in record.questions)
-    return 409, f"waits for a person. {questions}"
 
 
 async def run_while_connected(

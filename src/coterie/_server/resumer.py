@@ -7,18 +7,19 @@ import logging
 import time
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from coterie._foundation.errors import ConfigError, StoreError
-from coterie._runtime import MAKE_DEPS_RETRY, Engine, HostOptions, MakeDeps
+from coterie._runtime import MAKE_DEPS_RETRY, Engine
 from coterie._server.active_runs import MAKE_DEPS_FAILED, ActiveRun, ActiveRuns
+from coterie._server.driving import Driving
 from coterie._server.origin import RUN_ID_PREFIX, ServedOrigin
-from coterie._store import Store
+from coterie._store import RunSummary, Store
 from coterie._store.open import summary_of
 from coterie._team.member import Member
 from coterie._team.task import recorded_task
 from coterie._types.events import RunEnded, RunStarted
-from coterie._types.model import ModelChoice
 from coterie._types.record import start_of
 
 _POLL_INTERVAL = 0.5  # Seconds between looks for answers and for timers that have run out.
@@ -38,6 +39,7 @@ class PausedRuns:
         self._waiting_since: dict[str, float] = {}
         """When each waiting run was last written to. A scan reads a run again only if this has changed."""
         self._given_up: set[str] = set()
+        self._not_served: set[str] = set()
         self._postponed_until: dict[str, float] = {}
 
     def note_stop(self, id: str, ended: RunEnded) -> None:
@@ -49,10 +51,10 @@ class PausedRuns:
 
     async def scan(self, store: Store) -> None:
         """Find the runs that a server has left, whether this one before a restart or another just now."""
-        for run in await store.list_runs(prefix=RUN_ID_PREFIX, status="crashed", owner=self._owner):
+        for run in await self._list(store, "crashed"):
             self._wake_times[run.id] = _AT_ONCE
 
-        waiting = await store.list_runs(prefix=RUN_ID_PREFIX, status="waiting", owner=self._owner)
+        waiting = await self._list(store, "waiting")
         changed = [run for run in waiting if self._waiting_since.get(run.id) != run.updated]
         waiting_since = {run.id: run.updated for run in waiting}
         for run in changed:
@@ -65,6 +67,17 @@ class PausedRuns:
             if wake_time is not None:
                 self._wake_times[run.id] = wake_time
         self._waiting_since = waiting_since
+
+    async def _list(self, store: Store, status: str) -> list[RunSummary]:
+        """Return the runs that a server may have begun. A chat's turn does not show that by its id."""
+        runs = await store.list_runs(prefix=RUN_ID_PREFIX, status=status, owner=self._owner)
+        turns = await store.list_runs(only_turns=True, status=status, owner=self._owner)
+        return [run for run in runs + turns if run.id not in self._not_served]
+
+    def ignore(self, id: str) -> None:
+        """Leave a run alone from now on, since no server began it."""
+        self._not_served.add(id)
+        self._waiting_since.pop(id, None)
 
     async def ready(self, store: Store) -> list[str]:
         """Return the ids of the runs that have been answered, or whose time has come."""
@@ -100,16 +113,14 @@ class Resumer:
         self,
         engine: Engine,
         teams: Mapping[str, Member[Any]],
-        model: ModelChoice | None,
+        driving: Driving,
         active_runs: ActiveRuns,
         paused_runs: PausedRuns,
-        make_deps: MakeDeps | None,
     ) -> None:
-        self._make_deps = make_deps
         self._engine = engine
         self._store = engine.store
         self._teams = teams
-        self._model = model
+        self._driving = driving
         self._active_runs = active_runs
         self._paused_runs = paused_runs
 
@@ -154,6 +165,9 @@ class Resumer:
         if not first_events or summary is None or summary.status not in ("waiting", "crashed"):
             return None
         started = start_of(first_events)
+        if ServedOrigin.of(started).team_name is None:
+            self._paused_runs.ignore(id)
+            return None
         try:
             team = self._team_for(started)
         except ConfigError as error:
@@ -176,12 +190,6 @@ class Resumer:
         return team
 
     def _launch(self, team: Member[Any], started: RunStarted) -> ActiveRun:
-        async def drive(run: ActiveRun) -> None:
-            host = HostOptions(
-                listener=run.on_event, draining=self._active_runs.draining, make_deps=self._make_deps
-            )
-            await self._engine.resume(team, run.id, host, model=self._model)
-
         def give_up_on_error(task: asyncio.Task[None]) -> None:
             # While the server stops, an error only means that the run was interrupted.
             if run.error and run.error.code == MAKE_DEPS_FAILED:
@@ -189,8 +197,9 @@ class Resumer:
             elif run.error and self._active_runs.is_accepting:
                 self._paused_runs.give_up(run.id, run.error.message)
 
+        drive = partial(self._driving.resume, team=team)
         # The only request that can wait for a continued run is one that has the run's key.
-        run = self._active_runs.launch(started.id, ServedOrigin.of(started).request_hash, drive, has_key=True)
+        run = self._active_runs.launch(started.id, ServedOrigin.of(started), drive, has_key=True)
         run.task.add_done_callback(give_up_on_error)
         return run
 

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
-import time
-from collections.abc import AsyncGenerator
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict
@@ -13,22 +10,13 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from coterie._foundation.errors import ConfigError
-from coterie._foundation.jsonvalue import to_json_text
 from coterie._http.guard import HTTPError
-from coterie._server.responses import (
-    KEEP_ALIVE_COMMENT,
-    KEEP_ALIVE_INTERVAL,
-    EventStream,
-    json_response,
-    parse_body,
-    read_idempotency_key,
-)
+from coterie._server.answers import check_answer, find_open_question, give_answer
+from coterie._server.callers import Caller, caller_of
+from coterie._server.responses import EventStream, json_response, parse_body, read_idempotency_key
+from coterie._server.run_events import RunEvents
 from coterie._server.service import Service
-from coterie._store.open import summary_of
-from coterie._trace.data import event_data, record_result
-from coterie._types.answers import find_question, refuse_if_withdrawn
 
-_POLL_INTERVAL = 0.1  # Seconds between looks for new events of a run that a client follows.
 _MAX_EVENT_ID_DIGITS = 9
 
 
@@ -39,6 +27,7 @@ class StartBody(BaseModel):
 
     team: str
     task: Any
+    chat: str | None = None
     values: dict[str, Any] | None = None
     budget: str | None = None
 
@@ -68,49 +57,48 @@ class RunsAPI:
     async def start(self, request: Request) -> Response:
         """Start a run, and respond as soon as it is in the store."""
         body = await parse_body(request, StartBody)
-        run = self._service.start(
+        caller = caller_of(request)
+        run = await self._service.start(
+            caller,
             body.team,
             body.task,
+            chat=body.chat,
             values=body.values,
             budget=body.budget,
             idempotency_key=read_idempotency_key(request),
         )
         await run.wait_until_stored()
-        return json_response(await self._run_state(run.id), 202)
+        return json_response(await self._run_state(caller, run.id), 202)
 
     async def read(self, request: Request) -> Response:
         """Respond with the state of a run."""
-        return json_response(await self._run_state(request.path_params["id"]))
+        return json_response(await self._run_state(caller_of(request), request.path_params["id"]))
 
     async def follow(self, request: Request) -> Response:
         """Stream the events of a run until it ends or pauses."""
         id = request.path_params["id"]
         position = _first_position(request)
-        await self._service.check_run(id)
-        return EventStream(self._stream_events(id, position))
+        await self._service.check_run(caller_of(request), id)
+        return EventStream(RunEvents(self._service, id, position).stream())
 
     async def answer(self, request: Request) -> Response:
         """Answer one of a run's questions, and continue the run."""
-        id = request.path_params["id"]
+        service = self._service
+        caller = caller_of(request)
         body = await parse_body(request, AnswerBody)
-        record = await self._service.read_run(id)
-        questions = record.questions
-        try:
-            refuse_if_withdrawn(record, body.question)
-            question = find_question(body.question, questions)
-            await self._service.engine.answer(id, question, body.value)
-        except ConfigError as error:
-            status = 400 if questions else 409
-            raise HTTPError(status, "invalid_answer", str(error)) from None
-        run = await self._service.resumer.resume(id)
+        record = await service.read_run(caller, request.path_params["id"])
+        question = await find_open_question(service, record, body.question)
+        await give_answer(service, check_answer(service, record, question, body.value))
+        run = await service.resumer.resume(record.id)
         if run:
             await run.wait_until_stored()
-        return json_response(await self._run_state(id), 202)
+        return json_response(await self._run_state(caller, record.id), 202)
 
     async def cancel(self, request: Request) -> Response:
         """Cancel a run, and respond once it has stopped."""
         id = request.path_params["id"]
-        await self._service.check_run(id)
+        caller = caller_of(request)
+        await self._service.check_run(caller, id)
         try:
             await self._service.engine.cancel(id)
         except ConfigError as error:
@@ -118,18 +106,19 @@ class RunsAPI:
         run = self._service.active_runs.get(id)
         if run:
             await run.wait_until_stopped()
-        return json_response(await self._run_state(id))
+        return json_response(await self._run_state(caller, id))
 
-    async def _run_state(self, id: str) -> dict[str, Any]:
+    async def _run_state(self, caller: Caller, id: str) -> dict[str, Any]:
         """Return the JSON that describes a run."""
         # The journal is read last. Whatever has left these two places by then has reached the journal.
         active_run = self._service.active_runs.get(id)
         is_driven_here = active_run is not None and active_run.record is None
-        answered = {message.question for message in await self._service.store.read_inbox(id)}
-        record = await self._service.read_run(id)
+        inbox = await self._service.store.read_inbox(id) if id.isprintable() else []
+        answered = {message.question for message in inbox}
+        record = await self._service.read_run(caller, id)
 
         unanswered = {question.id for question in record.questions} - answered
-        state = record_result(record)
+        state = self._service.disclosure.state(record)
         state["questions"] = [question for question in state["questions"] if question["id"] in unanswered]
 
         # A run that has just been answered or continued is running, though its journal may not say so yet.
@@ -138,39 +127,6 @@ class RunsAPI:
             state["status"] = "running"
             state["error"] = None
         return state
-
-    async def _stream_events(self, id: str, position: int) -> AsyncGenerator[str, None]:
-        """Yield a run's events from `position` on. Each event's id is its position."""
-        last_sent = time.monotonic()
-        while True:
-            # This is asked before reading, so that the last events of a run that stops in between are sent.
-            expects_more = await self._is_under_way(id)
-            for event in await self._service.store.read(id, position):
-                yield f"id: {position}\ndata: {to_json_text(event_data(event))}"
-                position += 1
-                last_sent = time.monotonic()
-            if not expects_more:
-                return
-            if time.monotonic() > last_sent + KEEP_ALIVE_INTERVAL:
-                last_sent = time.monotonic()
-                yield KEEP_ALIVE_COMMENT
-            await asyncio.sleep(_POLL_INTERVAL)
-
-    async def _is_under_way(self, id: str) -> bool:
-        """Return whether some process is driving a run, or a worker is about to."""
-        if id in self._service.active_runs:
-            return True
-        store = self._service.store
-        is_on_cluster = self._service.engine.is_remote
-        if is_on_cluster and await store.read_inbox(id):
-            return True
-        summary = await summary_of(store, id)
-        if summary is None:
-            return False
-        status = summary.status
-        if is_on_cluster:
-            return status in ("running", "queued", "crashed")
-        return status == "running"
 
 
 def _first_position(request: Request) -> int:

@@ -1,47 +1,52 @@
-"""`Service`: what every protocol uses to start runs for its requests, and to read them."""
+"""`Service`: what every protocol uses to start runs for its requests, to answer them and to read them."""
 
 from __future__ import annotations
 
 import asyncio
-import time
-from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+import re
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
+from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any
 
 from coterie._cluster import backend_for
 from coterie._foundation.counts import check_count
-from coterie._foundation.errors import ConfigError, CoterieError
+from coterie._foundation.errors import ConfigError
 from coterie._foundation.jsonvalue import as_text, digest, encode_json
 from coterie._foundation.names import did_you_mean
 from coterie._http.guard import HTTPError
 from coterie._runtime import (
     DEFAULT_BUDGET,
     Engine,
-    HostOptions,
     Labels,
     MakeDeps,
     RunRequest,
-    StopReason,
     check_make_deps,
     named_teams,
 )
 from coterie._server.active_runs import ActiveRun, ActiveRuns
-from coterie._server.origin import RUN_ID_PREFIX, ServedOrigin, make_run_id
+from coterie._server.callers import Caller
+from coterie._server.disclosure import Disclosure
+from coterie._server.driving import Driving, check_same_request
+from coterie._server.feed import speakers_by_team
+from coterie._server.left_runs import LeftRuns
+from coterie._server.origin import ServedOrigin, make_run_id
 from coterie._server.resumer import PausedRuns, Resumer
 from coterie._store import Store
-from coterie._store.open import StoreName, summary_of
+from coterie._store.chats import MAX_OWNED_CHAT_NAME, Chat
+from coterie._store.open import StoreName
 from coterie._team.member import Member, defaults_of
 from coterie._team.task import typed_task
 from coterie._types.budget import Budget, overlay_budget, require_budget
 from coterie._types.events import Event, RunStarted
 from coterie._types.labels import check_labels
-from coterie._types.messages import History
+from coterie._types.messages import Message, to_messages
 from coterie._types.model import ModelChoice
 from coterie._types.record import RunRecord, start_of
 
 MAX_CONCURRENCY = 100_000
-_POLL_INTERVAL = 0.5  # Seconds between looks at a run that another process is driving.
+# A turn's id stands in addresses and headers. With no "~", no name can pose as another owner's chat.
+_CHAT_NAME = re.compile(rf"[A-Za-z0-9_.:@+=-]{{1,{MAX_OWNED_CHAT_NAME}}}")
 
 
 class Service:
@@ -51,6 +56,7 @@ class Service:
     engine: Engine
     store: Store
     resumer: Resumer
+    _driving: Driving
 
     def __init__(
         self,
@@ -64,34 +70,41 @@ class Service:
         temporal: str | None,
         labels: Labels,
         make_deps: MakeDeps | None,
+        stream: Collection[str] | None,
+        has_authorize: bool,
     ) -> None:
         check_labels(*labels)
         check_make_deps(make_deps)
         check_count("concurrency", concurrency, MAX_CONCURRENCY)
+        if has_authorize and labels.owner:
+            raise ConfigError("With authorize, each caller is an owner. Leave out the server's own owner.")
         self.teams = named_teams(teams, model, values)
+        self.default_caller = Caller(
+            labels.owner, labels.account, dict(labels.tags or {}), dict(values or {})
+        )
+        self.disclosure = Disclosure(is_for_operator=not has_authorize)
         self._budget = None if budget is None else require_budget(budget)
         self._model = model
-        self._values = dict(values or {})
-        self._labels = labels
         self._make_deps = make_deps
         self._store_name = store
         self._temporal_address = temporal
         self._paused_runs = PausedRuns(labels.owner)
-        self.active_runs = ActiveRuns(concurrency, on_stop=self._paused_runs.note_stop)
+        speakers = speakers_by_team(self.teams, stream)
+        self.active_runs = ActiveRuns(concurrency, speakers, self.disclosure, self._paused_runs.note_stop)
+        self.left_runs = LeftRuns(self.active_runs)
 
     @asynccontextmanager
     async def opened(self) -> AsyncIterator[None]:
         """Open the store, accept runs and continue paused ones. On exit, suspend the runs under way."""
         backend = backend_for(self._temporal_address)
         async with Engine(self._store_name, backend=backend, ignore_recorded_models=True) as engine:
-            await engine.check_options(self._labels.account)
+            await engine.check_options(self.default_caller.account)
             for team in self.teams.values():
                 await engine.check_workers(team)
             self.engine = engine
             self.store = engine.store
-            self.resumer = Resumer(
-                engine, self.teams, self._model, self.active_runs, self._paused_runs, self._make_deps
-            )
+            self._driving = Driving(engine, self.active_runs, self._model, self._make_deps)
+            self.resumer = Resumer(engine, self.teams, self._driving, self.active_runs, self._paused_runs)
             self.active_runs.open()
             watcher = asyncio.create_task(self.resumer.watch())
             try:
@@ -100,29 +113,41 @@ class Service:
                 watcher.cancel()
                 await asyncio.gather(self.active_runs.suspend(), watcher, return_exceptions=True)
 
+    def team(self, name: str) -> Member[Any]:
+        """Return a team. Raises `HTTPError` if there is none of that name."""
+        if name not in self.teams:
+            message = f"No team is called {name!r:.80}. {did_you_mean(name, self.teams)}"
+            raise HTTPError(404, "model_not_found", message)
+        return self.teams[name]
+
     # Starting runs.
 
-    def start(
+    async def start(
         self,
+        caller: Caller,
         team_name: str,
         task: Any,
         *,
-        history: History = (),
+        history: Sequence[Message] = (),
+        chat: str | None = None,
+        user: str | None = None,
         values: Mapping[str, Any] | None = None,
         budget: str | None = None,
         idempotency_key: str | None = None,
     ) -> ActiveRun:
-        """Start a run in the background. For an idempotency key that has been seen, return that key's run.
+        """Start a run in the background. For a retry, return the run that the request already has.
+
+        With `chat`, the run is that chat's next turn, and `history` counts only if the chat is new. `user` is
+        the one that the client names, which only the operator's may.
 
         Raises:
             HTTPError: If the request is invalid, or the server cannot take another run now.
         """
-        if team_name not in self.teams:
-            message = f"No team is called {team_name!r:.80}. {did_you_mean(team_name, self.teams)}"
-            raise HTTPError(404, "model_not_found", message)
-        team = self.teams[team_name]
-        values = values or {}
-        id = make_run_id(idempotency_key, self._labels.owner)
+        team = self.team(team_name)
+        values = self._values_from_client(values, user)
+        if chat is not None:
+            await self.find_chat(caller, chat)
+        id = make_run_id(idempotency_key, caller.owner, chat)
         try:
             if not as_text(task).strip():
                 raise ConfigError("The task is empty.")
@@ -130,28 +155,47 @@ class Service:
                 team,
                 typed_task(team, task),
                 model=self._model,
-                id=id,
-                values={**values, **self._values},
-                history=history,
+                id=None if chat else id,
+                chat=chat,
+                values={**values, **caller.values},
+                history=None if chat else history,
                 budget=self._budget_for(team, budget),
-                owner=self._labels.owner,
-                account=self._labels.account,
-                tags=self._labels.tags,
+                owner=caller.owner,
+                account=caller.account,
+                tags=caller.tags,
             )
             # This hash is stored. It covers only what the client sent, since the server's options may change.
-            turns = [(message.role, message.text) for message in request.messages]
+            turns = chat or [(message.role, message.text) for message in request.messages]
             request_hash = digest(encode_json([team_name, task, turns, values, budget]))
         except (ConfigError, ValueError) as error:
             raise HTTPError(400, "invalid_request", str(error)) from None
+        if chat:
+            request.messages = to_messages(history)
 
-        run = self.active_runs.get(id)
-        if run:
-            _check_same_request(run.request_hash, request_hash)
-            return run
         origin = ServedOrigin(team_name, request_hash)
-        has_key = bool(idempotency_key)
-        drive = partial(self._drive, request=request, origin=origin, has_key=has_key)
-        return self.active_runs.launch(id, request_hash, drive, has_key=has_key)
+        run = self.active_runs.get(id) if idempotency_key else self._rejoin_left_run(caller, origin)
+        if run:
+            check_same_request(run.request_hash, request_hash)
+            return run
+        key_id = id if idempotency_key else None
+        drive = partial(self._driving.start, request=request, origin=origin, key_id=key_id)
+        return self.active_runs.launch(id, origin, drive, has_key=bool(idempotency_key))
+
+    def _values_from_client(self, values: Mapping[str, Any] | None, user: str | None) -> dict[str, Any]:
+        """Values go into system prompts and name memories, so a caller's come only from `authorize`."""
+        if self.disclosure.is_for_operator:
+            return {**(values or {}), **({} if user is None else {"user": user})}
+        if values:
+            raise HTTPError(403, "forbidden", "This server sets each caller's values, so a request has none.")
+        return {}
+
+    def _rejoin_left_run(self, caller: Caller, origin: ServedOrigin) -> ActiveRun | None:
+        self.active_runs.check_is_accepting()
+        id = self.left_runs.take(caller.owner, origin.request_hash)
+        if id is None:
+            return None
+        drive = partial(self._driving.go_on, team=self.teams[str(origin.team_name)], resumes_cancelled=True)
+        return self.active_runs.get(id) or self.active_runs.launch(id, origin, drive, has_key=False)
 
     def _budget_for(self, team: Member[Any], requested: str | None) -> Budget | None:
         """Return the budget of a run. A request may lower a cap or add one, but never raise one."""
@@ -163,95 +207,50 @@ class Service:
             caps[unit] = min(cap, caps.get(unit, cap))
         return Budget(**caps)
 
-    async def _drive(self, run: ActiveRun, request: RunRequest, origin: ServedOrigin, has_key: bool) -> None:
-        """Start a request's run. If its key already has one, continue that run or only read it."""
-        host = HostOptions(
-            origin=origin.to_json(),
-            listener=run.on_event,
-            draining=self.active_runs.draining,
-            make_deps=self._make_deps,
-        )
-        # Nothing is in flight here while the run is only followed, so a server that stops need not wait.
-        stop_following = None
-        if self.engine.is_remote:
-            stop_following = asyncio.create_task(self._suspend_when_draining(run))
-        try:
-            earlier = await self._wait_for_earlier_run(run) if has_key else None
-            if earlier is None:
-                await self.engine.run(request, host)
-            elif _should_continue(earlier):
-                # It keeps its recorded task and values, since a task's defaults and the server's values may
-                # have changed.
-                await self.engine.resume(request.team, run.id, host, model=self._model, budget=request.budget)
-            else:
-                run.record = earlier
-        except asyncio.CancelledError as cancellation:
-            is_suspended = cancellation.args == (StopReason.SUSPENDED,)
-            if self.engine.is_remote and not is_suspended:
-                # Cancelling the task only stops following the run, so its worker has to be told.
-                with suppress(CoterieError):
-                    await self.engine.cancel(run.id)
-            raise
-        finally:
-            if stop_following:
-                stop_following.cancel()
+    async def rejoin(self, record: RunRecord) -> ActiveRun:
+        """Return a stored run as it goes on, here or in another process. One that cannot is only read."""
+        while run := self.active_runs.get(record.id):
+            if run.record is None:
+                return run
+            await run.wait_until_stopped()  # It has paused, and is about to let go of the run.
+            await asyncio.sleep(0)
+        origin = ServedOrigin.of(record.started)
+        drive = partial(self._driving.go_on, team=self.teams[str(origin.team_name)])
+        return self.active_runs.launch(record.id, origin, drive, has_key=True)
 
-    async def _suspend_when_draining(self, run: ActiveRun) -> None:
-        await self.active_runs.draining.wait()
-        run.task.cancel(StopReason.SUSPENDED)
+    # Reading. A caller reaches only its own runs, and only those that a server began for one of these teams.
 
-    async def _wait_for_earlier_run(self, run: ActiveRun) -> RunRecord | None:
-        """Return the stored run of an idempotency key once no other process is driving it, or None.
+    async def read_run(self, caller: Caller, id: str) -> RunRecord:
+        """Return the record of a run. Raises `HTTPError` if the caller may not reach it."""
+        return RunRecord(await self._read_served_events(caller, id))
+
+    async def check_run(self, caller: Caller, id: str) -> None:
+        """Raise `HTTPError` unless the caller may reach this run."""
+        await self._read_served_events(caller, id, stop=1)
+
+    async def find_chat(self, caller: Caller, name: str) -> Chat:
+        """Return the caller's chat of a name, which may have no turn yet.
 
         Raises:
-            HTTPError: If the key was used for another request.
+            HTTPError: If no chat can have the name, or the chat was last used by another program.
         """
-        while True:
-            summary = await summary_of(self.store, run.id)
-            if summary is None:
-                return None
-            events = await self.store.read(run.id)
-            if not events:
-                return None  # The run has just been removed.
-            record = RunRecord(events)
-            _check_same_request(ServedOrigin.of(record.started).request_hash, run.request_hash)
-            if summary.status != "running" or not _should_continue(record):
-                return record
-            run.mark_stored()
-            if self.active_runs.draining.is_set():
-                run.task.cancel(StopReason.SUSPENDED)
-            await asyncio.sleep(_POLL_INTERVAL)
+        if not _CHAT_NAME.fullmatch(name):
+            rule = f"1 to {MAX_OWNED_CHAT_NAME} letters, digits and the marks _ . : @ + = -"
+            raise HTTPError(400, "invalid_request", f"A chat's name is {rule}, not {name!r:.60}.")
+        chat = Chat(name, caller.owner)
+        for newest in await self.store.list_runs(chat=chat, limit=1):
+            events = await self.store.read(newest.id, stop=1)
+            if events and not self.is_served(caller, start_of(events)):
+                raise HTTPError(409, "chat_not_served", "That name is taken. Choose another for this chat.")
+        return chat
 
-    # Reading runs. A client can reach only the runs that a server began for one of these teams.
-
-    async def read_run(self, id: str) -> RunRecord:
-        """Return the record of a run. Raises `HTTPError` if a client may not reach it."""
-        return RunRecord(await self._read_served_events(id))
-
-    async def check_run(self, id: str) -> None:
-        """Raise `HTTPError` unless a client may reach this run."""
-        await self._read_served_events(id, stop=1)
-
-    async def _read_served_events(self, id: str, stop: int | None = None) -> list[Event]:
-        if id.startswith(RUN_ID_PREFIX):
-            events = await self.store.read(id, stop=stop)
-            if events and self._is_served(start_of(events)):
-                return events
-        raise HTTPError(404, "run_not_found", "There is no such run.")
-
-    def _is_served(self, started: RunStarted) -> bool:
-        is_own = self._labels.owner in (None, started.owner)
+    def is_served(self, caller: Caller, started: RunStarted) -> bool:
+        """Return whether a caller may reach the run that began so."""
+        is_own = caller.owner in (None, started.owner)
         return is_own and ServedOrigin.of(started).team_name in self.teams
 
-
-def _check_same_request(first_hash: str, retry_hash: str) -> None:
-    if first_hash != retry_hash:
-        raise HTTPError(422, "idempotency_key_reused", "This Idempotency-Key was used for another request.")
-
-
-def _should_continue(record: RunRecord) -> bool:
-    """Return whether a retried request takes its run further, instead of only being told how it stopped."""
-    if record.ended is None or record.status in ("running", "failed"):
-        return True
-    wake_time = record.ended.wake
-    return wake_time is not None and wake_time <= time.time()
+    async def _read_served_events(self, caller: Caller, id: str, stop: int | None = None) -> list[Event]:
+        events = await self.store.read(id, stop=stop) if id.isprintable() else []
+        if events and self.is_served(caller, start_of(events)):
+            return events
+        raise HTTPError(404, "run_not_found", "There is no such run.")

@@ -98,6 +98,8 @@ class Frame:
     """Why the last call failed, for each agent or pattern that this agent has used as a tool."""
     holds_text: bool = False
     """Whether replies are kept from the stream, since this member is or works for an agent with checks."""
+    writes_drafts: bool = False
+    """Whether a critic may yet send back what this member and its own members write."""
 
     @classmethod
     def root(cls, run: RunState) -> Frame:
@@ -124,6 +126,7 @@ class Frame:
             has_own_history=self.has_own_history,
             view=self.view,
             holds_text=self.holds_text,
+            writes_drafts=self.writes_drafts,
         )
 
     # Running a member.
@@ -182,12 +185,19 @@ class Frame:
     # Effects.
 
     async def call_model(
-        self, model: ModelChoice | None, request: Request, *, can_shrink: bool, needs_deps: str
+        self,
+        model: ModelChoice | None,
+        request: Request,
+        *,
+        can_shrink: bool,
+        is_draft: bool,
+        needs_deps: str,
     ) -> ModelReply:
         """Make one model call. Raises the `ModelError` or `BudgetExceeded` that it ended in."""
         path = self.place.effect("model")
+        is_draft = is_draft or self.writes_drafts
         call = ModelCall(
-            path, model or self.model, request, self.limits, can_shrink, self.holds_text, needs_deps
+            path, model or self.model, request, self.limits, can_shrink, self.holds_text, is_draft, needs_deps
         )
         outcome: Replied = await self.run_state.kernel.perform(call)
         if outcome.reply is None:
@@ -200,7 +210,7 @@ class Frame:
     def release_text(self, path: str, text: str) -> None:
         """Stream the text of a reply that was held back for its checks."""
         run = self.run_state
-        run.emit(Text(run.kernel.now, path, self.name, text))
+        run.emit(Text(run.kernel.now, path, self.name, text, self.writes_drafts))
 
     def take_back_text(self, path: str, reason: str) -> None:
         """Tell the stream that what was streamed at or beneath a path is not used."""

@@ -33,6 +33,8 @@ class ModelCall:
     """Whether the agent can compact its conversation. If so, a request that nearly overflows is not sent."""
     holds_text: bool = False
     """Whether the reply's text is kept from the stream, since a check may yet refuse it."""
+    is_draft: bool = False
+    """Whether its text is streamed as a draft, which its agent or a critic may yet send back."""
     needs_deps: str = ""
     """The name of a tool that the model is offered, and that cannot work without deps."""
 

@@ -23,6 +23,7 @@ class Text:
         path: The path of the model call.
         agent: The name of the agent that is speaking.
         text: The new piece of text.
+        is_draft: Whether the reply has yet to pass a critic, its agent's `output` or its `must_call`.
     """
 
     type: ClassVar[Literal["text"]] = "text"
@@ -30,6 +31,7 @@ class Text:
     path: str
     agent: str
     text: str
+    is_draft: bool = False
 
 
 @dataclass(slots=True)

@@ -1,0 +1,5 @@
+"""Serving each team by AG-UI, the protocol between an agent and a chat front end.
+
+A thread is a chat of its caller, a user's message is a turn, and a turn that waits is an interrupt. `api`
+decides what a request asks for, `interrupts` translates questions and answers, and `events` writes events.
+"""
