@@ -2,10 +2,12 @@
 
 import json
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tests.cluster.servers import PASSWORD, find_program, free_port
+from tests.server.support_desk import ADA, agui_body, data_of, desk_reply, refunds, write_desk
 from tests.support.journals import recorded
 from tests.support.model_server import Raw
 from tests.support.web import listening  # noqa: F401
@@ -89,3 +91,24 @@ def test_the_server_submits_and_the_viewer_reads(team, team_name, workers, postg
 
     assert completion["id"] in viewer.http.get("/?q=GRÜ&status=done").text
     assert "Grüße+++" in viewer.http.get("/run", params={"id": completion["id"]}).text
+
+
+def test_workers_run_the_turns_of_a_served_chat_and_finish_one_that_was_approved(workers, listening, server):  # noqa: F811
+    server.says(desk_reply)
+    desk = write_desk()[0]
+    workers.start(desk)
+    served = listening("serve", desk, "--authorize", "desk.py:authorize", *workers.options)
+
+    def last_event(text, **fields):
+        response = served.http.post("/agui/desk", json=agui_body(text, id=text, **fields), headers=ADA)
+        return list(data_of(response.text.splitlines()))[-1]
+
+    [interrupt] = last_event("Refund order 1.")["outcome"]["interrupts"]
+    with ThreadPoolExecutor() as pool:
+        assert [event["result"] for event in pool.map(last_event, "xy")] == ["You said: x", "You said: y"]
+    resume = [{"interruptId": interrupt["id"], "status": "resolved", "payload": True}]
+    assert last_event(None, resume=resume)["result"] == "Billing will help.\n\nIt is refunded."
+    last_event("Thanks.")
+    sent = [message["content"] for message in server.requests[-1]["messages"]]
+    assert {"x", "y", "Billing will help.\n\nIt is refunded."} <= set(sent)
+    assert refunds() == ["1"]

@@ -6,6 +6,7 @@ import httpx2
 import openai
 from mcp.client.streamable_http import streamable_http_client
 
+from coterie import create_app
 from tests.support.journals import until
 
 COMPLETIONS = "/v1/chat/completions"
@@ -53,3 +54,12 @@ def stop_at_once(served):
 
 def status_of(served, id):
     return served.http.get(f"/runs/{id}").json()["status"]
+
+
+@asynccontextmanager
+async def in_process(teams, **options):
+    """Yield a client of an app in this process. It gets each response whole."""
+    app = create_app(teams, no_key=True, **options)
+    transport = httpx2.ASGITransport(app)
+    async with app.lifespan(), httpx2.AsyncClient(transport=transport, base_url="http://127.0.0.1") as client:
+        yield client

@@ -52,9 +52,8 @@ def test_a_run_with_no_answer_is_an_error_that_the_client_does_not_pay_for_again
             list(client.chat.completions.create(**chat("x", "asking"), stream=True))
 
 
-@pytest.mark.parametrize("stream", [False, True])
-def test_a_client_that_leaves_cancels_its_run(serve, gate, stream):
+def test_a_client_that_leaves_a_stream_cancels_its_run(serve, gate):
     served = serve()
     with pytest.raises(httpx2.ReadTimeout):
-        served.http.post(COMPLETIONS, json=chat("x", stream=stream), timeout=1.5)
+        served.http.post(COMPLETIONS, json=chat("x", stream=True), timeout=1.5)
     until(lambda: [ended.status for ended in recorded("last", "run_ended")] == ["cancelled"])

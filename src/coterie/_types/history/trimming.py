@@ -7,7 +7,7 @@ from coterie._types.history.state import ChatState, MessageNotes, Summary, summa
 from coterie._types.messages import Message
 
 # A history of up to this many messages stays whole, whatever has been summarised.
-MAX_WHOLE_HISTORY = 100
+MAX_WHOLE_HISTORY = 50
 
 
 def trim(messages: list[Message], state: ChatState) -> None:
