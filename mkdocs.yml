@@ -106,6 +106,7 @@ nav:
           - guides/streaming.md
       - Applications:
           - guides/application.md
+          - guides/web-chat.md
       - Data:
           - guides/batches.md
           - guides/comparing.md

@@ -291,6 +291,7 @@ LIMITS = {
     "A `Retry-After`": "_providers.retry.MAX_RETRY_AFTER",
     "Attempts at": "_providers.retry.MAX_ATTEMPTS",
     "Turns of": "_kernel.loop.MAX_ROUNDS",
+    "A chat's summary": "_agent.compaction.MIN_SUMMARY_TOKENS _agent.compaction.MAX_SUMMARY_TOKENS",
     "A supervisor's": "_patterns.planning.MAX_STEPS _patterns.planning.MAX_PLANS",
     "Sync functions": "_executors.step.MAX_THREADS",
     "Earlier runs": "_journal.recording.MAX_ANCESTORS",
