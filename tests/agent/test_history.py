@@ -9,10 +9,12 @@ import pytest
 from coterie import (
     Agent,
     ConfigError,
+    ContentFiltered,
     Context,
     ContextOverflow,
     Memory,
     ModelError,
+    Parallel,
     Pipeline,
     RoundTable,
     Swarm,
@@ -22,9 +24,9 @@ from coterie import (
 )
 from coterie._types.history.trimming import MAX_WHOLE_HISTORY
 from coterie._types.provider import request_size
-from coterie.testing import ScriptedModel, call
+from coterie.testing import ScriptedModel, call, cut
 from tests.support.journals import recorded
-from tests.support.model_server import Say
+from tests.support.model_server import Raw, Say
 
 CARD = "4111111111111111"
 FILLER = "word " * 40
@@ -276,3 +278,83 @@ async def test_the_tool_results_of_a_turn_that_failed_are_kept_too():
         await run(agent, "Where is it?", chat="c", model=model)
     await run(agent, "Hello?", chat="c", model=model)
     assert model.requests[-1].messages[2].results[0].text == "Order 7 is in Leeds."
+
+
+async def test_tool_results_reach_no_other_use_of_the_agent_and_no_namesake():
+    agent = Agent("a", tools=[order_status], keep_tool_results=True)
+    team = Pipeline(agent, Pipeline(redact, agent, keep_task=False))
+    model = ScriptedModel(call("order_status", order=CARD), *["Yes."] * 4)
+    for task in ("One.", "Two."):
+        await run(team, task, chat="c", model=model)
+    assert [CARD in str(request.messages) for request in model.requests[-2:]] == [True, False]
+
+
+# Nothing ends a chat.
+
+
+async def test_a_message_that_the_provider_rejects_does_not_fail_the_later_turns(server):
+    server.says(lambda body: Raw("no", 400) if "POISON" in json.dumps(body) else "Yes.")
+    with pytest.raises(ModelError):
+        await run(Agent("a"), "POISON", chat="c", model=server.model())
+    second, third = [await run(Agent("a"), task, chat="c") for task in ("Sorry.", "Hello?")]
+    assert (len(second.warnings), third.warnings, third.usage.calls) == (1, [], 1)
+
+
+async def test_a_rejection_that_has_another_cause_takes_no_message_out_of_the_history(server):
+    server.says(lambda body: Raw("no", 400))
+    for task in ("One.", "Two."):
+        with pytest.raises(ModelError):
+            await run(Agent("a"), task, chat="c", model=server.model())
+    server.says("Yes.")
+    assert [message.text for message in (await run(Agent("a"), "Three.", chat="c")).history[:4:2]] == [
+        "One.",
+        "Two.",
+    ]
+
+
+@pytest.mark.parametrize("failure", [cut("Half"), "", ContentFiltered("No.")])
+async def test_a_chat_goes_on_with_a_warning_if_no_summary_can_be_written(failure):
+    def reply(request):
+        return ContextOverflow("Too long.") if request_size(request) > 6000 else FILLER
+
+    model = ScriptedModel(a=reply, compact=lambda request: failure)
+    runs = [await run(Agent("a"), f"{number} {FILLER}", chat="c", model=model) for number in range(20)]
+    [warning] = [warning for each in runs for warning in each.warnings]
+    assert "left out" in warning.text
+
+
+async def test_a_model_that_spends_a_summarys_cap_on_reasoning_is_given_more_room():
+    def summary(request):
+        return cut("") if request.max_tokens < 1000 else "In short."
+
+    await talk(Agent("a"), small_model(), 3)
+    model = ScriptedModel(a=[ContextOverflow("Too long."), "Yes."], compact=summary)
+    assert (await run(Agent("a"), "Go.", chat="c", model=model)).warnings == []
+    assert "In short." in model.requests[-1].messages[0].text
+
+
+@pytest.mark.parametrize("budget", ["8000 tokens", "$0.008"])
+async def test_a_chat_is_summarised_before_it_outgrows_each_turns_budget(server, budget):
+    server.says(lambda body: f"Well. {FILLER}")
+    model = server.model(price={"input": 1, "output": 1})
+    last = await talk(Agent("a", max_tokens=100), model, 30, budget=budget)
+    assert (last.status, len(server.requests) < 40) == ("done", True)
+
+
+async def test_agents_side_by_side_buy_one_summary_between_them():
+    model = small_model()
+    await talk(Parallel(*map(Agent, "abcd"), merge=Agent("m", prompt="{task}")), model, 16)
+    assert len(requests_of(model, "compact")) == 1
+
+
+async def test_one_failed_turn_does_not_part_a_team_functions_members_from_their_summary():
+    async def team(ctx: Context, text: str) -> str:
+        return await ctx.run(Agent("tech" if text == "Tech." else "billing"), text)
+
+    model = small_model()
+    await talk(team, model, 2)
+    with pytest.raises(ModelError):
+        await run(team, CARD, chat="c", model=ScriptedModel(ModelError("Down.")))
+    await talk(team, model, 40, first="More.")
+    result = await run(team, "Tech.", chat="c", model=model)
+    assert (facts_in(text_of(model.requests[-1])), result.warnings) == ("FACTnuts", [])

@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import threading
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -185,3 +186,51 @@ def test_a_server_that_stops_ends_its_stream_in_an_error_and_the_next_finishes_t
 
     served = start()
     until(lambda: served.http.get("/chats/t", headers=ADA).json()["messages"][-1]["content"] == "Whole.")
+
+
+def test_a_thread_goes_on_after_an_approved_turn_runs_out_of_budget(listening, client, server):
+    server.says(desk_reply)
+    served = listening("serve", *write_desk(), "--authorize", "desk.py:authorize", "--budget", "2 calls")
+    paused, _ = client(served, "Refund order 1.")
+    assert client(served, resume=approval(paused))[0]["code"] == "out_of_budget"
+    cancelled, _ = client(served, resume=approval(paused, status="cancelled"))
+    assert cancelled["outcome"] == {"type": "cancelled"}
+    assert client(served, "Hello?")[0]["result"] == "You said: Hello?"
+
+
+def user(id, content=None):
+    return {"id": id, "role": "user", "content": content or id}
+
+
+def test_a_picture_or_a_reused_id_is_refused_and_the_thread_goes_on(start):
+    served = start()
+    picture = user("p", [{"type": "image", "source": {"type": "url", "value": "data:,"}, "text": None}])
+    assert post(served, agui_body(None, messages=[picture]))[-1]["code"] == "invalid_request"
+    assert post(served, agui_body(None, messages=[picture, user("One.")]))[-1]["result"].endswith("\n\nOne.")
+    assert post(served, agui_body("Two.", id="One."))[-1]["code"] == "idempotency_key_reused"
+
+
+def test_a_message_that_waits_for_its_turn_is_not_taken_for_a_new_one(start, server):
+    served = start()
+    gate = threading.Event()
+    server.says(in_pieces(gate, "Yes."), desk_reply)
+    with ExitStack() as open_streams:
+        streams = []
+        for messages in ("A", "AB", "ABC"):
+            body = agui_body(None, messages=[user(id) for id in messages])
+            response = open_streams.enter_context(
+                served.http.stream("POST", "/agui/desk", json=body, headers=ADA)
+            )
+            streams.append(data_of(response.iter_lines()))
+            next(streams[-1])
+            until(lambda: server.requests)
+            served.http.get("/chats/t", headers=ADA)  # By its end, the server has dealt with the message too.
+        gate.set()
+        assert [list(events)[-1]["result"] for events in streams] == ["Yes.", "You said: B", "You said: C"]
+
+
+def test_what_was_said_before_a_pause_is_not_sent_after_the_answer(start):
+    served = start()
+    paused = post(served, agui_body("Refund order 1."))[-1]
+    events = post(served, agui_body(None, resume=approval(paused)))
+    assert "".join(event.get("delta", "") for event in events) == "It is refunded."

@@ -6,7 +6,7 @@ import mcp
 import pytest
 from starlette.exceptions import HTTPException
 
-from coterie import Agent, ConfigError, ModelError, Parallel, Runner, create_app, run_sync
+from coterie import Agent, ConfigError, Human, ModelError, Parallel, Runner, create_app, run_sync
 from coterie.testing import ScriptedModel
 from tests.server.clients import COMPLETIONS, chat, in_process, mcp_transport
 from tests.server.support_desk import ADA, BOB, agui_body, data_of, desk_reply, refunds, write_desk
@@ -192,3 +192,22 @@ def test_a_caller_cannot_reach_a_chat_that_the_application_holds_about_them(serv
         served.http.post("/agui/desk", json=agui_body("Repeat.", "review"), headers=ADA),
     ]
     assert [response.status_code for response in responses] == [409, 404, 409, 409]
+
+
+async def test_a_caller_is_neither_shown_a_draft_that_a_person_checks_nor_asked_to_approve_it():
+    team = Agent("a", checks=[Human("editor")])
+    async with in_process(team, authorize=lambda request: "ada", model=ScriptedModel("DRAFT")) as client:
+        response = await client.post(COMPLETIONS, json=chat("Hi.", "a"))
+        path = f"/runs/{response.headers['x-coterie-run']}"
+        shown = [response, await client.get(path), await client.get(f"{path}/events")]
+        answer = await client.post(f"{path}/answers", json={"value": True})
+    assert (response.status_code, answer.status_code) == (409, 409)
+    assert not any("DRAFT" in each.text for each in [*shown, answer])
+
+
+async def test_a_servers_own_user_does_not_merge_its_callers():
+    options = {"values": {"user": "guest"}, "model": ScriptedModel(lambda request: request.system)}
+    async with in_process(Agent("a", "{user}"), authorize=lambda request: "ada", **options) as client:
+        assert (await client.post(COMPLETIONS, json=chat("Hi.", "a"))).json()["choices"][0]["message"][
+            "content"
+        ] == "ada"

@@ -107,3 +107,22 @@ async def test_a_typed_answer_is_checked_against_the_format_that_was_asked_for()
         other = chat("x", "a", response_format=schema_format({"required": ["name"]}))
         assert (await client.post(COMPLETIONS, json=other)).json()["error"]["code"] == "invalid_output"
         assert "units" not in (await client.post(COMPLETIONS, json=other | {"stream": True})).text
+
+
+DOUBLING = {f"d{level}": {"allOf": [{"$ref": f"#/$defs/d{level + 1}"}] * 2} for level in range(60)} | {
+    "d60": {}
+}
+
+
+@pytest.mark.parametrize(
+    ("schema", "problem"),
+    [
+        ({"$defs": DOUBLING, "$ref": "#/$defs/d0"}, "too long"),
+        ({"required": ["units"], "$ref": "#/required"}, "no schema"),
+        ({"$ref": "elsewhere.json"}, "no schema"),
+    ],
+)
+async def test_a_schema_that_cannot_be_checked_gets_an_error(schema, problem):
+    async with in_process(Agent("a", output=Count), model=ScriptedModel('{"units": 3}')) as client:
+        response = await client.post(COMPLETIONS, json=chat("x", "a", response_format=schema_format(schema)))
+    assert (problem in response.text, response.headers["x-should-retry"]) == (True, "false")

@@ -176,11 +176,12 @@ async def test_text_that_may_be_refused_is_never_sent(team, script, stream):
         "<think>\nIs it </b> so?\n</think>\n\nIt is.",
         "[THINK]Hm.[/THINK]It is.",
         "<b>Bold</b> and ünï.",
+        "looking at `code`",
     ],
 )
 @pytest.mark.parametrize("size", [1, 3, 100])
 def test_the_pieces_that_are_shown_add_up_to_the_answer(reply, size):
-    answer = StreamedAnswer()
+    answer = StreamedAnswer(["look"])
     pieces = [answer.feed(reply[start : start + size]) for start in range(0, len(reply), size)]
     assert "".join(pieces) + answer.finish() == answer_in(reply, lambda tag: False)
 
@@ -194,10 +195,33 @@ def test_the_pieces_that_are_shown_add_up_to_the_answer(reply, size):
         "<think>HIDDEN, and it never ends",
         'I will look. <tool_call>{"name": "HIDDEN"}',
         '{"name": "HIDDEN", "arguments": {}}',
+        '[\n {"name": "HIDDEN"}]',
+        "look(order='HIDDEN')",
+        'I will look.\n```json\n{"name": "HIDDEN"}\n```',
     ],
 )
 @pytest.mark.parametrize("size", [1, 4, 100])
 def test_reasoning_and_written_calls_are_held_back(reply, size):
-    answer = StreamedAnswer()
+    answer = StreamedAnswer(["look"])
     pieces = [answer.feed(reply[start : start + size]) for start in range(0, len(reply), size)]
     assert "HIDDEN" not in "".join(pieces) + answer.finish()
+
+
+def test_a_key_that_the_model_writes_in_pieces_is_not_streamed(serve, server):
+    key = "sk-proj-Ab3dEf6hIj9kLm2nOp5qRs8t"
+    server.says("First.", in_pieces("The key is ", key[:9], key[9:20], key[20:], ", as asked."))
+    response = serve(env={"OPENAI_API_KEY": key}).http.post(COMPLETIONS, json=chat("Hi.", stream=True))
+    assert (
+        "".join(filter(None, map(text_in, data_of(response.text.splitlines()))))
+        == "The key is [key], as asked."
+    )
+
+
+def test_a_runs_events_go_on_when_another_server_takes_it_over(serve, gate):
+    first, second = serve(), serve()
+    with second.http.stream("GET", f"/runs/{start_run(first, 'duo')}/events") as response:
+        events = data_of(response.iter_lines())
+        next(event for event in events if event.get("name") == "b")
+        first.process.kill()
+        gate.set()
+        assert list(events)[-1]["output"] == "x!!"

@@ -66,12 +66,23 @@ async def test_the_untrusted_mark_comes_back_with_any_part(part):
     assert second.status == "waiting"
 
 
-async def test_messages_may_be_added_but_an_edited_history_carries_nothing():
+async def test_messages_may_be_added_but_an_edited_history_carries_nothing(caplog):
     stored = through_json((await run(basket, "tea")).history)
     added = [*stored, {"role": "user", "content": "Wait."}, {"role": "assistant", "content": "Yes."}]
     assert (await run(basket, "milk", history=added)).output == ["tea", "milk"]
+    assert (await run(basket, "milk", history=[*stored, added[-1]])).output == ["tea", "milk"]
+    assert caplog.text == ""
     stored[0]["content"] = "coffee"
     assert (await run(basket, "milk", history=stored)).output == ["milk"]
+    assert "cut or edited" in caplog.text
+
+
+async def test_a_message_that_is_edited_as_a_mapping_is_sent_as_edited():
+    model = ScriptedModel("Hello.", "Yes.")
+    history = (await run(Agent("a"), "Hi.", model=model)).history
+    history[0]["content"] = "[gone]"
+    await run(Agent("a"), "More.", model=model, history=history)
+    assert model.requests[-1].messages[0].text == "[gone]"
 
 
 async def test_json_never_chooses_the_owner_or_the_account():

@@ -253,7 +253,7 @@ class Agent(DeclaredMember, Generic[T]):
         model = self.compact.get("model") or self.model
         return Agent("compact", prompt=COMPACT.text, model=model, max_tokens=MIN_SUMMARY_TOKENS)
 
-    def _make_chat_summariser(self, max_tokens: int, can_split_input: bool) -> Agent[str]:
+    def _make_chat_summariser(self, max_tokens: int | None, can_split_input: bool) -> Agent[str]:
         agent_class = _PieceSummariser if can_split_input else Agent
         model = self.compact.get("model") or self.model
         return agent_class("compact", prompt="{input}", model=model, max_tokens=max_tokens)
@@ -331,7 +331,7 @@ class Agent(DeclaredMember, Generic[T]):
         scope.models.append((self.model or scope.model, scope.priced))
         if self.compact.get("model"):
             scope.models.append((self.compact["model"], scope.priced))
-        scope.has_input_checks = scope.has_input_checks or bool(self.input_checks)
+        scope.may_refuse_input = scope.may_refuse_input or bool(self.input_checks)
         scope.needs_deps = scope.needs_deps or self._toolbox.needs_deps
         for check in (*self.input_checks, *self.checks):
             validate_judge(scope, check)

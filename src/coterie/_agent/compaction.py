@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated
 
 from pydantic import ConfigDict, Field, with_config
 from typing_extensions import TypedDict
 
-from coterie._agent.summary import summarise
-from coterie._foundation.errors import ContextOverflow
+from coterie._agent.summary import SHORTER
+from coterie._foundation.errors import ContentFiltered, ContextOverflow, ModelRefused, OutputError
 from coterie._foundation.usage import estimate_tokens
 from coterie._team.context import Context
 from coterie._types.messages import Message
@@ -29,6 +30,7 @@ words. Keep all that a later answer may depend on: who the user is, what they ne
 figures, decisions, and whatever is still open. Write only the summary.""",
 )
 EARLIER_SUMMARY = Prompt("compaction.earlier_summary", "A summary of what came first:\n{summary}\n\n")
+LEFT_OUT = Prompt("compaction.left_out", "\n(Some messages after that are not known.)")
 
 DEFAULT_KEEP = 10
 MIN_SUMMARY_TOKENS = 400
@@ -39,7 +41,7 @@ _TOKENS_PER_WORD = 2
 MIN_PIECE_LENGTH = 2000
 
 # It takes a summary's cap in tokens, and whether an input that nearly fills the window is to overflow.
-MakeSummariser = Callable[[int, bool], "Agent[str]"]
+MakeSummariser = Callable[[int | None, bool], "Agent[str]"]
 
 
 @with_config(ConfigDict(extra="forbid"))
@@ -52,32 +54,51 @@ class Compaction(TypedDict, total=False):
 
 async def summarise_chat(
     ctx: Context, make_summariser: MakeSummariser, earlier_summary: str, messages: Sequence[Message]
-) -> str | None:
-    """Return a summary of an earlier one and the messages since, or None if none fits."""
+) -> str:
+    """Return a summary of an earlier one and the messages since."""
     return await _summarise_in_pieces(ctx, make_summariser, earlier_summary, as_record(messages))
 
 
 async def _summarise_in_pieces(
     ctx: Context, make_summariser: MakeSummariser, earlier_summary: str, text: str
-) -> str | None:
+) -> str:
     """A text that is too long for the model is halved, and the first half's summary goes with the second."""
     record = EARLIER_SUMMARY(summary=earlier_summary) + text if earlier_summary else text
-    share = int(estimate_tokens(len(record.encode())) / _COMPRESSION)
-    tokens = min(max(share, MIN_SUMMARY_TOKENS), MAX_SUMMARY_TOKENS)
-    request = SUMMARISE_CHAT(record=record, words=tokens // _TOKENS_PER_WORD)
     can_be_halved = len(text) > MIN_PIECE_LENGTH
     try:
-        return await summarise(ctx, make_summariser(tokens, can_be_halved), request)
+        return await _write_summary(ctx, make_summariser, record, can_be_halved)
     except ContextOverflow:
         if not can_be_halved:
             raise
+    except (OutputError, ContentFiltered, ModelRefused):
+        # Every later turn would fail in the same way, so the chat goes on without this part.
+        warning = "Some earlier messages are left out, since the model wrote no usable summary of them."
+        ctx.note(f"{warning} Name another `model` in the agent's `compact`.", kind="warning")
+        return earlier_summary.removesuffix(LEFT_OUT.text) + LEFT_OUT.text
     middle = len(text) // 2
     # A word that was cut in two would be lost from both summaries.
     middle = max(text.rfind(" ", middle - MIN_PIECE_LENGTH // 10, middle), 0) or middle
     first = await _summarise_in_pieces(ctx, make_summariser, earlier_summary, text[:middle])
-    if first is None:
-        return None
     return await _summarise_in_pieces(ctx, make_summariser, first, text[middle:])
+
+
+async def _write_summary(
+    ctx: Context, make_summariser: MakeSummariser, record: str, can_be_halved: bool
+) -> str:
+    """Return a summary that is whole and short enough. Raises `OutputError` if the model writes none."""
+    share = int(estimate_tokens(len(record.encode())) / _COMPRESSION)
+    tokens = min(max(share, MIN_SUMMARY_TOKENS), MAX_SUMMARY_TOKENS)
+    request = SUMMARISE_CHAT(record=record, words=tokens // _TOKENS_PER_WORD)
+    with suppress(OutputError):
+        return await ctx.run(make_summariser(tokens, can_be_halved), request, history=(), keep_task=True)
+
+    # A model that reasons may have spent the cap on that, so it now has its usual one, and fewer words.
+    ctx.note("The summary did not fit, so a shorter one is asked for.", kind="retry")
+    request += SHORTER(words=tokens // _TOKENS_PER_WORD // 2)
+    summary = await ctx.run(make_summariser(None, False), request, history=(), keep_task=True)
+    if estimate_tokens(len(summary.encode())) > 2 * tokens:
+        raise OutputError("It was far too long.", path=ctx.path)
+    return summary
 
 
 def as_record(messages: Iterable[Message]) -> str:

@@ -127,6 +127,13 @@ class Conversation:
                 return True
         return False
 
+    def size_of_kept_history(self) -> int:
+        """Return the bytes of history that a summary would save in this turn and all later ones."""
+        if self._history is None or not self._history.is_kept or len(self.messages) > self._work_start:
+            return 0
+        size = self._history.whole_size()
+        return size if size >= _MIN_SIZE_TO_COMPACT else 0
+
     async def summarise_history(self) -> bool:
         """Summarise the history's older messages if they outweigh the work since. Return whether it did."""
         history = self._history
@@ -135,10 +142,24 @@ class Conversation:
             return False
         if not await history.shrink():
             return False
-        opening = self._opening(history.messages())
-        self.messages = opening + work
-        self._work_start = len(opening)
+        self._show(history)
         return True
+
+    def hide_unanswered(self) -> bool:
+        """Leave out the earlier messages whose turns did not finish. Return whether there were any."""
+        if self._history is None or self._is_compacted or not self._history.hide_unanswered():
+            return False
+        self._show(self._history)
+        return True
+
+    def note_rejected(self) -> None:
+        assert self._history
+        self._history.note_rejected()
+
+    def _show(self, history: ShownHistory) -> None:
+        opening = self._opening(history.messages())
+        self.messages[: self._work_start] = opening
+        self._work_start = len(opening)
 
     async def compact(self) -> None:
         """Replace all that follows the examples with the prompt, word for word, and a summary of the rest."""

@@ -6,14 +6,14 @@ view of a conversation share their summaries.
 
 from __future__ import annotations
 
-import re
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from hashlib import sha256
 
 from coterie._team.context import Context, frame_of
 from coterie._team.run_state import WorkingMemory
-from coterie._types.history.state import NO_SUMMARY, Summary, summary_messages
+from coterie._types.history.state import NO_SUMMARY, Summary, reader_name, summary_messages
+from coterie._types.history.views import NOT_SHOWN, with_texts
 from coterie._types.messages import (
     Message,
     ToolResult,
@@ -24,15 +24,14 @@ from coterie._types.messages import (
 )
 from coterie._types.provider import messages_size
 
-# It takes an earlier summary and the messages since. It returns a summary of both, or None if none fits.
-Summarise = Callable[[str, Sequence[Message]], Awaitable[str | None]]
+# It takes an earlier summary and the messages since. It returns a summary of both.
+Summarise = Callable[[str, Sequence[Message]], Awaitable[str]]
 
 # If its memory sets no `window`, an agent sees this many messages of its working memory whole.
 WORKING_MEMORY_WINDOW = 20
 _EXCHANGE = 2  # The number of messages in a task and its answer.
 # Mistral takes only ids of this many letters and digits.
 _CALL_ID_LENGTH = 9
-_NUMBERS_AND_KEYS = re.compile(r"#\d+|\[[^\]]*\]")
 
 
 class ShownHistory:
@@ -71,6 +70,18 @@ class ShownHistory:
         self._keeps_tool_results = keeps_tool_results and not frame.has_own_history
         self._summary = Summary(None if frame.has_own_history else frame.view, is_for_window=bool(window))
         self._own_messages: list[Message] = []
+        self._name = reader_name(frame.path)
+        # The notes are on the run's own history, and do not fit one that team code has passed.
+        self._notes = [] if frame.has_own_history else self._chat.notes[: len(self._history)]
+        self._hidden_unanswered: list[int] = []
+        self._hide(
+            [place for place, notes in enumerate(self._notes) if self._name in notes.get("hidden_from", ())]
+        )
+
+    @property
+    def is_kept(self) -> bool:
+        """Whether this is a chat's history, whose summary later turns will have."""
+        return self._summary.view is not None and self._frame.run_state.is_later_turn
 
     async def prepare(self) -> None:
         """Find the summary that earlier uses have left, and summarise whatever has left the window since."""
@@ -107,6 +118,17 @@ class ShownHistory:
 
     async def shrink(self) -> bool:
         """Summarise all but the latest messages. Return whether there was anything to summarise."""
+        view = self._summary.view
+        if view is None or self._summary.is_for_window:
+            return await self._summarise_up_to(self._end_of_older_messages())
+        async with self._frame.run_state.summary_locks[view]:
+            covered = self._summary.covers
+            self._find_summary()  # An agent beside this one may just have written it.
+            return self._summary.covers > covered or await self._summarise_up_to(
+                self._end_of_older_messages()
+            )
+
+    def _end_of_older_messages(self) -> int:
         position = self._boundary(self._keep)
         # The messages that stay take at most half of the room, or the next turn would have to summarise too.
         most = self.whole_size() / 2
@@ -115,21 +137,53 @@ class ShownHistory:
             if later == position:
                 break
             position = later
-        return await self._summarise_up_to(position)
+        return position
 
     def note_tool_calls(self, reply: Message, results: Sequence[ToolResult]) -> None:
         """Keep a reply's tool calls and their results for later turns, if the agent asks for that."""
         if self._keeps_tool_results:
             exchange = (Message("assistant", tuple(reply.calls)), Message("user", tuple(results)))
-            self._frame.note_for_chat("tools", self._frame.name, [message_to_json(each) for each in exchange])
+            self._frame.note_for_chat("tools", self._name, [message_to_json(each) for each in exchange])
+
+    # Messages that the model is not shown.
+
+    def hide_unanswered(self) -> bool:
+        """Hide the messages of unfinished turns since the last answer. Return whether there were any."""
+        if self._hidden_unanswered:
+            return False
+        for place in range(len(self._history) - _EXCHANGE, self._first_whole - 1, -_EXCHANGE):
+            if place >= len(self._notes) or not self._notes[place].get("is_unanswered"):
+                break
+            self._hidden_unanswered.append(place)
+        self._hide(self._hidden_unanswered)
+        return bool(self._hidden_unanswered)
+
+    def note_rejected(self) -> None:
+        """Keep those messages out of later turns too, since the model has answered only without them."""
+        self._frame.note_for_chat("rejected", self._name, self._hidden_unanswered)
+        text = "The provider rejected the chat's last unanswered message, which is left out from now on."
+        self._ctx.note(text, kind="warning")
+
+    def _hide(self, places: Sequence[int]) -> None:
+        if places:
+            self._history = with_texts(self._history, dict.fromkeys(places, NOT_SHOWN))
+
+    def _shareable(self, start: int, stop: int) -> Sequence[Message]:
+        """Return messages for a summary, without those that some agent which shares it may not see."""
+        has_team_functions = self._frame.run_state.has_team_functions
+        private = [
+            place
+            for place, notes in enumerate(self._notes)
+            if notes.get("hidden_from") or (has_team_functions and notes.get("is_unanswered"))
+        ]
+        return with_texts(self._history, dict.fromkeys(private, NOT_SHOWN))[start:stop]
 
     # Summaries.
 
     @property
     def _reader(self) -> str:
         """The name under which this agent's summary is kept. It is the same in every turn."""
-        path = _NUMBERS_AND_KEYS.sub("", self._frame.path)
-        return f"{path}/(given)" if self._summary.view is None else path
+        return f"{self._name}/(given)" if self._summary.view is None else self._name
 
     @property
     def _first_whole(self) -> int:
@@ -166,9 +220,7 @@ class ShownHistory:
         summary = self._summary
         if position <= self._first_whole:
             return False
-        text = await self._summarise(summary.text, self._history[summary.covers : position])
-        if text is None:
-            return False
+        text = await self._summarise(summary.text, self._shareable(summary.covers, position))
         count = position - self._first_whole
         self._ctx.note(f"Summarised {count} earlier messages. The chat keeps this summary.", kind="summary")
         prefix_hash = conversation_hash(self._history[:position]) if summary.view is None else ""
@@ -200,10 +252,9 @@ class ShownHistory:
                 text = await self._summarise(memory.summary, memory.messages[:count])
             finally:
                 memory.is_being_summarised = False
-            if text is not None:
-                self._ctx.note(f"Summarised {count} messages of its working memory.", kind="summary")
-                memory.summary = text
-                del memory.messages[:count]
+            self._ctx.note(f"Summarised {count} messages of its working memory.", kind="summary")
+            memory.summary = text
+            del memory.messages[:count]
         opening = summary_messages(memory.summary) if memory.summary else []
         self._own_messages = [*opening, *memory.messages]
 
@@ -216,7 +267,7 @@ class ShownHistory:
         """Return the calls and results that led to the answer at a position."""
         if not self._keeps_tool_results:
             return []
-        noted = self._chat.notes_on(position).get("tools", {}).get(self._frame.name, [])
+        noted = self._chat.notes_on(position).get("tools", {}).get(self._name, [])
         # The first message is one that `to_messages` puts in front, since a user must speak first.
         messages = to_messages(noted)[1:]
         return [

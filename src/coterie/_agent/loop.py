@@ -15,7 +15,7 @@ from coterie._agent.conversation import Conversation
 from coterie._agent.output import TypedOutput
 from coterie._agent.reasoning import answer_in
 from coterie._agent.written_calls import is_written_call
-from coterie._foundation.errors import ContextOverflow, OutputError
+from coterie._foundation.errors import ContentFiltered, ContextOverflow, ModelError, OutputError
 from coterie._foundation.jsonvalue import as_text
 from coterie._memory.agents import AgentMemory
 from coterie._team.context import Context, frame_of, run_defaults
@@ -36,6 +36,7 @@ WRITTEN_CALL = (
     "it has a tool call written as text, and that runs nothing. Make a real tool call, or give your answer. "
     "To show a call as an example, put it in backticks within a sentence."
 )
+_REJECTING_STATUSES = (400, 413, 422)
 
 
 class CallTools:
@@ -142,8 +143,27 @@ class AgentLoop:
             self._ctx.note(f"Reached {self._tools_stopped_by}, so tools are now off.", kind="limit")
 
         try:
+            return await self._call_or_compact()
+        except ModelError as error:
+            # An earlier message whose turn failed may be what the provider rejects, and would end the chat.
+            is_rejected = isinstance(error, ContentFiltered) or error.status in _REJECTING_STATUSES
+            if isinstance(error, ContextOverflow) or not is_rejected or not conversation.hide_unanswered():
+                raise
+            first_blame = error.blame
+        try:
+            reply = await self._call_or_compact()
+        except ModelError as error:
+            error.blame = (*first_blame, *error.blame)
+            raise
+        conversation.note_rejected()
+        return reply
+
+    async def _call_or_compact(self) -> ModelReply:
+        conversation = self._conversation
+        can_shrink = self._agent._can_split_input or conversation.is_worth_compacting()
+        try:
             return await self._call_model(
-                can_shrink=agent._can_split_input or conversation.is_worth_compacting()
+                can_shrink=can_shrink, history_size=conversation.size_of_kept_history()
             )
         except ContextOverflow:
             if not conversation.can_be_compacted():
@@ -154,7 +174,7 @@ class AgentLoop:
         await conversation.compact()
         return await self._call_model(can_shrink=False)
 
-    async def _call_model(self, *, can_shrink: bool) -> ModelReply:
+    async def _call_model(self, *, can_shrink: bool, history_size: int = 0) -> ModelReply:
         """With `can_shrink`, a request that nearly fills the model's window is not sent, and overflows."""
         agent = self._agent
         conversation = self._conversation
@@ -176,6 +196,7 @@ class AgentLoop:
             agent.model,
             request,
             can_shrink=can_shrink,
+            history_size=history_size,
             is_draft=is_draft,
             needs_deps=self._toolbox.needs_deps,
         )

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Collection
 
 from coterie._agent.reasoning import ANY_TAG, OPENING_PHRASES, end_of_reasoning, without_leading_space
 from coterie._agent.written_calls import CALL_MARKER
 
 # These begin a model's special token, or a wrapper that is no part of its answer.
 _SPECIAL = re.compile(r"<\||<answer>|<response>|\[END FINAL")
+# A reply that begins so, or has JSON on a line of its own, may be a tool call that is written as text.
+_STARTS_OF_CALLS = ("{", "[", "```", "print(", "functions.", "tools.", "default_api")
+_CALL_IN_PROSE = re.compile(r"```(?:json|tool)|\n[ \t]*(?:\{|\[\s*\{)")
 # A text that ends so may be in the middle of a tag. Space is held too, since an answer never ends in it.
-_UNDECIDED_END = re.compile(r"\s*(?:[<\[◁][^\s>\]▷]{0,30})?\Z")
+_UNDECIDED_END = re.compile(r"\s*(?:[<\[◁][^\s>\]▷]{0,30}|`+\w{0,4})?\Z")
 _LONGEST_UNDECIDED_END = 200
 
 
@@ -21,7 +25,11 @@ class StreamedAnswer:
     nothing more. Whoever shows the text then takes the rest from the agent's output.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, tool_names: Collection[str] = ()) -> None:
+        self._call_starts = [f"{name}{mark}" for name in tool_names for mark in ("(", "{", " {")]
+        if tool_names:
+            self._call_starts += _STARTS_OF_CALLS
+        self._signs = (ANY_TAG, _SPECIAL, CALL_MARKER, _CALL_IN_PROSE) if tool_names else (ANY_TAG, _SPECIAL)
         self._held = ""
         self._has_begun = False
         self._is_in_doubt = False
@@ -34,7 +42,7 @@ class StreamedAnswer:
         if not self._has_begun and not self._find_beginning():
             return ""
         text = self._held
-        doubts = [found.start() for each in (ANY_TAG, CALL_MARKER, _SPECIAL) if (found := each.search(text))]
+        doubts = [found.start() for each in self._signs if (found := each.search(text))]
         if doubts:
             self._is_in_doubt = True
             return text[: min(doubts)].rstrip()
@@ -54,14 +62,12 @@ class StreamedAnswer:
         while end := end_of_reasoning(self._held):
             self._held = self._held[end:]
         text = self._held.lstrip()
-        if (
-            end is None
-            or _UNDECIDED_END.match(text)
-            or any(each.startswith(text) for each in OPENING_PHRASES)
-        ):
+        if end is None or _UNDECIDED_END.match(text):
             return False
-        if text.startswith(("{", "[{")):  # A tool call may be written as bare JSON.
+        if text.startswith(tuple(self._call_starts)):
             self._is_in_doubt = True
+            return False
+        if any(each.startswith(text) for each in (*OPENING_PHRASES, *self._call_starts)):
             return False
         self._held = without_leading_space(self._held)
         self._has_begun = True

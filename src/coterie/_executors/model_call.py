@@ -113,10 +113,13 @@ class ModelCallExecutor:
             return Replied(live.now(), call.path, hash, provider.label, call.request, Usage(), error=failure)
         finally:
             self._blockers.forget_unsent(call.path)
-        error = Failure.of(attempt.error) if attempt.error else None
-        return Replied(
-            live.now(), call.path, hash, provider.label, attempt.request, attempt.usage, attempt.reply, error
+        replied = Replied(
+            live.now(), call.path, hash, provider.label, attempt.request, attempt.usage, attempt.reply
         )
+        if attempt.error:
+            replied.error = Failure.of(attempt.error)
+            replied.status = attempt.error.status
+        return replied
 
     async def _charge_unrecorded_loss(self, call: ModelCall, hash: str, provider: Provider) -> None:
         attempt = Attempt(call, hash, provider, provider.adapt(call.request))
@@ -135,6 +138,9 @@ class ModelCallExecutor:
         first_request = provider.adapt(call.request)
         if call.can_shrink and _is_near_window(first_request, provider):
             overflow = ContextOverflow("It is nearing the model's window.")
+            return Attempt(call, hash, provider, first_request, error=overflow)
+        if call.history_size and self._history_is_too_dear(call, provider):
+            overflow = ContextOverflow("Its history takes half of the budget.")
             return Attempt(call, hash, provider, first_request, error=overflow)
         for warning in provider.warnings(first_request):
             self._live.warn(call.path, warning)
@@ -169,6 +175,18 @@ class ModelCallExecutor:
             self._abandon(attempt, f"{attempt.error} Trying again in {delay:.1f} s.")
             self._blockers.note_unsent(call.path)
             await asyncio.sleep(delay)
+
+    def _history_is_too_dear(self, call: ModelCall, provider: Provider) -> bool:
+        """A chat would otherwise outgrow each turn's budget, if that is smaller than the model's window."""
+        for budget in (self._budgets.own.budget, *(budget for _, budget in call.limits)):
+            # A reservation counts a token for each byte.
+            if budget and budget.tokens and call.history_size > budget.tokens / 2:
+                return True
+            if budget and budget.dollars:
+                cost = cost_of(provider, Usage(1, call.history_size)) or 0.0
+                if cost > budget.dollars / 2:
+                    return True
+        return False
 
     async def _make_attempt(self, attempt: Attempt, counted: Counted) -> None:
         """Reserve, send and settle one attempt, and fill in how it went.
@@ -244,10 +262,15 @@ class ModelCallExecutor:
         request = with_max_tokens(attempt.request, reservation.max_output)
         pieces: list[str] = []
         redactor = StreamRedactor()
+        tool_names = tuple([tool.name for tool in request.tools])
 
         def show(text: str) -> None:
             if text:
-                live.announce(Text(live.now(), attempt.call.path, request.agent, text, attempt.call.is_draft))
+                live.announce(
+                    Text(
+                        live.now(), attempt.call.path, request.agent, text, attempt.call.is_draft, tool_names
+                    )
+                )
 
         def on_text(text: str) -> None:
             pieces.append(text)

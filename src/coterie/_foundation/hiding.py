@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from traceback import format_exception_only
 
 from coterie._foundation.errors import CoterieError
-from coterie._foundation.redaction import redact, redact_error
-from coterie._foundation.run_secrets import RunSecrets, current_secrets, run_secret_texts
+from coterie._foundation.redaction import known_secrets, redact, redact_error
+from coterie._foundation.run_secrets import RunSecrets, current_secrets
 
 
 @contextmanager
@@ -37,7 +37,7 @@ def hiding_secrets_in(deps: object) -> Iterator[None]:
 
 
 class StreamRedactor:
-    """Redacts a text that comes in pieces, in which one of the run's secrets may be split."""
+    """Redacts a text that comes in pieces, in which a secret may be split."""
 
     def __init__(self) -> None:
         self._held = ""
@@ -62,9 +62,8 @@ class StreamRedactor:
 
 def _start_of_possible_secret(text: str) -> int:
     """Return where the longest end of a text that begins a secret starts, or else the text's length."""
-    texts = run_secret_texts()
     earliest = len(text)
-    for secret in (*texts.distinct, *texts.short):
+    for secret in known_secrets():
         start = text.find(secret[0], max(len(text) - len(secret), 0), earliest)
         while start >= 0 and not secret.startswith(text[start:]):
             start = text.find(secret[0], start + 1, earliest)

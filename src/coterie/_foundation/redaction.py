@@ -172,6 +172,12 @@ def _known() -> _Known:
     return _Known(_secrets + of_run.distinct, _plain_passwords, of_run.short)
 
 
+def known_secrets() -> tuple[str, ...]:
+    """Return the texts that `redact` removes wherever they stand."""
+    known = _known()
+    return (*known.distinct, *known.short)
+
+
 def knows_secrets() -> bool:
     """Return whether there is anything to remove."""
     return any(_known())

@@ -58,6 +58,8 @@ class NarrowedChat:
                 texts[position] = notes["seen"][ctx.path]
             elif "summaries" in notes:
                 texts[position] = NOT_SHOWN  # The view puts its own summary here.
+            elif notes.get("is_unanswered"):
+                texts[position] = NOT_SHOWN  # Its turn stopped before the opening functions had passed it.
             elif message.role == "user" and message.text and not notes.get("is_ours"):
                 unseen[position] = message.text
         unrepeatable = [function for function in functions if not _is_repeatable(function)]

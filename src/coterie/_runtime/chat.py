@@ -22,12 +22,13 @@ from coterie._runtime.start import callers_budget
 from coterie._store import RunSummary, Store
 from coterie._store.chats import Chat, chat_key_in, turn_number_in
 from coterie._store.open import summary_of
+from coterie._team.member import name_of
 from coterie._team.step_resources import current_resources
 from coterie._types.answers import bad_answer, stands_for
 from coterie._types.budget import overlay_budget
 from coterie._types.history.state import ChatState
 from coterie._types.history.turns import history_after, with_late_answers
-from coterie._types.record import RunRecord
+from coterie._types.record import RunRecord, start_of
 from coterie._types.run import Run
 
 # It starts or continues a turn. If told that the turn is new, it raises `TurnTaken` where the id is in use.
@@ -40,7 +41,16 @@ _MAX_POLL_INTERVAL = 0.2
 # An answer that no open turn waits for is looked for in this many of the latest turns.
 _TURNS_TO_SEARCH = 20
 
-_queues: WeakValueDictionary[tuple[object, ...], asyncio.Lock] = WeakValueDictionary()
+
+class _Queue:
+    """The messages to one chat that are under way in this process. The lock serves them in order."""
+
+    def __init__(self) -> None:
+        self.lock = asyncio.Lock()
+        self.last: IncomingMessage | None = None
+
+
+_queues: WeakValueDictionary[tuple[object, ...], _Queue] = WeakValueDictionary()
 
 
 class TurnTaken(Exception):
@@ -53,7 +63,7 @@ async def last_turn(store: Store, chat: Chat) -> RunRecord | None:
     return await _read(store, newest[0].id) if newest else None
 
 
-class ChatMessage:
+class IncomingMessage:
     """One message to a chat, from when it arrives until its turn stops.
 
     Args:
@@ -73,29 +83,46 @@ class ChatMessage:
         self._host = host
         self._store = store
         self._inherits_settings = inherits_settings
+        self._team_name = name_of(request.team)
+        self._task = to_jsonable(request.task)
+        self._turn_id: str | None = None
 
     async def send(self, run_turn: RunTurn) -> Run[Any]:
         """Return the message's turn once it has stopped. It is a new one, unless the message is a repeat."""
         self._refuse_within_own_chat()
         if self._request.answers:
             return await self._continue(await self._turn_that_asked(), run_turn)
-        id = await self._same_message_under_way()
-        if id:
-            return await self._continue(id, run_turn)
-
-        key = (asyncio.get_running_loop(), self._store, self._chat.key)
-        queue = _queues.setdefault(key, asyncio.Lock())
-        async with queue:
-            while True:
-                try:
-                    return await self._take_turn(run_turn)
-                except TurnTaken:
-                    pass
+        queue = _queues.setdefault((asyncio.get_running_loop(), self._store, self._chat.key), _Queue())
+        previous = queue.last
+        queue.last = self
+        # A message that repeats the one before it, while that has no answer, is taken for a retry.
+        repeated = previous if previous and self._repeats(previous._team_name, previous._task) else None
+        try:
+            async with queue.lock:
+                if repeated:
+                    self._turn_id = repeated._turn_id
+                elif previous is None:
+                    self._turn_id = await self._same_message_under_way()
+                if self._turn_id and await summary_of(self._store, self._turn_id):
+                    return await self._continue(self._turn_id, run_turn)
+                while True:
+                    try:
+                        return await self._take_turn(run_turn)
+                    except TurnTaken:
+                        self._turn_id = None
+        finally:
+            if queue.last is self:
+                queue.last = None
 
     async def _take_turn(self, run_turn: RunTurn) -> Run[Any]:
         last, open_turns = await self._wait_for_other_turns()
         id = await self._turn_with_message_id()
-        if id is None and last and last.status != "done" and self._repeats(last):
+        if (
+            id is None
+            and last
+            and last.status != "done"
+            and self._repeats(last.started.team, last.started.task)
+        ):
             id = last.id
         if id:
             return await self._continue(id, run_turn)
@@ -105,8 +132,7 @@ class ChatMessage:
         if last:
             finished = [await _read(self._store, each.id) for each in open_turns if each.status == "done"]
             self._follow(turn, last, [record for record in finished if record])
-        if self._host.on_turn:
-            self._host.on_turn(turn.id)
+        self._announce(turn.id)
         return await run_turn(turn, True)
 
     async def _continue(self, id: str, run_turn: RunTurn) -> Run[Any]:
@@ -119,8 +145,7 @@ class ChatMessage:
         while True:
             summary = await summary_of(self._store, id)
             if summary is None or summary.status != "running":
-                if self._host.on_turn:
-                    self._host.on_turn(id)
+                self._announce(id)
                 try:
                     return await run_turn(turn, False)
                 except StoreError as error:
@@ -128,19 +153,24 @@ class ChatMessage:
                         raise
             await pause.wait()
 
+    def _announce(self, turn_id: str) -> None:
+        self._turn_id = turn_id
+        if self._host.on_turn:
+            self._host.on_turn(turn_id)
+
     # Which turn a message belongs to.
 
-    def _repeats(self, turn: RunRecord) -> bool:
-        """Return whether a turn has this same message. Messages with ids go by those instead."""
+    def _repeats(self, team_name: str, task: Any) -> bool:
+        """Return whether this message is the same as another. Messages with ids go by those instead."""
         if self._host.message_id:
             return False
-        return same_but_for_secrets(turn.started.task, to_jsonable(self._request.task))
+        return team_name == self._team_name and same_but_for_secrets(task, self._task)
 
     async def _same_message_under_way(self) -> str | None:
-        """Return the id of a turn that is running for this same message, as when a client has tried again."""
+        """Return the id of a turn that another process is running for this same message."""
         for newest in await self._store.list_runs(chat=self._chat, limit=1):
             events = await self._store.read(newest.id, stop=1) if newest.status in _UNDER_WAY else []
-            if events and self._repeats(RunRecord(events)):
+            if events and self._repeats(start_of(events).team, start_of(events).task):
                 return newest.id
         return None
 
@@ -170,7 +200,7 @@ class ChatMessage:
                 continue
             if record.status == "done":
                 answered_in = answered_in or id
-            elif same_but_for_secrets(record.started.task, to_jsonable(self._request.task)):
+            elif same_but_for_secrets(record.started.task, self._task):
                 return id
             else:
                 raise bad_answer(

@@ -16,7 +16,7 @@ from coterie._journal.recording import Recording
 from coterie._kernel import Kernel
 from coterie._providers import ProviderRegistry
 from coterie._runtime.changes import ResumeCheck, check_resume
-from coterie._runtime.chat import ChatMessage, TurnTaken, last_turn
+from coterie._runtime.chat import IncomingMessage, TurnTaken, last_turn
 from coterie._runtime.control import cancel_run, end_run
 from coterie._runtime.conversations import split_conversation
 from coterie._runtime.deps import DEPS_CANNOT_TRAVEL
@@ -122,7 +122,9 @@ class Engine:
         request = await split_conversation(request, self.store)
         if not request.chat:
             return await self._drive(request, host, must_be_new=False)
-        message = ChatMessage(request, host, self.store, inherits_settings=not self._ignores_recorded_models)
+        message = IncomingMessage(
+            request, host, self.store, inherits_settings=not self._ignores_recorded_models
+        )
         return await message.send(lambda turn, is_new: self._drive(turn, host, must_be_new=is_new))
 
     async def _drive(self, request: RunRequest, host: HostOptions, *, must_be_new: bool) -> Run[Any]:

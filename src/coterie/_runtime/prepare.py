@@ -115,9 +115,9 @@ class PreparedTeam:
             self._scope.check(self._team)
 
     @property
-    def checks_input(self) -> bool:
-        """Whether some agent is seen to have `input_checks`."""
-        return self._scope.has_input_checks
+    def may_refuse_input(self) -> bool:
+        """Whether the team is seen to have `input_checks`, or a plain function as a member."""
+        return self._scope.may_refuse_input
 
     def copy(self) -> PreparedTeam:
         """Return the team for a trial, in which team code may change its task and values to no effect."""
@@ -161,6 +161,7 @@ class PreparedTeam:
             self._scope.members,
             wording,
             self.providers.provider,
+            has_team_functions=self._scope.has_team_functions,
         )
         set_taint(run.taint)
         current_wording.set(run.word)

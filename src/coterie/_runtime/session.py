@@ -77,7 +77,7 @@ class Session:
         budget = require_budget(record.started.budget) if record.started.budget else None
         await self._supply_deps(record)
         team = await self._prepare(record, budget)
-        record.started.checks_input = team.checks_input
+        record.started.may_refuse_input = team.may_refuse_input
         journal = self._open_journal(record, lease=None)
         creation = asyncio.create_task(self._create(journal, record))
         try:

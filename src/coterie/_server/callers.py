@@ -55,7 +55,7 @@ async def admit(scope: Scope, authorize: Authorize | None, default: Caller) -> N
 async def _ask(authorize: Authorize, request: Request, default: Caller) -> Caller:
     try:
         verdict = await call_sync_or_async(authorize, request)
-        caller = None if verdict is None else _read_verdict(verdict, default)
+        caller = None if verdict is None or verdict is False else _read_verdict(verdict, default)
     except HTTPException as refusal:  # Functions that are written for FastAPI refuse in this way.
         raise HTTPError(refusal.status_code, "unauthorized", str(refusal.detail), refusal.headers) from None
     except Exception as error:
@@ -83,7 +83,7 @@ def _read_verdict(verdict: Any, default: Caller) -> Caller:
     check_labels(None, verdict.get("account"), verdict.get("tags"))
     check_values(verdict.get("values"))
     # A client cannot name its `user`, since a memory's scope may be made of that.
-    values = {"user": owner, **default.values, **(verdict.get("values") or {})}
+    values = {**default.values, "user": owner, **(verdict.get("values") or {})}
     tags = {**default.tags, **(verdict.get("tags") or {})}
     return Caller(owner, verdict.get("account") or default.account, tags, values)
 

@@ -37,7 +37,7 @@ _CLIENT_CLOSED_REQUEST = 499
 _BETWEEN_REPLIES = "\n\n"
 
 
-class Outcome(NamedTuple):
+class Result(NamedTuple):
     """The answer to a request, and what the client is told of it."""
 
     text: str
@@ -53,12 +53,10 @@ class Completion:
     created: int
     body: CompletionBody
 
-    def whole(self, outcome: Outcome) -> dict[str, Any]:
-        message = {"role": "assistant", "content": outcome.text, "refusal": None}
+    def whole(self, result: Result) -> dict[str, Any]:
+        message = {"role": "assistant", "content": result.text, "refusal": None}
         choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": "stop"}
-        return self._object(
-            "chat.completion", choices=[choice], usage=outcome.usage, warnings=outcome.warnings
-        )
+        return self._object("chat.completion", choices=[choice], usage=result.usage, warnings=result.warnings)
 
     def first_event(self) -> str:
         return self._delta_event({"role": "assistant", "content": ""})
@@ -66,11 +64,11 @@ class Completion:
     def text_event(self, text: str) -> str:
         return self._delta_event({"content": text})
 
-    def last_events(self, outcome: Outcome) -> list[str]:
+    def last_events(self, result: Result) -> list[str]:
         choice = {"index": 0, "delta": {}, "finish_reason": "stop"}
-        events = [self._event(choices=[choice], warnings=outcome.warnings)]
+        events = [self._event(choices=[choice], warnings=result.warnings)]
         if self.body.stream_options and self.body.stream_options.include_usage:
-            events.append(self._event(choices=[], usage=outcome.usage))
+            events.append(self._event(choices=[], usage=result.usage))
         return [*events, "data: [DONE]"]
 
     def _delta_event(self, delta: dict[str, str]) -> str:
@@ -144,7 +142,7 @@ class ChatCompletionsAPI:
         await run_while_connected(run.wait_until_stopped(), request.receive, on_disconnect)
         if not run.task.done():
             return Response(status_code=_CLIENT_CLOSED_REQUEST)
-        return json_response(completion.whole(await self._outcome(run, body)), headers=headers)
+        return json_response(completion.whole(await self._result(run, body)), headers=headers)
 
     async def _stream(self, run: ActiveRun, completion: Completion) -> AsyncGenerator[str, None]:
         """Yield the events of a streamed response.
@@ -167,8 +165,8 @@ class ChatCompletionsAPI:
                 yield KEEP_ALIVE_COMMENT
 
         try:
-            outcome = await self._outcome(run, completion.body)
-            rest = rest_of(outcome.text, sent.values())
+            result = await self._result(run, completion.body)
+            rest = rest_of(result.text, sent.values())
             if is_withdrawn and not rest.continues_last_reply:
                 message = f"The text so far was withdrawn, and is not the answer. That is at /runs/{run.id}."
                 raise HTTPError(502, "stream_broken", message)
@@ -178,17 +176,17 @@ class ChatCompletionsAPI:
         if rest.text:
             separator = _BETWEEN_REPLIES if sent and not rest.continues_last_reply else ""
             yield completion.text_event(separator + rest.text)
-        for event in completion.last_events(outcome):
+        for event in completion.last_events(result):
             yield event
 
-    async def _outcome(self, run: ActiveRun, body: CompletionBody) -> Outcome:
+    async def _result(self, run: ActiveRun, body: CompletionBody) -> Result:
         """Wait for a run's answer. Raises `HTTPError` if it has none, or none in the right format."""
         disclosure = self._service.disclosure
         record = await run.result()
         text = disclosure.output_text(record)
         body.check_answer(record.id, text)
         usage = _usage_data(record.usage, shows_cost=disclosure.is_for_operator)
-        return Outcome(text, usage, disclosure.warnings(record))
+        return Result(text, usage, disclosure.warnings(record))
 
     def _model_data(self, name: str) -> dict[str, Any]:
         return {"id": name, "object": "model", "created": self._created, "owned_by": "coterie"}
@@ -196,15 +194,15 @@ class ChatCompletionsAPI:
 
 def _respond_without_a_run(body: CompletionBody, text: str) -> Response:
     completion = Completion(f"no-run-{secrets.token_hex(8)}", int(time.time()), body)
-    outcome = Outcome(text, _usage_data(Usage(), shows_cost=True), [])
+    result = Result(text, _usage_data(Usage(), shows_cost=True), [])
     if not body.stream:
-        return json_response(completion.whole(outcome))
+        return json_response(completion.whole(result))
 
     async def events() -> AsyncGenerator[str, None]:
         for event in (
             completion.first_event(),
             completion.text_event(text),
-            *completion.last_events(outcome),
+            *completion.last_events(result),
         ):
             yield event
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import time
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field
@@ -15,6 +16,9 @@ from coterie._server.responses import RUN_ID_HEADER
 from coterie._team.member import Member
 
 _MAX_PROBLEM_LENGTH = 300
+MAX_SCHEMA_LENGTH = 65_536
+# References can make a small schema take any time, in which no other request is served.
+_VALIDATION_TIMEOUT = 0.25
 
 
 class StreamOptions(BaseModel):
@@ -66,7 +70,7 @@ class CompletionBody(BaseModel):
             raise _unsupported("modalities can only be text.")
         if self.answer_schema is None:
             return
-        _validator_for(self.answer_schema)
+        _check_schema(self.answer_schema)
         writers = [each.agent.name for each in answering_agents(team) if each.agent.output in (None, str)]
         if writers:
             raise _unsupported(
@@ -76,18 +80,12 @@ class CompletionBody(BaseModel):
 
     def check_answer(self, run_id: str, answer: str) -> None:
         """Raise `HTTPError` if a run's answer is not in the format that was asked for."""
-        from jsonschema.exceptions import best_match
-        from referencing.exceptions import Unresolvable
-
         if self.answer_schema is None:
             return
         try:
-            mismatch = best_match(_validator_for(self.answer_schema).iter_errors(json.loads(answer)))
-            problem = mismatch.message if mismatch else None
+            problem = _mismatch(json.loads(answer), self.answer_schema)
         except ValueError:
             problem = "it is not JSON"
-        except (Unresolvable, RecursionError):
-            problem = "the schema has a $ref that leads nowhere"
         if problem:
             message = (
                 f"The answer of run {run_id} does not fit response_format: {problem:.{_MAX_PROBLEM_LENGTH}}."
@@ -97,22 +95,55 @@ class CompletionBody(BaseModel):
             )
 
 
-def _validator_for(schema: dict[str, Any]) -> Any:
+def _check_schema(schema: dict[str, Any]) -> None:
+    """Raise `HTTPError` unless an answer can be checked against a client's schema."""
     from jsonschema import Draft202012Validator, SchemaError
-    from referencing import Registry
 
-    # A client's regular expression could keep the server busy for ever.
     text = to_json_text(schema).replace(" ", "")
+    if len(text) > MAX_SCHEMA_LENGTH:
+        raise _unsupported(f"response_format's schema is over {MAX_SCHEMA_LENGTH:,} characters.")
+    # A client's regular expression could keep the server busy for ever.
     if '"pattern":"' in text or '"patternProperties":{' in text:
         raise _unsupported("response_format's schema may not have `pattern` or `patternProperties`.")
     try:
         Draft202012Validator.check_schema(schema)
-    except SchemaError as error:
-        raise _unsupported(
-            f"response_format's schema is invalid: {error.message:.{_MAX_PROBLEM_LENGTH}}."
-        ) from None
-    # With an empty registry, a `$ref` to another address is never fetched.
-    return Draft202012Validator(schema, registry=Registry())
+    except (SchemaError, RecursionError) as error:
+        problem = error.message if isinstance(error, SchemaError) else "it is nested too deeply"
+        raise _unsupported(f"response_format's schema is invalid: {problem[:_MAX_PROBLEM_LENGTH]}.") from None
+
+
+def _mismatch(value: Any, schema: dict[str, Any]) -> str | None:
+    """Return how a value does not fit a schema, or None if it does."""
+    from jsonschema import Draft202012Validator, validators
+    from referencing import Registry
+
+    deadline = time.monotonic() + _VALIDATION_TIMEOUT
+
+    def in_time(keyword: Any) -> Any:
+        def check(*arguments: Any) -> Any:
+            if time.monotonic() > deadline:
+                raise TimeoutError
+            return keyword(*arguments)
+
+        return check
+
+    keywords = {name: in_time(keyword) for name, keyword in Draft202012Validator.VALIDATORS.items()}
+    # A `$schema` would bring in another validator. With an empty registry, no `$ref` is ever fetched.
+    validator = validators.create({}, keywords)(_without_dialects(schema), registry=Registry())
+    try:
+        return next((str(error.message) for error in validator.iter_errors(value)), None)
+    except TimeoutError:
+        return "the schema takes too long to check"
+    except Exception:  # A `$ref` may lead anywhere, and what the validator then raises is not defined.
+        return "the schema has a $ref that leads to no schema"
+
+
+def _without_dialects(schema: Any) -> Any:
+    if isinstance(schema, list):
+        return [_without_dialects(item) for item in schema]
+    if isinstance(schema, dict):
+        return {key: _without_dialects(item) for key, item in schema.items() if key != "$schema"}
+    return schema
 
 
 def _unsupported(message: str) -> HTTPError:

@@ -11,13 +11,15 @@ import logging
 from dataclasses import asdict
 from typing import Any
 
+from coterie._foundation.errors import StoreError
 from coterie._foundation.jsonvalue import as_text
 from coterie._foundation.redaction import redact_value
 from coterie._foundation.terminal import escape_for_terminal
 from coterie._http.guard import HTTPError
 from coterie._server.responses import RUN_ID_HEADER
 from coterie._trace.data import event_data, question_text, record_result
-from coterie._types.events import Event, Question
+from coterie._types.events import Event, Failure, Question
+from coterie._types.paths import last_part
 from coterie._types.record import RunRecord
 
 _FAILED = "The server's log says why."
@@ -100,9 +102,19 @@ class Disclosure:
             return HTTPError(500, "server_error", _FAILED, {"X-Should-Retry": "false"})
         return HTTPError(status, code, _FAILED)
 
+    def as_http_error(self, error: Exception) -> HTTPError:
+        """Return whatever has broken a stream as the error for its last event."""
+        if isinstance(error, HTTPError):
+            return error
+        if isinstance(error, StoreError):
+            return self.server_error(503, "store_error", str(error))
+        return self.server_error(500, "server_error", str(Failure.of(error)))
+
     def _may_answer(self, question: Question) -> bool:
-        # Only the operator can know whether a tool whose result was lost has done its work.
-        return self.is_for_operator or question.kind != "repeat"
+        # Only the operator can know whether a tool whose result was lost has done its work. And a person who
+        # is a check or a critic is shown a draft that the caller must not see before it has passed.
+        is_check = question.kind == "approval" and last_part(question.path).startswith("ask#")
+        return self.is_for_operator or not (is_check or question.kind == "repeat")
 
     def _explain_missing_output(self, record: RunRecord) -> tuple[int, str]:
         """Return an HTTP status, and the rest of a sentence that begins with the run's name."""

@@ -44,7 +44,7 @@ class Driving:
         """
         async with self._following(run):
             if key_id and await self._find_run_of_key(run, request, key_id):
-                await self._go_on(run, request.team, request.budget, resumes_cancelled=False)
+                await self._take_further(run, request.team, request.budget, resumes_cancelled=False)
                 return
             host = self._host(run)._replace(
                 origin=origin.to_json(),
@@ -53,10 +53,12 @@ class Driving:
             )
             await self._engine.run(request, host)
 
-    async def go_on(self, run: ActiveRun, team: Member[Any], *, resumes_cancelled: bool = False) -> None:
+    async def continue_or_read(
+        self, run: ActiveRun, team: Member[Any], *, resumes_cancelled: bool = False
+    ) -> None:
         """Continue a stored run if it can go further, and otherwise only read it."""
         async with self._following(run):
-            await self._go_on(run, team, None, resumes_cancelled=resumes_cancelled)
+            await self._take_further(run, team, None, resumes_cancelled=resumes_cancelled)
 
     async def resume(self, run: ActiveRun, team: Member[Any]) -> None:
         """Continue a run that has paused or crashed, unless another process has just done so."""
@@ -65,7 +67,7 @@ class Driving:
         except StoreError as error:
             if error.code != "run_busy":
                 raise
-            await self._go_on(run, team, None, resumes_cancelled=False)
+            await self._take_further(run, team, None, resumes_cancelled=False)
 
     def _host(self, run: ActiveRun) -> HostOptions:
         return HostOptions(
@@ -91,7 +93,7 @@ class Driving:
         self._active_runs.rename(run, id)
         return True
 
-    async def _go_on(
+    async def _take_further(
         self, run: ActiveRun, team: Member[Any], budget: Budget | None, *, resumes_cancelled: bool
     ) -> None:
         while True:
@@ -146,8 +148,12 @@ class Driving:
 
 def check_same_request(first_hash: str, retry_hash: str) -> None:
     if first_hash != retry_hash:
-        message = "This Idempotency-Key, or this message's id, was used for another request."
-        raise HTTPError(422, "idempotency_key_reused", message)
+        raise key_reused_error()
+
+
+def key_reused_error() -> HTTPError:
+    message = "This Idempotency-Key, or this message's id, was used for another request."
+    return HTTPError(422, "idempotency_key_reused", message)
 
 
 def _can_go_on(record: RunRecord) -> bool:

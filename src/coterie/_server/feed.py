@@ -10,7 +10,7 @@ import asyncio
 import re
 from collections.abc import AsyncGenerator, Collection, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from coterie._agent.streamed_text import StreamedAnswer
@@ -99,7 +99,7 @@ class _Reply:
     """A speaker's reply that has begun."""
 
     agent: str
-    answer: StreamedAnswer = field(default_factory=StreamedAnswer)
+    answer: StreamedAnswer
     draft: str = ""
     unsent: str = ""
     sent_length: int = 0
@@ -113,9 +113,8 @@ class Feed:
         self.updates: list[Update] = []
         self.is_closed = False
         self._speakers = speakers
-        self._replies: dict[
-            str, _Reply
-        ] = {}  # By path. Only the first is sent, so that none are interleaved.
+        # These are by path. One reply is sent at a time, so that none are interleaved.
+        self._replies: dict[str, _Reply] = {}
         self._agents_by_sent_path: dict[str, str] = {}
         self._working_agents: dict[str, str] = {}  # By path.
         self._has_news = asyncio.Event()
@@ -168,7 +167,7 @@ class Feed:
 
     def _add_text(self, text: Text) -> None:
         if text.path not in self._replies:
-            self._replies[text.path] = _Reply(text.agent)
+            self._replies[text.path] = _Reply(text.agent, StreamedAnswer(text.tool_names))
         reply = self._replies[text.path]
         if text.is_draft:
             reply.draft += text.text
@@ -219,6 +218,7 @@ class Rest(NamedTuple):
 
     text: str
     continues_last_reply: bool
+    precedes_last_reply: bool = False
 
 
 def rest_of(answer: str, sent: Collection[str]) -> Rest:
@@ -230,4 +230,5 @@ def rest_of(answer: str, sent: Collection[str]) -> Rest:
         answer = answer.removeprefix(f"{text}\n\n")
     if answer.startswith(last):
         return Rest(answer.removeprefix(last), continues_last_reply=True)
-    return Rest(answer.removesuffix(f"\n\n{last}"), continues_last_reply=False)
+    before = answer.removesuffix(f"\n\n{last}")
+    return Rest(before, continues_last_reply=False, precedes_last_reply=before != answer)

@@ -8,12 +8,15 @@ import time
 from collections.abc import AsyncGenerator
 
 from coterie._foundation.jsonvalue import to_json_text
+from coterie._http.guard import HTTPError
 from coterie._server.feed import KEEP_ALIVE_INTERVAL, Feed, Piece, Update, Withdrawn
-from coterie._server.responses import KEEP_ALIVE_COMMENT
+from coterie._server.responses import KEEP_ALIVE_COMMENT, error_body
 from coterie._server.service import Service
 from coterie._store.open import summary_of
 
 _POLL_INTERVAL = 0.1  # Seconds between looks for new stored events.
+# A run whose process has died is waited for this many seconds, since a server soon continues it.
+_TAKEOVER_TIMEOUT = 10.0
 _TYPES = {Piece: "text", Withdrawn: "text_withdrawn"}
 
 # A server-sent event, after the time at which it happened.
@@ -29,9 +32,22 @@ class RunEvents:
         self._position = position
         self._feed: Feed | None = None
         self._read_updates = 0
+        self._has_stopped = True
+        self._crashed_since: float | None = None
 
     async def stream(self) -> AsyncGenerator[str, None]:
-        """Yield events until the run ends or pauses."""
+        """Yield events until the run ends or pauses. Any other end is an error event."""
+        try:
+            async for event in self._events():
+                yield event
+            if not self._has_stopped:
+                message = "No process is driving this run now. Connect again once a server has continued it."
+                raise HTTPError(503, "stream_broken", message)
+        except Exception as problem:
+            error = self._service.disclosure.as_http_error(problem)
+            yield f"data: {to_json_text(error_body(error)['error'] | {'type': 'error'})}"
+
+    async def _events(self) -> AsyncGenerator[str, None]:
         last_sent = time.monotonic()
         next_look = 0.0
         expects_more = True
@@ -99,8 +115,10 @@ class RunEvents:
         if is_on_cluster and await store.read_inbox(self._id):
             return True
         summary = await summary_of(store, self._id)
-        if summary is None:
-            return False
-        if is_on_cluster:
-            return summary.status in ("running", "queued", "crashed")
-        return summary.status == "running"
+        status = summary.status if summary else "removed"
+        self._has_stopped = status not in ("crashed", "removed")
+        if status != "crashed":
+            self._crashed_since = None
+            return status in ("running", "queued")
+        self._crashed_since = self._crashed_since or time.monotonic()
+        return is_on_cluster or time.monotonic() < self._crashed_since + _TAKEOVER_TIMEOUT

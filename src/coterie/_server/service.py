@@ -22,7 +22,9 @@ from coterie._runtime import (
     MakeDeps,
     RunRequest,
     check_make_deps,
+    is_conversation_for,
     named_teams,
+    read_conversation,
 )
 from coterie._server.active_runs import ActiveRun, ActiveRuns
 from coterie._server.callers import Caller
@@ -151,6 +153,8 @@ class Service:
         try:
             if not as_text(task).strip():
                 raise ConfigError("The task is empty.")
+            if is_conversation_for(team, task) and read_conversation(task)[0] and (chat or history):
+                raise ConfigError("The task holds earlier messages, so it can be no turn of a chat.")
             request = RunRequest(
                 team,
                 typed_task(team, task),
@@ -194,7 +198,9 @@ class Service:
         id = self.left_runs.take(caller.owner, origin.request_hash)
         if id is None:
             return None
-        drive = partial(self._driving.go_on, team=self.teams[str(origin.team_name)], resumes_cancelled=True)
+        drive = partial(
+            self._driving.continue_or_read, team=self.teams[str(origin.team_name)], resumes_cancelled=True
+        )
         return self.active_runs.get(id) or self.active_runs.launch(id, origin, drive, has_key=False)
 
     def _budget_for(self, team: Member[Any], requested: str | None) -> Budget | None:
@@ -215,7 +221,7 @@ class Service:
             await run.wait_until_stopped()  # It has paused, and is about to let go of the run.
             await asyncio.sleep(0)
         origin = ServedOrigin.of(record.started)
-        drive = partial(self._driving.go_on, team=self.teams[str(origin.team_name)])
+        drive = partial(self._driving.continue_or_read, team=self.teams[str(origin.team_name)])
         return self.active_runs.launch(record.id, origin, drive, has_key=True)
 
     # Reading. A caller reaches only its own runs, and only those that a server began for one of these teams.

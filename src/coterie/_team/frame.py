@@ -190,21 +190,25 @@ class Frame:
         request: Request,
         *,
         can_shrink: bool,
+        history_size: int,
         is_draft: bool,
         needs_deps: str,
     ) -> ModelReply:
-        """Make one model call. Raises the `ModelError` or `BudgetExceeded` that it ended in."""
+        """Make one model call, as `ModelCall` describes. Raises the error that it ended in."""
         path = self.place.effect("model")
-        is_draft = is_draft or self.writes_drafts
-        call = ModelCall(
-            path, model or self.model, request, self.limits, can_shrink, self.holds_text, is_draft, needs_deps
-        )
+        call = ModelCall(path, model or self.model, request, self.limits, can_shrink, history_size)
+        call.holds_text = self.holds_text
+        call.is_draft = is_draft or self.writes_drafts
+        call.needs_deps = needs_deps
         outcome: Replied = await self.run_state.kernel.perform(call)
         if outcome.reply is None:
             assert outcome.error
             self.take_back_text(path, outcome.error.message)
             error_class = ERRORS_BY_KIND.get(outcome.error.kind, ModelError)
-            raise error_class(outcome.error.message, path=self.path, blame=[path])
+            error = error_class(outcome.error.message, path=self.path, blame=[path])
+            if isinstance(error, ModelError):
+                error.status = outcome.status
+            raise error
         return ModelReply(path, outcome.reply)
 
     def release_text(self, path: str, text: str) -> None:

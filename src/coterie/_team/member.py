@@ -160,8 +160,10 @@ class CheckScope:
         """The names of the members that have an inbox, in order."""
         self.has_personal_memory = False
         """Whether some agent has a memory that names no scope, and so belongs to the run's `user`."""
-        self.has_input_checks = False
-        """Whether some agent has `input_checks`."""
+        self.has_team_functions = False
+        """Whether some member is a team function."""
+        self.may_refuse_input = False
+        """Whether some agent has `input_checks`, or some member is a plain function, which may be a guard."""
         self.needs_deps = ""
         """The name of a tool or a step that cannot work without deps."""
         self._checked: set[object] = set()
@@ -171,6 +173,10 @@ class CheckScope:
         if kind_of(member) in KINDS_WITH_INBOX:
             self.members[name_of(member)] = None
         if not isinstance(member, DeclaredMember):
+            if kind_of(member) == "team":
+                self.has_team_functions = True
+            else:
+                self.may_refuse_input = True
             if inspect_function(member).needs_deps:
                 self.needs_deps = name_of(member)
             return

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import asyncio
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -40,6 +42,7 @@ class RunState:
         members: The names of the members that have an inbox from the start.
         wording: The built-in prompts that the run has already used, as they were worded then.
         provider_of: Returns the provider for a choice of model, whose settings team code may read.
+        has_team_functions: Whether any member is a team function, which may keep a message from others.
     """
 
     def __init__(
@@ -52,7 +55,11 @@ class RunState:
         members: Iterable[str],
         wording: Mapping[str, str],
         provider_of: Callable[[ModelChoice | None], Provider],
+        *,
+        has_team_functions: bool = False,
     ) -> None:
+        self.has_team_functions = has_team_functions
+        self.is_later_turn = bool(started.previous)
         self.kernel = kernel
         self.task = task
         self.model = model
@@ -65,6 +72,8 @@ class RunState:
         self.history = started.history
         self.chat = ChatState.from_json(started.chat_state)
         """What the conversation holds beside its messages. Agents add their summaries to it as they go."""
+        self.summary_locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        """By view. An agent holds the lock while it writes a summary that others may be about to need."""
         self.carried = started.carried
         self.state = StateStore(kernel)
         self.mailboxes = Mailboxes(kernel, members)

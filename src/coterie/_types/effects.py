@@ -31,6 +31,8 @@ class ModelCall:
     """The budgets of the members that the call is made within."""
     can_shrink: bool = False
     """Whether the agent can compact its conversation. If so, a request that nearly overflows is not sent."""
+    history_size: int = 0
+    """The bytes of a chat's history that a summary would replace. One that takes half a budget overflows."""
     holds_text: bool = False
     """Whether the reply's text is kept from the stream, since a check may yet refuse it."""
     is_draft: bool = False

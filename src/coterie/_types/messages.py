@@ -208,7 +208,7 @@ def to_messages(history: History, known: MessageCache | None = None) -> tuple[Me
     for index, entry in enumerate(history):
         if type(entry) is Message:
             message = entry
-        elif isinstance(entry, Message):
+        elif isinstance(entry, Message) and not _is_edited(entry):
             message = Message(entry.role, entry.parts, entry.opaque, entry._untrusted)
         else:
             message = _from_mapping(entry, index, known)
@@ -216,6 +216,13 @@ def to_messages(history: History, known: MessageCache | None = None) -> tuple[Me
     if conversation and conversation[-1].calls:
         _append_with_results(conversation, Message("user", ()))
     return tuple(conversation)
+
+
+def _is_edited(message: Message) -> bool:
+    """A message of `run.history` is a dict too, and a change to that counts."""
+    if not isinstance(message, Mapping):
+        return False
+    return (message.get("role"), message.get("content")) != (message.role, message.text)
 
 
 def _from_mapping(entry: Any, index: int, known: MessageCache) -> Message:

@@ -126,16 +126,10 @@ function ask(interruptId, text) {
     const button = Object.assign(document.createElement("button"), {textContent: label});
     button.onclick = () => {
       buttons.replaceChildren(approved ? "Approved" : "Refused");
-      run({messages: shownAnswers(), resume: [{interruptId, status: "resolved", payload: {approved}}]});
+      run({messages: [], resume: [{interruptId, status: "resolved", payload: {approved}}]});
     };
     buttons.append(button);
   }
-}
-
-// The server does not repeat what the page has already shown of a turn.
-function shownAnswers() {
-  return [...log.querySelectorAll(".user ~ .assistant:not(:has(~ .user))")]
-    .map(bubble => ({id: bubble.id, role: "assistant", content: bubble.textContent}));
 }
 
 async function* events(response) {
@@ -202,6 +196,9 @@ if (response.ok) {
   const chat = await response.json();
   for (const message of chat.messages) show(message.role, message.content, message.id);
   for (const question of chat.questions) ask(question.interrupt, question.text);
+  // Sending a message again, with its id, rejoins the turn that is answering it.
+  const last = chat.messages.at(-1);
+  if (last.status === "running") run({messages: [{id: last.id, role: "user", content: last.content}]});
 }
 </script>
 </html>

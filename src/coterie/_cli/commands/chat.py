@@ -131,11 +131,11 @@ class _Conversation:
             if not isinstance(failure.error, Diverged):
                 raise
             print_message(
-                "That turn is unfinished, and the team has changed since. A new message leaves it behind."
+                "That turn is unfinished, and the team has changed since. A new message begins another."
             )
             return
         if paused:
-            print_message("That turn is unfinished. A new message leaves it behind.")
+            print_message("That turn is unfinished. A new message begins another.")
 
     def send(self, message: str) -> None:
         """Run a turn for a message. If the turn pauses, end the command."""

@@ -2,33 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator
 
 from ag_ui.core import BaseEvent, RunAgentInput, RunErrorEvent
 from ag_ui.encoder import EventEncoder
 from starlette.requests import Request
 from starlette.responses import Response
 
-from coterie._foundation.errors import StoreError
 from coterie._foundation.redaction import redact
 from coterie._http.guard import HTTPError
 from coterie._server.active_runs import ActiveRun
 from coterie._server.agui.events import EventWriter
-from coterie._server.agui.interrupts import as_interrupt, resume
+from coterie._server.agui.interrupts import as_interrupt, take_answers
+from coterie._server.agui.thread import Thread
 from coterie._server.answers import unanswered_questions
 from coterie._server.callers import Caller, caller_of
-from coterie._server.chats_api import is_message_of
-from coterie._server.client_messages import ChatMessage, to_history
-from coterie._server.origin import make_run_id
 from coterie._server.responses import KEEP_ALIVE_COMMENT, EventStream, parse_body
 from coterie._server.service import Service
 from coterie._store.chats import Chat
 from coterie._types.record import RunRecord
-
-# These hold what the front end shows beside the conversation.
-_ROLES_OF_DISPLAY = ("activity", "reasoning")
-# A client may send several messages at once. Of those with no answer yet, this many are looked at.
-_MAX_NEW_MESSAGES = 20
 
 
 async def run_agent(service: Service, request: Request) -> Response:
@@ -52,93 +44,52 @@ class _AgentRun:
         self._team_name = team_name
         self._chat = chat
         self._body = body
-        self._messages = [message for message in body.messages if message.role not in _ROLES_OF_DISPLAY]
+        self._thread = Thread(service, chat, body)
         self._writer = EventWriter(body)
+        self._stopped: list[RunRecord] = []
 
     async def stream(self) -> AsyncGenerator[str, None]:
         encoder = EventEncoder()
         try:
             async for event in self._events():
                 yield encoder.encode(event).rstrip() if event else KEEP_ALIVE_COMMENT
-        except (HTTPError, StoreError) as problem:
-            if isinstance(problem, StoreError):
-                error = self._service.disclosure.server_error(503, "store_error", str(problem))
-            else:
-                error = problem
+        except Exception as problem:  # Whatever breaks the stream, its last event says so.
+            error = self._service.disclosure.as_http_error(problem)
             yield encoder.encode(RunErrorEvent(message=redact(error.message), code=error.code)).rstrip()
 
     async def _events(self) -> AsyncGenerator[BaseEvent | None, None]:
         """Yield the events of the stream, and None where it has been silent for a while."""
         service = self._service
         yield self._writer.started()
-        new_messages, known_turn = await self._sort_messages()
-        task = "\n\n".join(message.task() for message in new_messages)
-        if new_messages and not task.strip():
-            raise HTTPError(400, "invalid_request", "The message is empty.")
-        records = await resume(service, self._caller, self._chat, self._body.resume or [])
-        if not new_messages and not records:
-            if known_turn is None:
-                raise HTTPError(
-                    400, "invalid_request", "There is no new message from the user, and no resume."
-                )
-            records = [await service.read_run(self._caller, known_turn)]
+        message = await self._thread.new_message()
+        resumed = await take_answers(service, self._caller, self._chat, self._body.resume or [])
+        for record, was_open in resumed:
+            if was_open or message is None:
+                self._writer.begin_turn(is_new=False, is_clients_last=message is None)
+                # A client keeps an interrupt until a run finishes, so cancelling a closed one never fails.
+                async for event in self._follow(await service.rejoin(record), may_fail=was_open):
+                    yield event
 
-        stopped = []
-        for record in records:
-            run = await service.rejoin(record)
-            async for event in self._follow(run, continues=not new_messages):
+        if message:
+            run = await service.start(
+                self._caller,
+                self._team_name,
+                message.text,
+                history=message.history,
+                chat=self._chat.name,
+                idempotency_key=message.id,
+            )
+        elif not resumed:
+            run = await self._thread.last_turn(self._caller)
+        if message or not resumed:
+            self._writer.begin_turn(is_new=bool(message), is_clients_last=message is None)
+            async for event in self._follow(run, may_fail=True):
                 yield event
-            stopped.append(await run.result())
-        if new_messages:
-            run = await self._start_turn(task, len(new_messages))
-            async for event in self._follow(run, continues=False):
-                yield event
-            stopped.append(await run.result())
-        yield await self._finished(stopped)
+        yield await self._finished()
 
-    async def _sort_messages(self) -> tuple[list[ChatMessage], str | None]:
-        """Return the user's messages that are new, and the id of the turn of the last one that is not."""
-        new_messages: list[ChatMessage] = []
-        is_unanswered = True
-        for message in reversed(self._messages[-_MAX_NEW_MESSAGES:]):
-            if message.role != "user":
-                if new_messages:
-                    break
-                is_unanswered = is_unanswered and message.role != "assistant"
-                continue
-            turn = await self._turn_of(message.id)
-            if turn or not is_unanswered:
-                return new_messages, turn
-            new_messages.insert(0, ChatMessage.model_validate(message.model_dump()))
-        return new_messages, None
-
-    async def _turn_of(self, message_id: str) -> str | None:
-        if is_message_of(self._chat, message_id):
-            return message_id.rpartition("/")[0]
-        key_id = make_run_id(message_id, self._caller.owner, self._chat.name)
-        turns = await self._service.store.list_runs(chat=self._chat, message_id=key_id, limit=1)
-        return turns[0].id if turns else None
-
-    async def _start_turn(self, task: str, message_count: int) -> ActiveRun:
-        """Start the turn of the last `message_count` messages from the user. The last one's id is its key."""
-        positions = [position for position, each in enumerate(self._messages) if each.role == "user"]
-        earlier = self._messages[: positions[-message_count]]
-        history = []
-        if earlier and not await self._service.store.list_runs(chat=self._chat, limit=1):
-            history = to_history([ChatMessage.model_validate(each.model_dump()) for each in earlier])
-        return await self._service.start(
-            self._caller,
-            self._team_name,
-            task,
-            history=history,
-            chat=self._chat.name,
-            idempotency_key=self._messages[positions[-1]].id,
-        )
-
-    async def _follow(self, run: ActiveRun, *, continues: bool) -> AsyncGenerator[BaseEvent | None, None]:
-        """Yield the events of one turn. If it `continues`, the client's last answers may be a part of it."""
+    async def _follow(self, run: ActiveRun, *, may_fail: bool) -> AsyncGenerator[BaseEvent | None, None]:
+        """Yield the events of one turn. With `may_fail`, raise `HTTPError` if it stops with no answer."""
         writer = self._writer
-        writer.begin_turn(continues=continues)
         while not await run.is_stored_within_keep_alive():
             yield None
         yield writer.turn(run.id)
@@ -149,19 +100,23 @@ class _AgentRun:
                 for event in writer.update(update):
                     yield event
         record = await run.result()
-        is_over = record.status == "cancelled" or self._service.disclosure.questions(record)
-        answer = None if is_over else self._service.disclosure.output_text(record)
-        for event in writer.end_turn(answer):
+        self._stopped.append(record)
+        is_paused = bool(self._service.disclosure.questions(record))
+        needs_answer = record.status == "done" or (
+            may_fail and not is_paused and record.status != "cancelled"
+        )
+        for event in writer.end_turn(self._service.disclosure.output_text(record) if needs_answer else None):
             yield event
 
-    async def _finished(self, stopped: Sequence[RunRecord]) -> BaseEvent:
+    async def _finished(self) -> BaseEvent:
         interrupts = []
-        for record in stopped:
+        for record in self._stopped:
             questions = await unanswered_questions(self._service, record)
-            if record.status == "waiting" and not questions:
+            if self._service.disclosure.questions(record) and not questions:
                 # Its question has just been answered elsewhere, so there is no answer and no interrupt.
                 raise HTTPError(
                     409, "waiting", f"Run {record.id} goes on. Send the same message to rejoin it."
                 )
             interrupts += [as_interrupt(self._service, record, question) for question in questions]
-        return self._writer.finished(stopped[-1], interrupts, self._service.disclosure.warnings(stopped[-1]))
+        last = self._stopped[-1]
+        return self._writer.finished(last, interrupts, self._service.disclosure.warnings(last))

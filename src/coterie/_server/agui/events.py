@@ -39,20 +39,21 @@ class EventWriter:
 
     def __init__(self, body: RunAgentInput) -> None:
         self._body = body
-        self._sent: list[AssistantMessage] = []  # All that this response has added to the conversation.
-        self._turn: dict[
-            str, AssistantMessage
-        ] = {}  # The present turn's messages, by the path of their call.
+        # The messages that this response has added, and the present turn's by the path of its call.
+        self._sent: list[AssistantMessage] = []
+        self._turn: dict[str, AssistantMessage] = {}
+        self._is_new_turn = True
         self._open: AssistantMessage | None = None
         self._working: Counter[str] = Counter()
 
     def started(self) -> BaseEvent:
         return RunStartedEvent(thread_id=self._body.thread_id, run_id=self._body.run_id)
 
-    def begin_turn(self, *, continues: bool) -> None:
-        """If a turn `continues`, what the client has of it from an earlier response is not sent again."""
+    def begin_turn(self, *, is_new: bool, is_clients_last: bool) -> None:
+        """What the client has of its last turn, from an earlier response, is not sent again."""
         self._turn = {}
-        if continues:
+        self._is_new_turn = is_new
+        if is_clients_last:
             since_user = takewhile(lambda message: message.role != "user", reversed(self._body.messages))
             known = [each for each in since_user if isinstance(each, AssistantMessage) and each.content]
             self._turn = {message.id: message for message in reversed(known)}
@@ -84,6 +85,10 @@ class EventWriter:
             rest = rest_of(answer, [message.content or "" for message in self._turn.values()])
             if rest.text and rest.continues_last_reply and self._open:
                 yield self._add_text(rest.text)
+            elif rest.precedes_last_reply:
+                # In a turn that has paused, that part was sent before the pause.
+                if self._is_new_turn:
+                    yield from self._replace_turn(answer)
             elif rest.text.strip():
                 yield from self._replace_or_add(rest.text, is_cut_short=rest.continues_last_reply)
         yield from self._end_message()
@@ -102,7 +107,7 @@ class EventWriter:
         )
         if interrupts:
             event.outcome = RunFinishedInterruptOutcome(interrupts=interrupts)
-        elif record.status == "cancelled":
+        elif record.status != "done":
             event.outcome = RunFinishedCancelledOutcome()
         else:
             event.result = record.ended.output if record.ended else None
@@ -116,6 +121,12 @@ class EventWriter:
             yield from self._withdraw(path)
         yield from self._begin_message("", None)
         yield self._add_text(rest.removeprefix("\n\n"))
+
+    def _replace_turn(self, answer: str) -> Iterator[BaseEvent]:
+        for path in list(self._turn):
+            yield from self._withdraw(path)
+        yield from self._begin_message("", None)
+        yield self._add_text(answer)
 
     def _withdraw(self, path: str) -> Iterator[BaseEvent]:
         """Take a message back, by telling the client all the messages that it should have."""

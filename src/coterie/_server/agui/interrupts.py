@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from ag_ui.core import Interrupt, ResumeEntry
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -27,7 +27,7 @@ from coterie._types.events import Question
 from coterie._types.record import RunRecord
 
 
-class _Verdict(BaseModel):
+class _ApprovalPayload(BaseModel):
     """The payload that answers an approval."""
 
     model_config = ConfigDict(extra="forbid", strict=True)
@@ -35,6 +35,13 @@ class _Verdict(BaseModel):
     approved: bool
     reason: str | None = None
     edited_arguments: dict[str, Any] | None = Field(default=None, alias="editedArgs")
+
+
+class Resumed(NamedTuple):
+    """A turn that a `resume` names, and whether any interrupt that it names there was still open."""
+
+    record: RunRecord
+    was_open: bool
 
 
 def as_interrupt(service: Service, record: RunRecord, question: Question) -> Interrupt:
@@ -53,9 +60,9 @@ def as_interrupt(service: Service, record: RunRecord, question: Question) -> Int
     )
 
 
-async def resume(
+async def take_answers(
     service: Service, caller: Caller, chat: Chat, entries: Sequence[ResumeEntry]
-) -> list[RunRecord]:
+) -> list[Resumed]:
     """Give the answers in a `resume`, and return their runs. If any is refused, none is given.
 
     Cancelling an approval refuses the call. Cancelling any other question cancels its run, and cancelling
@@ -87,7 +94,8 @@ async def resume(
     for answer in answers:
         if answer.run_id not in to_cancel:
             await give_answer(service, answer)
-    return list(records.values())
+    changed = {*to_cancel, *(answer.run_id for answer in answers)}
+    return [Resumed(record, was_open=id in changed) for id, record in records.items()]
 
 
 async def _find_interrupt(
@@ -107,7 +115,7 @@ def _read_payload(question: Question, payload: Any) -> Any:
     if question.kind == "question" or not isinstance(payload, dict):
         return payload
     try:
-        verdict = _Verdict.model_validate(payload)
+        verdict = _ApprovalPayload.model_validate(payload)
     except ValidationError:
         expected = '{"approved": true or false}, with an optional "reason" or "editedArgs"'
         raise HTTPError(400, "invalid_answer", f"The payload of an approval is {expected}.") from None

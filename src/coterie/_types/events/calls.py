@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar, Literal
 
 from coterie._foundation.usage import Usage
@@ -24,6 +24,7 @@ class Text:
         agent: The name of the agent that is speaking.
         text: The new piece of text.
         is_draft: Whether the reply has yet to pass a critic, its agent's `output` or its `must_call`.
+        tool_names: The tools that the model is offered, a call to which it may write as text.
     """
 
     type: ClassVar[Literal["text"]] = "text"
@@ -32,6 +33,7 @@ class Text:
     agent: str
     text: str
     is_draft: bool = False
+    tool_names: tuple[str, ...] = field(default=(), repr=False, compare=False)
 
 
 @dataclass(slots=True)
@@ -49,6 +51,7 @@ class Replied:
         reply: What the model answered, or None if the call failed.
         error: Why the call failed, or None if it did not.
         reused: Whether the reply was taken from an earlier run or try, which paid for `usage`.
+        status: The HTTP status with which the call failed, if the server sent one.
     """
 
     type: ClassVar[Literal["reply"]] = "reply"
@@ -61,6 +64,7 @@ class Replied:
     reply: Reply | None = None
     error: Failure | None = None
     reused: bool = False
+    status: int | None = None
 
 
 @dataclass(slots=True)

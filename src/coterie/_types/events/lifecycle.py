@@ -50,7 +50,7 @@ class RunStarted:
         redacted: Those of "task", "values" and "history" from which a secret was removed.
         pydantic: The version of pydantic that wrote the team's schemas, or "" in a run of format 1.
         chat_state: The summaries of `history`, what each member was shown of it, and its unfinished turns.
-        checks_input: Whether some agent of the team is seen to have `input_checks`.
+        may_refuse_input: Whether the team is seen to have `input_checks`, or a plain function as a member.
         message_id: For a chat's turn, the key by which a client marks the retries of its message, or "".
     """
 
@@ -85,7 +85,7 @@ class RunStarted:
     redacted: list[str] = field(default_factory=list)
     pydantic: str = ""
     chat_state: dict[str, Any] = field(default_factory=dict)
-    checks_input: bool = False
+    may_refuse_input: bool = False
     message_id: str = ""
 
 

@@ -114,7 +114,7 @@ class Carried:
     value: Any = None
 
 
-ChatNoteKind = Literal["summary", "tools", "checking", "seen_task", "seen_answer", "seen_earlier"]
+ChatNoteKind = Literal["summary", "tools", "checking", "rejected", "seen_task", "seen_answer", "seen_earlier"]
 
 
 @dataclass(slots=True)
@@ -128,8 +128,9 @@ class ChatNote:
         at: When it happened, in seconds since the epoch.
         path: The note's own path, under that of the member.
         kind: What is noted. It is an agent's "summary" of the history, the calls and results of its "tools",
-            or whether it is "checking" its input. For a pattern with `keep_task=False`, it is what its
-            members have seen: "seen_task", "seen_answer" or "seen_earlier".
+            whether it is "checking" its input, or the earlier messages that its model has "rejected". For a
+            pattern with `keep_task=False`, it is what its members have seen:
+            "seen_task", "seen_answer" or "seen_earlier".
         key: The member that it is noted for.
         value: The note itself, as a JSON value.
     """

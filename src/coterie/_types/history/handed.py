@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from coterie._foundation.jsonvalue import as_text
 from coterie._types.history.state import ChatState
-from coterie._types.history.views import NOT_SHOWN, View, narrower_view
+from coterie._types.history.views import NOT_SHOWN, View, narrower_view, with_texts
 from coterie._types.paths import parent_path
 from coterie._types.record import RunRecord
 
@@ -56,8 +56,9 @@ def view_as_handed(view: View, state: ChatState, function_path: str, member_name
         text = _text_for(member_name, function_path, notes.get("handed", {}))
         if text is not None:
             texts[position] = text
-    if not texts:
-        return view
+    if all(state.notes[position].get("is_unanswered") for position in texts):
+        # No summary has the messages of unfinished turns, so this member can still share the others'.
+        return View(view.name, with_texts(view.messages, texts)) if texts else view
     return narrower_view(view, f"{function_path}/{member_name}", texts, state)
 
 

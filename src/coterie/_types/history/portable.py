@@ -6,6 +6,7 @@ beside its messages. Users store this JSON, so its keys may not change.
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,7 +15,14 @@ from pydantic import BaseModel, ValidationError
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.jsonvalue import describe_validation_error, type_adapter
 from coterie._types.history.state import ChatState, MessageNotes, Summary
-from coterie._types.messages import OWN_KEY, Message, Transcript, conversation_hash, message_to_json
+from coterie._types.messages import (
+    OWN_KEY,
+    Message,
+    Transcript,
+    conversation_hash,
+    message_to_json,
+    to_messages,
+)
 
 _STATE_KEY = "state"
 
@@ -80,7 +88,12 @@ def from_portable(
         return None
     stored = _read_state(holders[-1][OWN_KEY][_STATE_KEY])
     count = next(number for number, entry in enumerate(entries, 1) if entry is holders[-1])
-    if stored.hash != conversation_hash(messages[:count]):
+    if stored.hash != conversation_hash(to_messages(entries[:count])):
+        if stored.carried or ChatState.from_json(stored.chat_state).has_views:
+            logging.getLogger("coterie").warning(
+                "This history has been cut or edited, so it carries no values, and does not say what each "
+                "member was shown."
+            )
         return None
 
     # JSON may have passed through a browser, so it never chooses whose memory is read or who pays.

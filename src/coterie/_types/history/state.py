@@ -5,6 +5,7 @@ Runs store this as JSON, so the names of the fields may not change.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -19,6 +20,8 @@ SUMMARY = Prompt("history.summary", "A summary of the conversation so far:\n{sum
 SUMMARY_READ = "(Understood.)"
 NO_SUMMARY = "(The conversation's earlier messages are not shown.)"
 
+_NUMBERS_AND_KEYS = re.compile(r"#\d+|\[[^\]]*\]")
+
 
 class MessageNotes(TypedDict, total=False):
     """What is known of one message in a history."""
@@ -28,7 +31,11 @@ class MessageNotes(TypedDict, total=False):
     handed: dict[str, dict[str, str | None]]
     """What team functions handed to their members in its place. `handed.py` explains it."""
     tools: dict[str, list[dict[str, Any]]]
-    """The tool calls and results that led to this answer, by the name of the agent that keeps them."""
+    """The tool calls and results that led to this answer, by their agent's `reader_name`."""
+    is_unanswered: bool
+    """Whether it is the message of a turn that had not finished."""
+    hidden_from: list[str]
+    """The agents whose input checks refused it in a turn that went on, by their `reader_name`."""
     is_ours: bool
     """Whether Coterie wrote it, so that it holds nothing that a member may not see."""
     summaries: dict[str, str]
@@ -56,7 +63,7 @@ class ChatState:
     notes: list[MessageNotes] = field(default_factory=list)
     """The notes on each message, in order. The list may be shorter than the history."""
     summaries: dict[str, Summary] = field(default_factory=dict)
-    """The summary of each agent that has read the history, by its path without numbers."""
+    """The summary of each agent that has read the history, by its `reader_name`."""
     open_turns: dict[str, int] = field(default_factory=dict)
     """The runs that have yet to answer, oldest first. Each has the number of its events that the history
     takes into account, which is 0 if its message is not in the history."""
@@ -75,6 +82,12 @@ class ChatState:
         }
         return {name: value for name, value in data.items() if value}
 
+    @property
+    def has_views(self) -> bool:
+        """Whether some member was shown less than the whole of a turn that has finished."""
+        finished = [notes for notes in self.notes if not notes.get("is_unanswered")]
+        return any(notes.keys() & {"seen", "handed", "hidden_from"} for notes in finished)
+
     def notes_on(self, position: int) -> MessageNotes:
         """Return the notes on a message. They are shared with earlier runs, and so must not be changed."""
         return self.notes[position] if position < len(self.notes) else {}
@@ -84,6 +97,11 @@ class ChatState:
         while len(self.notes) <= position:
             self.notes.append({})
         self.notes[position] = self.notes[position] | notes
+
+
+def reader_name(path: str) -> str:
+    """Return the name under which a chat knows the agent at a path. It is the same in every turn."""
+    return _NUMBERS_AND_KEYS.sub("", path)
 
 
 def summary_text(summary: str | None) -> str:

@@ -22,7 +22,8 @@ def trim(messages: list[Message], state: ChatState) -> None:
         return
 
     notes: MessageNotes = {"summaries": texts}
-    handed = handed_in_all([each.get("handed", {}) for each in state.notes[:count]])
+    answered = [each for each in state.notes[:count] if not each.get("is_unanswered")]
+    handed = handed_in_all([each.get("handed", {}) for each in answered])
     if handed:
         notes["handed"] = handed
     messages[:count] = opening

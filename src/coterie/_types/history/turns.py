@@ -9,8 +9,9 @@ from typing import Any
 from coterie._foundation.jsonvalue import as_text
 from coterie._types.events import ChatNote, Event
 from coterie._types.history.handed import handed_in
-from coterie._types.history.state import ChatState, MessageNotes, Summary
+from coterie._types.history.state import ChatState, MessageNotes, Summary, reader_name
 from coterie._types.history.trimming import trim
+from coterie._types.history.views import NOT_SHOWN
 from coterie._types.messages import Message, Transcript, append_turn
 from coterie._types.record import RunRecord
 
@@ -32,7 +33,7 @@ def history_after(record: RunRecord) -> Transcript:
     state = ChatState.from_json(record.started.chat_state)
     carried = dict(record.started.carried)
     chat_notes = _chat_notes_in(record.events)
-    _add_what_was_read(state, chat_notes)
+    _add_what_was_read(messages, state, chat_notes)
 
     is_accepted = _was_accepted(record, chat_notes)
     if is_accepted:
@@ -79,13 +80,17 @@ def _values(chat_notes: Sequence[ChatNote], kind: str) -> dict[str, Any]:
     return {note.key: note.value for note in chat_notes if note.kind == kind}
 
 
-def _add_what_was_read(state: ChatState, chat_notes: Sequence[ChatNote]) -> None:
+def _add_what_was_read(messages: list[Message], state: ChatState, chat_notes: Sequence[ChatNote]) -> None:
     """Take in what a turn's members have made of the earlier messages."""
     for reader, fields in _values(chat_notes, "summary").items():
         state.summaries[reader] = Summary(*fields)
     for path, texts in _values(chat_notes, "seen_earlier").items():
         for position, text in texts:
             state.add_notes(position, {"seen": state.notes_on(position).get("seen", {}) | {path: text}})
+    for positions in _values(chat_notes, "rejected").values():
+        for position in positions:
+            messages[position] = Message("user", (NOT_SHOWN,))
+            state.notes[position] = {"is_ours": True}
 
 
 def _add_task(
@@ -95,6 +100,11 @@ def _add_task(
     seen = _values(chat_notes, "seen_task")
     if seen:
         notes["seen"] = seen
+    if record.status != "done":
+        notes["is_unanswered"] = True
+    refusing = [reader_name(path) for path, is_open in _values(chat_notes, "checking").items() if is_open]
+    if refusing:
+        notes["hidden_from"] = refusing
     handed = handed_in(record)
     if handed:
         notes["handed"] = handed
@@ -125,13 +135,17 @@ def _add_answer(
 
 
 def _was_accepted(record: RunRecord, chat_notes: Sequence[ChatNote]) -> bool:
-    """Return whether later turns may read a turn's message. They must be no way around an input check."""
+    """Return whether later turns may read a turn's message. They must be no way around a guard."""
     if record.status == "done":
         return True
     if _kind_of_failure(record) in _REFUSALS or any(_values(chat_notes, "checking").values()):
         return False
-    has_reached_model = any(event.type in ("reserved", "reply") for event in record.events)
-    return has_reached_model or not record.started.checks_input
+    kinds = {event.path: event.kind for event in record.events if event.type == "member_started"}
+    failed = {event.path for event in record.events if event.type == "member_ended" and event.error}
+    if _kind_of_failure(record) == "StepError" and any(kinds.get(path) == "function" for path in failed):
+        return False  # A function in a pattern refuses a message by raising.
+    has_reached_reader = "agent" in kinds.values() or bool(record.asked)
+    return has_reached_reader or not record.started.may_refuse_input
 
 
 def _was_too_large(record: RunRecord) -> bool:
