@@ -23,7 +23,7 @@ test-install: $(VENV)/.dev
 
 test-cluster: $(VENV)/.dev
 	$(BIN)/pytest -q -n 2 --postgres tests/store tests/budget tests/journal tests/executors tests/runtime \
-		tests/types tests/agent/test_human.py tests/memory tests/batch tests/cli
+		tests/types tests/agent/test_human.py tests/memory tests/batch tests/cli tests/operations
 	$(BIN)/pytest -q -n 2 --postgres --pgbouncer tests/store --ignore tests/store/test_growth.py
 	$(BIN)/pytest -q -m cluster
 
@@ -56,6 +56,7 @@ bench-all: bench
 	$(BIN)/python -m benchmarks.batch
 	$(BIN)/python -m benchmarks.data_limits
 	$(BIN)/python -m benchmarks.listing
+	$(BIN)/python -m benchmarks.operations
 	$(BIN)/python -m benchmarks.accounts
 	$(BIN)/python -m benchmarks.chat
 	$(BIN)/python -m benchmarks.web

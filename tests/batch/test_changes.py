@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from coterie import Agent, ConfigError, StoreError, batch, run, tool
+from coterie._operations.removal import remove_runs
 from coterie._store import open_store
 from tests.batch.shouting import agent, rows, write_table
 from tests.support.model_server import Raw, Say, prompt
@@ -44,7 +45,7 @@ def mail(server):
 
 async def remove(*ids):
     async with open_store(None) as store:
-        await store.remove(ids)
+        await remove_runs(store, ids)
 
 
 async def test_an_edit_that_would_send_mails_again_stops_before_any_call(mail, server):

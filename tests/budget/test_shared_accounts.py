@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from coterie import Agent, ConfigError, batch
+from coterie._operations.removal import remove_runs
 from coterie._runtime import Engine
 from coterie._store import open_store
 from tests.budget.samples import hang, until
@@ -41,7 +42,7 @@ async def runs(status=""):
 
 async def remove_all_runs():
     async with open_store(None) as store:
-        await store.remove(await runs())
+        await remove_runs(store, await runs())
 
 
 @pytest.mark.usefixtures("files")

@@ -10,6 +10,7 @@ import psycopg
 import pytest
 
 from coterie import Agent, Memory, StoreError, Usage, batch, run
+from coterie._operations.removal import remove_runs
 from coterie._store import Commit, open_store
 from coterie._store.accounts import Accounts
 from coterie.testing import ScriptedModel
@@ -81,7 +82,7 @@ async def test_other_clients_of_the_pool_see_nothing_of_ours_during_our_work_or_
         await memory.remember("The pool is shared.")
         assert len(await memory.recall("pool")) == 1
         async with open_store(pooler.url) as store:
-            await store.remove([row.id for row in done.rows])
+            await remove_runs(store, [row.id for row in done.rows])
             assert await store.memories(lambda memories: memories.purge())
 
         seen += seen_by_other_clients(pooler, 3)

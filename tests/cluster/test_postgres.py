@@ -7,6 +7,7 @@ import pytest
 
 from coterie import Agent, ConfigError, Context, Memory, StoreError, batch, load, run
 from coterie._budget.accounts import SharedAccount
+from coterie._operations.removal import remove_runs
 from coterie._store import Commit, open_store
 from coterie.testing import ScriptedModel
 from tests.cluster.servers import PASSWORD
@@ -106,4 +107,4 @@ async def test_a_crash_of_the_server_loses_no_reservation_and_removing_a_batchs_
         done = await batch(Agent("a"), [{"n": n} for n in range(6)], **options)
         assert len(model.requests) == 3
         async with open_store(postgres.url) as store:
-            await store.remove([row.id for row in done.rows if row.id])
+            await remove_runs(store, [row.id for row in done.rows if row.id])

@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from coterie import Agent, Pipeline, StepError, run, tool
+from coterie._operations.removal import remove_runs
 from coterie._runtime import Engine, HostOptions, RunRequest
 from coterie.testing import ScriptedModel, call
 
@@ -127,6 +128,6 @@ async def test_a_call_whose_run_was_removed_is_asked_about():
     shop = Shop()
     await run_arm(shop.clerk, "first")
     async with Engine() as engine:
-        await engine.store.remove(["first"])
+        await remove_runs(engine.store, ["first"])
     assert [question.kind for question in (await run_arm(shop.clerk, "second")).questions] == ["repeat"]
     assert len(shop.refunds) == 1

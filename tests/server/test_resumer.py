@@ -5,6 +5,7 @@ from contextlib import closing
 import pytest
 
 from coterie import create_app
+from coterie._operations.removal import remove_runs
 from tests.server.clients import start_run, status_of, stop_at_once
 from tests.support.journals import recorded, until
 from tests.support.model_server import prompt
@@ -53,7 +54,7 @@ async def test_a_run_that_is_removed_between_two_reads_does_not_end_the_watch(mo
         async def read_and_remove(id, *arguments, **options):
             events = await read(id, *arguments, **options)
             if id == removed.id and options.get("stop") == 1:
-                await service.store.remove([id])
+                await remove_runs(service.store, [id])
             return events
 
         monkeypatch.setattr(service.store, "read", read_and_remove)

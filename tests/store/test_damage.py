@@ -12,6 +12,7 @@ import pytest
 
 from coterie import Agent, Pipeline, StoreError, replay, run
 from coterie._cli.commands.rm import rm
+from coterie._operations.removal import remove_runs
 from coterie._store import open_store
 from coterie.testing import ScriptedModel
 from tests.store.probing import echo, run_sql
@@ -75,7 +76,7 @@ async def test_missing_events_are_damage_and_other_runs_are_unharmed(lost):
     with pytest.raises(StoreError, match=r"Run r in .* is damaged"):
         await replay(TEAM, "r", store="s.db")
     async with open_store("s.db") as store:
-        await store.remove(["r"])
+        await remove_runs(store, ["r"])
     assert (await replay(TEAM, "other", store="s.db")).output == "Done."
 
 

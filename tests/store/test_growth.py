@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from coterie import Agent, Pipeline, replay, run, stream
+from coterie._operations.removal import remove_runs
 from coterie._store import open_store
 from coterie.testing import ScriptedModel
 from tests.store import growth
@@ -35,8 +36,10 @@ async def test_a_turn_of_1_kb_takes_at_most_3_kb_in_a_chat():
     for turn in range(turns):
         await run(growth.writer, f"Turn {turn}.", chat="c", model=model, store="s.db")
         if turn == 0:
-            with_one_turn = bytes_on_disk("s.db")  # This is mostly the first page of each table.
-    assert with_one_turn <= 100_000
+            with_one_turn = bytes_on_disk("s.db")
+    # A new store has a page for each table and index, and at most three for its schema.
+    [(trees,)] = run_sql("s.db", "SELECT count(*) FROM sqlite_master WHERE rootpage > 0")
+    assert with_one_turn <= 4096 * (trees + 3)
     assert bytes_on_disk("s.db") - with_one_turn <= 2650 * (turns - 1)
 
 
@@ -58,7 +61,7 @@ async def test_removing_a_run_frees_its_space_and_spares_what_others_share():
     size = Path("s.db").stat().st_size
     await run(growth.relay, 200, model=growth.kilobytes(), id="big", store="s.db")
     async with open_store("s.db") as store:
-        await store.remove([first.id, "big"])
+        await remove_runs(store, [first.id, "big"])
         assert [summary.id for summary in await store.list_runs(limit=9)] == [second.id]
     assert Path("s.db").stat().st_size <= size
     assert (await replay(Agent("a"), second.id, store="s.db")).history == second.history

@@ -5,6 +5,7 @@ import itertools
 import pytest
 
 from coterie import ConfigError, run
+from coterie._operations.removal import remove_runs
 from coterie._store import Commit, open_store
 from coterie._store.listing import STATUSES
 from tests.store.many_runs import fill
@@ -110,7 +111,7 @@ async def test_each_status_gets_full_pages_of_its_own_runs(store):
 async def test_removing_a_run_removes_its_tags(store):
     await run(str.upper, "x", id="kept", tags={"plan": "free"})
     await run(str.upper, "x", id="gone", tags={"plan": "pro"})
-    await store.remove(["gone"])
+    await remove_runs(store, ["gone"])
     await run(str.upper, "x")  # SQLite gives it the removed run's number.
     assert await ids(store, tags={"plan": "pro"}) == []
     assert await store.submit(store.database.rows, "SELECT name, value FROM tags") == [("plan", "free")]

@@ -7,7 +7,7 @@ import pytest
 
 from coterie import Agent, Context, run_sync, stream
 from coterie._store.codec import Packer, Unpacker
-from coterie._types.events import RunStarted
+from coterie._types.events import UNSTREAMED, RunStarted
 from coterie.testing import ScriptedModel, call
 from tests.store.probing import echo
 from tests.support.journals import recorded
@@ -74,5 +74,5 @@ async def test_every_kind_of_event_is_read_back_as_it_was_written():
     events = [
         event async for event in stream(team, "x", model=model, history=history) if event.type != "text"
     ]
-    assert [event for event in recorded() if event.type != "wording"] == events
+    assert [event for event in recorded() if event.type not in UNSTREAMED] == events
     assert recorded("last", "wording")[0].text.startswith("Give your final answer as JSON")

@@ -80,6 +80,7 @@ TraceOption = Annotated[
     Path | None, typer.Option("--trace", metavar="DIR", help="Also write ID.log and ID_trace.md there.")
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+DryRunOption = Annotated[bool, typer.Option("--dry-run", help="Only say what would be removed.")]
 QuietOption = Annotated[bool, typer.Option("--quiet", "-q", help="Show no progress.")]
 
 # Batches and comparisons

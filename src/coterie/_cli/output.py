@@ -96,11 +96,11 @@ class _WarningHandler(logging.Handler):
 # Parts of messages
 
 
-def format_count(number: int, noun: str) -> str:
+def format_count(number: int, noun: str, plural: str = "") -> str:
     """Return a number with its noun, such as "1 call" or "1,200 calls"."""
     if number == 1:
         return f"1 {noun}"
-    return f"{number:,} {noun}s"
+    return f"{number:,} {plural or noun + 's'}"
 
 
 def format_status(status: str) -> str:

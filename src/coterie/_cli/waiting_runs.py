@@ -20,7 +20,7 @@ from coterie._store import RunSummary, Store
 from coterie._store.batches import Batches
 from coterie._store.damage import RunDamaged
 from coterie._store.defaults import CURRENT_DEFAULTS, DEFAULTS_BY_NUMBER
-from coterie._store.removal import UNFINISHED
+from coterie._store.records import UNFINISHED_STATUSES
 from coterie._team.member import Member, defaults_of, name_of
 from coterie._trace.formatting import one_line
 from coterie._types.events import RunStarted
@@ -100,7 +100,7 @@ def _how_to_go_on(started: RunStarted, store_name: str | None) -> str:
 async def _unfinished_runs(store: Store) -> list[RunSummary]:
     """Return the runs that are neither done nor given up, oldest first."""
     runs: dict[str, RunSummary] = {}  # A run may change its status between two of these lists.
-    for status in UNFINISHED:
+    for status in (*UNFINISHED_STATUSES, "crashed"):
         if status != "cancelled":
             runs |= {run.id: run for run in await store.list_runs(status=status)}
     return sorted(runs.values(), key=lambda run: run.started)

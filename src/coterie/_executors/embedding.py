@@ -25,10 +25,7 @@ from coterie._providers import ProviderRegistry
 from coterie._providers.embeddings import EmbeddingModel, EmbeddingRequest, current_meter, is_backlog
 from coterie._providers.retry import RetryPolicy
 from coterie._types.effects import Step
-from coterie._types.events import CANCELLED, Abandoned, Embedded, Reserved
-
-# The name under which a run's usage lists its embeddings.
-AGENT_NAME = "embeddings"
+from coterie._types.events import CANCELLED, EMBEDDINGS_AGENT, Abandoned, Embedded, Reserved
 
 
 class EmbeddingExecutor:
@@ -103,7 +100,7 @@ class StepMeter:
                     raise
                 await asyncio.sleep(delay)
             else:
-                embedded = Embedded(self._live.now(), path, hash, AGENT_NAME, usage, model.label)
+                embedded = Embedded(self._live.now(), path, hash, EMBEDDINGS_AGENT, usage, model.label)
                 embedded.is_backlog = is_backlog.get()
                 self._live.record(embedded)
                 return request.vectors
@@ -114,7 +111,7 @@ class StepMeter:
         """Reserve, send and settle one attempt, and return what it used. A failed one is recorded here."""
         live = self._live
         async with self._budgets.reserve(estimate) as reservation, model.request_slot():
-            call = (estimate.path, hash, AGENT_NAME)
+            call = (estimate.path, hash, EMBEDDINGS_AGENT)
             reservation.is_recorded = True
             sent_at = None
             try:

@@ -116,6 +116,7 @@ class ModelCallExecutor:
         replied = Replied(
             live.now(), call.path, hash, provider.label, attempt.request, attempt.usage, attempt.reply
         )
+        replied.saved_by_cache = _saved_by_cache(provider, attempt.usage)
         if attempt.error:
             replied.error = Failure.of(attempt.error)
             replied.status = attempt.error.status
@@ -362,6 +363,13 @@ def error_for_member(shortfall: Shortfall) -> BudgetExceeded | ModelError:
             "Resuming the run gives that share back to it."
         )
     return BudgetExceeded(f"The budget of {shortfall.path} ran out: {shortfall}.")
+
+
+def _saved_by_cache(provider: Provider, usage: Usage) -> float:
+    if not (usage.cost and (usage.cached_tokens or usage.cache_write_tokens)):
+        return 0.0
+    full_cost = cost_of(provider, replace(usage, cached_tokens=0, cache_write_tokens=0))
+    return round((full_cost or usage.cost) - usage.cost, 12)
 
 
 def _may_fall_back(error: ModelError | None) -> bool:

@@ -12,7 +12,7 @@ from coterie._executors.changed_arguments import with_changed_arguments
 from coterie._executors.live_run import LiveRun
 from coterie._executors.question import Questions
 from coterie._executors.step_call import StepCall, StepResult
-from coterie._executors.step_questions import question_before
+from coterie._executors.step_questions import question_after_restore, question_before
 from coterie._executors.step_sharing import SharedSteps
 from coterie._executors.tool_price import ToolPrices
 from coterie._fingerprint import watch_step
@@ -34,7 +34,7 @@ from coterie._team.step_resources import (
 )
 from coterie._types.answers import AlreadyDone, Approved, Denied, Verdict, verdict_from_json
 from coterie._types.approval import ApprovalReason
-from coterie._types.effects import REFUSED, Outdated, Step
+from coterie._types.effects import REFUSED, Ask, Outdated, Step
 from coterie._types.events import Failure, StepEnded, StepStarted
 from coterie._types.taint import Taint
 from coterie._types.tool_context import record_uses
@@ -66,6 +66,7 @@ class StepExecutor:
         self._started = recording.record.started
         self._defaults = DEFAULTS_BY_NUMBER[self._started.defaults]
         self._unsure = recording.unsure_steps
+        self._is_restored = recording.is_restored
         self._resources = resources
         self._prices = prices
         self._threads = asyncio.Semaphore(MAX_THREADS)
@@ -205,9 +206,23 @@ class StepExecutor:
         if reason is None and self._questions.standing_question(step.path, outcome.hash, "approval"):
             reason = ApprovalReason.ALWAYS
         may_repeat = self._questions.standing_question(step.path, outcome.hash, "repeat")
+        if may_repeat and may_repeat.text == question_after_restore(step).text:
+            may_repeat = None  # That question follows any approval, and does not stand in for it.
         ask = question_before(
             step, reason, may_have_run=may_have_run or bool(may_repeat and not step.outdated)
         )
+        allowed = await self._call_after(ask, step, outcome, may_have_run=may_have_run)
+        has_been_warned = ask is not None and ask.kind == "repeat"
+        if allowed and self._is_restored and not (step.function.idempotent or has_been_warned):
+            allowed = await self._call_after(
+                question_after_restore(allowed), allowed, outcome, may_have_run=True
+            )
+        return _AllowedCall(allowed, was_approved=reason is not None) if allowed else None
+
+    async def _call_after(
+        self, ask: Ask | None, step: Step, outcome: StepEnded, *, may_have_run: bool
+    ) -> Step | None:
+        """Ask any question, and return the step as it is to be called. If it is not, fill in `outcome`."""
         verdict: Verdict = Approved()
         if ask:
             verdict = verdict_from_json(await self._questions.ask(ask, outcome.hash, step))
@@ -224,7 +239,7 @@ class StepExecutor:
                 if changes:
                     step = _change_arguments(step, changes, outcome)
                 if step.call:
-                    return _AllowedCall(step, was_approved=reason is not None)
+                    return step
         return None
 
     # Calling the function.

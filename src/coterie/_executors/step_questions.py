@@ -20,6 +20,10 @@ _APPROVALS = {
     ),
 }
 _UNSURE = "{name} began with these arguments, and whether it took effect is not known. Run it again?"
+_RESTORED = (
+    "This run was restored from a backup, and {name} may have run since that was taken. Check whether it "
+    "did. Run it now, with these arguments?"
+)
 _OUTDATED_ANSWERS = "yes to run it again, or no to keep its earlier result"
 
 
@@ -45,6 +49,13 @@ def question_before(step: Step, reason: ApprovalReason | None, *, may_have_run: 
         schema = {"arguments": changeable} if changeable else {}
         return Ask(step.path, text, shown, "approval", schema, step.returns)
     return None
+
+
+def question_after_restore(step: Step) -> Ask:
+    """Return what is asked before a side effect, in a run that was unfinished when it was backed up."""
+    return Ask(
+        step.path, _RESTORED.format(name=step.function.name), step.arguments, "repeat", {}, step.returns
+    )
 
 
 def shows_same_values(earlier: Any, now: Any) -> bool:

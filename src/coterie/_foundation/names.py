@@ -41,3 +41,8 @@ def did_you_mean(name: str, choices: Iterable[str]) -> str:
     if len(names) > _MAX_LISTED_CHOICES:
         return f"Choose from: {listed}, ..."
     return f"Choose from: {listed}."
+
+
+def mentions(text: str, name: str) -> bool:
+    """Return whether a text has a name in it, in any letter case, and not as part of a longer word."""
+    return bool(re.search(rf"(?<![^\W_]){re.escape(name)}(?![^\W_])", text, re.IGNORECASE))

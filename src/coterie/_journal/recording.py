@@ -67,6 +67,8 @@ class Recording:
         self.step_events: Counter[str] = Counter()
         """How many times a step has started or ended at each path, which tells one try from the next."""
         self.asked = AskedQuestions()
+        self.is_restored = False
+        """Whether the run, or one that it reruns, is from a backup, and may have got further since."""
         self.retried_at = 0.0
         """When the run was last continued after a failure."""
 
@@ -155,6 +157,8 @@ class Recording:
             if ancestor.record.started.owner != self.record.started.owner:
                 break  # It was removed, and another owner's run has its id now.
             oldest = parent
+            if ancestor.record.status != "done" and await store.is_restored(ancestor.record.id):
+                self.is_restored = True
             self._borrow(ancestor)
             parent = ancestor.record.started.reuse
         if oldest:

@@ -6,12 +6,14 @@ import asyncio
 import contextvars
 import math
 from collections.abc import Callable
+from functools import cached_property
 
 from coterie._foundation.errors import StoreError
 from coterie._foundation.jsonvalue import as_text
 from coterie._store import Commit, Lease, Store
 from coterie._store.codec import Packer
-from coterie._types.events import Event
+from coterie._store.ledger_entries import Spender, entry_for
+from coterie._types.events import Billed, Event
 from coterie._types.record import RunRecord
 from coterie._types.secrecy import redact_event
 
@@ -63,6 +65,10 @@ class JournalWriter:
         """The time of the newest event that this writer wrote, or infinity if it has written none."""
         return self._next_commit.at or math.inf
 
+    @cached_property
+    def _spender(self) -> Spender:
+        return Spender.of(self._record.started)
+
     def add_error_callback(self, callback: Callable[[StoreError], None]) -> None:
         """Call back if a commit fails, before any callback that waits for that commit."""
         self._error_callbacks.append(callback)
@@ -82,6 +88,10 @@ class JournalWriter:
             return
         self._pack(event, position=len(self._record.events))
         self._record.add(event)
+        if isinstance(event, Billed):
+            entry = entry_for(event, self._spender)
+            if entry:
+                self._next_commit.spending.append(entry)
         if self._delay_timer is None:
             self._delay_timer = self._loop.call_later(MAX_COMMIT_DELAY, self._commit_delayed_events)
 

@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple, NotRequired, TypedDict
 
 from coterie._memory.recollection import BULLET, RecalledLines
 from coterie._store import Store
+from coterie._store.codec import Unpacker
+from coterie._store.damage import DAMAGE_ERRORS, RunDamaged
+from coterie._store.database import Database
 from coterie._store.memories import MemoryRecord
 from coterie._types.events import Event, StepStarted
 
@@ -19,6 +24,11 @@ _SELECT_RUNS_WITH_STEP = """
 SELECT number, id FROM runs WHERE number IN (SELECT run FROM events WHERE type = 'step_ended' AND ({paths}))
 ORDER BY number
 """
+_SELECT_STEPS = """
+SELECT id, type, data FROM runs JOIN events ON run = number
+WHERE number > ? AND number <= ? AND type IN ('step_started', 'step_ended') AND ({steps})
+"""
+_RUNS_PER_FETCH = 1000
 
 
 class Location(TypedDict):
@@ -73,12 +83,45 @@ async def runs_that_hold(store: Store, scope: str, records: Sequence[MemoryRecor
     traces = _Traces(records)
     holders = []
     for _, run_id in await store.submit(store.database.rows, select, *patterns):
-        events = await store.read(run_id)
+        try:
+            events = await store.read(run_id)
+        except RunDamaged:
+            continue
         calls = [call for call in recorded_calls(events, starts) if call.location["scope"] == scope]
         uses = [use for use in memory_uses_in(events) if use["location"]["scope"] == scope]
         if any(map(traces.are_in, calls)) or any(map(traces.were_read_in, uses)):
             holders.append(run_id)
     return holders
+
+
+async def runs_that_use(store: Store, scopes: Collection[str]) -> defaultdict[str, set[str]]:
+    """Return which of these scopes each run has read or written, by the id of each run that used any."""
+    used: defaultdict[str, set[str]] = defaultdict(set)
+    if not scopes:
+        return used
+    newest = await store.submit(store.database.scalar, "SELECT coalesce(max(number), 0) FROM runs")
+    for after in range(0, newest, _RUNS_PER_FETCH):
+        for run_id, scope in await store.submit(_read_uses, store.database, after):
+            if scope in scopes:
+                used[run_id].add(scope)
+    return used
+
+
+def _read_uses(database: Database, after: int) -> list[tuple[str, str]]:
+    """Return the run's id and the scope of each use of a memory, in the next runs after a number."""
+    patterns = [f'%"name":"{operation}"%' for operation in (*READS, *WRITES)]
+    patterns.append('%"memory_uses"%')
+    select = _SELECT_STEPS.format(steps=" OR ".join(["data LIKE ?"] * len(patterns)))
+    unpacker = Unpacker(database.read_blob)
+    uses = []
+    with database.reading_past_damage():
+        for run_id, event_type, data in database.rows(select, after, after + _RUNS_PER_FETCH, *patterns):
+            with suppress(*DAMAGE_ERRORS):
+                event = unpacker.unpack(event_type, data)
+                if event.type == "step_started" and _is_of_memory(event):
+                    uses.append((run_id, event.arguments[0]["scope"]))
+                uses += [(run_id, use["location"]["scope"]) for use in memory_uses_in([event])]
+    return uses
 
 
 def _is_of_memory(start: StepStarted) -> bool:

@@ -3,17 +3,25 @@
 from __future__ import annotations
 
 import asyncio
+import logging
+import time
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from operator import methodcaller
 from typing import TYPE_CHECKING
 
-from coterie._foundation.errors import ModelError
+from coterie._foundation.errors import ModelError, StoreError
 from coterie._foundation.redaction import redact
+from coterie._foundation.usage import Usage
 from coterie._store import Store
-from coterie._store.memories import Embedding, MemoryRecord
+from coterie._store.ledger import add_entries
+from coterie._store.ledger_entries import Amounts, Entry, Spender
+from coterie._store.memories import NO_AUTHOR, Author, Embedding, MemoryRecord
 from coterie._store.pending_vectors import name_of_episode, name_of_text
+from coterie._team.step_resources import current_resources
+from coterie._types.accounts import day_of
+from coterie._types.events import EMBEDDINGS_AGENT
 
 if TYPE_CHECKING:
     from coterie._providers.embeddings import Embedder
@@ -23,8 +31,7 @@ _EMBEDDING_BATCH_SIZE = 64
 # A recall that waits for another to embed its scope looks again after this many seconds.
 _POLL_INTERVAL = 0.05
 
-# The scopes that this process is embedding. A store in memory has no lock that would show it.
-_being_embedded: set[tuple[Store, str]] = set()
+_log = logging.getLogger("coterie")
 
 
 @dataclass
@@ -49,8 +56,10 @@ class MemoryScope:
         embedding = None
         if self.embedder and are_episodes:
             embedding = await self._embed_new([record.text for record in records])
+        resources = current_resources.get()
+        author = Author(resources.started.id, resources.started.owner or None) if resources else NO_AUTHOR
         return await self.store.memories(
-            lambda memories: memories.add(self.name, records, embedding, idempotency_key)
+            lambda memories: memories.add(self.name, records, embedding, idempotency_key, author)
         )
 
     async def search(self, query: str, k: int) -> list[MemoryRecord]:
@@ -139,14 +148,10 @@ class MemoryScope:
         held = ExitStack()
 
         def try_to_lock() -> bool:
-            if (self.store, self.name) in _being_embedded:
-                return False
             try:
                 held.enter_context(self.store.database.exclusive(f"The embedding of scope {self.name}"))
             except TimeoutError:
                 return False
-            _being_embedded.add((self.store, self.name))
-            held.callback(_being_embedded.remove, (self.store, self.name))
             return True
 
         try:
@@ -202,7 +207,22 @@ class MemoryScope:
 
     async def _embed_some(self, texts: Mapping[str, str]) -> dict[str, bytes]:
         assert self.embedder
-        return await self.embedder.embed_some({name: redact(text) for name, text in texts.items()})
+        redacted = {name: redact(text) for name, text in texts.items()}
+        return await self.embedder.embed_some(redacted, self._add_to_ledger)
+
+    async def _add_to_ledger(self, model: str, usage: Usage) -> None:
+        """Record an embedding that no run has paid for."""
+        database = self.store.database
+        entry = Entry(day_of(time.time()), EMBEDDINGS_AGENT, model, Spender(), Amounts.of(usage))
+
+        def add() -> None:
+            with database.transaction():
+                add_entries(database, [entry])
+
+        try:
+            await self.store.submit(add)
+        except StoreError as error:  # A read-only store can still be searched.
+            _log.warning("What an embedding cost was not recorded. %s", error.message)
 
     async def _read_pending(self, names: list[str]) -> dict[str, bytes]:
         assert self.embedder

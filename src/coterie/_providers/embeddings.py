@@ -22,6 +22,9 @@ from coterie._providers.retry import RetryPolicy
 from coterie._providers.transport.http import ConnectionPool
 from coterie._types.model import Model
 
+# It is given a model's label, and what one request to it used.
+OnBill = Callable[[str, Usage], Awaitable[None]]
+
 TEXTS_PER_REQUEST = 64
 # Each text is cut to this length, which fits the 8,192 tokens that most embedding models take.
 MAX_CHARACTERS = 6000
@@ -176,11 +179,13 @@ class Embedder:
         self._texts_per_request = TEXTS_PER_REQUEST
         self._longest_in_batch = MAX_CHARACTERS
 
-    async def embed_some(self, texts: Mapping[str, str]) -> dict[str, bytes]:
+    async def embed_some(self, texts: Mapping[str, str], on_bill: OnBill | None = None) -> dict[str, bytes]:
         """Embed as many texts as one request can hold, which is at least one. Both mappings are by any names.
 
         Each vector has a length of one, and is given as the bytes of its float32 numbers. The caller keeps
         them before it asks for more, so that a failure wastes nothing that was paid for.
+
+        Within a run, that is charged for each request. Outside one, `on_bill` is told of it.
 
         Raises:
             ModelError: If the model fails, or does not give one vector for each text.
@@ -196,7 +201,7 @@ class Embedder:
             return await self._embed_locally(self._next_batch(cut_texts))
 
         meter = current_meter.get()
-        work = self._embed_remotely(self._remote_model, cut_texts, meter)
+        work = self._embed_remotely(self._remote_model, cut_texts, meter, on_bill)
         if meter is None or meter.loop is asyncio.get_running_loop():
             return await work
         # A sync tool has come here from a loop of its own, and a run's accounts belong to the run's.
@@ -215,7 +220,7 @@ class Embedder:
         return self._normalise(await asyncio.to_thread(minilm.embed, list(batch.values())), list(batch))
 
     async def _embed_remotely(
-        self, choice: Model, texts: dict[str, str], meter: Meter | None
+        self, choice: Model, texts: dict[str, str], meter: Meter | None, on_bill: OnBill | None
     ) -> dict[str, bytes]:
         if ProviderRegistry.real_calls_forbidden:
             raise ConfigError(f"A call to {self.label} was stopped by forbid_real_calls().")
@@ -223,7 +228,7 @@ class Embedder:
         try:
             model = EmbeddingModel(choice, pool)
             model.check()
-            send = meter.send if meter else _send_outside_a_run
+            send = meter.send if meter else partial(_send_outside_a_run, on_bill)
             return await self._send_what_fits(partial(send, model), texts)
         finally:
             await pool.close()
@@ -276,15 +281,23 @@ class Embedder:
         return {name: row.tobytes() for name, row in zip(names, matrix, strict=True)}
 
 
-async def _send_outside_a_run(model: EmbeddingModel, texts: list[str]) -> list[Any]:
+async def _send_outside_a_run(on_bill: OnBill | None, model: EmbeddingModel, texts: list[str]) -> list[Any]:
     request = EmbeddingRequest(texts)
     policy = RetryPolicy(model.retries)
+
+    async def report(billed: Usage | None) -> None:
+        usage = billed or Usage(1, request.max_tokens, estimated=True)
+        if on_bill and (usage.calls or usage.tokens):
+            await on_bill(model.label, replace(usage, cost=model.cost(usage) if usage.tokens else 0.0))
+
     while True:
         try:
             async with model.request_slot():
-                await model.embed(request)
+                billed = await model.embed(request)
+            await report(billed)
             return request.vectors
         except ModelError as error:
+            await report(error.usage)
             delay = policy.delay_after(error)
             if delay is None:
                 raise

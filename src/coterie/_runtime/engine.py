@@ -14,6 +14,7 @@ from coterie._foundation.errors import ConfigError, CoterieError, Diverged, Team
 from coterie._foundation.hiding import hiding_secrets_in
 from coterie._journal.recording import Recording
 from coterie._kernel import Kernel
+from coterie._operations.removal import check_removable, remove_runs
 from coterie._providers import ProviderRegistry
 from coterie._runtime.changes import ResumeCheck, check_resume
 from coterie._runtime.chat import IncomingMessage, TurnTaken, last_turn
@@ -35,7 +36,6 @@ from coterie._store.batches import Batches
 from coterie._store.chats import Chat
 from coterie._store.defaults import CURRENT_DEFAULTS
 from coterie._store.open import StoreName, find_run
-from coterie._store.removal import remove_runs
 from coterie._team.member import Member, check_member, defaults_of
 from coterie._team.step_resources import current_step, enclosing_step
 from coterie._team.task import recorded_task
@@ -265,7 +265,8 @@ class Engine:
 
     async def remove(self, ids: Sequence[str], owner: str | None = None) -> None:
         """Delete runs, all or none. `owner` says that all are that owner's, which makes it quicker."""
-        await remove_runs(self.store, ids, owner)
+        await check_removable(self.store, ids, owner)
+        await remove_runs(self.store, ids)
 
     async def fail(self, id: str, failure: Failure, *, ticket: float | None = None) -> None:
         """Record that a run which nobody is driving has failed, as when a worker cannot begin it."""

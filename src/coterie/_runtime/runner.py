@@ -14,6 +14,7 @@ from coterie._runtime.deps import MakeDeps, check_make_deps
 from coterie._runtime.engine import Engine
 from coterie._runtime.observers import OnEvent, check_observer
 from coterie._runtime.open_runner import OpenRunner
+from coterie._runtime.operating import StoreOperations
 from coterie._runtime.ownership import read_own_run
 from coterie._runtime.remote import load_backend
 from coterie._runtime.request import HostOptions, RunRequest, check_option, refuse_unknown_keywords
@@ -39,7 +40,7 @@ MAX_PAGE = 10_000
 _OWN_MODEL = "own_model"
 
 
-class Runner:
+class Runner(StoreOperations):
     """Runs teams for an application, against one store. Open it once with `async with`, and share it.
 
     Any number of calls may use it at once, from the event loop that opened it. Before it is opened and after

@@ -121,6 +121,7 @@ class Session:
         if change:
             self._host.add_origin_to(change)
             recording.apply(change)
+        recording.is_restored = await self._store.is_restored(record.id)
         await recording.borrow_from_ancestors(self._store)
         resources = StepResources(self._store, self._cleanup, record.started, self._request.deps)
         budgets = self._budgets(recording, budget, lease)

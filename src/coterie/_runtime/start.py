@@ -42,6 +42,7 @@ async def first_event(
             f"There is no run {request.id!r} in {store.name} to take these answers.", code="no_such_run"
         )
     defaults = defaults_of(request.team)
+    resources = current_resources.get()  # These are there if a step of another run starts this one.
     started = RunStarted(
         at=wall_time(),
         id=request.id or secrets.token_hex(7),
@@ -60,7 +61,8 @@ async def first_event(
         account=request.account or "",
         tags=dict(request.tags),
         batch=host.origin.get("batch", ""),
-        trial=host.trial or _enclosing_trial(),
+        trial=host.trial or (resources.started.trial if resources else ""),
+        started_by=resources.started.id if resources else "",
         may_repeat=host.may_repeat,
         message_id=host.message_id if request.chat else "",
     )
@@ -86,12 +88,6 @@ async def first_event(
             _inherit_settings(started, request, host, parent)
     check_labels(None, None, started.tags)  # With those that it inherits, a run may have too many.
     return started
-
-
-def _enclosing_trial() -> str:
-    """A run that is started by a step of a comparison's run is part of that trial."""
-    resources = current_resources.get()
-    return resources.started.trial if resources else ""
 
 
 def _inherit_work(started: RunStarted, request: RunRequest, parent: RunRecord) -> None:

@@ -22,13 +22,12 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from itertools import islice
 from typing import NamedTuple
 
 from coterie._foundation.errors import ConfigError, StoreError
 from coterie._store.codec import Unpacker
 from coterie._store.damage import DAMAGE_ERRORS
-from coterie._store.database import Database
+from coterie._store.database import Database, in_parts
 from coterie._store.labels import read_tags
 from coterie._store.step_rows import unpack_steps
 from coterie._types.events import Event, StepEnded
@@ -36,7 +35,6 @@ from coterie._types.events import Event, StepEnded
 _ROW_RUN_ID = re.compile(
     r"(?P<first_id>(?P<batch>[\w+-]+)\.(?:(?P<arm>[^.]+)\.)?(?P<key>[0-9a-f]{12}\.\d+))(?:\.v(?P<version>\d+))?"
 )
-_VALUES_PER_QUERY = 500
 
 _CREATE_TABLES = """
 CREATE TABLE batches (
@@ -236,10 +234,8 @@ class Batches:
         return self._rows_where("cells", hashes)
 
     def _rows_where(self, column: str, values: Collection[str]) -> Iterator[KnownRow]:
-        remaining = iter(values)
-        while chunk := list(islice(remaining, _VALUES_PER_QUERY)):
-            marks = ", ".join("?" * len(chunk))
-            for row in self._database.rows(f"SELECT * FROM batch_rows WHERE {column} IN ({marks})", *chunk):
+        for marks, chunk in in_parts(values):
+            for row in self._database.rows(f"SELECT * FROM batch_rows WHERE {column} IN {marks}", *chunk):
                 yield KnownRow(*row)
 
     def keys_with_runs(self, id: str, owner: str | None) -> set[str]:

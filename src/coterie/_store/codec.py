@@ -17,8 +17,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import MISSING, fields, replace
 from typing import Any, NamedTuple, get_args
 
@@ -30,9 +29,10 @@ from coterie._types.events import Event, Failure
 from coterie._types.messages import Message, Part, ToolCall, ToolResult
 from coterie._types.provider import Reply, Request, ToolSchema
 
+# A blob of JSON may refer to further blobs.
+JSON_MARK = "&"
 _TEXT_MARK = "@"
-_JSON_MARK = "&"
-_MARKS = (_TEXT_MARK, _JSON_MARK)
+_MARKS = (_TEXT_MARK, JSON_MARK)
 _HASH_LENGTH = 22
 _REFERENCE = re.compile(r'"([@&])([A-Za-z0-9+/]{22})')
 # A text or a container of at least this many characters is moved into a blob.
@@ -192,7 +192,7 @@ class Packer:
         text = to_json(packed).decode()
         if len(text) < _MIN_BLOB_LENGTH:
             return packed
-        return _JSON_MARK + self._add_blob(text)
+        return JSON_MARK + self._add_blob(text)
 
     def _pack_request(self, request: Request) -> tuple[list[Any], Request]:
         """Return a request's stored form, and an equal request that shares its messages with earlier ones."""
@@ -221,7 +221,7 @@ class Packer:
             longer = self._links.get(key)
             if longer is None:
                 blob = to_json([chain.reference, self._pack_message(message)]).decode()
-                longer = _PackedChain(_JSON_MARK + self._add_blob(blob), _Chain(chain.messages, message))
+                longer = _PackedChain(JSON_MARK + self._add_blob(blob), _Chain(chain.messages, message))
                 self._links[key] = longer
             chain = longer
         return chain
@@ -287,7 +287,7 @@ class Unpacker:
         hash = reference[1 : 1 + _HASH_LENGTH]
         if hash not in self._blobs:
             self._blobs[hash] = self._fetch_blob(hash)
-        if reference.startswith(_JSON_MARK):
+        if reference.startswith(JSON_MARK):
             return self._unpack_value(_parse_json(self._blobs[hash]))
         before, _, after = reference[1 + _HASH_LENGTH :].partition("|")
         return before + self._blobs[hash] + after
@@ -339,20 +339,3 @@ def _parse_json(text: str) -> Any:
 def references(text: str) -> list[tuple[str, str]]:
     """Return the mark and the hash of each reference in a row or a blob."""
     return _REFERENCE.findall(text)
-
-
-def reachable(rows: Iterable[str], fetch_blob: Callable[[str], str]) -> set[str]:
-    """Return the hashes of the blobs that these rows need, directly or through other blobs.
-
-    A key of a JSON object may only look like a reference. That keeps one blob too many, which does no harm.
-    """
-    seen: set[tuple[str, str]] = set()
-    for row in rows:
-        unread = [row]
-        while unread:
-            for mark, hash in set(references(unread.pop())) - seen:
-                seen.add((mark, hash))
-                if mark == _JSON_MARK:
-                    with suppress(LookupError):
-                        unread.append(fetch_blob(hash))
-    return {hash for _, hash in seen}

@@ -12,6 +12,7 @@ the words that the Python uses.
 - `batches`, `batch_labels`, `batch_rows` and `removed_rows` say which batch is which. See `batches`.
 - `accounts`, `spending` and `holds` have the budgets that runs share, their spending by day, and their
   reservations.
+- `ledger` has what has been spent, by day and by label. It outlives the runs.
 - `servers` has how far each model's server has billed past what was reserved.
 - `locks`, in PostgreSQL only, has the holder of each named lock.
 - `heartbeats`, in PostgreSQL only, says until when each holder behind a pooler counts as alive.
@@ -20,8 +21,9 @@ the words that the Python uses.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
@@ -37,6 +39,14 @@ T = TypeVar("T")
 
 # This is above any id or position, and still fits the 64-bit integers of both databases.
 MAX_INTEGER = 2**62
+_VALUES_PER_STATEMENT = 500
+
+
+def in_parts(values: Iterable[T]) -> Iterator[tuple[str, list[T]]]:
+    """Yield as many values at a time as one statement takes, after their marks, such as "(?, ?, ?)"."""
+    remaining = iter(values)
+    while part := list(islice(remaining, _VALUES_PER_STATEMENT)):
+        yield f"({', '.join('?' * len(part))})", part
 
 
 class Database(ABC):
@@ -61,6 +71,8 @@ class Database(ABC):
     LOCKING: ClassVar[str] = ""
     # What follows the columns of a table that is only reached by its primary key, to keep it in one tree.
     KEYED_TABLE: ClassVar[str] = ""
+    # What comes before VALUES in an INSERT that gives a number which the database would otherwise assign.
+    OWN_NUMBERS: ClassVar[str] = ""
     # The statement that adds a blob. It mends a damaged one, or each new run with that text would be damaged.
     INSERT_BLOB: ClassVar[str]
     # The condition that a run's id, team or task contains its one parameter, in any letter case.
@@ -121,12 +133,25 @@ class Database(ABC):
     def reading(self) -> AbstractContextManager[None]:
         """Return a transaction for reading, which leaves an empty database empty."""
 
+    def snapshot(self) -> AbstractContextManager[None]:
+        """Return a transaction for reading, whose statements all see the database as it was at one time."""
+        return self.reading()
+
+    def stream(self, select: str, rows_per_fetch: int) -> Iterable[Any]:
+        """Return a query's rows without holding them all in memory. Call it within a transaction."""
+        return self.execute(select)
+
     def allow_idling(self) -> None:  # noqa: B027
         """Relax the time-out for this transaction, which has long work to do between its statements."""
 
     def attempt(self, work: Callable[[], T]) -> T:
         """Call `work` and return its result. A database may call it again after a failure that passes."""
         return work()
+
+    @property
+    def is_trying_again(self) -> bool:
+        """Whether `attempt` has called the present work before, so that it may have been committed."""
+        return False
 
     @abstractmethod
     def exclusive(self, name: str) -> AbstractContextManager[object]:
@@ -153,6 +178,22 @@ class Database(ABC):
     def is_set_up(self) -> bool:
         """Return whether the database has Coterie's tables, in any format. It raises as `stored_format`."""
         return self.stored_format() > 0
+
+    @abstractmethod
+    def columns(self, table: str) -> list[str]:
+        """Return the names of a table's columns. There are none if there is no such table."""
+
+    @abstractmethod
+    def last_number(self, table: str, column: str) -> int:
+        """Return the highest number that a column has been given, if that outlasts its row, or else 0."""
+
+    @abstractmethod
+    def set_last_number(self, table: str, column: str, number: int) -> None:
+        """Have the numbers of a table's new rows go on from this one."""
+
+    @abstractmethod
+    def connect_again(self) -> Database | None:
+        """Return another connection, for use on another thread, or None if the database is in memory."""
 
     def _check_version(self, version: int) -> None:
         if version > FORMAT_VERSION:
@@ -213,8 +254,14 @@ class Database(ABC):
         """Return a function like `read_blob`, for which these events' blobs may have been fetched ahead."""
         return self.read_blob
 
-    def lock_for_removal(self) -> None:  # noqa: B027
-        """Until this transaction ends, keep out any writer that could count on a blob that is about to go."""
+    def keep_writers_out(self) -> None:  # noqa: B027
+        """Wait for the transactions that write to runs, and let no other begin until this one ends."""
 
-    def compact(self) -> None:  # noqa: B027
-        """Give the space of removed runs back to the system, unless the database does so by itself."""
+    # What has been deleted
+
+    def shrink(self) -> None:  # noqa: B027
+        """Give the space of removed runs back to the system, if that is quick and is left to us."""
+
+    @abstractmethod
+    def purge(self, tables: Sequence[str]) -> bool:
+        """Rewrite the files of these tables, to leave no deleted bytes. Return False if that is prevented."""

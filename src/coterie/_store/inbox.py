@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from coterie._foundation.redaction import redact_value, register_environment, register_pasted
-from coterie._store.database import Database
+from coterie._store.database import Database, in_parts
 from coterie._store.records import InboxMessage
 
 _INSERT = "INSERT INTO letters (run, at, question, value) VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING"
@@ -67,9 +67,10 @@ class Inbox:
         """Delete the requests to cancel a run, within the caller's transaction."""
         self._database.rows("DELETE FROM letters WHERE run = ? AND question IS NULL", run_id)
 
-    def delete_all(self, run_id: str) -> None:
-        """Delete every message for a run, within the caller's transaction."""
-        self._database.rows("DELETE FROM letters WHERE run = ?", run_id)
+    def delete_all(self, run_ids: Iterable[str]) -> None:
+        """Delete every message for these runs, within the caller's transaction."""
+        for marks, some_ids in in_parts(run_ids):
+            self._database.rows(f"DELETE FROM letters WHERE run IN {marks}", *some_ids)
 
     def _select(self, condition: str, *values: Any) -> list[AddressedMessage]:
         if not self._database.is_set_up():

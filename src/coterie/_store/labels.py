@@ -7,10 +7,12 @@ JSON, so that a list needs no other table. The table `tags` has a row for each t
 from __future__ import annotations
 
 import json
+from collections import defaultdict
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from coterie._store.codec import Unpacker
-from coterie._store.database import Database
+from coterie._store.database import Database, in_parts
 from coterie._store.records import Commit
 
 # Each index ends with the run's number, so that it gives its runs newest first with no sorting. A run that
@@ -76,6 +78,15 @@ def add_tags(database: Database, run_number: int, column: str) -> None:
     database.execute_many("INSERT INTO tags VALUES (?, ?, ?)", rows)
 
 
-def delete_unused_tags(database: Database) -> None:
-    """Delete the tags of the runs that have been removed."""
-    database.rows("DELETE FROM tags WHERE NOT EXISTS (SELECT 1 FROM runs WHERE number = run)")
+def delete_tags(database: Database, columns: Mapping[int, str]) -> None:
+    """Undo `add_tags` for the runs that are being removed, whose columns are given by their numbers."""
+    numbers_by_tag = defaultdict(list)
+    for number, column in columns.items():
+        tags = read_tags(column)
+        for tag in tags.items():
+            numbers_by_tag[tag].append(number)
+        if not tags:  # The column is damaged.
+            database.rows("DELETE FROM tags WHERE run = ?", number)
+    for tag, numbers in numbers_by_tag.items():
+        for marks, some in in_parts(numbers):
+            database.rows(f"DELETE FROM tags WHERE name = ? AND value = ? AND run IN {marks}", *tag, *some)

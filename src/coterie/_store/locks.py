@@ -9,7 +9,7 @@ import sqlite3
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from hashlib import sha256
 from pathlib import Path
 
@@ -20,6 +20,9 @@ if sys.platform != "win32":
 
 # A writer waits this many seconds for another process's transaction.
 WRITE_TIMEOUT = 30.0
+# It waits this long for one that is rewriting the whole file, and has left this stamp.
+_REWRITE_TIMEOUT = 3600.0
+_REWRITING = "rewriting"
 _WRITE_RETRY_INTERVAL = 0.001
 _STAMP_LENGTH = 128
 
@@ -43,7 +46,7 @@ def _prepare_folder(folder: Path) -> None:
 class LockFiles:
     """The locks of one connection to a SQLite store. For `runs.db` they are in the folder `runs.db-locks`.
 
-    A store in memory has no path and needs no locks, since no other process can see it.
+    A store in memory has no path and needs no files, since no other process can see it.
 
     Attributes:
         holder_token: The random text that stands for this connection, and names the file that announces it.
@@ -57,6 +60,7 @@ class LockFiles:
         self._write_lock_descriptor: int | None = None
         self._folder_descriptor: int | None = None
         self._announcement: sqlite3.Connection | None = None
+        self._taken_in_memory: set[str] = set()
 
     @contextmanager
     def writing(self) -> Iterator[None]:
@@ -71,16 +75,17 @@ class LockFiles:
             )
 
         # The lock is polled, since a process that was stopped while holding it would block us for ever.
-        deadline = time.monotonic() + WRITE_TIMEOUT
+        began = time.monotonic()
+        patience = WRITE_TIMEOUT
         while True:
             try:
                 fcntl.flock(self._write_lock_descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 break
             except BlockingIOError:
-                if time.monotonic() > deadline:
-                    raise TimeoutError(
-                        f"another process has been writing for {WRITE_TIMEOUT:.0f} s"
-                    ) from None
+                if self.has_stamp(_REWRITING):
+                    patience = _REWRITE_TIMEOUT
+                if time.monotonic() > began + patience:
+                    raise TimeoutError(f"another process has been writing for {patience:.0f} s") from None
                 time.sleep(_WRITE_RETRY_INTERVAL)
         try:
             yield
@@ -125,6 +130,10 @@ class LockFiles:
             with suppress(OSError):
                 os.pwrite(self._write_lock_descriptor, stamp.encode().ljust(_STAMP_LENGTH), 0)
 
+    def ask_for_patience(self) -> None:
+        """Have other writers wait for as long as rewriting a large file takes. Call it while `writing`."""
+        self.write_stamp(_REWRITING)
+
     def has_stamp(self, stamp: str) -> bool:
         """Return whether the last writer left this text. Where writers have no lock file, any text passes."""
         if self._write_lock_descriptor is None:
@@ -137,10 +146,20 @@ class LockFiles:
         from filelock import FileLock
 
         if self._folder is None:
-            return nullcontext()
+            return self._exclusive_in_memory(name)
         _prepare_folder(self._folder)
         stem = sha256(name.encode()).hexdigest()[:20]
         return FileLock(self._folder / f"{stem}.lock", timeout=0, mode=PRIVATE_FILE)
+
+    @contextmanager
+    def _exclusive_in_memory(self, name: str) -> Iterator[None]:
+        if name in self._taken_in_memory:
+            raise TimeoutError
+        self._taken_in_memory.add(name)
+        try:
+            yield
+        finally:
+            self._taken_in_memory.remove(name)
 
     def announce_holder(self) -> None:
         """Show other processes that this holder is alive, until `close`.

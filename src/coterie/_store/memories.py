@@ -24,6 +24,9 @@ from coterie._store.pending_vectors import PendingVectors, name_of_episode, name
 if TYPE_CHECKING:
     from coterie._store.vectors import VectorIndex
 
+# The tables that hold anything of a memory, in either database.
+TABLES = ("scopes", "memories", "words", "near", "pending_vectors")
+
 # The vectors of this many scopes are kept in memory between searches.
 _MAX_CACHED_SCOPES = 8
 # A migration reads this many episodes at a time.
@@ -34,7 +37,8 @@ _MAX_PATTERN_LENGTH = 300
 _RECORD_COLUMNS = "text, fields, key, untrusted, id, time"
 _SELECT_RECORDS = f"SELECT {_RECORD_COLUMNS} FROM memories WHERE scope = ?"
 _INSERT_RECORD = """
-INSERT INTO memories (scope, key, text, fields, time, untrusted, once, vector) VALUES (?, ?, ?, ?, ?, ?, ?, ?)
+INSERT INTO memories (scope, key, text, fields, time, untrusted, once, vector, run, owner)
+VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
 """
 _SELECT_NEW_VECTORS = (
     "SELECT id, vector FROM memories WHERE scope = ? AND id > ? AND vector NOTNULL ORDER BY id"
@@ -70,6 +74,16 @@ class MemoryRecord:
     id: int = 0
     time: float = 0.0
     score: float = 0.0
+
+
+class Author(NamedTuple):
+    """The id and the owner of the run that wrote a memory, by which `erase` finds it in any scope."""
+
+    run: str | None = None
+    owner: str | None = None
+
+
+NO_AUTHOR = Author()
 
 
 class Embedding(NamedTuple):
@@ -122,15 +136,31 @@ class Memories(ABC):
         """After a commit that deleted something, remove the copies that are cheap to remove."""
 
     @abstractmethod
-    def purge(self) -> bool:
-        """Rewrite the files that held deleted memories. Return False if another program prevents that."""
-
-    @abstractmethod
     def migrate(self) -> None:
         """Bring the memories of a format-1 store up to date, within the migration's transaction."""
 
     def finish_migration(self) -> None:  # noqa: B027
         """Do whatever `migrate` has left undone, since it cannot be done within a transaction."""
+
+    # The tables as a whole
+
+    def purge(self) -> bool:
+        """Rewrite the files that held deleted memories. Return False if another program prevents that."""
+        return self._database.purge(TABLES)
+
+    def ensure_tables(self) -> None:
+        """Create the tables unless they exist, within the caller's transaction."""
+        if not self._has_tables():
+            self._create_tables()
+
+    def index_all_words(self) -> None:
+        """Fill a full-text index that is empty, within the caller's transaction."""
+        for scope_number, id, text in self._all_episodes():
+            self._index_words(scope_number, id, text)
+
+    def _add_author_columns(self) -> None:
+        self._database.rows("ALTER TABLE memories ADD COLUMN run text")
+        self._database.rows("ALTER TABLE memories ADD COLUMN owner text")
 
     def _all_episodes(self) -> Iterator[tuple[int, int, str]]:
         """Yield the scope's number, the id and the text of every episode in the store."""
@@ -142,7 +172,12 @@ class Memories(ABC):
     # Writing
 
     def add(
-        self, scope: str, records: Sequence[MemoryRecord], embedding: Embedding | None, once: str | None
+        self,
+        scope: str,
+        records: Sequence[MemoryRecord],
+        embedding: Embedding | None,
+        once: str | None,
+        author: Author = NO_AUTHOR,
     ) -> list[int]:
         """Store records, all or none, and return their ids. A fact replaces the one that has its key.
 
@@ -151,6 +186,7 @@ class Memories(ABC):
             records: The episodes and facts.
             embedding: A vector for each record, if they are to have any.
             once: An idempotency key. A record that came with it before is not stored again.
+            author: The run that writes them, if any does.
         """
         ids = []
         replaced = []
@@ -164,13 +200,13 @@ class Memories(ABC):
                 record_once = f"{once} {index}" if once else None
                 if record.key is not None:
                     replaced += self._delete(scope_number, record.key)
-                ids.append(self._add_record(scope_number, record, vector, record_once))
+                ids.append(self._add_record(scope_number, record, vector, record_once, author))
         if replaced:
             self._erase_deleted()
         return ids
 
     def _add_record(
-        self, scope_number: int, record: MemoryRecord, vector: bytes | None, once: str | None
+        self, scope_number: int, record: MemoryRecord, vector: bytes | None, once: str | None, author: Author
     ) -> int:
         database = self._database
         if once is not None:
@@ -179,7 +215,7 @@ class Memories(ABC):
                 return int(earlier[0][0])
         fields = json.dumps(record.fields)
         values = (scope_number, record.key, record.text, fields, time.time(), record.untrusted, once, vector)
-        id = database.insert(_INSERT_RECORD, *values, key="id")
+        id = database.insert(_INSERT_RECORD, *values, *author, key="id")
         assert id is not None
         if record.key is None:
             self._index_words(scope_number, id, record.text)
@@ -409,8 +445,7 @@ class Memories(ABC):
         The lock makes a scope's memories commit in the order of their ids, which `VectorIndex` counts on.
         """
         database = self._database
-        if not self._has_tables():
-            self._create_tables()
+        self.ensure_tables()
         database.rows("INSERT INTO scopes (name) VALUES (?) ON CONFLICT DO NOTHING", scope)
         return int(database.scalar(f"SELECT number FROM scopes WHERE name = ? {database.LOCKING}", scope))
 

@@ -10,7 +10,7 @@ adds to events have defaults that describe a run of format 1. `defaults` says ho
 
 from __future__ import annotations
 
-from coterie._store import account_tables, batches, chats, labels, shared_steps
+from coterie._store import account_tables, batches, chats, labels, ledger, shared_steps
 from coterie._store.database import Database
 from coterie._store.records import FORMAT_VERSION
 
@@ -24,6 +24,8 @@ def migrate(database: Database) -> None:
     chats.migrate(database)
     batches.migrate(database)
     shared_steps.migrate(database)
+    ledger.migrate(database)
+    database.rows("ALTER TABLE runs ADD COLUMN is_restored integer")
     database.rows("ALTER TABLE events ADD COLUMN checksum integer")
     if database.IS_SHARED:
         database.rows("CREATE TABLE locks (name text PRIMARY KEY, holder text NOT NULL)")

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 
 from coterie._foundation.jsonvalue import digest
-from coterie._store.database import Database
+from coterie._store.database import Database, in_parts
 
 _INSERT = """
 INSERT INTO pending_vectors (scope, name, source, vector) VALUES (?, ?, ?, ?)
@@ -25,7 +25,6 @@ UPDATE memories SET vector = (
 )
 WHERE scope = ? AND key IS NULL
 """
-_NAMES_PER_STATEMENT = 500
 
 
 def name_of_episode(id: int) -> str:
@@ -63,11 +62,9 @@ class PendingVectors:
             "SELECT 1 FROM pending_vectors WHERE scope = ? LIMIT 1", self._scope_number
         ):
             return
-        all_names = list(names)
         delete = "DELETE FROM pending_vectors WHERE scope = ? AND name IN"
-        for start in range(0, len(all_names), _NAMES_PER_STATEMENT):
-            some_names = all_names[start : start + _NAMES_PER_STATEMENT]
-            self._database.rows(f"{delete} {_marks(some_names)}", self._scope_number, *some_names)
+        for marks, some_names in in_parts(names):
+            self._database.rows(f"{delete} {marks}", self._scope_number, *some_names)
 
     def delete_all(self) -> None:
         self._database.rows("DELETE FROM pending_vectors WHERE scope = ?", self._scope_number)

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from psycopg import errors
 
 from coterie._foundation.errors import StoreError
-from coterie._store.codec import references
+from coterie._store.codec import JSON_MARK, references
 from coterie._store.database import Database
 from coterie._store.inbox import PostgresInbox
 from coterie._store.migration import migrate
@@ -26,8 +26,6 @@ from coterie._store.records import FORMAT_VERSION
 T = TypeVar("T")
 
 _ROWS_PER_INSERT = 500
-# The mark of a reference to a blob of JSON, which may refer to further blobs. See `codec`.
-_JSON_BLOB_MARK = "&"
 
 # These are the tables of format 1, which `migration` adds to. The module `database` says what each holds.
 _CREATE_TABLES = """
@@ -62,6 +60,10 @@ WITH given (hash, text) AS (VALUES (?, ?)), mended AS (
 )
 INSERT INTO blobs SELECT * FROM given ON CONFLICT DO NOTHING
 """
+_SELECT_COLUMNS = """
+SELECT attname FROM pg_attribute WHERE attrelid = to_regclass(?) AND attnum > 0 AND NOT attisdropped
+ORDER BY attnum
+"""
 _SELECT_OWNER = "SELECT tableowner FROM pg_tables WHERE schemaname = 'coterie' AND tablename = 'runs'"
 
 
@@ -70,11 +72,13 @@ class Postgres(Database):
 
     IS_SHARED = True
     LOCKING = "FOR UPDATE"
+    OWN_NUMBERS = "OVERRIDING SYSTEM VALUE"
     INSERT_BLOB = _INSERT_BLOB
     HAS_WORD = "strpos(lower(id COLLATE \"default\" || ' ' || team || ' ' || task), lower(?)) > 0"
 
     def __init__(self, url: str, name: str) -> None:
         super().__init__(name, secrets.token_hex(8), PostgresInbox(self), PostgresMemories(self))
+        self._url = url
         self._connection = Connection(url, name, self.holder_token)
         self._locks = NamedLocks(self)
         self._is_up_to_date = False
@@ -89,6 +93,13 @@ class Postgres(Database):
         finally:
             if not self.held_epochs and not self._locks.held:
                 self._connection.heartbeat.is_needed = False
+
+    @property
+    def is_trying_again(self) -> bool:
+        return self._connection.is_trying_again
+
+    def connect_again(self) -> Postgres:
+        return Postgres(self._url, self.name)
 
     def explain(self, error: Exception) -> str:
         first_line = str(error).strip().partition("\n")[0].rstrip(".")
@@ -158,6 +169,18 @@ class Postgres(Database):
     def reading(self) -> AbstractContextManager[None]:
         return self._connection.transaction()
 
+    @contextmanager
+    def snapshot(self) -> Iterator[None]:
+        with self._connection.repeatable_reads(), self.reading():
+            self.allow_idling()
+            yield
+
+    def stream(self, select: str, rows_per_fetch: int) -> Iterator[Any]:
+        self.execute(f"DECLARE streamed NO SCROLL CURSOR FOR {select}")
+        while rows := self.execute(f"FETCH {rows_per_fetch} FROM streamed"):
+            yield from rows
+        self.execute("CLOSE streamed")
+
     def allow_idling(self) -> None:
         # The server's keepalives reach only a pooler, so there a time-out must still end a dead host's locks.
         timeout = "10min" if self._connection.is_pooled else "0"
@@ -190,6 +213,33 @@ class Postgres(Database):
     def has_table(self, name: str) -> bool:
         """Return whether our schema has a table of this name."""
         return bool(self.rows("SELECT 1 FROM pg_tables WHERE schemaname = 'coterie' AND tablename = ?", name))
+
+    def columns(self, table: str) -> list[str]:
+        return [name for (name,) in self.rows(_SELECT_COLUMNS, f"coterie.{table}")]
+
+    def last_number(self, table: str, column: str) -> int:
+        sequence = self.scalar("SELECT pg_get_serial_sequence(?, ?)", f"coterie.{table}", column)
+        # This is NULL for a role that may not read the sequence.
+        select = "SELECT last_value FROM pg_sequences WHERE schemaname || '.' || sequencename = ?"
+        return int(self.scalar(select, sequence) or 0)
+
+    def set_last_number(self, table: str, column: str, number: int) -> None:
+        self.execute("SELECT setval(pg_get_serial_sequence(?, ?), ?)", f"coterie.{table}", column, number)
+
+    def purge(self, tables: Sequence[str]) -> bool:
+        # The server keeps deleted rows in its files until their space is used again.
+        try:
+            for table in filter(self.has_table, tables):
+                with self.transaction():
+                    # While we wait for a table, everyone else waits behind us.
+                    self.execute("SET LOCAL lock_timeout = '5s'")
+                    index = "holds_by_run" if table == "holds" else f"{table}_pkey"
+                    # This rewrites the table as VACUUM FULL does, which cannot run within a transaction.
+                    self.execute(f"CLUSTER coterie.{table} USING {index}")
+                    self.execute(f"ANALYZE coterie.{table}")
+        except (errors.LockNotAvailable, errors.InsufficientPrivilege):
+            return False
+        return True
 
     def lock_schema(self) -> None:
         """Keep other processes from creating tables until this transaction ends."""
@@ -266,7 +316,7 @@ class Postgres(Database):
         length = "SELECT max(position) + 1 FROM events WHERE run = number"
         return dict(self.rows(f"SELECT id, ({length}) FROM runs WHERE id = ANY(?)", list(ids)))
 
-    def lock_for_removal(self) -> None:
+    def keep_writers_out(self) -> None:
         self.allow_idling()
         self.execute("LOCK runs, blobs IN EXCLUSIVE MODE")
 
@@ -278,7 +328,7 @@ class Postgres(Database):
         while marks := _missing_blobs(unscanned, fetched):
             level = dict(self.rows("SELECT hash, text FROM blobs WHERE hash = ANY(?)", list(marks)))
             fetched.update(level)
-            unscanned = [text for blob_hash, text in level.items() if marks[blob_hash] == _JSON_BLOB_MARK]
+            unscanned = [text for blob_hash, text in level.items() if marks[blob_hash] == JSON_MARK]
 
         def read_blob(blob_hash: str) -> str:
             if blob_hash in fetched:

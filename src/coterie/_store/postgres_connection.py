@@ -67,12 +67,14 @@ class Connection:
 
     Attributes:
         in_transaction: Whether a transaction is under way.
+        is_trying_again: Whether the work under way has been begun before, and may have been committed.
         is_pooled: Whether the last connection that was made leads to a pooler.
         heartbeat: What shows through a pooler that we are alive.
     """
 
     def __init__(self, url: str, name: str, holder_token: str) -> None:
         self.in_transaction = False
+        self.is_trying_again = False
         self.is_pooled = False
         self.heartbeat = Heartbeat(holder_token)
         self._name = name
@@ -154,6 +156,7 @@ class Connection:
         """
         deadline = None
         while True:
+            self.is_trying_again = deadline is not None
             try:
                 return work()
             except psycopg.Error as error:
@@ -207,6 +210,17 @@ class Connection:
                 yield
             finally:
                 self.in_transaction = is_nested
+
+    @contextmanager
+    def repeatable_reads(self) -> Iterator[None]:
+        """Have each transaction that begins within this block see the database as it was at its start."""
+        connection = self._connect()
+        connection.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
+        try:
+            yield
+        finally:
+            if not connection.closed:
+                connection.isolation_level = psycopg.IsolationLevel.READ_COMMITTED
 
     def keep_alive(self) -> None:
         """Renew our heartbeat, if that is due and no other transaction has done so."""

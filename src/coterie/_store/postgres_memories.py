@@ -6,8 +6,6 @@ import struct
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from psycopg.errors import InsufficientPrivilege, LockNotAvailable
-
 from coterie._foundation.words import search_terms
 from coterie._store.memories import Memories, MemoryRecord, ScoredId
 
@@ -110,12 +108,14 @@ class PostgresMemories(Memories):
         if not self._has_tables():
             self._database.execute(_CREATE_TABLES)
             self._database.execute(_CREATE_PENDING_VECTORS)
+            self._add_author_columns()
 
     def migrate(self) -> None:
         """Index again the episodes that are not in ASCII. The others have the terms that they had."""
         if not self._has_tables():
             return
         self._database.execute(_CREATE_PENDING_VECTORS)
+        self._add_author_columns()
         update = f"UPDATE words SET words = {_TERMS_AS_TSVECTOR} WHERE id = ?"
         for _, id, text in self._all_episodes():
             if not text.isascii():
@@ -127,21 +127,6 @@ class PostgresMemories(Memories):
 
     def _unindex_words(self, scope_number: int, episodes: Sequence[MemoryRecord]) -> None:
         """Do nothing, since deleting an episode cascades to its row in `words`."""
-
-    def purge(self) -> bool:
-        # The server keeps deleted rows in its files until their space is used again.
-        database = self._database
-        try:
-            for table in filter(database.has_table, ("memories", "words", "near", "pending_vectors")):
-                with database.transaction():
-                    # While we wait for a table, everyone else waits behind us.
-                    database.execute("SET LOCAL lock_timeout = '5s'")
-                    # This rewrites the table as VACUUM FULL does, which cannot run within a transaction.
-                    database.execute(f"CLUSTER coterie.{table} USING {table}_pkey")
-                    database.execute(f"ANALYZE coterie.{table}")
-        except (LockNotAvailable, InsufficientPrivilege):
-            return False
-        return True
 
     def _search_words(self, scope_number: int, terms: list[str], k: int) -> list[ScoredId]:
         values = (*_term_parameters(terms), scope_number, scope_number, _MAX_QUERY_TERMS, k)

@@ -6,9 +6,12 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from coterie._foundation.usage import Usage
+from coterie._store.ledger_entries import Entry
 
 # The version of the tables, and of the rows in them. A store of a later version is refused.
 FORMAT_VERSION = 2
+# Every stored status but "done". A run that has one of these may get more events.
+UNFINISHED_STATUSES = ("queued", "running", "waiting", "out_of_budget", "failed", "cancelled")
 
 
 class Lease(NamedTuple):
@@ -34,6 +37,7 @@ class Commit:
         rows: The position, type and JSON of each event.
         blobs: The hash and text of each blob that the rows refer to, unless an earlier commit had it.
         handled_messages: The numbers of the inbox messages that these events deal with, which are deleted.
+        spending: What these events add to the ledger.
         at: When the run was last updated, in seconds since the Unix epoch.
         status: The run's status after these events.
         usage: The run's total usage after these events.
@@ -42,6 +46,7 @@ class Commit:
     rows: list[tuple[int, str, str]] = field(default_factory=list)
     blobs: list[tuple[str, str]] = field(default_factory=list)
     handled_messages: list[int] = field(default_factory=list)
+    spending: list[Entry] = field(default_factory=list)
     at: float = 0.0
     status: str = "running"
     usage: Usage = field(default_factory=Usage)

@@ -1,4 +1,4 @@
-"""The SQL for runs: holding one, appending to its journal, and reading and removing them."""
+"""The SQL for runs: holding one, appending to its journal, and reading it."""
 
 from __future__ import annotations
 
@@ -6,12 +6,13 @@ from collections.abc import Callable, Sequence
 
 from coterie._foundation.errors import StoreError
 from coterie._store.accounts import Accounts, account_keys
-from coterie._store.batches import Batches
 from coterie._store.chats import chat_key_in
-from coterie._store.codec import Unpacker, reachable
+from coterie._store.codec import Unpacker
 from coterie._store.damage import DAMAGE_ERRORS, RunDamaged, check_rows, checksum
 from coterie._store.database import MAX_INTEGER, Database
-from coterie._store.labels import add_tags, delete_unused_tags, labels_in
+from coterie._store.labels import add_tags, labels_in
+from coterie._store.ledger import add_entries
+from coterie._store.ledger_entries import Entry
 from coterie._store.records import Commit, Lease
 from coterie._store.step_rows import unpack_steps
 from coterie._types.events import Event, StepEnded
@@ -114,7 +115,7 @@ class Runs:
 
             # Any request to cancel was meant for the previous holder.
             database.inbox.delete_cancellations(id)
-            self._forget_previous_holder(holder)
+            self.forget_previous_holder(holder)
             lease = Lease(id, number, epoch + 1)
             database.rows(
                 "UPDATE runs SET epoch = ?, holder = ? WHERE number = ?", lease.epoch, self._token, number
@@ -149,7 +150,8 @@ class Runs:
             return id in self._held_epochs
         return is_alive(holder)
 
-    def _forget_previous_holder(self, holder: str | None) -> None:
+    def forget_previous_holder(self, holder: str | None) -> None:
+        """Tidy up after the process that held a run last, if it has died."""
         if holder and holder != self._token:
             self._database.forget_holder(holder)
 
@@ -170,6 +172,7 @@ class Runs:
         handled_messages: list[int] = []
         blobs: list[tuple[str, str]] = []
         events: list[tuple[int, int, str, str, int]] = []
+        spending: list[Entry] = []
         shared_spending: list[tuple[list[str], Lease, list[tuple[int, str, str]]]] = []
         for lease, commit in commits:
             if not self._update_summary(lease, commit):
@@ -179,12 +182,16 @@ class Runs:
             handled_messages += commit.handled_messages
             blobs += commit.blobs
             events += [(lease.number, *row, checksum(lease.number, *row)) for row in commit.rows]
+            if commit.spending and not self._was_committed(lease, commit):
+                spending += commit.spending
             if lease in self._account_keys:
                 shared_spending.append((self._account_keys[lease], lease, commit.rows))
 
         database = self._database
         if shared_spending:
             self._accounts.follow_commits(shared_spending)
+        if spending:
+            add_entries(database, spending)
         if handled_messages:
             database.inbox.delete(handled_messages)
         # Blobs go in sorted order, or two writers of the same blobs could each wait for the other.
@@ -193,6 +200,13 @@ class Runs:
         # An event may be there already, since a commit that is in doubt is sent again.
         database.execute_many("INSERT INTO events VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING", events)
         return errors
+
+    def _was_committed(self, lease: Lease, commit: Commit) -> bool:
+        """Return whether a commit that was in doubt, and is being sent again, did get through."""
+        if not self._database.is_trying_again:
+            return False
+        select = "SELECT 1 FROM events WHERE run = ? AND position = ?"
+        return bool(self._database.rows(select, lease.number, commit.rows[0][0]))
 
     def _update_summary(self, lease: Lease, commit: Commit) -> bool:
         """Bring a run's row up to date. Return False, and change nothing, if the lease is out of date."""
@@ -257,41 +271,12 @@ class Runs:
             rows = database.rows(_SELECT_LATER_STEPS, id, _MAX_LATER_STEPS)
             return unpack_steps(database, [data for (data,) in rows])
 
-    # Removing
-
-    def remove(self, ids: Sequence[str]) -> None:
-        """Delete runs, all or none, with the blobs that no other run needs."""
-        with self._database.transaction():
-            self._database.lock_for_removal()
-            for id in ids:
-                self._delete_run(id)
-            delete_unused_tags(self._database)
-            with self._database.reading_past_damage():
-                self._delete_unused_blobs()
-        self._database.compact()
-
-    def _delete_run(self, id: str) -> None:
-        database = self._database
-        rows = database.rows("SELECT number, holder, owner FROM runs WHERE id = ?", id)
-        if not rows:
-            return
-        number, holder, owner = rows[0]
-        if self.is_held(id, holder, database.is_alive):
-            raise StoreError(f"Run {id} is being run right now. Cancel it first.", code="run_busy")
-        self._forget_previous_holder(holder)
-        Batches(database).note_removal(id, number, owner)
-        self._accounts.write_off(number)
-        database.rows("DELETE FROM events WHERE run = ?", number)
-        database.inbox.delete_all(id)
-        database.rows("DELETE FROM runs WHERE number = ?", number)
-
-    def _delete_unused_blobs(self) -> None:
-        database = self._database
-        packed_events = (data for (data,) in database.execute("SELECT data FROM events"))
-        in_use = reachable(packed_events, database.read_blob)
-        stored = database.execute("SELECT hash FROM blobs")
-        unused = [(blob_hash,) for (blob_hash,) in stored if blob_hash not in in_use]
-        database.execute_many("DELETE FROM blobs WHERE hash = ?", unused)
+    def is_restored(self, id: str) -> bool:
+        """Return whether a run is unfinished, and was so when its store was restored from a backup."""
+        if self._database.stored_format() < 2:
+            return False
+        select = "SELECT 1 FROM runs WHERE id = ? AND is_restored = 1 AND status <> 'done'"
+        return bool(self._database.rows(select, id))
 
 
 def _has_end(events: Sequence[Event]) -> bool:

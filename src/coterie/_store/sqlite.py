@@ -55,6 +55,8 @@ FROM pragma_application_id, pragma_user_version
 _PRIMARY_CODE_MASK = 0xFF
 # Every writer waits while the log is emptied, so readers get only this long to finish.
 _READER_TIMEOUT_MS = 1000
+# Every writer waits while the file is rewritten, which takes about a second for this many bytes.
+_MAX_BYTES_TO_SHRINK = 64 * 2**20
 # The endings that SQLite adds to a database's name for its other files, which hold its newest pages.
 _COMPANION_ENDINGS = ("-wal", "-shm", "-journal")
 # A read-only store that another process keeps changing is read at most this many times for one job.
@@ -264,6 +266,25 @@ class SQLite(Database):
     def set_format(self, version: int) -> None:
         self.execute(f"PRAGMA user_version = {version}")
 
+    def columns(self, table: str) -> list[str]:
+        return [name for (name,) in self.rows("SELECT name FROM pragma_table_info(?)", table)]
+
+    def last_number(self, table: str, column: str) -> int:
+        return int(self.scalar("SELECT coalesce(max(seq), 0) FROM sqlite_sequence WHERE name = ?", table))
+
+    def set_last_number(self, table: str, column: str, number: int) -> None:
+        self.execute("DELETE FROM sqlite_sequence WHERE name = ?", table)
+        self.execute("INSERT INTO sqlite_sequence VALUES (?, ?)", table, number)
+
+    def connect_again(self) -> SQLite | None:
+        return SQLite(self._path) if self._path else None
+
+    def copy_to(self, path: Path) -> SQLite:
+        """Copy the database as it is at one time to a new file, and return a connection to that."""
+        copy = SQLite(path)
+        self._connect().backup(copy._connect())
+        return copy
+
     def _is_one_byte_long(self) -> bool:
         """Return whether the file has just one byte, which SQLite mistakes for an empty database."""
         return self._path is not None and self._path.stat().st_size == 1
@@ -337,12 +358,27 @@ class SQLite(Database):
                 )
                 return
 
-    def compact(self) -> None:
+    def shrink(self) -> None:
+        pages_in_use = self.scalar("PRAGMA page_count") - self.scalar("PRAGMA freelist_count")
+        # Otherwise, as when the disk has no room for a copy, new runs use the freed pages.
+        if pages_in_use * self.scalar("PRAGMA page_size") <= _MAX_BYTES_TO_SHRINK:
+            self._rewrite()
+        self.empty_log()
+
+    def purge(self, tables: Sequence[str]) -> bool:
+        return self._rewrite() and self.empty_log()
+
+    def _rewrite(self) -> bool:
+        """Write the whole file afresh. Return False if that fails, as for lack of room."""
         self._refuse_if_read_only()
-        # Compacting needs room for a copy. If there is none, new runs can still use the freed pages.
-        with self._writing(), suppress(sqlite3.OperationalError):
-            self.execute("VACUUM")
-            self.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        with self._writing():
+            self._locks.ask_for_patience()
+            self._last_state = None  # The request is withdrawn by the next stamp.
+            try:
+                self.execute("VACUUM")
+            except sqlite3.OperationalError:
+                return False
+        return True
 
     def explain(self, error: Exception) -> str:
         cause = getattr(error, "strerror", None) or error

@@ -73,6 +73,7 @@ class SQLiteMemories(Memories):
             self._database.rows(statement)
         self._database.rows(_CREATE_WORDS)
         self._database.rows(_CREATE_PENDING_VECTORS)
+        self._add_author_columns()
 
     def _index_words(self, scope_number: int, id: int, text: str) -> None:
         insert = "INSERT INTO words (rowid, text) VALUES (?, ?)"
@@ -89,10 +90,6 @@ class SQLiteMemories(Memories):
     def _erase_deleted(self) -> None:
         self._database.empty_log()
 
-    def purge(self) -> bool:
-        self._database.compact()
-        return self._database.empty_log()
-
     def migrate(self) -> None:
         """Build the index anew, which also erases the words of what format 1 forgot.
 
@@ -101,10 +98,10 @@ class SQLiteMemories(Memories):
         if not self._has_tables():
             return
         self._database.rows(_CREATE_PENDING_VECTORS)
+        self._add_author_columns()
         self._database.rows("DROP TABLE words")
         self._database.rows(_CREATE_WORDS)
-        for scope_number, id, text in self._all_episodes():
-            self._index_words(scope_number, id, text)
+        self.index_all_words()
         if self._database.rows(_SELECT_HAS_DELETED):
             self._database.rows("CREATE TABLE unpurged (nothing_here)")
 

@@ -37,6 +37,7 @@ NO_LIMIT = 10**9
 # A holder's heartbeat is read this often while we wait for it, and a user is told after this many seconds.
 _HEARTBEAT_POLL_INTERVAL = 0.2
 _QUIET_WAIT = 5.0
+_LOCK_POLL_INTERVAL = 0.05
 
 _log = logging.getLogger("coterie")
 
@@ -71,13 +72,14 @@ class Store:
     Attributes:
         name: The path or URL to show to a user. It holds no password.
         database: The database, which may be used only within a function that is passed to `submit`.
+        runs: The SQL for runs, of which the same is true.
     """
 
     def __init__(self, database: Database, name: str | None = None) -> None:
         self.name = name or database.name
         self.database = database
-        self._runs = Runs(database)
-        self._listing = Listing(database, self._runs.is_held)
+        self.runs = Runs(database)
+        self._listing = Listing(database, self.runs.is_held)
         self._jobs: SimpleQueue[_Job] = SimpleQueue()
         self._listeners: dict[str, _Listener] = {}
         self._next_poll = 0.0
@@ -93,7 +95,7 @@ class Store:
 
     async def create(self, id: str, team: str, task: str, first: Commit) -> Lease | None:
         """Add a run with its first events, and hold it. Return None if the id is taken."""
-        return await self._wait_for_lease(self.submit(self._runs.create, id, team, task, first))
+        return await self._wait_for_lease(self.submit(self.runs.create, id, team, task, first))
 
     async def acquire(self, id: str, ticket: float | None = None) -> Lease:
         """Hold a run that no live process holds.
@@ -102,7 +104,7 @@ class Store:
         """
         if ticket is None:
             await self._wait_until_holder_is_known(f"Run {id}", partial(self.database.heartbeat_of_run, id))
-        return await self._wait_for_lease(self.submit(self._runs.acquire, id, ticket))
+        return await self._wait_for_lease(self.submit(self.runs.acquire, id, ticket))
 
     async def _wait_until_holder_is_known(self, what: str, heartbeat: Callable[[], float | None]) -> None:
         """Wait until a holder's heartbeat is renewed or expires, since it may have been killed just now."""
@@ -145,21 +147,21 @@ class Store:
         listener = self._listeners.get(lease.id)
         if listener is not None and listener.lease == lease:
             self._listeners.pop(lease.id, None)
-        await self.submit(self._runs.release, lease)
-
-    async def remove(self, ids: Sequence[str]) -> None:
-        """Delete runs that no live process holds, all or none, and free the space that only they used."""
-        await self.submit(self._runs.remove, ids)
+        await self.submit(self.runs.release, lease)
 
     # Reading runs
 
     async def read(self, id: str, start: int = 0, stop: int | None = None) -> list[Event]:
         """Return a run's events in order, or a slice of them. There are none if there is no such run."""
-        return await self.submit(self._runs.read, id, start, stop)
+        return await self.submit(self.runs.read, id, start, stop)
 
     async def later_steps(self, id: str) -> list[StepEnded]:
         """Return the newest steps, without their results, of the other runs of a team since a run began."""
-        return await self.submit(self._runs.later_steps, id)
+        return await self.submit(self.runs.later_steps, id)
+
+    async def is_restored(self, id: str) -> bool:
+        """Return whether a run is unfinished, and was so when its store was restored from a backup."""
+        return await self.submit(self.runs.is_restored, id)
 
     async def list_runs(
         self,
@@ -259,19 +261,24 @@ class Store:
         return await self.submit(work, self.database.memories)
 
     @asynccontextmanager
-    async def exclusive(self, what: str) -> AsyncIterator[None]:
-        """Keep everyone else from a named piece of work. Raise if it is under way already."""
-        await self._wait_until_holder_is_known(what, partial(self.database.heartbeat_of_lock, what))
+    async def exclusive(self, what: str, *, wait: bool = False) -> AsyncIterator[None]:
+        """Keep everyone else from a named piece of work. If it is under way already, wait or else raise."""
+        if not wait:
+            await self._wait_until_holder_is_known(what, partial(self.database.heartbeat_of_lock, what))
         lock = ExitStack()
 
-        def take_lock() -> None:
+        def take_lock() -> bool:
             try:
                 lock.enter_context(self.database.exclusive(what))
             except TimeoutError:
-                raise StoreError(f"{what} is being run right now. Wait for it to end.") from None
+                return False
+            return True
 
         try:
-            await self.submit(take_lock)
+            while not await self.submit(take_lock):
+                if not wait:
+                    raise StoreError(f"{what} is being run right now. Wait for it to end.", code="run_busy")
+                await asyncio.sleep(_LOCK_POLL_INTERVAL)
             yield
         finally:
             with suppress(StoreError):
@@ -288,7 +295,7 @@ class Store:
             except ConfigError as error:
                 _call_on_loop(loop, _set_exception, future, error)
             except Exception as error:
-                _call_on_loop(loop, _set_exception, future, self._as_store_error(error))
+                _call_on_loop(loop, _set_exception, future, self.as_store_error(error))
             else:
                 _call_on_loop(loop, _set_result, future, result)
 
@@ -350,9 +357,9 @@ class Store:
         """Write commits in one transaction, and tell each sender how its own went."""
         commits = [(append.lease, append.commit) for append in appends]
         try:
-            errors = self.database.attempt(partial(self._runs.append, commits))
+            errors = self.database.attempt(partial(self.runs.append, commits))
         except Exception as error:
-            errors = [self._as_store_error(error) for _ in appends]
+            errors = [self.as_store_error(error) for _ in appends]
         for append, outcome in zip(appends, errors, strict=True):
             _call_on_loop(append.loop, append.done, outcome)
 
@@ -368,7 +375,8 @@ class Store:
                     _call_on_loop(listener.loop, listener.on_message, message)
         self._next_poll = time.monotonic() + INBOX_POLL_INTERVAL / 2
 
-    def _as_store_error(self, error: Exception) -> StoreError:
+    def as_store_error(self, error: Exception) -> StoreError:
+        """Return an error from the database's driver as one that a user can act on."""
         if isinstance(error, StoreError):
             return error
         return StoreError(f"Cannot use the store {self.name}: {self.database.explain(error)}")

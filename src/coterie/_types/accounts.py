@@ -31,7 +31,7 @@ class Period(NamedTuple):
         day = day_of(moment)
         if per == "day":
             return cls(per, day, day + 1)
-        first = (_FIRST_DATE + timedelta(days=day)).replace(day=1)
+        first = date_of(day).replace(day=1)
         end = (first + timedelta(days=31)).replace(day=1)
         return cls(per, (first - _FIRST_DATE).days, (end - _FIRST_DATE).days)
 
@@ -49,6 +49,11 @@ class Period(NamedTuple):
 def day_of(moment: float) -> int:
     """Return the number of the UTC day that holds a moment. The first of January 1970 is day 0."""
     return int(moment // _SECONDS_IN_A_DAY)
+
+
+def date_of(day: int) -> date:
+    """Return the date of a day that `day_of` has numbered."""
+    return _FIRST_DATE + timedelta(days=day)
 
 
 def check_account_name(name: Any) -> None:

@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from coterie._cli.options import MAX_LIMIT, JsonOption, StoreOption
+from coterie._cli.options import MAX_LIMIT, DryRunOption, JsonOption, StoreOption
 from coterie._cli.output import format_command, format_count, format_time, print_message, write_json
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.names import did_you_mean
@@ -63,6 +63,7 @@ def memory(
     everything: Annotated[
         bool, typer.Option("--all", help="Forget the whole scope, or all of an owner's.")
     ] = False,
+    dry_run: DryRunOption = False,
     limit: Annotated[int, typer.Option(min=1, max=MAX_LIMIT, metavar="N", help="How many to show.")] = 20,
     json: JsonOption = False,
     store: StoreOption = None,
@@ -71,6 +72,8 @@ def memory(
     register_environment()
     arguments = words or []
     _check_usage(action, arguments, everything=everything, embeddings=embeddings)
+    if dry_run and action != Action.forget:
+        raise ConfigError("--dry-run goes with forget.")
     check_labels(owner, None, None)
     embedder = Embedder(embeddings) if embeddings else None
 
@@ -87,7 +90,11 @@ def memory(
             if owner is not None and not summaries:
                 raise ConfigError(f"There are no memories in {place}.")
             if owner is not None and everything and scope is None:
-                await _forget_scopes(opened, [summary.name for summary in summaries], store)
+                if dry_run:
+                    for summary in summaries:
+                        await _say_what_would_go(MemoryScope(opened, summary.name), [])
+                else:
+                    await _forget_scopes(opened, [summary.name for summary in summaries], store)
                 return
 
             chosen = MemoryScope(opened, _choose_scope(scope, summaries, place), embedder)
@@ -96,6 +103,8 @@ def memory(
             elif action == Action.search:
                 matches = await chosen.search(" ".join(arguments), limit)
                 _print_memories(matches, chosen.name, json=json)
+            elif dry_run:
+                await _say_what_would_go(chosen, arguments)
             elif action == Action.forget:
                 await _forget(chosen, arguments, store)
             else:
@@ -143,14 +152,26 @@ async def _list_newest(scope: MemoryScope, limit: int, *, json: bool) -> None:
         print_message(f"These are the newest {limit}. Raise --limit for more.")
 
 
-async def _forget(scope: MemoryScope, names: Sequence[str], store_option: str | None) -> None:
-    """Forget the memories with these ids and keys, or the whole scope if there are none."""
+async def _read_ids_and_keys(scope: MemoryScope, names: Sequence[str]) -> list[int | str]:
     keys = {fact.key for fact in await scope.facts()}
     wanted: list[int | str] = []
     for name in names:
         # A fact's key may be a number, and then it is that fact which is meant.
         is_id = name not in keys and name.isdecimal() and len(name) <= _MAX_ID_DIGITS
         wanted.append(int(name) if is_id else name)
+    return wanted
+
+
+async def _say_what_would_go(scope: MemoryScope, names: Sequence[str]) -> None:
+    wanted = await _read_ids_and_keys(scope, names)
+    records = await scope.store.memories(lambda memories: memories.newest(scope.name, MAX_LIMIT))
+    count = sum(not wanted or record.id in wanted or record.key in wanted for record in records)
+    print_message(f"Would forget {count} in scope {scope.name!r}.")
+
+
+async def _forget(scope: MemoryScope, names: Sequence[str], store_option: str | None) -> None:
+    """Forget the memories with these ids and keys, or the whole scope if there are none."""
+    wanted = await _read_ids_and_keys(scope, names)
 
     forgotten = await scope.store.memories(lambda memories: memories.forget(scope.name, wanted or None))
     print_message(f"Forgot {len(forgotten)} in scope {scope.name!r}.")

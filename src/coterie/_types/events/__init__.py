@@ -5,7 +5,16 @@ runs hold each event's `type` and the names of its fields, and leave out a field
 of those may change.
 """
 
-from coterie._types.events.calls import CANCELLED, Abandoned, Charged, Embedded, Replied, Reserved, Text
+from coterie._types.events.calls import (
+    CANCELLED,
+    EMBEDDINGS_AGENT,
+    Abandoned,
+    Charged,
+    Embedded,
+    Replied,
+    Reserved,
+    Text,
+)
 from coterie._types.events.changes import Matched, TeamChanged
 from coterie._types.events.lifecycle import Heartbeat, RunEnded, RunResumed, RunStarted, Status
 from coterie._types.events.remarks import (
@@ -23,6 +32,7 @@ from coterie._types.failure import Failure
 
 __all__ = [
     "CANCELLED",
+    "EMBEDDINGS_AGENT",
     "UNSTREAMED",
     "Abandoned",
     "Answered",

@@ -52,6 +52,7 @@ class Replied:
         error: Why the call failed, or None if it did not.
         reused: Whether the reply was taken from an earlier run or try, which paid for `usage`.
         status: The HTTP status with which the call failed, if the server sent one.
+        saved_by_cache: The dollars that the provider's cache saved, less what writing to it cost.
     """
 
     type: ClassVar[Literal["reply"]] = "reply"
@@ -65,6 +66,7 @@ class Replied:
     error: Failure | None = None
     reused: bool = False
     status: int | None = None
+    saved_by_cache: float = 0.0
 
 
 @dataclass(slots=True)
@@ -122,6 +124,10 @@ class Abandoned:
     usage: Usage
     reason: str
     model: str = ""
+
+
+# This is the name under which embeddings are charged.
+EMBEDDINGS_AGENT = "embeddings"
 
 
 @dataclass(slots=True)

@@ -52,6 +52,7 @@ class RunStarted:
         chat_state: The summaries of `history`, what each member was shown of it, and its unfinished turns.
         may_refuse_input: Whether the team is seen to have `input_checks`, or a plain function as a member.
         message_id: For a chat's turn, the key by which a client marks the retries of its message, or "".
+        started_by: The id of the run whose step started this one, or "".
     """
 
     type: ClassVar[Literal["run_started"]] = "run_started"
@@ -87,6 +88,7 @@ class RunStarted:
     chat_state: dict[str, Any] = field(default_factory=dict)
     may_refuse_input: bool = False
     message_id: str = ""
+    started_by: str = ""
 
 
 @dataclass(slots=True)

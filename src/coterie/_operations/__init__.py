@@ -1,0 +1,1 @@
+"""Looking after a store: reports of spend, removing old runs, erasing a person, backups and restoring."""

@@ -1,0 +1,155 @@
+"""The SQL that takes a person out of what outlives runs: memories, batches, accounts and the ledger."""
+
+from __future__ import annotations
+
+import json
+import secrets
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+from coterie._foundation.names import mentions
+from coterie._store.accounts import named_key
+from coterie._store.database import Database, in_parts
+from coterie._store.labels import read_tags
+
+# This stands in the ledger for every owner who has been erased.
+ERASED = "(erased)"
+
+_SELECT_AUTHORED = "SELECT name, id, run, owner FROM memories JOIN scopes ON scope = number WHERE run NOTNULL"
+
+Tag = tuple[str, str]
+
+
+class AuthoredMemory(NamedTuple):
+    """A memory's scope and id, and the id and the owner of the run that wrote it."""
+
+    scope: str
+    id: int
+    run: str
+    owner: str | None
+
+
+class PersonalRows:
+    """Finds and erases a person's rows. Use it on the store's thread. Finding them writes nothing."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    # Finding
+
+    def scope_names(self) -> list[str]:
+        """Return the name of every scope, even of one whose memories have all been forgotten."""
+        if not self._database.columns("scopes"):
+            return []
+        return [name for (name,) in self._database.rows("SELECT name FROM scopes ORDER BY name")]
+
+    def memories_by_owner(self, owner: str) -> list[AuthoredMemory]:
+        return self._authored("owner = ?", owner)
+
+    def memories_in_scope(self, scope: str) -> list[AuthoredMemory]:
+        return self._authored("name = ?", scope)
+
+    def memories_by_runs(self, ids: Collection[str]) -> list[AuthoredMemory]:
+        return [found for marks, some in in_parts(ids) for found in self._authored(f"run IN {marks}", *some)]
+
+    def memories_by_runs_that_begin(self, beginning: str) -> list[AuthoredMemory]:
+        return self._authored("substr(run, 1, ?) = ?", len(beginning), beginning)
+
+    def _authored(self, condition: str, *values: Any) -> list[AuthoredMemory]:
+        if "run" not in self._database.columns("memories"):
+            return []
+        rows = self._database.rows(f"{_SELECT_AUTHORED} AND {condition}", *values)
+        return [AuthoredMemory(*row) for row in rows]
+
+    def batches_of(self, owner: str) -> list[str]:
+        if self._database.stored_format() < 2:
+            return []
+        return [id for (id,) in self._database.rows("SELECT id FROM batch_labels WHERE owner = ?", owner)]
+
+    # Erasing
+
+    def erase_scope(self, scope: str) -> None:
+        """Forget a scope's memories, and its name."""
+        database = self._database
+        database.memories.forget(scope, None)
+        # The row stays, since other processes keep a scope's vectors under its number.
+        with database.transaction():
+            database.rows("UPDATE scopes SET name = ? WHERE name = ?", _nameless(), scope)
+
+    def erase_batch(self, id: str) -> None:
+        """Delete all that is known of a batch whose runs are gone."""
+        database = self._database
+        with database.transaction():
+            for table in ("batch_rows", "removed_rows"):
+                database.rows(f"DELETE FROM {table} WHERE batch = ?", id)
+            database.rows("DELETE FROM claims WHERE substr(run, 1, ?) = ?", len(id) + 1, f"{id}.")
+            database.rows("DELETE FROM spending WHERE account = ?", id)
+            database.rows("DELETE FROM accounts WHERE name = ?", id)
+            for table in ("batches", "batch_labels"):
+                database.rows(f"DELETE FROM {table} WHERE id = ?", id)
+
+    def erase_tags_of_runs(self, tags_by_number: dict[int, dict[str, str]]) -> None:
+        """Take out of the ledger each tag that only these runs have, which are about to be deleted."""
+        database = self._database
+        select = "SELECT run FROM tags WHERE name = ? AND value = ? LIMIT ?"
+        with database.transaction():
+            database.allow_idling()
+            private = set()
+            for tag in {tag for tags in tags_by_number.values() for tag in tags.items()}:
+                runs = database.rows(select, *tag, len(tags_by_number) + 1)
+                if all(number in tags_by_number for (number,) in runs):
+                    private.add(tag)
+            if private:
+                self._drop_tags(private, "tags <> ''")
+
+    def erase_owner(self, owner: str) -> None:
+        """Keep the spend of an owner whose runs are gone, without what could tell whose it was."""
+        database = self._database
+        with database.transaction():
+            database.allow_idling()
+            others = self._tags_in_ledger("owner <> ?", owner)
+            own = self._tags_in_ledger("owner = ?", owner)
+            private = {tag for tag in own if tag not in others or mentions(" ".join(tag), owner)}
+            self._drop_tags(private, "owner = ?", owner)
+            for (key,) in database.rows("SELECT name FROM accounts"):
+                account = key.removeprefix(named_key(""))
+                if account != key and mentions(account, owner) and not self._is_shared(account, owner):
+                    self._rename_account(account)
+            self._relabel("owner", ERASED, "owner = ?", owner)
+
+    def _tags_in_ledger(self, condition: str, *values: Any) -> set[Tag]:
+        rows = self._database.rows(f"SELECT DISTINCT tags FROM ledger WHERE {condition}", *values)
+        return {tag for (column,) in rows for tag in read_tags(column).items()}
+
+    def _drop_tags(self, private: set[Tag], condition: str, *values: Any) -> None:
+        select = f"SELECT day, key, tags FROM ledger WHERE {condition}"
+        for day, key, column in self._database.rows(select, *values):
+            tags = read_tags(column)
+            kept = dict(tag for tag in tags.items() if tag not in private)
+            if kept != tags:
+                self._relabel_row(day, key, "tags", json.dumps(kept, sort_keys=True) if kept else "")
+
+    def _is_shared(self, account: str, owner: str) -> bool:
+        """Return whether anyone but an owner has used an account."""
+        in_ledger = "SELECT 1 FROM ledger WHERE account = ? AND owner <> ? LIMIT 1"
+        in_runs = "SELECT 1 FROM runs WHERE account = ? LIMIT 1"
+        return bool(self._database.rows(in_ledger, account, owner) or self._database.rows(in_runs, account))
+
+    def _rename_account(self, account: str) -> None:
+        keys = (named_key(_nameless()), named_key(account))
+        self._database.rows("UPDATE accounts SET name = ? WHERE name = ?", *keys)
+        self._database.rows("UPDATE spending SET account = ? WHERE account = ?", *keys)
+        self._relabel("account", ERASED, "account = ?", account)
+
+    def _relabel(self, column: str, label: str, condition: str, *values: Any) -> None:
+        for day, key in self._database.rows(f"SELECT day, key FROM ledger WHERE {condition}", *values):
+            self._relabel_row(day, key, column, label)
+
+    def _relabel_row(self, day: int, key: str, column: str, label: str) -> None:
+        # The key is a hash of the labels, against which a guess of the name could be tested.
+        update = f"UPDATE ledger SET key = ?, {column} = ? WHERE day = ? AND key = ?"
+        self._database.rows(update, secrets.token_hex(11), label, day, key)
+
+
+def _nameless() -> str:
+    return f"{ERASED} {secrets.token_hex(8)}"
