@@ -115,6 +115,7 @@ nav:
           - guides/typing.md
   - Operating:
       - operating/stores.md
+      - operating/upkeep.md
       - operating/traces.md
       - operating/serving.md
       - operating/cluster.md
