@@ -151,6 +151,18 @@ async def test_a_rerun_of_a_restored_run_asks_too(runner):
     assert (asked.questions[0].kind, refunds()) == ("repeat", [])
 
 
+@pytest.mark.parametrize("is_removed", [False, True])
+async def test_a_restored_row_that_had_not_finished_is_not_run_afresh_unasked(runner, is_removed):
+    await batch(desk, rows_of("o1"), task="text", id="b")
+    await runner.backup("b")
+    await restored("b")
+    if is_removed:
+        async with Runner("new.db") as copy:
+            await copy.rm(older_than="0s", status="all")
+    with pytest.raises(ConfigError, match="a step since the backup"):
+        await batch(desk, rows_of("o1"), task="text", id="b", values={"x": 1}, store="new.db")
+
+
 async def test_leave_to_repeat_that_was_waiting_in_the_backup_is_asked_for_again(runner):
     await runner.run(desk, "o1", id="r")
     await runner.backup("b")

@@ -2,7 +2,10 @@
 
 import asyncio
 import json
+import os
 import sqlite3
+import threading
+from concurrent.futures import Future
 from contextlib import closing, suppress
 
 import pytest
@@ -102,6 +105,7 @@ async def test_erasing_an_owner_leaves_no_byte_and_keeps_their_spend(two_people)
     assert (len(planned["runs"]), len(planned["batches"])) == (12, 1)
     assert len(traces()) >= 4
 
+    assert planned["accounts"] == [f"team-{NAME}"]
     assert await runner.erase(owner=NAME) == planned
     assert traces() == []
     await check_the_other_person(runner)
@@ -194,9 +198,10 @@ async def test_other_peoples_runs_that_read_the_memories_stay_and_are_named(runn
     await runner.run(note, WORDS, owner=NAME, id="writer")
     await runner.run(look_up, WORDS[:9], owner="bob", id="reader")
     [(option, name)] = what.items()
+    assert "reader" in (await runner.erase(**what, dry_run=True))["still_in"]
     done = coterie("erase", f"--{option}", name, "--json")
     assert "reader" in json.loads(done.stdout)["still_in"]
-    assert "coterie rm reader" in done.stderr
+    assert "coterie rm reader" in done.stderr.partition("Erased")[0]
     assert (await runner.get("reader")).output == [WORDS]
     assert await shared.recall(WORDS) == []
 
@@ -231,6 +236,93 @@ async def test_a_reader_that_keeps_the_bytes_alive_is_reported(runner, monkeypat
             await runner.erase(owner=NAME)
     await runner.erase(owner=NAME)
     assert traces() == []
+
+
+async def test_an_open_snapshot_on_postgres_is_reported_and_statistics_keep_nothing(runner, monkeypatch):
+    if "COTERIE_STORE" not in os.environ:
+        pytest.skip("it is about PostgreSQL")
+    import psycopg
+
+    monkeypatch.setattr("coterie._store.postgres_purge.MAX_WAIT", 0.1)
+    for _ in range(2):
+        await runner.run(parrot, WORDS, owner=NAME, tags={"mail": NAME})
+    sql("ANALYZE tags, runs")
+    with psycopg.connect(os.environ["COTERIE_STORE"]) as reader:
+        reader.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+        with pytest.raises(StoreError, match="Erase again to finish"):
+            await runner.erase(owner=NAME)
+    monkeypatch.setattr("coterie._store.postgres_purge.MAX_WAIT", 30)
+    await runner.erase(owner=NAME)
+    assert not sql("SELECT 1 FROM pg_stats WHERE most_common_vals::text LIKE ?", "%zelda%")
+    assert (await runner.run(parrot, "Hello.", tags={"mail": "x"})).status == "done"
+
+
+async def test_accounts_and_tags_that_others_have_are_left_alone(runner):
+    for account in ("ann-lee", "ann"):
+        await runner.set_budget(account, "9 calls")
+    await runner.delete((await runner.run(parrot, "Hello.", tags={"plan": "pro"})).id)
+    await runner.run(parrot, "Hello.", chat="help", tags={"plan": "pro"})
+    await runner.run(parrot, "Hello.", owner="ann")
+    assert (await runner.erase(owner="ann"))["accounts"] == ["ann"]
+    await runner.erase(chat="help")
+    assert (await runner.spent("ann-lee")).calls == 0
+    assert {row["tag:plan"]: row["calls"] for row in await runner.usage(by="tag:plan")} == {"pro": 2, None: 1}
+
+
+async def test_a_name_is_erased_from_the_tags_and_scopes_that_outlive_runs(runner):
+    async def note_on_customer(ctx: Context, task: str) -> None:
+        await Memory(scope=f"customer:{NAME}").remember(task)
+
+    for owner in (NAME, "u2"):
+        await runner.run(parrot, "Hello.", owner=owner, tags={"mail": "xylophone@x.org"})
+    await runner.run(note_on_customer, "Hello.", owner=NAME)
+    await runner.run(parrot, "Hello.", values={"user": "jabberwock"}, tags={"who": "jabberwock"})
+    await runner.rm(older_than="0s")
+    await runner.erase(owner=[NAME, "u2"], scope="user:jabberwock")
+    assert traces() == []
+
+
+async def test_a_scope_takes_only_the_runs_of_the_person_that_it_is_named_after(runner):
+    async def read(ctx: Context, task: str) -> None:
+        await Memory(scope="customer:ann-lee").recall(task)
+
+    for owner in ("ann", "customer", "ann-lee"):
+        await runner.run(read, "x", owner=owner, id=owner)
+    for user in ("bob", "eve"):
+        await runner.run(parrot, "x", owner="acme", values={"user": user}, id=user)
+    erased = await runner.erase(scope=["customer:ann-lee", "owner:acme/user:bob"])
+    assert (erased["runs"], erased["still_in"]) == (["ann-lee", "bob"], ["ann", "customer"])
+
+
+async def test_a_tool_that_outlasts_its_run_cannot_write_the_person_back(runner):
+    begun = threading.Event()
+    go_on = threading.Event()
+    outcome = Future()
+
+    def remember_late(text: str) -> str:
+        begun.set()
+        go_on.wait()
+        try:
+            outcome.set_result(asyncio.run(Memory().remember(text)))
+        except StoreError as error:
+            outcome.set_result(error)
+        return text
+
+    under_way = asyncio.create_task(runner.run(remember_late, WORDS, owner=NAME))
+    await asyncio.to_thread(begun.wait)
+    await runner.erase(owner=NAME)
+    go_on.set()
+    assert "has been removed" in str(await asyncio.wrap_future(outcome))
+    await under_way
+    assert traces() == []
+
+
+async def test_a_tool_cannot_erase(runner):
+    async def forget_me(text: str) -> None:
+        await runner.erase(owner=NAME)
+
+    with pytest.raises(CoterieError, match="outside any run"):
+        await runner.run(forget_me, "x", owner=NAME)
 
 
 async def test_only_a_whole_name_erases(runner, coterie):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 
 from coterie._store import RunSummary, Store
-from coterie._store.batches import first_side_effect, parse_row_run_id
+from coterie._store.batches import STEP_SINCE_BACKUP, first_side_effect, parse_row_run_id
 
 
 def versioned_id(first_id: str, version: int) -> str:
@@ -90,6 +90,8 @@ class History:
         for first_id in first_ids:
             for id in self._ids(first_id):
                 step = self._removed.get(id) or first_side_effect(await self._store.read(id))
+                if not step and await self._store.is_restored(id):
+                    step = STEP_SINCE_BACKUP
                 if step:
                     return step
         return None

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
+from urllib.parse import unquote
 
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.jsonvalue import as_text
@@ -45,6 +47,18 @@ def scope_of_owner(owner: str) -> str:
 def belongs_to(scope: str, owner: str) -> bool:
     """Return whether a scope is an owner's own, or one within it."""
     return scope.partition("/")[0] == scope_of_owner(owner)
+
+
+def name_in_scope(scope: str) -> str:
+    """Return the last part of a scope's name, which in one such as "customer:ada" is the person's."""
+    return re.split("[:/]", scope)[-1]
+
+
+def owner_of_scope(scope: str) -> str | None:
+    """Return the owner whose scope this is, if it is any owner's."""
+    if not scope.startswith(OWNER_PREFIX):
+        return None
+    return unquote(scope.partition("/")[0].removeprefix(OWNER_PREFIX))
 
 
 def _current_owner(frame: Frame | None) -> str:
@@ -94,8 +108,11 @@ def _unnamed_scope(frame: Frame | None) -> str:
             "A memory with no scope belongs to the run's `user`, but something within the run has given that "
             f"name another value. Rename it, or use Memory(scope=...) there. {_TO_SHARE}"
         )
-    user = values.get("user")
-    owner = _current_owner(frame)
+    return default_scope(_current_owner(frame), values.get("user"))
+
+
+def default_scope(owner: str | None, user: Any) -> str:
+    """Return the scope of a memory that names none, in a run with this owner and this value for `user`."""
     if not owner:
         return _scope_of_user(user)
     if user is None or as_text(user) == owner:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import logging
 import time
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import ExitStack, asynccontextmanager
@@ -11,11 +10,11 @@ from dataclasses import dataclass, field
 from operator import methodcaller
 from typing import TYPE_CHECKING
 
-from coterie._foundation.errors import ModelError, StoreError
+from coterie._foundation.errors import ModelError
 from coterie._foundation.redaction import redact
 from coterie._foundation.usage import Usage
 from coterie._store import Store
-from coterie._store.ledger import add_entries
+from coterie._store.ledger import add_outside_a_run
 from coterie._store.ledger_entries import Amounts, Entry, Spender
 from coterie._store.memories import NO_AUTHOR, Author, Embedding, MemoryRecord
 from coterie._store.pending_vectors import name_of_episode, name_of_text
@@ -30,8 +29,6 @@ if TYPE_CHECKING:
 _EMBEDDING_BATCH_SIZE = 64
 # A recall that waits for another to embed its scope looks again after this many seconds.
 _POLL_INTERVAL = 0.05
-
-_log = logging.getLogger("coterie")
 
 
 @dataclass
@@ -57,7 +54,11 @@ class MemoryScope:
         if self.embedder and are_episodes:
             embedding = await self._embed_new([record.text for record in records])
         resources = current_resources.get()
-        author = Author(resources.started.id, resources.started.owner or None) if resources else NO_AUTHOR
+        author = NO_AUTHOR
+        if resources:
+            author = Author(
+                resources.started.id, resources.started.owner or None, resources.store is self.store
+            )
         return await self.store.memories(
             lambda memories: memories.add(self.name, records, embedding, idempotency_key, author)
         )
@@ -212,17 +213,8 @@ class MemoryScope:
 
     async def _add_to_ledger(self, model: str, usage: Usage) -> None:
         """Record an embedding that no run has paid for."""
-        database = self.store.database
         entry = Entry(day_of(time.time()), EMBEDDINGS_AGENT, model, Spender(), Amounts.of(usage))
-
-        def add() -> None:
-            with database.transaction():
-                add_entries(database, [entry])
-
-        try:
-            await self.store.submit(add)
-        except StoreError as error:  # A read-only store can still be searched.
-            _log.warning("What an embedding cost was not recorded. %s", error.message)
+        await add_outside_a_run(self.store, [entry])
 
     async def _read_pending(self, names: list[str]) -> dict[str, bytes]:
         assert self.embedder

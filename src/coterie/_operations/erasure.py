@@ -14,20 +14,21 @@ from operator import methodcaller
 from typing import TypedDict
 
 from coterie._foundation.errors import ConfigError, StoreError
-from coterie._memory.recorded_calls import runs_that_hold
+from coterie._memory.scope_names import name_in_scope, owner_of_scope
 from coterie._operations.person import Belongings, Person, find_belongings
 from coterie._operations.progress import OnProgress, ignore_progress
 from coterie._operations.removal import batch_of_run, delete_unused_blobs, parts_of, removing, running_batches
 from coterie._store import Store, contents, memories
 from coterie._store.damage import RunDamaged
 from coterie._store.erasure import PersonalRows
-from coterie._store.memories import MemoryRecord
 from coterie._store.removal import RunRemoval
 
 # The person's runs are looked for at most this many times, if new ones keep beginning.
 _MAX_ROUNDS = 5
-# A reader of a SQLite store has about a second to finish in each try.
-_TRIES_TO_PURGE = 5
+# A reader has a few seconds to finish in each try.
+_TRIES_TO_PURGE = 3
+# A shorter name, such as "17", could be any tag's value.
+_MIN_TELLING_LENGTH = 3
 
 _log = logging.getLogger("coterie")
 
@@ -42,6 +43,7 @@ class Erased(TypedDict):
     memories: int
     scopes: list[str]
     batches: list[str]
+    accounts: list[str]
     still_in: list[str]
 
 
@@ -51,6 +53,7 @@ def summary_of(found: Belongings) -> Erased:
         memories=found.memory_count,
         scopes=list(found.scopes),
         batches=list(found.batches),
+        accounts=list(found.accounts),
         still_in=sorted(found.readers),
     )
 
@@ -67,10 +70,9 @@ class Erasure:
         self._on_progress = on_progress
         self._rows = PersonalRows(store.database)
         self._erased = summary_of(Belongings())
-        self._forgotten_elsewhere: dict[str, list[MemoryRecord]] = {}
 
-    async def carry_out(self) -> Erased:
-        """Erase the person, and return what was removed.
+    async def carry_out(self, surveyed: Belongings) -> Erased:
+        """Erase the person, of whom `survey` has just found these things, and return what was removed.
 
         Raises:
             StoreError: If a run or a batch of theirs cannot be stopped, or the files cannot be rewritten.
@@ -87,14 +89,12 @@ class Erasure:
             for batch in found.batches:
                 await store.submit(self._rows.erase_batch, batch)
                 self._erased["batches"].append(batch)
-            for owner in self._person.owners:
-                await store.submit(self._rows.erase_owner, owner)
+            # An account that has paid for nothing was known to be theirs only by their runs.
+            self._erased["accounts"] = sorted({*surveyed.accounts, *found.accounts})
+            await self._erase_from_ledger()
             await delete_unused_blobs(store, self._on_progress)
             await self._purge()
-
-        for scope, records in self._forgotten_elsewhere.items():
-            found.readers.update(await runs_that_hold(store, scope, records))
-        self._erased["still_in"] = sorted(found.readers)
+        self._erased["still_in"] = sorted(surveyed.readers | found.readers)
         return self._erased
 
     async def _delete_runs(self) -> Belongings:
@@ -143,13 +143,13 @@ class Erasure:
         store = self._store
         for scope, memory_ids in found.other_memories.items():
             records = await store.memories(methodcaller("forget", scope, sorted(memory_ids)))
-            self._forgotten_elsewhere.setdefault(scope, []).extend(records)
             self._erased["memories"] += len(records)
 
         runs = sorted(found.runs.values(), reverse=True)  # A run is found through the older ones.
         # An owner's tags are dealt with later, together with those of their runs that were removed earlier.
         tags = {run.number: run.tags for run in runs if run.owner not in self._person.owners}
-        await store.submit(self._rows.erase_tags_of_runs, tags)
+        if any(tags.values()):
+            await store.submit(self._rows.erase_tags_of_runs, tags)
         removal = RunRemoval(store.database, store.runs)
         done = 0
         for part in parts_of([run.id for run in runs]):
@@ -158,22 +158,30 @@ class Erasure:
             done += len(part)
             self._on_progress("Removing runs", done, len(runs))
 
+    async def _erase_from_ledger(self) -> None:
+        person = self._person
+        if person.owners:
+            await self._store.submit(self._rows.erase_owners, person.owners, self._erased["accounts"])
+        names = [(name_in_scope(scope), owner_of_scope(scope)) for scope in person.scopes]
+        for name, owner in [*names, *person.chats]:
+            if len(name) >= _MIN_TELLING_LENGTH:
+                await self._store.submit(self._rows.erase_tags_that_name, name, owner)
+
     async def _purge(self) -> None:
         store = self._store
         self._on_progress("Rewriting the store's files", 0, None)
-        tables = list(dict.fromkeys([*contents.TABLES, *memories.TABLES]))
-        if store.is_shared:
-            if not await store.submit(store.database.purge, tables):
-                _log.warning(
-                    "The rows are deleted, but PostgreSQL keeps their bytes until it uses that space again. "
-                    "To clear them now, erase again as the tables' owner, while no backup is being taken."
-                )
+        if not await store.submit(store.database.may_purge):
+            _log.warning(
+                "The rows are deleted, but PostgreSQL keeps their bytes until it uses that space again. To "
+                "clear them now, erase again as the owner of the tables."
+            )
             return
+        tables = list(dict.fromkeys([*contents.TABLES, *memories.TABLES]))
         for _ in range(_TRIES_TO_PURGE):
             if await store.submit(store.database.purge, tables):
                 return
         raise StoreError(
             f"The person's data can no longer be read from {store.name}, but its bytes may still be in the "
-            "files. Another program is reading the store, as a backup does, or the disk has no room for a "
+            "files. Another program is reading the database, as a backup does, or the disk has no room for a "
             "copy of it. Erase again to finish."
         )

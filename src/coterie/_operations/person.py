@@ -11,8 +11,8 @@ from operator import methodcaller
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.jsonvalue import encode_json
 from coterie._foundation.names import mentions
-from coterie._memory.recorded_calls import RecordedCall, recorded_calls, runs_that_use
-from coterie._memory.scope_names import USER_PREFIX, belongs_to
+from coterie._memory.recorded_calls import RecordedCall, recorded_calls, runs_that_hold, runs_that_use
+from coterie._memory.scope_names import belongs_to, default_scope, name_in_scope
 from coterie._memory.scoped import MemoryScope
 from coterie._store import Store
 from coterie._store.chats import Chat, chat_key_in
@@ -42,13 +42,15 @@ class Belongings:
         scopes: How many memories each of their scopes has, by its name.
         other_memories: The ids of the memories that their runs wrote elsewhere, by the scope's name.
         batches: The ids of their batches.
-        readers: The ids of other people's runs that used one of their scopes.
+        accounts: The names of the accounts that are theirs alone, and are named after them.
+        readers: The ids of the runs that stay, and that read some of their memories.
     """
 
     runs: dict[str, RunOrigin] = field(default_factory=dict)
     scopes: dict[str, int] = field(default_factory=dict)
     other_memories: defaultdict[str, set[int]] = field(default_factory=lambda: defaultdict(set))
     batches: list[str] = field(default_factory=list)
+    accounts: list[str] = field(default_factory=list)
     readers: set[str] = field(default_factory=set)
 
     @property
@@ -105,6 +107,15 @@ def _is_turn(id: str, owner: str | None, chat: Chat) -> bool:
     return owner == chat.owner and id.startswith(chat.name) and chat_key_in(id) == chat.key
 
 
+async def survey(store: Store, person: Person) -> Belongings:
+    """Do as `find_belongings`, and also search the journals for the readers of single memories."""
+    found = await find_belongings(store, person)
+    for scope, ids in found.other_memories.items():
+        records = await store.memories(methodcaller("with_ids", scope, ids))
+        found.readers.update(set(await runs_that_hold(store, scope, records)) - found.runs.keys())
+    return found
+
+
 async def find_belongings(store: Store, person: Person) -> Belongings:
     """Return what a store holds of a person. Nothing is written."""
     rows = PersonalRows(store.database)
@@ -118,6 +129,13 @@ async def find_belongings(store: Store, person: Person) -> Belongings:
         if name in person.scopes or any(belongs_to(name, owner) for owner in person.owners):
             found.scopes[name] = sizes.get(name, 0)
 
+    for owner in person.owners:
+        # A scope such as "customer:ada" is the owner's in all but form.
+        for name in await store.submit(rows.scopes_written_only_by, owner):
+            if mentions(name, owner):
+                found.scopes[name] = sizes.get(name, 0)
+
+    found.accounts = await store.submit(rows.accounts_of, person.owners)
     for owner in person.owners:
         found.runs |= {run.id: run for run in await read_origins(store, "owner = ?", owner)}
         found.add_memories(await store.submit(rows.memories_by_owner, owner))
@@ -143,7 +161,7 @@ async def _add_chats_and_scopes(store: Store, person: Person, found: Belongings)
 
     # The oldest come first, so each run's sources have been judged before it.
     for run in await read_origins(store):
-        is_users = bool(run.user) and run.owner is None and USER_PREFIX + run.user in person.scopes
+        is_users = _default_scope_of(run) in person.scopes
         used_own_scope = any(_may_be_own(scope, run) for scope in scopes_used.get(run.id, ()))
         if is_users or used_own_scope or any(is_theirs(id, run.owner) for id in (run.id, *run.sources)):
             found.runs[run.id] = run
@@ -159,12 +177,20 @@ async def _add_chats_and_scopes(store: Store, person: Person, found: Belongings)
                     found.add_memories(await _written_by(store, call, run))
 
 
+def _default_scope_of(run: RunOrigin) -> str | None:
+    """Return the scope that is a run's person's by default, if it has a person."""
+    with suppress(ConfigError):  # Its `user` is one that no scope can have.
+        if run.owner or run.user:
+            return default_scope(run.owner, run.user or None)
+    return None
+
+
 def _may_be_own(scope: str, run: RunOrigin) -> bool:
-    """Return whether a scope that a run used is that of the run's person, or the run names no person."""
+    """Return whether a scope that a run used is named after the run's person, or the run has no person."""
     if run.owner and belongs_to(scope, run.owner):
         return True
-    names = [name for name in (run.owner, run.user) if name]
-    return not names or any(mentions(scope, name) for name in names)
+    names = {name for name in (run.owner, run.user) if name}
+    return not names or not names.isdisjoint((scope, name_in_scope(scope)))
 
 
 async def _written_by(store: Store, call: RecordedCall, run: RunOrigin) -> list[AuthoredMemory]:

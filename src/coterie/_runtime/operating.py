@@ -8,13 +8,15 @@ from collections.abc import Sequence
 from datetime import date, timedelta
 from typing import Any
 
+from coterie._foundation.errors import ConfigError
 from coterie._operations.backup import back_up, backup_path
 from coterie._operations.erasure import Erasure, summary_of
-from coterie._operations.person import find_belongings, name_person
+from coterie._operations.person import name_person, survey
 from coterie._operations.removal import plan_pruning, prune
 from coterie._operations.restore import check_backup, restore
 from coterie._operations.usage import UsageQuery, as_data, read_usage
 from coterie._runtime.open_runner import OpenRunner
+from coterie._team.step_resources import current_resources
 
 
 class StoreOperations(ABC):
@@ -138,12 +140,12 @@ class StoreOperations(ABC):
             dry_run: Whether only to say what would be erased.
 
         Returns:
-            A dict with the ids of the `runs` and `batches`, the names of the `scopes`, and the number of
-                `memories` that were erased. `still_in` has the ids of the runs that stay, and had read some
-                of those memories.
+            A dict with the ids of the `runs` and `batches`, the names of the `scopes` and `accounts`,
+                and the number of `memories` that were erased. `still_in` has the ids of the runs that stay,
+                and had read some of those memories.
 
         Raises:
-            ConfigError: If nobody is named, or several owners have a chat of that name.
+            ConfigError: If nobody is named, several owners have a chat of that name, or a tool calls this.
             StoreError: If the erasure could not be finished. The same call again finishes it.
 
         Example:
@@ -163,6 +165,8 @@ class StoreOperations(ABC):
             asyncio.run(main())
             ```
         """
+        if current_resources.get() and not dry_run:
+            raise ConfigError("erase is for your application to call outside any run, since it stops runs.")
         opened = self._open
         store = opened.engine.store
 
@@ -171,9 +175,10 @@ class StoreOperations(ABC):
 
         async def erase() -> dict[str, Any]:
             person = await name_person(store, owner, chat, scope)
-            if dry_run:
-                return dict(summary_of(await find_belongings(store, person)))
-            return dict(await Erasure(store, person, cancel).carry_out())
+            found = await survey(store, person)
+            return dict(
+                summary_of(found) if dry_run else await Erasure(store, person, cancel).carry_out(found)
+            )
 
         return await opened.call(erase)
 

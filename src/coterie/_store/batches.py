@@ -51,6 +51,9 @@ CREATE TABLE removed_rows (
     batch text NOT NULL, run text NOT NULL, step text NOT NULL, PRIMARY KEY (batch, run)
 ) {keyed}
 """
+# This stands for the name of a side effect that a restored run may have had after its backup was taken.
+STEP_SINCE_BACKUP = "a step since the backup"
+_SELECT_IS_RESTORED = "SELECT 1 FROM runs WHERE number = ? AND is_restored = 1 AND status <> 'done'"
 _SELECT_STEP_OUTCOMES = """
 SELECT data FROM runs JOIN events ON run = number
 WHERE id >= ? AND id < ? AND coalesce(owner, '') = ? AND type = 'step_ended'
@@ -287,6 +290,8 @@ class Batches:
         if parts is None or owner != self._owner_of(parts.batch):
             return
         step = self._stored_side_effect(run_number)
+        if step is None and self._database.rows(_SELECT_IS_RESTORED, run_number):
+            step = STEP_SINCE_BACKUP
         if step is None:
             return
         try:

@@ -262,6 +262,10 @@ class Database(ABC):
     def shrink(self) -> None:  # noqa: B027
         """Give the space of removed runs back to the system, if that is quick and is left to us."""
 
+    def may_purge(self) -> bool:
+        """Return whether we have the right to `purge`."""
+        return True
+
     @abstractmethod
     def purge(self, tables: Sequence[str]) -> bool:
         """Rewrite the files of these tables, to leave no deleted bytes. Return False if that is prevented."""

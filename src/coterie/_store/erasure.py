@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 import secrets
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 from coterie._foundation.names import mentions
@@ -16,6 +17,14 @@ from coterie._store.labels import read_tags
 ERASED = "(erased)"
 
 _SELECT_AUTHORED = "SELECT name, id, run, owner FROM memories JOIN scopes ON scope = number WHERE run NOTNULL"
+_SELECT_SCOPES_OF_ONE_AUTHOR = """
+SELECT name FROM scopes WHERE number IN (SELECT scope FROM memories WHERE owner = ?)
+AND NOT EXISTS (SELECT 1 FROM memories WHERE scope = number AND coalesce(owner, '') <> ?)
+"""
+_SELECT_USERS_OF_ACCOUNT = """
+SELECT owner FROM ledger WHERE account = ? UNION SELECT owner FROM runs WHERE account = ?
+"""
+_SELECT_CALLS_BY_TAGS = "SELECT tags, sum(calls) FROM ledger WHERE tags <> '' GROUP BY tags"
 
 Tag = tuple[str, str]
 
@@ -66,15 +75,31 @@ class PersonalRows:
             return []
         return [id for (id,) in self._database.rows("SELECT id FROM batch_labels WHERE owner = ?", owner)]
 
+    def scopes_written_only_by(self, owner: str) -> list[str]:
+        if "owner" not in self._database.columns("memories"):
+            return []
+        return [name for (name,) in self._database.rows(_SELECT_SCOPES_OF_ONE_AUTHOR, owner, owner)]
+
+    def accounts_of(self, owners: Sequence[str]) -> list[str]:
+        """Return the accounts that only these owners have used, and that have one's name in their own."""
+        database = self._database
+        if not owners or database.stored_format() < 2:
+            return []
+        accounts = []
+        for (key,) in database.rows("SELECT name FROM accounts ORDER BY name"):
+            account = key.removeprefix(named_key(""))
+            if account != key and any(mentions(account, owner) for owner in owners):
+                users = {owner for (owner,) in database.rows(_SELECT_USERS_OF_ACCOUNT, account, account)}
+                if users.issubset(owners) and (users or account in owners):
+                    accounts.append(account)
+        return accounts
+
     # Erasing
 
     def erase_scope(self, scope: str) -> None:
         """Forget a scope's memories, and its name."""
-        database = self._database
-        database.memories.forget(scope, None)
         # The row stays, since other processes keep a scope's vectors under its number.
-        with database.transaction():
-            database.rows("UPDATE scopes SET name = ? WHERE name = ?", _nameless(), scope)
+        self._database.memories.forget(scope, None, new_name=_nameless())
 
     def erase_batch(self, id: str) -> None:
         """Delete all that is known of a batch whose runs are gone."""
@@ -89,33 +114,41 @@ class PersonalRows:
                 database.rows(f"DELETE FROM {table} WHERE id = ?", id)
 
     def erase_tags_of_runs(self, tags_by_number: dict[int, dict[str, str]]) -> None:
-        """Take out of the ledger each tag that only these runs have, which are about to be deleted."""
+        """Take out of the ledger each tag under which only these runs have spent. They are about to go."""
         database = self._database
-        select = "SELECT run FROM tags WHERE name = ? AND value = ? LIMIT ?"
         with database.transaction():
             database.allow_idling()
-            private = set()
-            for tag in {tag for tags in tags_by_number.values() for tag in tags.items()}:
-                runs = database.rows(select, *tag, len(tags_by_number) + 1)
-                if all(number in tags_by_number for (number,) in runs):
-                    private.add(tag)
-            if private:
-                self._drop_tags(private, "tags <> ''")
+            others_calls: Counter[Tag] = Counter()
+            for column, calls in database.rows(_SELECT_CALLS_BY_TAGS):
+                others_calls.update(dict.fromkeys(read_tags(column).items(), int(calls)))
+            for number, tags in tags_by_number.items():
+                for (calls,) in database.rows("SELECT calls FROM runs WHERE number = ?", number):
+                    others_calls.subtract(dict.fromkeys(tags.items(), calls))
+            own = {tag for tags in tags_by_number.values() for tag in tags.items()}
+            self._drop_tags({tag for tag in own if others_calls[tag] <= 0}, "tags <> ''")
 
-    def erase_owner(self, owner: str) -> None:
-        """Keep the spend of an owner whose runs are gone, without what could tell whose it was."""
-        database = self._database
-        with database.transaction():
-            database.allow_idling()
-            others = self._tags_in_ledger("owner <> ?", owner)
-            own = self._tags_in_ledger("owner = ?", owner)
-            private = {tag for tag in own if tag not in others or mentions(" ".join(tag), owner)}
-            self._drop_tags(private, "owner = ?", owner)
-            for (key,) in database.rows("SELECT name FROM accounts"):
-                account = key.removeprefix(named_key(""))
-                if account != key and mentions(account, owner) and not self._is_shared(account, owner):
-                    self._rename_account(account)
-            self._relabel("owner", ERASED, "owner = ?", owner)
+    def erase_tags_that_name(self, name: str, owner: str | None) -> None:
+        """Take the tags that have a name in them out of one owner's spend, or out of that with no owner."""
+        with self._database.transaction():
+            self._database.allow_idling()
+            tags = self._tags_in_ledger("owner = ?", owner or "")
+            self._drop_tags({tag for tag in tags if mentions(tag[1], name)}, "owner = ?", owner or "")
+
+    def erase_owners(self, owners: Sequence[str], accounts: Collection[str]) -> None:
+        """Keep the spend of owners whose runs are gone, without what could tell whose it was."""
+        with self._database.transaction():
+            self._database.allow_idling()
+            tags_by_owner = self._database.rows("SELECT DISTINCT owner, tags FROM ledger WHERE tags <> ''")
+            others = {
+                tag for owner, tags in tags_by_owner if owner not in owners for tag in read_tags(tags).items()
+            }
+            for account in accounts:
+                self._rename_account(account)
+            for owner in owners:
+                own = self._tags_in_ledger("owner = ?", owner)
+                private = {tag for tag in own if tag not in others or mentions(" ".join(tag), owner)}
+                self._drop_tags(private, "owner = ?", owner)
+                self._relabel("owner", ERASED, "owner = ?", owner)
 
     def _tags_in_ledger(self, condition: str, *values: Any) -> set[Tag]:
         rows = self._database.rows(f"SELECT DISTINCT tags FROM ledger WHERE {condition}", *values)
@@ -128,12 +161,6 @@ class PersonalRows:
             kept = dict(tag for tag in tags.items() if tag not in private)
             if kept != tags:
                 self._relabel_row(day, key, "tags", json.dumps(kept, sort_keys=True) if kept else "")
-
-    def _is_shared(self, account: str, owner: str) -> bool:
-        """Return whether anyone but an owner has used an account."""
-        in_ledger = "SELECT 1 FROM ledger WHERE account = ? AND owner <> ? LIMIT 1"
-        in_runs = "SELECT 1 FROM runs WHERE account = ? LIMIT 1"
-        return bool(self._database.rows(in_ledger, account, owner) or self._database.rows(in_runs, account))
 
     def _rename_account(self, account: str) -> None:
         keys = (named_key(_nameless()), named_key(account))

@@ -8,16 +8,21 @@ is ever taken off it.
 from __future__ import annotations
 
 import json
+import logging
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from coterie._foundation.errors import StoreError
 from coterie._foundation.jsonvalue import digest
 from coterie._store.codec import Unpacker
 from coterie._store.damage import DAMAGE_ERRORS
 from coterie._store.database import Database
 from coterie._store.ledger_entries import Amounts, Entry, Spender, entry_for
 from coterie._types.events import Billed, Reserved
+
+if TYPE_CHECKING:
+    from coterie._store.store import Store
 
 # The columns by which rows can be grouped.
 NAME_COLUMNS = ("day", "agent", "model", *Spender._fields)
@@ -67,6 +72,19 @@ def add_entries(database: Database, entries: Iterable[Entry]) -> None:
         key = digest(json.dumps([writer, *labels]).encode())
         rows.append((day, key, *labels, *amounts))
     database.execute_many(_ADD, rows)
+
+
+async def add_outside_a_run(store: Store, entries: Sequence[Entry]) -> None:
+    """Record calls that no run has made. A read-only store gets a warning, since the calls have been made."""
+
+    def add() -> None:
+        with store.database.transaction():
+            add_entries(store.database, entries)
+
+    try:
+        await store.submit(add)
+    except StoreError as error:
+        logging.getLogger("coterie").warning("What a call cost was not recorded. %s", error.message)
 
 
 def read_sums(

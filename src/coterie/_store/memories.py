@@ -16,9 +16,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from coterie._foundation.errors import ConfigError
+from coterie._foundation.errors import ConfigError, StoreError
 from coterie._foundation.words import search_terms
-from coterie._store.database import MAX_INTEGER, Database
+from coterie._store.database import MAX_INTEGER, Database, in_parts
 from coterie._store.pending_vectors import PendingVectors, name_of_episode, name_of_text
 
 if TYPE_CHECKING:
@@ -81,6 +81,7 @@ class Author(NamedTuple):
 
     run: str | None = None
     owner: str | None = None
+    is_in_this_store: bool = False
 
 
 NO_AUTHOR = Author()
@@ -191,6 +192,8 @@ class Memories(ABC):
         ids = []
         replaced = []
         with self._database.transaction():
+            if author.is_in_this_store:
+                self._require_run(author)
             scope_number = self._lock_scope(scope)
             if embedding is not None:
                 self._set_embedding_model(scope, embedding.model, len(embedding.vectors[0]))
@@ -205,6 +208,11 @@ class Memories(ABC):
             self._erase_deleted()
         return ids
 
+    def _require_run(self, author: Author) -> None:
+        """A sync tool goes on after its run is cancelled, and must not write back a person who was erased."""
+        if not self._database.rows(f"SELECT 1 FROM runs WHERE id = ? {self._database.LOCKING}", author.run):
+            raise StoreError(f"Run {author.run} has been removed, so it can add nothing to a memory.")
+
     def _add_record(
         self, scope_number: int, record: MemoryRecord, vector: bytes | None, once: str | None, author: Author
     ) -> int:
@@ -215,7 +223,7 @@ class Memories(ABC):
                 return int(earlier[0][0])
         fields = json.dumps(record.fields)
         values = (scope_number, record.key, record.text, fields, time.time(), record.untrusted, once, vector)
-        id = database.insert(_INSERT_RECORD, *values, *author, key="id")
+        id = database.insert(_INSERT_RECORD, *values, author.run, author.owner, key="id")
         assert id is not None
         if record.key is None:
             self._index_words(scope_number, id, record.text)
@@ -232,8 +240,13 @@ class Memories(ABC):
                 database.rows(update, vector, scope_number, id)
             self._raise_revision(scope_number)
 
-    def forget(self, scope: str, which: Sequence[int | str] | None) -> list[MemoryRecord]:
-        """Delete the memories with these ids and the facts with these keys, or with None all. Return them."""
+    def forget(
+        self, scope: str, which: Sequence[int | str] | None, *, new_name: str | None = None
+    ) -> list[MemoryRecord]:
+        """Delete the memories with these ids and the facts with these keys, or with None all. Return them.
+
+        With `new_name`, the scope is renamed in the same commit.
+        """
         if not self.has_scope(scope):
             return []
         with self._database.transaction():
@@ -250,6 +263,8 @@ class Memories(ABC):
             if which is None:
                 self._pending(scope_number).delete_all()
                 self._clear_embedding_model(scope_number)
+            if new_name:
+                self._database.rows("UPDATE scopes SET name = ? WHERE number = ?", new_name, scope_number)
         if deleted:
             self._erase_deleted()
         return deleted
@@ -362,6 +377,11 @@ class Memories(ABC):
         if not 0 < id < MAX_INTEGER:
             return []
         return self._read(scope, "AND id = ? AND key IS NULL", id)
+
+    def with_ids(self, scope: str, ids: Iterable[int]) -> list[MemoryRecord]:
+        """Return the episodes and facts that have these ids."""
+        parts = in_parts(ids)
+        return [record for marks, some in parts for record in self._read(scope, f"AND id IN {marks}", *some)]
 
     def episodes_like(self, scope: str, beginning: str) -> list[MemoryRecord]:
         """Return the episodes that begin with a text's words, however those are spaced, and maybe others."""

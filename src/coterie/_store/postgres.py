@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from psycopg import errors
 
 from coterie._foundation.errors import StoreError
+from coterie._store import postgres_purge
 from coterie._store.codec import JSON_MARK, references
 from coterie._store.database import Database
 from coterie._store.inbox import PostgresInbox
@@ -226,20 +227,11 @@ class Postgres(Database):
     def set_last_number(self, table: str, column: str, number: int) -> None:
         self.execute("SELECT setval(pg_get_serial_sequence(?, ?), ?)", f"coterie.{table}", column, number)
 
+    def may_purge(self) -> bool:
+        return postgres_purge.may_purge(self)
+
     def purge(self, tables: Sequence[str]) -> bool:
-        # The server keeps deleted rows in its files until their space is used again.
-        try:
-            for table in filter(self.has_table, tables):
-                with self.transaction():
-                    # While we wait for a table, everyone else waits behind us.
-                    self.execute("SET LOCAL lock_timeout = '5s'")
-                    index = "holds_by_run" if table == "holds" else f"{table}_pkey"
-                    # This rewrites the table as VACUUM FULL does, which cannot run within a transaction.
-                    self.execute(f"CLUSTER coterie.{table} USING {index}")
-                    self.execute(f"ANALYZE coterie.{table}")
-        except (errors.LockNotAvailable, errors.InsufficientPrivilege):
-            return False
-        return True
+        return postgres_purge.purge(self, filter(self.has_table, tables))
 
     def lock_schema(self) -> None:
         """Keep other processes from creating tables until this transaction ends."""

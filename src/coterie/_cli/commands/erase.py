@@ -11,7 +11,7 @@ from coterie._cli.output import format_command, format_count, print_json, print_
 from coterie._cli.stages import require_store, run_in_stages
 from coterie._memory.scope_names import USER_PREFIX
 from coterie._operations.erasure import Erased, Erasure, summary_of
-from coterie._operations.person import Person, find_belongings, name_person
+from coterie._operations.person import Person, name_person, survey
 from coterie._operations.progress import OnProgress
 from coterie._runtime import Engine
 from coterie._store import Store
@@ -47,44 +47,51 @@ def erase(
         async with Engine(store, create_store=False) as engine:
             person = await name_person(engine.store, owner or None, chat or None, scope or None)
             await require_store(engine.store)
-            found = summary_of(await find_belongings(engine.store, person))
+            surveyed = await survey(engine.store, person)
+            found = summary_of(surveyed)
             if _is_nothing(found):
                 print_message("No run or memory goes by that name. It must be whole, and in the same case.")
             else:
                 print_message(f"{'Would erase' if dry_run else 'Erasing'} {_describe(found)}.")
-            await _mention_users(engine.store, person)
+            await _mention_users(engine.store, person, found)
+            # This is said first, since a second try after a kill could no longer find them.
+            if found["still_in"]:
+                _print_readers(found["still_in"], store)
             if dry_run:
                 return found
-            return await Erasure(engine.store, person, engine.cancel, on_progress).carry_out()
+            return await Erasure(engine.store, person, engine.cancel, on_progress).carry_out(surveyed)
 
     erased = run_in_stages(find_and_erase, quiet=quiet)
     if json:
         print_json(erased)
     elif dry_run and erased["runs"]:
         print_output("\n".join(erased["runs"]))
-    if not (dry_run or _is_nothing(erased)):
+    if dry_run:
+        return
+    if _is_nothing(erased):
+        print_message("Whatever an earlier erasure left unfinished has been finished.")
+    else:
         print_message(f"Erased {_describe(erased)}. Backups from before now still hold them.")
-    if erased["still_in"]:
-        _print_readers(erased["still_in"], store)
 
 
 def _is_nothing(erased: Erased) -> bool:
-    return not (erased["runs"] or erased["memories"] or erased["scopes"] or erased["batches"])
+    return not any(erased.values())
 
 
 def _describe(erased: Erased) -> str:
     parts = [format_count(len(erased["runs"]), "run"), format_count(erased["memories"], "memory", "memories")]
     parts += [f"the scope {name!r}" for name in erased["scopes"]]
     parts += [f"the batch {id}" for id in erased["batches"]]
+    parts += [f"the account {name!r}" for name in erased["accounts"]]
     return f"{', '.join(parts[:-1])} and {parts[-1]}"
 
 
-async def _mention_users(store: Store, person: Person) -> None:
+async def _mention_users(store: Store, person: Person, found: Erased) -> None:
     """A run with a `user` and no owner has its memories in another scope, which may be this person's."""
     scopes = await store.submit(PersonalRows(store.database).scope_names)
     for name in (*person.owners, *person.scopes):
         scope = USER_PREFIX + name
-        if scope in scopes and scope not in person.scopes:
+        if scope in scopes and scope not in found["scopes"]:
             print_message(f"The scope {scope!r} is not included. If it is theirs, add it with --scope.")
 
 
