@@ -96,6 +96,8 @@ nav:
           - guides/patterns/vote.md
       - Models:
           - guides/models.md
+          - guides/companies.md
+          - guides/own-providers.md
           - guides/embedded-model.md
       - Runs:
           - guides/budgets.md

@@ -9,7 +9,7 @@ from coterie._cli import make_app
 from coterie._patterns.graph import Task
 from coterie._patterns.pattern import BRIEF
 from coterie._teamfile.building import KINDS
-from coterie._types.model import Price
+from coterie._types.price import Price
 
 FOLDER = Path(__file__).parent / "reference"
 NOTICE = "<!-- Written by docs/generate.py. To change it, edit the code and run `make docs`. -->"

@@ -24,7 +24,9 @@ HIDDEN_PREFIXES = (
     "COTERIE_OTEL",
     "COTERIE_API_KEY",
     "FORCE_COLOR",
-    "GOOGLE_API_KEY",
+    "GOOGLE_",
+    "AWS_",
+    "CLOUD_ML_",
     *(vendor.upper() for vendor in VENDORS),
 )
 

@@ -11,7 +11,7 @@ import coterie
 import coterie.testing
 from coterie._team.bus import Bus
 from coterie._team.state import State
-from coterie._types.provider import Provider
+from coterie.providers import Provider
 from tests.conftest import ROOT
 
 MAX_LOOSE_FILES = 6
@@ -39,7 +39,7 @@ def public_methods(cls):
 def public_functions():
     """Return every function and method that users are meant to call, by name."""
     functions = public_methods(State) | public_methods(Bus)
-    for module in (coterie, coterie.testing):
+    for module in (coterie, coterie.providers, coterie.testing):
         for name in module.__all__:
             export = getattr(module, name)
             if inspect.isclass(export):

@@ -52,7 +52,7 @@ def test_a_lead_may_use_any_tool_name_that_its_supervisor_does_not():
 def test_the_core_depends_on_nothing_heavy():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
     light = """aiohttp chardet docstring-parser filelock genai-prices jinja2 jsonschema
-        platformdirs pydantic python-dotenv rich ruamel.yaml typer typing-extensions"""
+        platformdirs pydantic python-dotenv rich ruamel.yaml truststore typer typing-extensions"""
     assert [re.match(r"[\w.-]+", each)[0] for each in project["dependencies"]] == light.split()
 
 

@@ -1,4 +1,4 @@
-"""Teams of LLM agents. Whatever is not exported here or from `coterie.testing` is private."""
+"""Teams of LLM agents. Only what this module, `coterie.testing` and `coterie.providers` export is public."""
 
 from typing import TYPE_CHECKING
 

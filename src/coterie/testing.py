@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from types import MappingProxyType
 from typing import Any, TypeAlias
 
 from coterie._foundation.errors import ConfigError, ModelError
@@ -14,7 +15,8 @@ from coterie._foundation.jsonvalue import encode_json, to_jsonable
 from coterie._foundation.usage import Usage
 from coterie._providers import ProviderRegistry
 from coterie._types.messages import Message, ToolCall
-from coterie._types.provider import OnText, Provider, Reply, Request
+from coterie._types.own_provider import Provider
+from coterie._types.provider import OnText, Reply, Request
 
 __all__ = ["Request", "ScriptedModel", "call", "cut", "forbid_real_calls"]
 
@@ -56,7 +58,11 @@ class ScriptedModel(Provider):
         ```
     """
 
-    label = "scripted"
+    name = "scripted"
+    # With a price, a team can be tested under a budget in dollars.
+    price = MappingProxyType({"input": 0.0, "output": 0.0})
+    retries = 0
+    _is_scripted = True
 
     def __init__(
         self,
@@ -71,11 +77,7 @@ class ScriptedModel(Provider):
             entries = script if isinstance(script, list) else [script]
             self._scripts_by_agent[agent] = deque(entries)
 
-    def cost(self, usage: Usage) -> float:
-        """Return zero dollars, so that a team can be tested under a budget in dollars."""
-        return 0.0
-
-    async def reply(self, request: Request, on_text: OnText) -> tuple[Reply, Usage]:
+    async def complete(self, request: Request, on_text: OnText) -> tuple[Reply, Usage]:
         """Answer a request with the next reply of its agent's script. A run calls this for you.
 
         Args:

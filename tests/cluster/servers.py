@@ -219,7 +219,7 @@ class Workers:
 
     def _spawn(self, number, arguments, options):
         # A worker's API key is its number, so that the mock can tell whose call it gets.
-        env = os.environ | {"OPENAI_API_KEY": str(number)}
+        env = os.environ | {"OPENAI_API_KEY": str(number), "COTERIE_HEARTBEAT_SECONDS": "1"}
         command = [sys.executable, "-m", "coterie", "worker", *arguments, *self.options]
         with self._log(number).open("w", encoding="utf-8") as log:
             self.processes.append(subprocess.Popen(command, stderr=log, env=env, **options))

@@ -15,8 +15,8 @@ def solving(**knows):
     """Each agent is right on the questions that it `knows`. Every call uses a hundred tokens."""
 
     class Even(ScriptedModel):
-        async def reply(self, request, on_text):
-            reply, usage = await super().reply(request, on_text)
+        async def complete(self, request, on_text):
+            reply, usage = await super().complete(request, on_text)
             return reply, type(usage)(1, 90, 10)
 
     def solve(request):

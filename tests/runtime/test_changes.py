@@ -43,7 +43,7 @@ class TicketWithUrgency(Ticket):
 
 
 class OtherModel(ScriptedModel):
-    label = "other"
+    name = "other"
 
 
 @dataclass

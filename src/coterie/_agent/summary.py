@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from coterie._foundation.errors import OutputError
+from coterie._foundation.usage import estimate_tokens
 from coterie._team.context import Context, run_defaults
 from coterie._types.prompts import Prompt
 
@@ -38,7 +39,13 @@ async def summarise(ctx: Context, summariser: Agent[str], text: str) -> str | No
     if summary is None:
         ctx.note("The summary did not fit, so a shorter one is asked for.", kind="retry")
         prompt = summariser.prompt + SHORTER(words=summariser.max_tokens // _TOKENS_PER_SHORTER_WORD)
-        summary = await _try_once(ctx, summariser.model_copy(update={"prompt": prompt}), text)
+        # A model that reasons may have spent the cap on that. So it now has its usual one, and the length of
+        # the summary itself is what counts.
+        summary = await _try_once(
+            ctx, summariser.model_copy(update={"prompt": prompt, "max_tokens": None}), text
+        )
+        if summary and estimate_tokens(len(summary.encode())) > summariser.max_tokens:
+            summary = None
     if summary is None:
         ctx.note("No summary fitted, so the whole text is passed on.", kind="fallback")
     return summary

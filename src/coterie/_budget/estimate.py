@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from coterie._budget.ledger import WorstCase
 from coterie._foundation.usage import Usage
+from coterie._types.bound_provider import NO_SETTINGS, BoundProvider
 from coterie._types.budget import Limit
 from coterie._types.events import Replied
-from coterie._types.provider import Provider, Request, request_size
+from coterie._types.provider import Request, request_size
 
 # The tokens that a server may add to what we send: its chat template, and its own words about a schema.
 _TOKENS_PER_REQUEST = 96
 _TOKENS_PER_MESSAGE = 8
 _TOKENS_PER_TOOL_CALL = 32
 _TOKENS_FOR_OUTPUT_SCHEMA = 200
+# A service may round the cost that it reports.
+_PRICE_TOLERANCE = 1.01
 
 
 class Counted(NamedTuple):
@@ -31,17 +35,18 @@ class Overrun(NamedTuple):
 
     input: int = 0  # The tokens past the upper bound on the request.
     output: int = 0  # All the tokens of a reply that passed its cap.
+    dollars: float = 0.0  # What it charged past the price of its tokens, as for a search or a dearer route.
 
     @classmethod
-    def of(cls, used: Usage, max_input: int, max_output: int) -> Overrun:
+    def of(cls, used: Usage, max_input: int, max_output: int, dollars: float = 0.0) -> Overrun:
         output = used.output_tokens if used.output_tokens > max_output else 0
-        return cls(max(used.input_tokens - max_input, 0), output)
+        return cls(max(used.input_tokens - max_input, 0), output, dollars)
 
     def worse(self, other: Overrun) -> Overrun:
         """Return the larger of the two overruns in each direction."""
         if other == NO_OVERRUN:
             return self
-        return Overrun(max(self.input, other.input), max(self.output, other.output))
+        return Overrun._make(map(max, self, other))
 
 
 NO_OVERRUN = Overrun()
@@ -55,15 +60,15 @@ class OverrunTracker:
         self._earlier = earlier
         self._worst: dict[str, Overrun] = {}
 
-    def worst(self, provider: Provider) -> Overrun:
+    def worst(self, provider: BoundProvider) -> Overrun:
         if provider.label not in self._worst:
             self._worst[provider.label] = self._worst_recorded(provider)
         return self._worst[provider.label]
 
-    def add(self, provider: Provider, overrun: Overrun) -> None:
+    def add(self, provider: BoundProvider, overrun: Overrun) -> None:
         self._worst[provider.label] = self.worst(provider).worse(overrun)
 
-    def _worst_recorded(self, provider: Provider) -> Overrun:
+    def _worst_recorded(self, provider: BoundProvider) -> Overrun:
         worst = NO_OVERRUN
         for reply, reserved_output in self._earlier:
             if reply.model == provider.label and not reply.usage.estimated:
@@ -76,7 +81,7 @@ class OverrunTracker:
 class CallEstimate(NamedTuple):
     """What is known about the size of a model call before it is made."""
 
-    provider: Provider
+    provider: BoundProvider
     path: str
     member_limits: tuple[Limit, ...]
     counted: Counted
@@ -84,6 +89,7 @@ class CallEstimate(NamedTuple):
     max_output: int
     min_output: int  # A call with room for fewer output tokens than this is not worth making.
     server: str = ""  # The name under which the store keeps how its server bills, if it has one.
+    settings: Mapping[str, Any] = NO_SETTINGS  # They may ask for a dearer tier.
 
     def worst_case(self, overrun: Overrun, max_output: int) -> WorstCase:
         """Return the most that the call can use, given a server's known overrun and a cap on output."""
@@ -93,21 +99,32 @@ class CallEstimate(NamedTuple):
         min_output = min(max_output, max(self.min_output, overrun.output))
         worst_case = WorstCase(max_output, min_output, input_tokens + uncapped_output)
         if self.max_input:
-            # Writing to a cache can cost more than plain input, and a long input can raise every rate.
+            # Writing to a cache, or even reading it, can cost more than plain input. A long input can raise
+            # every rate.
             plain_input = self._cost(Usage(1, input_tokens))
-            cached_input = self._cost(Usage(1, input_tokens, cache_write_tokens=input_tokens))
+            written_input = self._cost(Usage(1, input_tokens, cache_write_tokens=input_tokens))
+            read_input = self._cost(Usage(1, input_tokens, cached_tokens=input_tokens))
             with_output = self._cost(Usage(1, input_tokens, max_output))
             per_token = (with_output - plain_input) / max(max_output, 1)
             worst_case.cost_per_output_token = per_token
-            worst_case.input_cost = max(plain_input, cached_input) + uncapped_output * per_token
+            worst_case.input_cost = (
+                max(plain_input, written_input, read_input) + uncapped_output * per_token + overrun.dollars
+            )
         return worst_case
 
     @property
     def is_priced(self) -> bool:
-        return cost_of(self.provider, Usage(1, 1, 1)) is not None
+        return cost_of(self.provider, Usage(1, 1, 1), self.settings) is not None
+
+    def unexplained_cost(self, billed: Usage) -> float:
+        """Return how much more a call cost than its tokens could have."""
+        price = cost_of(self.provider, billed, self.settings) if billed.cost else None
+        if billed.cost and price is not None and billed.cost > price * _PRICE_TOLERANCE:
+            return billed.cost - price
+        return 0.0
 
     def _cost(self, usage: Usage) -> float:
-        return cost_of(self.provider, usage) or 0.0
+        return cost_of(self.provider, usage, self.settings) or 0.0
 
 
 class PriceEstimate(NamedTuple):
@@ -120,12 +137,12 @@ class PriceEstimate(NamedTuple):
 Estimate = CallEstimate | PriceEstimate
 
 
-def max_output_tokens(request: Request, provider: Provider) -> int:
+def max_output_tokens(request: Request, provider: BoundProvider) -> int:
     """Return the cap on output that a request is sent with, if no budget lowers it."""
     return max(request.max_tokens or provider.default_max_tokens, provider.min_output_tokens)
 
 
-def max_input_tokens(request: Request, provider: Provider) -> int:
+def max_input_tokens(request: Request, provider: BoundProvider) -> int:
     """Return an upper bound on a request's input tokens.
 
     No tokeniser makes more than one token of a byte, so the bound holds without knowing the model's.
@@ -140,8 +157,18 @@ def max_input_tokens(request: Request, provider: Provider) -> int:
     return tokens
 
 
-def cost_of(provider: Provider, usage: Usage) -> float | None:
-    """Return the dollars for a call, or None if the model has no known price. No tokens cost nothing."""
+def worst_case_of(request: Request, provider: BoundProvider) -> Usage:
+    """Return the most that a request can use outside any run, with no cost if it has no known price."""
+    max_output = max_output_tokens(request, provider)
+    max_input = max_input_tokens(request, provider)
+    counted = Counted(calls=True, tokens=True, dollars=True)
+    estimate = CallEstimate(provider, "", (), counted, max_input, max_output, 0, settings=request.settings)
+    usage = estimate.worst_case(NO_OVERRUN, max_output).usage(max_output)
+    return usage if estimate.is_priced else replace(usage, cost=None)
+
+
+def cost_of(provider: BoundProvider, usage: Usage, settings: Mapping[str, Any] = NO_SETTINGS) -> float | None:
+    """Return the most that a usage can cost, or None if it has no known price. No tokens cost nothing."""
     if usage.input_tokens or usage.output_tokens:
-        return provider.cost(usage)
+        return provider.cost(usage, settings)
     return 0.0

@@ -7,13 +7,13 @@ balance, with that reservation in it, and the request is sent only if the balanc
 
 from __future__ import annotations
 
-import shlex
 from typing import NamedTuple
 
 from coterie._budget.accounts import Settlement, SharedAccount
 from coterie._budget.estimate import CallEstimate
 from coterie._budget.ledger import Hold, Shortfall, WorstCase, is_within
 from coterie._foundation.errors import ConfigError
+from coterie._foundation.shell import join_command
 from coterie._foundation.usage import Usage
 from coterie._store import Lease, Store
 from coterie._store.accounts import Balance, BalanceCheck, named_key
@@ -136,7 +136,7 @@ class NamedAccount(SharedAccount):
             raise ConfigError(
                 f"There is no account {self.name!r} in {self._store.name}. To make it, call "
                 f"`await runner.set_budget({self.name!r}, '$20', per='day')`, or run "
-                f"`coterie account {shlex.quote(self.name)} --budget '$20' --per day`.",
+                f"`{join_command(['coterie', 'account', self.name, '--budget', '$20', '--per', 'day'])}`.",
                 code="no_such_account",
             )
         return caps

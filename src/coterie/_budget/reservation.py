@@ -111,12 +111,16 @@ class Reservation:
         """Take note of an answered call. Return whether it was billed more than was allowed for."""
         overrun = NO_OVERRUN
         if billed:
-            overrun = Overrun.of(billed, self.estimate.max_input, self.max_output)
+            dollars = self.estimate.unexplained_cost(billed)
+            overrun = Overrun.of(billed, self.estimate.max_input, self.max_output, dollars)
         if self.estimate.server:
             self._servers.learn(self.estimate.server, overrun)
         if overrun == NO_OVERRUN:
             return False
         self._budgets.own.overruns.add(self.estimate.provider, overrun)
+        assert billed
+        if (billed.cost or 0.0) <= (self.worst_usage.cost or 0.0):
+            overrun = overrun._replace(dollars=0.0)  # The reservation had room to spare.
         return overrun.worse(self._allowed_overrun) != self._allowed_overrun
 
     def shortfall_for_cut_reply(self) -> Shortfall | None:

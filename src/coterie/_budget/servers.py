@@ -15,7 +15,7 @@ _FRESH_SECONDS = 1.0
 
 
 class Servers:
-    """The servers that a store has seen, by the names that `Provider.server_name` gives them."""
+    """The servers that a store has seen, by the names that `BoundProvider.server_name` gives them."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -49,7 +49,7 @@ class Servers:
         if self._overruns.get(name) != worst:
             self._overruns[name] = worst
             # Nothing waits for this write, which the store does before it commits the call's outcome.
-            self._store.submit(add_excess, self._store.database, name, *overrun).cancel()
+            self._store.submit(add_excess, self._store.database, name, overrun).cancel()
 
     async def wait_unless_first(self, name: str) -> bool:
         """Return False once a server is known, or True if the caller is to make the call that goes alone.

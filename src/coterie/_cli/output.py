@@ -7,7 +7,6 @@ import codecs
 import io
 import logging
 import os
-import shlex
 import sys
 from contextlib import suppress
 from datetime import datetime
@@ -16,6 +15,7 @@ from typing import Any, TextIO
 
 from coterie._foundation.jsonvalue import as_shown_json, as_text, to_json_text
 from coterie._foundation.redaction import redact
+from coterie._foundation.shell import join_command
 from coterie._foundation.terminal import escape_for_terminal, escape_json
 from coterie._store.open import StoreName, public_name
 
@@ -118,7 +118,7 @@ def format_command(*words: str, store: StoreName) -> str:
     command = ["coterie", *words]
     if store:
         command += ["--store", public_name(store)]
-    return shlex.join(command)
+    return join_command(command)
 
 
 # The streams

@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
+from coterie._cluster.heartbeats import GRACE
 from coterie._cluster.worker_runs import ActivityAttempt, BuildFromRecipe, WorkerRuns
 from coterie._cluster.workflow import ACTIVITY_NAME
 from coterie._runtime import Engine, MakeDeps, StopReason
@@ -23,8 +24,6 @@ from coterie._store.open import StoreName
 from coterie._team.member import Member
 
 T = TypeVar("T")
-
-HEARTBEAT_INTERVAL = 1.0  # In seconds.
 
 _log = logging.getLogger("coterie")
 
@@ -123,8 +122,11 @@ class _RunWork:
 
 async def _wait_with_heartbeats(result: asyncio.Future[T]) -> T:
     """Return a future's result, telling Temporal meanwhile that the worker is alive."""
+    # The time-out was set by whichever worker scheduled this attempt.
+    timeout = activity.info().heartbeat_timeout
+    assert timeout
     while True:
-        await asyncio.wait([result], timeout=HEARTBEAT_INTERVAL)
+        await asyncio.wait([result], timeout=(timeout - GRACE).total_seconds())
         if result.done():
             return result.result()
         activity.heartbeat()

@@ -19,7 +19,7 @@ from coterie._foundation.package import PACKAGE_FOLDER
 from coterie._foundation.spec import Spec
 from coterie._store.defaults import CURRENT_DEFAULTS, DEFAULTS_BY_NUMBER, Defaults
 from coterie._types.function import Function, inspect_function, wrapper_chain
-from coterie._types.provider import Provider
+from coterie._types.own_provider import Provider, Wrapper
 from coterie._types.record import RunRecord
 
 _VERSION_LENGTH = 12
@@ -102,7 +102,9 @@ def _describe(value: Any, spec_numbers: dict[int, int], defaults: Defaults) -> I
         for item in value:
             yield from _describe(item, spec_numbers, defaults)
     elif isinstance(value, Provider):
-        yield value.label
+        yield value.name
+        if isinstance(value, Wrapper):
+            yield from _describe(value.wrapped, spec_numbers, defaults)
     elif _is_function(value):
         function = inspect_function(value)
         yield f"{function.name} {bool(function.approval)} {function.untrusted} {function.sensitive}"

@@ -13,8 +13,9 @@ from temporalio.client import Client
 from temporalio.service import RPCError
 from temporalio.worker import Worker
 
-from coterie._cluster.activity import HEARTBEAT_INTERVAL, RunActivity
+from coterie._cluster.activity import RunActivity
 from coterie._cluster.connection import check_store, connect
+from coterie._cluster.heartbeats import MIN_INTERVAL, heartbeat_timeout
 from coterie._cluster.worker_runs import BuildFromRecipe, placed_team_name
 from coterie._cluster.workflow import RunWorkflow, task_queue_for, wake_workflow
 from coterie._foundation.blocking import DRAIN_TIMEOUT, on_signal
@@ -50,6 +51,7 @@ async def run_worker(
         announce: Shows the user a line about what the worker is doing.
         make_deps: Builds the `deps` of each run, in place of a team file's function.
     """
+    heartbeat_timeout()  # A mistake in its setting is reported now, and not by each run.
     async with open_store(store, create=False) as shared_store:
         await check_store(shared_store)
         client = await connect(address)
@@ -92,7 +94,7 @@ def _make_temporal_worker(client: Client, team_name: str, run_activity: RunActiv
         activities=[run_activity.advance],
         max_concurrent_activities=slots,
         max_cached_workflows=0,  # A cache would tie a run to one worker, even to a dead one.
-        max_heartbeat_throttle_interval=timedelta(seconds=HEARTBEAT_INTERVAL),
+        max_heartbeat_throttle_interval=timedelta(seconds=MIN_INTERVAL),
         graceful_shutdown_timeout=timedelta(seconds=DRAIN_TIMEOUT),
     )
 

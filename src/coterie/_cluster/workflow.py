@@ -13,13 +13,13 @@ from temporalio import workflow
 from temporalio.client import Client
 from temporalio.common import RetryPolicy
 
+from coterie._cluster.heartbeats import heartbeat_timeout
 from coterie._types.events import RunStarted
 
 WORKFLOW_NAME = "coterie.run"
 ACTIVITY_NAME = "coterie.segment"
 WAKE_SIGNAL_NAME = "poke"
 
-HEARTBEAT_TIMEOUT = timedelta(seconds=6)  # A worker that is silent for this long loses its runs.
 _ACTIVITY_TIMEOUT = timedelta(days=365)  # Temporal requires one, but a run's own budget is what limits it.
 _RETRY_POLICY = RetryPolicy(initial_interval=timedelta(seconds=0.25), maximum_interval=timedelta(seconds=5))
 
@@ -61,7 +61,7 @@ class RunWorkflow:
                 ACTIVITY_NAME,
                 id,
                 start_to_close_timeout=_ACTIVITY_TIMEOUT,
-                heartbeat_timeout=HEARTBEAT_TIMEOUT,
+                heartbeat_timeout=heartbeat_timeout(),
                 retry_policy=_RETRY_POLICY,
             )
             if self._is_woken:

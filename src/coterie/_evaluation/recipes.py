@@ -12,7 +12,7 @@ from typing import Any
 from coterie._evaluation import baselines
 from coterie._evaluation.judge import judge_agent
 from coterie._evaluation.scorers import SCORERS, Scorer, scorer_for
-from coterie._providers.registry import model_from_json, model_to_json
+from coterie._providers.recorded import model_from_json, model_to_json
 from coterie._runtime import Recipe
 from coterie._team.member import Member
 from coterie._types.model import ModelChoice

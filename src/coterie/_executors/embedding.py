@@ -136,4 +136,5 @@ class StepMeter:
 def _priced(reservation: Reservation, billed: Usage | None, seconds: float) -> Usage:
     """Return what an attempt is charged. If its usage is not known, that is its worst case."""
     usage = billed or reservation.worst_usage
-    return with_cost(usage, cost_of(reservation.estimate.provider, usage), round(seconds, 3))
+    cost = billed.cost if billed else cost_of(reservation.estimate.provider, usage)
+    return with_cost(usage, cost, round(seconds, 3))

@@ -7,6 +7,7 @@ recorded like the first. `coterie._providers.retry` decides whether to retry, an
 from __future__ import annotations
 
 import asyncio
+import time
 from dataclasses import dataclass, replace
 
 from coterie._budget.estimate import (
@@ -36,10 +37,11 @@ from coterie._foundation.redaction import redact
 from coterie._foundation.usage import Usage, estimate_tokens, with_cost
 from coterie._providers import ProviderRegistry
 from coterie._providers.retry import RetryPolicy
+from coterie._types.bound_provider import BoundProvider, StreamClosed
 from coterie._types.effects import ModelCall
 from coterie._types.events import CANCELLED, Abandoned, Failure, Replied, Reserved, Text
 from coterie._types.messages import Message, Part, ToolCall
-from coterie._types.provider import Provider, Reply, Request, StreamClosed, request_size, with_max_tokens
+from coterie._types.provider import Reply, Request, request_size, with_max_tokens
 from coterie._types.secrecy import redact_request
 
 # A call with room for fewer output tokens than this is not worth making.
@@ -60,12 +62,13 @@ class Attempt:
 
     call: ModelCall
     hash: str
-    provider: Provider
+    provider: BoundProvider
     request: Request
     reply: Reply | None = None
     error: ModelError | None = None
     usage: Usage = _NO_USAGE
     sent_at: float | None = None
+    was_passed_over: bool = False
     excess_tokens: int = 0
     """How far past its reservation a stream is taken to have gone, if it was closed."""
 
@@ -88,7 +91,7 @@ class ModelCallExecutor:
         self._blockers = blockers
         self._last_reply_tokens: dict[str, int] = {}  # By agent.
 
-    async def call(self, call: ModelCall, hash: str, provider: Provider) -> Replied:
+    async def call(self, call: ModelCall, hash: str, provider: BoundProvider) -> Replied:
         """Return the call's outcome. If the run's budget has no room, block, so that the run pauses."""
         live = self._live
         request = redact_request(call.request)
@@ -99,13 +102,14 @@ class ModelCallExecutor:
             await self._charge_unrecorded_loss(call, hash, provider)
 
         try:
-            attempt = await self._call_with_retries(call, hash, provider)
+            attempt = await self._call_unless_down(call, hash, provider)
             while provider.fallback and _may_fall_back(attempt.error):
                 provider = provider.fallback
-                self._abandon(attempt, f"{attempt.error} Falling back to {provider.label}.")
+                if not attempt.was_passed_over:
+                    self._abandon(attempt, f"{attempt.error} Falling back to {provider.label}.")
                 warning = f"{attempt.provider.label} failed, so {provider.label} is used in its place."
                 live.warn(call.path, warning)
-                attempt = await self._call_with_retries(call, hash, provider)
+                attempt = await self._call_unless_down(call, hash, provider)
         except Shortfall as shortfall:
             if shortfall.path == ROOT_PATH:
                 await self._blockers.wait_for_pause(call.path, shortfall)
@@ -116,13 +120,13 @@ class ModelCallExecutor:
         replied = Replied(
             live.now(), call.path, hash, provider.label, attempt.request, attempt.usage, attempt.reply
         )
-        replied.saved_by_cache = _saved_by_cache(provider, attempt.usage)
+        replied.saved_by_cache = _saved_by_cache(attempt)
         if attempt.error:
             replied.error = Failure.of(attempt.error)
             replied.status = attempt.error.status
         return replied
 
-    async def _charge_unrecorded_loss(self, call: ModelCall, hash: str, provider: Provider) -> None:
+    async def _charge_unrecorded_loss(self, call: ModelCall, hash: str, provider: BoundProvider) -> None:
         attempt = Attempt(call, hash, provider, provider.adapt(call.request))
         estimate = self._estimate(attempt, self._budgets.counted(call.limits))
         usage = estimate.worst_case(NO_OVERRUN, estimate.max_output).usage(estimate.max_output)
@@ -132,10 +136,24 @@ class ModelCallExecutor:
         # The other calls that were lost with it are charged meanwhile, before any of them reserves again.
         await self._live.durable()
 
-    async def _call_with_retries(self, call: ModelCall, hash: str, provider: Provider) -> Attempt:
+    async def _call_unless_down(self, call: ModelCall, hash: str, provider: BoundProvider) -> Attempt:
+        """Return the last attempt with one model. One that is down is not tried, if it has a fallback."""
+        self._providers.check(provider, priced=self._budgets.counted(call.limits).dollars)
+        if provider.fallback is None:
+            return await self._call_with_retries(call, hash, provider)
+        if provider.outage.should_pass_over():
+            error = ModelError(f"{provider.label} is down.")
+            return Attempt(call, hash, provider, call.request, error=error, was_passed_over=True)
+        began = time.monotonic()
+        attempt = await self._call_with_retries(call, hash, provider)
+        provider.outage.note_end(attempt.error, began)
+        return attempt
+
+    async def _call_with_retries(self, call: ModelCall, hash: str, provider: BoundProvider) -> Attempt:
         """Return the last attempt with one model. The earlier ones are recorded as abandoned."""
         counted = self._budgets.counted(call.limits)
-        self._providers.check(provider, priced=counted.dollars)
+        if counted.dollars and call.request.settings:
+            self._providers.require_price(provider, call.request.settings)
         first_request = provider.adapt(call.request)
         if call.can_shrink and _is_near_window(first_request, provider):
             overflow = ContextOverflow("It is nearing the model's window.")
@@ -143,13 +161,17 @@ class ModelCallExecutor:
         if call.history_size and self._history_is_too_dear(call, provider):
             overflow = ContextOverflow("Its history takes half of the budget.")
             return Attempt(call, hash, provider, first_request, error=overflow)
-        for warning in provider.warnings(first_request):
-            self._live.warn(call.path, warning)
+        warned: list[str] = []
 
         policy = RetryPolicy(provider.retries)
         self._blockers.note_unsent(call.path)
         request = first_request
         while True:
+            # A rejected attempt may have shown that a setting must be left out.
+            for warning in provider.warnings(first_request):
+                if warning not in warned:
+                    warned.append(warning)
+                    self._live.warn(call.path, warning)
             attempt = Attempt(call, hash, provider, request)
             try:
                 await provider.ensure_ready()
@@ -157,7 +179,8 @@ class ModelCallExecutor:
                 attempt.error = error
                 return attempt
             try:
-                await self._make_attempt(attempt, counted)
+                async with provider.cache_turn(request):
+                    await self._make_attempt(attempt, counted)
             except RoomTaken:  # Nothing was sent, and the call now waits its turn in its account.
                 self._blockers.note_unsent(call.path)
                 continue
@@ -177,7 +200,7 @@ class ModelCallExecutor:
             self._blockers.note_unsent(call.path)
             await asyncio.sleep(delay)
 
-    def _history_is_too_dear(self, call: ModelCall, provider: Provider) -> bool:
+    def _history_is_too_dear(self, call: ModelCall, provider: BoundProvider) -> bool:
         """A chat would otherwise outgrow each turn's budget, if that is smaller than the model's window."""
         for budget in (self._budgets.own.budget, *(budget for _, budget in call.limits)):
             # A reservation counts a token for each byte.
@@ -240,6 +263,7 @@ class ModelCallExecutor:
             max_output=max_output_tokens(request, attempt.provider),
             min_output=max(MIN_OUTPUT_TOKENS, self._last_reply_tokens.get(request.agent, 0)),
             server=provider.server_name(request.settings),
+            settings=request.settings,
         )
 
     async def _record_reservation(self, attempt: Attempt, reservation: Reservation) -> None:
@@ -310,9 +334,7 @@ class ModelCallExecutor:
             self._last_reply_tokens[attempt.request.agent] = billed.output_tokens
         # A server can bill more than it was allowed to. That cannot be undone, but must not go unsaid.
         if was_billed_more:
-            warning = (
-                f"{attempt.provider.label} billed more tokens than were reserved. Later calls reserve more."
-            )
+            warning = f"{attempt.provider.label} billed more than was reserved. Later calls reserve more."
             self._live.warn(attempt.call.path, warning)
 
     def _charge(self, attempt: Attempt, reservation: Reservation, billed: Usage | None) -> None:
@@ -327,19 +349,21 @@ class ModelCallExecutor:
         """
         estimate = reservation.estimate
         may_guess = attempt.reply and not (estimate.counted.tokens or reservation.worst_usage.cost)
-        reserved_cost = None
+        settings = attempt.request.settings
         if billed is not None:
             usage = billed
+            cost = billed.cost
         elif estimate.max_input and not may_guess:
             usage = reservation.worst_case.usage(reservation.max_output + attempt.excess_tokens)
-            reserved_cost = usage.cost
+            cost = usage.cost or cost_of(attempt.provider, usage, settings)
         else:
             input_tokens = int(estimate_tokens(request_size(attempt.request))) + 1
             characters = len(str(attempt.reply.message.parts)) if attempt.reply else 0
             output_tokens = int(estimate_tokens(characters)) + 1
             usage = Usage(1, input_tokens, output_tokens, estimated=True)
+            cost = cost_of(attempt.provider, usage, settings)
         seconds = round(self._live.now() - attempt.sent_at, 3) if attempt.sent_at else 0.0
-        return with_cost(usage, reserved_cost or cost_of(attempt.provider, usage), seconds)
+        return with_cost(usage, cost, seconds)
 
     def _abandon(self, attempt: Attempt, reason: str) -> None:
         """Record an attempt that gives team code no outcome, and is paid for all the same."""
@@ -365,11 +389,18 @@ def error_for_member(shortfall: Shortfall) -> BudgetExceeded | ModelError:
     return BudgetExceeded(f"The budget of {shortfall.path} ran out: {shortfall}.")
 
 
-def _saved_by_cache(provider: Provider, usage: Usage) -> float:
+def _saved_by_cache(attempt: Attempt) -> float:
+    provider = attempt.provider
+    usage = attempt.usage
+    settings = attempt.request.settings
     if not (usage.cost and (usage.cached_tokens or usage.cache_write_tokens)):
         return 0.0
-    full_cost = cost_of(provider, replace(usage, cached_tokens=0, cache_write_tokens=0))
-    return round((full_cost or usage.cost) - usage.cost, 12)
+    # The ratio holds at whichever tier the call was billed.
+    with_cache = cost_of(provider, usage, settings)
+    without_cache = cost_of(provider, replace(usage, cached_tokens=0, cache_write_tokens=0), settings)
+    if not (with_cache and without_cache):
+        return 0.0
+    return round(usage.cost * (without_cache / with_cache - 1), 12)
 
 
 def _may_fall_back(error: ModelError | None) -> bool:
@@ -377,7 +408,7 @@ def _may_fall_back(error: ModelError | None) -> bool:
     return error is not None and not isinstance(error, ModelRefused | ContentFiltered)
 
 
-def _is_near_window(request: Request, provider: Provider) -> bool:
+def _is_near_window(request: Request, provider: BoundProvider) -> bool:
     input_tokens = estimate_tokens(request_size(request))
     if input_tokens < _MIN_TOKENS_TO_COMPACT:
         return False

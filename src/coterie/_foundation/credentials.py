@@ -84,6 +84,11 @@ def kind_of_name(name: str, value: str = "") -> Kind | None:
     return Kind.KEY if mentions_secret and looks_random(value) and "://" not in value else None
 
 
+def is_secret_header(name: str) -> bool:
+    """Return whether a header of this name carries a credential, as Authorization and X-Api-Key do."""
+    return kind_of_name(name) is not None
+
+
 def secrets_in_setting(name: str, value: str) -> Iterator[tuple[str, Kind]]:
     """Yield a setting's value if its name is a secret's, and any secret that is a part of the value."""
     yield from secrets_within(value)

@@ -58,6 +58,7 @@ _WHITESPACE = re.compile(r"(\s+)")
 
 _MIN_FRAGMENT_LENGTH = 12
 _MAX_PASTED_KEYS = 200
+_MAX_TOKENS = 100
 
 _as_json = json.JSONEncoder(ensure_ascii=False, default=str).encode
 
@@ -67,6 +68,7 @@ _plain_passwords: tuple[str, ...] = ()
 # These are the keys that Coterie itself has used. They are among `_secrets` too.
 _used_keys: tuple[str, ...] = ()
 _pasted: deque[str] = deque()
+_tokens: deque[str] = deque()
 
 
 # Learning what is secret
@@ -93,6 +95,20 @@ def register_secret(key: str) -> None:
         register_found([(key, Kind.KEY)])
         with _registering:
             _used_keys = _longest_first(*_used_keys, key)
+
+
+def register_token(token: str) -> None:
+    """Do as `register_secret` does, for a key that expires. Only the newest few are remembered."""
+    global _secrets, _used_keys
+    if token in _used_keys or not _is_distinctive(token, Kind.KEY):
+        return
+    register_secret(token)
+    with _registering:
+        _tokens.append(token)
+        if len(_tokens) > _MAX_TOKENS:
+            expired = spellings(_tokens.popleft())
+            _secrets = tuple(secret for secret in _secrets if secret not in expired)
+            _used_keys = tuple(key for key in _used_keys if key not in expired)
 
 
 def register_environment() -> None:

@@ -11,9 +11,10 @@ from dataclasses import dataclass
 
 from coterie._foundation.jsonvalue import digest, encode_json
 from coterie._providers import ProviderRegistry
+from coterie._types.bound_provider import BoundProvider
 from coterie._types.effects import Ask, Effect, ModelCall, Step
 from coterie._types.messages import message_hash
-from coterie._types.provider import Provider, Request
+from coterie._types.provider import Request
 
 
 @dataclass(slots=True)
@@ -22,7 +23,7 @@ class PendingEffect:
 
     effect: Effect
     hash: str
-    provider: Provider | None = None
+    provider: BoundProvider | None = None
     """For a model call, the model that it goes to."""
     task: asyncio.Task[None] | None = None
     """The task that is carrying it out, once one has been started."""

@@ -4,15 +4,18 @@ A call to a model on a server passes through these modules, in this order:
 
     registry            turns a name such as "openai:gpt-5" into a provider
     remote              is that provider, and directs the rest
-    address             finds the server's URL and key
+    address             finds the server's URL, with `clouds` for those that have regions
+    keys                makes the headers, with `tokens` for a key from a function or a command
+    warm_up             waits while a like request fills the vendor's cache
     transport.limiter   waits until the server has room
     formats             writes the request for the server's API, and builds the reply from its events
     transport.http      sends the request
     transport.stream    splits the response into events
-    prices              says what the call cost
+    billing             says what the call cost, by its `terms` and the list of `prices`
 
 A provider makes one attempt. If that fails, `errors` says what kind of failure it was, and the caller asks
-`retry` whether to try again. `local` runs a model on this machine, and `embeddings` turns texts into vectors.
+`retry` whether to try again. `own` runs a user's own provider, `local` runs a model on this machine, and
+`embeddings` turns texts into vectors.
 
 Where to make a change:
 

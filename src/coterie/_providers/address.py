@@ -4,21 +4,17 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, field
-from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from coterie._foundation.environment import read_setting
 from coterie._foundation.errors import ConfigError
-from coterie._foundation.redaction import read_key
+from coterie._providers.clouds import CLOUDS, SDK_URL_VARIABLES, api_on_cloud, cloud_url
+from coterie._providers.keys import HeaderSource, Key, find_key, has_key_in_headers
 from coterie._types.model import Model, check_base_url
 from coterie._types.vendors import COMPATIBLE, PREFIX_OF_API, VENDORS, Api, Vendor
 
-ANTHROPIC_VERSION = "2026-10-21"
-
 _OLLAMA_PORT = 11434
 _OPENAI_MODEL_NAME = re.compile(r"(ft:)?(gpt-\d|chatgpt-|o\d)")
-# OpenAI's optional headers, each with the variable that holds its value.
-_OPENAI_ACCOUNT_HEADERS = {"OpenAI-Organization": "OPENAI_ORG_ID", "OpenAI-Project": "OPENAI_PROJECT_ID"}
 
 
 @dataclass(frozen=True)
@@ -29,25 +25,17 @@ class Address:
         url: The base URL, to which a wire format adds its path.
         api: The wire format that the server speaks.
         quirks: The vendor whose habits the server has, which may not be the one that the prefix names.
-        key: The key that is sent, if there is one.
-        key_variable: The variable that held the key, or that should have.
-        headers: The headers of every request, the key among them.
+        key: Where its key comes from.
+        headers: What makes the headers of each request, the key among them.
         bypass_proxy: Whether to connect directly, whatever proxy the environment names.
     """
 
     url: str
     api: Api
     quirks: Vendor
-    key: str | None = field(default=None, repr=False)
-    key_variable: str | None = None
-    headers: dict[str, str] = field(default_factory=dict, repr=False)
+    key: Key = field(repr=False)
+    headers: HeaderSource
     bypass_proxy: bool = False
-
-    def hide_key(self, text: str) -> str:
-        """Remove this address's key from a text, even a key that is too plain to be redacted everywhere."""
-        if not self.key:
-            return text
-        return re.sub(rf"(?<!\w){re.escape(self.key)}(?!\w)", "[key]", text)
 
 
 def prefix_of(model: Model) -> str:
@@ -60,6 +48,11 @@ def is_hosted(vendor: Vendor) -> bool:
     return bool(vendor.prices)
 
 
+def api_of(model: Model) -> Api:
+    prefix = prefix_of(model)
+    return model.api or (api_on_cloud(prefix, model.name) if prefix in CLOUDS else VENDORS[prefix].api)
+
+
 def resolve_address(model: Model, label: str) -> Address:
     """Return a model's address, from its own fields, the environment and its vendor's defaults.
 
@@ -68,49 +61,44 @@ def resolve_address(model: Model, label: str) -> Address:
     """
     prefix = prefix_of(model)
     vendor = VENDORS[prefix]
-    api = model.api or vendor.api
-    url = _add_default_path(model.base_url or _url_from_environment(prefix), prefix, api)
+    api = api_of(model)
+    given_url = model.base_url or _url_from_environment(prefix, api)
+    if prefix in CLOUDS:
+        url = cloud_url(model, prefix, api, given_url)
+    else:
+        url = _add_default_path(given_url or vendor.url, prefix, api)
 
-    credential = _find_credential(model, vendor)
+    key = find_key(model, prefix)
     is_vendors_own_service = is_hosted(vendor) and (url == vendor.url or not vendor.url)
-    needs_key = model.api_key_env or is_vendors_own_service
-    if needs_key and credential.variable and not credential.key:
-        raise ConfigError(
-            f"{label} needs a key, and {credential.variable} is not set, in the environment or in .env."
-        )
-
-    headers = _api_headers(api, credential)
-    if vendor.prices == "openai" and not model.base_url:
-        headers |= _openai_account_headers()
+    needs_key = model.api_key_env or (is_vendors_own_service and not has_key_in_headers(model))
+    if needs_key and key.place and not key.source:
+        problem = f"{label} needs a key, and {key.place} is not set, in the environment or in .env."
+        if prefix in CLOUDS and not model.api_key_env:
+            problem += " For a token that expires, give the model an api_key_command."
+        raise ConfigError(problem)
 
     # "openai-chat" names a protocol, which says nothing about who is behind the address.
     quirks = _guess_vendor(url, model.name) if prefix == "openai-chat" else vendor
-    return Address(
-        url=url,
-        api=api,
-        quirks=quirks,
-        key=credential.key,
-        key_variable=credential.variable,
-        headers=headers,
-        bypass_proxy=not is_hosted(vendor) and url == vendor.url,
-    )
+    bypass_proxy = not is_hosted(vendor) and url == vendor.url
+    return Address(url, api, quirks, key, HeaderSource(model, prefix, api, key), bypass_proxy)
 
 
-def _url_from_environment(prefix: str) -> str:
-    """Return the URL that the vendor's variable gives, or else the vendor's usual one."""
-    vendor = VENDORS[prefix]
-    variable = vendor.url_variable
-    url = read_setting(variable)
-    if prefix == "ollama" and not url:
-        ollama_host = read_setting("OLLAMA_HOST")
-        if ollama_host:
-            variable = "OLLAMA_HOST"
-            url = _ollama_url(ollama_host)
+def _url_from_environment(prefix: str, api: Api) -> str:
+    """Return the URL that one of the vendor's variables gives, or "" if none does."""
+    variables = (VENDORS[prefix].url_variable, SDK_URL_VARIABLES.get((prefix, api)))
+    # An SDK's variable is for one API, and so says more than ours does.
+    for variable in filter(None, reversed(variables)):
+        url = read_setting(variable)
+        if url:
+            return _checked_url(variable, url)
+    if prefix == "ollama" and read_setting("OLLAMA_HOST"):
+        return _checked_url("OLLAMA_HOST", _ollama_url(read_setting("OLLAMA_HOST")))
+    return ""
 
-    if not url and not vendor.url:
-        raise ConfigError(f"{prefix}: models need an address, and {variable} is not set.")
+
+def _checked_url(variable: str, url: str) -> str:
     try:
-        return check_base_url(url or vendor.url)
+        return check_base_url(url)
     except ValueError as error:
         raise ConfigError(f"{variable} {error}") from None
 
@@ -128,61 +116,13 @@ def _ollama_url(host: str) -> str:
 def _add_default_path(url: str, prefix: str, api: Api) -> str:
     """Add the path that this vendor's own convention leaves out of an address."""
     has_path = bool(urlsplit(url).path)
-    if prefix == "azure" and not has_path:
+    if prefix == "groq" and not has_path:  # Groq's own SDK takes its variable so.
         return f"{url}/openai/v1"
     if api == "anthropic" and not url.endswith("/v1"):
         return f"{url}/v1"
     if not has_path and not is_hosted(VENDORS[prefix]):
         return f"{url}/v1"
     return url
-
-
-class _Credential(NamedTuple):
-    """A key and the variable that held it. With no key, the variable is the one that the user should set."""
-
-    variable: str | None = None
-    key: str | None = None
-
-
-def _find_credential(model: Model, vendor: Vendor) -> _Credential:
-    """Return the first key that is set, among those that this model may be sent."""
-    variables: tuple[str, ...]
-    if model.api_key_env:
-        variables = (model.api_key_env,)
-    elif model.base_url:
-        # A vendor's key goes only where the environment points. An address in a team file must ask for it.
-        variables = ()
-    else:
-        variables = vendor.key_variables
-
-    for variable in variables:
-        key = read_key(variable)
-        if key:
-            return _Credential(variable, key)
-    return _Credential(variables[0]) if variables else _Credential()
-
-
-def _api_headers(api: Api, credential: _Credential) -> dict[str, str]:
-    """Return the headers that carry the key and the API's version."""
-    headers = {}
-    if api == "anthropic":
-        headers["anthropic-version"] = ANTHROPIC_VERSION
-    if not credential.key:
-        return headers
-    if api == "anthropic" and credential.variable != "ANTHROPIC_AUTH_TOKEN":
-        headers["x-api-key"] = credential.key
-    else:
-        headers["Authorization"] = f"Bearer {credential.key}"
-    return headers
-
-
-def _openai_account_headers() -> dict[str, str]:
-    headers = {}
-    for header, variable in _OPENAI_ACCOUNT_HEADERS.items():
-        value = read_setting(variable)
-        if value and value.isascii() and value.isprintable():
-            headers[header] = value
-    return headers
 
 
 def _guess_vendor(url: str, model_name: str) -> Vendor:

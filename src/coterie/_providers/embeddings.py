@@ -14,12 +14,14 @@ from coterie._foundation.errors import ConfigError, ContextOverflow, ModelError
 from coterie._foundation.extras import require_extra
 from coterie._foundation.jsonvalue import digest, encode_json
 from coterie._foundation.usage import Usage
-from coterie._providers.address import prefix_of
+from coterie._providers.address import api_of
 from coterie._providers.formats.wire_format import usage_if_plausible
 from coterie._providers.registry import ProviderRegistry, parse_model
 from coterie._providers.remote import RemoteProvider
 from coterie._providers.retry import RetryPolicy
+from coterie._providers.terms import cost_in
 from coterie._providers.transport.http import ConnectionPool
+from coterie._types.bound_provider import NO_SETTINGS
 from coterie._types.model import Model
 
 # It is given a model's label, and what one request to it used.
@@ -81,7 +83,7 @@ class RequestTooLarge(ModelError):
 class EmbeddingModel(RemoteProvider):
     """An embedding model on a server. It has the address, prices and rate limits of any other model."""
 
-    def cost(self, usage: Usage) -> float | None:
+    def cost(self, usage: Usage, settings: Mapping[str, Any] = NO_SETTINGS) -> float | None:
         return super().cost(replace(usage, output_tokens=0))
 
     async def embed(self, request: EmbeddingRequest) -> Usage | None:
@@ -97,15 +99,19 @@ class EmbeddingModel(RemoteProvider):
             counts = response.get("usage") or {}
             tokens = int(counts.get("prompt_tokens") or counts.get("total_tokens") or 0)
             usage = usage_if_plausible(Usage(1, tokens))
+            if usage:
+                reported_cost = cost_in(counts)
+                usage = replace(usage, cost=self.cost(usage) if reported_cost is None else reported_cost)
 
         max_tokens = _TOKENS_PER_VECTOR * len(request.texts)
         try:
             await self._client.post("/embeddings", body, max_tokens=max_tokens, on_event=read_response)
         except ModelError as error:
-            failure = self._handle_failure(error, has_schema=False)
+            is_too_large = _may_be_too_large(error)
+            failure = self._handle_failure(error)
             problem = failure.message.removeprefix(self.label)
             failure.message = f"The embedding model {self._model.name}{problem}"
-            if _may_be_too_large(error):
+            if is_too_large:
                 raise RequestTooLarge(failure.message, status=error.status, usage=error.usage) from None
             raise failure from None
         self._limiter.record_success(self._model.name)
@@ -163,7 +169,7 @@ class Embedder:
         self._remote_model: Model | None = None
         self.label = "local"
         if isinstance(model, Model):
-            if prefix_of(model) == "anthropic":
+            if api_of(model) == "anthropic":
                 raise ConfigError(
                     "Anthropic's API has no embeddings. Use 'local', or an OpenAI-compatible model."
                 )
@@ -286,9 +292,10 @@ async def _send_outside_a_run(on_bill: OnBill | None, model: EmbeddingModel, tex
     policy = RetryPolicy(model.retries)
 
     async def report(billed: Usage | None) -> None:
-        usage = billed or Usage(1, request.max_tokens, estimated=True)
+        worst_case = Usage(1, request.max_tokens, estimated=True)
+        usage = billed or replace(worst_case, cost=model.cost(worst_case))
         if on_bill and (usage.calls or usage.tokens):
-            await on_bill(model.label, replace(usage, cost=model.cost(usage) if usage.tokens else 0.0))
+            await on_bill(model.label, usage)
 
     while True:
         try:

@@ -30,14 +30,22 @@ MAX_QUOTED_CHARACTERS = 400
 # Vendors agree on no codes for these three failures, so they are recognised by their wording.
 _OUT_OF_CREDIT = re.compile(
     r"insufficient_quota|credit_balance_exhausted|(spend|usage)_limit_(exceeded|reached)|"
-    r"credit balance is too low"
+    r"credit balance is too low|billing_hard_limit_reached|billing_not_active"
 )
 _CONTEXT_OVERFLOW = re.compile(
     r"context_length_exceeded|exceed_context_size|prompt is too long|maximum (context|prompt) length|"
     r"exceeds? (the )?(\w+ )?context (window|limit|length|size)|input token count.*exceeds|"
-    r"context (length|window) (of|is) only|request_too_large|context size has been exceeded"
+    r"context (length|window) (of|is) only|request_too_large|context size has been exceeded|"
+    r"reduce the length of the messages|too large for model|prompt too long|exceeded max context length|"
+    r"input is too long|too many input tokens"
 )
-_CONTENT_FILTER = re.compile(r"content.filter|content_policy_violation|flagged as potentially violating")
+_CONTENT_FILTER = re.compile(
+    r"content.filter|content_policy_violation|flagged as potentially violating|'[a-z_]+_policy(_violation)?'"
+)
+# OpenRouter has the credit, but has set it aside for other requests that are under way.
+_CREDIT_IN_USE = "in_flight_budget_exhausted"
+# Gemini gives its delay in the body.
+_RETRY_DELAY = re.compile(rb'"retryDelay"\s*:\s*"(\d+(?:\.\d+)?)s"')
 # The code for a tool call that the model wrote and the server could not parse.
 _TOOL_USE_FAILED = "tool_use_failed"
 
@@ -48,6 +56,7 @@ _TIMEOUT_STATUSES = (408, 504, 524)
 _STATUS_OF_ERROR_TYPE = {
     "invalid_request_error": 400,
     "invalid_prompt": 400,
+    "data_residency_mismatch": 400,
     "authentication_error": 401,
     "billing_error": 402,
     "permission_error": 403,
@@ -75,7 +84,8 @@ def error_from_response(status: int, headers: Mapping[str, str], body: bytes) ->
     # behind it went on to do, and a failed tool call was written by the model.
     may_have_used_tokens = status in _TIMEOUT_STATUSES or _TOOL_USE_FAILED.encode() in body
     usage = None if may_have_used_tokens else Usage(calls=1)
-    return diagnosis.to_error(usage, retry_after=_read_retry_after(headers))
+    retry_after = _read_retry_after(headers)
+    return diagnosis.to_error(usage, _retry_delay_in(body) if retry_after is None else retry_after)
 
 
 def error_from_event(event: Any, usage: Usage | None = None) -> ModelError:
@@ -84,7 +94,7 @@ def error_from_event(event: Any, usage: Usage | None = None) -> ModelError:
     status = _status_named_in(event)
     if status is None:
         status = 404 if b"Unexpected endpoint" in body else 500
-    return _diagnose(status, body, lead_in="reported an error").to_error(usage)
+    return _diagnose(status, body, lead_in="reported an error").to_error(usage, _retry_delay_in(body))
 
 
 def unfinished_stream_error() -> ModelError:
@@ -125,6 +135,8 @@ def _diagnose(status: int, body: bytes, lead_in: str) -> _Diagnosis:
     quote = quote_server(body)
     wording = _searchable_text(body)
 
+    if _CREDIT_IN_USE.encode() in body:
+        return _Diagnosis(ModelError, f"{lead_in}: {quote}", retryable=True, status=429)
     if status == 402 or _OUT_OF_CREDIT.search(wording):
         advice = "The account is out of credit or at its limit, so waiting will not help."
         return _Diagnosis(ModelError, f"{lead_in}: {quote} {advice}")
@@ -180,6 +192,11 @@ def _read_retry_after(headers: Mapping[str, str]) -> float | None:
         date = parsedate_to_datetime(headers["retry-after"])
         return max(date.timestamp() - time.time(), 0)
     return None
+
+
+def _retry_delay_in(body: bytes) -> float | None:
+    match = _RETRY_DELAY.search(body)
+    return float(match[1]) if match else None
 
 
 def quote_server(body: bytes) -> str:

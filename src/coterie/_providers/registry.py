@@ -8,14 +8,28 @@ from typing import Any, ClassVar, NamedTuple
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.names import did_you_mean
 from coterie._foundation.usage import Usage
+from coterie._providers.own import OwnProvider, OwnWrapper
+from coterie._providers.recorded import Absent, model_to_json
 from coterie._providers.remote import RemoteProvider
 from coterie._providers.transport.http import ConnectionPool
+from coterie._types.bound_provider import NO_SETTINGS, BoundProvider
 from coterie._types.model import Model, ModelChoice
-from coterie._types.provider import OnText, Provider, Reply, Request
+from coterie._types.own_provider import Wrapper, own_name
+from coterie._types.provider import OnText, Reply, Request
 from coterie._types.vendors import VENDORS
 
 PREFIXES = ("local", *VENDORS)
 MAX_FALLBACKS = 5
+_OTHER_PREFIXES = {
+    "google": "gemini",
+    "vertex_ai": "vertex",
+    "together_ai": "together",
+    "x-ai": "xai",
+    "mistralai": "mistral",
+    "ollama_chat": "ollama",
+    "hosted_vllm": "vllm",
+    "lm_studio": "lmstudio",
+}
 
 # A provider that can price this usage can price any.
 _SAMPLE_USAGE = Usage(calls=1, input_tokens=1, output_tokens=1)
@@ -42,6 +56,7 @@ def parse_model(text: str, named: Mapping[str, Model]) -> Model | str:
     if prefix == "local":
         return name
     if prefix not in PREFIXES:
+        _refuse_other_spelling(text)
         message = f"Unknown model {text!r:.100}. {did_you_mean(prefix, [*named, *PREFIXES])}"
         if not colon and not named:
             message += " A model is written as 'local', or as in 'openai:NAME'."
@@ -52,11 +67,21 @@ def parse_model(text: str, named: Mapping[str, Model]) -> Model | str:
     return Model(provider=prefix, name=name or "default")
 
 
+def _refuse_other_spelling(text: str) -> None:
+    """Raise `ConfigError` for a model that is named as LiteLLM and OpenRouter do, such as "openai/gpt-4o"."""
+    vendor, slash, name = text.strip().partition("/")
+    prefix = _OTHER_PREFIXES.get(vendor.lower(), vendor.lower())
+    if slash and prefix in VENDORS:
+        raise ConfigError(
+            f"Unknown model {text!r:.100}. Put a colon after the provider, as in {f'{prefix}:{name}'!r:.100}."
+        )
+
+
 class _Entry(NamedTuple):
     """A provider, and the choice that it was made for. Holding the choice stops its `id` being reused."""
 
     choice: ModelChoice
-    provider: Provider
+    provider: BoundProvider
 
 
 class ProviderRegistry:
@@ -77,20 +102,18 @@ class ProviderRegistry:
         self._pool = pool or ConnectionPool()
         # A model string is its own key. Any other choice is filed under its `id`.
         self._entries: dict[str | int, _Entry] = {}
-        self._checked: set[Provider] = set()
-        self._priced: set[Provider] = set()
+        self._checked: set[BoundProvider] = set()
+        self._priced: set[BoundProvider] = set()
 
     @property
     def size(self) -> int:
         """How many choices of model it holds a provider for."""
         return len(self._entries)
 
-    def provider(self, choice: ModelChoice | None) -> Provider:
+    def provider(self, choice: ModelChoice | None) -> BoundProvider:
         """Return the provider for a choice of model. This needs no key or network, so replays use it too."""
-        if isinstance(choice, Provider):
-            self._entries[id(choice)] = _Entry(choice, choice)
-            return choice
-        choice = choice or self._default
+        if choice is None or choice == "":
+            choice = self._default
         key = choice if isinstance(choice, str) else id(choice)
         if key not in self._entries:
             self._entries[key] = _Entry(choice, self._create(choice))
@@ -103,7 +126,7 @@ class ProviderRegistry:
                 return entry.choice
         return None
 
-    def check(self, provider: Provider, *, priced: bool = False) -> None:
+    def check(self, provider: BoundProvider, *, priced: bool = False) -> None:
         """Raise `ConfigError` if the provider, or a fallback of it, cannot or may not be called.
 
         With `priced`, each of them must also have a known price.
@@ -118,26 +141,27 @@ class ProviderRegistry:
             provider.check()
             self._checked.add(provider)
 
-    def check_price(self, provider: Provider) -> None:
+    def check_price(self, provider: BoundProvider) -> None:
         """Raise `ConfigError` if the provider cannot be held to a budget in dollars."""
         if provider not in self._priced:
             self.require_price(provider)
             self._priced.add(provider)
 
     @staticmethod
-    def require_price(provider: Provider) -> None:
-        """Do as `check_price` does, for a provider that no registry keeps."""
-        if provider.cost(_SAMPLE_USAGE) is None:
+    def require_price(provider: BoundProvider, settings: Mapping[str, Any] = NO_SETTINGS) -> None:
+        """Do as `check_price` does, for a provider that no registry keeps or for one request's settings."""
+        if provider.cost(_SAMPLE_USAGE, {**provider.settings, **settings}) is None:
+            tier = " at that service_tier or speed" if provider.cost(_SAMPLE_USAGE) is not None else ""
             raise ConfigError(
-                f"A budget in dollars needs the price of {provider.label}, which is not known. Give the "
-                "model a `price`, such as {input: 1.0, output: 4.0}, or cap tokens or calls instead."
+                f"A budget in dollars needs the price of {provider.label}{tier}, which is not known. Give "
+                "the model a `price`, such as {input: 1.0, output: 4.0}, or cap tokens or calls instead."
             )
 
     async def close(self) -> None:
         """Close the connections of every provider that was made here."""
         await self._pool.close()
 
-    def _create(self, choice: str | Model, fallback_depth: int = 0) -> Provider:
+    def _create(self, choice: ModelChoice, fallback_depth: int = 0) -> BoundProvider:
         """Make the provider for a model, with its chain of fallbacks."""
         model = parse_model(choice, self._named) if isinstance(choice, str) else choice
         if isinstance(model, str):
@@ -145,46 +169,47 @@ class ProviderRegistry:
             from coterie._providers.local.provider import EmbeddedProvider
 
             return EmbeddedProvider(model, self._pool)
+        if isinstance(model, Absent):
+            return self._create_absent(model, fallback_depth)
 
         if fallback_depth > MAX_FALLBACKS:
             raise ConfigError(f"The fallbacks of {model.name} are circular, or over {MAX_FALLBACKS} deep.")
         fallback = None
         if model.fallback:
             fallback = self._create(model.fallback, fallback_depth + 1)
-        return RemoteProvider(model, self._pool, fallback=fallback, fallback_depth=fallback_depth)
+        if isinstance(model, Model):
+            return RemoteProvider(model, self._pool, fallback=fallback, fallback_depth=fallback_depth)
+        if isinstance(model, Wrapper):
+            own_name(model)  # This refuses one that was given no model.
+            return OwnWrapper(model, self._create(model.wrapped, fallback_depth), fallback)
+        return OwnProvider(model, fallback)
+
+    def _create_absent(self, absent: Absent, fallback_depth: int) -> BoundProvider:
+        # A comparison may send a worker one of its team file's own models.
+        for model in self._named.values():
+            if model_to_json(model) == absent.record:
+                return self._create(model, fallback_depth)
+        return _AbsentProvider(absent.name, self._create(absent.model) if absent.model else None)
 
 
-def model_to_json(choice: ModelChoice | None) -> Any:
-    """Return a choice of model as JSON, so that its run can be continued without naming it again."""
-    if isinstance(choice, Model):
-        return choice.model_dump(mode="json", exclude_defaults=True)
-    if isinstance(choice, Provider):
-        return {"label": choice.label}
-    return choice
+class _AbsentProvider(BoundProvider):
+    """An `Absent` model within a run. `known` is the provider for any part of it that was recorded."""
 
-
-def model_from_json(record: Any) -> ModelChoice | None:
-    """Return the choice of model that `model_to_json` wrote."""
-    if isinstance(record, str):
-        return record
-    if not isinstance(record, dict):
-        return None
-    if "label" in record:
-        return _UnavailableProvider(record["label"])
-    return Model(**record)
-
-
-class _UnavailableProvider(Provider):
-    """Stands for a provider that was an object in another process.
-
-    It has that provider's label, so the recorded replies still match. It cannot make a new call.
-    """
-
-    def __init__(self, label: str) -> None:
-        self.label = label
+    def __init__(self, name: str, known: BoundProvider | None) -> None:
+        self.label = name
+        if known:
+            self.label = name or known.label
+            self.settings = known.settings
+            self.max_tokens = known.max_tokens
 
     def check(self) -> None:
-        raise ConfigError(f"This run began on the model {self.label!r}. Pass it as model= to go on.")
+        raise ConfigError(
+            f"This run began on the model {self.label!r}, whose code, key or headers are not stored. Pass "
+            "it as model= to go on."
+        )
+
+    def cost(self, usage: Usage, settings: Mapping[str, Any] = NO_SETTINGS) -> float:
+        return 0.0  # It is refused for being absent, and not for lacking a price.
 
     async def reply(self, request: Request, on_text: OnText) -> tuple[Reply, Usage | None]:
         raise AssertionError("check() comes first")

@@ -3,41 +3,40 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
-from contextlib import AbstractAsyncContextManager
+from collections.abc import Callable, Mapping
+from contextlib import AbstractAsyncContextManager, nullcontext
 from functools import cached_property, partial
 from typing import Any
 from urllib.parse import urlsplit
 
 from coterie._foundation.errors import ModelError
-from coterie._foundation.jsonvalue import digest
-from coterie._foundation.usage import Usage
-from coterie._providers import prices
-from coterie._providers.address import Address, prefix_of, resolve_address
+from coterie._foundation.jsonvalue import digest, encode_json
+from coterie._foundation.usage import Usage, with_cost
+from coterie._providers.address import Address, api_of, is_hosted, prefix_of, resolve_address
+from coterie._providers.billing import Billing
+from coterie._providers.clouds import name_on_cloud
 from coterie._providers.formats import FORMATS
 from coterie._providers.formats.dialects import FittedRequest, dialect_of
 from coterie._providers.formats.emulation import reply_with_emulated_tools
-from coterie._providers.formats.wire_format import TargetModel
+from coterie._providers.formats.wire_format import TargetModel, WireFormat
+from coterie._providers.lessons import Lessons
 from coterie._providers.ollama import OllamaContext, is_ollama_cloud
 from coterie._providers.output_count import OutputCount
-from coterie._providers.retry import DEFAULT_RETRIES, FEW_RETRIES, MAX_RETRY_AFTER
+from coterie._providers.retry import FEW_RETRIES, MAX_RETRY_AFTER, default_retries
 from coterie._providers.transport.http import ConnectionPool, HttpClient
 from coterie._providers.transport.limiter import RateLimiter, limiter_for
-from coterie._types.model import Model, Price
-from coterie._types.provider import OnText, Provider, Reply, Request, StreamClosed
+from coterie._providers.warm_up import MIN_CACHED_LENGTH, WarmUp
+from coterie._types.bound_provider import NO_SETTINGS, BoundProvider, StreamClosed
+from coterie._types.model import Model
+from coterie._types.outage import Outage
+from coterie._types.provider import OnText, Reply, Request
 from coterie._types.vendors import VENDORS
 
 # A stream may pass its reservation by this many tokens, in case its server counts a little differently.
 _SPARE_TOKENS = 4
 
-# How servers word their refusal to enforce an output schema.
-_SCHEMA_REJECTED = re.compile(
-    r"response_format|json_schema|output_config\.format|text\.format|output format|grammar|"
-    r"response_schema|[Ss]chema is too complex"
-)
 
-
-class RemoteProvider(Provider):
+class RemoteProvider(BoundProvider):
     """Answers each request with one HTTP call to a model's server.
 
     Making one needs no key and no network. The address and the key are looked up when first used.
@@ -48,7 +47,6 @@ class RemoteProvider(Provider):
         fallback: The provider to use when this one fails.
         fallback_depth: How many providers come before this one in a chain of fallbacks.
         label: What to call the model, in place of its prefix and name.
-        address: Where the server is, if the caller has started it and so knows.
         supports_tools: Whether the model's chat template has tools, if the caller knows.
     """
 
@@ -59,25 +57,26 @@ class RemoteProvider(Provider):
         model: Model,
         pool: ConnectionPool,
         *,
-        fallback: Provider | None = None,
+        fallback: BoundProvider | None = None,
         fallback_depth: int = 0,
         label: str | None = None,
-        address: Address | None = None,
         supports_tools: bool | None = None,
     ) -> None:
         prefix = prefix_of(model)
         full_name = f"{prefix}:{model.name}"
         self._model = model
         self._pool = pool
-        self._known_address = address
-        self._format = FORMATS[model.api or VENDORS[prefix].api]
-        self._may_be_listed = prices.may_be_listed(model)
+        api = api_of(model)
+        self._format = FORMATS[api]
+        self._name_on_server = name_on_cloud(prefix, api, model.name)
+        self._billing = Billing(model)
+        self._warm_up = WarmUp()
         # A fallback may be the same model with another account, which cannot read the first one's reasoning.
         self._author = f"{full_name} {fallback_depth}" if fallback_depth else full_name
 
         # These two are learned from the server.
         self._supports_tools = supports_tools
-        self._supports_schemas = True
+        self._lessons = Lessons(model.name)
 
         self.label = label or full_name
         self.settings = model.settings
@@ -85,16 +84,11 @@ class RemoteProvider(Provider):
         self.min_output_tokens = self._format.min_output_tokens
         self.tool_tokens = self._format.tool_overhead_tokens
         self.fallback = fallback
-        if model.retries is not None:
-            self.retries = model.retries
-        elif fallback:
-            self.retries = FEW_RETRIES
-        else:
-            self.retries = DEFAULT_RETRIES
+        self.retries = default_retries(model.retries, has_fallback=fallback is not None)
 
     @cached_property
     def _address(self) -> Address:
-        return self._known_address or resolve_address(self._model, self.label)
+        return resolve_address(self._model, self.label)
 
     @cached_property
     def _client(self) -> HttpClient:
@@ -113,9 +107,7 @@ class RemoteProvider(Provider):
 
     @cached_property
     def _context_window(self) -> int | None:
-        if self._model.context_window:
-            return self._model.context_window
-        return prices.listed_context_window(self._model) if self._may_be_listed else None
+        return self._model.context_window or self._billing.list_price.context_window
 
     @cached_property
     def _ollama_context(self) -> OllamaContext | None:
@@ -137,15 +129,33 @@ class RemoteProvider(Provider):
             return min(reported, self._context_window or reported)
         return self._context_window
 
-    def cost(self, usage: Usage) -> float | None:
-        if isinstance(self._model.price, Price):
-            return prices.cost_at(self._model.price, usage)
-        return prices.listed_cost(self._model, usage) if self._may_be_listed else None
+    @property
+    def outage(self) -> Outage:
+        return self._limiter.outages.setdefault(self._author, Outage())
+
+    def cache_turn(self, request: Request) -> AbstractAsyncContextManager[None]:
+        beginning = self._cached_beginning(request)
+        return self._warm_up.turn(beginning) if beginning else nullcontext()
+
+    def _cached_beginning(self, request: Request) -> int | None:
+        """Return what stands for the beginning of a request, if a paid service would cache it."""
+        if len(request.system) < MIN_CACHED_LENGTH and not request.tools:
+            return None
+        if not (self._model.cache and is_hosted(self._address.quirks)):
+            return None
+        tools = encode_json(request.tools)
+        return (
+            hash((request.system, tools)) if len(request.system) + len(tools) >= MIN_CACHED_LENGTH else None
+        )
+
+    def cost(self, usage: Usage, settings: Mapping[str, Any] = NO_SETTINGS) -> float | None:
+        return self._billing.at_most(usage, settings)
 
     def warnings(self, request: Request) -> list[str]:
-        unsupported = request.settings and self._format.unsupported_settings(
-            self._model.name, request.settings
-        )
+        if not request.settings:
+            return []
+        unsupported = self._format.unsupported_settings(self._model.name, request.settings)
+        unsupported += sorted(self._lessons.rejected_settings & request.settings.keys() - {*unsupported})
         if not unsupported:
             return []
         return [f"{self.label} does not take {' or '.join(unsupported)}, so that is left out."]
@@ -160,7 +170,9 @@ class RemoteProvider(Provider):
     async def reply_within(
         self, request: Request, on_text: OnText, max_output: int | None
     ) -> tuple[Reply, Usage | None]:
-        send = partial(self._send, max_output=max_output)
+        beginning = self._cached_beginning(request)
+        on_first_output = partial(self._warm_up.note_reply, beginning) if beginning else None
+        send = partial(self._send, max_output=max_output, on_first_output=on_first_output)
         dialect = dialect_of(self._address.api, self._address.quirks, self._model.name)
         fitted = FittedRequest(request, dialect)
         try:
@@ -171,22 +183,19 @@ class RemoteProvider(Provider):
             else:
                 reply, usage = await send(fitted.request, on_text)
         except ModelError as error:
-            raise self._handle_failure(error, has_schema=bool(request.output)) from None
+            raise self._handle_failure(error, request) from None
         self._limiter.record_success(self._model.name)
         return fitted.restore(reply), usage
 
     async def _send(
-        self, request: Request, on_text: OnText, max_output: int | None
+        self,
+        request: Request,
+        on_text: OnText,
+        max_output: int | None,
+        on_first_output: Callable[[], None] | None,
     ) -> tuple[Reply, Usage | None]:
         """Write the request in the server's format, post it, and build the reply from the response."""
-        target = TargetModel(
-            name=self._model.name,
-            author=self._author,
-            quirks=self._address.quirks,
-            supports_schemas=self._supports_schemas,
-            cache_prompts=self._model.cache,
-        )
-        wire = self._format(target, request, on_text)
+        wire = self._format(self._target(), request, on_text)
         count = OutputCount()
 
         def is_past_reservation() -> bool:
@@ -194,22 +203,49 @@ class RemoteProvider(Provider):
 
         if max_output is not None:
             wire.output_count = count
-        end_was_marked = await self._client.post(
-            wire.path,
-            wire.request_body(),
-            max_tokens=request.max_tokens or 0,
-            on_event=wire.read_event,
-            should_stop=is_past_reservation,
-        )
+        wire.on_first_output = on_first_output
         try:
+            end_was_marked = await self._client.post(
+                wire.request_path(),
+                wire.request_body(),
+                max_tokens=request.max_tokens or 0,
+                on_event=wire.read_event,
+                should_stop=is_past_reservation,
+                api_headers=wire.request_headers(),
+            )
             reply = wire.finish(end_was_marked)
         except ModelError as error:
             if error.usage is None and is_past_reservation():
                 raise StreamClosed(count.tokens) from None
+            error.usage = self._priced(error.usage, wire)
             raise
         if wire.usage is None and is_past_reservation():
             raise StreamClosed(count.tokens)
-        return reply, wire.usage
+        if wire.on_first_output:  # The reply came whole.
+            wire.on_first_output()
+        if wire.usage and self._address.quirks is VENDORS["azure"]:
+            self._lessons.learn_from_bill(wire.usage)
+        return reply, self._priced(wire.usage, wire)
+
+    def _target(self) -> TargetModel:
+        lessons = self._lessons
+        return TargetModel(
+            name=self._name_on_server,
+            author=self._author,
+            quirks=self._address.quirks,
+            supports_schemas=lessons.supports_schemas,
+            cache_prompts=self._model.cache,
+            takes_breakpoints=lessons.takes_breakpoints,
+            rejected_settings=lessons.rejected_settings,
+        )
+
+    def _priced(self, usage: Usage | None, wire: WireFormat) -> Usage | None:
+        if usage is None or not usage.tokens:
+            return usage
+        cost = wire.reported_cost
+        if cost is None:
+            cost = self._billing.settle(usage, wire.request.settings, wire.terms)
+        return with_cost(usage, cost, 0.0)
 
     async def _has_native_tools(self) -> bool:
         """Return whether tools can be sent as tools. A server that might drop them is asked, once."""
@@ -219,37 +255,23 @@ class RemoteProvider(Provider):
             self._supports_tools = not _template_lacks_tools(properties)
         return self._supports_tools is not False
 
-    def _handle_failure(self, error: ModelError, *, has_schema: bool) -> ModelError:
-        """Adapt to a failed attempt. Return its error again, saying who failed and what to check."""
-        problem = self._address.hide_key(error.message)
-        advice = self._advice(error.status, problem)
-        retryable = error.retryable
-        max_retries = error.max_retries
-        retry_after = error.retry_after
-        queued = False
-
+    def _handle_failure(self, error: ModelError, request: Request | None = None) -> ModelError:
+        """Adapt to a failed attempt. Return its error, which now says who failed and what to check."""
+        advice = self._advice(error.status, error.message)
         if error.status == 429:
-            self._slow_down(retry_after)
-            queued = not self.fallback and self._limiter.is_serving(self._model.name)
-        elif not advice and has_schema and _is_about_the_schema(error.status, problem):
-            self._supports_schemas = False
-            advice = "The schema is now given in the prompt alone."
-            retryable = True
-            max_retries = FEW_RETRIES
-            retry_after = 0
+            self._slow_down(error.retry_after)
+            error.queued = not self.fallback and self._limiter.is_serving(self._model.name)
+        elif request and not advice:
+            advice = self._lessons.learn_from_error(request, error.status, error.message)
+            if advice:
+                error.retryable = True
+                error.max_retries = FEW_RETRIES
+                error.retry_after = 0
 
-        message = f"{self.label} at {urlsplit(self._address.url).netloc} {problem}"
+        error.message = f"{self.label} at {urlsplit(self._address.url).netloc} {error.message}"
         if advice:
-            message += f" {advice}"
-        return type(error)(
-            message,
-            retryable=retryable,
-            max_retries=max_retries,
-            retry_after=retry_after,
-            queued=queued,
-            status=error.status,
-            usage=error.usage,
-        )
+            error.message += f" {advice}"
+        return error
 
     def _slow_down(self, retry_after: float | None) -> None:
         """Tell the limiter of a 429. A wait that is too long to retry after holds up no other request."""
@@ -261,9 +283,12 @@ class RemoteProvider(Provider):
         """Return what the user should check, if the failure suggests a mistake in the model's setup."""
         address = self._address
         if status in (401, 403):
-            if address.key:
-                return f"Check the key in {address.key_variable}."
-            return f"No key was sent; set {address.key_variable or 'api_key_env'}."
+            if address.key.source:
+                preposition = "in" if isinstance(address.key.source, str) else "from its"
+                return f"Check the key {preposition} {address.key.place}."
+            if self._model.headers:
+                return "Check its headers."
+            return f"No key was sent; set {address.key.place or 'api_key_env'}."
         if status in (200, 404, 405) and not re.search(r"/v\d", address.url):
             return "The base URL may lack /v1 at its end."
         if status == 404:
@@ -273,11 +298,6 @@ class RemoteProvider(Provider):
                 return f"Name the model as openai:{self._model.name}."
             return "Set its api to openai-responses."
         return None
-
-
-def _is_about_the_schema(status: int | None, problem: str) -> bool:
-    """Return whether a server rejected a request because it cannot enforce the output schema."""
-    return status in (400, 422) and bool(_SCHEMA_REJECTED.search(problem))
 
 
 def _template_lacks_tools(properties: object) -> bool:

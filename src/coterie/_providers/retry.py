@@ -22,6 +22,24 @@ MAX_ATTEMPTS = 40
 _jitter = random.Random()
 
 
+class KeyExpired(ModelError):
+    """A server has refused a key that a function or a command gave, and a new one may do.
+
+    Attributes:
+        had_worked: Whether the server had accepted that key before.
+    """
+
+    stored_as = "ModelError"
+    had_worked = False
+
+
+def default_retries(retries: int | None, *, has_fallback: bool) -> int:
+    """Return how often a model's requests are sent again, given any number that its user has set."""
+    if retries is not None:
+        return retries
+    return FEW_RETRIES if has_fallback else DEFAULT_RETRIES
+
+
 class RetryPolicy:
     """Follows the attempts at one request to one model, and decides on each next one."""
 
@@ -29,12 +47,18 @@ class RetryPolicy:
         self._retries = retries
         self._attempts = 0
         self._failures = 0
+        self._has_renewed_key = False
 
     def delay_after(self, error: ModelError) -> float | None:
         """Count a failed attempt. Return the seconds to wait before the next, or None to give up.
 
         On giving up, the reason is added to the error's message.
         """
+        # Renewing a key uses up no retry. It is done again only if the new key has worked and then expired.
+        if isinstance(error, KeyExpired):
+            may_renew = error.had_worked or not self._has_renewed_key
+            self._has_renewed_key = True
+            return self._count_attempt(error, 0.0 if may_renew else None)
         # A request that is turned away while others are served is waiting in line, and has not failed.
         if not error.queued:
             self._failures += 1

@@ -1,6 +1,7 @@
 """Running a team. The command line, the server, batches and workers all do it through an `Engine`."""
 
 from coterie._budget.accounts import DEFAULT_BUDGET, SharedAccount
+from coterie._budget.estimate import worst_case_of
 from coterie._executors.pause import Drain, StopReason, stop_reason
 from coterie._runtime.changes import Verdict
 from coterie._runtime.console import ConsoleInput, describe_question, is_interactive
@@ -51,4 +52,5 @@ __all__ = [
     "read_conversation",
     "stop_reason",
     "within_enclosing_run",
+    "worst_case_of",
 ]

@@ -16,7 +16,7 @@ from weakref import WeakValueDictionary
 from coterie._foundation.errors import ConfigError, StoreError
 from coterie._foundation.jsonvalue import to_jsonable
 from coterie._foundation.redaction import same_but_for_secrets
-from coterie._providers.registry import model_from_json
+from coterie._providers.recorded import model_from_json
 from coterie._runtime.request import HostOptions, RunRequest
 from coterie._runtime.start import callers_budget
 from coterie._store import RunSummary, Store

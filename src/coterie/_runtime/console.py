@@ -7,6 +7,7 @@ import select
 import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
+from importlib import import_module
 from typing import Any
 
 from coterie._foundation.errors import ConfigError
@@ -16,6 +17,9 @@ from coterie._types.answers import expected_answer
 from coterie._types.events import Question
 
 _POLL_INTERVAL = 0.05
+# These are Ctrl-D and Ctrl-Z.
+_END_OF_INPUT = ("\x04", "\x1a")
+_SPECIAL_KEY_MARKS = ("\x00", "\xe0")
 
 
 def is_interactive() -> bool:
@@ -77,18 +81,34 @@ def _write(text: str) -> None:
 
 async def _read_line() -> str:
     # Input is polled, since a thread that waited for it could not be stopped if the question is withdrawn.
-    while not _has_input():
+    if sys.platform == "win32":
+        return await _read_keys()
+    while not select.select([sys.stdin], [], [], 0)[0]:
         await asyncio.sleep(_POLL_INTERVAL)
     return sys.stdin.readline()
 
 
-def _has_input() -> bool:
-    if sys.platform == "win32":
-        import msvcrt
-
-        return msvcrt.kbhit()
-    readable, _, _ = select.select([sys.stdin], [], [], 0)
-    return bool(readable)
+async def _read_keys() -> str:
+    """Read a line from a console on Windows, which can be polled only for a key, and not for a whole line."""
+    console: Any = import_module("msvcrt")
+    line = ""
+    while True:
+        while not console.kbhit():
+            await asyncio.sleep(_POLL_INTERVAL)
+        key = console.getwch()
+        if key == "\r":
+            _write("\n")
+            return line.encode("utf-16", "surrogatepass").decode("utf-16", "replace") + "\n"
+        if key in _END_OF_INPUT and not line:
+            return ""
+        if key in _SPECIAL_KEY_MARKS and console.kbhit():
+            console.getwch()  # An arrow or a function key comes as a mark and a code.
+        elif key == "\b":
+            _write("\b \b" if line else "")
+            line = line[:-1]
+        elif key >= " ":
+            console.putwch(key)
+            line += key
 
 
 def _discard_typing() -> None:

@@ -18,7 +18,7 @@ from coterie._foundation.template import leaving_double_braces
 from coterie._foundation.twin_marks import has_marks
 from coterie._kernel import Kernel
 from coterie._providers import ProviderRegistry
-from coterie._providers.registry import model_from_json
+from coterie._providers.recorded import model_from_json
 from coterie._providers.transport.http import ConnectionPool
 from coterie._store.defaults import DEFAULTS_BY_NUMBER
 from coterie._team.context import Context

@@ -14,7 +14,7 @@ from coterie._foundation.terminal import escape_for_terminal
 from coterie._journal.clock import wall_time
 from coterie._journal.recording import Recording
 from coterie._journal.writer import JournalWriter
-from coterie._providers.registry import model_to_json
+from coterie._providers.recorded import model_to_json
 from coterie._runtime.prepare import ModelResolver
 from coterie._runtime.replay import check_can_resume, replay_recording
 from coterie._runtime.request import HostOptions, Recipe, RunRequest

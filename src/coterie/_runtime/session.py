@@ -33,7 +33,7 @@ from coterie._journal.clock import wall_time
 from coterie._journal.recording import Recording
 from coterie._journal.writer import JournalWriter
 from coterie._kernel import Ending
-from coterie._providers.registry import model_to_json
+from coterie._providers.recorded import model_to_json
 from coterie._runtime.changes import plan_change
 from coterie._runtime.deps import build_deps
 from coterie._runtime.live_driver import LiveDriver, Phase

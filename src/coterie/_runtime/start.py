@@ -12,7 +12,7 @@ from coterie._foundation.errors import ConfigError
 from coterie._foundation.jsonvalue import to_jsonable
 from coterie._foundation.names import did_you_mean
 from coterie._journal.clock import wall_time
-from coterie._providers.registry import model_to_json
+from coterie._providers.recorded import model_to_json
 from coterie._runtime.ownership import check_owner, find_reused_run, inherit_labels
 from coterie._runtime.prepare import ModelResolver, default_model
 from coterie._runtime.request import HostOptions, RunRequest

@@ -29,7 +29,7 @@ CREATE TABLE holds (
 ) {keyed};
 CREATE TABLE servers (
     name text PRIMARY KEY, extra_input bigint NOT NULL, longest_output bigint NOT NULL,
-    learned float8 NOT NULL
+    extra_cost float8 NOT NULL, learned float8 NOT NULL
 ) {keyed};
 ALTER TABLE runs ADD COLUMN batch text;
 ALTER TABLE runs ADD COLUMN account text

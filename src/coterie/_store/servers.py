@@ -6,6 +6,7 @@ A server has a row once it has answered a call. Its name is a hash, since an add
 from __future__ import annotations
 
 import time
+from operator import le
 
 from coterie._store.database import Database
 
@@ -14,27 +15,31 @@ from coterie._store.database import Database
 EXCESS_LIFETIME = 7 * 86_400.0
 
 _SELECT = """
-SELECT extra_input, longest_output FROM servers
-WHERE name = ? AND (learned > ? OR extra_input + longest_output = 0)
+SELECT extra_input, longest_output, extra_cost FROM servers
+WHERE name = ? AND (learned > ? OR extra_input + longest_output + extra_cost = 0)
 """
+_UPDATE = "UPDATE servers SET extra_input = ?, longest_output = ?, extra_cost = ?, learned = ? WHERE name = ?"
+
+# The largest excess of input tokens, the longest reply past a cap, and the largest excess of dollars.
+Excess = tuple[int, int, float]
 
 
-def read_excess(database: Database, name: str) -> tuple[int, int] | None:
-    """Return a server's largest excess of input and longest reply past a cap, or None if it is unknown."""
-    for extra_input, longest_output in database.rows(_SELECT, name, time.time() - EXCESS_LIFETIME):
-        return extra_input, longest_output
+def read_excess(database: Database, name: str) -> Excess | None:
+    """Return a server's excess, or None if it is unknown."""
+    for extra_input, longest_output, extra_cost in database.rows(
+        _SELECT, name, time.time() - EXCESS_LIFETIME
+    ):
+        return extra_input, longest_output, extra_cost
     return None
 
 
-def add_excess(database: Database, name: str, extra_input: int, longest_output: int) -> None:
+def add_excess(database: Database, name: str, excess: Excess) -> None:
     """Record that a server has answered, and with what excess. Nothing is written unless that is news."""
     known = read_excess(database, name)
-    if known and extra_input <= known[0] and longest_output <= known[1]:
+    if known and all(map(le, excess, known)):
         return
     with database.transaction():
-        database.rows("INSERT INTO servers VALUES (?, 0, 0, 0) ON CONFLICT DO NOTHING", name)
+        database.rows("INSERT INTO servers VALUES (?, 0, 0, 0, 0) ON CONFLICT DO NOTHING", name)
         database.rows(f"SELECT 1 FROM servers WHERE name = ? {database.LOCKING}", name)
-        known_input, known_output = read_excess(database, name) or (0, 0)
-        worst = (max(extra_input, known_input), max(longest_output, known_output))
-        update = "UPDATE servers SET extra_input = ?, longest_output = ?, learned = ? WHERE name = ?"
-        database.rows(update, *worst, time.time(), name)
+        worst = map(max, excess, read_excess(database, name) or excess)
+        database.rows(_UPDATE, *worst, time.time(), name)

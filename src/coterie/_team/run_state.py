@@ -12,12 +12,12 @@ from coterie._kernel import Kernel, current_place
 from coterie._store.defaults import DEFAULTS_BY_NUMBER
 from coterie._team.bus import Mailboxes
 from coterie._team.state import StateStore
+from coterie._types.bound_provider import BoundProvider
 from coterie._types.events import Report, RunStarted, Untrusted, Worded
 from coterie._types.history.state import ChatState
 from coterie._types.messages import Message
 from coterie._types.model import ModelChoice
 from coterie._types.prompts import UNNAMED_TEXT, Prompt
-from coterie._types.provider import Provider
 from coterie._types.taint import Taint
 
 
@@ -54,7 +54,7 @@ class RunState:
         emit: Callable[[Report], None],
         members: Iterable[str],
         wording: Mapping[str, str],
-        provider_of: Callable[[ModelChoice | None], Provider],
+        provider_of: Callable[[ModelChoice | None], BoundProvider],
         *,
         has_team_functions: bool = False,
     ) -> None:

@@ -23,6 +23,7 @@ from coterie._team.toolset import Toolset
 from coterie._teamfile.code import ReferenceFinder, is_reference, is_stand_in
 from coterie._teamfile.fields import FieldReader, read_budget
 from coterie._teamfile.graphs import expand_graph
+from coterie._teamfile.keys import words_to_leave_out
 from coterie._teamfile.nodes import YamlNode, match_name, matching_names
 from coterie._teamfile.variables import check_command, fill_variables
 from coterie._tools.entries import BUILT_IN_TOOL_NAMES
@@ -135,6 +136,7 @@ class TeamBuilder:
         if name not in self._models:
             self._model_stack.append(name)
             self._models[name] = self._fields.build(Model, f"Model {name!r}", self._model_nodes[name])
+            self._private_words.update(words_to_leave_out(self._models[name]))
             self._model_stack.pop()
         return self._models[name]
 

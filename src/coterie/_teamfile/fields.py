@@ -18,6 +18,7 @@ from coterie._patterns.graph import Task
 from coterie._patterns.vote_count import COUNT_BY
 from coterie._store.open import is_url, public_name
 from coterie._team.member import MEMBER_MARKER, DeclaredMember
+from coterie._teamfile import keys
 from coterie._teamfile.code import ReferenceFinder, is_reference, is_stand_in
 from coterie._teamfile.nodes import YamlNode, match_name, matching_names
 from coterie._teamfile.outputs import output_type
@@ -38,6 +39,7 @@ _NUMBERS_AND_SWITCHES = (int, float, bool, int | None, float | None, bool | None
 # Models and people read these fields, so nothing from the environment is put in them.
 _TEMPLATES = ("instructions", "role", "goal", "backstory", "prompt", "prompts", "expected_output", "scope")
 _TEXTS = (*_TEMPLATES, "name", "description", "capabilities", "sides", "opening")
+_KEY_FIELDS = ("api_key", "api_key_command", "headers")
 _NAMES_OF_VARIABLES = ("api_key_env", "env")
 
 
@@ -116,6 +118,8 @@ class FieldReader:
     def _read_field(self, spec_class: type[Spec], name: str, node: YamlNode) -> Any:
         """Return a field's value. A few fields have forms of their own, and the rest follow their types."""
         field = spec_class.model_fields[name]
+        if spec_class is Model and name in _KEY_FIELDS:
+            return None if node.is_blank else self._read_key_field(name, node)
         if self._has_variables:
             node = _with_variables(spec_class, name, node)
         if field.default is None and self._is_null(node):
@@ -138,6 +142,13 @@ class FieldReader:
         if MEMBER_MARKER in field.metadata:
             return self._resolver.member(node)
         return self._read_as(field.annotation, name, node)
+
+    def _read_key_field(self, name: str, node: YamlNode) -> Any:
+        if name == "api_key":
+            keys.refuse_api_key(node)
+        if name == "headers":
+            return keys.read_headers(node)
+        return keys.read_command(node, self._code.resolve_path("."))
 
     def _read_compaction(self, node: YamlNode) -> dict[str, Any]:
         compaction: dict[str, Any] = {}

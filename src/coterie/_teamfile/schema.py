@@ -72,7 +72,7 @@ def _definitions() -> dict[str, JsonSchema]:
     # An agent's name is its key in the file, and not one of its fields.
     agent_fields = _fields_schema(Agent, definitions, without="name")
     definitions["agent"] = _any_of(agent_fields, {"type": ["string", "null"]})
-    definitions["model"] = _fields_schema(Model, definitions)
+    definitions["model"] = _fields_schema(Model, definitions, without="api_key")
 
     toolsets = {}
     for kind, toolset in TOOLSETS.items():

@@ -45,10 +45,8 @@ def fill_variables(node: YamlNode, *, is_free_text: bool = False) -> YamlNode:
         entries = {key: fill_variables(item, is_free_text=is_free_text) for key, item in node.content.items()}
         return replace(node, content=entries)
 
-    other_spelling = _OTHER_SPELLING.fullmatch(node.content)
-    if other_spelling and not is_free_text:
-        name = "".join(other_spelling.groups(default=""))
-        raise node.error(f"to use the variable {name}, write ${{{name}}}.")
+    if not is_free_text:
+        _refuse_other_spelling(node.content, node)
     pattern = _VARIABLE_OR_ESCAPE if is_free_text else _ANY_OPENING
     filled = pattern.sub(lambda opening: _value_of(opening, node), node.content)
     if filled == node.content:
@@ -58,7 +56,31 @@ def fill_variables(node: YamlNode, *, is_free_text: bool = False) -> YamlNode:
     return replace(node, content=filled, quoted=not is_one_variable)
 
 
-def _value_of(opening: re.Match[str], node: YamlNode) -> str:
+def fill_secret_variables(node: YamlNode) -> str:
+    """Return a text with its variables filled, which may hold secrets. The result must never be stored."""
+    return _ANY_OPENING.sub(lambda opening: _value_of(opening, node, may_be_secret=True), str(node.content))
+
+
+def without_variables(node: YamlNode) -> str:
+    """Return what is written out in a text, with defaults. Raise `ConfigError` for a mistyped variable."""
+    text = str(node.content)
+    for word in text.split():
+        _refuse_other_spelling(word, node)
+
+    def written_part(opening: re.Match[str]) -> str:
+        return f" {opening['default'] or ''} " if opening["name"] else _value_of(opening, node)
+
+    return _ANY_OPENING.sub(written_part, text)
+
+
+def _refuse_other_spelling(text: str, node: YamlNode) -> None:
+    other_spelling = _OTHER_SPELLING.fullmatch(text)
+    if other_spelling:
+        name = "".join(other_spelling.groups(default=""))
+        raise node.error(f"to use the variable {name}, write ${{{name}}}.")
+
+
+def _value_of(opening: re.Match[str], node: YamlNode, *, may_be_secret: bool = False) -> str:
     if opening[0] == "$${":
         return "${"
     name = opening["name"]
@@ -71,7 +93,7 @@ def _value_of(opening: re.Match[str], node: YamlNode) -> str:
                 f"{name} is not set, in the environment or in .env. For the text ${{, write $${{."
             )
         return opening["default"]
-    if _holds_secret(name, value):
+    if not may_be_secret and _holds_secret(name, value):
         raise node.error(
             f"{name} seems to hold a secret, and settings are stored with each run. Name a key's variable "
             "with `api_key_env`, and put a database's password in PGPASSWORD."

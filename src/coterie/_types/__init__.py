@@ -1,1 +1,1 @@
-"""The plain data that the other layers pass to each other, and the `Provider` interface."""
+"""The plain data that the other layers pass to each other, and the interfaces of providers."""

@@ -1,18 +1,28 @@
-"""`Model` and `Price`: how a user describes a model on a server, and what it costs."""
+"""`Model`: how a user describes a model on a server."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
-from typing import Annotated, Any
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field, PlainValidator, WithJsonSchema, field_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    PlainValidator,
+    SecretStr,
+    WithJsonSchema,
+    field_validator,
+    model_validator,
+)
 
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.names import did_you_mean
-from coterie._foundation.spec import FieldError, Spec
-from coterie._types.provider import Provider
+from coterie._foundation.spec import Spec
+from coterie._types.own_provider import Provider
+from coterie._types.price import Price, read_price
+from coterie._types.secret import OrFunction, Secret, read_api_key, read_headers, read_key_command
 from coterie._types.settings import check_settings, describe_wrong_number
 from coterie._types.vendors import VENDORS, Api
 
@@ -20,39 +30,6 @@ from coterie._types.vendors import VENDORS, Api
 _VARIABLE_NAME = re.compile(r"[A-Z_][A-Z0-9_]*|[a-z_]+")
 
 Settings = Annotated[dict[str, Any], AfterValidator(check_settings)]
-
-
-class Price(Spec):
-    """What a model costs, in dollars for a million tokens.
-
-    Give it to `Model` as a mapping with these keys. `Model.price` then holds a `Price`.
-
-    Args:
-        input: The price of input tokens.
-        output: The price of output tokens, including reasoning.
-        cached: The price of input that is read from the provider's cache. By default it is `input`.
-        cache_write: The price of input that is written to that cache. By default it is `input`.
-
-    Raises:
-        ConfigError: If `input` or `output` is missing, or a price is negative.
-
-    Example:
-        ```python
-        from coterie import Model
-
-        model = Model(provider="vllm", name="qwen3", price={"input": 0.2, "output": 0.8})
-        print(model.price)
-        ```
-    """
-
-    input: float = Field(ge=0, description="The price of input tokens.")
-    output: float = Field(ge=0, description="The price of output tokens, including reasoning.")
-    cached: float | None = Field(
-        default=None, ge=0, description="The price of input read from a cache. By default it is `input`."
-    )
-    cache_write: float | None = Field(
-        default=None, ge=0, description="The price of input written to a cache. By default it is `input`."
-    )
 
 
 class Model(Spec):
@@ -66,18 +43,24 @@ class Model(Spec):
         provider: A model prefix, such as "ollama", whose address, key and protocol are the defaults.
         api: The protocol: "openai-chat", "openai-responses" or "anthropic".
         base_url: The server's address.
+        region: For "bedrock" and "vertex", the cloud's region. By default the environment gives it.
+        project: For "vertex", the Google Cloud project. By default the environment gives it.
         api_key_env: The name of the environment variable that holds the key.
+        api_key: The key, or a function, sync or async, that returns it. A function is asked for each
+            attempt, and once more if the server refuses its answer.
+        api_key_command: A command that prints the key, as a text or a list of words. No shell reads it.
+        headers: Further headers for every request. Each value may be a function, and so may the whole.
         price: Dollars for a million tokens, such as `{"input": 1.0, "output": 4.0}`. See `Price`.
         max_tokens: The cap on a reply's tokens, for agents that set none.
         context_window: How many tokens of prompt and reply the model can hold.
         settings: Further fields for every request, such as `{"temperature": 0}`.
-        fallback: The model to use when this one fails, as a string or a `Model`.
+        fallback: The model to use when this one fails, as a string, a `Model` or a `Provider`.
         retries: How often a failed request is sent again.
         concurrency: The most requests to have open at once on its server.
         requests_per_minute: The most requests to send to its server in a minute.
         connect_timeout: The seconds to wait for a connection.
         idle_timeout: The seconds to wait for the next piece of a reply.
-        cache: Whether to ask Anthropic to cache prompts.
+        cache: Whether to pay to write prompts to the vendor's cache, where later calls are likely to gain.
 
     Raises:
         ConfigError: If a field is unknown, missing or invalid.
@@ -106,8 +89,19 @@ class Model(Spec):
     base_url: str | None = Field(
         default=None, description="The server's address. By default it is the vendor's own."
     )
+    region: str | None = Field(default=None, description="The region, for bedrock and vertex.")
+    project: str | None = Field(default=None, description="The Google Cloud project, for vertex.")
     api_key_env: str | None = Field(
         default=None, description="The variable that holds the key. No other key is sent to `base_url`."
+    )
+    api_key: OrFunction[str] | SecretStr | Secret | None = Field(
+        default=None, description="The key, or a function that returns it. It is for Python alone."
+    )
+    api_key_command: str | Sequence[str] | Secret | None = Field(
+        default=None, description="A command that prints the key. It is run again when the key expires."
+    )
+    headers: OrFunction[Mapping[str, OrFunction[str] | SecretStr]] | Secret | None = Field(
+        default=None, description="Further headers for every request. Their values are never stored."
     )
     price: Price | Mapping[str, float] | None = Field(
         default=None, description="The price, in dollars for a million tokens."
@@ -135,7 +129,7 @@ class Model(Spec):
     idle_timeout: float = Field(
         default=600, gt=0, description="The seconds to wait for the next piece of a reply."
     )
-    cache: bool = Field(default=True, description="Whether to ask Anthropic to cache prompts.")
+    cache: bool = Field(default=True, description="Whether to pay to write prompts to a vendor's cache.")
 
     @field_validator("provider")
     @classmethod
@@ -151,21 +145,14 @@ class Model(Spec):
     def _check_fallback(cls, fallback: Any) -> Any:
         if isinstance(fallback, dict):
             return Model(**fallback)
-        if not isinstance(fallback, str | Model | None):
-            raise ValueError("should be a model string or a Model.")
+        if not isinstance(fallback, str | Model | Provider | None):
+            raise ValueError("should be a model string, a Model or a Provider.")
         return fallback
 
     @field_validator("price", mode="plain", json_schema_input_type=Price)
     @classmethod
     def _check_price(cls, price: Any) -> Price | None:
-        if price is None or isinstance(price, Price):
-            return price
-        if not isinstance(price, Mapping):
-            raise ValueError("should give dollars a million tokens, as in {input: 1.0, output: 4.0}.")
-        try:
-            return Price(**price)
-        except FieldError as error:
-            raise ValueError(error.cause) from None
+        return read_price(price)
 
     @field_validator("base_url")
     @classmethod
@@ -181,6 +168,32 @@ class Model(Spec):
         if name is not None and not _VARIABLE_NAME.fullmatch(name):
             raise ValueError("should be the name of an environment variable, such as LAB_KEY, not a key.")
         return name
+
+    @field_validator("api_key", mode="plain", json_schema_input_type=str)
+    @classmethod
+    def _check_api_key(cls, key: Any) -> Secret | None:
+        return read_api_key(key)
+
+    @field_validator("api_key_command", mode="plain", json_schema_input_type=str | list[str])
+    @classmethod
+    def _check_api_key_command(cls, command: Any) -> Secret | None:
+        return read_key_command(command)
+
+    @field_validator("headers", mode="plain", json_schema_input_type=dict[str, str])
+    @classmethod
+    def _check_headers(cls, headers: Any) -> Secret | None:
+        return read_headers(headers)
+
+    @model_validator(mode="after")
+    def _check_together(self) -> Self:
+        keys = [name for name in ("api_key_env", "api_key", "api_key_command") if getattr(self, name)]
+        if len(keys) > 1:
+            raise ValueError(f"give only one of {' and '.join(keys)}.")
+        if self.region and self.provider not in ("bedrock", "vertex"):
+            raise ValueError("region is only for the providers bedrock and vertex.")
+        if self.project and self.provider != "vertex":
+            raise ValueError("project is only for the provider vertex.")
+        return self
 
 
 def refuse_wrong_numbers(model: object) -> None:
@@ -198,7 +211,7 @@ def check_base_url(url: str) -> str:
     Raise ValueError if it cannot be a base URL. The message does not repeat it, since it may hold a password.
     """
     url = url.strip()
-    if not _is_http_url(url):
+    if not is_http_url(url):
         raise ValueError("should be an address such as http://127.0.0.1:8000/v1.")
     parts = urlsplit(url)
     if parts.username or parts.password or parts.query:
@@ -206,7 +219,7 @@ def check_base_url(url: str) -> str:
     return url.rstrip("/")
 
 
-def _is_http_url(url: str) -> bool:
+def is_http_url(url: str) -> bool:
     if not url.isprintable() or " " in url:
         return False
     try:
@@ -224,7 +237,9 @@ def check_model_choice(value: Any) -> ModelChoice | None:
     """Return the value of a `model=` argument as it is, or raise ValueError if it is of the wrong type."""
     if value is None or isinstance(value, str | Model | Provider):
         return value
-    raise ValueError(f"should be a string such as 'local', or a Model, not {type(value).__name__}.")
+    raise ValueError(
+        f"should be a string such as 'local', a Model or a Provider, not {type(value).__name__}."
+    )
 
 
 # This is the type of a spec's `model` field.

@@ -1,18 +1,15 @@
-"""`Provider`, the interface that every kind of model implements, with its requests and replies.
+"""What a model is asked and what it answers, in no vendor's terms.
 
 The store writes `ToolSchema`, `Request` and `Reply` as arrays, so the order of their fields is fixed.
 """
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, nullcontext
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from coterie._foundation.jsonvalue import encode_json
-from coterie._foundation.usage import Usage
 from coterie._types.messages import Message
 
 DEFAULT_MAX_TOKENS = 4096
@@ -127,93 +124,5 @@ class Reply:
     paused: bool = False
 
 
-# A provider calls this with each piece of a reply's text as it arrives.
 OnText = Callable[[str], None]
-
-
-class StreamClosed(Exception):
-    """A server went on past the tokens that were reserved for its reply, so its stream was closed."""
-
-    def __init__(self, output_tokens: int) -> None:
-        super().__init__(output_tokens)
-        self.output_tokens = output_tokens
-
-
-class Provider(ABC):
-    """Something that answers requests. A subclass sets `label` and implements `reply`.
-
-    Attributes:
-        label: The model's name in request hashes and traces. It must hold no key or address.
-        settings: Request fields for every call. An agent's own settings win over them.
-        max_tokens: The user's cap on this model's replies, for agents that set none.
-        default_max_tokens: The cap where the user has set none at all.
-        min_output_tokens: The lowest cap that the model accepts.
-        tool_tokens: The most tokens that its server adds to a prompt to explain tools.
-        retries: How often a failed request is sent again.
-        is_real: Whether `forbid_real_calls` stops it.
-        fallback: The provider to use when this one fails.
-    """
-
-    label: str
-    settings: Mapping[str, Any] = {}
-    max_tokens: int | None = None
-    default_max_tokens: int = DEFAULT_MAX_TOKENS
-    min_output_tokens = 1
-    tool_tokens = 0
-    retries = 0
-    is_real = False
-    fallback: Provider | None = None
-
-    @abstractmethod
-    async def reply(self, request: Request, on_text: OnText) -> tuple[Reply, Usage | None]:
-        """Answer one request.
-
-        Args:
-            request: What the model is asked.
-            on_text: A function to call with each piece of the reply's text as it arrives.
-
-        Returns:
-            The whole reply, and its usage or None if the server reported none.
-
-        Raises:
-            ModelError: If there is no whole reply.
-        """
-
-    async def reply_within(
-        self, request: Request, on_text: OnText, max_output: int
-    ) -> tuple[Reply, Usage | None]:
-        """Do as `reply` does, but raise `StreamClosed` if the server goes on past `max_output` tokens."""
-        return await self.reply(request, on_text)
-
-    def server_name(self, settings: Mapping[str, Any]) -> str:
-        """Return the name under which a store keeps how this model bills, or "" if it bills exactly."""
-        return ""
-
-    def adapt(self, request: Request) -> Request:
-        """Return an agent's request with this model's settings and cap wherever the agent has none."""
-        if not self.settings and not self.max_tokens:
-            return request
-        settings = {**self.settings, **request.settings}
-        return replace(request, settings=settings, max_tokens=request.max_tokens or self.max_tokens)
-
-    def window(self) -> int | None:
-        """Return how many tokens of prompt and reply the model can hold, or None if that is not known."""
-        return None
-
-    def warnings(self, request: Request) -> list[str]:
-        """Return a sentence for each way in which this request may not do what its author expects."""
-        return []
-
-    def request_slot(self) -> AbstractAsyncContextManager[None]:
-        """Return a context manager that waits until a request may be sent. Hold it until the request ends."""
-        return nullcontext()
-
-    def check(self) -> None:  # noqa: B027
-        """Raise `ConfigError` if no call could work, as when a key is missing. This is quick and offline."""
-
-    async def ensure_ready(self) -> None:  # noqa: B027
-        """Get ready for a call, as by loading the model. The time that this takes is not the call's."""
-
-    def cost(self, usage: Usage) -> float | None:
-        """Return the price of one call in dollars, or None if it is not known."""
-        return None
+"""A function that a provider calls with each piece of a reply's text as it arrives."""

@@ -1,6 +1,7 @@
 """What each model prefix, such as `openai:` or `ollama:`, stands for: an address, a key and some quirks.
 
-To add a vendor, add a row to `VENDORS`.
+To add a vendor, add a row to `VENDORS`. A cloud's API and address also depend on the model, which
+`_providers/clouds.py` works out.
 """
 
 from __future__ import annotations
@@ -17,6 +18,7 @@ class Vendor(NamedTuple):
         url: The server's address, or "" if it has no fixed one.
         url_variable: The environment variable that overrides the address.
         key_variables: The variables that may hold the key, in order of preference.
+        key_command: What prints a key if none of those is set, and its program is installed.
         prices: The vendor's name in genai-prices, or None for a server of one's own.
         api: The protocol that it speaks.
         cap_field: The request field that caps a reply. OpenAI's reasoning models reject `max_tokens`, and
@@ -28,13 +30,15 @@ class Vendor(NamedTuple):
         drops_keepalives: Whether it loses streams that follow each other on one connection.
         makes_grammars: Whether it makes a grammar of each schema, and fails on a pattern that it cannot.
         cuts_prompts: Whether it is Ollama, which cuts a prompt that is too long without saying so.
-        wants_reasoning_content: Whether every turn that calls tools needs that field, whoever wrote the turn.
-        wants_thought_signature: Whether every such turn needs a thought signature, whoever wrote the turn.
+        takes_stream_options: Whether it is asked to report a stream's usage. Mistral always does so.
+        wants_reasoning_content: Whether every assistant turn needs that field once there are tools.
+        wants_thought_signature: Whether every turn that calls tools needs one, whoever wrote the turn.
     """
 
     url: str
     url_variable: str
     key_variables: tuple[str, ...]
+    key_command: tuple[str, ...] = ()
     prices: str | None = None
     api: Api = "openai-chat"
     cap_field: str = "max_tokens"
@@ -44,6 +48,7 @@ class Vendor(NamedTuple):
     drops_keepalives: bool = False
     makes_grammars: bool = False
     cuts_prompts: bool = False
+    takes_stream_options: bool = True
     wants_reasoning_content: bool = False
     wants_thought_signature: bool = False
 
@@ -76,10 +81,25 @@ VENDORS = {
     "azure": Vendor(
         url="",
         url_variable="AZURE_OPENAI_ENDPOINT",
-        key_variables=("AZURE_OPENAI_API_KEY",),
+        key_variables=("AZURE_OPENAI_API_KEY", "AZURE_OPENAI_AD_TOKEN", "ANTHROPIC_FOUNDRY_API_KEY"),
         prices="azure",
         cap_field="max_completion_tokens",
         schemas="strict",
+    ),
+    "bedrock": Vendor(
+        url="",
+        url_variable="BEDROCK_BASE_URL",
+        key_variables=("AWS_BEARER_TOKEN_BEDROCK",),
+        prices="aws",
+        cap_field="max_completion_tokens",
+    ),
+    "vertex": Vendor(
+        url="",
+        url_variable="VERTEX_BASE_URL",
+        key_variables=("VERTEX_ACCESS_TOKEN",),
+        key_command=("gcloud", "auth", "application-default", "print-access-token"),
+        prices="google",
+        wants_thought_signature=True,
     ),
     "gemini": Vendor(
         url="https://generativelanguage.googleapis.com/v1beta/openai",
@@ -101,6 +121,31 @@ VENDORS = {
         url_variable="OPENROUTER_BASE_URL",
         key_variables=("OPENROUTER_API_KEY",),
         prices="openrouter",
+    ),
+    "groq": Vendor(
+        url="https://api.groq.com/openai/v1",
+        url_variable="GROQ_BASE_URL",
+        key_variables=("GROQ_API_KEY",),
+        prices="groq",
+    ),
+    "mistral": Vendor(
+        url="https://api.mistral.ai/v1",
+        url_variable="MISTRAL_BASE_URL",
+        key_variables=("MISTRAL_API_KEY",),
+        prices="mistral",
+        takes_stream_options=False,
+    ),
+    "xai": Vendor(
+        url="https://api.x.ai/v1",
+        url_variable="XAI_BASE_URL",
+        key_variables=("XAI_API_KEY",),
+        prices="x-ai",
+    ),
+    "together": Vendor(
+        url="https://api.together.xyz/v1",
+        url_variable="TOGETHER_BASE_URL",
+        key_variables=("TOGETHER_API_KEY",),
+        prices="together",
     ),
     "ollama": Vendor(
         url="http://localhost:11434/v1",

@@ -19,7 +19,6 @@ agents:
   tester:
     instructions: You write pytest tests.
     prompt: "{coder}\n\nWrite one pytest function with two asserts: one input that passes, and one that fails."
-    max_tokens: 400
     settings: *steady
 
 team:

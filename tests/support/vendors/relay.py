@@ -14,10 +14,10 @@ from tests.support.model_server import Say
 @contextmanager
 def relayed(mock):
     """Make every `ScriptedModel` speak through a mock of this class, which must reject nothing."""
-    scripted_reply = ScriptedModel.reply
+    scripted_reply = ScriptedModel.complete
     one_at_a_time = asyncio.Lock()
 
-    async def reply(self, request, on_text):
+    async def complete(self, request, on_text):
         line, _ = await scripted_reply(self, request, lambda text: None)
         calls = [(call.name, call.arguments) for call in line.message.calls]
         connections = ConnectionPool()
@@ -29,6 +29,6 @@ def relayed(mock):
                 await connections.close()
 
     with mock() as server, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(ScriptedModel, "reply", reply)
+        patch.setattr(ScriptedModel, "complete", complete)
         yield
     assert server.rejections == []

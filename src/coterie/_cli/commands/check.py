@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import asyncio
 import math
 from typing import Annotated, Any
 
 import typer
 
+from coterie._cli.errors import ExitCode
+from coterie._cli.live_models import check_live_models, distinct_models
 from coterie._cli.options import ModelOption, SetOption, StoreOption, TeamArgument, parse_values
-from coterie._cli.output import print_message
+from coterie._cli.output import print_logged_warnings, print_message
 from coterie._cli.teams import load_team
 from coterie._cli.waiting_runs import check_waiting_runs
 from coterie._foundation.errors import ConfigError
@@ -18,6 +21,7 @@ from coterie._runtime import Engine
 from coterie._team.member import CheckScope, DeclaredMember, Member, max_calls
 
 _WAITING_HELP = "Instead, say whether each unfinished run could go on with it. This loads its code."
+_LIVE_HELP = "Instead, make three small calls to each model, to see what it can do. This loads its code."
 
 
 def check(
@@ -25,9 +29,12 @@ def check(
     model: ModelOption = None,
     values: SetOption = None,
     waiting: Annotated[bool, typer.Option("--waiting", help=_WAITING_HELP)] = False,
+    live: Annotated[bool, typer.Option("--live", help=_LIVE_HELP)] = False,
     store: StoreOption = None,
 ) -> None:
     """Look for mistakes in a team, without calling a model or running its code."""
+    if waiting and live:
+        raise ConfigError("Give either --waiting or --live.")
     if waiting:
         if values:
             raise ConfigError(
@@ -36,15 +43,27 @@ def check(
         check_waiting_runs(team, model, store)
         return
 
-    member = load_team(team, execute=False).member
+    member = load_team(team, execute=live).member
     scope = CheckScope(parse_values(values) or {}, model)
     scope.check(member)
-    labels = _check_models(scope, Engine().providers(member))
+    registry = Engine().providers(member)
+    if live:
+        _check_live(scope, registry, model, store)
+        return
+    labels = _check_models(scope, registry)
 
     print(escape_for_terminal(f"{team} is valid."))
     if labels:
         print(escape_for_terminal(f"Models: {', '.join(labels)}"))
     print(f"Model calls: {_describe_bound(member)}")
+
+
+def _check_live(scope: CheckScope, registry: ProviderRegistry, model: str | None, store: str | None) -> None:
+    choices = [choice for choice, _ in scope.models] or ([model] if model else [])
+    providers = distinct_models(registry, choices)
+    print_logged_warnings()
+    if not asyncio.run(check_live_models(providers, registry, store)):
+        raise typer.Exit(ExitCode.FAILED)
 
 
 def _check_models(scope: CheckScope, registry: ProviderRegistry) -> list[str]:

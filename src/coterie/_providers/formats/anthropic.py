@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
+from urllib.parse import quote
 
 from coterie._foundation.errors import ContextOverflow, ModelError
 from coterie._foundation.jsonvalue import digest, encode_json
 from coterie._foundation.usage import Usage
 from coterie._providers.errors import refusal_error, unfinished_stream_error
+from coterie._providers.formats.caching import claude_cache_control, is_likely_to_go_on
 from coterie._providers.formats.schemas import ANTHROPIC_SUBSET, to_strict_schema
 from coterie._providers.formats.tool_calls import Fragment, StreamedCall, parse_arguments, read_fragment
 from coterie._providers.formats.wire_format import (
@@ -19,11 +22,18 @@ from coterie._providers.formats.wire_format import (
 from coterie._providers.retry import FEW_RETRIES
 from coterie._types.messages import Message, ToolCall, message_hash
 from coterie._types.provider import OnText, Reply, Request
+from coterie._types.vendors import VENDORS
 
 # One piece of a message's content: some text, some thinking, a tool call or a tool's result.
 Block = dict[str, Any]
 
-_CACHE_CONTROL = {"type": "ephemeral"}
+VERSION = "2026-10-21"
+# Bedrock has that version only from Claude 4.7 on.
+_EARLIER_VERSION = "2023-06-01"
+_BEFORE_4_7 = re.compile(r"claude-(3|(opus|sonnet|haiku)-4(-[0-6](?!\d)|-\d{8}|$))")
+_FAST_MODE_BETA = "fast-mode-2026-02-01"
+# Claude has no effort below "low".
+_EFFORTS = {"none": "low", "minimal": "low"}
 _BARE_CALL = {"type": "tool_use"}
 _NORMAL_STOP_REASONS = ("end_turn", "stop_sequence", "tool_use", "max_tokens", "pause_turn")
 # For each type of delta, the field of its block that it adds to.
@@ -69,6 +79,22 @@ class AnthropicFormat(WireFormat):
     def unsupported_settings(model_name: str, settings: dict[str, Any]) -> list[str]:
         return sampling_settings_in(settings)
 
+    @property
+    def _is_on_vertex(self) -> bool:
+        return self.target.quirks is VENDORS["vertex"]
+
+    def request_path(self) -> str:
+        return f"/{quote(self.target.name, safe='@')}:streamRawPredict" if self._is_on_vertex else self.path
+
+    def request_headers(self) -> dict[str, str]:
+        is_earlier = self.target.quirks is VENDORS["bedrock"] and _BEFORE_4_7.search(self.target.name)
+        headers = {}
+        if not self._is_on_vertex:  # There it is in the body.
+            headers["anthropic-version"] = _EARLIER_VERSION if is_earlier else VERSION
+        if self.request.settings.get("speed") == "fast":
+            headers["anthropic-beta"] = _FAST_MODE_BETA
+        return headers
+
     def request_body(self) -> dict[str, Any]:
         request = self.request
         body = {
@@ -78,18 +104,23 @@ class AnthropicFormat(WireFormat):
             "messages": self._write_messages(),
             "stream": True,
         }
+        if self._is_on_vertex:  # The model is named in the path.
+            del body["model"]
+            body["anthropic_version"] = VERSION
         _translate_settings(body)
         allows_parallel_calls = body.pop("parallel_tool_calls", None) is not False
 
         if request.system.strip():
             system_block: Block = {"type": "text", "text": request.system}
             if self.target.cache_prompts:
-                system_block["cache_control"] = _CACHE_CONTROL
+                system_block["cache_control"] = claude_cache_control(body)
             body["system"] = [system_block]
-        # Writing to the cache costs extra, so a conversation is cached only if it is likely to go on.
-        is_likely_to_go_on = request.tools or len(request.messages) > 1
-        if self.target.cache_prompts and is_likely_to_go_on:
-            body.setdefault("cache_control", _CACHE_CONTROL)
+        if self.target.cache_prompts and is_likely_to_go_on(request):
+            body["cache_control"] = claude_cache_control(body)
+        elif self.target.cache_prompts and "system" in body:
+            body.pop(
+                "cache_control", None
+            )  # The system prompt has its lifetime, and the rest is not written.
 
         if request.tools:
             body["tools"] = [
@@ -187,6 +218,7 @@ class AnthropicFormat(WireFormat):
             if count is not None:
                 self._token_counts[name] = count
         self.usage = _read_usage(self._token_counts)
+        self.read_bill(self._token_counts, {})
 
     # Building the reply.
 
@@ -247,7 +279,7 @@ def _translate_settings(body: dict[str, Any]) -> None:
         body["stop_sequences"] = [stop] if isinstance(stop, str) else stop
     effort = body.pop("reasoning_effort", None)
     if effort:
-        body["output_config"] = {"effort": effort, **body.get("output_config", {})}
+        body["output_config"] = {"effort": _EFFORTS.get(str(effort), effort), **body.get("output_config", {})}
 
 
 def _write_blocks(message: Message) -> list[Block]:

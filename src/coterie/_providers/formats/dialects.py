@@ -17,7 +17,7 @@ from coterie._providers.formats.schema_repair import Repairs, Schema, repair_sch
 from coterie._providers.formats.tool_calls import parse_arguments
 from coterie._types.messages import Message, Part, ToolCall
 from coterie._types.provider import Reply, Request, ToolSchema
-from coterie._types.vendors import Api, Vendor
+from coterie._types.vendors import VENDORS, Api, Vendor
 
 # Whose rules a tool's schema must meet. "grammar" is llama.cpp, which makes a grammar of it.
 Dialect = Literal["openai", "anthropic", "gemini", "grammar"]
@@ -33,7 +33,7 @@ def dialect_of(api: Api, quirks: Vendor, model_name: str) -> Dialect:
     """Return a model's dialect. A gateway passes on the rules of the vendor behind it."""
     if quirks.makes_grammars:
         return "grammar"
-    if quirks.prices == "google" or "gemini" in model_name.lower():
+    if quirks is VENDORS["gemini"] or "gemini" in model_name.lower():
         return "gemini"
     if api == "anthropic" or "claude" in model_name.lower():
         return "anthropic"

@@ -2,11 +2,18 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
 from typing import Any
 
 from coterie._foundation.errors import ContentFiltered, ContextOverflow, ModelError
 from coterie._providers.errors import error_from_event, refusal_error, unfinished_stream_error
+from coterie._providers.formats.caching import (
+    BREAKPOINT,
+    claude_cache_control,
+    is_likely_to_go_on,
+    set_openai_cache_mode,
+)
 from coterie._providers.formats.schemas import OPENAI_SUBSET, to_strict_schema
 from coterie._providers.formats.tool_calls import Fragment, StreamedCall, read_fragment
 from coterie._providers.formats.wire_format import (
@@ -18,8 +25,10 @@ from coterie._providers.formats.wire_format import (
     sendable_arguments,
 )
 from coterie._providers.retry import FEW_RETRIES
+from coterie._providers.terms import texts_in
 from coterie._types.messages import Message
 from coterie._types.provider import OnText, Reply, Request, ToolSchema
+from coterie._types.vendors import VENDORS
 
 # The values of `finish_reason`. Any other, such as "abort", may leave half an answer.
 _COMPLETE_REASONS = (
@@ -36,6 +45,8 @@ _CUT_REASONS = ("length", "max_tokens")
 _OVERFLOW_REASONS = ("model_length", "model_context_window_exceeded")
 _FILTERED_REASON_PREFIXES = ("content_filter", "sensitive", "safety", "recitation", "prohibited_content")
 
+# The chat templates of these models take no user turn straight after a tool's result.
+_MISTRAL = re.compile("(mi[sx]|minis|magis|devs|codes|pix)tral", re.IGNORECASE)
 # Gemini's own stand-in for the signature of a call that it did not make.
 _GEMINI_UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
@@ -76,8 +87,10 @@ class OpenAIChatFormat(WireFormat):
             "messages": self._write_messages(),
             quirks.cap_field: request.max_tokens,
             "stream": True,
-            "stream_options": {"include_usage": True},
         }
+        if quirks.takes_stream_options:
+            body["stream_options"] = {"include_usage": True}
+        self._mark_for_caching(body)
         # A server that ignores `tool_choice` can be kept from calling tools only by not listing them.
         if request.tools and (quirks.obeys_tool_choice or not request.tools_off):
             body["tools"] = [_write_tool(tool) for tool in request.tools]
@@ -91,23 +104,49 @@ class OpenAIChatFormat(WireFormat):
                 body["response_format"] = {"type": "json_schema", "json_schema": json_schema}
         return body
 
+    def _mark_for_caching(self, body: dict[str, Any]) -> None:
+        target = self.target
+        messages = body["messages"]
+        if target.takes_breakpoints:
+            set_openai_cache_mode(body, self.request, cache_prompts=target.cache_prompts)
+            if target.cache_prompts and self.request.system:
+                _mark(messages[0], BREAKPOINT)
+        elif (
+            target.cache_prompts
+            and target.quirks is VENDORS["openrouter"]
+            and "claude" in target.name.lower()
+        ):
+            mark = {"cache_control": claude_cache_control(body)}
+            body.pop("cache_control", None)
+            if self.request.system:
+                _mark(messages[0], mark)
+            if is_likely_to_go_on(self.request):
+                _mark(messages[-1], mark)
+
     def _write_messages(self) -> list[dict[str, Any]]:
         messages: list[dict[str, Any]] = []
         if self.request.system:
             messages.append({"role": "system", "content": self.request.system})
         for message, private in self.history():
             if message.role == "user":
-                messages += _write_user_messages(message)
+                for written in _write_user_messages(message):
+                    follows_result = written["role"] == "user" and messages and messages[-1]["role"] == "tool"
+                    if follows_result and _MISTRAL.search(self.target.name):
+                        messages.append({"role": "assistant", "content": "OK."})
+                    messages.append(written)
             else:
                 messages.append(self._write_assistant_message(message, private or {}))
         return messages
 
     def _write_assistant_message(self, message: Message, private: dict[str, Any]) -> dict[str, Any]:
         calls = message.calls
-        if not calls:
-            return {"role": "assistant", "content": message.text}
-
         quirks = self.target.quirks
+        if not calls:
+            written = {"role": "assistant", "content": message.text}
+            if quirks.wants_reasoning_content and self.request.tools:
+                written["reasoning_content"] = private.get("reasoning_content", "")
+            return written
+
         if quirks.wants_reasoning_content:
             private.setdefault("reasoning_content", "")
         default_extra = _GEMINI_UNSIGNED if quirks.wants_thought_signature else None
@@ -139,11 +178,14 @@ class OpenAIChatFormat(WireFormat):
     # Reading the response.
 
     def read_event(self, event: dict[str, Any]) -> None:
+        if event.get("service_tier"):
+            self.terms |= texts_in(event)
         counts = event.get("usage")
         if not counts and event.get("x_groq"):
             counts = event["x_groq"].get("usage")
         if counts:
             self.usage = read_openai_usage(counts, "prompt_tokens", "completion_tokens") or self.usage
+            self.read_bill(counts, event)
             self._usage_came_last = True
 
         choices = event.get("choices")
@@ -227,7 +269,8 @@ class OpenAIChatFormat(WireFormat):
             calls = [self._legacy_call]
         self._check_finish_reason(calls)
 
-        private = self._private_data(calls) if calls else None
+        is_wanted_back = calls or (self.target.quirks.wants_reasoning_content and self.request.tools)
+        private = self._private_data(calls) if is_wanted_back else None
         message = self.assistant_message("".join(self._text_pieces), calls, private)
         return Reply(message, cut=self._was_cut(calls))
 
@@ -269,6 +312,12 @@ class OpenAIChatFormat(WireFormat):
             return True
         # Some servers say "tool_calls" even where the cap has cut the last of them.
         return bool(calls) and not calls[-1].has_whole_arguments()
+
+
+def _mark(message: dict[str, Any], mark: dict[str, Any]) -> None:
+    """Put a cache's mark on a message's text, which takes one only as a part in a list."""
+    if isinstance(message["content"], str) and message["content"].strip():
+        message["content"] = [{"type": "text", "text": message["content"], **mark}]
 
 
 def _write_tool(tool: ToolSchema) -> dict[str, Any]:

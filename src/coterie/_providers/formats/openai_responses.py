@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from coterie._foundation.errors import ContentFiltered, ModelError
 from coterie._providers.errors import error_from_event, refusal_error, unfinished_stream_error
+from coterie._providers.formats.caching import BREAKPOINT, set_openai_cache_mode
 from coterie._providers.formats.schemas import OPENAI_SUBSET, to_strict_schema
 from coterie._providers.formats.tool_calls import Fragment, StreamedCall, comparable_arguments, read_fragment
 from coterie._providers.formats.wire_format import (
@@ -81,7 +82,13 @@ class OpenAIResponsesFormat(WireFormat):
             "max_output_tokens": request.max_tokens,
             "stream": True,
         }
-        if request.system:
+        if self.target.takes_breakpoints:
+            set_openai_cache_mode(body, request, cache_prompts=self.target.cache_prompts)
+        if request.system and self.target.takes_breakpoints and self.target.cache_prompts:
+            # `instructions` can carry no breakpoint, and some models never cache it.
+            part = {"type": "input_text", "text": request.system, **BREAKPOINT}
+            body["input"].insert(0, {"role": "developer", "content": [part]})
+        elif request.system:
             body["instructions"] = request.system
         effort = body.pop("reasoning_effort", None)
         if effort:
@@ -152,6 +159,7 @@ class OpenAIResponsesFormat(WireFormat):
     def _read_final_response(self, response: dict[str, Any]) -> None:
         self._final_response = response
         self.usage = read_openai_usage(response.get("usage") or {}, "input_tokens", "output_tokens")
+        self.read_bill(response.get("usage") or {}, response)
         if response.get("error") or response.get("status") == "failed":
             failure = response.get("error") or "the response failed"
             raise error_from_event({"error": failure}, usage=self.usage)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import json
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple
 
@@ -22,16 +22,19 @@ from coterie._providers.errors import BAD_SHAPE_ERRORS
 from coterie._providers.formats.tool_calls import CallCollector, StreamedCall, parse_arguments
 from coterie._providers.output_count import OutputCount
 from coterie._providers.retry import FEW_RETRIES
+from coterie._providers.terms import cost_in, long_writes_in, texts_in
 from coterie._types.messages import Message, Part, ToolCall, ToolResult
 from coterie._types.provider import OnText, Reply, Request
 from coterie._types.settings import typed_settings
 from coterie._types.vendors import Vendor
 
-_SAMPLING_SETTINGS = ("temperature", "top_p", "top_k", "frequency_penalty", "presence_penalty")
+SAMPLING_SETTINGS = ("temperature", "top_p", "top_k", "frequency_penalty", "presence_penalty")
 # The names of OpenAI's models that reason unless they are told not to.
 _REASONS_BY_DEFAULT = re.compile(
-    r"(o\d|gpt-5($|-)|gpt-5\.([5-9]|\d\d)|gpt-[6-9]|gpt-.*-(pro|codex))(?!.*chat)"
+    r"(o\d|gpt-5($|-)|gpt-.*-(pro|codex))(?!.*chat)|gpt-5\.([5-9]|\d\d|\d-chat)|gpt-[6-9]"
 )
+# A cloud puts this before the names of OpenAI's models.
+_CLOUD_PREFIX = re.compile(r"^(\w+\.)?openai\.")
 # A count of tokens this high is a server's mistake.
 _IMPLAUSIBLE_TOKENS = 10**9
 # Every API takes a tool's name of this length, if it has none of these characters.
@@ -49,6 +52,8 @@ class TargetModel(NamedTuple):
         quirks: The vendor whose habits its server has.
         supports_schemas: Whether the server can be asked to enforce an output schema.
         cache_prompts: Whether to ask for the prompt to be cached, where an API must be asked.
+        takes_breakpoints: Whether it is one of OpenAI's models that charge for writing to their cache.
+        rejected_settings: The settings that its server has answered with an error.
     """
 
     name: str
@@ -56,6 +61,8 @@ class TargetModel(NamedTuple):
     quirks: Vendor
     supports_schemas: bool = True
     cache_prompts: bool = True
+    takes_breakpoints: bool = False
+    rejected_settings: Collection[str] = ()
 
 
 class WireFormat(ABC):
@@ -65,10 +72,13 @@ class WireFormat(ABC):
     `read_event()`, and then calls `finish()`.
 
     Attributes:
-        path: What follows the base URL.
+        path: What usually follows the base URL.
         min_output_tokens: The lowest cap on a reply that the API takes.
         tool_overhead_tokens: The most that the server adds to a prompt to explain tools.
         usage: What the server has reported of its usage, if anything.
+        terms: The fields of `Terms` that the server has reported.
+        reported_cost: The dollars that the server says that it has charged, if it says so.
+        on_first_output: If it is set, it is called when the model first writes anything.
         output_count: If it is set, it counts all that the model streams.
         collector: The tool calls that have arrived.
     """
@@ -82,6 +92,9 @@ class WireFormat(ABC):
         self.request = request
         self.on_text = on_text
         self.usage: Usage | None = None
+        self.terms: dict[str, Any] = {}
+        self.reported_cost: float | None = None
+        self.on_first_output: Callable[[], None] | None = None
         self.output_count: OutputCount | None = None
         self._counted_arguments = ""
         self._tool_names = {tool.name for tool in request.tools}
@@ -112,15 +125,39 @@ class WireFormat(ABC):
         `end_was_marked` says that the stream ended in `[DONE]`, or that the response was one document.
         """
 
+    def request_path(self) -> str:
+        """Return what follows the base URL."""
+        return self.path
+
+    def request_headers(self) -> Mapping[str, str]:
+        """Return the headers that the API needs, other than for a key."""
+        return {}
+
     # What each format is given.
+
+    def read_bill(self, counts: Mapping[str, Any], beside: Mapping[str, Any]) -> None:
+        """Take note of what a reply's usage, and the fields beside that, say of its price."""
+        self.terms |= texts_in(beside) | texts_in(counts) | long_writes_in(counts)
+        cost = cost_in(counts)
+        if cost is not None:
+            self.reported_cost = cost
+
+    def _note_output(self) -> None:
+        assert self.on_first_output
+        self.on_first_output()
+        self.on_first_output = None
 
     def count_output(self, piece: object) -> None:
         """Take note of a streamed piece of text or of reasoning."""
+        if piece and self.on_first_output:
+            self._note_output()
         if self.output_count and isinstance(piece, str):
             self.output_count.add(piece)
 
     def count_arguments(self, piece: str) -> None:
         """Take note of a piece of a tool's arguments. What it repeats of them was written only once."""
+        if self.on_first_output:
+            self._note_output()
         if not self.output_count or not piece:
             return
         counted = self._counted_arguments
@@ -148,7 +185,7 @@ class WireFormat(ABC):
         if not self.request.settings:
             return {}
         settings = typed_settings(self.request.settings)
-        unsupported = self.unsupported_settings(self.target.name, settings)
+        unsupported = [*self.unsupported_settings(self.target.name, settings), *self.target.rejected_settings]
         return {name: value for name, value in settings.items() if name not in unsupported}
 
     def history(self) -> Iterator[tuple[Message, Any]]:
@@ -246,7 +283,7 @@ def sendable_arguments(call: ToolCall) -> str:
 
 def sampling_settings_in(settings: dict[str, Any]) -> list[str]:
     """Return the names of the settings that control sampling, such as the temperature."""
-    return [name for name in _SAMPLING_SETTINGS if name in settings]
+    return [name for name in SAMPLING_SETTINGS if name in settings]
 
 
 def usage_if_plausible(usage: Usage) -> Usage | None:
@@ -269,6 +306,7 @@ def openai_unsupported_settings(model_name: str, settings: dict[str, Any]) -> li
         effort = settings["reasoning"].get("effort")
     if effort == "none":
         return []
+    model_name = _CLOUD_PREFIX.sub("", model_name)
     is_asked_to_reason = effort and model_name.startswith("gpt-5")
     if is_asked_to_reason or _REASONS_BY_DEFAULT.match(model_name):
         return sampling_settings_in(settings)

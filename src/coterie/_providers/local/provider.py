@@ -2,27 +2,27 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager
 from functools import cached_property
+from typing import Any
 
-from coterie._foundation.redaction import register_secret
 from coterie._foundation.usage import Usage
 from coterie._providers import local
-from coterie._providers.address import Address
 from coterie._providers.local.settings import PARALLEL_REQUESTS, LocalSettings
 from coterie._providers.remote import RemoteProvider
 from coterie._providers.retry import FEW_RETRIES
 from coterie._providers.transport.http import ConnectionPool
 from coterie._providers.transport.limiter import RateLimiter, limiter_for
+from coterie._types.bound_provider import NO_SETTINGS, BoundProvider
 from coterie._types.model import Model
-from coterie._types.provider import OnText, Provider, Reply, Request
-from coterie._types.vendors import VENDORS
+from coterie._types.provider import OnText, Reply, Request
 
 # On a slow CPU, reading a long prompt takes many minutes, during which the server sends nothing.
 _IDLE_TIMEOUT = 3600
 
 
-class EmbeddedProvider(Provider):
+class EmbeddedProvider(BoundProvider):
     """Answers with a model that runs on this machine.
 
     Args:
@@ -62,7 +62,7 @@ class EmbeddedProvider(Provider):
     def window(self) -> int:
         return LocalSettings.read().context
 
-    def cost(self, usage: Usage) -> float:
+    def cost(self, usage: Usage, settings: Mapping[str, Any] = NO_SETTINGS) -> float:
         return 0.0
 
     async def reply(self, request: Request, on_text: OnText) -> tuple[Reply, Usage | None]:
@@ -72,18 +72,12 @@ class EmbeddedProvider(Provider):
         return await self._clients[server].reply(request, on_text)
 
     def _client_for(self, server: local.LocalServer) -> RemoteProvider:
-        register_secret(server.key)
-        address = Address(
-            url=server.url,
-            api="openai-chat",
-            quirks=VENDORS["llamacpp"],
-            headers={"Authorization": f"Bearer {server.key}"},
-            bypass_proxy=True,
+        model = Model(
+            provider="llamacpp",
+            name="local",
+            base_url=server.url,
+            api_key=server.key,
+            price={"input": 0, "output": 0},
+            idle_timeout=_IDLE_TIMEOUT,
         )
-        return RemoteProvider(
-            Model(name="local", idle_timeout=_IDLE_TIMEOUT),
-            self._pool,
-            label=self.label,
-            address=address,
-            supports_tools=server.supports_tools,
-        )
+        return RemoteProvider(model, self._pool, label=self.label, supports_tools=server.supports_tools)

@@ -9,24 +9,25 @@ import errno
 import os
 import re
 import ssl
-from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack
+import sys
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import AbstractContextManager, ExitStack, asynccontextmanager
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-from urllib.parse import urlsplit
 
 from pydantic_core import from_json, to_json
 
 from coterie._foundation.environment import NETWORK_VARIABLES, dotenv_exported
 from coterie._foundation.errors import ConfigError, ModelError
 from coterie._foundation.imports import import_quickly
-from coterie._foundation.redaction import register_secret
 from coterie._foundation.textfile import MIB
 from coterie._foundation.usage import Usage
 from coterie._providers.address import Address
 from coterie._providers.errors import MAX_ERROR_BYTES, error_from_response, quote_server
+from coterie._providers.keys import RequestHeaders
 from coterie._providers.retry import FEW_RETRIES
+from coterie._providers.transport.proxy import describe_proxy, find_proxy
 from coterie._providers.transport.stream import OnEvent, read_events
 
 if TYPE_CHECKING:
@@ -90,11 +91,12 @@ class HttpClient:
         self._connect_timeout = connect_timeout
         self._idle_timeout = idle_timeout
         with dotenv_exported(*NETWORK_VARIABLES):
-            self._proxy = None if address.bypass_proxy else _find_proxy(address.url)
+            self._proxy = None if address.bypass_proxy else find_proxy(address.url)
             self._ssl_context = _find_ssl_context(address.url)
-        self._headers = {"Content-Type": "application/json", **address.headers}
+        self._header_source = address.headers
+        self._usual_headers = {"Content-Type": "application/json"}
         if address.quirks.drops_keepalives:
-            self._headers["Connection"] = "close"
+            self._usual_headers["Connection"] = "close"
         self._server_has_answered = False
 
     @cached_property
@@ -102,7 +104,6 @@ class HttpClient:
         import aiohttp
 
         return {
-            "headers": self._headers,
             "proxy": self._proxy,
             "ssl": self._ssl_context or True,
             "timeout": aiohttp.ClientTimeout(
@@ -119,6 +120,7 @@ class HttpClient:
         max_tokens: int,
         on_event: OnEvent,
         should_stop: Callable[[], bool] | None = None,
+        api_headers: Mapping[str, str] | None = None,
     ) -> bool:
         """Post a request, and pass each JSON event of the response to `on_event`.
 
@@ -128,22 +130,20 @@ class HttpClient:
             max_tokens: The most tokens that the reply may have. A far larger response is cut off.
             on_event: Takes each event of a stream, or the whole response if it is not streamed.
             should_stop: Says whether to close a stream that has not ended.
+            api_headers: The headers that the wire format needs, such as its version.
 
         Returns:
             Whether the server marked the end of the response.
         """
-        session = self._pool.session
-        import aiohttp
-
-        url = self._base_url + path
         data = to_json(body)
         max_bytes = MIB + _MAX_REQUEST_COPIES * len(data) + _MAX_BYTES_PER_TOKEN * max_tokens
-        try:
-            async with session.post(url, data=data, **self._request_options) as response:
+        headers = await self._header_source.for_request()
+        with headers.in_use():
+            async with self._request("POST", self._base_url + path, data, headers, api_headers) as response:
                 self._server_has_answered = True
                 if response.status != 200:
-                    error_body = await _read_body(response, MAX_ERROR_BYTES)
-                    raise error_from_response(response.status, response.headers, error_body)
+                    raise self._refusal(response, await _read_body(response, MAX_ERROR_BYTES))
+                headers.note_acceptance()
                 return await read_events(
                     response.content,
                     on_event,
@@ -151,8 +151,37 @@ class HttpClient:
                     idle_timeout=self._idle_timeout,
                     should_stop=should_stop,
                 )
+
+    @asynccontextmanager
+    async def _request(
+        self,
+        method: str,
+        url: str,
+        data: bytes | None,
+        headers: RequestHeaders,
+        api_headers: Mapping[str, str] | None = None,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        session = self._pool.session
+        import aiohttp
+
+        sent = self._usual_headers | headers.over(api_headers or {})
+        try:
+            async with session.request(
+                method, url, data=data, headers=sent, **self._request_options
+            ) as response:
+                yield response
         except (aiohttp.ClientError, OSError) as error:
             raise self._network_error(error) from None
+
+    def _refusal(self, response: aiohttp.ClientResponse, body: bytes) -> ModelError:
+        error = error_from_response(response.status, response.headers, body)
+        # Without TLS, a proxy's own answer cannot be told from the server's.
+        if self._proxy and self._base_url.startswith("http:"):
+            error.message += (
+                f" That may be the answer of the proxy at {describe_proxy(self._proxy)}. To go around "
+                "it, add the server to NO_PROXY."
+            )
+        return error
 
     async def fetch_json(self, url: str) -> Any:
         """Return a small JSON document, whatever its status, or None if the server has none at that URL."""
@@ -161,22 +190,21 @@ class HttpClient:
 
     async def fetch(self, url: str, posted: dict[str, Any] | None = None) -> tuple[Any, ModelError | None]:
         """Return a small JSON document or None, and the error that its status stands for, if any."""
-        session = self._pool.session
-        import aiohttp
-
         method = "POST" if posted else "GET"
         data = to_json(posted) if posted else None
+        headers = await self._header_source.for_request()
         try:
-            async with session.request(method, url, data=data, **self._request_options) as response:
+            async with self._request(method, url, data, headers) as response:
                 body = await _read_body(response, _MAX_DOCUMENT_BYTES)
-        except (aiohttp.ClientError, OSError) as error:
-            problem = self._network_error(error).message
-            raise ModelError(problem, retryable=True, max_retries=FEW_RETRIES, usage=Usage()) from None
+        except ModelError as error:
+            raise ModelError(error.message, retryable=True, max_retries=FEW_RETRIES, usage=Usage()) from None
         if response.status == 503:
-            raise ModelError(f"is not ready: {quote_server(body)}", retryable=True, usage=Usage())
+            raise ModelError(
+                f"is not ready: {headers.hide(quote_server(body))}", retryable=True, usage=Usage()
+            )
         failure = None
         if response.status != 200:
-            failure = error_from_response(response.status, response.headers, body)
+            failure = headers.explain(self._refusal(response, body))
         try:
             return from_json(body), failure
         except ValueError:
@@ -199,7 +227,9 @@ class HttpClient:
         if isinstance(error, aiohttp.ClientHttpProxyError):
             return ModelError(f"cannot be reached: the proxy answered {error.status}.", usage=Usage())
 
-        unreachable = "cannot be reached through the proxy" if self._proxy else "cannot be reached"
+        unreachable = "cannot be reached"
+        if self._proxy:
+            unreachable += f" through the proxy at {describe_proxy(self._proxy)}"
         # A server that has never answered is more likely misnamed or down than having a bad moment.
         max_retries = None if self._server_has_answered else FEW_RETRIES
         if isinstance(error, aiohttp.ClientConnectorError):
@@ -237,53 +267,31 @@ async def _read_body(response: aiohttp.ClientResponse, max_bytes: int) -> bytes:
     return bytes(body)
 
 
-def _find_proxy(url: str) -> str | None:
-    """Return the proxy that the environment names for a URL.
-
-    aiohttp's own `trust_env` is not used. It looks the proxy up in a thread for every request, and it
-    reads .netrc.
-    """
-    from urllib.request import getproxies, proxy_bypass
-
-    destination = urlsplit(url)
-    proxies = getproxies()
-    proxy = proxies.get(destination.scheme) or proxies.get("all")
-    if not proxy or proxy_bypass(destination.netloc):
-        return None
-    if "://" not in proxy:
-        proxy = f"http://{proxy}"
-    if not _is_http_url(proxy):
-        raise ConfigError(
-            "HTTPS_PROXY, HTTP_PROXY or ALL_PROXY names a proxy that is not at an http:// address."
-        )
-    register_secret(urlsplit(proxy).password or "")
-    return proxy
-
-
-def _is_http_url(url: str) -> bool:
-    try:
-        parts = urlsplit(url)
-        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
-    except ValueError:
-        return False
-
-
 def _find_ssl_context(url: str) -> ssl.SSLContext | None:
-    """Return a context that also trusts the certificates that the environment names, if it names any."""
+    """Return a context that also trusts any certificates that the environment names, or else None."""
     sources = []
     for variable in _CERTIFICATE_VARIABLES:
         path = os.environ.get(variable)
         if path:
             sources.append((variable, path))
-    if not sources or not url.startswith("https"):
+    # Python's own installer for macOS comes with no certificates.
+    if not url.startswith("https") or not (sources or sys.platform == "darwin"):
         return None
     return _load_certificates(tuple(sources))
+
+
+def _context_with_system_certificates() -> ssl.SSLContext:
+    if sys.platform == "darwin":
+        import truststore
+
+        return truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    return ssl.create_default_context()
 
 
 @lru_cache(maxsize=4)
 def _load_certificates(sources: tuple[tuple[str, str], ...]) -> ssl.SSLContext:
     """Return a context with the system's certificates, and those in each pair of a variable and its path."""
-    context = ssl.create_default_context()
+    context = _context_with_system_certificates()
     # Several variables often name one file, which is loaded once.
     variables_by_path = {path: variable for variable, path in sources}
     for path, variable in variables_by_path.items():

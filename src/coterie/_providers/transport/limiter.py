@@ -12,6 +12,8 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import NamedTuple
 
+from coterie._types.outage import Outage
+
 # The most requests at once to one server, unless a model sets `concurrency`. With many more, connections
 # time out while the event loop serves the others.
 DEFAULT_CONCURRENCY = 1000
@@ -59,6 +61,8 @@ class RateLimiter:
         # Vendors set their rates by model, so a model that is turned away does not hold up its fallback.
         self._blocked_until: dict[str, float] = {}
         self._last_success_at: dict[str, float] = {}
+        self.outages: dict[str, Outage] = {}
+        """Whether each of the server's models is down, which all of a process's runs learn together."""
 
     @contextmanager
     def capped(self, concurrency: int | None, requests_per_minute: float | None) -> Iterator[None]:

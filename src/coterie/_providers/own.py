@@ -1,0 +1,211 @@
+"""Running a user's `Provider` or `Wrapper`: checking what it returns, pricing it, and naming its failures."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from contextlib import AbstractAsyncContextManager
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from coterie._foundation.errors import ConfigError, CoterieError, ModelError
+from coterie._foundation.jsonvalue import digest, fix_surrogates
+from coterie._foundation.redaction import redact_error
+from coterie._foundation.usage import Usage, with_cost
+from coterie._providers.retry import default_retries
+from coterie._types.bound_provider import NO_SETTINGS, BoundProvider, StreamClosed
+from coterie._types.messages import Message, Part, ToolCall
+from coterie._types.outage import Outage
+from coterie._types.own_provider import Complete, Provider, Wrapper, own_name, passing_on
+from coterie._types.price import cost_at, read_price
+from coterie._types.provider import OnText, Reply, Request
+
+# Nothing is known of the server, so this is the most that any vendor adds to a prompt to explain tools.
+_TOOL_TOKENS = 550
+_MAX_QUOTED_LENGTH = 300
+
+
+class OwnProvider(BoundProvider):
+    """A user's provider, within a run.
+
+    Raises:
+        ConfigError: If one of its attributes is missing or wrong.
+    """
+
+    def __init__(self, provider: Provider, fallback: BoundProvider | None) -> None:
+        self._provider = provider
+        self._title = type(provider).__name__
+        self.label = provider.name
+        if not (isinstance(self.label, str) and self.label and self.label.isprintable()):
+            raise ConfigError(f"{self._title} needs a `name`, such as 'acme:large', for traces to show.")
+        try:
+            self._price = read_price(provider.price)
+        except ValueError as error:
+            raise ConfigError(f"{self._title}: price: {error}") from None
+        self.fallback = fallback
+        self.retries = default_retries(provider.retries, has_fallback=fallback is not None)
+        self.is_real = not provider._is_scripted
+        self.tool_tokens = _TOOL_TOKENS if self.is_real else 0
+
+    def window(self) -> int | None:
+        return self._provider.context_window
+
+    def server_name(self, settings: Mapping[str, Any]) -> str:
+        return digest(f"{self._title} {self.label} {sorted(settings)}".encode()) if self.is_real else ""
+
+    def cost(self, usage: Usage, settings: Mapping[str, Any] = NO_SETTINGS) -> float | None:
+        return cost_at(self._price, usage) if self._price else None
+
+    async def reply(self, request: Request, on_text: OnText) -> tuple[Reply, Usage | None]:
+        has_streamed = False
+
+        def stream(piece: str) -> None:
+            nonlocal has_streamed
+            has_streamed = True
+            on_text(piece)
+
+        try:
+            returned = await self._provider.complete(request, stream)
+        except ModelError as error:
+            # A request that the server rejected has used nothing.
+            if error.usage is None and error.status and 400 <= error.status < 500:
+                error.usage = Usage(calls=1)
+            error.usage = self._priced(error.usage, request)
+            raise
+        except (CoterieError, StreamClosed):
+            raise
+        except Exception as error:
+            if not self.is_real:
+                raise
+            cause = redact_error(str(error))[:_MAX_QUOTED_LENGTH].rstrip(".")
+            raise ModelError(
+                f"{self._title}.complete raised {type(error).__name__}: {cause}. For a failure that may "
+                "pass, raise ModelError with retryable=True."
+            ) from error
+
+        reply, usage = self._read(returned)
+        if not has_streamed and reply.message.text:
+            on_text(reply.message.text)
+        return reply, self._priced(usage, request)
+
+    def _read(self, returned: Any) -> tuple[Reply, Usage | None]:
+        match returned:
+            case (Reply(Message("assistant", tuple() | list() as parts)) as reply, Usage() | None as usage):
+                if all(map(_is_part, parts)) and _is_plausible(usage):
+                    message = replace(reply.message, parts=tuple(map(_storable, parts)))
+                    return replace(reply, message=message), usage
+        raise ModelError(
+            f'{self._title}.complete should return Reply(Message("assistant", (text, ...))) and a Usage, or '
+            "None in place of that. The parts are texts, and ToolCalls whose arguments are JSON as text."
+        )
+
+    def _priced(self, usage: Usage | None, request: Request) -> Usage | None:
+        if usage is None or not usage.tokens:
+            return usage
+        if not usage.calls:
+            usage = replace(usage, calls=1)
+        return usage if usage.cost else with_cost(usage, self.cost(usage, request.settings), 0.0)
+
+
+class OwnWrapper(OwnProvider):
+    """A user's wrapper around one model. Each of that model's fallbacks has another of these."""
+
+    def __init__(self, wrapper: Wrapper, inner: BoundProvider, own_fallback: BoundProvider | None) -> None:
+        fallback = OwnWrapper(wrapper, inner.fallback, own_fallback) if inner.fallback else own_fallback
+        super().__init__(wrapper, fallback)
+        self._wrapper = wrapper
+        self._inner = inner
+        self.label = own_name(wrapper) or inner.label
+        if wrapper.retries is None:
+            self.retries = (
+                min(self.retries, inner.retries) if fallback is not inner.fallback else inner.retries
+            )
+        self.settings = inner.settings
+        self.max_tokens = inner.max_tokens
+        self.default_max_tokens = inner.default_max_tokens
+        self.min_output_tokens = inner.min_output_tokens
+        self.tool_tokens = inner.tool_tokens
+        self.is_real = inner.is_real
+
+    @property
+    def outage(self) -> Outage:
+        return self._inner.outage
+
+    def window(self) -> int | None:
+        return self._wrapper.context_window or self._inner.window()
+
+    def server_name(self, settings: Mapping[str, Any]) -> str:
+        # A wrapper may add to a prompt, so how it bills is learned apart from how its model does.
+        name = self._inner.server_name(settings)
+        return name and digest(f"{self._title} {name}".encode())
+
+    def cost(self, usage: Usage, settings: Mapping[str, Any] = NO_SETTINGS) -> float | None:
+        return cost_at(self._price, usage) if self._price else self._inner.cost(usage, settings)
+
+    def warnings(self, request: Request) -> list[str]:
+        return self._inner.warnings(request)
+
+    def cache_turn(self, request: Request) -> AbstractAsyncContextManager[None]:
+        return self._inner.cache_turn(request)
+
+    def request_slot(self) -> AbstractAsyncContextManager[None]:
+        return self._inner.request_slot()
+
+    def check(self) -> None:
+        self._inner.check()
+
+    async def ensure_ready(self) -> None:
+        await self._inner.ensure_ready()
+
+    async def reply(self, request: Request, on_text: OnText) -> tuple[Reply, Usage | None]:
+        return await self._reply_through(self._inner.reply, request, on_text)
+
+    async def reply_within(
+        self, request: Request, on_text: OnText, max_output: int
+    ) -> tuple[Reply, Usage | None]:
+        return await self._reply_through(
+            partial(self._inner.reply_within, max_output=max_output), request, on_text
+        )
+
+    async def _reply_through(
+        self, complete: Complete, request: Request, on_text: OnText
+    ) -> tuple[Reply, Usage | None]:
+        token = passing_on.set((self._wrapper, complete))
+        try:
+            return await super().reply(request, on_text)
+        finally:
+            passing_on.reset(token)
+
+    def _priced(self, usage: Usage | None, request: Request) -> Usage | None:
+        if usage and self._price:
+            usage = replace(usage, cost=0.0)  # The wrapper's own price replaces its model's.
+        return super()._priced(usage, request)
+
+
+def _is_part(part: object) -> bool:
+    if isinstance(part, ToolCall):
+        return all(isinstance(text, str) for text in (part.id, part.name, part.arguments))
+    return isinstance(part, str)
+
+
+def _storable(part: Part) -> Part:
+    if isinstance(part, ToolCall):
+        return ToolCall(*map(fix_surrogates, (part.id, part.name, part.arguments)))
+    return fix_surrogates(str(part))
+
+
+def _is_plausible(usage: Usage | None) -> bool:
+    if usage is None:
+        return True
+    counts = (
+        usage.calls,
+        usage.input_tokens,
+        usage.output_tokens,
+        usage.cached_tokens,
+        usage.cache_write_tokens,
+    )
+    has_plausible_cost = usage.cost is None or (
+        type(usage.cost) in (int, float) and 0 <= usage.cost < math.inf
+    )
+    return has_plausible_cost and all(type(count) is int and count >= 0 for count in counts)
