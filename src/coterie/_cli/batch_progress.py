@@ -8,18 +8,19 @@ import signal
 import sys
 import time
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import typer
 from rich.progress import BarColumn, Progress, TextColumn
 
-from coterie._batch.api import progress_callback
-from coterie._batch.state import BatchState
 from coterie._cli.errors import ExitCode
 from coterie._cli.output import format_count, print_logged_warnings, print_message
 from coterie._foundation.blocking import block_on, stop_politely
 from coterie._foundation.usage import Usage
 from coterie._trace.formatting import format_dollars, format_duration, make_console
+
+if TYPE_CHECKING:
+    from coterie._batch.state import BatchState
 
 T = TypeVar("T")
 
@@ -73,6 +74,8 @@ class BatchProgress:
         After a first Ctrl-C or SIGTERM it returns early, once the calls under way have ended. A second one
         raises `typer.Exit`.
         """
+        # The import is late, since commands that run no batch use `format_spending`.
+        from coterie._batch.api import progress_callback
 
         async def main() -> T:
             task = asyncio.current_task()
