@@ -56,7 +56,7 @@ async def test_what_one_row_was_billed_past_its_reservation_is_reserved_for_the_
         caplog.clear()
         done = await batch(Agent("a", max_tokens=300), data, task="text", **options)
         assert len(server.requests) == sum(row.status == "done" for row in done.rows) == 20
-        assert sum("than were reserved" in message for message in caplog.messages) == 1
+        assert sum("billed more than was reserved" in message for message in caplog.messages) == 1
 
 
 async def test_calls_that_waited_for_room_allow_for_an_excess_that_was_learned_meanwhile(server):

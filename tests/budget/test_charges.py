@@ -73,4 +73,4 @@ async def test_a_server_that_bills_past_the_reservation_is_noted_and_allowed_for
         )
         assert done.status == "out_of_budget"
         assert server.input_tokens == 2000
-    assert "billed more tokens than were reserved" in notes()[0][1]
+    assert "billed more than was reserved" in notes()[0][1]

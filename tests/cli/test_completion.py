@@ -29,7 +29,7 @@ def offered(line):
 @pytest.mark.parametrize(
     ("line", "words"),
     [
-        ("coterie re", ["resume", "rerun", "replay"]),
+        ("coterie re", ["resume", "rerun", "replay", "restore"]),
         ("coterie run --bu", ["--budget"]),
         ("coterie run --model lo", ["local"]),
         ("coterie new su", ["supervisor"]),

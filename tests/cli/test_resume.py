@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+from hashlib import sha256
 from pathlib import Path
 
 import pytest
@@ -27,7 +28,9 @@ def test_a_live_run_is_held_and_a_killed_one_is_resumed_at_once_as_its_file_was(
     edit_file(team, "Think.", "Edited.")
     assert coterie("resume", "last").stdout == "The answer.\n"
     assert len(server.requests) == 3
-    assert [path.name for path in Path(".coterie/runs.db-locks").iterdir()] == ["write"]
+    # No process has left a file of its own. A store has one lock for writing, and one that every `rm` takes.
+    removal_lock = f"{sha256(b'The removal of runs').hexdigest()[:20]}.lock"
+    assert {path.name for path in Path(".coterie/runs.db-locks").iterdir()} == {"write", removal_lock}
 
 
 def test_a_paused_run_shows_its_work_its_need_and_the_command_that_continues(coterie, team, server):

@@ -48,14 +48,14 @@ async def test_a_call_that_is_reused_after_an_outage_and_an_edit_still_counts_on
         return Pipeline(Parallel(Agent("lost"), Agent("kept")), Agent("closer", closing_words), name="t")
 
     model = solving()
-    answer = model.reply
+    answer = model.complete
 
-    async def reply(request, on_text):
+    async def complete(request, on_text):
         if request.agent == "lost" and down:
             raise UNREACHABLE
         return await answer(request, on_text)
 
-    model.reply = reply
+    model.complete = complete
     options = OPTIONS | {"model": model, "baselines": False}
     down = True
     assert (await compare(team_with("Close."), ROWS[:1], **options)).lost == 1

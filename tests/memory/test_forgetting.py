@@ -109,7 +109,8 @@ async def test_the_migration_erases_what_format_1_had_forgotten(is_cut_short, mo
     await run(str.upper, "x", store="m.db")
     assert not is_stored("zqxjkvbwmf", stored_bytes())
     with closing(sqlite3.connect("m.db")) as new:
-        assert new.execute("SELECT * FROM memories").fetchall() == kept
+        # The columns that the migration adds, for a memory's run and its owner, are empty.
+        assert new.execute("SELECT * FROM memories").fetchall() == [(*row, None, None) for row in kept]
 
 
 async def read_by_team_code(ctx: Context, task):

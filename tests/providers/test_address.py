@@ -7,6 +7,7 @@ import pytest
 
 from coterie import Agent, ConfigError, ModelError, run
 from coterie._providers.address import resolve_address
+from coterie._providers.keys import Key
 from coterie._providers.registry import parse_model
 from coterie._types.vendors import VENDORS
 from tests.providers.samples import KEY
@@ -46,7 +47,7 @@ def test_each_prefix_has_its_address_and_its_key(monkeypatch, prefix, url, varia
     address = resolve_address(model, "label")
     assert address.url == url
     assert address.api == api
-    assert address.key == (KEY if variable else None)
+    assert address.key == (Key(variable, KEY) if variable else Key(f"{prefix.upper()}_API_KEY", None))
     assert model.name == "maker/name:8b"
     assert KEY not in repr(address)
 
@@ -153,11 +154,12 @@ async def test_a_key_goes_to_a_given_address_only_if_named_for_it(server, monkey
     ]
 
 
-def test_anthropics_token_is_sent_as_a_bearer_unless_there_is_a_key(monkeypatch):
+async def test_anthropics_token_is_sent_as_a_bearer_unless_there_is_a_key(monkeypatch):
     sent = []
     for variable in ("ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_API_KEY"):
         monkeypatch.setenv(variable, KEY)
-        headers = resolve_address(parse_model("anthropic:m", {}), "").headers
+        address = resolve_address(parse_model("anthropic:m", {}), "")
+        headers = (await address.headers.for_request()).values
         sent.append((headers.get("Authorization"), headers.get("x-api-key")))
     assert sent == [(f"Bearer {KEY}", None), (None, KEY)]
 

@@ -21,9 +21,15 @@ async def test_a_fallback_takes_over_with_its_own_settings_and_price(server):
         assert "seed" not in other.requests[0]
         assert notes() == [("warning", "openai-chat:mock failed, so openai-chat:spare is used in its place.")]
         assert (await run(agent, "Go.", id="r")).output == done.output
+
+
+async def test_a_fallback_does_not_take_over_from_a_model_that_refuses(server):
+    with Server() as other:
+        server.says(Raw(events(delta("stop", refusal="No."))))
+        model = server.model(fallback=other.says("From the spare.").model(name="spare"))
         with pytest.raises(ModelRefused):
-            server.says(Raw(events(delta("stop", refusal="No."))))
             await run(agent, "Go.", model=model)
+        assert other.requests == []
 
 
 async def test_a_fallback_is_checked_before_any_call(server, tmp_path):

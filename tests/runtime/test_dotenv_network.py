@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from coterie import Agent, ConfigError, Model, run_sync
+from tests.support.other_host import OTHER_HOST, as_if_elsewhere
 
 
 @pytest.fixture(autouse=True)
@@ -23,11 +24,11 @@ def test_a_file_of_certificates_in_dotenv_is_read(server):
     assert "SSL_CERT_FILE" not in os.environ
 
 
-def test_a_proxy_in_dotenv_is_read_and_so_are_its_exceptions(server):
+def test_a_proxy_in_dotenv_is_read_and_so_are_its_exceptions(server, monkeypatch):
     server.says("Direct.")
-    model = Model(name="mock", base_url=server.url, retries=0)
+    model = Model(name="mock", base_url=as_if_elsewhere(server, monkeypatch), retries=0)
     Path(".env").write_text("HTTP_PROXY=socks5://127.0.0.1", encoding="utf-8")
     with pytest.raises(ConfigError, match="names a proxy"):
         run_sync(Agent("a"), "Go.", model=model)
-    Path(".env").write_text("HTTP_PROXY=socks5://127.0.0.1\nNO_PROXY=127.0.0.1", encoding="utf-8")
+    Path(".env").write_text(f"HTTP_PROXY=socks5://127.0.0.1\nNO_PROXY={OTHER_HOST}", encoding="utf-8")
     assert run_sync(Agent("a"), "Go.", model=model).output == "Direct."

@@ -1,6 +1,5 @@
 """Damage to a store is called damage, and the loss of one stops its runs."""
 
-import asyncio
 import os
 import random
 import shutil
@@ -11,7 +10,6 @@ from pathlib import Path
 import pytest
 
 from coterie import Agent, Pipeline, StoreError, replay, run
-from coterie._cli.commands.rm import rm
 from coterie._operations.removal import remove_runs
 from coterie._store import open_store
 from coterie.testing import ScriptedModel
@@ -81,7 +79,7 @@ async def test_missing_events_are_damage_and_other_runs_are_unharmed(lost):
 
 
 @pytest.mark.parametrize("text", [b"Paris", b"Lyon", b"Go."], ids=["event", "shared text", "task"])
-async def test_bytes_that_are_no_text_damage_only_their_runs_which_can_be_removed(text):
+async def test_bytes_that_are_no_text_damage_only_their_runs_which_can_be_removed(coterie, text):
     await record(id="a")
     await record(id="b")
     await run(echo, "x", id="whole", store="s.db")
@@ -91,7 +89,7 @@ async def test_bytes_that_are_no_text_damage_only_their_runs_which_can_be_remove
     with pytest.raises(StoreError, match=r"Run a in .* is damaged"):
         await replay(TEAM, "a", store="s.db")
     for id in ("unwanted", "a"):
-        await asyncio.to_thread(rm, [id], "s.db")
+        assert coterie("rm", id, "--store", "s.db").returncode == 0
     assert run_sql("s.db", "SELECT id FROM runs ORDER BY id") == [("b",), ("whole",)]
     assert (await replay(echo, "whole", store="s.db")).status == "done"
 

@@ -14,6 +14,7 @@ from cryptography import x509
 
 from coterie import Agent, ConfigError, Model, ModelError, run
 from tests.support.model_server import Server
+from tests.support.other_host import OTHER_HOST, as_if_elsewhere
 
 agent = Agent("a")
 
@@ -57,20 +58,21 @@ async def test_a_server_that_never_accepts_times_out():
 
 
 async def test_a_proxy_is_used_unless_the_host_is_exempt(server, monkeypatch, no_proxies):
+    model = server.says("Direct.").model(base_url=as_if_elsewhere(server, monkeypatch))
     with Server() as proxy:
         monkeypatch.setenv(
             "HTTP_PROXY", proxy.says("By proxy.").url.removesuffix("/v1").replace("//", "//me:pw@")
         )
-        assert (await run(agent, "Go.", model=server.says("Direct.").model())).output == "By proxy."
+        assert (await run(agent, "Go.", model=model)).output == "By proxy."
         assert proxy.headers[0]["Proxy-Authorization"] == "Basic bWU6cHc="
-        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
-        assert (await run(agent, "Go.", model=server.model())).output == "Direct."
+        monkeypatch.setenv("NO_PROXY", OTHER_HOST)
+        assert (await run(agent, "Go.", model=model)).output == "Direct."
 
 
 @pytest.mark.parametrize("variable", ["HTTPS_PROXY", "ALL_PROXY"])
 async def test_a_secure_address_is_asked_for_through_its_proxy(server, monkeypatch, no_proxies, variable):
     asked = []
-    target = server.url.split("/")[2]
+    target = as_if_elsewhere(server, monkeypatch).split("/")[2]
 
     async def refuse(reader, writer):
         asked.append((await reader.readuntil(b"\r\n\r\n")).decode().split()[:2])
