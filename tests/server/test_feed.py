@@ -70,14 +70,15 @@ def test_a_stream_that_breaks_goes_on_only_if_the_answer_does(serve, server):
         content(Raw("no", 400))
 
     gate = threading.Event()
-    server.says("First.", in_pieces("The tea", gate, breaks=True), "It is hot.")
+    # The text ends in no hexadecimal digit. One could begin the server's random key, and would be held back.
+    server.says("First.", in_pieces("The pot", gate, breaks=True), "It is hot.")
     with served.http.stream("GET", f"/runs/{start_run(served, 'duo')}/events") as response:
         seen = []
         for event in data_of(response.iter_lines()):
             if event["type"].startswith("text"):
                 seen.append(event.get("text", "withdrawn"))
                 gate.set()
-    assert "".join(seen) == "The teawithdrawnIt is hot."
+    assert "".join(seen) == "The potwithdrawnIt is hot."
 
 
 async def streamed(team, model, **options):
