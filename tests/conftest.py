@@ -23,6 +23,7 @@ HIDDEN_PREFIXES = (
     "COTERIE_STORE",
     "COTERIE_OTEL",
     "COTERIE_API_KEY",
+    "COTERIE_HEARTBEAT",
     "FORCE_COLOR",
     "GOOGLE_",
     "AWS_",
@@ -81,6 +82,7 @@ def _quick_retries_and_fresh_limiters(monkeypatch):
     monkeypatch.setattr("coterie._providers.retry.FIRST_DELAY", 0.001)
     monkeypatch.setattr("coterie._providers.retry.MAX_DELAY", 0.01)
     monkeypatch.setattr("coterie._providers.transport.limiter._limiters", {})  # A port may be used again.
+    monkeypatch.setattr("coterie._providers.billing.unasked_terms", {})
 
 
 @pytest.fixture

@@ -48,6 +48,24 @@ async def test_a_cut_compaction_is_asked_for_again_and_then_passed_whole(second_
     assert done.warnings == []
 
 
+@pytest.mark.parametrize(
+    ("summary", "shown"),
+    [("The sum is 3.", "The sum is 3."), ("longwinded " * 600, "Result: 3")],
+    ids=["short", "long"],
+)
+async def test_a_model_that_reasons_gets_room_for_that_but_not_for_a_longer_summary(summary, shown):
+    def after_reasoning(request):
+        return cut("") if request.max_tokens < 1000 else summary
+
+    model = ScriptedModel(
+        a=[call("add", x=1, y=2), ContextOverflow("Too long.", usage=Usage()), "3"], compact=after_reasoning
+    )
+    await run(Agent("a", tools=[add]), "Add.", model=model)
+    first_cap, second_cap = [request.max_tokens for request in model.requests if request.agent == "compact"]
+    assert first_cap < 1000 <= second_cap
+    assert model.requests[-1].messages[-1].text.endswith(shown)
+
+
 async def test_a_conversation_that_no_summary_shortens_fails():
     overflow = ContextOverflow("Too long.")
     model = ScriptedModel(a=[call("add", x=1, y=2), overflow, overflow], compact=[cut("So far")] * 2)
