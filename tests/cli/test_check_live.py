@@ -57,3 +57,16 @@ def test_nothing_is_called_if_a_key_is_missing(coterie, server):
     done = coterie("check", team_for(server, ", fallback: 'groq:m'"), "--live")
     assert (done.returncode, server.requests) == (2, [])
     assert "GROQ_API_KEY is not set" in done.stderr
+
+
+def test_a_busy_server_is_asked_again(coterie, server):
+    server.says(CAPABLE[0], refusal("Slow down.", 429), *CAPABLE[1:])
+    done = coterie("check", team_for(server), "--live")
+    assert (done.returncode, done.stdout.count("  yes  ")) == (0, 5)
+
+
+def test_nothing_is_said_of_streams_if_no_call_is_answered(coterie, server):
+    server.says(*[refusal("Bad request.", 400)] * 3)
+    done = coterie("check", team_for(server), "--live")
+    assert done.returncode == 1
+    assert re.findall(r"\? +([\w ]+): This could not be tried", done.stdout) == ["streams", "reports usage"]

@@ -142,6 +142,9 @@ def test_an_accounts_own_tier_is_reserved_once_a_reply_has_shown_it():
     billing = Billing(Model(provider="openai", name="gpt-5.6-sol"))
     usage = Usage(1, 1000, 500)
     assert billing.settle(usage, {}, {"service_tier": "priority"}) == billing.at_most(usage, {}) == 2 * GPT
+    assert (
+        Billing(Model(provider="openai", name="gpt-5.6-sol")).at_most(usage, {}) == 2 * GPT
+    )  # A later run's.
 
 
 async def test_a_dearer_tier_with_no_listed_price_cannot_be_capped_in_dollars(service):

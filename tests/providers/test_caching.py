@@ -110,3 +110,10 @@ async def test_the_others_go_on_if_the_first_request_fails(service):
     rows = [{"text": f"Row {number}."} for number in range(5)]
     done = await batch(Agent("a", SYSTEM), rows, task="text", model="openai:gpt-6-sol")
     assert sorted(row.status for row in done.rows) == ["done"] * 4 + ["failed"]
+
+
+async def test_runs_that_begin_together_write_their_system_prompt_once(service):
+    model = next(iter(MODELS))
+    cache = caching(service, MODELS[model])
+    await asyncio.gather(*[run(Agent("a", SYSTEM), f"Row {number}.", model=model) for number in range(40)])
+    assert cache.paid / cache.tokens < MODELS[model] + 0.05

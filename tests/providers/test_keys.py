@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 import itertools
+import json
 import pickle
 import sys
 from pathlib import Path
@@ -10,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from coterie import Agent, ConfigError, Context, Model, ModelError, Runner, batch, load, replay, run
+from coterie._foundation.jsonvalue import digest
 from tests.operations.samples import stored_bytes
 from tests.support.any_api import answer, refusal
 
@@ -253,3 +255,70 @@ def test_a_secret_in_a_team_file_is_refused(service, line, message):
         load(team_file(service, line))
     assert "team.yaml:5" in str(raised.value)
     assert "hunter2" not in str(raised.value)
+
+
+async def test_a_hundred_runs_at_once_share_a_functions_answer(service):
+    asked = []
+
+    async def issue():
+        asked.append(None)
+        await asyncio.sleep(0.5)
+        return "token-abcdefgh"
+
+    model = model_at(service, api_key=issue)
+    await asyncio.gather(*[run(agent, f"Question {n}.", model=model, store=None) for n in range(100)])
+    assert (len(service.requests), len(asked)) == (100, 1)
+
+
+@pytest.mark.parametrize(
+    ("key", "header"), [("sk-ant-api03-abcdefgh", "x-api-key"), ("eyJh.eyJi.abcdefgh", "Authorization")]
+)
+async def test_claude_is_sent_a_functions_lasting_key_as_a_key(service, key, header):
+    await run(agent, "Hi.", model=model_at(service, provider="anthropic", api_key=lambda: key))
+    sent = {name.lower() for name, value in service.headers[0].items() if key in value}
+    assert sent == {header.lower()}
+
+
+async def test_a_command_may_leave_an_agent_running(service):
+    code = "import subprocess, sys; subprocess.Popen([sys.executable, '-c', 'import time; time.sleep(6)']); "
+    model = model_at(service, api_key_command=command(code + "print('token-abcdefgh')"), connect_timeout=4)
+    await run(agent, "Hi.", model=model)
+    assert service.headers[0]["Authorization"] == "Bearer token-abcdefgh"
+
+
+@pytest.mark.parametrize("message", ["Bad cookie sid=hunter2hunter", "x " * 194 + "very-private-tenant-name"])
+async def test_no_part_of_a_headers_value_is_in_an_error(service, message):
+    service.says(refusal(message, 400))
+    headers = {"Cookie": "a=b; sid=hunter2hunter; c=d", "X-Tenant": "very-private-tenant-name"}
+    with pytest.raises(ModelError, match="answered 400") as raised:
+        await run(agent, "Hi.", model=model_at(service, headers=headers))
+    assert not any(part in str(raised.value) for part in ("hunter2", "very-"))
+
+
+def test_a_model_is_dumped_without_its_secrets():
+    dumped = json.loads(
+        Model(name="m", provider="openai", api_key=input, headers={"A": "b"}).model_dump_json()
+    )
+    assert (dumped["api_key"], dumped["headers"], dumped["api_key_command"]) == ("[key]", "[key]", None)
+
+
+@pytest.mark.parametrize("other_edit", ["", "# A note.\n"])
+def test_a_files_headers_are_neither_stored_nor_hashed_and_resume_takes_todays(coterie, service, other_edit):
+    project = "0b5c1e7a-3f2d-4c9b-8a61-d4e5f6a7b8c9"
+    values = (
+        f"X-Team: walrus\n      X-Version: '1'\n      X-Sub: ${{NOPE:-narwhal}}\n      X-Project: {project}"
+    )
+    path = Path(team_file(service, f"headers:\n      {values}"))
+    service.says(refusal("Not you.", 403), answer)
+    assert coterie("run", str(path), "Hi.", "--id", "r").returncode == 1
+    stored = stored_bytes()
+    assert service.url.encode() in stored
+    for word in ("walrus", "narwhal", project, digest(b"      X-Team: walrus")):
+        assert word.encode() not in stored
+
+    path.write_text(other_edit + path.read_text("utf-8").replace("walrus", "otter"), encoding="utf-8")
+    assert coterie("resume", "r").returncode == 0
+    assert [(sent["X-Team"], sent["X-Sub"]) for sent in service.headers] == [
+        ("walrus", "narwhal"),
+        ("otter", "narwhal"),
+    ]

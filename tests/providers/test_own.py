@@ -134,3 +134,51 @@ async def test_one_wrapper_serves_many_calls_at_once_and_works_outside_a_run():
         assert (await run(team, "Hi.", model=wrapper)).output == ["LOUD"] * 3
     reply, _ = await wrapper.complete(script.requests[0], lambda text: None)
     assert reply.message.text == "LOUDLOUD"
+
+
+class Twice(Wrapper):
+    async def complete(self, request, on_text):
+        await super().complete(request, lambda piece: None)
+        return await super().complete(request, on_text)
+
+
+async def test_each_call_of_a_wrapper_is_counted_even_if_it_fails_or_leaves_one_out():
+    paid = (said("Hi."), Usage(input_tokens=100, output_tokens=5))
+    own = Own(paid, ModelError("Busy.", retryable=True, retry_after="0", status=429))
+    done = await run(agent, "Hi.", model=Twice(own))
+    assert (done.usage.calls, done.usage.cost) == (4, pytest.approx(0.33))
+
+
+async def test_a_wrapper_whose_second_call_always_fails_stops_at_the_cap():
+    paid = (said("Hi."), Usage(input_tokens=100, output_tokens=5))
+    own = Own(*[part for _ in range(8) for part in (paid, ModelError("Busy.", retryable=True, status=429))])
+    stopped = await run(agent, "Hi.", model=Twice(own), budget="$0.25")
+    assert (stopped.status, len(own.requests)) == ("out_of_budget", 4)
+    assert stopped.usage.cost == pytest.approx(0.22)
+
+
+async def test_a_wrappers_call_of_unknown_cost_counts_as_a_whole_reply():
+    own = Own((said("Hi."), Usage(input_tokens=100, output_tokens=5)), (said("Hi."), None))
+    usage = (await run(agent, "Hi.", model=Twice(own))).usage
+    assert (usage.input_tokens, usage.output_tokens, usage.estimated) == (200, 15, True)
+
+
+@pytest.mark.parametrize("wrap", [lambda model: model, Loud])
+async def test_a_wrappers_price_gives_way_to_a_reported_cost_and_to_a_fallbacks_price(service, wrap):
+    class Cheap(Wrapper):
+        price = {"input": 1.0, "output": 1.0}  # noqa: RUF012
+
+    spare = Model(name="spare", base_url=service.url, price={"input": 100, "output": 100})
+    model = Cheap(
+        wrap(Model(name="m", base_url=service.url, price={"input": 9, "output": 9}, fallback=spare))
+    )
+    service.says(answer, lambda body: answer(body, usage={"cost": 0.5}), refusal("Gone.", 404), answer)
+    costs = [(await run(agent, "Hi.", model=model)).usage.cost for _ in range(3)]
+    assert costs == pytest.approx([12e-6, 0.5, 12e-4])
+
+
+async def test_a_provider_that_is_down_is_passed_over_by_later_runs():
+    own = Own(*[ModelError("Down.", retryable=True, status=503) for _ in range(9)])
+    own.fallback = ScriptedModel(*["Spare."] * 3)
+    assert [(await run(agent, "Hi.", model=own)).output for _ in range(3)] == ["Spare."] * 3
+    assert len(own.requests) == 3

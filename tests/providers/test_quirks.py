@@ -139,3 +139,17 @@ def test_no_proxy_takes_ranges(monkeypatch, host, is_direct):
     monkeypatch.setenv("http_proxy", "http://proxy.test:3128")
     monkeypatch.setenv("no_proxy", "example.org, 10.0.0.0/8,fd00::/8")
     assert (find_proxy(f"http://{host}:8000/v1") is None) == is_direct
+
+
+def test_a_parameter_whose_name_ends_in_policy_is_no_content_filter():
+    body = json.dumps({"error": {"message": "Unknown parameter: 'retention_policy'.", "code": "unknown"}})
+    assert type(error_from_response(400, {}, body.encode())) is ModelError
+
+
+async def test_a_rejected_setting_is_left_out_even_with_no_retries(service):
+    service.says(
+        refusal("Unsupported parameter: 'temperature' is not supported with this model.", 400), answer
+    )
+    model = Model(name="m", base_url=service.url, retries=0, settings={"temperature": 0.2})
+    assert (await run(Agent("a"), "Hi.", model=model)).output == "Hi."
+    assert ["temperature" in body for body in service.requests] == [True, False]

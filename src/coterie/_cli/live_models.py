@@ -81,7 +81,10 @@ def _print_findings(provider: BoundProvider, findings: Findings) -> None:
     else:
         for ability in ABILITIES:
             problem = findings.problems.get(ability)
-            lines.append(f"  NO   {ability}: {problem}" if problem else f"  yes  {ability}")
+            if ability in findings.untried:
+                lines.append(f"  ?    {ability}: This could not be tried. {problem}")
+            else:
+                lines.append(f"  NO   {ability}: {problem}" if problem else f"  yes  {ability}")
     lines += [f"  Note: {note}" for note in findings.notes]
     print_output("\n".join(lines))
 

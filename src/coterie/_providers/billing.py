@@ -6,10 +6,15 @@ from collections.abc import Mapping
 from typing import Any
 
 from coterie._foundation.usage import Usage
+from coterie._providers.address import prefix_of
 from coterie._providers.prices import ListPrice
 from coterie._providers.terms import STANDARD_TERMS, Terms
 from coterie._types.model import Model
 from coterie._types.price import Price, cost_at
+
+# An account may have a tier or a region of its own, which only its replies show. This holds what they have
+# shown to this process, by each service's prefix and `base_url`.
+unasked_terms: dict[tuple[str, str | None], Terms] = {}
 
 
 class Billing:
@@ -18,8 +23,7 @@ class Billing:
     def __init__(self, model: Model) -> None:
         self.list_price = ListPrice(model)
         self._own_price = model.price if isinstance(model.price, Price) else None
-        # An account may have a tier or a region of its own, which only its replies show.
-        self._unasked_terms = STANDARD_TERMS
+        self._service = (prefix_of(model), model.base_url)
 
     def at_most(self, usage: Usage, settings: Mapping[str, Any]) -> float | None:
         """Return the most that a usage can cost under a request's settings, or None if that is not known."""
@@ -27,10 +31,10 @@ class Billing:
             return cost_at(self._own_price, usage)
         asked = Terms.asked_by(settings, usage)
         cost = self.list_price.cost(usage, asked, at_most=True)
-        if cost is None or not (asked.service_tier or self._unasked_terms != STANDARD_TERMS):
+        unasked = unasked_terms.get(self._service, STANDARD_TERMS)
+        if cost is None or not (asked.service_tier or unasked != STANDARD_TERMS):
             return cost
         # A server may not grant a cheaper tier.
-        unasked = self._unasked_terms
         otherwise = asked._replace(
             service_tier=unasked.service_tier, inference_geo=asked.inference_geo or unasked.inference_geo
         )
@@ -51,7 +55,10 @@ class Billing:
             # Anthropic's "priority" is capacity that was paid for ahead, and has no price of its own.
             return self.list_price.cost(usage, granted._replace(service_tier=asked.service_tier))
         if granted.service_tier in ("priority", "fast", "ultrafast") and not asked.service_tier:
-            self._unasked_terms = self._unasked_terms._replace(service_tier=granted.service_tier)
+            self._learn(service_tier=granted.service_tier)
         if granted.inference_geo == "us" and not asked.inference_geo:
-            self._unasked_terms = self._unasked_terms._replace(inference_geo="us")
+            self._learn(inference_geo="us")
         return cost
+
+    def _learn(self, **terms: Any) -> None:
+        unasked_terms[self._service] = unasked_terms.get(self._service, STANDARD_TERMS)._replace(**terms)

@@ -40,7 +40,8 @@ _CONTEXT_OVERFLOW = re.compile(
     r"input is too long|too many input tokens"
 )
 _CONTENT_FILTER = re.compile(
-    r"content.filter|content_policy_violation|flagged as potentially violating|'[a-z_]+_policy(_violation)?'"
+    r"content.filter|content_policy_violation|flagged as potentially violating|"
+    r", '[a-z_]+_policy(_violation)?',"  # This is a whole `type` or `code`, and no part of a message.
 )
 # OpenRouter has the credit, but has set it aside for other requests that are under way.
 _CREDIT_IN_USE = "in_flight_budget_exhausted"
@@ -208,7 +209,10 @@ def quote_server(body: bytes) -> str:
     if text.startswith("<"):
         title = re.search(r"<title>(.{1,100}?)</title>", text, re.IGNORECASE)
         return f"an HTML page ({title[1]})." if title else "an HTML page."
-    sentence = text[:MAX_QUOTED_CHARACTERS].rstrip(".") or "nothing"
+    if len(text) > MAX_QUOTED_CHARACTERS:
+        # A word that is cut is dropped, since it may be the start of a header's value.
+        text = re.sub("[!-~]+$", "", text[:MAX_QUOTED_CHARACTERS]).rstrip() or "a text too long to quote"
+    sentence = text.rstrip(".") or "nothing"
     return f"{sentence}."
 
 

@@ -28,6 +28,10 @@ _ACCOUNT_HEADERS = {
 _TOKEN_VARIABLES = ("ANTHROPIC_AUTH_TOKEN", "AZURE_OPENAI_AD_TOKEN")
 # A value shorter than this, such as "1" or "eu", occurs in a server's message by chance.
 _MIN_HIDDEN_LENGTH = 4
+# A server may quote one part of a value, such as one cookie of several. A short part is an ordinary word.
+_LONG_PART = re.compile(r'[^\s;,="]{8,}')
+# These are the forms of Anthropic's and Azure's lasting keys, which their servers do not take as tokens.
+_LASTING_KEY = re.compile(r"sk-ant-api.*|[A-Za-z0-9]{32}|[A-Za-z0-9]{84}")
 _EXPIRED = re.compile("expired|invalid.{0,20}token|token.{0,40}invalid", re.IGNORECASE)
 
 
@@ -91,7 +95,7 @@ class RequestHeaders:
         for name, value in headers.items():
             credential = value.rpartition(" ")[2]  # It may follow a word such as "Bearer".
             if len(value) >= _MIN_HIDDEN_LENGTH:
-                self.hidden.append(value)
+                self.hidden += [value, *_LONG_PART.findall(value)]
             if credential and (is_secret_header(name) or looks_random(credential)):
                 self.hidden.append(credential)
                 register(credential)
@@ -161,12 +165,14 @@ class HeaderSource:
             register_secret(key.source)
             self._add_key(self._fixed, key.source)
         elif key.source:
-            self._key_source = source_of(key.source)
+            self._key_source = source_of(key.source, "key")
 
         own = model.headers.source if isinstance(model.headers, Secret) else {}
-        self._function_of_all = source_of(own) if callable(own) else None
+        self._function_of_all = source_of(own, "headers") if callable(own) else None
         given = {} if callable(own) else own
-        self._functions = {name: source_of(value) for name, value in given.items() if callable(value)}
+        self._functions = {
+            name: source_of(value, "header") for name, value in given.items() if callable(value)
+        }
         self._own_fixed = {name: _fixed_value(name, given[name]) for name in given.keys() - self._functions}
         self._fixed.add_own(self._own_fixed, register_secret)
 
@@ -192,7 +198,10 @@ class HeaderSource:
 
     def _add_key(self, headers: RequestHeaders, key: str) -> None:
         """Put a key where the vendor's own SDK does. Anthropic's gateways know only `x-api-key`."""
-        is_token = not isinstance(self._key.source, str) or self._key.place in _TOKEN_VARIABLES
+        if isinstance(self._key.source, str):
+            is_token = self._key.place in _TOKEN_VARIABLES
+        else:
+            is_token = not _LASTING_KEY.fullmatch(key)
         if self._api != "anthropic" or is_token or self._prefix in ("bedrock", "vertex"):
             headers.add({"Authorization": f"Bearer {key}"})
         elif self._prefix == "azure":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import json
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple
 from coterie._foundation.errors import ModelError
 from coterie._foundation.redaction import redact_error
 from coterie._foundation.usage import Usage
-from coterie._providers.retry import KeyExpired
+from coterie._providers.retry import KeyExpired, RequestMended
 from coterie._types.bound_provider import BoundProvider, StreamClosed
 from coterie._types.messages import Message
 from coterie._types.provider import Reply, Request, ToolSchema
@@ -23,8 +24,11 @@ _ROOMY_CAP = 1024
 _TIGHT_CAP = 16
 # Some servers count a token or two that they add themselves.
 _SPARE_TOKENS = 4
-# A request that was rejected, and so cost nothing, is mended and sent at most this many times.
+# A request that was rejected, and so cost nothing, is sent at most this many times.
 _MAX_SENDS = 3
+# The seconds to wait for a busy server: if it names none, and at most.
+_USUAL_WAIT = 1.0
+_MAX_WAIT = 10.0
 
 
 def _object_of(**properties: Any) -> dict[str, Any]:
@@ -70,12 +74,14 @@ class Findings:
 
     Attributes:
         problems: What is wrong, by the name of each ability that the model lacks or that could not be tried.
+        untried: Those of them that could not be tried.
         failure: Why the model answered nothing at all, if it did not.
         notes: What had to be changed before a request was taken.
         bills: Each request that was sent, with its usage if that is known.
     """
 
     problems: dict[str, str] = field(default_factory=dict)
+    untried: set[str] = field(default_factory=set)
     failure: str = ""
     notes: list[str] = field(default_factory=list)
     bills: list[tuple[Request, Usage | None]] = field(default_factory=list)
@@ -94,6 +100,8 @@ async def check_live(provider: BoundProvider) -> Findings:
             findings.problems.setdefault(ability, "Its reply did not end.")
         except ModelError as error:
             findings.problems[ability] = redact_error(error.message)
+            if error.retryable:
+                findings.untried.add(ability)
             # The other requests would meet the same wrong key, address or name.
             if (
                 not answers
@@ -108,11 +116,15 @@ async def check_live(provider: BoundProvider) -> Findings:
             if problem:
                 findings.problems[ability] = problem
 
+    if not answers:
+        findings.untried |= {ABILITIES[0], ABILITIES[4]}
+        findings.problems |= dict.fromkeys((ABILITIES[0], ABILITIES[4]), "No call was answered.")
+        return findings
     if not any(answer.pieces > 1 for answer in answers):
         findings.problems[ABILITIES[0]] = (
             "No reply's text came in pieces, so readers wait for the whole of it."
         )
-    if not answers or not all(answer.usage for answer in answers):
+    if not all(answer.usage for answer in answers):
         findings.problems[ABILITIES[4]] = "Budgets must count each such call at its worst."
     return findings
 
@@ -131,12 +143,15 @@ async def _send(provider: BoundProvider, request: Request, findings: Findings) -
             return _Answer(reply, usage, len(pieces))
         except ModelError as error:
             usage = error.usage
-            was_mended = error.retryable and error.retry_after == 0
             is_free = usage is not None and not usage.tokens
-            if sends == _MAX_SENDS or not (is_free and (was_mended or isinstance(error, KeyExpired))):
+            if sends == _MAX_SENDS or not (is_free and (error.retryable or isinstance(error, KeyExpired))):
                 raise
-            if was_mended:
+            if isinstance(error, RequestMended):
                 findings.notes.append(redact_error(error.message))
+            elif error.retryable:
+                await asyncio.sleep(
+                    _USUAL_WAIT if error.retry_after is None else min(error.retry_after, _MAX_WAIT)
+                )
         finally:
             findings.bills.append((request, usage))
 

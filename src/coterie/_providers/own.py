@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import weakref
 from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
@@ -24,6 +25,9 @@ from coterie._types.provider import OnText, Reply, Request
 # Nothing is known of the server, so this is the most that any vendor adds to a prompt to explain tools.
 _TOOL_TOKENS = 550
 _MAX_QUOTED_LENGTH = 300
+
+# These are by the id of a user's provider, which may serve many runs, and need not be hashable.
+_outages: dict[int, Outage] = {}
 
 
 class OwnProvider(BoundProvider):
@@ -47,6 +51,15 @@ class OwnProvider(BoundProvider):
         self.retries = default_retries(provider.retries, has_fallback=fallback is not None)
         self.is_real = not provider._is_scripted
         self.tool_tokens = _TOOL_TOKENS if self.is_real else 0
+
+    @property
+    def outage(self) -> Outage:
+        if not self.is_real:
+            return super().outage
+        key = id(self._provider)
+        if key not in _outages:
+            weakref.finalize(self._provider, _outages.pop, key, None)
+        return _outages.setdefault(key, Outage())
 
     def window(self) -> int | None:
         return self._provider.context_window
@@ -72,6 +85,7 @@ class OwnProvider(BoundProvider):
             if error.usage is None and error.status and 400 <= error.status < 500:
                 error.usage = Usage(calls=1)
             error.usage = self._priced(error.usage, request)
+            error.retry_after = _as_seconds(error.retry_after)
             raise
         except (CoterieError, StreamClosed):
             raise
@@ -105,15 +119,29 @@ class OwnProvider(BoundProvider):
             return usage
         if not usage.calls:
             usage = replace(usage, calls=1)
-        return usage if usage.cost else with_cost(usage, self.cost(usage, request.settings), 0.0)
+        if usage.cost:
+            self.reports_cost = True
+            return usage
+        return with_cost(usage, self.cost(usage, request.settings), 0.0)
 
 
 class OwnWrapper(OwnProvider):
     """A user's wrapper around one model. Each of that model's fallbacks has another of these."""
 
-    def __init__(self, wrapper: Wrapper, inner: BoundProvider, own_fallback: BoundProvider | None) -> None:
-        fallback = OwnWrapper(wrapper, inner.fallback, own_fallback) if inner.fallback else own_fallback
+    def __init__(
+        self,
+        wrapper: Wrapper,
+        inner: BoundProvider,
+        own_fallback: BoundProvider | None,
+        *,
+        is_fallback: bool = False,
+    ) -> None:
+        fallback = own_fallback
+        if inner.fallback:
+            fallback = OwnWrapper(wrapper, inner.fallback, own_fallback, is_fallback=True)
         super().__init__(wrapper, fallback)
+        if is_fallback:
+            self._price = None  # A wrapper's price stands for that of the model that it names.
         self._wrapper = wrapper
         self._inner = inner
         self.label = own_name(wrapper) or inner.label
@@ -171,16 +199,60 @@ class OwnWrapper(OwnProvider):
     async def _reply_through(
         self, complete: Complete, request: Request, on_text: OnText
     ) -> tuple[Reply, Usage | None]:
-        token = passing_on.set((self._wrapper, complete))
+        bills: list[Usage | None] = []
+
+        async def pass_on(request: Request, on_text: OnText) -> tuple[Reply, Usage | None]:
+            usage = None
+            try:
+                reply, usage = await complete(request, on_text)
+                usage = self._at_own_price(usage)
+                return reply, usage
+            except ModelError as error:
+                usage = error.usage = self._at_own_price(error.usage)
+                raise
+            finally:
+                bills.append(usage)
+
+        token = passing_on.set((self._wrapper, pass_on))
         try:
-            return await super().reply(request, on_text)
+            reply, usage = await super().reply(request, on_text)
+        except ModelError as error:
+            error.usage = self._at_least(bills, error.usage, request)
+            raise
         finally:
             passing_on.reset(token)
+            self.reports_cost = self._inner.reports_cost
+        return reply, self._at_least(bills, usage, request)
 
-    def _priced(self, usage: Usage | None, request: Request) -> Usage | None:
-        if usage and self._price:
-            usage = replace(usage, cost=0.0)  # The wrapper's own price replaces its model's.
-        return super()._priced(usage, request)
+    def _at_own_price(self, usage: Usage | None) -> Usage | None:
+        """Price one call of the wrapped model. A service's own figure comes before the wrapper's price."""
+        if usage is None or not self._price or self._inner.reports_cost:
+            return usage
+        return with_cost(usage, cost_at(self._price, usage), 0.0)
+
+    def _at_least(self, bills: list[Usage | None], claimed: Usage | None, request: Request) -> Usage | None:
+        """Return the usage that the wrapper gave, unless the calls that it made used more."""
+        known = [bill for bill in bills if bill]
+        if not known or (claimed is None and len(bills) == 1):
+            return claimed  # With none, the budget assumes the worst of one call.
+        total = sum(known, Usage())
+        if claimed is None and not total.tokens:
+            return None
+        # A call whose usage is not known counts as the longest prompt of the others, and a whole reply.
+        longest = max(bill.input_tokens for bill in known)
+        guess = Usage(1, longest, request.max_tokens or self.default_max_tokens, estimated=True)
+        guess = with_cost(guess, self.cost(guess, request.settings), 0.0)
+        total = sum([guess] * (len(bills) - len(known)), total)
+        return claimed if claimed and claimed.tokens >= total.tokens else total
+
+
+def _as_seconds(given: Any) -> float | None:
+    """Return a wait that may have been copied from a header, or None if it is no number of seconds."""
+    try:
+        seconds = float(given)
+    except (TypeError, ValueError):
+        return None
+    return seconds if seconds >= 0 else None
 
 
 def _is_part(part: object) -> bool:

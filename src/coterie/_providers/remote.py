@@ -22,10 +22,10 @@ from coterie._providers.formats.wire_format import TargetModel, WireFormat
 from coterie._providers.lessons import Lessons
 from coterie._providers.ollama import OllamaContext, is_ollama_cloud
 from coterie._providers.output_count import OutputCount
-from coterie._providers.retry import FEW_RETRIES, MAX_RETRY_AFTER, default_retries
+from coterie._providers.retry import MAX_RETRY_AFTER, RequestMended, default_retries
 from coterie._providers.transport.http import ConnectionPool, HttpClient
 from coterie._providers.transport.limiter import RateLimiter, limiter_for
-from coterie._providers.warm_up import MIN_CACHED_LENGTH, WarmUp
+from coterie._providers.warm_up import MIN_CACHED_LENGTH, WarmUp, warm_up_for
 from coterie._types.bound_provider import NO_SETTINGS, BoundProvider, StreamClosed
 from coterie._types.model import Model
 from coterie._types.outage import Outage
@@ -70,7 +70,6 @@ class RemoteProvider(BoundProvider):
         self._format = FORMATS[api]
         self._name_on_server = name_on_cloud(prefix, api, model.name)
         self._billing = Billing(model)
-        self._warm_up = WarmUp()
         # A fallback may be the same model with another account, which cannot read the first one's reasoning.
         self._author = f"{full_name} {fallback_depth}" if fallback_depth else full_name
 
@@ -104,6 +103,10 @@ class RemoteProvider(BoundProvider):
         limiter = limiter_for(self._address.url)
         self._pool.keep_until_closed(limiter.capped(self._model.concurrency, self._model.requests_per_minute))
         return limiter
+
+    @cached_property
+    def _warm_up(self) -> WarmUp:
+        return warm_up_for(self._address.url, self._author)
 
     @cached_property
     def _context_window(self) -> int | None:
@@ -243,6 +246,7 @@ class RemoteProvider(BoundProvider):
         if usage is None or not usage.tokens:
             return usage
         cost = wire.reported_cost
+        self.reports_cost = cost is not None
         if cost is None:
             cost = self._billing.settle(usage, wire.request.settings, wire.terms)
         return with_cost(usage, cost, 0.0)
@@ -264,9 +268,7 @@ class RemoteProvider(BoundProvider):
         elif request and not advice:
             advice = self._lessons.learn_from_error(request, error.status, error.message)
             if advice:
-                error.retryable = True
-                error.max_retries = FEW_RETRIES
-                error.retry_after = 0
+                error = RequestMended(error.message, retryable=True, status=error.status, usage=error.usage)
 
         error.message = f"{self.label} at {urlsplit(self._address.url).netloc} {error.message}"
         if advice:

@@ -33,6 +33,12 @@ class KeyExpired(ModelError):
     had_worked = False
 
 
+class RequestMended(ModelError):
+    """A server has rejected a part of a request, which is left out from now on."""
+
+    stored_as = "ModelError"
+
+
 def default_retries(retries: int | None, *, has_fallback: bool) -> int:
     """Return how often a model's requests are sent again, given any number that its user has set."""
     if retries is not None:
@@ -47,6 +53,7 @@ class RetryPolicy:
         self._retries = retries
         self._attempts = 0
         self._failures = 0
+        self._mends = 0
         self._has_renewed_key = False
 
     def delay_after(self, error: ModelError) -> float | None:
@@ -59,6 +66,9 @@ class RetryPolicy:
             may_renew = error.had_worked or not self._has_renewed_key
             self._has_renewed_key = True
             return self._count_attempt(error, 0.0 if may_renew else None)
+        if isinstance(error, RequestMended):  # Nor does sending a request that the server may now take.
+            self._mends += 1
+            return self._count_attempt(error, 0.0 if self._mends <= FEW_RETRIES else None)
         # A request that is turned away while others are served is waiting in line, and has not failed.
         if not error.queued:
             self._failures += 1

@@ -19,7 +19,8 @@ from concurrent.futures import Future
 from contextlib import suppress
 from contextvars import Context
 from dataclasses import dataclass, field
-from typing import Any
+from typing import IO, Any
+from weakref import WeakValueDictionary
 
 from coterie._foundation.errors import ModelError
 from coterie._foundation.usage import Usage
@@ -31,6 +32,8 @@ COMMAND_LIFETIME = 300.0
 # sent again because the one before it was refused.
 _SHARING_TIME = 2.0
 _MAX_PRINTED_BYTES = 2**16
+# An agent that a command leaves running may hold its output open. That is waited for this many seconds.
+_CLOSING_TIME = 0.5
 
 
 @dataclass(slots=True, eq=False)
@@ -159,7 +162,7 @@ def _in_a_thread(function: Callable[[], Any]) -> asyncio.Future[Any]:
     def call() -> None:
         try:
             result.set_result(Context().run(function))
-        except StopIteration as error:  # A future cannot carry this.
+        except (StopIteration, SystemExit) as error:  # An event loop cannot take these from a future.
             result.set_exception(RuntimeError(error))
         except Exception as error:
             result.set_exception(error)
@@ -175,6 +178,7 @@ def _run_command(command: KeyCommand, seconds: float) -> str:
     try:
         process = subprocess.Popen(
             [program if is_a_path else shutil.which(program) or program, *arguments],
+            bufsize=0,
             cwd=command.folder,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
@@ -186,20 +190,26 @@ def _run_command(command: KeyCommand, seconds: float) -> str:
             f"could not start {program!r:.80}: {error.strerror}. Check its name and PATH."
         ) from None
 
-    killer = threading.Timer(seconds, _kill, [process])
-    killer.daemon = True
-    began = time.monotonic()
-    killer.start()
-    with process:
-        assert process.stdout
-        printed = process.stdout.read(_MAX_PRINTED_BYTES)
-        if len(printed) == _MAX_PRINTED_BYTES:
-            _kill(process)
-    killer.cancel()
+    printed = bytearray()
 
-    if time.monotonic() - began >= seconds:
-        raise _too_slow(seconds)
-    if len(printed) == _MAX_PRINTED_BYTES or (not process.returncode and len(printed.split()) > 1):
+    def read(output: IO[bytes]) -> None:
+        with output:
+            while len(printed) < _MAX_PRINTED_BYTES and (piece := output.read(_MAX_PRINTED_BYTES)):
+                printed.extend(piece)
+            if len(printed) >= _MAX_PRINTED_BYTES:
+                _kill(process)
+
+    reader = threading.Thread(target=read, args=[process.stdout], name="coterie-token", daemon=True)
+    reader.start()
+    try:
+        process.wait(seconds)
+    except subprocess.TimeoutExpired:
+        _kill(process)
+        process.wait()
+        raise _too_slow(seconds) from None
+    reader.join(_CLOSING_TIME)
+
+    if len(printed) >= _MAX_PRINTED_BYTES or (not process.returncode and len(printed.split()) > 1):
         raise _Failure("printed more than a key. Have it print the key alone.")
     if process.returncode:
         raise _Failure(f"ended with status {process.returncode}. Run it yourself to see why.")
@@ -217,10 +227,12 @@ def _kill(process: subprocess.Popen[bytes]) -> None:
 
 
 _sources_of_commands: dict[tuple[int, KeyCommand], TokenSource] = {}
+# A source holds its function, so no other function has that id for as long as the entry lasts.
+_sources_of_functions: WeakValueDictionary[tuple[int, int, str], TokenSource] = WeakValueDictionary()
 
 
-def source_of(origin: Callable[[], Any] | KeyCommand) -> TokenSource:
-    """Return the source for a function, or the one that all of this process's models have for a command."""
+def source_of(origin: Callable[[], Any] | KeyCommand, purpose: str) -> TokenSource:
+    """Return the source that all of this process's runs have for a command, or for a function's purpose."""
     if isinstance(origin, KeyCommand):
         return _sources_of_commands.setdefault((os.getpid(), origin), TokenSource(origin))
-    return TokenSource(origin)
+    return _sources_of_functions.setdefault((os.getpid(), id(origin), purpose), TokenSource(origin))

@@ -9,6 +9,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Hashable
 from contextlib import asynccontextmanager, suppress
+from weakref import WeakValueDictionary
 
 # No vendor caches fewer than 512 tokens, and most take 1,024. This is about as many characters.
 MIN_CACHED_LENGTH = 4096
@@ -53,3 +54,11 @@ class WarmUp:
         self._warm_until[beginning] = time.monotonic() + _LIFETIME
         if beginning in self._first_requests:
             self._first_requests[beginning].set()
+
+
+_in_use: WeakValueDictionary[Hashable, WarmUp] = WeakValueDictionary()
+
+
+def warm_up_for(url: str, model: str) -> WarmUp:
+    """Return the `WarmUp` that all the runs on this event loop share for a model. It lasts while one does."""
+    return _in_use.setdefault((id(asyncio.get_running_loop()), url, model), WarmUp())

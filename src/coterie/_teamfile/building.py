@@ -71,6 +71,8 @@ class TeamFileContents:
     team: Any
     private_words: frozenset[str]
     """The words of its MCP commands and addresses that may be secrets."""
+    header_spans: frozenset[tuple[int, int]]
+    """Where the values of its models' headers are written."""
     null_texts: tuple[str, ...]
     """The line and the field of each text that is an unquoted null."""
 
@@ -113,7 +115,15 @@ class TeamBuilder:
         agents = tuple(self._agents.values())
         null_texts = tuple(self._fields.null_texts)
         return TeamFileContents(
-            model, budget, make_deps, self._models, agents, team, frozenset(self._private_words), null_texts
+            model,
+            budget,
+            make_deps,
+            self._models,
+            agents,
+            team,
+            frozenset(self._private_words),
+            frozenset(self._fields.header_spans),
+            null_texts,
         )
 
     def _make_deps(self, node: YamlNode) -> Any:

@@ -67,6 +67,7 @@ class FieldReader:
         self._code = code
         self._has_variables = has_variables
         self.null_texts: list[str] = []
+        self.header_spans: set[tuple[int, int]] = set()
         """The line and the field of each text that is an unquoted null. Only a new run refuses them."""
 
     def build(
@@ -147,7 +148,9 @@ class FieldReader:
         if name == "api_key":
             keys.refuse_api_key(node)
         if name == "headers":
-            return keys.read_headers(node)
+            headers = keys.read_headers(node)
+            self.header_spans.update(keys.spans_to_leave_out(node))
+            return headers
         return keys.read_command(node, self._code.resolve_path("."))
 
     def _read_compaction(self, node: YamlNode) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from functools import partial
 
@@ -14,6 +15,8 @@ from coterie._types.secret import FromVariables, KeyCommand, Secret, read_key_co
 
 # These words may stand before a credential in a header.
 _SCHEMES = ("bearer", "basic", "token")
+# Projects and tenants have such ids.
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 
 
 def refuse_api_key(node: YamlNode) -> None:
@@ -40,10 +43,11 @@ def read_headers(node: YamlNode) -> dict[str, str | FromVariables]:
     for name, value_node in node.as_mapping("headers").items():
         value = value_node.as_text(f"The header {name}")
         literal = without_variables(value_node)
-        words = [word for word in literal.split() if word.lower() not in _SCHEMES]
+        words = _own_words(value_node)
         is_credential = is_secret_header(name) and (literal == value or ":-" in value)
         is_credential = is_credential and any(map(str.isalnum, "".join(words)))
-        if is_credential or any(map(looks_random, words)) or any(secrets_within(literal)):
+        is_random = any(looks_random(word) and not _UUID.fullmatch(word) for word in words)
+        if is_credential or is_random or any(secrets_within(literal)):
             raise value_node.error(
                 f"the header {name} seems to hold a secret, and a team file is stored with its runs. Put the "
                 "value in a variable, and write ${NAME}."
@@ -54,10 +58,17 @@ def read_headers(node: YamlNode) -> dict[str, str | FromVariables]:
     return headers
 
 
+def spans_to_leave_out(headers: YamlNode) -> Iterator[tuple[int, int]]:
+    """Yield the place of each header's value that is more than the name of a variable."""
+    yield from (value.span for value in headers.as_mapping("headers").values() if _own_words(value))
+
+
+def _own_words(value: YamlNode) -> list[str]:
+    return [word for word in without_variables(value).split() if word.lower() not in _SCHEMES]
+
+
 def words_to_leave_out(model: Model) -> Iterator[str]:
     """Yield the parts of a model's description that the stored copy of its file is not to have."""
     if isinstance(model.api_key_command, Secret):
         command: KeyCommand = model.api_key_command.source
         yield from private_words(command.words, None)
-    if isinstance(model.headers, Secret):
-        yield from (value for value in model.headers.source.values() if isinstance(value, str) and value)

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
-from coterie._foundation.file_copy import hide_in_copy
+from coterie._foundation.file_copy import blank_in_copy, hide_in_copy
 from coterie._foundation.redaction import redact_words
 from coterie._foundation.textfile import read_text
 from coterie._store.defaults import CURRENT_DEFAULTS, Defaults
@@ -82,6 +82,7 @@ def load_from_text(
     code = ReferenceFinder(path.absolute().parent, execute=execute, on_load=on_load)
     contents = TeamBuilder(root, code, has_variables=not defaults.takes_settings_as_written).build()
     origin = {"title": path.stem, "file": str(path.absolute()), "text": text}
+    origin = blank_in_copy(origin, contents.header_spans)
     return TeamFile(
         name=name_of(contents.team),
         description=getattr(contents.team, "description", ""),

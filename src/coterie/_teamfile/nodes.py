@@ -33,6 +33,7 @@ class YamlNode:
         quoted: Whether it is a scalar that is marked as text, by quotes, a block or a tag.
         implied: Whether it is the blank value of a key that has no colon, as in `{task}`.
         key_locations: The file and line of each key of a mapping.
+        span: Where a scalar begins and ends in the file's text.
         size: How many values it counts for, with every alias expanded.
         height: How many levels it has, with every alias expanded.
     """
@@ -42,6 +43,7 @@ class YamlNode:
     quoted: bool = False
     implied: bool = False
     key_locations: dict[str, str] = field(default_factory=dict)
+    span: tuple[int, int] = (0, 0)
     size: int = 1
     height: int = 1
 

@@ -96,6 +96,7 @@ class _NodeReader:
         node.quoted = bool(event.style or event.tag)
         self._count(node, 1 + len(event.value) // _CHARACTERS_PER_VALUE, depth)
         end = event.end_mark.index
+        node.span = (event.start_mark.index, end)
         node.implied = node.is_blank and self._text[end - 1 : end] != ":"
         if not node.quoted:
             _warn_if_cut_by_comment(node, following=self._text[end : end + 3])

@@ -37,6 +37,7 @@ class BoundProvider(ABC):
         tool_tokens: The most tokens that its server adds to a prompt to explain tools.
         retries: How often a failed request is sent again.
         is_real: Whether `forbid_real_calls` stops it.
+        reports_cost: Whether the cost of its last call was its service's own figure.
         fallback: The provider to use when this one fails.
     """
 
@@ -48,6 +49,7 @@ class BoundProvider(ABC):
     tool_tokens = 0
     retries = 0
     is_real = False
+    reports_cost = False
     fallback: BoundProvider | None = None
 
     @abstractmethod

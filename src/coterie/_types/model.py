@@ -13,6 +13,7 @@ from pydantic import (
     PlainValidator,
     SecretStr,
     WithJsonSchema,
+    field_serializer,
     field_validator,
     model_validator,
 )
@@ -183,6 +184,10 @@ class Model(Spec):
     @classmethod
     def _check_headers(cls, headers: Any) -> Secret | None:
         return read_headers(headers)
+
+    @field_serializer("api_key", "api_key_command", "headers", when_used="json-unless-none")
+    def _hide_secret(self, secret: Secret) -> str:
+        return repr(secret)
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:
