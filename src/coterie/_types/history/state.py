@@ -56,6 +56,10 @@ class Summary(NamedTuple):
     """In a history from team code: a hash of the messages that it covers."""
 
 
+# Most agents of most turns have this, so it is stored as the agent's name alone.
+_NOTHING_YET = Summary(view="")
+
+
 @dataclass(slots=True)
 class ChatState:
     """The state of a conversation at the start of a turn."""
@@ -70,14 +74,17 @@ class ChatState:
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> ChatState:
-        summaries = {reader: Summary(*fields) for reader, fields in data.get("summaries", {}).items()}
+        summaries = dict.fromkeys(data.get("readers", ()), _NOTHING_YET)
+        summaries |= {reader: Summary(*fields) for reader, fields in data.get("summaries", {}).items()}
         return cls(list(data.get("notes", ())), summaries, dict(data.get("open_turns", ())))
 
     def to_json(self) -> dict[str, Any]:
         """Return the stored form, which leaves out whatever is empty."""
+        summaries = self.summaries.items()
         data = {
             "notes": self.notes if any(self.notes) else [],
-            "summaries": {reader: list(summary) for reader, summary in self.summaries.items()},
+            "readers": [reader for reader, summary in summaries if summary == _NOTHING_YET],
+            "summaries": {reader: list(summary) for reader, summary in summaries if summary != _NOTHING_YET},
             "open_turns": [list(entry) for entry in self.open_turns.items()],
         }
         return {name: value for name, value in data.items() if value}
