@@ -68,7 +68,7 @@ class Batch(Generic[T]):
         id: The batch's name in its store. A call with the same id continues it.
         rows: A `Row` for each row of the data, in the same order.
         usage: What every run of the batch has used, in this call or an earlier one. That includes
-            runs that have been removed.
+            runs that have been removed. It has calls, tokens and cost. Cached tokens are in each row's.
         needs: Why the batch's budget or its account left some rows unfinished, or None if neither did.
         changed: How many rows were run again because the team had changed.
         reused: How many rows were finished before this call, and were only read.
