@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from coterie._foundation import redaction
 from coterie._types.vendors import VENDORS
 from tests.support.model_server import Server
 from tests.support.vendors import Chat, Messages, Responses
@@ -146,3 +147,10 @@ def every_api(request):
     else:
         with relayed(request.param):
             yield
+
+
+@pytest.fixture(autouse=True)
+def _secrets_end_with_their_test(monkeypatch):
+    """A stream holds back whatever may begin a secret, so one test's keys would change another's pieces."""
+    for name in ("_secrets", "_plain_passwords", "_used_keys"):
+        monkeypatch.setattr(redaction, name, getattr(redaction, name))
