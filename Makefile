@@ -21,9 +21,13 @@ test-model: $(VENV)/.dev
 test-install: $(VENV)/.dev
 	$(BIN)/pytest -q -m install
 
+# These tests of the command line are about what it prints and reads, whichever the store.
+STORELESS = app batch_progress check check_live completion examples json_controls new output
+
 test-cluster: $(VENV)/.dev
 	$(BIN)/pytest -q -n 2 --postgres tests/store tests/budget tests/journal tests/executors tests/runtime \
-		tests/types tests/agent/test_human.py tests/memory tests/batch tests/cli tests/operations
+		tests/types tests/agent/test_human.py tests/memory tests/batch tests/operations \
+		tests/cli $(STORELESS:%=--ignore tests/cli/test_%.py)
 	$(BIN)/pytest -q -n 2 --postgres --pgbouncer tests/store --ignore tests/store/test_growth.py
 	$(BIN)/pytest -q -m cluster
 
