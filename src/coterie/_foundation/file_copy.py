@@ -47,13 +47,12 @@ def hide_in_copy(origin: Mapping[str, Any], remove_secrets: Callable[[str], str]
 
 def restore_copy(origin: Mapping[str, Any], current_text: str) -> str | None:
     """Return a team file as its run had it, or None if `current_text` lacks a line that was hidden."""
-    current_lines = {_hash_line(line): line for line in current_text.split("\n")}
-    lines = origin["text"].split("\n")
+    stored = origin["text"].split("\n")
+    current = current_text.split("\n")
+    by_hash = {_hash_line(line): line for line in current}
+    lines = list(stored)
     for index, line_hash in origin.get("hidden", {}).items():
-        if line_hash == _NO_HASH:
-            line = _present_line(origin["text"].split("\n"), int(index), current_text.split("\n"))
-        else:
-            line = current_lines.get(line_hash)
+        line = _present_line(stored, int(index), current) if line_hash == _NO_HASH else by_hash.get(line_hash)
         if line is None:
             return None
         lines[int(index)] = line
