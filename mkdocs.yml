@@ -110,6 +110,8 @@ nav:
           - guides/application.md
           - guides/web-chat.md
       - Data:
+          - guides/attachments.md
+          - guides/documents.md
           - guides/batches.md
           - guides/comparing.md
       - Testing:
@@ -132,6 +134,7 @@ nav:
           - reference/python/patterns.md
           - reference/python/context.md
           - reference/python/models.md
+          - reference/python/documents.md
           - reference/python/memory.md
           - reference/python/batches.md
           - reference/python/messages.md

@@ -1,13 +1,14 @@
 """Tells mkdocstrings what it cannot see in the source, for the Python reference."""
 
 import griffe
-from pydantic import BaseModel
 
 import coterie
+from coterie._foundation.spec import Spec
 
 # The classes that users are handed but cannot import, under the private package that defines them.
 HANDED = {
     "_types": ["Failure", "Message", "Reply", "RunWarning", "ToolCall", "ToolResult", "ToolSchema"],
+    "_documents": ["Passage"],
     "_team": ["Bus", "Mail", "State", "Write"],
     "_memory": ["Hit"],
     "_batch": ["Batch", "Row"],
@@ -29,7 +30,7 @@ class PublicFace(griffe.Extension):
         # pydantic makes these classes' constructors from their fields, so the source has none to show.
         for name in coterie.__all__:
             exported = getattr(coterie, name)
-            if isinstance(exported, type) and issubclass(exported, BaseModel):
+            if isinstance(exported, type) and issubclass(exported, Spec):
                 pkg[name].final_target.set_member("__init__", constructor_of(exported))
 
 

@@ -53,6 +53,13 @@ def _own_folder_and_no_keys(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture(autouse=True)
+def _own_cache(request, tmp_path_factory, monkeypatch):
+    """Indexes of the tests' folders stay out of the user's cache. The real models are wanted from there."""
+    if not request.node.get_closest_marker("model"):
+        monkeypatch.setenv("COTERIE_CACHE", str(tmp_path_factory.getbasetemp() / "cache"))
+
+
 def pytest_addoption(parser):
     parser.addoption(
         "--postgres", action="store_true", help="make PostgreSQL the default store of every test"

@@ -38,6 +38,8 @@ async def act(how: str):
         time.sleep(1000)
     if how == "fail":
         raise ToolError("out of paper")
+    if how == "photograph":
+        return Image(path="photo.png")
     return Image(data=b"png", format="png") if how == "draw" else os.environ.get(how, "unset")
 
 

@@ -286,8 +286,10 @@ LIMITS = {
     "A data file": "_tables.data_file.MAX_BYTES _tables.grids.MAX_ROWS _tables.sheets.MAX_UNPACKED_BYTES",
     "Title rows": "_tables.grids.MAX_TITLE_ROWS",
     "An episode": "_memory.memory.MAX_CHARACTERS",
-    "A file that": "_tools.files.MAX_BYTES",
-    "A request to": "_http.guard.MAX_BODY",
+    "A text file that": "_documents.limits.MAX_TEXT_BYTES",
+    "An attachment": "_documents.limits.MAX_BYTES _documents.limits.MAX_PIXELS _documents.limits.MAX_PAGES",
+    "Reading one such": "_documents.limits.MAX_READER_MEMORY _documents.limits.READER_TIMEOUT",
+    "A request to": "_http.guard.MAX_BODY _server.service.MAX_TEXT",
     "A `Retry-After`": "_providers.retry.MAX_RETRY_AFTER",
     "Attempts at": "_providers.retry.MAX_ATTEMPTS",
     "Turns of": "_kernel.loop.MAX_ROUNDS",
@@ -296,7 +298,7 @@ LIMITS = {
     "Sync functions": "_executors.step.MAX_THREADS",
     "Earlier runs": "_journal.recording.MAX_ANCESTORS",
     "Terms of": "_store.sqlite_memories._MAX_QUERY_CHARACTERS _store.postgres_memories._MAX_QUERY_TERMS",
-    "`Files`": "_tools.files.PAGE_CHARS _tools.files.MAX_LISTED _tools.files.MAX_SEARCHED",
+    "`Files`": "_tools.file_pages.PAGE_CHARS _tools.files.MAX_LISTED _documents.index.MAX_FILES",
     "The viewer": "_trace.timeline.MAX_LANES _trace.panels.MAX_ROWS",
 }
 

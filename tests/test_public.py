@@ -16,7 +16,8 @@ from tests.conftest import ROOT
 
 def test_the_exports_are_these_and_no_more():
     exported = """
-        MCP Agent Budget BudgetExceeded ConfigError Conflict ContentFiltered Context ContextOverflow
+        MCP Agent Attachment Budget BudgetExceeded Citation ConfigError Conflict ContentFiltered Context
+        ContextOverflow
         CoterieError Debate Dispatch Diverged Event Files Finish Graph Human InputRefused Member Memory Model
         ModelError ModelRefused
         OutputError Parallel Pipeline Question Reflect RoundTable Run RunSummary Runner

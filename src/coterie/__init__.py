@@ -7,8 +7,10 @@ from coterie._foundation.imports import import_quickly
 __all__ = [
     "MCP",
     "Agent",
+    "Attachment",
     "Budget",
     "BudgetExceeded",
+    "Citation",
     "ConfigError",
     "Conflict",
     "ContentFiltered",
@@ -63,6 +65,8 @@ if TYPE_CHECKING:
     from coterie._agent.agent import Agent
     from coterie._agent.human import Human
     from coterie._batch import batch
+    from coterie._documents.attachment import Attachment
+    from coterie._documents.citation import Citation
     from coterie._evaluation import compare
     from coterie._foundation.errors import (
         BudgetExceeded,
@@ -117,8 +121,10 @@ else:
     # the command can handle Ctrl-C from its first moment.
     _MODULE_OF = {
         "Agent": "coterie._agent.agent",
+        "Attachment": "coterie._documents.attachment",
         "Budget": "coterie._types.budget",
         "BudgetExceeded": "coterie._foundation.errors",
+        "Citation": "coterie._documents.citation",
         "ConfigError": "coterie._foundation.errors",
         "Conflict": "coterie._foundation.errors",
         "ContentFiltered": "coterie._foundation.errors",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from types import MappingProxyType
@@ -14,6 +14,7 @@ from coterie._foundation.errors import ConfigError, ModelError
 from coterie._foundation.jsonvalue import encode_json, to_jsonable
 from coterie._foundation.usage import Usage
 from coterie._providers import ProviderRegistry
+from coterie._types.media import INPUTS
 from coterie._types.messages import Message, ToolCall
 from coterie._types.own_provider import Provider
 from coterie._types.provider import OnText, Reply, Request
@@ -37,6 +38,7 @@ class ScriptedModel(Provider):
       script answers every later request too.
 
     A request past the end of its script raises `ConfigError`. Calls are free, and count one token a word.
+    It takes pictures and PDFs. Set its `inputs` to `["text"]` to stand in for a model that does not.
 
     Args:
         *replies: The script for every agent that has none of its own, in the order of the requests.
@@ -61,6 +63,7 @@ class ScriptedModel(Provider):
     name = "scripted"
     # With a price, a team can be tested under a budget in dollars.
     price = MappingProxyType({"input": 0.0, "output": 0.0})
+    inputs: Sequence[str] | None = INPUTS
     retries = 0
     _is_scripted = True
 

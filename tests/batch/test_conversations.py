@@ -58,8 +58,11 @@ async def test_a_single_run_takes_messages_too_and_a_system_message_leads_them(m
     ("messages", "problem"),
     [
         (CHAT[:2], "the last message is not one from the user"),
-        ([{"role": "user", "content": [{"type": "image_url", "image_url": {}}]}], "message 1 is not plain"),
-        ([CHAT[0], {"role": "assistant", "tool_calls": [{"id": "1"}]}, CHAT[2]], "message 2 is not plain"),
+        (
+            [{"role": "user", "content": [{"type": "image_url", "image_url": {}}]}],
+            "message 1 holds more than",
+        ),
+        ([CHAT[0], {"role": "assistant", "tool_calls": [{"id": "1"}]}, CHAT[2]], "message 2 holds more than"),
     ],
 )
 async def test_a_conversation_that_cannot_be_sent_stops_a_batch_before_any_call(

@@ -25,6 +25,10 @@ def value_for(schema, definitions, number):
         return schema["const"]
     if "enum" in schema:
         return schema["enum"][number % len(schema["enum"])]
+    if "anyOf" in schema:
+        return value_for(schema["anyOf"][0], definitions, number)
+    if schema.get("properties", {}).keys() == {"file", "quote"}:
+        return {"file": "documents.yaml", "quote": "When does the office open?"}
     match schema.get("type"):
         case "object":
             fields = schema["properties"].items()
@@ -33,7 +37,7 @@ def value_for(schema, definitions, number):
             return [value_for(schema["items"], definitions, number)] * schema.get("minItems", 0)
         case "boolean":
             return False
-        case "integer":
+        case "integer" | "number":
             return number
         case _:
             return "Words"
@@ -58,9 +62,10 @@ def contrary_model(first_number):
 
 
 def command_in(path):
-    """Return the arguments of the first `coterie run` in an example's opening comment."""
+    """Return the file, the task and the options of the command in an example's opening comment."""
     comment = re.sub(r"\n#     +", " ", path.read_text(encoding="utf-8"))
-    return shlex.split(re.search(r"coterie run (.*)", comment)[1])
+    batch = re.search(r"coterie batch (\S+) .*--task (\".*\")", comment)
+    return shlex.split(" ".join(batch.groups()) if batch else re.search(r"coterie run (.*)", comment)[1])
 
 
 @pytest.mark.parametrize("first_number", [0, 2])

@@ -13,7 +13,13 @@ from coterie._teamfile.schema import team_schema
 from tests.conftest import ROOT
 
 EXAMPLES = sorted(ROOT.glob("src/coterie/examples/*.yaml"))
-BUILT_ON = {"hierarchy": "supervisor", "board": "pipeline", "assistant": "agent", "documents": "pipeline"}
+BUILT_ON = {
+    "hierarchy": "supervisor",
+    "board": "pipeline",
+    "assistant": "agent",
+    "documents": "pipeline",
+    "invoices": "agent",
+}
 
 
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)

@@ -1,5 +1,6 @@
 """Runs a team on the bare kernel, whose clock jumps to each timer."""
 
+from coterie._foundation.references import AttachmentTable
 from coterie._kernel import Kernel
 from coterie._team.context import Context
 from coterie._team.frame import Frame
@@ -13,7 +14,7 @@ def on_a_fake_clock(team, task):
 
     async def main():
         started = RunStarted(0, "id", "team", task, "")
-        run_state = RunState(kernel, started, task, None, lambda event: None, (), {}, None)
+        run_state = RunState(kernel, started, task, None, lambda event: None, (), {}, None, AttachmentTable())
         return await Context(Frame.root(run_state)).run(team, task)
 
     kernel.start(main())

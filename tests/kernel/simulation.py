@@ -7,6 +7,7 @@ import json
 import random
 import sys
 
+from coterie._foundation.references import AttachmentTable
 from coterie._foundation.usage import Usage
 from coterie._kernel import Kernel
 from coterie._team.context import Context
@@ -30,7 +31,9 @@ class SimulatedRun:
         self.log = []
         self.events = []
         started = RunStarted(0, "id", "team", "task", "")
-        run_state = RunState(self.kernel, started, "task", None, self.events.append, (), {}, None)
+        run_state = RunState(
+            self.kernel, started, "task", None, self.events.append, (), {}, None, AttachmentTable()
+        )
         ctx = Context(Frame.root(run_state))
         self.kernel.start(interpret(ctx, random_program(seed), self.log))
 

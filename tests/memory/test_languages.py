@@ -30,16 +30,19 @@ async def test_a_memory_finds_each_note_and_nothing_unrelated():
 
 def test_a_search_of_files_finds_each_note_and_nothing_unrelated():
     Path("notes").mkdir()
-    Path("notes/a.txt").write_text("\n".join(NOTES), encoding="utf-8")
+    for number, note in enumerate(NOTES):
+        Path(f"notes/{number}.txt").write_text(note, encoding="utf-8")
     search = Files("notes").search
     assert {query: search(query).split("\n")[0].partition(" ")[2] for query in NOTE_OF_QUERY} == NOTE_OF_QUERY
     assert {search(query) for query in UNRELATED_QUERIES} == {"Nothing matches."}
 
 
-def test_a_search_of_files_takes_a_name_with_underscores_whole():
+def test_a_search_of_files_prefers_a_name_with_underscores_whole():
     Path("notes").mkdir()
-    Path("notes/a.txt").write_text("max of the tokens\nmax_tokens를 올려요", encoding="utf-8")
-    assert Files("notes").search("max_tokens") == "a.txt:2: max_tokens를 올려요"
+    Path("notes/a.txt").write_text("max tokens", encoding="utf-8")
+    Path("notes/b.txt").write_text("max_tokens를 올려요", encoding="utf-8")
+    Path("notes/c.txt").write_text("Something else.", encoding="utf-8")
+    assert Files("notes").search("max_tokens") == "b.txt:1: max_tokens를 올려요\na.txt:1: max tokens"
 
 
 @pytest.mark.parametrize("filler", ["e\u0301 ", "\u1112\u1161\u11ab ", "㈱ ", "plain "])

@@ -139,7 +139,7 @@ def test_bad_requests_get_the_protocols_error_and_change_nothing(start, server):
     for body, code in [
         (agui_body(None), "invalid_request"),
         (agui_body(" ", id="m2", resume=approval(paused)), "invalid_request"),
-        (agui_body(picture, id="m2", resume=approval(paused)), "invalid_request"),
+        (agui_body(picture, id="m2", resume=approval(paused)), "bad_attachment"),
         (agui_body(None, resume=approval(paused) + unknown), "unknown_interrupt"),
         (agui_body(None, resume=approval(paused) * 2), "invalid_request"),
         (agui_body(None, thread="other", resume=approval(paused)), "unknown_interrupt"),
@@ -202,10 +202,10 @@ def user(id, content=None):
     return {"id": id, "role": "user", "content": content or id}
 
 
-def test_a_picture_or_a_reused_id_is_refused_and_the_thread_goes_on(start):
+def test_a_pictures_address_or_a_reused_id_is_refused_and_the_thread_goes_on(start):
     served = start()
     picture = user("p", [{"type": "image", "source": {"type": "url", "value": "data:,"}, "text": None}])
-    assert post(served, agui_body(None, messages=[picture]))[-1]["code"] == "invalid_request"
+    assert post(served, agui_body(None, messages=[picture]))[-1]["code"] == "bad_attachment"
     assert post(served, agui_body(None, messages=[picture, user("One.")]))[-1]["result"].endswith("\n\nOne.")
     assert post(served, agui_body("Two.", id="One."))[-1]["code"] == "idempotency_key_reused"
 

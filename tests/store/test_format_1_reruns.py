@@ -167,11 +167,13 @@ async def test_an_approved_mcp_call_reaches_the_server(team_named, store):
     assert played.requests[0].messages[-1].results[0].text == "There are 4071 of tea in stock."
 
 
-async def test_a_rerun_on_a_moved_folder_reads_it_again_and_buys_no_reply(store):
+async def test_a_rerun_on_a_moved_folder_reads_it_again_and_buys_only_the_reply_to_a_new_result(store):
     played = more_teams.model()
     _, steps = await rerun(more_teams.teams()["files"], "files-done", played, store)
     assert steps == ["list_files", "read_file", "search_files"] * 2
-    assert played.requests == []
+    # A search gave single lines then, and gives whole passages now.
+    [request] = played.requests
+    assert request.messages[-1].results[-1].text.startswith("tides.md:1-2: High tide is at noon.\nLow tide")
 
 
 @pytest.mark.parametrize(("change", "step"), [({"name": "Grace"}, "sign"), ({"times": 3}, "repeat")])

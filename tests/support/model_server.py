@@ -50,6 +50,11 @@ def delta(finish=None, **fields):
     return {"choices": [{"index": 0, "delta": fields, "finish_reason": finish}]}
 
 
+def text_in(message):
+    content = message["content"] or ""
+    return content if isinstance(content, str) else " ".join(part.get("text", "") for part in content)
+
+
 def prompt(body):
     """Return the text of a request's last message."""
     return body["messages"][-1]["content"]
@@ -183,7 +188,7 @@ class Server:
 
     def _bill(self, say, body, output_tokens):
         """Add a call to the server's counts, and return its usage."""
-        input_tokens = sum(len((message["content"] or "").split()) + 1 for message in body["messages"])
+        input_tokens = sum(len(text_in(message).split()) + 1 for message in body["messages"])
         usage = {"prompt_tokens": input_tokens, "completion_tokens": output_tokens}
         if isinstance(say.usage, dict):
             usage |= say.usage

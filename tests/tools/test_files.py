@@ -35,11 +35,11 @@ def test_it_lists_reads_and_searches(files):
     assert files.list().split() == ["days.txt", "in.md", "logo.png", "policy/leave.md"]
     assert files.list("policy") == "policy/leave.md"
     assert files.read("days.txt") == "The office opens five days a week.\nCafé\n"
-    assert files.search("HOLIDAYS (days)?").splitlines() == [
-        "in.md:2: Staff get 25 days of holiday.",
-        "policy/leave.md:2: Staff get 25 days of holiday.",
-        "days.txt:1: The office opens five days a week.",
-        "[Not searched, as too large or not Unicode text: logo.png]",
+    assert files.search("HOLIDAYS (days)?").split("\n\n") == [
+        "in.md:1-2: # Leave\nStaff get 25 days of holiday.",
+        "policy/leave.md:1-2: # Leave\nStaff get 25 days of holiday.",
+        "days.txt:1-2: The office opens five days a week.\nCafé",
+        "[Not searched: logo.png is a picture.]",
     ]
     assert files.search("secret").startswith("Nothing matches.")
 
@@ -55,7 +55,6 @@ def test_it_lists_reads_and_searches(files):
         ("loop/../outside/secret.txt", "outside the folder|Cannot read"),
         (".env", "hidden"),
         ("env.txt", "hidden"),
-        ("logo.png", "logo.png is a binary file"),
         ("pipe", "not a file"),
         ("policy", "not a file"),
         ("loop", "Cannot read"),

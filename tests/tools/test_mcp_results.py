@@ -3,10 +3,15 @@
 import base64
 import json
 import random
+import sys
 
 import pytest
 
+from coterie import MCP, Agent, run
 from coterie._tools.mcp_results import as_text, is_error, read_result
+from coterie.testing import ScriptedModel, call
+from tests.conftest import ROOT
+from tests.support.documents import pdf, picture, saved
 
 ROWS = {"rows": [1, 2], "more": False}
 LONG = "word " * 50
@@ -117,3 +122,25 @@ def test_no_result_raises():
 
     for _ in range(2000):
         as_text(read_result({"content": value(3), "structuredContent": value(2)}))
+
+
+@pytest.mark.parametrize("inputs", [["text"], ["text", "image"]])
+async def test_a_servers_picture_is_shown_to_a_model_that_takes_it_and_any_other_is_told(inputs):
+    pytest.importorskip("mcp")
+    saved("photo.png", picture())
+    server = MCP([sys.executable, str(ROOT / "tests" / "mcp_server.py")], allow=["act"], cwd=".")
+    model = ScriptedModel(call("act", how="photograph"), "Done.")
+    model.inputs = inputs
+    done = await run(Agent("a", tools=[server]), "x", model=model)
+    [result] = model.requests[1].messages[-1].results
+    if "image" in inputs:
+        assert ([each.data for each in result.attachments], done.warnings) == ([picture()], [])
+    else:
+        assert "cannot be shown to you" in result.text
+        assert "takes no pictures" in done.warnings[0].text
+
+
+def test_an_embedded_pdf_is_an_attachment():
+    assert read_result(result_of(file_block("application/pdf", pdf("x")))).startswith(
+        "[optional attachment: a #"
+    )

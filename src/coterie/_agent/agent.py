@@ -24,13 +24,15 @@ from coterie._agent.checks import (
 )
 from coterie._agent.compaction import DEFAULT_KEEP, MIN_SUMMARY_TOKENS, Compaction, summarise_chat
 from coterie._agent.conversation import COMPACT, Conversation
+from coterie._agent.file_names import refuse_paths_of_documents
 from coterie._agent.history import ShownHistory
 from coterie._agent.human import Approver, Human
 from coterie._agent.loop import AgentLoop
 from coterie._agent.output import OutputField, TypedOutput
 from coterie._foundation.errors import ConfigError, InputRefused
-from coterie._foundation.jsonvalue import as_text
+from coterie._foundation.jsonvalue import as_text, to_jsonable
 from coterie._foundation.names import did_you_mean
+from coterie._foundation.references import references_in
 from coterie._foundation.spec import FieldError
 from coterie._foundation.template import fill_template, placeholders, unknown_placeholder
 from coterie._memory import Memory
@@ -42,7 +44,7 @@ from coterie._team.toolset import Toolset
 from coterie._tools import Toolbox
 from coterie._tools.entries import ToolEntry, check_tool
 from coterie._tools.toolbox import provider_safe_name, warn_of_failed_members
-from coterie._types.messages import Message
+from coterie._types.messages import Message, texts_of
 from coterie._types.model import ModelField, Settings, refuse_wrong_numbers
 from coterie._types.prompts import Prompt
 from coterie._types.settings import describe_wrong_number
@@ -177,6 +179,8 @@ class Agent(DeclaredMember, Generic[T]):
         if toolbox.undiscovered:
             toolbox = await toolbox.discovered(ctx)
             self._check_must_call(toolbox)
+        if not toolbox.schemas and not defaults.sends_pictures_as_text:
+            refuse_paths_of_documents(task, self.name, ctx.path)
         memory = AgentMemory(self.memory, ctx, task) if self.memory else None
         history = await self._history(ctx, memory)
         recalled = await memory.recalled(self.tools) if memory else ()
@@ -209,6 +213,8 @@ class Agent(DeclaredMember, Generic[T]):
         schema = {"schema": self._typed.described} if self._typed else {}
         frame = frame_of(ctx)
         user_values = frame.run_state.values
+        if self._examples and any(references_in(texts_of(self._examples))):
+            to_jsonable(self.examples)  # This adds their attachments to the run's.
         own_values = {"task": frame.task_in_prompt, "input": task, **schema}
         values = ChainMap(own_values, cast(dict[str, Any], ctx.values))
         try:
@@ -325,6 +331,10 @@ class Agent(DeclaredMember, Generic[T]):
         frame.holds_text = held_before
 
     # Finding mistakes before it runs.
+
+    def _note_task_reader(self, scope: CheckScope) -> None:
+        if self.prompt is None or "task" in placeholders(self.prompt):
+            scope.task_readers.append((self.name, self.model or scope.model))
 
     def _check(self, scope: CheckScope) -> None:
         self._check_templates(scope.user_values, scope.names)

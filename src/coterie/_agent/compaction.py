@@ -11,9 +11,10 @@ from typing_extensions import TypedDict
 
 from coterie._agent.summary import SHORTER
 from coterie._foundation.errors import ContentFiltered, ContextOverflow, ModelRefused, OutputError
+from coterie._foundation.references import references_in, with_names_only
 from coterie._foundation.usage import estimate_tokens
 from coterie._team.context import Context
-from coterie._types.messages import Message
+from coterie._types.messages import Message, texts_of
 from coterie._types.model import ModelField
 from coterie._types.prompts import Prompt
 
@@ -31,6 +32,10 @@ figures, decisions, and whatever is still open. Write only the summary.""",
 )
 EARLIER_SUMMARY = Prompt("compaction.earlier_summary", "A summary of what came first:\n{summary}\n\n")
 LEFT_OUT = Prompt("compaction.left_out", "\n(Some messages after that are not known.)")
+NO_LONGER_SHOWN = Prompt(
+    "compaction.no_longer_shown",
+    "\n(You can no longer see these attachments, and must ask for any you need: {names}.)",
+)
 
 DEFAULT_KEEP = 10
 MIN_SUMMARY_TOKENS = 400
@@ -56,7 +61,8 @@ async def summarise_chat(
     ctx: Context, make_summariser: MakeSummariser, earlier_summary: str, messages: Sequence[Message]
 ) -> str:
     """Return a summary of an earlier one and the messages since."""
-    return await _summarise_in_pieces(ctx, make_summariser, earlier_summary, as_record(messages))
+    summary = await _summarise_in_pieces(ctx, make_summariser, earlier_summary, as_record(messages))
+    return summary + note_of_attachments(messages)
 
 
 async def _summarise_in_pieces(
@@ -102,11 +108,17 @@ async def _write_summary(
 
 
 def as_record(messages: Iterable[Message]) -> str:
-    """Return messages as a text for a model to summarise."""
+    """Return messages as a text for a model to summarise. It is not shown their attachments."""
     lines = []
     for message in messages:
         lines += [f"Result: {result.text}" for result in message.results]
         if message.text:
             lines.append(f"{message.role}: {message.text}")
         lines += [f"Called {call.name} with {call.arguments}" for call in message.calls]
-    return "\n".join(lines)
+    return with_names_only("\n".join(lines))
+
+
+def note_of_attachments(messages: Iterable[Message]) -> str:
+    """Return what a summary of these messages must say of their attachments, if they have any."""
+    names = dict.fromkeys(reference["name"] for reference in references_in(texts_of(messages)))
+    return NO_LONGER_SHOWN(names=", ".join(names)) if names else ""

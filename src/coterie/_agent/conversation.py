@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from coterie._agent.compaction import MIN_PIECE_LENGTH, as_record
+from coterie._agent.compaction import MIN_PIECE_LENGTH, as_record, note_of_attachments
 from coterie._agent.history import ShownHistory
 from coterie._agent.summary import summarise
+from coterie._documents.attachment import Attachment
 from coterie._foundation.template import fill_template
-from coterie._team.context import Context
-from coterie._types.messages import Message, ToolResult, append_turn
+from coterie._team.context import Context, frame_of
+from coterie._types.messages import Message, ToolResult, append_turn, texts_of
 from coterie._types.prompts import Prompt
 from coterie._types.provider import messages_size
 
@@ -102,6 +103,10 @@ class Conversation:
                 return True
         return False
 
+    def attachments(self) -> tuple[Attachment, ...]:
+        """Return the attachments that the model has been shown."""
+        return frame_of(self._ctx).run_state.attachments.named_in([self.system, texts_of(self.messages)])
+
     def announce_last_turn(self) -> None:
         """Tell the model that its tools are off, unless the last message does so already."""
         if self.messages[-1].parts[-1] != LAST_TURN.text:
@@ -172,6 +177,7 @@ class Conversation:
             piece = record[start : start + length]
             summaries.append(await summarise(self._ctx, summariser, piece) or piece)
         self._ctx.note(f"Summarised {len(others)} messages to fit the model's context.", kind="summary")
-        compacted = Message("user", (*self._prompt.parts, SO_FAR.text, "\n".join(summaries)))
+        summary = "\n".join(summaries) + note_of_attachments(others)
+        compacted = Message("user", (*self._prompt.parts, SO_FAR.text, summary))
         self.messages[self._example_count :] = [compacted]
         self._is_compacted = True

@@ -15,6 +15,8 @@ from coterie._agent.conversation import Conversation
 from coterie._agent.output import TypedOutput
 from coterie._agent.reasoning import answer_in
 from coterie._agent.written_calls import is_written_call
+from coterie._documents.attachment import shown_attachments
+from coterie._documents.citation import citations_in
 from coterie._foundation.errors import ContentFiltered, ContextOverflow, ModelError, OutputError
 from coterie._foundation.jsonvalue import as_text
 from coterie._memory.agents import AgentMemory
@@ -107,6 +109,14 @@ class AgentLoop:
     async def run(self) -> Any:
         """Return the agent's answer. Raises `OutputError` if the model gives none that can be used."""
         self._find_required_tools()
+        outer = shown_attachments.get()
+        shown_attachments.set(self._conversation.attachments)
+        try:
+            return await self._converse()
+        finally:
+            shown_attachments.set(outer)
+
+    async def _converse(self) -> Any:
         while True:
             path, reply = await self._ask_model()
             self._reply_path = path
@@ -260,8 +270,18 @@ class AgentLoop:
             if was_embedded:
                 note = "The reply was not JSON alone, so the answer was taken from within it."
                 self._ctx.note(note, kind="fallback")
-        objection = await self._run_checks(output)
+        objection = await self._check_citations(output) or await self._run_checks(output)
         return Retry(objection) if objection else Done(output)
+
+    async def _check_citations(self, output: Any) -> str | None:
+        citations = list(citations_in(output)) if self._typed_output else []
+        if not citations:
+            return None
+        from coterie._agent.citations import check_citations  # Most agents cite nothing.
+
+        return await check_citations(
+            self._frame, citations, self._toolbox.folders, self._conversation.attachments()
+        )
 
     async def _record_defaults(self, text: str, output: Any) -> Any:
         """Record an output whose defaults, such as a new id, would be made differently on replay."""

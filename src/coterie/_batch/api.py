@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import asyncio
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
-from typing import Any, NamedTuple, overload
+from typing import Any, overload
 
 from coterie._batch.conversations import check_new_conversation
 from coterie._batch.identity import BatchSource
+from coterie._batch.jobs import Job, RowMaker
 from coterie._batch.names import slug, table_slug
 from coterie._batch.options import RunOptions
 from coterie._batch.results import Batch, RowResult, count_reused
 from coterie._batch.results_file import ResultsFile, write_batch
 from coterie._batch.rows import OnChange, Repeat, RowRunner
-from coterie._batch.state import MAX_CONCURRENCY, BatchState, open_batch, row_keys
+from coterie._batch.state import MAX_CONCURRENCY, BatchState, open_batch
 from coterie._batch.warnings import log_row_warnings
 from coterie._foundation.concurrency import for_each_limited
 from coterie._foundation.counts import check_count
@@ -22,11 +24,10 @@ from coterie._foundation.errors import ConfigError, StoreError
 from coterie._foundation.jsonvalue import as_text
 from coterie._runtime import MakeDeps, OnEvent, check_run_options
 from coterie._store.open import StoreName
-from coterie._tables.doubts import name_rows, refuse_doubtful_rows, skip_doubtful_rows
+from coterie._tables.doubts import name_rows
 from coterie._tables.options import RowChoice, read_options
-from coterie._tables.table import Data, Table, columns_of
-from coterie._tables.writing import cell_text
-from coterie._team.member import AsyncMember, Member, T, defaults_of, has_personal_memory, title_of
+from coterie._tables.table import Data
+from coterie._team.member import AsyncMember, Member, T, defaults_of, title_of
 from coterie._types.budget import Budget
 from coterie._types.model import ModelChoice
 
@@ -44,22 +45,15 @@ team_reference: ContextVar[str] = ContextVar("coterie_team_reference", default="
 """The `file.py:name` from which a command has loaded its team, which the team itself does not know."""
 
 
-class _Job(NamedTuple):
-    """A row of the data, with its position in the table, its number in the file, its task and its key."""
-
-    position: int
-    number: int
-    cells: dict[str, Any]
-    task: Any
-    key: str
-
-
 @overload
 async def batch(
     team: AsyncMember[T],
     data: Data,
     *,
-    task: str,
+    task: str | None = None,
+    attach: str | Sequence[str] | None = None,
+    set_from: str | Sequence[str] | None = None,
+    flatten: bool = False,
     out: str | os.PathLike[str] | None = None,
     id: str | None = None,
     budget: Budget | str | None = None,
@@ -89,7 +83,10 @@ async def batch(
     team: Member[T],
     data: Data,
     *,
-    task: str,
+    task: str | None = None,
+    attach: str | Sequence[str] | None = None,
+    set_from: str | Sequence[str] | None = None,
+    flatten: bool = False,
     out: str | os.PathLike[str] | None = None,
     id: str | None = None,
     budget: Budget | str | None = None,
@@ -118,7 +115,10 @@ async def batch(
     team: Member[Any],
     data: Data,
     *,
-    task: str,
+    task: str | None = None,
+    attach: str | Sequence[str] | None = None,
+    set_from: str | Sequence[str] | None = None,
+    flatten: bool = False,
     out: str | os.PathLike[str] | None = None,
     id: str | None = None,
     budget: Budget | str | None = None,
@@ -141,15 +141,20 @@ async def batch(
     hidden: RowChoice | None = None,
     uncalculated: RowChoice | None = None,
 ) -> Batch[Any]:
-    """Run a team on each row of a file, or of a list of mappings.
+    """Run a team on each row of a file or of a list of mappings, or on each file in a folder.
 
     Making the same call again continues the batch: it retries what failed, and buys nothing twice. A row that
     fails does not stop the others, so look at each row's `status`.
 
     Args:
         team: The agent, pattern or function to run.
-        data: The path of a CSV, TSV, JSON, JSON Lines or xlsx file, gzipped or not, or a list of mappings.
-        task: The column that holds each row's task, or a template such as `"Translate: {text}"`.
+        data: The path of a CSV, TSV, JSON, JSON Lines or xlsx file, gzipped or not, or a list of mappings. A
+            folder gives a row for each file under it, whose path is the column `file`, and attaches that.
+        task: The column that holds each row's task, or a template such as `"Translate: {text}"`. Where rows
+            have files, it may be a plain text for them all, or be left out.
+        attach: The columns that hold the paths of files to attach. Those begin at the data file's folder.
+        set_from: The columns whose cells fill the team's placeholders of the same names.
+        flatten: Whether `out` gives each field of a typed output a column.
         out: A .csv, .xlsx or .jsonl file to write the rows and their results to.
         id: The batch's name. A new name starts afresh, with a new budget. By default, the same file continues
             its batch, as does a list that has a row in common with an earlier one.
@@ -202,14 +207,14 @@ async def batch(
     """
     check_count("concurrency", concurrency, MAX_CONCURRENCY)
     check_run_options(team, model, values)
+    if flatten and out is None:
+        raise ConfigError("flatten says how `out` is written, so it needs that.")
     on_change = _on_change(keep=keep, rerun=rerun)
     options = read_options(encoding, columns, blanks=blanks, hidden=hidden, uncalculated=uncalculated)
-    table = Table(data, columns_of(task), options)
-    skip_doubtful_rows(table, task, options)
-    refuse_doubtful_rows(table, task, options, range(len(table.rows)))
+    maker = RowMaker(team, data, options, task=task, attach=attach, set_from=set_from, values=values, out=out)
+    table = maker.table
     results_file = None if out is None else ResultsFile(out, table)
-    user_column = _user_column(team, table, values)
-    jobs = _jobs_of(table, task, values, user_column)
+    jobs = await asyncio.to_thread(maker.jobs) if maker.has_files else maker.jobs()
     reference = team_reference.get()
     source = BatchSource(
         name=f"{slug(title_of(team))}-{table_slug(table)}",
@@ -225,16 +230,16 @@ async def batch(
             check_new_conversation(state, team, job.task, job.key, f"{table.source}: row {job.number}")
         origin = {"python": reference} if reference else {}
         row_runner = RowRunner(
-            state, team, model, values, on_change=on_change, origin=origin, user_column=user_column
+            state, team, model, values, on_change=on_change, origin=origin, values_of=maker.values_of
         )
         await row_runner.check_workers()
         if on_change is OnChange.RERUN_IF_HARMLESS:
-            await _refuse_repeats(row_runner, jobs, concurrency)
-        results = await _run_rows(state, row_runner, jobs, concurrency)
+            await _refuse_repeats(row_runner, maker, jobs, concurrency)
+        results = await _run_rows(state, row_runner, maker, jobs, concurrency)
         rows = [result.row for result in results]
         usage = await state.batch_cap.read_spent()
         log_row_warnings(state, rows)
-        earlier_out = write_batch(results_file, rows) if results_file else None
+        earlier_out = write_batch(results_file, rows, flatten=flatten) if results_file else None
         if earlier_out:
             state.warn(f"The earlier {out} had results that the new one lacks, and is kept as {earlier_out}.")
 
@@ -261,31 +266,23 @@ def _on_change(*, keep: bool, rerun: bool) -> OnChange:
     return OnChange.RERUN if rerun else OnChange.RERUN_IF_HARMLESS
 
 
-def _user_column(team: Member[Any], table: Table, values: Mapping[str, Any] | None) -> str | None:
-    """Return the column that names each row's user, if the team's memory would otherwise mix them up."""
-    if values and "user" in values:
-        return None
-    column = next((name for name in table.columns if name.strip().casefold() == "user"), None)
-    return column if column and has_personal_memory(team, values or ()) else None
+async def _task_of(maker: RowMaker, job: Job) -> Any:
+    """Files are read only in their row's turn, so that a folder need not fit in memory."""
+    return await asyncio.to_thread(maker.load, job) if maker.has_files else job.task
 
 
-def _jobs_of(
-    table: Table, task: str, values: Mapping[str, Any] | None, user_column: str | None
-) -> list[_Job]:
-    users = [cell_text(cells.get(user_column)) for cells in table.rows] if user_column else []
-    tasks = [table.task(cells, task) for cells in table.rows]
-    return [
-        _Job(position, table.numbers[position], table.rows[position], tasks[position], key)
-        for position, key in enumerate(row_keys(tasks, values, users))
-    ]
-
-
-async def _refuse_repeats(row_runner: RowRunner, jobs: Sequence[_Job], concurrency: int) -> None:
+async def _refuse_repeats(
+    row_runner: RowRunner, maker: RowMaker, jobs: Sequence[Job], concurrency: int
+) -> None:
     """Raise `ConfigError` if running the rows could repeat a side effect."""
     repeats: dict[int, Repeat] = {}
 
-    async def look_at(job: _Job) -> None:
-        repeat = await row_runner.find_repeat(job.cells, job.task, job.key)
+    async def look_at(job: Job) -> None:
+        try:
+            task = await _task_of(maker, job)
+        except ConfigError:
+            return  # The row fails in the same way when its turn comes.
+        repeat = await row_runner.find_repeat(job.cells, task, job.key)
         if repeat:
             repeats[job.number] = repeat
 
@@ -305,18 +302,20 @@ async def _refuse_repeats(row_runner: RowRunner, jobs: Sequence[_Job], concurren
 
 
 async def _run_rows(
-    state: BatchState, row_runner: RowRunner, jobs: Sequence[_Job], concurrency: int
+    state: BatchState, row_runner: RowRunner, maker: RowMaker, jobs: Sequence[Job], concurrency: int
 ) -> list[RowResult]:
     """Run each row, and return the results in the same order."""
     report_progress = progress_callback.get()
     results: dict[int, RowResult] = {}
     store_errors: list[StoreError] = []
 
-    async def run_row(job: _Job) -> None:
+    async def run_row(job: Job) -> None:
         if store_errors:
             return
         try:
-            result = await row_runner.run(job.cells, job.task, job.key)
+            result = await row_runner.run(job.cells, await _task_of(maker, job), job.key)
+        except ConfigError as error:
+            result = row_runner.failed(job.cells, error)
         except StoreError as error:
             # The store may still take the replies that the other rows are waiting for.
             store_errors.append(error)

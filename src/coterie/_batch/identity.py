@@ -72,7 +72,7 @@ def identify(database: Database, id: str | None, source: BatchSource, options: R
         id=id or source.name,
         name=id or source.name,
         # A pipe has another name each time, so its rows are taken as a list.
-        data=_located(path) if path and path.is_file() else "",
+        data=_located(path) if path and (path.is_file() or path.is_dir()) else "",
         team=_located(source.team_file),
         store_folder=_located(database.folder),
         working_folder=_located(Path.cwd()),

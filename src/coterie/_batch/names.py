@@ -18,4 +18,4 @@ def table_slug(table: Table) -> str:
     """Return the part of a batch's default id that names its data."""
     if table.path is None:
         return "rows"
-    return slug(table.path.stem)
+    return slug(table.path.resolve().stem if table.path.is_dir() else table.path.stem)

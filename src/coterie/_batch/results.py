@@ -133,7 +133,7 @@ class RowResult:
             cells,
             id=record.id,
             status=record.status,
-            output=record.output if record.status == "done" else None,
+            output=record.attachments.restore(record.output) if record.status == "done" else None,
             error=record.error,
             questions=tuple(record.questions),
             usage=record.usage,

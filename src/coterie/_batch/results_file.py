@@ -8,6 +8,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from coterie._batch.flatten import FlatOutputs
 from coterie._batch.results import Row
 from coterie._foundation.jsonvalue import as_shown_json
 from coterie._store.batches import parse_row_run_id
@@ -28,6 +29,8 @@ BATCH_COLUMNS = (
     "cost",
     "warnings",
 )
+# A line of JSON Lines has these beside those.
+_JSON_FIELDS = ("id", "usage", "input")
 
 
 class ResultsFile:
@@ -42,6 +45,11 @@ class ResultsFile:
         self._table = table
         self._writer = writer_for(self._path)
         check_output_path(self._path, [table.path])
+
+    @property
+    def other_columns(self) -> Sequence[str]:
+        """The names that a line has beside a batch's columns."""
+        return _JSON_FIELDS if self._path.suffix.lower() in (".jsonl", ".ndjson") else self._table.columns
 
     def write(
         self,
@@ -76,7 +84,7 @@ class ResultsFile:
             return True
 
 
-def write_batch(file: ResultsFile, rows: Sequence[Row]) -> Path | None:
+def write_batch(file: ResultsFile, rows: Sequence[Row], *, flatten: bool = False) -> Path | None:
     """Write a batch's rows. Return the path of the earlier file's copy, if one had to be kept."""
     finished = {_first_run_id(row.id) for row in rows if row.id and row.status == "done"}
 
@@ -85,7 +93,18 @@ def write_batch(file: ResultsFile, rows: Sequence[Row]) -> Path | None:
         return line["status"] == "done" and _first_run_id(run_id) not in finished
 
     lines = (batch_line(position, row) for position, row in enumerate(rows))
-    return file.write(BATCH_COLUMNS, lines, is_lost)
+    if not flatten:
+        return file.write(BATCH_COLUMNS, lines, is_lost)
+    outputs = FlatOutputs(rows, taken=[*BATCH_COLUMNS[1:], *file.other_columns])
+    return file.write(
+        [*outputs.columns, *BATCH_COLUMNS[1:]], (_flattened(line, outputs) for line in lines), is_lost
+    )
+
+
+def _flattened(line: OutputRow, outputs: FlatOutputs) -> OutputRow:
+    fields = {name: value for name, value in line.fields.items() if name != "output"}
+    cells = [*outputs.cells(line.position), *line.cells[1:]]
+    return OutputRow(line.position, cells, outputs.values(line.position) | fields)
 
 
 def _first_run_id(run_id: str) -> str:

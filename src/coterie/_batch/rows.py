@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from enum import Enum, auto
 from typing import Any, NamedTuple
@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 from coterie._batch.results import Row, RowResult
 from coterie._batch.state import BatchState
 from coterie._foundation.errors import ConfigError, CoterieError, Diverged, StoreError
-from coterie._foundation.jsonvalue import as_text
+from coterie._foundation.jsonvalue import as_text, to_jsonable
+from coterie._foundation.references import AttachmentTable, current_attachments, using_attachments
 from coterie._runtime import (
     HostOptions,
     Recipe,
@@ -22,7 +23,6 @@ from coterie._runtime import (
     is_conversation_for,
     stop_reason,
 )
-from coterie._tables.writing import cell_text
 from coterie._team.member import Member, defaults_of, title_of
 from coterie._team.task import typed_task
 from coterie._types.events import Event, Failure, Status
@@ -98,7 +98,7 @@ class RowRunner:
         recipe: How a cluster's workers make the team, if it is not one that they serve.
         origin: Where the team came from, to be stored with each run.
         change_warning: What to log, in place of the usual warning, if the team has changed.
-        user_column: The column that gives each row's run its `user` value, if one does.
+        values_of: Returns the values that a row adds, given its cells. Given None, it returns any row's.
 
     Attributes:
         changed_rows: How many rows were run again because the team had changed.
@@ -121,7 +121,7 @@ class RowRunner:
         recipe: Recipe | None = None,
         origin: Mapping[str, Any] | None = None,
         change_warning: str | None = None,
-        user_column: str | None = None,
+        values_of: Callable[[Mapping[str, Any] | None], Mapping[str, Any]] | None = None,
     ) -> None:
         self.team = team
         self.recipe = recipe or Recipe(team, [])
@@ -129,7 +129,7 @@ class RowRunner:
         self._batch = batch
         self._model = model
         self._values = values
-        self._user_column = user_column
+        self._values_of = values_of
         self._history = batch.history
         self._on_change = on_change
         self._arm_id = arm_id
@@ -153,7 +153,7 @@ class RowRunner:
             make_deps=batch.options.make_deps,
         )
         batch.engine.check_team(
-            self._request({user_column: "any"} if user_column else {}, task="", id=None),
+            self._request(None, task="", id=None),
             self._host,
             batch.account_caps,
         )
@@ -167,8 +167,9 @@ class RowRunner:
     async def find_repeat(self, cells: dict[str, Any], task: Any, key: str) -> Repeat | None:
         """Return the side effect that a change would make a row repeat. This writes and buys nothing."""
         try:
-            row = self._pending_row(cells, task, key)
-            cause = await self._find_change(row)
+            with _attachments_of(cells):
+                row = self._pending_row(cells, task, key)
+                cause = await self._find_change(row)
         except StoreError:
             raise
         except CoterieError:
@@ -209,11 +210,12 @@ class RowRunner:
         if key in self._finished:
             return self._finished.pop(key)
         try:
-            return await self._run(self._pending_row(cells, task, key)._replace(trial=trial))
+            with _attachments_of(cells):
+                return await self._run(self._pending_row(cells, task, key)._replace(trial=trial))
         except StoreError:
             raise
         except (CoterieError, TimeoutError) as error:
-            return self._failed(cells, error)
+            return self.failed(cells, error)
 
     def _pending_row(self, cells: dict[str, Any], task: Any, key: str) -> _PendingRow:
         if not as_text(task).strip():
@@ -369,7 +371,7 @@ class RowRunner:
             return False
         return self._host.is_settled(record) and record.latest_start.at <= stored.updated
 
-    def _failed(self, cells: dict[str, Any], error: Exception) -> RowResult:
+    def failed(self, cells: dict[str, Any], error: Exception) -> RowResult:
         """Return the result of a row that raised an error, with whatever its run had done by then."""
         result = RowResult(Row(cells))
         if isinstance(error, CoterieError) and error.run:
@@ -384,12 +386,13 @@ class RowRunner:
         return "cancelled" if self._batch.is_interrupted else "out_of_budget"
 
     def _request(
-        self, cells: Mapping[str, Any], task: Any, id: str | None, reuse: str | None = None
+        self, cells: Mapping[str, Any] | None, task: Any, id: str | None, reuse: str | None = None
     ) -> RunRequest:
         options = self._batch.options
         values = self._values
-        if self._user_column:
-            values = {**(values or {}), "user": cell_text(cells.get(self._user_column))}
+        own_values = self._values_of(cells) if self._values_of else None
+        if own_values:
+            values = {**(values or {}), **own_values}
         return RunRequest(
             self.team,
             task,
@@ -424,6 +427,14 @@ class RowRunner:
                 batch.reported_shortfall = f"{event.needs} {advice}"
             elif stop_reason(event) is StopReason.ACCOUNT_BUDGET and not batch.reported_shortfall:
                 batch.reported_shortfall = event.needs
+
+
+@contextmanager
+def _attachments_of(cells: Mapping[str, Any]) -> Iterator[None]:
+    """Make the attachments in a row's cells known, since a template has kept only their references."""
+    with using_attachments(AttachmentTable(outer=current_attachments.get())):
+        to_jsonable(cells)
+        yield
 
 
 def _describe(change: Diverged) -> str:

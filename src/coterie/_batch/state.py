@@ -222,17 +222,22 @@ async def _load(
 
 
 def row_keys(
-    tasks: Iterable[Any], values: Mapping[str, Any] | None, users: Sequence[str] = ()
+    tasks: Iterable[Any],
+    values: Mapping[str, Any] | None,
+    users: Sequence[str] = (),
+    own_values: Sequence[Mapping[str, Any]] = (),
 ) -> Iterator[str]:
     """Yield each row's key: a hash of its task and the values, and which occurrence of that task it is.
 
     A key does not depend on the row's position, so a file can be reordered or extended between two calls.
-    `users` has each row's user, if the rows have their own.
+    `users` has each row's user, if the rows have their own, and `own_values` its own values.
     """
     occurrences = Counter[str]()
     sorted_values = to_jsonable(dict(sorted(values.items()))) if values else None
     for position, task in enumerate(tasks):
         identity = [task, sorted_values] if sorted_values else task
+        if own_values and own_values[position]:
+            identity = {"values": to_jsonable(sorted(own_values[position].items())), "work": identity}
         if users:
             identity = {"user": users[position], "work": identity}
         task_hash = sha256(encode_json(identity)).hexdigest()[:_HASH_LENGTH]

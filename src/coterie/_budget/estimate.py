@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from coterie._budget.ledger import WorstCase
 from coterie._foundation.usage import Usage
+from coterie._providers.showing import has_references
 from coterie._types.bound_provider import NO_SETTINGS, BoundProvider
 from coterie._types.budget import Limit
 from coterie._types.events import Replied
@@ -73,6 +74,8 @@ class OverrunTracker:
         for reply, reserved_output in self._earlier:
             if reply.model == provider.label and not reply.usage.estimated:
                 max_input = max_input_tokens(reply.request, provider)
+                if has_references(reply.request):  # What its attachments added to the bound is not recorded.
+                    max_input = reply.usage.input_tokens
                 max_output = max(reserved_output, max_output_tokens(reply.request, provider))
                 worst = worst.worse(Overrun.of(reply.usage, max_input, max_output))
         return worst
@@ -143,7 +146,7 @@ def max_output_tokens(request: Request, provider: BoundProvider) -> int:
 
 
 def max_input_tokens(request: Request, provider: BoundProvider) -> int:
-    """Return an upper bound on a request's input tokens.
+    """Return an upper bound on a request's input tokens, apart from those of its pictures and PDFs.
 
     No tokeniser makes more than one token of a byte, so the bound holds without knowing the model's.
     """

@@ -20,11 +20,13 @@ from coterie._budget.estimate import (
 )
 from coterie._budget.ledger import ROOT_PATH, Shortfall
 from coterie._budget.reservation import Budgets, Reservation, RoomTaken
+from coterie._documents.attachment import Attachment
 from coterie._executors.live_run import LiveRun
 from coterie._executors.lost_calls import CUT_BY_MEMBERS_BUDGET, PAUSED_TURN, UnrecordedLosses
 from coterie._executors.pause import Blockers
 from coterie._foundation.errors import (
     BudgetExceeded,
+    ConfigError,
     ContentFiltered,
     ContextOverflow,
     ModelError,
@@ -34,14 +36,17 @@ from coterie._foundation.errors import (
 from coterie._foundation.hiding import StreamRedactor
 from coterie._foundation.jsonvalue import to_jsonable
 from coterie._foundation.redaction import redact
+from coterie._foundation.references import AttachmentTable
 from coterie._foundation.usage import Usage, estimate_tokens, with_cost
 from coterie._providers import ProviderRegistry
 from coterie._providers.retry import RetryPolicy
+from coterie._providers.showing import Shown, TooManyFiles, has_references, show_attachments
 from coterie._types.bound_provider import BoundProvider, StreamClosed
 from coterie._types.effects import ModelCall
 from coterie._types.events import CANCELLED, Abandoned, Failure, Replied, Reserved, Text
 from coterie._types.messages import Message, Part, ToolCall
-from coterie._types.provider import Reply, Request, request_size, with_max_tokens
+from coterie._types.paths import parent_path
+from coterie._types.provider import PICTURE_SIZE, Reply, Request, request_size, with_max_tokens
 from coterie._types.secrecy import redact_request
 
 # A call with room for fewer output tokens than this is not worth making.
@@ -64,6 +69,9 @@ class Attempt:
     hash: str
     provider: BoundProvider
     request: Request
+    """The request as it is recorded, with a reference for each attachment."""
+    shown: Shown
+    """The request as it is sent."""
     reply: Reply | None = None
     error: ModelError | None = None
     usage: Usage = _NO_USAGE
@@ -83,7 +91,9 @@ class ModelCallExecutor:
         budgets: Budgets,
         blockers: Blockers,
         unrecorded_losses: UnrecordedLosses,
+        attachments: AttachmentTable[Attachment],
     ) -> None:
+        self._attachments = attachments
         self._unrecorded_losses = unrecorded_losses
         self._live = live
         self._providers = providers
@@ -127,7 +137,8 @@ class ModelCallExecutor:
         return replied
 
     async def _charge_unrecorded_loss(self, call: ModelCall, hash: str, provider: BoundProvider) -> None:
-        attempt = Attempt(call, hash, provider, provider.adapt(call.request))
+        request = provider.adapt(call.request)
+        attempt = Attempt(call, hash, provider, request, await self._show(call, request, provider))
         estimate = self._estimate(attempt, self._budgets.counted(call.limits))
         usage = estimate.worst_case(NO_OVERRUN, estimate.max_output).usage(estimate.max_output)
         attempt.usage = with_cost(usage, usage.cost or cost_of(provider, usage), 0.0)
@@ -143,7 +154,9 @@ class ModelCallExecutor:
             return await self._call_with_retries(call, hash, provider)
         if provider.outage.should_pass_over():
             error = ModelError(f"{provider.label} is down.")
-            return Attempt(call, hash, provider, call.request, error=error, was_passed_over=True)
+            return Attempt(
+                call, hash, provider, call.request, Shown(call.request), error=error, was_passed_over=True
+            )
         began = time.monotonic()
         attempt = await self._call_with_retries(call, hash, provider)
         provider.outage.note_end(attempt.error, began)
@@ -155,12 +168,13 @@ class ModelCallExecutor:
         if counted.dollars and call.request.settings:
             self._providers.require_price(provider, call.request.settings)
         first_request = provider.adapt(call.request)
-        if call.can_shrink and _is_near_window(first_request, provider):
+        shown = await self._show(call, first_request, provider)
+        if call.can_shrink and _is_near_window(shown, provider):
             overflow = ContextOverflow("It is nearing the model's window.")
-            return Attempt(call, hash, provider, first_request, error=overflow)
+            return Attempt(call, hash, provider, first_request, shown, error=overflow)
         if call.history_size and self._history_is_too_dear(call, provider):
             overflow = ContextOverflow("Its history takes half of the budget.")
-            return Attempt(call, hash, provider, first_request, error=overflow)
+            return Attempt(call, hash, provider, first_request, shown, error=overflow)
         warned: list[str] = []
 
         policy = RetryPolicy(provider.retries)
@@ -172,7 +186,7 @@ class ModelCallExecutor:
                 if warning not in warned:
                     warned.append(warning)
                     self._live.warn(call.path, warning)
-            attempt = Attempt(call, hash, provider, request)
+            attempt = Attempt(call, hash, provider, request, shown)
             try:
                 await provider.ensure_ready()
             except ModelError as error:
@@ -187,6 +201,7 @@ class ModelCallExecutor:
             if attempt.reply and attempt.reply.paused:
                 # The server wants its unfinished reply sent back, so that it can go on with it.
                 request = replace(first_request, messages=(*first_request.messages, attempt.reply.message))
+                shown = await self._show(call, request, provider)
                 attempt.reply = None
                 attempt.error = ModelError(f"{provider.label} {PAUSED_TURN}")
                 delay = policy.delay_after_pause(attempt.error)
@@ -199,6 +214,21 @@ class ModelCallExecutor:
             self._abandon(attempt, f"{attempt.error} Trying again in {delay:.1f} s.")
             self._blockers.note_unsent(call.path)
             await asyncio.sleep(delay)
+
+    async def _show(self, call: ModelCall, request: Request, provider: BoundProvider) -> Shown:
+        """Return a request with its attachments in the form that this model takes."""
+        if not has_references(request):
+            return Shown(request)
+        try:
+            shown = await asyncio.to_thread(show_attachments, request, provider, self._attachments)
+        except ConfigError as error:
+            if isinstance(error, TooManyFiles) and call.can_shrink:
+                return Shown(request, is_overfull=True)
+            error.path = parent_path(call.path)
+            raise
+        for warning in shown.warnings:
+            self._live.warn(call.path, warning)
+        return shown._replace(request=redact_request(shown.request))  # A document's text is new to it.
 
     def _history_is_too_dear(self, call: ModelCall, provider: BoundProvider) -> bool:
         """A chat would otherwise outgrow each turn's budget, if that is smaller than the model's window."""
@@ -249,7 +279,7 @@ class ModelCallExecutor:
                 raise shortfall
 
     def _estimate(self, attempt: Attempt, counted: Counted) -> CallEstimate:
-        request = attempt.request
+        request = attempt.shown.request
         provider = attempt.provider
         # A scripted call under no cap is not worth a commit before it is made. Any other call is, since a cap
         # that is set after a crash must count it.
@@ -259,7 +289,7 @@ class ModelCallExecutor:
             path=attempt.call.path,
             member_limits=attempt.call.limits,
             counted=counted,
-            max_input=max_input_tokens(request, provider) if is_metered else 0,
+            max_input=max_input_tokens(request, provider) + attempt.shown.media_tokens if is_metered else 0,
             max_output=max_output_tokens(request, attempt.provider),
             min_output=max(MIN_OUTPUT_TOKENS, self._last_reply_tokens.get(request.agent, 0)),
             server=provider.server_name(request.settings),
@@ -284,7 +314,7 @@ class ModelCallExecutor:
         """Send the request, and return the usage that the server reported, if it reported any."""
         live = self._live
         provider = attempt.provider
-        request = with_max_tokens(attempt.request, reservation.max_output)
+        request = with_max_tokens(attempt.shown.request, reservation.max_output)
         pieces: list[str] = []
         redactor = StreamRedactor()
         tool_names = tuple([tool.name for tool in request.tools])
@@ -357,7 +387,7 @@ class ModelCallExecutor:
             usage = reservation.worst_case.usage(reservation.max_output + attempt.excess_tokens)
             cost = usage.cost or cost_of(attempt.provider, usage, settings)
         else:
-            input_tokens = int(estimate_tokens(request_size(attempt.request))) + 1
+            input_tokens = int(_likely_tokens(attempt.shown)) + 1
             characters = len(str(attempt.reply.message.parts)) if attempt.reply else 0
             output_tokens = int(estimate_tokens(characters)) + 1
             usage = Usage(1, input_tokens, output_tokens, estimated=True)
@@ -408,8 +438,15 @@ def _may_fall_back(error: ModelError | None) -> bool:
     return error is not None and not isinstance(error, ModelRefused | ContentFiltered)
 
 
-def _is_near_window(request: Request, provider: BoundProvider) -> bool:
-    input_tokens = estimate_tokens(request_size(request))
+def _likely_tokens(shown: Shown) -> float:
+    return estimate_tokens(request_size(shown.request) + PICTURE_SIZE * shown.pictures)
+
+
+def _is_near_window(shown: Shown, provider: BoundProvider) -> bool:
+    if shown.is_overfull:
+        return True
+    request = shown.request
+    input_tokens = _likely_tokens(shown)
     if input_tokens < _MIN_TOKENS_TO_COMPACT:
         return False
     window = provider.window()

@@ -20,6 +20,7 @@ from coterie._foundation.errors import ConfigError, CoterieError
 from coterie._foundation.given_values import record_given_result
 from coterie._foundation.recorded import PlainJson
 from coterie._foundation.redaction import redact_value
+from coterie._foundation.references import AttachmentTable, current_attachments
 from coterie._journal.likeness import variant_of
 from coterie._journal.recording import Recording
 from coterie._journal.unsure_steps import call_identity, is_same_call
@@ -34,6 +35,7 @@ from coterie._team.step_resources import (
 )
 from coterie._types.answers import AlreadyDone, Approved, Denied, Verdict, verdict_from_json
 from coterie._types.approval import ApprovalReason
+from coterie._types.builtin_steps import as_builtin
 from coterie._types.effects import REFUSED, Ask, Outdated, Step
 from coterie._types.events import Failure, StepEnded, StepStarted
 from coterie._types.taint import Taint
@@ -66,6 +68,7 @@ class StepExecutor:
         self._started = recording.record.started
         self._defaults = DEFAULTS_BY_NUMBER[self._started.defaults]
         self._unsure = recording.unsure_steps
+        self._attachments = recording.record.attachments
         self._is_restored = recording.is_restored
         self._resources = resources
         self._prices = prices
@@ -83,6 +86,7 @@ class StepExecutor:
         """Return a step's outcome: its result, its failure, or what a person said in its place."""
         outcome = StepEnded(0.0, step.path, hash)
         current_resources.set(self._resources)
+        current_attachments.set(AttachmentTable(outer=self._attachments))
         self._tasks[step.path] = asyncio.current_task()
         self._as_asked[step.path] = step
         try:
@@ -113,6 +117,7 @@ class StepExecutor:
     async def recheck(self, step: Step, earlier: StepEnded) -> bool:
         """Return whether a step that checks its earlier results, or that read a memory, accepts this one."""
         current_resources.set(self._resources)
+        current_attachments.set(AttachmentTable(outer=self._attachments))
         if step.recheck:
             return await step.recheck(earlier.result)
         with suppress(CoterieError):  # A memory that cannot be read now cannot vouch for the result.
@@ -273,7 +278,7 @@ class StepExecutor:
             if not function.is_async:
                 self.in_threads.add(step.path)
             current_step_key.set(key)
-            report = StepReport(outcome.memory_uses)
+            report = StepReport(outcome.memory_uses, [] if as_builtin(function.body) else outcome.folders)
             current_step.set(report)
             self._calls[step.path] = call
             try:
@@ -300,6 +305,9 @@ class StepExecutor:
         outcome.price = function.price
         if call.context:
             record_uses(call.context, outcome)
+        outcome.attachments = call.attachments.named_in(
+            [outcome.result, outcome.exact, outcome.writes, outcome.carried]
+        )
         outcome.untrusted = call.taint.first_source
         if not function.idempotent and (result.error is None or result.unsure):
             outcome.acted = function.name
@@ -329,6 +337,8 @@ def _copy_result(earlier: StepEnded, outcome: StepEnded) -> None:
     outcome.reads = earlier.reads
     outcome.writes = earlier.writes
     outcome.carried = earlier.carried
+    outcome.attachments = earlier.attachments
+    outcome.folders = earlier.folders
     outcome.reused = True
 
 

@@ -12,6 +12,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from coterie._documents.attachment import Attachment
 from coterie._executors.step_errors import leaves_outcome_unknown
 from coterie._foundation.concurrency import is_being_stopped
 from coterie._foundation.enum_names import with_enum_names
@@ -19,6 +20,7 @@ from coterie._foundation.errors import first_error
 from coterie._foundation.json_reader import reader_of_twins
 from coterie._foundation.plain_values import for_a_model, lost_result_text, with_plain_numbers
 from coterie._foundation.recorded import PlainJson, record_result
+from coterie._foundation.references import AttachmentTable, current_attachments
 from coterie._foundation.run_secrets import refresh_secrets
 from coterie._store.defaults import Defaults
 from coterie._types.effects import Step
@@ -56,6 +58,8 @@ class StepCall:
         self._returns = returns
         self.step = step
         self.taint = taint
+        self.attachments = AttachmentTable[Attachment](outer=current_attachments.get())
+        """Those that the function has written a reference to. Only the ones in its outcome are stored."""
         assert step.call
         self._function = step.call
         self.context: ToolContext[Any] | None = None
@@ -72,6 +76,7 @@ class StepCall:
     async def result(self, timeout: float | None) -> StepResult:
         """Call the function, unless it was left running, and wait for its result."""
         set_taint(self.taint)
+        current_attachments.set(self.attachments)
         time_limit = asyncio.timeout(timeout)
         # The function gets a task of its own. Otherwise it could end ours by cancelling its task, or by
         # awaiting one that raises GeneratorExit.

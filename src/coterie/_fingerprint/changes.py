@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from coterie._fingerprint.format_1 import source_version
 from coterie._foundation.jsonvalue import digest, encode_json, to_jsonable
 from coterie._foundation.redaction import redact_value
-from coterie._types.builtin_steps import as_builtin, folder_read_by
+from coterie._types.builtin_steps import as_builtin, basis_of_search, folder_read_by, is_citation_check
 from coterie._types.effects import REFUSED, Step
 from coterie._types.events import Failure, StepEnded
 from coterie._types.function import wrapper_chain
@@ -48,9 +48,9 @@ def watch_step(step: Step, outcome: StepEnded, *, rerun: str = "") -> Iterator[N
     """
     if step.call is None or _is_builtin(step):
         outcome.source = source_version(step)
-        if _folder_of(step):
-            outcome.depends_on = {_READS_FOLDER: True}
         yield
+        if _folder_of(step):
+            outcome.depends_on = {_READS_FOLDER: basis_of_search(step.function.body, update=False) or True}
         return
     from coterie._fingerprint.file_events import reporting_to, unreported
     from coterie._fingerprint.watch import StepWatch
@@ -103,6 +103,9 @@ class ChangeFinder:
 
     def find(self, step: Step, outcome: StepEnded) -> StepChange | None:
         """Return what has changed since a step had this outcome, or None if the outcome still holds."""
+        if step.call and is_citation_check(step.function.body):
+            is_same = redact_value(step.call()) == outcome.result
+            return None if is_same else StepChange(False, "a file that it cites has changed")
         if _READS_FOLDER in outcome.depends_on and _folder_of(step):  # Where the folder is does not count.
             return _read_folder_again(step, outcome)
         if "code" not in outcome.depends_on and outcome.source != source_version(step):
@@ -159,7 +162,12 @@ def _read_folder_again(step: Step, outcome: StepEnded) -> StepChange | None:
     if outcome.error and outcome.error.kind in (REFUSED, "TimeoutError"):
         return None
     try:
-        is_same = redact_value(to_jsonable(step.call())) == outcome.result
+        basis = basis_of_search(step.function.body, update=True)
+        recorded_basis = outcome.depends_on.get(_READS_FOLDER)
+        if basis or isinstance(recorded_basis, str):
+            is_same = basis == recorded_basis
+        else:
+            is_same = redact_value(to_jsonable(step.call())) == outcome.result
     except Exception as error:
         is_same = outcome.error is not None and Failure.of(error).message == outcome.error.message
     return None if is_same else StepChange(False, f"the documents in the folder {folder.name} have changed")

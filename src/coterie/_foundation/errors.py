@@ -37,7 +37,8 @@ class CoterieError(Exception):
         code: A fixed word for the cause, if a program may need to tell it from others of its class.
 
     Attributes:
-        code: "no_such_run", "not_owner", "run_busy", "no_such_account" or "bad_answer", and otherwise "".
+        code: "no_such_run", "not_owner", "run_busy", "no_such_account", "bad_answer" or "bad_attachment", and
+            otherwise "".
         message: The message, without the path that `str(error)` puts before it.
         path: The path of the member, call or step where it happened, or None if there is none.
         run: The `Run` with the work so far, or None if no run had begun.
@@ -80,6 +81,21 @@ class CoterieError(Exception):
 
 class ConfigError(CoterieError):
     """There is a mistake in a team, a team file, an argument or the environment."""
+
+
+class BadAttachment(ConfigError):
+    """A file cannot be attached. Users know it by its `code`."""
+
+    stored_as = "ConfigError"
+
+    def __init__(self, message: str, *, path: str | None = None) -> None:
+        super().__init__(message, path=path, code="bad_attachment")
+
+
+class UnfitForModel(BadAttachment):
+    """An attachment is whole, and is of a kind or a size that one model does not take."""
+
+    stored_as = "ConfigError"
 
 
 class StoreError(CoterieError):

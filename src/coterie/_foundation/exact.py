@@ -27,6 +27,7 @@ from pydantic import AnyHttpUrl, AnyUrl, BaseModel, HttpUrl, PlainSerializer, Wr
 
 from coterie._foundation.jsonvalue import encode_json, to_jsonable
 from coterie._foundation.redaction import SECRET_NAME
+from coterie._foundation.references import Referenced, find_attachment
 
 # Returns the class that has this module and this qualified name, or raises ValueError.
 ClassFinder = Callable[[str, str], type]
@@ -149,6 +150,8 @@ def _describe_builtin(value: Any) -> tuple[str, Any]:
         return "timedelta", [value.days, value.seconds, value.microseconds]
     if cls is re.Pattern:
         return "pattern", [to_exact(value.pattern), value.flags]
+    if isinstance(value, Referenced):
+        return "attachment", str(value)
     raise ValueError(f"a {cls.__name__} would come back as another type")
 
 
@@ -241,6 +244,8 @@ def _rebuild_builtin(kind: str, content: Any) -> Any:
             return timedelta(*content)
         case "pattern":
             return re.compile(*content)
+        case "attachment":
+            return find_attachment(content)
     raise ValueError(f"this release does not know the kind of value {kind!r:.40}")
 
 

@@ -18,6 +18,7 @@ from typing import Any, get_args
 from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic_core import SchemaSerializer, core_schema, from_json, to_json
 
+from coterie._foundation.references import is_message
 from coterie._foundation.twin_marks import with_marked_tags
 
 _SCALAR_TYPES = (str, int, float, bool, type(None))
@@ -103,10 +104,15 @@ def as_shown_json(value: Any) -> Any:
 
 
 def as_text(value: Any) -> str:
-    """Return a value as it reads in a prompt or on a screen: text as it is, and anything else as JSON."""
+    """Return a value as it reads in a prompt or on a screen: text as it is, and anything else as JSON.
+
+    The items of a list of texts and attachments become paragraphs.
+    """
     jsonable = as_shown_json(value)
     if isinstance(jsonable, str):
         return jsonable
+    if is_message(jsonable):
+        return "\n\n".join(map(as_text, jsonable))
     return to_json(jsonable, indent=2).decode()
 
 

@@ -13,6 +13,7 @@ from types import UnionType
 from typing import Annotated, Any, NamedTuple, Union, get_args, get_origin
 
 from coterie._foundation.jsonvalue import from_jsonable, to_jsonable, type_adapter
+from coterie._foundation.references import restore_attachments
 
 # The type of a result that is wanted only as JSON, as a tool's is by the model that called it.
 PlainJson: Any = Annotated[Any, "plain JSON"]
@@ -47,6 +48,8 @@ def record_result(value: Any, annotation: Any, function: Any = None) -> Recorded
 
 def read_result(recorded: Recorded, annotation: Any, function: Any = None) -> Any:
     """Return a fresh copy of a recorded value. Raise ValueError if it does not fit its type any more."""
+    if recorded.exact is None and annotation is Any:
+        return restore_attachments(from_jsonable(recorded.json, Any))
     if recorded.exact is None:
         return from_jsonable(recorded.json, Any if annotation is PlainJson else annotation)
     # These imports are late, since most values are plain JSON.

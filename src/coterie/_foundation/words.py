@@ -65,6 +65,11 @@ def search_terms(text: str, *, keep_underscores: bool = False) -> list[str]:
 
     With `keep_underscores`, a name such as `max_tokens` is one term.
     """
+    return list(dict.fromkeys(all_terms(text, keep_underscores=keep_underscores)))
+
+
+def all_terms(text: str, *, keep_underscores: bool = False) -> list[str]:
+    """Do as `search_terms` does, but list a term as often as it occurs."""
     folded = fold(text)
     if not keep_underscores:
         folded = folded.replace("_", " ")
@@ -76,7 +81,12 @@ def search_terms(text: str, *, keep_underscores: bool = False) -> list[str]:
             if script is not None:
                 split = _SPLITTERS.get(script, _word_and_beginnings)
                 terms += split("".join(characters))
-    return list(dict.fromkeys(term[:_MAX_TERM_LENGTH] for term in terms))
+    return [term[:_MAX_TERM_LENGTH] for term in terms]
+
+
+def is_written_without_spaces(character: str) -> bool:
+    """Return whether a character is of a script that puts no space between its words."""
+    return _script_of(character) in ("CJK", "THAI", "LAO", "KHMER", "MYANMAR")
 
 
 def without_english_ending(term: str) -> str:

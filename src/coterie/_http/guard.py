@@ -28,7 +28,7 @@ _HOW_TO_GIVE_THE_KEY = {
     ),
 }
 
-MAX_BODY = 4 * MIB
+MAX_BODY = 32 * MIB
 # A Content-Length with more digits is refused unread, since `int` raises on a very long number.
 _MAX_LENGTH_DIGITS = 12
 

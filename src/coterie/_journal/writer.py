@@ -10,10 +10,11 @@ from functools import cached_property
 
 from coterie._foundation.errors import StoreError
 from coterie._foundation.jsonvalue import as_text
+from coterie._foundation.references import with_names_only
 from coterie._store import Commit, Lease, Store
 from coterie._store.codec import Packer
 from coterie._store.ledger_entries import Spender, entry_for
-from coterie._types.events import Billed, Event
+from coterie._types.events import Attached, Billed, Event
 from coterie._types.record import RunRecord
 from coterie._types.secrecy import redact_event
 
@@ -78,7 +79,7 @@ class JournalWriter:
         started = self._record.started
         self._pack(started, position=0)
         title = started.origin.get("title", started.team)
-        task = as_text(started.task)[:_LISTED_TASK_LENGTH]
+        task = with_names_only(as_text(started.task))[:_LISTED_TASK_LENGTH]
         self._lease = await self._store.create(started.id, title, task, self._take_commit())
         return self._lease
 
@@ -86,6 +87,11 @@ class JournalWriter:
         """Add an event to the next commit."""
         if self._closed:  # Work that outlasts its cancellation may still try.
             return
+        attachments = self._record.attachments
+        if attachments.unstored:  # Team code has brought these in, and this event may refer to them.
+            attached = Attached(event.at, tuple(attachments.unstored))
+            attachments.unstored.clear()
+            self.write(attached)
         self._pack(event, position=len(self._record.events))
         self._record.add(event)
         if isinstance(event, Billed):

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from coterie._foundation.jsonvalue import as_text
+from coterie._foundation.references import with_names_only
 from coterie._foundation.template import fill_template
 from coterie._memory import operations
 from coterie._memory.memory import MAX_CHARACTERS, Memory, client_of
@@ -90,6 +91,7 @@ def _from_first_user_turn(messages: list[Message]) -> list[Message]:
 
 
 def _shorten(text: str) -> str:
+    text = with_names_only(text)  # A memory outlives its run, and keeps no files.
     if len(text) <= _MAX_RECORDED_CHARS:
         return text
     return f"{text[:_MAX_RECORDED_CHARS]} [...]"

@@ -100,6 +100,9 @@ class Parallel(Pattern, Generic[T]):
     def _uses(self) -> Iterable[MemberUse]:
         return [MemberUse(member, 1) for member in (*self.members, self.merge)]
 
+    def _shows_task_to_members(self) -> bool:
+        return True
+
     def _check(self, scope: CheckScope) -> None:
         if self.quorum and self.quorum > len(self.members):
             raise self._field_error("quorum", f"it has only {len(self.members)} members.")

@@ -11,6 +11,7 @@ from coterie._agent.agent import Agent
 from coterie._agent.summary import MAX_SUMMARY_TRIES, summarise
 from coterie._foundation.jsonvalue import as_text
 from coterie._foundation.names import did_you_mean
+from coterie._foundation.references import count_references
 from coterie._foundation.template import fill_template, placeholders, unknown_placeholder
 from coterie._foundation.usage import estimate_tokens
 from coterie._store.defaults import Defaults
@@ -72,14 +73,14 @@ class Pattern(DeclaredMember):
         """Return what other members see of an output: a summary if it is over `brief` tokens, else itself.
 
         The whole output stays in the trace. It is also passed on whole if any of `readers` is a function,
-        or if no summary fits.
+        if it holds an attachment, or if no summary fits.
         """
         if self.brief is None:
             return output
         text = as_text(output)
         if estimate_tokens(len(text)) <= self.brief:
             return output
-        if not all(map(reads_summaries, readers)):
+        if not all(map(reads_summaries, readers)) or count_references(text):
             return output
 
         model = _first_model(author) or _first_model(self)

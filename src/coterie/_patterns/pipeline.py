@@ -143,6 +143,9 @@ class Pipeline(Pattern, Generic[T]):
     def _uses(self) -> Iterable[MemberUse]:
         return [MemberUse(stage, 1) for stage in self.members]
 
+    def _shows_task_to_members(self) -> bool:
+        return self.keep_task is not False
+
     def _check(self, scope: CheckScope) -> None:
         earlier_names: set[str] = set()
         for stage in self.members:

@@ -247,6 +247,9 @@ class Vote(Pattern, Generic[T]):
         voters = [MemberUse(member, runs_per_member) for member in self.members]
         return [*voters, MemberUse(self.check, checked_answers)]
 
+    def _shows_task_to_members(self) -> bool:
+        return True
+
     def _check(self, scope: CheckScope) -> None:
         for member in self.members:
             scope.check(member)

@@ -158,6 +158,7 @@ class Embedder:
     Attributes:
         label: The model's name alone, so that stored vectors stay valid if it moves to another server.
         source: A hash of the model's name and settings, which decide what vectors it gives.
+        server: The provider and the address that the user named, or "" for the local model.
         is_remote: Whether it is on a server.
 
     Raises:
@@ -168,6 +169,7 @@ class Embedder:
         model = parse_model(choice, {}) if isinstance(choice, str) else choice
         self._remote_model: Model | None = None
         self.label = "local"
+        self.server = ""
         if isinstance(model, Model):
             if api_of(model) == "anthropic":
                 raise ConfigError(
@@ -175,6 +177,7 @@ class Embedder:
                 )
             self._remote_model = model
             self.label = model.name
+            self.server = f"{model.provider} {model.base_url}"
         elif model:
             raise ConfigError("The only local embedding model is 'local', which is all-MiniLM-L6-v2.")
         self.is_remote = self._remote_model is not None

@@ -10,6 +10,7 @@ import re
 from typing import Any
 from urllib.parse import urlsplit
 
+from coterie._documents.attachment import Attachment, content_in
 from coterie._foundation.environment import read_setting
 from coterie._foundation.errors import ContextOverflow, ModelError
 from coterie._foundation.usage import Usage, estimate_tokens
@@ -18,7 +19,7 @@ from coterie._providers.formats.wire_format import openai_result_text
 from coterie._providers.transport.http import HttpClient
 from coterie._types.messages import Message
 from coterie._types.model import Model
-from coterie._types.provider import Request, request_size
+from coterie._types.provider import PICTURE_SIZE, Request, request_size
 
 _DEFAULT_CONTEXT = 4096
 # A request of this many bytes fits any context that is of use, so the server is not asked about it.
@@ -51,11 +52,12 @@ class OllamaContext:
     async def require_room(self, request: Request) -> None:
         """Raise `ContextOverflow` if Ollama would cut this request's prompt, or else Ollama's own error."""
         size = request_size(request)
-        if size <= _ALWAYS_FITS:
+        pictures = sum(len(_pictures_in(message)) for message in request.messages)
+        if size <= _ALWAYS_FITS and not pictures:
             return
         await self._read_size()
         most_tokens = size + _TEMPLATE_TOKENS + _TOKENS_PER_MESSAGE * len(request.messages)
-        if self.reported and most_tokens <= self.reported:
+        if self.reported and most_tokens <= self.reported and not pictures:
             return
 
         trial = self._trial_request(request)
@@ -73,7 +75,7 @@ class OllamaContext:
         # A gateway in front of Ollama may serve only the OpenAI endpoint, and then an estimate must do.
         # If the prompt seems to fit, the request itself will show whether anything else is wrong.
         assumed = self.reported or self._configured_size()
-        tokens = int(estimate_tokens(size, bytes_per_token=3))
+        tokens = int(estimate_tokens(size + PICTURE_SIZE * pictures, bytes_per_token=3))
         if tokens <= assumed:
             return
         if failure and not _lacks_endpoint(failure):
@@ -141,9 +143,16 @@ def _write_message(message: Message) -> list[dict[str, Any]]:
     calls = []
     for call in message.calls:
         calls.append({"function": {"name": call.name, "arguments": parse_arguments(call.arguments) or {}}})
-    if message.text or not written:
+    pictures = _pictures_in(message)
+    if message.text or pictures or not written:
         written.append({"role": message.role, "content": message.text, "tool_calls": calls})
+    if pictures:
+        written[-1]["images"] = [content_in(picture).base64() for picture in pictures]
     return written
+
+
+def _pictures_in(message: Message) -> list[Attachment]:
+    return [*message.attachments, *(each for result in message.results for each in result.attachments)]
 
 
 def _lacks_endpoint(failure: ModelError) -> bool:

@@ -16,6 +16,7 @@ from coterie._foundation.redaction import redact_error
 from coterie._foundation.usage import Usage, with_cost
 from coterie._providers.retry import default_retries
 from coterie._types.bound_provider import NO_SETTINGS, BoundProvider, StreamClosed
+from coterie._types.media import Media, media_of, read_inputs
 from coterie._types.messages import Message, Part, ToolCall
 from coterie._types.outage import Outage
 from coterie._types.own_provider import Complete, Provider, Wrapper, own_name, passing_on
@@ -47,6 +48,10 @@ class OwnProvider(BoundProvider):
             self._price = read_price(provider.price)
         except ValueError as error:
             raise ConfigError(f"{self._title}: price: {error}") from None
+        try:
+            self._inputs = read_inputs(provider.inputs)
+        except ValueError as error:
+            raise ConfigError(f"{self._title}: inputs: {error}") from None
         self.fallback = fallback
         self.retries = default_retries(provider.retries, has_fallback=fallback is not None)
         self.is_real = not provider._is_scripted
@@ -63,6 +68,11 @@ class OwnProvider(BoundProvider):
 
     def window(self) -> int | None:
         return self._provider.context_window
+
+    @property
+    def media(self) -> Media:
+        # A name does not show whether the user's code passes pictures on.
+        return media_of(self.label, self._inputs or ("text",), window=self.window())
 
     def server_name(self, settings: Mapping[str, Any]) -> str:
         return digest(f"{self._title} {self.label} {sorted(settings)}".encode()) if self.is_real else ""
@@ -141,7 +151,9 @@ class OwnWrapper(OwnProvider):
             fallback = OwnWrapper(wrapper, inner.fallback, own_fallback, is_fallback=True)
         super().__init__(wrapper, fallback)
         if is_fallback:
-            self._price = None  # A wrapper's price stands for that of the model that it names.
+            # A wrapper's price and inputs stand for those of the model that it names.
+            self._price = None
+            self._inputs = None
         self._wrapper = wrapper
         self._inner = inner
         self.label = own_name(wrapper) or inner.label
@@ -162,6 +174,11 @@ class OwnWrapper(OwnProvider):
 
     def window(self) -> int | None:
         return self._wrapper.context_window or self._inner.window()
+
+    @property
+    def media(self) -> Media:
+        media = self._inner.media
+        return media._replace(inputs=self._inputs) if self._inputs else media
 
     def server_name(self, settings: Mapping[str, Any]) -> str:
         # A wrapper may add to a prompt, so how it bills is learned apart from how its model does.

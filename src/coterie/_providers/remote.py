@@ -27,6 +27,7 @@ from coterie._providers.transport.http import ConnectionPool, HttpClient
 from coterie._providers.transport.limiter import RateLimiter, limiter_for
 from coterie._providers.warm_up import MIN_CACHED_LENGTH, WarmUp, warm_up_for
 from coterie._types.bound_provider import NO_SETTINGS, BoundProvider, StreamClosed
+from coterie._types.media import Media, media_of
 from coterie._types.model import Model
 from coterie._types.outage import Outage
 from coterie._types.provider import OnText, Reply, Request
@@ -131,6 +132,13 @@ class RemoteProvider(BoundProvider):
         if reported:
             return min(reported, self._context_window or reported)
         return self._context_window
+
+    @cached_property
+    def media(self) -> Media:
+        model = self._model
+        return media_of(
+            model.name, model.inputs, prefix=prefix_of(model), api=api_of(model), window=self._context_window
+        )
 
     @property
     def outage(self) -> Outage:

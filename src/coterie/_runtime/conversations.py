@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from copy import copy
 from typing import Any
 
+from coterie._documents.content_parts import with_attachments
 from coterie._foundation.errors import ConfigError
-from coterie._foundation.jsonvalue import as_text
+from coterie._foundation.jsonvalue import as_text, to_jsonable
+from coterie._foundation.references import using_attachments
 from coterie._patterns import Graph, Parallel, Pipeline
 from coterie._runtime.ownership import find_reused_run
 from coterie._runtime.request import RunRequest
 from coterie._store import Store
 from coterie._team.member import DeclaredMember, Member, defaults_of, kind_of
 from coterie._team.task import task_type
-from coterie._types.messages import Message, to_messages
+from coterie._types.messages import Message, content_as_text, to_messages
 from coterie._types.record import RunRecord
 
 # Stored runs hold this text in their history, by which they are recognised, so it may not be reworded.
@@ -52,7 +55,9 @@ def message_texts(task: Sequence[Any]) -> list[str]:
     texts = []
     for entry in task:
         _, content = _role_and_content(entry) or ("", "")
-        text = _text_of(content)
+        text = None
+        with suppress(ConfigError):
+            text = content_as_text(content)
         texts.append(as_text(content) if text is None else text)
     return texts
 
@@ -61,15 +66,21 @@ def read_conversation(task: Sequence[Any]) -> tuple[list[Message], str]:
     """Return a chat's earlier messages, and the text of its last one.
 
     Raises:
-        ValueError: If it holds more than text, or leaves nothing to answer.
+        ValueError: If it holds more than text and attachments, or leaves nothing to answer.
     """
     messages = []
     role = ""
     for number, entry in enumerate(task, 1):
         role, content = _role_and_content(entry) or ("", "")
-        text = _text_of(content)
+        try:
+            text = content_as_text(content)
+        except ConfigError as error:
+            raise ValueError(f"message {number}: {error.message}") from None
         if text is None or role == "tool" or any(entry.get(field) for field in _CALL_FIELDS):
-            raise ValueError(f"message {number} is not plain text, so it cannot be sent as part of a chat.")
+            raise ValueError(
+                f"message {number} holds more than text and attachments, so it cannot be sent as part of a "
+                "chat."
+            )
         if not text.strip():
             role = ""
         elif role == "system":
@@ -82,11 +93,14 @@ def read_conversation(task: Sequence[Any]) -> tuple[list[Message], str]:
 
 
 async def split_conversation(request: RunRequest, store: Store) -> RunRequest:
-    """Return a request with a conversation split into history and task. Any other is returned as it is."""
-    if not is_conversation_for(request.team, request.task) or await _was_stored_as_list(request, store):
+    """Return a request with a conversation split into history and task, and content parts as attachments."""
+    if not is_conversation_for(request.team, request.task):
+        return await _with_attachments(request, store)
+    if is_chat(await _stored_task(request, store)):  # A run of format 1 was given the whole list.
         return request
     try:
-        earlier, last = read_conversation(request.task)
+        with using_attachments(request.attachments):
+            earlier, last = read_conversation(request.task)
     except ValueError as error:
         raise ConfigError(f"task: {error} To show the messages as data, pass them as text.") from None
     if earlier and (request.history or request.chat):
@@ -99,12 +113,27 @@ async def split_conversation(request: RunRequest, store: Store) -> RunRequest:
     return split
 
 
-async def _was_stored_as_list(request: RunRequest, store: Store) -> bool:
-    """Return whether the run to continue or reuse was given the whole list, as the runs of format 1 were."""
+async def _with_attachments(request: RunRequest, store: Store) -> RunRequest:
+    if not isinstance(request.task, list | tuple | dict) or _takes_list(request.team):
+        return request
+    task = with_attachments(request.task)
+    if task is request.task or (
+        request.id and await _stored_task(request, store) == to_jsonable(request.task)
+    ):
+        return request
+    converted = copy(request)
+    converted.task = task
+    with using_attachments(request.attachments):
+        to_jsonable(task)
+    return converted
+
+
+async def _stored_task(request: RunRequest, store: Store) -> Any:
+    """Return the task of the run to continue or reuse, or None if there is none."""
     events = await store.read(request.id, stop=1) if request.id else []
     if not events and request.reuse:
         events = await store.read(await find_reused_run(store, request.reuse, request.owner), stop=1)
-    return bool(events) and is_chat(RunRecord(events).started.task)
+    return RunRecord(events).started.task if events else None
 
 
 def _takes_list(team: Member[Any]) -> bool:
@@ -133,15 +162,3 @@ def _role_and_content(entry: Any) -> tuple[str, Any] | None:
         if role and has_content:
             return role, entry.get(content_field)
     return None
-
-
-def _text_of(content: Any) -> str | None:
-    """Return a message's content as text, or None if it holds anything else, such as a picture."""
-    parts = content if isinstance(content, list) else [content]
-    texts = []
-    for part in parts:
-        text = part.get("text") if isinstance(part, Mapping) else part
-        if not isinstance(text, str):
-            return None
-        texts.append(text)
-    return "\n".join(texts)

@@ -12,6 +12,7 @@ from coterie._budget.accounts import SharedAccount
 from coterie._foundation.cancellation import uninterrupted
 from coterie._foundation.errors import ConfigError, CoterieError, Diverged, TeamError
 from coterie._foundation.hiding import hiding_secrets_in
+from coterie._foundation.references import AttachmentTable
 from coterie._journal.recording import Recording
 from coterie._kernel import Kernel
 from coterie._operations.removal import check_removable, remove_runs
@@ -291,7 +292,9 @@ class Engine:
         """Raise `ConfigError` for whatever would fail every run like this one, whatever its task."""
         started = RunStarted(0.0, "", "", "", "", values=dict(request.values or {}))
         started.defaults = CURRENT_DEFAULTS.number
-        team = PreparedTeam(request.team, "", request.model, started, self.providers(request.team))
+        team = PreparedTeam(
+            request.team, "", request.model, started, self.providers(request.team), AttachmentTable()
+        )
         budgets = (request.budget, host.batch_cap.budget if host.batch_cap else None, account_caps)
         if self._backend:
             team.check_prices(*budgets)  # Only the workers need keys.

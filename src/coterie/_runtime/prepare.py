@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from copy import copy, deepcopy
@@ -10,15 +11,18 @@ from typing import Any
 
 from pydantic import PydanticUserError
 
+from coterie._documents.attachment import Attachment
 from coterie._foundation.enum_names import prompts_name_enums
 from coterie._foundation.environment import read_setting
-from coterie._foundation.jsonvalue import from_jsonable, to_jsonable
+from coterie._foundation.jsonvalue import as_text, from_jsonable, to_jsonable
 from coterie._foundation.redaction import MARK, knows_secrets, redact_value, register_environment
+from coterie._foundation.references import AttachmentTable, current_attachments
 from coterie._foundation.template import leaving_double_braces
 from coterie._foundation.twin_marks import has_marks
 from coterie._kernel import Kernel
 from coterie._providers import ProviderRegistry
 from coterie._providers.recorded import model_from_json
+from coterie._providers.showing import show_attachments
 from coterie._providers.transport.http import ConnectionPool
 from coterie._store.defaults import DEFAULTS_BY_NUMBER
 from coterie._team.context import Context
@@ -28,8 +32,10 @@ from coterie._team.run_state import RunState
 from coterie._team.task import recorded_task, task_type
 from coterie._types.budget import Budget
 from coterie._types.events import Note, Report, RunStarted
+from coterie._types.messages import Message
 from coterie._types.model import ModelChoice, refuse_wrong_numbers
 from coterie._types.prompts import current_wording
+from coterie._types.provider import Request
 from coterie._types.record import RunRecord
 from coterie._types.taint import set_taint
 from coterie._types.tool_context import missing_deps_error
@@ -80,7 +86,8 @@ class ModelResolver:
     ) -> PreparedTeam:
         """Return a team that is ready to make, continue or replay the run of `record`."""
         providers = self.registry(team, record.started.default_model)
-        return PreparedTeam(team, task, self.model(requested, record), record.started, providers)
+        model = self.model(requested, record)
+        return PreparedTeam(team, task, model, record.started, providers, record.attachments)
 
     async def close(self) -> None:
         await self._pool.close()
@@ -100,7 +107,9 @@ class PreparedTeam:
         model: ModelChoice | None,
         started: RunStarted,
         providers: ProviderRegistry,
+        attachments: AttachmentTable[Attachment],
     ) -> None:
+        self.attachments = attachments
         self.model = model
         self.started = started
         self.providers = providers
@@ -125,6 +134,7 @@ class PreparedTeam:
         trial.started = replace(
             self.started, task=deepcopy(self.started.task), values=deepcopy(self.started.values)
         )
+        trial.attachments = AttachmentTable(outer=self.attachments)
         with suppress(Exception):  # A task that cannot be copied is shared.
             trial._given_task = deepcopy(self._given_task)
         return trial
@@ -134,6 +144,17 @@ class PreparedTeam:
         in_dollars = _any_in_dollars(budgets)
         for choice, priced in self._scope.models:
             self.providers.check(self.providers.provider(choice), priced=priced or in_dollars)
+
+    async def check_attachments(self) -> None:
+        """Raise `ConfigError` if an agent that is sure to be shown the task cannot see its attachments."""
+        if not self.attachments.named_in(self.started.task):
+            return
+        messages = [Message("user", (as_text(self.started.task),))]
+        for agent, choice in self._scope.task_readers:
+            provider = self.providers.provider(choice)
+            await asyncio.to_thread(
+                show_attachments, Request(agent, "", messages), provider, self.attachments
+            )
 
     def check_deps(self, deps: Any) -> None:
         """Raise `ConfigError` if the team is seen to need deps, and there are none."""
@@ -151,6 +172,7 @@ class PreparedTeam:
         self, kernel: Kernel, emit: Callable[[Report], None], wording: Mapping[str, str]
     ) -> Any:
         """Run the team from the top and return its output. This is the kernel's main task."""
+        current_attachments.set(self.attachments)
         task = self._task()
         run = RunState(
             kernel,
@@ -161,6 +183,7 @@ class PreparedTeam:
             self._scope.members,
             wording,
             self.providers.provider,
+            self.attachments,
             has_team_functions=self._scope.has_team_functions,
         )
         set_taint(run.taint)
@@ -182,7 +205,7 @@ class PreparedTeam:
             # A copy is shown without the tags of twins, as the recorded task will be on a resume.
             return deepcopy(self._given_task) if has_marks() else self._given_task
         if task_type(self._team) is Any:
-            return _with_type_of(self._given_task, self.started.task)
+            return self.attachments.restore(_with_type_of(self._given_task, self.started.task))
         return recorded_task(self._team, self.started)
 
 

@@ -94,6 +94,7 @@ class Submission:
         team = self._models.prepare(request.team, request.task, request.model, record)
         team.check_prices(require_budget(started.budget) if started.budget else None, account_caps)
 
+        await team.check_attachments()
         started.may_refuse_input = team.may_refuse_input
         started.placed = self._placement(started)
         with closing(JournalWriter(self._store, record, None, queued=True)) as journal:

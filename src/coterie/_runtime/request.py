@@ -8,6 +8,7 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from coterie._budget.accounts import SharedAccount
+from coterie._documents.attachment import Attachment
 from coterie._executors.live_run import Listener
 from coterie._executors.pause import Drain
 from coterie._executors.question import InputHandler
@@ -23,6 +24,7 @@ from coterie._foundation.redaction import (
     register_pasted,
     same_but_for_secrets,
 )
+from coterie._foundation.references import AttachmentTable, current_attachments, using_attachments
 from coterie._runtime.deps import MakeDeps
 from coterie._runtime.optional_task import default_task
 from coterie._runtime.ownership import Labels, check_account, check_owner, within_enclosing_run
@@ -87,10 +89,13 @@ class RunRequest:
         allow_changes: bool = False,
     ) -> None:
         register_environment()  # Secrets must be known before any of this is stored or shown.
-        check_run_options(team, model, values)
-        if task is NO_TASK:
-            task = default_task(team, has_values=bool(values))
-        check_option("task", _check_json, task)
+        # Checking the task, the values and the history writes their references, which fills this table.
+        self.attachments = AttachmentTable[Attachment](outer=current_attachments.get())
+        with using_attachments(self.attachments):
+            check_run_options(team, model, values)
+            if task is NO_TASK:
+                task = default_task(team, has_values=bool(values))
+            check_option("task", _check_json, task)
         _check_name("id", id)
         _check_name("chat", chat)
         check_labels(owner, account, tags)
@@ -117,7 +122,8 @@ class RunRequest:
         self._given_values = values
         self.budget = None if budget is None else require_budget(budget)
         labels = within_enclosing_run(Labels(owner, account, tags))
-        self.history, self.messages = _read_history(history, labels)
+        with using_attachments(self.attachments):
+            self.history, self.messages = _read_history(history, labels)
         self.answers = answers
         register_pasted([to_jsonable(task), values, answers, [message.text for message in self.messages]])
         self.reuse = reuse
@@ -349,7 +355,9 @@ def _check_json(value: Any) -> None:
     try:
         to_jsonable(value)
     except ValueError as error:
-        raise ValueError(f"cannot be recorded as JSON: {error}.") from None
+        is_file = "invalid utf-8" in str(error) or "PIL." in str(error)
+        advice = " Give a picture or a document as an Attachment." if is_file else ""
+        raise ValueError(f"cannot be recorded as JSON: {error}.{advice}") from None
 
 
 def _check_values(values: Any) -> None:

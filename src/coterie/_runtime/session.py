@@ -77,6 +77,7 @@ class Session:
         budget = require_budget(record.started.budget) if record.started.budget else None
         await self._supply_deps(record)
         team = await self._prepare(record, budget)
+        await team.check_attachments()
         record.started.may_refuse_input = team.may_refuse_input
         journal = self._open_journal(record, lease=None)
         creation = asyncio.create_task(self._create(journal, record))
@@ -225,7 +226,9 @@ class LeasedRun:
         blockers = Blockers(live.now, live.stopwatch, host.draining)
         questions = Questions(live, journal, blockers, recording, host.input_handler)
         unrecorded_losses = UnrecordedLosses(recording.record)
-        model_calls = ModelCallExecutor(live, team.providers, budgets, blockers, unrecorded_losses)
+        model_calls = ModelCallExecutor(
+            live, team.providers, budgets, blockers, unrecorded_losses, team.attachments
+        )
         embeddings = EmbeddingExecutor(live, budgets)
         steps = StepExecutor(live, questions, recording, resources, ToolPrices(live, budgets))
         time_limit = budget.seconds if budget else None

@@ -11,8 +11,10 @@ from coterie._foundation.environment import read_setting
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.jsonvalue import to_jsonable
 from coterie._foundation.names import did_you_mean
+from coterie._foundation.references import AttachmentTable
 from coterie._journal.clock import wall_time
 from coterie._providers.recorded import model_to_json
+from coterie._runtime.attachments import add_attachments
 from coterie._runtime.ownership import check_owner, find_reused_run, inherit_labels
 from coterie._runtime.prepare import ModelResolver, default_model
 from coterie._runtime.request import HostOptions, RunRequest
@@ -67,6 +69,7 @@ async def first_event(
         message_id=host.message_id if request.chat else "",
     )
     _set_budget(started, request, host, request.budget)
+    attachments = AttachmentTable(outer=request.attachments)
     if isinstance(request.history, Transcript):
         check_owner(request.history.after, request.history.owner, request.owner)
         inherit_labels(started, request.history.owner, request.history.account, request.history.tags)
@@ -74,6 +77,7 @@ async def first_event(
         started.carried = request.history.carried
         started.chat_state = dict(request.history.chat_state)
         started.untrusted = request.history.untrusted
+        attachments.add_stored(request.history.attachments)
     # The last of these covers a run that is started by a step of another run.
     started.untrusted = started.untrusted or untrusted_source_in(request.messages) or untrusted_source()
 
@@ -82,11 +86,13 @@ async def first_event(
         parent = RunRecord(await read_events(store, parent_id))
         inherit_labels(started, parent.started.owner, parent.started.account, parent.started.tags)
         _inherit_work(started, request, parent)
+        attachments.add_stored(parent.started.attachments)
         if not request.id:
             await _keep_in_batch(started, parent.started, store)
         if not models.ignore_recorded:  # A batch's row has the model and budget that its batch has now.
             _inherit_settings(started, request, host, parent)
     check_labels(None, None, started.tags)  # With those that it inherits, a run may have too many.
+    await add_attachments(started, attachments)
     return started
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from coterie._foundation.jsonvalue import as_text
+from coterie._foundation.references import with_names_only
 from coterie._store import RunSummary
 from coterie._types.record import RunRecord
 
@@ -15,7 +16,7 @@ def summarise(record: RunRecord) -> RunSummary:
     return RunSummary(
         id=started.id,
         team=started.origin.get("title", started.team),
-        task=as_text(started.task)[:_LISTED_TASK_LENGTH],
+        task=with_names_only(as_text(started.task))[:_LISTED_TASK_LENGTH],
         status=record.status,
         started=started.at,
         updated=record.events[-1].at,

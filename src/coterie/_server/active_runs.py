@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from coterie._foundation.blocking import DRAIN_TIMEOUT
-from coterie._foundation.errors import CoterieError, Diverged, StoreError
+from coterie._foundation.errors import BadAttachment, CoterieError, Diverged, StoreError
 from coterie._foundation.terminal import escape_for_terminal
 from coterie._http.guard import HTTPError
 from coterie._runtime import Drain, MakeDepsFailed, StopReason, stop_reason
@@ -278,6 +278,8 @@ def _could_not_drive_error(error: CoterieError, disclosure: Disclosure) -> HTTPE
         _log.warning("%s", escape_for_terminal(str(error)))
         message = "The server's make_deps failed, and its log says why. A paused run is tried again soon."
         return HTTPError(503, MAKE_DEPS_FAILED, message)
+    if isinstance(error, BadAttachment):
+        return HTTPError(400, error.code, disclosure.attachment_problem(error))
     if isinstance(error, Diverged):
         return disclosure.server_error(409, "team_changed", str(error))
     return disclosure.server_error(400, "invalid_request", str(error))

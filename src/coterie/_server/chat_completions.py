@@ -17,7 +17,6 @@ from coterie._foundation.usage import Usage
 from coterie._http.guard import HTTPError
 from coterie._server.active_runs import ActiveRun
 from coterie._server.callers import caller_of
-from coterie._server.client_messages import to_history
 from coterie._server.completion_request import CompletionBody
 from coterie._server.feed import Piece, Withdrawn, rest_of
 from coterie._server.front_end_tasks import reply_to_front_end
@@ -110,7 +109,8 @@ class ChatCompletionsAPI:
         *earlier_messages, last_message = body.messages
         if last_message.role != "user":
             raise HTTPError(400, "invalid_request", "The last message must be the user's.")
-        own_reply = None if earlier_messages else reply_to_front_end(last_message.task())
+        task = last_message.task()
+        own_reply = reply_to_front_end(task) if isinstance(task, str) and not earlier_messages else None
         if own_reply:
             return _respond_without_a_run(body, own_reply)
         body.refuse_what_cannot_be_met(team)
@@ -120,8 +120,8 @@ class ChatCompletionsAPI:
         run = await self._service.start(
             caller,
             body.model,
-            last_message.task(),
-            history=to_history(earlier_messages),
+            task,
+            history=earlier_messages,
             user=body.safety_identifier if body.user is None else body.user,
             idempotency_key=idempotency_key,
         )

@@ -10,6 +10,7 @@ from starlette.routing import Route
 
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.jsonvalue import as_text
+from coterie._foundation.references import with_names_only
 from coterie._http.guard import HTTPError
 from coterie._server.answers import unanswered_questions
 from coterie._server.callers import caller_of
@@ -73,7 +74,7 @@ def interrupt_id(run_id: str, question: Question) -> str:
 
 
 def _messages_of(record: RunRecord, status: str) -> list[dict[str, Any]]:
-    texts = {"user": as_text(record.started.task)}
+    texts = {"user": with_names_only(as_text(record.started.task))}
     if record.status == "done":
         texts["assistant"] = as_text(record.output)
     return [

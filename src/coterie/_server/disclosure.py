@@ -11,7 +11,7 @@ import logging
 from dataclasses import asdict
 from typing import Any
 
-from coterie._foundation.errors import StoreError
+from coterie._foundation.errors import BadAttachment, StoreError, UnfitForModel
 from coterie._foundation.jsonvalue import as_text
 from coterie._foundation.redaction import redact_value
 from coterie._foundation.terminal import escape_for_terminal
@@ -101,6 +101,13 @@ class Disclosure:
         if status == 400:  # The fault is in how the server is set up, and not in the request.
             return HTTPError(500, "server_error", _FAILED, {"X-Should-Retry": "false"})
         return HTTPError(status, code, _FAILED)
+
+    def attachment_problem(self, error: BadAttachment) -> str:
+        """Return why a client's file was refused. A caller is not told of the team's agents and models."""
+        if self.is_for_operator or not isinstance(error, UnfitForModel):
+            return str(error)
+        _log.warning("A request failed: %s", escape_for_terminal(str(error)))
+        return "This team cannot read an attachment of that kind or that size."
 
     def as_http_error(self, error: Exception) -> HTTPError:
         """Return whatever has broken a stream as the error for its last event."""

@@ -10,6 +10,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from coterie._foundation.errors import ConfigError
+from coterie._http.downloads import attachment_response
 from coterie._http.guard import HTTPError
 from coterie._server.answers import check_answer, find_open_question, give_answer
 from coterie._server.callers import Caller, caller_of
@@ -50,6 +51,7 @@ class RunsAPI:
             Route("/runs", self.start, methods=["POST"]),
             Route("/runs/{id}", self.read),
             Route("/runs/{id}/events", self.follow),
+            Route("/runs/{id}/attachments/{attachment}", self.download),
             Route("/runs/{id}/answers", self.answer, methods=["POST"]),
             Route("/runs/{id}/cancel", self.cancel, methods=["POST"]),
         ]
@@ -80,6 +82,15 @@ class RunsAPI:
         position = _first_position(request)
         await self._service.check_run(caller_of(request), id)
         return EventStream(RunEvents(self._service, id, position).stream())
+
+    async def download(self, request: Request) -> Response:
+        """Respond with an attachment. A caller gets only those of the task, the answer and its questions."""
+        disclosure = self._service.disclosure
+        record = await self._service.read_run(caller_of(request), request.path_params["id"])
+        shown = [question.show for question in disclosure.questions(record)]
+        own = record.attachments.named_in([record.started.task, record.output, shown])
+        attachments = record.attachments if disclosure.is_for_operator else own
+        return attachment_response(attachments, request.path_params["attachment"])
 
     async def answer(self, request: Request) -> Response:
         """Answer one of a run's questions, and continue the run."""

@@ -10,10 +10,14 @@ from functools import partial
 from typing import Any
 
 from coterie._cluster import backend_for
+from coterie._documents.attachment import Attachment
+from coterie._documents.content_parts import with_attachments
 from coterie._foundation.counts import check_count
-from coterie._foundation.errors import ConfigError
+from coterie._foundation.errors import BadAttachment, ConfigError
 from coterie._foundation.jsonvalue import as_text, digest, encode_json
 from coterie._foundation.names import did_you_mean
+from coterie._foundation.references import AttachmentTable, using_attachments
+from coterie._foundation.textfile import MIB
 from coterie._http.guard import HTTPError
 from coterie._runtime import (
     DEFAULT_BUDGET,
@@ -28,6 +32,7 @@ from coterie._runtime import (
 )
 from coterie._server.active_runs import ActiveRun, ActiveRuns
 from coterie._server.callers import Caller
+from coterie._server.client_messages import ChatMessage, to_history
 from coterie._server.disclosure import Disclosure
 from coterie._server.driving import Driving, check_same_request
 from coterie._server.feed import speakers_by_team
@@ -42,13 +47,16 @@ from coterie._team.task import typed_task
 from coterie._types.budget import Budget, overlay_budget, require_budget
 from coterie._types.events import Event, RunStarted
 from coterie._types.labels import check_labels
-from coterie._types.messages import Message, to_messages
+from coterie._types.messages import Message, texts_of, to_messages
 from coterie._types.model import ModelChoice
 from coterie._types.record import RunRecord, start_of
 
 MAX_CONCURRENCY = 100_000
 # A turn's id stands in addresses and headers. With no "~", no name can pose as another owner's chat.
 _CHAT_NAME = re.compile(rf"[A-Za-z0-9_.:@+=-]{{1,{MAX_OWNED_CHAT_NAME}}}")
+
+# The rest of a request's body is for attachments.
+MAX_TEXT = 4 * MIB
 
 
 class Service:
@@ -130,7 +138,8 @@ class Service:
         team_name: str,
         task: Any,
         *,
-        history: Sequence[Message] = (),
+        history: Sequence[ChatMessage] = (),
+        attachments: Sequence[Attachment] = (),
         chat: str | None = None,
         user: str | None = None,
         values: Mapping[str, Any] | None = None,
@@ -151,30 +160,31 @@ class Service:
             await self.find_chat(caller, chat)
         id = make_run_id(idempotency_key, caller.owner, chat)
         try:
-            if not as_text(task).strip():
-                raise ConfigError("The task is empty.")
-            if is_conversation_for(team, task) and read_conversation(task)[0] and (chat or history):
-                raise ConfigError("The task holds earlier messages, so it can be no turn of a chat.")
-            request = RunRequest(
-                team,
-                typed_task(team, task),
-                model=self._model,
-                id=None if chat else id,
-                chat=chat,
-                values={**values, **caller.values},
-                history=None if chat else history,
-                budget=self._budget_for(team, budget),
-                owner=caller.owner,
-                account=caller.account,
-                tags=caller.tags,
-            )
+            # A client's text can refer only to the files that came with it.
+            with using_attachments(AttachmentTable(attachments)):
+                messages = to_history(history)
+                _check_task(team, task, messages, is_turn=bool(chat or messages))
+                request = RunRequest(
+                    team,
+                    typed_task(team, task),
+                    model=self._model,
+                    id=None if chat else id,
+                    chat=chat,
+                    values={**values, **caller.values},
+                    history=None if chat else messages,
+                    budget=self._budget_for(team, budget),
+                    owner=caller.owner,
+                    account=caller.account,
+                    tags=caller.tags,
+                )
             # This hash is stored. It covers only what the client sent, since the server's options may change.
             turns = chat or [(message.role, message.text) for message in request.messages]
             request_hash = digest(encode_json([team_name, task, turns, values, budget]))
         except (ConfigError, ValueError) as error:
-            raise HTTPError(400, "invalid_request", str(error)) from None
+            code = error.code if isinstance(error, BadAttachment) else "invalid_request"
+            raise HTTPError(400, code, str(error)) from None
         if chat:
-            request.messages = to_messages(history)
+            request.messages = to_messages(messages)
 
         origin = ServedOrigin(team_name, request_hash)
         run = self.active_runs.get(id) if idempotency_key else self._rejoin_left_run(caller, origin)
@@ -260,3 +270,14 @@ class Service:
         if events and self.is_served(caller, start_of(events)):
             return events
         raise HTTPError(404, "run_not_found", "There is no such run.")
+
+
+def _check_task(team: Member[Any], task: Any, history: Sequence[Message], *, is_turn: bool) -> None:
+    """Raise `ConfigError` or ValueError for a task that no run can take, or `HTTPError` for too much text."""
+    if not as_text(task).strip():
+        raise ConfigError("The task is empty.")
+    if is_conversation_for(team, task) and read_conversation(task)[0] and is_turn:
+        raise ConfigError("The task holds earlier messages, so it can be no turn of a chat.")
+    if len(encode_json([with_attachments(task), texts_of(history)])) > MAX_TEXT:
+        problem = f"The request's text is over the limit of {MAX_TEXT // MIB} MiB."
+        raise HTTPError(413, "request_too_large", problem)

@@ -9,6 +9,8 @@ into a blob, which is keyed by its hash and shared by all runs, and the row hold
 
 A real string that begins with either mark is always made a blob, so no value can be taken for a reference.
 
+An attachment is a list of its name, its media type, and a reference to its bytes as base64.
+
 A conversation is a chain of blobs, each of which holds one message and names the blob before it. A request
 with a long history therefore costs one reference. A conversation of one message stands in its row, as a list.
 """
@@ -17,13 +19,16 @@ from __future__ import annotations
 
 import json
 import re
+from base64 import b64decode
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import MISSING, fields, replace
 from typing import Any, NamedTuple, get_args
 
 from pydantic_core import from_json, to_json
 
+from coterie._documents.attachment import Attachment, content_in, stored_attachment
 from coterie._foundation.jsonvalue import digest
+from coterie._foundation.redaction import redact
 from coterie._foundation.usage import Usage
 from coterie._types.events import Event, Failure
 from coterie._types.messages import Message, Part, ToolCall, ToolResult
@@ -119,6 +124,7 @@ class Packer:
         self._texts: dict[str, str] = {}
         self._setups: dict[str, tuple[tuple[Any, ...], Any]] = {}
         self._links: dict[tuple[str | None, Message], _PackedChain] = {}
+        self._files: dict[str, str] = {}
 
     def take_blobs(self) -> list[tuple[str, str]]:
         """Return the blobs that have been made since this was last called, each as its hash and its text."""
@@ -150,6 +156,8 @@ class Packer:
                 row[name] = [self._pack_message(value.message), value.cut]
             elif name == "history":
                 row[name] = self._pack_chain(value).reference
+            elif name == "attachments":
+                row[name] = [self._pack_attachment(attachment) for attachment in value]
             elif kind is dict or kind is list:
                 row[name] = self._pack_container(value)
         return to_json(row).decode()
@@ -175,6 +183,12 @@ class Packer:
             self._texts.clear()
         self._texts[text] = reference
         return reference
+
+    def _pack_attachment(self, attachment: Attachment) -> list[str]:
+        content = content_in(attachment)
+        if content.id not in self._files:
+            self._files[content.id] = _TEXT_MARK + self._add_blob(content.base64())
+        return [self._pack_text(redact(attachment.name)), attachment.media_type, self._files[content.id]]
 
     def _pack_value(self, value: Any) -> Any:
         """Return a JSON value with each of its long texts replaced by a reference."""
@@ -237,6 +251,7 @@ class Packer:
             return self._pack_text(part)
         if isinstance(part, ToolCall):
             return self._pack_value(["call", part.id, part.name, part.arguments])
+        assert isinstance(part, ToolResult)  # A stored request has an attachment only as its reference.
         return self._pack_value(["result", part.id, part.text, part.error])
 
 
@@ -259,6 +274,8 @@ class Unpacker:
                 row[name] = Reply(self._unpack_message(message), cut)
             elif name == "history":
                 row[name] = tuple(self._unpack_chain(value))
+            elif name == "attachments":
+                row[name] = tuple(self._unpack_attachment(*packed) for packed in value)
             elif name == "usage":
                 row[name] = Usage(**value)
             elif name == "error":
@@ -273,6 +290,10 @@ class Unpacker:
         if digest(text.encode()) != hash:
             raise ValueError("one of its texts is not as it was written")
         return text
+
+    def _unpack_attachment(self, name: str, media_type: str, reference: str) -> Attachment:
+        data = b64decode(self._fetch_blob(reference[1:]))
+        return stored_attachment(self._unpack_value(name), media_type, data)
 
     def _unpack_value(self, value: Any) -> Any:
         if isinstance(value, str):

@@ -59,6 +59,8 @@ class Defaults(NamedTuple):
     """Its team file has no variables and may have `null` as a text. A setting may be a mistyped number."""
     keeps_no_summaries: bool = False
     """An agent summarises a long history anew at each use, and with a memory sees only 20 messages."""
+    sends_pictures_as_text: bool = False
+    """A member that is handed a picture as a content part, or as a `Path`, gets its base64 or its name."""
     field_defaults: Mapping[str, Mapping[str, Any]] = MappingProxyType({})
     """The fields that had another default, by class. A team's version leaves out a field at its default."""
 
@@ -93,6 +95,7 @@ _FORMAT_1_DEFAULTS = Defaults(
     fails_team_tools_for_results=True,
     takes_settings_as_written=True,
     keeps_no_summaries=True,
+    sends_pictures_as_text=True,
     field_defaults={
         "Parallel": {"on_error": "collect", "quorum": 1},
         "Memory": {"scope": "default", "window": 20},

@@ -53,7 +53,9 @@ def migrate(database: Database) -> None:
 def labels_in(first: Commit) -> LabelColumns:
     """Return what a new run's first event says of it. Most runs have no label, and are not unpacked."""
     for _, event_type, data in first.rows[:1]:
-        if json.loads(data).keys() & LabelColumns._fields:
+        row = json.loads(data)
+        if row.keys() & LabelColumns._fields:
+            data = json.dumps(row | {"attachments": []})
             started = Unpacker(dict(first.blobs).__getitem__).unpack(event_type, data)
             if started.type == "run_started":
                 tags = json.dumps(started.tags) if started.tags else None

@@ -15,7 +15,9 @@ def unpack_steps(database: Database, rows: list[str]) -> list[StepEnded]:
     """Return the outcomes in these rows without their results, which may be large. Call it while reading."""
     database.allow_idling()
     try:
-        packed = [json.dumps(json.loads(data) | {"result": None, "exact": None}) for data in rows]
+        packed = [
+            json.dumps(json.loads(data) | {"result": None, "exact": None, "attachments": []}) for data in rows
+        ]
         unpacker = Unpacker(database.blob_reader(packed))
         events = [unpacker.unpack("step_ended", data) for data in packed]
     except DAMAGE_ERRORS as error:

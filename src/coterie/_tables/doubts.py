@@ -32,20 +32,28 @@ def name_rows(numbers: Sequence[int]) -> str:
     return f"{len(numbers):,} rows ({', '.join(listed)})"
 
 
-def skip_doubtful_rows(table: Table, task: str, options: ReadOptions) -> None:
+def skip_doubtful_rows(
+    table: Table, task: str | None, options: ReadOptions, set_from: Sequence[str] = ()
+) -> None:
     """Drop from a table the rows that the user has chosen to skip."""
     if "skip" not in (options.blanks, options.hidden, options.uncalculated):
         return
-    for doubt in _find_doubts(table, task, options):
+    for doubt in _find_doubts(table, task, options, set_from):
         if doubt.choice == "skip":
             table.drop_rows(doubt.rows)
     if not table.rows:
         raise ConfigError(f"{table.source} has no rows but those that are skipped.")
 
 
-def refuse_doubtful_rows(table: Table, task: str, options: ReadOptions, positions: Iterable[int]) -> None:
+def refuse_doubtful_rows(
+    table: Table,
+    task: str | None,
+    options: ReadOptions,
+    positions: Iterable[int],
+    set_from: Sequence[str] = (),
+) -> None:
     """Raise `ConfigError` if the user has yet to decide on any of the rows that are to be run."""
-    doubts = _find_doubts(table, task, options)
+    doubts = _find_doubts(table, task, options, set_from)
     chosen = {table.numbers[position] for position in positions}
     lines = []
     for doubt in doubts:
@@ -59,12 +67,14 @@ def refuse_doubtful_rows(table: Table, task: str, options: ReadOptions, position
         raise ConfigError("\n".join([f"Nothing in {table.source} has been run.", *lines]))
 
 
-def _find_doubts(table: Table, task: str, options: ReadOptions) -> list[_Doubt]:
+def _find_doubts(
+    table: Table, task: str | None, options: ReadOptions, set_from: Sequence[str]
+) -> list[_Doubt]:
     no_result = (
         "a formula was never calculated, or gave an error such as #N/A. To mend that, recalculate the sheet "
         "in a spreadsheet program and save it."
     )
-    blank_rows, blank_columns = _find_blanks(table, task, options)
+    blank_rows, blank_columns = _find_blanks(table, task, options, set_from)
     if options.uncalculated is None:
         blank_rows -= table.doubts.uncalculated  # The formula is the cause, and is named already.
     return [
@@ -76,16 +86,18 @@ def _find_doubts(table: Table, task: str, options: ReadOptions) -> list[_Doubt]:
     ]
 
 
-def _find_blanks(table: Table, task: str, options: ReadOptions) -> tuple[set[int], list[str]]:
+def _find_blanks(
+    table: Table, task: str | None, options: ReadOptions, set_from: Sequence[str]
+) -> tuple[set[int], list[str]]:
     """Return the numbers of the rows that leave a blank in the task, and the placeholders that they leave."""
-    columns = columns_of(task)
+    columns = columns_of(task) if task else []
     # Where the task is a bare column, a blank makes it empty, and such a row fails without a call.
     if columns == [task] and options.blanks != "skip":
-        return set(), []
+        columns = []
     numbers = set()
     placeholders: dict[str, None] = {}
     for number, row in zip(table.numbers, table.rows, strict=True):
-        for column in columns:
+        for column in [*columns, *set_from]:
             if not as_text(table.cell(row, column)).strip():
                 numbers.add(number)
                 placeholders[f"{{{column}}}"] = None

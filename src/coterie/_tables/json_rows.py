@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.jsonvalue import to_jsonable
+from coterie._foundation.references import AttachmentTable, using_attachments
 from coterie._tables.grids import Record, check_row_count
 
 _BLANKS = re.compile(r"[\s\ufeff]*")
@@ -59,6 +60,7 @@ def read_mappings(
     if isinstance(rows, Sized):
         check_row_count(len(rows), source)
     records = []
+    attachments = AttachmentTable[Any]()
     for index, row in enumerate(rows):
         check_row_count(index + 1, source)
         number = numbers[index] if numbers else index + 1
@@ -66,7 +68,8 @@ def read_mappings(
         if not values:
             continue
         try:
-            records.append(Record(number, to_jsonable(values)))
+            with using_attachments(attachments):
+                records.append(Record(number, attachments.restore(to_jsonable(values))))
         except ValueError as error:
             raise ConfigError(f"{source}: row {number} cannot be recorded as JSON: {error}.") from None
     return records

@@ -13,6 +13,7 @@ from coterie._foundation.jsonvalue import as_text
 from coterie._foundation.names import closest_name
 from coterie._foundation.template import fill_template, placeholders
 from coterie._tables.data_file import read_data_file
+from coterie._tables.folder_rows import FILE_COLUMN, read_folder
 from coterie._tables.grids import fold_column, without_column_number
 from coterie._tables.json_rows import read_mappings
 from coterie._tables.options import ReadOptions
@@ -30,9 +31,10 @@ class Table:
     """The rows of a data file, or of a list of mappings.
 
     Args:
-        data: The path of a CSV, TSV, JSON, JSON Lines or xlsx file, or the rows themselves.
+        data: The path of a CSV, TSV, JSON, JSON Lines or xlsx file or of a folder, or the rows themselves.
         wanted: The columns that the caller will read. The file may spell them in another case.
         options: The encoding and the names of the columns, where the user has given them.
+        results: The file that results go to, which is no row of a folder.
 
     Attributes:
         path: The file, or None if the rows came from Python.
@@ -46,19 +48,29 @@ class Table:
         ConfigError: Unless the data can be read, has rows, and has each wanted column just once.
     """
 
-    def __init__(self, data: Data, wanted: Collection[str], options: ReadOptions = _DEFAULT_OPTIONS) -> None:
+    def __init__(
+        self,
+        data: Data,
+        wanted: Collection[str],
+        options: ReadOptions = _DEFAULT_OPTIONS,
+        *,
+        results: str | os.PathLike[str] | None = None,
+    ) -> None:
         self.path: Path | None = None
+        self.doubts = SheetDoubts()
+        may_lack_header = False
         if isinstance(data, str | os.PathLike):
             self.path = Path(data).expanduser()
             self.source = str(self.path)
-            records, self.doubts, may_lack_header = read_data_file(self.path, wanted, options)
+            if FILE_COLUMN in wanted and self.path.is_dir():
+                records = read_folder(self.path, Path(results).expanduser() if results else None)
+            else:
+                records, self.doubts, may_lack_header = read_data_file(self.path, wanted, options)
         else:
             self.source = "The data"
             if options.encoding:
                 raise ConfigError("encoding serves only a file, and the data is a list of rows.")
             records = read_mappings(data, self.source, options.columns)
-            self.doubts = SheetDoubts()
-            may_lack_header = False
 
         self.numbers = [record.number for record in records]
         self.rows = [record.values for record in records]
@@ -68,6 +80,14 @@ class Table:
         if not records:
             raise ConfigError(f"{self.source} has no rows.{self._header_advice}")
         self._spellings = {name: self._find_spellings(name) for name in wanted}
+
+    def want_if_meant(self, name: str) -> bool:
+        """Return whether a text names a column, which is then wanted. A misspelt name is an error."""
+        is_column = fold_column(name) in {fold_column(without_column_number(each)) for each in self.columns}
+        is_misspelt = len(name.split()) == 1 and closest_name(name, self.columns) is not None
+        if is_column or is_misspelt:
+            self._spellings[name] = self._find_spellings(name)
+        return is_column
 
     def drop_rows(self, numbers: Set[int]) -> None:
         """Leave out the rows that have these numbers."""
@@ -139,14 +159,15 @@ class Table:
 
 
 def columns_of(task: str) -> list[str]:
-    """Return the columns that a task reads: those that a template names, or else the one that it is.
+    """Return the columns that a task reads: those that a template names, or else the one that it is."""
+    return placeholder_columns(task) or [task]
 
-    Braces around anything quoted, as in JSON, are literal.
-    """
+
+def placeholder_columns(task: str) -> list[str]:
+    """Return the columns that a template names. Braces around anything quoted, as in JSON, are literal."""
     if not isinstance(task, str) or not task.strip():
         raise ConfigError('task is the name of a column, or a template such as "Translate: {text}".')
-    names = [name for name in placeholders(task) if _UNQUOTED_NAME.fullmatch(name)]
-    return names or [task]
+    return [name for name in placeholders(task) if _UNQUOTED_NAME.fullmatch(name)]
 
 
 def _extract_typed_cells(rows: Sequence[dict[str, Any]]) -> dict[int, dict[str, TypedCell]]:

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterable
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from coterie._foundation.errors import TeamError
 from coterie._foundation.names import did_you_mean
+from coterie._foundation.references import restore_attachments
 from coterie._kernel import Kernel, Signal
 
 if TYPE_CHECKING:
@@ -42,6 +43,10 @@ class Mail:
     content: Any
     time: float
     reply_to: str | None = None
+
+
+def _copy_of(mail: Mail) -> Mail:
+    return replace(mail, content=restore_attachments(deepcopy(mail.content)))
 
 
 class Mailboxes:
@@ -176,7 +181,7 @@ class Bus:
         mailboxes.deliver(mail)
         details = {"id": id, "type": type, "to": to, "reply_to": reply_to}
         frame.note_value(f"{id}, {type} to {to}:", "message", content, details)
-        return deepcopy(mail)
+        return _copy_of(mail)
 
     def broadcast(self, content: Any, *, type: MailType = "status") -> list[Mail]:
         """Send a message to every known member but the sender.
@@ -360,7 +365,7 @@ class Bus:
             self._check_type(type)
         signal = mailboxes.signals[_EVERY_MEMBER]
         following = signal.follow(mailboxes.log, len(mailboxes.log), "a message on the bus")
-        return (deepcopy(mail) async for mail in following if _matches(mail, type, sender, receiver))
+        return (_copy_of(mail) async for mail in following if _matches(mail, type, sender, receiver))
 
     async def _take(self, is_wanted: Callable[[Mail], bool], description: str, timeout: float | None) -> Mail:
         inbox = self._mailboxes.unread[self._frame.name]
@@ -368,7 +373,7 @@ class Bus:
             lambda: any(map(is_wanted, inbox)), description, timeout, breaks_deadlock=self._breaks_deadlock
         )
         oldest = next(index for index, mail in enumerate(inbox) if is_wanted(mail))
-        return deepcopy(inbox.pop(oldest))
+        return _copy_of(inbox.pop(oldest))
 
     def _find(self, id: str) -> Mail:
         if not isinstance(id, str) or id not in self._mailboxes.by_id:

@@ -15,6 +15,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar, get_args, get_origin, o
 from pydantic import PydanticUserError
 from typing_extensions import TypeForm
 
+from coterie._documents.content_parts import with_attachments
 from coterie._foundation.concurrency import gather_fail_fast
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.jsonvalue import type_adapter
@@ -200,6 +201,8 @@ class Context(ContextMarker):
         run.kernel.require_team_code()
         name = name_of(member)
         kind = kind_of(member)
+        if isinstance(member, DeclaredMember) and not run.defaults.sends_pictures_as_text:
+            task = with_attachments(task)
         frame = self._frame.child(name, None if key is None else str(key))
         frame.name = name
         frame.tools = tools

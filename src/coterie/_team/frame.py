@@ -6,6 +6,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from pydantic import PydanticUserError
@@ -34,6 +35,7 @@ from coterie._team.run_state import RunState
 from coterie._team.state import State
 from coterie._types.approval import approval_reason
 from coterie._types.budget import Budget, Limit, format_amount
+from coterie._types.builtin_steps import folder_read_by
 from coterie._types.closures import fingerprint_closure
 from coterie._types.effects import REFUSED, ArgumentReader, Ask, ModelCall, Step, Timer
 from coterie._types.events import (
@@ -273,6 +275,10 @@ class Frame:
             raise
         if not ended_by(outcome, REFUSED):
             run.taint.mark(step.function.name if step.function.untrusted else outcome.untrusted)
+        run.attachments.add_stored(outcome.attachments)
+        for folder in [folder_read_by(step.function.body), *map(Path, outcome.folders)]:
+            if folder:
+                run.folders[folder] = None
         if step.surroundings or outcome.writes:
             self._apply_writes(step, outcome)
         for value in outcome.carried:

@@ -100,8 +100,15 @@ class DeclaredMember(Spec):
     def __hash__(self) -> int:
         return hash(self.name)
 
+    def _shows_task_to_members(self) -> bool:
+        """Return whether each of its members is sure to be run, and to be shown the task that it is given."""
+        return False
+
     def _check(self, scope: CheckScope) -> None:
         """Raise `ConfigError` for whatever would fail at run time, here or in any member within."""
+
+    def _note_task_reader(self, scope: CheckScope) -> None:
+        """Add an agent to the scope's `task_readers`, if its prompt shows the task."""
 
     def _check_settings(self, defaults: Defaults) -> None:
         """Raise `ConfigError` for fields that a run with these defaults does not accept.
@@ -156,6 +163,10 @@ class CheckScope:
         """Whether a cap in dollars applies here."""
         self.models: list[tuple[ModelChoice | None, bool]] = []
         """Each agent's model, and whether a cap in dollars applies to it."""
+        self.sees_task = True
+        """Whether a member here is sure to be run, and to be shown the run's task."""
+        self.task_readers: list[tuple[str, ModelChoice | None]] = []
+        """The name and the model of each agent of which that is true."""
         self.members: dict[str, None] = {}
         """The names of the members that have an inbox, in order."""
         self.has_personal_memory = False
@@ -186,11 +197,16 @@ class CheckScope:
         if isinstance(member.budget, Budget) and member.budget.dollars is not None:
             self.priced = True
         # One member may stand in very many places, so it is checked once for each distinct situation.
-        situation = (id(member), id(self.model), self.names, self.priced)
+        situation = (id(member), id(self.model), self.names, self.priced, self.sees_task)
+        saw_task = self.sees_task
         if situation not in self._checked:
             self._checked.add(situation)
             member._check_settings(self.defaults)
+            if self.sees_task:
+                member._note_task_reader(self)
+            self.sees_task = saw_task and member._shows_task_to_members()
             member._check(self)
+        self.sees_task = saw_task
         self.names = outer_names
         self.priced = outer_priced
 

@@ -6,8 +6,11 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
+from coterie._documents.attachment import Attachment
+from coterie._foundation.references import AttachmentTable
 from coterie._kernel import Kernel, current_place
 from coterie._store.defaults import DEFAULTS_BY_NUMBER
 from coterie._team.bus import Mailboxes
@@ -42,6 +45,7 @@ class RunState:
         members: The names of the members that have an inbox from the start.
         wording: The built-in prompts that the run has already used, as they were worded then.
         provider_of: Returns the provider for a choice of model, whose settings team code may read.
+        attachments: The attachments that the run's references stand for.
         has_team_functions: Whether any member is a team function, which may keep a message from others.
     """
 
@@ -55,6 +59,7 @@ class RunState:
         members: Iterable[str],
         wording: Mapping[str, str],
         provider_of: Callable[[ModelChoice | None], BoundProvider],
+        attachments: AttachmentTable[Attachment],
         *,
         has_team_functions: bool = False,
     ) -> None:
@@ -66,7 +71,10 @@ class RunState:
         self.emit = emit
         self.provider_of = provider_of
         self.defaults = DEFAULTS_BY_NUMBER[started.defaults]
-        self.values = started.values
+        self.attachments = attachments
+        self.folders: dict[Path, None] = {}
+        """The folders that the run's steps have read through `Files`, in order."""
+        self.values: dict[str, Any] = attachments.restore(started.values)
         """The values that the user set, without those that members add."""
         self.owner = started.owner
         self.history = started.history
@@ -74,7 +82,7 @@ class RunState:
         """What the conversation holds beside its messages. Agents add their summaries to it as they go."""
         self.summary_locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         """By view. An agent holds the lock while it writes a summary that others may be about to need."""
-        self.carried = started.carried
+        self.carried: dict[str, Any] = attachments.restore(started.carried)
         self.state = StateStore(kernel)
         self.mailboxes = Mailboxes(kernel, members)
         self.taint = Taint(started.untrusted, is_trial=bool(started.trial), on_entry=self._report_untrusted)

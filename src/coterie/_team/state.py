@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from coterie._foundation.errors import Conflict, TeamError
 from coterie._foundation.names import did_you_mean
+from coterie._foundation.references import restore_attachments
 from coterie._kernel import Kernel, Signal
 from coterie._types.tool_state import SharedValues
 
@@ -125,7 +126,7 @@ class State:
             raise self._error(f"{key!r} has no version {version}. Its latest is {latest}.")
         if not latest:
             return default
-        return deepcopy(self._store.writes[key][(version or latest) - 1].value)
+        return restore_attachments(deepcopy(self._store.writes[key][(version or latest) - 1].value))
 
     def version(self, key: str) -> int:
         """Count the writes to a key.

@@ -33,9 +33,10 @@ current_step_key: ContextVar[str | None] = ContextVar("coterie_step_key", defaul
 
 @dataclass(slots=True)
 class StepReport:
-    """What a running step has read from memory, and been warned of by the runs that it has started."""
+    """The memories and folders that a running step has read, and the warnings of the runs that it started."""
 
     memory_uses: list[dict[str, Any]]
+    folders: list[str]
     warnings: list[RunWarning] = field(default_factory=list)
 
 

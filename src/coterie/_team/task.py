@@ -10,9 +10,16 @@ from pydantic import PydanticUserError
 
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.json_reader import JsonReader
-from coterie._foundation.jsonvalue import from_jsonable, to_jsonable
+from coterie._foundation.jsonvalue import as_text, from_jsonable, to_jsonable
 from coterie._foundation.recorded import Recorded, exact_if_needed, read_result
 from coterie._foundation.redaction import redact
+from coterie._foundation.references import (
+    AttachmentTable,
+    current_attachments,
+    references_in,
+    restore_attachments,
+    using_attachments,
+)
 from coterie._team.member import DeclaredMember, Member, defaults_of, name_of
 from coterie._types.events import RunStarted
 from coterie._types.function import Unresolved, inspect_function
@@ -46,7 +53,8 @@ def exact_task(team: Member[Any], task: Any) -> Any:
     the problem is stored in its place, and is raised only if the task is ever read back.
     """
     try:
-        return exact_if_needed(task, to_jsonable(task), task_type(team))
+        with using_attachments(AttachmentTable()):
+            return exact_if_needed(task, to_jsonable(task), task_type(team))
     except (ValueError, PydanticUserError) as error:
         return {"problem": redact(str(error))}
 
@@ -77,7 +85,8 @@ def recorded_task(team: Member[Any], started: RunStarted) -> Any:
             f"To go on, give the task again in Python, as in run(team, task, id={started.id!r})."
         )
     try:
-        return read_result(Recorded(started.task, started.exact_task), task_type(team))
+        with using_attachments(AttachmentTable(started.attachments)):
+            return read_result(Recorded(started.task, started.exact_task), task_type(team))
     except ValueError as error:
         raise ConfigError(f"The recorded task is not what the team now takes: {error}.") from None
 
@@ -85,8 +94,19 @@ def recorded_task(team: Member[Any], started: RunStarted) -> Any:
 def typed_task(team: Member[Any], task: Any) -> Any:
     """Return a task from a command line, a file or a request as the type that the team takes.
 
-    If the team takes something other than text, text is read as JSON.
+    If the team takes something other than text, text is read as JSON. If it takes text, the references
+    of any attachments are good only with the current table, so make the run's request under that too.
     """
+    annotation = task_type(team)
+    table = current_attachments.get()
+    with using_attachments(AttachmentTable() if table is None else table):
+        if annotation is str and any(references_in(to_jsonable(task))):
+            return as_text(task)
+        typed = _as_annotated(team, task)
+        return restore_attachments(typed) if annotation is Any else typed
+
+
+def _as_annotated(team: Member[Any], task: Any) -> Any:
     annotation = task_type(team)
     tagged = annotation if annotation in (str, Any) else JsonReader(annotation).annotation
     try:

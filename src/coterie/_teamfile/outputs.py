@@ -12,6 +12,8 @@ from typing import Annotated, Any, Literal, NamedTuple, NotRequired, get_origin
 from pydantic import Field
 from typing_extensions import TypedDict
 
+from coterie._documents.attachment import Attachment
+from coterie._documents.citation import Citation
 from coterie._foundation.names import did_you_mean
 from coterie._teamfile.nodes import YamlNode, matching_names
 
@@ -28,6 +30,8 @@ _TYPES: dict[str, type | None] = {
     **_JSON_TYPES,
     **{python_type.__name__: python_type for python_type in _JSON_TYPES.values()},
     "null": None,
+    "citation": Citation,
+    "attachment": Attachment,
 }
 
 
@@ -87,7 +91,7 @@ def output_type(node: YamlNode) -> Any:
 def _named_type(node: YamlNode) -> type | None:
     name = node.as_text("A type").strip().lower()
     if name not in _TYPES:
-        raise node.error(f"{name!r:.60} is not a type. {did_you_mean(name, _JSON_TYPES)}")
+        raise node.error(f"{name!r:.60} is not a type. {did_you_mean(name, [*_JSON_TYPES, 'citation'])}")
     return _TYPES[name]
 
 

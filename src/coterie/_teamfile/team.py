@@ -41,6 +41,9 @@ class TeamFile(DeclaredMember):
         budget = self.budget if isinstance(self.budget, Budget) else None
         return TeamDefaults(budget, self.models, self.origin, inner=self.team, make_deps=self.make_deps)
 
+    def _shows_task_to_members(self) -> bool:
+        return True
+
     def _check(self, scope: CheckScope) -> None:
         outer_model = scope.model
         scope.model = scope.asked or self.model or scope.model

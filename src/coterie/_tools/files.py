@@ -2,31 +2,49 @@
 
 from __future__ import annotations
 
-import math
+import asyncio
+import builtins
+import logging
 import os
 from collections.abc import Callable, Sequence
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
+from coterie._documents.attachment import unchecked_attachment
+from coterie._documents.folder import NOT_DOCUMENTS, Folder
+from coterie._documents.kinds import kind_by_name
+from coterie._documents.passages import Passage
+from coterie._foundation.counts import check_count
 from coterie._foundation.errors import ConfigError
+from coterie._foundation.extras import require_extra
 from coterie._foundation.names import did_you_mean
-from coterie._foundation.textfile import MIB
+from coterie._foundation.references import optional_reference
+from coterie._foundation.terminal import escape_for_terminal
+from coterie._team.frame import current_frame
+from coterie._team.step_resources import current_step
 from coterie._team.toolset import Toolset
-from coterie._tools.folder import Folder
-from coterie._tools.line_search import search_lines
+from coterie._tools.file_pages import page_of
+from coterie._tools.file_search import Found, contents_hash, describe_search, describe_unread, search_folder
 from coterie._types.builtin_steps import builtin_step, reads_folder
+from coterie._types.function import inspect_function
+from coterie._types.model import Model
 from coterie._types.tool import Tool, tool
 
-# A larger file than this is neither read nor searched.
-MAX_BYTES = 8 * MIB
+if TYPE_CHECKING:
+    from coterie._providers.embeddings import Embedder
+
+T = TypeVar("T")
+
 # A listing shows this many files.
 MAX_LISTED = 500
-# A search reads this many files.
-MAX_SEARCHED = 10_000
-# One call of `read_file` returns this many characters.
-PAGE_CHARS = 12_000
+# `search_files` returns this many passages, and `passages` at most the second number.
+PASSAGES = 5
+MAX_PASSAGES = 1000
+# The first search of a large folder indexes it, so these tools get more seconds than others.
+TIMEOUT = 3600.0
 
 # What a model is told about each tool. Stored runs hold hashes of these texts, so they are fixed.
 DESCRIPTIONS = {
@@ -36,8 +54,18 @@ DESCRIPTIONS = {
 }
 
 
+class Passages(list[Passage]):
+    """What `Files.passages` returns: a list of `Passage`, the best first.
+
+    Attributes:
+        unread: Why each file that could not be searched was not, by its path.
+    """
+
+    unread: dict[str, str]
+
+
 class Files(Toolset):
-    """Read-only tools for the text files under a folder.
+    """Read-only tools for the text files, PDFs, and Word and PowerPoint files under a folder.
 
     An agent gets `list_files`, `read_file` and `search_files`. Team code calls the same three as steps, as in
     `await ctx.step(files.read, "notes.md")`. No path leads out of the folder, even through a link, and hidden
@@ -48,10 +76,11 @@ class Files(Toolset):
         allow: The names of the only tools to offer. By default all three are offered.
         untrusted: Whether the files count as untrusted text. If so, once a run has used one of these tools,
             its sensitive calls need approval. This is true by default.
+        embeddings: "local" or an OpenAI-compatible model, to search by meaning as well as by words.
         prefix: A text to put before the tools' names, so that one agent can have two folders.
 
     Raises:
-        ConfigError: If there is no such folder.
+        ConfigError: If there is no such folder, or `embeddings` names a model that cannot embed.
 
     Example:
         ```python
@@ -74,6 +103,9 @@ class Files(Toolset):
         default=None, description="The only tools to offer; by default all."
     )
     untrusted: bool = Field(default=True, description="Whether its text makes sensitive calls need approval.")
+    embeddings: str | Model | None = Field(
+        default=None, description='"local" or an OpenAI-compatible model, to search by meaning too.'
+    )
 
     @property
     def list(self) -> Tool[..., str]:
@@ -100,8 +132,9 @@ class Files(Toolset):
     def read(self) -> Tool[..., str]:
         """The tool `read_file`, which is called as `read(path, page=1)`.
 
-        It returns a file's text, 12,000 characters to a page. The call fails for a file that is missing, out
-        of reach, binary or over 8 MiB.
+        It returns a file's text, 12,000 characters to a page. For a PDF or a slide deck, `page` is the number
+        of one of its own pages, and as many follow as fit. A picture is shown to a model that takes pictures.
+        The call fails for a file that is missing, out of reach, of another kind or too large.
 
         Raises:
             ConfigError: If `allow` leaves this tool out.
@@ -129,7 +162,8 @@ class Files(Toolset):
     def search(self) -> Tool[..., str]:
         """The tool `search_files`, which is called as `search(words)`.
 
-        It returns the ten lines that match best, each as `path:line: text`, from the first 10,000 files.
+        It returns the five passages that match best, each after its place, as in `leave.md:3-8: text` or
+        `contract.pdf, page 2: text`. It then names the files that could not be read.
 
         Raises:
             ConfigError: If `allow` leaves this tool out.
@@ -146,13 +180,65 @@ class Files(Toolset):
         """
         return self._as_tool("search_files", self._search)
 
-    # The three steps. A model is sent their parameters, and stored runs hold hashes of those, so they are
+    async def passages(self, query: str, k: int = PASSAGES) -> Passages:
+        """Find the passages that best match a query. In team code this is a recorded step.
+
+        Args:
+            query: A question, or some words.
+            k: The most passages to return.
+
+        Returns:
+            The passages, the best first, each with its `file`, `text`, `lines` and `page`. The list's
+            `unread`
+                names the files that could not be searched.
+
+        Raises:
+            ConfigError: If `query` is not text, or `k` is not from 1 to 1,000.
+
+        Example:
+            ```python
+            import asyncio
+            from pathlib import Path
+
+            from coterie import Files
+
+            Path("leave.md").write_text("Staff get 25 days of holiday.")
+            for hit in asyncio.run(Files(".").passages("How long are the holidays?", k=3)):
+                print(hit.file, hit.lines, hit.text)
+            ```
+        """
+        if not isinstance(query, str):
+            raise ConfigError(f"query is text, not {type(query).__name__}.")
+        check_count("k", k, MAX_PASSAGES)
+        search = self._with_flags(self._passages, "passages")
+        frame = current_frame.get()
+        found: Found
+        if frame:
+            step = inspect_function(search)
+            found = await frame.step(step, [query, k], partial(search, query, k), returns=Found)
+        else:
+            found = await asyncio.to_thread(search, query, k)
+
+        # A picture or a program in a folder is no surprise, and a document that cannot be read is.
+        unexpected = [problem for problem in found["unread"].values() if not problem.endswith(NOT_DOCUMENTS)]
+        if unexpected and frame:
+            frame.note(f"Not searched: {describe_unread(unexpected)}", "warning", {})
+        elif unexpected and unexpected != self._warned:
+            self._warned[:] = unexpected
+            logging.getLogger("coterie").warning(
+                "Not searched: %s", escape_for_terminal(describe_unread(unexpected))
+            )
+        passages = Passages(found["passages"])
+        passages.unread = found["unread"]
+        return passages
+
+    # The steps. A model is sent their parameters, and stored runs hold hashes of those, so they are
     # fixed. They stay methods so that a rerun tells one folder's steps from another's, by `_step_identity`.
 
     @reads_folder
     @builtin_step("9EwiKlV0kOLH")
     def _list(self, folder: str = "") -> str:
-        paths = self._folder.list_files(folder, MAX_LISTED + 1)
+        paths = self._open_folder().list_files(folder, MAX_LISTED + 1)
         if not paths:
             return "There are no files."
         listing = "\n".join(paths[:MAX_LISTED])
@@ -163,24 +249,50 @@ class Files(Toolset):
     @reads_folder
     @builtin_step("7dieBSw5CoF6")
     def _read(self, path: str, page: int = 1) -> str:
-        text = self._folder.read_text(path)
-        last_page = max(math.ceil(len(text) / PAGE_CHARS), 1)
-        if not 1 <= page <= last_page:
-            raise ValueError(f"{path} has no page {page}. Its last is {last_page}.")
-        start = (page - 1) * PAGE_CHARS
-        page_text = text[start : start + PAGE_CHARS]
-        if last_page > 1:
-            page_text += f"\n[Page {page} of {last_page}. Ask for another with `page`.]"
-        return page_text or "[The file is empty.]"
+        folder = self._open_folder()
+        kind = kind_by_name(path)
+        if kind and kind.is_picture:
+            picture = unchecked_attachment(folder.read_bytes(path), folder.plain_path(path))
+            return optional_reference(picture)
+        return page_of(folder.read_text(path), path, page)
 
     @reads_folder
     @builtin_step("Fz1wERhzagss")
     def _search(self, words: str) -> str:
-        return search_lines(self._folder, words, MAX_SEARCHED)
+        return describe_search(self._passages(words, PASSAGES))
 
-    @property
-    def _folder(self) -> Folder:
-        return Folder(Path(self.folder), MAX_BYTES)
+    @reads_folder
+    @builtin_step("passages 1")
+    def _passages(self, query: str, k: int) -> Found:
+        return search_folder(self._open_folder(), query, k, self._embedder)
+
+    def _open_folder(self) -> Folder:
+        """Return the folder. If a user's step is reading it, the run's citations may name its files."""
+        step = current_step.get()
+        if step and str(self.folder) not in step.folders:
+            step.folders.append(str(self.folder))
+        return Folder(Path(self.folder))
+
+    def _search_basis(self, step_name: str, *, update: bool) -> str | None:
+        """Return a hash of all that decides a search by meaning, which costs too much to make again.
+
+        For any other step, return None. Without `update`, it is of the folder as it was last searched.
+        """
+        if not self._embedder or step_name not in ("_search", "_passages"):
+            return None
+        return f"{self._embedder.source} {contents_hash(Folder(Path(self.folder)), update=update)}"
+
+    @cached_property
+    def _embedder(self) -> Embedder | None:
+        if not self.embeddings:
+            return None
+        from coterie._providers.embeddings import Embedder  # Most folders have no use for it.
+
+        return Embedder(self.embeddings)
+
+    @cached_property
+    def _warned(self) -> builtins.list[str]:
+        return []
 
     def _step_identity(self) -> Any:
         # Stored steps hold a hash of this mapping. Add a new field only when it is not at its default.
@@ -189,7 +301,7 @@ class Files(Toolset):
             "folder": self.folder,
             "allow": self.allow,
             "untrusted": self.untrusted,
-        }
+        } | ({"embeddings": self._embedder.source} if self._embedder else {})
 
     # The steps as tools
 
@@ -205,16 +317,30 @@ class Files(Toolset):
         if not self._allows(name):
             hint = did_you_mean(name, self.allow or ())
             raise ConfigError(f"{name!r} is not among the allowed tools. {hint}")
+        return self._with_flags(method, name)
+
+    def _with_flags(self, method: Callable[..., T], name: str) -> Tool[..., T]:
         return tool(
             method,
             name=self.prefix + name,
-            description=DESCRIPTIONS[name],
+            description=DESCRIPTIONS.get(name, ""),
             idempotent=True,
             untrusted=self.untrusted,
+            timeout=TIMEOUT,
         )
 
     def _allows(self, name: str) -> bool:
         return self.allow is None or name in self.allow
+
+    @model_validator(mode="after")
+    def _check_embeddings(self) -> Self:
+        """Make the embedder now, so that a model that cannot embed is refused where it is written."""
+        try:
+            if self._embedder:
+                require_extra("memory", "A search with embeddings", "numpy")
+        except ConfigError as error:
+            raise ValueError(f"embeddings: {error.message}") from None
+        return self
 
     @field_validator("folder")
     @classmethod

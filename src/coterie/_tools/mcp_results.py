@@ -13,7 +13,11 @@ from typing import Any
 
 from pydantic_core import from_json
 
+from coterie._documents.attachment import unchecked_attachment
+from coterie._documents.kinds import kind_by_content
+from coterie._foundation.errors import ConfigError
 from coterie._foundation.jsonvalue import encode_json
+from coterie._foundation.references import optional_reference
 
 _PROTOCOL_FIELDS = ("content", "structuredContent", "isError", "resultType", "_meta")
 _TEXT_MEDIA_TYPE = re.compile(r"text/|application/([\w.-]+\+)?(json|xml|yaml|x-yaml|x-ndjson|sql)\b")
@@ -79,7 +83,9 @@ def _block_as_text(block: Any) -> str:
             return ": ".join([f"[A link to {uri}", *(str(detail) for detail in details if detail)]) + "]"
         case {"type": "text", "text": text}:
             return "" if text is None else as_text(text)
-        case {"type": "image" | "audio" | "video" as kind, "data": str()}:
+        case {"type": "image", "data": str(data)}:
+            return _as_attachment(data, None) or "[image left out: it is not text]"
+        case {"type": "audio" | "video" as kind, "data": str()}:
             return f"[{kind} left out: it is not text]"
         case _:
             return as_text(block)
@@ -92,7 +98,21 @@ def _resource_as_text(resource: dict[str, Any]) -> str:
     if _TEXT_MEDIA_TYPE.match(str(resource.get("mimeType"))) and isinstance(resource.get("blob"), str):
         with suppress(ValueError):
             return base64.b64decode(resource["blob"]).decode("utf-8-sig")
-    return f"[{resource.get('uri', 'resource')} left out: it is not text]"
+    uri = str(resource.get("uri", "resource"))
+    return _as_attachment(resource.get("blob"), uri.rpartition("/")[2]) or f"[{uri} left out: it is not text]"
+
+
+def _as_attachment(data: Any, name: str | None) -> str | None:
+    """Return the reference of a picture or a document in base64. Its content says which it is.
+
+    It is optional, since the user does not choose what a server adds to its results.
+    """
+    with suppress(ValueError, TypeError, ConfigError):
+        content = base64.b64decode(data)
+        kind = kind_by_content(content)
+        if kind:
+            return optional_reference(unchecked_attachment(content, name, kind.media_type))
+    return None
 
 
 # Structured content. The protocol asks servers to repeat it as text, and each SDK does so in its own way.

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from itertools import chain
 from typing import Any, NamedTuple
 
 from pydantic_core import from_json
 
+from coterie._documents.attachment import shown_attachments
 from coterie._foundation.concurrency import gather_fail_fast
 from coterie._foundation.errors import (
     BudgetExceeded,
@@ -22,6 +24,7 @@ from coterie._foundation.errors import (
     message_of,
 )
 from coterie._foundation.jsonvalue import digest, encode_json, to_jsonable
+from coterie._foundation.references import current_attachments, references_in
 from coterie._store.defaults import CURRENT_DEFAULTS, Defaults
 from coterie._team.context import Context, frame_of, run_defaults
 from coterie._team.member import DeclaredMember
@@ -31,7 +34,7 @@ from coterie._tools.entries import expand_entries
 from coterie._tools.finish import Finish
 from coterie._tools.invocation import Invocation, TeamCodeFailed
 from coterie._tools.signature import Arguments, FunctionSignature, ServerSignature, Signature
-from coterie._types.builtin_steps import as_builtin
+from coterie._types.builtin_steps import as_builtin, folder_read_by
 from coterie._types.function import Function, inspect_function
 from coterie._types.messages import ToolCall, ToolResult
 from coterie._types.prompts import recorded_text
@@ -72,6 +75,7 @@ class Toolbox:
     Attributes:
         schemas: What the model is told about each tool.
         needs_deps: The name of a tool that cannot work without deps, or "".
+        folders: The folders that its tools of `Files` read.
         undiscovered: The toolsets, such as MCP servers, whose tools only `discovered` can find out.
 
     Raises:
@@ -94,6 +98,7 @@ class Toolbox:
         self.schemas = tuple(offered.schema for offered in self._tools.values())
         functions = [offered.function for offered in self._tools.values()]
         self.needs_deps = next((function.name for function in functions if function.needs_deps), "")
+        self.folders = list(filter(None, (folder_read_by(function.body) for function in functions)))
         self._present_names = _present_names(self._tools)
         self.undiscovered = [
             entry for entry in self._entries if isinstance(entry, Toolset) and entry._is_discovered
@@ -174,6 +179,10 @@ class Toolbox:
         if self._defaults.reads_arguments_strictly:
             return offered.signature.bind(written), from_json(written)
         arguments, fitted = offered.signature.fit_and_bind(written, call.name)
+        if _holds_attachment([arguments.args, arguments.kwargs]):
+            # The step must be known by the file's content, since another file may come under the same name.
+            references = {attachment.name: str(attachment) for attachment in shown_attachments.get()()}
+            return arguments, _with_texts_replaced(from_json(fitted), references)
         return arguments, from_json(fitted)
 
 
@@ -181,6 +190,23 @@ def warn_of_failed_members(ctx: Context) -> None:
     """Warn of each member that an agent used as a tool, and that gave it no answer in the end."""
     for name, problem in frame_of(ctx).failed_members.items():
         ctx.note(f"It went on without {name}: {problem}", kind="member_failed")
+
+
+def _holds_attachment(value: Any) -> bool:
+    table = current_attachments.get()
+    if not table:
+        return False
+    with suppress(ValueError):
+        return any(references_in(to_jsonable(value)))
+    return True
+
+
+def _with_texts_replaced(value: Any, replacements: Mapping[str, str]) -> Any:
+    if isinstance(value, dict):
+        return {key: _with_texts_replaced(item, replacements) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_with_texts_replaced(item, replacements) for item in value]
+    return replacements.get(value, value)
 
 
 # Describing a tool to a model

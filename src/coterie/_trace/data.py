@@ -5,8 +5,10 @@ from __future__ import annotations
 from dataclasses import asdict, fields
 from typing import Any
 
+from coterie._documents.attachment import Attachment
 from coterie._foundation.jsonvalue import as_shown_json, to_json_text
 from coterie._foundation.usage import Usage
+from coterie._trace.sources import sources_data
 from coterie._types.events import Event, Question
 from coterie._types.messages import Message
 from coterie._types.provider import Reply, Request
@@ -45,6 +47,7 @@ def run_data(events: list[Event]) -> dict[str, Any]:
         "outputs": record.outputs,
         "needs": record.needs,
         "reused": record.reused,
+        **sources_data(record),
         "events": [event_data(event) for event in events],
     }
 
@@ -101,6 +104,8 @@ def _fields_data(instance: Event | Request | Reply) -> dict[str, Any]:
 def _value_data(value: Any) -> Any:
     if isinstance(value, Request | Reply):
         return _fields_data(value)
+    if isinstance(value, tuple):  # An attachment is given as its reference.
+        return [str(each) if isinstance(each, Attachment) else each for each in value]
     if isinstance(value, Message):
         return {"role": value.role, "text": value.text, "calls": value.calls, "results": value.results}
     return value

@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.table import Table
 
 from coterie._foundation.jsonvalue import as_text
+from coterie._foundation.references import with_names_only
 from coterie._foundation.terminal import escape_for_terminal
 from coterie._foundation.usage import Usage
 from coterie._types.record import RunRecord
@@ -31,7 +32,7 @@ def make_console(file: IO[str]) -> Console:
 
 def one_line(value: Any, width: int) -> str:
     """Return any value as one line of at most `width` characters, which is safe to print."""
-    text = as_text(value)
+    text = with_names_only(as_text(value))
     read_length = width * _READ_AHEAD
     words = text[:read_length].split()
     line = escape_for_terminal(" ".join(words))

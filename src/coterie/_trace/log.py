@@ -13,6 +13,7 @@ from coterie._foundation.jsonvalue import as_text, encode_json
 from coterie._foundation.terminal import escape_for_terminal
 from coterie._trace.entries import Entry, ReplyEntry, ResumeEntry, StepEntry, list_entries
 from coterie._trace.formatting import format_status, one_line
+from coterie._trace.sources import source_lines
 from coterie._trace.summary import describe_top_spender, find_problems, format_totals
 from coterie._types.events import Event
 from coterie._types.provider import Request
@@ -39,6 +40,8 @@ def log_lines(events: list[Event], status: str) -> Iterator[str]:
         yield top_spender
 
     yield _quote("task", record.started.task)
+    for heading, lines in source_lines(record).items():
+        yield _quote(heading.lower(), "\n".join(lines))
     for entry in list_entries(events):
         yield f"\n{_entry_heading(entry)}"
         yield from _entry_body(entry)

@@ -11,6 +11,7 @@ from coterie._foundation.terminal import escape_for_terminal
 from coterie._trace.data import question_text
 from coterie._trace.entries import Entry, list_entries
 from coterie._trace.formatting import format_status, format_usage, one_line
+from coterie._trace.sources import source_lines
 from coterie._trace.summary import describe_top_spender, find_problems, format_totals
 from coterie._types.events import Event, MemberEnded, MemberStarted
 from coterie._types.paths import parent_path
@@ -50,6 +51,10 @@ def markdown_lines(events: list[Event], status: str) -> Iterator[str]:
     yield "## Steps\n"
     for number, entry in enumerate(list_entries(events), start=1):
         yield from _entry_section(number, entry)
+
+    for heading, lines in source_lines(record).items():
+        yield f"## {heading}\n"
+        yield "".join(f"- {_escape(line)}\n" for line in lines)
 
     yield from _cost_section(record)
     if record.error:

@@ -10,11 +10,14 @@ import math
 import time
 from bisect import bisect_right
 from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
+from coterie._documents.attachment import Attachment, content_in
 from coterie._trace import panels
 from coterie._trace.entries import Entry, ReplyEntry, list_entries
 from coterie._trace.log import RequestPart, request_parts
 from coterie._trace.rerun import RerunComparison
+from coterie._trace.sources import can_be_shown, citations_in_run, describe_attachment
 from coterie._trace.summary import describe_top_spender, find_problems, format_totals
 from coterie._trace.templates import link, render_template
 from coterie._trace.timeline import Timeline
@@ -33,6 +36,15 @@ _COLOUR_COUNT = 8
 _REQUEST_LEFT_OUT = RequestPart(
     "left out", "This file is at its limit. `coterie show --format log` has every request."
 )
+
+
+class FileCard(NamedTuple):
+    """An attachment on a page. `link` and `preview` are the addresses of the file and its picture, or ""."""
+
+    name: str
+    description: str
+    link: str = ""
+    preview: str = ""
 
 
 class RunPage:
@@ -80,6 +92,9 @@ class RunPage:
         self.caps = panels.budget_caps(record)
         self.rerun = RerunComparison(entries, list_entries(parent)) if parent else None
 
+        self.citations = citations_in_run(events)
+        self.attachments = [self._file_card(attachment) for attachment in record.attachments]
+
         notes = panels.Notes(entries)
         self.plans = notes.plans()
         self.votes = notes.votes()
@@ -118,6 +133,19 @@ class RunPage:
         if not request:
             request = [_REQUEST_LEFT_OUT]
         return [RequestPart("model", entry.event.model), *request, RequestPart("reply", entry.text)]
+
+    def _file_card(self, attachment: Attachment) -> FileCard:
+        """The viewer serves each file. One file to send holds only pictures, within `MAX_EMBEDDED`."""
+        card = FileCard(attachment.name, describe_attachment(attachment))
+        content = content_in(attachment)
+        if self.page is not None:
+            address = link("attachment", id=self._record.id, file=content.id)
+            return card._replace(link=address, preview=address if can_be_shown(attachment) else "")
+        if not can_be_shown(attachment) or self._embedded_length + len(content.data) > MAX_EMBEDDED / 2:
+            return card
+        preview = f"data:{attachment.media_type};base64,{content.base64()}"
+        self._embedded_length += len(preview)
+        return card._replace(preview=preview)
 
     def _choose_page(self, requested: int | None) -> int | None:
         if requested is None:

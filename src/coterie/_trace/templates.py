@@ -13,6 +13,7 @@ import jinja2
 from markupsafe import Markup
 
 from coterie._foundation.jsonvalue import as_text
+from coterie._foundation.references import is_message, with_names_only
 from coterie._foundation.terminal import escape_for_terminal
 from coterie._trace.formatting import excerpt, format_dollars, format_duration, format_warning_count, one_line
 from coterie._trace.log import request_parts
@@ -91,8 +92,8 @@ def _render_prose(value: Any) -> Markup:
 
     It is not rendered as Markdown, since nothing says that it is any: that would turn 5*6*7 into 567.
     """
-    text = escape_for_terminal(as_text(value))
-    is_prose = isinstance(value, str) and not text.startswith(_JSON_OPENINGS)
+    text = escape_for_terminal(with_names_only(as_text(value)))
+    is_prose = (isinstance(value, str) or is_message(value)) and not text.startswith(_JSON_OPENINGS)
     if not is_prose or len(text) > _MAX_PROSE_LENGTH:
         # Browsers drop one newline after <pre>, so the text's own needs another before it.
         return Markup('<pre tabindex="0">\n{}</pre>').format(text)

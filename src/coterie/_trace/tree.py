@@ -17,6 +17,7 @@ from coterie._trace.entries import message_text
 from coterie._trace.formatting import format_dollars, format_duration, format_status, one_line, usage_table
 from coterie._trace.live import print_heading
 from coterie._trace.present_paths import at_present_paths
+from coterie._trace.sources import source_lines
 from coterie._trace.summary import describe_top_spender, find_problems
 from coterie._types.assignments import is_assignment
 from coterie._types.events import Abandoned, Embedded, Event, Failure, Replied
@@ -79,6 +80,11 @@ def print_tree(console: Console, events: list[Event], status: str) -> None:
     for node in _TreeBuilder(at_present_paths(events)).build().children:
         for line in _draw_subtree(node, guides, console.width):
             console.print(line, soft_wrap=True)
+
+    for heading, lines in source_lines(record).items():
+        print_heading(console, heading)
+        for source in lines:
+            console.out(one_line(source, _IMPORTANT_TEXT_WIDTH))
 
     if record.usage.calls or record.usage.cost:
         console.print()

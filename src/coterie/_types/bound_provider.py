@@ -11,6 +11,7 @@ from types import MappingProxyType
 from typing import Any
 
 from coterie._foundation.usage import Usage
+from coterie._types.media import TEXT_ONLY, Media
 from coterie._types.outage import Outage
 from coterie._types.provider import DEFAULT_MAX_TOKENS, OnText, Reply, Request
 
@@ -87,6 +88,11 @@ class BoundProvider(ABC):
     def window(self) -> int | None:
         """Return how many tokens of prompt and reply the model can hold, or None if that is not known."""
         return None
+
+    @property
+    def media(self) -> Media:
+        """What the model takes beside text."""
+        return TEXT_ONLY
 
     def warnings(self, request: Request) -> list[str]:
         """Return a sentence for each way in which this request may not do what its author expects."""

@@ -16,6 +16,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 _ATTRIBUTE = "__coterie_builtin__"
 _READS_FOLDER = "__coterie_reads_folder__"
+_CHECKS_CITATIONS = "__coterie_checks_citations__"
 
 
 class BuiltinStep(NamedTuple):
@@ -39,12 +40,28 @@ def reads_folder(method: F) -> F:
     return method
 
 
+def checks_citations(function: F) -> F:
+    """Mark the built-in step that looks for quotes in files. A rerun checks it too by calling it."""
+    setattr(function, _CHECKS_CITATIONS, True)
+    return function
+
+
+def is_citation_check(function: Any) -> bool:
+    return hasattr(function, _CHECKS_CITATIONS)
+
+
 def folder_read_by(function: Any) -> Path | None:
     """Return the folder of a bound method that `reads_folder` has marked, or None for any other function."""
     if isinstance(function, MethodType) and as_builtin(function) and hasattr(function, _READS_FOLDER):
         owner: Any = function.__self__
         return Path(owner.folder)
     return None
+
+
+def basis_of_search(function: Any, *, update: bool) -> str | None:
+    """Return what a rerun checks in place of calling such a method again, if it is a search by meaning."""
+    basis: str | None = function.__self__._search_basis(function.__name__, update=update)
+    return basis
 
 
 def as_builtin(function: Any) -> BuiltinStep | None:

@@ -10,8 +10,11 @@ from dataclasses import asdict, dataclass, field, fields
 from types import MappingProxyType
 from typing import Any, Literal
 
+from coterie._documents.attachment import Attachment, content_in
+from coterie._documents.content_parts import from_base64, read_part
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.jsonvalue import as_text, digest, encode_json, type_adapter
+from coterie._foundation.references import current_attachments
 
 # Models read these texts, so they are a part of stored requests' hashes.
 CONVERSATION_BEGINS = "(The conversation begins.)"
@@ -50,8 +53,25 @@ class ToolResult:
     text: str
     error: bool = False
 
+    @property
+    def attachments(self) -> tuple[Attachment, ...]:
+        """In a `Request`, the pictures and PDFs that go with the result. Its `text` names them."""
+        return ()
 
-Part = str | ToolCall | ToolResult
+
+@dataclass(frozen=True, slots=True)
+class ResultWithAttachments(ToolResult):
+    """A result on its way to a model. It is never stored."""
+
+    files: tuple[Attachment, ...] = ()
+
+    @property
+    def attachments(self) -> tuple[Attachment, ...]:
+        return self.files
+
+
+# Only a request that is on its way to a model has an `Attachment` as a part. Others have its reference.
+Part = str | ToolCall | ToolResult | Attachment
 
 
 # It has no slots, since the messages of `run.history` are dicts too, and a dict can have no such base.
@@ -62,7 +82,8 @@ class Message:
     Attributes:
         role: Who speaks: "user" or "assistant".
         parts: Pieces of text, with tool calls in an assistant's turn and their results in a user's. A prompt
-            keeps the pieces that it was filled from, so that the store holds each long text once.
+            keeps the pieces that it was filled from, so that the store holds each long text once. In a
+            `Request`, a user's turn may also have an `Attachment` for each picture and PDF.
         opaque: A model's label, and JSON that only that model may be sent, such as signed reasoning.
 
     Example:
@@ -99,6 +120,11 @@ class Message:
         """The tool results that a user's turn holds."""
         return [part for part in self.parts if isinstance(part, ToolResult)]
 
+    @property
+    def attachments(self) -> list[Attachment]:
+        """The attachments of the turn, apart from those of its tool results."""
+        return [part for part in self.parts if isinstance(part, Attachment)]
+
     # Users have pickled histories, in which a message is the list of its fields.
 
     def __getstate__(self) -> list[Any]:
@@ -116,6 +142,7 @@ class Transcript(tuple[Message, ...]):
         carried: What its members keep for the next turn, by path.
         untrusted: The source of any untrusted text that the run read, or "".
         chat_state: The JSON of a `ChatState`, which has its summaries and what each member was shown.
+        attachments: The attachments that all of it refers to.
         owner: The run's owner, or "". The next turn inherits it, and also `account` and `tags`.
     """
 
@@ -127,6 +154,7 @@ class Transcript(tuple[Message, ...]):
     owner: str = ""
     account: str = ""
     tags: Mapping[str, str] = MappingProxyType({})
+    attachments: tuple[Attachment, ...] = ()
 
 
 # Users may pass this as `history=`.
@@ -149,6 +177,22 @@ def message_hash(message: Message) -> str:
 def conversation_hash(messages: Iterable[Message]) -> str:
     """Return a hash of what these messages say."""
     return digest("".join(map(message_hash, messages)).encode())
+
+
+def texts_of(messages: Iterable[Message]) -> list[str]:
+    """Return the texts of some messages and of their tool results, which is where references stand."""
+    parts = (part for message in messages for part in message.parts)
+    return [
+        part if isinstance(part, str) else part.text for part in parts if isinstance(part, str | ToolResult)
+    ]
+
+
+def attachments_to_json(attachments: Iterable[Attachment]) -> list[dict[str, str]]:
+    """Return what a message's JSON has under "attachments", so that it can be given to any run."""
+    return [
+        {"name": each.name, "type": each.media_type, "data": content_in(each).base64()}
+        for each in attachments
+    ]
 
 
 def message_to_json(message: Message) -> dict[str, Any]:
@@ -205,9 +249,12 @@ def to_messages(history: History, known: MessageCache | None = None) -> tuple[Me
     if known is None:
         known = {}
     conversation: list[Message] = []
+    _add_to_table(history.attachments if isinstance(history, Transcript) else ())
     for index, entry in enumerate(history):
+        if isinstance(entry, Message):
+            _add_to_table(entry.attachments or _attachments_in_json(entry, index))
         if type(entry) is Message:
-            message = entry
+            message = _with_references(entry)
         elif isinstance(entry, Message) and not _is_edited(entry):
             message = Message(entry.role, entry.parts, entry.opaque, entry._untrusted)
         else:
@@ -216,6 +263,36 @@ def to_messages(history: History, known: MessageCache | None = None) -> tuple[Me
     if conversation and conversation[-1].calls:
         _append_with_results(conversation, Message("user", ()))
     return tuple(conversation)
+
+
+def _add_to_table(attachments: Iterable[Attachment]) -> None:
+    table = current_attachments.get()
+    if table is not None:
+        for attachment in attachments:
+            table.add(attachment)
+
+
+def _with_references(message: Message) -> Message:
+    if not message.attachments:
+        return message
+    parts = [str(part) if isinstance(part, Attachment) else part for part in message.parts]
+    return Message(message.role, tuple(parts), _untrusted=message._untrusted)
+
+
+def content_as_text(content: Any) -> str | None:
+    """Return a message's content as text, with a reference for each attachment, or None if it has more.
+
+    Raises:
+        ConfigError: If it has a part for a file that cannot be attached.
+    """
+    texts = []
+    for part in content if isinstance(content, list | tuple) else [content]:
+        if isinstance(part, Mapping):
+            part = read_part(part) or part.get("text")
+        if not isinstance(part, str | Attachment):
+            return None
+        texts.append(str(part))
+    return "\n".join(texts)
 
 
 def _is_edited(message: Message) -> bool:
@@ -227,16 +304,17 @@ def _is_edited(message: Message) -> bool:
 
 def _from_mapping(entry: Any, index: int, known: MessageCache) -> Message:
     has_role = isinstance(entry, Mapping) and entry.get("role") in ("user", "assistant")
-    if not has_role or not isinstance(entry.get("content"), str):
+    content = content_as_text(entry.get("content")) if has_role else None
+    if content is None:
         raise ConfigError(
-            f"history[{index}] needs a 'role' of 'user' or 'assistant', and text as its 'content'. "
-            "A system message belongs in an agent's instructions."
+            f"history[{index}] needs a 'role' of 'user' or 'assistant', and text as its 'content', or a list "
+            "of texts and attachments. A system message belongs in an agent's instructions."
         )
     if OWN_KEY in entry:
-        return _from_whole_json(entry, index)
-    key = (entry["role"], entry["content"])
+        return _from_whole_json({**entry, "content": content}, index)
+    key = (entry["role"], content)
     if key not in known:
-        known[key] = Message(entry["role"], (as_text(entry["content"]),))
+        known[key] = Message(entry["role"], (as_text(content),))
     return known[key]
 
 
@@ -248,9 +326,21 @@ def _from_whole_json(entry: Mapping[str, Any], index: int) -> Message:
         results = type_adapter(list[ToolResult]).validate_python(own_fields.get("results", []))
     except ValueError:
         raise ConfigError(f"history[{index}]: what it has under {OWN_KEY!r} is damaged.") from None
+    _add_to_table(_attachments_in_json(entry, index))
     texts = [as_text(entry["content"])] if entry["content"] or not (calls or results) else []
     untrusted = as_text(own_fields.get("untrusted") or "")
     return Message(entry["role"], (*results, *texts, *calls), _untrusted=untrusted)
+
+
+def _attachments_in_json(entry: object, index: int) -> list[Attachment]:
+    written = entry.get(OWN_KEY, {}).get("attachments") if isinstance(entry, Mapping) else None
+    if not written:
+        return []
+    try:
+        files = type_adapter(list[dict[str, str]]).validate_python(written)
+        return [from_base64(file["data"], file["name"], file["type"]) for file in files]
+    except (ValueError, KeyError):
+        raise ConfigError(f"history[{index}]: its attachments are damaged.") from None
 
 
 def _append_with_results(conversation: list[Message], message: Message) -> None:

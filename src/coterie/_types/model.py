@@ -21,6 +21,7 @@ from pydantic import (
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.names import did_you_mean
 from coterie._foundation.spec import Spec
+from coterie._types.media import Input, read_inputs
 from coterie._types.own_provider import Provider
 from coterie._types.price import Price, read_price
 from coterie._types.secret import OrFunction, Secret, read_api_key, read_headers, read_key_command
@@ -54,6 +55,8 @@ class Model(Spec):
         price: Dollars for a million tokens, such as `{"input": 1.0, "output": 4.0}`. See `Price`.
         max_tokens: The cap on a reply's tokens, for agents that set none.
         context_window: How many tokens of prompt and reply the model can hold.
+        inputs: What it takes, of "text", "image" and "pdf". This is known for the large vendors' models, and
+            any other takes only text by default.
         settings: Further fields for every request, such as `{"temperature": 0}`.
         fallback: The model to use when this one fails, as a string, a `Model` or a `Provider`.
         retries: How often a failed request is sent again.
@@ -113,6 +116,9 @@ class Model(Spec):
     context_window: int | None = Field(
         default=None, gt=0, description="The tokens that the model can hold. By default, the vendor's figure."
     )
+    inputs: Sequence[Input] | None = Field(
+        default=None, description="What it takes, of text, image and pdf, where that is not known."
+    )
     settings: Settings = Field(default={}, description="Request fields for every call, such as temperature.")
     fallback: Annotated[Any, WithJsonSchema({"type": "string"})] = Field(
         default=None, description="The model to use when this one fails: a string or a Model."
@@ -154,6 +160,11 @@ class Model(Spec):
     @classmethod
     def _check_price(cls, price: Any) -> Price | None:
         return read_price(price)
+
+    @field_validator("inputs", mode="before")
+    @classmethod
+    def _check_inputs(cls, inputs: Any) -> Any:
+        return read_inputs(inputs)
 
     @field_validator("base_url")
     @classmethod

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, ClassVar
 
@@ -31,6 +31,8 @@ class Provider(ABC):
         price: Dollars for a million tokens, such as `{"input": 1.0, "output": 4.0}`. A budget in dollars
             needs it.
         context_window: How many tokens of prompt and reply the model can hold, if you know.
+        inputs: What it takes, of "text", "image" and "pdf". With the last two, a message's `parts` and a tool
+            result's `attachments` may hold an `Attachment`. By default it takes only text.
         retries: How often a failed request is sent again. By default it is 7, or 2 with a fallback.
         fallback: The model to use when this one fails: a string, a `Model` or another provider.
 
@@ -55,6 +57,7 @@ class Provider(ABC):
     name: str = ""
     price: Mapping[str, float] | None = None
     context_window: int | None = None
+    inputs: Sequence[str] | None = None
     retries: int | None = None
     fallback: str | Model | Provider | None = None
 

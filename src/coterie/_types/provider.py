@@ -10,9 +10,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from coterie._foundation.jsonvalue import encode_json
+from coterie._foundation.references import count_references
 from coterie._types.messages import Message
 
 DEFAULT_MAX_TOKENS = 4096
+# To judge how long a conversation is, a picture or a page counts as this many bytes of text.
+PICTURE_SIZE = 6000
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,18 +98,22 @@ def request_size(request: Request) -> int:
 
 
 def messages_size(messages: Sequence[Message]) -> int:
-    """Return the UTF-8 size of messages."""
+    """Return the UTF-8 size of messages. Each reference to an attachment counts as a picture."""
     size = 0
     for message in messages:
-        size += len(message.text.encode())
+        size += _size_of(message.text)
         if message.opaque:
             _, opaque_json = message.opaque
             size += len(opaque_json.encode())
         for call in message.calls:
             size += len(f"{call.id}{call.name}{call.arguments}".encode())
         for result in message.results:
-            size += len(f"{result.id}{result.text}".encode())
+            size += _size_of(f"{result.id}{result.text}")
     return size
+
+
+def _size_of(text: str) -> int:
+    return len(text.encode()) + PICTURE_SIZE * count_references(text)
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,6 +6,8 @@ import math
 from collections.abc import Collection, Sequence
 from typing import Any
 
+from coterie._documents.attachment import Attachment
+from coterie._foundation.references import AttachmentTable
 from coterie._foundation.usage import Usage
 from coterie._types.events import (
     CANCELLED,
@@ -80,6 +82,9 @@ class RunRecord:
         """What members keep for the chat's next turn, by path."""
         self.untrusted = self.started.untrusted
         """The source of the untrusted text that has entered the run, or "" if none has."""
+
+        self.attachments = AttachmentTable[Attachment](self.started.attachments)
+        """The attachments that the run's references stand for."""
 
         self._warning_notes: list[tuple[Note, RunWarning]] = []
         self._estimated_paths: list[str] = []
@@ -182,6 +187,7 @@ class RunRecord:
         elif event.type == "reply":
             self._add_reply(event)
         elif event.type == "step_ended":
+            self.attachments.add_stored(event.attachments)
             if event.reused:
                 self.reused.append(event.path)
             if event.error and not ended_by(event, "BudgetExceeded"):
@@ -201,6 +207,8 @@ class RunRecord:
             self.pydantic = event.pydantic
             if not event.is_upgrade:
                 self.origin = _after_change(self.origin, event.origin)
+        elif event.type == "attached":
+            self.attachments.add_stored(event.attachments)
         elif event.type == "carried":
             self.carried[event.path] = event.value
         elif event.type == "untrusted":

@@ -77,7 +77,7 @@ class Run(Generic[T]):
         """
         if self.status != "done":
             raise self._unfinished()
-        return cast(T, self._record.output)
+        return cast(T, self._record.attachments.restore(self._record.output))
 
     @property
     def outputs(self) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from dataclasses import replace
 from coterie._foundation.file_copy import hide_in_copy
 from coterie._foundation.redaction import knows_secrets, redact, redact_error, redact_value
 from coterie._types.events import Event, Failure, RunStarted
-from coterie._types.messages import Message, Part, ToolCall
+from coterie._types.messages import Message, Part, ToolCall, ToolResult
 from coterie._types.provider import Request, ToolSchema
 
 # These fields hold JSON from users, models or tools, by the type of their event. A new reply, its request and
@@ -116,7 +116,9 @@ def _redact_part(part: Part) -> Part:
         return redact(part)
     if isinstance(part, ToolCall):
         return replace(part, arguments=redact(part.arguments))
-    return replace(part, text=redact(part.text))
+    if isinstance(part, ToolResult):
+        return replace(part, text=redact(part.text))
+    return part
 
 
 def _text_of(part: Part) -> str:
@@ -124,4 +126,4 @@ def _text_of(part: Part) -> str:
         return part
     if isinstance(part, ToolCall):
         return part.arguments
-    return part.text
+    return part.text if isinstance(part, ToolResult) else ""

@@ -21,6 +21,7 @@ from typing import Any, Protocol
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.jsonvalue import digest, encode_json, to_strict_jsonable
 from coterie._foundation.names import did_you_mean
+from coterie._foundation.references import restore_attachments
 
 # A step records a hash of each thing that it has read, under one of these labels.
 _KEY_LABEL = "the state's "
@@ -157,7 +158,7 @@ class ToolState:
                 self._team_writes_seen[key] = self._shared.team_writes(key)
             elif self._is_left_running:
                 value = deepcopy(own_writes[-1]["value"])
-        return default if value is _UNWRITTEN else value
+        return default if value is _UNWRITTEN else restore_attachments(value)
 
     def set(self, key: str, value: Any) -> None:
         """Write a key. Raises `ConfigError` unless the key is text and JSON can hold the value."""

@@ -21,6 +21,7 @@ from starlette.types import ASGIApp
 from coterie._foundation.errors import ConfigError, StoreError
 from coterie._foundation.names import did_you_mean
 from coterie._http.access import Access
+from coterie._http.downloads import attachment_response
 from coterie._http.guard import Guard, HTTPError, read_body
 from coterie._runtime import Engine
 from coterie._store import RunSummary, Store, open_store
@@ -29,7 +30,7 @@ from coterie._store.open import StoreName, summary_of
 from coterie._store.warning_counts import WarningCounter
 from coterie._trace.entries import ReplyEntry, list_entries
 from coterie._trace.page import RunPage, entry_link
-from coterie._trace.templates import CONTENT_SECURITY_POLICY, link, read_asset, render_template
+from coterie._trace.templates import link, read_asset, render_template
 from coterie._types.answers import refuse_if_withdrawn
 from coterie._types.events import Event
 from coterie._types.record import RunRecord, start_of
@@ -47,8 +48,8 @@ _MAX_QUOTED_ANSWER = 70
 
 _HEADERS = {
     "Content-Security-Policy": (
-        f"{CONTENT_SECURITY_POLICY}; script-src 'self'; connect-src 'self'; form-action 'self'; "
-        "base-uri 'none'; frame-ancestors 'none'"
+        "default-src 'none'; style-src 'unsafe-inline'; img-src data: 'self'; script-src 'self'; "
+        "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
     ),
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "same-origin",
@@ -64,6 +65,7 @@ def viewer_app(store: StoreName, access: Access) -> ASGIApp:
             Route("/", viewer.list_runs),
             Route("/run", viewer.show_run),
             Route("/call", viewer.show_call),
+            Route("/attachment", viewer.show_attachment),
             Route("/answer", viewer.answer_question, methods=["POST"]),
             Route("/viewer.js", _script),
         ],
@@ -171,6 +173,12 @@ class _Viewer:
                 html = render_template("call.html", entry=entry, back_link=back_link)
                 return HTMLResponse(html, headers=_HEADERS)
         raise HTTPError(404, "", "That run has no such call.")
+
+    async def show_attachment(self, request: Request) -> Response:
+        """Handle `GET /attachment?id=ID&file=HASH`."""
+        async with self._open_store() as store:
+            run = await self._requested_run(store, request)
+        return attachment_response(RunRecord(run.events).attachments, request.query_params.get("file", ""))
 
     async def answer_question(self, request: Request) -> Response:
         """Handle `POST /answer?id=ID&question=QUESTION`, whose form has the answer as `value`."""

@@ -1,6 +1,8 @@
-# A team that answers questions about the documents beside this file, and cites them.
+# A team that answers questions about the documents beside this file, with a quote that is checked.
 #
 #   coterie run documents.yaml "When does the office open?"
+#
+# It reads text files, and with the `documents` extra also PDFs and Word and PowerPoint files.
 
 agents:
   finder:
@@ -14,7 +16,8 @@ agents:
     settings: &steady {temperature: 0}
   writer:
     prompt: "{input}\n\nFrom that alone, answer this and name the file: {task}"
-    output: {properties: {answer: string, file: string}}
+    # A citation's quote must stand in its file, or the answer is asked for again.
+    output: {properties: {source: citation, answer: string}}
     settings: *steady
 
 team:

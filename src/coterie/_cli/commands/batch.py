@@ -27,7 +27,6 @@ from coterie._cli.options import (
     SetOption,
     StoreOption,
     TagOption,
-    TaskColumnOption,
     TeamArgument,
     TemporalOption,
     UncalculatedOption,
@@ -53,15 +52,26 @@ if TYPE_CHECKING:
 # The most failed or waiting rows that are described. The others are in the file of results.
 _MAX_LISTED_ROWS = 5
 _DETAIL_WIDTH = 300
+_TASK_HELP = "A column, or a template such as 'Translate: {text}'. Beside files, it may be a plain text."
 
 
 def batch(
     team: TeamArgument,
     data: Annotated[
-        Path, typer.Argument(metavar="DATA", help="CSV, TSV, JSON, JSON Lines or xlsx; also .gz.")
+        Path,
+        typer.Argument(metavar="DATA", help="CSV, TSV, JSON, JSON Lines or xlsx, also .gz; or a folder."),
     ],
-    task: TaskColumnOption,
     out: Annotated[Path, typer.Option(metavar="FILE", help="The results: .csv, .xlsx or .jsonl.")],
+    task: Annotated[str | None, typer.Option("--task", metavar="COLUMN", help=_TASK_HELP)] = None,
+    attach: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN", help="A column of files to attach. Repeatable.")
+    ] = None,
+    set_from: Annotated[
+        list[str] | None, typer.Option(metavar="A,B", help="Columns that fill the team's placeholders.")
+    ] = None,
+    flatten: Annotated[
+        bool, typer.Option("--flatten", help="Give each field of the output a column.")
+    ] = False,
     concurrency: ConcurrencyOption = 8,
     budget: BatchBudgetOption = None,
     id: BatchIdOption = None,
@@ -87,7 +97,7 @@ def batch(
     store: StoreOption = None,
     temporal: TemporalOption = None,
 ) -> None:
-    """Run a team on each row of a file. The same command again continues."""
+    """Run a team on each row of a file, or each file of a folder. The same command again continues."""
     from coterie._batch import batch as run_batch
     from coterie._batch.api import team_reference
     from coterie._batch.results import describe_reuse
@@ -104,6 +114,9 @@ def batch(
             member,
             data,
             task=task,
+            attach=attach,
+            set_from=",".join(set_from) if set_from else None,
+            flatten=flatten,
             out=out,
             id=id,
             budget=budget,

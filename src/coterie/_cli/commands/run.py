@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
@@ -24,7 +25,10 @@ from coterie._cli.options import (
     parse_tags,
     parse_values,
 )
+from coterie._cli.output import print_message
 from coterie._cli.teams import load_team, read_task
+from coterie._documents.task_files import load_for_task, names_a_document, with_files
+from coterie._foundation.references import AttachmentTable, using_attachments
 from coterie._runtime import RunRequest
 from coterie._team.task import NO_TASK, typed_task
 
@@ -34,6 +38,12 @@ _TASK_HELP = "What to do, or - to read it from standard input. A team that needs
 def run(
     team: TeamArgument,
     task: Annotated[str | None, typer.Argument(help=_TASK_HELP, metavar="TASK")] = None,
+    attach: Annotated[
+        list[Path] | None,
+        typer.Option(
+            metavar="FILE", help="A picture, a document or a text file to add to the task. Repeatable."
+        ),
+    ] = None,
     model: ModelOption = None,
     budget: BudgetOption = None,
     id: Annotated[
@@ -52,19 +62,33 @@ def run(
 ) -> None:
     """Run a team on a task."""
     member, origin = load_team(team)
-    request = RunRequest(
-        member,
-        NO_TASK if task is None else typed_task(member, read_task(task)),
-        model=model,
-        budget=budget,
-        id=id,
-        values=parse_values(values),
-        owner=owner,
-        account=account,
-        tags=parse_tags(tags),
-    )
+    given = _task_with_files(task, attach or [])
+    with using_attachments(AttachmentTable()):
+        request = RunRequest(
+            member,
+            NO_TASK if given is None else typed_task(member, given),
+            model=model,
+            budget=budget,
+            id=id,
+            values=parse_values(values),
+            owner=owner,
+            account=account,
+            tags=parse_tags(tags),
+        )
     foreground = ForegroundRun(
         store=store, temporal=temporal, trace=trace, json=json, quiet=quiet, make_deps=make_deps
     )
     result = foreground.start(request, origin)
     foreground.finish(result)
+
+
+def _task_with_files(argument: str | None, paths: list[Path]) -> Any:
+    task = None if argument is None else read_task(argument)
+    if paths:
+        return with_files(task, [load_for_task(path.expanduser(), path.name) for path in paths])
+    if names_a_document(task, Path()):
+        print_message(
+            "Warning: The task is a file's name, and a model is shown only that. To show it the file, use "
+            "--attach."
+        )
+    return task

@@ -11,6 +11,7 @@ from coterie._foundation.jsonvalue import digest, encode_json
 from coterie._foundation.usage import Usage
 from coterie._providers.errors import refusal_error, unfinished_stream_error
 from coterie._providers.formats.caching import claude_cache_control, is_likely_to_go_on
+from coterie._providers.formats.media_parts import anthropic_blocks
 from coterie._providers.formats.schemas import ANTHROPIC_SUBSET, to_strict_schema
 from coterie._providers.formats.tool_calls import Fragment, StreamedCall, parse_arguments, read_fragment
 from coterie._providers.formats.wire_format import (
@@ -20,7 +21,7 @@ from coterie._providers.formats.wire_format import (
     usage_if_plausible,
 )
 from coterie._providers.retry import FEW_RETRIES
-from coterie._types.messages import Message, ToolCall, message_hash
+from coterie._types.messages import Message, ToolCall, ToolResult, message_hash
 from coterie._types.provider import OnText, Reply, Request
 from coterie._types.vendors import VENDORS
 
@@ -284,14 +285,14 @@ def _translate_settings(body: dict[str, Any]) -> None:
 
 def _write_blocks(message: Message) -> list[Block]:
     """Return a message's blocks in the order that the API demands: results, then text, then calls."""
-    blocks: list[Block] = [
-        {"type": "tool_result", "tool_use_id": result.id, "content": result.text, "is_error": result.error}
-        for result in message.results
-    ]
-    text = message.text
-    if text.strip():  # The API rejects a blank text.
-        blocks.append({"type": "text", "text": text})
+    blocks = [_write_result(result) for result in message.results]
+    blocks += anthropic_blocks(message.parts)
     return blocks + [_write_call(call) for call in message.calls]
+
+
+def _write_result(result: ToolResult) -> Block:
+    content = anthropic_blocks([result.text, *result.attachments]) if result.attachments else result.text
+    return {"type": "tool_result", "tool_use_id": result.id, "content": content, "is_error": result.error}
 
 
 def _write_call(call: ToolCall) -> Block:

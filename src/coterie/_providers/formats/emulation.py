@@ -12,8 +12,10 @@ from typing import Any
 
 from pydantic_core import from_json
 
+from coterie._documents.attachment import Attachment
 from coterie._foundation.jsonvalue import encode_json
 from coterie._foundation.usage import Usage
+from coterie._providers.formats.media_parts import parts_outside_results
 from coterie._types.messages import Message, Part, ToolCall
 from coterie._types.provider import OnText, Reply, Request
 
@@ -54,7 +56,7 @@ def _without_tools(request: Request) -> Request:
 
     messages = _as_plain_text(request.messages)
     if request.messages[-1].results and not request.tools_off:
-        messages[-1] = Message("user", (messages[-1].text, DO_NOT_REPEAT_PROMPT))
+        messages[-1] = Message("user", (*messages[-1].parts, DO_NOT_REPEAT_PROMPT))
 
     return replace(
         request,
@@ -81,7 +83,8 @@ def _as_plain_text(messages: Sequence[Message]) -> list[Message]:
             lines.append(template.format(name=tool_names_by_call[result.id], text=result.text))
         if message.text:
             lines.append(message.text)
-        plain_messages.append(Message(message.role, ("\n".join(lines),)))
+        files = [part for part in parts_outside_results(message) if isinstance(part, Attachment)]
+        plain_messages.append(Message(message.role, ("\n".join(lines), *files)))
     return plain_messages
 
 

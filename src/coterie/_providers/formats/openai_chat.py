@@ -14,6 +14,7 @@ from coterie._providers.formats.caching import (
     is_likely_to_go_on,
     set_openai_cache_mode,
 )
+from coterie._providers.formats.media_parts import chat_parts, parts_outside_results
 from coterie._providers.formats.schemas import OPENAI_SUBSET, to_strict_schema
 from coterie._providers.formats.tool_calls import Fragment, StreamedCall, read_fragment
 from coterie._providers.formats.wire_format import (
@@ -318,6 +319,9 @@ def _mark(message: dict[str, Any], mark: dict[str, Any]) -> None:
     """Put a cache's mark on a message's text, which takes one only as a part in a list."""
     if isinstance(message["content"], str) and message["content"].strip():
         message["content"] = [{"type": "text", "text": message["content"], **mark}]
+    elif isinstance(message["content"], list):
+        texts = [part for part in message["content"] if part["type"] == "text"]
+        texts[-1] |= mark  # Each file has a label, so there is one.
 
 
 def _write_tool(tool: ToolSchema) -> dict[str, Any]:
@@ -326,14 +330,15 @@ def _write_tool(tool: ToolSchema) -> dict[str, Any]:
 
 
 def _write_user_messages(message: Message) -> list[dict[str, Any]]:
-    """Return a message for each tool result, and then one for the user's text."""
+    """Return a message for each tool result, and then one for the user's text and for any files."""
     messages: list[dict[str, Any]] = [
         {"role": "tool", "tool_call_id": result.id, "content": openai_result_text(result)}
         for result in message.results
     ]
-    text = message.text
-    if text or not messages:
-        messages.append({"role": "user", "content": text})
+    has_files = message.attachments or any(result.attachments for result in message.results)
+    content = chat_parts(parts_outside_results(message)) if has_files else message.text
+    if content or not messages:
+        messages.append({"role": "user", "content": content})
     return messages
 
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from coterie._foundation.errors import ContentFiltered, ModelError
 from coterie._providers.errors import error_from_event, refusal_error, unfinished_stream_error
 from coterie._providers.formats.caching import BREAKPOINT, set_openai_cache_mode
+from coterie._providers.formats.media_parts import responses_parts
 from coterie._providers.formats.schemas import OPENAI_SUBSET, to_strict_schema
 from coterie._providers.formats.tool_calls import Fragment, StreamedCall, comparable_arguments, read_fragment
 from coterie._providers.formats.wire_format import (
@@ -269,15 +270,17 @@ def _write_tool(tool: ToolSchema) -> dict[str, Any]:
 
 
 def _write_text(message: Message) -> list[Item]:
-    text = message.text
-    return [{"role": message.role, "content": text}] if text else []
+    content = responses_parts(message.parts) if message.attachments else message.text
+    return [{"role": message.role, "content": content}] if content else []
 
 
 def _write_results(message: Message) -> list[Item]:
-    return [
-        {"type": "function_call_output", "call_id": result.id, "output": openai_result_text(result)}
-        for result in message.results
-    ]
+    items = []
+    for result in message.results:
+        text = openai_result_text(result)
+        output = responses_parts([text, *result.attachments]) if result.attachments else text
+        items.append({"type": "function_call_output", "call_id": result.id, "output": output})
+    return items
 
 
 def _write_calls(message: Message) -> list[Item]:

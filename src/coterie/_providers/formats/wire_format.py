@@ -237,10 +237,10 @@ def _with_new_ids(message: Message, new_ids: dict[str, str]) -> Message:
     """Return a message with the ids of its tool calls and results replaced."""
     parts: list[Part] = []
     for part in message.parts:
-        if isinstance(part, str):
-            parts.append(part)
-        else:
+        if isinstance(part, ToolCall | ToolResult):
             parts.append(replace(part, id=new_ids.get(part.id, part.id)))
+        else:
+            parts.append(part)
     return Message(message.role, tuple(parts))
 
 

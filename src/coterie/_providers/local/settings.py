@@ -5,9 +5,8 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-import platformdirs
-
-from coterie._foundation.environment import dotenv_exported, read_setting
+from coterie._foundation.cache_folder import cache_folder
+from coterie._foundation.environment import read_setting
 from coterie._foundation.errors import ConfigError
 
 # How many requests the server works on at once.
@@ -39,25 +38,10 @@ class LocalSettings:
     def read(cls) -> "LocalSettings":
         """Read the variables. Raises `ConfigError` for a value that cannot be used."""
         return cls(
-            cache=_read_cache_folder(),
+            cache=cache_folder(),
             threads=_read_number("COTERIE_THREADS", minimum=1, maximum=512) or _default_threads(),
             context=_read_number("COTERIE_CONTEXT", minimum=256, maximum=2**24) or DEFAULT_CONTEXT,
         )
-
-
-def _read_cache_folder() -> Path:
-    value = read_setting("COTERIE_CACHE")
-    if not value:
-        with dotenv_exported("XDG_CACHE_HOME"):
-            return platformdirs.user_cache_path("coterie", appauthor=False)
-    try:
-        folder = Path(value).expanduser().absolute()
-        is_file = not folder.is_dir() and folder.exists()
-    except (OSError, RuntimeError) as error:
-        raise ConfigError(f"COTERIE_CACHE must name a folder, and {value!r} does not: {error}") from None
-    if is_file:
-        raise ConfigError(f"COTERIE_CACHE must name a folder, and {value!r} is a file.")
-    return folder
 
 
 def _read_number(variable: str, minimum: int, maximum: int) -> int | None:

@@ -74,8 +74,9 @@ class _AgentRun:
             run = await service.start(
                 self._caller,
                 self._team_name,
-                message.text,
+                message.task,
                 history=message.history,
+                attachments=message.attachments,
                 chat=self._chat.name,
                 idempotency_key=message.id,
             )

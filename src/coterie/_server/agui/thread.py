@@ -7,17 +7,19 @@ from typing import Any, NamedTuple
 
 from ag_ui.core import RunAgentInput
 
+from coterie._documents.attachment import Attachment
+from coterie._documents.task_files import with_files
 from coterie._foundation.redaction import redact
+from coterie._foundation.references import AttachmentTable, using_attachments
 from coterie._http.guard import HTTPError
 from coterie._server.active_runs import ActiveRun
 from coterie._server.callers import Caller
 from coterie._server.chats_api import is_message_of
-from coterie._server.client_messages import ChatMessage, Part, to_history
+from coterie._server.client_messages import ChatMessage, Part
 from coterie._server.driving import key_reused_error
 from coterie._server.origin import make_run_id
 from coterie._server.service import Service
 from coterie._store.chats import Chat
-from coterie._types.messages import Message
 
 # These hold what the front end shows beside the conversation.
 _ROLES_OF_DISPLAY = ("activity", "reasoning")
@@ -26,11 +28,15 @@ _MAX_NEW_MESSAGES = 20
 
 
 class NewMessage(NamedTuple):
-    """What the user has written since the last turn. `history` is what the client has before it."""
+    """What the user has written since the last turn. `history` is what the client has before it.
+
+    `attachments` are those to which its task has only a reference.
+    """
 
     id: str
-    text: str
-    history: list[Message]
+    task: Any
+    history: list[ChatMessage]
+    attachments: tuple[Attachment, ...]
 
 
 class Thread:
@@ -45,7 +51,7 @@ class Thread:
         """Return the user's messages at the end that have no turn yet, as one, or None if there are none.
 
         Raises:
-            HTTPError: If the last is empty, or is more than text.
+            HTTPError: If the last is empty, or has a part that cannot be attached.
         """
         latest_first = reversed(self._messages[-_MAX_NEW_MESSAGES:])
         count = 0
@@ -57,12 +63,17 @@ class Thread:
             return None
 
         *others, last = [_read(message) for message in self._messages[-count:]]
-        if not last.task().strip():
+        last_task = last.task()
+        if isinstance(last_task, str) and not last_task.strip():
             raise HTTPError(400, "invalid_request", "The message is empty.")
-        text = "\n\n".join(message.text() for message in (*others, last) if message.text().strip())
+        # A message that has had no turn may have been refused, so its attachments are optional.
+        with using_attachments(AttachmentTable[Attachment]()) as attachments:
+            parts: list[Any] = [message.text() for message in others]
+        parts += [last_task] if isinstance(last_task, str) else last_task
+        task = with_files(None, [part for part in parts if not isinstance(part, str) or part.strip()])
         is_new_chat = not await self._service.store.list_runs(chat=self._chat, limit=1)
         earlier = [_read(message) for message in self._messages[:-count]] if is_new_chat else []
-        return NewMessage(self._messages[-1].id, text, to_history(earlier))
+        return NewMessage(self._messages[-1].id, task, earlier, tuple(attachments))
 
     async def last_turn(self, caller: Caller) -> ActiveRun:
         """Rejoin the turn of the user's last message.
@@ -95,5 +106,5 @@ class Thread:
 def _read(message: Any) -> ChatMessage:
     content = message.content
     if isinstance(content, list):
-        content = [Part(type=part.type, text=part.text if part.type == "text" else "") for part in content]
+        content = [Part(**part.model_dump(by_alias=True, exclude_none=True)) for part in content]
     return ChatMessage(role=message.role, content=content)

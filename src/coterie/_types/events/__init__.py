@@ -5,6 +5,7 @@ runs hold each event's `type` and the names of its fields, and leave out a field
 of those may change.
 """
 
+from coterie._types.events.attachments import Attached
 from coterie._types.events.calls import (
     CANCELLED,
     EMBEDDINGS_AGENT,
@@ -36,6 +37,7 @@ __all__ = [
     "UNSTREAMED",
     "Abandoned",
     "Answered",
+    "Attached",
     "Billed",
     "Carried",
     "Charged",
@@ -85,8 +87,8 @@ Billed = Replied | Abandoned | Embedded | Charged
 # These tell of work that has no outcome yet.
 Progress = Text | Heartbeat | Reserved | Abandoned | Embedded | Charged | Question | Answered | StepStarted
 
-Event = RunStarted | RunResumed | RunEnded | TeamChanged | Matched | Remark | Progress | Outcome
+Event = RunStarted | RunResumed | RunEnded | TeamChanged | Matched | Attached | Remark | Progress | Outcome
 """Any event of a run. Tell them apart by `event.type`, which also narrows the class for a type checker."""
 
 # Events of these types are stored, but `stream` does not yield them.
-UNSTREAMED = (Heartbeat.type, Worded.type, ChatNote.type, Matched.type)
+UNSTREAMED = (Heartbeat.type, Worded.type, ChatNote.type, Matched.type, Attached.type)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
+from coterie._documents.attachment import Attachment
 from coterie._types.failure import Failure
 from coterie._types.messages import Message
 
@@ -53,6 +54,7 @@ class RunStarted:
         may_refuse_input: Whether the team is seen to have `input_checks`, or a plain function as a member.
         message_id: For a chat's turn, the key by which a client marks the retries of its message, or "".
         started_by: The id of the run whose step started this one, or "".
+        attachments: The attachments that the task, the values and the history refer to.
     """
 
     type: ClassVar[Literal["run_started"]] = "run_started"
@@ -89,6 +91,7 @@ class RunStarted:
     may_refuse_input: bool = False
     message_id: str = ""
     started_by: str = ""
+    attachments: tuple[Attachment, ...] = ()
 
 
 @dataclass(slots=True)

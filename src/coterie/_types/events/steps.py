@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
+from coterie._documents.attachment import Attachment
 from coterie._types.failure import Failure
 
 
@@ -140,6 +141,9 @@ class StepEnded:
         carried: A list of the one value that it keeps for the chat's later turns, or an empty list.
         price: What the call cost the run that made it, if its tool has a price.
         replaces: After a change of team, the number of a recorded call in whose place a person let it run.
+        attachments: The attachments that its result, its writes and what it carries refer to.
+        folders: The folders that a function of the user's read through `Files`. Citations may name their
+            files.
     """
 
     type: ClassVar[Literal["step_ended"]] = "step_ended"
@@ -164,6 +168,8 @@ class StepEnded:
     carried: list[Any] = field(default_factory=list)
     price: float = 0.0
     replaces: int = 0
+    attachments: tuple[Attachment, ...] = ()
+    folders: list[str] = field(default_factory=list)
 
 
 def ended_by(outcome: StepEnded, kind: str) -> bool:

@@ -12,27 +12,44 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
+from coterie._documents.attachment import Attachment
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.jsonvalue import describe_validation_error, type_adapter
+from coterie._foundation.references import AttachmentTable
 from coterie._types.history.state import ChatState, MessageNotes, Summary
 from coterie._types.messages import (
     OWN_KEY,
     Message,
     Transcript,
+    attachments_to_json,
     conversation_hash,
     message_to_json,
+    texts_of,
     to_messages,
 )
 
 _STATE_KEY = "state"
+_NOT_IN_STATE = ("untrusted", "attachments")
 
 
 class JsonMessage(Message, dict[str, Any]):
     """A message of `run.history`. It equals any `Message` that says the same, and its own JSON."""
 
+    _attachments: tuple[Attachment, ...] = ()
+
     def __init__(self, *args: Any, **fields: Any) -> None:
         Message.__init__(self, *args, **fields)
         self.update(message_to_json(self))
+
+    @property
+    def attachments(self) -> list[Attachment]:
+        return list(self._attachments)
+
+    def hold(self, attachments: tuple[Attachment, ...]) -> None:
+        """Keep the files that the message refers to, in its JSON too."""
+        if attachments:
+            object.__setattr__(self, "_attachments", attachments)
+            self.setdefault(OWN_KEY, {})["attachments"] = attachments_to_json(attachments)
 
     def __eq__(self, other: object) -> bool:
         if isinstance(other, Message):
@@ -63,7 +80,13 @@ class _StoredState(BaseModel, defer_build=True):
 def to_portable(history: Transcript) -> Transcript:
     """Return a history whose messages are JSON too."""
     messages = [JsonMessage(each.role, each.parts, each.opaque, each._untrusted) for each in history]
-    fields = {name: value for name, value in vars(history).items() if value and name != "untrusted"}
+    if history.attachments:
+        table = AttachmentTable(history.attachments)
+        for message in messages:
+            # The last message also holds those that only the state refers to.
+            state = [history.carried, dict(history.chat_state)] if message is messages[-1] else []
+            message.hold(table.named_in([texts_of([message]), state]))
+    fields = {name: value for name, value in vars(history).items() if value and name not in _NOT_IN_STATE}
     if messages:
         messages[-1].setdefault(OWN_KEY, {})[_STATE_KEY] = {"hash": conversation_hash(history), **fields}
     portable = Transcript(messages)

@@ -6,13 +6,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from coterie._documents.attachment import Attachment
 from coterie._foundation.jsonvalue import as_text
+from coterie._foundation.references import AttachmentTable, count_references, with_names_only
 from coterie._types.events import ChatNote, Event
 from coterie._types.history.handed import handed_in
 from coterie._types.history.state import ChatState, MessageNotes, Summary, reader_name
 from coterie._types.history.trimming import trim
 from coterie._types.history.views import NOT_SHOWN
-from coterie._types.messages import Message, Transcript, append_turn
+from coterie._types.messages import Message, Transcript, append_turn, texts_of
 from coterie._types.record import RunRecord
 
 # These stand in a history for what a turn lacks.
@@ -45,7 +47,7 @@ def history_after(record: RunRecord) -> Transcript:
         state.open_turns[record.id] = len(record.events) if is_accepted else 0
         state.open_turns = dict(list(state.open_turns.items())[-MAX_OPEN_TURNS:])
     trim(messages, state)
-    return _transcript(messages, state, carried, record, record.untrusted)
+    return _transcript(messages, state, carried, record, record.untrusted, record.attachments)
 
 
 def with_late_answers(history: Transcript, last: RunRecord, finished: Sequence[RunRecord]) -> Transcript:
@@ -54,6 +56,7 @@ def with_late_answers(history: Transcript, last: RunRecord, finished: Sequence[R
     state = ChatState.from_json(history.chat_state)
     carried = dict(history.carried)
     untrusted = history.untrusted
+    attachments = AttachmentTable(history.attachments)
     for record in sorted(finished, key=lambda record: record.events[-1].at):
         known_events = state.open_turns.pop(record.id)
         new_notes = _chat_notes_in(record.events[known_events:])
@@ -64,11 +67,12 @@ def with_late_answers(history: Transcript, last: RunRecord, finished: Sequence[R
             _add_task(messages, state, record, new_notes)
         _add_answer(messages, state, record, new_notes)
         untrusted = untrusted or record.untrusted
+        attachments.add_stored(record.attachments)
         for path, value in record.carried.items():
             # What a later turn has carried stands, since this one knew nothing of it.
             if carried.get(path) == record.started.carried.get(path):
                 carried[path] = value
-    return _transcript(messages, state, carried, last, untrusted)
+    return _transcript(messages, state, carried, last, untrusted, attachments)
 
 
 def _chat_notes_in(events: Sequence[Event]) -> list[ChatNote]:
@@ -109,7 +113,8 @@ def _add_task(
     if handed:
         notes["handed"] = handed
     task = as_text(record.started.task)
-    if _was_too_large(record):
+    # The cause of a `ConfigError` may be an attachment that a model cannot take, in this turn or any other.
+    if _was_too_large(record) or (record.config_error and count_references(task)):
         task = _shortened(task)
         notes = _shortened(notes)
     append_turn(messages, Message("user", (task,)))
@@ -159,16 +164,24 @@ def _kind_of_failure(record: RunRecord) -> str | None:
 
 
 def _shortened(value: Any) -> Any:
-    """Return a text, or the texts within a mapping, cut to `_SHORTENED_LENGTH`."""
+    """Return a text, or the texts within a mapping, without attachments and cut to `_SHORTENED_LENGTH`."""
     if isinstance(value, dict):
         return {key: _shortened(item) for key, item in value.items()}
-    if isinstance(value, str) and len(value) > _SHORTENED_LENGTH:
-        return f"{value[:_SHORTENED_LENGTH]} [The rest of this message was too long to keep.]"
-    return value
+    if not isinstance(value, str):
+        return value
+    text = with_names_only(value)
+    if len(text) > _SHORTENED_LENGTH:
+        return f"{text[:_SHORTENED_LENGTH]} [The rest of this message was too long to keep.]"
+    return text
 
 
 def _transcript(
-    messages: list[Message], state: ChatState, carried: dict[str, Any], last: RunRecord, untrusted: str
+    messages: list[Message],
+    state: ChatState,
+    carried: dict[str, Any],
+    last: RunRecord,
+    untrusted: str,
+    attachments: AttachmentTable[Attachment],
 ) -> Transcript:
     if untrusted:
         messages = [replace(message, _untrusted=untrusted) for message in messages]
@@ -180,4 +193,6 @@ def _transcript(
     transcript.owner = last.started.owner
     transcript.account = last.started.account
     transcript.tags = dict(last.started.tags)
+    if attachments:
+        transcript.attachments = attachments.named_in([texts_of(messages), carried, transcript.chat_state])
     return transcript

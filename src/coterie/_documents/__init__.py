@@ -1,0 +1,1 @@
+"""Pictures and documents: attaching them, reading them, searching their passages and checking quotes."""
