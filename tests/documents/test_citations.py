@@ -1,5 +1,6 @@
 """An invented quote or file is never passed on."""
 
+import json
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -153,3 +154,15 @@ async def test_a_team_file_names_the_type(files):
     )
     done = await run(load("team.yaml"), "x", model=ScriptedModel({"sources": [TRUE]}))
     assert done.output["sources"][0].lines == (2, 3)
+
+
+@pytest.mark.model
+def test_the_questions_example_answers_on_the_embedded_model(coterie):
+    saved("handbook/hours.md", "The office opens at nine and closes at five.")
+    saved("handbook/lease.pdf", pdf("Terms of the lease.", "The rent is 900 euros a month."))
+    coterie("new", "questions")
+    options = ["--set", "folder=handbook", "--model", "local:HuggingFaceTB/SmolLM2-360M-Instruct", "--json"]
+    done = json.loads(coterie("run", "questions.py:team", "How much is the rent?", *options).stdout)
+    assert (done["output"]["source"]["file"], done["output"]["source"]["page"]) == ("lease.pdf", 2)
+    assert "900" in done["output"]["answer"]
+    assert done["warnings"] == []

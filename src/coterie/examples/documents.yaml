@@ -1,6 +1,6 @@
 # A team that answers questions about the documents beside this file, with a quote that is checked.
 #
-#   coterie run documents.yaml "When does the office open?"
+#   coterie run documents.yaml "YOUR QUESTION"
 #
 # It reads text files, and with the `documents` extra also PDFs and Word and PowerPoint files.
 
