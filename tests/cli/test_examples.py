@@ -28,7 +28,7 @@ def value_for(schema, definitions, number):
     if "anyOf" in schema:
         return value_for(schema["anyOf"][0], definitions, number)
     if schema.get("properties", {}).keys() == {"file", "quote"}:
-        return {"file": "documents.yaml", "quote": "When does the office open?"}
+        return {"file": "documents.yaml", "quote": "YOUR QUESTION"}
     match schema.get("type"):
         case "object":
             fields = schema["properties"].items()

@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from urllib.parse import urljoin
 
 import pytest
 from playwright.sync_api import expect
@@ -25,7 +26,7 @@ def test_the_viewer_and_a_file_show_the_picture_and_each_quote(cited, listening,
     served = listening("ui")
     Path("trace.html").write_text(coterie("show", "last", "--format", "html").stdout, encoding="utf-8")
     page.goto(served.link)
-    for address in (f"{served.url}/run?id={cited.id}", Path("trace.html").resolve().as_uri()):
+    for address in (urljoin(page.url, f"run?id={cited.id}"), Path("trace.html").resolve().as_uri()):
         page.goto(address)
         sources = page.locator("#sources")
         sources.scroll_into_view_if_needed()

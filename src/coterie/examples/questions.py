@@ -23,7 +23,7 @@ reader = Agent(
     # A small model needs an example to follow.
     examples=[
         (
-            'The file "ferry.txt" says:\nDogs go free. A ticket costs 4 coins.\n\nQuestion: What is the fare?',
+            'The file "ferry.txt" says:\nNo dogs. A ticket costs 4 coins.\n\nQuestion: What is the fare?',
             Answer(source=Citation("ferry.txt", "A ticket costs 4 coins."), answer="It is 4 coins."),
         )
     ],
