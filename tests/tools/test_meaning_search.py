@@ -65,7 +65,7 @@ async def test_only_new_text_is_embedded_and_the_run_pays_for_it(embedder):
     shutil.move("docs", "moved")
     saved("moved/shed.md", "Put your bicycle here.")
     assert (await files_on(embedder, "moved").passages("bike"))[0].file == "shed.md"
-    assert embedder.texts == ["Put your bicycle here.", "bike"]
+    assert embedder.texts == ["bike", "Put your bicycle here."]
 
 
 async def test_a_budget_pauses_the_embedding_and_a_resume_goes_on(embedder):

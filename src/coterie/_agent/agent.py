@@ -24,11 +24,12 @@ from coterie._agent.checks import (
 )
 from coterie._agent.compaction import DEFAULT_KEEP, MIN_SUMMARY_TOKENS, Compaction, summarise_chat
 from coterie._agent.conversation import COMPACT, Conversation
-from coterie._agent.file_names import refuse_paths_of_documents
 from coterie._agent.history import ShownHistory
 from coterie._agent.human import Approver, Human
 from coterie._agent.loop import AgentLoop
 from coterie._agent.output import OutputField, TypedOutput
+from coterie._documents.content_parts import with_inline_files
+from coterie._documents.file_names import refuse_paths_of_documents
 from coterie._foundation.errors import ConfigError, InputRefused
 from coterie._foundation.jsonvalue import as_text, to_jsonable
 from coterie._foundation.names import did_you_mean
@@ -213,10 +214,14 @@ class Agent(DeclaredMember, Generic[T]):
         schema = {"schema": self._typed.described} if self._typed else {}
         frame = frame_of(ctx)
         user_values = frame.run_state.values
+        member_values = cast(dict[str, Any], ctx.values)
+        if member_values and not run_defaults(ctx).sends_pictures_as_text:
+            user_values = with_inline_files(user_values)
+            member_values = with_inline_files(dict(member_values))
         if self._examples and any(references_in(texts_of(self._examples))):
             to_jsonable(self.examples)  # This adds their attachments to the run's.
         own_values = {"task": frame.task_in_prompt, "input": task, **schema}
-        values = ChainMap(own_values, cast(dict[str, Any], ctx.values))
+        values = ChainMap(own_values, member_values)
         try:
             system = "".join(fill_template(self._system_template(), {**user_values, **schema}))
             prompt = fill_template(self.prompt or default_prompt(ctx, task), values)
@@ -343,6 +348,7 @@ class Agent(DeclaredMember, Generic[T]):
             scope.models.append((self.compact["model"], scope.priced))
         scope.may_refuse_input = scope.may_refuse_input or bool(self.input_checks)
         scope.needs_deps = scope.needs_deps or self._toolbox.needs_deps
+        scope.folders += self._toolbox.folders
         for check in (*self.input_checks, *self.checks):
             validate_judge(scope, check)
         for entry in (self.memory, *self.tools):

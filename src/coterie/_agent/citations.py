@@ -9,11 +9,12 @@ from pathlib import Path
 
 from typing_extensions import TypedDict
 
-from coterie._documents.attachment import Attachment, content_in
+from coterie._documents.attachment import Attachment, by_shown_name, content_in
 from coterie._documents.citation import CHECK_STEP, Citation
 from coterie._documents.folder import Folder, NoSuchFile
 from coterie._documents.quotes import find_quote
 from coterie._documents.readers import Text, Unreadable
+from coterie._documents.task_files import text_files_in
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.names import did_you_mean
 from coterie._team.frame import Frame
@@ -47,8 +48,10 @@ async def check_citations(
     """Fill in where each citation stands, or return why the answer cannot be used."""
     run = frame.run_state
     folders = [Folder(root) for root in dict.fromkeys([*own_folders, *run.folders])]
-    sources = _Sources(folders, shown, list(run.attachments))
-    if not (folders or sources.attachments):
+    earlier_tasks = [message.text for message in run.history if message.role == "user"]
+    text_files = text_files_in(earlier_tasks) | text_files_in(run.task)
+    sources = _Sources(folders, by_shown_name(shown), list(run.attachments), text_files)
+    if not (folders or sources.attachments or text_files):
         raise ConfigError(
             f"{frame.name} cites {citations[0].file!r:.80}, and the run has nothing to check that against. "
             "Give it an Attachment, or a folder with Files.",
@@ -78,10 +81,18 @@ def _check_step() -> None:
 class _Sources:
     """The files that an answer may cite. The model is told only of attachments that it has been shown."""
 
-    def __init__(self, folders: list[Folder], shown: Sequence[Attachment], all: Sequence[Attachment]) -> None:
-        self.attachments = list(dict.fromkeys([*shown, *all]))
+    def __init__(
+        self,
+        folders: list[Folder],
+        shown: dict[str, Attachment],
+        all: Sequence[Attachment],
+        text_files: dict[str, str],
+    ) -> None:
+        others = [(attachment.name, attachment) for attachment in all if attachment.name not in shown]
+        self.attachments = [*shown.items(), *others]
         self._folders = folders
-        self._shown = shown
+        self._text_files = text_files
+        self._shown_names = [*shown, *text_files]
 
     def check(self, claims: list[list[str]]) -> list[Checked]:
         texts: dict[str, list[tuple[str, Text | str]]] = {}
@@ -102,7 +113,7 @@ class _Sources:
         """A model that has the words right and the file wrong mends that only if it is told which."""
         if len(quote) > MAX_QUOTE_CHARACTERS:
             return None
-        names = [attachment.name for attachment in self._shown]
+        names = list(self._shown_names)
         for folder in self._folders:
             names += [hit.file for hit in search_folder(folder, quote, _FILES_TRIED, None)["passages"]]
         for name in dict.fromkeys(names):
@@ -112,7 +123,7 @@ class _Sources:
 
     def _check(self, file: str, quote: str, candidates: list[tuple[str, Text | str]]) -> Checked:
         if not candidates:
-            names = [attachment.name for attachment in self._shown]
+            names = list(self._shown_names)
             names += [path for folder in self._folders for path in folder.first_files(_MAX_CANDIDATES)]
             problem = f"There is no file {file!r:.200} to cite. {did_you_mean(file, names)}"
             return Checked(file=file, quote=quote, problem=problem.strip())
@@ -132,8 +143,10 @@ class _Sources:
 
     def _read(self, file: str) -> Iterator[tuple[str, Text | str]]:
         """Yield each file of this name, with its text or with why that cannot be read."""
-        for attachment in self.attachments:
-            if attachment.name == file:
+        if file in self._text_files:
+            yield file, Text([self._text_files[file]])
+        for name, attachment in self.attachments:
+            if name == file:
                 try:
                     yield file, content_in(attachment).text()
                 except Unreadable as error:

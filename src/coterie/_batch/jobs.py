@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import Any, NamedTuple
 
 from coterie._batch.state import row_keys
 from coterie._documents.attachment import Attachment
-from coterie._documents.task_files import load_for_task, names_a_document, with_files
+from coterie._documents.task_files import load_for_task, with_files
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.jsonvalue import as_text, digest, encode_json, fix_surrogates, to_jsonable
 from coterie._runtime import check_values
@@ -112,12 +111,8 @@ class RowMaker:
         """Return a job for each row. This blocks while it reads every file, and keeps none of them."""
         table = self.table
         tasks = [self._task_for_key(cells) for cells in table.rows]
-        if not self._attach and names_a_document(tasks[0], self._folder):
-            logging.getLogger("coterie").warning(
-                "The task is a file's name, and a model is shown only that. To show it the file, pass "
-                "--attach %s.",
-                self._task,
-            )
+        if self._task and not self._attach:
+            table.warn_of_file_names(self._task, "pass --attach {column}")
         users = [cell_text(cells.get(self._user_column)) for cells in table.rows] if self._user_column else []
         own_values = [{name: table.cell(cells, name) for name in self._set_from} for cells in table.rows]
         return [

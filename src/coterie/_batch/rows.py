@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from coterie._batch.results import Row, RowResult
 from coterie._batch.state import BatchState
+from coterie._documents.content_parts import with_inline_files
 from coterie._foundation.errors import ConfigError, CoterieError, Diverged, StoreError
 from coterie._foundation.jsonvalue import as_text, to_jsonable
 from coterie._foundation.references import AttachmentTable, current_attachments, using_attachments
@@ -433,7 +434,7 @@ class RowRunner:
 def _attachments_of(cells: Mapping[str, Any]) -> Iterator[None]:
     """Make the attachments in a row's cells known, since a template has kept only their references."""
     with using_attachments(AttachmentTable(outer=current_attachments.get())):
-        to_jsonable(cells)
+        to_jsonable([with_inline_files(cell) for cell in cells.values()])
         yield
 
 

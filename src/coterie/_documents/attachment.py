@@ -186,6 +186,19 @@ def safe_name(name: str) -> str:
     return _CONTROL_CHARACTER.sub("_", name.translate(_REPLACEMENTS))[-_MAX_NAME_LENGTH:].strip()
 
 
+def by_shown_name(attachments: Sequence[Attachment]) -> dict[str, Attachment]:
+    """Return the attachments of one conversation by what its model calls them. Namesakes are numbered."""
+    named: dict[str, Attachment] = {}
+    for attachment in attachments:
+        name = attachment.name
+        number = 1
+        while name in named:
+            number += 1
+            name = f"{attachment.name} ({number})"
+        named[name] = attachment
+    return named
+
+
 def with_page_marks(text: Text) -> str:
     if not text.is_paged:
         return "".join(text.parts)
@@ -225,7 +238,7 @@ def _validate(value: Any) -> Attachment:
             raise ValueError(error.message.rstrip(".")) from None
         if attachment:
             return attachment
-    shown = {attachment.name: attachment for attachment in shown_attachments.get()()}
+    shown = by_shown_name(shown_attachments.get()())
     if isinstance(value, str) and shown:
         if value not in shown:
             raise ValueError(

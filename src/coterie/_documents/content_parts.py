@@ -17,7 +17,7 @@ _TEXT_TYPES = ("text", "input_text", "output_text")
 _UNKNOWN_TYPE = "application/octet-stream"
 
 
-def read_part(part: Mapping[str, Any]) -> Attachment | None:
+def read_part(part: Mapping[str, Any], *, is_in_message: bool = True) -> Attachment | None:
     """Return the attachment in a part, or None for any other mapping. It is parsed only when it is shown.
 
     Raises:
@@ -25,7 +25,8 @@ def read_part(part: Mapping[str, Any]) -> Attachment | None:
     """
     match part:
         case {"type": "image_url" | "input_image", "image_url": {"url": str(url)} | str(url)}:
-            return from_base64(url, None, None)
+            if is_in_message or url.lower().startswith("data:"):
+                return from_base64(url, None, None)
         case {"type": "file", "file": {"file_data": str(data)} as file}:
             return from_base64(data, file.get("filename"), None)
         case {"type": "input_file", "file_data": str(data)}:
@@ -34,6 +35,13 @@ def read_part(part: Mapping[str, Any]) -> Attachment | None:
             return from_base64(data, part.get("title"), source.get("media_type"))
         case {"type": "image" | "document", "source": {"type": "data", "value": str(data)} as source}:
             return from_base64(data, _name_in(part.get("metadata")), source.get("mimeType"))
+    if is_in_message:
+        _refuse_other_parts(part)
+    return None
+
+
+def _refuse_other_parts(part: Mapping[str, Any]) -> None:
+    match part:
         case (
             {"type": "image" | "document", "source": {"type": "url" | "file"}}
             | {"type": "file", "file": {"file_id": str()}}
@@ -43,7 +51,6 @@ def read_part(part: Mapping[str, Any]) -> Attachment | None:
             raise _not_fetched()
         case {"type": "input_audio", "input_audio": {}} | {"type": "audio" | "video", "source": {"type": _}}:
             raise BadAttachment("A team takes text, pictures and documents, and no sound or video.")
-    return None
 
 
 def from_base64(text: str, name: object, media_type: object) -> Attachment:
@@ -69,19 +76,31 @@ def text_of_part(part: Any) -> str | None:
     return None
 
 
-def with_attachments(value: Any) -> Any:
-    """Return a value with an `Attachment` for each such part within it, and plain text for the parts beside.
+def with_attachments(task: Any) -> Any:
+    """Return a task with an `Attachment` for each such part within it, and plain text for the parts beside.
 
     If it has none, the same object is returned.
     """
+    return _converted(task, is_in_message=True)
+
+
+def with_inline_files(data: Any) -> Any:
+    """Do the same for data, in which a mapping that only names a file is no part of a message, and stays."""
+    return _converted(data, is_in_message=False)
+
+
+def _converted(value: Any, *, is_in_message: bool) -> Any:
     if type(value) is dict:
-        attachment = read_part(value) if "type" in value else None
+        attachment = read_part(value, is_in_message=is_in_message) if "type" in value else None
         if attachment:
             return attachment
-        converted = {key: with_attachments(item) for key, item in value.items()}
+        converted = {
+            key: _converted(item, is_in_message=is_in_message and key in ("content", "messages"))
+            for key, item in value.items()
+        }
         return value if all(converted[key] is item for key, item in value.items()) else converted
     if type(value) in (list, tuple):
-        items = [with_attachments(item) for item in value]
+        items = [_converted(item, is_in_message=is_in_message) for item in value]
         if any(new is not old for new, old in zip(items, value, strict=True)):
             return [item if text_of_part(item) is None else text_of_part(item) for item in items]
     return value
@@ -94,5 +113,5 @@ def _name_in(metadata: Any) -> Any:
 def _not_fetched() -> BadAttachment:
     return BadAttachment(
         "A picture or a file is given by its address or its id, and those are not fetched. "
-        "Give its bytes: as a data URL, or in Python as an Attachment."
+        "Give its bytes: as a data URL, or in Python as an Attachment. If it is only data, pass it as text."
     )

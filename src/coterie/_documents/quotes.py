@@ -21,9 +21,18 @@ _PLAIN_FORMS = str.maketrans(
 )
 _SOFT_HYPHEN = "\u00ad"
 # A PDF does not say whether a hyphen at the end of a line is a part of its word, so either reading fits.
-_BETWEEN_CHARACTERS = rf"[\s{_SOFT_HYPHEN}]*+"
 _HYPHEN = f"[-{_SOFT_HYPHEN}]"
-_PART_OF_A_NUMBER = re.compile(r"\d[.,]\d")
+_BREAK_IN_A_WORD = rf"(?:{_SOFT_HYPHEN}\s*+|-[ \t\r]*+\n\s*+)?"
+_ANY_SPACING = rf"[\s{_SOFT_HYPHEN}]*+"
+
+# Each of these matches at a place that is within a word or a number, though not between two letters.
+_WITHIN = re.compile(
+    r"(?<=\d)[.,]\d | (?<=\d[.,])\d"  # 1,500
+    r"| (?<=\d)[\ \u00a0\u202f]\d{3}\b | (?<=\d[\ \u00a0\u202f])\d{3}\b"  # 1 500
+    r"| (?<=[-\u2212])\d | (?<=\W\.)\d | (?<=^\.)\d"  # -500 and .5
+    r"| (?<=\w)[-'\u00ad]\w | (?<=\w[-'\u00ad])\w",  # non-refundable and can't
+    re.VERBOSE,
+)
 
 
 class Place(NamedTuple):
@@ -35,12 +44,9 @@ class Place(NamedTuple):
 
 def find_quote(document: Text, quote: str) -> Place | None:
     """Return where a quote first stands in a document, or None if it does not."""
-    characters = "".join(_plain(quote).replace(_SOFT_HYPHEN, "").split())
-    if not any(character.isalnum() for character in characters):
+    if not any(character.isalnum() for character in quote):
         return None
-    pattern = re.escape(characters[0])
-    for character in characters[1:]:
-        pattern += rf"\s*+{_HYPHEN}" if character == "-" else _BETWEEN_CHARACTERS + re.escape(character)
+    pattern = r"\s++".join(_pattern_of(word) for word in _words_of(quote))
 
     parts = [_plain(part) + "\n" for part in document.parts]
     text = "".join(parts)
@@ -60,11 +66,53 @@ def _plain(text: str) -> str:
     return text if text.isascii() else unicodedata.normalize("NFC", text).translate(_PLAIN_FORMS)
 
 
+def _words_of(quote: str) -> list[str]:
+    """Split a quote at the spaces that matter. "1 25" is not "125", but "( a" is "(a"."""
+    words: list[str] = []
+    for piece in _plain(quote).replace(_SOFT_HYPHEN, "").split():
+        if words and not _would_run_together(words[-1], piece):
+            words[-1] += piece
+        else:
+            words.append(piece)
+    return words
+
+
+def _would_run_together(before: str, after: str) -> bool:
+    """Return whether two texts would make one word or number if no space stood between them."""
+    if _is_in_word(before[-1]) and _is_in_word(after[0]):
+        return True
+    seam = f"{before[-2:]:>2}{after[:2]:<2}"
+    return bool(re.search(r"\d[.,]\d", seam))
+
+
+def _pattern_of(word: str) -> str:
+    pattern = re.escape(word[0])
+    for position, character in enumerate(word[1:], start=1):
+        if character == "-":
+            pattern += rf"\s*+{_HYPHEN}"
+        elif not _would_run_together(word[max(position - 2, 0) : position], word[position : position + 2]):
+            pattern += _ANY_SPACING + re.escape(character)
+        elif character.isalpha():
+            pattern += _BREAK_IN_A_WORD + re.escape(character)
+        else:
+            pattern += re.escape(character)
+    return pattern
+
+
+def _is_in_word(character: str) -> bool:
+    is_letter = character.isalnum() or _is_mark(character)
+    return is_letter and not is_written_without_spaces(character)
+
+
+def _is_mark(character: str) -> bool:
+    return unicodedata.category(character).startswith("M")
+
+
 def _splits_a_word(text: str, position: int) -> bool:
     """The text "25 days" does not say "5 days", and "1,500" does not say "500"."""
     if not 0 < position < len(text):
         return False
-    if any(_PART_OF_A_NUMBER.match(text, max(position - before, 0)) for before in (1, 2)):
-        return True
     around = text[position - 1 : position + 1]
-    return around.isalnum() and not any(map(is_written_without_spaces, around))
+    if around.isnumeric() or _is_mark(around[1]) or _WITHIN.match(text, position):
+        return True
+    return all(map(_is_in_word, around))

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from coterie._documents.attachment import Attachment, unchecked_attachment
-from coterie._documents.kinds import kind_by_name
 from coterie._documents.limits import MAX_BYTES, MAX_TEXT_BYTES
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.textfile import open_bytes, read_rest, read_text
 
 # Stored runs hold this text in their tasks, by which a batch's rows are recognised.
 _TEXT_FILE = "[File: {name}]\n{text}\n[End of {name}]"
+_TEXT_FILE_IN_A_TASK = re.compile(
+    r"^\[File: ([^\n]{1,500})\]\n(.*?)\n\[End of \1\]", re.DOTALL | re.MULTILINE
+)
 _TEXT_SUFFIXES = (
     ".txt",
     ".md",
@@ -54,11 +57,8 @@ def with_files(task: Any, files: Sequence[Attachment | str]) -> Any:
     return parts[0] if len(parts) == 1 else parts
 
 
-def names_a_document(task: Any, folder: Path) -> bool:
-    """Return whether a task is only the path of a picture or a document, which a model would not see."""
-    if not isinstance(task, str) or not task.isprintable() or not kind_by_name(task.strip()):
-        return False
-    try:
-        return Path(folder, task.strip()).is_file()
-    except OSError:
-        return False
+def text_files_in(task: Any) -> dict[str, str]:
+    """Return the text of each text file that has been added to a task, by its name."""
+    parts = task if isinstance(task, list | tuple) else [task]
+    texts = [part for part in parts if isinstance(part, str) and "\n[End of " in part]
+    return dict(found for text in texts for found in _TEXT_FILE_IN_A_TASK.findall(text))

@@ -163,6 +163,7 @@ def read_cases(
         expected = table.cell(cells, expect) if expect else ""
         cases.append(Case(position, table.numbers[position], cells, table.task(cells, task), expected))
 
+    table.warn_of_file_names(task, "compare rows from Python, with an Attachment under {column}")
     for case in cases:
         where = f"{table.source}: row {case.number}"
         if not as_text(case.task).strip():

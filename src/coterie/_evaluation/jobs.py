@@ -132,7 +132,7 @@ class JobRunner:
             return await self._scorer.score(row.output, case.expected, f"row {case.number}")
         if not await self._may_show_task(case):
             return None
-        return await self.judge.score(_shown_task(case), row.output, case.expected, case.number)
+        return await self.judge.score(_shown_task(case), row.output, case)
 
     # What the baselines and the judge are shown.
 

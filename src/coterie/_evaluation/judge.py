@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -12,9 +13,19 @@ from coterie._agent.agent import Agent
 from coterie._batch.results import RowResult
 from coterie._batch.rows import RowRunner
 from coterie._batch.state import row_keys
+from coterie._documents.attachment import Attachment
+from coterie._documents.content_parts import with_inline_files
 from coterie._evaluation.accepted import accepted_answers, as_list
 from coterie._evaluation.baselines import with_defaults_of
-from coterie._foundation.jsonvalue import as_text, without_docstring
+from coterie._evaluation.cases import Case
+from coterie._foundation.jsonvalue import as_text, to_jsonable, without_docstring
+from coterie._foundation.references import (
+    REFERENCE,
+    AttachmentTable,
+    optional_reference,
+    using_attachments,
+    with_names_only,
+)
 from coterie._team.member import Member
 from coterie._types.model import ModelChoice
 
@@ -60,9 +71,14 @@ class Judge:
         self._rubric = rubric or RUBRIC
         self._locks: dict[str, asyncio.Lock] = {}
 
-    async def score(self, task: Any, output: Any, expected: Any, row_number: int) -> float | None:
+    async def score(self, task: Any, output: Any, case: Case) -> float | None:
         """Return 1 for a right answer and 0 for a wrong one, or None if the judge's run did not finish."""
-        marking_task = self._marking_task(task, output, expected)
+        with using_attachments(AttachmentTable[Attachment]()) as table:
+            to_jsonable([with_inline_files(cell) for cell in case.data.values()])  # This fills the table.
+            marking_task = self._marking_task(task, output, case.expected)
+            return await self._mark(_with_optional_attachments(marking_task, table), case.number)
+
+    async def _mark(self, marking_task: str, row_number: int) -> float | None:
         [key] = row_keys([marking_task], None)
         async with self._locks.setdefault(key, asyncio.Lock()):
             if key not in self.results:
@@ -84,3 +100,13 @@ class Judge:
         sections = [f"{heading}:\n{as_text(value)}" for heading, value in background.items() if value != ""]
         sections.append(f"The answer to mark:\n{as_text(output)}")
         return "\n\n".join(sections)
+
+
+def _with_optional_attachments(text: str, table: AttachmentTable[Attachment]) -> str:
+    """A judge that takes no pictures can still mark an answer against the expected one, with a warning."""
+
+    def rewrite(reference: re.Match[str]) -> str:
+        attachment = table.find(reference)
+        return optional_reference(attachment) if attachment else with_names_only(reference[0])
+
+    return REFERENCE.sub(rewrite, text)

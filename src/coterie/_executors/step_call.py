@@ -13,6 +13,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from coterie._documents.attachment import Attachment
+from coterie._documents.content_parts import with_inline_files
 from coterie._executors.step_errors import leaves_outcome_unknown
 from coterie._foundation.concurrency import is_being_stopped
 from coterie._foundation.enum_names import with_enum_names
@@ -135,6 +136,9 @@ class StepCall:
         if not is_for_a_model:
             return _Returned(value)
         try:
+            if not self._defaults.sends_pictures_as_text:
+                with suppress(RecursionError):  # `for_a_model` says what is wrong with it.
+                    value = with_inline_files(value)
             return _Returned(value, StepResult(for_a_model(value)))
         except Exception as error:  # The value's own methods may raise anything.
             warning = (

@@ -12,14 +12,21 @@ from dataclasses import replace
 from math import ceil
 from typing import NamedTuple
 
-from coterie._documents.attachment import Attachment, content_in, reading, stored_attachment, with_page_marks
+from coterie._documents.attachment import (
+    Attachment,
+    by_shown_name,
+    content_in,
+    reading,
+    stored_attachment,
+    with_page_marks,
+)
 from coterie._documents.content import Content
 from coterie._documents.kinds import PDF
 from coterie._documents.readers import Picture
 from coterie._foundation.errors import ConfigError, UnfitForModel
 from coterie._foundation.references import REFERENCE, AttachmentTable, may_have_references
 from coterie._types.bound_provider import BoundProvider
-from coterie._types.messages import Message, Part, ResultWithAttachments, ToolResult
+from coterie._types.messages import Message, Part, ResultWithAttachments, ToolResult, texts_of
 from coterie._types.provider import Request
 
 LABEL = "[Attachment: {name}]"
@@ -96,6 +103,8 @@ class _Showing:
         self._model = f"{provider.label}, the model of {request.agent},"
         self._media = provider.media
         self._table = table
+        named = by_shown_name(table.named_in([request.system, texts_of(request.messages)]))
+        self._names = {attachment: name for name, attachment in named.items()}
         self._seen: set[Attachment] = set()
         # Only a user's turn can hold a file, so these wait for the next one.
         self._waiting: list[re.Match[str]] = []
@@ -103,6 +112,7 @@ class _Showing:
         self._warnings: list[str] = []
 
     def shown(self) -> Shown:
+        self._check_instructions()
         system = self._put_off(self._request.system)
         messages = [self._show_message(message) for message in self._request.messages]
         try:
@@ -117,6 +127,19 @@ class _Showing:
         )
 
     # Finding the references.
+
+    def _check_instructions(self) -> None:
+        """A bare reference elsewhere may be a model's or a stranger's. Here it is the user's mistake."""
+        for reference in REFERENCE.finditer(self._request.system):
+            if not self._table.find(reference):
+                raise UnfitForModel(
+                    f"The instructions of {self._request.agent} have only the name of {reference['name']}. "
+                    "Write a {placeholder} there, and give the Attachment in the run's values."
+                )
+
+    def _name_of(self, reference: re.Match[str]) -> str:
+        attachment = self._table.find(reference)
+        return self._names.get(attachment, reference["name"]) if attachment else reference["name"]
 
     def _show_message(self, message: Message) -> Message:
         parts: list[Part] = []
@@ -136,9 +159,9 @@ class _Showing:
     def _put_off(self, text: str) -> str:
         def put_off(reference: re.Match[str]) -> str:
             if self._table.find(reference) in self._seen:
-                return SHOWN_ABOVE.format(name=reference["name"])
+                return SHOWN_ABOVE.format(name=self._name_of(reference))
             self._waiting.append(reference)
-            return SHOWN_BELOW.format(name=reference["name"])
+            return SHOWN_BELOW.format(name=self._name_of(reference))
 
         return REFERENCE.sub(put_off, text)
 
@@ -159,7 +182,7 @@ class _Showing:
         yield text[position:]
 
     def _show_reference(self, reference: re.Match[str]) -> list[Piece]:
-        name = reference["name"]
+        name = self._name_of(reference)
         attachment = self._table.find(reference)
         if attachment in self._seen:
             return [SHOWN_ABOVE.format(name=name)]
@@ -208,8 +231,14 @@ class _Showing:
         return [LABEL.format(name=name), stored_attachment(name, PDF.media_type, content.data)]
 
     def _as_office_file(self, name: str, content: Content) -> list[Piece]:
-        if "image" not in self._media.inputs or not content.pictures():
+        if not content.pictures():
             return self._as_text(name, content)
+        if "image" not in self._media.inputs:
+            pieces = self._as_text(name, content)
+            self._warnings.append(
+                f"The pictures in {name} were left out, since {self._model} takes only text."
+            )
+            return pieces
         label = PAGE_LABEL if content.text().is_paged else PICTURE_LABEL
         text = AS_TEXT.format(name=name, text=with_page_marks(content.text()))
         return [text, "\n", *self._as_pictures(name, content, label)]

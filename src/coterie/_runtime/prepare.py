@@ -186,6 +186,8 @@ class PreparedTeam:
             self.attachments,
             has_team_functions=self._scope.has_team_functions,
         )
+        if run.is_later_turn:  # An answer may cite what an earlier turn has read.
+            run.folders = dict.fromkeys(self._scope.folders)
         set_taint(run.taint)
         current_wording.set(run.word)
         prompts_name_enums.set(not run.defaults.reads_types_by_pydantic)

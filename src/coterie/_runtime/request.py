@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from coterie._budget.accounts import SharedAccount
 from coterie._documents.attachment import Attachment
+from coterie._documents.file_names import warn_of_paths_in_values
 from coterie._executors.live_run import Listener
 from coterie._executors.pause import Drain
 from coterie._executors.question import InputHandler
@@ -369,6 +370,7 @@ def _check_values(values: Any) -> None:
         if name in values:
             raise ValueError(f"{{{name}}} is filled in by Coterie, so choose another name.")
     _check_json(dict(values))
+    warn_of_paths_in_values(values)
 
 
 def _could_name(name: str, id: str | None) -> bool:

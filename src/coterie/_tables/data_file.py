@@ -14,6 +14,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, cast
 
+from coterie._documents.kinds import kind_by_content, kind_by_name
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.textfile import (
     MIB,
@@ -69,6 +70,13 @@ def read_data_file(path: Path, wanted: Collection[str], options: ReadOptions) ->
     if data.startswith(_WORKBOOK_SIGNATURES):
         records, doubts = read_workbook(data, source, wanted, columns)
         return FileRows(records, doubts, may_lack_header=not columns)
+
+    kind = kind_by_name(path.name)
+    if kind and kind_by_content(data):
+        raise ConfigError(
+            f"{source} is {kind.title}, and has no rows. Give a batch the folder that holds it, or give it "
+            "to `coterie run` with --attach."
+        )
 
     text = decode_text(data, source, encoding=options.encoding, advice=_ENCODING_ADVICE)
     del data  # The rows need the memory.

@@ -8,6 +8,8 @@ from collections.abc import Collection, Iterable, Mapping, Sequence, Set
 from pathlib import Path
 from typing import Any
 
+from coterie._documents.content_parts import with_inline_files
+from coterie._documents.file_names import warn_of_file_names
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.jsonvalue import as_text
 from coterie._foundation.names import closest_name
@@ -113,7 +115,12 @@ class Table:
             return ""
         if task in cells:
             return cells[task]
-        return "".join(fill_template(task, cells))
+        return "".join(fill_template(task, with_inline_files(cells)))
+
+    def warn_of_file_names(self, task: str, advice: str) -> None:
+        """Warn if the first row's task has the name of a picture or a document."""
+        cells = [(name, self.cell(row, name)) for row in self.rows[:1] for name in columns_of(task)]
+        warn_of_file_names(cells, self.path.parent if self.path else Path(), advice)
 
     def original_cells(self, index: int) -> list[Any]:
         """Return a row's cell in each column, with a spreadsheet's types, for writing it out again."""

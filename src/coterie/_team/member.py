@@ -8,6 +8,7 @@ from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
+from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple, TypeAlias, cast
 
@@ -177,6 +178,8 @@ class CheckScope:
         """Whether some agent has `input_checks`, or some member is a plain function, which may be a guard."""
         self.needs_deps = ""
         """The name of a tool or a step that cannot work without deps."""
+        self.folders: list[Path] = []
+        """The folders that agents read through `Files`."""
         self._checked: set[object] = set()
 
     def check(self, member: Member[Any], *names: str) -> None:

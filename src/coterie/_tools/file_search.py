@@ -37,11 +37,14 @@ def search_folder(folder: Folder, query: str, count: int, embedder: Embedder | N
 def _search(folder: Folder, query: str, count: int, embedder: Embedder | None) -> Found:
     from coterie._documents.index import MAX_FILES, open_index
 
-    with open_index(folder) as index:
-        if embedder:
-            from coterie._tools.meaning_search import best_by_words_and_meaning  # It imports numpy.
+    vector = None
+    if embedder and query.strip():
+        from coterie._tools.meaning_search import best_by_words_and_meaning, embed_query  # It imports numpy.
 
-            ids = best_by_words_and_meaning(index, embedder, query, count)
+        vector = embed_query(embedder, query)
+    with open_index(folder) as index:
+        if embedder and vector:
+            ids = best_by_words_and_meaning(index, embedder, query, vector, count)
         else:
             ids = index.best_by_words(query, count)
         unread = index.problems()

@@ -14,6 +14,7 @@ from coterie._foundation.concurrency import is_being_stopped
 from coterie._foundation.errors import CoterieError, TeamError
 from coterie._foundation.jsonvalue import encode_json, to_jsonable
 from coterie._foundation.plain_values import for_a_model, lost_result_text
+from coterie._foundation.references import references_in
 from coterie._team.context import Context, frame_of, run_defaults
 from coterie._team.frame import result_of
 from coterie._team.member import DeclaredMember
@@ -150,4 +151,6 @@ def _cut_to_limit(ctx: Context, function: Function, text: str) -> str:
         return text
     sizes = f"the first {function.max_chars:,} of {len(text):,} characters"
     ctx.note(f"The model sees only {sizes} from {function.name}. Its max_chars sets that.", kind="cut")
-    return text[: function.max_chars] + CUT(sizes=sizes)
+    # An attachment is no part of the text, so it is shown wherever its reference stood.
+    attachments = [each[0] for each in references_in(text) if each.end() > function.max_chars]
+    return "\n".join([text[: function.max_chars] + CUT(sizes=sizes), *dict.fromkeys(attachments)])

@@ -36,18 +36,22 @@ _MAX_LOADED = 4
 _loaded: OrderedDict[tuple[Path, str, Path], VectorIndex] = OrderedDict()
 
 
-def best_by_words_and_meaning(index: PassageIndex, embedder: Embedder, query: str, count: int) -> list[int]:
-    """Return the ids of the passages that rank highest in both searches together. This blocks."""
-    if not query.strip():
-        return []
+def embed_query(embedder: Embedder, query: str) -> bytes:
+    """Return a query's vector. This blocks, so it is done before the folder's index is locked."""
     meter = current_meter.get()
     if embedder.is_remote and meter and meter.loop is asyncio._get_running_loop():
         raise ConfigError(
             "This search would block its run. In an async function, use `await files.passages(...)`."
         )
+    return _embed(embedder, {"query": redact(query[:MAX_QUERY_CHARACTERS])})["query"]
+
+
+def best_by_words_and_meaning(
+    index: PassageIndex, embedder: Embedder, query: str, query_vector: bytes, count: int
+) -> list[int]:
+    """Return the ids of the passages that rank highest in both searches together. This blocks."""
     candidates = max(count, _CANDIDATES)
     vectors = _vectors_of(index, embedder)
-    query_vector = _embed(embedder, {"query": redact(query[:MAX_QUERY_CHARACTERS])})["query"]
     by_meaning = [id for id, _ in vectors.nearest(query_vector, candidates)]
 
     scores = Counter[int]()
@@ -61,11 +65,10 @@ def _vectors_of(index: PassageIndex, embedder: Embedder) -> VectorIndex:
     path = _vectors_file(embedder)
     key = (*index.version, path)
     vectors = _loaded.pop(key, None)
-    if vectors is None or not path.exists():
+    if vectors is None or not _has_vectors(path):
         texts = index.texts()
         by_hash = {_hash(text): text for _, text in texts}
         with connected(path) as connection:
-            connection.execute("CREATE TABLE IF NOT EXISTS vectors (hash text PRIMARY KEY, vector blob)")
             _embed_missing(connection, embedder, by_hash)
             vectors = VectorIndex(revision=0)
             vectors.extend((id, _stored(connection, _hash(text)) or b"") for id, text in texts)
@@ -73,6 +76,11 @@ def _vectors_of(index: PassageIndex, embedder: Embedder) -> VectorIndex:
     while len(_loaded) > _MAX_LOADED:
         _loaded.popitem(last=False)
     return vectors
+
+
+def _has_vectors(path: Path) -> bool:
+    with connected(path) as connection:
+        return bool(connection.execute("SELECT 1 FROM vectors LIMIT 1").fetchall())
 
 
 def _embed_missing(connection: sqlite3.Connection, embedder: Embedder, texts: Mapping[str, str]) -> None:
@@ -100,6 +108,7 @@ def _embed(embedder: Embedder, texts: Mapping[str, str]) -> dict[str, bytes]:
     embedded = block_on(partial(embedder.embed_some, texts))
     path = _vectors_file(embedder)
     with connected(path) as connection:
+        connection.execute("CREATE TABLE IF NOT EXISTS vectors (hash text PRIMARY KEY, vector blob)")
         lengths = connection.execute("SELECT length(vector) FROM vectors LIMIT 1").fetchall()
     if any(len(vector) != length for (length,) in lengths for vector in embedded.values()):
         raise ModelError(

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from pydantic_core import from_json
 
-from coterie._documents.attachment import shown_attachments
+from coterie._documents.attachment import by_shown_name, shown_attachments
 from coterie._foundation.concurrency import gather_fail_fast
 from coterie._foundation.errors import (
     BudgetExceeded,
@@ -181,7 +181,8 @@ class Toolbox:
         arguments, fitted = offered.signature.fit_and_bind(written, call.name)
         if _holds_attachment([arguments.args, arguments.kwargs]):
             # The step must be known by the file's content, since another file may come under the same name.
-            references = {attachment.name: str(attachment) for attachment in shown_attachments.get()()}
+            shown = by_shown_name(shown_attachments.get()())
+            references = {name: str(attachment) for name, attachment in shown.items()}
             return arguments, _with_texts_replaced(from_json(fitted), references)
         return arguments, from_json(fitted)
 

@@ -27,7 +27,8 @@ from coterie._cli.options import (
 )
 from coterie._cli.output import print_message
 from coterie._cli.teams import load_team, read_task
-from coterie._documents.task_files import load_for_task, names_a_document, with_files
+from coterie._documents.file_names import names_a_document
+from coterie._documents.task_files import load_for_task, with_files
 from coterie._foundation.references import AttachmentTable, using_attachments
 from coterie._runtime import RunRequest
 from coterie._team.task import NO_TASK, typed_task
@@ -85,7 +86,10 @@ def run(
 def _task_with_files(argument: str | None, paths: list[Path]) -> Any:
     task = None if argument is None else read_task(argument)
     if paths:
-        return with_files(task, [load_for_task(path.expanduser(), path.name) for path in paths])
+        names = [path.name for path in paths]
+        if len(set(names)) < len(names):
+            names = [path.as_posix() for path in paths]
+        return with_files(task, list(map(load_for_task, map(Path.expanduser, paths), names)))
     if names_a_document(task, Path()):
         print_message(
             "Warning: The task is a file's name, and a model is shown only that. To show it the file, use "
