@@ -117,4 +117,4 @@ def test_a_word_file_keeps_its_numbering_and_its_equations():
 def test_a_document_given_as_a_data_file_gets_the_right_advice(coterie):
     saved("lease.pdf", pdf("No pets."))
     saved("team.yaml", "agents:\n  a: {}\n")
-    assert "--attach" in coterie("batch", "team.yaml", "lease.pdf", "--task", "q").stderr
+    assert "--attach" in coterie("batch", "team.yaml", "lease.pdf", "--task", "q", "--out", "o.csv").stderr

@@ -74,7 +74,7 @@ class Judge:
     async def score(self, task: Any, output: Any, case: Case) -> float | None:
         """Return 1 for a right answer and 0 for a wrong one, or None if the judge's run did not finish."""
         with using_attachments(AttachmentTable[Attachment]()) as table:
-            to_jsonable([with_inline_files(cell) for cell in case.data.values()])  # This fills the table.
+            to_jsonable([with_inline_files(cell) for cell in case.input.values()])  # This fills the table.
             marking_task = self._marking_task(task, output, case.expected)
             return await self._mark(_with_optional_attachments(marking_task, table), case.number)
 
