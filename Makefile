@@ -64,6 +64,7 @@ bench-all: bench
 	$(BIN)/python -m benchmarks.accounts
 	$(BIN)/python -m benchmarks.chat
 	$(BIN)/python -m benchmarks.web
+	$(BIN)/python -m benchmarks.workspace
 	$(BIN)/python -m benchmarks.cluster
 
 # Without Node, the tests that use this client are skipped.

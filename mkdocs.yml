@@ -109,6 +109,10 @@ nav:
       - Applications:
           - guides/application.md
           - guides/web-chat.md
+      - Work:
+          - guides/workspaces.md
+          - guides/web-pages.md
+          - guides/skills.md
       - Data:
           - guides/attachments.md
           - guides/documents.md
@@ -131,6 +135,7 @@ nav:
           - reference/python/running.md
           - reference/python/runner.md
           - reference/python/agents.md
+          - reference/python/toolsets.md
           - reference/python/patterns.md
           - reference/python/context.md
           - reference/python/models.md

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import typer.main
 
-from coterie import MCP, Agent, Budget, Files, Human, Memory, Model, Pipeline
+from coterie import MCP, Agent, Budget, Files, Human, Memory, Model, Pipeline, Skills, WebPages, Workspace
 from coterie._cli import make_app
 from coterie._patterns.graph import Task
 from coterie._patterns.pattern import BRIEF
@@ -109,7 +109,7 @@ def prompt_sections():
 
 def fields_page():
     sections = [FIELDS_INTRODUCTION, *class_sections(Agent), *pattern_sections()]
-    for kind in (Human, Files, MCP, Memory, Budget, Model, Price):
+    for kind in (Human, Files, MCP, Workspace, WebPages, Skills, Memory, Budget, Model, Price):
         sections += class_sections(kind)
     return page("Fields", sections + prompt_sections())
 

@@ -148,6 +148,8 @@ def mock_model(server, monkeypatch):
 def test_the_python_on_a_page_prints_what_the_page_says(page, mock_model):
     write_files(page)
     program, outputs = program_of(page)
+    if "Workspace(" in program and not shutil.which("bwrap"):
+        pytest.skip("bubblewrap is not installed")
     printed = run_python(program).split(f"{END_OF_OUTPUT}\n")
     assert printed[:-1] == outputs
 
@@ -289,6 +291,10 @@ LIMITS = {
     "A text file that": "_documents.limits.MAX_TEXT_BYTES",
     "An attachment": "_documents.limits.MAX_BYTES _documents.limits.MAX_PIXELS _documents.limits.MAX_PAGES",
     "Reading one such": "_documents.limits.MAX_READER_MEMORY _documents.limits.READER_TIMEOUT",
+    "A workspace |": "_workspace.limits.MAX_BYTES _workspace.limits.MAX_FILES",
+    "A workspace's command": "_workspace.limits.MAX_OUTPUT_BYTES _workspace.limits.MAX_PROCESSES",
+    "A folder of skills": "_tools.skill_files.MAX_SKILLS _tools.skill_files.MAX_DESCRIPTION",
+    "A web page": "_webpages.fetching.MAX_BYTES _webpages.fetching.MAX_SECONDS",
     "A request to": "_http.guard.MAX_BODY _server.service.MAX_TEXT",
     "A `Retry-After`": "_providers.retry.MAX_RETRY_AFTER",
     "Attempts at": "_providers.retry.MAX_ATTEMPTS",

@@ -16,13 +16,13 @@ from tests.conftest import ROOT
 
 def test_the_exports_are_these_and_no_more():
     exported = """
-        MCP Agent Attachment Budget BudgetExceeded Citation ConfigError Conflict ContentFiltered Context
-        ContextOverflow
+        MCP Agent Attachment Budget BudgetExceeded Citation CommandResult ConfigError Conflict ContentFiltered
+        Context ContextOverflow
         CoterieError Debate Dispatch Diverged Event Files Finish Graph Human InputRefused Member Memory Model
         ModelError ModelRefused
         OutputError Parallel Pipeline Question Reflect RoundTable Run RunSummary Runner
-        StepError StoreError Supervisor Swarm
-        TeamError ToolContext Unfinished Usage Vote batch compare create_app
+        Skills StepError StoreError Supervisor Swarm
+        TeamError ToolContext Unfinished Usage Vote WebPages Workspace batch compare create_app
         idempotency_key load replay run run_sync stream tool"""
     assert coterie.__all__ == exported.split()
     assert all(getattr(coterie, name) for name in coterie.__all__)

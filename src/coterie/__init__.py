@@ -11,6 +11,7 @@ __all__ = [
     "Budget",
     "BudgetExceeded",
     "Citation",
+    "CommandResult",
     "ConfigError",
     "Conflict",
     "ContentFiltered",
@@ -40,6 +41,7 @@ __all__ = [
     "Run",
     "RunSummary",
     "Runner",
+    "Skills",
     "StepError",
     "StoreError",
     "Supervisor",
@@ -49,6 +51,8 @@ __all__ = [
     "Unfinished",
     "Usage",
     "Vote",
+    "WebPages",
+    "Workspace",
     "batch",
     "compare",
     "create_app",
@@ -110,12 +114,16 @@ if TYPE_CHECKING:
     from coterie._tools import Finish
     from coterie._tools.files import Files
     from coterie._tools.mcp import MCP
+    from coterie._tools.skills import Skills
     from coterie._types.budget import Budget
     from coterie._types.events import Event, Question
     from coterie._types.model import Model
     from coterie._types.run import Run
     from coterie._types.tool import tool
     from coterie._types.tool_context import ToolContext
+    from coterie._webpages.webpages import WebPages
+    from coterie._workspace.commands import CommandResult
+    from coterie._workspace.workspace import Workspace
 else:
     # A name's module is imported on first use. A program therefore loads little more than what it names, and
     # the command can handle Ctrl-C from its first moment.
@@ -125,6 +133,7 @@ else:
         "Budget": "coterie._types.budget",
         "BudgetExceeded": "coterie._foundation.errors",
         "Citation": "coterie._documents.citation",
+        "CommandResult": "coterie._workspace.commands",
         "ConfigError": "coterie._foundation.errors",
         "Conflict": "coterie._foundation.errors",
         "ContentFiltered": "coterie._foundation.errors",
@@ -155,6 +164,7 @@ else:
         "Run": "coterie._types.run",
         "RunSummary": "coterie._store.records",
         "Runner": "coterie._runtime.runner",
+        "Skills": "coterie._tools.skills",
         "StepError": "coterie._foundation.errors",
         "StoreError": "coterie._foundation.errors",
         "Supervisor": "coterie._patterns",
@@ -164,6 +174,8 @@ else:
         "Unfinished": "coterie._foundation.errors",
         "Usage": "coterie._foundation.usage",
         "Vote": "coterie._patterns",
+        "WebPages": "coterie._webpages.webpages",
+        "Workspace": "coterie._workspace.workspace",
         "batch": "coterie._batch",
         "compare": "coterie._evaluation",
         "create_app": "coterie._server",

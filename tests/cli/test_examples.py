@@ -15,6 +15,7 @@ from tests.conftest import ROOT
 
 SHIPPED = ROOT / "src" / "coterie" / "examples"
 EXAMPLES = sorted([*ROOT.glob("examples/*.yaml"), *SHIPPED.glob("*.yaml"), SHIPPED / "custom.py"])
+EXAMPLES.remove(SHIPPED / "researcher.yaml")  # It needs a web site, which tests/webpages gives it.
 
 
 def value_for(schema, definitions, number):

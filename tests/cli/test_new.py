@@ -19,6 +19,7 @@ BUILT_ON = {
     "assistant": "agent",
     "documents": "pipeline",
     "invoices": "agent",
+    "researcher": "agent",
 }
 
 
@@ -30,7 +31,7 @@ def test_an_example_loads_and_fits_the_schema(path):
 
 def test_new_lists_every_pattern_writes_one_and_overwrites_nothing(coterie, server):
     listed = re.findall(r"^\w+", coterie("new").stdout, re.MULTILINE)
-    assert set(listed) == {*PATTERNS, *BUILT_ON, "custom", "helpdesk", "questions", "webchat"}
+    assert set(listed) == {*PATTERNS, *BUILT_ON, "coder", "custom", "helpdesk", "questions", "webchat"}
     assert coterie("new", "Round-Table", "crisis.yaml").returncode == 0
     assert "coterie run crisis.yaml" in Path("crisis.yaml").read_text(encoding="utf-8")
     for arguments, message in ((["vote", "crisis.yaml"], "File exists"), (["vot"], "Did you mean 'vote'")):

@@ -34,4 +34,4 @@ def test_macos_is_asked_for_its_own_certificates(monkeypatch):
     monkeypatch.setattr(http, "sys", SimpleNamespace(platform="darwin"))
     monkeypatch.setattr(http, "_CERTIFICATE_VARIABLES", ())
     monkeypatch.setattr(http, "_load_certificates", http._load_certificates.__wrapped__)
-    assert isinstance(http._find_ssl_context("https://models.test"), truststore.SSLContext)
+    assert isinstance(http.find_ssl_context("https://models.test"), truststore.SSLContext)

@@ -352,6 +352,8 @@ class Agent(DeclaredMember, Generic[T]):
         for check in (*self.input_checks, *self.checks):
             validate_judge(scope, check)
         for entry in (self.memory, *self.tools):
+            if isinstance(entry, Toolset):
+                scope.toolsets[id(entry)] = entry
             if isinstance(entry, DeclaredMember):
                 scope.check(entry)
             elif isinstance(entry, Memory) and entry.scope:

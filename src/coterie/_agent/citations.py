@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from functools import partial
-from pathlib import Path
 
 from typing_extensions import TypedDict
 
@@ -19,7 +18,8 @@ from coterie._foundation.errors import ConfigError
 from coterie._foundation.names import did_you_mean
 from coterie._team.frame import Frame
 from coterie._tools.file_search import search_folder
-from coterie._types.builtin_steps import builtin_step, checks_citations
+from coterie._tools.toolbox import Toolbox
+from coterie._types.builtin_steps import builtin_step
 from coterie._types.function import inspect_function
 from coterie._types.prompts import recorded_text
 from coterie._types.tool import tool
@@ -30,6 +30,8 @@ _MAX_CANDIDATES = 500
 _FILES_TRIED = 3
 # A model may copy the place that a search gave, with the file's name.
 _PLACE = re.compile(r"(:\d+(-\d+)?|,? page \d+):?$")
+# A quote from a web page may leave out a link's address, and the marks of emphasis and of code.
+_MARKUP = re.compile(r"\[([^\[\]]*)\]\((?:[^()\n]|\([^()\n]*\))*\)|\*+(?=\w)(?<!\w\*)|(?<=\S)\*+(?!\w)|`")
 
 
 class Checked(TypedDict, total=False):
@@ -43,23 +45,27 @@ class Checked(TypedDict, total=False):
 
 
 async def check_citations(
-    frame: Frame, citations: Sequence[Citation], own_folders: Sequence[Path], shown: Sequence[Attachment]
+    frame: Frame, citations: Sequence[Citation], toolbox: Toolbox, shown: Sequence[Attachment]
 ) -> str | None:
     """Fill in where each citation stands, or return why the answer cannot be used."""
     run = frame.run_state
-    folders = [Folder(root) for root in dict.fromkeys([*own_folders, *run.folders])]
+    folders = [Folder(root) for root in dict.fromkeys([*toolbox.folders, *run.folders])]
     earlier_tasks = [message.text for message in run.history if message.role == "user"]
     text_files = text_files_in(earlier_tasks) | text_files_in(run.task)
-    sources = _Sources(folders, by_shown_name(shown), list(run.attachments), text_files)
-    if not (folders or sources.attachments or text_files):
+    sources = _Sources(folders, by_shown_name(shown), list(run.attachments), text_files, run.web.pages)
+    # An agent with tools may yet fetch what it cites, and a chat's earlier turn may have.
+    may_find_sources = toolbox.schemas or run.is_later_turn
+    if not (folders or sources.attachments or text_files or run.web.pages or may_find_sources):
         raise ConfigError(
             f"{frame.name} cites {citations[0].file!r:.80}, and the run has nothing to check that against. "
-            "Give it an Attachment, or a folder with Files.",
+            "Give it an Attachment, a folder with Files, or WebPages.",
             path=frame.path,
         )
     claims = [[citation.file, citation.quote] for citation in citations]
     check = partial(sources.check, claims)
-    checked: list[Checked] = await frame.step(inspect_function(_check_step), claims, check)
+    step = frame.new_step(inspect_function(_check_step), claims, check)
+    step.check_by_calling("a file that it cites has changed")
+    checked: list[Checked] = await frame.result_of_step(step)
     problems = [each["problem"] for each in checked if "problem" in each]
     if problems:
         return recorded_text(" ".join(problems[:_MAX_PROBLEMS_TOLD]))
@@ -72,10 +78,13 @@ async def check_citations(
 
 
 @tool(name=CHECK_STEP, idempotent=True)
-@checks_citations
 @builtin_step("citations 1")
 def _check_step() -> None:
     """Gives a name and a version to the step that checks citations. It is never called."""
+
+
+def _plain_address(address: str) -> str:
+    return address.strip().partition("#")[0].removesuffix("/")
 
 
 class _Sources:
@@ -87,12 +96,14 @@ class _Sources:
         shown: dict[str, Attachment],
         all: Sequence[Attachment],
         text_files: dict[str, str],
+        pages: dict[str, list[str]],
     ) -> None:
         others = [(attachment.name, attachment) for attachment in all if attachment.name not in shown]
         self.attachments = [*shown.items(), *others]
         self._folders = folders
         self._text_files = text_files
-        self._shown_names = [*shown, *text_files]
+        self._shown_names = [*shown, *text_files, *pages]
+        self._pages = {_plain_address(address): list(texts) for address, texts in pages.items()}
 
     def check(self, claims: list[list[str]]) -> list[Checked]:
         texts: dict[str, list[tuple[str, Text | str]]] = {}
@@ -122,6 +133,11 @@ class _Sources:
         return None
 
     def _check(self, file: str, quote: str, candidates: list[tuple[str, Text | str]]) -> Checked:
+        if not candidates and file.lower().startswith(("http://", "https://")):
+            problem = (
+                f"The page {file!r:.200} has not been read in this run. Fetch it first, or cite another."
+            )
+            return Checked(file=file, quote=quote, problem=problem)
         if not candidates:
             names = list(self._shown_names)
             names += [path for folder in self._folders for path in folder.first_files(_MAX_CANDIDATES)]
@@ -137,12 +153,16 @@ class _Sources:
             elif len(quote) > MAX_QUOTE_CHARACTERS:
                 problem = f"A quote from {name} is too long. Quote a sentence or two."
             elif place := find_quote(text, quote):
-                lines = list(place.lines) if place.lines else None
+                is_web_page = _plain_address(name) in self._pages  # Its lines are only those of our Markdown.
+                lines = list(place.lines) if place.lines and not is_web_page else None
                 return Checked(file=name, quote=quote, lines=lines, page=place.page)
         return Checked(file=file, quote=quote, problem=problem)
 
     def _read(self, file: str) -> Iterator[tuple[str, Text | str]]:
         """Yield each file of this name, with its text or with why that cannot be read."""
+        for markdown in self._pages.get(_plain_address(file), ()):
+            yield file, Text([markdown])
+            yield file, Text([_MARKUP.sub(r"\1", markdown)])
         if file in self._text_files:
             yield file, Text([self._text_files[file]])
         for name, attachment in self.attachments:

@@ -279,9 +279,7 @@ class AgentLoop:
             return None
         from coterie._agent.citations import check_citations  # Most agents cite nothing.
 
-        return await check_citations(
-            self._frame, citations, self._toolbox.folders, self._conversation.attachments()
-        )
+        return await check_citations(self._frame, citations, self._toolbox, self._conversation.attachments())
 
     async def _record_defaults(self, text: str, output: Any) -> Any:
         """Record an output whose defaults, such as a new id, would be made differently on replay."""

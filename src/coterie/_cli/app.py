@@ -27,6 +27,8 @@ COMMANDS = (
     "replay",
     "runs",
     "show",
+    "diff",
+    "apply",
     "cancel",
     "rm",
     "erase",

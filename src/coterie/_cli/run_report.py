@@ -10,6 +10,7 @@ from coterie._runtime import StopReason, describe_question, stop_reason
 from coterie._store.accounts import batch_of
 from coterie._trace.formatting import one_line
 from coterie._types.answers import expected_answer
+from coterie._types.copies import copies_in
 from coterie._types.run import Run, record_of
 
 # The most questions, results or reused steps that a report lists.
@@ -18,15 +19,26 @@ _RESULT_WIDTH = 100
 
 
 def next_steps(run: Run[Any], store: str | None, temporal: str | None) -> list[str]:
-    """Return the lines that say why a run is not done, and how to go on. A done run has none."""
+    """Return the lines that say why a run is not done, and how to go on, or else how to take its files."""
     if run.status == "done":
-        return []
+        return _workspace_lines(run, store)
     lines = _reason_lines(run) + _question_lines(run, store)
     if (store or os.environ.get("COTERIE_STORE")) == ":memory:":
         lines.append("Its store was in memory, so it cannot be continued.")
     else:
         lines += _continuation_lines(run, store, temporal)
     return lines
+
+
+def _workspace_lines(run: Run[Any], store: str | None) -> list[str]:
+    changed = [copy for copy in copies_in(record_of(run).carried).values() if copy["base"] != copy["tree"]]
+    if not changed:
+        return []
+    to = [] if any(copy["folder"] for copy in changed) else ["--to", "DIR"]
+    return [
+        f"It changed files in its workspace. To see how: {format_command('diff', run.id, store=store)}",
+        f"To write them to your folder: {format_command('apply', run.id, *to, store=store)}",
+    ]
 
 
 def _reason_lines(run: Run[Any]) -> list[str]:

@@ -28,7 +28,7 @@ _VERSION_LENGTH = 12
 PLACEMENT_FORMAT = 2
 
 # These fields hold paths, which differ from host to host, or say how a host makes a run's deps.
-_HOST_SPECIFIC_FIELDS = ("origin", "null_texts", "folder", "cwd", "store", "make_deps")
+_HOST_SPECIFIC_FIELDS = ("origin", "null_texts", "folder", "mounts", "cwd", "store", "make_deps")
 # A repr may hold a memory address, or the generated name of the module that a team's file was loaded as.
 _HOST_SPECIFIC_TEXT = re.compile(r" at 0x\w+|coterie_team_[^.]+")
 _TEAM_FLAG = re.compile(rb"\bteam\s*=\s*True\b")

@@ -190,6 +190,17 @@ class Folder:
             folders += reversed(subfolders)
 
 
+def real_folder(folder: str | Path) -> Path:
+    """Return the folder's real path, or raise ValueError if there is no such folder."""
+    if not str(folder).strip():
+        raise ValueError(f"there is no folder {folder!r}.")
+    # Unlike pathlib's, these functions do not raise for an unknown user or a circle of links.
+    path = Path(os.path.realpath(os.path.expanduser(folder)))  # noqa: PTH111
+    if not os.path.isdir(path):  # noqa: PTH112
+        raise ValueError(f"there is no folder {path}.")
+    return path
+
+
 def _is_hidden(name: str) -> bool:
     return name.startswith(".")
 

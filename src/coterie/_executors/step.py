@@ -279,6 +279,7 @@ class StepExecutor:
                 self.in_threads.add(step.path)
             current_step_key.set(key)
             report = StepReport(outcome.memory_uses, [] if as_builtin(function.body) else outcome.folders)
+            report.files = step.files
             current_step.set(report)
             self._calls[step.path] = call
             try:
@@ -303,6 +304,8 @@ class StepExecutor:
         outcome.error = result.error
         outcome.unsure = result.unsure
         outcome.price = function.price
+        if call.step.files and not result.error:
+            outcome.files = call.step.files.after
         if call.context:
             record_uses(call.context, outcome)
         outcome.attachments = call.attachments.named_in(
@@ -339,6 +342,8 @@ def _copy_result(earlier: StepEnded, outcome: StepEnded) -> None:
     outcome.carried = earlier.carried
     outcome.attachments = earlier.attachments
     outcome.folders = earlier.folders
+    if earlier.hash == outcome.hash:  # Otherwise it began with other files.
+        outcome.files = earlier.files
     outcome.reused = True
 
 

@@ -58,7 +58,7 @@ class SharedSteps:
 
     def covers(self, step: Step) -> bool:
         """Return whether a step is shared. A function that is a whole team is what the trial is to try."""
-        if step.call is None or step.function.idempotent:
+        if step.call is None or step.function.idempotent or step.files:
             return False
         return step.is_tool or step.function.name != self._team
 

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from coterie._fingerprint.format_1 import source_version
 from coterie._foundation.jsonvalue import digest, encode_json, to_jsonable
 from coterie._foundation.redaction import redact_value
-from coterie._types.builtin_steps import as_builtin, basis_of_search, folder_read_by, is_citation_check
+from coterie._types.builtin_steps import as_builtin, basis_of_search, folder_read_by
 from coterie._types.effects import REFUSED, Step
 from coterie._types.events import Failure, StepEnded
 from coterie._types.function import wrapper_chain
@@ -103,9 +103,9 @@ class ChangeFinder:
 
     def find(self, step: Step, outcome: StepEnded) -> StepChange | None:
         """Return what has changed since a step had this outcome, or None if the outcome still holds."""
-        if step.call and is_citation_check(step.function.body):
-            is_same = redact_value(step.call()) == outcome.result
-            return None if is_same else StepChange(False, "a file that it cites has changed")
+        if step.find_change:
+            change = step.find_change(outcome)
+            return StepChange(False, change) if change else None
         if _READS_FOLDER in outcome.depends_on and _folder_of(step):  # Where the folder is does not count.
             return _read_folder_again(step, outcome)
         if "code" not in outcome.depends_on and outcome.source != source_version(step):

@@ -38,7 +38,7 @@ def has_same_arguments(pending: PendingEffect, recorded: RecordedEffect) -> bool
         if asked is None or (asked.kind, asked.text) != (effect.kind, effect.text):
             return False
         return same_but_for_new_defaults(effect.shown_value, effect.show, asked.show)
-    if not isinstance(effect, Step):
+    if not isinstance(effect, Step) or effect.files:  # A result from other files would bring those back.
         return False
     former_hashes = {hash_step(name, effect.arguments) for name in effect.function.was}
     if recorded.hash in former_hashes or former_hashes & recorded.former_hashes:

@@ -16,6 +16,9 @@ from coterie._types.effects import Ask, Effect, ModelCall, Step
 from coterie._types.messages import message_hash
 from coterie._types.provider import Request
 
+# The hash of a workspace's step has a second part, for the files that it begins with.
+_BEFORE_FILES = "."
+
 
 @dataclass(slots=True)
 class PendingEffect:
@@ -35,7 +38,11 @@ def hash_effect(effect: Effect, providers: ProviderRegistry) -> PendingEffect:
         provider = providers.provider(effect.model)
         return PendingEffect(effect, _request_hash(provider.label, provider.adapt(effect.request)), provider)
     if isinstance(effect, Step):
-        return PendingEffect(effect, hash_step(effect.function.name, effect.arguments))
+        hash = hash_step(effect.function.name, effect.arguments)
+        if effect.files:
+            skills = {name: skill.version for name, skill in effect.files.skills.items()}
+            hash += _BEFORE_FILES + _hash(effect.files.before, skills)
+        return PendingEffect(effect, hash)
     if isinstance(effect, Ask):
         return PendingEffect(effect, _hash(effect.kind, effect.text, effect.show, effect.schema))
     return PendingEffect(effect, str(effect.delay))
@@ -43,6 +50,11 @@ def hash_effect(effect: Effect, providers: ProviderRegistry) -> PendingEffect:
 
 def hash_step(name: str, arguments: object) -> str:
     return _hash(name, arguments)
+
+
+def without_files(hash: str) -> str:
+    """Return the part of a step's hash that covers its name and its arguments."""
+    return hash.partition(_BEFORE_FILES)[0]
 
 
 def _request_hash(model: str, request: Request) -> str:

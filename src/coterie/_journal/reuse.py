@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from coterie._foundation.usage import Usage
 from coterie._journal.recording import Recording, Reusable, is_under
-from coterie._journal.request_hash import PendingEffect
+from coterie._journal.request_hash import PendingEffect, without_files
 from coterie._types.effects import Effect, Outdated, Step, Timer
 from coterie._types.events import Outcome, StepEnded
 from coterie._types.tool_state import values_written
@@ -178,6 +178,10 @@ class ReuseCache:
             assert outcome.type == "step_ended"
             if outcome.hash == hash and not (borrowed and may_repeat_borrowed):
                 reason = f"{name} has run with these arguments before, at {outcome.path}."
+            elif without_files(outcome.hash) == without_files(hash) and not (
+                borrowed and may_repeat_borrowed
+            ):
+                reason = f"{name} has run with these arguments before, on other files."
             elif outcome.path == step.path and outcome.acted == name and not borrowed:
                 reason = f"{name} ran here with other arguments before the run failed."
             else:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextvars
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cached_property
 
 from coterie._foundation.errors import StoreError
@@ -100,6 +100,10 @@ class JournalWriter:
                 self._next_commit.spending.append(entry)
         if self._delay_timer is None:
             self._delay_timer = self._loop.call_later(MAX_COMMIT_DELAY, self._commit_delayed_events)
+
+    def add_blobs(self, blobs: Mapping[str, str]) -> None:
+        """Add texts, by their hashes, to the next commit. That must have an event which refers to them."""
+        self._packer.add_blobs(blobs)
 
     def remove_from_inbox(self, number: int) -> None:
         """Remove an inbox message in the same commit as the events that deal with it."""

@@ -265,6 +265,8 @@ class LiveDriver(Driver):
     async def _perform(self, pending: PendingEffect) -> None:
         try:
             outcome = await self._dispatcher.perform(pending)
+            if isinstance(pending.effect, Step) and pending.effect.files and not outcome.error:
+                self._journal.add_blobs(pending.effect.files.blobs)
             self._journal.write(outcome)
             if outcome.error:
                 self._failures_on_their_way[outcome.path] = None

@@ -24,6 +24,7 @@ from coterie._providers import ProviderRegistry
 from coterie._providers.recorded import model_from_json
 from coterie._providers.showing import show_attachments
 from coterie._providers.transport.http import ConnectionPool
+from coterie._store import Store
 from coterie._store.defaults import DEFAULTS_BY_NUMBER
 from coterie._team.context import Context
 from coterie._team.frame import Frame
@@ -156,6 +157,11 @@ class PreparedTeam:
                 show_attachments, Request(agent, "", messages), provider, self.attachments
             )
 
+    async def check_toolsets(self, store: Store) -> None:
+        """Raise `ConfigError` if a toolset that the team is seen to have cannot work here."""
+        for toolset in self._scope.toolsets.values():
+            await toolset._check_before_run(store)
+
     def check_deps(self, deps: Any) -> None:
         """Raise `ConfigError` if the team is seen to need deps, and there are none."""
         if deps is None and self._scope.needs_deps:
@@ -195,6 +201,8 @@ class PreparedTeam:
             _warn_of_secret(run, part, advice=" A tool that needs it can read it from the environment.")
         with leaving_double_braces(run.defaults.leaves_double_braces):
             output = await Context(Frame.root(run)).run(self._team, task)
+        for working_copy in run.copies.values():  # The last report may be from a try that failed.
+            run.report_copy(working_copy)
         if run.defaults.hides_only_used_keys or not knows_secrets():
             return output
         return _without_secrets(run, output)

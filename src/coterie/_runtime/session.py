@@ -78,6 +78,7 @@ class Session:
         await self._supply_deps(record)
         team = await self._prepare(record, budget)
         await team.check_attachments()
+        await team.check_toolsets(self._store)
         record.started.may_refuse_input = team.may_refuse_input
         journal = self._open_journal(record, lease=None)
         creation = asyncio.create_task(self._create(journal, record))

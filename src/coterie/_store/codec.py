@@ -9,6 +9,9 @@ into a blob, which is keyed by its hash and shared by all runs, and the row hold
 
 A real string that begins with either mark is always made a blob, so no value can be taken for a reference.
 
+"%HASH" names the files of a workspace, whose blobs of JSON refer to further ones. It is read back as it is,
+and counts as a reference only in that those blobs are kept.
+
 An attachment is a list of its name, its media type, and a reference to its bytes as base64.
 
 A conversation is a chain of blobs, each of which holds one message and names the blob before it. A request
@@ -20,7 +23,7 @@ from __future__ import annotations
 import json
 import re
 from base64 import b64decode
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import MISSING, fields, replace
 from typing import Any, NamedTuple, get_args
 
@@ -36,10 +39,11 @@ from coterie._types.provider import Reply, Request, ToolSchema
 
 # A blob of JSON may refer to further blobs.
 JSON_MARK = "&"
-_TEXT_MARK = "@"
-_MARKS = (_TEXT_MARK, JSON_MARK)
+TEXT_MARK = "@"
+TREE_MARK = "%"
+_MARKS = (TEXT_MARK, JSON_MARK)
 _HASH_LENGTH = 22
-_REFERENCE = re.compile(r'"([@&])([A-Za-z0-9+/]{22})')
+_REFERENCE = re.compile(r'"([@&%])([A-Za-z0-9+/]{22})')
 # A text or a container of at least this many characters is moved into a blob.
 _MIN_BLOB_LENGTH = 128
 # A packer's caches are emptied when they reach these sizes.
@@ -132,6 +136,11 @@ class Packer:
         self._new_blobs = []
         return blobs
 
+    def add_blobs(self, blobs: Mapping[str, str]) -> None:
+        """Add blobs that were made elsewhere, by their hashes."""
+        self._new_blobs += [blob for blob in blobs.items() if blob[0] not in self._known_hashes]
+        self._known_hashes.update(blobs)
+
     def pack(self, event: Event) -> str:
         """Return an event's row.
 
@@ -176,7 +185,7 @@ class Packer:
             return self._texts[text]
         stripped = text.strip()
         before, _, after = text.partition(stripped) if stripped else (text, "", "")
-        reference = _TEXT_MARK + self._add_blob(stripped)
+        reference = TEXT_MARK + self._add_blob(stripped)
         if before or after:
             reference += f"{before}|{after}"
         if len(self._texts) >= _MAX_CACHED_TEXTS:
@@ -187,7 +196,7 @@ class Packer:
     def _pack_attachment(self, attachment: Attachment) -> list[str]:
         content = content_in(attachment)
         if content.id not in self._files:
-            self._files[content.id] = _TEXT_MARK + self._add_blob(content.base64())
+            self._files[content.id] = TEXT_MARK + self._add_blob(content.base64())
         return [self._pack_text(redact(attachment.name)), attachment.media_type, self._files[content.id]]
 
     def _pack_value(self, value: Any) -> Any:

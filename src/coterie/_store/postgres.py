@@ -13,7 +13,7 @@ from psycopg import errors
 
 from coterie._foundation.errors import StoreError
 from coterie._store import postgres_purge
-from coterie._store.codec import JSON_MARK, references
+from coterie._store.codec import JSON_MARK, TREE_MARK, references
 from coterie._store.database import Database
 from coterie._store.inbox import PostgresInbox
 from coterie._store.migration import migrate
@@ -335,7 +335,7 @@ def _missing_blobs(texts: list[str], fetched: dict[str, str]) -> dict[str, str]:
     marks = {}
     for text in texts:
         for mark, blob_hash in references(text):
-            if blob_hash not in fetched:
+            if blob_hash not in fetched and mark != TREE_MARK:
                 marks[blob_hash] = mark
     return marks
 

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from coterie._store.codec import JSON_MARK, references
+from coterie._store.codec import TEXT_MARK, references
 from coterie._store.database import Database, in_parts
 from coterie._store.records import UNFINISHED_STATUSES
 
@@ -101,7 +101,7 @@ class UnusedBlobs:
         followed: set[str] = set()
         while found := [reference for text in texts for reference in references(text)]:
             self._in_use.update(hash for _, hash in found)
-            to_follow = {hash for mark, hash in found if mark == JSON_MARK} - self._followed - followed
+            to_follow = {hash for mark, hash in found if mark != TEXT_MARK} - self._followed - followed
             followed |= to_follow
             texts = self._run_for_each("SELECT text FROM blobs WHERE hash IN", to_follow)
         # This waits until the end, since the work is begun again if the connection is lost.

@@ -33,6 +33,7 @@ from coterie._foundation.usage import Usage
 from coterie._kernel import Call, Place, current_place
 from coterie._team.run_state import RunState
 from coterie._team.state import State
+from coterie._team.toolset import Toolset
 from coterie._types.approval import approval_reason
 from coterie._types.budget import Budget, Limit, format_amount
 from coterie._types.builtin_steps import folder_read_by
@@ -211,6 +212,7 @@ class Frame:
             if isinstance(error, ModelError):
                 error.status = outcome.status
             raise error
+        self.run_state.web.unread_replies.append(outcome.reply.message)
         return ModelReply(path, outcome.reply)
 
     def release_text(self, path: str, text: str) -> None:
@@ -244,7 +246,7 @@ class Frame:
         step.returns = returns
         step.timeout = function.timeout or timeout
         step.recheck = recheck
-        return self.run_state.kernel.ordered(self._result_of_step(step))
+        return self.result_of_step(step)
 
     def new_step(
         self,
@@ -264,6 +266,13 @@ class Frame:
         return step
 
     async def perform_step(self, step: Step) -> StepEnded:
+        """Return a step's outcome. If it is a tool of a toolset, that has its say."""
+        owner = getattr(step.function.body, "__self__", None)
+        if isinstance(owner, Toolset):
+            return await owner._perform_step(self, step)
+        return await self.perform_effect(step)
+
+    async def perform_effect(self, step: Step) -> StepEnded:
         """Return a step's outcome, having taken in what it has read and written."""
         run = self.run_state
         step.untrusted = run.taint.untrusted
@@ -294,6 +303,10 @@ class Frame:
                 f"{step.function.name} read {key!r} and wrote it back, over what team code wrote meanwhile."
             )
             self.note(text, "warning", {})
+
+    def result_of_step(self, step: Step) -> Call[Any]:
+        """Perform a step, and return its result or raise its failure."""
+        return self.run_state.kernel.ordered(self._result_of_step(step))
 
     async def _result_of_step(self, step: Step) -> Any:
         return result_of(await self.perform_step(step), step.path, step.returns, step.function.body)
@@ -387,6 +400,13 @@ class Frame:
 def path_of_error(error: BaseException) -> str | None:
     """Return the path of the innermost member that an exception came out of."""
     return vars(error).get(_PATH_ATTRIBUTE)
+
+
+def unless_misconfigured(outcome: StepEnded) -> StepEnded:
+    """Fail the run if a built-in tool lacks something that no model can supply. A resume tries it again."""
+    if outcome.error and outcome.error.kind in ("ConfigError", "StoreError"):
+        raise ConfigError(outcome.error.message, path=outcome.path, blame=[outcome.path])
+    return outcome
 
 
 def result_of(outcome: StepEnded, path: str, annotation: Any, function: Any = None) -> Any:

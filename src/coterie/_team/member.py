@@ -20,6 +20,7 @@ from coterie._foundation.jsonvalue import to_jsonable
 from coterie._foundation.spec import Spec
 from coterie._foundation.template import missing_value_message, unknown_placeholder
 from coterie._store.defaults import CURRENT_DEFAULTS, Defaults
+from coterie._team.toolset import Toolset
 from coterie._types.budget import Budget, BudgetField
 from coterie._types.function import inspect_function
 from coterie._types.model import Model, ModelChoice
@@ -180,6 +181,8 @@ class CheckScope:
         """The name of a tool or a step that cannot work without deps."""
         self.folders: list[Path] = []
         """The folders that agents read through `Files`."""
+        self.toolsets: dict[int, Toolset] = {}
+        """The agents' toolsets, by their `id`."""
         self._checked: set[object] = set()
 
     def check(self, member: Member[Any], *names: str) -> None:

@@ -16,7 +16,9 @@ from coterie._store.defaults import DEFAULTS_BY_NUMBER
 from coterie._team.bus import Mailboxes
 from coterie._team.state import StateStore
 from coterie._types.bound_provider import BoundProvider
-from coterie._types.events import Report, RunStarted, Untrusted, Worded
+from coterie._types.copies import CopyRecord, carry_path
+from coterie._types.effects import Skill
+from coterie._types.events import Carried, Report, RunStarted, Untrusted, Worded
 from coterie._types.history.state import ChatState
 from coterie._types.messages import Message
 from coterie._types.model import ModelChoice
@@ -31,6 +33,32 @@ class WorkingMemory:
     messages: list[Message] = field(default_factory=list)
     summary: str = ""
     is_being_summarised: bool = False
+
+
+@dataclass(slots=True)
+class WorkingCopy:
+    """A run's copy of a workspace's folder. It has no name or record until a step has opened it."""
+
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    name: str = ""
+    record: CopyRecord | None = None
+
+
+@dataclass(slots=True)
+class WebHistory:
+    """What a run has read of the web, and which addresses can carry no data out.
+
+    Attributes:
+        pages: The texts that it has fetched, by the address of their page.
+        safe: The addresses that it has fetched, or that were links before any model wrote them.
+        written: All that the models have written, but for the `unread_replies`, which most runs never
+            need.
+    """
+
+    pages: dict[str, list[str]] = field(default_factory=dict)
+    safe: set[str] = field(default_factory=set)
+    written: str = ""
+    unread_replies: list[Message] = field(default_factory=list)
 
 
 class RunState:
@@ -74,6 +102,12 @@ class RunState:
         self.attachments = attachments
         self.folders: dict[Path, None] = {}
         """The folders that the run's steps have read through `Files`, in order."""
+        self.copies: dict[Path | str, WorkingCopy] = {}
+        """The copies of its workspaces, by their folder. One that began empty is known by its prefix."""
+        self.skills: dict[str, Skill] = {}
+        """The skills that its agents have been offered, by name."""
+        self.web = WebHistory()
+        self.is_started_by_step = bool(started.started_by)
         self.values: dict[str, Any] = attachments.restore(started.values)
         """The values that the user set, without those that members add."""
         self.owner = started.owner
@@ -103,6 +137,11 @@ class RunState:
             self._wording[name] = prompt.latest
             self.emit(Worded(now, name, prompt.latest))
         return self._wording[name]
+
+    def report_copy(self, copy: WorkingCopy) -> None:
+        """Record which files a workspace has now."""
+        if copy.record:
+            self.emit(Carried(self.kernel.now, carry_path(copy.name), copy.record))
 
     def _report_untrusted(self, source: str) -> None:
         self.emit(Untrusted(self.kernel.now, self._next_path("untrusted"), source))

@@ -9,6 +9,7 @@ from typing import Any
 
 from coterie._foundation.errors import ConfigError
 from coterie._store import Store
+from coterie._types.effects import StepFiles
 from coterie._types.events import RunStarted
 from coterie._types.warnings import RunWarning
 
@@ -38,6 +39,7 @@ class StepReport:
     memory_uses: list[dict[str, Any]]
     folders: list[str]
     warnings: list[RunWarning] = field(default_factory=list)
+    files: StepFiles | None = None
 
 
 # A step sets the first. A run that the step starts copies it to the second, which its own steps leave alone.

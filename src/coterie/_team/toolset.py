@@ -12,7 +12,11 @@ from coterie._team.bus import Bus
 from coterie._team.state import State
 
 if TYPE_CHECKING:
+    from coterie._store import Store
     from coterie._team.context import Context
+    from coterie._team.frame import Frame
+    from coterie._types.effects import Step
+    from coterie._types.events import StepEnded
 
 
 class Toolset(Spec):
@@ -29,6 +33,13 @@ class Toolset(Spec):
     async def _discover(self, ctx: Context) -> Sequence[Callable[..., Any]]:
         """Return the tools, asking their server if need be."""
         return self._tools()
+
+    async def _perform_step(self, frame: Frame, step: Step) -> StepEnded:
+        """Perform a step that is one of this object's methods. This runs as team code."""
+        return await frame.perform_effect(step)
+
+    async def _check_before_run(self, store: Store) -> None:
+        """Raise `ConfigError` if a new run could not use these tools. Nothing has been bought by then."""
 
 
 # One entry in an agent's `tools`. A string names a built-in tool or a built-in set of tools.

@@ -30,10 +30,13 @@ from coterie._tools.entries import BUILT_IN_TOOL_NAMES
 from coterie._tools.files import Files
 from coterie._tools.mcp import MCP
 from coterie._tools.mcp_secrets import private_words
+from coterie._tools.skills import Skills
 from coterie._types.budget import Budget
 from coterie._types.function import inspect_function
 from coterie._types.model import Model, ModelChoice
 from coterie._types.tool import tool
+from coterie._webpages.webpages import WebPages
+from coterie._workspace.workspace import Workspace
 
 
 class ToolsetKind(NamedTuple):
@@ -49,6 +52,9 @@ TOOLSETS = {
     "files": ToolsetKind(Files, "folder"),
     "mcp": ToolsetKind(MCP, "command"),
     "memory": ToolsetKind(Memory, "scope"),
+    "workspace": ToolsetKind(Workspace, "folder"),
+    "web_pages": ToolsetKind(WebPages, "search"),
+    "skills": ToolsetKind(Skills, "folder"),
 }
 
 # An agent may use another, as a tool or a check, which uses another, and so on to this depth.
@@ -272,9 +278,13 @@ class TeamBuilder:
         built_in = match_name(written, BUILT_IN_TOOL_NAMES)
         if built_in is not None:
             return built_in
+        bare_toolset = match_name(written, ("workspace", "web_pages"))
+        if bare_toolset:
+            return TOOLSETS[bare_toolset].spec_class()
         raise node.error(
             f"{node.as_data()!r:.60} is not a tool. Name a function as file.py:name, or another agent; or "
-            "state, bus or memory; or write `files: FOLDER` or `mcp: COMMAND`, with any fields beneath it."
+            "state, bus or memory; or write `files: FOLDER`, `workspace: FOLDER`, `skills: FOLDER`, "
+            "`web_pages` or `mcp: COMMAND`, with any fields beneath it."
         )
 
     def _team_tool(self, node: YamlNode) -> Any:

@@ -26,6 +26,7 @@ from coterie._teamfile.variables import check_text, check_variable_name, fill_va
 from coterie._tools.entries import TOOL_MARKER
 from coterie._types.budget import Budget, parse_budget
 from coterie._types.model import Model, ModelChoice
+from coterie._workspace.workspace import Workspace
 
 SpecT = TypeVar("SpecT", bound=Spec)
 
@@ -34,7 +35,7 @@ SpecT = TypeVar("SpecT", bound=Spec)
 _MISTYPED_KEY = re.compile(r"([\w-]+)(:[^ /\\]|\uff1a)")
 
 # Variables are filled in these fields, in numbers and switches, and in all the fields of a model.
-_SETTINGS = ("model", "embeddings", "budget", "store", "folder", "cwd", "url")
+_SETTINGS = ("model", "embeddings", "budget", "store", "folder", "cwd", "url", "mounts", "search")
 _NUMBERS_AND_SWITCHES = (int, float, bool, int | None, float | None, bool | None)
 # Models and people read these fields, so nothing from the environment is put in them.
 _TEMPLATES = ("instructions", "role", "goal", "backstory", "prompt", "prompts", "expected_output", "scope")
@@ -128,12 +129,16 @@ class FieldReader:
         match name:
             case "model" | "fallback" | "embeddings":
                 return self._resolver.model(node)
-            case "memory":
+            case "memory" if spec_class is not Workspace:
                 return self._resolver.memory(node)
             case "compact":
                 return self._read_compaction(node)
             case "store" | "folder" | "cwd":
                 return self._read_location(name, node)
+            case "mounts":
+                return [self._read_location(name, mount) for mount in node.as_list()]
+            case "search" if is_reference(node.as_text(name)) and "://" not in node.as_text(name):
+                return self._code.find_at(node)
             case "command":
                 return _read_command(node)
             case "budget":

@@ -83,7 +83,10 @@ def _definitions() -> dict[str, JsonSchema]:
     definitions["memory"] = _any_of(toolsets["memory"], {"type": "boolean"})
     team_tool = {"type": "string", "description": "file.py:function, for a tool that takes a Context."}
     definitions["tool"] = _any_of(
-        {"type": "string", "description": "file.py:function, an agent's name, state, bus or memory."},
+        {
+            "type": "string",
+            "description": "file.py:function, an agent's name, state, bus, memory, workspace or web_pages.",
+        },
         _mapping_with_one_of(toolsets | {"team": team_tool}),
     )
     definitions["member"] = _any_of(

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import builtins
 import logging
-import os
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from pathlib import Path
@@ -14,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 from pydantic import Field, field_validator, model_validator
 
 from coterie._documents.attachment import unchecked_attachment
-from coterie._documents.folder import NOT_DOCUMENTS, Folder
+from coterie._documents.folder import NOT_DOCUMENTS, Folder, real_folder
 from coterie._documents.kinds import kind_by_name
 from coterie._documents.passages import Passage
 from coterie._foundation.counts import check_count
@@ -345,11 +344,4 @@ class Files(Toolset):
     @field_validator("folder")
     @classmethod
     def _resolve_folder(cls, folder: str | Path) -> Path:
-        """Return the folder's real path, or raise ValueError if there is no such folder."""
-        if not str(folder).strip():
-            raise ValueError(f"there is no folder {folder!r}.")
-        # Unlike pathlib's, these functions do not raise for an unknown user or a circle of links.
-        path = Path(os.path.realpath(os.path.expanduser(folder)))  # noqa: PTH111
-        if not os.path.isdir(path):  # noqa: PTH112
-            raise ValueError(f"there is no folder {path}.")
-        return path
+        return real_folder(folder)

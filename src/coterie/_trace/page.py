@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from coterie._documents.attachment import Attachment, content_in
 from coterie._trace import panels
+from coterie._trace.changes import WorkspaceCard
 from coterie._trace.entries import Entry, ReplyEntry, list_entries
 from coterie._trace.log import RequestPart, request_parts
 from coterie._trace.rerun import RerunComparison
@@ -57,6 +58,7 @@ class RunPage:
         page: The page of the conversation that the viewer shows, or 0 for its default. With None, the result
             is one file that holds every entry and request, and needs no server.
         answered: The ids of the questions whose answers wait in the run's inbox.
+        workspaces: What the run has changed in its workspaces, which only its store can tell.
     """
 
     def __init__(
@@ -66,6 +68,7 @@ class RunPage:
         parent: Sequence[Event] = (),
         page: int | None = None,
         answered: Collection[str | None] = (),
+        workspaces: Sequence[WorkspaceCard] = (),
     ) -> None:
         record = RunRecord(events)
         entries = list_entries(events)
@@ -92,6 +95,7 @@ class RunPage:
         self.caps = panels.budget_caps(record)
         self.rerun = RerunComparison(entries, list_entries(parent)) if parent else None
 
+        self.workspaces = workspaces
         self.citations = citations_in_run(events)
         self.attachments = [self._file_card(attachment) for attachment in record.attachments]
 

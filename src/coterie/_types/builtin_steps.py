@@ -16,7 +16,6 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 _ATTRIBUTE = "__coterie_builtin__"
 _READS_FOLDER = "__coterie_reads_folder__"
-_CHECKS_CITATIONS = "__coterie_checks_citations__"
 
 
 class BuiltinStep(NamedTuple):
@@ -38,16 +37,6 @@ def reads_folder(method: F) -> F:
     """Mark a built-in step that only reads its object's `folder`. A rerun checks it by calling it."""
     setattr(method, _READS_FOLDER, True)
     return method
-
-
-def checks_citations(function: F) -> F:
-    """Mark the built-in step that looks for quotes in files. A rerun checks it too by calling it."""
-    setattr(function, _CHECKS_CITATIONS, True)
-    return function
-
-
-def is_citation_check(function: Any) -> bool:
-    return hasattr(function, _CHECKS_CITATIONS)
 
 
 def folder_read_by(function: Any) -> Path | None:

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol
 
+from coterie._foundation.jsonvalue import to_jsonable
+from coterie._foundation.redaction import redact_value
 from coterie._types.approval import ApprovalReason, approval_reason
 from coterie._types.budget import Limit
 from coterie._types.closures import ClosureFingerprint
-from coterie._types.events import StepEnded
+from coterie._types.events import Failure, StepEnded
 from coterie._types.function import Function
 from coterie._types.model import ModelChoice
 from coterie._types.provider import Request
@@ -60,6 +63,32 @@ class Outdated(NamedTuple):
     """After a change of team, its number among all that the run had recorded."""
 
 
+class Skill(NamedTuple):
+    """A skill whose scripts a workspace's commands can run. `version` is a hash of its files."""
+
+    folder: Path
+    version: str
+
+
+@dataclass(slots=True)
+class StepFiles:
+    """The files of the workspace that a step works on.
+
+    Attributes:
+        name: The workspace's name.
+        before: The id of the files that the step begins with.
+        skills: The skills that a command can use, by name.
+        after: If the step's function changes the files, it sets this to their new id.
+        blobs: It then puts here what the store lacks of them, by hash. They are committed with its outcome.
+    """
+
+    name: str
+    before: str = ""
+    skills: dict[str, Skill] = field(default_factory=dict)
+    after: str = ""
+    blobs: dict[str, str] = field(default_factory=dict)
+
+
 @dataclass(slots=True)
 class Step:
     """Call a plain function."""
@@ -92,11 +121,29 @@ class Step:
     """Where `call` is None, the team code with its arguments bound, for its approval function to judge."""
     surroundings: Surroundings | None = None
     """What its `ToolContext` is made from, if it takes one."""
+    files: StepFiles | None = None
+    """If it is a tool of a workspace, that workspace's files."""
+    find_change: Callable[[StepEnded], str | None] | None = None
+    """If a built-in step reads the user's files, this returns what has changed since it had an outcome."""
 
     @property
     def may_act(self) -> bool:
         """Whether it is a call of a tool that is not safe to repeat."""
         return self.is_tool and self.call is not None and not self.function.idempotent
+
+    def check_by_calling(self, change: str) -> None:
+        """Have a rerun call this step, which is sync and only reads, to see if its result holds."""
+        call = self.call
+        assert call
+
+        def find_change(earlier: StepEnded) -> str | None:
+            try:
+                is_same = redact_value(to_jsonable(call())) == earlier.result
+            except Exception as error:
+                is_same = earlier.error is not None and Failure.of(error).message == earlier.error.message
+            return None if is_same else change
+
+        self.find_change = find_change
 
     def approval_reason(self) -> ApprovalReason | None:
         """Return why the call needs approval, if it does. This may call the user's approval function."""

@@ -28,6 +28,7 @@ from coterie._store import RunSummary, Store, open_store
 from coterie._store.listing import STATUSES
 from coterie._store.open import StoreName, summary_of
 from coterie._store.warning_counts import WarningCounter
+from coterie._trace.changes import workspace_cards
 from coterie._trace.entries import ReplyEntry, list_entries
 from coterie._trace.page import RunPage, entry_link
 from coterie._trace.templates import link, read_asset, render_template
@@ -153,10 +154,13 @@ class _Viewer:
             if not alert and request.headers.get("if-none-match") == headers["ETag"]:
                 return Response(status_code=304, headers=headers)
             parent_events = await self._parent_events(store, run)
+            workspaces = await workspace_cards(store, run.events)
         page = _whole_number(request, "page")
 
         def render() -> str:
-            return RunPage(run.events, run.summary.status, parent_events, page, answered).render(alert)
+            return RunPage(run.events, run.summary.status, parent_events, page, answered, workspaces).render(
+                alert
+            )
 
         # A long run takes a while to render, and must not hold up other requests.
         html = await asyncio.to_thread(render)

@@ -47,18 +47,18 @@ def show(
         for line in log_lines(events, status):
             print(line)
     elif format == "html":
-        from coterie._trace.page import RunPage  # It brings in jinja2, which no other format needs.
-
-        reused_events = asyncio.run(_read_reused_run(events, store))
-        print(RunPage(events, status, reused_events).render())
+        print(asyncio.run(_render_page(events, status, store)))
     else:
         write_json(run_data(events) | {"status": status}, sys.stdout, indent=2)
 
 
-async def _read_reused_run(events: list[Event], store_name: str | None) -> list[Event]:
-    """Return the events of the run that a rerun reuses. Any other run gives none."""
+async def _render_page(events: list[Event], status: str, store_name: str | None) -> str:
+    # These bring in jinja2 and the workspace's code, which no other format needs.
+    from coterie._trace.changes import workspace_cards
+    from coterie._trace.page import RunPage
+
     reused_id = start_of(events).reuse
-    if not reused_id:
-        return []
     async with open_store(store_name, create=False) as store:
-        return await store.read(reused_id)
+        reused_events = await store.read(reused_id) if reused_id else []
+        workspaces = await workspace_cards(store, events)
+    return RunPage(events, status, reused_events, workspaces=workspaces).render()

@@ -92,7 +92,7 @@ class HttpClient:
         self._idle_timeout = idle_timeout
         with dotenv_exported(*NETWORK_VARIABLES):
             self._proxy = None if address.bypass_proxy else find_proxy(address.url)
-            self._ssl_context = _find_ssl_context(address.url)
+            self._ssl_context = find_ssl_context(address.url)
         self._header_source = address.headers
         self._usual_headers = {"Content-Type": "application/json"}
         if address.quirks.drops_keepalives:
@@ -267,7 +267,7 @@ async def _read_body(response: aiohttp.ClientResponse, max_bytes: int) -> bytes:
     return bytes(body)
 
 
-def _find_ssl_context(url: str) -> ssl.SSLContext | None:
+def find_ssl_context(url: str) -> ssl.SSLContext | None:
     """Return a context that also trusts any certificates that the environment names, or else None."""
     sources = []
     for variable in _CERTIFICATE_VARIABLES:

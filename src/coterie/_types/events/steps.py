@@ -144,6 +144,7 @@ class StepEnded:
         attachments: The attachments that its result, its writes and what it carries refer to.
         folders: The folders that a function of the user's read through `Files`. Citations may name their
             files.
+        files: If it changed a workspace, the id of the files as it left them, or else "".
     """
 
     type: ClassVar[Literal["step_ended"]] = "step_ended"
@@ -170,6 +171,7 @@ class StepEnded:
     replaces: int = 0
     attachments: tuple[Attachment, ...] = ()
     folders: list[str] = field(default_factory=list)
+    files: str = ""
 
 
 def ended_by(outcome: StepEnded, kind: str) -> bool:
