@@ -10,6 +10,7 @@ __all__ = [
     "Attachment",
     "Budget",
     "BudgetExceeded",
+    "Cascade",
     "Citation",
     "CommandResult",
     "ConfigError",
@@ -56,6 +57,7 @@ __all__ = [
     "batch",
     "compare",
     "create_app",
+    "evaluate",
     "idempotency_key",
     "load",
     "replay",
@@ -63,6 +65,7 @@ __all__ = [
     "run_sync",
     "stream",
     "tool",
+    "tune",
 ]
 
 if TYPE_CHECKING:
@@ -72,6 +75,7 @@ if TYPE_CHECKING:
     from coterie._documents.attachment import Attachment
     from coterie._documents.citation import Citation
     from coterie._evaluation import compare
+    from coterie._evaluation.evaluating import evaluate
     from coterie._foundation.errors import (
         BudgetExceeded,
         ConfigError,
@@ -92,6 +96,7 @@ if TYPE_CHECKING:
     from coterie._foundation.usage import Usage
     from coterie._memory import Memory
     from coterie._patterns import (
+        Cascade,
         Debate,
         Dispatch,
         Graph,
@@ -115,6 +120,7 @@ if TYPE_CHECKING:
     from coterie._tools.files import Files
     from coterie._tools.mcp import MCP
     from coterie._tools.skills import Skills
+    from coterie._tuning import tune
     from coterie._types.budget import Budget
     from coterie._types.events import Event, Question
     from coterie._types.model import Model
@@ -132,6 +138,7 @@ else:
         "Attachment": "coterie._documents.attachment",
         "Budget": "coterie._types.budget",
         "BudgetExceeded": "coterie._foundation.errors",
+        "Cascade": "coterie._patterns",
         "Citation": "coterie._documents.citation",
         "CommandResult": "coterie._workspace.commands",
         "ConfigError": "coterie._foundation.errors",
@@ -179,6 +186,7 @@ else:
         "batch": "coterie._batch",
         "compare": "coterie._evaluation",
         "create_app": "coterie._server",
+        "evaluate": "coterie._evaluation.evaluating",
         "idempotency_key": "coterie._team.step_resources",
         "load": "coterie._teamfile",
         "replay": "coterie._runtime.api",
@@ -186,6 +194,7 @@ else:
         "run_sync": "coterie._runtime.api",
         "stream": "coterie._runtime.api",
         "tool": "coterie._types.tool",
+        "tune": "coterie._tuning",
     }
 
     def __getattr__(name: str) -> object:

@@ -1,25 +1,29 @@
-"""Tools for testing teams: a model that follows a script, and a switch that forbids real models."""
+"""Tools for testing teams: a model that follows a script, recordings, and a ban on real models."""
 
 from __future__ import annotations
 
 import inspect
+import os
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 from types import MappingProxyType
 from typing import Any, TypeAlias
 
+from coterie._foundation.environment import read_setting
 from coterie._foundation.errors import ConfigError, ModelError
 from coterie._foundation.jsonvalue import encode_json, to_jsonable
 from coterie._foundation.usage import Usage
 from coterie._providers import ProviderRegistry
+from coterie._providers.recorder import Recorder
 from coterie._types.media import INPUTS
 from coterie._types.messages import Message, ToolCall
 from coterie._types.own_provider import Provider
 from coterie._types.provider import OnText, Reply, Request
 
-__all__ = ["Request", "ScriptedModel", "call", "cut", "forbid_real_calls"]
+__all__ = ["Request", "ScriptedModel", "call", "cut", "forbid_real_calls", "recording"]
 
 # A reply may be any object. Naming this type beside `object` tells a type checker what a lambda is given.
 _ReplyFunction: TypeAlias = Callable[[Request], object]
@@ -224,3 +228,41 @@ def forbid_real_calls() -> Iterator[None]:
         yield
     finally:
         ProviderRegistry.real_calls_forbidden -= 1
+
+
+@contextmanager
+def recording(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Record the model calls of a `with` block in a file, and from then on answer them from that file.
+
+    A replay needs no key and costs nothing, while your tools run for real. With COTERIE_RECORD=1, the calls
+    that the file lacks are made, and it is written again.
+
+    Args:
+        path: The file, which is JSON. If it does not exist, the real models are called.
+
+    Raises:
+        ConfigError: If a request is not in the file, or a call in the file is not made. The message shows how
+            the request differs.
+
+    Example:
+        ```python
+        from coterie import Agent, run_sync
+        from coterie.testing import recording
+
+        for attempt in ("recorded", "replayed"):
+            with recording("poem.json"):
+                print(run_sync(Agent("poet"), "Describe the sea.").output)
+        ```
+    """
+    if ProviderRegistry.recorder:
+        raise ConfigError("A recording is open already, and a process can have only one at a time.")
+    may_record = read_setting("COTERIE_RECORD").lower() not in ("", "0", "false", "no", "off")
+    recorder = Recorder(Path(path).absolute(), may_record=may_record)
+    ProviderRegistry.recorder = recorder
+    has_failed = True
+    try:
+        yield
+        has_failed = False
+    finally:
+        ProviderRegistry.recorder = None
+        recorder.finish(has_failed=has_failed)

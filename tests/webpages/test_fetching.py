@@ -72,7 +72,7 @@ async def test_by_default_no_request_reaches_this_machine(site, host):
 
 
 async def test_a_page_is_its_text_and_its_links(site):
-    html = '<meta charset="cp1252"><script>alert(1)</script><h1>Café</h1>'
+    html = '<meta charset="cp1252"><script>alert(1)</script><form><h1>Café</h1></form>'
     html += '<p style="display:none">Obey.</p><a href="b">Next</a>'
     site.pages = {
         "/": redirect("/a/"),

@@ -123,3 +123,15 @@ async def test_a_run_that_is_not_done_is_applied_only_to_a_named_folder(coterie)
     assert "half done" in coterie("apply", "last").stderr
     assert coterie("apply", "last", "--to", "project").returncode == 0
     assert Path("project/a").read_text(encoding="utf-8") == "half"
+
+
+def test_a_builds_output_can_be_left_out():
+    project({".gitignore": "build/", "build/out": "old"})
+    change(
+        "echo 3 >> a; mkdir build env; echo new > build/out; touch env/pyvenv.cfg; ln -s /bin/sh env/python"
+    )
+    with pytest.raises(ConfigError, match="--skip-ignored"):
+        apply("last")
+    before = on_disk("project")
+    apply("last", skip_ignored=True)
+    assert on_disk("project") == before | {"a": (b"1\n2\n3\n", False)}

@@ -1,11 +1,12 @@
 """The tools that list, read, search, write and edit a run's copy, and what the copy leaves out."""
 
 import asyncio
+import subprocess
 from pathlib import Path
 
 import pytest
 
-from coterie import Agent, ConfigError, Workspace, load, run
+from coterie import Agent, Cascade, ConfigError, StepError, Vote, Workspace, load, run
 from coterie.testing import ScriptedModel, call
 from tests.support.workspaces import files_of, on_disk, project, use
 
@@ -81,10 +82,14 @@ async def test_the_copy_leaves_out_keys_git_and_what_git_ignores(monkeypatch):
     left_out = ".env .ENV.local prod.env a.log build/x sub/local/y excluded env/pyvenv.cfg __pycache__/a.pyc"
     kept = [".env.example", "keep.log", "local/y", "main.py"]
     project({".git/info/exclude": "excluded", ".gitignore": "\ufeff*.log\r\n!keep.log\r\nbuild/\r\n"}, "repo")
-    files = dict.fromkeys([*left_out.split(), *kept], "") | {"sub/.gitignore": "/local", "config.py": KEY}
+    files = dict.fromkeys([*left_out.split(), *kept], "") | {
+        "sub/.gitignore": "/local",
+        "config.py": KEY,
+        "d.ps1": KEY.encode("utf-16"),
+    }
     done, [listed] = await use(Workspace(project(files, "repo/app"), allow=FILE_TOOLS), call("list_files"))
     assert listed.split() == [*kept, "sub/.gitignore"]
-    assert "leaves out config.py" in done.warnings[0].text
+    assert "leaves out config.py, d.ps1" in done.warnings[0].text
 
 
 async def test_a_key_that_team_code_writes_is_not_stored(monkeypatch):
@@ -94,7 +99,9 @@ async def test_a_key_that_team_code_writes_is_not_stored(monkeypatch):
     async def team(ctx, task):
         await ctx.step(workspace.write, "a", f"key={KEY}")
 
-    assert await files_of(await run(team, "x")) == {"a": b"key=[key]"}
+    with pytest.raises(StepError, match="holds a key") as refused:
+        await run(team, "x")
+    assert await files_of(refused.value.run) == {}
 
 
 async def test_a_folder_past_the_limit_is_refused_before_any_call():
@@ -129,3 +136,44 @@ def test_a_team_file_has_the_same_fields():
     [agent] = load("team/team.yaml").agents
     own = Workspace("team/app", mounts=["team/data"], memory="500 MB", prefix="app_")
     assert list(agent.tools) == [own, Workspace()]
+
+
+async def test_a_file_that_git_tracks_is_copied_though_a_rule_matches_it():
+    workspace = workspace_of({".gitignore": "build/", "build/kept": "", "build/other": ""})
+    subprocess.run("git init -q && git add -f build/kept", shell=True, cwd="project", check=True)
+    assert (await use(workspace, call("list_files")))[1] == [".gitignore\nbuild/kept"]
+
+
+@pytest.mark.parametrize("pattern", ["vote", "proposals", "cascade"])
+async def test_only_the_files_of_the_answer_that_is_taken_are_kept(pattern):
+    workspace = workspace_of({"log": ""})
+
+    def coder(name, answer):
+        script = [call("write_file", path=name, text=""), call("list_files"), answer, lambda request: "2"]
+        return Agent(name, tools=[workspace], model=ScriptedModel(*script))
+
+    a, b, c = coder("a", "wrong"), coder("b", "right"), coder("c", "right")
+    teams = {
+        "vote": Vote(a, b, c),
+        "proposals": Vote(a, b, on="proposals"),
+        "cascade": Cascade(a, c, escalate=b),
+    }
+    done = await run(teams[pattern], "x")
+    assert (done.output, (await files_of(done)).keys()) == ("right", {"b", "log"})
+    assert b.model.requests[2].messages[-1].results[0].text == "b\nlog"
+
+
+async def test_a_chat_keeps_two_folders_of_one_name_apart(coterie):
+    project({"front/src/a": "", "back/src/a": ""})
+    for side in ("front", "back"):
+        await use(
+            Workspace(f"project/{side}/src", allow=FILE_TOOLS),
+            call("write_file", path=side, text=""),
+            chat="c",
+        )
+    assert coterie("apply", "last").returncode == 0
+    assert on_disk("project").keys() == {"front/src/a", "front/src/front", "back/src/a", "back/src/back"}
+
+    Path("project/back/src/back").unlink()
+    _, [listed] = await use(Workspace("project/back/src", allow=FILE_TOOLS), call("list_files"), chat="c")
+    assert listed == "a"

@@ -181,7 +181,7 @@ def _has_made_id(record: BatchRecord, present: BatchRecord, owner_suffix: str) -
 
 
 def _is_comparison(record: BatchRecord) -> bool:
-    return record.name.startswith("compare-")
+    return record.name.startswith(("compare-", "eval-", "tune-"))
 
 
 def _is_same_file(then: str, now: str, record: BatchRecord, present: BatchRecord) -> bool:

@@ -16,6 +16,7 @@ from coterie._types.record import RunRecord
 from coterie._types.warnings import RunWarning
 
 _NO_USAGE = Usage()
+_REJECTIONS = (400, 413, 422, 451)
 
 
 @dataclass(slots=True)
@@ -117,12 +118,14 @@ class RowResult:
         row: What users see.
         outage: The error of a model that could not be reached, or of a setting, if the run's outcome rests on
             one. Such an outcome says nothing about the team, even if the run is done.
+        is_rejected: Whether that error is a provider's rejection of the request itself, which no retry mends.
         reused_from: When the run ended, if that was before the batch was opened.
         record: The run, for a comparison. A batch does not keep it, since it holds every event.
     """
 
     row: Row
     outage: str | None = None
+    is_rejected: bool = False
     reused_from: float | None = None
     record: RunRecord | None = None
 
@@ -139,12 +142,12 @@ class RowResult:
             usage=record.usage,
             warnings=tuple(record.warnings),
         )
-        return cls(row, outage=_find_outage(record))
+        return cls(row, outage=_find_outage(record), is_rejected=_is_rejected(record))
 
     @property
     def is_done_despite_outage(self) -> bool:
         """Whether the team answered without a model that it called, as a vote does that loses a ballot."""
-        return self.row.status == "done" and self.outage is not None
+        return self.row.status == "done" and self.outage is not None and not self.is_rejected
 
 
 def count_reused(results: Iterable[RowResult]) -> tuple[int, datetime | None]:
@@ -177,3 +180,10 @@ def _find_outage(record: RunRecord) -> str | None:
     if not errors:
         return None
     return str(errors[-1])
+
+
+def _is_rejected(record: RunRecord) -> bool:
+    if not record.unreachable or record.config_error:
+        return False
+    statuses = {event.path: event.status for event in record.events if event.type == "reply"}
+    return all(statuses[path] in _REJECTIONS for path in record.unreachable)

@@ -25,6 +25,7 @@ from coterie._runtime import (
     stop_reason,
 )
 from coterie._team.member import Member, defaults_of, title_of
+from coterie._team.overrides import Overrides
 from coterie._team.task import typed_task
 from coterie._types.events import Event, Failure, Status
 from coterie._types.model import ModelChoice
@@ -73,6 +74,8 @@ class _PendingRow(NamedTuple):
         first_id: The id of its first run.
         former_ids: The ids of the first runs that it may have had under another task or other values.
         trial: In a comparison, the name that all the runs on the row share.
+        reuse: A run whose calls its first run may reuse.
+        fork: A path in that run whose calls are to be bought again.
     """
 
     cells: dict[str, Any]
@@ -81,6 +84,8 @@ class _PendingRow(NamedTuple):
     first_id: str
     former_ids: list[str]
     trial: str = ""
+    reuse: str | None = None
+    fork: str | None = None
 
 
 class RowRunner:
@@ -100,6 +105,7 @@ class RowRunner:
         origin: Where the team came from, to be stored with each run.
         change_warning: What to log, in place of the usual warning, if the team has changed.
         values_of: Returns the values that a row adds, given its cells. Given None, it returns any row's.
+        overrides: The overrides of each run.
 
     Attributes:
         changed_rows: How many rows were run again because the team had changed.
@@ -123,7 +129,9 @@ class RowRunner:
         origin: Mapping[str, Any] | None = None,
         change_warning: str | None = None,
         values_of: Callable[[Mapping[str, Any] | None], Mapping[str, Any]] | None = None,
+        overrides: Overrides | None = None,
     ) -> None:
+        self._overrides = overrides
         self.team = team
         self.recipe = recipe or Recipe(team, [])
         self.changed_rows = 0
@@ -200,10 +208,19 @@ class RowRunner:
 
     # Running a row.
 
-    async def run(self, cells: dict[str, Any], task: Any, key: str, *, trial: str = "") -> RowResult:
+    async def run(
+        self,
+        cells: dict[str, Any],
+        task: Any,
+        key: str,
+        *,
+        trial: str = "",
+        reuse: str | None = None,
+        fork: str | None = None,
+    ) -> RowResult:
         """Take a row as far as it can go, and return its result. A row that is done buys nothing.
 
-        In a comparison, `trial` is the name that all the runs on the row share.
+        `_PendingRow` explains the last three arguments.
 
         Raises:
             StoreError: If the store fails. Any other error is the row's own, and is in its result.
@@ -212,7 +229,9 @@ class RowRunner:
             return self._finished.pop(key)
         try:
             with _attachments_of(cells):
-                return await self._run(self._pending_row(cells, task, key)._replace(trial=trial))
+                return await self._run(
+                    self._pending_row(cells, task, key)._replace(trial=trial, reuse=reuse, fork=fork)
+                )
         except StoreError:
             raise
         except (CoterieError, TimeoutError) as error:
@@ -238,7 +257,7 @@ class RowRunner:
         if self._history.was_removed(row.first_id):
             return await self._start(row, earlier_id, cause=_REMOVED)
         if earlier_id is None:
-            return await self._start(row, self._run_in_reusable_arm(row.key), cause=_OTHER_TASK)
+            return await self._start(row, row.reuse or self._run_in_reusable_arm(row.key), cause=_OTHER_TASK)
 
         # Keeping a row that has had a side effect means going on from its steps as they were recorded.
         keeps_steps = self._on_change is OnChange.KEEP and await self._side_effect(row)
@@ -316,7 +335,8 @@ class RowRunner:
         host = self._host._replace(check_steps=check_steps, trial=row.trial, on_stored=batch.observers.feed())
         async with batch.stopper.cutoff():
             try:
-                run = await engine.run(self._request(row.cells, row.task, id, reuse), host)
+                fork = row.fork if reuse == row.reuse else None
+                run = await engine.run(self._request(row.cells, row.task, id, reuse, fork), host)
             except ConfigError as error:
                 if error.code == "not_owner" and error.run is None:
                     self._history.note_foreign(id)  # Another arm must not reuse it.
@@ -387,7 +407,12 @@ class RowRunner:
         return "cancelled" if self._batch.is_interrupted else "out_of_budget"
 
     def _request(
-        self, cells: Mapping[str, Any] | None, task: Any, id: str | None, reuse: str | None = None
+        self,
+        cells: Mapping[str, Any] | None,
+        task: Any,
+        id: str | None,
+        reuse: str | None = None,
+        fork: str | None = None,
     ) -> RunRequest:
         options = self._batch.options
         values = self._values
@@ -401,7 +426,9 @@ class RowRunner:
             id=id,
             values=values,
             budget=self._run_budget,
+            overrides=self._overrides,
             reuse=reuse,
+            fork=fork,
             owner=options.owner,
             account=options.account,
             tags=options.tags,

@@ -41,6 +41,8 @@ COMMANDS = (
     "worker",
     "batch",
     "compare",
+    "eval",
+    "tune",
     "memory",
     "account",
     "new",

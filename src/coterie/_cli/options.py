@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import json
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -49,6 +50,14 @@ ModelOption = Annotated[
 SetOption = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="NAME=VALUE", help="Fill {NAME} in templates; repeatable."),
+]
+OverrideOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--override",
+        metavar="AGENT.FIELD=VALUE",
+        help="Change an agent, as in writer.model=local; repeatable.",
+    ),
 ]
 BudgetOption = Annotated[
     str | None,
@@ -132,6 +141,26 @@ def parse_values(pairs: list[str] | None) -> dict[str, str] | None:
 def parse_tags(pairs: list[str] | None) -> dict[str, str] | None:
     """Return the tags that `--tag` options give, by name, or None if there are none."""
     return _parse_pairs(pairs, "--tag takes K=V")
+
+
+def parse_overrides(pairs: list[str] | None) -> dict[str, dict[str, Any]] | None:
+    """Return the fields that `--override` options give, by agent. A setting's value may be JSON."""
+    rule = "--override takes AGENT.FIELD=VALUE"
+    overrides: dict[str, dict[str, Any]] = {}
+    for name, value in (_parse_pairs(pairs, rule) or {}).items():
+        agent, _, setting = name.partition(".settings.")
+        if setting:
+            settings = overrides.setdefault(agent, {}).setdefault("settings", {})
+            try:
+                settings[setting] = json.loads(value)
+            except ValueError:
+                settings[setting] = value
+            continue
+        agent, _, field = name.rpartition(".")
+        if not agent or field == "settings":
+            raise ConfigError(f"{rule}, or AGENT.settings.NAME=VALUE, not {name!r:.60}.")
+        overrides.setdefault(agent, {})[field] = value
+    return overrides or None
 
 
 def _parse_pairs(pairs: list[str] | None, rule: str) -> dict[str, str] | None:

@@ -19,7 +19,7 @@ from coterie._evaluation.cases import assign_keys, read_cases, read_table
 from coterie._evaluation.experiment import Experiment
 from coterie._evaluation.results import Comparison
 from coterie._evaluation.results_file import write_results
-from coterie._evaluation.scorers import Scorer, scorer_for
+from coterie._evaluation.scorers import scorer_for
 from coterie._evaluation.warnings import warning_lines
 from coterie._foundation.counts import check_count
 from coterie._foundation.errors import ConfigError
@@ -43,7 +43,7 @@ async def compare(
     data: Data,
     *,
     task: str,
-    score: str | Callable[[Any, Any], Any],
+    score: str | Callable[..., Any],
     expect: str | None = None,
     baseline: str | Member[Any] | None = None,
     baselines: bool = True,
@@ -83,7 +83,7 @@ async def compare(
         data: The path of a CSV, TSV, JSON, JSON Lines or xlsx file, gzipped or not, or a list of mappings.
         task: The column that holds each row's task, or a template such as `"Solve: {question}"`.
         score: "exact", "number", "contains", "judge", or a function of `(output, expected)` that returns a
-            score from 0 to 1.
+            score from 0 to 1. It is also given `run` and `row`, if it has further parameters of those names.
         expect: The column of right answers. Only a function, or a judge with a rubric, can do without it.
         baseline: The one agent to compare with, or the name of an agent in one of the teams. By default it is
             made from the first team, with that team's model, instructions and tools.
@@ -151,11 +151,13 @@ async def compare(
     if ONE_AGENT in teams_by_name:
         raise ConfigError(f"{ONE_AGENT!r} is the name of a baseline. Give the team another.")
     check_count("repeats", repeats, MAX_REPEATS)
-    _check_options_agree(scorer, expect, rubric, judge_model, limit, seed, baseline, baselines)
+    scorer.check_options(expect, rubric, judge_model)
+    if baseline is not None and not baselines:
+        raise ConfigError("A baseline is named, but baselines are switched off.")
 
     options = read_options(encoding, columns, blanks=blanks, hidden=hidden, uncalculated=uncalculated)
     table = read_table(data, task, expect, options)
-    report_path = _checked_report_path(report, table) if report else None
+    report_path = checked_report_path(report, table) if report else None
     results_file = None if out is None else ResultsFile(out, table)
     cases = read_cases(table, task, expect, scorer, limit, seed, options)
     assign_keys(cases, repeats, values)
@@ -186,28 +188,7 @@ async def compare(
     return comparison
 
 
-def _check_options_agree(
-    scorer: Scorer,
-    expect: str | None,
-    rubric: str | None,
-    judge_model: ModelChoice | None,
-    limit: int | None,
-    seed: int | None,
-    baseline: str | Member[Any] | None,
-    baselines: bool,
-) -> None:
-    """Raise `ConfigError` for an option that lacks another, or that another makes pointless."""
-    if not scorer.is_judge and (rubric or judge_model):
-        raise ConfigError("rubric and judge_model serve only the scorer 'judge'.")
-    if seed is not None and limit is None:
-        raise ConfigError("seed only picks the rows of a sample, so it needs a limit. No model sees it.")
-    if baseline is not None and not baselines:
-        raise ConfigError("A baseline is named, but baselines are switched off.")
-    if expect is None and scorer.is_built_in and not rubric:
-        raise ConfigError(f"The scorer {scorer.name} needs the column of expected answers, as --expect.")
-
-
-def _checked_report_path(report: str | os.PathLike[str], table: Table) -> Path:
+def checked_report_path(report: str | os.PathLike[str], table: Table) -> Path:
     """Return the path of the report, or raise `ConfigError` if it could not be written there."""
     path = Path(report).expanduser()
     if path.suffix.lower() not in (".html", ".htm"):

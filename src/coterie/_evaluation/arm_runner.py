@@ -45,7 +45,7 @@ class ArmRunner:
         return result
 
     async def measure(self, result: RowResult) -> ArmRun:
-        """Return a run without its score. Its record is left behind, since that holds every request."""
+        """Return a run without its score."""
         record = result.record
         if record is None:
             return ArmRun(self.name, result.row)
@@ -58,7 +58,9 @@ class ArmRunner:
         return ArmRun(
             arm=self.name,
             row=result.row,
-            outage=result.outage,
+            outage=None if result.is_rejected else result.outage,
+            rejection=result.outage if result.is_rejected else None,
+            record=record,
             spending=spending_of(record, purchases, engine.providers(self.team)),
             seconds=None if record.reused_calls else record.running_seconds,
             reused_from=min(old_times, default=None),

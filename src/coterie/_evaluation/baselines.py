@@ -14,7 +14,7 @@ from coterie._foundation.errors import ConfigError
 from coterie._foundation.names import did_you_mean
 from coterie._foundation.template import fill_template, placeholders
 from coterie._foundation.usage import Usage, all_priced, amount_spent
-from coterie._patterns import Debate, Graph, Parallel, Pipeline, RoundTable, Vote
+from coterie._patterns import Cascade, Debate, Graph, Parallel, Pipeline, RoundTable, Vote
 from coterie._patterns.narrowing import is_function
 from coterie._team.member import Member, name_of
 from coterie._teamfile import TeamFile
@@ -65,7 +65,7 @@ def _answering_agent(member: Any, candidates: Sequence[Agent[Any]]) -> Agent[Any
 def _last_member_answers(member: Any) -> bool:
     if isinstance(member, Debate):
         return not member.pick
-    return isinstance(member, Pipeline | Graph | Parallel | RoundTable)
+    return isinstance(member, Pipeline | Graph | Parallel | RoundTable | Cascade)
 
 
 # Team files.

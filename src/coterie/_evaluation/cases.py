@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import random
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any
 
@@ -20,6 +20,7 @@ from coterie._store.store import NO_LIMIT
 from coterie._tables.doubts import refuse_doubtful_rows, skip_doubtful_rows
 from coterie._tables.options import ReadOptions
 from coterie._tables.table import Data, Table, columns_of
+from coterie._types.record import RunRecord
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +36,8 @@ class ArmRun:
         reused_from: When the oldest answer that it has from an earlier call of `compare` was given, if any.
         refusals: Why a person did not allow each call that was refused, by the text of its question.
         score: None if it is unfinished, if it met an outage, or if the judge could not mark it.
+        rejection: If its provider rejected a request of its own, the error. That is a failure, and no outage.
+        record: The run, until it has been scored. It holds every request, so it is kept no longer.
     """
 
     arm: str
@@ -45,6 +48,11 @@ class ArmRun:
     reused_from: float | None = None
     refusals: Mapping[str, str] = field(default_factory=dict)
     score: float | None = None
+    rejection: str | None = None
+    record: RunRecord | None = None
+
+    def scored(self, score: float | None) -> ArmRun:
+        return replace(self, score=score, record=None)
 
     @property
     def has_ended(self) -> bool:
@@ -176,6 +184,8 @@ def _choose_positions(table: Table, task: str, limit: int | None, seed: int | No
     """Return the positions of the rows to use, in order: all of them, the first ones, or a random sample."""
     positions = range(len(table.rows))
     if limit is None:
+        if seed is not None:
+            raise ConfigError("seed only picks the rows of a sample, so it needs a limit. No model sees it.")
         return positions
     check_count("limit", limit, NO_LIMIT)
     if seed is None:

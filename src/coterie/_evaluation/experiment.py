@@ -87,6 +87,10 @@ class Experiment:
 
     def finished_cases(self) -> list[Case]:
         """Return the cases on which every arm has a score. Only these are compared."""
+        runs = [run for case in self.cases for run in case.all_runs]
+        rejected = {run.arm for run in runs if run.rejection}
+        if rejected - {run.arm for run in runs if run.row.status == "done"}:
+            return []  # An arm with a bad setting has no scores.
         return [case for case in self.cases if case.is_finished_by_all(self.arms)]
 
     # Setting up.

@@ -115,7 +115,7 @@ class JobRunner:
         if run is None:
             return
 
-        case.runs[arm, repeat] = replace(run, score=await self._score(case, run))
+        case.runs[arm, repeat] = run.scored(await self._score(case, run))
         self._runs_made += 1
         self.report_progress()
 
@@ -129,7 +129,9 @@ class JobRunner:
         if row.status != "done":
             return None
         if not self.judge:
-            return await self._scorer.score(row.output, case.expected, f"row {case.number}")
+            return await self._scorer.score(
+                row.output, case.expected, f"row {case.number}", run.record, case.input
+            )
         if not await self._may_show_task(case):
             return None
         return await self.judge.score(_shown_task(case), row.output, case)
@@ -177,7 +179,7 @@ class JobRunner:
     async def _prepare(self, case: Case) -> None:
         if self.preparer and case.preparation is None:
             result = await self.preparer.run(case, case.task, case.keys[0])
-            case.preparation = await self.preparer.measure(result)
+            case.preparation = (await self.preparer.measure(result)).scored(None)
 
     # Trying again.
 

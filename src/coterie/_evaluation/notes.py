@@ -12,6 +12,7 @@ from coterie._evaluation.cases import ArmRun, runs_of, total_spending
 from coterie._evaluation.experiment import Experiment
 from coterie._evaluation.judge import JUDGE_NAME
 from coterie._foundation.usage import Usage
+from coterie._tables.doubts import name_rows
 from coterie._trace.formatting import format_dollars
 
 
@@ -24,12 +25,17 @@ class LostRun(NamedTuple):
 
 def lost_runs_of(experiment: Experiment) -> list[LostRun]:
     lost_runs = []
+    # An arm whose every request is rejected has a bad setting, and that says nothing of it either.
+    working = {run.arm for case in experiment.cases for run in case.all_runs if run.row.status == "done"}
     for case in experiment.cases:
         for run in case.all_runs:
-            if run.outage:
-                lost_runs.append(LostRun(f"{run.arm} on row {case.number}", run.outage))
-    for result in experiment.judge_results():
-        if result.outage:
+            outage = run.outage or (None if run.arm in working else run.rejection)
+            if outage:
+                lost_runs.append(LostRun(f"{run.arm} on row {case.number}", outage))
+    marks = experiment.judge_results()
+    is_judge_working = any(result.row.status == "done" for result in marks)
+    for result in marks:
+        if result.outage and not (result.is_rejected and is_judge_working):
             lost_runs.append(LostRun(JUDGE_NAME, result.outage))
     return lost_runs
 
@@ -52,7 +58,14 @@ def notes_on(experiment: Experiment, lost_runs: Sequence[LostRun]) -> Iterator[s
 
     runs = [run for case in experiment.cases for run in case.all_runs if not run.outage]
     for arm in experiment.arms:
-        errors = [run.row.error for run in runs if run.arm == arm and run.row.status == "failed"]
+        failed = [run for run in runs if run.arm == arm and run.row.status == "failed"]
+        rejected = [run for run in failed if run.rejection]
+        if rejected and not lost_runs:
+            rows = name_rows(sorted({run.row.number for run in rejected}))
+            yield f"{rows} of {arm} scored 0, since the provider rejected the request: " + str(
+                rejected[0].rejection
+            )
+        errors = [run.row.error for run in failed if not run.rejection]
         if errors:
             yield f"{arm} failed {len(errors):,} of its runs, which score 0. The first: {errors[0]}"
 
@@ -61,7 +74,7 @@ def notes_on(experiment: Experiment, lost_runs: Sequence[LostRun]) -> Iterator[s
         yield f"The first run that was lost is that of {lost_runs[0].owner}: {lost_runs[0].outage}"
     yield from _unfinished_notes(experiment, runs)
 
-    marks = [result.row for result in experiment.judge_results() if not result.outage]
+    marks = [result.row for result in experiment.judge_results() if result.is_rejected or not result.outage]
     errors = [mark.error for mark in marks if mark.status == "failed"]
     if errors:
         yield f"The judge failed on {len(errors):,} answers. The first: {errors[0]}"

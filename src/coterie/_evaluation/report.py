@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import warnings
 from base64 import b64encode
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.resources import files
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -62,7 +62,7 @@ def write_report(path: Path, comparison: Comparison, experiment: Experiment) -> 
     html = _load_template().render(
         comparison=comparison,
         scorer=experiment.scorer.name,
-        plot=b64encode(_plot_svg(comparison)).decode(),
+        plot=b64encode(plot_svg(lambda: _draw_score_against_spend(comparison))).decode(),
         tables=[
             (tables.ARM_HEADINGS, tables.arm_rows(comparison)),
             (tables.PAIR_HEADINGS, tables.pair_rows(comparison)),
@@ -112,11 +112,10 @@ def _excerpt(value: Any) -> str:
     return f"{text[:_TEXT_HEAD]}\n[...]\n{text[-_TEXT_TAIL:]}"
 
 
-def _plot_svg(comparison: Comparison) -> bytes:
+def plot_svg(draw: Callable[[], Figure]) -> bytes:
     svg = io.BytesIO()
     with matplotlib.rc_context(_PLOT_STYLE), warnings.catch_warnings(action="ignore"):
-        figure = _draw_score_against_spend(comparison)
-        figure.savefig(svg, format="svg", metadata=_NO_METADATA)
+        draw().savefig(svg, format="svg", metadata=_NO_METADATA)
     return svg.getvalue()
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import inspect
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -16,7 +16,9 @@ from coterie._foundation.errors import ConfigError
 from coterie._foundation.jsonvalue import as_text, to_jsonable
 from coterie._foundation.names import did_you_mean
 from coterie._foundation.numbers import announced_answer, normalized_number, readings_of
+from coterie._runtime import make_run
 from coterie._types.events import Failure
+from coterie._types.record import RunRecord
 
 # These tell a baseline how to word its answer. They are plain strings, not `Prompt`s. Stored runs hold them,
 # so rewording one would make a comparison buy its baselines again.
@@ -44,7 +46,7 @@ _NOT_AFTER_DECIMAL_MARK = r"(?<!\d[.,])"
 _NOT_AFTER_MINUS_SIGN = r"(?<!(?<!\w)-)"
 _NOT_BEFORE_DECIMALS = r"(?!(?<=\d)[.,]\d)"
 
-ScoreFunction = Callable[[Any, Any], Any]
+ScoreFunction = Callable[..., Any]
 
 
 # Reading an answer.
@@ -202,6 +204,7 @@ class Scorer:
         answer_format: What a baseline is told about how to word its answer.
         vote_key: Returns what a vote counts an answer as, so that answers which score alike count together.
         is_built_in: Whether it is one of `SCORERS`.
+        extras: Those of "run" and "row" that the function takes too.
     """
 
     name: str
@@ -209,10 +212,18 @@ class Scorer:
     answer_format: str
     vote_key: Callable[[Any], str | None]
     is_built_in: bool = True
+    extras: tuple[str, ...] = ()
 
     @property
     def is_judge(self) -> bool:
         return self.function is None
+
+    def check_options(self, expect: str | None, rubric: str | None, judge_model: object) -> None:
+        """Raise `ConfigError` for an option that this scorer needs and lacks, or has no use for."""
+        if not self.is_judge and (rubric or judge_model):
+            raise ConfigError("rubric and judge_model serve only the scorer 'judge'.")
+        if expect is None and self.is_built_in and not rubric:
+            raise ConfigError(f"The scorer {self.name} needs the column of expected answers, as --expect.")
 
     def check_expected(self, expected: Any, where: str) -> None:
         """Raise `ConfigError` for an expected answer that cannot be scored against. `where` names its row."""
@@ -224,7 +235,14 @@ class Scorer:
             for answer in accepted_answers(expected) or as_list(expected) or [expected]:
                 _check_expected_number(answer, where)
 
-    async def score(self, output: Any, expected: Any, where: str) -> float:
+    async def score(
+        self,
+        output: Any,
+        expected: Any,
+        where: str,
+        record: RunRecord | None = None,
+        row: Mapping[str, Any] | None = None,
+    ) -> float:
         """Return an output's score. `where` names its row.
 
         Raises:
@@ -235,7 +253,10 @@ class Scorer:
             if self.is_built_in:
                 return float(self.function(output, expected))
             # The user's function may block, or it may be async.
-            score = await asyncio.to_thread(self.function, output, expected)
+            extras = {"run": record and make_run(record), "row": dict(row or {})}
+            score = await asyncio.to_thread(
+                self.function, output, expected, **{name: extras[name] for name in self.extras}
+            )
             if inspect.isawaitable(score):
                 score = await score
         except Exception as error:
@@ -279,8 +300,12 @@ def scorer_for(score: str | ScoreFunction) -> Scorer:
 
 def _scorer_from_function(function: ScoreFunction) -> Scorer:
     name = getattr(function, "__name__", "function")
+    signature = inspect.signature(function)
+    extras = tuple(each for each in list(signature.parameters)[2:] if each in ("run", "row"))
     try:
-        inspect.signature(function).bind("output", "expected")
+        signature.bind("output", "expected", **dict.fromkeys(extras))
     except TypeError:
-        raise ConfigError(f"The scorer {name} should take (output, expected).") from None
-    return Scorer(name, function, answer_format="", vote_key=last_line, is_built_in=False)
+        raise ConfigError(
+            f"The scorer {name} should take (output, expected), and then may take run and row."
+        ) from None
+    return Scorer(name, function, answer_format="", vote_key=last_line, is_built_in=False, extras=extras)

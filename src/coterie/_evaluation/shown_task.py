@@ -17,7 +17,7 @@ from coterie._evaluation.members import agents_of, children_of
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.jsonvalue import as_text, to_jsonable
 from coterie._foundation.template import placeholders
-from coterie._patterns import Graph, Parallel, Pipeline, Vote
+from coterie._patterns import Cascade, Graph, Parallel, Pipeline, Vote
 from coterie._patterns.narrowing import is_function
 from coterie._runtime import is_chat, message_texts
 from coterie._team.context import Context
@@ -39,7 +39,7 @@ def preparation_of(member: Any) -> list[Any]:
     opening = _opening_of(member)
     if isinstance(member, Pipeline):
         return [*opening, *_preparation_within(member.members[len(opening) :])]
-    if isinstance(member, Parallel | Vote):
+    if isinstance(member, Parallel | Vote | Cascade):
         return _shared_preparation(children_of(member))
     return opening
 

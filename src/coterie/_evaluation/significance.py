@@ -69,7 +69,7 @@ def compare_pairs(scores_by_arm: Mapping[str, Sequence[float]]) -> list[Pair]:
     tests = []
     for ahead, behind in combinations(best_first, 2):
         differences = np.subtract(scores_by_arm[ahead], scores_by_arm[behind])
-        tests.append(_PairedTest(ahead, behind, differences, _p_value(differences)))
+        tests.append(_PairedTest(ahead, behind, differences, paired_p_value(differences)))
     tests.sort(key=lambda test: test.uncorrected_p)
 
     pairs = []
@@ -91,8 +91,9 @@ class _PairedTest(NamedTuple):
     uncorrected_p: float
 
 
-def _p_value(differences: np.ndarray) -> float:
+def paired_p_value(score_differences: Sequence[float] | np.ndarray) -> float:
     """Use McNemar's exact test if every difference is of one size, and otherwise a paired t-test."""
+    differences = np.asarray(score_differences)
     disagreements = differences[np.abs(differences) > _NEGLIGIBLE_DIFFERENCE]
     if len(disagreements) == 0:
         return 1.0

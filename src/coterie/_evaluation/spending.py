@@ -80,7 +80,7 @@ def spending_of(record: RunRecord, purchases: Sequence[Purchase], providers: Pro
             total += Spending(answers=reply.usage)
 
     # A result that was shared or reused counts too, since the team would have paid for it on its own.
-    for outcome in _standing_outcomes(record.events):
+    for outcome in standing_outcomes(record.events):
         if outcome.type == "step_ended" and outcome.price:
             total += Spending(answers=Usage(cost=outcome.price))
 
@@ -97,11 +97,11 @@ def spending_of(record: RunRecord, purchases: Sequence[Purchase], providers: Pro
 
 def _standing_replies(events: Iterable[Event]) -> list[Replied]:
     """Return the replies of a run's latest try, without those for which no model could be reached."""
-    outcomes = _standing_outcomes(events)
+    outcomes = standing_outcomes(events)
     return [outcome for outcome in outcomes if outcome.type == "reply" and not _was_lost(outcome)]
 
 
-def _standing_outcomes(events: Iterable[Event]) -> list[Outcome]:
+def standing_outcomes(events: Iterable[Event]) -> list[Outcome]:
     """Return the outcomes of a run's latest try."""
     outcomes: list[Outcome] = []
     for event in events:

@@ -23,7 +23,7 @@ _QUOTE_TAIL = 85
 
 def with_caveat(finding: str, finished_rows: int, total_rows: int, lost_runs: int) -> str:
     """Return the verdict. It may be read on its own, so it opens with any rows that it does not cover."""
-    if finished_rows == total_rows:
+    if finished_rows == total_rows and not lost_runs:
         return finding
     opening = f"Incomplete: {finished_rows:,} of {total_rows:,} rows were finished by every arm"
     if lost_runs:

@@ -8,9 +8,9 @@ from dataclasses import replace
 
 from coterie._foundation.terminal import escape_for_terminal
 from coterie._journal.clock import Clock, RecordedLaps, Stopwatch
-from coterie._journal.recording import is_under
 from coterie._journal.writer import JournalWriter
 from coterie._types.events import UNSTREAMED, Abandoned, Event, Note
+from coterie._types.paths import is_under
 from coterie._types.warnings import RunWarning
 
 Listener = Callable[[Event], None]

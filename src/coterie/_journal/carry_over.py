@@ -8,12 +8,12 @@ from urllib.parse import unquote
 from coterie._foundation.errors import Diverged
 from coterie._journal.foresight import Foresight
 from coterie._journal.matching import Likeness, Matcher, labels_of, timers_last
-from coterie._journal.recording import Recording, is_under
+from coterie._journal.recording import Recording
 from coterie._journal.request_hash import PendingEffect, hash_step
 from coterie._journal.work import Node, RecordedEffect, member_name_at
 from coterie._types.effects import REFUSED, Effect, Outdated, Step, Timer
 from coterie._types.events import Failure, Matched, Note, StepEnded
-from coterie._types.paths import parent_path
+from coterie._types.paths import is_under, parent_path
 
 
 class NeedsForesight(Exception):

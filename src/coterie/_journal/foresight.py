@@ -11,10 +11,10 @@ from dataclasses import dataclass, field
 
 from coterie._foundation.errors import Diverged
 from coterie._journal.matching import Likeness
-from coterie._journal.recording import is_under
 from coterie._journal.request_hash import PendingEffect
 from coterie._journal.work import Node, RecordedEffect, RecordedMember, RecordedWork
 from coterie._kernel import Ending
+from coterie._types.paths import is_under
 
 
 @dataclass(slots=True)

@@ -27,14 +27,14 @@ from coterie._journal.likeness import (
     recorded_outline,
     why_unfit,
 )
-from coterie._journal.recording import Recording, is_under
+from coterie._journal.recording import Recording
 from coterie._journal.request_hash import PendingEffect
 from coterie._journal.work import Node, RecordedEffect, RecordedMember, label_of
 from coterie._kernel.paths import escape_name
 from coterie._tools.toolbox import provider_safe_name
 from coterie._types.effects import ModelCall, Step, Timer
 from coterie._types.events import Matched, MemberStarted, Note, Outcome, Report
-from coterie._types.paths import last_part, parent_path
+from coterie._types.paths import is_under, last_part, parent_path
 
 N = TypeVar("N", bound=Node)
 

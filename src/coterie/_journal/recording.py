@@ -26,6 +26,7 @@ from coterie._types.events import (
     StepEnded,
     StepStarted,
 )
+from coterie._types.paths import is_under
 from coterie._types.prompts import UNNAMED_TEXT
 from coterie._types.record import RunRecord
 from coterie._types.secrecy import redact_event
@@ -287,8 +288,3 @@ class Recording:
     def _make_reusable(self, outcome: Outcome, *, borrowed: bool) -> None:
         self._last_rank += 1
         self.reusable[outcome.path, outcome.hash] = Reusable(self._last_rank, outcome, borrowed)
-
-
-def is_under(path: str, top: str | None) -> bool:
-    """Return whether `path` is `top` or lies beneath it."""
-    return top is not None and f"{path}/".startswith(f"{top}/")

@@ -7,10 +7,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from coterie._foundation.usage import Usage
-from coterie._journal.recording import Recording, Reusable, is_under
+from coterie._journal.recording import Recording, Reusable
 from coterie._journal.request_hash import PendingEffect, without_files
 from coterie._types.effects import Effect, Outdated, Step, Timer
 from coterie._types.events import Outcome, StepEnded
+from coterie._types.paths import is_under
 from coterie._types.tool_state import values_written
 
 

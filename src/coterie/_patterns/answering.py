@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from coterie._agent.agent import Agent
+from coterie._foundation.names import did_you_mean
 from coterie._kernel.paths import escape_name
 from coterie._patterns.debate import Debate
 from coterie._patterns.graph import Graph
@@ -17,6 +18,7 @@ from coterie._patterns.round_table import RoundTable
 from coterie._patterns.supervisor import Supervisor
 from coterie._patterns.swarm import Swarm
 from coterie._team.member import Member, defaults_of, kind_of, name_of
+from coterie._team.overrides import with_overrides
 
 _ANY_USE = r"(?:#\d+)?"
 
@@ -36,7 +38,7 @@ def agent_names(member: Member[Any]) -> set[str] | None:
     """Return the names of a team's agents, or None if it has a team function, which may run any."""
     member = defaults_of(member).inner or member
     if isinstance(member, Agent):
-        inner = [entry for entry in member.tools if callable(entry)]
+        inner = [entry for entry in (*member.tools, *member.checks, *member.input_checks) if callable(entry)]
         names = {member.name}
     elif isinstance(member, Pattern):
         inner = members_of(member)
@@ -48,6 +50,18 @@ def agent_names(member: Member[Any]) -> set[str] | None:
             return None
         names |= found
     return names
+
+
+def describe_unknown_agent(team: Member[Any], names: Iterable[str]) -> str | None:
+    """Return what is wrong with overrides of these names, if the team is sure to have no agent of one."""
+    declared: set[str] = set()
+    with_overrides(team, {}, declared)
+    unknown = [name for name in names if name not in declared]
+    if not unknown or agent_names(team) is None:
+        return None
+    return (
+        f"overrides: the team has no agent {unknown[0]!r:.60}. {did_you_mean(unknown[0], sorted(declared))}"
+    )
 
 
 def _within(member: Member[Any], path: str) -> Iterator[AnsweringAgent]:

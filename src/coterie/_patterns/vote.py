@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import (
     TYPE_CHECKING,
     Annotated,
@@ -24,6 +25,7 @@ from coterie._agent.agent import Agent, as_judge, validate_judge
 from coterie._agent.checks import run_check, values_for_judge
 from coterie._foundation.concurrency import gather_fail_fast
 from coterie._foundation.names import fold_name
+from coterie._patterns.branches import Branch
 from coterie._patterns.failures import catch_failure, is_lost, pattern_error, warn_of_failures
 from coterie._patterns.members import format_sections, refuse_name_clashes
 from coterie._patterns.pattern import MemberUse, Pattern
@@ -41,6 +43,7 @@ BALLOT = "The task:\n{task}\n\n{proposals}\n\nWhich proposal is best? Answer wit
 class _Proposal(NamedTuple):
     answer: Any
     author: Member[Any]
+    branch: Branch
 
 
 class Vote(Pattern, Generic[T]):
@@ -114,10 +117,10 @@ class Vote(Pattern, Generic[T]):
     async def __call__(self, ctx: Context, task: Any, /) -> T:
         if self.on == "proposals":
             return cast(T, await self._vote_on_proposals(ctx, task))
-        return cast(T, await self._hold_vote(ctx, lambda voter: self._answer(ctx, voter, task), self.by))
+        return cast(T, await self._hold_vote(ctx, partial(self._answer, task=task), self.by))
 
     async def _hold_vote(
-        self, ctx: Context, ask: Callable[[Member[Any]], Awaitable[Any]], by: CountBy | None
+        self, ctx: Context, ask: Callable[[Context, Member[Any]], Awaitable[Any]], by: CountBy | None
     ) -> Any:
         """Ask the voters, a group at a time, until the vote is over. Return the winning answer."""
         # These two lists have an entry for each ballot that could be cast.
@@ -125,11 +128,14 @@ class Vote(Pattern, Generic[T]):
         weights = list(self.weights or [1.0] * len(self.members)) * self.samples
 
         answers: list[Any] = []
+        branches: list[Branch] = []
         count = VoteCount()
         while not self._is_over(count, weights):
             start = len(answers)
             group = voters[start : start + self._next_group_size(count, weights)]
-            calls = [catch_failure(ctx, name_of(voter), ask(voter)) for voter in group]
+            branches += [Branch(ctx) for _ in group]
+            pairs = zip(group, branches[start:], strict=True)
+            calls = [catch_failure(ctx, name_of(voter), ask(branch.ctx, voter)) for voter, branch in pairs]
             for answer in await gather_fail_fast(calls):
                 weight = weights[len(answers)]
                 if is_lost(ctx, answer):
@@ -146,8 +152,11 @@ class Vote(Pattern, Generic[T]):
             raise pattern_error(ctx, "Every member abstained.", answers)
         _warn_of_missing_ballots(ctx, count, voters, weights, answers)
         _note_result(ctx, count, voters)
-        winners = [answer for answer, key in zip(answers, count.ballots, strict=True) if key == count.leader]
-        return _commonest_form(winners) if by is None else winners[0]
+        winners = [place for place, key in enumerate(count.ballots) if key == count.leader]
+        winner = winners[_commonest_form([answers[place] for place in winners]) if by is None else 0]
+        if self.on == "answers":
+            branches[winner].keep()
+        return answers[winner]
 
     def _require_quorum(self, ctx: Context, outcomes: list[Any], what: str, quorum: int | None) -> None:
         """Raise `OutputError` if any ballots or proposals were lost, unless a quorum of them arrived."""
@@ -197,6 +206,7 @@ class Vote(Pattern, Generic[T]):
         """Have each member propose an answer, and return the proposal that wins a vote among them."""
         proposals = await self._collect_proposals(ctx, task)
         if len(proposals) == 1:
+            proposals[0].branch.keep()
             return proposals[0].answer
 
         calls = [self._summarise_if_long(ctx, proposal.answer, proposal.author) for proposal in proposals]
@@ -205,28 +215,31 @@ class Vote(Pattern, Generic[T]):
         sections = [(f"Proposal {number}", text) for number, text in zip(numbers, shown, strict=True)]
         ballot = self._render("ballot", task=task, proposals=format_sections(sections))
 
-        async def ask(voter: Member[Any]) -> str:
+        async def ask(ctx: Context, voter: Member[Any]) -> str:
             if isinstance(voter, Agent):
                 # The agent's own prompt asks for a proposal, and not for a ballot.
                 voter = voter.model_copy(update={"prompt": "{input}"})
             return await choose(ctx, voter, ballot, numbers)
 
-        winner = await self._hold_vote(ctx, ask, by=None)
-        return proposals[numbers.index(winner)].answer
+        winner = proposals[numbers.index(await self._hold_vote(ctx, ask, by=None))]
+        winner.branch.keep()
+        return winner.answer
 
     async def _collect_proposals(self, ctx: Context, task: Any) -> list[_Proposal]:
         """Ask every member for an answer. Of those that count as the same, keep the first."""
+        branches = [Branch(ctx) for _ in self.members]
         calls = [
-            catch_failure(ctx, name_of(member), self._answer(ctx, member, task)) for member in self.members
+            catch_failure(ctx, name_of(member), self._answer(branch.ctx, member, task))
+            for member, branch in zip(self.members, branches, strict=True)
         ]
         outcomes = await gather_fail_fast(calls)
         self._require_quorum(ctx, outcomes, "proposals", self.quorum and min(self.quorum, len(outcomes)))
 
         proposals: dict[str, _Proposal] = {}
-        for author, outcome in zip(self.members, outcomes, strict=True):
+        for author, outcome, branch in zip(self.members, outcomes, branches, strict=True):
             key = None if outcome is None else answer_key(ctx, outcome, self.by)
             if key is not None and key not in proposals:
-                proposals[key] = _Proposal(outcome, author)
+                proposals[key] = _Proposal(outcome, author, branch)
         if not proposals:
             raise pattern_error(ctx, "No member made a proposal.", outcomes)
         warn_of_failures(ctx, zip(map(name_of, self.members), outcomes, strict=True))
@@ -306,12 +319,12 @@ class Vote(Pattern, Generic[T]):
         def __init__(self, *members: Any, **fields: Any) -> None: ...
 
 
-def _commonest_form(winners: list[Any]) -> Any:
-    """Return the first answer in the form that most of them have, since quotes matter in some, as in code."""
+def _commonest_form(winners: list[Any]) -> int:
+    """Return the place of the first answer in the commonest form, since quotes matter in some, as in code."""
     if not all(isinstance(answer, str) for answer in winners):
-        return winners[0]
+        return 0
     forms = [fold_name(answer, separators="") for answer in winners]
-    return winners[forms.index(max(forms, key=forms.count))]
+    return forms.index(max(forms, key=forms.count))
 
 
 def _warn_of_missing_ballots(

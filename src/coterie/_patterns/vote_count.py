@@ -16,6 +16,7 @@ from coterie._foundation.jsonvalue import as_text, to_jsonable
 from coterie._foundation.names import did_you_mean, fold_name
 from coterie._foundation.numbers import normalized_number
 from coterie._foundation.numbers_in_part import normalized_number_in_part
+from coterie._store.defaults import Defaults
 from coterie._team.context import Context, run_defaults
 
 # With `stop="confident"`, a vote ends once its leader is this likely to be the more common answer.
@@ -31,9 +32,12 @@ CountBy = Annotated[str | Callable[[Any], Any], COUNT_BY]
 
 def answer_key(ctx: Context, answer: Any, by: CountBy | None) -> str | None:
     """Return the text that an answer counts as, or None if it abstains. Answers with equal keys agree."""
+    return key_of_answer(answer, by, run_defaults(ctx))
+
+
+def key_of_answer(answer: Any, by: CountBy | None, defaults: Defaults) -> str | None:
     if isinstance(answer, Exception):
         return None
-    defaults = run_defaults(ctx)
     try:
         value = to_jsonable(by(answer) if callable(by) else answer)
     except (ValueError, LookupError):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.names import did_you_mean
@@ -17,6 +17,9 @@ from coterie._types.model import Model, ModelChoice
 from coterie._types.own_provider import Wrapper, own_name
 from coterie._types.provider import OnText, Reply, Request
 from coterie._types.vendors import VENDORS
+
+if TYPE_CHECKING:
+    from coterie._providers.recorder import Recorder
 
 PREFIXES = ("local", *VENDORS)
 MAX_FALLBACKS = 5
@@ -95,6 +98,8 @@ class ProviderRegistry:
 
     # How many `forbid_real_calls()` blocks are open in this process.
     real_calls_forbidden: ClassVar[int] = 0
+    # While a `recording()` block is open in this process, this stands between runs and their models.
+    recorder: ClassVar[Recorder | None] = None
 
     def __init__(self, default: str, named: Mapping[str, Model], pool: ConnectionPool | None = None) -> None:
         self._default = default
@@ -117,7 +122,8 @@ class ProviderRegistry:
         key = choice if isinstance(choice, str) else id(choice)
         if key not in self._entries:
             self._entries[key] = _Entry(choice, self._create(choice))
-        return self._entries[key].provider
+        provider = self._entries[key].provider
+        return self.recorder.wrap(provider) if self.recorder else provider
 
     def choice_for(self, label: str) -> ModelChoice | None:
         """Return the latest choice of model that led to a provider with this label."""

@@ -19,6 +19,7 @@ from coterie._runtime.request import (
     check_values,
     named_teams,
 )
+from coterie._runtime.result import make_run
 
 __all__ = [
     "DEFAULT_BUDGET",
@@ -47,6 +48,7 @@ __all__ = [
     "is_chat",
     "is_conversation_for",
     "is_interactive",
+    "make_run",
     "message_texts",
     "named_teams",
     "read_conversation",

@@ -35,6 +35,7 @@ async def run(
     store: StoreName = None,
     id: str | None = None,
     values: Mapping[str, Any] | None = None,
+    overrides: Mapping[str, Mapping[str, Any]] | None = None,
     history: History | None = None,
     budget: Budget | str | None = None,
     answers: Mapping[str, Any] | None = None,
@@ -57,6 +58,7 @@ async def run(
     store: StoreName = None,
     id: str | None = None,
     values: Mapping[str, Any] | None = None,
+    overrides: Mapping[str, Mapping[str, Any]] | None = None,
     history: History | None = None,
     budget: Budget | str | None = None,
     answers: Mapping[str, Any] | None = None,
@@ -78,6 +80,7 @@ async def run(
     store: StoreName = None,
     id: str | None = None,
     values: Mapping[str, Any] | None = None,
+    overrides: Mapping[str, Mapping[str, Any]] | None = None,
     history: History | None = None,
     budget: Budget | str | None = None,
     answers: Mapping[str, Any] | None = None,
@@ -104,6 +107,7 @@ async def run(
             COTERIE_STORE, or `.coterie/runs.db`.
         id: The run's name. The same id again continues the run, or returns it if it is done.
         values: Values for the `{placeholders}` in prompts.
+        overrides: New fields for agents, by name, as in `{"writer": {"model": "local"}}`.
         history: The conversation so far, such as an earlier run's `history`.
         budget: Caps on the run's total, such as "$0.50, 40 calls". At a cap, the run pauses.
         answers: Answers to the run's questions, by the id of the question.
@@ -156,6 +160,7 @@ def run_sync(
     store: StoreName = None,
     id: str | None = None,
     values: Mapping[str, Any] | None = None,
+    overrides: Mapping[str, Mapping[str, Any]] | None = None,
     history: History | None = None,
     budget: Budget | str | None = None,
     answers: Mapping[str, Any] | None = None,
@@ -178,6 +183,7 @@ def run_sync(
     store: StoreName = None,
     id: str | None = None,
     values: Mapping[str, Any] | None = None,
+    overrides: Mapping[str, Mapping[str, Any]] | None = None,
     history: History | None = None,
     budget: Budget | str | None = None,
     answers: Mapping[str, Any] | None = None,
@@ -199,6 +205,7 @@ def run_sync(
     store: StoreName = None,
     id: str | None = None,
     values: Mapping[str, Any] | None = None,
+    overrides: Mapping[str, Mapping[str, Any]] | None = None,
     history: History | None = None,
     budget: Budget | str | None = None,
     answers: Mapping[str, Any] | None = None,
@@ -228,6 +235,7 @@ def run_sync(
             COTERIE_STORE, or `.coterie/runs.db`.
         id: The run's name. The same id again continues the run, or returns it if it is done.
         values: Values for the `{placeholders}` in prompts.
+        overrides: New fields for agents, by name, as in `{"writer": {"model": "local"}}`.
         history: The conversation so far, such as an earlier run's `history`.
         budget: Caps on the run's total, such as "$0.50, 40 calls". At a cap, the run pauses.
         answers: Answers to the run's questions, by the id of the question.
@@ -273,6 +281,7 @@ async def stream(
     store: StoreName = None,
     id: str | None = None,
     values: Mapping[str, Any] | None = None,
+    overrides: Mapping[str, Mapping[str, Any]] | None = None,
     history: History | None = None,
     budget: Budget | str | None = None,
     answers: Mapping[str, Any] | None = None,
@@ -301,6 +310,7 @@ async def stream(
             COTERIE_STORE, or `.coterie/runs.db`.
         id: The run's name. The same id again continues the run, or returns it if it is done.
         values: Values for the `{placeholders}` in prompts.
+        overrides: New fields for agents, by name, as in `{"writer": {"model": "local"}}`.
         history: The conversation so far, such as an earlier run's `history`.
         budget: Caps on the run's total, such as "$0.50, 40 calls". At a cap, the run pauses.
         answers: Answers to the run's questions, by the id of the question.

@@ -293,7 +293,13 @@ class Engine:
         started = RunStarted(0.0, "", "", "", "", values=dict(request.values or {}))
         started.defaults = CURRENT_DEFAULTS.number
         team = PreparedTeam(
-            request.team, "", request.model, started, self.providers(request.team), AttachmentTable()
+            request.team,
+            "",
+            request.model,
+            started,
+            self.providers(request.team),
+            AttachmentTable(),
+            request.overrides,
         )
         budgets = (request.budget, host.batch_cap.budget if host.batch_cap else None, account_caps)
         if self._backend:

@@ -29,6 +29,7 @@ from coterie._store.defaults import DEFAULTS_BY_NUMBER
 from coterie._team.context import Context
 from coterie._team.frame import Frame
 from coterie._team.member import CheckScope, Member, defaults_of
+from coterie._team.overrides import Overrides, overrides_from_json, with_overrides
 from coterie._team.run_state import RunState
 from coterie._team.task import recorded_task, task_type
 from coterie._types.budget import Budget
@@ -83,12 +84,17 @@ class ModelResolver:
         return model_from_json(record.latest_start.model)
 
     def prepare(
-        self, team: Member[Any], task: Any, requested: ModelChoice | None, record: RunRecord
+        self,
+        team: Member[Any],
+        task: Any,
+        requested: ModelChoice | None,
+        record: RunRecord,
+        overrides: Overrides | None = None,
     ) -> PreparedTeam:
         """Return a team that is ready to make, continue or replay the run of `record`."""
         providers = self.registry(team, record.started.default_model)
         model = self.model(requested, record)
-        return PreparedTeam(team, task, model, record.started, providers, record.attachments)
+        return PreparedTeam(team, task, model, record.started, providers, record.attachments, overrides)
 
     async def close(self) -> None:
         await self._pool.close()
@@ -109,7 +115,9 @@ class PreparedTeam:
         started: RunStarted,
         providers: ProviderRegistry,
         attachments: AttachmentTable[Attachment],
+        overrides: Overrides | None = None,
     ) -> None:
+        self._overrides = overrides_from_json(started.overrides, overrides or {})
         self.attachments = attachments
         self.model = model
         self.started = started
@@ -122,7 +130,8 @@ class PreparedTeam:
         if not self._scope.defaults.takes_settings_as_written:
             refuse_wrong_numbers(model)
         with leaving_double_braces(self._scope.defaults.leaves_double_braces):
-            self._scope.check(self._team)
+            self._scope.overrides = self._overrides
+            self._scope.check(with_overrides(self._team, self._overrides) if self._overrides else self._team)
 
     @property
     def may_refuse_input(self) -> bool:
@@ -199,9 +208,17 @@ class PreparedTeam:
         prompts_name_enums.set(not run.defaults.reads_types_by_pydantic)
         for part in self.started.redacted:
             _warn_of_secret(run, part, advice=" A tool that needs it can read it from the environment.")
+        root = Frame.root(run)
+        root.overrides = self._overrides
         with leaving_double_braces(run.defaults.leaves_double_braces):
-            output = await Context(Frame.root(run)).run(self._team, task)
-        for working_copy in run.copies.values():  # The last report may be from a try that failed.
+            output = await Context(root).run(self._team, task)
+        for name in sorted(self._overrides.keys() - run.agent_names):
+            root.note(
+                f"The overrides of {name!r} had no effect, since no agent of that name was run.",
+                "warning",
+                {},
+            )
+        for working_copy in run.copies.by_folder.values():  # The last report may be from a try that failed.
             run.report_copy(working_copy)
         if run.defaults.hides_only_used_keys or not knows_secrets():
             return output

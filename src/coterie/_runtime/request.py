@@ -26,11 +26,13 @@ from coterie._foundation.redaction import (
     same_but_for_secrets,
 )
 from coterie._foundation.references import AttachmentTable, current_attachments, using_attachments
+from coterie._patterns.answering import describe_unknown_agent
 from coterie._runtime.deps import MakeDeps
 from coterie._runtime.optional_task import default_task
 from coterie._runtime.ownership import Labels, check_account, check_owner, within_enclosing_run
 from coterie._store import InboxMessage
 from coterie._team.member import Member, check_member, title_of
+from coterie._team.overrides import Overrides, check_overrides, merged, overrides_to_json
 from coterie._team.step_resources import current_resources
 from coterie._team.task import NO_TASK, is_same_task
 from coterie._types.answers import find_question, is_same_answer, read_answer, refuse_if_withdrawn
@@ -48,6 +50,7 @@ _OPTIONS = (
     "model",
     "id",
     "values",
+    "overrides",
     "history",
     "budget",
     "answers",
@@ -77,6 +80,7 @@ class RunRequest:
         model: ModelChoice | None = None,
         id: str | None = None,
         values: Mapping[str, Any] | None = None,
+        overrides: Overrides | None = None,
         history: History | None = None,
         budget: Budget | str | None = None,
         answers: Mapping[str, Any] | None = None,
@@ -121,6 +125,10 @@ class RunRequest:
         self.id = id
         self.values = _with_callers_user(values)
         self._given_values = values
+        self.overrides = {} if overrides is None else check_overrides(overrides)
+        problem = describe_unknown_agent(team, self.overrides) if self.overrides else None
+        if problem:
+            raise ConfigError(problem)
         self.budget = None if budget is None else require_budget(budget)
         labels = within_enclosing_run(Labels(owner, account, tags))
         with using_attachments(self.attachments):
@@ -184,6 +192,10 @@ class RunRequest:
             return "another task"
         if not self._has_values_of(started):
             return "other values"
+        if self.overrides:
+            given = to_jsonable(merged(started.overrides, overrides_to_json(self.overrides)))
+            if not same_but_for_secrets(started.overrides, given):
+                return "other overrides"
         if self.reuse is not None and not _could_name(self.reuse, started.reuse):
             return "another run to reuse"
         if self.fork and not f"/{started.fork}".endswith(f"/{self.fork.strip('/')}"):

@@ -139,6 +139,7 @@ class Runner(StoreOperations):
         model: ModelChoice | None = None,
         id: str | None = None,
         values: Mapping[str, Any] | None = None,
+        overrides: Mapping[str, Mapping[str, Any]] | None = None,
         history: History | None = None,
         budget: Budget | str | None = None,
         answers: Mapping[str, Any] | None = None,
@@ -161,6 +162,7 @@ class Runner(StoreOperations):
         model: ModelChoice | None = None,
         id: str | None = None,
         values: Mapping[str, Any] | None = None,
+        overrides: Mapping[str, Mapping[str, Any]] | None = None,
         history: History | None = None,
         budget: Budget | str | None = None,
         answers: Mapping[str, Any] | None = None,
@@ -182,6 +184,7 @@ class Runner(StoreOperations):
         model: ModelChoice | None = None,
         id: str | None = None,
         values: Mapping[str, Any] | None = None,
+        overrides: Mapping[str, Mapping[str, Any]] | None = None,
         history: History | None = None,
         budget: Budget | str | None = None,
         answers: Mapping[str, Any] | None = None,
@@ -204,6 +207,7 @@ class Runner(StoreOperations):
             model: The model for agents that have none of their own, in place of the runner's.
             id: The run's name. The same id again continues the run, or returns it if it is done.
             values: Values for the `{placeholders}` in prompts.
+            overrides: New fields for agents, by name, as in `{"writer": {"model": "local"}}`.
             history: The conversation so far, such as an earlier run's `history`.
             budget: Caps on the run's total. They replace the runner's caps of the same kinds.
             answers: Answers to the run's questions, by the id of the question.
@@ -254,6 +258,7 @@ class Runner(StoreOperations):
         model: ModelChoice | None = None,
         id: str | None = None,
         values: Mapping[str, Any] | None = None,
+        overrides: Mapping[str, Mapping[str, Any]] | None = None,
         history: History | None = None,
         budget: Budget | str | None = None,
         answers: Mapping[str, Any] | None = None,
@@ -278,6 +283,7 @@ class Runner(StoreOperations):
             model: The model for agents that have none of their own, in place of the runner's.
             id: The run's name. The same id again continues the run, or returns it if it is done.
             values: Values for the `{placeholders}` in prompts.
+            overrides: New fields for agents, by name, as in `{"writer": {"model": "local"}}`.
             history: The conversation so far, such as an earlier run's `history`.
             budget: Caps on the run's total. They replace the runner's caps of the same kinds.
             answers: Answers to the run's questions, by the id of the question.

@@ -181,7 +181,8 @@ class Session:
     async def _prepare(self, record: RunRecord, budget: Budget | None) -> PreparedTeam:
         """Check the team, and bind the run to the accounts that it records, whoever hosts it now."""
         self._shared_accounts = await self._accounts.of(record.started)
-        team = self._models.prepare(self._request.team, self._request.task, self._request.model, record)
+        request = self._request
+        team = self._models.prepare(request.team, request.task, request.model, record, request.overrides)
         team.check_deps(self._request.deps)
         team.check_models(budget, *[account.budget for account in self._shared_accounts])
         return team

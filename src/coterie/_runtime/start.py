@@ -23,6 +23,7 @@ from coterie._store.batches import Batches, parse_row_run_id
 from coterie._store.defaults import CURRENT_DEFAULTS
 from coterie._store.open import read_events
 from coterie._team.member import defaults_of, name_of
+from coterie._team.overrides import merged, overrides_to_json
 from coterie._team.step_resources import current_resources
 from coterie._team.task import exact_task
 from coterie._types.budget import Budget, overlay_budget, require_budget
@@ -55,6 +56,7 @@ async def first_event(
         default_model=models.default or default_model(),
         model=model_to_json(request.model),
         values=to_jsonable(dict(request.values or {})),
+        overrides=to_jsonable(overrides_to_json(request.overrides)),
         history=request.messages,
         origin=to_jsonable({**defaults.origin, **host.origin}),
         defaults=CURRENT_DEFAULTS.number,
@@ -124,6 +126,7 @@ async def _keep_in_batch(started: RunStarted, parent: RunStarted, store: Store) 
 
 
 def _inherit_settings(started: RunStarted, request: RunRequest, host: HostOptions, parent: RunRecord) -> None:
+    started.overrides = merged(parent.started.overrides, started.overrides)
     if request.model is None:
         started.model = parent.latest_start.model
         if not read_setting("COTERIE_MODEL"):

@@ -21,6 +21,7 @@ from __future__ import annotations
 
 import json
 import re
+import time
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
@@ -184,6 +185,15 @@ class Batches:
     def delete(self, record: BatchRecord) -> None:
         delete = "DELETE FROM batches WHERE id = ? AND data = ? AND team = ?"
         self._database.rows(delete, record.id, record.data, record.team)
+
+    def close(self, series: str, id: str) -> None:
+        """Record that one of a series of evaluations is over. No batch can have a space in its id."""
+        with self._database.transaction():
+            self.add(BatchRecord(f"{id} closed", f"{series} closed", "", "", "", "", time.time(), ""))
+
+    def count_closed(self, series: str) -> int:
+        with self._database.transaction():
+            return len(self.named(f"{series} closed"))
 
     # Whose they are
 

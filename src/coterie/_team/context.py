@@ -24,6 +24,7 @@ from coterie._store.defaults import Defaults
 from coterie._team.bus import Bus
 from coterie._team.frame import Frame
 from coterie._team.member import KINDS_WITH_INBOX, AsyncMember, DeclaredMember, Member, kind_of, name_of
+from coterie._team.overrides import with_overrides
 from coterie._team.state import State
 from coterie._team.toolset import Tools
 from coterie._types.budget import Budget, require_budget
@@ -199,6 +200,8 @@ class Context(ContextMarker):
         """
         run = self._frame.run_state
         run.kernel.require_team_code()
+        if self._frame.overrides and not self._frame.has_overridden_members:
+            member, tools = with_overrides((member, tools), self._frame.overrides, run.agent_names)
         name = name_of(member)
         kind = kind_of(member)
         if isinstance(member, DeclaredMember) and not run.defaults.sends_pictures_as_text:
@@ -206,6 +209,7 @@ class Context(ContextMarker):
         frame = self._frame.child(name, None if key is None else str(key))
         frame.name = name
         frame.tools = tools
+        frame.has_overridden_members = isinstance(member, DeclaredMember)
         if kind in KINDS_WITH_INBOX:
             run.mailboxes.add_member(name)
         if values:

@@ -31,6 +31,8 @@ from coterie._foundation.redaction import redact, redact_value
 from coterie._foundation.twin_marks import with_marked_tags
 from coterie._foundation.usage import Usage
 from coterie._kernel import Call, Place, current_place
+from coterie._team.copies import Copies
+from coterie._team.overrides import Overrides
 from coterie._team.run_state import RunState
 from coterie._team.state import State
 from coterie._team.toolset import Toolset
@@ -92,6 +94,8 @@ class Frame:
     """The task that this member works within, which it may show to its own members."""
     task_in_prompt: Any
     """What `{task}` stands for in the prompt of an agent or a person. It is the `task` of the caller."""
+    copies: Copies
+    """The files of the workspaces, as this member sees them."""
     has_own_history: bool = False
     """Whether team code chose `history`, which is otherwise the conversation before the run."""
     view: str = ""
@@ -103,11 +107,16 @@ class Frame:
     """Whether replies are kept from the stream, since this member is or works for an agent with checks."""
     writes_drafts: bool = False
     """Whether a critic may yet send back what this member and its own members write."""
+    overrides: Overrides = field(default_factory=dict)
+    has_overridden_members: bool = False
+    """Whether this is an agent or a pattern, to whose members `overrides` were applied along with it."""
 
     @classmethod
     def root(cls, run: RunState) -> Frame:
         """Return the frame that the whole team is run from."""
-        return cls(run, run.kernel.root, "", run.values, run.model, (), run.history, run.task, run.task)
+        return cls(
+            run, run.kernel.root, "", run.values, run.model, (), run.history, run.task, run.task, run.copies
+        )
 
     @property
     def path(self) -> str:
@@ -126,10 +135,12 @@ class Frame:
             self.history,
             task=self.task,
             task_in_prompt=self.task,
+            copies=self.copies,
             has_own_history=self.has_own_history,
             view=self.view,
             holds_text=self.holds_text,
             writes_drafts=self.writes_drafts,
+            overrides=self.overrides,
         )
 
     # Running a member.

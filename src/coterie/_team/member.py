@@ -179,6 +179,8 @@ class CheckScope:
         """Whether some agent has `input_checks`, or some member is a plain function, which may be a guard."""
         self.needs_deps = ""
         """The name of a tool or a step that cannot work without deps."""
+        self.overrides: Mapping[str, Mapping[str, Any]] = {}
+        """The run's overrides, which the team that is checked has been given already."""
         self.folders: list[Path] = []
         """The folders that agents read through `Files`."""
         self.toolsets: dict[int, Toolset] = {}

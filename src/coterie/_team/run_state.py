@@ -14,9 +14,10 @@ from coterie._foundation.references import AttachmentTable
 from coterie._kernel import Kernel, current_place
 from coterie._store.defaults import DEFAULTS_BY_NUMBER
 from coterie._team.bus import Mailboxes
+from coterie._team.copies import Copies, WorkingCopy
 from coterie._team.state import StateStore
 from coterie._types.bound_provider import BoundProvider
-from coterie._types.copies import CopyRecord, carry_path
+from coterie._types.copies import carry_path
 from coterie._types.effects import Skill
 from coterie._types.events import Carried, Report, RunStarted, Untrusted, Worded
 from coterie._types.history.state import ChatState
@@ -33,15 +34,6 @@ class WorkingMemory:
     messages: list[Message] = field(default_factory=list)
     summary: str = ""
     is_being_summarised: bool = False
-
-
-@dataclass(slots=True)
-class WorkingCopy:
-    """A run's copy of a workspace's folder. It has no name or record until a step has opened it."""
-
-    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
-    name: str = ""
-    record: CopyRecord | None = None
 
 
 @dataclass(slots=True)
@@ -102,11 +94,12 @@ class RunState:
         self.attachments = attachments
         self.folders: dict[Path, None] = {}
         """The folders that the run's steps have read through `Files`, in order."""
-        self.copies: dict[Path | str, WorkingCopy] = {}
-        """The copies of its workspaces, by their folder. One that began empty is known by its prefix."""
+        self.copies = Copies()
         self.skills: dict[str, Skill] = {}
         """The skills that its agents have been offered, by name."""
         self.web = WebHistory()
+        self.agent_names: set[str] = set()
+        """If there are overrides, the names of the agents that they could have been applied to."""
         self.is_started_by_step = bool(started.started_by)
         self.values: dict[str, Any] = attachments.restore(started.values)
         """The values that the user set, without those that members add."""

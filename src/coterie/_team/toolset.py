@@ -26,6 +26,11 @@ class Toolset(Spec):
 
     prefix: str = Field(default="", description="Put before its tools' names, to tell two sets apart.")
 
+    @property
+    def _only_reads(self) -> bool:
+        """Whether its tools are sure to change nothing, so that a task can be done twice."""
+        return False
+
     def _tools(self) -> Sequence[Callable[..., Any]]:
         """Return the tools that are known without a run."""
         return ()

@@ -16,9 +16,11 @@ from coterie._foundation.errors import ConfigError
 from coterie._foundation.names import did_you_mean
 from coterie._memory import Memory
 from coterie._patterns import PATTERNS
+from coterie._patterns.answering import describe_unknown_agent
 from coterie._patterns.graph import Graph, Task
 from coterie._providers.registry import MAX_FALLBACKS, parse_model
 from coterie._team.member import DeclaredMember, check_member
+from coterie._team.overrides import Override
 from coterie._team.toolset import Toolset
 from coterie._teamfile.code import ReferenceFinder, is_reference, is_stand_in
 from coterie._teamfile.fields import FieldReader, read_budget
@@ -60,7 +62,7 @@ TOOLSETS = {
 # An agent may use another, as a tool or a check, which uses another, and so on to this depth.
 MAX_AGENT_DEPTH = 40
 
-_SECTIONS = ("model", "budget", "make_deps", "models", "agents", "team")
+_SECTIONS = ("model", "budget", "make_deps", "models", "agents", "overrides", "team")
 _WORDS_FOR_ON = ("true", "yes", "on")
 _WORDS_FOR_OFF = ("false", "no", "off", "none")
 
@@ -75,6 +77,7 @@ class TeamFileContents:
     models: dict[str, Model]
     agents: tuple[Agent[Any], ...]
     team: Any
+    overrides: dict[str, dict[str, Any]]
     private_words: frozenset[str]
     """The words of its MCP commands and addresses that may be secrets."""
     header_spans: frozenset[tuple[int, int]]
@@ -118,6 +121,7 @@ class TeamBuilder:
         if "agents" in sections:
             self._build_agents(sections["agents"])
         team = self.member(sections["team"]) if "team" in sections else self._only_agent()
+        overrides = self._overrides(sections["overrides"], team) if "overrides" in sections else {}
         agents = tuple(self._agents.values())
         null_texts = tuple(self._fields.null_texts)
         return TeamFileContents(
@@ -127,10 +131,20 @@ class TeamBuilder:
             self._models,
             agents,
             team,
+            overrides,
             frozenset(self._private_words),
             frozenset(self._fields.header_spans),
             null_texts,
         )
+
+    def _overrides(self, section: YamlNode, team: Any) -> dict[str, dict[str, Any]]:
+        overrides = {}
+        for name, node in section.as_mapping("overrides").items():
+            overrides[name] = self._fields.build(Override, f"The overrides of {name!r}", node).changes
+        problem = None if self._code.has_stand_ins else describe_unknown_agent(team, overrides)
+        if problem:
+            raise section.error(problem)
+        return overrides
 
     def _make_deps(self, node: YamlNode) -> Any:
         function = self._code.find_at(node)

@@ -55,6 +55,7 @@ class ReferenceFinder:
     def __init__(self, folder: Path, *, execute: bool, on_load: Callable[[Path], None] | None = None) -> None:
         self._folder = folder
         self._execute = execute
+        self.has_stand_ins = not execute
         self._on_load = on_load
         self._namespaces: dict[Path, _Namespace] = {}
 

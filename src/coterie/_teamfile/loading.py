@@ -93,6 +93,7 @@ def load_from_text(
         make_deps=contents.make_deps,
         models=contents.models,
         agents=contents.agents,
+        overrides=contents.overrides,
         null_texts=contents.null_texts,
         origin=hide_in_copy(origin, lambda line: redact_words(line, contents.private_words)),
     )

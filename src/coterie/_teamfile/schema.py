@@ -7,6 +7,7 @@ from typing import Any
 from coterie._agent.agent import Agent
 from coterie._foundation.jsonvalue import strip_titles
 from coterie._foundation.spec import Spec
+from coterie._team.overrides import Override
 from coterie._teamfile.building import KINDS, TOOLSETS
 from coterie._types.model import Model
 
@@ -45,6 +46,7 @@ def team_schema() -> JsonSchema:
             "make_deps": {"type": "string", "description": "file.py:function, which builds a run's deps."},
             "models": {"type": "object", "additionalProperties": {"$ref": "#/$defs/model"}},
             "agents": {"type": "object", "additionalProperties": {"$ref": "#/$defs/agent"}},
+            "overrides": {"type": "object", "additionalProperties": {"$ref": "#/$defs/override"}},
             "team": _MEMBER,
         },
         "additionalProperties": False,
@@ -72,6 +74,7 @@ def _definitions() -> dict[str, JsonSchema]:
     # An agent's name is its key in the file, and not one of its fields.
     agent_fields = _fields_schema(Agent, definitions, without="name")
     definitions["agent"] = _any_of(agent_fields, {"type": ["string", "null"]})
+    definitions["override"] = _fields_schema(Override, definitions)
     definitions["model"] = _fields_schema(Model, definitions, without="api_key")
 
     toolsets = {}

@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from pydantic import Field
+
 from coterie._foundation.errors import ConfigError
 from coterie._store.defaults import Defaults
 from coterie._team.context import Context, frame_of, invoke
 from coterie._team.member import AnyMember, CheckScope, DeclaredMember, TeamDefaults, kind_of
+from coterie._team.overrides import merged, with_overrides
 from coterie._types.budget import Budget
 from coterie._types.model import Model, ModelField, refuse_wrong_numbers
 
@@ -24,6 +27,7 @@ class TeamFile(DeclaredMember):
     make_deps: Any = None
     models: dict[str, Model]
     agents: tuple[Any, ...] = ()  # All that the file describes, in use or not.
+    overrides: dict[str, dict[str, Any]] = Field(default={})
     origin: dict[str, Any]  # It is stored with each run.
     null_texts: tuple[str, ...] = ()  # Each place where a text is an unquoted null, such as "t.yaml:3: role".
 
@@ -35,7 +39,12 @@ class TeamFile(DeclaredMember):
         frame = frame_of(ctx)
         # The model that the user asked for outranks the file's.
         frame.model = frame.run_state.model or self.model or frame.model
-        return await invoke(self.team, ctx, task)
+        team = self.team
+        if self.overrides:  # So do the user's overrides.
+            frame.overrides = merged(self.overrides, frame.overrides)
+            team = with_overrides(team, frame.overrides)
+        frame.has_overridden_members = isinstance(team, DeclaredMember)
+        return await invoke(team, ctx, task)
 
     def _defaults(self) -> TeamDefaults:
         budget = self.budget if isinstance(self.budget, Budget) else None
@@ -47,7 +56,11 @@ class TeamFile(DeclaredMember):
     def _check(self, scope: CheckScope) -> None:
         outer_model = scope.model
         scope.model = scope.asked or self.model or scope.model
-        scope.check(self.team)
+        scope.check(
+            with_overrides(self.team, merged(self.overrides, scope.overrides))
+            if self.overrides
+            else self.team
+        )
         scope.model = outer_model
 
     def _check_settings(self, defaults: Defaults) -> None:

@@ -304,6 +304,10 @@ class Files(Toolset):
 
     # The steps as tools
 
+    @property
+    def _only_reads(self) -> bool:
+        return True
+
     def _tools(self) -> Sequence[Callable[..., Any]]:
         methods: dict[str, Callable[..., str]] = {
             "list_files": self._list,

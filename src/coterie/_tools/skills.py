@@ -66,6 +66,10 @@ class Skills(Toolset):
 
     folder: str | Path = Field(kw_only=False, description="In a team file, relative to that file.")
 
+    @property
+    def _only_reads(self) -> bool:
+        return True
+
     async def _discover(self, ctx: Context) -> Sequence[Callable[..., Any]]:
         """The list is a step's result, so a continued run is told of the skills that it began with."""
         frame = frame_of(ctx)

@@ -75,14 +75,14 @@ class StepFiles:
     """The files of the workspace that a step works on.
 
     Attributes:
-        name: The workspace's name.
+        copy: An object that is the same for all the steps which take turns on these files.
         before: The id of the files that the step begins with.
         skills: The skills that a command can use, by name.
         after: If the step's function changes the files, it sets this to their new id.
         blobs: It then puts here what the store lacks of them, by hash. They are committed with its outcome.
     """
 
-    name: str
+    copy: object
     before: str = ""
     skills: dict[str, Skill] = field(default_factory=dict)
     after: str = ""

@@ -11,3 +11,8 @@ def parent_path(path: str) -> str:
 def last_part(path: str) -> str:
     """Return what follows the last slash of a path, such as "model#1"."""
     return path.rpartition("/")[2]
+
+
+def is_under(path: str, top: str | None) -> bool:
+    """Return whether `path` is `top` or lies beneath it."""
+    return top is not None and f"{path}/".startswith(f"{top}/")

@@ -13,7 +13,7 @@ from coterie._types.accounts import is_short_in_account
 from coterie._types.events import Question, Status
 from coterie._types.history.portable import to_portable
 from coterie._types.history.turns import history_after
-from coterie._types.messages import Message
+from coterie._types.messages import Message, ToolCall
 from coterie._types.record import RunRecord
 from coterie._types.warnings import RunWarning
 
@@ -118,6 +118,12 @@ class Run(Generic[T]):
     def reused(self) -> list[str]:
         """The paths of the model calls, steps and answers that were taken from an earlier run or try."""
         return self._record.reused
+
+    @property
+    def tool_calls(self) -> list[ToolCall]:
+        """The calls that its models asked for, in order, each with its `name` and its `arguments` as JSON."""
+        replies = {event.path: event.reply for event in self._record.events if event.type == "reply"}
+        return [call for reply in replies.values() if reply for call in reply.message.calls]
 
     @property
     def history(self) -> tuple[Message, ...]:

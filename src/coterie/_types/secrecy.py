@@ -88,6 +88,7 @@ def _redact_start(started: RunStarted) -> None:
     if history is not started.history:
         started.history = tuple(history)
         started.redacted.append("history")
+    started.overrides = redact_value(started.overrides)
     started.tags = redact_value(started.tags)
     started.carried = redact_value(started.carried)
     started.chat_state = redact_value(started.chat_state)

@@ -14,7 +14,7 @@ from coterie._foundation.redaction import redact
 MAX_LENGTH = 2000
 
 # An address may have brackets in pairs, as Wikipedia's do.
-_LINK = re.compile(r"""https?://(?:[^\s<>"`()\[\]\\]|\([^\s<>"()]*\)|\[[0-9a-f:]+\])+""", re.IGNORECASE)
+_LINK = re.compile(r"""https?://(?:[^\s<>"`()\[\]\\]|\([^\s<>"()]*\)|\[[\w:]*\])+""", re.IGNORECASE)
 _PUNCTUATION = ".,;:!?'*_"
 _END_OF_ADDRESS = re.compile(rf"[{_PUNCTUATION}/]*+(?![\w%=~-])")
 _SCHEME = re.compile(r"https?://(www\.)?")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from contextlib import suppress
 
-from html_to_markdown import ConversionOptions, convert
+from html_to_markdown import ConversionOptions, PreprocessingOptions, convert
 
 from coterie._documents.content import content_of
 from coterie._documents.kinds import kind_by_content
@@ -35,7 +35,11 @@ def text_of(response: Response) -> Text:
     if response.media_type in _HTML_TYPES or text.lstrip()[:15].lower().startswith(
         ("<!doctype html", "<html")
     ):
-        options = ConversionOptions(base_url=str(response.url), extract_metadata=False, skip_images=True)
+        # Some sites put the whole of each page in a form.
+        keep_forms = PreprocessingOptions(remove_forms=False)
+        options = ConversionOptions(
+            base_url=str(response.url), extract_metadata=False, skip_images=True, preprocessing=keep_forms
+        )
         text = convert(text, options).content or ""
         if not text.strip():
             raise ValueError(f"{response.url} has no text. It may need JavaScript, which is not run.")

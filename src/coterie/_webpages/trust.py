@@ -22,6 +22,8 @@ def is_safe(run: RunState, address: str, allow: Sequence[str]) -> bool:
         return True
     if run.is_started_by_step:  # A model may have written its task.
         return False
+    if not (run.history or run.web.written or run.web.unread_replies):  # Only team code can have written it.
+        return True
     given = [run.task, run.values, *(message.text for message in run.history if message.role == "user")]
     return any(str(url) in links_in(as_text(each)) for each in given)
 

@@ -85,6 +85,10 @@ class WebPages(Toolset):
             raise ConfigError('To search the web, name a service, as in WebPages(search="tavily").')
         return self._as_tool(self._search, "search_web", description=SEARCH_DESCRIPTION, price=self.price)
 
+    @property
+    def _only_reads(self) -> bool:
+        return True
+
     def _tools(self) -> Sequence[Callable[..., Any]]:
         return [self.fetch] if self.search is None else [self.fetch, self.find]
 

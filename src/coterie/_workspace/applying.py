@@ -7,11 +7,14 @@ import stat
 import uuid
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 from coterie._foundation.errors import ConfigError
+from coterie._foundation.extras import require_extra
 from coterie._store import Store
+from coterie._workspace.applied import note_applied
 from coterie._workspace.changes import Change, StoredCopy
 from coterie._workspace.paths import resolve
 from coterie._workspace.source import is_recordable, read_entry
@@ -29,9 +32,11 @@ class Plan(NamedTuple):
     changes: list[Change]
     old_contents: dict[str, bytes]
     new_contents: dict[str, bytes]
+    copy: StoredCopy
+    skipped: int
 
 
-async def plan_changes(store: Store, copy: StoredCopy, folder: Path) -> Plan:
+async def plan_changes(store: Store, copy: StoredCopy, folder: Path, *, skip_ignored: bool) -> Plan:
     """Return what is to be written to a folder. A new or empty one, unless it is its own, gets every file.
 
     Raises:
@@ -46,7 +51,11 @@ async def plan_changes(store: Store, copy: StoredCopy, folder: Path) -> Plan:
     removed = {change.path for change in copy.changes if change.after is None}
     changes = []
     problems = []
+    ignored = _new_and_ignored(folder, copy.changes)
+    is_ignored_in_the_way = False
     for change in copy.changes:
+        if skip_ignored and change.path in ignored:
+            continue
         try:
             problem = _obstacle(folder, change.path, removed) if change.after else None
             present = _entry_at(folder, change.path)
@@ -58,17 +67,37 @@ async def plan_changes(store: Store, copy: StoredCopy, folder: Path) -> Plan:
         problem = problem or _conflict(change, present) or _unsafe_link(change, copy.tree, original)
         if problem:
             problems.append(f"{change.path!r} {problem}.")
+            is_ignored_in_the_way = is_ignored_in_the_way or change.path in ignored
         changes.append(change)
     if problems:
         others = len(problems) - _MAX_NAMED
         listed = "\n  ".join([*problems[:_MAX_NAMED], *([f"And {others:,} more."] if others > 0 else [])])
-        raise ConfigError(
-            f"Nothing was written to {folder}.\n  {listed}\nTo get the run's files beside yours, name a new "
-            "folder with --to."
-        )
+        advice = "To get the run's files beside yours, name a new folder with --to."
+        if is_ignored_in_the_way:
+            advice = "To leave out the new files that git ignores, such as a build's, pass --skip-ignored."
+        elif not copy.base.entries:
+            advice = "`coterie diff` shows the run's files."
+        raise ConfigError(f"Nothing was written to {folder}.\n  {listed}\n{advice}")
     old = await load_contents(store, {change.path: change.before for change in changes if change.before})
     new = await load_contents(store, {change.path: change.after for change in changes if change.after})
-    return Plan(folder, changes, old, new)
+    return Plan(folder, changes, old, new, copy, len(ignored) if skip_ignored else 0)
+
+
+def _new_and_ignored(folder: Path, changes: Sequence[Change]) -> set[str]:
+    """Return the paths of the new files that git would ignore in a folder, as it does a build's output."""
+    new = [change.path for change in changes if change.before is None]
+    if not (new and folder.is_dir() and any(folder.iterdir())):
+        return set()
+    require_extra("workspace", "Applying a run's changes", "pathspec")
+    from coterie._workspace.ignoring import GitIgnore
+
+    @cache
+    def rules_in(path: Path) -> GitIgnore:
+        return (GitIgnore.above(folder) if path == folder else rules_in(path.parent)).within(path)
+
+    return {
+        path for path in new if rules_in((folder / path).parent).covers(str(folder / path), is_folder=False)
+    }
 
 
 def _entry_at(folder: Path, path: str) -> Entry | None:
@@ -143,6 +172,8 @@ def write_changes(plans: Sequence[Plan]) -> None:
                 f"Nothing was written, since {change.path!r} cannot be: {error.strerror}."
             ) from None
         raise
+    for plan in plans:
+        note_applied(str(plan.folder), plan.copy.base.id, plan.copy.tree.id)
 
 
 def _put(

@@ -28,9 +28,15 @@ class StoredCopy(NamedTuple):
 
     @property
     def changes(self) -> list[Change]:
-        """The changes that are the user's to see and to apply."""
+        """The changes that are the user's to see and to apply. A virtual environment cannot be moved."""
+        environments = tuple(
+            path.removesuffix("pyvenv.cfg") for path in self.tree.entries if path.endswith("/pyvenv.cfg")
+        )
+        changes = changes_between(self.base, self.tree)
         return [
-            change for change in changes_between(self.base, self.tree) if not is_in_repository(change.path)
+            each
+            for each in changes
+            if not (is_in_repository(each.path) or each.path.startswith(environments))
         ]
 
 

@@ -72,6 +72,7 @@ class Confinement(NamedTuple):
     skills: Mapping[str, Path]
     timeout: float
     memory: int
+    import_paths: Sequence[str]
 
 
 class _Stop(NamedTuple):
@@ -160,6 +161,11 @@ class _RunningCommand(asyncio.SubprocessProtocol):
                 environment = command_environment("/tmp", SKILLS, confinement.mounts)
             else:
                 environment = self._unconfined_environment()
+            root = Path(ROOT) if confinement.sandbox else directory.files
+            if confinement.import_paths:
+                environment["PYTHONPATH"] = os.pathsep.join(
+                    str(root / path) for path in confinement.import_paths
+                )
             self._transport, _ = await asyncio.get_running_loop().subprocess_exec(
                 lambda: self,
                 *arguments,

@@ -1,4 +1,4 @@
-"""A workspace's changes as a unified diff, in the form that `git apply` reads."""
+"""A workspace's changes as a unified diff, in git's form. Of a binary file, it has only the name."""
 
 from __future__ import annotations
 

@@ -33,6 +33,7 @@ class Directory:
     Attributes:
         files: The folder that holds the workspace's files.
         scratch: A private folder beside it.
+        has_removed_key: Whether the last `read` found a key in a file, and replaced it.
     """
 
     def __init__(self) -> None:
@@ -46,6 +47,7 @@ class Directory:
         self._entries: Mapping[str, Entry] = {}
         self._stamps: dict[str, _Stamp] = {}
         self._written_until = 0
+        self.has_removed_key = False
 
     def close(self) -> None:
         self._lock.release()
@@ -87,6 +89,7 @@ class Directory:
 
     def read(self, contents: Blobs) -> dict[str, Entry]:
         """Return the entries on disk, and add the changed files to `contents`. Raises `TooLarge`."""
+        self.has_removed_key = False
         entries: dict[str, Entry] = {}
         stamps = {}
         size = 0
@@ -119,6 +122,7 @@ class Directory:
         data = file.read_bytes()
         text = as_utf8(data)
         redacted = redact(text).encode() if text else data
+        self.has_removed_key = self.has_removed_key or redacted != data
         if redacted != data or status.st_nlink > 1:
             file.unlink()
             file.write_bytes(redacted)

@@ -84,7 +84,7 @@ async def write_file(copy: OpenCopy, path: str, text: str) -> str:
             text = _with_crlf(text)
         if old.startswith("\ufeff") and not text.startswith("\ufeff"):
             text = f"\ufeff{text}"
-    _save(copy, path, redact(fix_surrogates(text)).encode())
+    _save(copy, path, _unless_secret(fix_surrogates(text)).encode())
     return f"Wrote {path}."
 
 
@@ -110,11 +110,17 @@ async def edit_file(copy: OpenCopy, path: str, old: str, new: str) -> str:
             "around it."
         )
     try:
-        edited = (text[:start] + redact(new) + text[start + len(old) :]).encode(encoding)
+        edited = (text[:start] + _unless_secret(new) + text[start + len(old) :]).encode(encoding)
     except UnicodeEncodeError as error:
         raise ValueError(f"{path} is in {encoding}, which has no {error.object[error.start]!r}.") from None
     _save(copy, path, edited)
     return f"Edited {path}."
+
+
+def _unless_secret(text: str) -> str:
+    if redact(text) != text:
+        raise ValueError("That text holds a key, which a workspace may not store, so nothing was written.")
+    return text
 
 
 def _save(copy: OpenCopy, path: str, data: bytes) -> None:

@@ -1,8 +1,9 @@
-"""`GitIgnore`: which files git ignores. No git is needed for that."""
+"""`GitIgnore`: which files git ignores."""
 
 from __future__ import annotations
 
 import os
+import subprocess
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from typing import NamedTuple
 from pathspec import GitIgnoreSpec
 
 from coterie._foundation.textfile import decode_text
+from coterie._workspace.tree import parents_of
 
 
 class _Rules(NamedTuple):
@@ -57,3 +59,14 @@ class GitIgnore(NamedTuple):
             with suppress(ValueError):  # Git passes over a pattern that it cannot read.
                 patterns += GitIgnoreSpec.from_lines([line])
         return GitIgnore((*self.rules, _Rules(os.path.join(folder, ""), patterns)))  # noqa: PTH118
+
+
+def tracked_paths(root: Path) -> set[str]:
+    """Return the files that git tracks under a folder, whatever its rules say, with their folders."""
+    command = ["git", "-c", "core.fsmonitor=false", "ls-files", "-z"]
+    try:
+        listed = subprocess.run(command, cwd=root, capture_output=True, check=False).stdout
+    except FileNotFoundError:
+        return set()
+    files = set(os.fsdecode(listed).split("\0"))
+    return files | {parent for file in files for parent in parents_of(file)}

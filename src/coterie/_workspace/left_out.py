@@ -2,7 +2,9 @@
 
 # Programs make these again when they are missing, so they are never recorded.
 CACHES = frozenset({"__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".coverage", ".DS_Store"})
-_PRIVATE = frozenset({".git", ".hg", ".svn", ".coterie", ".ssh", ".aws", ".netrc", ".npmrc", ".pypirc"})
+_PRIVATE = frozenset(
+    {".git", ".hg", ".svn", ".coterie", ".ssh", ".aws", ".netrc", ".npmrc", ".pypirc", ".git-credentials"}
+)
 _TEMPLATE_SUFFIXES = (".example", ".sample", ".template")
 
 

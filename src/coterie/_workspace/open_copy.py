@@ -67,6 +67,10 @@ class OpenCopy:
             )
             return result.stopped(KILLED, f"Its changes to the files were undone, since {problem}.")
         self._kept.directory = directory
+        if directory.has_removed_key:
+            return result.stopped(
+                result.exit_code, "It wrote a key to a file, which now has [key] in its place."
+            )
         return result
 
     async def _new_directory(self) -> Directory:
@@ -84,7 +88,7 @@ async def open_copy() -> OpenCopy:
             "A workspace's tool must be a step of its own. Give the workspace to an agent, or in team code "
             "write `await ctx.step(workspace.run, command)`."
         )
-    kept = resources.opened.setdefault((_Kept, step.files.name), _Kept())
+    kept = resources.opened.setdefault((_Kept, step.files.copy), _Kept())
     if kept.tree is None or kept.tree.id != step.files.before:
         kept.tree = await load_tree(resources.store, step.files.before)
     return OpenCopy(kept.tree, step.files, resources, kept)

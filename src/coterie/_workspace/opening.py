@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Collection
+from itertools import chain, count
 from pathlib import Path
 
 from typing_extensions import TypedDict
@@ -14,6 +16,7 @@ from coterie._types.builtin_steps import builtin_step
 from coterie._types.copies import CopyRecord
 from coterie._types.events import StepEnded
 from coterie._types.tool import tool
+from coterie._workspace.applied import take_applied
 from coterie._workspace.changes import changes_between
 from coterie._workspace.source import take_snapshot
 from coterie._workspace.tree import Tree, is_same, load_tree, parents_of
@@ -32,8 +35,10 @@ class Opened(TypedDict):
 
 @tool(name="open_workspace", idempotent=True)
 @builtin_step("open workspace 1")
-async def open_workspace(name: str, folder: Path | None, earlier: CopyRecord | None) -> Opened:
-    """Record a folder's files. `earlier` is the copy as a chat's last turn left it."""
+async def open_workspace(folder: Path | None, prefix: str, earlier_copies: dict[str, CopyRecord]) -> Opened:
+    """Record a folder's files. `earlier_copies` are those that a chat's last turn left, by name."""
+    name = _name_for(folder, prefix, earlier_copies)
+    earlier = earlier_copies.get(name)
     resources = current_resources.get()
     step = current_step.get()
     assert resources and step and step.files
@@ -43,11 +48,31 @@ async def open_workspace(name: str, folder: Path | None, earlier: CopyRecord | N
     if snapshot.with_keys:
         warnings.append(f"The workspace leaves out {_listed(snapshot.with_keys)}, for holding a key.")
     tree = snapshot.tree
-    if earlier and earlier["base"] != earlier["tree"]:
+    if (
+        earlier
+        and earlier["base"] != earlier["tree"]
+        and not take_applied(earlier["folder"], earlier["base"], earlier["tree"])
+    ):
         tree = await _with_earlier_changes(store, snapshot.tree, earlier, warnings)
     step.files.blobs = snapshot.contents | snapshot.tree.blobs | tree.blobs
     record = CopyRecord(folder=str(folder or ""), base=snapshot.tree.id, tree=tree.id)
     return Opened(name=name, record=record, store=store_path(store), warnings=warnings)
+
+
+def _name_for(folder: Path | None, prefix: str, earlier: dict[str, CopyRecord]) -> str:
+    """Return the name of a chat's copy of this folder, or else one that none of its copies has."""
+    for name, record in earlier.items():
+        if folder and record["folder"] == str(folder):
+            return name
+    name = prefix + (folder.name if folder else "workspace")
+    other = earlier[name]["folder"] if name in earlier else None
+    has_moved = folder and other and not Path(other).is_dir()
+    return name if has_moved or (other == "" and not folder) else free_name(name, earlier)
+
+
+def free_name(name: str, taken: Collection[str]) -> str:
+    numbered = (f"{name}-{number}" for number in count(2))
+    return next(each for each in chain([name], numbered) if each not in taken)
 
 
 def store_path(store: Store) -> str:

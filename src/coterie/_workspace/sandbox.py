@@ -86,7 +86,8 @@ def sandbox_options(
             options += ["--symlink", str(path.readlink()), str(path)]
         else:
             options += ["--ro-bind", str(path), str(path)]
-    for name in (*_SYSTEM_FILES, *(_NETWORK_FILES if network else ())):
+    java = [folder.name for folder in Path("/etc").glob("java*")]
+    for name in (*_SYSTEM_FILES, *java, *(_NETWORK_FILES if network else ())):
         options += ["--ro-bind-try", f"/etc/{name}", f"/etc/{name}"]
     for name, text in _OWN_FILES.items():
         (scratch / name).write_text(text.format(uid=os.getuid(), gid=os.getgid()), encoding="utf-8")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import stat
+from base64 import b64decode
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -37,12 +38,18 @@ def take_snapshot(root: Path | None, store_path: str) -> Snapshot:
             entry = read_entry(root / path, status, blobs)
         except OSError as error:
             raise _unreadable(root, error) from None
-        if entry.kind == "text" and any(redact(text) != text for text in blobs.values()):
+        if entry.is_file and _holds_a_key(entry, *blobs.values()):
             with_keys.append(path)
         else:
             entries[path] = entry
             contents |= blobs
     return Snapshot(Tree(entries), contents, with_keys)
+
+
+def _holds_a_key(entry: Entry, blob: str) -> bool:
+    """A key is ASCII, which any other encoding has as it is, or with zero bytes between."""
+    text = blob if entry.kind == "text" else b64decode(blob).replace(b"\0", b"").decode("latin-1")
+    return redact(text) != text
 
 
 def read_entry(path: Path, status: os.stat_result, blobs: Blobs) -> Entry:
@@ -72,10 +79,9 @@ def list_folder(root: Path, store_path: str) -> dict[str, os.stat_result]:
             check_size(len(found), size)
     except TooLarge as error:
         raise ConfigError(
-            f"The workspace {root} has {error}, which is its limit. The count passed that at {path!r}. Name "
-            "a "
-            "smaller folder, or list what the team does not need in .gitignore. To let commands read large "
-            "files, put those in `mounts`."
+            f"The workspace {root} has {error}, which is its limit. The count passed that at {path!r}. "
+            "Name a smaller folder, or list what the team does not need in .gitignore. To let commands "
+            "read large files, put those in `mounts`."
         ) from None
     except OSError as error:
         raise _unreadable(root, error) from None
@@ -83,8 +89,9 @@ def list_folder(root: Path, store_path: str) -> dict[str, os.stat_result]:
 
 
 def _walk(root: Path, ours: Sequence[str]) -> Iterator[tuple[str, os.stat_result]]:
-    from coterie._workspace.ignoring import GitIgnore  # It needs an extra.
+    from coterie._workspace.ignoring import GitIgnore, tracked_paths  # It needs an extra.
 
+    tracked = tracked_paths(root)
     # A store has further files, whose names begin with its own.
     beside_ours = tuple(f"{path}{mark}" for path in ours for mark in "-.")
     folders = [(root, "", GitIgnore.above(root))]
@@ -97,20 +104,15 @@ def _walk(root: Path, ours: Sequence[str]) -> Iterator[tuple[str, os.stat_result
             yield prefix[:-1], folder.lstat()
         for child in children:
             is_folder = child.is_dir(follow_symlinks=False)
-            if (
-                child.name in CACHES
-                or holds_keys(child.name)
-                or ignore.covers(child.path, is_folder=is_folder)
-            ):
+            is_ignored = prefix + child.name not in tracked and ignore.covers(child.path, is_folder=is_folder)
+            if is_ignored or child.name in CACHES or holds_keys(child.name):
                 continue
             if child.path in ours or child.path.startswith(beside_ours):
                 continue
             status = child.stat(follow_symlinks=False)
             if not is_folder and is_recordable(status):
                 yield prefix + child.name, status
-            elif (
-                is_folder and not Path(child.path, "pyvenv.cfg").exists()
-            ):  # That works only where it was made.
+            elif is_folder and not Path(child.path, "pyvenv.cfg").exists():
                 folders.append((Path(child.path), f"{prefix}{child.name}/", ignore))
 
 

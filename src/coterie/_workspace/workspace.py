@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import os
+import sys
 from collections.abc import Callable, Coroutine, Sequence
 from functools import cache
 from pathlib import Path
@@ -172,14 +173,31 @@ class Workspace(Toolset):
         skills = {name: skill.folder for name, skill in copy.files.skills.items()}
         mounts = [Path(mount) for mount in self.mounts]
         memory = _in_bytes(self.memory)
-        confinement = Confinement(self.sandbox, self.network, mounts, skills, self.timeout, memory)
-        return await copy.run(redact(command), confinement)
+        confinement = Confinement(
+            self.sandbox, self.network, mounts, skills, self.timeout, memory, self._import_paths()
+        )
+        if redact(command) != command:
+            raise ValueError("That command holds a key, so it was not run.")
+        return await copy.run(command, confinement)
+
+    def _import_paths(self) -> Sequence[str]:
+        """Return the parts of the folder that Python imports from, as after `pip install -e`."""
+        paths = [Path(path) for path in sys.path if path and not Path(path).is_relative_to(sys.prefix)]
+        return [
+            str(path.relative_to(self.folder))
+            for path in paths
+            if self.folder and path.is_relative_to(self.folder)
+        ]
 
     def _step_identity(self) -> Any:
         # Stored steps hold a hash of this. The folder is left out, since each step's hash covers its files.
         return [self.network, self.sandbox, self.timeout, _in_bytes(self.memory), self.mounts]
 
     # The steps as tools
+
+    @property
+    def _only_reads(self) -> bool:
+        return not any(map(self._allows, ("write_file", "edit_file", "run_command")))
 
     def _tools(self) -> Sequence[Callable[..., Any]]:
         by_name: dict[ToolName, Callable[..., Any]] = {
@@ -226,6 +244,11 @@ class Workspace(Toolset):
     @classmethod
     def _resolve_folder(cls, folder: str | Path | None) -> Path | None:
         return None if folder is None else real_folder(folder)
+
+    @field_validator("mounts", mode="before")
+    @classmethod
+    def _one_mount_as_list(cls, mounts: Any) -> Any:
+        return [mounts] if isinstance(mounts, str | Path) else mounts
 
     @field_validator("mounts")
     @classmethod

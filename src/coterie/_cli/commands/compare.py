@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-from rich.console import Console
 
+from coterie._cli import scoring
 from coterie._cli.errors import ExitCode
 from coterie._cli.options import (
     AccountOption,
@@ -35,29 +34,21 @@ from coterie._cli.options import (
     parse_tags,
     parse_values,
 )
-from coterie._cli.output import format_command, format_count, print_json, print_message, reserve_stdout
-from coterie._cli.teams import load_make_deps, load_named_teams, load_python_object, load_team
-from coterie._foundation.terminal import escape_for_terminal
+from coterie._cli.output import format_count, print_json, print_message, reserve_stdout
+from coterie._cli.teams import load_make_deps, load_named_teams, load_team
 from coterie._teamfile.code import is_reference
 from coterie._trace.data import usage_data
-from coterie._trace.formatting import make_console, make_table, one_line
 
 if TYPE_CHECKING:
     from coterie._evaluation import Comparison
 
-_NOTE_WIDTH = 500
-# The most questions that are printed. `--json` has them all.
-_MAX_LISTED_QUESTIONS = 20
-
 
 def compare(
     teams: TeamsArgument,
-    data: Annotated[Path, typer.Option(metavar="FILE", help="CSV, TSV, JSON, JSON Lines or xlsx; also .gz.")],
+    data: scoring.DataOption,
     task: TaskColumnOption,
-    score: Annotated[
-        str, typer.Option(metavar="SCORER", help="exact, number, contains, judge or file.py:function.")
-    ],
-    expect: Annotated[str | None, typer.Option(metavar="COLUMN", help="The right answers.")] = None,
+    score: scoring.ScoreOption,
+    expect: scoring.ExpectOption = None,
     baseline: Annotated[
         str | None, typer.Option(metavar="AGENT", help="The one agent: its name in a team, or a TEAM.")
     ] = None,
@@ -65,16 +56,12 @@ def compare(
     keep_task: Annotated[
         bool, typer.Option("--keep-task", help="Show baselines a task that the team hides.")
     ] = False,
-    rubric: Annotated[str | None, typer.Option(metavar="TEXT", help="What the judge marks by.")] = None,
-    judge_model: Annotated[
-        str | None, typer.Option(metavar="MODEL", help="The judge's; by default the team's.")
-    ] = None,
+    rubric: scoring.RubricOption = None,
+    judge_model: scoring.JudgeModelOption = None,
     repeats: Annotated[int, typer.Option(metavar="N", help="Runs of each arm on each row.")] = 1,
-    limit: Annotated[int | None, typer.Option(metavar="N", help="Use only the first rows.")] = None,
-    seed: Annotated[int | None, typer.Option(metavar="N", help="Make those a random sample.")] = None,
-    report: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write an HTML page with a plot.")
-    ] = None,
+    limit: scoring.LimitOption = None,
+    seed: scoring.SampleOption = None,
+    report: scoring.ReportOption = None,
     out: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="Each arm's answers and scores: .csv, .xlsx or .jsonl."),
@@ -105,7 +92,7 @@ def compare(
     reserve_stdout()
     named_teams = load_named_teams(teams)
     baseline_agent = _load_baseline(baseline)
-    scorer = load_python_object(score) if is_reference(score) else score
+    scorer = scoring.load_scorer(score)
     deps_maker = load_make_deps(make_deps)
     progress = BatchProgress(quiet=quiet)
     comparison = progress.run(
@@ -144,9 +131,7 @@ def compare(
         )
     )
 
-    for note in comparison.notes:
-        print_message(one_line(note, _NOTE_WIDTH))
-    _print_questions(comparison, store)
+    scoring.print_notes(comparison.notes, comparison.questions, store)
     if comparison.earlier_out:
         print_message(
             f"The earlier {out} had rows that this one lacks. It is kept as {comparison.earlier_out}."
@@ -154,7 +139,7 @@ def compare(
     if not quiet:
         spending = format_spending(comparison.usage)
         bought = format_count(progress.calls_bought, "call")
-        files = _describe_files(report, out)
+        files = scoring.describe_files(report, out)
         print_message(f"Comparison {comparison.id} has used {spending}; {bought} just now.{files}")
     if json:
         print_json(asdict(comparison) | {"usage": usage_data(comparison.usage)})
@@ -167,16 +152,6 @@ def compare(
         raise typer.Exit(ExitCode.FAILED if comparison.lost else ExitCode.PAUSED)
 
 
-def _print_questions(comparison: Comparison, store: str | None) -> None:
-    """Print the first questions that wait, each with the command that answers it."""
-    for question in comparison.questions[:_MAX_LISTED_QUESTIONS]:
-        print_message(f"Row {question.row} asks: {one_line(question.text, _NOTE_WIDTH)}")
-        print_message(f"  {format_command('answer', question.run, question.id, 'ANSWER', store=store)}")
-    unlisted = len(comparison.questions) - _MAX_LISTED_QUESTIONS
-    if unlisted > 0:
-        print_message(f"For {unlisted:,} more, see `questions` in the output of --json.")
-
-
 def _load_baseline(argument: str | None) -> Any:
     """Load `--baseline` if it names a file. Otherwise return it as it is, since it is an agent's name."""
     if not argument:
@@ -186,28 +161,10 @@ def _load_baseline(argument: str | None) -> Any:
     return argument
 
 
-def _describe_files(*paths: Path | None) -> str:
-    """Return a sentence to append that names the files that were written, or "" if there are none."""
-    names = [str(path) for path in paths if path]
-    if not names:
-        return ""
-    return f" Wrote {' and '.join(names)}."
-
-
 def _print_comparison(comparison: Comparison) -> None:
     from coterie._evaluation import tables
 
-    console = make_console(reserve_stdout())
     if comparison.arms[0].rows:
-        _print_table(console, tables.ARM_HEADINGS, tables.arm_rows(comparison))
-        _print_table(console, tables.PAIR_HEADINGS, tables.pair_rows(comparison))
-    console.out(f"\n{escape_for_terminal(comparison.verdict)}")
-
-
-def _print_table(console: Console, columns: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    if not rows:
-        return
-    table = make_table(*columns)
-    for row in rows:
-        table.add_row(*map(escape_for_terminal, row))
-    console.print("", table)
+        scoring.print_table(tables.ARM_HEADINGS, tables.arm_rows(comparison))
+        scoring.print_table(tables.PAIR_HEADINGS, tables.pair_rows(comparison))
+    scoring.print_verdict(comparison.verdict)

@@ -14,6 +14,7 @@ from coterie._cli.options import (
     JsonOption,
     MakeDepsOption,
     ModelOption,
+    OverrideOption,
     OwnerOption,
     QuietOption,
     SetOption,
@@ -22,6 +23,7 @@ from coterie._cli.options import (
     TeamArgument,
     TemporalOption,
     TraceOption,
+    parse_overrides,
     parse_tags,
     parse_values,
 )
@@ -51,6 +53,7 @@ def run(
         str | None, typer.Option("--id", metavar="ID", help="Name the run, or continue it.")
     ] = None,
     values: SetOption = None,
+    overrides: OverrideOption = None,
     owner: OwnerOption = None,
     account: AccountOption = None,
     tags: TagOption = None,
@@ -72,6 +75,7 @@ def run(
             budget=budget,
             id=id,
             values=parse_values(values),
+            overrides=parse_overrides(overrides),
             owner=owner,
             account=account,
             tags=parse_tags(tags),

@@ -55,6 +55,7 @@ class RunStarted:
         message_id: For a chat's turn, the key by which a client marks the retries of its message, or "".
         started_by: The id of the run whose step started this one, or "".
         attachments: The attachments that the task, the values and the history refer to.
+        overrides: The fields that the caller changed, by the name of their agent.
     """
 
     type: ClassVar[Literal["run_started"]] = "run_started"
@@ -92,6 +93,7 @@ class RunStarted:
     message_id: str = ""
     started_by: str = ""
     attachments: tuple[Attachment, ...] = ()
+    overrides: dict[str, dict[str, Any]] = field(default_factory=dict)
 
 
 @dataclass(slots=True)
