@@ -94,6 +94,7 @@ nav:
           - guides/patterns/round-table.md
           - guides/patterns/debate.md
           - guides/patterns/vote.md
+          - guides/patterns/cascade.md
       - Models:
           - guides/models.md
           - guides/companies.md
@@ -118,8 +119,10 @@ nav:
           - guides/documents.md
           - guides/batches.md
           - guides/comparing.md
+          - guides/tuning.md
       - Testing:
           - guides/testing.md
+          - guides/evaluating.md
           - guides/typing.md
   - Operating:
       - operating/stores.md

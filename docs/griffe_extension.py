@@ -12,7 +12,8 @@ HANDED = {
     "_team": ["Bus", "Mail", "State", "Write"],
     "_memory": ["Hit"],
     "_batch": ["Batch", "Row"],
-    "_evaluation": ["Arm", "ArmQuestion", "ArmWarning", "Comparison", "Pair"],
+    "_evaluation": ["Arm", "ArmQuestion", "ArmWarning", "ChangedCase", "Comparison", "Evaluation", "Pair"],
+    "_tuning": ["Point", "Tuning"],
     "_server": ["App"],
 }
 

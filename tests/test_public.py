@@ -16,17 +16,24 @@ from tests.conftest import ROOT
 
 def test_the_exports_are_these_and_no_more():
     exported = """
-        MCP Agent Attachment Budget BudgetExceeded Citation CommandResult ConfigError Conflict ContentFiltered
-        Context ContextOverflow
+        MCP Agent Attachment Budget BudgetExceeded Cascade Citation CommandResult ConfigError Conflict
+        ContentFiltered Context ContextOverflow
         CoterieError Debate Dispatch Diverged Event Files Finish Graph Human InputRefused Member Memory Model
         ModelError ModelRefused
         OutputError Parallel Pipeline Question Reflect RoundTable Run RunSummary Runner
         Skills StepError StoreError Supervisor Swarm
         TeamError ToolContext Unfinished Usage Vote WebPages Workspace batch compare create_app
-        idempotency_key load replay run run_sync stream tool"""
+        evaluate idempotency_key load replay run run_sync stream tool tune"""
     assert coterie.__all__ == exported.split()
     assert all(getattr(coterie, name) for name in coterie.__all__)
-    assert coterie.testing.__all__ == ["Request", "ScriptedModel", "call", "cut", "forbid_real_calls"]
+    assert coterie.testing.__all__ == [
+        "Request",
+        "ScriptedModel",
+        "call",
+        "cut",
+        "forbid_real_calls",
+        "recording",
+    ]
 
 
 def test_member_can_annotate_a_function_whose_module_does_not_import_context():
