@@ -12,7 +12,7 @@ from coterie._evaluation.gate import chance_of_doing_worse
 from coterie._evaluation.results import ALPHA
 from coterie.testing import ScriptedModel, call
 from tests.support.any_api import refusal
-from tests.support.model_server import prompt
+from tests.support.model_server import Say, prompt
 
 ROWS = [{"q": str(number), "a": number} for number in range(20)]
 OPTIONS = {"task": "q", "expect": "a", "score": "number"}
@@ -125,3 +125,32 @@ async def test_one_rejected_row_is_counted_and_named_and_all_rows_are_a_bad_sett
     server.says(lambda body: refusal("Unknown setting."))
     result = await evaluate(SOLVER, ROWS, model=server.model(), out="a.jsonl", **OPTIONS)
     assert (result.passed, result.lost, Path("a.jsonl").exists()) == (False, 20, False)
+
+
+async def test_a_gate_that_could_never_fail_is_refused_and_unchecked_cases_are_counted():
+    await evaluate(SOLVER, ROWS, model=right_from(0), out="trusted.jsonl", **OPTIONS)
+    with pytest.raises(ConfigError, match="at least 5 cases"):
+        await evaluate(SOLVER, ROWS, model=right_from(99), against="trusted.jsonl", limit=4, **OPTIONS)
+    result = await evaluate(SOLVER, ROWS, model=right_from(99), against="trusted.jsonl", limit=5, **OPTIONS)
+    assert not result.passed
+    assert any(note.startswith("15 cases of the saved result") for note in result.notes)
+
+
+def test_an_unfinished_evaluation_is_not_continued_by_a_changed_team(server, coterie):
+    team = "model: openai-chat:mock\nagents: {solver: {tools: [look.py:look]}}"
+    Path("team.yaml").write_text(team, encoding="utf-8")
+    Path("rows.json").write_text(json.dumps(ROWS), encoding="utf-8")
+    server.says(
+        lambda body: (
+            prompt(body)
+            if body["messages"][-1]["role"] == "tool"
+            else Say(calls=[("look", {"n": int(prompt(body))})])
+        )
+    )
+    command = "eval team.yaml --data rows.json --task q --expect a --score number --fail-under 0.5"
+    for result, budget, code in (("n", "36 calls", 3), ("-1000", "99 calls", 1)):
+        Path("look.py").write_text(f'def look(n: int):\n    "Look."\n    return {result}\n', encoding="utf-8")
+        done = coterie(*command.split(), "--budget", budget, "--concurrency", "1")
+        assert done.returncode == code
+        assert "arm" not in done.stderr
+    assert "scored 0.0% on 20 cases" in done.stdout

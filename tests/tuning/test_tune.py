@@ -1,6 +1,7 @@
 """`tune`, against a mock that serves several models."""
 
 import json
+import re
 import subprocess
 import sys
 from collections import Counter
@@ -219,3 +220,95 @@ async def test_on_recorded_answers_the_bill_is_as_predicted_and_the_search_is_ch
     assert tuning.usage.cost <= 3 * 660 * tuning.cost_per_row / tuning.cost_ratio
     unseen = await batch(load("tuned.yaml"), rows[660:], task="q", store=":memory:")
     assert unseen.usage.cost / len(unseen.rows) == pytest.approx(tuning.cost_per_row, rel=0.15)
+
+
+SOLVER = "model: large\nagents:\n  solver: Solve.\n"
+
+
+def edit_team(old, new):
+    path = Path("team.yaml")
+    path.write_text(path.read_text(encoding="utf-8").replace(old, new), encoding="utf-8")
+    return load(path)
+
+
+@pytest.mark.parametrize(("url", "price"), [("/other", 100), ("", 1)])
+async def test_one_name_at_two_addresses_or_prices_is_refused(server, url, price):
+    write_team(server, SOLVER)
+    fields = {"provider": "openai-chat", "name": "large", "base_url": server.url + url}
+    twin = json.dumps(fields | {"price": {"input": price, "output": price}})
+    with pytest.raises(ConfigError, match="two addresses or two prices"):
+        await tune(edit_team("models:\n", f"models:\n  twin: {twin}\n"), ROWS, **OPTIONS | {"models": "twin"})
+    assert not server.requests
+
+
+@pytest.mark.parametrize(
+    "cap", ["budget: 2 calls\n", "team: {pipeline: {members: [solver], budget: 2 calls}}\n"]
+)
+async def test_no_cascade_is_chosen_that_would_pass_the_teams_own_budget(server, cap):
+    serve(server, wrong_on_other_rows)
+    tuning = await tune(write_team(server, SOLVER + cap), ROWS, **OPTIONS)
+    assert not tuning.changed
+    assert any("own budget" in note for note in tuning.notes)
+
+
+async def test_a_corrected_price_counts_without_buying_the_answers_again(server):
+    serve(server, lambda model, _, n: str(n))
+    options = OPTIONS | {"models": "tiny"}
+    assert (await tune(write_team(server, SOLVER), ROWS, **options)).cost_ratio == pytest.approx(0.05)
+    server.requests.clear()
+    tuning = await tune(edit_team('"input": 5, "output": 5', '"input": 500, "output": 500'), ROWS, **options)
+    assert not tuning.changed
+    assert [point.cost_ratio for point in tuning.frontier] == pytest.approx([1, 5])
+    assert not server.requests
+
+
+async def test_the_tuned_team_keeps_the_default_model_that_it_was_measured_on(server):
+    team = write_team(server, PIPELINE.replace("model: large\n", ""))
+    serve(server, lambda model, job, n: str(n if model == "large" or job != "Think." else -1))
+    tuning = await tune(team, ROWS, model="large", **OPTIONS)
+    assert (await run(tuning.team, "q7")).output == "7"
+
+
+async def test_no_cascade_is_bought_while_its_model_alone_has_lost_no_row(server):
+    serve(server, lambda model, _, n: str(n))
+    tuning = await tune(write_team(server, SOLVER), ROWS, **OPTIONS)
+    assert tuning.change == "solver on tiny"
+    assert not repeats(server)
+    assert [point.cost_ratio for point in tuning.frontier if point.status == "chosen"] == [tuning.cost_ratio]
+
+
+AS_WRITTEN = """\
+# The top.
+model: large
+agents:
+  reader: Read.  # Beside the reader.
+  # About the writer.
+  writer:
+    instructions: Write.
+    examples:
+      - {input: 2024-02-30, output: TRUE}
+      - {input: +1_000.50, output: 0x1F}
+    max_tokens: 500  # Beside the cap.
+
+# About the team.
+team:
+  pipeline: [reader, writer]
+"""
+
+
+async def test_the_tuned_file_keeps_each_scalar_and_each_comment_in_its_place(server):
+    team = write_team(server, AS_WRITTEN)
+    serve(server, lambda model, job, n: wrong_on_other_rows(model, job, n) if "Write." in job else str(n))
+    assert "if they differ" in (await tune(team, ROWS, out="tuned.yaml", **OPTIONS)).change
+    text = Path("tuned.yaml").read_text(encoding="utf-8")
+    assert "{input: 2024-02-30, output: TRUE}\n      - {input: +1_000.50, output: 0x1F}" in text
+    assert re.search(r"Read\. +# Beside the reader\.\n  # About the writer\.\n  writer:", text)
+    assert "500  # Beside the cap.\n" in text
+    assert "\n\n# About the team.\nteam:" in text
+
+
+async def test_a_pipeline_of_one_name_can_end_in_a_cascade(server):
+    serve(server, wrong_on_other_rows)
+    await tune(write_team(server, SOLVER + "team: {pipeline: solver}\n"), ROWS, out="tuned.yaml", **OPTIONS)
+    assert "cascade" in Path("tuned.yaml").read_text(encoding="utf-8")
+    assert (await run(load("tuned.yaml"), "q4")).output == "4"

@@ -188,6 +188,17 @@ class RowRunner:
         step = await self._side_effect(row)
         return Repeat(step, cause) if step else None
 
+    async def is_outdated(self, cells: dict[str, Any], task: Any, key: str) -> bool:
+        """Return whether a row has a finished run that the team would now do otherwise."""
+        id = self._history.newest_done_run(self._batch.first_run_id(self._arm_id, key))
+        if id:
+            try:
+                with _attachments_of(cells):
+                    await self._read(self._pending_row(cells, task, key), id)
+            except Diverged:
+                return True
+        return False
+
     async def _find_change(self, row: _PendingRow) -> str | None:
         """Return why a row would need a new run, unless it has had none."""
         if self._history.was_removed(row.first_id):

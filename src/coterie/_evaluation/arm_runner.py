@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Sequence
 from typing import Any
 
 from coterie._batch.results import RowResult
@@ -35,6 +36,13 @@ class ArmRunner:
     async def check_workers(self) -> None:
         """On a cluster, raise `ConfigError` unless some worker can make the member."""
         await self._row_runner.check_workers()
+
+    async def has_changed(self, cases: Sequence[Case]) -> bool:
+        """Return whether the member is not as it was in some finished run. This buys nothing."""
+        for case in cases:
+            if await self._row_runner.is_outdated(case.input, case.task, case.keys[0]):
+                return True
+        return False
 
     async def run(self, case: Case, task: Any, key: str) -> RowResult:
         """Take one run on a case as far as it can go."""

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from coterie._evaluation.api import MAX_REPEATS
 from coterie._evaluation.cases import Case, assign_keys, read_cases, read_table
 from coterie._evaluation.experiment import Experiment
 from coterie._evaluation.gate import ChangedCase, Evaluation, decide
-from coterie._evaluation.saved_scores import SavedScore, read_scores, write_scores
+from coterie._evaluation.saved_scores import SavedResult, SavedScore, read_scores, write_scores
 from coterie._evaluation.scorers import scorer_for
 from coterie._evaluation.warnings import warning_lines
 from coterie._foundation.counts import check_count
@@ -76,8 +77,8 @@ async def evaluate(
 ) -> Evaluation:
     """Score one team on some cases, and say whether it is good enough. It needs the `eval` extra.
 
-    Each call buys fresh answers, unless it continues one that was left unfinished in the last 12 hours. As in
-    `compare`, sensitive tools need approval, and memory is left as it was.
+    Each call buys fresh answers, unless it continues one that the same team left unfinished in the last 12
+    hours. As in `compare`, sensitive tools need approval, and memory is left as it was.
 
     Args:
         team: The team.
@@ -128,8 +129,8 @@ async def evaluate(
         from coterie import Agent, evaluate
 
         cases = [{"question": "What is 6 * 7?", "answer": 42}]
-        scoring = evaluate(Agent("solver"), cases, task="question", expect="answer", score="number",
-        fail_under=1) print(asyncio.run(scoring).verdict)
+        options = {"task": "question", "expect": "answer", "score": "number", "fail_under": 1}
+        print(asyncio.run(evaluate(Agent("solver"), cases, **options)).verdict)
         ```
     """
     require_extra("eval", "Evaluating a team", "scipy")
@@ -154,22 +155,33 @@ async def evaluate(
 
     run_options = RunOptions(owner, account, tags, deps, make_deps)
     series = f"eval-{slug(name)}-{table_slug(table)}"[:_MAX_NAME_LENGTH] + run_options.checked().id_suffix
-    if id is None:
-        async with open_store(store) as opened:
-            batch_id = await _next_id(opened, series)
     source = BatchSource(series, table, {case.position: case.keys[0] for case in cases})
-    async with open_batch(id or batch_id, store, budget, temporal, source, run_options) as batch:
+
+    @asynccontextmanager
+    async def open_experiment() -> AsyncIterator[Experiment]:
+        """An unfinished evaluation is closed if the team has changed, since its answers are another's."""
+        while True:
+            batch_id = id or await _next_id(store, series)
+            async with open_batch(batch_id, store, budget, temporal, source, run_options) as batch:
+                experiment = Experiment(batch, teams, cases, scorer, concurrency, model, values)
+                if id or not await experiment.arms[name].has_changed(cases):
+                    yield experiment
+                    return
+                await _close(batch.engine.store, series, batch.name)
+
+    async with open_experiment() as experiment:
+        batch = experiment.batch
         for case in cases:
             check_new_conversation(batch, team, case.task, case.keys[0], f"{table.source}: row {case.number}")
-        experiment = Experiment(batch, teams, cases, scorer, concurrency, model, values)
         await experiment.add_baseline_and_judge(None, False, judge_model, rubric, keep_task)
         await experiment.run()
         scores = summarize(experiment)
         for line in warning_lines(scores):
             batch.warn(line)
-        changes = None if saved is None else _changes(cases, name, saved)
-        notes = scores.notes[:-1] if scores.reused_from else scores.notes
-        notes = notes + _own_notes(scores.reused, saved)
+        changes = None if saved is None else _changes(cases, name, saved.scores)
+        # The last notes, on unfinished rows and on reused ones, are worded for a comparison.
+        closing_notes = bool(scores.dropped) + bool(scores.reused_from)
+        notes = scores.notes[: len(scores.notes) - closing_notes] + _own_notes(scores.reused, saved)
         evaluation = decide(scores, notes, fail_under, changes)
         if not (evaluation.unfinished or evaluation.lost):
             if out_path:
@@ -191,14 +203,15 @@ def _checked_out_path(out: str | os.PathLike[str], table: Table, saved_path: Pat
     return path
 
 
-async def _next_id(store: Store, series: str) -> str:
+async def _next_id(store_name: StoreName, series: str) -> str:
     """Return the id of a series' unfinished evaluation if that is recent, and otherwise a new one."""
-    while True:
-        id = f"{series}+{await store.submit(Batches(store.database).count_closed, series) + 1}"
-        runs = await store.list_runs(prefix=f"{id}.")
-        if not runs or time.time() - max(run.updated for run in runs) < HOURS_TO_CONTINUE * 3600:
-            return id
-        await _close(store, series, id)
+    async with open_store(store_name) as store:
+        while True:
+            id = f"{series}+{await store.submit(Batches(store.database).count_closed, series) + 1}"
+            runs = await store.list_runs(prefix=f"{id}.")
+            if not runs or time.time() - max(run.updated for run in runs) < HOURS_TO_CONTINUE * 3600:
+                return id
+            await _close(store, series, id)
 
 
 async def _close(store: Store, series: str, id: str) -> None:
@@ -224,12 +237,18 @@ def _changes(cases: Sequence[Case], arm: str, saved: Sequence[SavedScore | None]
     return changes
 
 
-def _own_notes(reused: int, saved: Sequence[SavedScore | None] | None) -> list[str]:
+def _own_notes(reused: int, saved: SavedResult | None) -> list[str]:
     notes = []
     if reused:
-        notes.append(f"This continues an earlier evaluation, from which {reused:,} cases have their answers.")
-    if saved and None in saved:
         notes.append(
-            f"{saved.count(None):,} cases are not in the saved result, so they count only in the score."
+            f"This continues an earlier evaluation, from which {reused:,} cases have their answers. "
+            "For fresh ones, give it a new id."
+        )
+    if saved and saved.absent:
+        notes.append(f"{saved.absent:,} cases of the saved result are not among these, and were not checked.")
+    if saved and None in saved.scores:
+        notes.append(
+            f"{saved.scores.count(None):,} cases are not in the saved result, so they count only in the "
+            "score."
         )
     return notes

@@ -92,7 +92,7 @@ def _spending_notes(experiment: Experiment) -> Iterator[str]:
     ]
     if left_out:
         yield (
-            "The arms' costs leave out attempts that were lost or abandoned, which a budget still counts: "
+            "The costs leave out attempts that were lost or abandoned, which a budget still counts: "
             f"{'; '.join(left_out)}."
         )
 

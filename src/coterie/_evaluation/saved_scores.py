@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel, Field, ValidationError
 
@@ -20,6 +20,8 @@ from coterie._tables.writing import atomic_replace
 MAX_BYTES = 512 * MIB
 # A saved result must have at least this share of the present cases.
 MIN_SHARE_IN_COMMON = 0.8
+# With fewer cases than this, not even the loss of them all is more than chance.
+MIN_CASES_IN_COMMON = 5
 
 
 class SavedScore(BaseModel):
@@ -29,6 +31,13 @@ class SavedScore(BaseModel):
     scorer: str
     score: float = Field(ge=0, le=1)
     output: Any = None
+
+
+class SavedResult(NamedTuple):
+    """Each present case's saved score if it has one, and how many saved cases are not present."""
+
+    scores: list[SavedScore | None]
+    absent: int
 
 
 def case_keys(cases: Sequence[Case]) -> list[str]:
@@ -55,8 +64,8 @@ def write_scores(path: Path, cases: Sequence[Case], arm: str, scorer: str) -> No
         scratch.write_bytes(b"".join(lines))
 
 
-def read_scores(path: Path, cases: Sequence[Case], scorer: str) -> list[SavedScore | None]:
-    """Return each case's saved score, if it has one. Raise `ConfigError` if the file cannot serve."""
+def read_scores(path: Path, cases: Sequence[Case], scorer: str) -> SavedResult:
+    """Raise `ConfigError` if the file cannot serve."""
     advice = "Make one with `coterie eval --out`, on the team that you trust, with this data and this scorer."
     if not path.exists():
         raise ConfigError(f"There is no saved result {path}. {advice}")
@@ -80,4 +89,9 @@ def read_scores(path: Path, cases: Sequence[Case], scorer: str) -> list[SavedSco
             f"{path} is from other cases: only {in_common:,} of these {len(cases):,} are in it, with the "
             f"same task and the same expected answer. {advice}"
         )
-    return found
+    if in_common < MIN_CASES_IN_COMMON:
+        raise ConfigError(
+            f"It takes at least {MIN_CASES_IN_COMMON} cases to show that a team is worse than {path}, and "
+            f"there are {in_common}. Use more, or hold the team to a score with --fail-under."
+        )
+    return SavedResult(found, len(saved) - in_common)

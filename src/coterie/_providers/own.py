@@ -48,6 +48,7 @@ class OwnProvider(BoundProvider):
             self._price = read_price(provider.price)
         except ValueError as error:
             raise ConfigError(f"{self._title}: price: {error}") from None
+        self.has_own_price = self._price is not None
         try:
             self._inputs = read_inputs(provider.inputs)
         except ValueError as error:

@@ -71,6 +71,7 @@ class RemoteProvider(BoundProvider):
         self._format = FORMATS[api]
         self._name_on_server = name_on_cloud(prefix, api, model.name)
         self._billing = Billing(model)
+        self.has_own_price = model.price is not None
         # A fallback may be the same model with another account, which cannot read the first one's reasoning.
         self._author = f"{full_name} {fallback_depth}" if fallback_depth else full_name
 

@@ -35,7 +35,7 @@ from coterie._tuning.rows import split_cases
 from coterie._tuning.search import NO_CHANGE, Search
 from coterie._tuning.trials import Trials, Unscored
 from coterie._tuning.tuned_file import TunedFile
-from coterie._tuning.tuned_team import build_team, find_answerer
+from coterie._tuning.tuned_team import build_team, find_answerer, with_default_model
 from coterie._types.budget import Budget
 from coterie._types.model import ModelChoice
 
@@ -179,8 +179,8 @@ async def tune(
     async with open_batch(
         id, store, budget, None, source, RunOptions(owner, account, tags, deps, make_deps)
     ) as batch:
-        by_name = checked_models(batch.engine.providers(team), team, choices, model, values)
-        trials = Trials(batch, team, by_name, scorer, model, values)
+        checked = checked_models(batch.engine.providers(team), team, choices, model, values)
+        trials = Trials(batch, team, checked, scorer, model, values)
         if scorer.is_judge:
             trials.judge = Judge(
                 RowRunner(batch, judge_agent(team, judge_model), model, None, arm_id="judge"), rubric
@@ -189,7 +189,7 @@ async def tune(
         trials.on_run = lambda: _report_progress(batch, trials, search)
         trials.on_run()
         try:
-            chosen = await search.choose(steering, list(by_name))
+            chosen = await search.choose(steering, list(checked.by_name))
             own_outcomes = await search.measure(NO_CHANGE, set_aside if chosen else [], share=0.04)
             outcomes = await search.measure(chosen.plan, set_aside, share=0.06) if chosen else []
         except Unscored:
@@ -208,8 +208,10 @@ async def tune(
     if chosen:
         tuning = replace(
             with_choice(tuning, chosen, sought, outcomes, own_outcomes),
-            team=build_team(team, chosen.plan, by_name, by),
+            team=build_team(team, chosen.plan, checked.by_name, by),
         )
+    if model:
+        tuning = replace(tuning, team=with_default_model(tuning.team, model))
     if file:
         file.write(chosen.plan if chosen else NO_CHANGE, by, model)
     if report_path:

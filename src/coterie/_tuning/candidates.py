@@ -6,7 +6,9 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from itertools import combinations
 from typing import Literal, NamedTuple
 
+from coterie._foundation.usage import Usage
 from coterie._patterns.vote_count import VoteCount
+from coterie._types.budget import Budget
 
 # This stands for the model that the agent has.
 OWN = ""
@@ -23,6 +25,8 @@ class Answer(NamedTuple):
         cost: The dollars that a further sample would cost again.
         shared_cost: The dollars for the stages before the agent, which all the samples share.
         requests: A hash of the run's requests. Two names for one model give the same.
+        usage: What a further sample would use again.
+        shared_usage: What the stages before the agent used.
     """
 
     key: str | None
@@ -30,6 +34,8 @@ class Answer(NamedTuple):
     cost: float
     shared_cost: float = 0.0
     requests: str = ""
+    usage: Usage = Usage()
+    shared_usage: Usage = Usage()
 
 
 # It is given a model and the number of the sample.
@@ -39,6 +45,11 @@ Ask = Callable[[str, int], Awaitable[Answer]]
 class Outcome(NamedTuple):
     score: float
     cost: float
+    usage: Usage = Usage()
+
+    def fits(self, cap: Budget) -> bool:
+        used = ((self.cost, cap.dollars), (self.usage.calls, cap.calls), (self.usage.tokens, cap.tokens))
+        return all(most is None or amount <= most for amount, most in used)
 
 
 class Candidate(NamedTuple):
@@ -56,7 +67,11 @@ class Candidate(NamedTuple):
         else:
             final = await ask(self.models[0], 0)
             answers = [final]
-        return Outcome(final.score, answers[0].shared_cost + sum(answer.cost for answer in answers))
+        return Outcome(
+            final.score,
+            answers[0].shared_cost + sum(answer.cost for answer in answers),
+            sum((answer.usage for answer in answers), answers[0].shared_usage),
+        )
 
     def _samples(self) -> Iterator[tuple[str, int]]:
         for place, model in enumerate(self.models):

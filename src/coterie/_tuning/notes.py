@@ -36,9 +36,11 @@ def notes_on(
     if not has_answerer:
         notes.append(
             "Only each agent's model was searched. A cascade or a vote needs a last stage that is one "
-            "agent, which the "
-            "team file describes if one is written, and which has no memory and no tool that acts."
+            "agent, which the team file describes if one is written, and which has no memory and no tool "
+            "that acts."
         )
+    if any(entrant.is_over_cap for _, entrant in search.tried):
+        notes.append("Some cascades or votes were dropped, since they would pass the team's own budget.")
     cost_to_beat = chosen.entrant.cost_ratio if chosen else 1.0
     for plan, entrant in search.tried if goal.kind == "cost" else ():
         is_close = len(entrant.outcomes) == len(search.reference) and entrant.tally.difference >= -goal.margin

@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 from coterie._foundation.concurrency import for_each_limited
 from coterie._tuning.candidates import OWN, UNCHANGED, Answer, Candidate, Outcome, cascades, votes
 from coterie._tuning.paired import Z_TO_PASS, Tally
+from coterie._types.budget import Budget
 
 # The candidates are looked at after these shares of the rows. None is ever accepted before the last.
 _LOOKS = (1 / 8, 1 / 4, 1 / 2, 1)
@@ -37,6 +38,7 @@ class Entrant:
     candidate: Candidate
     reference: Sequence[Outcome]
     outcomes: list[Outcome] = field(default_factory=list)
+    is_over_cap: bool = False
 
     @property
     def tally(self) -> Tally:
@@ -57,7 +59,8 @@ class Entrant:
         return self.cost / reference_cost if reference_cost else 1.0
 
     def is_as_good(self, margin: float) -> bool:
-        return len(self.outcomes) == len(self.reference) and self.tally.z(-margin) >= Z_TO_PASS
+        is_finished = len(self.outcomes) == len(self.reference) and not self.is_over_cap
+        return is_finished and self.tally.z(-margin) >= Z_TO_PASS
 
 
 class Race:
@@ -69,6 +72,7 @@ class Race:
         goal: What is sought.
         may_combine: Whether cascades and votes may take the agent's place.
         concurrency: The most rows that are worked on at once.
+        caps: The team's own budgets, within which a cascade or a vote must stay on every row.
         on_row: Is called each time that all the candidates are done with a row.
     """
 
@@ -80,9 +84,11 @@ class Race:
         *,
         may_combine: bool,
         concurrency: int,
+        caps: Sequence[Budget] = (),
         on_row: Callable[[], None] = lambda: None,
     ) -> None:
         self._ask = ask
+        self._caps = caps
         self._reference = reference
         self._goal = goal
         self._may_combine = may_combine
@@ -95,10 +101,16 @@ class Race:
         """Return the winner, which is `UNCHANGED` unless another is shown to be worth it."""
         looks = [max(round(len(self._reference) * share), 1) for share in _LOOKS]
         running = await self._enter(models, looks[0])
+        waiting: list[Entrant] = []
         for rows in looks:
-            await self._advance([self._unchanged, *running], rows, self._on_row)
+            singles = [each for each in running if each.candidate.kind == "model"]
+            await self._advance([self._unchanged, *singles], rows, self._on_row)
+            running, waiting = self._split_off_needless([*running, *waiting], singles)
+            await self._advance([self._unchanged, *running], rows)
+            running = [each for each in running if not each.is_over_cap]
             if rows < len(self._reference):
                 running = await self._survivors(running)
+        self.entrants = [each for each in self.entrants if each.outcomes]
         return await self._cheapest(running) if self._goal.kind == "cost" else self._best(running)
 
     async def _enter(self, models: Sequence[str], rows: int) -> list[Entrant]:
@@ -131,6 +143,18 @@ class Race:
         self.entrants += others
         return singles + others
 
+    def _split_off_needless(
+        self, entrants: list[Entrant], singles: list[Entrant]
+    ) -> tuple[list[Entrant], list[Entrant]]:
+        """A cascade waits while one of its models has lost no row alone, since that is cheaper."""
+        flawless = {each.candidate.models[0] for each in singles if not each.tally.lost}
+        needed: list[Entrant] = []
+        needless: list[Entrant] = []
+        for entrant in entrants:
+            kind, models = entrant.candidate
+            (needless if kind == "cascade" and flawless.intersection(models) else needed).append(entrant)
+        return needed, needless
+
     async def _own_cost(self, model: str, rows: int) -> float:
         return sum([(await self._ask(row, model, 0)).cost for row in range(rows)])
 
@@ -150,6 +174,10 @@ class Race:
         await for_each_limited(range(first_row, rows), work_on, self._concurrency)
         for number, entrant in enumerate(entrants):
             entrant.outcomes += [found[number, row] for row in range(len(entrant.outcomes), rows)]
+            if entrant.candidate.kind != "model":
+                entrant.is_over_cap = not all(
+                    each.fits(cap) for each in entrant.outcomes for cap in self._caps
+                )
 
     async def _survivors(self, running: list[Entrant]) -> list[Entrant]:
         margin = self._goal.margin

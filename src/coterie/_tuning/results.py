@@ -26,7 +26,7 @@ class Point:
 
     Attributes:
         name: How it differs from yours.
-        cost_ratio: What it cost, where yours cost 1.
+        cost_ratio: What it cost, where yours cost 1. For the chosen team, the rows set aside count too.
         score: Your team's mean score, plus this one's difference from that on the same rows.
         rows: On how many rows it was tried. One that had no hope was dropped early.
         status: "yours", "chosen", "shown to be as good" or "not shown to be as good".
@@ -45,7 +45,7 @@ class Tuning:
 
     Attributes:
         id: The search's name in its store.
-        team: The team to use. It is yours if nothing has `changed`.
+        team: The team to use, which keeps the `model` that was given. It is yours if nothing has `changed`.
         verdict: What was found, in one sentence.
         finished: Whether the search came to its end. If not, the same call continues it.
         changed: Whether another team was chosen.
@@ -106,6 +106,8 @@ def frontier_of(search: Search, chosen: Tried | None, goal: Goal) -> list[Point]
     own_score = fmean(outcome.score for outcome in search.reference)
     points = [(Point(YOUR_TEAM, 1.0, own_score, rows, "yours"), True)]
     for plan, entrant in search.tried:
+        if entrant.is_over_cap:
+            continue
         status = "shown to be as good" if entrant.is_as_good(goal.margin) else "not shown to be as good"
         is_chosen = chosen is not None and entrant is chosen.entrant
         score = min(max(own_score + entrant.tally.difference, 0.0), 1.0)
@@ -173,8 +175,12 @@ def with_choice(
         )
     if pays_back_after is not None:
         notes.append(f"Its saving pays for this search after about {pays_back_after:,} rows.")
+    frontier = [
+        replace(point, cost_ratio=ratio) if point.status == "chosen" else point for point in tuning.frontier
+    ]
     return replace(
         tuning,
+        frontier=sorted(frontier, key=lambda point: point.cost_ratio),
         verdict=verdict,
         changed=True,
         change=change,

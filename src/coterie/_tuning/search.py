@@ -11,13 +11,18 @@ from coterie._foundation.errors import ConfigError
 from coterie._tuning.candidates import OWN, UNCHANGED, Answer, Ask, Candidate, Outcome
 from coterie._tuning.race import Entrant, Goal, Race
 from coterie._tuning.trials import Setup, Trials
+from coterie._types.budget import Budget
 
 
 class Answerer(NamedTuple):
-    """The agent whose output is the team's, and what its answers are compared by, as a cascade's `by`."""
+    """The agent whose output is the team's, and what its answers are compared by, as a cascade's `by`.
+
+    `caps` are the budgets of the team file and the pipelines that it stands in.
+    """
 
     name: str
     by: str | None
+    caps: Sequence[Budget]
 
 
 class Plan(NamedTuple):
@@ -108,6 +113,7 @@ class Search:
             self._goal,
             may_combine=self._is_answerer(agent),
             concurrency=self._concurrency,
+            caps=self._answerer.caps if self._answerer else (),
             on_row=note_row,
         )
         winner = await race.run(models)

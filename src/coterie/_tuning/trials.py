@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from hashlib import sha256
 from typing import Any, NamedTuple
 
@@ -16,12 +17,14 @@ from coterie._evaluation.judge import Judge
 from coterie._evaluation.scorers import Scorer
 from coterie._evaluation.shown_task import may_hide_more, preparation_of
 from coterie._evaluation.spending import standing_outcomes
-from coterie._foundation.errors import ConfigError
 from coterie._foundation.jsonvalue import encode_json
+from coterie._foundation.usage import Usage
 from coterie._patterns.vote_count import key_of_answer
 from coterie._store.defaults import CURRENT_DEFAULTS
 from coterie._team.member import Member
 from coterie._tuning.candidates import Answer
+from coterie._tuning.models import Models, unpriced_error
+from coterie._types.bound_provider import BoundProvider
 from coterie._types.model import ModelChoice
 from coterie._types.paths import is_under
 from coterie._types.record import RunRecord
@@ -37,10 +40,11 @@ class Unscored(Exception):
 
 
 class _Trial(NamedTuple):
-    """A scored run. `costs` has the dollars of its calls and tools by their path."""
+    """A scored run. `uses` has what its calls and tools used by their path, and `cost` is its dollars."""
 
     run: ArmRun
-    costs: dict[str, float]
+    cost: float
+    uses: dict[str, Usage]
     agents: dict[str, str]  # By path.
     requests: str
 
@@ -58,7 +62,7 @@ class Trials:
         self,
         batch: BatchState,
         team: Member[Any],
-        models: Mapping[str, ModelChoice],
+        models: Models,
         scorer: Scorer,
         model: ModelChoice | None,
         values: Mapping[str, Any] | None,
@@ -98,20 +102,26 @@ class Trials:
         """
         trial = await self._trial(case, setup, agent, sample)
         paths = [path for path, name in trial.agents.items() if name == agent]
-        total = trial.run.spending.answers.cost or 0.0
-        shared = sum(
-            cost for path, cost in trial.costs.items() if not any(is_under(path, top) for top in paths)
-        )
+        own = shared = Usage()
+        for path, usage in trial.uses.items():
+            if any(is_under(path, top) for top in paths):
+                own += usage
+            else:
+                shared += usage
+        shared_cost = shared.cost or 0.0
         row = trial.run.row
         key = key_of_answer(row.output, by, CURRENT_DEFAULTS) if row.status == "done" else None
-        return Answer(key, trial.run.score or 0.0, total - shared, shared, trial.requests if paths else "")
+        requests = trial.requests if paths else ""
+        return Answer(
+            key, trial.run.score or 0.0, trial.cost - shared_cost, shared_cost, requests, own, shared
+        )
 
     def agents_by_cost(self) -> list[str]:
         """Return the agents that the runs so far have paid for, the dearest first."""
         costs: dict[str, float] = defaultdict(float)
         for trial in self._trials.values():
-            for path, cost in trial.costs.items():
-                costs[trial.agents.get(path.rpartition("/")[0], "")] += cost
+            for path, usage in trial.uses.items():
+                costs[trial.agents.get(path.rpartition("/")[0], "")] += usage.cost or 0.0
         # These two are the names of the summarisers that agents and patterns make for themselves.
         return sorted(costs.keys() - {"", "compact", "brief"}, key=lambda name: (-costs[name], name))
 
@@ -132,7 +142,7 @@ class Trials:
                 (
                     path
                     for path, name in first.agents.items()
-                    if name == agent and any(is_under(each, path) for each in first.costs)
+                    if name == agent and any(is_under(each, path) for each in first.uses)
                 ),
                 None,
             )
@@ -167,12 +177,12 @@ class Trials:
             return
         if not fork:
             self._latest_runs[case.position] = run.row.id
-        self._trials[case.position, arm] = _read_trial(run, result.record)
+        self._trials[case.position, arm] = _read_trial(run, result.record, self._models.by_label)
         self.on_run()
 
     def _runner_for(self, arm: str, setup: Setup) -> RowRunner:
         if arm not in self._runners:
-            overrides = {agent: {"model": self._models[model]} for agent, model in setup.items()}
+            overrides = {agent: {"model": self._models.by_name[model]} for agent, model in setup.items()}
             self._runners[arm] = RowRunner(
                 self._batch,
                 self._team,
@@ -196,28 +206,27 @@ class Trials:
         )
 
 
-def _read_trial(run: ArmRun, record: RunRecord) -> _Trial:
-    costs = {}
+def _read_trial(run: ArmRun, record: RunRecord, providers: Mapping[str, BoundProvider]) -> _Trial:
+    """Replies from an earlier try are priced anew, since the user may have corrected a price."""
+    total = run.spending.answers.cost or 0.0
+    uses = {}
     hashes = []
     for outcome in standing_outcomes(record.events):
         if outcome.type == "reply":
             if outcome.usage.cost is None and outcome.reply:
                 raise unpriced_error(outcome.model)
-            costs[outcome.path] = outcome.usage.cost or 0.0
+            cost = paid = outcome.usage.cost or 0.0
+            provider = providers.get(outcome.model)
+            if run.reused_from and provider and provider.has_own_price and not outcome.usage.estimated:
+                cost = provider.cost(outcome.usage) or 0.0
+            total += cost - paid
+            uses[outcome.path] = replace(outcome.usage, cost=cost)
             hashes.append(outcome.hash)
         elif outcome.type == "step_ended" and outcome.price:
-            costs[outcome.path] = outcome.price
+            uses[outcome.path] = Usage(cost=outcome.price)
     agents = {
         event.path: event.name
         for event in record.events
         if event.type == "member_started" and event.kind == "agent"
     }
-    return _Trial(run, costs, agents, "".join(sorted(hashes)))
-
-
-def unpriced_error(label: str) -> ConfigError:
-    return ConfigError(
-        f"Tuning weighs costs, and the price of {label} is not known. Describe it under `models` in the "
-        "team file, "
-        "or as a Model, with a `price` such as {input: 1.0, output: 4.0}, in dollars for a million tokens."
-    )
+    return _Trial(run, total, uses, agents, "".join(sorted(hashes)))

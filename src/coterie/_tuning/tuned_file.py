@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import io
 import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
 
 from coterie._foundation.errors import ConfigError
@@ -18,14 +16,14 @@ from coterie._team.member import Member
 from coterie._teamfile import TeamFile
 from coterie._teamfile.loading import MAX_BYTES, load_from_text
 from coterie._teamfile.nodes import match_name
-from coterie._tuning.candidates import OWN
+from coterie._tuning.candidates import OWN, Candidate
 from coterie._tuning.search import Plan
 from coterie._tuning.tuned_team import member_names, pattern_fields
+from coterie._tuning.yaml_text import dump, parse, put_following_comments, take_following_comments
 from coterie._types.model import ModelChoice
 
 # The library quotes a key of "<<", so this stands for one until the text has been written.
 _MERGE_KEY = "coterie_merge_key"
-_UNLIMITED_WIDTH = 100_000
 
 
 class TunedFile:
@@ -60,9 +58,7 @@ class TunedFile:
             self._check_folder(source)
         elif reference:
             file, _, name = reference.rpartition(":")
-            self._text = _dump(
-                {"team": f"{Path(os.path.relpath(file, self._path.parent)).as_posix()}:{name}"}
-            )
+            self._text = dump({"team": f"{Path(os.path.relpath(file, self._path.parent)).as_posix()}:{name}"})
         else:
             raise ConfigError(
                 "`out` needs a team that was loaded from a file. Use the result's `team` instead."
@@ -83,31 +79,45 @@ class TunedFile:
 
     def can_combine(self, agent: str) -> bool:
         """Return whether the file describes an agent and its place, as it must to have copies of it there."""
-        document = _yaml().load(self._text)
+        document = parse(self._text)
         place = _last_stage(document)
         is_described = match_name(agent, _keys(_get(document, "agents"))) is not None
         is_overridden = match_name(agent, _keys(_get(document, "overrides"))) is not None
-        return (
-            is_described
-            and not is_overridden
-            and (place is None or match_name(str(place[0][place[1]]), [agent]) is not None)
-        )
+        is_last = place is None or match_name(str(place[0][place[1]]), [agent]) is not None
+        if not is_described or is_overridden or not is_last:
+            return False
+        try:
+            self._changed_text(Plan({}, agent, Candidate("cascade", ("local",))), None, None)
+        except ConfigError:
+            return False
+        return True
 
     def write(self, plan: Plan, by: str | None, default_model: ModelChoice | None) -> None:
-        text = self._text
-        if plan.is_changed or default_model:
-            document = _yaml().load(text)
-            if default_model:
-                document[_key(document, "model")] = default_model
-            for agent, model in plan.models.items():
-                fields = _fields_of(document, agent)
-                fields[_key(fields, "model")] = model
-            if plan.candidate.kind != "model":
-                _add_pattern(document, plan, by)
-            text = _dump(document).replace(f"{_MERGE_KEY}:", "<<:")
-        load_from_text(text, self._path, execute=False)
+        text = self._changed_text(plan, by, default_model)
         with atomic_replace(self._path) as scratch:
             scratch.write_text(text, encoding="utf-8")
+
+    def _changed_text(self, plan: Plan, by: str | None, default_model: ModelChoice | None) -> str:
+        text = self._text
+        if plan.is_changed or default_model:
+            document = parse(text)
+            if default_model:
+                _set_model(document, default_model)
+            for agent, model in plan.models.items():
+                _set_model(_fields_of(document, agent), model)
+            if plan.candidate.kind != "model":
+                _add_pattern(document, plan, by)
+            text = dump(document).replace(f"{_MERGE_KEY}:", "<<:")
+        load_from_text(text, self._path, execute=False)
+        return text
+
+
+def _set_model(fields: CommentedMap, model: Any) -> None:
+    """A new key goes first, since the comments that follow a mapping are attached to its last key."""
+    if match_name("model", _keys(fields)) is None and len(fields) == len(list(fields.non_merged_items())):
+        fields.insert(0, "model", model)
+    else:
+        fields[_key(fields, "model")] = model
 
 
 def _fields_of(document: CommentedMap, agent: str) -> CommentedMap:
@@ -119,6 +129,8 @@ def _fields_of(document: CommentedMap, agent: str) -> CommentedMap:
     written = section.get(key)
     if not isinstance(written, CommentedMap):
         section[key] = CommentedMap({} if written is None else {"instructions": written})
+        if written is not None and key in section.ca.items:
+            section[key].ca.items["instructions"] = section.ca.items.pop(key)
     elif written.yaml_anchor() and written.yaml_anchor().value:
         # Others may refer to it, so a copy is changed. The anchor moves to the first place that still has it.
         section[key] = CommentedMap({_MERGE_KEY: written})
@@ -135,13 +147,17 @@ def _add_pattern(document: CommentedMap, plan: Plan, by: str | None) -> None:
         if _MERGE_KEY in original
         else plan.agent.replace(" ", "_")
     )
+    following = take_following_comments(agents)
     for model, name in names.items():
         if model != OWN:
             agents[name] = CommentedMap({_MERGE_KEY: original, "model": model})
+    put_following_comments(agents, following)
 
     fields = pattern_fields(plan, by)
     fields["members"] = CommentedSeq(names[model] for model in fields["members"])
     fields["members"].fa.set_flow_style()
+    if "samples" in fields:
+        fields["samples"] = str(fields["samples"])
     if plan.candidate.kind == "cascade":
         fields["escalate"] = plan.agent
     holder, key = _last_stage(document) or (document, "team")
@@ -158,6 +174,8 @@ def _last_stage(document: CommentedMap) -> tuple[Any, Any] | None:
         holder, key = holder[key], _key(holder[key], "pipeline")
         if _get(holder[key], "members") is not None:
             holder, key = holder[key], _key(holder[key], "members")
+        if isinstance(holder[key], str):  # One item stands for a list of it.
+            holder[key] = CommentedSeq([holder[key]])
         if isinstance(holder[key], list):
             holder, key = holder[key], len(holder[key]) - 1
     return holder, key
@@ -175,17 +193,3 @@ def _key(mapping: Any, name: str) -> Any:
 
 def _get(mapping: Any, name: str) -> Any:
     return mapping.get(_key(mapping, name)) if isinstance(mapping, dict) else None
-
-
-def _yaml() -> YAML:
-    yaml = YAML()
-    yaml.preserve_quotes = True
-    yaml.width = _UNLIMITED_WIDTH
-    yaml.indent(mapping=2, sequence=4, offset=2)
-    return yaml
-
-
-def _dump(document: Any) -> str:
-    text = io.StringIO()
-    _yaml().dump(document, text)
-    return text.getvalue()

@@ -17,6 +17,7 @@ from coterie._teamfile import TeamFile
 from coterie._tools.entries import expand_entries
 from coterie._tuning.candidates import OWN
 from coterie._tuning.search import Answerer, Plan
+from coterie._types.budget import Budget
 from coterie._types.function import inspect_function
 from coterie._types.model import ModelChoice
 
@@ -37,9 +38,16 @@ def find_answerer(team: Member[Any], scorer: Scorer) -> Answerer | None:
     if agent is None or agent.memory or not all(map(_only_reads, agent.tools)):
         return None
     if scorer.is_built_in and scorer.name == "number":
-        return Answerer(agent.name, "number")
+        return Answerer(agent.name, "number", _caps_around_last_agent(team))
     fields = agent._typed.schema.get("required", ()) if agent._typed and agent._typed.schema else ()
-    return Answerer(agent.name, "answer" if "answer" in fields else None)
+    return Answerer(agent.name, "answer" if "answer" in fields else None, _caps_around_last_agent(team))
+
+
+def _caps_around_last_agent(team: Any) -> list[Budget]:
+    if not isinstance(team, TeamFile | Pipeline):
+        return []
+    inner = _caps_around_last_agent(team.team if isinstance(team, TeamFile) else team.members[-1])
+    return [team.budget, *inner] if isinstance(team.budget, Budget) else inner
 
 
 def _only_reads(entry: Any) -> bool:
@@ -107,6 +115,13 @@ def build_team(
         return TeamFile(name=name_of(tuned), team=tuned, models={}, origin={}, overrides=undeclared)
     member: Member[Any] = tuned
     return member
+
+
+def with_default_model(team: Member[Any], model: ModelChoice) -> Member[Any]:
+    """Return a team that keeps the model on which its agents were measured, if they name none."""
+    if isinstance(team, TeamFile):
+        return team.model_copy(update={"model": model, "origin": {"title": title_of(team)}})
+    return TeamFile(name=name_of(team), team=team, model=model, models={}, origin={})
 
 
 def _with_last(team: Any, replacement: Member[Any]) -> Any:

@@ -51,6 +51,7 @@ class BoundProvider(ABC):
     retries = 0
     is_real = False
     reports_cost = False
+    has_own_price = False  # Whether the user gave it, in place of the price list's.
     fallback: BoundProvider | None = None
 
     @abstractmethod
