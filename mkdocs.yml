@@ -77,11 +77,13 @@ nav:
           - guides/tools.md
           - guides/answers.md
           - guides/toolsets.md
+          - guides/mcp.md
           - guides/memory.md
       - Teams:
           - guides/team-files.md
           - guides/team-functions.md
           - guides/sharing.md
+          - guides/remote-agents.md
       - Patterns:
           - Choose a pattern: guides/patterns/choosing.md
           - guides/patterns/pipeline.md
@@ -124,6 +126,10 @@ nav:
           - guides/testing.md
           - guides/evaluating.md
           - guides/typing.md
+      - Coming from:
+          - guides/coming-from/crewai.md
+          - guides/coming-from/langgraph.md
+          - guides/coming-from/openai-agents.md
   - Operating:
       - operating/stores.md
       - operating/upkeep.md

@@ -4,7 +4,20 @@ from pathlib import Path
 
 import typer.main
 
-from coterie import MCP, Agent, Budget, Files, Human, Memory, Model, Pipeline, Skills, WebPages, Workspace
+from coterie import (
+    MCP,
+    Agent,
+    Budget,
+    Files,
+    Human,
+    Memory,
+    Model,
+    Pipeline,
+    RemoteAgent,
+    Skills,
+    WebPages,
+    Workspace,
+)
 from coterie._cli import make_app
 from coterie._patterns.graph import Task
 from coterie._patterns.pattern import BRIEF
@@ -14,7 +27,7 @@ from coterie._types.price import Price
 FOLDER = Path(__file__).parent / "reference"
 NOTICE = "<!-- Written by docs/generate.py. To change it, edit the code and run `make docs`. -->"
 
-PATTERNS = [kind for kind in KINDS.values() if kind is not Human]
+PATTERNS = [kind for kind in KINDS.values() if kind not in (Human, RemoteAgent)]
 COMMON_FIELDS = ("name", "description", "capabilities", "budget", "brief", "prompts")
 
 COMMANDS_INTRODUCTION = """\
@@ -109,7 +122,7 @@ def prompt_sections():
 
 def fields_page():
     sections = [FIELDS_INTRODUCTION, *class_sections(Agent), *pattern_sections()]
-    for kind in (Human, Files, MCP, Workspace, WebPages, Skills, Memory, Budget, Model, Price):
+    for kind in (Human, RemoteAgent, Files, MCP, Workspace, WebPages, Skills, Memory, Budget, Model, Price):
         sections += class_sections(kind)
     return page("Fields", sections + prompt_sections())
 

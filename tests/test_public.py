@@ -20,7 +20,7 @@ def test_the_exports_are_these_and_no_more():
         ContentFiltered Context ContextOverflow
         CoterieError Debate Dispatch Diverged Event Files Finish Graph Human InputRefused Member Memory Model
         ModelError ModelRefused
-        OutputError Parallel Pipeline Question Reflect RoundTable Run RunSummary Runner
+        OutputError Parallel Pipeline Question Reflect RemoteAgent RoundTable Run RunSummary Runner
         Skills StepError StoreError Supervisor Swarm
         TeamError ToolContext Unfinished Usage Vote WebPages Workspace batch compare create_app
         evaluate idempotency_key load replay run run_sync stream tool tune"""

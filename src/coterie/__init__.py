@@ -38,6 +38,7 @@ __all__ = [
     "Pipeline",
     "Question",
     "Reflect",
+    "RemoteAgent",
     "RoundTable",
     "Run",
     "RunSummary",
@@ -108,6 +109,7 @@ if TYPE_CHECKING:
         Swarm,
         Vote,
     )
+    from coterie._remote.remote_agent import RemoteAgent
     from coterie._runtime.api import replay, run, run_sync, stream
     from coterie._runtime.runner import Runner
     from coterie._server import create_app
@@ -167,6 +169,7 @@ else:
         "Pipeline": "coterie._patterns",
         "Question": "coterie._types.events",
         "Reflect": "coterie._patterns",
+        "RemoteAgent": "coterie._remote.remote_agent",
         "RoundTable": "coterie._patterns",
         "Run": "coterie._types.run",
         "RunSummary": "coterie._store.records",

@@ -7,6 +7,7 @@ from pathlib import Path
 import mcp
 import pytest
 
+from coterie import MCP, run
 from tests.server.clients import COMPLETIONS, chat, content_of, mcp_transport
 
 
@@ -69,3 +70,29 @@ async def test_the_user_reaches_the_team_from_an_mcp_client_and_as_a_safety_iden
     assert named.content[0].text == "ann!"
     assert numbered.is_error
     assert content_of(served.http.post(COMPLETIONS, json=chat("x", "t", safety_identifier="bob"))) == "bob!"
+
+
+async def test_a_teams_question_reaches_a_client_over_http_or_under_the_older_protocol(serve, teams):
+    async def answer(context, params):
+        assert params.message == "How many?"
+        return mcp.types.ElicitResult(action="accept", content={"answer": 41})
+
+    command = mcp.StdioServerParameters(
+        command=sys.executable, args=["-m", "coterie", "serve", *teams, "--stdio"], env=dict(os.environ)
+    )
+    for transport, mode in ((mcp_transport(serve()), "auto"), (command, "legacy")):
+        async with mcp.Client(transport, mode=mode, elicitation_callback=answer) as client:
+            assert (await client.call_tool("asking", {"task": "Count."})).content[0].text == "42"
+
+
+async def test_one_team_answers_anothers_question_without_starting_it_twice(serve, coterie):
+    served = serve()
+    asking = MCP(url=f"{served.url}/mcp", headers=served.headers).tool("asking")
+
+    async def team(ctx, task):
+        return await ctx.step(asking, task=task)
+
+    waiting = await run(team, "Count.", answers={}, store="own.db")
+    answers = {waiting.questions[0].id: "41"}
+    assert (await run(team, "Count.", id=waiting.id, answers=answers, store="own.db")).output == "42"
+    assert coterie("runs").stdout.count("served-") == 1

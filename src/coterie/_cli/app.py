@@ -45,6 +45,7 @@ COMMANDS = (
     "tune",
     "memory",
     "account",
+    "mcp",
     "new",
     "check",
     "schema",

@@ -28,11 +28,11 @@ def is_async(function: Any) -> bool:
     return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
 
 
-async def call_sync_or_async(function: Any, argument: Any) -> Any:
+async def call_sync_or_async(function: Any, *arguments: Any) -> Any:
     """Return what a sync or async function gives. A plain one gets a thread, so it holds up no other work."""
     if is_async(function):
-        return await function(argument)
-    result = await asyncio.to_thread(function, argument)
+        return await function(*arguments)
+    result = await asyncio.to_thread(function, *arguments)
     if inspect.iscoroutine(result):  # A lambda may only pass the call on to an async function.
         return await result
     return result

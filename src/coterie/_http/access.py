@@ -7,9 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from filelock import FileLock
-from platformdirs import user_config_path
 
-from coterie._foundation.environment import read_setting
+from coterie._foundation.config_folder import config_folder
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.private_files import PRIVATE_FILE, PRIVATE_FOLDER, is_open_to_others
 from coterie._foundation.redaction import read_key, register_secret
@@ -55,7 +54,7 @@ def access_for_command(*, no_key: bool) -> Access:
     access = access_for_app(no_key=no_key)
     if access.key or access.is_keyless:
         return access
-    key_file = _config_folder() / "key"
+    key_file = config_folder() / "key"
     try:
         key = _read_or_make_key(key_file)
     except OSError as error:
@@ -65,14 +64,6 @@ def access_for_command(*, no_key: bool) -> Access:
         ) from None
     register_secret(key)
     return Access(key, key_file)
-
-
-def _config_folder() -> Path:
-    # The variable is read here because platformdirs does not honour it on every system.
-    chosen = Path(read_setting("XDG_CONFIG_HOME"))
-    if chosen.is_absolute():
-        return chosen / "coterie"
-    return user_config_path("coterie", appauthor=False)
 
 
 def _read_or_make_key(path: Path) -> str:

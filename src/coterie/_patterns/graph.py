@@ -8,8 +8,10 @@ from functools import partial
 from graphlib import CycleError, TopologicalSorter
 from typing import TYPE_CHECKING, Any
 
-from pydantic import Field, field_validator
+from pydantic import Field, ValidationInfo, field_validator
 
+from coterie._agent.agent import Agent
+from coterie._agent.output import OutputField
 from coterie._foundation.names import did_you_mean
 from coterie._foundation.spec import FieldError, Spec
 from coterie._foundation.template import fill_template, placeholders
@@ -20,6 +22,7 @@ from coterie._patterns.pattern import MemberUse, Pattern, reads_summaries
 from coterie._store.defaults import Defaults
 from coterie._team.context import Context, with_task
 from coterie._team.member import AnyMember, CheckScope, Member, Name
+from coterie._tools.entries import ToolEntry
 from coterie._types.budget import Budget
 from coterie._types.history.views import View
 
@@ -31,6 +34,15 @@ class Task(Spec):
     description: str = Field(default="", description="What to do; a template.")
     expected_output: str = Field(default="", description="What the result should look like.")
     needs: Sequence[str] = Field(default=(), description="The tasks whose outputs it waits for and reads.")
+    output: OutputField[Any] = Field(
+        default=None, description="The type of its result, in place of its agent's."
+    )
+    tools: Sequence[ToolEntry] = Field(
+        default=(), description="Tools that its agent has for it, beside its own."
+    )
+    checks: Sequence[AnyMember] = Field(
+        default=(), description="Checks of its result, after its agent's own."
+    )
 
 
 class Graph(Pattern):
@@ -42,7 +54,9 @@ class Graph(Pattern):
     Args:
         tasks: The tasks by name. Each is a member, or a mapping with a `member` and any of `needs` (the
             names of the tasks that it waits for and reads), `description` (a template that says what to do)
-            and `expected_output` (what the result should look like).
+            and `expected_output` (what the result should look like). An agent's task may also have `output`,
+            `tools` and `checks`, which hold for that task alone.
+        sequential: Whether a task that does not give its `needs` needs all the tasks before it.
         keep_task: Whether later tasks are shown the graph's own task. With False, they have instead the
             result of the tasks that need no other, by name if there are several. A graph in which those are
             all plain functions must say which.
@@ -83,6 +97,7 @@ class Graph(Pattern):
     _kind = "graph"
     _positional = ("tasks",)
 
+    sequential: bool = Field(default=False, description="A task with no `needs` needs all those before it.")
     tasks: dict[str, Task] = Field(min_length=1, description="By name.")
     keep_task: bool | None = Field(
         default=None, description="Whether tasks after the opening functions are shown the original task."
@@ -166,15 +181,18 @@ class Graph(Pattern):
 
     @field_validator("tasks", mode="plain", json_schema_input_type=dict[str, Task | AnyMember])
     @classmethod
-    def _validate_tasks(cls, definitions: Any) -> dict[str, Task]:
+    def _validate_tasks(cls, definitions: Any, info: ValidationInfo) -> dict[str, Task]:
         if not definitions or not isinstance(definitions, Mapping):
             raise ValueError("should map at least one name to a task.")
-        tasks = {}
+        tasks: dict[str, Task] = {}
         for name, definition in definitions.items():
             try:
-                tasks[name] = _to_task(definition)
+                task = _with_own_agent(name, _to_task(definition))
             except FieldError as error:
                 raise ValueError(f"{name}: {error.cause}") from None
+            if info.data.get("sequential") and "needs" not in task.model_fields_set:
+                task = task.model_copy(update={"needs": tuple(tasks)})
+            tasks[name] = task
         check_dependencies({name: task.needs for name, task in tasks.items()})
         return tasks
 
@@ -184,6 +202,7 @@ class Graph(Pattern):
             self,
             tasks: Mapping[str, Mapping[str, Any] | Member[Any]],
             *,
+            sequential: bool = False,
             keep_task: bool | None = None,
             name: str = "graph",
             description: str = "",
@@ -303,6 +322,23 @@ def _to_task(definition: Any) -> Task:
     if isinstance(definition, Mapping):
         return Task(**definition)
     return Task(member=definition)
+
+
+def _with_own_agent(name: str, task: Task) -> Task:
+    """Return a task whose `output`, `tools` and `checks` have been moved to a copy of its agent."""
+    if task.output is None and not task.tools and not task.checks:
+        return task
+    agent = task.member
+    if not isinstance(agent, Agent):
+        raise ValueError(
+            f"{name}: only an agent's task takes output, tools or checks. Give them to an agent in it."
+        )
+    fields = {field: value for field, value in agent if field in agent.model_fields_set}
+    fields["tools"] = [*agent.tools, *(each for each in task.tools if each not in agent.tools)]
+    fields["checks"] = [*agent.checks, *task.checks]
+    if task.output is not None:
+        fields["output"] = task.output
+    return task.model_copy(update={"member": Agent(**fields), "output": None, "tools": (), "checks": ()})
 
 
 def _one_or_all(outputs: dict[str, Any]) -> Any:

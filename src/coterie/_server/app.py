@@ -30,7 +30,7 @@ from coterie._server.service import Service
 
 _MCP_PATH = "/mcp"
 _AGUI_PATH = "/agui/"
-_ROUTES = "/v1/models, /v1/chat/completions, /runs, /chats/NAME, /agui/TEAM and /mcp"
+_ROUTES = "/v1/models, /v1/chat/completions, /runs, /chats/NAME, /agui/TEAM, /a2a/TEAM and /mcp"
 _JSON_RPC_INVALID_REQUEST = -32600
 
 _log = logging.getLogger("coterie")
@@ -49,6 +49,7 @@ class App:
             *RunsAPI(service).routes,
             *ChatsAPI(service).routes,
             Route(f"{_AGUI_PATH}{{team:path}}", self._run_agui_agent, methods=["POST"]),
+            Route("/a2a/{path:path}", _OptionalA2AEndpoint(service, needs_key=bool(access.key or authorize))),
             Route(_MCP_PATH, self._mcp),
         ]
         handlers = dict.fromkeys((HTTPError, HTTPException, StoreError), self._error_response)
@@ -180,6 +181,26 @@ class App:
             if opened.done():
                 raise
             opened.set_exception(first_error(error))
+
+
+class _OptionalA2AEndpoint:
+    """Passes requests on to A2A, whose SDK is an extra and is loaded for the first of them."""
+
+    def __init__(self, service: Service, *, needs_key: bool) -> None:
+        self._service = service
+        self._needs_key = needs_key
+        self._handler: ASGIApp | None = None
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if self._handler is None:
+            try:
+                require_extra("a2a", "Serving A2A", "a2a")
+            except ConfigError as error:
+                raise HTTPError(404, "not_installed", error.message) from None
+            from coterie._server.a2a.routes import A2AEndpoint
+
+            self._handler = A2AEndpoint(self._service, needs_key=self._needs_key)
+        await self._handler(scope, receive, send)
 
 
 class _OptionalMCPEndpoint:

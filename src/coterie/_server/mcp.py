@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import os
 import signal
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import asynccontextmanager
 from hashlib import sha256
 from importlib.metadata import version
@@ -16,6 +16,7 @@ from mcp import types
 from mcp.server import Server, ServerRequestContext
 from mcp.server.stdio import stdio_server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from starlette.types import ASGIApp
 
 from coterie._foundation.blocking import on_signal
@@ -25,10 +26,12 @@ from coterie._foundation.names import did_you_mean
 from coterie._foundation.redaction import redact
 from coterie._http.guard import MAX_BODY, HTTPError
 from coterie._server.active_runs import ActiveRun
+from coterie._server.answers import check_answer, give_answer, unanswered_questions
 from coterie._server.callers import Caller, caller_of
 from coterie._server.feed import Working
+from coterie._server.mcp_forms import answer_in, form_of
 from coterie._server.service import Service
-from coterie._team.member import DeclaredMember, Member
+from coterie._team.member import Member
 from coterie._team.task import task_type
 from coterie._tools.toolbox import provider_safe_name
 from coterie._types.record import RunRecord
@@ -100,7 +103,11 @@ class _TeamTools:
         self._request_ids: dict[ActiveRun, tuple[str | None, object]] = {}
         """The owner and the id of the request that waits for each run."""
         self._tools = [
-            _describe_tool(tool_name, team_name, service.teams[team_name])
+            types.Tool(
+                name=tool_name,
+                description=service.description_of(team_name),
+                input_schema=_input_schema(service.teams[team_name]),
+            )
             for tool_name, team_name in self._team_names.items()
         ]
 
@@ -109,10 +116,28 @@ class _TeamTools:
 
     async def call_tool(
         self, context: ServerRequestContext[Any], params: types.CallToolRequestParams
-    ) -> types.CallToolResult:
+    ) -> types.CallToolResult | types.InputRequiredResult:
+        """A client that takes questions is asked the team's. For any other, a waiting run is an error."""
         disclosure = self._service.disclosure
         try:
-            record = await self._wait_for(await self._start(context, params), context)
+            if params.request_state:
+                record = await self._service.read_run(self._caller(context), params.request_state)
+                record, may_ask = await self._take_replies(record, params.input_responses or {}, context)
+            else:
+                record = await self._wait_for(await self._start(context, params), context)
+                may_ask = _takes_questions(context)
+            while may_ask and (questions := await unanswered_questions(self._service, record)):
+                forms = {question.id: form_of(question) for question in questions}
+                if context.protocol_version in MODERN_PROTOCOL_VERSIONS:
+                    requests = {id: types.ElicitRequest(params=form) for id, form in forms.items()}
+                    return types.InputRequiredResult(input_requests={**requests}, request_state=record.id)
+                replies = {
+                    id: await context.session.elicit_form(
+                        form.message, form.requested_schema, context.request_id
+                    )
+                    for id, form in forms.items()
+                }
+                record, may_ask = await self._take_replies(record, replies, context)
             output = disclosure.output_text(record)
         except HTTPError as error:  # An MCP client is shown only the message.
             return _text_result([redact(error.message)], is_error=True)
@@ -146,6 +171,18 @@ class _TeamTools:
             self._caller(context), team_name, arguments["task"], user=_user_of(params)
         )
 
+    async def _take_replies(
+        self, record: RunRecord, replies: Mapping[str, object], context: ServerRequestContext[Any]
+    ) -> tuple[RunRecord, bool]:
+        """Answer a run and wait for it. Return its record, and whether no question was turned down."""
+        service = self._service
+        questions = [each for each in await unanswered_questions(service, record) if each.id in replies]
+        values = [answer_in(question, replies[question.id]) for question in questions]
+        pairs = [pair for pair in zip(questions, values, strict=True) if pair[1] is not None]
+        for answer in [check_answer(service, record, *pair) for pair in pairs]:
+            await give_answer(service, answer)
+        return await self._wait_for(await service.rejoin(record), context), len(pairs) == len(questions)
+
     async def _wait_for(self, run: ActiveRun, context: ServerRequestContext[Any]) -> RunRecord:
         """Return a run's record. Meanwhile send progress, by which a client knows not to time out."""
         owner = self._caller(context).owner
@@ -172,6 +209,13 @@ class _TeamTools:
         return self._service.default_caller if context.request is None else caller_of(context.request)
 
 
+def _takes_questions(context: ServerRequestContext[Any]) -> bool:
+    """Under the older protocol a question is a request of the server's, for which HTTP needs a session."""
+    capabilities = context.session.client_capabilities
+    can_be_asked = context.protocol_version in MODERN_PROTOCOL_VERSIONS or context.session.can_send_request
+    return bool(can_be_asked and capabilities and capabilities.elicitation is not None)
+
+
 def _user_of(params: types.CallToolRequestParams) -> str | None:
     """Return the user whom a call is for. It is read from `_meta`, which a client sets and a model cannot."""
     user = (params.meta or {}).get("user")
@@ -193,17 +237,6 @@ def _tool_name(team_name: str, all_team_names: Collection[str]) -> str:
 def _text_result(texts: list[str], *, is_error: bool) -> types.CallToolResult:
     content: list[types.ContentBlock] = [types.TextContent(type="text", text=text) for text in texts]
     return types.CallToolResult(content=content, is_error=is_error)
-
-
-def _describe_tool(tool_name: str, team_name: str, team: Member[Any]) -> types.Tool:
-    description = _own_description(team) or f"Give a task to the team {team_name}."
-    return types.Tool(name=tool_name, description=description, input_schema=_input_schema(team))
-
-
-def _own_description(team: Member[Any]) -> str | None:
-    if isinstance(team, DeclaredMember):
-        return team.description
-    return (team.__doc__ or "").strip()
 
 
 def _input_schema(team: Member[Any]) -> dict[str, Any]:

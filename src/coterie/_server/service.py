@@ -42,7 +42,7 @@ from coterie._server.resumer import PausedRuns, Resumer
 from coterie._store import Store
 from coterie._store.chats import MAX_OWNED_CHAT_NAME, Chat
 from coterie._store.open import StoreName
-from coterie._team.member import Member, defaults_of
+from coterie._team.member import DeclaredMember, Member, defaults_of
 from coterie._team.task import typed_task
 from coterie._types.budget import Budget, overlay_budget, require_budget
 from coterie._types.events import Event, RunStarted
@@ -129,6 +129,12 @@ class Service:
             message = f"No team is called {name!r:.80}. {did_you_mean(name, self.teams)}"
             raise HTTPError(404, "model_not_found", message)
         return self.teams[name]
+
+    def description_of(self, name: str) -> str:
+        """Return what another agent is told about a team."""
+        team = self.team(name)
+        own = team.description if isinstance(team, DeclaredMember) else (team.__doc__ or "").strip()
+        return own or f"Give a task to the team {name}."
 
     # Starting runs.
 

@@ -278,7 +278,8 @@ class Frame:
 
     async def perform_step(self, step: Step) -> StepEnded:
         """Return a step's outcome. If it is a tool of a toolset, that has its say."""
-        owner = getattr(step.function.body, "__self__", None)
+        body = step.function.body
+        owner = getattr(body, "__self__", None) or getattr(body, "toolset", None)
         if isinstance(owner, Toolset):
             return await owner._perform_step(self, step)
         return await self.perform_effect(step)

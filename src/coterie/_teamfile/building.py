@@ -5,7 +5,7 @@ This module knows what may stand for a model, a member or a tool. `fields` reads
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -19,6 +19,7 @@ from coterie._patterns import PATTERNS
 from coterie._patterns.answering import describe_unknown_agent
 from coterie._patterns.graph import Graph, Task
 from coterie._providers.registry import MAX_FALLBACKS, parse_model
+from coterie._remote.remote_agent import RemoteAgent
 from coterie._team.member import DeclaredMember, check_member
 from coterie._team.overrides import Override
 from coterie._team.toolset import Toolset
@@ -27,6 +28,7 @@ from coterie._teamfile.fields import FieldReader, read_budget
 from coterie._teamfile.graphs import expand_graph
 from coterie._teamfile.keys import words_to_leave_out
 from coterie._teamfile.nodes import YamlNode, match_name, matching_names
+from coterie._teamfile.other_frameworks import refuse_crewai_file
 from coterie._teamfile.variables import check_command, fill_variables
 from coterie._tools.entries import BUILT_IN_TOOL_NAMES
 from coterie._tools.files import Files
@@ -49,7 +51,7 @@ class ToolsetKind(NamedTuple):
 
 
 # The members that a file can declare in place, and the sets of tools, each by the key that introduces it.
-KINDS: dict[str, type[DeclaredMember]] = {**PATTERNS, "human": Human}
+KINDS: dict[str, type[DeclaredMember]] = {**PATTERNS, "human": Human, "remote": RemoteAgent}
 TOOLSETS = {
     "files": ToolsetKind(Files, "folder"),
     "mcp": ToolsetKind(MCP, "command"),
@@ -109,6 +111,7 @@ class TeamBuilder:
 
     def build(self) -> TeamFileContents:
         """Build everything that the file describes, whether its team uses it or not."""
+        refuse_crewai_file(self._root, _SECTIONS)
         sections = self._root.as_fields("A team file", _SECTIONS)
         if "models" in sections:
             self._build_models(sections["models"])
@@ -234,6 +237,8 @@ class TeamBuilder:
                 raise node.error(str(error)) from None
         if isinstance(node.content, list):
             raise node.error("a list is not a member. To run these in order, put them under `pipeline:`.")
+        for key in matching_names("remote", node.content):
+            return self._remote_agent(node, key)
         if len(node.content) != 1:
             raise node.error(
                 "a member is an agent's name, file.py:function, or one pattern with its fields beneath it."
@@ -249,6 +254,17 @@ class TeamBuilder:
             fields = expand_graph(fields, self._agent_nodes)
         first_field = pattern._positional[0].lstrip("*")
         return self._fields.build(pattern, pattern._kind, fields, shorthand_field=first_field)
+
+    def _remote_agent(self, node: YamlNode, key: str) -> RemoteAgent:
+        """Its fields stand beneath `remote`, or beside it if that has its address."""
+        others = dict(node.as_mapping("remote"))
+        fields = others.pop(key)
+        if others and not isinstance(fields.content, str):
+            raise node.error("put all the fields of a remote agent beneath `remote`.")
+        if others:
+            places = node.key_locations | {"url": fields.location}
+            fields = replace(node, content={"url": fields, **others}, key_locations=places)
+        return self._fields.build(RemoteAgent, "remote", fields, shorthand_field="url")
 
     def task(self, node: YamlNode) -> Any:
         """Return a task of a graph, which is written as the fields of a `Task` or simply as a member."""
@@ -275,6 +291,8 @@ class TeamBuilder:
 
     def tool(self, node: YamlNode) -> Any:
         """Return the tool that a node stands for: a set of tools, Python, an agent, or a built-in's name."""
+        if isinstance(node.content, dict) and matching_names("remote", node.content):
+            return self.member(node)
         if isinstance(node.content, dict):
             toolsets = node.as_fields("A set of tools", [*TOOLSETS, "team"])
             if len(toolsets) == 1:
@@ -321,10 +339,10 @@ class TeamBuilder:
                 )
 
         toolset = self._fields.build(spec_class, kind, node, shorthand_field=shorthand_field)
-        if isinstance(toolset, MCP):
+        if isinstance(toolset, MCP) and not toolset.config:
             if self._has_variables:
                 check_command(toolset, node)
-            self._private_words.update(private_words(toolset.command, toolset.url))
+            self._private_words.update(private_words(toolset._words, toolset.url))
         # A server starts in the team file's folder, so that paths in its command are relative to the file.
         if isinstance(toolset, MCP) and toolset.command and not toolset.cwd:
             return toolset.model_copy(update={"cwd": self._code.resolve_path(".")})

@@ -24,6 +24,7 @@ from coterie._teamfile.nodes import YamlNode, match_name, matching_names
 from coterie._teamfile.outputs import output_type
 from coterie._teamfile.variables import check_text, check_variable_name, fill_variables
 from coterie._tools.entries import TOOL_MARKER
+from coterie._tools.mcp import MCP
 from coterie._types.budget import Budget, parse_budget
 from coterie._types.model import Model, ModelChoice
 from coterie._workspace.workspace import Workspace
@@ -35,7 +36,7 @@ SpecT = TypeVar("SpecT", bound=Spec)
 _MISTYPED_KEY = re.compile(r"([\w-]+)(:[^ /\\]|\uff1a)")
 
 # Variables are filled in these fields, in numbers and switches, and in all the fields of a model.
-_SETTINGS = ("model", "embeddings", "budget", "store", "folder", "cwd", "url", "mounts", "search")
+_SETTINGS = ("model", "embeddings", "budget", "store", "folder", "cwd", "config", "url", "mounts", "search")
 _NUMBERS_AND_SWITCHES = (int, float, bool, int | None, float | None, bool | None)
 # Models and people read these fields, so nothing from the environment is put in them.
 _TEMPLATES = ("instructions", "role", "goal", "backstory", "prompt", "prompts", "expected_output", "scope")
@@ -120,7 +121,7 @@ class FieldReader:
     def _read_field(self, spec_class: type[Spec], name: str, node: YamlNode) -> Any:
         """Return a field's value. A few fields have forms of their own, and the rest follow their types."""
         field = spec_class.model_fields[name]
-        if spec_class is Model and name in _KEY_FIELDS:
+        if name in _KEY_FIELDS or (spec_class is MCP and name == "env" and isinstance(node.content, dict)):
             return None if node.is_blank else self._read_key_field(name, node)
         if self._has_variables:
             node = _with_variables(spec_class, name, node)
@@ -133,7 +134,7 @@ class FieldReader:
                 return self._resolver.memory(node)
             case "compact":
                 return self._read_compaction(node)
-            case "store" | "folder" | "cwd":
+            case "store" | "folder" | "cwd" | "config":
                 return self._read_location(name, node)
             case "mounts":
                 return [self._read_location(name, mount) for mount in node.as_list()]
@@ -152,8 +153,8 @@ class FieldReader:
     def _read_key_field(self, name: str, node: YamlNode) -> Any:
         if name == "api_key":
             keys.refuse_api_key(node)
-        if name == "headers":
-            headers = keys.read_headers(node)
+        if name in ("headers", "env"):
+            headers = keys.read_headers(node, "header" if name == "headers" else "variable")
             self.header_spans.update(keys.spans_to_leave_out(node))
             return headers
         return keys.read_command(node, self._code.resolve_path("."))

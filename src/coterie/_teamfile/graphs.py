@@ -52,7 +52,9 @@ def _expand_tasks(node: YamlNode, agent_names: Collection[str]) -> YamlNode:
 def _with_member(task: YamlNode, agent_name: str) -> YamlNode:
     """Return a task that the agent does, unless it has another member. A list stands for its `needs`."""
     member = YamlNode(task.location, agent_name, quoted=True)
-    if task.is_blank or isinstance(task.content, list):
+    if task.is_blank:
+        return _mapping_at(task, member=member)
+    if isinstance(task.content, list):
         return _mapping_at(task, member=member, needs=task)
     if isinstance(task.content, str):
         return task

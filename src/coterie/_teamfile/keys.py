@@ -37,11 +37,11 @@ def read_command(node: YamlNode, folder: str) -> Secret:
     return Secret(command.source._replace(folder=folder))
 
 
-def read_headers(node: YamlNode) -> dict[str, str | FromVariables]:
-    """Return `headers`. Their variables are read only when the model is about to be called."""
+def read_headers(node: YamlNode, what: str) -> dict[str, str | FromVariables]:
+    """Return `headers`, or a server's `env`. Their variables are read only when they are about to be used."""
     headers: dict[str, str | FromVariables] = {}
     for name, value_node in node.as_mapping("headers").items():
-        value = value_node.as_text(f"The header {name}")
+        value = value_node.as_text(f"The {what} {name}")
         literal = without_variables(value_node)
         words = _own_words(value_node)
         is_credential = is_secret_header(name) and (literal == value or ":-" in value)
@@ -49,7 +49,7 @@ def read_headers(node: YamlNode) -> dict[str, str | FromVariables]:
         is_random = any(looks_random(word) and not _UUID.fullmatch(word) for word in words)
         if is_credential or is_random or any(secrets_within(literal)):
             raise value_node.error(
-                f"the header {name} seems to hold a secret, and a team file is stored with its runs. Put the "
+                f"the {what} {name} seems to hold a secret, and a team file is stored with its runs. Put the "
                 "value in a variable, and write ${NAME}."
             )
         headers[name] = (

@@ -65,7 +65,7 @@ def _definitions() -> dict[str, JsonSchema]:
             shorthand = {"type": "array", "items": _MEMBER, "minItems": 1}
         elif kind == "graph":
             shorthand = _GRAPH_TASKS | {"not": {"required": ["tasks"]}}
-        patterns[kind] = _any_of(_fields_schema(pattern, definitions), shorthand)
+        patterns[kind] = _any_of(_fields_schema(pattern, definitions, without="api_key"), shorthand)
 
     graph_fields = patterns["graph"]["anyOf"][0]
     graph_fields["properties"]["tasks"] = _GRAPH_TASKS
@@ -90,7 +90,7 @@ def _definitions() -> dict[str, JsonSchema]:
             "type": "string",
             "description": "file.py:function, an agent's name, state, bus, memory, workspace or web_pages.",
         },
-        _mapping_with_one_of(toolsets | {"team": team_tool}),
+        _mapping_with_one_of(toolsets | {"team": team_tool, "remote": patterns["remote"]}),
     )
     definitions["member"] = _any_of(
         {"type": "string", "description": "An agent's name, or file.py:function."},

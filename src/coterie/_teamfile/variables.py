@@ -136,13 +136,13 @@ def check_text(field: str, node: YamlNode) -> None:
 
 def check_command(server: MCP, node: YamlNode) -> None:
     """Refuse a variable in an MCP server's command, unless the program may be going to fill it."""
-    words = server.command.split() if isinstance(server.command, str) else server.command
+    words = server._words
     # A Windows path is split at both kinds of slash.
     if any(PureWindowsPath(word).stem in _SHELLS for word in words):
         return
     for variable in _VARIABLE.finditer(" ".join(words)):
         name = variable["name"]
         problem = f"${{{name}}} is not filled in a command, since no shell reads it."
-        if name not in server.env:
+        if name not in server._server.env:
             raise node.error(f"{problem} Write the value, or pass the variable on with `env: [{name}]`.")
         logger.warning("%s: %s It works only if the program itself fills it.", node.location, problem)

@@ -7,18 +7,22 @@ once a run connects.
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable
+import re
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeVar
 
 from mcp import Client, MCPError
-from mcp.types import INVALID_PARAMS
+from mcp.types import INVALID_PARAMS, ElicitResult
 from pydantic import ValidationError
 
 from coterie._foundation.errors import ConfigError, StepError
 from coterie._foundation.names import did_you_mean
 from coterie._foundation.redaction import redact, redact_words
+from coterie._tools.mcp_calls import Calls
 from coterie._tools.mcp_config import NamedTools, ServerConfig, ServerLog
 from coterie._tools.mcp_errors import Fault, Problem
+from coterie._tools.mcp_questions import Pause, Reply
+from coterie._tools.mcp_resources import RESOURCE_TOOLS, call_resource_tool, has_resources
 from coterie._tools.mcp_results import as_text, is_error, read_result
 from coterie._tools.mcp_secrets import private_words
 from coterie._tools.mcp_session import Session
@@ -29,6 +33,7 @@ T = TypeVar("T")
 MAX_PAGES = 100
 # An error quotes this much of what a server said or wrote.
 _QUOTED_CHARS = 300
+_FORGOTTEN_STATE = re.compile("request.?state", re.IGNORECASE)
 
 # The description and the schema of each of a server's tools, by its name. Runs record it in this form.
 ToolListing = dict[str, tuple[str, dict[str, Any]]]
@@ -57,12 +62,14 @@ class Connection:
         self._tool_names: list[str] = []
         self._sessions: list[Session] = []  # The last is the one in use. Others may still be shutting down.
         self._log = ServerLog()
+        self._calls = Calls()
+        self._resource_tools: set[str] = set()  # Those of its tools that stand for its resources.
 
     async def list_tools(self, named_tools: NamedTools) -> ToolListing:
         """Return the server's tools. Raise `ConfigError` if one of `named_tools` is not among them."""
         try:
             async with asyncio.timeout(self._server.timeout):
-                listing = await self._request(_list_every_page)
+                listing = await self._request(self._list_with_resources)
         except TimeoutError:
             listing = Problem(Fault.UNAVAILABLE, f"did not list its tools within {self._server.timeout:g} s")
         if isinstance(listing, Problem):
@@ -72,15 +79,59 @@ class Connection:
         return listing
 
     async def call_tool(self, name: str, arguments: dict[str, Any], named_tools: NamedTools) -> Any:
-        """Call a tool, and return what `read_result` makes of its result."""
-        if named_tools and not self._tool_names:
+        """Call a tool, and return what `read_result` makes of its result, or a `Pause` for its questions."""
+        if (named_tools or name in RESOURCE_TOOLS) and not self._tool_names:
             await self.list_tools(named_tools)
         self._check_names(named_tools)
+        if name in self._resource_tools:
+            return self._value_of(
+                await self._request(lambda client: call_resource_tool(client, name, arguments))
+            )
+        return self._value_of(await self._call(name, arguments, ()))
 
-        answer = await self._request(lambda client: client.call_tool(name, arguments))
-        if isinstance(answer, Problem):
-            raise self._call_error(answer)
-        result = answer.structured_content  # The client's middleware has put the whole result there.
+    async def continue_call(self, name: str, pause: Pause, replies: Sequence[Reply]) -> Any:
+        """Go on with a call, given all the replies that it has had. The last are to the forms of `pause`."""
+        latest = replies[-len(pause.forms) :]
+        if all(reply.form.key for reply in latest):
+            responses = {reply.form.key: ElicitResult.model_validate(reply.to_json()) for reply in latest}
+            result = await self._call(
+                name, pause.arguments, (), input_responses=responses, request_state=pause.state
+            )
+            # A server may have been restarted meanwhile, and not know its own state. It then asks again.
+            if not (isinstance(result, Problem) and _FORGOTTEN_STATE.search(result.quote)):
+                return self._value_of(result)
+        return self._value_of(await self._call(name, pause.arguments, replies))
+
+    async def _call(
+        self, name: str, arguments: dict[str, Any], replies: Sequence[Reply], **progress: Any
+    ) -> dict[str, Any] | Pause | Problem:
+        with self._calls.begin(replies) as call:
+            answer = await self._request(lambda client: client.call_tool(name, arguments, **progress))
+        # The client's middleware has put the whole result in its structured content.
+        result: dict[str, Any] | Problem = (
+            answer if isinstance(answer, Problem) else answer.structured_content
+        )
+        has_stopped = result.fault is Fault.OWN_ERROR if isinstance(result, Problem) else is_error(result)
+        if call.unanswered and has_stopped:
+            return Pause(arguments=arguments, forms=call.unanswered, state=call.round.get("requestState"))
+        return result
+
+    async def _list_with_resources(self, client: Client) -> ToolListing | Problem:
+        listing = (
+            await _list_every_page(client)
+            if client.server_capabilities.tools or not client.server_capabilities.resources
+            else {}
+        )
+        if isinstance(listing, Problem) or not await has_resources(client):
+            return listing
+        self._resource_tools = RESOURCE_TOOLS.keys() - listing.keys()
+        return listing | {name: each for name, each in RESOURCE_TOOLS.items() if name not in listing}
+
+    def _value_of(self, result: dict[str, Any] | Pause | Problem) -> Any:
+        if isinstance(result, Problem):
+            raise self._call_error(result)
+        if isinstance(result, Pause):
+            return result.as_result()
         value = read_result(result)
         if is_error(result):
             raise ToolError(as_text(value) or "The server gave no reason.")
@@ -119,7 +170,7 @@ class Connection:
 
     def _usable_session(self) -> Session:
         if not self._sessions or not self._sessions[-1].is_usable:
-            self._sessions.append(Session(self._server, self._log))
+            self._sessions.append(Session(self._server, self._log, self._calls))
         return self._sessions[-1]
 
     # Errors

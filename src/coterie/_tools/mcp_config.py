@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import IO
 
 from coterie._foundation.jsonvalue import digest, encode_json
+from coterie._tools.mcp_file import ServerFile
 from coterie._tools.mcp_secrets import public_label
+from coterie._types.secret import Secret
 
 # A server's last line on stderr is looked for in this many bytes at the end of its log.
 _LOG_TAIL_BYTES = 2000
@@ -22,7 +24,11 @@ NamedTools = Mapping[str, Sequence[str]]
 
 @dataclass(frozen=True)
 class ServerConfig:
-    """How to reach a server. The attributes are those fields of `MCP` that have the same names."""
+    """How to reach a server. Most attributes are those fields of `MCP` that have the same names.
+
+    `env` has only the names of variables, and `env_values` their values if those were given. With `file`, the
+    texts are as that has them, with their `${...}`.
+    """
 
     command: Sequence[str]
     url: str | None
@@ -30,6 +36,37 @@ class ServerConfig:
     env: Sequence[str]
     api_key_env: str | None
     timeout: float
+    env_values: Secret | None = None
+    headers: Secret | None = None
+    file: ServerFile | None = None
+    env_file: str = ""
+
+    @classmethod
+    def listed_in(cls, path: Path, name: str | None, api_key_env: str | None, timeout: float) -> ServerConfig:
+        """Return a server that a file lists. Raises `ConfigError`."""
+        file = ServerFile(path.expanduser().absolute())
+        listed = file.server(name)
+        env = {name: value for name, value in listed.env.items() if value is not None}
+        return cls(
+            command=(listed.command, *listed.args) if listed.command else (),
+            url=listed.url or None,
+            cwd=str(file.project / file.fill(listed.cwd)) if listed.command else None,
+            env=tuple(env),
+            api_key_env=api_key_env,
+            timeout=timeout,
+            env_values=Secret(env),
+            headers=Secret(listed.headers),
+            file=file,
+            env_file=listed.env_file,
+        )
+
+    def fill(self, text: str) -> str:
+        return self.file.fill(text) if self.file else text
+
+    @property
+    def connection_key(self) -> Hashable:
+        """Two entries for one server with other credentials must not share a connection."""
+        return self.identity, self.env_values, self.headers
 
     @cached_property
     def identity(self) -> str:
@@ -47,7 +84,7 @@ class ServerConfig:
     @property
     def variable_names(self) -> list[str]:
         """The environment variables that must be set before connecting."""
-        names = list(self.env)
+        names = [] if self.env_values else list(self.env)
         if self.api_key_env:
             names.append(self.api_key_env)
         return names

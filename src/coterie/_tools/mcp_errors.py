@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import httpx2
 from mcp import MCPError
+from mcp.client.oauth import OAuthError, OAuthUnavailableError
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 from mcp.types import INVALID_PARAMS, PARSE_ERROR, JSONRPCError
 
@@ -24,6 +25,7 @@ _BROKEN_TEXT = re.compile(r"undecodable text|surrogate in hex escape|end of hex 
 _TURNED_AWAY_STATUSES = (501, 503)
 # Envoy answers 503 with these words when it has passed a request on, and has then lost the connection.
 _GATEWAY_LOST_CONNECTION = "reset reason: connection termination"
+_HOW_TO_SIGN_IN = "For a sign-in, run `coterie mcp login` with its address."
 _MCP_MEDIA_TYPES = ("application/json", "text/event-stream")
 
 
@@ -76,6 +78,11 @@ def diagnose(error: MCPError, response: httpx2.Response | None) -> Problem:
     return Problem(Fault.OWN_ERROR, "answered with an error", error.message)
 
 
+def sign_in_problem(error: OAuthError) -> Problem:
+    advice = "" if isinstance(error, OAuthUnavailableError) else "Sign in again with `coterie mcp login`."
+    return Problem(Fault.UNAVAILABLE, "could not be used with your sign-in", str(error), advice)
+
+
 def _diagnose_status(error: MCPError, response: httpx2.Response) -> Problem:
     status = response.status_code
     summary = f"answered HTTP {status} {httpx2.codes.get_reason_phrase(status)}".rstrip()
@@ -110,7 +117,7 @@ def _advice_for(response: httpx2.Response, is_own_error: bool) -> str:
     if response.status_code in (401, 403):
         if "authorization" in response.request.headers:
             return "Check the token in the variable that `api_key_env` names."
-        return "If it needs a token, name the token's variable in `api_key_env`."
+        return "If it needs a token, name the token's variable in `api_key_env`. " + _HOW_TO_SIGN_IN
     if response.status_code in (404, 405) and not is_own_error:
         return "Check that `url` is the server's address for streamable HTTP, which often ends in /mcp."
     seconds = response.headers.get("retry-after", "")

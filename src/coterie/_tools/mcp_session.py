@@ -7,10 +7,12 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from mcp import Client, MCPError
+from mcp.client.oauth import OAuthError
 
 from coterie._foundation.errors import first_error
+from coterie._tools.mcp_calls import Calls, current_call
 from coterie._tools.mcp_config import ServerConfig, ServerLog
-from coterie._tools.mcp_errors import Fault, Problem, diagnose
+from coterie._tools.mcp_errors import Fault, Problem, diagnose, sign_in_problem
 from coterie._tools.mcp_transport import Exchange, open_client, watch_exchange
 
 T = TypeVar("T")
@@ -29,14 +31,14 @@ class Session:
         is_usable: Whether it takes new requests. Once it does not, it ends with the last request under way.
     """
 
-    def __init__(self, server: ServerConfig, log: ServerLog) -> None:
+    def __init__(self, server: ServerConfig, log: ServerLog, calls: Calls) -> None:
         self.is_usable = True
         self._server = server
         self._client: asyncio.Future[Client | Problem] = asyncio.get_running_loop().create_future()
         self._requests_under_way = 0
         self._is_ending = False
         self._may_be_stuck = False  # A request was given up on, and the server may still be busy with it.
-        self.task = asyncio.create_task(self._hold_open(log))
+        self.task = asyncio.create_task(self._hold_open(log, calls))
 
     async def request(self, send: Callable[[Client], Awaitable[T]]) -> T | Problem:
         """Call `send` with the connected client, and return its result or why it failed."""
@@ -87,6 +89,8 @@ class Session:
                 raise
             except MCPError as error:
                 problem = diagnose(error, exchange.response)
+            except OAuthError as error:
+                problem = sign_in_problem(error)
         if problem.fault in (Fault.SESSION_EXPIRED, Fault.DISCONNECTED):
             self._stop_using()
         return problem
@@ -94,12 +98,16 @@ class Session:
     def _stop_using(self) -> None:
         self.is_usable = False
 
-    async def _hold_open(self, log: ServerLog) -> None:
+    async def _hold_open(self, log: ServerLog, calls: Calls) -> None:
+        current_call.set(None)  # The session outlives the call that has opened it.
         # A command that is slow to start is left to go on, since a later call may find it ready.
         connecting = asyncio.timeout(self._server.timeout if self._server.url else None)
         with watch_exchange() as exchange:
             try:
-                async with connecting, open_client(self._server, log, on_exit=self._stop_using) as client:
+                async with (
+                    connecting,
+                    open_client(self._server, log, calls, on_exit=self._stop_using) as client,
+                ):
                     connecting.reschedule(None)
                     log.pass_over()
                     self._client.set_result(client)
@@ -113,6 +121,8 @@ class Session:
     def _connect_problem(self, error: BaseException, exchange: Exchange) -> Problem:
         """Return why connecting failed. No tool has been called yet, whatever the error."""
         summary = "could not be reached" if self._server.url else "could not be started"
+        if isinstance(error, OAuthError):
+            return sign_in_problem(error)
         if isinstance(error, MCPError) and self._server.url:
             problem = diagnose(error, exchange.response)
             if problem.fault is not Fault.UNAVAILABLE:

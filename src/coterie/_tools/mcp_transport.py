@@ -22,8 +22,10 @@ from pydantic import ValidationError
 
 from coterie._foundation.environment import NETWORK_VARIABLES, dotenv_exported, read_setting
 from coterie._foundation.errors import ConfigError
-from coterie._foundation.redaction import SECRET_NAME, read_key, register_secret
+from coterie._tools.mcp_calls import Calls, current_call
 from coterie._tools.mcp_config import ServerConfig, ServerLog
+from coterie._tools.mcp_credentials import environment_for, headers_for, note_token
+from coterie._tools.mcp_login import stored_login
 
 _HTTP_LOGGER = "mcp.client.streamable_http"
 _SDK_LOGGERS = (_HTTP_LOGGER, "mcp.client.stdio", "client")
@@ -33,7 +35,7 @@ _ENDS_AS_A_LABEL = re.compile(r"([^.\s][ \t]+|[:=>])\Z")
 
 @asynccontextmanager
 async def open_client(
-    server: ServerConfig, log: ServerLog, on_exit: Callable[[], None]
+    server: ServerConfig, log: ServerLog, calls: Calls, on_exit: Callable[[], None]
 ) -> AsyncIterator[Client]:
     """Connect to an address, or start a command. `on_exit` is called if the command's output ends."""
     for name in server.variable_names:
@@ -44,16 +46,27 @@ async def open_client(
 
     async with AsyncExitStack() as stack:
         if server.url:
-            hooks = {"response": [_keep_response]}
+            url = server.fill(server.url)
+            headers = httpx2.Headers(await headers_for(server))
+            login = None if "authorization" in headers else await stored_login(url)
+            hooks: dict[str, list[Any]] = {
+                "request": [note_token] if login else [],
+                "response": [_keep_response],
+            }
             with dotenv_exported(*NETWORK_VARIABLES):
-                http = httpx2.AsyncClient(headers=_auth_headers(server), timeout=None, event_hooks=hooks)
+                http = httpx2.AsyncClient(headers=headers, auth=login, timeout=None, event_hooks=hooks)
             await stack.enter_async_context(http)
             transport = streamable_http_client(
-                server.url, http_client=http, keep_open_on_network_error=True, max_sse_event_size=None
+                url, http_client=http, keep_open_on_network_error=True, max_sse_event_size=None
             )
         else:
             transport = _start_command(server, log, on_exit)
-        client = Client(transport, validate_tool_results=False, middleware=[_pass_validation])
+        client = Client(
+            transport,
+            validate_tool_results=False,
+            middleware=[_pass_validation],
+            elicitation_callback=calls.on_question,
+        )
         yield await stack.enter_async_context(client)
 
 
@@ -109,6 +122,9 @@ async def _pass_validation(message: Any, send: Callable[[Any], Awaitable[dict[st
     A tool's result is wrapped, unread, as the structured content of an empty one.
     """
     result = await send(message)
+    call = current_call.get()
+    if call and result.get("resultType") == "input_required":
+        call.round = result
     if message.method == "tools/call" and result.get("resultType") != "input_required":
         return {"resultType": "complete", "content": [], "structuredContent": result}
     if message.method == "tools/list" and isinstance(result.get("tools"), list):
@@ -137,8 +153,8 @@ def _listed_tool(tool: Any) -> Any:
 async def _start_command(
     server: ServerConfig, log: ServerLog, on_exit: Callable[[], None]
 ) -> AsyncIterator[tuple[Any, Any]]:
-    program, *args = server.command
-    env = _command_environment(server)
+    program, *args = map(server.fill, server.command)
+    env = environment_for(server)
     launch = StdioServerParameters(command=program, args=args, env=env, cwd=server.cwd)
     async with stdio_client(launch, errlog=log.stderr) as (lines, requests):  # type: ignore[arg-type]
         yield _Messages(lines, log, on_exit), requests
@@ -194,22 +210,3 @@ def _answer_after_noise(line: str) -> SessionMessage | None:
         if isinstance(message, JSONRPCResponse | JSONRPCError):
             return SessionMessage(message)
     return None
-
-
-# Secrets
-
-
-def _auth_headers(server: ServerConfig) -> dict[str, str]:
-    key = read_key(server.api_key_env) if server.api_key_env else None
-    if not key:
-        return {}
-    return {"Authorization": f"Bearer {key}"}
-
-
-def _command_environment(server: ServerConfig) -> dict[str, str]:
-    """Return the variables to pass on to a command. Secrets among them are redacted from then on."""
-    env = {name: read_setting(name) for name in server.env}
-    for name, value in env.items():
-        if SECRET_NAME.search(name):
-            register_secret(value)
-    return env

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from typing import Any, Generic, cast
+from urllib.parse import unquote
 
 from typing_extensions import TypeVar
 
-from coterie._foundation.errors import Unfinished
+from coterie._foundation.errors import ConfigError, Unfinished
+from coterie._foundation.names import did_you_mean
 from coterie._foundation.usage import Usage
 from coterie._types.accounts import is_short_in_account
 from coterie._types.events import Question, Status
 from coterie._types.history.portable import to_portable
 from coterie._types.history.turns import history_after
 from coterie._types.messages import Message, ToolCall
+from coterie._types.paths import last_part, parent_path
 from coterie._types.record import RunRecord
 from coterie._types.warnings import RunWarning
 
@@ -83,6 +86,41 @@ class Run(Generic[T]):
     def outputs(self) -> dict[str, Any]:
         """The output of every member that finished, by path, as JSON values."""
         return self._record.outputs
+
+    def output_of(self, name: str) -> Any:
+        """Return the output of a member, or of a graph's task, by its name.
+
+        Args:
+            name: The name. If several members had it, the output is that of the last to finish.
+
+        Returns:
+            The output, as a JSON value.
+
+        Raises:
+            ConfigError: If nothing of that name has finished.
+
+        Example:
+            ```python
+            from coterie import Agent, Pipeline, run_sync
+
+            run = run_sync(Pipeline(Agent("writer"), Agent("editor")), "Write a line about tea.")
+            print(run.output_of("writer"))
+            ```
+        """
+        members: dict[str, Any] = {}
+        tasks: dict[str, Any] = {}
+        started = {event.path: event for event in self._record.events if event.type == "member_started"}
+        for path, output in self.outputs.items():
+            members[started[path].name] = output
+            parent = started.get(parent_path(path))
+            if parent and parent.kind == "graph":
+                tasks[unquote(last_part(path).partition("[")[2].rpartition("]")[0])] = output
+        outputs = members | tasks
+        if name not in outputs:
+            raise ConfigError(
+                f"Nothing called {name!r:.60} has finished in this run. {did_you_mean(name, outputs)}"
+            )
+        return self._record.attachments.restore(outputs[name])
 
     @property
     def error(self) -> str | None:

@@ -76,7 +76,7 @@ def serve(
     store: StoreOption = None,
     temporal: TemporalOption = None,
 ) -> None:
-    """Serve teams as OpenAI models, AG-UI agents and MCP tools, and through a /runs API."""
+    """Serve teams as OpenAI models, AG-UI and A2A agents and MCP tools, and through a /runs API."""
     require_extra("web", "Serving a team", "starlette", "uvicorn")
     from coterie._http.cors import read_origins
     from coterie._server.service import Service
@@ -142,6 +142,7 @@ def _serve_on_http(
             f"Serving {', '.join(service.teams)}.\n"
             f"OpenAI clients: {address}/v1\n"
             f"AG-UI clients: {address}/agui/{team}\n"
+            f"A2A clients: {address}/a2a/{team}\n"
             f"MCP clients: {address}/mcp\n"
             f"Runs: {address}/runs"
         )
