@@ -9,6 +9,7 @@ import pytest
 
 from coterie import (
     Agent,
+    Cascade,
     ConfigError,
     CoterieError,
     Debate,
@@ -68,6 +69,7 @@ def test_a_team_that_cannot_work_is_refused_as_it_is_built(team, message):
 
 
 MEMBERS = {
+    "cascade": lambda **fields: Cascade(a, b, escalate=Agent("dear"), **fields),
     "pipeline": partial(Pipeline, a),
     "reflect": partial(Reflect, a),
     "parallel": partial(Parallel, a),

@@ -6,6 +6,7 @@ import pytest
 
 from coterie import (
     Agent,
+    Cascade,
     Debate,
     Dispatch,
     Graph,
@@ -40,6 +41,7 @@ AROUND = {
     "round_table": lambda inner: RoundTable(a, inner, rounds=1),
     "debate": lambda inner: Debate(inner, b, rounds=1, judge=a, pick=True),
     "vote": lambda inner: Vote(inner, b, on="proposals") if inner.name == "leaf" else Vote(inner, b),
+    "cascade": lambda inner: Cascade(inner, b, escalate=a),
 }
 
 

@@ -244,5 +244,5 @@ async def test_its_timeout_bounds_each_call_too():
     "fields", [{"env": ["X"]}, {"cwd": "."}, {"url": None, "command": "x", "api_key_env": "X"}]
 )
 def test_a_field_of_the_other_transport_is_refused(fields):
-    with pytest.raises(ConfigError, match="env and cwd serve a command, and api_key_env serves a url"):
+    with pytest.raises(ConfigError, match="env and cwd serve a command, and api_key_env and headers"):
         MCP(**{"url": "http://127.0.0.1:1/"} | fields)

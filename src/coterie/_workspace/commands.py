@@ -58,9 +58,10 @@ class CommandResult:
     exit_code: int
     output: str
 
-    def stopped(self, exit_code: int, reason: str) -> CommandResult:
-        """Return this result with another exit code, and a last line that gives the reason."""
-        return CommandResult(exit_code, f"{self.output.rstrip()}\n[{reason}]".lstrip())
+
+def stopped(result: CommandResult, exit_code: int, reason: str) -> CommandResult:
+    """Return a result with another exit code, and a last line that gives the reason."""
+    return CommandResult(exit_code, f"{result.output.rstrip()}\n[{reason}]".lstrip())
 
 
 class Confinement(NamedTuple):
@@ -93,7 +94,7 @@ async def run_command(command: str, directory: Directory, confinement: Confineme
     finally:
         await uninterrupted(running.end())
     result = CommandResult(running.exit_code, running.output.text())
-    return result.stopped(*stop) if stop else result
+    return stopped(result, *stop) if stop else result
 
 
 class _Output:

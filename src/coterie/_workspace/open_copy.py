@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from coterie._foundation.errors import ConfigError
 from coterie._team.step_resources import StepResources, current_resources, current_step
 from coterie._types.effects import StepFiles
-from coterie._workspace.commands import KILLED, CommandResult, Confinement, run_command
+from coterie._workspace.commands import KILLED, CommandResult, Confinement, run_command, stopped
 from coterie._workspace.directory import Directory
 from coterie._workspace.limits import TooLarge, check_size
 from coterie._workspace.tree import Blobs, Entry, Tree, load_contents, load_tree
@@ -65,11 +65,11 @@ class OpenCopy:
                 if isinstance(error, TooLarge)
                 else f"they cannot be read: {error.strerror}"
             )
-            return result.stopped(KILLED, f"Its changes to the files were undone, since {problem}.")
+            return stopped(result, KILLED, f"Its changes to the files were undone, since {problem}.")
         self._kept.directory = directory
         if directory.has_removed_key:
-            return result.stopped(
-                result.exit_code, "It wrote a key to a file, which now has [key] in its place."
+            return stopped(
+                result, result.exit_code, "It wrote a key to a file, which now has [key] in its place."
             )
         return result
 
