@@ -75,3 +75,17 @@ def test_a_file_of_crewais_is_pointed_to_the_guide(text, name):
     Path("crew.yaml").write_text(text, encoding="utf-8")
     with pytest.raises(ConfigError, match=f"CrewAI's {name}.*Coming from CrewAI"):
         load("crew.yaml")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("agents: {a: A.}\ntasks: {t: {agent: a}}", "no key 'tasks'.*Coming from CrewAI"),
+        ("agents: {a: A.}\nteam: {graph: {t: {agent: a}}}", "`agent` is `member` here"),
+        ("team: {graph: {t: {remote: 'http://127.0.0.1:1', needs: []}}}", "under `member`"),
+    ],
+)
+def test_a_task_in_other_words_is_told_ours(text, message):
+    Path("crew.yaml").write_text(text, encoding="utf-8")
+    with pytest.raises(ConfigError, match=message):
+        load("crew.yaml")

@@ -64,6 +64,10 @@ class Peer(AgentExecutor):
         else:
             if text != "nothing":
                 await updater.add_artifact([a2a.Part(text="Painted "), a2a.Part(text=text)])
+            if text == "archive":
+                await updater.add_artifact(
+                    [a2a.Part(raw=b"PK", filename="r.zip", media_type="application/zip")]
+                )
             await updater.complete()
 
     async def cancel(self, context, event_queue):

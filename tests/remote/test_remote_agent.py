@@ -112,3 +112,9 @@ def test_a_mistake_in_a_team_file_is_named(fields, message):
     Path("team.yaml").write_text(f"team: {{remote: {fields}}}", encoding="utf-8")
     with pytest.raises(ConfigError, match=message):
         load("team.yaml")
+
+
+async def test_a_file_that_cannot_be_attached_does_not_lose_the_answer(peer):
+    output = (await run(RemoteAgent("painter", peer.url), "archive")).output
+    assert output.startswith("Painted archive")
+    assert "left out: r.zip" in output

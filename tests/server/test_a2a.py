@@ -10,7 +10,7 @@ from a2a.client import ClientConfig, create_client
 from a2a.types import a2a_pb2 as a2a
 from a2a.utils import errors
 
-from coterie import Attachment, RemoteAgent, run
+from coterie import Attachment, RemoteAgent, StepError, run
 from tests.server.support_desk import ADA, BOB, desk_reply, write_desk
 from tests.support.documents import pdf
 
@@ -132,3 +132,59 @@ async def test_a_remote_agent_exchanges_files_data_and_answers_with_a_served_tea
     async with client_of(served, "echo", streaming=False) as client:
         with pytest.raises(errors.ContentTypeNotSupportedError, match="not fetched"):
             await send(client, "Read this.", a2a.Part(url=f"{served.url}/file.pdf"))
+
+
+PAYING = """
+from pathlib import Path
+
+from coterie import tool
+
+
+@tool(approval=True)
+def pay(amount: int) -> int:
+    Path(f"paid-{amount}").touch()
+    return amount
+
+
+async def paying(ctx, task):
+    return await ctx.step(pay, 5) + await ctx.step(pay, 5000)
+
+
+def reading(name: str) -> str:
+    return Path(name).read_text()
+"""
+
+
+@pytest.fixture
+def paying(listening):
+    Path("paying.py").write_text(PAYING, encoding="utf-8")
+    return listening("serve", "paying.py:paying", "paying.py:reading")
+
+
+async def test_an_answer_that_is_sent_again_approves_nothing_more(paying):
+    async with client_of(paying, "paying.py:paying", streaming=False) as client:
+        [first] = await send(client, "Pay.")
+        for _ in range(2):
+            [again] = await send(client, "yes", task_id=first.task.id, message_id="answer")
+            assert "5000" in again.task.status.message.parts[0].text
+    assert [path.name for path in Path().glob("paid-*")] == ["paid-5"]
+
+
+async def test_a_remote_agent_answers_no_question_that_its_person_has_not_seen(paying):
+    agent = RemoteAgent("payer", f"{paying.url}/a2a/paying.py:paying", api_key=paying.key)
+    waiting = await run(agent, "Pay.", answers={})
+    async with client_of(paying, "paying.py:paying", streaming=False) as client:
+        [task] = (await client.list_tasks(a2a.ListTasksRequest())).tasks
+        await send(client, "yes", task_id=task.id)
+    waiting = await run(agent, "Pay.", id=waiting.id, answers={waiting.questions[0].id: "yes"})
+    assert "settled elsewhere" in waiting.questions[0].text
+    assert not Path("paid-5000").exists()
+
+
+async def test_a_remote_agent_can_begin_a_failed_task_anew(paying):
+    agent = RemoteAgent("reader", f"{paying.url}/a2a/paying.py:reading", api_key=paying.key)
+    with pytest.raises(StepError, match="FileNotFoundError"):
+        await run(agent, "note.txt", id="reading")
+    Path("note.txt").write_text("Here.", encoding="utf-8")
+    [question] = (await run(agent, "note.txt", id="reading", answers={})).questions
+    assert (await run(agent, "note.txt", id="reading", answers={question.id: "yes"})).output == "Here."

@@ -5,14 +5,14 @@ import sys
 from pathlib import Path
 from typing import Annotated
 
-from mcp.server.mcpserver import Elicit, MCPServer, Resolve
-from pydantic import BaseModel
+from mcp.server.mcpserver import Context, Elicit, MCPServer, Resolve
+from pydantic import BaseModel, Field
 
 server = MCPServer("post")
 
 
 class Count(BaseModel):
-    count: int
+    count: int = Field(le=5, description="Boxes of 12.")
 
 
 class Address(BaseModel):
@@ -35,6 +35,13 @@ def order(
     with Path("orders.txt").open("a", encoding="utf-8") as orders:
         orders.write(f"{item}\n")
     return f"{many.count} {item} to {to.street}"
+
+
+@server.tool()
+async def charge(ctx: Context):
+    with Path("orders.txt").open("a", encoding="utf-8") as orders:
+        orders.write("charged\n")
+    return str(await ctx.elicit("How many receipts?", Count))
 
 
 @server.tool()

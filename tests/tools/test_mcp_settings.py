@@ -8,7 +8,7 @@ from pathlib import Path
 import mcp
 import pytest
 
-from coterie import MCP, Agent, ConfigError, load, replay, run
+from coterie import MCP, Agent, ConfigError, StepError, load, replay, run
 from coterie._tools import mcp_transport
 from coterie.testing import ScriptedModel, call
 
@@ -112,3 +112,29 @@ async def test_a_person_may_decline():
         ordering = await run(clerk, "Order.", model=model, id=ordering.id, answers=answers)
     assert ordering.output == "It was declined."
     assert not Path("orders.txt").exists()
+
+
+async def test_an_older_servers_form_keeps_its_limits_and_declining_it_calls_nothing(monkeypatch):
+    monkeypatch.setattr(mcp_transport, "Client", partial(mcp.Client, mode="legacy"))
+    clerk = Agent("clerk", tools=[MCP([sys.executable, SCRIPT])])
+    model = ScriptedModel(call("charge"), "It was declined.")
+    waiting = await run(clerk, "Charge.", model=model, answers={})
+    [question] = waiting.questions
+    assert "Boxes of 12, maximum 5." in question.text
+    with pytest.raises(ConfigError):
+        await run(clerk, "Charge.", model=model, id=waiting.id, answers={question.id: "99"})
+    assert (await run(clerk, "Charge.", model=model, id=waiting.id, answers={question.id: "decline"})).output
+    assert Path("orders.txt").read_text(encoding="utf-8") == "charged\n"
+
+
+@pytest.mark.parametrize(("option", "is_password"), [("--password", False), ("--with", True)])
+async def test_a_secret_that_is_filled_into_arguments_is_not_stored(monkeypatch, option, is_password):
+    secret = f"hunter2hunter{len(option)}pw"
+    monkeypatch.setenv("DB", secret)
+    Path("bad.py").write_text("import sys\nsys.exit(str(sys.argv))", encoding="utf-8")
+    entry = {"command": sys.executable, "args": ["bad.py", option, "${input:db}"]}
+    document = {"inputs": [{"id": "db", "password": is_password}], "servers": {"db": entry}}
+    Path("mcp.json").write_text(json.dumps(document), encoding="utf-8")
+    with pytest.raises(StepError, match="last wrote") as failure:
+        await run(Agent("clerk", tools=[MCP(config="mcp.json")]), "Go.", model=ScriptedModel())
+    assert secret.encode() not in str(failure.value).encode() + stored_bytes()

@@ -6,6 +6,7 @@ import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from typing import Any
+from uuid import uuid4
 
 import httpx2
 from a2a.client import A2ACardResolver, Client, ClientConfig, ClientFactory
@@ -20,7 +21,6 @@ from coterie._foundation.errors import ConfigError, StepError
 from coterie._foundation.redaction import read_key, register_token
 from coterie._remote.parts import output_in, parts_of
 from coterie._remote.task_state import TaskState
-from coterie._team.step_resources import idempotency_key
 from coterie._types.secret import Secret, check_header_value
 
 _BINDINGS = ["JSONRPC", "HTTP+JSON"]
@@ -89,12 +89,18 @@ class RemoteClient:
     async def answer(self, asking: TaskState, text: str) -> TaskState:
         """Answer a task's question. If the agent finds that the answer does not fit, it is asked again."""
         message = a2a.Message(task_id=asking.task, context_id=asking.context, parts=[a2a.Part(text=text)])
+        if asking.question:
+            message.metadata["question"] = asking.question
         try:
+            now = _state_of(await (await self._client()).get_task(a2a.GetTaskRequest(id=asking.task)))
+            if now.status != asking.status:  # The answer must not be taken for that of a later question.
+                note = "The last question was settled elsewhere, so its answer was not sent.\n"
+                return now.model_copy(update={"text": note + now.text}) if now.state == "asking" else now
             seen = await self._send(message)
         except InvalidParamsError as error:
             return asking.model_copy(update={"text": f"{asking.text}\nThe last answer was refused: {error}"})
         except A2AClientError as error:
-            raise self._error("refused the answer", error) from None
+            raise self._error("could not be given the answer", error) from None
         except A2AError as error:
             return asking.model_copy(update={"state": "failed", "text": f"refused the answer: {error}"})
         # The agent may not have got to the answer yet, and still show the same question.
@@ -136,7 +142,7 @@ class RemoteClient:
         """Raise `A2AError` if the agent turned the message away, and `ConnectionLost` if it may have it."""
         client = await self._client()
         message.role = a2a.ROLE_USER
-        message.message_id = idempotency_key()
+        message.message_id = str(uuid4())  # It is sent again only if a person wants that done.
         try:
             async with asyncio.timeout(self._seconds):
                 [response] = [
@@ -222,7 +228,10 @@ def _state_of(task: a2a.Task) -> TaskState:
     elif status.state == a2a.TASK_STATE_INPUT_REQUIRED:
         seen.state = "asking"
         seen.text = said or "It needs more input, and does not say what."
-        seen.status = f"{status.message.message_id} {status.timestamp.ToJsonString()}"
+        seen.status = f"{status.message.message_id} {status.timestamp.ToJsonString()} {said}"
+        seen.question = (
+            str(status.message.metadata["question"]) if "question" in status.message.metadata else ""
+        )
     elif status.state in _FAILURES:
         seen.state = "failed"
         seen.text = f"{_FAILURES[status.state]}: {said[:_QUOTED_CHARS] or 'it gave no reason.'}"

@@ -73,7 +73,10 @@ def output_in(parts: Iterable[Part]) -> Any:
 def _output_of(part: Part) -> Any:
     if part.HasField("url"):
         return f"[A link to {part.url}]"
-    return value_in(part)
+    try:
+        return value_in(part)
+    except ConfigError as error:  # The agent has done its work, and the rest of its answer must not be lost.
+        return f"\n\n[A file was left out: {error.message}]"
 
 
 def _with_whole_numbers(value: Any) -> Any:

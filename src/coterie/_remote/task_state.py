@@ -17,6 +17,7 @@ class TaskState(BaseModel):
         text: Its question, or why it failed.
         output: Its result.
         status: Tells one question from the next.
+        question: The question's id, if the agent is a team of Coterie's.
     """
 
     task: str = ""
@@ -25,3 +26,4 @@ class TaskState(BaseModel):
     text: str = ""
     output: Any = None
     status: str = ""
+    question: str = ""

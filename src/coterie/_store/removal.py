@@ -13,6 +13,7 @@ from coterie._store.database import Database, in_parts
 from coterie._store.labels import delete_tags
 from coterie._store.ledger import add_entries, entries_of_lost_calls
 from coterie._store.runs import Runs
+from coterie._store.shared_steps import delete_claims_of_messages
 
 
 class OldRun(NamedTuple):
@@ -96,6 +97,7 @@ class RunRemoval:
 
         delete_tags(database, {row.number: row.tags for row in rows if row.tags})
         database.inbox.delete_all([row.id for row in rows])
+        delete_claims_of_messages(database, [row.id for row in rows])
         for marks, numbers in in_parts(row.number for row in rows):
             database.rows(f"DELETE FROM events WHERE run IN {marks}", *numbers)
             database.rows(f"DELETE FROM runs WHERE number IN {marks}", *numbers)

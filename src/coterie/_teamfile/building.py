@@ -28,7 +28,7 @@ from coterie._teamfile.fields import FieldReader, read_budget
 from coterie._teamfile.graphs import expand_graph
 from coterie._teamfile.keys import words_to_leave_out
 from coterie._teamfile.nodes import YamlNode, match_name, matching_names
-from coterie._teamfile.other_frameworks import refuse_crewai_file
+from coterie._teamfile.other_frameworks import refuse_crewai_file, refuse_crewai_task
 from coterie._teamfile.variables import check_command, fill_variables
 from coterie._tools.entries import BUILT_IN_TOOL_NAMES
 from coterie._tools.files import Files
@@ -270,6 +270,11 @@ class TeamBuilder:
         """Return a task of a graph, which is written as the fields of a `Task` or simply as a member."""
         if not isinstance(node.content, dict):
             return self.member(node)
+        refuse_crewai_task(node)
+        if matching_names("remote", node.content) and matching_names("needs", node.content):
+            raise node.error(
+                "put the remote agent under `member`, as in {member: {remote: URL}, needs: [a]}."
+            )
         if any(matching_names(key, KINDS) for key in node.content):
             return self.member(node)
         return self._fields.build(Task, "A task", node)

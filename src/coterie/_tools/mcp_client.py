@@ -100,6 +100,8 @@ class Connection:
             # A server may have been restarted meanwhile, and not know its own state. It then asks again.
             if not (isinstance(result, Problem) and _FORGOTTEN_STATE.search(result.quote)):
                 return self._value_of(result)
+        elif latest[0].content is None:  # To tell the server so, the tool would have to be run again.
+            raise ToolError("It asked a question that the person declined, so it was ended part of the way.")
         return self._value_of(await self._call(name, pause.arguments, replies))
 
     async def _call(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -73,18 +74,21 @@ class ServerFile:
             )
         return server
 
-    def _servers(self) -> dict[str, Any]:
+    @cached_property
+    def _document(self) -> Any:
         require_extra("mcp", "A file of MCP servers", "json5")
         import json5  # Editors allow comments and trailing commas.
 
         try:
-            document = json5.loads(read_text(self.path, MAX_BYTES))
+            return json5.loads(read_text(self.path, MAX_BYTES))
         except (ValueError, RecursionError) as error:
             place = re.search(r":(\d+) ", str(error))
             raise ConfigError(
                 f"{self.path.name}:{place[1] if place else 1}: this is not valid JSON."
             ) from None
-        match document:
+
+    def _servers(self) -> dict[str, Any]:
+        match self._document:
             case (
                 {"mcpServers": dict(servers)}
                 | {"servers": dict(servers)}
@@ -114,14 +118,18 @@ class ServerFile:
         }
         if not variable["kind"] and name in places:
             return places[name]
-        is_input = variable["kind"] == "input:"
-        if is_input:
+        is_password = False
+        if variable["kind"] == "input:":
+            inputs = self._document.get("inputs") or ()
+            is_password = any(
+                isinstance(each, dict) and each.get("id") == name and each.get("password") for each in inputs
+            )
             name = re.sub(r"\W", "_", name).upper()
         value = read_setting(name)
         if not value and variable["default"] is None:
             raise ConfigError(
                 f"{self.path.name} needs {name}, which is not set, in the environment or in .env"
             )
-        if value and kind_of_name(name, value):
+        if value and (is_password or kind_of_name(name, value)):
             register_secret(value)
         return value or variable["default"]

@@ -6,9 +6,9 @@ asks, and makes the call again with the answers.
 
 from __future__ import annotations
 
-from typing import Any, Literal, NotRequired
+from typing import Annotated, Any, Literal, NotRequired
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 from typing_extensions import TypedDict
 
 from coterie._team.frame import Frame
@@ -17,7 +17,10 @@ from coterie._team.frame import Frame
 _PAUSE_KEY = "coterie.mcp_questions"
 _DECLINE = "decline"
 _TYPES = {"string": str, "integer": int, "number": float, "boolean": bool, "array": list[str]}
-_CALLED_AGAIN = " An answer calls the tool again from its start, since this server cannot pause it."
+_LIMITS = {"minimum": "ge", "maximum": "le", "minLength": "min_length", "maxLength": "max_length"}
+_CALLED_AGAIN = (
+    " Any answer but a refusal calls the tool again from its start, since this server cannot pause it."
+)
 
 
 class Form(BaseModel):
@@ -68,6 +71,7 @@ async def ask_person(frame: Frame, asker: str, form: Form) -> Reply:
         return Reply(form=form, content={} if await frame.ask(text, None, "question", bool) else None)
 
     types = {name: _type_of(schema) for name, schema in properties.items()}
+    text += "".join(_hint(name, schema) for name, schema in properties.items())
     required = form.fields.get("required") or ()
     is_single = len(types) == 1
     if is_single:
@@ -90,4 +94,16 @@ def _type_of(schema: Any) -> Any:
     choices = schema.get("enum") or [each.get("const") for each in schema.get("oneOf", ())]
     if choices and all(isinstance(choice, str) for choice in choices):
         return Literal[tuple(choices)]
-    return _TYPES.get(str(schema.get("type")), str)
+    limits: dict[str, Any] = {
+        name: schema[word] for word, name in _LIMITS.items() if isinstance(schema.get(word), int | float)
+    }
+    return Annotated[_TYPES.get(str(schema.get("type")), str), Field(**limits)]
+
+
+def _hint(name: str, schema: Any) -> str:
+    """Return a sentence with what the server says of a field, or "" if it says nothing."""
+    if not isinstance(schema, dict):
+        return ""
+    details = [schema.get("description"), *(f"{word} {schema[word]}" for word in _LIMITS if word in schema)]
+    said = ", ".join(str(detail).rstrip(".") for detail in details if detail)
+    return f" {schema.get('title') or name}: {said}." if said else ""

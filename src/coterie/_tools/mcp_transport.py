@@ -22,10 +22,12 @@ from pydantic import ValidationError
 
 from coterie._foundation.environment import NETWORK_VARIABLES, dotenv_exported, read_setting
 from coterie._foundation.errors import ConfigError
+from coterie._foundation.redaction import register_found
 from coterie._tools.mcp_calls import Calls, current_call
 from coterie._tools.mcp_config import ServerConfig, ServerLog
 from coterie._tools.mcp_credentials import environment_for, headers_for, note_token
 from coterie._tools.mcp_login import stored_login
+from coterie._tools.mcp_secrets import certain_secrets
 
 _HTTP_LOGGER = "mcp.client.streamable_http"
 _SDK_LOGGERS = (_HTTP_LOGGER, "mcp.client.stdio", "client")
@@ -47,6 +49,7 @@ async def open_client(
     async with AsyncExitStack() as stack:
         if server.url:
             url = server.fill(server.url)
+            register_found(certain_secrets((), url))
             headers = httpx2.Headers(await headers_for(server))
             login = None if "authorization" in headers else await stored_login(url)
             hooks: dict[str, list[Any]] = {
@@ -154,6 +157,7 @@ async def _start_command(
     server: ServerConfig, log: ServerLog, on_exit: Callable[[], None]
 ) -> AsyncIterator[tuple[Any, Any]]:
     program, *args = map(server.fill, server.command)
+    register_found(certain_secrets([program, *args], None))
     env = environment_for(server)
     launch = StdioServerParameters(command=program, args=args, env=env, cwd=server.cwd)
     async with stdio_client(launch, errlog=log.stderr) as (lines, requests):  # type: ignore[arg-type]

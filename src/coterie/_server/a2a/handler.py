@@ -19,11 +19,12 @@ from coterie._http.guard import HTTPError
 from coterie._remote.parts import value_in
 from coterie._server.a2a.tasks import ARTIFACT_ID, context_of, say, task_of
 from coterie._server.active_runs import ActiveRun
-from coterie._server.answers import check_answer, find_open_question, give_answer, unanswered_questions
+from coterie._server.answers import check_answer, give_answer, unanswered_questions
 from coterie._server.callers import Caller
 from coterie._server.feed import Piece, Working
 from coterie._server.origin import ServedOrigin, make_run_id
 from coterie._server.service import Service
+from coterie._store.shared_steps import question_of_message
 from coterie._types.record import RunRecord
 
 _DEFAULT_PAGE_SIZE = 50
@@ -161,15 +162,27 @@ class Handler(RequestHandler):
 
     async def _answer(self, asker: _Asker, message: a2a.Message, value: Any) -> ActiveRun:
         service = self._service
-        record = await self._open_run(asker, message.task_id)
+        record = await self._read(asker, message.task_id)
         if message.context_id not in ("", context_of(record.id)):
             raise errors.InvalidParamsError("That task belongs to another context.")
-        questions = await unanswered_questions(service, record)
-        if not questions:
-            raise errors.UnsupportedOperationError("The task is working, and has no question to answer.")
-        name = str(message.metadata["question"]) if "question" in message.metadata else questions[0].id
-        question = await find_open_question(service, record, name)
-        await give_answer(service, check_answer(service, record, question, value))
+        questions = {question.id: question for question in await unanswered_questions(service, record)}
+        meant = (
+            str(message.metadata["question"])
+            if "question" in message.metadata
+            else next(iter(questions), None)
+        )
+        store = service.store
+        id = await store.submit(
+            question_of_message,
+            store.database,
+            record.id,
+            message.message_id,
+            meant if meant in questions else None,
+        )
+        if id is None:
+            raise errors.UnsupportedOperationError("The task has ended, or is not waiting for that answer.")
+        if id in questions:  # Otherwise this is a retry of an answer that has been given.
+            await give_answer(service, check_answer(service, record, questions[id], value))
         return await service.rejoin(record)
 
     async def _follow(self, asker: _Asker, run: ActiveRun) -> AsyncGenerator[Event]:
