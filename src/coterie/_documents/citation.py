@@ -21,11 +21,9 @@ class Citation(BaseModel):
     The quote must stand in that file, spacing aside, or the answer is asked for again. The file is one of the
     run's attachments, or is in a folder that the run reads through `Files`.
 
-    Args:
+    Attributes:
         file: The attachment's name, or the file's path within its folder.
         quote: The words, as the file has them.
-
-    Attributes:
         lines: The numbers of the quote's first and last line, or None in a file that has pages.
         page: The number of the page or slide on which it begins, or None in a file that has none.
 
