@@ -69,8 +69,8 @@ async def test_a_task_that_failed_is_begun_anew_only_if_a_person_says_so(peer):
 
 
 async def test_a_task_that_stalls_is_rejoined_by_a_resume(peer):
-    with pytest.raises(StepError, match="did not finish within 1 s"):
-        await run(RemoteAgent("painter", peer.url, timeout=1), "slow", id="paint")
+    with pytest.raises(StepError, match="did not finish within 4 s"):
+        await run(RemoteAgent("painter", peer.url, timeout=4), "slow", id="paint")
     peer.gate.set()
     assert (await run(RemoteAgent("painter", peer.url), "slow", id="paint", answers={})).status == "waiting"
     assert len(peer.messages) == 1

@@ -193,6 +193,9 @@ class RemoteClient:
             return StepError(
                 f"The agent at {self._url} answered HTTP {status}. Check api_key or api_key_env."
             )
+        if isinstance(cause.__cause__, httpx2.TransportError):
+            reason = str(cause.__cause__).rstrip(".") or type(cause.__cause__).__name__
+            return StepError(f"The agent at {self._url} could not be reached: {reason}.")
         quote = f"HTTP {status}" if status else str(cause)[:_QUOTED_CHARS].rstrip(".")
         return StepError(f"The agent at {self._url} {summary}: {quote}.")
 

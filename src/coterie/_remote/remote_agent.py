@@ -116,7 +116,9 @@ class RemoteAgent(DeclaredMember):
                 return await talk(client)
 
         frame = frame_of(ctx)
-        function = inspect_function(tool(call, name=name, untrusted=True, idempotent=name == "wait"))
+        function = inspect_function(
+            tool(call, name=f"{self.name}.{name}", untrusted=True, idempotent=name == "wait")
+        )
         step = frame.new_step(function, [self.url, *arguments], call)
         step.returns = TaskState
         return step.path, await frame.result_of_step(step)

@@ -6,7 +6,14 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 import httpx2
-from mcp.client.oauth import BrowserAuth, FileOAuthStore, OAuthApp, OAuthError, UserAuth
+from mcp.client.oauth import (
+    BrowserAuth,
+    FileOAuthStore,
+    OAuthApp,
+    OAuthError,
+    PreRegistrationRequiredError,
+    UserAuth,
+)
 
 from coterie._foundation.config_folder import config_folder
 from coterie._foundation.environment import NETWORK_VARIABLES, dotenv_exported
@@ -25,6 +32,11 @@ async def log_in(url: str, open_url: Callable[[str], Awaitable[object]]) -> None
     auth = BrowserAuth(_CLIENT_NAME, store=_store(), open_url=open_url, http_client_factory=_http_client)
     try:
         await auth.for_server(url).authorize()
+    except PreRegistrationRequiredError:
+        raise ConfigError(
+            f"{public_label((), url)} offers no sign-in for which a client can register itself. Get a token "
+            "from its owner, and name the token's variable in `api_key_env`."
+        ) from None
     except (OAuthError, ValueError) as error:
         raise ConfigError(f"The sign-in to {public_label((), url)} failed: {error}") from None
 
