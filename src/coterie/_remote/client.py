@@ -21,6 +21,7 @@ from coterie._foundation.errors import ConfigError, StepError
 from coterie._foundation.redaction import read_key, register_token
 from coterie._remote.parts import output_in, parts_of
 from coterie._remote.task_state import TaskState
+from coterie._types.connection_lost import ConnectionLost
 from coterie._types.secret import Secret, check_header_value
 
 _BINDINGS = ["JSONRPC", "HTTP+JSON"]
@@ -36,12 +37,6 @@ _FAILURES = {
     a2a.TASK_STATE_REJECTED: "refused the task",
     a2a.TASK_STATE_AUTH_REQUIRED: "needs a further sign-in, which cannot be given here",
 }
-
-
-class ConnectionLost(Exception):
-    """A message got no answer. The step's executor knows this name, and asks before it sends it again."""
-
-    stored_as = "ConnectionLost"
 
 
 @asynccontextmanager

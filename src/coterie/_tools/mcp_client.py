@@ -26,6 +26,7 @@ from coterie._tools.mcp_resources import RESOURCE_TOOLS, call_resource_tool, has
 from coterie._tools.mcp_results import as_text, is_error, read_result
 from coterie._tools.mcp_secrets import private_words
 from coterie._tools.mcp_session import Session
+from coterie._types.connection_lost import ConnectionLost
 
 T = TypeVar("T")
 
@@ -43,15 +44,6 @@ class ToolError(Exception):
     """A server's tool failed, or the server turned the call away."""
 
     stored_as = "ToolError"
-
-
-class ConnectionLost(Exception):
-    """A call got no answer that can be read, so it is not known whether it took effect.
-
-    The step's executor tells that from the name of this class, and asks before it repeats the call.
-    """
-
-    stored_as = "ConnectionLost"
 
 
 class Connection:
