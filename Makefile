@@ -38,7 +38,7 @@ test-lowest:
 	$(PYTHON) -m venv --clear $(VENV)-lowest
 	$(PYTHON) .ci/lowest.py > $(VENV)-lowest/constraints.txt
 	$(VENV)-lowest/bin/pip install --quiet --constraint $(VENV)-lowest/constraints.txt --editable ".[dev]"
-	$(VENV)-lowest/bin/pytest -q -n 2
+	$(VENV)-lowest/bin/pytest -q -n 2 $(TESTS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
