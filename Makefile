@@ -5,14 +5,14 @@ PYTHON ?= $(shell for each in python3 python3.14 python3.13 python3.12 python3.1
 	$$each -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$each && break; done)
 QUESTION ?= What is a multi-agent system?
 export QUESTION
-AGUI_CLIENT := tests/server/agui_client
+NODE_MODULES := tests/server/agui_client/node_modules tests/viewer/axe/node_modules
 
 .PHONY: demo test test-model test-install test-cluster test-lowest test-docs lint docs bench bench-all
 
 demo: $(VENV)/.local
 	@$(BIN)/coterie run examples/explain.yaml "$$QUESTION"
 
-test: $(VENV)/.dev $(AGUI_CLIENT)/node_modules
+test: $(VENV)/.dev $(NODE_MODULES)
 	$(BIN)/pytest -q -n 2
 
 test-model: $(VENV)/.dev
@@ -67,9 +67,9 @@ bench-all: bench
 	$(BIN)/python -m benchmarks.workspace
 	$(BIN)/python -m benchmarks.cluster
 
-# Without Node, the tests that use this client are skipped.
-$(AGUI_CLIENT)/node_modules: $(AGUI_CLIENT)/package.json
-	@if command -v npm >/dev/null; then cd $(AGUI_CLIENT) && npm install --silent --no-package-lock && touch node_modules; fi
+# Without Node, the tests that use AG-UI's client or axe-core are skipped.
+$(NODE_MODULES): %/node_modules: %/package.json
+	@if command -v npm >/dev/null; then cd $* && npm install --silent --no-package-lock && touch node_modules; fi
 
 $(BIN)/pip:
 	@test -n "$(PYTHON)" || { echo "Coterie needs Python 3.11 or newer. Name one: make PYTHON=..." >&2; exit 1; }

@@ -54,6 +54,8 @@ def copy_of(template, index, rng):
             text = " ".join(rng.choices(WORDS, k=60))
             copy.reply = Reply(Message("assistant", (text,)))
             copy.usage = replace(copy.usage, cost=0.001)
+        elif copy.type == "run_ended":
+            copy.output = text
         events.append(copy)
     return events
 

@@ -10,7 +10,7 @@ from contextlib import chdir
 from pathlib import Path
 
 from coterie import batch, load, tune
-from coterie._evaluation.report import plot_svg
+from coterie._evaluation.report_page import plot_svg
 from coterie._tuning.report import draw_frontier
 from coterie._tuning.results import table_rows
 from tests.support.model_answers import SETS, read_set, search_splits, serve_answers, team_file

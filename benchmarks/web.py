@@ -1,30 +1,46 @@
-"""The viewer on large runs in Chromium, and the server under 200 clients."""
+"""The viewer on large runs in Chromium, and the server under 200 clients.
+
+The arguments `sqlite`, `postgres` and `server` choose among its parts.
+"""
 
 import asyncio
 import re
 import shutil
-import sqlite3
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from collections import Counter
-from contextlib import chdir, closing, contextmanager
+from contextlib import chdir, contextmanager
 from pathlib import Path
 
 import aiohttp
 from playwright.sync_api import sync_playwright
 
-from coterie import Agent, Context, run_sync
+from benchmarks import operations
+from coterie import Agent, Context, Runner, run_sync
+from coterie._store import open_store
+from coterie._store.search import RunSearch
 from coterie.testing import ScriptedModel
+from tests.cluster.servers import Postgres
 from tests.support.model_server import Say, Server, prompt
 from tests.support.web import QUIET
 
 CALLS = 10_000
-RUNS = 100_000
+ACCOUNTS = 500
 CLIENTS = 200
 SECONDS = 60
+PAGES = {
+    f"A run of {CALLS:,} calls": "run?id=long",
+    "The list": "",
+    "A search for three words that few runs share": "?q=word1234+word1999+word1500",
+    "A search for a word that every run has": "?q=desk",
+    "A common beginning, with filters": "?q=word1&owner=big&tag=region%3Deu&status=done",
+    "Spend by model": "spend",
+    "Spend by owner": "spend?by=owner",
+    "The inbox": "inbox",
+}
 
 
 def announced_url(process):
@@ -46,43 +62,51 @@ def listening(*arguments):
             process.kill()
 
 
-def fill():
-    """Store one real run of many calls, and make the list of runs long by copying its row."""
+def fill(store):
+    """Store many runs of two calls, and one of many calls."""
 
     async def team(ctx: Context, task):
         for name in "abcde":
             await ctx.map(Agent(name), range(CALLS // 5), limit=8)
 
+    async def fill_and_index():
+        await operations.fill(store)
+        async with Runner(store=store) as runner, open_store(store) as opened:
+            for number in range(ACCOUNTS):
+                await runner.set_budget(f"account{number}", "$20", per="month")
+            await opened.submit(index, opened.database)
+
+    asyncio.run(fill_and_index())
     model = ScriptedModel(
         lambda request: f"**{request.agent}** {request.messages[-1].text}" + " some words" * 90
     )
-    run_sync(team, "A long run", id="long", model=model, budget=f"{CALLS} calls")
-    copied = "team, epoch, holder, status, started, updated, calls, input_tokens, output_tokens, cost"
-    with closing(sqlite3.connect(".coterie/runs.db")) as store, store:
-        store.executemany(
-            f"INSERT INTO runs (id, task, {copied}) SELECT ?, ?, {copied} FROM runs WHERE id = 'long'",
-            ((f"run{number}", f"The task of run number {number}") for number in range(RUNS - 1)),
-        )
+    run_sync(team, "A long run", id="long", model=model, budget=f"{CALLS} calls", store=store)
 
 
-def viewer():
-    fill()
+def index(database):
+    """The runs are copied in behind the store's back, so it has not indexed them as they came."""
+    began = time.process_time()
+    with database.transaction():
+        RunSearch(database).catch_up()
+    print(f"Indexing takes {(time.process_time() - began) / operations.RUNS * 1e6:.0f} us of CPU a run")
+    if database.IS_SHARED:
+        database.rows("VACUUM ANALYZE")
+
+
+def viewer(store):
+    fill(store)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET.split())
         page = browser.new_page()
-        for what, path in (
-            (f"A run of {CALLS:,} calls", "run?id=long"),
-            (f"A list of {RUNS:,} runs", ""),
-            ("A search of it", "?q=long"),
-        ):
+        for what, path in PAGES.items():
             times = []
             for _ in range(3):
-                with listening("ui") as (_, url):
+                with listening("ui", "--store", store) as (_, url):
                     began = time.perf_counter()
                     assert page.goto(f"{url}/{path}").ok
                     page.evaluate("new Promise(requestAnimationFrame)")
                     times.append(time.perf_counter() - began)
-            print(f"{what} opens in {statistics.median(times):.2f} s")
+            print(f"{what} opens in {statistics.median(times):.2f} s", flush=True)
 
 
 async def crowd(url, pid):
@@ -126,6 +150,12 @@ def server():
 
 
 if __name__ == "__main__":
-    for part in (viewer, server):
-        with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
-            part()
+    parts = sys.argv[1:] or ["sqlite", "postgres", "server"]
+    with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
+        if "sqlite" in parts:
+            viewer("many.db")
+        if "postgres" in parts:
+            with Postgres() as postgres:
+                viewer(postgres.url)
+        if "server" in parts:
+            server()

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from coterie._cli.output import format_command
+from coterie._trace.continuing import format_command
 from tests.support.journals import recorded
 
 

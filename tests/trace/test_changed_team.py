@@ -2,7 +2,7 @@
 
 from coterie import Agent, Pipeline, run
 from coterie._trace.entries import list_entries
-from coterie._trace.summary import find_problems
+from coterie._trace.problems import find_problems
 from coterie._types.run import record_of
 from coterie.testing import ScriptedModel
 

@@ -24,7 +24,7 @@ def test_with_no_key_the_viewer_answers_this_machine_and_its_own_pages_alone(ans
     assert http.get("/", headers={"Host": "rebound.example"}).status_code == 403
     for origin in ("http://elsewhere.example", "null"):
         assert http.post(answer_url, headers={"Origin": origin}, content=b"value=yes").status_code == 403
-    assert "Your answer is recorded" not in http.get("/run?id=r").text
+    assert "This answer is recorded" not in http.get("/run?id=r").text
 
 
 def test_a_malformed_request_gets_its_status_and_records_no_answer(answer_url, listening):
@@ -38,7 +38,7 @@ def test_a_malformed_request_gets_its_status_and_records_no_answer(answer_url, l
     assert http.get("/%2e%2e/pages/run.html").status_code == 404
     assert http.get("/?q=%25%00'&status=done&page=999999999").status_code == 200
     assert http.get("/?status=x").status_code == 400
-    assert "Your answer is recorded" not in http.get("/run?id=r").text
+    assert "This answer is recorded" not in http.get("/run?id=r").text
 
 
 def test_the_viewer_does_not_listen_to_other_machines_without_a_key(coterie):
@@ -75,7 +75,7 @@ def test_the_link_lets_a_browser_in_and_leaves_the_key_in_no_address_or_cookie(a
     page.get_by_role("link", name="x", exact=True).click()
     page.get_by_role("textbox", name="Answer with").fill("Quite.")
     page.get_by_role("button", name="Send the answer").click()
-    expect(page.get_by_text("Your answer is recorded")).to_be_visible()
+    expect(page.get_by_text("This answer is recorded")).to_be_visible()
 
     [cookie] = page.context.cookies()
     assert viewer.key not in " ".join([page.url, page.content(), cookie["value"], *referrers])

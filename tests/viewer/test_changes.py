@@ -24,3 +24,8 @@ def test_the_viewer_and_a_file_show_the_diff_as_text(record_run, listening, page
         expect(page.locator("#changes .patch .removed")).to_have_text("-old")
         expect(page.locator("#changes .patch .added")).to_have_text(f"+{MARKUP}")
         expect(page.locator("#changes img")).to_have_count(0)
+
+    assert f"{MARKUP}.txt changed, +1 -1" in coterie("show", "last").stdout
+    for format in ("md", "log"):
+        assert f"+{MARKUP}" in coterie("show", "last", "--format", format).stdout
+    assert "It changed files in its workspace" in done._repr_html_()

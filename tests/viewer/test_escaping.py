@@ -29,7 +29,7 @@ async def hostile_team(ctx: Context, task):
 
 def assert_markup_is_only_text(frame):
     expect(frame.locator("main")).to_contain_text('<img src=x onerror="alert(1)">')
-    active = frame.locator("main :is(img, script, [onfocus], [href^=javascript], [href*='127.0.0.2'])")
+    active = frame.locator("main :is(img, script, [onfocus], [href^=javascript], [href*='//127.0.0.2'])")
     assert active.count() == 0
     assert "\x1b" not in frame.locator("main").inner_text()
 
@@ -51,7 +51,14 @@ def test_hostile_markup_is_shown_as_text_on_every_page_in_a_file_and_in_a_notebo
     assert_markup_is_only_text(page)
     expect(page.locator("#runs")).to_contain_text(f"owner {HOSTILE_MARKUP}")
 
-    page.locator("#runs a").click()
+    for name in ("Spend", "by owner", "by agent", "Inbox"):
+        page.get_by_role("link", name=name, exact=True).click()
+        if name != "Spend":
+            assert_markup_is_only_text(page)
+    page.keyboard.type("/onerror\n")
+    assert_markup_is_only_text(page)
+
+    page.locator("#runs a.task").click()
     expect(page.locator("#head")).to_contain_text(f"<img>={HOSTILE_MARKUP}")
     expect(page.locator(".prose").last).to_contain_text(HOSTILE_MARKUP)
     assert_markup_is_only_text(page)

@@ -52,7 +52,7 @@ def test_text_is_shown_as_written_in_the_viewer_a_file_and_a_notebook(record_run
     run = record_run(team, TEXT, model=ScriptedModel(TEXT))
 
     page.goto(listening("ui").link)
-    page.locator("#runs a").click()
+    page.locator("#runs a.task").click()
     page.wait_for_selector("#outcome")
     assert_shown_as_written(page)
     page.get_by_role("link", name="Exact request and reply").click()

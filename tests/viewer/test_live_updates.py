@@ -66,7 +66,7 @@ def test_a_live_run_is_followed_a_call_is_opened_and_a_question_is_answered(list
     expect(page.get_by_role("alert")).to_contain_text("'many' does not answer")
     answer_box.fill("3")
     page.get_by_role("button", name="Send the answer").click()
-    expect(page.get_by_text("Your answer is recorded.")).to_be_visible()
+    expect(page.get_by_text("This answer is recorded")).to_be_visible()
 
     # The resumed run uses that answer.
     subprocess.run([*COTERIE, "resume", "last", "-q"], check=True, capture_output=True)

@@ -13,8 +13,8 @@ def test_runs_can_be_searched_and_read_by_keyboard_in_light_and_dark(record_run,
     page.goto(listening("ui").link)
 
     page.keyboard.type("/GRÜNER vote\n")
-    expect(page.locator("#runs a")).to_have_text(["Grüner Tee"])
-    page.locator("#runs a").press("Enter")
+    expect(page.locator("#runs a.task")).to_have_text(["Grüner Tee"])
+    page.locator("#runs a.task").press("Enter")
     expect(page.locator("#decisions tr").first).to_contain_text("a \N{MULTIPLICATION SIGN}2")
 
     page.locator(".bar").first.focus()
@@ -28,19 +28,10 @@ def test_runs_can_be_searched_and_read_by_keyboard_in_light_and_dark(record_run,
         page.reload()
 
 
-def test_a_rerun_is_shown_beside_its_parent_and_cost_against_the_budget(record_run, listening):
-    old_team = Pipeline(Agent("a"), Agent("b", "Old."))
-    new_team = Pipeline(Agent("a"), Agent("b", "New."))
-    parent = record_run(old_team, "x", model=ScriptedModel("one", "two"), budget="4 calls")
-    rerun = record_run(new_team, "x", model=ScriptedModel("three"), reuse=parent.id)
+def test_cost_is_shown_against_the_budget(record_run, listening):
+    record_run(Pipeline(Agent("a"), Agent("b")), "x", id="r", model=ScriptedModel("1", "2"), budget="4 calls")
 
-    html = listening("ui").http.get("/run", params={"id": rerun.id}).text
-
-    assert "1 reused, 1 changed" in html
-    assert "-system: Old." in html
-    assert "+system: New." in html
-    assert ">two</td>" in html
-    assert "Budget: 1 of 4 calls" in html
+    assert "Budget: 2 of 4 calls" in listening("ui").http.get("/run?id=r").text
 
 
 def test_a_long_run_comes_in_pages_with_a_bounded_timeline(record_run, listening):

@@ -217,6 +217,7 @@ async def batch(
     jobs = await asyncio.to_thread(maker.jobs) if maker.has_files else maker.jobs()
     reference = team_reference.get()
     source = BatchSource(
+        kind="batch",
         name=f"{slug(title_of(team))}-{table_slug(table)}",
         table=table,
         keys={job.position: job.key for job in jobs if as_text(job.task).strip()},
@@ -323,6 +324,7 @@ async def _run_rows(
             return
         result.row.number = job.number
         results[job.position] = result
+        await state.notes.add(result.row, job.key)
         report_progress(state, len(results), len(jobs))
 
     report_progress(state, 0, len(jobs))

@@ -30,6 +30,7 @@ class BatchSource(NamedTuple):
     """What a call runs, by which its batch is recognised.
 
     Attributes:
+        kind: The function that was called: "batch", "compare", "evaluate" or "tune".
         name: The batch's id, unless the caller gives one or another batch has this one.
         table: The data.
         keys: The key of each row that is to be run, by its position in the table.
@@ -37,6 +38,7 @@ class BatchSource(NamedTuple):
         variable: The name of the team within that file, if it is a Python file.
     """
 
+    kind: str
     name: str
     table: Table
     keys: Mapping[int, str]

@@ -141,7 +141,7 @@ class RowRunner:
         self._values_of = values_of
         self._history = batch.history
         self._on_change = on_change
-        self._arm_id = arm_id
+        self.arm_id = arm_id
         self._is_scored = is_scored
         self._reusable_arms = reusable_arms
         self._change_warning = change_warning or changed_team_warning(title_of(team))
@@ -190,7 +190,7 @@ class RowRunner:
 
     async def is_outdated(self, cells: dict[str, Any], task: Any, key: str) -> bool:
         """Return whether a row has a finished run that the team would now do otherwise."""
-        id = self._history.newest_done_run(self._batch.first_run_id(self._arm_id, key))
+        id = self._history.newest_done_run(self._batch.first_run_id(self.arm_id, key))
         if id:
             try:
                 with _attachments_of(cells):
@@ -252,8 +252,8 @@ class RowRunner:
         if not as_text(task).strip():
             raise ConfigError("The task is empty.")
         batch = self._batch
-        former_ids = [batch.first_run_id(self._arm_id, former) for former in batch.former_keys.get(key, ())]
-        first_id = batch.first_run_id(self._arm_id, key)
+        former_ids = [batch.first_run_id(self.arm_id, former) for former in batch.former_keys.get(key, ())]
+        first_id = batch.first_run_id(self.arm_id, key)
         if not is_conversation_for(self.team, task):
             task = typed_task(self.team, task)
         return _PendingRow(cells, task, key, first_id, former_ids)
@@ -343,6 +343,7 @@ class RowRunner:
 
         await batch.check_lock()
         await batch.save_labels()
+        await batch.notes.begin()
         host = self._host._replace(check_steps=check_steps, trial=row.trial, on_stored=batch.observers.feed())
         async with batch.stopper.cutoff():
             try:
@@ -380,7 +381,7 @@ class RowRunner:
 
     def _result(self, cells: dict[str, Any], record: RunRecord) -> RowResult:
         result = RowResult.from_record(cells, record)
-        if self._arm_id:
+        if self.arm_id:
             result = replace(result, record=record)
         batch = self._batch
         goes_on_elsewhere = record.status == "running" and batch.engine.is_remote and batch.is_interrupted
@@ -456,7 +457,7 @@ class RowRunner:
             or (event.type == "reply" and not event.reused)
         ):
             batch.add_usage(event.usage)
-        elif event.type == "note" and event.kind == "warning" and not self._arm_id:
+        elif event.type == "note" and event.kind == "warning" and not self.arm_id:
             batch.warn_once(event.text)
         elif event.type == "run_ended":
             if event.at >= self._created_at:

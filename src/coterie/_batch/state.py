@@ -12,6 +12,7 @@ from typing import Any
 
 from coterie._batch.history import History
 from coterie._batch.identity import BatchSource, Identity, identify
+from coterie._batch.notes import NoteTaker
 from coterie._batch.options import RunOptions
 from coterie._batch.signals import deferring_signals
 from coterie._batch.stopping import GRACE_SECONDS, Stopper
@@ -46,6 +47,7 @@ class BatchState:
         options: What each run is given, such as its owner.
         account_caps: The caps of the named account that the runs also spend from, if they have one.
         observers: Tells the caller's `on_event` of the runs' events.
+        notes: Tells the store of the rows' numbers, scores and failures, for the viewer.
         history: The runs that each row has had.
         changes: Finds the steps that have changed. What any row has written itself is no change.
         stopper: Stops the runs when the batch is interrupted or its time is up.
@@ -67,6 +69,7 @@ class BatchState:
         changes: ChangeFinder,
         batch_cap: SharedAccount,
         options: RunOptions,
+        source: BatchSource,
     ) -> None:
         self.name = identity.id
         self.engine = engine
@@ -74,6 +77,7 @@ class BatchState:
         self.options = options
         self.account_caps: Budget | None = None
         self.observers = Observers(options.on_event)
+        self.notes = NoteTaker(engine.store, identity.id, source, options.owner)
         self.history = history
         self.changes = changes
         self.stopper = Stopper(batch_cap.budget.seconds if batch_cap.budget else None)
@@ -192,14 +196,15 @@ async def open_batch(
         async with engine.store.exclusive(lock_name(identity.id)):
             labels = await engine.store.submit(Batches(database).labels, identity.id)
             options = options.within_batch(identity.id, labels)
-            state = await _load(identity, engine, given_budget, options)
+            state = await _load(identity, engine, given_budget, options, source)
             async with aclosing(state.observers):
                 with closing(state.stopper), deferring_signals(lambda: state.warn(state.interrupt())):
                     yield state
+                    await state.notes.write()
 
 
 async def _load(
-    identity: Identity, engine: Engine, given_budget: Budget | None, options: RunOptions
+    identity: Identity, engine: Engine, given_budget: Budget | None, options: RunOptions, source: BatchSource
 ) -> BatchState:
     """Find a batch's earlier runs in the store, and open its cap."""
     store = engine.store
@@ -208,7 +213,7 @@ async def _load(
     history = History(store, runs, options.owner, await store.submit(batches.removed_runs, identity.id))
     changes = ChangeFinder(await store.submit(batches.step_outcomes, identity.id, options.owner))
     batch_cap = await engine.open_account(identity.id, given_budget)
-    state = BatchState(identity, engine, history, changes, batch_cap, options)
+    state = BatchState(identity, engine, history, changes, batch_cap, options, source)
     if options.account:
         state.account_caps = await engine.accounts.require(options.account)
     if identity.warning:

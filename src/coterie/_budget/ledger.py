@@ -11,11 +11,10 @@ from typing import NamedTuple
 from coterie._foundation.usage import Usage
 from coterie._types.accounts import ACCOUNT_CAP_WORDS, Period
 from coterie._types.budget import Budget, Limit, format_amount
+from coterie._types.stop_reason import SHARED_CAP_WORDS
 
 # A cap is known by the path of the member that it applies to. The cap on everything has the empty path.
 ROOT_PATH = ""
-# The words by which a shortfall says that the cap is a batch's. Stored runs are recognised by them.
-SHARED_CAP_WORDS = "the batch's "
 # Sums of dollars are floats, so a call that fits exactly may seem to be over by this much.
 _ROUNDING = 1e-12
 

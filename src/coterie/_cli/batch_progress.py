@@ -7,7 +7,7 @@ import gc
 import signal
 import sys
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import typer
@@ -35,6 +35,21 @@ def format_spending(usage: Usage) -> str:
     """Return the calls, the tokens and the cost of a usage, as a phrase."""
     calls = format_count(usage.calls, "call")
     return f"{calls}, {format_count(usage.tokens, 'token')}, cost {format_dollars(usage.cost)}"
+
+
+def _words_to_repeat(arguments: Sequence[str]) -> list[str]:
+    """Return a command without its store, which may have a password, and what holds only for this one call.
+
+    A batch keeps its caps, so to give them again could only undo a later change.
+    """
+    words = []
+    remaining = iter(arguments)
+    for word in remaining:
+        if word in ("--store", "--budget"):
+            next(remaining, None)
+        elif not word.startswith(("--store=", "--budget=")) and word != "--rerun":
+            words.append(word)
+    return words
 
 
 class BatchProgress:
@@ -76,12 +91,14 @@ class BatchProgress:
         """
         # The import is late, since commands that run no batch use `format_spending`.
         from coterie._batch.api import progress_callback
+        from coterie._batch.notes import command_words
 
         async def main() -> T:
             task = asyncio.current_task()
             assert task
             stop_politely(lambda: self._interrupt(task), signal.SIGINT, signal.SIGTERM)
             progress_callback.set(self._update)
+            command_words.set(_words_to_repeat(sys.argv[1:]))
             return await start()
 
         gc.set_threshold(_GC_THRESHOLD)

@@ -15,9 +15,7 @@ from typing import Any, TextIO
 
 from coterie._foundation.jsonvalue import as_shown_json, as_text, to_json_text
 from coterie._foundation.redaction import redact
-from coterie._foundation.shell import join_command
 from coterie._foundation.terminal import escape_for_terminal, escape_json
-from coterie._store.open import StoreName, public_name
 
 _STDOUT_FD = 1
 _STDERR_FD = 2
@@ -111,14 +109,6 @@ def format_status(status: str) -> str:
 def format_time(timestamp: float) -> str:
     """Return a moment in local time, short enough for a table, such as "Mar 04 15:30"."""
     return f"{datetime.fromtimestamp(timestamp):%b %d %H:%M}"
-
-
-def format_command(*words: str, store: StoreName) -> str:
-    """Return a `coterie` command that can be pasted into a shell, without any password in its store's URL."""
-    command = ["coterie", *words]
-    if store:
-        command += ["--store", public_name(store)]
-    return join_command(command)
 
 
 # The streams

@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from coterie._cli.output import format_command, format_count
-from coterie._runtime import StopReason, describe_question, stop_reason
-from coterie._store.accounts import batch_of
+from coterie._cli.output import format_count
+from coterie._runtime import describe_question
+from coterie._trace.continuing import Commands, format_command, own_steps
 from coterie._trace.formatting import one_line
 from coterie._types.answers import expected_answer
 from coterie._types.copies import copies_in
@@ -25,8 +25,8 @@ def next_steps(run: Run[Any], store: str | None, temporal: str | None) -> list[s
     lines = _reason_lines(run) + _question_lines(run, store)
     if (store or os.environ.get("COTERIE_STORE")) == ":memory:":
         lines.append("Its store was in memory, so it cannot be continued.")
-    else:
-        lines += _continuation_lines(run, store, temporal)
+    elif run.needs or not run.questions:  # Otherwise answering is all that it takes.
+        lines += map(str, own_steps(record_of(run), Commands(run.id, store, temporal)))
     return lines
 
 
@@ -62,35 +62,6 @@ def _question_lines(run: Run[Any], store: str | None) -> list[str]:
         show = format_command("show", run.id, store=store)
         lines.append(f"\nFor {unlisted} more questions, see: {show}")
     return lines
-
-
-def _continuation_lines(run: Run[Any], store: str | None, temporal: str | None) -> list[str]:
-    record = record_of(run)
-    cluster_option = ["--temporal", temporal] if temporal else []
-
-    def command(name: str, *options: str) -> str:
-        return format_command(name, run.id, *options, *cluster_option, store=store)
-
-    if stop_reason(record.ended) is StopReason.ACCOUNT_BUDGET:
-        raise_caps = format_command("account", record.started.account, "--budget", "CAPS", store=store)
-        return [f"To raise the account's caps: {raise_caps}", f"Once it has room: {command('resume')}"]
-    if stop_reason(record.ended) is StopReason.SHARED_BUDGET:
-        batch = batch_of(record.started)
-        raise_cap = f"repeat the command of batch {batch} with --budget '{record.suggested_budget}'"
-        if run.id.startswith(f"{batch}."):
-            return [f"The cap is on its whole batch. To go on with a larger total, {raise_cap}"]
-        return [f"It shares a batch's cap. For a larger total, {raise_cap}", f"Then: {command('resume')}"]
-    if record.suggested_budget:
-        return [f"To go on with a larger total: {command('resume', '--budget', record.suggested_budget)}"]
-    if run.status == "failed":
-        lines = []
-        if record.can_retry:
-            lines.append(f"To try again: {command('resume')}")
-        lines.append(f"After changing the team: {command('rerun')} (--from PATH also redoes a step)")
-        return lines
-    if run.questions and not run.needs:
-        return []  # Answering is all that it takes.
-    return [f"To go on: {command('resume')}"]
 
 
 def describe_finished_work(run: Run[Any]) -> str:

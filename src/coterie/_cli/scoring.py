@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from coterie._cli.output import format_command, print_message, reserve_stdout
+from coterie._cli.output import print_message, reserve_stdout
 from coterie._cli.teams import load_python_object
 from coterie._foundation.terminal import escape_for_terminal
 from coterie._teamfile.code import is_reference
+from coterie._trace.continuing import format_command
 from coterie._trace.formatting import make_console, make_table, one_line
 
 if TYPE_CHECKING:

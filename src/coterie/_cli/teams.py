@@ -66,7 +66,7 @@ def load_team(name: str, *, execute: bool = True, defaults: Defaults = CURRENT_D
     return LoadedTeam(member, {"cli": True})
 
 
-def load_named_teams(arguments: list[str]) -> dict[str, Member[Any]]:
+def load_named_teams(arguments: list[str]) -> dict[str, LoadedTeam]:
     """Load several teams, and name each for its file. Those whose files share a name keep their arguments."""
     stems = [_file_stem(argument) for argument in arguments]
     argument_by_name: dict[str, str] = {}
@@ -75,7 +75,7 @@ def load_named_teams(arguments: list[str]) -> dict[str, Member[Any]]:
         if name in argument_by_name:
             raise ConfigError("A team is named twice.")
         argument_by_name[name] = argument
-    return {name: load_team(argument).member for name, argument in argument_by_name.items()}
+    return {name: load_team(argument) for name, argument in argument_by_name.items()}
 
 
 def load_python_object(reference: str) -> Any:

@@ -11,7 +11,7 @@ from typing import Any
 import typer
 
 from coterie._cli.errors import ExitCode
-from coterie._cli.output import format_command, format_count, format_status, print_message, print_output
+from coterie._cli.output import format_count, format_status, print_message, print_output
 from coterie._cli.teams import LoadedTeam, is_from_command_line, load_team, start_as_changed
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.terminal import escape_for_terminal
@@ -22,6 +22,7 @@ from coterie._store.damage import RunDamaged
 from coterie._store.defaults import CURRENT_DEFAULTS, DEFAULTS_BY_NUMBER
 from coterie._store.records import UNFINISHED_STATUSES
 from coterie._team.member import Member, defaults_of, name_of
+from coterie._trace.continuing import format_command
 from coterie._trace.formatting import one_line
 from coterie._types.events import RunStarted
 from coterie._types.record import start_of

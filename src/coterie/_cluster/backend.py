@@ -98,6 +98,7 @@ class TemporalBackend:
             "version": version,
             "recipe": recipe.steps,
             "format": PLACEMENT_FORMAT,
+            "address": self._address,
         }
 
     async def wake_worker(self, started: RunStarted, placement: Mapping[str, Any]) -> None:

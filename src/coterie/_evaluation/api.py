@@ -162,7 +162,7 @@ async def compare(
     cases = read_cases(table, task, expect, scorer, limit, seed, options)
     assign_keys(cases, repeats, values)
     keys = {case.position: case.keys[0] for case in cases}
-    source = BatchSource(f"compare-{table_slug(table)}", table, keys)
+    source = BatchSource("compare", f"compare-{table_slug(table)}", table, keys)
 
     run_options = RunOptions(owner, account, tags, deps, make_deps)
     async with open_batch(id, store, budget, temporal, source, run_options) as batch:
@@ -174,7 +174,9 @@ async def compare(
         experiment = Experiment(batch, teams_by_name, cases, scorer, concurrency, model, values)
         await experiment.add_baseline_and_judge(baseline, baselines, judge_model, rubric, keep_task)
         await experiment.run()
-    comparison = summarize(experiment)
+        comparison = summarize(experiment)
+        await batch.notes.set_verdict(comparison.verdict)
+
     for line in warning_lines(comparison):
         batch.warn(line)
 

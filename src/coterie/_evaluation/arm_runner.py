@@ -21,12 +21,14 @@ class ArmRunner:
 
     Attributes:
         name: What the reader of the comparison knows it as.
+        arm_id: What the ids of its runs know it as.
         team: The member that it runs.
         recipe: How a cluster's workers make that member.
     """
 
     def __init__(self, name: str, batch: BatchState, row_runner: RowRunner) -> None:
         self.name = name
+        self.arm_id = row_runner.arm_id or ""
         self.team = row_runner.team
         self.recipe = row_runner.recipe
         self._batch = batch

@@ -155,7 +155,7 @@ async def evaluate(
 
     run_options = RunOptions(owner, account, tags, deps, make_deps)
     series = f"eval-{slug(name)}-{table_slug(table)}"[:_MAX_NAME_LENGTH] + run_options.checked().id_suffix
-    source = BatchSource(series, table, {case.position: case.keys[0] for case in cases})
+    source = BatchSource("evaluate", series, table, {case.position: case.keys[0] for case in cases})
 
     @asynccontextmanager
     async def open_experiment() -> AsyncIterator[Experiment]:
@@ -183,6 +183,7 @@ async def evaluate(
         closing_notes = bool(scores.dropped) + bool(scores.reused_from)
         notes = scores.notes[: len(scores.notes) - closing_notes] + _own_notes(scores.reused, saved)
         evaluation = decide(scores, notes, fail_under, changes)
+        await batch.notes.set_verdict(evaluation.verdict)
         if not (evaluation.unfinished or evaluation.lost):
             if out_path:
                 write_scores(out_path, cases, name, scorer.name)

@@ -115,7 +115,9 @@ class JobRunner:
         if run is None:
             return
 
-        case.runs[arm, repeat] = run.scored(await self._score(case, run))
+        score = await self._score(case, run)
+        case.runs[arm, repeat] = run.scored(score)
+        await self._batch.notes.add(run.row, case.keys[repeat], runner.arm_id, score)
         self._runs_made += 1
         self.report_progress()
 

@@ -1,19 +1,13 @@
-"""A comparison as one HTML file, which loads nothing and runs nothing."""
+"""A comparison as one HTML file."""
 
 from __future__ import annotations
 
-import io
-import warnings
-from base64 import b64encode
-from collections.abc import Callable, Sequence
-from importlib.resources import files
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import jinja2
-import matplotlib
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import FuncFormatter, MaxNLocator, PercentFormatter
 
 from coterie._agent.agent import system_template_of
 from coterie._evaluation import tables
@@ -21,29 +15,22 @@ from coterie._evaluation.baselines import ONE_AGENT
 from coterie._evaluation.cases import Case
 from coterie._evaluation.experiment import Experiment
 from coterie._evaluation.members import agents_of
+from coterie._evaluation.report_page import picture, write_page
 from coterie._evaluation.results import Arm, Comparison
 from coterie._evaluation.warnings import warning_lines
 from coterie._foundation.jsonvalue import as_text
-from coterie._foundation.terminal import escape_for_terminal
-from coterie._tables.writing import atomic_replace
+from coterie._trace.formatting import distinct_lines
 
 MAX_DISPUTED_CASES = 200
 MAX_MISSED_CASES = 20
 
-# A longer text is shown by its start and its end. These are in characters.
-MAX_TEXT = 3000
-_TEXT_HEAD = 1000
-_TEXT_TAIL = 1990
-
+_TASK_WIDTH = 110
 _MAX_LEGEND_CHARACTERS = 30
 _MARKERS = ("o", "s", "D", "^", "v", "P")
-_PLOT_STYLE: Any = {
-    "svg.fonttype": "none",  # Text is left to the browser, which has fonts for every script.
-    "svg.hashsalt": "coterie",  # The same figures always give the same file.
-    "text.parse_math": False,  # A dollar sign in an arm's name does not begin a formula.
-    "font.size": 11,
-}
-_NO_METADATA = {"Date": None, "Creator": None, "Type": None, "Format": None}
+# The markers are hollow and of falling size, so that those of tied arms lie one within another.
+_SMALLEST_MARKER = 8
+_MARKER_STEP = 8
+_MAX_SPEND_LABELS = 4
 
 
 class _Section(NamedTuple):
@@ -59,10 +46,13 @@ def write_report(path: Path, comparison: Comparison, experiment: Experiment) -> 
     cases = experiment.finished_cases()
     disputed = [case for case in cases if _arms_disagree(case, comparison.arms)]
     missed = [case for case in cases if _all_arms_missed(case, comparison.arms)]
-    html = _load_template().render(
+    write_page(
+        path,
+        __package__,
         comparison=comparison,
         scorer=experiment.scorer.name,
-        plot=b64encode(plot_svg(lambda: _draw_score_against_spend(comparison))).decode(),
+        plot=picture(lambda: _draw_score_against_spend(comparison), "Each arm's score against its spend."),
+        tasks=_distinct_tasks(disputed[:MAX_DISPUTED_CASES] + missed[:MAX_MISSED_CASES]),
         tables=[
             (tables.ARM_HEADINGS, tables.arm_rows(comparison)),
             (tables.PAIR_HEADINGS, tables.pair_rows(comparison)),
@@ -75,8 +65,12 @@ def write_report(path: Path, comparison: Comparison, experiment: Experiment) -> 
             _Section("Rows that every arm got wrong", missed, MAX_MISSED_CASES),
         ],
     )
-    with atomic_replace(path) as scratch:
-        scratch.write_text(html, encoding="utf-8")
+
+
+def _distinct_tasks(cases: Sequence[Case]) -> dict[int, str]:
+    """Return a line for each case's task, by the case's position."""
+    lines = distinct_lines([as_text(case.task) for case in cases], _TASK_WIDTH)
+    return {case.position: line for case, line in zip(cases, lines, strict=True)}
 
 
 def _arms_disagree(case: Case, arms: Sequence[Arm]) -> bool:
@@ -97,51 +91,39 @@ def _one_agents_instructions(experiment: Experiment) -> str | None:
     return system_template_of(agents[0])
 
 
-def _load_template() -> jinja2.Template:
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    environment.filters["excerpt"] = _excerpt
-    source = files(__package__).joinpath("report.html").read_text(encoding="utf-8")
-    return environment.from_string(source)
-
-
-def _excerpt(value: Any) -> str:
-    """Return a value as text, with its control characters escaped and the middle of a long one left out."""
-    text = escape_for_terminal(as_text(value))
-    if len(text) <= MAX_TEXT:
-        return text
-    return f"{text[:_TEXT_HEAD]}\n[...]\n{text[-_TEXT_TAIL:]}"
-
-
-def plot_svg(draw: Callable[[], Figure]) -> bytes:
-    svg = io.BytesIO()
-    with matplotlib.rc_context(_PLOT_STYLE), warnings.catch_warnings(action="ignore"):
-        draw().savefig(svg, format="svg", metadata=_NO_METADATA)
-    return svg.getvalue()
-
-
 def _draw_score_against_spend(comparison: Comparison) -> Figure:
     figure = Figure(figsize=(7.5, 4), layout="constrained")
     axes = figure.subplots()
 
+    largest_spend = max(arm.per_run for arm in comparison.arms)
     points: list[Any] = []
     for index, arm in enumerate(comparison.arms):
         below = max(arm.score - arm.low, 0)
         above = max(arm.high - arm.score, 0)
         marker = _MARKERS[index % len(_MARKERS)]
-        point = axes.errorbar(
-            arm.per_run, arm.score, [[below], [above]], fmt=marker, capsize=4, markersize=8, clip_on=False
-        )
-        points.append(point)
+        ties = sum(_would_overlap(arm, later, largest_spend) for later in comparison.arms[index + 1 :])
+        look: dict[str, Any] = {
+            "markersize": _SMALLEST_MARKER + _MARKER_STEP * ties,
+            "markerfacecolor": "none",
+            "mew": 2,
+        }
+        errors = [[below], [above]]
+        points.append(axes.errorbar(arm.per_run, arm.score, errors, fmt=marker, clip_on=False, **look))
 
-    largest_spend = max(arm.per_run for arm in comparison.arms)
     axes.set_xlim(0, 1.1 * largest_spend if largest_spend else 1)
     axes.set_ylim(0, 1)
     axes.set_xlabel(f"{comparison.unit.capitalize()} a run")
     axes.set_ylabel("Score, with its 95% interval")
+    axes.xaxis.set_major_locator(MaxNLocator(_MAX_SPEND_LABELS))
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda spend, _: f"{spend:,.10f}".rstrip("0").rstrip(".")))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(axis="y", alpha=0.3)
 
-    names = [escape_for_terminal(arm.name)[:_MAX_LEGEND_CHARACTERS] for arm in comparison.arms]
-    figure.legend(points, names, loc="outside right upper", frameon=False, labelspacing=1)
+    names = distinct_lines([arm.name for arm in comparison.arms], _MAX_LEGEND_CHARACTERS)
+    figure.legend(points, names, loc="outside right upper", frameon=False, labelspacing=2)
     return figure
+
+
+def _would_overlap(arm: Arm, other: Arm, largest_spend: float) -> bool:
+    return abs(arm.score - other.score) < 0.03 and abs(arm.per_run - other.per_run) <= 0.02 * largest_spend

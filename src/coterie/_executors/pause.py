@@ -7,44 +7,16 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
-from enum import Enum, auto
 
-from coterie._budget.ledger import SHARED_CAP_WORDS, Shortfall
+from coterie._budget.ledger import Shortfall
 from coterie._journal.clock import Clock, Stopwatch
-from coterie._types.accounts import is_short_in_account
 from coterie._types.effects import Timer
 from coterie._types.events import Question, RunEnded, Status
+from coterie._types.stop_reason import CLOSED_TEXT, SUSPENDED_TEXT, StopReason
 
 # A run does not keep its process for a timer that is more than this many seconds away.
 MAX_IDLE_WAIT = 60.0
-# What a suspended run says that it needs. Stored runs are recognised by this text, so it is fixed.
-SUSPENDED_TEXT = "Its server stopped, and continues it on starting again."
-CLOSED_TEXT = "Its Runner was closed. Resume the run to go on."
 _LATEST_PRINTABLE_TIME = 2**35
-
-
-class StopReason(Enum):
-    """Why a run stopped without finishing or failing."""
-
-    QUESTION = auto()
-    """It waits for a person's answer."""
-    TIMER = auto()
-    """It waits for a time that is far off."""
-    OWN_BUDGET = auto()
-    """Its own budget is used up."""
-    SHARED_BUDGET = auto()
-    """The budget that it shares with the other runs of its batch is used up."""
-    ACCOUNT_BUDGET = auto()
-    """Its named account has no room."""
-    CANCELLED = auto()
-    SUSPENDED = auto()
-    """Its server is stopping. To suspend a run, cancel its task with this as the message."""
-    CLOSED = auto()
-    """Its `Runner` is closing, and nothing will continue it unasked. This too can cancel a run's task."""
-    HANDED_OVER = auto()
-    """Another worker is to continue it, so no ending is recorded. This too can cancel a run's task."""
-    END_OF_RECORDING = auto()
-    """A replay has delivered every recorded outcome."""
 
 
 _STATUS_AFTER: dict[StopReason, Status] = {
@@ -75,6 +47,8 @@ class Pause(Exception):
             return RunEnded(now, status, needs=SUSPENDED_TEXT, wake=now)
         if self.reason is StopReason.CLOSED:
             return RunEnded(now, status, needs=CLOSED_TEXT, wake=now)
+        if self.reason is StopReason.ACCOUNT_BUDGET:  # No budget that the run could be given would help.
+            return RunEnded(now, status, needs=self.needs, enough_for_account=self.suggested_budget)
         return RunEnded(now, status, needs=self.needs, enough=self.suggested_budget, wake=self.wake)
 
 
@@ -89,31 +63,10 @@ class Drain(asyncio.Event):
         self.reason = reason
 
 
-def stop_reason(ended: RunEnded | None) -> StopReason | None:
-    """Return why a run stopped, or None if it is running, done or failed.
-
-    The stored event has no field for the reason, so this is the one place that reads it from the words.
-    """
-    if ended is None or ended.status in ("running", "done", "failed"):
-        return None
-    if ended.status == "cancelled":
-        return StopReason.CANCELLED
-    if ended.status == "out_of_budget":
-        if is_short_in_account(ended.needs):
-            return StopReason.ACCOUNT_BUDGET
-        is_shared = SHARED_CAP_WORDS in (ended.needs or "")
-        return StopReason.SHARED_BUDGET if is_shared else StopReason.OWN_BUDGET
-    if ended.needs == SUSPENDED_TEXT:
-        return StopReason.SUSPENDED
-    if ended.needs == CLOSED_TEXT:
-        return StopReason.CLOSED
-    return StopReason.QUESTION if ended.wake is None else StopReason.TIMER
-
-
 def _pause_for_money(shortfall: Shortfall, path: str) -> Pause:
     needs = shortfall.describe(path)
     if shortfall.account:
-        return Pause(StopReason.ACCOUNT_BUDGET, needs)  # No budget that the run could be given would help.
+        return Pause(StopReason.ACCOUNT_BUDGET, needs, shortfall.suggested_budget)
     reason = StopReason.SHARED_BUDGET if shortfall.is_shared else StopReason.OWN_BUDGET
     return Pause(reason, needs, shortfall.suggested_budget)
 

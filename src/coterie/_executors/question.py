@@ -50,6 +50,7 @@ class Questions:
         self._step_events = recording.step_events
         self._asked = recording.asked
         self._input_handler = input_handler
+        self._received_numbers: set[int] = set()
         # These three are keyed by the question's id.
         self._early_answers: dict[str, InboxMessage] = {}
         self._checked_answers: dict[str, Any] = {}
@@ -87,6 +88,10 @@ class Questions:
     def receive(self, message: InboxMessage) -> None:
         """Take an answer. It is kept until team code comes to its question, if that is still open."""
         assert message.question
+        if _is_stored(message):  # The store may pass a message twice, which must not be refused twice.
+            if message.number in self._received_numbers:
+                return
+            self._received_numbers.add(message.number)
         if message.question in self._receivers:
             self._receivers[message.question](message)
         elif message.question in self._record.open_questions:

@@ -9,12 +9,13 @@ from dataclasses import replace
 from coterie._budget.ledger import round_budget
 from coterie._executors.live_run import LiveRun
 from coterie._executors.lost_calls import LostTime
-from coterie._executors.pause import Blockers, Pause, StopReason
+from coterie._executors.pause import Blockers, Pause
 from coterie._journal.request_hash import PendingEffect
 from coterie._journal.writer import JournalWriter
 from coterie._types.budget import format_amount
 from coterie._types.effects import Timer
 from coterie._types.events import Heartbeat, TimerFired
+from coterie._types.stop_reason import StopReason
 
 
 class TimerExecutor:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
+from coterie._foundation.contrast import from_difference
 from coterie._foundation.errors import Diverged
 from coterie._foundation.jsonvalue import encode_json
 from coterie._journal.request_hash import PendingEffect
@@ -98,10 +99,18 @@ def diff(before: Iterable[str], after: Iterable[str]) -> str:
     import difflib
 
     changes = difflib.unified_diff(list(before), list(after), "recorded", "now", n=1, lineterm="")
-    lines = [line[:_MAX_LINE_LENGTH] for line in changes if not line.startswith("@@")]
+    lines = [line for line in changes if not line.startswith("@@")]
+    shown = [_shorten(line, lines) for line in lines[:_MAX_LINES]]
     if len(lines) > _MAX_LINES:
-        lines[_MAX_LINES:] = ["..."]
-    return "\n".join(lines)
+        shown.append("...")
+    return "\n".join(shown)
+
+
+def _shorten(line: str, lines: list[str]) -> str:
+    """Cut a line of a diff, so that a change far along it stays in view."""
+    opposite = {"-": "+", "+": "-"}.get(line[0])
+    counterparts = (other[1:] for other in lines if other[0] == opposite)
+    return (line[0] + from_difference(line[1:], counterparts, _MAX_LINE_LENGTH))[:_MAX_LINE_LENGTH]
 
 
 def request_lines(model: str, request: Request) -> Iterator[str]:

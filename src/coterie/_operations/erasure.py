@@ -176,7 +176,7 @@ class Erasure:
                 "clear them now, erase again as the owner of the tables."
             )
             return
-        tables = list(dict.fromkeys([*contents.TABLES, *memories.TABLES]))
+        tables = list(dict.fromkeys([*contents.TABLES, *memories.TABLES, "run_words"]))
         for _ in range(_TRIES_TO_PURGE):
             if await store.submit(store.database.purge, tables):
                 return

@@ -19,6 +19,7 @@ from coterie._store.listing import STATUSES
 from coterie._store.origins import read_origins
 from coterie._store.records import UNFINISHED_STATUSES
 from coterie._store.removal import RunRemoval
+from coterie._store.search import RunSearch
 from coterie._store.unused_blobs import UnusedBlobs
 
 DEFAULT_STATUS = "done"
@@ -172,7 +173,13 @@ async def running_batches(store: Store, ids: Collection[str]) -> set[str]:
 
 
 async def delete_unused_blobs(store: Store, on_progress: OnProgress = ignore_progress) -> None:
-    """Delete the texts that no run has any more. Call it while `removing`."""
+    """Delete the texts that no run has any more, and their words. Call it while `removing`."""
+
+    def erase_words() -> None:
+        with store.database.transaction():
+            RunSearch(store.database).erase_removed()
+
+    await store.submit(erase_words)
     blobs = UnusedBlobs(store.database)
     await store.submit(blobs.begin)
     while await store.submit(blobs.mark_some):

@@ -2,7 +2,7 @@
 
 from coterie._budget.accounts import DEFAULT_BUDGET, SharedAccount
 from coterie._budget.estimate import worst_case_of
-from coterie._executors.pause import Drain, StopReason, stop_reason
+from coterie._executors.pause import Drain
 from coterie._runtime.changes import Verdict
 from coterie._runtime.console import ConsoleInput, describe_question, is_interactive
 from coterie._runtime.conversations import is_chat, is_conversation_for, message_texts, read_conversation
@@ -20,6 +20,7 @@ from coterie._runtime.request import (
     named_teams,
 )
 from coterie._runtime.result import make_run
+from coterie._types.stop_reason import StopReason, stop_reason
 
 __all__ = [
     "DEFAULT_BUDGET",

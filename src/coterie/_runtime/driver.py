@@ -14,7 +14,7 @@ from __future__ import annotations
 import asyncio
 from collections import deque
 
-from coterie._executors.pause import Pause, StopReason
+from coterie._executors.pause import Pause
 from coterie._journal import divergence
 from coterie._journal.recording import Recording
 from coterie._journal.request_hash import PendingEffect, hash_effect
@@ -22,6 +22,7 @@ from coterie._journal.step_check import StepCheck
 from coterie._kernel import Ending, Kernel
 from coterie._runtime.prepare import PreparedTeam
 from coterie._types.events import Failure, Note, Outcome, Report
+from coterie._types.stop_reason import StopReason
 
 # After this many outcomes in a row, the host's event loop gets a turn.
 _OUTCOMES_PER_TURN = 256

@@ -9,7 +9,7 @@ from functools import partial
 
 from coterie._executors.dispatch import EffectDispatcher
 from coterie._executors.live_run import LiveRun
-from coterie._executors.pause import Blockers, Drain, Pause, StopReason
+from coterie._executors.pause import Blockers, Drain, Pause
 from coterie._executors.question import Questions
 from coterie._executors.timer import TimerExecutor
 from coterie._foundation.cancellation import uninterrupted
@@ -24,6 +24,7 @@ from coterie._runtime.look_ahead import look_ahead
 from coterie._runtime.prepare import PreparedTeam
 from coterie._types.effects import Effect, Step, Timer
 from coterie._types.events import Event, Matched, Note, Outcome, Report, StepEnded
+from coterie._types.stop_reason import StopReason
 
 # Cancelled work has this many seconds to end.
 _CANCEL_TIMEOUT = 2.0

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import suppress
 
-from coterie._executors.pause import Pause, StopReason
+from coterie._executors.pause import Pause
 from coterie._journal.foresight import Foresight, TrialReferee
 from coterie._journal.made_up import made_up_outcome
 from coterie._journal.matching import Matcher, timers_last
@@ -16,6 +16,7 @@ from coterie._runtime.driver import Driver
 from coterie._runtime.prepare import PreparedTeam
 from coterie._types.effects import Timer
 from coterie._types.events import Event, Report
+from coterie._types.stop_reason import StopReason
 
 # Team code may loop for ever on made-up results, so only this many are given in a row.
 MAX_GUESSES = 200

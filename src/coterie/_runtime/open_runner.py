@@ -8,7 +8,7 @@ from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any, NamedTuple, Self, TypeVar
 
-from coterie._executors.pause import Drain, StopReason
+from coterie._executors.pause import Drain
 from coterie._foundation.blocking import DRAIN_TIMEOUT
 from coterie._foundation.cancellation import cancelling_once, uninterrupted
 from coterie._foundation.errors import ConfigError
@@ -18,6 +18,7 @@ from coterie._runtime.request import HostOptions, RunRequest
 from coterie._runtime.result import make_run
 from coterie._types.record import RunRecord
 from coterie._types.run import Run
+from coterie._types.stop_reason import StopReason
 
 T = TypeVar("T")
 

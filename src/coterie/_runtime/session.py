@@ -18,7 +18,7 @@ from coterie._executors.embedding import EmbeddingExecutor
 from coterie._executors.live_run import LiveRun
 from coterie._executors.lost_calls import UnrecordedLosses, is_lost, lost_times
 from coterie._executors.model_call import ModelCallExecutor
-from coterie._executors.pause import Blockers, Pause, StopReason
+from coterie._executors.pause import Blockers, Pause
 from coterie._executors.question import Questions
 from coterie._executors.step import StepExecutor
 from coterie._executors.timer import TimerExecutor
@@ -49,6 +49,7 @@ from coterie._types.budget import Budget, require_budget
 from coterie._types.events import Billed, Failure, RunEnded, RunResumed, TeamChanged
 from coterie._types.record import RunRecord
 from coterie._types.run import Run
+from coterie._types.stop_reason import StopReason
 
 
 class Session:

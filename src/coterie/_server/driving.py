@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
@@ -27,13 +27,19 @@ class Driving:
     """The work of the task of each `ActiveRun`."""
 
     def __init__(
-        self, engine: Engine, active_runs: ActiveRuns, model: ModelChoice | None, make_deps: MakeDeps | None
+        self,
+        engine: Engine,
+        active_runs: ActiveRuns,
+        model: ModelChoice | None,
+        make_deps: MakeDeps | None,
+        sources: Mapping[str, Mapping[str, str]],
     ) -> None:
         self._engine = engine
         self._store = engine.store
         self._active_runs = active_runs
         self._model = model
         self._make_deps = make_deps
+        self._sources = sources
 
     async def start(
         self, run: ActiveRun, request: RunRequest, origin: ServedOrigin, key_id: str | None
@@ -47,7 +53,7 @@ class Driving:
                 await self._take_further(run, request.team, request.budget, resumes_cancelled=False)
                 return
             host = self._host(run)._replace(
-                origin=origin.to_json(),
+                origin={**self._sources.get(str(origin.team_name), {}), **origin.to_json()},
                 message_id=key_id or "",
                 on_turn=lambda id: self._active_runs.rename(run, id),
             )

@@ -60,7 +60,10 @@ MAX_TEXT = 4 * MIB
 
 
 class Service:
-    """The teams of a server, and their runs. The options are those of `create_app`."""
+    """The teams of a server, and their runs. The options are those of `create_app`.
+
+    `sources` has what a run is to record of where its team came from, by the name of the team.
+    """
 
     # These are set while the service is open.
     engine: Engine
@@ -82,6 +85,7 @@ class Service:
         make_deps: MakeDeps | None,
         stream: Collection[str] | None,
         has_authorize: bool,
+        sources: Mapping[str, Mapping[str, str]] | None = None,
     ) -> None:
         check_labels(*labels)
         check_make_deps(make_deps)
@@ -96,6 +100,7 @@ class Service:
         self._budget = None if budget is None else require_budget(budget)
         self._model = model
         self._make_deps = make_deps
+        self._sources = sources or {}
         self._store_name = store
         self._temporal_address = temporal
         self._paused_runs = PausedRuns(labels.owner)
@@ -113,7 +118,7 @@ class Service:
                 await engine.check_workers(team)
             self.engine = engine
             self.store = engine.store
-            self._driving = Driving(engine, self.active_runs, self._model, self._make_deps)
+            self._driving = Driving(engine, self.active_runs, self._model, self._make_deps, self._sources)
             self.resumer = Resumer(engine, self.teams, self._driving, self.active_runs, self._paused_runs)
             self.active_runs.open()
             watcher = asyncio.create_task(self.resumer.watch())

@@ -42,6 +42,11 @@ _SUM_SPENDING = """
 SELECT sum(calls), sum(input_tokens), sum(output_tokens), sum(cost), sum(unpriced), sum(estimated)
 FROM spending WHERE account = ? AND day >= ? AND day < ?
 """
+_SUM_SPENDING_OF_ALL = """
+SELECT name, caps, coalesce(sum(calls), 0), coalesce(sum(input_tokens + output_tokens), 0),
+coalesce(sum(cost), 0) FROM accounts LEFT JOIN spending ON account = name AND day >= CASE per WHEN 'day' THEN
+? WHEN 'month' THEN ? ELSE 0 END WHERE caps IS NOT NULL GROUP BY name, caps
+"""
 _CHARGE = """
 INSERT INTO spending VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (account, day) DO UPDATE SET
     calls = spending.calls + excluded.calls, input_tokens = spending.input_tokens + excluded.input_tokens,
@@ -85,6 +90,9 @@ class Balance(NamedTuple):
         return self.spent
 
 
+_NO_BALANCE = Balance(None, None, Usage(), Usage(), has_unpriced=False)
+
+
 @dataclass(slots=True)
 class BalanceCheck:
     """A call's request for its account's balance, which is filled in as the call's reservation is committed.
@@ -118,10 +126,32 @@ class Accounts:
 
     def lock_balance(self, key: str) -> Balance:
         """Return how an account stands, and keep others from changing that until the transaction ends."""
+        return self._balance(key, self._database.LOCKING)
+
+    def balance(self, key: str) -> Balance:
+        """Return how an account stands, for a reader that may have no right to write."""
+        if self._database.stored_format() < 2:
+            return _NO_BALANCE
+        return self._balance(key, locking="")
+
+    def spending_of_named(self) -> list[tuple[str, str, Usage]]:
+        """Return each named account's name and caps, and what it has been charged in its present period."""
+        if self._database.stored_format() < 2:
+            return []
+        now = time.time()
+        first_days = (day_of(now), Period.around(now, "month").first_day)
+        rows = self._database.rows(_SUM_SPENDING_OF_ALL, *first_days)
+        return [
+            (key.removeprefix(_NAMED_PREFIX), caps, Usage(int(calls), int(tokens), cost=cost))
+            for key, caps, calls, tokens, cost in rows
+            if key.startswith(_NAMED_PREFIX)
+        ]
+
+    def _balance(self, key: str, locking: str) -> Balance:
         database = self._database
-        rows = database.rows(f"SELECT caps, per FROM accounts WHERE name = ? {database.LOCKING}", key)
+        rows = database.rows(f"SELECT caps, per FROM accounts WHERE name = ? {locking}", key)
         if not rows:
-            return Balance(None, None, Usage(), Usage(), has_unpriced=False)
+            return _NO_BALANCE
         caps, per = rows[0]
         now = time.time()
         period = Period.around(now, per) if per else None

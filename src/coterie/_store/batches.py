@@ -135,7 +135,7 @@ def first_side_effect(events: Iterable[Event]) -> str | None:
     return None
 
 
-def _id_range(stem: str) -> tuple[str, str]:
+def id_range(stem: str) -> tuple[str, str]:
     """Return the bounds of the ids that begin with `stem` and a full stop, after which comes the slash."""
     return f"{stem}.", f"{stem}/"
 
@@ -224,7 +224,7 @@ class Batches:
             return {}
         owner = "owner" if stored_format > 1 else "NULL"
         select = f"SELECT id, {owner} FROM runs WHERE id >= ? AND id < ?"
-        return dict(self._database.rows(select, *_id_range(stem)))
+        return dict(self._database.rows(select, *id_range(stem)))
 
     def _run_ids(self, batch: str, stem: str, owner: str | None) -> list[str]:
         """Return the ids of an owner's runs that begin with `stem`, and of all the batch's removed runs."""
@@ -259,14 +259,17 @@ class Batches:
     def refuse_if_replaced(self, run_id: str, owner: str | None) -> None:
         """Raise `ConfigError` if a run is that of a row which has had a newer one, since both might act."""
         parts = parse_row_run_id(run_id)
-        if parts is None:
-            return
-        newest = self._newest_version(parts, owner)
-        if newest > parts.version:
+        newer = self.replacement_of(parts, owner) if parts else None
+        if parts and newer:
             raise ConfigError(
-                f"Run {run_id} has been replaced by {parts.first_id}.v{newest}, and going on with both could "
+                f"Run {run_id} has been replaced by {newer}, and going on with both could "
                 f"repeat a side effect. Continue batch {parts.batch} instead."
             )
+
+    def replacement_of(self, row: RowRunId, owner: str | None) -> str | None:
+        """Return the id of a row's newest run, unless that is this one."""
+        newest = self._newest_version(row, owner)
+        return f"{row.first_id}.v{newest}" if newest > row.version else None
 
     def next_run_id(self, row: RowRunId, owner: str | None) -> str:
         """Return the id for a row's next run, passing over any that another owner's run has."""
@@ -285,7 +288,7 @@ class Batches:
     def step_outcomes(self, id: str, owner: str | None) -> list[StepEnded]:
         """Return the outcome of every step in a batch's runs, without its result, which may be large."""
         with self._database.reading():
-            rows = self._database.rows(_SELECT_STEP_OUTCOMES, *_id_range(id), owner or "")
+            rows = self._database.rows(_SELECT_STEP_OUTCOMES, *id_range(id), owner or "")
             return unpack_steps(self._database, [data for (data,) in rows])
 
     # Removed runs

@@ -25,6 +25,12 @@ ALTER TABLE runs ADD COLUMN message_id text;
 CREATE INDEX runs_by_chat ON runs (chat, number) WHERE chat IS NOT NULL;
 CREATE INDEX runs_by_message ON runs (message_id, number) WHERE message_id IS NOT NULL
 """
+_SELECT_LATEST_TURNS = """
+SELECT id, turns FROM runs JOIN (
+    SELECT max(number) AS latest, count(*) AS turns FROM runs WHERE chat IS NOT NULL AND batch IS NULL
+    GROUP BY chat, owner ORDER BY latest DESC LIMIT ? OFFSET ?
+) AS chats ON number = latest ORDER BY latest DESC
+"""
 
 
 class Chat(NamedTuple):
@@ -58,6 +64,23 @@ def chat_key_in(id: str) -> str | None:
 def turn_number_in(id: str) -> int:
     """Return the number of a turn."""
     return int(id.rpartition(".")[2])
+
+
+def chat_of(id: str, owner: str | None) -> Chat | None:
+    """Return the chat whose turn a run with this id and this owner would be, or None if it could be none."""
+    key = chat_key_in(id)
+    if key is None:
+        return None
+    name = key.rpartition("~")[0] if owner else key
+    if len(name) > MAX_OWNED_CHAT_NAME and owner:
+        return None
+    chat = Chat(name, owner)
+    return chat if chat.key == key else None
+
+
+def latest_turns(database: Database, limit: int, skip: int) -> list[tuple[str, int]]:
+    """Return the id of each chat's latest turn, with the number of its turns. The newest come first."""
+    return database.rows(_SELECT_LATEST_TURNS, limit, skip)
 
 
 def migrate(database: Database) -> None:

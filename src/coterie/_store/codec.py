@@ -288,9 +288,9 @@ class Unpacker:
             elif name == "usage":
                 row[name] = Usage(**value)
             elif name == "error":
-                row[name] = Failure(**self._unpack_value(value))
+                row[name] = Failure(**self.unpack_value(value))
             elif name != "path" and type(value) is not float:
-                row[name] = self._unpack_value(value)
+                row[name] = self.unpack_value(value)
         event: Event = _EVENT_CLASSES[event_type](**row)
         return event
 
@@ -302,15 +302,16 @@ class Unpacker:
 
     def _unpack_attachment(self, name: str, media_type: str, reference: str) -> Attachment:
         data = b64decode(self._fetch_blob(reference[1:]))
-        return stored_attachment(self._unpack_value(name), media_type, data)
+        return stored_attachment(self.unpack_value(name), media_type, data)
 
-    def _unpack_value(self, value: Any) -> Any:
+    def unpack_value(self, value: Any) -> Any:
+        """Return a JSON value with each of its references replaced by what that stands for."""
         if isinstance(value, str):
             return self._follow(value) if value.startswith(_MARKS) else value
         if isinstance(value, dict):
-            return {name: self._unpack_value(item) for name, item in value.items()}
+            return {name: self.unpack_value(item) for name, item in value.items()}
         if isinstance(value, list):
-            return [self._unpack_value(item) for item in value]
+            return [self.unpack_value(item) for item in value]
         return value
 
     def _follow(self, reference: str) -> Any:
@@ -318,14 +319,14 @@ class Unpacker:
         if hash not in self._blobs:
             self._blobs[hash] = self._fetch_blob(hash)
         if reference.startswith(JSON_MARK):
-            return self._unpack_value(_parse_json(self._blobs[hash]))
+            return self.unpack_value(_parse_json(self._blobs[hash]))
         before, _, after = reference[1 + _HASH_LENGTH :].partition("|")
         return before + self._blobs[hash] + after
 
     def _unpack_request(self, setup: Any, conversation: Any, tools_off: bool) -> Request:
         key = repr(setup)
         if key not in self._setups:
-            self._setups[key] = self._unpack_value(setup)
+            self._setups[key] = self.unpack_value(setup)
         agent, system, tools, output, max_tokens, settings = self._setups[key]
         schemas = tuple(ToolSchema(*tool) for tool in tools)
         if isinstance(conversation, list):
@@ -348,7 +349,7 @@ class Unpacker:
         return chain or ()
 
     def _unpack_message(self, packed: Any) -> Message:
-        role, parts, *opaque = self._unpack_value(packed)
+        role, parts, *opaque = self.unpack_value(packed)
         return Message(role, tuple(map(_as_part, parts)), (opaque[0], opaque[1]) if opaque else None)
 
 

@@ -11,6 +11,7 @@ from coterie._store import memories
 from coterie._store.damage import DAMAGE_ERRORS
 from coterie._store.database import Database
 from coterie._store.records import UNFINISHED_STATUSES
+from coterie._store.search import RunSearch
 
 # A backup has these tables. The others are made from them, or say only which processes are alive.
 TABLES = (
@@ -28,6 +29,8 @@ TABLES = (
     "batch_labels",
     "batch_rows",
     "removed_rows",
+    "batch_calls",
+    "row_notes",
     "claims",
     "scopes",
     "memories",
@@ -35,8 +38,8 @@ TABLES = (
 )
 # The database numbers the rows of these tables, in these columns.
 NUMBERED_COLUMNS = {"runs": "number", "letters": "number", "scopes": "number", "memories": "id"}
-# These columns say which process has a run, and mean nothing in a copy.
-_HOLDER_COLUMNS = ("holder", "ticket")
+# These columns say which process has a run and what the search index has of it, and mean nothing in a copy.
+_UNSAVED_COLUMNS = ("holder", "ticket", "indexed")
 
 _ROWS_PER_FETCH = 1000
 _LONG_ROWS_PER_FETCH = 50
@@ -50,7 +53,7 @@ WHERE type = 'question' AND id IN (SELECT run FROM letters)
 
 def saved_columns(database: Database, table: str) -> list[str]:
     """Return the columns that a backup has of a table. There are none if the store lacks that table."""
-    return [column for column in database.columns(table) if column not in _HOLDER_COLUMNS]
+    return [column for column in database.columns(table) if column not in _UNSAVED_COLUMNS]
 
 
 def count_rows(database: Database, table: str) -> int:
@@ -101,6 +104,7 @@ def finish_restoring(database: Database) -> int:
     # No worker knows of a queued run any more, so it is listed as crashed, and can be resumed.
     database.rows("UPDATE runs SET status = 'running' WHERE status = 'queued'")
     _drop_leave_to_repeat(database)
+    RunSearch(database).catch_up()
     return database.update(f"UPDATE runs SET is_restored = 1 WHERE status IN {UNFINISHED_STATUSES}")
 
 

@@ -5,11 +5,13 @@ the words that the Python uses.
 
 - `runs` has a row for each run: its holder and epoch (a `Lease`), and its status and totals (a `RunSummary`).
 - `tags` has a row for each tag of each run. See `labels`.
+- `run_words` has the words by which runs are found. See `search`.
 - `events` has the journals, one row for each event.
 - `blobs` has the long texts that events refer to by hash. All runs share them.
 - `letters` has the inbox messages (`InboxMessage`).
 - `scopes`, `memories`, `words` and `pending_vectors` have the long-term memories.
 - `batches`, `batch_labels`, `batch_rows` and `removed_rows` say which batch is which. See `batches`.
+- `batch_calls` and `row_notes` have what the viewer shows of batches. See `batch_notes`.
 - `accounts`, `spending` and `holds` have the budgets that runs share, their spending by day, and their
   reservations.
 - `ledger` has what has been spent, by day and by label. It outlives the runs.
@@ -75,8 +77,6 @@ class Database(ABC):
     OWN_NUMBERS: ClassVar[str] = ""
     # The statement that adds a blob. It mends a damaged one, or each new run with that text would be damaged.
     INSERT_BLOB: ClassVar[str]
-    # The condition that a run's id, team or task contains its one parameter, in any letter case.
-    HAS_WORD: ClassVar[str]
 
     def __init__(self, name: str, holder_token: str, inbox: Inbox, memories: Memories) -> None:
         self.name = name

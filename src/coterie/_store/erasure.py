@@ -24,6 +24,9 @@ AND NOT EXISTS (SELECT 1 FROM memories WHERE scope = number AND coalesce(owner, 
 _SELECT_USERS_OF_ACCOUNT = """
 SELECT owner FROM ledger WHERE account = ? UNION SELECT owner FROM runs WHERE account = ?
 """
+_SELECT_BATCHES_OF_OWNER = """
+SELECT id FROM batch_labels WHERE owner = ? UNION SELECT batch FROM batch_calls WHERE owner = ?
+"""
 _SELECT_CALLS_BY_TAGS = "SELECT tags, sum(calls) FROM ledger WHERE tags <> '' GROUP BY tags"
 
 Tag = tuple[str, str]
@@ -73,7 +76,7 @@ class PersonalRows:
     def batches_of(self, owner: str) -> list[str]:
         if self._database.stored_format() < 2:
             return []
-        return [id for (id,) in self._database.rows("SELECT id FROM batch_labels WHERE owner = ?", owner)]
+        return [id for (id,) in self._database.rows(_SELECT_BATCHES_OF_OWNER, owner, owner)]
 
     def scopes_written_only_by(self, owner: str) -> list[str]:
         if "owner" not in self._database.columns("memories"):
@@ -105,7 +108,7 @@ class PersonalRows:
         """Delete all that is known of a batch whose runs are gone."""
         database = self._database
         with database.transaction():
-            for table in ("batch_rows", "removed_rows"):
+            for table in ("batch_rows", "removed_rows", "batch_calls", "row_notes"):
                 database.rows(f"DELETE FROM {table} WHERE batch = ?", id)
             database.rows("DELETE FROM claims WHERE substr(run, 1, ?) = ?", len(id) + 1, f"{id}.")
             database.rows("DELETE FROM spending WHERE account = ?", id)

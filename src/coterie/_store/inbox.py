@@ -12,6 +12,10 @@ from coterie._store.database import Database, in_parts
 from coterie._store.records import InboxMessage
 
 _INSERT = "INSERT INTO letters (run, at, question, value) VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING"
+_SELECT_QUESTIONS = """
+SELECT type, data FROM events WHERE run = (SELECT number FROM runs WHERE id = ?)
+AND type IN ('question', 'answer') AND data LIKE ? ORDER BY position DESC
+"""
 
 
 class AddressedMessage(NamedTuple):
@@ -32,7 +36,7 @@ class Inbox:
         self._last_polled_number = 0
 
     def add(self, run_id: str, message: InboxMessage) -> bool:
-        """Add a message. Return False, and add nothing, if its question already has an answer waiting."""
+        """Add a message. Return False, and add nothing, if its question already has an answer."""
         register_environment()
         register_pasted(message.value)
         answer = redact_value(message.value)
@@ -42,7 +46,22 @@ class Inbox:
             )
         with self._database.transaction():
             value = json.dumps(answer)
-            return self._database.update(_INSERT, run_id, message.at, message.question, value) > 0
+            if not self._database.update(_INSERT, run_id, message.at, message.question, value):
+                return False
+            # This comes after the insert, which waits for any commit that is taking an earlier answer.
+            if message.question and self._is_closed(run_id, message.question):
+                self._database.rows(
+                    "DELETE FROM letters WHERE run = ? AND question = ?", run_id, message.question
+                )
+                return False
+            return True
+
+    def _is_closed(self, run_id: str, question_id: str) -> bool:
+        """Return whether a run has taken an answer to a question, or has withdrawn it."""
+        for event_type, data in self._database.rows(_SELECT_QUESTIONS, run_id, f'%"{question_id}"%'):
+            if json.loads(data)["id"] == question_id:
+                return bool(event_type == "answer")
+        return False
 
     def read(self, run_id: str) -> list[InboxMessage]:
         """Return the messages that wait for a run, oldest first."""

@@ -2,6 +2,7 @@
 
 They are copied from a run's first event, and never change. The run's row has all three, with the tags as
 JSON, so that a list needs no other table. The table `tags` has a row for each tag, by which runs are found.
+The row also names the run that it is a rerun of, by which a run's reruns are found.
 """
 
 from __future__ import annotations
@@ -9,9 +10,11 @@ from __future__ import annotations
 import json
 from collections import defaultdict
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import NamedTuple
 
 from coterie._store.codec import Unpacker
+from coterie._store.damage import DAMAGE_ERRORS
 from coterie._store.database import Database, in_parts
 from coterie._store.records import Commit
 
@@ -20,11 +23,14 @@ from coterie._store.records import Commit
 _CREATE_TABLES = """
 ALTER TABLE runs ADD COLUMN owner text;
 ALTER TABLE runs ADD COLUMN tags text;
+ALTER TABLE runs ADD COLUMN reuse text;
 CREATE TABLE tags (name text, value text, run bigint, PRIMARY KEY (name, value, run)) {keyed};
 CREATE INDEX runs_by_owner ON runs (owner, number) WHERE owner IS NOT NULL;
 CREATE INDEX runs_by_account ON runs (account, number) WHERE account IS NOT NULL;
+CREATE INDEX runs_by_reuse ON runs (reuse, number) WHERE reuse IS NOT NULL;
 CREATE INDEX runs_by_status ON runs (status, number)
 """
+_SELECT_RERUNS = "SELECT run, data FROM events WHERE position = 0 AND data LIKE ?"
 
 
 class LabelColumns(NamedTuple):
@@ -35,6 +41,7 @@ class LabelColumns(NamedTuple):
     owner: str | None = None
     tags: str | None = None
     message_id: str | None = None
+    reuse: str | None = None
 
 
 def migrate(database: Database) -> None:
@@ -49,18 +56,25 @@ def migrate(database: Database) -> None:
     else:
         database.rows("DROP INDEX IF EXISTS unfinished")
 
+    with database.reading_past_damage():
+        reruns = database.rows(_SELECT_RERUNS, '%"reuse":%')
+    for number, data in reruns:
+        with suppress(*DAMAGE_ERRORS):  # A damaged run must not keep the store from being written to.
+            reuse = Unpacker(database.read_blob).unpack_value(json.loads(data).get("reuse"))
+            database.rows("UPDATE runs SET reuse = ? WHERE number = ?", reuse, number)
+
 
 def labels_in(first: Commit) -> LabelColumns:
     """Return what a new run's first event says of it. Most runs have no label, and are not unpacked."""
     for _, event_type, data in first.rows[:1]:
         row = json.loads(data)
         if row.keys() & LabelColumns._fields:
-            data = json.dumps(row | {"attachments": []})
+            data = json.dumps(row | {"attachments": [], "history": None})
             started = Unpacker(dict(first.blobs).__getitem__).unpack(event_type, data)
             if started.type == "run_started":
                 tags = json.dumps(started.tags) if started.tags else None
                 names = (started.batch or None, started.account or None, started.owner or None)
-                return LabelColumns(*names, tags, started.message_id or None)
+                return LabelColumns(*names, tags, started.message_id or None, started.reuse)
     return LabelColumns()
 
 

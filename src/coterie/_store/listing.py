@@ -15,6 +15,7 @@ from coterie._store.chats import Chat
 from coterie._store.database import MAX_INTEGER, Database
 from coterie._store.labels import read_tags
 from coterie._store.records import RunSummary
+from coterie._store.search import RunSearch
 from coterie._types.events import Status
 
 # These are all the statuses that a summary can show.
@@ -44,7 +45,7 @@ class RunQuery:
     skip: int = 0
     before: str | None = None
     prefix: str = ""
-    words: Sequence[str] = ()
+    search: str = ""
     status: str | None = None
     team: str | None = None
     owner: str | None = None
@@ -54,6 +55,9 @@ class RunQuery:
     message_id: str | None = None
     ids: Sequence[str] = ()
     only_turns: bool = False
+    reuse: str | None = None
+    since: float | None = None
+    until: float | None = None
 
     def __post_init__(self) -> None:
         if self.status is not None and self.status not in STATUSES:
@@ -62,7 +66,7 @@ class RunQuery:
 
     @property
     def has_labels(self) -> bool:
-        return self.owner is not None or self.account is not None or bool(self.tags)
+        return self.owner is not None or self.account is not None or bool(self.tags or self.reuse)
 
     @property
     def is_about_chats(self) -> bool:
@@ -205,8 +209,15 @@ class Listing:
             filters.append(_Filter("team = ?", [query.team]))
         for name, value in query.tags.items():
             filters.append(_Filter(_HAS_TAG, [name, value, end], "tags"))
-        for word in query.words:
-            filters.append(_Filter(self._database.HAS_WORD, [word]))
+        if query.reuse is not None:
+            filters.append(_Filter("reuse = ?", [query.reuse], "runs_by_reuse"))
+        if query.since is not None:
+            filters.append(_Filter("started >= ?", [query.since]))
+        if query.until is not None:
+            filters.append(_Filter("started < ?", [query.until]))
+        if query.search.strip():
+            with self._database.reading():
+                filters.append(_Filter(*RunSearch(self._database).condition(query.search)))
         return filters
 
     def _rarest(self, filters: Sequence[_Filter], end: int) -> _Filter:

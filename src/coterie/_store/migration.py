@@ -10,7 +10,7 @@ adds to events have defaults that describe a run of format 1. `defaults` says ho
 
 from __future__ import annotations
 
-from coterie._store import account_tables, batches, chats, labels, ledger, shared_steps
+from coterie._store import account_tables, batch_notes, batches, chats, labels, ledger, search, shared_steps
 from coterie._store.database import Database
 from coterie._store.records import FORMAT_VERSION
 
@@ -23,8 +23,10 @@ def migrate(database: Database) -> None:
     labels.migrate(database)
     chats.migrate(database)
     batches.migrate(database)
+    batch_notes.migrate(database)
     shared_steps.migrate(database)
     ledger.migrate(database)
+    search.migrate(database)
     database.rows("ALTER TABLE runs ADD COLUMN is_restored integer")
     database.rows("ALTER TABLE events ADD COLUMN checksum integer")
     if database.IS_SHARED:

@@ -75,7 +75,6 @@ class Postgres(Database):
     LOCKING = "FOR UPDATE"
     OWN_NUMBERS = "OVERRIDING SYSTEM VALUE"
     INSERT_BLOB = _INSERT_BLOB
-    HAS_WORD = "strpos(lower(id COLLATE \"default\" || ' ' || team || ' ' || task), lower(?)) > 0"
 
     def __init__(self, url: str, name: str) -> None:
         super().__init__(name, secrets.token_hex(8), PostgresInbox(self), PostgresMemories(self))

@@ -8,11 +8,13 @@ from typing import NamedTuple
 
 from coterie._foundation.errors import StoreError
 from coterie._store.accounts import Accounts
-from coterie._store.batches import Batches
+from coterie._store.batch_notes import BatchNotes
+from coterie._store.batches import Batches, parse_row_run_id
 from coterie._store.database import Database, in_parts
 from coterie._store.labels import delete_tags
 from coterie._store.ledger import add_entries, entries_of_lost_calls
 from coterie._store.runs import Runs
+from coterie._store.search import RunSearch
 from coterie._store.shared_steps import delete_claims_of_messages
 
 
@@ -95,9 +97,12 @@ class RunRemoval:
             if row.status in ("running", "queued"):
                 add_entries(database, entries_of_lost_calls(database, row.number))
 
+        RunSearch(database).remove([row.number for row in rows])
         delete_tags(database, {row.number: row.tags for row in rows if row.tags})
         database.inbox.delete_all([row.id for row in rows])
         delete_claims_of_messages(database, [row.id for row in rows])
         for marks, numbers in in_parts(row.number for row in rows):
             database.rows(f"DELETE FROM events WHERE run IN {marks}", *numbers)
             database.rows(f"DELETE FROM runs WHERE number IN {marks}", *numbers)
+        batches = {parts.batch for row in rows if (parts := parse_row_run_id(row.id))}
+        BatchNotes(database).delete_if_without_runs(batches)

@@ -21,8 +21,8 @@ _FIRST_EPOCH = 1
 
 _INSERT_RUN = """
 INSERT INTO runs (
-    id, team, task, epoch, holder, status, started, batch, account, owner, tags, message_id, chat
-) VALUES (?, ?, ?, ?, ?, 'running', ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING
+    id, team, task, epoch, holder, status, started, chat, batch, account, owner, tags, message_id, reuse
+) VALUES (?, ?, ?, ?, ?, 'running', ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING
 """
 _UPDATE_TOTALS = """
 UPDATE runs SET updated = ?, calls = ?, input_tokens = ?, output_tokens = ?, cost = ?
@@ -63,33 +63,20 @@ class Runs:
     def create(self, id: str, team: str, task: str, first: Commit) -> Lease | None:
         """Add a run with its first events, and hold it. Return None if the id is taken."""
         database = self._database
-        batch, account, owner, tags, message_id = labels_in(first)
+        labels = labels_in(first)
         database.announce_holder()
         with database.transaction():
-            holding = (_FIRST_EPOCH, self._token)
-            row = (
-                id,
-                team,
-                task,
-                *holding,
-                first.at,
-                batch,
-                account,
-                owner,
-                tags,
-                message_id,
-                chat_key_in(id),
-            )
+            row = (id, team, task, _FIRST_EPOCH, self._token, first.at, chat_key_in(id), *labels)
             number = database.insert(_INSERT_RUN, *row, key="number")
             if number is None:
                 return None
             lease = Lease(id, number, _FIRST_EPOCH)
-            if batch:
-                self._accounts.add(batch)
-            if tags:
-                add_tags(database, number, tags)
+            if labels.batch:
+                self._accounts.add(labels.batch)
+            if labels.tags:
+                add_tags(database, number, labels.tags)
             self._write([(lease, first)])
-        self._note_held(lease, account_keys(batch, account))
+        self._note_held(lease, account_keys(labels.batch, labels.account))
         return lease
 
     def acquire(self, id: str, ticket: float | None) -> Lease:

@@ -76,8 +76,6 @@ class SQLite(Database):
         "INSERT INTO blobs VALUES (?, ?) "
         "ON CONFLICT (hash) DO UPDATE SET text = excluded.text WHERE text IS NOT excluded.text"
     )
-    # `folded` is our own function, since SQLite's `lower` knows only ASCII.
-    HAS_WORD = "instr(folded(id || ' ' || team || ' ' || task), folded(?))"
 
     def __init__(self, path: Path | None) -> None:
         _check_library_version()
@@ -100,7 +98,6 @@ class SQLite(Database):
                 self._connection = self._file.connect()
             # A damaged text then raises `UnicodeDecodeError`, unlike damage to the file as a whole.
             self._connection.text_factory = bytes.decode
-            self._connection.create_function("folded", 1, str.casefold, deterministic=True)
         return self._connection
 
     def attempt(self, work: Callable[[], T]) -> T:

@@ -24,6 +24,7 @@ from coterie._store.listing import Listing, RunQuery
 from coterie._store.memories import Memories
 from coterie._store.records import Commit, InboxMessage, Lease, RunSummary
 from coterie._store.runs import Runs
+from coterie._store.search import LAG, RUNS_PER_PART, RunSearch
 from coterie._types.events import Event, StepEnded
 
 T = TypeVar("T")
@@ -83,6 +84,7 @@ class Store:
         self._jobs: SimpleQueue[_Job] = SimpleQueue()
         self._listeners: dict[str, _Listener] = {}
         self._next_poll = 0.0
+        self._is_closing = False
         self._thread = threading.Thread(target=self._run_jobs, name="coterie-store", daemon=True)
         self._thread.start()
 
@@ -95,7 +97,10 @@ class Store:
 
     async def create(self, id: str, team: str, task: str, first: Commit) -> Lease | None:
         """Add a run with its first events, and hold it. Return None if the id is taken."""
-        return await self._wait_for_lease(self.submit(self.runs.create, id, team, task, first))
+        lease = await self._wait_for_lease(self.submit(self.runs.create, id, team, task, first))
+        if lease and lease.number % RUNS_PER_PART == 0 and lease.number > LAG:
+            self._jobs.put(self._index_runs)
+        return lease
 
     async def acquire(self, id: str, ticket: float | None = None) -> Lease:
         """Hold a run that no live process holds.
@@ -169,7 +174,7 @@ class Store:
         prefix: str = "",
         limit: int = NO_LIMIT,
         skip: int = 0,
-        words: Sequence[str] = (),
+        search: str = "",
         status: str | None = None,
         team: str | None = None,
         owner: str | None = None,
@@ -180,6 +185,9 @@ class Store:
         message_id: str | None = None,
         ids: Sequence[str] = (),
         only_turns: bool = False,
+        reuse: str | None = None,
+        since: float | None = None,
+        until: float | None = None,
     ) -> list[RunSummary]:
         """Return summaries of the runs that pass every filter that is given, newest first.
 
@@ -187,7 +195,7 @@ class Store:
             prefix: Keep the runs whose id begins with this, and order them by id instead.
             limit: The most runs to return. By default all are.
             skip: How many matching runs to pass over first.
-            words: Keep the runs that have each of these in their id, team or task.
+            search: Keep the runs that have each of its words in their id, team, task, values or answer.
             status: Keep the runs whose summary shows this status.
             team: Keep the runs whose summary shows this team.
             owner: Keep this owner's runs.
@@ -198,6 +206,9 @@ class Store:
             message_id: With `chat`, keep the turn whose message has this key.
             ids: With `chat`, keep the turns that have these ids, if any are given.
             only_turns: Keep the runs whose id is of the form that a chat's turn has.
+            reuse: Keep the reruns of the run with this id.
+            since: Keep the runs that began at this time or later.
+            until: Keep those that began before this time.
 
         Raises:
             ConfigError: If there is no such status, or `before` is the id of no run, or of none of `owner`'s.
@@ -207,7 +218,7 @@ class Store:
             skip=skip,
             before=before,
             prefix=prefix,
-            words=words,
+            search=search,
             status=status or None,
             team=team,
             owner=owner,
@@ -217,6 +228,9 @@ class Store:
             message_id=message_id,
             ids=ids,
             only_turns=only_turns,
+            reuse=reuse,
+            since=since,
+            until=until,
         )
         return await self.submit(self._listing.list_runs, query)
 
@@ -226,7 +240,7 @@ class Store:
         """Leave a message for a run's present or next holder.
 
         Returns:
-            False if the message answers a question that already has an answer waiting.
+            False if the message answers a question that already has an answer.
         """
         return await self.submit(self.database.inbox.add, id, message)
 
@@ -306,6 +320,7 @@ class Store:
 
     async def close(self) -> None:
         """Finish the work that is queued, close the database, and end the store's thread."""
+        self._is_closing = True
         closed = self.submit(self.database.close)
         self._jobs.put(None)
         await closed
@@ -317,6 +332,7 @@ class Store:
             with suppress(Exception):
                 self.database.close()
 
+        self._is_closing = True
         self._jobs.put(close_quietly)
         self._jobs.put(None)
         # The garbage collector may call this on the store's own thread, which cannot wait for itself.
@@ -362,6 +378,15 @@ class Store:
             errors = [self.as_store_error(error) for _ in appends]
         for append, outcome in zip(appends, errors, strict=True):
             _call_on_loop(append.loop, append.done, outcome)
+
+    def _index_runs(self) -> None:
+        """Add one part to the index of runs, and leave any others until the waiting jobs have had a turn."""
+        # A search reads whatever the index lacks, so a failure here loses nothing.
+        with suppress(Exception):
+            with self.database.transaction():
+                has_more = RunSearch(self.database).add_some()
+            if has_more and not self._is_closing:
+                self._jobs.put(self._index_runs)
 
     def _poll_inbox(self) -> None:
         """Pass new messages to their listeners, if a poll is due. One query serves every run that we hold."""

@@ -27,7 +27,7 @@ from coterie._team.member import KINDS_WITH_INBOX, AsyncMember, DeclaredMember, 
 from coterie._team.overrides import with_overrides
 from coterie._team.state import State
 from coterie._team.toolset import Tools
-from coterie._types.budget import Budget, require_budget
+from coterie._types.budget import Budget, overlay_budget, require_budget
 from coterie._types.events import Carried
 from coterie._types.function import ContextMarker, Function, Unresolved, inspect_function
 from coterie._types.history.handed import view_as_handed
@@ -224,9 +224,12 @@ class Context(ContextMarker):
             frame.has_own_history = True
             run.taint.mark(untrusted_source_in(frame.history))
         work: Callable[[], Awaitable[Any]] = partial(invoke, member, Context(frame), task)
+        caps = own_budget(member)
         if budget is not None:
-            work = partial(frame.within_budget, require_budget(budget), work)
-        return frame.enter(name, kind, task, work)
+            given = require_budget(budget)
+            work = partial(frame.within_budget, given, work)
+            caps = overlay_budget(caps, given)
+        return frame.enter(name, kind, task, work, caps)
 
     @overload
     async def map(
@@ -448,6 +451,12 @@ def run_defaults(ctx: Context) -> Defaults:
 def with_task(ctx: Context, task: Any, view: View) -> Context:
     """Return a context of the same member, whose own members are shown another task and history."""
     return Context(replace(ctx._frame, task=task, view=view.name, history=view.messages))
+
+
+def own_budget(member: Member[Any]) -> Budget | None:
+    if isinstance(member, DeclaredMember) and isinstance(member.budget, Budget):
+        return member.budget
+    return None
 
 
 def invoke(member: Member[Any], ctx: Context, task: Any) -> Awaitable[Any]:

@@ -145,13 +145,18 @@ class Frame:
 
     # Running a member.
 
-    def enter(self, name: str, kind: str, task: Any, work: Callable[[], Awaitable[T]]) -> Call[T]:
-        """Do a member's work in this frame, and report its start and its end."""
-        return self.run_state.kernel.ordered(self._do_work(name, kind, task, work))
+    def enter(
+        self, name: str, kind: str, task: Any, work: Callable[[], Awaitable[T]], caps: Budget | None = None
+    ) -> Call[T]:
+        """Do a member's work in this frame, and report its start, with its `caps`, and its end."""
+        return self.run_state.kernel.ordered(self._do_work(name, kind, task, work, caps))
 
-    async def _do_work(self, name: str, kind: str, task: Any, work: Callable[[], Awaitable[T]]) -> T:
+    async def _do_work(
+        self, name: str, kind: str, task: Any, work: Callable[[], Awaitable[T]], caps: Budget | None
+    ) -> T:
         run = self.run_state
-        run.emit(MemberStarted(run.kernel.now, self.path, name, kind, self.to_json(task, "Its task")))
+        given = self.to_json(task, "Its task")
+        run.emit(MemberStarted(run.kernel.now, self.path, name, kind, given, str(caps) if caps else None))
         outer_place = current_place.set(self.place)
         outer_frame = current_frame.set(self)
         # The two resets are not in a `finally`, since the garbage collector may close this coroutine from

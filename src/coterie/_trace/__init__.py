@@ -1,4 +1,4 @@
-"""Views of a run, each made from its events alone.
+"""Views of a run.
 
 | View | Module |
 |---|---|
@@ -7,8 +7,8 @@
 | Plain text with every prompt | `log` |
 | Markdown | `markdown` |
 | JSON | `data` |
-| HTML | `page`, with `timeline`, `panels` and the templates in `pages/` |
+| HTML | `page`, with a module for each of its cards, and the templates in `pages/` |
 
-The views share `entries` (what happened, in order), `summary` (totals, and what went wrong), `formatting` and
-`paths`.
+The views share `entries` (what happened, in order), `problems`, `costs`, `summary` and `formatting`. A page
+also shows its run's `surroundings` in the store, and from `continuing`, what takes the run further.
 """

@@ -8,13 +8,14 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 from urllib.parse import unquote
 
-from coterie._foundation.jsonvalue import as_text, encode_json
+from coterie._foundation.jsonvalue import as_text, encode_json, to_json_text
 from coterie._trace.data import question_text
 from coterie._trace.formatting import format_dollars, format_duration, format_usage
 from coterie._trace.present_paths import at_present_paths
+from coterie._types.answers import AlreadyDone, Denied, verdict_from_json
 from coterie._types.assignments import is_assignment
 from coterie._types.events import (
     Abandoned,
@@ -288,6 +289,7 @@ class AnswerEntry(Entry):
 
     kind = "answer"
     event: Answered
+    is_verdict: bool = False
 
     @property
     def action(self) -> str:
@@ -295,7 +297,9 @@ class AnswerEntry(Entry):
 
     @property
     def text(self) -> str:
-        return "(No longer asked.)" if self.event.withdrawn else as_text(self.event.value)
+        if self.event.withdrawn:
+            return "(No longer asked.)"
+        return describe_answer(self.event.value, is_verdict=self.is_verdict)
 
 
 class ResumeEntry(Entry):
@@ -345,6 +349,20 @@ def is_worker_pickup(events: Sequence[Event], position: int) -> bool:
     return isinstance(previous, RunStarted | RunResumed) and bool(previous.placed)
 
 
+def describe_answer(answer: Any, *, is_verdict: bool) -> str:
+    """Return an answer, which is in its stored form, as a person would say it."""
+    if not is_verdict:
+        return as_text(answer)
+    verdict = verdict_from_json(answer)
+    if isinstance(verdict, AlreadyDone):
+        return f"done: {as_text(verdict.result)}"
+    if isinstance(verdict, Denied):
+        return f"no: {verdict.feedback}" if verdict.feedback else "no"
+    if verdict.changes:
+        return f"yes, with these arguments changed: {to_json_text(dict(verdict.changes))}"
+    return "yes"
+
+
 def message_text(message: Message) -> str:
     """Return a message's text, followed by a line for each tool call in it."""
     calls = [f"{call.name}({call.arguments})" for call in message.calls]
@@ -358,6 +376,7 @@ class _EntryReader:
         self._member_names: dict[str, str] = {}
         self._unfinished_steps: dict[str, StepEntry] = {}
         self._question_paths: set[str] = set()
+        self._approval_ids: set[str] = set()
 
     def read(self, position: int, event: Event) -> Entry | None:
         """Return the entry that an event begins, if it begins one."""
@@ -392,9 +411,12 @@ class _EntryReader:
         elif event.type == "question":
             if event.kind == "question":
                 self._question_paths.add(event.path)
+            else:
+                self._approval_ids.add(event.id)
             return QuestionEntry(position, event.path, self._author(event.path), event.at, event)
         elif event.type == "answer":
-            return AnswerEntry(position, event.path, self._author(event.path), event.at, event)
+            is_verdict = event.id in self._approval_ids
+            return AnswerEntry(position, event.path, self._author(event.path), event.at, event, is_verdict)
         return None
 
     def _add_price(self, event: Charged) -> None:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import IO, Any
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from coterie._foundation.contrast import from_difference
 from coterie._foundation.jsonvalue import as_text
 from coterie._foundation.references import with_names_only
 from coterie._foundation.terminal import escape_for_terminal
@@ -19,6 +21,8 @@ _WIDTH_WITHOUT_TERMINAL = 120
 _ELLIPSIS = "..."
 # `one_line` reads this many characters for each one that it can show, so that a huge text stays cheap.
 _READ_AHEAD = 20
+# Texts are told apart by this many of their first characters.
+_COMPARED_LENGTH = 20_000
 _SECONDS_PER_UNIT = {"d": 86400, "h": 3600, "min": 60}
 
 
@@ -39,6 +43,18 @@ def one_line(value: Any, width: int) -> str:
     if len(line) <= width and len(text) <= read_length:
         return line
     return line[: width - len(_ELLIPSIS)] + _ELLIPSIS
+
+
+def distinct_lines(texts: Sequence[str], width: int) -> list[str]:
+    """Do as `one_line` for several texts, so that each shows where it parts from the one most like it."""
+    lines = [one_line(text, _COMPARED_LENGTH) for text in texts]
+    # In sorted order, the line that shares most of another's beginning is next to it.
+    ordered = sorted(set(lines))
+    shortened = {}
+    for index, line in enumerate(ordered):
+        neighbours = ordered[max(index - 1, 0) : index + 2]
+        shortened[line] = one_line(from_difference(line, neighbours, width), width)
+    return [shortened[line] for line in lines]
 
 
 def excerpt(value: Any, length: int) -> str:

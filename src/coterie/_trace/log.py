@@ -5,16 +5,19 @@ Each quoted line begins with a bar, so that nothing from a user, model or tool c
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
 from coterie._foundation.jsonvalue import as_text, encode_json
 from coterie._foundation.terminal import escape_for_terminal
+from coterie._trace.changes import WorkspaceCard
+from coterie._trace.costs import describe_top_spender
 from coterie._trace.entries import Entry, ReplyEntry, ResumeEntry, StepEntry, list_entries
 from coterie._trace.formatting import format_status, one_line
+from coterie._trace.problems import find_problems
 from coterie._trace.sources import source_lines
-from coterie._trace.summary import describe_top_spender, find_problems, format_totals
+from coterie._trace.summary import format_totals
 from coterie._types.events import Event
 from coterie._types.provider import Request
 from coterie._types.record import RunRecord
@@ -29,7 +32,7 @@ class RequestPart(NamedTuple):
     text: str
 
 
-def log_lines(events: list[Event], status: str) -> Iterator[str]:
+def log_lines(events: list[Event], status: str, workspaces: Sequence[WorkspaceCard] = ()) -> Iterator[str]:
     """Yield the log of a run. `status` is passed in because events cannot tell that a run has crashed."""
     record = RunRecord(events)
     yield f"Run {escape_for_terminal(record.id)}, {format_status(status, record)}: {format_totals(record)}"
@@ -45,6 +48,10 @@ def log_lines(events: list[Event], status: str) -> Iterator[str]:
     for entry in list_entries(events):
         yield f"\n{_entry_heading(entry)}"
         yield from _entry_body(entry)
+
+    for workspace in workspaces:
+        if workspace.diffs:
+            yield "\n" + _quote(f"changes in {workspace.name}", workspace.patch())
 
     why_it_stopped = record.error or record.needs
     if record.status == "done":

@@ -8,11 +8,14 @@ from typing import Any
 
 from coterie._foundation.jsonvalue import as_text
 from coterie._foundation.terminal import escape_for_terminal
+from coterie._trace.changes import WorkspaceCard
+from coterie._trace.costs import describe_top_spender
 from coterie._trace.data import question_text
 from coterie._trace.entries import Entry, list_entries
 from coterie._trace.formatting import format_status, format_usage, one_line
+from coterie._trace.problems import find_problems
 from coterie._trace.sources import source_lines
-from coterie._trace.summary import describe_top_spender, find_problems, format_totals
+from coterie._trace.summary import format_totals
 from coterie._types.events import Event, MemberEnded, MemberStarted
 from coterie._types.paths import parent_path
 from coterie._types.record import RunRecord
@@ -38,7 +41,9 @@ _MARKDOWN_SYNTAX = re.compile(
 _UNSAFE_IN_MERMAID = re.compile(r"[^\w .,?'()-]")
 
 
-def markdown_lines(events: list[Event], status: str) -> Iterator[str]:
+def markdown_lines(
+    events: list[Event], status: str, workspaces: Sequence[WorkspaceCard] = ()
+) -> Iterator[str]:
     """Yield a run as Markdown. `status` is passed in because events cannot tell that a run has crashed."""
     record = RunRecord(events)
     yield f"# Run {_escape(record.id)}\n"
@@ -55,6 +60,10 @@ def markdown_lines(events: list[Event], status: str) -> Iterator[str]:
     for heading, lines in source_lines(record).items():
         yield f"## {heading}\n"
         yield "".join(f"- {_escape(line)}\n" for line in lines)
+
+    for workspace in workspaces:
+        if workspace.diffs:
+            yield f"## Changes in {_escape(workspace.name)}\n\n{_fence(workspace.patch())}"
 
     yield from _cost_section(record)
     if record.error:

@@ -8,21 +8,30 @@ from __future__ import annotations
 import html
 import math
 import time
-from bisect import bisect_right
-from collections.abc import Collection, Sequence
+from bisect import bisect_left, bisect_right
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from coterie._documents.attachment import Attachment, content_in
+from coterie._store.accounts import batch_of
+from coterie._store.chats import Chat, chat_of
 from coterie._trace import panels
-from coterie._trace.changes import WorkspaceCard
-from coterie._trace.entries import Entry, ReplyEntry, list_entries
+from coterie._trace.continuing import NextStep, next_steps
+from coterie._trace.costs import AgentCost, CapUse, agent_costs, caps_of_run, describe_top_spender
+from coterie._trace.entries import Entry, ReplyEntry, WorkEntry, list_entries
+from coterie._trace.formatting import one_line
+from coterie._trace.forms import QuestionForm, describe_given_answer
 from coterie._trace.log import RequestPart, request_parts
+from coterie._trace.problems import Problem, find_problems
 from coterie._trace.rerun import RerunComparison
-from coterie._trace.sources import can_be_shown, citations_in_run, describe_attachment
-from coterie._trace.summary import describe_top_spender, find_problems, format_totals
+from coterie._trace.sources import CheckedCitation, can_be_shown, citations_in_run, describe_attachment
+from coterie._trace.summary import format_totals
+from coterie._trace.surroundings import Surroundings
 from coterie._trace.templates import link, render_template
 from coterie._trace.timeline import Timeline
-from coterie._types.events import Event
+from coterie._types.copies import copies_in
+from coterie._types.events import Event, Question
 from coterie._types.paths import parent_path
 from coterie._types.record import RunRecord
 
@@ -31,8 +40,9 @@ ENTRIES_PER_PAGE = 100
 # so a long one would have no bound.
 MAX_EMBEDDED = 30_000_000
 _MAX_WORKING_MEMBERS = 10
+_MAX_QUESTIONS = 50
 # The style sheet has the classes c0 to c7.
-_COLOUR_COUNT = 8
+COLOUR_COUNT = 8
 
 _REQUEST_LEFT_OUT = RequestPart(
     "left out", "This file is at its limit. `coterie show --format log` has every request."
@@ -48,67 +58,146 @@ class FileCard(NamedTuple):
     preview: str = ""
 
 
+class Refusal(NamedTuple):
+    """An answer that the viewer did not take: why, and what the form held."""
+
+    question_id: str
+    reason: str
+    fields: Mapping[str, str]
+
+
 class RunPage:
-    """Everything that the page of one run shows.
+    """Everything that the page of one run shows. Lists of runs use parts of it, so each is made on demand.
 
     Args:
         events: The run's events.
-        status: The run's status in its store. Events alone cannot tell that a run has crashed.
-        parent: For a rerun, the events of the run that it reuses.
+        around: What its store adds to them.
         page: The page of the conversation that the viewer shows, or 0 for its default. With None, the result
             is one file that holds every entry and request, and needs no server.
-        answered: The ids of the questions whose answers wait in the run's inbox.
-        workspaces: What the run has changed in its workspaces, which only its store can tell.
     """
 
-    def __init__(
-        self,
-        events: list[Event],
-        status: str,
-        parent: Sequence[Event] = (),
-        page: int | None = None,
-        answered: Collection[str | None] = (),
-        workspaces: Sequence[WorkspaceCard] = (),
-    ) -> None:
-        record = RunRecord(events)
-        entries = list_entries(events)
-        self._record = record
-        self._entries = entries
-        self._entry_positions = [entry.position for entry in entries]
+    def __init__(self, events: Sequence[Event], around: Surroundings, page: int | None = None) -> None:
+        self.record = RunRecord(events)
+        self.around = around
+        self._events = events
+        self._requested_page = page
         self._embedded_length = 0
 
-        self.status = status
-        self.answered = answered
-        self.page_count = max(math.ceil(len(entries) / ENTRIES_PER_PAGE), 1)
-        self.page = self._choose_page(page)
+    def render(self, refusal: Refusal | None = None) -> str:
+        return render_template("run.html", is_served=self.page is not None, view=self, refusal=refusal)
 
-        is_running = status == "running"
-        self.totals = format_totals(record)
-        self.working_members = _working_members(events) if is_running else []
-        self.questions = panels.question_forms(record)
-        self.problems = find_problems(record)
-        self.top_spender = describe_top_spender(record)
+    # How the run stands
 
-        self.timeline = Timeline(events, entries, now=time.time() if is_running else None)
-        self.colours = {lane.name: index % _COLOUR_COUNT for index, lane in enumerate(self.timeline.lanes)}
-        self.agent_costs = panels.agent_costs(record)
-        self.caps = panels.budget_caps(record)
-        self.rerun = RerunComparison(entries, list_entries(parent)) if parent else None
+    @property
+    def status(self) -> str:
+        """Its status in the store, or "answered" if it has all its answers and has yet to go on."""
+        questions = self.record.questions
+        has_answers = questions and all(question.id in self.around.answers for question in questions)
+        return "answered" if has_answers and self.around.status == "waiting" else self.around.status
 
-        self.workspaces = workspaces
-        self.citations = citations_in_run(events)
-        self.attachments = [self._file_card(attachment) for attachment in record.attachments]
+    @property
+    def totals(self) -> str:
+        return format_totals(self.record)
 
-        notes = panels.Notes(entries)
-        self.plans = notes.plans()
-        self.votes = notes.votes()
-        self.state_writes = notes.state_writes()
-        self.messages = notes.messages()
+    @property
+    def chat(self) -> Chat | None:
+        started = self.record.started
+        return None if batch_of(started) else chat_of(started.id, started.owner or None)
 
-    def render(self, alert: str | None = None) -> str:
-        """Return the HTML. An `alert`, such as why an answer was refused, goes at the top."""
-        is_served = self.page is not None
-        return render_template("run.html", is_served=is_served, view=self, record=self._record, alert=alert)
+    @cached_property
+    def working_members(self) -> list[str]:
+        return _working_members(self._events) if self.status == "running" else []
+
+    @cached_property
+    def questions(self) -> list[QuestionForm]:
+        """The forms for the open questions. Those that have no answer yet come first."""
+        questions = sorted(self.record.questions, key=lambda question: question.id in self.around.answers)
+        return [QuestionForm.of(question) for question in questions[:_MAX_QUESTIONS]]
+
+    def waiting_answer(self, question: Question) -> str:
+        return describe_given_answer(question, self.around.answers[question.id])
+
+    def earlier_refusal(self, question: Question) -> str:
+        """Return why the run's own types refused the last answer to a question, or "" if they did not."""
+        notes = (event for event in reversed(self._events) if event.type == "note" and event.kind == "answer")
+        return next((note.text for note in notes if question.id in note.text), "")
+
+    @cached_property
+    def next_steps(self) -> list[NextStep]:
+        return next_steps(self.record, self.around)
+
+    @cached_property
+    def problems(self) -> list[Problem]:
+        return find_problems(self.record)
+
+    # Its cards
+
+    @cached_property
+    def timeline(self) -> Timeline:
+        return Timeline(self._events, self._entries, now=time.time() if self.status == "running" else None)
+
+    @cached_property
+    def colours(self) -> dict[str, int]:
+        return {lane.name: index % COLOUR_COUNT for index, lane in enumerate(self.timeline.lanes)}
+
+    @property
+    def top_spender(self) -> str:
+        return describe_top_spender(self.record)
+
+    @cached_property
+    def agent_costs(self) -> list[AgentCost]:
+        return agent_costs(self.record)
+
+    @cached_property
+    def caps(self) -> list[CapUse]:
+        return caps_of_run(self.record, self.around.batch_balance, self.around.account_balance)
+
+    @cached_property
+    def rerun(self) -> RerunComparison | None:
+        if not self.around.parent:
+            return None
+        return RerunComparison(self._entries, list_entries(self.around.parent), is_done=self.status == "done")
+
+    @cached_property
+    def citations(self) -> list[CheckedCitation]:
+        return citations_in_run(self._events)
+
+    @cached_property
+    def attachments(self) -> list[FileCard]:
+        return [self._file_card(attachment) for attachment in self.record.attachments]
+
+    @property
+    def has_unseen_changes(self) -> bool:
+        """Whether it changed files, whose contents are in a store that this page has not read."""
+        copies = copies_in(self.record.carried).values()
+        return not self.around.workspaces and any(copy["base"] != copy["tree"] for copy in copies)
+
+    @cached_property
+    def notes(self) -> panels.Notes:
+        return panels.Notes(self._entries)
+
+    # Its conversation
+
+    @cached_property
+    def _entries(self) -> list[Entry]:
+        return list_entries(self._events)
+
+    @cached_property
+    def _entry_positions(self) -> list[int]:
+        return [entry.position for entry in self._entries]
+
+    @property
+    def page_count(self) -> int:
+        return max(math.ceil(len(self._entries) / ENTRIES_PER_PAGE), 1)
+
+    @cached_property
+    def page(self) -> int | None:
+        if self._requested_page is None:
+            return None
+        if self._requested_page:
+            return min(self._requested_page, self.page_count)
+        # A run in progress opens at its newest entries.
+        return self.page_count if self.status == "running" else 1
 
     @property
     def visible_entries(self) -> list[Entry]:
@@ -119,14 +208,34 @@ class RunPage:
         return self._entries[start : start + ENTRIES_PER_PAGE]
 
     def link_to(self, position: int) -> str:
-        """Return a link to the entry of the event at `position`, or else to the last entry before it."""
-        if not self._entries:
-            return "#"
-        index = max(bisect_right(self._entry_positions, position) - 1, 0)
+        """Return a link to the entry that begins with the event at `position`."""
+        index = bisect_left(self._entry_positions, position)
         entry = self._entries[index]
         if self.page is None or self.page == _page_of(index):
             return _anchor(entry)
-        return entry_link(self._record.id, entry, index)
+        return entry_link(self.record.id, entry, index)
+
+    def entry_of(self, problem: Problem) -> Entry | None:
+        """Return the entry that shows a problem: its own, or else the one that failed its member."""
+        earlier = self._entries[: bisect_right(self._entry_positions, problem.position)]
+        own = [entry for entry in reversed(earlier) if problem.path in (entry.path, parent_path(entry.path))]
+        if not own or own[0].position == problem.position:
+            return own[0] if own else None
+        work = [entry for entry in own if isinstance(entry, WorkEntry)]
+        # A member may have failed a step, overcome that, and then failed in another way.
+        causes = (
+            each
+            for each in work
+            if each.error and one_line(each.error.message, 100).rstrip(".") in problem.text
+        )
+        return next(causes, (work or own)[0])
+
+    def embed_text(self, text: str) -> str:
+        """Return a text for a file, if that is still within `MAX_EMBEDDED`."""
+        if self._embedded_length >= MAX_EMBEDDED:
+            return _REQUEST_LEFT_OUT.text
+        self._embedded_length += len(text)
+        return text
 
     def embed_call(self, entry: ReplyEntry) -> list[RequestPart]:
         """Return a call's model, request and reply for a file. The request counts towards `MAX_EMBEDDED`."""
@@ -143,21 +252,13 @@ class RunPage:
         card = FileCard(attachment.name, describe_attachment(attachment))
         content = content_in(attachment)
         if self.page is not None:
-            address = link("attachment", id=self._record.id, file=content.id)
+            address = link("attachment", id=self.record.id, file=content.id)
             return card._replace(link=address, preview=address if can_be_shown(attachment) else "")
         if not can_be_shown(attachment) or self._embedded_length + len(content.data) > MAX_EMBEDDED / 2:
             return card
         preview = f"data:{attachment.media_type};base64,{content.base64()}"
         self._embedded_length += len(preview)
         return card._replace(preview=preview)
-
-    def _choose_page(self, requested: int | None) -> int | None:
-        if requested is None:
-            return None
-        if requested:
-            return min(requested, self.page_count)
-        # A run in progress opens at its newest entries.
-        return self.page_count if self.status == "running" else 1
 
 
 def entry_link(run_id: str, entry: Entry, index: int) -> str:
@@ -167,7 +268,7 @@ def entry_link(run_id: str, entry: Entry, index: int) -> str:
 
 def notebook_html(events: list[Event], status: str) -> str:
     """Return a run's page in a frame of its own, so that its styles and the notebook's stay apart."""
-    page = RunPage(events, status).render()
+    page = RunPage(events, Surroundings(status)).render()
     # Without a base of its own, a link within the page would load the notebook's address into the frame.
     page = page.replace("<title>", '<base href="about:srcdoc"><title>', 1)
     size = "width: 100%; height: 36rem; border: 0; resize: vertical"

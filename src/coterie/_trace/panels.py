@@ -1,4 +1,4 @@
-"""The contents of the cards on a run's page: questions, cost, plans, votes, shared state and messages."""
+"""The contents of the cards on a run's page: plans, votes, shared state and messages."""
 
 from __future__ import annotations
 
@@ -7,111 +7,18 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from coterie._foundation.jsonvalue import as_text
-from coterie._foundation.usage import Usage
 from coterie._trace.entries import Entry, NoteEntry
-from coterie._trace.summary import running_time, spend_by_agent
-from coterie._types.budget import format_amount, require_budget
-from coterie._types.events import Note, Question
+from coterie._types.events import Note
 from coterie._types.paths import parent_path
-from coterie._types.record import RunRecord
 
 # These keep the page of a very large run small.
 MAX_ROWS = 200
-_MAX_QUESTIONS = 50
-_MAX_BUTTONS = 50
-_MAX_AGENTS = 30
 _MAX_PLANS = 20
 _MAX_PLAN_STEPS = 50
 _MAX_VOTES = 20
 _MAX_VOTE_ANSWERS = 20
 
-_NEARLY_SPENT_SHARE = 0.9
 _PLAN_COLUMNS = ("id", "member", "task", "needs")
-
-
-# Questions
-
-
-class QuestionForm(NamedTuple):
-    """An open question, and the ways in which the viewer offers to answer it."""
-
-    question: Question
-    is_approval: bool
-    buttons: list[str]
-    has_text_box: bool
-
-
-def question_forms(record: RunRecord) -> list[QuestionForm]:
-    """Return a form for each question that waits for an answer."""
-    return [_question_form(question) for question in record.questions[:_MAX_QUESTIONS]]
-
-
-def _question_form(question: Question) -> QuestionForm:
-    is_approval = question.kind != "question"
-    if is_approval or question.schema.get("type") == "boolean":
-        choices = ["yes", "no"]
-    else:
-        choices = question.schema.get("enum", [])
-    buttons = [as_text(choice) for choice in choices[:_MAX_BUTTONS]]
-    # An approval always has a box, since it can be answered with more than yes or no.
-    has_text_box = is_approval or not choices or len(choices) > _MAX_BUTTONS
-    return QuestionForm(question, is_approval, buttons, has_text_box)
-
-
-# Cost
-
-
-class AgentCost(NamedTuple):
-    """What one agent used, and its share of the run's spending, from 0 to 1."""
-
-    agent: str
-    usage: Usage
-    share: float
-
-
-class CapUse(NamedTuple):
-    """How much of one cap is used: in words, such as "1 of 4 calls", and as a share from 0 to 1."""
-
-    label: str
-    share: float
-
-    @property
-    def is_nearly_spent(self) -> bool:
-        return self.share > _NEARLY_SPENT_SHARE
-
-
-def agent_costs(record: RunRecord) -> list[AgentCost]:
-    """Return the agents that spent most, in that order."""
-    spend = spend_by_agent(record)
-    total = sum(spend.values()) or 1
-    agents = list(spend)[:_MAX_AGENTS]
-    return [AgentCost(agent, record.usage_by_agent[agent], spend[agent] / total) for agent in agents]
-
-
-def budget_caps(record: RunRecord) -> list[CapUse]:
-    """Return the use of each cap in the run's present budget."""
-    if not record.latest_start.budget:
-        return []
-    caps = require_budget(record.latest_start.budget).model_dump(exclude_none=True)
-    used = {
-        "dollars": record.usage.cost or 0.0,
-        "tokens": record.usage.tokens,
-        "calls": record.usage.calls,
-        "seconds": round(running_time(record.events), 1),
-    }
-    return [_cap_use(unit, used[unit], cap) for unit, cap in caps.items()]
-
-
-def _cap_use(unit: str, used: float, cap: float) -> CapUse:
-    used_text = format_amount(unit, round(used, 6))
-    # "1 of 4 calls" names its unit once. Two times may have different units, as in "5 s of 2 min".
-    if unit != "seconds":
-        used_text = used_text.split()[0]
-    share = min(used / cap, 1) if cap else 1
-    return CapUse(f"{used_text} of {format_amount(unit, cap)}", share)
-
-
-# Plans, votes, shared state and messages
 
 
 class PlanTable(NamedTuple):

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
 
-from coterie._journal.divergence import diff, request_lines
+from coterie._journal.divergence import request_lines
 from coterie._trace.entries import Entry, ReplyEntry, StepEntry
 from coterie._trace.panels import MAX_ROWS
+from coterie._trace.word_diff import Span, word_diff
 
-_CallOrStep = ReplyEntry | StepEntry
+CallOrStep = ReplyEntry | StepEntry
 
 
 class ChangeKind(Enum):
@@ -22,6 +23,7 @@ class ChangeKind(Enum):
     RUN_AGAIN = "run again"
     NEW = "new"
     DROPPED = "dropped"
+    NOT_REACHED = "not reached yet"
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,43 +31,44 @@ class Change:
     """The work at one path, `before` in the parent and `after` in the rerun. Either may be missing."""
 
     path: str
-    before: _CallOrStep | None
-    after: _CallOrStep | None
-
-    @property
-    def kind(self) -> ChangeKind:
-        if self.after is None:
-            return ChangeKind.DROPPED
-        if self.after.is_reused:
-            return ChangeKind.REUSED
-        if self.before is None:
-            return ChangeKind.NEW
-        if self.before.event.hash == self.after.event.hash:
-            return ChangeKind.RUN_AGAIN
-        return ChangeKind.CHANGED
+    kind: ChangeKind
+    before: CallOrStep | None
+    after: CallOrStep | None
 
     @property
     def is_reused(self) -> bool:
         return self.kind is ChangeKind.REUSED
 
-    def input_diff(self) -> str:
-        """Return a diff of the two requests, or of a step's arguments. It is "" unless they changed."""
+    def input_diff(self) -> list[Span]:
+        """Return a diff of the two requests, or of a step's arguments. It is empty unless they changed."""
         if self.kind is not ChangeKind.CHANGED:
-            return ""
+            return []
         assert self.before and self.after
-        whole_diff = diff(_input_lines(self.before), _input_lines(self.after))
-        _header, _, changed_lines = whole_diff.partition("+++ now\n")
-        return changed_lines
+        before = whole_input(self.before)
+        after = whole_input(self.after)
+        return word_diff(before, after) if before != after else []
+
+    def output_diff(self) -> list[Span]:
+        """Return a diff of the two replies or results. It is empty unless there are two, and they differ."""
+        if not (self.before and self.after) or self.before.text == self.after.text:
+            return []
+        return word_diff(self.before.text, self.after.text)
 
 
 class RerunComparison:
-    """The changes from a parent to its rerun: the rerun's work in order, and then what it dropped."""
+    """The changes from a parent to its rerun: the rerun's work in order, and then what it has not done."""
 
-    def __init__(self, entries: Sequence[Entry], parent_entries: Sequence[Entry]) -> None:
+    def __init__(self, entries: Sequence[Entry], parent_entries: Sequence[Entry], *, is_done: bool) -> None:
         before = _work_by_path(parent_entries)
         after = _work_by_path(entries)
-        dropped_paths = [path for path in before if path not in after]
-        self.changes = [Change(path, before.get(path), after.get(path)) for path in [*after, *dropped_paths]]
+        missing = ChangeKind.DROPPED if is_done else ChangeKind.NOT_REACHED
+        self.changes = [
+            Change(path, _kind_of(before.get(path), work), before.get(path), work)
+            for path, work in after.items()
+        ]
+        self.changes += [
+            Change(path, missing, work, None) for path, work in before.items() if path not in after
+        ]
 
     @property
     def summary(self) -> str:
@@ -81,12 +84,21 @@ class RerunComparison:
         return [change for change in self.changes if not change.is_reused][:MAX_ROWS]
 
 
-def _work_by_path(entries: Sequence[Entry]) -> dict[str, _CallOrStep]:
-    """Return the last try of each call and step."""
-    return {entry.path: entry for entry in entries if isinstance(entry, _CallOrStep)}
-
-
-def _input_lines(entry: _CallOrStep) -> Iterable[str]:
+def whole_input(entry: CallOrStep) -> str:
+    """Return all of a call's request, or a step's arguments."""
     if isinstance(entry, ReplyEntry):
-        return request_lines(entry.event.model, entry.event.request)
-    return [entry.input]
+        return "\n".join(request_lines(entry.event.model, entry.event.request))
+    return entry.input
+
+
+def _kind_of(before: CallOrStep | None, after: CallOrStep) -> ChangeKind:
+    if after.is_reused:
+        return ChangeKind.REUSED
+    if before is None:
+        return ChangeKind.NEW
+    return ChangeKind.RUN_AGAIN if before.event.hash == after.event.hash else ChangeKind.CHANGED
+
+
+def _work_by_path(entries: Sequence[Entry]) -> dict[str, CallOrStep]:
+    """Return the last try of each call and step."""
+    return {entry.path: entry for entry in entries if isinstance(entry, CallOrStep)}

@@ -17,6 +17,7 @@ from coterie._foundation.references import is_message, with_names_only
 from coterie._foundation.terminal import escape_for_terminal
 from coterie._trace.formatting import excerpt, format_dollars, format_duration, format_warning_count, one_line
 from coterie._trace.log import request_parts
+from coterie._trace.rerun import whole_input
 from coterie._types.answers import expected_answer
 
 CONTENT_SECURITY_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
@@ -35,7 +36,7 @@ def render_template(name: str, /, *, is_served: bool = True, **variables: Any) -
 
 
 def read_asset(name: str) -> str:
-    """Return the text of the style sheet or the script."""
+    """Return the text of a style sheet or a script."""
     return files(__package__).joinpath(_FOLDER, name).read_text(encoding="utf-8")
 
 
@@ -44,7 +45,9 @@ def link(route: str, /, **query: Any) -> str:
 
     A run's id may hold any character, which is why it goes in the query and not in the path.
     """
-    query_string = urlencode({name: value for name, value in query.items() if value not in (None, "")})
+    query_string = urlencode(
+        {name: value for name, value in query.items() if value not in (None, "")}, doseq=True
+    )
     return f"{route}?{query_string}" if query_string else route
 
 
@@ -74,7 +77,8 @@ def _environment() -> jinja2.Environment:
         expected_answer=expected_answer,
         link=link,
         request_parts=request_parts,
-        style_sheet=Markup(read_asset("style.css")),
+        style_sheets={name: Markup(read_asset(f"{name}.css")) for name in ("frame", "run", "viewer")},
+        whole_input=whole_input,
     )
     return environment
 
@@ -110,4 +114,6 @@ def _format_thousands(number: int) -> str:
 
 
 def _format_timestamp(at: float) -> str:
-    return f"{datetime.fromtimestamp(at):%b %d, %H:%M:%S}"
+    moment = datetime.fromtimestamp(at)
+    year = "" if moment.year == datetime.now().year else f" {moment.year}"
+    return f"{moment:%b %d}{year}, {moment:%H:%M:%S}"

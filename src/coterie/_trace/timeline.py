@@ -15,7 +15,7 @@ from typing import NamedTuple
 from coterie._trace.entries import Entry, WorkEntry
 from coterie._types.events import Event
 
-MAX_LANES = 30
+MAX_LANES = 200
 _OVERFLOW_LANE = "(others)"
 _MAX_ROWS_IN_LANE = 8
 # In a lane with more work than this, bars that would touch on a screen are drawn as one.

@@ -12,13 +12,15 @@ from rich.text import Text
 from coterie._foundation.jsonvalue import as_text, encode_json
 from coterie._foundation.terminal import escape_for_terminal
 from coterie._foundation.usage import Usage
+from coterie._trace.changes import WorkspaceCard
+from coterie._trace.costs import describe_top_spender
 from coterie._trace.data import question_text
 from coterie._trace.entries import message_text
 from coterie._trace.formatting import format_dollars, format_duration, format_status, one_line, usage_table
 from coterie._trace.live import print_heading
 from coterie._trace.present_paths import at_present_paths
+from coterie._trace.problems import find_problems
 from coterie._trace.sources import source_lines
-from coterie._trace.summary import describe_top_spender, find_problems
 from coterie._types.assignments import is_assignment
 from coterie._types.events import Abandoned, Embedded, Event, Failure, Replied
 from coterie._types.paths import last_part, parent_path
@@ -71,7 +73,9 @@ class _Node:
             self.style = ""
 
 
-def print_tree(console: Console, events: list[Event], status: str) -> None:
+def print_tree(
+    console: Console, events: list[Event], status: str, workspaces: Sequence[WorkspaceCard] = ()
+) -> None:
     """Print a run as a tree. `status` is passed in because events cannot tell that a run has crashed."""
     record = RunRecord(events)
     _print_summary(console, record, status)
@@ -81,7 +85,10 @@ def print_tree(console: Console, events: list[Event], status: str) -> None:
         for line in _draw_subtree(node, guides, console.width):
             console.print(line, soft_wrap=True)
 
-    for heading, lines in source_lines(record).items():
+    changes = {
+        f"Changes in {one_line(each.name, 100)}": each.file_lines() for each in workspaces if each.diffs
+    }
+    for heading, lines in (source_lines(record) | changes).items():
         print_heading(console, heading)
         for source in lines:
             console.out(one_line(source, _IMPORTANT_TEXT_WIDTH))
@@ -159,6 +166,10 @@ class _TreeBuilder:
             node = self._node_at(event.path, event.at)
             node.finish(event.at, event.result, event.error)
             node.is_reused = event.reused
+            if event.changes:
+                note = self._node_at(f"{event.path}/changes", event.at)
+                note.content = f"The approver changed the arguments: {encode_json(event.changes).decode()}"
+                note.is_note = True
         elif event.type == "question":
             node = self._node_at(event.path, event.at)
             node.content = f"{event.id}: {question_text(event)}"

@@ -174,7 +174,10 @@ async def tune(
         answerer = None
 
     source = BatchSource(
-        f"tune-{slug(name)[:30]}-{table_slug(table)}", table, {case.position: case.keys[0] for case in cases}
+        "tune",
+        f"tune-{slug(name)[:30]}-{table_slug(table)}",
+        table,
+        {case.position: case.keys[0] for case in cases},
     )
     async with open_batch(
         id, store, budget, None, source, RunOptions(owner, account, tags, deps, make_deps)
@@ -195,21 +198,23 @@ async def tune(
         except Unscored:
             return unfinished(batch, team, trials)
 
-    tuning = Tuning(
-        batch.name,
-        team,
-        kept_verdict(sought, len(steering)),
-        batch.spent,
-        cost_per_row=fmean(outcome.cost for outcome in search.reference),
-        frontier=frontier_of(search, chosen, sought),
-        notes=notes_on(trials, search, sought, chosen, has_answerer=answerer is not None),
-    )
-    by = answerer.by if answerer else None
-    if chosen:
-        tuning = replace(
-            with_choice(tuning, chosen, sought, outcomes, own_outcomes),
-            team=build_team(team, chosen.plan, checked.by_name, by),
+        tuning = Tuning(
+            batch.name,
+            team,
+            kept_verdict(sought, len(steering)),
+            batch.spent,
+            cost_per_row=fmean(outcome.cost for outcome in search.reference),
+            frontier=frontier_of(search, chosen, sought),
+            notes=notes_on(trials, search, sought, chosen, has_answerer=answerer is not None),
         )
+        by = answerer.by if answerer else None
+        if chosen:
+            tuning = replace(
+                with_choice(tuning, chosen, sought, outcomes, own_outcomes),
+                team=build_team(team, chosen.plan, checked.by_name, by),
+            )
+        await batch.notes.set_verdict(tuning.verdict)
+
     if model:
         tuning = replace(tuning, team=with_default_model(tuning.team, model))
     if file:

@@ -2,55 +2,57 @@
 
 from __future__ import annotations
 
-from base64 import b64encode
-from importlib.resources import files
 from pathlib import Path
 
-import jinja2
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullFormatter, PercentFormatter
 
-from coterie._evaluation.report import plot_svg
-from coterie._tables.writing import atomic_replace
+from coterie._evaluation.report_page import picture, write_page
 from coterie._tuning.results import HEADINGS, Tuning, table_rows
 
-# Each status has its marker, its size, its edge and its fill.
+# Each status has its marker, its size, its colour, and whether it is filled. The colours suit a light or a
+# dark page. The larger markers are hollow, so that a tie hides none.
 _STYLES = {
-    "not shown to be as good": ("o", 45, "#6e7781", "none"),
-    "shown to be as good": ("o", 45, "#0969da", "#0969da"),
-    "yours": ("s", 80, "#1c2128", "#1c2128"),
-    "chosen": ("*", 260, "#1a7f37", "#1a7f37"),
+    "chosen": ("*", 520, "#2da44e", False),
+    "yours": ("s", 200, "#bf8700", False),
+    "not shown to be as good": ("o", 75, "#7d8590", False),
+    "shown to be as good": ("o", 30, "#2f81f7", True),
 }
+# Points that are nearer than this, as a share of the plot's width and of its height, share one label.
+_LABEL_ROOM = 0.06
 # A free model is drawn here, since the scale has no zero.
 _LOWEST_COST = 0.001
 
 
 def write_report(path: Path, tuning: Tuning) -> None:
-    source = files(__package__).joinpath("report.html").read_text(encoding="utf-8")
-    template = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined).from_string(source)
-    plot = b64encode(plot_svg(lambda: draw_frontier(tuning))).decode()
-    with atomic_replace(path) as scratch:
-        html = template.render(tuning=tuning, plot=plot, headings=HEADINGS, rows=table_rows(tuning))
-        scratch.write_text(html, encoding="utf-8")
+    plot = picture(lambda: draw_frontier(tuning), "Each team's score against its cost.")
+    write_page(path, __package__, tuning=tuning, plot=plot, headings=HEADINGS, rows=table_rows(tuning))
 
 
 def draw_frontier(tuning: Tuning) -> Figure:
     """Draw each point with the number that it has in the table."""
     figure = Figure(figsize=(7.5, 4), layout="constrained")
     axes = figure.subplots()
-    for status, (marker, size, edge, fill) in _STYLES.items():
+    for status, (marker, size, colour, is_filled) in _STYLES.items():
         points = [point for point in tuning.frontier if point.status == status]
         if points:
             costs = [max(point.cost_ratio, _LOWEST_COST) for point in points]
             scores = [point.score for point in points]
-            axes.scatter(costs, scores, size, marker=marker, edgecolors=edge, facecolors=fill, label=status)
-    for number, point in enumerate(tuning.frontier, start=1):
-        place = (max(point.cost_ratio, _LOWEST_COST), point.score)
-        axes.annotate(
-            str(number), place, xytext=(0, -16), textcoords="offset points", ha="center", fontsize=8
-        )
+            fill = colour if is_filled else "none"
+            axes.scatter(
+                costs,
+                scores,
+                size,
+                marker=marker,
+                edgecolors=colour,
+                linewidths=1.5,
+                facecolors=fill,
+                label=status,
+            )
     axes.set_xscale("log")
-    axes.margins(0.08, 0.12)
+    axes.margins(0.08, 0.15)
+    _number_points(axes, tuning)
     axes.set_xlabel("Cost, where your team's is 1")
     axes.set_ylabel("Score")
     axes.xaxis.set_major_formatter(FuncFormatter(lambda cost, _: f"{cost:g}"))
@@ -60,3 +62,21 @@ def draw_frontier(tuning: Tuning) -> Figure:
     axes.grid(alpha=0.3)
     figure.legend(loc="outside upper center", ncols=len(_STYLES), frameon=False, fontsize=10)
     return figure
+
+
+def _number_points(axes: Axes, tuning: Tuning) -> None:
+    """Write each point's number under it. Points that nearly coincide get one label, such as "3, 5"."""
+    axes.autoscale_view()
+    to_shares = axes.transScale + axes.transLimits
+    numbers_by_place: dict[tuple[float, float], list[str]] = {}
+    for number, point in enumerate(tuning.frontier, start=1):
+        place = (max(point.cost_ratio, _LOWEST_COST), point.score)
+        for other in numbers_by_place:
+            across, up = abs(to_shares.transform(place) - to_shares.transform(other))
+            if across < _LABEL_ROOM / 2 and up < _LABEL_ROOM:
+                place = other
+                break
+        numbers_by_place.setdefault(place, []).append(str(number))
+    for place, numbers in numbers_by_place.items():
+        label = ", ".join(numbers)
+        axes.annotate(label, place, xytext=(0, -20), textcoords="offset points", ha="center", fontsize=8)

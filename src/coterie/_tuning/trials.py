@@ -172,6 +172,7 @@ class Trials:
         name = ", ".join(f"{name} on {model}" for name, model in setup.items()) or "the team"
         run = await ArmRunner(name, self._batch, runner).measure(result)
         run = run.scored(await self._score(case, run))
+        await self._batch.notes.add(run.row, case.keys[0], arm, run.score)
         if run.score is None or result.record is None:
             self.unscored.append(run)
             return

@@ -33,15 +33,9 @@ from coterie._cli.options import (
     parse_tags,
     parse_values,
 )
-from coterie._cli.output import (
-    format_command,
-    format_count,
-    format_status,
-    print_json,
-    print_message,
-    reserve_stdout,
-)
+from coterie._cli.output import format_count, format_status, print_json, print_message, reserve_stdout
 from coterie._cli.teams import load_make_deps, load_team
+from coterie._trace.continuing import format_command
 from coterie._trace.data import question_text, usage_data
 from coterie._trace.formatting import one_line
 from coterie._types.accounts import is_short_in_account

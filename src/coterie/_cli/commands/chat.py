@@ -27,11 +27,12 @@ from coterie._cli.options import (
     parse_tags,
     parse_values,
 )
-from coterie._cli.output import format_command, format_count, print_message, reserve_stdout
+from coterie._cli.output import format_count, print_message, reserve_stdout
 from coterie._cli.teams import LoadedTeam, load_make_deps, load_team
 from coterie._foundation.errors import ConfigError, Diverged, StoreError
 from coterie._runtime import Engine, RunRequest, is_interactive
 from coterie._team.task import recorded_task, typed_task
+from coterie._trace.continuing import format_command
 from coterie._trace.formatting import format_dollars, one_line
 from coterie._types.run import Run, record_of
 

@@ -90,7 +90,7 @@ def compare(
     from coterie._evaluation import compare as run_comparison
 
     reserve_stdout()
-    named_teams = load_named_teams(teams)
+    named_teams = {name: team.member for name, team in load_named_teams(teams).items()}
     baseline_agent = _load_baseline(baseline)
     scorer = scoring.load_scorer(score)
     deps_maker = load_make_deps(make_deps)

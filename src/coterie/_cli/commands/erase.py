@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from coterie._cli.options import DryRunOption, JsonOption, QuietOption, StoreOption
-from coterie._cli.output import format_command, format_count, print_json, print_message, print_output
+from coterie._cli.output import format_count, print_json, print_message, print_output
 from coterie._cli.stages import require_store, run_in_stages
 from coterie._memory.scope_names import USER_PREFIX
 from coterie._operations.erasure import Erased, Erasure, summary_of
@@ -16,6 +16,7 @@ from coterie._operations.progress import OnProgress
 from coterie._runtime import Engine
 from coterie._store import Store
 from coterie._store.erasure import PersonalRows
+from coterie._trace.continuing import format_command
 
 _MAX_LISTED_RUNS = 20
 

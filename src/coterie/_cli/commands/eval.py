@@ -36,6 +36,7 @@ from coterie._cli.options import (
 )
 from coterie._cli.output import print_json, print_message, reserve_stdout
 from coterie._cli.teams import load_make_deps, load_team
+from coterie._foundation.contrast import from_difference
 from coterie._foundation.jsonvalue import as_shown_json, as_text
 from coterie._trace.data import usage_data
 from coterie._trace.formatting import one_line
@@ -140,7 +141,10 @@ def eval(
         print_json(as_shown_json(asdict(result)) | {"usage": usage_data(result.usage)})
     else:
         for case in result.worse[:_MAX_LISTED]:
-            before, now = (one_line(as_text(each), _CELL_WIDTH) for each in (case.output_before, case.output))
+            outputs = [as_text(case.output_before), as_text(case.output)]
+            before, now = (
+                one_line(from_difference(each, outputs, _CELL_WIDTH), _CELL_WIDTH) for each in outputs
+            )
             scoring.print_line(f"Row {case.row} got worse: {one_line(as_text(case.task), 2 * _CELL_WIDTH)}")
             scoring.print_line(
                 f"  It was {before} ({case.before:g}), and is {now} ({case.after:g}), in run {case.run}"

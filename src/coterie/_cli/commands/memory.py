@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 
 from coterie._cli.options import MAX_LIMIT, DryRunOption, JsonOption, StoreOption
-from coterie._cli.output import format_command, format_count, format_time, print_message, write_json
+from coterie._cli.output import format_count, format_time, print_message, write_json
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.names import did_you_mean
 from coterie._foundation.redaction import register_environment
@@ -23,6 +23,7 @@ from coterie._memory.scoped import MemoryScope
 from coterie._providers.embeddings import Embedder
 from coterie._store import Store, open_store
 from coterie._store.memories import MemoryRecord, ScopeSummary
+from coterie._trace.continuing import format_command
 from coterie._trace.formatting import make_console, make_table, one_line
 from coterie._types.labels import check_labels
 

@@ -19,7 +19,7 @@ from coterie._cli.options import (
     TemporalOption,
     TraceOption,
 )
-from coterie._cli.output import format_command, print_message
+from coterie._cli.output import print_message
 from coterie._cli.teams import (
     edited_team_file,
     load_current_team,
@@ -28,6 +28,7 @@ from coterie._cli.teams import (
     start_as_changed,
 )
 from coterie._store.open import read_run
+from coterie._trace.continuing import format_command
 from coterie._types.budget import require_budget
 from coterie._types.events import RunStarted
 

@@ -32,7 +32,13 @@ from coterie._cli.output import (
     print_secret,
     reserve_stdout,
 )
-from coterie._cli.teams import load_make_deps, load_named_teams, load_python_object
+from coterie._cli.teams import (
+    LoadedTeam,
+    absolute_reference,
+    load_make_deps,
+    load_named_teams,
+    load_python_object,
+)
 from coterie._foundation.callbacks import can_take
 from coterie._foundation.errors import ConfigError
 from coterie._foundation.extras import require_extra
@@ -87,8 +93,10 @@ def serve(
         )
     origins = read_origins(cors or ())
     reserve_stdout()
+    loaded = load_named_teams(teams)
     service = Service(
-        load_named_teams(teams),
+        {name: team.member for name, team in loaded.items()},
+        sources={name: _source_of(team, make_deps) for name, team in loaded.items()},
         budget=budget,
         concurrency=concurrency,
         model=model,
@@ -105,6 +113,14 @@ def serve(
         _serve_on_stdio(service)
     else:
         _serve_on_http(service, host, port, _load_authorize(authorize), origins, no_key=no_key)
+
+
+def _source_of(team: LoadedTeam, make_deps: str | None) -> dict[str, str]:
+    """Return the references to Python by which `coterie resume` can continue a served run."""
+    source = {"python": team.origin["python"]} if "python" in team.origin else {}
+    if make_deps:
+        source["make_deps"] = absolute_reference(make_deps)
+    return source
 
 
 def _load_authorize(reference: str | None) -> Authorize | None:

@@ -13,10 +13,12 @@ from coterie._cli.output import write_json
 from coterie._foundation.private_files import make_private_if_new
 from coterie._store import open_store
 from coterie._store.open import read_run
+from coterie._trace.changes import WorkspaceCard, workspace_cards
 from coterie._trace.data import run_data
 from coterie._trace.formatting import make_console
 from coterie._trace.log import log_lines
 from coterie._trace.markdown import markdown_lines
+from coterie._trace.surroundings import read_surroundings
 from coterie._trace.tree import print_tree
 from coterie._types.events import Event
 from coterie._types.record import start_of
@@ -38,27 +40,31 @@ def show(
     status = summary.status
 
     make_private_if_new(sys.stdout)
-    if format == "text":
-        print_tree(make_console(sys.stdout), events, status)
-    elif format == "md":
-        for line in markdown_lines(events, status):
-            print(line)
-    elif format == "log":
-        for line in log_lines(events, status):
-            print(line)
-    elif format == "html":
+    if format == "html":
         print(asyncio.run(_render_page(events, status, store)))
-    else:
+        return
+    if format == "json":
         write_json(run_data(events) | {"status": status}, sys.stdout, indent=2)
+        return
+    workspaces = asyncio.run(_read_workspaces(events, store))
+    if format == "text":
+        print_tree(make_console(sys.stdout), events, status, workspaces)
+    else:
+        lines_of = markdown_lines if format == "md" else log_lines
+        for line in lines_of(events, status, workspaces):
+            print(line)
+
+
+async def _read_workspaces(events: list[Event], store_name: str | None) -> list[WorkspaceCard]:
+    async with open_store(store_name, create=False) as store:
+        return await workspace_cards(store, events)
 
 
 async def _render_page(events: list[Event], status: str, store_name: str | None) -> str:
-    # These bring in jinja2 and the workspace's code, which no other format needs.
-    from coterie._trace.changes import workspace_cards
-    from coterie._trace.page import RunPage
+    from coterie._trace.page import RunPage  # It brings in jinja2, which no other format needs.
 
     reused_id = start_of(events).reuse
     async with open_store(store_name, create=False) as store:
-        reused_events = await store.read(reused_id) if reused_id else []
-        workspaces = await workspace_cards(store, events)
-    return RunPage(events, status, reused_events, workspaces=workspaces).render()
+        parent = await store.read(reused_id) if reused_id else []
+        around = await read_surroundings(store, events, status, parent)
+    return RunPage(events, around).render()

@@ -133,6 +133,7 @@ class RunEnded:
         enough: A budget with which a run that is out of budget could go on.
         wake: When a waiting run can go on without an answer, in seconds since the epoch.
         waited: The seconds, up to here, in which the run did nothing but wait for people.
+        enough_for_account: If its account had no room, caps with which that would have some.
         run: The `Run`. It is not stored, so only an event from a live stream has it.
     """
 
@@ -147,6 +148,7 @@ class RunEnded:
     wake: float | None = None
     waited: float = 0.0
     run: Run[Any] | None = field(default=None, repr=False, compare=False)
+    enough_for_account: str | None = None
 
 
 @dataclass(slots=True)

@@ -19,6 +19,7 @@ class MemberStarted:
         name: The member's name.
         kind: "agent", "function", "team", or the name of a pattern.
         input: What the member was given, as a JSON value.
+        budget: The member's own caps, written as in "$0.50, 40 calls", or None.
     """
 
     type: ClassVar[Literal["member_started"]] = "member_started"
@@ -27,6 +28,7 @@ class MemberStarted:
     name: str
     kind: str
     input: Any = None
+    budget: str | None = None
 
 
 @dataclass(slots=True)
