@@ -7,7 +7,7 @@ from benchmarks.server import mock
 
 from . import report
 from .environments import compile_sources, prepare
-from .lineup import COTERIE, LINEUP, ROOT, SIZES
+from .lineup import COTERIE, LINEUP, OWN_SIZES, ROOT, SIZES
 from .profiles import profile
 from .trials import Job, medians, rehearse, side_by_side
 
@@ -27,7 +27,7 @@ def some_of(choices):
 def parse():
     parser = argparse.ArgumentParser("python -m benchmarks.speed", description=__doc__)
     parser.add_argument("--only", **some_of([contender.key for contender in LINEUP]))
-    parser.add_argument("--workloads", **some_of(SIZES))
+    parser.add_argument("--workloads", **some_of(SIZES | OWN_SIZES))
     parser.add_argument("--trials", type=int, default=3, help="default 3; cold takes at least 7, and disk 1")
     parser.add_argument("--size", type=int, help="steps, agents, chunks or turns, in place of the usual")
     mode = parser.add_mutually_exclusive_group()
@@ -37,7 +37,8 @@ def parse():
 
 
 def jobs(contenders, options):
-    for workload in options.workloads or SIZES:
+    usual = [*SIZES, *(["runs", "chat", "appends", "rows"] if options.scale else ["result"])]
+    for workload in options.workloads or usual:
         for contender in contenders:
             if workload not in contender.sizes:
                 continue
@@ -54,9 +55,8 @@ def compare(url, chosen, packages, options):
     results = medians(url, [job for job in chosen if job.workload != "disk"], options.trials)
     results |= side_by_side([job for job in chosen if job.workload == "disk"])
     print(report.comparison(results, packages))
-    for contender in packages:
-        if contender.name == COTERIE.name:
-            print(report.targets(results, packages, contender))
+    if COTERIE in packages:
+        print(report.targets(results, packages))
     if not (options.only or options.workloads or options.size):
         from .plot import draw
 
@@ -72,7 +72,7 @@ def measure_growth(url, chosen, trials):
         size = job.size
         if job.workload == "disk":
             size //= 10  # Each turn sends all before it, so 10,000 turns would send 50 GB.
-        pairs += [job._replace(size=size), job._replace(size=10 * size)]
+        pairs += [job._replace(size=times * size, watches_loop=True) for times in (1, 10)]
     print(report.growth(medians(url, pairs, trials)))
 
 

@@ -5,6 +5,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 SIZES = {"step": 200, "fan": 1000, "chunk": 2000, "cold": 1, "disk": 1000}
+# The peers do not run these. The size of a result is in KB.
+OWN_SIZES = {"result": 5000, "runs": 1000, "chat": 100, "appends": 200, "rows": 1000}
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,8 +33,10 @@ class Contender:
 
 RESUMES = "resumes a run"
 HISTORY = "history only"
-FLOOR = Contender("floor", "Floor", ("aiohttp==3.14.5",), HISTORY)
-COTERIE = Contender("coterie", "Coterie", ("--editable", str(ROOT)), RESUMES)
+FLOOR = Contender(
+    "floor", "Floor", ("aiohttp==3.14.5",), HISTORY, sizes=SIZES | {"result": OWN_SIZES["result"]}
+)
+COTERIE = Contender("coterie", "Coterie", ("--editable", str(ROOT)), RESUMES, sizes=SIZES | OWN_SIZES)
 SDK = "openai==3.76.1"
 AIOHTTP = "openai[aiohttp]"
 LANGGRAPH = Contender(
@@ -46,8 +50,14 @@ LANGGRAPH = Contender(
 LINEUP = [
     FLOOR,
     COTERIE,
-    replace(COTERIE, label="Coterie, dollar cap", variant="capped"),
-    replace(COTERIE, label="Coterie, list prices", variant="listed", sizes={"step": 200, "cold": 1}),
+    replace(
+        COTERIE,
+        label="Coterie, no price or cap",
+        variant="plain",
+        sizes={"step": 200, "fan": 1000, "cold": 1},
+    ),
+    replace(COTERIE, label="Coterie, text in a list", variant="list", sizes={"disk": SIZES["disk"]}),
+    replace(COTERIE, label="Coterie, text in objects", variant="object", sizes={"disk": SIZES["disk"]}),
     replace(COTERIE, label="Coterie, a run a turn", variant="chat", sizes={"disk": SIZES["disk"]}),
     LANGGRAPH,
     replace(LANGGRAPH, label="LangGraph, delta channel", variant="delta", sizes={"disk": SIZES["disk"]}),

@@ -4,7 +4,7 @@ import matplotlib as mpl
 from matplotlib.figure import Figure
 
 from .lineup import COTERIE, HISTORY
-from .report import AT_ONCE, DISK, MEASURES, caveat, figures, number
+from .report import AT_ONCE, DISK, MEASURES, RESULT_CPU, caveat, figures, number
 
 INK = "#768390"
 OURS = "#2f81f7"
@@ -27,7 +27,7 @@ def bars(results, measure):
 def draw(results, path):
     with mpl.rc_context(STYLE):
         figure = Figure(figsize=(9, 6.2), layout="constrained")
-        measures = [measure for measure in MEASURES if measure is not AT_ONCE]
+        measures = [measure for measure in MEASURES if measure not in (AT_ONCE, RESULT_CPU)]
         for axes, measure in zip(figure.subplots(3, 2).flat, measures, strict=True):
             labels, values, notes, colours = zip(*bars(results, measure), strict=True)
             texts = [number(value) + note for value, note in zip(values, notes, strict=True)]

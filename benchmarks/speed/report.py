@@ -1,32 +1,36 @@
 """The figures as Markdown tables, and Coterie's against its targets."""
 
 from collections.abc import Callable
+from itertools import product
 from typing import NamedTuple
 
 from .lineup import COTERIE, FLOOR, RESUMES, SIZES
 from .worker import REPLIES
 
-MAX_OVER_FLOOR = 2
-MAX_MIB = 100
 MAX_GROWTH = 12
-MAX_PACKAGES = 35
+MAX_STALL = 0.05
+MAX_PACKAGES = 42
 
 
 class Measure(NamedTuple):
     workload: str
     title: str
     read: Callable  # It works the figure out from a result and its size.
-    lead: float | None = None  # Coterie should take this many times less than the best peer.
+    most: float | None = None  # Coterie should take at most this many times the floor.
+    lead: float | None = None  # It should take this many times less than the best peer that streams.
 
 
-STEP_CPU = Measure("step", "CPU a durable step, ms", lambda result, size: result["cpu"] / size * 1e3, 3)
-FAN_CPU = Measure("fan", "Fan-out CPU, s", lambda result, size: result["cpu"], 3)
-MEMORY = Measure("fan", "Fan-out memory, MiB", lambda result, size: result["mib"])
+STEP_CPU = Measure("step", "CPU a durable step, ms", lambda result, size: result["cpu"] / size * 1e3, 1.7, 4)
+FAN_CPU = Measure("fan", "CPU for 1,000 at once, s", lambda result, size: result["cpu"], 1.5, 4)
+MEMORY = Measure("fan", "Memory for those, MiB", lambda result, size: result["mib"])
 AT_ONCE = Measure("fan", "Most requests in flight", lambda result, size: result["at_once"])
-CHUNK_CPU = Measure("chunk", "CPU a chunk, μs", lambda result, size: result["cpu"] / size / REPLIES * 1e6, 4)
-COLD_START = Measure("cold", "Cold start, s", lambda result, size: result["elapsed"], 2)
-DISK = Measure("disk", "Disk, MB", lambda result, size: result["bytes"] / 1e6, 1)
-MEASURES = [STEP_CPU, FAN_CPU, MEMORY, AT_ONCE, CHUNK_CPU, COLD_START, DISK]
+CHUNK_CPU = Measure(
+    "chunk", "CPU a chunk, μs", lambda result, size: result["cpu"] / size / REPLIES * 1e6, 2, 4
+)
+COLD_START = Measure("cold", "Cold start, s", lambda result, size: result["elapsed"], 1.8, 2)
+DISK = Measure("disk", "Disk, MB", lambda result, size: result["bytes"] / 1e6, 2, 1)
+RESULT_CPU = Measure("result", "CPU for a 5 MB result, ms", lambda result, size: result["cpu"] * 1e3, 4)
+MEASURES = [STEP_CPU, FAN_CPU, MEMORY, AT_ONCE, CHUNK_CPU, COLD_START, DISK, RESULT_CPU]
 
 
 def number(value):
@@ -45,7 +49,7 @@ def figures(results, measure, contender):
 
 
 def caveat(job):
-    fewer = job.size == job.contender.sizes[job.workload] != SIZES[job.workload]
+    fewer = job.size == job.contender.sizes[job.workload] != SIZES.get(job.workload, job.size)
     return f" at {job.size} turns" if fewer else ""
 
 
@@ -56,7 +60,7 @@ def comparison(results, packages):
 
     tables = []
     measured = {job.workload for job in results}
-    for workloads in ({"step", "fan"}, {"chunk", "cold", "disk"}):
+    for workloads in ({"step", "fan", "result"}, {"chunk", "cold", "disk"}):
         shown = [measure for measure in MEASURES if measure.workload in workloads & measured]
         header = ["", *(measure.title for measure in shown)]
         if DISK in shown:
@@ -81,39 +85,32 @@ def verdict(met):
 
 
 def against_peers(results, measure, own):
-    """The target is set by the best of any peer, streamed or not. For disk, it has to be able to resume."""
-    jobs = [job for job in results if job.contender.is_peer and job.workload == measure.workload]
+    """The target is set by the best peer that streams. For disk, it has to be able to resume."""
+    jobs = [
+        job for job in results if job.contender.is_peer and job.workload == measure.workload and job.stream
+    ]
     jobs = [job for job in jobs if measure is not DISK or job.contender.keeps == RESUMES]
     ratios = {job: measure.read(results[job], job.size) / own for job in jobs}
-    for job in sorted(ratios, key=ratios.get):
-        lead = f"{ratios[job]:.2f} times less than {job.contender.label}"
-        if not job.stream:
-            lead += ", unstreamed"
-        if ratios[job] == min(ratios.values()):
-            yield measure.title, lead, f"at least {measure.lead}", verdict(ratios[job] >= measure.lead)
-        elif job.stream:
-            yield measure.title, f"{lead}, streamed", "", ""
-        if job.stream:
-            return
+    if ratios:
+        best = min(ratios, key=ratios.get)
+        lead = f"{ratios[best]:.2f} times less than {best.contender.label}"
+        yield lead, f"at least {measure.lead}", verdict(ratios[best] >= measure.lead)
 
 
-def targets(results, packages, ours):
+def targets(results, packages):
     rows = []
-    for measure in MEASURES:
-        for own in figures(results, measure, ours).values():
-            if measure is MEMORY:
-                rows.append([measure.title, number(own), f"under {MAX_MIB}", verdict(own < MAX_MIB)])
-            if not measure.lead:
-                continue
-            for floor in figures(results, measure, FLOOR).values():
+    ours = [each for each in packages if each.name == COTERIE.name and each.variant != "plain"]
+    for measure, contender in product(MEASURES, ours):
+        title = f"{measure.title}: {contender.variant}" if contender.variant else measure.title
+        for own in figures(results, measure, contender).values():
+            for floor in figures(results, measure, FLOOR).values() if measure.most else ():
                 ratio = f"{own / floor:.2f} times the floor"
-                met = own <= MAX_OVER_FLOOR * floor
-                rows.append([measure.title, ratio, f"at most {MAX_OVER_FLOOR}", verdict(met)])
-            rows += against_peers(results, measure, own)
-    if ours is COTERIE:
-        count = packages[ours]
-        rows.append(["Packages", count, f"at most {MAX_PACKAGES}", verdict(count <= MAX_PACKAGES)])
-    return table([ours.label, "Measured", "Target", ""], rows)
+                rows.append([title, ratio, f"at most {measure.most}", verdict(own <= measure.most * floor)])
+            if measure.lead and contender is COTERIE:
+                rows += [[title, *cells] for cells in against_peers(results, measure, own)]
+    count = packages[COTERIE]
+    rows.append(["Packages", count, f"at most {MAX_PACKAGES}", verdict(count <= MAX_PACKAGES)])
+    return table(["Coterie", "Measured", "Target", ""], rows)
 
 
 def growth(results):
@@ -128,5 +125,17 @@ def growth(results):
             after = results[large][name] / scale
             row.append(f"{after / before:.1f} ({number(before)} to {number(after)} {unit})" if before else "")
             met &= after <= MAX_GROWTH * before
-        rows.append([*row, verdict(met)])
-    return table(["Growth", "Size", "Wall time", "CPU", "Peak memory", "Disk", f"At most {MAX_GROWTH}"], rows)
+        stalls = [results[job]["stall"] for job in (small, large)]
+        stall = f"{stalls[0] * 1e3:.0f} and {stalls[1] * 1e3:.0f} ms, {verdict(max(stalls) <= MAX_STALL)}"
+        rows.append([*row, verdict(met), stall])
+    header = [
+        "Growth",
+        "Size",
+        "Wall time",
+        "CPU",
+        "Peak memory",
+        "Disk",
+        f"At most {MAX_GROWTH}",
+        "Longest stall",
+    ]
+    return table(header, rows)

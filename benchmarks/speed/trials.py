@@ -29,6 +29,7 @@ class Job(NamedTuple):
     workload: str
     size: int
     stream: bool
+    watches_loop: bool = False
 
 
 def ask_mock(url, plan=None):
@@ -74,8 +75,14 @@ def rehearse(url, contender):
 
 def check(job, count, replies, tally):
     """Assert that a contender did the work, going by the replies that it returned and the mock's tally."""
+    if job.workload == "result":
+        assert replies == ["Done."]
+        return
     warm_ups = 0 if job.workload == "cold" else 1
     calls = count + warm_ups
+    if job.workload == "chat":  # It also buys its summaries.
+        assert calls <= tally["served"] <= 1.15 * calls, f"{tally['served']} requests for {calls} turns"
+        return
     assert tally["served"] == calls, f"{tally['served']} requests, not {calls}"
     if job.workload not in ("cold", "disk"):  # In those two, each contender keeps its default.
         streamed = calls if job.stream else 0
@@ -85,20 +92,26 @@ def check(job, count, replies, tally):
         replies = ["".join(pieces) for pieces in replies]
     assert tally["last"] in replies, "the last reply did not arrive whole"
     assert {len(reply) for reply in replies} == {len(tally["last"])}, "a reply did not arrive whole"
-    if job.workload == "fan":
+    if job.workload in ("fan", "runs", "appends", "rows"):
         assert len(set(replies)) == count, "replies are missing"
     if job.workload in ("step", "disk"):
         assert tally["chained"] == count - 1, "a prompt lacks the reply before it"
-    if job.workload == "disk":
+    if job.workload == "disk" and job.contender.variant not in ("list", "object"):
         assert tally["longest"] > (count - 1) * 1024, "the conversation did not grow"
 
 
 def trial(url, job, profile=None):
-    plans = {"fan": {"delay": 0.2}, "chunk": {"chunks": job.size, "chunk_size": 4}}
+    plans = {
+        "fan": {"delay": 0.2},
+        "runs": {"delay": 0.2},
+        "chat": {"chunks": 4},
+        "chunk": {"chunks": job.size, "chunk_size": 4},
+    }
     # The mock bills no more input tokens than the shortest prompt has.
     ask_mock(url, {"prompt_tokens": 16, **plans.get(job.workload, {})})
     count = REPLIES if job.workload == "chunk" else job.size
     order = {"workload": job.workload, "count": count, "stream": job.stream, "profile": profile}
+    order["watches_loop"] = job.watches_loop
     result = launch(url, job.contender, order)
     tally = ask_mock(url)
     print(f"{job.contender.key} {job.workload} {job.size}: {result['elapsed']:.1f} s", file=sys.stderr)

@@ -5,10 +5,12 @@ import json
 import os
 import sys
 import time
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 
 REPLIES = 10  # The chunk workload has this many, since one reply is over too soon to time.
+TICK = 0.005
 
 
 def peak_mib():
@@ -30,6 +32,23 @@ def stay_on_loopback(event, arguments):
         os._exit(1)
 
 
+@cache
+def records(kilobytes):
+    """Return about this much JSON, as a query would: many small records."""
+    return [
+        {"id": number, "name": f"Customer {number}", "note": os.urandom(20).hex(), "total": number / 4}
+        for number in range(10 * kilobytes)
+    ]
+
+
+async def watch_loop(stalls):
+    """Note how late each turn of the event loop comes."""
+    while True:
+        began = time.perf_counter()
+        await asyncio.sleep(TICK)
+        stalls.append(time.perf_counter() - began - TICK)
+
+
 async def perform(contender, workload, folder, count, stream):
     """Run a workload, and return the replies that it ends with."""
     folder = Path(folder).absolute()
@@ -39,17 +58,23 @@ async def perform(contender, workload, folder, count, stream):
             return [await contender.cold(folder)]
         case "step":
             return [await contender.step(folder, count, stream)]
-        case "fan":
-            return await contender.fan(folder, count, stream)
+        case "fan" | "runs" | "chat" | "appends" | "rows":
+            return await getattr(contender, workload)(folder, count, stream)
+        case "result":
+            return await contender.result(folder, records(count))
         case "disk":
             return [await contender.disk(folder, count)]
         case "chunk":
             return [await contender.chunk(folder) for _ in range(count)]
 
 
-async def measure(contender, workload, count, stream, profile):
+async def measure(contender, workload, count, stream, profile, watches_loop):
     if workload != "cold":
         await perform(contender, workload, "warm-up", 1, stream)
+    if workload == "result":
+        records(count)
+    stalls = [0.0]
+    watcher = asyncio.create_task(watch_loop(stalls)) if watches_loop else None
     if profile:
         profiler = import_module("cProfile").Profile()
         profiler.enable()
@@ -62,7 +87,10 @@ async def measure(contender, workload, count, stream, profile):
         "cpu": time.process_time() - cpu_start,
         "mib": peak_mib(),
         "main": time.thread_time() - main_thread_start,
+        "stall": max(stalls),
     }
+    if watcher:
+        watcher.cancel()
     if profile:
         profiler.dump_stats(profile)
     print(f"\nRESULT {json.dumps(figures | {'replies': replies})}", flush=True)

@@ -234,3 +234,10 @@ async def test_a_new_column_in_the_task_does_not_hide_that_rows_have_acted(mail,
             Agent("mailer", "Hello.", tools=[send]), "in.csv", task="{text} {lang}", model=server.model()
         )
     assert mails() == ["a", "b"]
+
+
+async def test_a_row_that_is_kept_from_an_earlier_task_says_so(mail, server):
+    await mail("Hello.")
+    mailer = Agent("mailer", "Hello.", tools=[send])
+    done = await batch(mailer, "in.csv", task="Now: {text}", model=server.model(), keep=True)
+    assert ["earlier task" in warning.text for row in done.rows for warning in row.warnings] == [True, True]

@@ -3,8 +3,8 @@
 import pytest
 
 from coterie import Agent, ConfigError, Human, ModelError, Pipeline, run
-from coterie._types.history.turns import UNANSWERED
-from coterie.testing import ScriptedModel
+from coterie._types.history.turns import PARTLY_DONE, UNANSWERED
+from coterie.testing import ScriptedModel, call
 from tests.support.journals import recorded
 
 
@@ -51,3 +51,13 @@ async def test_a_turn_can_wait_for_a_person():
 async def test_a_turn_takes_no_id_of_its_own():
     with pytest.raises(ConfigError, match="neither id nor history"):
         await run(Human("desk"), "Help.", chat="c", id="x")
+
+
+async def test_the_next_turn_is_told_if_an_unanswered_one_had_acted():
+    def refund() -> str:
+        return "Paid."
+
+    model = ScriptedModel(call("refund"), "It may have been paid.")
+    await run(Agent("a", tools=[refund]), "Refund it.", chat="c", model=model, budget="1 call")
+    await run(Agent("a", tools=[refund]), "Hello?", chat="c", model=model)
+    assert model.requests[-1].messages[1].text == PARTLY_DONE

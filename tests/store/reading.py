@@ -51,15 +51,17 @@ def _output_of(*arguments):
 
 
 async def _pages_of(store, run):
-    """Return the viewer's page for a run, once its list has been shown."""
+    """Return the viewer's page for a run, once its other pages have been shown."""
     from starlette.requests import Request
 
-    from coterie._viewer.app import _Viewer
+    from coterie._viewer import inbox, run_list, run_pages, spend
+    from coterie._viewer.reader import Reader
 
-    viewer = _Viewer(store)
-    request = Request({"type": "http", "query_string": f"id={run}".encode(), "headers": []})
-    assert (await viewer.list_runs(request)).status_code == 200
-    return (await viewer.show_run(request)).body.decode()
+    reader = Reader(store)
+    request = Request({"type": "http", "path": "/", "query_string": f"id={run}&q=a".encode(), "headers": []})
+    for page in (run_list.list_runs, inbox.show_inbox, spend.show_spend):
+        assert (await page(reader, request)).status_code == 200
+    return (await run_pages.show_run(reader, request)).body.decode()
 
 
 def _read(store, run):

@@ -20,6 +20,7 @@ from coterie._trace.data import run_data
 from coterie._trace.log import log_lines
 from coterie._trace.markdown import markdown_lines
 from coterie._trace.page import RunPage
+from coterie._trace.surroundings import read_surroundings
 from coterie._types.run import record_of
 from coterie.testing import ScriptedModel
 from tests.conftest import ROOT
@@ -46,7 +47,10 @@ async def test_every_run_is_listed_read_whole_and_shown(store):
             events = await opened.read(each.id)
             found[each.id] = {"status": each.status, "calls": each.usage.calls, "events": len(events)}
             views = ["\n".join(view(events, each.status)) for view in (markdown_lines, log_lines)]
-            views += RunPage(events, each.status, []).render(), str(run_data(events))
+            views += (
+                RunPage(events, await read_surroundings(opened, events, each.status)).render(),
+                str(run_data(events)),
+            )
             assert all(events[0].task.split()[0] in view for view in views)
     assert found == EXPECTED
 

@@ -172,7 +172,7 @@ async def test_a_row_that_is_always_rejected_is_named_and_blocks_nothing(server)
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"margin": 2}, r"at least 133 rows, and 36 are left.*178 rows or more.*--margin to 7 "),
+        ({"margin": 2}, r"at least 133 rows, and 36 are left.*177 rows or more.*--margin to 7 "),
         (
             {"models": [Model(name="mystery", base_url="http://127.0.0.1:9/v1")]},
             "price of .*mystery is not known",

@@ -45,6 +45,7 @@ def test_the_inbox_has_the_open_questions_and_an_approver_can_change_arguments(r
     first.get_by_role("button", name="yes").click()
 
     expect(page.locator(".brief > h2")).to_have_text(["Refund second."])
+    expect(page.locator("#notice")).to_contain_text('yes, with these arguments changed: {"dollars":25}')
     expect(other_box).to_have_value("no: half a thought")
     page.get_by_role("link", name="answered and yet to go on, 1").click()
     expect(page.locator(".ask")).to_contain_text('yes, with these arguments changed: {"dollars":25}')

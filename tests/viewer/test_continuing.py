@@ -157,6 +157,8 @@ def test_a_row_goes_on_through_its_batch_which_writes_the_results(command, brows
     server.says(REJECTED, "Second try.")
 
     [larger] = shown(page)
+    assert shown(browser.open("batch?id=team-my_rows")) == [larger]
+    page.go_back()
     with pytest.raises(AssertionError, match="Row 3 failed"):
         paste(larger)
     expect(page.get_by_role("status")).to_have_text("failed")
@@ -190,6 +192,96 @@ def test_an_evaluation_at_its_cap(command, browser):
     paste(larger)
 
     expect_done(page)
+
+
+def test_an_evaluation_that_has_ended_is_continued_under_its_cap_and_not_begun_again(
+    command, browser, server
+):
+    server.says("One.", REJECTED, lambda body: "Fine.")
+    scoring = ["--data", "my rows.csv", "--task", "text", "--expect", "text", "--score", "exact"]
+    command("eval", "team.yaml", *scoring, "--budget", "20 calls", "--concurrency", "1")
+    page = newest_run(browser, "failed")
+
+    [again] = shown(page)
+    paste(again)
+
+    expect_done(page)
+    expect(page.locator("#cost")).to_contain_text("of 20 calls")
+    assert len(server.requests) == 5
+
+
+def test_a_tuning(command, browser, server):
+    price = "{name: %s, base_url: '" + server.url + "', price: {input: %d, output: 1}}"
+    models = f"models: {{dear: {price % ('dear', 9)}, cheap: {price % ('cheap', 1)}}}"
+    Path("team.yaml").write_text(
+        f"model: dear\n{models}\nagents: {{a: Answer.}}\nteam: a\n", encoding="utf-8"
+    )
+    rows = "".join(f"Question {number},Fine.\n" for number in range(20))
+    Path("my rows.csv").write_text(f"text,answer\n{rows}", encoding="utf-8")
+    server.says(lambda body: Raw("{}", status=401))
+    scoring = ["--data", "my rows.csv", "--task", "text", "--expect", "answer", "--score", "exact"]
+    command(
+        "tune",
+        "team.yaml",
+        *scoring,
+        "--models",
+        "cheap",
+        "--margin",
+        "25",
+        "--budget",
+        "$5",
+        "--out",
+        "t.yaml",
+    )
+    page = newest_run(browser, "failed")
+    server.says(lambda body: "Fine.")
+
+    [again] = shown(page)
+    paste(again)
+
+    expect_done(page)
+    assert Path("t.yaml").exists()
+
+
+@pytest.mark.parametrize("kind", ["a secret", "a pipe"])
+def test_a_row_whose_batchs_command_cannot_be_kept_is_resumed_by_itself(
+    coterie, command, browser, server, kind
+):
+    server.says(REJECTED, lambda body: "Fine.")
+    if kind == "a secret":
+        command(*BATCH, "--set", "key=sk-proj-" + "a1B2" * 10)
+    else:
+        coterie(*BATCH[:2], "/dev/stdin", *BATCH[3:], "--store", STORE, input="text\none\n")
+    page = newest_run(browser, "failed")
+
+    paste(shown(page)[0])
+
+    expect(page.get_by_role("status")).to_contain_text("done")
+
+
+def test_a_row_that_was_corrected_in_the_data_needs_nothing(command, browser, server):
+    server.says(REJECTED, lambda body: "Fine.")
+    command(*BATCH)
+    Path("my rows.csv").write_text("text\nuno\ntwo\n", encoding="utf-8")
+    command(*BATCH)
+
+    assert shown(newest_run(browser, "failed")) == []
+    page = browser.open("batch?id=team-my_rows")
+    expect(page.locator("#rows .badge")).to_have_text(["done", "done"])
+    assert shown(page) == []
+    expect(browser.open("batches").locator("#batches")).to_contain_text("ended with 2 done.")
+
+
+def test_a_failed_turn_goes_on_within_its_chat_after_a_change(coterie, command, browser, server):
+    server.says("One.", REJECTED, "Two.")
+    coterie("chat", "team.yaml", "--id", "c", "--store", STORE, input="x\n")
+    Path("team.yaml").write_text(TEAM.replace("Second", "Better"), encoding="utf-8")
+    page = browser.open("chat?name=c")
+
+    paste(shown(page)[-1])
+
+    expect(page.locator(".brief")).to_contain_text("The answer")
+    assert len(server.requests) == 3
 
 
 def test_a_served_run_of_a_team_in_python_that_needs_deps(browser, listening, server):

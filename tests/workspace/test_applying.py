@@ -6,9 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from coterie import ConfigError, Workspace, run, run_sync
+from coterie import Agent, ConfigError, Reflect, Workspace, run, run_sync
 from coterie._cli.commands.apply import apply
 from coterie._workspace import applying
+from coterie.testing import ScriptedModel, call
 from tests.support.workspaces import needs_bubblewrap, on_disk, project
 
 pytestmark = needs_bubblewrap
@@ -135,3 +136,15 @@ def test_a_builds_output_can_be_left_out():
     before = on_disk("project")
     apply("last", skip_ignored=True)
     assert on_disk("project") == before | {"a": (b"1\n2\n3\n", False)}
+
+
+def test_diff_and_apply_repeat_the_runs_warnings(coterie):
+    workspace = Workspace(project({"a": "1"}), allow=["write_file"])
+    team = Reflect(Agent("coder", tools=[workspace]), critic=Agent("critic", output=bool), rounds=1)
+    model = ScriptedModel(
+        coder=[call("write_file", path="a", text="2"), lambda request: "Done."], critic=[False]
+    )
+    assert [warning.kind for warning in run_sync(team, "x", model=model).warnings] == ["unapproved"]
+
+    for command in ("diff", "apply"):
+        assert "Warning from the run: reflect" in coterie(command, "last").stderr

@@ -6,7 +6,8 @@
     chunk(folder)                 one streamed call; returns the pieces, as user code got them
     disk(folder, count)           durable turns of one conversation; returns the last reply
 
-A file imports at its top only what `cold` needs, so that no start pays for another workload's imports.
+Coterie and the floor have a few more. A file imports at its top only what `cold` needs, so that no start pays
+for another workload's imports.
 """
 
 import os

@@ -81,3 +81,8 @@ async def disk(folder, count):
                 record(text)
                 history += {"role": "user", "content": GO_ON}, {"role": "assistant", "content": text}
     return text
+
+
+async def result(folder, value):
+    """This is the one JSON round trip by which a large result is measured."""
+    return ["Done." if json.loads(json.dumps(value)) else ""]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import os
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, overload
@@ -238,6 +239,9 @@ async def batch(
             await _refuse_repeats(row_runner, maker, jobs, concurrency)
         results = await _run_rows(state, row_runner, maker, jobs, concurrency)
         rows = [result.row for result in results]
+        counts = Counter(row.status.replace("_", " ") for row in rows).most_common()
+        ending = ", ".join(f"{count:,} {status}" for status, count in counts)
+        await state.notes.set_verdict(f"Its last call ended with {ending}.")
         usage = await state.batch_cap.read_spent()
         log_row_warnings(state, rows)
         earlier_out = write_batch(results_file, rows, flatten=flatten) if results_file else None
@@ -298,7 +302,7 @@ async def _refuse_repeats(
         f"Row {numbers[0]}: {first.cause}\n"
         "Pass --rerun to allow that, or --keep to keep what has been done "
         "(rerun=True or keep=True in Python). A function that can safely run twice can say so with "
-        "tool(idempotent=True)."
+        "tool(idempotent=True), which counts for the rows that are run from then on."
     )
 
 

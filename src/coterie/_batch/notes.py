@@ -71,13 +71,15 @@ class NoteTaker:
         await self._store.submit(self._tables.set_verdict, self._batch, _storable(verdict))
 
     def _describe_call(self) -> BatchCall:
-        path = self._source.table.path
-        # Data that came through a pipe cannot be read again.
-        words = command_words.get() if path and (path.is_file() or path.is_dir()) else ()
+        words = list(command_words.get())
         register_environment()
-        register_pasted(list(words))
+        register_pasted(words)
         folder = _storable(str(Path.cwd())) if words else ""
-        return BatchCall(self._source.kind, self._owner, [_storable(word) for word in words], folder)
+        # Data that came through a pipe cannot be read again, and without its secret a command is another.
+        path = self._source.table.path
+        if not (path and (path.is_file() or path.is_dir())) or any(_storable(word) != word for word in words):
+            words = []
+        return BatchCall(self._source.kind, self._owner, words, folder)
 
 
 def _storable(text: str) -> str:

@@ -31,6 +31,7 @@ from coterie._types.events import Event, Failure, Status
 from coterie._types.model import ModelChoice
 from coterie._types.record import RunRecord
 from coterie._types.run import record_of
+from coterie._types.warnings import RunWarning
 
 
 def changed_team_warning(team_name: str, likely_cause: str | None = None) -> str:
@@ -61,7 +62,10 @@ class Repeat(NamedTuple):
 
 
 _REMOVED = "Its run has been removed."
-_OTHER_TASK = "Its task or the values have changed."
+_OTHER_TASK = "Its task, its file or the values have changed."
+_KEPT_FROM_OTHER_TASK = RunWarning(
+    "", "warning", "It is the kept result of an earlier task or file of this row."
+)
 
 
 class _PendingRow(NamedTuple):
@@ -304,7 +308,9 @@ class RowRunner:
             for former_id in row.former_ids:
                 done_id = self._history.newest_done_run(former_id)
                 if done_id:
-                    return self._result(row.cells, RunRecord(await self._batch.engine.store.read(done_id)))
+                    kept = self._result(row.cells, RunRecord(await self._batch.engine.store.read(done_id)))
+                    kept.row.warnings += (_KEPT_FROM_OTHER_TASK,)
+                    return kept
         error = (
             f"It has already run {repeat.step}, so it is run again only with --rerun (rerun=True in Python). "
             f"{repeat.cause}"

@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from contextlib import aclosing, asynccontextmanager, closing
+from dataclasses import replace
 from hashlib import sha256
 from typing import Any
 
@@ -165,6 +166,13 @@ class BatchState:
         """Why the budget lets no further run begin, or None while it does."""
         shortfall = self.batch_cap.first_shortfall
         if shortfall:
+            # The calls that were under way when it arose have ended since.
+            spent = {
+                "dollars": self.spent.cost or 0.0,
+                "tokens": self.spent.tokens,
+                "calls": self.spent.calls,
+            }
+            shortfall = replace(shortfall, used=max(shortfall.used, spent[shortfall.unit]))
             return f"{shortfall}. To go on, give a larger total, such as '{shortfall.suggested_budget}'."
         if self.budget and self.budget.seconds and self.stopper.is_out_of_time:
             return f"Its {format_amount('seconds', self.budget.seconds)} are up."

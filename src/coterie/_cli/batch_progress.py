@@ -38,16 +38,13 @@ def format_spending(usage: Usage) -> str:
 
 
 def _words_to_repeat(arguments: Sequence[str]) -> list[str]:
-    """Return a command without its store, which may have a password, and what holds only for this one call.
-
-    A batch keeps its caps, so to give them again could only undo a later change.
-    """
+    """Return a command without `--rerun`, and without the options that the viewer fills in afresh."""
     words = []
     remaining = iter(arguments)
     for word in remaining:
-        if word in ("--store", "--budget"):
+        if word in ("--store", "--budget", "--id"):
             next(remaining, None)
-        elif not word.startswith(("--store=", "--budget=")) and word != "--rerun":
+        elif not word.startswith(("--store=", "--budget=", "--id=")) and word != "--rerun":
             words.append(word)
     return words
 

@@ -187,7 +187,7 @@ async def evaluate(
         if not (evaluation.unfinished or evaluation.lost):
             if out_path:
                 write_scores(out_path, cases, name, scorer.name)
-            if id is None:
+            if id is None or id == await _open_id(batch.engine.store, series):
                 await _close(batch.engine.store, series, batch.name)
     return evaluation
 
@@ -208,11 +208,15 @@ async def _next_id(store_name: StoreName, series: str) -> str:
     """Return the id of a series' unfinished evaluation if that is recent, and otherwise a new one."""
     async with open_store(store_name) as store:
         while True:
-            id = f"{series}+{await store.submit(Batches(store.database).count_closed, series) + 1}"
+            id = await _open_id(store, series)
             runs = await store.list_runs(prefix=f"{id}.")
             if not runs or time.time() - max(run.updated for run in runs) < HOURS_TO_CONTINUE * 3600:
                 return id
             await _close(store, series, id)
+
+
+async def _open_id(store: Store, series: str) -> str:
+    return f"{series}+{await store.submit(Batches(store.database).count_closed, series) + 1}"
 
 
 async def _close(store: Store, series: str, id: str) -> None:

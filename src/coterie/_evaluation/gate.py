@@ -112,7 +112,7 @@ def decide(
             counts += (
                 f", which is {'more than chance would give' if is_worse else 'within chance'} (p = {p:.2g})"
             )
-        sentences.append(f"{counts}.")
+        sentences.insert(0 if is_worse else len(sentences), f"{counts}.")  # A failure's reason comes first.
     if fail_under is not None or changes is not None:
         sentences.insert(0, "Passed." if passed else "Failed.")
     if not is_complete:

@@ -14,7 +14,7 @@ from coterie._types.provider import Request
 
 _ADVICE = (
     "If the team was changed on purpose, rerun it: that reuses every answer that still applies. To continue "
-    "an unfinished run as it stands, pass allow_changes=True, or --allow-changes."
+    "an unfinished run as it stands, resume it with allow_changes=True, or --allow-changes."
 )
 _CANNOT_GO_ON = "Finish this run with the team that it had, or begin a new one."
 _MAX_LINES = 30

@@ -1,6 +1,6 @@
 """The SQL for what a batch's runs cannot say of it, which the viewer shows.
 
-- `batch_calls` has the latest command of each batch, and the verdict of one that scores its rows.
+- `batch_calls` has the latest command of each batch, and how that ended.
 - `row_notes` has each row's number and score, and why it stopped if it has no run that says so.
 
 Both describe a batch's latest call, and go when the last of its runs is removed.
@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import json
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from coterie._store.batches import RowRunId, id_range
@@ -35,13 +35,10 @@ INSERT INTO row_notes VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (batch, row_ke
 _NOTE_COLUMNS = "row_key, arm, number, status, reason, score, at"
 # A batch whose every row failed before it began has only its call.
 _SELECT_BATCHES = """
-SELECT batch, max(at) FROM (
-    SELECT batch, max(updated) AS at FROM runs WHERE batch IS NOT NULL GROUP BY batch
-    UNION ALL SELECT batch, at FROM batch_calls
+SELECT batch, max(at), sum(runs) FROM (
+    SELECT batch, max(updated) AS at, count(*) AS runs FROM runs WHERE batch IS NOT NULL GROUP BY batch
+    UNION ALL SELECT batch, at, 0 FROM batch_calls
 ) AS known GROUP BY batch ORDER BY 2 DESC, batch LIMIT ? OFFSET ?
-"""
-_COUNT_STATUSES = """
-SELECT status, count(*) FROM runs WHERE id >= ? AND id < ? AND batch = ? GROUP BY status ORDER BY status
 """
 
 
@@ -50,8 +47,10 @@ class BatchCall(NamedTuple):
 
     Attributes:
         kind: The function that was called: "batch", "compare", "evaluate" or "tune".
-        command: The words after `coterie`, without the store and the caps. A call from Python has none.
-        folder: The folder in which that command was given.
+        command: The words after `coterie`, without the store, the id and the caps. There are none if they
+            could not repeat the call.
+        folder: The folder in which the command was given, or "" for a call from Python.
+        verdict: How the call ended, in words, or "" if it has not.
     """
 
     kind: str
@@ -80,12 +79,12 @@ class RowNote(NamedTuple):
 
 
 class BatchListing(NamedTuple):
-    """A batch in a list. `statuses` counts its runs by their stored status."""
+    """A batch in a list."""
 
     id: str
     updated: float
+    runs: int
     call: BatchCall | None
-    statuses: dict[str, int]
 
 
 def migrate(database: Database) -> None:
@@ -123,11 +122,13 @@ class BatchNotes:
         for table in ("batch_calls", "row_notes"):
             self._database.rows(f"DELETE FROM {table} WHERE batch = ?", batch)
 
-    def delete_if_without_runs(self, batches: Iterable[str]) -> None:
-        for batch in batches:
-            if not self._database.rows(
-                "SELECT 1 FROM runs WHERE id >= ? AND id < ? LIMIT 1", *id_range(batch)
-            ):
+    def forget_runs(self, rows: Sequence[RowRunId]) -> None:
+        """Delete what may quote runs that have just been removed, within the caller's transaction."""
+        database = self._database
+        clear = "UPDATE row_notes SET status = '', reason = '' WHERE batch = ? AND row_key = ?"
+        database.execute_many(clear, [(row.batch, row.key) for row in rows])
+        for batch in {row.batch for row in rows}:
+            if not database.rows("SELECT 1 FROM runs WHERE id >= ? AND id < ? LIMIT 1", *id_range(batch)):
                 self.delete(batch)
 
     # Reading. A store of format 1 has no notes.
@@ -155,9 +156,5 @@ class BatchNotes:
 
     def list_batches(self, limit: int, skip: int) -> list[BatchListing]:
         """Return the batches that were last written to, the newest first."""
-        database = self._database
-        listings = []
-        for batch, updated in database.rows(_SELECT_BATCHES, limit, skip):
-            statuses = dict(database.rows(_COUNT_STATUSES, *id_range(batch), batch))
-            listings.append(BatchListing(batch, updated, self.call(batch), statuses))
-        return listings
+        rows = self._database.rows(_SELECT_BATCHES, limit, skip)
+        return [BatchListing(batch, updated, int(runs), self.call(batch)) for batch, updated, runs in rows]

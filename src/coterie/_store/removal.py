@@ -104,5 +104,4 @@ class RunRemoval:
         for marks, numbers in in_parts(row.number for row in rows):
             database.rows(f"DELETE FROM events WHERE run IN {marks}", *numbers)
             database.rows(f"DELETE FROM runs WHERE number IN {marks}", *numbers)
-        batches = {parts.batch for row in rows if (parts := parse_row_run_id(row.id))}
-        BatchNotes(database).delete_if_without_runs(batches)
+        BatchNotes(database).forget_runs(list(filter(None, (parse_row_run_id(row.id) for row in rows))))

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from coterie._foundation.shell import join_command
 from coterie._store.accounts import batch_of
+from coterie._store.chats import chat_of
 from coterie._store.open import StoreName, public_name
 from coterie._types.record import RunRecord
 from coterie._types.stop_reason import StopReason, stop_reason
@@ -50,6 +51,9 @@ class Commands:
         options = ["--budget", budget] if budget else []
         return self._command("resume", self._id, *options, *self._cluster_option)
 
+    def resume_changed(self) -> str:
+        return self._command("resume", self._id, "--allow-changes", *self._cluster_option)
+
     def rerun(self) -> str:
         return self._command("rerun", self._id, *self._cluster_option)
 
@@ -78,6 +82,9 @@ class Calls:
     def resume(self, budget: str | None = None) -> str:
         option = f", budget={budget!r}" if budget else ""
         return f"{self._opening}run = await runner.resume(team, {self._id!r}{option})"
+
+    def resume_changed(self) -> str:
+        return f"{self._opening}run = await runner.resume(team, {self._id!r}, allow_changes=True)"
 
     def rerun(self) -> str:
         return f"{self._opening}run = await runner.run(team, task, reuse={self._id!r})"
@@ -124,6 +131,8 @@ def next_steps(record: RunRecord, around: Surroundings) -> list[NextStep]:
     row = around.row
     if row and row.replaced_by:
         return [NextStep(f"Its row has had a newer run, {row.replaced_by}, which is the one that goes on.")]
+    if row and row.call and row.number is None and not row.arm:
+        return [NextStep(f"Its row was not in the data when batch {row.batch} was last run.")]
 
     balance = around.account_balance
     account_per = balance.period.per if balance and balance.period else None
@@ -131,24 +140,28 @@ def next_steps(record: RunRecord, around: Surroundings) -> list[NextStep]:
     if row and row.call and row.call.command:
         steps = _steps_of_row(record, row, row.call, around)
     elif row and row.arm:
-        steps = [NextStep(f"It is part of {row.batch}, and goes on when the same call is made again.")]
+        steps = [NextStep(f"It goes on when the command or the call of {row.batch} is given again.")]
         if stop_reason(record.ended) is StopReason.SHARED_BUDGET:
             steps = own_steps(record, way)
     else:
         steps = own_steps(record, way, account_per, _lead_in(record, around))
         if row and stop_reason(record.ended) is not StopReason.SHARED_BUDGET:
             steps.append(NextStep(f"Running batch {row.batch} again then brings its results up to date."))
+        if record.status == "failed" and not row and chat_of(record.id, record.started.owner or None):
+            # A rerun would be no turn of the chat.
+            steps[-1] = NextStep("After changing the team", way.resume_changed())
     return steps
 
 
-def batch_command(call: BatchCall, store: StoreName, *options: str) -> str:
-    """Return the two lines that repeat a batch's command in the folder where it was given."""
+def batch_command(batch: str, call: BatchCall, store: StoreName, caps: str | None) -> str:
+    """Return the two lines that repeat a batch's command in its folder, under these caps."""
+    options = [f"--id={batch}", *(["--budget", caps] if caps else [])]
     return f"{join_command(['cd', call.folder])}\n{format_command(*call.command, *options, store=store)}"
 
 
 def _way_of(record: RunRecord, around: Surroundings) -> Commands | Calls:
     origin = record.origin
-    is_row_of_program = around.row and around.row.call and not around.row.call.command
+    is_row_of_program = around.row and around.row.call and not around.row.call.folder
     has_file = "file" in origin or "python" in origin
     uses_commands = (
         has_file and any(origin.get(key) for key in ("cli", "served", "batch")) and not is_row_of_program
@@ -170,12 +183,13 @@ def _lead_in(record: RunRecord, around: Surroundings) -> str:
 def _steps_of_row(record: RunRecord, row: RowPlace, call: BatchCall, around: Surroundings) -> list[NextStep]:
     """A row goes on through its batch's command, which also writes the file of results."""
     way = Commands(record.id, around.store, record.placement.get("address"))
-    again = batch_command(call, around.store)
+    caps = around.batch_balance.caps if around.batch_balance else None
+    again = batch_command(row.batch, call, around.store, caps)
     reason = stop_reason(record.ended)
     if reason is StopReason.ACCOUNT_BUDGET:
         return [_raise_caps(record, way, None), NextStep("Once it has room", again)]
     if reason is StopReason.SHARED_BUDGET:
-        larger = batch_command(call, around.store, "--budget", str(record.suggested_budget))
+        larger = batch_command(row.batch, call, around.store, record.suggested_budget)
         return [NextStep("The cap is on its whole batch. To go on with a larger total", larger)]
     if reason is StopReason.OWN_BUDGET and not row.arm:
         return [*own_steps(record, way), NextStep("Then, to bring its batch's results up to date", again)]

@@ -199,10 +199,13 @@ def _points(margin: float) -> str:
 
 
 def table_rows(tuning: Tuning) -> list[list[str]]:
-    return [
-        [point.name, f"{point.cost_ratio:.2f}", f"{point.score:.1%}", f"{point.rows:,}", point.status]
-        for point in tuning.frontier
-    ]
+    """Return each point's cells. The score of a team that was dropped early is an estimate, and is marked."""
+    all_rows = max((point.rows for point in tuning.frontier), default=0)
+    rows = []
+    for point in tuning.frontier:
+        score = f"{point.score:.1%}" if point.rows == all_rows else f"~{point.score:.1%}"
+        rows.append([point.name, f"{point.cost_ratio:.2f}", score, f"{point.rows:,}", point.status])
+    return rows
 
 
 HEADINGS = ("Team", "Cost", "Score", "Rows", "Finding")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import random
 from collections.abc import Sequence
+from itertools import count
 
 from coterie._batch.state import row_keys
 from coterie._evaluation.cases import Case
@@ -37,7 +38,7 @@ def split_cases(
 
     needed = rows_needed(goal.margin) if goal.kind == "cost" else _MIN_ROWS_FOR_ACCURACY
     if steering < needed:
-        in_all = math.ceil(needed / (1 - _SHARE_SET_ASIDE)) if holdout is None else needed + holdout
+        in_all = _rows_that_leave(needed) if holdout is None else needed + holdout
         advice = f"Give {in_all:,} rows or more"
         if len(cases) >= needed:
             advice += f", or set aside at most {len(cases) - needed:,} with --holdout"
@@ -49,3 +50,8 @@ def split_cases(
             f"{len(cases) - steering:,} are set aside. {advice}."
         )
     return shuffled[:steering], shuffled[steering:]
+
+
+def _rows_that_leave(steering: int) -> int:
+    """Return the fewest rows of which this many steer, once the usual share is set aside."""
+    return next(rows for rows in count(steering) if rows - int(rows * _SHARE_SET_ASIDE) >= steering)

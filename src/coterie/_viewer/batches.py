@@ -14,18 +14,20 @@ from starlette.responses import Response
 from coterie._http.guard import HTTPError
 from coterie._store import RunSummary, Store
 from coterie._store.accounts import Accounts
-from coterie._store.batch_notes import BatchNotes, RowNote
+from coterie._store.batch_notes import BatchCall, BatchNotes, RowNote
 from coterie._store.batches import RowRunId, parse_row_run_id
 from coterie._store.questions import runs_that_ask
-from coterie._trace.continuing import batch_command
+from coterie._trace.continuing import NextStep, batch_command
 from coterie._trace.costs import shared_cap_uses
+from coterie._trace.page import RunPage
 from coterie._viewer.lines import read_lines
-from coterie._viewer.reader import Reader, require_present_format
+from coterie._viewer.reader import Reader, require_present_format, views_of
 from coterie._viewer.responses import Paging, page, whole_number
 
 BATCHES_PER_PAGE = 50
 ROWS_PER_PAGE = 100
 _NOT_BEGUN = "not_begun"
+_NOT_IN_DATA = "no_longer_in_the_data"
 # Rows can be filtered by this as by a status.
 _WRONG = "wrong"
 
@@ -48,7 +50,7 @@ class Row(NamedTuple):
     def has(self, status: str) -> bool:
         if status == _WRONG:
             return self.score is not None and self.score < 1
-        return status in ("", self.status)
+        return status == self.status or (not status and self.status != _NOT_IN_DATA)
 
 
 async def list_batches(reader: Reader, request: Request) -> Response:
@@ -72,26 +74,29 @@ async def show_batch(reader: Reader, request: Request) -> Response:
     paging = Paging.of(request, ROWS_PER_PAGE)
     async with reader.open() as store:
         call = await store.submit(BatchNotes(store.database).call, id)
-        rows = await _read_rows(store, id)
+        rows = await _read_rows(store, id, has_call=call is not None)
         if not rows and not call:
             raise HTTPError(404, "", "There is no such batch. Its runs may have been deleted or erased.")
         shown = paging.window([row for row in rows if row.has(status) and number in (None, row.number)])
         lines = await read_lines(reader, store, [row.run for row in shown[: paging.size] if row.run])
         balance = await store.submit(Accounts(store.database).balance, id)
+        steps = await _next_steps(store, id, call, rows, balance.caps)
 
     counts = Counter(row.status for row in rows)
-    is_unfinished = any(row.status != "done" for row in rows)
     wrong_count = sum(row.has(_WRONG) for row in rows)
     return await page(
         request,
         "batch.html",
         id=id,
         call=call,
-        command=batch_command(call, store.name) if call and call.command and is_unfinished else "",
-        is_unfinished=is_unfinished,
+        steps=steps,
         usage=balance.usage,
         caps=shared_cap_uses("Budget", balance),
-        counts={"": len(rows), **counts, **({_WRONG: wrong_count} if wrong_count else {})},
+        counts={
+            "": sum(row.has("") for row in rows),
+            **counts,
+            **({_WRONG: wrong_count} if wrong_count else {}),
+        },
         scores=_scores_by_arm(rows),
         has_arms=any(row.arm for row in rows),
         status=status,
@@ -102,7 +107,24 @@ async def show_batch(reader: Reader, request: Request) -> Response:
     )
 
 
-async def _read_rows(store: Store, id: str) -> list[Row]:
+async def _next_steps(
+    store: Store, id: str, call: BatchCall | None, rows: Sequence[Row], caps: str | None
+) -> list[NextStep]:
+    """Return what continues a batch. If money is what it lacks, a row that has met the cap knows how much."""
+    if all(row.status in ("done", _NOT_IN_DATA) for row in rows):
+        return []
+    paused = [row.run for row in rows if row.run and row.status == "out_of_budget"]
+    for view in await views_of(store, sorted(paused, key=lambda run: run.updated)[-1:]):
+        if isinstance(view, RunPage):
+            return view.next_steps
+    if call and call.command:
+        return [
+            NextStep("To go on, buying no finished work twice", batch_command(id, call, store.name, caps))
+        ]
+    return [NextStep("The command or the call that began it continues it, and buys no finished work twice.")]
+
+
+async def _read_rows(store: Store, id: str, *, has_call: bool) -> list[Row]:
     """Return a batch's rows in the order of their numbers, each as its newest run stands."""
     database = store.database
     notes = {(note.key, note.arm): note for note in await store.submit(BatchNotes(database).rows, id)}
@@ -114,6 +136,8 @@ async def _read_rows(store: Store, id: str) -> list[Row]:
     for (key, arm), run in runs.items():
         note = notes.get((key, arm)) or notes.get((key, ""))
         status = "answered" if is_answered.get(run.id) else run.status
+        if has_call and not note and not arm:
+            status = _NOT_IN_DATA
         # A run that has gone on since its batch's call has overtaken a failure that was noted then.
         if note and note.reason and run.status != "failed" and run.updated <= note.at:
             rows.append(Row(note.number, arm, "failed", run, note.reason, note.score))

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from urllib.parse import parse_qsl
 
 from starlette.requests import Request
-from starlette.responses import HTMLResponse, RedirectResponse, Response
+from starlette.responses import HTMLResponse, PlainTextResponse, RedirectResponse, Response
 
 from coterie._foundation.errors import ConfigError, StoreError
 from coterie._http.guard import HTTPError, read_body
@@ -58,7 +58,7 @@ async def answer_question(reader: Reader, request: Request) -> Response:
         async with reader.open() as store:
             run = await reader.requested_run(store, request)
             try:
-                await _leave_answer(store, RunRecord(run.events), question_id, fields)
+                stored = await _leave_answer(store, RunRecord(run.events), question_id, fields)
             except ConfigError as error:
                 # The run is read again, since another answer may have arrived meanwhile.
                 run = await reader.requested_run(store, request)
@@ -71,7 +71,9 @@ async def answer_question(reader: Reader, request: Request) -> Response:
     except (HTTPError, StoreError) as error:
         return error_page(request, error, typed=fields)
     if is_from_script(request):
-        return Response(status_code=204, headers=HEADERS)
+        return PlainTextResponse(
+            f"Your answer is recorded: {one_line(stored, _QUOTED_ANSWER_WIDTH)}", headers=HEADERS
+        )
     return RedirectResponse(link("run", id=run.summary.id), 303, HEADERS)
 
 
@@ -85,14 +87,16 @@ async def _read_form(request: Request) -> dict[str, str]:
     return fields
 
 
-async def _leave_answer(store: Store, record: RunRecord, question_id: str, fields: Mapping[str, str]) -> None:
-    """Put an answer in a run's inbox. Raise `ConfigError` if it does not fit or is not wanted."""
+async def _leave_answer(store: Store, record: RunRecord, question_id: str, fields: Mapping[str, str]) -> str:
+    """Put an answer in a run's inbox, and return what it says. Raise `ConfigError` if it is not taken."""
     refuse_if_withdrawn(record, question_id)
     question = record.open_questions.get(question_id)
     if question is None:
         raise ConfigError("That question is no longer waiting.")
+    answer = QuestionForm.of(question).read(fields)
     async with Engine(store) as engine:
-        await engine.answer(record.id, question, QuestionForm.of(question).read(fields))
+        await engine.answer(record.id, question, answer)
+    return describe_given_answer(question, answer)
 
 
 async def _other_answer(store: Store, record: RunRecord, question_id: str) -> str:

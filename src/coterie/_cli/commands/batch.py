@@ -133,7 +133,7 @@ def batch(
         )
     )
 
-    _print_unfinished_rows(result, out, store)
+    _print_unfinished_rows(result, out, store, is_folder=data.is_dir())
     _print_totals(result, out)
     print_message(describe_reuse(result.reused, result.reused_from))
     bought = format_count(progress.calls_bought, "call")
@@ -165,12 +165,15 @@ def _batch_data(result: Batch[Any]) -> dict[str, Any]:
     }
 
 
-def _print_unfinished_rows(result: Batch[Any], out: Path, store: str | None) -> None:
+def _print_unfinished_rows(result: Batch[Any], out: Path, store: str | None, *, is_folder: bool) -> None:
     """Print the errors and the questions of the first few rows that have any."""
+    from coterie._tables.folder_rows import FILE_COLUMN
+
     rows = [row for row in result.rows if row.error or row.questions]
     for row in rows[:_MAX_LISTED_ROWS]:
         if row.error:
-            print_message(f"Row {row.number} failed: {one_line(row.error, _DETAIL_WIDTH)}")
+            file = f" ({one_line(row.input[FILE_COLUMN], _DETAIL_WIDTH)})" if is_folder else ""
+            print_message(f"Row {row.number}{file} failed: {one_line(row.error, _DETAIL_WIDTH)}")
         else:
             question = row.questions[0]
             answer = format_command("answer", str(row.id), question.id, "ANSWER", store=store)
@@ -199,9 +202,11 @@ def _exit_if_unfinished(result: Batch[Any], *, was_interrupted: bool) -> None:
         command = "Once the account has room, the same command"
     elif result.needs:
         command = "With a larger --budget, the same command"
-    print_message(f"{command} continues, and buys nothing twice.")
+    has_failures = any(row.status == "failed" for row in result.rows)
+    retries = " It asks again for whatever failed." if has_failures else ""
+    print_message(f"{command} continues, and buys no finished work twice.{retries}")
     if was_interrupted:
         raise typer.Exit(ExitCode.INTERRUPTED)
-    if any(row.status == "failed" for row in result.rows):
+    if has_failures:
         raise typer.Exit(ExitCode.FAILED)
     raise typer.Exit(ExitCode.PAUSED)

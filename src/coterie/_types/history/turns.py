@@ -20,6 +20,10 @@ from coterie._types.record import RunRecord
 # These stand in a history for what a turn lacks.
 WAITING = "(There is no answer yet. It waits for a person's approval or reply.)"
 UNANSWERED = "(This message was not answered.)"
+PARTLY_DONE = (
+    "(This message was not answered, but tools had already been run for it. Do not repeat an action without "
+    "checking whether it was done.)"
+)
 LATE_ANSWER = "(The answer to an earlier message is now ready.)"
 
 # A chat looks for the answers to this many unfinished turns.
@@ -133,8 +137,11 @@ def _add_answer(
         seen = _values(_chat_notes_in(record.events), "seen_answer")
         if seen:
             notes["seen"] = seen
+    elif record.questions:
+        text = WAITING
     else:
-        text = WAITING if record.questions else UNANSWERED
+        # A served chat shows its history to its user, so the remark names no tool.
+        text = PARTLY_DONE if record.side_effects else UNANSWERED
     messages.append(Message("assistant", (text,)))
     state.add_notes(len(messages) - 1, notes)
 

@@ -48,16 +48,16 @@ async function sendAnswer(event) {
     refusal.textContent = "The viewer cannot be reached, so your answer may not be recorded. Send it again.";
     return;
   }
-  const reason = await response.text();
+  const message = await response.text();
   if (response.ok) {
     form.reset();
   } else {
-    refusal.textContent = reason;
+    refusal.textContent = message;
   }
   await update();
   if (!form.isConnected) {
     // The form is gone, and with it the place for a reason.
-    say(reason || (card.isConnected ? "" : `Your answer is recorded: ${body.get("choice") ?? body.get("value")}`));
+    say(response.ok && card.isConnected ? "" : message);
     (card.isConnected ? card : document.querySelector("main")).focus();
   }
 }
