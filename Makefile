@@ -29,7 +29,7 @@ test-cluster: $(VENV)/.dev
 		tests/types tests/agent/test_human.py tests/memory tests/batch tests/operations \
 		tests/cli $(STORELESS:%=--ignore tests/cli/test_%.py)
 	$(BIN)/pytest -q -n 2 --postgres --pgbouncer tests/store --ignore tests/store/test_growth.py
-	$(BIN)/pytest -q -m cluster
+	$(BIN)/pytest -q -n 2 -m cluster
 
 test-docs: $(VENV)/.dev $(VENV)/.docs
 	$(BIN)/pytest -q -m site tests/test_docs.py

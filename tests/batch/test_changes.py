@@ -87,7 +87,7 @@ async def test_leave_to_rerun_one_edit_does_not_cover_the_next(mail, server):
 @pytest.mark.parametrize("change", [{"values": {"tone": "dry"}}, {"task": " {text}"}])
 async def test_other_values_or_another_template_send_no_mail_again_unasked(mail, change):
     await mail("Old.")
-    with pytest.raises(ConfigError, match="task or the values have changed"):
+    with pytest.raises(ConfigError, match="task, its file or the values have changed"):
         await mail("Old.", **change)
     assert [row.output for row in (await mail("Old.", keep=True, **change)).rows] == ["Done."] * 2
     assert mails() == ["a", "b"]

@@ -23,7 +23,7 @@ def test_an_account_is_made_stops_a_run_and_is_raised_without_losing_its_period(
 
     paused = coterie("run", "t.yaml", "Go.", "--account", "big co", "--id", "r")
     assert paused.returncode == 3
-    assert "coterie account 'big co' --budget CAPS" in paused.stderr
+    assert "coterie account 'big co' --budget '2 calls'" in paused.stderr
     assert "larger total" not in paused.stderr
     assert "batch" not in paused.stderr
 

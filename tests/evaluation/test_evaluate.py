@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 from pathlib import Path
 
 import pytest
@@ -54,7 +55,7 @@ def test_the_command_fails_a_build_and_lists_the_cases_that_got_worse(server, co
     worse = coterie(*command, "--against", "last.jsonl")
     assert worse.returncode == 1
     assert "Row 7 got worse: 6\n  It was 6 (1), and is -1 (0)" in worse.stdout
-    assert "Failed. team scored 65.0% on 20 cases" in worse.stdout
+    assert re.search(r"^Failed\. .* team scored 65\.0% on 20 cases", worse.stdout, re.MULTILINE)
     low = coterie(*command, "--fail-under", "0.66", "--json")
     assert (low.returncode, json.loads(low.stdout)["passed"]) == (1, False)
     assert len(server.requests) == 60

@@ -67,6 +67,8 @@ def main() -> None:
             app = make_app(_commands_needed(sys.argv[1:]))
             # What has been imported lives until exit, so the garbage collector need not visit it again.
             gc.freeze()
+            # At Python's default, a batch's rows and a long run's events set off many full collections.
+            gc.set_threshold(10_000)
             app(prog_name="coterie")
         finally:
             sys.stdout.flush()

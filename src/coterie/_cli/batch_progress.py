@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import gc
 import signal
 import sys
 import time
@@ -27,8 +26,6 @@ T = TypeVar("T")
 # Where there is no terminal for a bar, a line is printed at most this often, in seconds.
 _LINE_INTERVAL = 15.0
 _BAR_WIDTH = 20
-# At Python's default, runs in flight live to be old, and set off full collections that visit every row.
-_GC_THRESHOLD = 10_000
 
 
 def format_spending(usage: Usage) -> str:
@@ -98,7 +95,6 @@ class BatchProgress:
             command_words.set(_words_to_repeat(sys.argv[1:]))
             return await start()
 
-        gc.set_threshold(_GC_THRESHOLD)
         print_logged_warnings()
         try:
             with self._bar:

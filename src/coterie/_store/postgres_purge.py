@@ -58,7 +58,7 @@ def _wait_for_older_transactions(database: Database) -> bool:
 
 
 def _rewrite(database: Database, table: str) -> None:
-    index = "holds_by_run" if table == "holds" else f"{table}_pkey"
+    index = f"{table}_by_run" if table in ("holds", "run_words") else f"{table}_pkey"
     # This rewrites the table as VACUUM FULL does, which cannot run within a transaction.
     database.execute(f"CLUSTER coterie.{table} USING {index}")
     # The planner's statistics hold sample values. Those of an empty table go only with its columns' types.

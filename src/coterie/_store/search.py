@@ -209,7 +209,7 @@ class _PostgresWords:
     _TERMS_PER_ROW = 1200
     _CREATE = """
     CREATE TABLE run_words (run bigint NOT NULL, words tsvector NOT NULL);
-    CREATE INDEX ON run_words (run);
+    CREATE INDEX run_words_by_run ON run_words (run);
     CREATE INDEX ON run_words USING gin (words)
     """
 
