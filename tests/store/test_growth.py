@@ -52,6 +52,33 @@ async def test_a_long_text_is_stored_once_however_often_it_is_passed_on():
     assert sum(row.count(text) for (row,) in stored) == 1
 
 
+@pytest.mark.parametrize(
+    "pass_on",
+    [list, lambda texts: {"drafts": [{"text": text} for text in texts]}, "\n--\n".join, "".join],
+)
+async def test_a_text_within_a_list_an_object_or_a_longer_text_is_not_stored_again(pass_on):
+    replies = [f'Reply {number}: "é"\n\\' + f"{number}abc " * 60 + "end." for number in range(80)]
+
+    async def team(ctx, task):
+        texts = [task]
+        for _ in replies:
+            texts.append(await ctx.run(Agent("writer"), pass_on(texts[-3:])))
+
+    model = ScriptedModel(*replies)
+    finished = await run(team, "@Go.", model=model, store="s.db")
+    stored = "".join(
+        row for (row,) in run_sql("s.db", "SELECT data FROM events UNION ALL SELECT text FROM blobs")
+    )
+    assert [stored.count(f"Reply {number}:") for number in range(80)] == [1] * 80
+
+    other = await run(Agent("a"), "Hi.", model=ScriptedModel("Hello."), store="s.db")
+    async with open_store("s.db") as store:
+        await remove_runs(store, [other.id])
+        events = await store.read(finished.id)
+    asked = [event.request.messages[-1].text for event in events if event.type == "reply"]
+    assert asked == [request.messages[-1].text for request in model.requests]
+
+
 async def test_removing_a_run_frees_its_space_and_spares_what_others_share():
     shared = ScriptedModel(lambda request: "shared " * 500)
     first = await run(Agent("a"), "Hi.", model=shared, store="s.db")

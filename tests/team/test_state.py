@@ -224,3 +224,24 @@ async def test_a_growing_value_is_not_stored_at_every_length():
 
     await run(team, "x")
     assert max(len(note.text) + len(str(note.data)) for note in recorded("last", "note")) < 2500
+
+
+async def test_changing_what_was_read_or_written_changes_no_version():
+    async def team(ctx, task):
+        def add_in_place(old, new):
+            old[0]["seen"] += 1
+            return old + new
+
+        ctx.state.merge("notes", add_in_place)
+        for number in range(3):
+            note = {"number": number, "seen": 0}
+            ctx.state["notes"] = [note]
+            note["number"] = None
+            ctx.state["notes"][-1]["number"] = None
+        history = ctx.state.history("notes")
+        history[1].value[1]["number"] = None
+        return [history[2].value, [write.value[0]["seen"] for write in ctx.state.history("notes")]]
+
+    last, seen = (await run(team, "Go.")).output
+    assert [note["number"] for note in last] == [0, 1, 2]
+    assert seen == [0, 1, 2]

@@ -41,6 +41,8 @@ _FAMILIES = (
 # These are the openings above that are plain words.
 OPENING_PHRASES = ("analysis", "Here is my thought process:", "Here are my reasoning steps:")
 ANY_TAG = re.compile("|".join(f"{family.opening}|{family.closing}" for family in _FAMILIES))
+# Every tag above holds one of these, which are far quicker to look for.
+_SIGNS_OF_TAGS = ("<", "[", "◁", "analysis", "assistantfinal", "Here is my", "Here are my")
 
 # What some families put around the answer that follows their reasoning.
 _ANSWER_WRAPPER = re.compile(
@@ -69,7 +71,7 @@ _ENCLOSER_AFTER = re.compile(r"""[)\]*_|/'"]|</""")
 def answer_in(reply: str, was_mentioned: WasMentioned) -> str:
     """Return a reply without its reasoning, and without any space around it but its first line's indent."""
     text = reply
-    if ANY_TAG.search(text):
+    if any(sign in text for sign in _SIGNS_OF_TAGS) and ANY_TAG.search(text):
         for family in _FAMILIES:
             text = _after_reasoning(text, family, was_mentioned)
     if text != reply or _ANSWER_OPENING.match(text):

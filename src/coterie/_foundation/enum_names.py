@@ -9,6 +9,7 @@ from contextvars import ContextVar
 from enum import Enum
 from typing import Any
 
+from coterie._foundation.json_trees import is_plain_json
 from coterie._foundation.jsonvalue import as_shown_json, as_text
 from coterie._foundation.twin_marks import rewrite_json
 
@@ -30,7 +31,7 @@ def name_of_member(value: Any) -> str | None:
 
 def with_enum_names(value: Any, data: Any) -> Any:
     """Return `data`, which is the JSON of `value`, with a name in place of each such member's value."""
-    return rewrite_json(value, data, _named)
+    return data if is_plain_json(value) else rewrite_json(value, data, _named)
 
 
 def _named(value: Any, data: Any) -> Any:

@@ -18,6 +18,7 @@ from typing import Any, get_args
 from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic_core import SchemaSerializer, core_schema, from_json, to_json
 
+from coterie._foundation.json_trees import is_plain_json
 from coterie._foundation.references import is_message
 from coterie._foundation.twin_marks import with_marked_tags
 
@@ -47,7 +48,7 @@ def to_jsonable(value: Any, *, lossless: bool = False) -> Any:
         return value if value.isascii() else fix_surrogates(value)
     try:
         # The order of a set differs from one process to the next, and so would a hash of its JSON.
-        if _check_and_find_sets(value, lossless):
+        if not is_plain_json(value) and _check_and_find_sets(value, lossless):
             value = _sort_sets(_ANY_SERIALIZER.to_python(value, by_alias=False))
     except RecursionError:
         raise ValueError("it holds itself, or is nested too deeply") from None

@@ -18,8 +18,10 @@ from types import SimpleNamespace
 from typing import Any
 
 from pydantic import BaseModel
+from pydantic_core import from_json
 
 from coterie._foundation.errors import message_of
+from coterie._foundation.json_trees import is_plain_json
 from coterie._foundation.jsonvalue import encode_json, fix_surrogates, to_jsonable
 
 _MAX_LAZY_ITEMS = 1_000_000  # An iterator may never end.
@@ -37,6 +39,9 @@ def for_a_model(value: Any) -> Any:
     Raises:
         ValueError: If a part of it has no such form. The message is a clause that says why.
     """
+    if is_plain_json(value):
+        with suppress(ValueError):  # A text within it may need mending.
+            return from_json(encode_json(value))
     try:
         return to_jsonable(_readable(value))
     except RecursionError:

@@ -23,6 +23,8 @@ class OutputCount:
     """
 
     def __init__(self) -> None:
+        self._uncounted: list[str] = []
+        self._characters = 0
         self._in_ended_words = 0
         self._word_length = 0
         self._word_pieces = 0
@@ -32,13 +34,24 @@ class OutputCount:
 
     @property
     def tokens(self) -> int:
+        for piece in self._uncounted:
+            self._count(piece)
+        self._uncounted.clear()
         in_words = self._in_ended_words + self._in_last_word()
         are_varied = len(self._piece_lengths) >= _MIN_PIECE_LENGTHS
         if are_varied and self._bytes >= _MIN_BYTES_PER_PIECE * self._pieces:
             return max(in_words, self._pieces)
         return in_words
 
+    def is_more_than(self, tokens: int) -> bool:
+        # A token has a character at least, so most replies never need to be counted.
+        return self._characters > tokens and self.tokens > tokens
+
     def add(self, piece: str) -> None:
+        self._uncounted.append(piece)
+        self._characters += len(piece)
+
+    def _count(self, piece: str) -> None:
         if piece.strip():
             self._pieces += 1
             self._bytes += len(piece.encode(errors="replace"))

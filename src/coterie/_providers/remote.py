@@ -211,7 +211,7 @@ class RemoteProvider(BoundProvider):
         count = OutputCount()
 
         def is_past_reservation() -> bool:
-            return max_output is not None and count.tokens > max_output + _SPARE_TOKENS
+            return max_output is not None and count.is_more_than(max_output + _SPARE_TOKENS)
 
         if max_output is not None:
             wire.output_count = count

@@ -13,6 +13,7 @@ from coterie._foundation.cancellation import uninterrupted
 from coterie._foundation.errors import ConfigError, CoterieError, Diverged, TeamError
 from coterie._foundation.hiding import hiding_secrets_in
 from coterie._foundation.references import AttachmentTable
+from coterie._foundation.turnstile import Turnstile
 from coterie._journal.recording import Recording
 from coterie._kernel import Kernel
 from coterie._operations.removal import check_removable, remove_runs
@@ -48,6 +49,8 @@ from coterie._types.record import start_of
 from coterie._types.run import Run, record_of
 from coterie._types.taint import mark_untrusted
 
+# A run takes a few milliseconds of the caller's loop, which a burst of thousands must not hold up.
+_STARTS_PER_TURN = 4
 _NO_HOST_OPTIONS = HostOptions()
 
 
@@ -80,6 +83,7 @@ class Engine:
         self._backend = backend
         self._create_store = create_store and backend is None  # A cluster's store is never a new file.
         self._ignores_recorded_models = ignore_recorded_models
+        self._starts = Turnstile(_STARTS_PER_TURN)
         self._models = ModelLender(ignore_recorded=ignore_recorded_models)
 
     async def __aenter__(self) -> Self:
@@ -115,6 +119,7 @@ class Engine:
         Raises:
             CoterieError: If the run fails or cannot begin. Its `run` holds the work so far, if there is any.
         """
+        await self._starts.pass_through()
         await self.check_options(deps=request.deps)
         with hiding_secrets_in(request.deps):
             return await self._run(request, host)

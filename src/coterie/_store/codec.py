@@ -6,6 +6,8 @@ into a blob, which is keyed by its hash and shared by all runs, and the row hold
 - "@HASH" stands for a blob's text. Any space around the text follows as "BEFORE|AFTER", so that a reply and
   the answer that was trimmed from it share one blob.
 - "&HASH" stands for the JSON in a blob.
+- "&HASH+" stands for a text that quotes others, and the blob lists its pieces. A piece that is itself in a
+  list is escaped as it would be in a JSON string.
 
 A real string that begins with either mark is always made a blob, so no value can be taken for a reference.
 
@@ -33,6 +35,7 @@ from coterie._documents.attachment import Attachment, content_in, stored_attachm
 from coterie._foundation.jsonvalue import digest
 from coterie._foundation.redaction import redact
 from coterie._foundation.usage import Usage
+from coterie._store.quoted_texts import Quote, escaped, split_at_quotes
 from coterie._types.events import Event, Failure
 from coterie._types.messages import Message, Part, ToolCall, ToolResult
 from coterie._types.provider import Reply, Request, ToolSchema
@@ -41,12 +44,14 @@ from coterie._types.provider import Reply, Request, ToolSchema
 JSON_MARK = "&"
 TEXT_MARK = "@"
 TREE_MARK = "%"
+_JOINED = "+"
 _MARKS = (TEXT_MARK, JSON_MARK)
 _HASH_LENGTH = 22
 _REFERENCE = re.compile(r'"([@&%])([A-Za-z0-9+/]{22})')
 # A text or a container of at least this many characters is moved into a blob.
 _MIN_BLOB_LENGTH = 128
-# A packer's caches are emptied when they reach these sizes.
+_TEXT_TO_PACK = re.compile(f'"(?:[@&]|[^"]{{{_MIN_BLOB_LENGTH}}})')
+# A packer's caches grow no larger than this.
 _MAX_CACHED_LINKS = 50_000
 _MAX_CACHED_TEXTS = 64
 
@@ -126,6 +131,7 @@ class Packer:
         # These caches avoid hashing the same thing again. One text is stored in turn as a reply, an output,
         # the next member's input and its prompt. An agent's requests share their setup and first messages.
         self._texts: dict[str, str] = {}
+        self._joined_texts: dict[str, str] = {}
         self._setups: dict[str, tuple[tuple[Any, ...], Any]] = {}
         self._links: dict[tuple[str | None, Message], _PackedChain] = {}
         self._files: dict[str, str] = {}
@@ -153,7 +159,7 @@ class Packer:
             if kind is str:
                 # Most fields are short texts, which stand in the row as they are.
                 if name != "path" and (len(value) >= _MIN_BLOB_LENGTH or value.startswith(_MARKS)):
-                    row[name] = self._pack_text(value)
+                    row[name] = self._pack_quoting_text(value)
             elif kind is Usage:
                 row[name] = _fields_not_at_default(value)
             elif kind is Failure:
@@ -188,10 +194,26 @@ class Packer:
         reference = TEXT_MARK + self._add_blob(stripped)
         if before or after:
             reference += f"{before}|{after}"
-        if len(self._texts) >= _MAX_CACHED_TEXTS:
-            self._texts.clear()
-        self._texts[text] = reference
-        return reference
+        return _remember(self._texts, text, reference)
+
+    def _pack_quoting_text(self, text: str) -> str:
+        """Like `_pack_text`, for a text that may hold recent ones, as a prompt made from a list does."""
+        if text in self._joined_texts:
+            return self._joined_texts[text]
+        if len(text) < _MIN_BLOB_LENGTH or text in self._texts:
+            return self._pack_text(text)
+        recent = [known for known in reversed(self._texts) if len(known) >= _MIN_BLOB_LENGTH]
+        pieces = split_at_quotes(text, recent, _MIN_BLOB_LENGTH)
+        quoted = [piece.text for piece in pieces if isinstance(piece, Quote)]
+        if not quoted or quoted == [text.strip()]:
+            return self._pack_text(text)
+        blob = to_json([self._pack_piece(piece) for piece in pieces]).decode()
+        return _remember(self._joined_texts, text, JSON_MARK + self._add_blob(blob) + _JOINED)
+
+    def _pack_piece(self, piece: str | Quote) -> str | list[str]:
+        if isinstance(piece, str):
+            return self._pack_text(piece)
+        return [self._pack_text(piece.text)] if piece.is_escaped else self._pack_text(piece.text)
 
     def _pack_attachment(self, attachment: Attachment) -> list[str]:
         content = content_in(attachment)
@@ -211,8 +233,13 @@ class Packer:
 
     def _pack_container(self, value: Any) -> Any:
         """Like `_pack_value`, but return a reference to the whole if that is still long."""
-        packed = self._pack_value(value)
-        text = to_json(packed).decode()
+        packed = value
+        text = to_json(value).decode()
+        if '\\"' in text or _TEXT_TO_PACK.search(
+            text
+        ):  # This is far quicker than a walk through many records.
+            packed = self._pack_value(value)
+            text = to_json(packed).decode()
         if len(text) < _MIN_BLOB_LENGTH:
             return packed
         return JSON_MARK + self._add_blob(text)
@@ -250,18 +277,28 @@ class Packer:
         return chain
 
     def _pack_message(self, message: Message) -> list[Any]:
-        packed: list[Any] = [message.role, [self._pack_part(part) for part in message.parts]]
+        # A model seldom repeats a whole text, so its replies are not searched for any.
+        pack_text = self._pack_text if message.role == "assistant" else self._pack_quoting_text
+        parts = [
+            pack_text(part) if isinstance(part, str) else self._pack_part(part) for part in message.parts
+        ]
+        packed: list[Any] = [message.role, parts]
         if message.opaque:
             packed += [self._pack_text(text) for text in message.opaque]
         return packed
 
     def _pack_part(self, part: Part) -> Any:
-        if isinstance(part, str):
-            return self._pack_text(part)
         if isinstance(part, ToolCall):
             return self._pack_value(["call", part.id, part.name, part.arguments])
         assert isinstance(part, ToolResult)  # A stored request has an attachment only as its reference.
-        return self._pack_value(["result", part.id, part.text, part.error])
+        return ["result", self._pack_text(part.id), self._pack_quoting_text(part.text), part.error]
+
+
+def _remember(references: dict[str, str], text: str, reference: str) -> str:
+    if len(references) >= _MAX_CACHED_TEXTS:
+        del references[next(iter(references))]
+    references[text] = reference
+    return reference
 
 
 class Unpacker:
@@ -319,7 +356,10 @@ class Unpacker:
         if hash not in self._blobs:
             self._blobs[hash] = self._fetch_blob(hash)
         if reference.startswith(JSON_MARK):
-            return self.unpack_value(_parse_json(self._blobs[hash]))
+            value = self.unpack_value(_parse_json(self._blobs[hash]))
+            if reference[1 + _HASH_LENGTH :] == _JOINED:
+                return "".join(piece if isinstance(piece, str) else escaped(piece[0]) for piece in value)
+            return value
         before, _, after = reference[1 + _HASH_LENGTH :].partition("|")
         return before + self._blobs[hash] + after
 

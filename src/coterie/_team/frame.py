@@ -20,6 +20,7 @@ from coterie._foundation.errors import (
     TeamError,
 )
 from coterie._foundation.json_reader import reader_of_twins
+from coterie._foundation.json_trees import beginning_of
 from coterie._foundation.jsonvalue import (
     encode_json,
     strip_titles,
@@ -397,12 +398,13 @@ class Frame:
 
     def note_value(self, text: str, kind: str, value: Any, data: dict[str, Any]) -> None:
         """Note a JSON value that this member has written or sent."""
+        value, is_whole = beginning_of(value, MAX_NOTED_VALUE)
         value = redact_value(value)
         shown = encode_json(value).decode()
         data = {"by": self.name, **data}
-        if len(shown) <= MAX_NOTED_VALUE:
+        if is_whole and len(shown) <= MAX_NOTED_VALUE:
             data["value"] = value
-        if len(shown) > _NOTE_PREVIEW:
+        if len(shown) > _NOTE_PREVIEW or not is_whole:
             shown = f"{shown[:_NOTE_PREVIEW]}..."
         self.note(f"{text} {shown}", kind, data)
 

@@ -9,11 +9,12 @@ import inspect
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterator
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from coterie._foundation.errors import Conflict, TeamError
+from coterie._foundation.json_trees import convert_changes, copy_json
 from coterie._foundation.names import did_you_mean
 from coterie._foundation.references import restore_attachments
 from coterie._kernel import Kernel, Signal
@@ -44,8 +45,12 @@ class Write:
     time: float
 
 
+def _copy_of(write: Write) -> Write:
+    return replace(write, value=copy_json(write.value))
+
+
 class StateStore:
-    """The contents of one run's shared state."""
+    """The contents of one run's shared state. A key's versions share their parts, so none is ever changed."""
 
     def __init__(self, kernel: Kernel) -> None:
         self.writes: dict[str | None, list[Write]] = defaultdict(list)
@@ -126,7 +131,7 @@ class State:
             raise self._error(f"{key!r} has no version {version}. Its latest is {latest}.")
         if not latest:
             return default
-        return restore_attachments(deepcopy(self._store.writes[key][(version or latest) - 1].value))
+        return restore_attachments(copy_json(self._store.writes[key][(version or latest) - 1].value))
 
     def version(self, key: str) -> int:
         """Count the writes to a key.
@@ -181,7 +186,7 @@ class State:
         """
         if not self.version(key):
             return []
-        return deepcopy(self._store.writes[key])
+        return [_copy_of(write) for write in self._store.writes[key]]
 
     def set(self, key: str, value: Any, *, expect: int | None = None) -> int:
         """Write a key.
@@ -352,7 +357,7 @@ class State:
         writes = self._store.writes[key]
         target = "the state" if key is None else repr(key)
         following = self._store.signals[key].follow(writes, len(writes), f"a write to {target}")
-        return (deepcopy(write) async for write in following)
+        return (_copy_of(write) async for write in following)
 
     def keys(self) -> list[str]:
         """List the keys.
@@ -391,8 +396,11 @@ class State:
 
     def _write(self, key: str, value: Any) -> int:
         frame = self._frame
-        value = frame.to_json(value, f"The value for {key!r}", strict=True)
         version = self.version(key) + 1
+        old = self._store.latest[key].value if version > 1 else None
+        value = convert_changes(
+            value, old, partial(frame.to_json, what=f"The value for {key!r}", strict=True)
+        )
         self._store.add(Write(key, value, version, frame.name, frame.run_state.kernel.now))
         frame.note_value(f"{key} v{version} =", "state", value, {"key": key, "version": version})
         return version

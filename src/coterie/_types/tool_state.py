@@ -19,6 +19,7 @@ from copy import deepcopy
 from typing import Any, Protocol
 
 from coterie._foundation.errors import ConfigError
+from coterie._foundation.json_trees import copy_json
 from coterie._foundation.jsonvalue import digest, encode_json, to_strict_jsonable
 from coterie._foundation.names import did_you_mean
 from coterie._foundation.references import restore_attachments
@@ -77,7 +78,7 @@ class SharedValues:
 
     def value(self, key: str) -> Any:
         """Return a copy of a key's value, or `_UNWRITTEN`."""
-        value = deepcopy(self._latest[key].value) if key in self._latest else _UNWRITTEN
+        value = copy_json(self._latest[key].value) if key in self._latest else _UNWRITTEN
         merge = self._merge_functions.get(key)
         for write in self._unsettled_writes(key):
             written = deepcopy(write["value"])
