@@ -56,6 +56,7 @@ bench: $(VENV)/.dev
 
 bench-all: bench
 	$(BIN)/python -m benchmarks.promises
+	$(BIN)/python -m benchmarks.soak
 	$(BIN)/python -m benchmarks.routing
 	$(BIN)/python -m benchmarks.batch
 	$(BIN)/python -m benchmarks.data_limits

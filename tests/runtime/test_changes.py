@@ -27,7 +27,7 @@ from coterie._runtime.changes import Verdict, check_resume
 from coterie._runtime.prepare import ModelResolver
 from coterie._store import open_store
 from coterie.testing import ScriptedModel, call
-from tests.support.journals import recorded
+from tests.support.journals import cut_copy, recorded
 
 
 class Ticket(BaseModel):
@@ -559,3 +559,20 @@ async def test_a_member_that_has_moved_keeps_its_spending_and_a_rerun_keeps_its_
     assert (await run(team, "Go.", id="r", model=model)).output == "Done."
     assert (await run(team, "Go.", reuse="r", model=model)).output == "Done."
     assert len(model.requests) == 2
+
+
+async def test_a_call_that_a_crash_lost_and_a_changed_team_made_again_outlives_the_next_change():
+    def team(version):
+        return Pipeline(Agent("first", f"Version {version}."), Agent("second"), Human("Send it?"))
+
+    model = ScriptedModel(lambda request: request.agent)
+    options = {"id": "r", "model": model, "budget": "9 calls", "allow_changes": True}
+    await run(team(1), "Go.", store="whole.db", **options)
+    types = [event.type for event in recorded("r", store="whole.db")]
+    last_reservation = max(position for position, type in enumerate(types) if type == "reserved")
+    crashed = cut_copy("whole.db", "crashed.db", last_reservation + 1)
+
+    model.requests.clear()
+    for version in (2, 3):
+        assert (await run(team(version), "Go.", store=crashed, **options)).status == "waiting"
+    assert [request.agent for request in model.requests] == ["second"]

@@ -15,6 +15,7 @@ from coterie._journal.unsure_steps import EffectKey, UnsureSteps
 from coterie._journal.work import RecordedEffect, RecordedWork
 from coterie._store import Store
 from coterie._types.events import (
+    PROCESS_DIED,
     Abandoned,
     Billed,
     Event,
@@ -138,7 +139,7 @@ class Recording:
     def lost_calls(self, now: float) -> list[Abandoned]:
         """Return the events that charge each unsettled call its worst case."""
         return [
-            Abandoned(now, call.path, call.hash, call.agent, call.usage, "Its process died.", call.model)
+            Abandoned(now, call.path, call.hash, call.agent, call.usage, PROCESS_DIED, call.model)
             for call in self.unsettled.values()
         ]
 

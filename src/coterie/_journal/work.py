@@ -13,7 +13,7 @@ from typing import Any
 
 from coterie._foundation.usage import Usage
 from coterie._journal.unsure_steps import EffectKey
-from coterie._types.events import Event, Matched, MemberStarted, Outcome, Question
+from coterie._types.events import PROCESS_DIED, Event, Matched, MemberStarted, Outcome, Question
 from coterie._types.paths import parent_path
 
 
@@ -182,7 +182,9 @@ class RecordedWork:
             step = self._last_step_at.get(parent_path(event.path))
             if step:
                 step.usage += event.usage
-        elif event.type == "abandoned" and label_of(event.path) == "model":
+        elif event.type == "abandoned" and label_of(event.path) == "model" and event.reason != PROCESS_DIED:
+            # A resume builds this tree before it records the calls that a crash lost, so they are never in
+            # it.
             self._effect(event.path, event.hash)
 
     def _effect(self, path: str, hash: str) -> RecordedEffect:

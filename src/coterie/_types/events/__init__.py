@@ -9,6 +9,7 @@ from coterie._types.events.attachments import Attached
 from coterie._types.events.calls import (
     CANCELLED,
     EMBEDDINGS_AGENT,
+    PROCESS_DIED,
     Abandoned,
     Charged,
     Embedded,
@@ -33,6 +34,7 @@ from coterie._types.failure import Failure
 
 __all__ = [
     "CANCELLED",
+    "PROCESS_DIED",
     "EMBEDDINGS_AGENT",
     "UNSTREAMED",
     "Abandoned",

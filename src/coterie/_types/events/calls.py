@@ -94,8 +94,9 @@ class Reserved:
     model: str = ""
 
 
-# This is the `reason` of an `Abandoned` call that was cancelled.
+# These are the `reason` of an `Abandoned` call that was cancelled, and of one that a crash lost.
 CANCELLED = "The call was cancelled."
+PROCESS_DIED = "Its process died."
 
 
 @dataclass(slots=True)
