@@ -67,6 +67,7 @@ bench-all: bench
 	$(BIN)/python -m benchmarks.web
 	$(BIN)/python -m benchmarks.workspace
 	$(BIN)/python -m benchmarks.cluster
+	$(BIN)/python -m benchmarks.capacity
 
 # Without Node, the tests that use AG-UI's client or axe-core are skipped.
 $(NODE_MODULES): %/node_modules: %/package.json

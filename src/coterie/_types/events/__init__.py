@@ -34,8 +34,8 @@ from coterie._types.failure import Failure
 
 __all__ = [
     "CANCELLED",
-    "PROCESS_DIED",
     "EMBEDDINGS_AGENT",
+    "PROCESS_DIED",
     "UNSTREAMED",
     "Abandoned",
     "Answered",
