@@ -1,0 +1,1 @@
+"""Stores of format 2, and the teams whose runs they hold."""
