@@ -49,6 +49,7 @@ LANGGRAPH = Contender(
 )
 LINEUP = [
     FLOOR,
+    replace(FLOOR, label="Floor, reserving", variant="reserving", sizes={"step": SIZES["step"]}),
     COTERIE,
     replace(
         COTERIE,

@@ -41,6 +41,23 @@ async def test_an_inbox_is_listed_read_and_answered():
         assert (await runner.resume(greet, waiting.id, answers=answer(waiting))).output == "Ada: hi"
 
 
+async def test_a_burst_of_runs_does_not_pile_up_behind_the_store():
+    under_way, counts = set(), []
+
+    async def team(ctx, task):
+        under_way.add(task)
+        counts.append(len(under_way))
+        await ctx.run(WRITER, task)
+        under_way.remove(task)
+        return task
+
+    tasks = [str(number) for number in range(300)]
+    async with Runner(model=says("hi")) as runner:
+        done = await asyncio.gather(*(runner.run(team, task) for task in tasks))
+    assert [each.output for each in done] == tasks
+    assert 1 < max(counts) < 100
+
+
 async def test_get_runs_no_team_code():
     entered = []
 

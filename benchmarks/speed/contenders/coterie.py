@@ -90,7 +90,7 @@ async def runs(folder, count, stream):
         tasks = []
         for number in range(count):
             tasks.append(asyncio.create_task(runner.run(writer, f"Topic {number}.")))
-            if number % 500 == 0:
+            if number % 100 == 0:
                 await asyncio.sleep(0)  # The benchmark's own loop must not be the one that stalls.
         return [(await task).output for task in tasks]
 

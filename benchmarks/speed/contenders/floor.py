@@ -1,7 +1,12 @@
-"""Bare aiohttp and json, with one synced SQLite row a reply where the workload is durable."""
+"""Bare aiohttp and json, with one synced SQLite row a reply where the workload is durable.
+
+The variant "reserving" adds to a step only what Coterie's promises need: a second synced row before the
+request, by which a cap counts a call that a crash has lost, and a thread, so that no sync blocks the loop.
+"""
 
 import asyncio
 import json
+import os
 from contextlib import closing, contextmanager
 
 import aiohttp
@@ -40,7 +45,7 @@ async def ask(session, text, history=()):
 def journal(folder):
     import sqlite3
 
-    with closing(sqlite3.connect(folder / "store.db", isolation_level=None)) as db:
+    with closing(sqlite3.connect(folder / "store.db", isolation_level=None, check_same_thread=False)) as db:
         db.execute("PRAGMA journal_mode = WAL")
         db.execute("PRAGMA synchronous = FULL")
         db.execute("CREATE TABLE replies (text TEXT)")
@@ -52,7 +57,21 @@ async def cold(folder):
         return await ask(session, BEGIN)
 
 
+async def reserving_step(folder, count):
+    text = BEGIN
+    loop = asyncio.get_running_loop()
+    with journal(folder) as record:
+        async with connect() as session:
+            for _ in range(count):
+                await loop.run_in_executor(None, record, "reserved")
+                text = await ask(session, text)
+                await loop.run_in_executor(None, record, text)
+    return text
+
+
 async def step(folder, count, stream):
+    if os.environ["VARIANT"] == "reserving":
+        return await reserving_step(folder, count)
     text = BEGIN
     with journal(folder) as record:
         async with connect() as session:

@@ -97,8 +97,10 @@ def _converted(value: Any, *, is_in_message: bool) -> Any:
         converted = {
             key: _converted(item, is_in_message=is_in_message and key in ("content", "messages"))
             for key, item in value.items()
+            if type(item) in (dict, list, tuple)
         }
-        return value if all(converted[key] is item for key, item in value.items()) else converted
+        is_changed = converted and any(value[key] is not item for key, item in converted.items())
+        return value | converted if is_changed else value
     if type(value) in (list, tuple):
         items = [_converted(item, is_in_message=is_in_message) for item in value]
         if any(new is not old for new, old in zip(items, value, strict=True)):

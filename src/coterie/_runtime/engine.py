@@ -13,7 +13,6 @@ from coterie._foundation.cancellation import uninterrupted
 from coterie._foundation.errors import ConfigError, CoterieError, Diverged, TeamError
 from coterie._foundation.hiding import hiding_secrets_in
 from coterie._foundation.references import AttachmentTable
-from coterie._foundation.turnstile import Turnstile
 from coterie._journal.recording import Recording
 from coterie._kernel import Kernel
 from coterie._operations.removal import check_removable, remove_runs
@@ -49,8 +48,9 @@ from coterie._types.record import start_of
 from coterie._types.run import Run, record_of
 from coterie._types.taint import mark_untrusted
 
-# A run takes a few milliseconds of the caller's loop, which a burst of thousands must not hold up.
-_STARTS_PER_TURN = 4
+# Runs begin this many at a time, each once the store has caught up with the work of those before it.
+# A burst of thousands would otherwise pile up behind the store, and then hold up the caller's loop together.
+_STARTS_AT_ONCE = 8
 _NO_HOST_OPTIONS = HostOptions()
 
 
@@ -83,7 +83,7 @@ class Engine:
         self._backend = backend
         self._create_store = create_store and backend is None  # A cluster's store is never a new file.
         self._ignores_recorded_models = ignore_recorded_models
-        self._starts = Turnstile(_STARTS_PER_TURN)
+        self._starts = asyncio.Semaphore(_STARTS_AT_ONCE)
         self._models = ModelLender(ignore_recorded=ignore_recorded_models)
 
     async def __aenter__(self) -> Self:
@@ -119,7 +119,8 @@ class Engine:
         Raises:
             CoterieError: If the run fails or cannot begin. Its `run` holds the work so far, if there is any.
         """
-        await self._starts.pass_through()
+        async with self._starts:
+            await self.store.catch_up()
         await self.check_options(deps=request.deps)
         with hiding_secrets_in(request.deps):
             return await self._run(request, host)

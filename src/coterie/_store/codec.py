@@ -200,7 +200,7 @@ class Packer:
         """Like `_pack_text`, for a text that may hold recent ones, as a prompt made from a list does."""
         if text in self._joined_texts:
             return self._joined_texts[text]
-        if len(text) < _MIN_BLOB_LENGTH or text in self._texts:
+        if len(text) < _MIN_BLOB_LENGTH or self._has_stored(text):
             return self._pack_text(text)
         recent = [known for known in reversed(self._texts) if len(known) >= _MIN_BLOB_LENGTH]
         pieces = split_at_quotes(text, recent, _MIN_BLOB_LENGTH)
@@ -209,6 +209,9 @@ class Packer:
             return self._pack_text(text)
         blob = to_json([self._pack_piece(piece) for piece in pieces]).decode()
         return _remember(self._joined_texts, text, JSON_MARK + self._add_blob(blob) + _JOINED)
+
+    def _has_stored(self, text: str) -> bool:
+        return text in self._texts or digest(text.strip().encode()) in self._known_hashes
 
     def _pack_piece(self, piece: str | Quote) -> str | list[str]:
         if isinstance(piece, str):
@@ -235,9 +238,8 @@ class Packer:
         """Like `_pack_value`, but return a reference to the whole if that is still long."""
         packed = value
         text = to_json(value).decode()
-        if '\\"' in text or _TEXT_TO_PACK.search(
-            text
-        ):  # This is far quicker than a walk through many records.
+        # This search is far quicker than a walk through many records.
+        if '\\"' in text or _TEXT_TO_PACK.search(text):
             packed = self._pack_value(value)
             text = to_json(packed).decode()
         if len(text) < _MIN_BLOB_LENGTH:

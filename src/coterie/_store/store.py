@@ -261,6 +261,13 @@ class Store:
 
     # Other work
 
+    async def catch_up(self) -> None:
+        """Wait until the work that is queued now has been done."""
+        loop = asyncio.get_running_loop()
+        reached: asyncio.Future[None] = loop.create_future()
+        self._jobs.put(partial(_call_on_loop, loop, _set_result, reached, None))
+        await reached
+
     async def migrate(self) -> None:
         """Create the tables or bring them up to date, as the first write does."""
 

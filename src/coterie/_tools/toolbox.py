@@ -23,6 +23,7 @@ from coterie._foundation.errors import (
     TeamError,
     message_of,
 )
+from coterie._foundation.json_trees import is_plain_json
 from coterie._foundation.jsonvalue import digest, encode_json, to_jsonable
 from coterie._foundation.references import current_attachments, references_in
 from coterie._store.defaults import CURRENT_DEFAULTS, Defaults
@@ -267,7 +268,7 @@ def provider_safe_name(name: str) -> str:
 
 def _result_as_text(result: Any) -> str:
     """Return a text as it is, and any other result as JSON."""
-    value = to_jsonable(result)
+    value = result if type(result) in (list, dict) and is_plain_json(result) else to_jsonable(result)
     if isinstance(value, str):
         return value
     return encode_json(value).decode()
