@@ -13,7 +13,16 @@ from coterie import Runner
 from coterie._store import open_store
 from coterie._types.record import RunRecord
 from tests.runtime import soak_team
-from tests.runtime.soak_team import ACCOUNT, BEGUN_LOG, CALLS_NEEDED, MAILS_LOG, STORE, cap_on_calls
+from tests.runtime.soak_team import (
+    ACCOUNT,
+    BEGUN_LOG,
+    CALLS_NEEDED,
+    MAILS_LOG,
+    PRICE,
+    STORE,
+    cap_on_calls,
+    cap_on_dollars,
+)
 from tests.support.model_server import Raw, Say, Server, text_in
 
 # The account's cap is raised in this many steps, each time that runs have met it.
@@ -38,7 +47,9 @@ class Soak:
         self._cap_step = orders * CALLS_NEEDED // CAP_STEPS
         self._outage = (0, 0)
         self._billed = Counter()
+        self._dollars = Counter()
         self._recorded = set()
+        self._answered_in_this_life = set()
         self._bought_again = []
 
     def run(self):
@@ -63,22 +74,31 @@ class Soak:
         system, *messages = body["messages"]
         call = call_in(system["content"], [text_in(message) for message in messages])
         order, agent, is_follow_up = call
-        if call in self._recorded:
+        if call in self._recorded or call in self._answered_in_this_life:
             self._bought_again.append(call)
         is_down = self._outage[0] < time.monotonic() < self._outage[1]
         if is_down and self._rng.random() < 0.7:
             self.counts["refused calls"] += 1
             return Raw('{"error": {"message": "Overloaded."}}', 503, {"Content-Type": "application/json"})
 
-        self._billed[order] += 1
+        usage = self._bill(order, body)
         delay = self._rng.random() / 50
         if is_down:
             self.counts["broken streams"] += 1
             return Say("Half of", ended=False, delay=delay)
+        self._answered_in_this_life.add(call)
         if agent == "clerk" and not is_follow_up:
-            return Say(calls=[("send", {"order": order})], delay=delay)
+            return Say(calls=[("send", {"order": order})], usage=usage, delay=delay)
         heard = re.findall(r"\w+\.done", text_in(messages[0]))
-        return Say(" ".join([order, *sorted(set(heard)), f"{agent}.done"]), delay=delay)
+        return Say(" ".join([order, *sorted(set(heard)), f"{agent}.done"]), usage=usage, delay=delay)
+
+    def _bill(self, order, body):
+        """Bill as much as a server may: a token for each byte of text, and the longest reply."""
+        input_tokens = sum(len(text_in(message)) for message in body["messages"])
+        output_tokens = body.get("max_tokens") or body["max_completion_tokens"]
+        self._billed[order] += 1
+        self._dollars[order] += (input_tokens * PRICE["input"] + output_tokens * PRICE["output"]) / 1e6
+        return {"prompt_tokens": input_tokens, "completion_tokens": output_tokens}
 
     def _live(self, server):
         """Run one process, until it has no more to do or is killed or replaced."""
@@ -105,16 +125,22 @@ class Soak:
                     process.terminate()
                     assert process.wait(120) in (0, -15)  # It may just have been ending by itself.
         time.sleep(0.1)  # Requests that were on their way arrive in this time.
+        self._answered_in_this_life.clear()
 
     async def _check_runs(self):
         """Check each run that the last process touched."""
-        assert self._billed.total() <= self._account_cap
+        in_account = [
+            calls for id, calls in self._billed.items() if not cap_on_dollars(int(id[len("order") :]))
+        ]
+        assert sum(in_account) <= self._account_cap
         mails = set(Path(MAILS_LOG).read_text(encoding="utf-8").split())
         has_met_cap = False
         async with open_store(STORE) as store:
             for order in map(int, Path(BEGUN_LOG).read_text(encoding="utf-8").split()):
                 id = f"order{order}"
+                dollars = cap_on_dollars(order)
                 assert self._billed[id] <= cap_on_calls(order)
+                assert dollars is None or self._dollars[id] <= dollars
                 events = await store.read(id)
                 if not events:
                     continue
@@ -125,11 +151,12 @@ class Soak:
                     assert id in mails
                 elif record.status != "out_of_budget":
                     continue
-                elif record.usage.calls < cap_on_calls(order):
+                elif dollars is None and record.usage.calls < cap_on_calls(order):
                     has_met_cap = True
                     continue
                 self._unfinished.remove(order)
                 self.counts[record.status] += 1
+                self.counts["stopped by dollars"] += bool(dollars) and record.status != "done"
                 self.counts["questions"] += len(record.asked)
         if has_met_cap:
             await self._raise_cap()

@@ -18,11 +18,22 @@ MAILS_LOG = "mails.log"
 BEGUN_LOG = "begun.log"
 AT_ONCE = 40
 CALLS_NEEDED = 5
+PRICE = {"input": 1, "output": 4}
 
 
 def cap_on_calls(order):
     """Some orders have too little, some just enough if nothing goes wrong, and most have plenty."""
     return {0: CALLS_NEEDED - 1, 1: CALLS_NEEDED}.get(order % 20, 40)
+
+
+def cap_on_dollars(order):
+    """One order in ten has this cap in place of the account. It is worth between two calls and all five."""
+    return 0.0008 + order % 100 / 50_000 if order % 10 == 2 else None
+
+
+def budget_options(order):
+    calls, dollars = f"{cap_on_calls(order)} calls", cap_on_dollars(order)
+    return {"budget": f"{calls}, ${dollars:.5f}"} if dollars else {"budget": calls, "account": ACCOUNT}
 
 
 def append_line(name, line):
@@ -59,7 +70,7 @@ async def work(runner, team, orders):
     for order in orders:
         id = f"order{order}"
         append_line(BEGUN_LOG, order)
-        options = {"id": id, "account": ACCOUNT, "budget": f"{cap_on_calls(order)} calls"}
+        options = {"id": id, **budget_options(order)}
         answers = {}
         with suppress(CoterieError):  # The next process tries it again.
             while True:
@@ -72,7 +83,7 @@ async def work(runner, team, orders):
 async def main(url, version, orders_file):
     orders = iter(json.loads(Path(orders_file).read_bytes()))
     team = make_team(int(version))
-    model = Model(name="mock", base_url=url, price={"input": 1, "output": 4})
+    model = Model(name="mock", base_url=url, price=PRICE)
     async with Runner(STORE, model=model) as runner:
         deployed = asyncio.get_running_loop().create_future()
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, deployed.set_result, None)

@@ -39,6 +39,7 @@ async def test_a_skill_and_its_files_are_loaded_on_request_and_nothing_else_is()
     ("name", "content"),
     [
         ("SKILL.md", ("\ufeff" + NOTES.replace("\n", "\r\n")).encode()),
+        ("SKILL.md", NOTES.replace("description: ", "description:\xa0").encode()),
         ("skill.md", NOTES.replace("name", "Name").encode("utf-16")),
         ("SKILL.md", "\n---\ndescription: >\n  Write notes:\n  short ones.\nlicense: MIT\n---\nBe brief."),
     ],

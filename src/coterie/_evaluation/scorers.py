@@ -26,6 +26,8 @@ NUMBER = 'Work it out, and end with "The answer is" and the number.'
 EXACT = "Reply with the answer alone, with no other words."
 LAST_LINE = "End with your final answer on a line of its own."
 
+# Accountants write -3 as (3) or as 3-.
+_ACCOUNTING_NEGATIVE = re.compile(r"[$€£¥\s]*(\([$€£¥\s]*\d[\d,.]*[$€£¥%\s]*\)|\d[\d,.]*\s?-)")
 # A number that may be misread, since it has a decimal comma, or has spaces or points between its thousands.
 _AMBIGUOUS_NUMBER = re.compile(
     r"""
@@ -273,10 +275,12 @@ class Scorer:
 
 def _check_expected_number(expected: Any, where: str) -> None:
     text = as_text(expected)
-    if number_in(expected) is None:
+    if number_in(expected) is None or "#DIV/0!" in text:  # That is a spreadsheet's error, and not 0.
         raise ConfigError(f"{where} expects {text!r:.60}, which holds no number.")
     if _AMBIGUOUS_NUMBER.fullmatch(text) and not isinstance(expected, list):
         raise ConfigError(f"{where} expects {text!r}. Write decimals with a point, and no spaces.")
+    if _ACCOUNTING_NEGATIVE.fullmatch(text.strip()):
+        raise ConfigError(f"{where} expects {text!r}. Write a negative number with a minus sign before it.")
 
 
 SCORERS = {

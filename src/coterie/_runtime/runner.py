@@ -573,6 +573,8 @@ class Runner(StoreOperations):
     async def cancel(self, id: str, *, owner: str | None = None) -> Run[Any]:
         """Stop a run, in whichever process it is, and withdraw its questions. `resume` would ask them again.
 
+        A run exists once it is stored. To stop one that still waits for its turn to begin, cancel its task.
+
         Args:
             id: The run's whole id.
             owner: The person on whose behalf this is done. Leave it out to act on any run, as the host.

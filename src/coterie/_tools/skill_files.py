@@ -22,6 +22,7 @@ MAX_DESCRIPTION = 1024
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)\n---[ \t]*(?:\n|$)", re.DOTALL)
 # Many published skills have a colon in an unquoted description, which YAML does not allow.
 _BARE_VALUE = re.compile(r"""^([\w-]+:)[ \t]+(?![>|"'\[{])(.*:(?: .*)?)$""", re.MULTILINE)
+_NO_BREAK_SPACE_AFTER_KEY = re.compile(r"^([\w-]+:)\xa0", re.MULTILINE)  # Pasting from a page brings one.
 _NAME = re.compile(r"\w[\w.-]{0,63}")
 _MAX_FRONT_MATTER = 20_000
 
@@ -79,6 +80,7 @@ def read_skill(folder: Path) -> tuple[str, str, str]:
 
 def _parse(front_matter: str, path: Path) -> dict[str, Any]:
     """Return the fields by their names in lower case. Every value is a text, a list or a mapping."""
+    front_matter = _NO_BREAK_SPACE_AFTER_KEY.sub(r"\1 ", front_matter)
     try:
         try:
             fields = YAML(typ="base", pure=True).load(front_matter)
