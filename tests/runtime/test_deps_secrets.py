@@ -33,6 +33,7 @@ from coterie._trace.data import run_data
 from coterie._trace.log import log_lines
 from coterie._trace.markdown import markdown_lines
 from coterie._trace.page import RunPage
+from coterie._trace.surroundings import read_surroundings
 from coterie.testing import ScriptedModel, call
 from tests.runtime.test_otel import spans  # noqa: F401
 from tests.support.model_server import Raw, Say, Server, delta, events
@@ -82,7 +83,8 @@ async def traces():
         for each in await store.list_runs(limit=100):
             recorded = await store.read(each.id)
             views += [*markdown_lines(recorded, each.status), *log_lines(recorded, each.status)]
-            views += [RunPage(recorded, each.status, []).render(), str(run_data(recorded)), repr(recorded)]
+            page = RunPage(recorded, await read_surroundings(store, recorded, each.status))
+            views += [page.render(), str(run_data(recorded)), repr(recorded)]
     return "\n".join(views)
 
 
