@@ -28,7 +28,8 @@ test-cluster: $(VENV)/.dev
 	$(BIN)/pytest -q -n 2 --postgres tests/store tests/budget tests/journal tests/executors tests/runtime \
 		tests/types tests/agent/test_human.py tests/memory tests/batch tests/operations \
 		tests/cli $(STORELESS:%=--ignore tests/cli/test_%.py)
-	$(BIN)/pytest -q -n 2 --postgres --pgbouncer tests/store --ignore tests/store/test_growth.py
+	$(BIN)/pytest -q -n 2 --postgres --pgbouncer tests/store \
+		-k 'not test_growth and not test_format_1_reruns and not killed_after_any_statement'
 	$(BIN)/pytest -q -n 2 -m cluster
 
 test-docs: $(VENV)/.dev $(VENV)/.docs

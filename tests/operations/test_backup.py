@@ -84,7 +84,7 @@ async def test_a_backup_has_every_table_that_cannot_be_made_again(filled):
     else:
         names = sql("SELECT name FROM sqlite_master WHERE type = 'table'")
     left_out = {name for (name,) in names if not name.startswith("words")} - set(contents.TABLES)
-    assert left_out <= {"sqlite_sequence", "format", "locks", "heartbeats", "near"}
+    assert left_out <= {"sqlite_sequence", "format", "locks", "heartbeats", "near", "run_words"}
 
 
 async def test_a_backup_is_of_one_moment_while_runs_go_on(filled):

@@ -37,6 +37,10 @@ async def shipper(ctx: Context, task):
     return f"It ships by {await ctx.ask('How?')}."
 
 
+def stored_bytes():
+    return b"".join(path.read_bytes() for path in Path(".coterie").glob("runs.db*") if path.is_file())
+
+
 async def found(query, **filters):
     async with open_store(None) as store:
         return [run.id for run in await store.list_runs(search=query, **filters)]
@@ -101,7 +105,7 @@ async def test_a_removed_run_leaves_no_word_behind(removal):
 
     assert (await found("parcel"), await found("xylophonequark")) == (["other"], [])
     if "COTERIE_STORE" not in os.environ:
-        stored = b"".join(path.read_bytes() for path in Path(".coterie").glob("runs.db*") if path.is_file())
+        stored = stored_bytes()
         assert b"ylophonequark" not in stored
         assert b"uetzalbarge" not in stored
 
@@ -117,8 +121,7 @@ async def test_nor_does_a_damaged_one(coterie):
     assert coterie("rm", "gone").returncode == 0
 
     assert await found("parcel") == ["other"]
-    with closing(connect(".coterie/runs.db")) as database:
-        assert b"ylophonequark" not in database.serialize()
+    assert b"ylophonequark" not in stored_bytes()
 
 
 async def test_a_restored_store_can_be_searched():
