@@ -109,6 +109,7 @@ class Soak:
         command = [sys.executable, soak_team.__file__, server.url, str(self.counts["edits"]), "orders.json"]
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
             assert process.stdout.readline() == "ready\n"
+            self._answered_in_this_life.clear()
             seconds = rng.uniform(0, self._longest_life)
             if rng.random() < 0.4:
                 self.counts["outages"] += 1
@@ -125,7 +126,6 @@ class Soak:
                     process.terminate()
                     assert process.wait(120) in (0, -15)  # It may just have been ending by itself.
         time.sleep(0.1)  # Requests that were on their way arrive in this time.
-        self._answered_in_this_life.clear()
 
     async def _check_runs(self):
         """Check each run that the last process touched."""

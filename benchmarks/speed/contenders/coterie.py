@@ -16,6 +16,7 @@ LISTED = "openai-chat:gpt-4o-mini"
 PRICE = {"input": 1, "output": 4}
 WINDOW = 4000
 writer = Agent("writer", INSTRUCTIONS, prompt="{input}")
+long_writer = Agent("writer", INSTRUCTIONS, prompt="{input}", max_tokens=30_000)
 
 
 def options(folder, calls=1, model=LISTED):
@@ -47,7 +48,7 @@ async def fan(folder, count, stream):
 
 
 async def chunk(folder):
-    events = coterie.stream(writer, BEGIN, **options(folder))
+    events = coterie.stream(long_writer, BEGIN, **options(folder))
     return [event.text async for event in events if event.type == "text"]
 
 
